@@ -1,0 +1,1 @@
+"""Scorers in plain NumPy. Scores run from 0 to 100."""

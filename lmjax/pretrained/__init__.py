@@ -1,0 +1,1 @@
+"""The object that `lmjax.load` returns, and its format on disk."""
