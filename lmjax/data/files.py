@@ -1,0 +1,176 @@
+"""Finds users' files and turns their bytes into text."""
+
+import bz2
+import codecs
+import glob
+import gzip
+import hashlib
+import io
+import lzma
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, NoReturn
+
+import charset_normalizer
+
+from lmjax.errors import UserError, require
+
+_BLOCK_BYTES = 1 << 18
+_HEAD_BYTES = 1 << 12
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+_BINARY_STARTS = (b"%PDF-", b"PK\x03\x04", b"\x89PNG", b"\xff\xd8\xff", b"\x28\xb5\x2f\xfd", b"\xd0\xcf\x11\xe0")
+_ENCODING_FLAGS = "--data.encoding in pretraining, --encoding elsewhere"
+
+
+def find_files(patterns: str | Sequence[str], flag: str) -> list[Path]:
+    """The files that the given files, folders and globs name, sorted and each once. Errors name `flag`."""
+    found: list[Path] = []
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        require(pattern, f"{flag} is empty. Give a file, a folder or a glob.")
+        require(not pattern.startswith("tfds:"), f"{flag}={pattern}: only local files are read. Give their path.")
+        name = os.path.expanduser(pattern)  # noqa: PTH111 (Path's raises on a name such as "~notes.txt")
+        matches = [name] if os.path.lexists(name) else glob.glob(name, recursive=True)  # noqa: PTH207
+        files = [file for match in matches for file in _files_under(Path(match))]
+        require(files, f"{flag}={pattern} matches no file. Give a file, a folder that holds some, or a glob.")
+        found += files
+    first_names: dict[str, Path] = {}
+    for file in sorted(found):
+        first_names.setdefault(os.path.realpath(file), file)
+    return list(first_names.values())
+
+
+def _files_under(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+        return
+    for folder, subfolders, names in os.walk(path, onerror=lambda e: _unreadable(e.filename, e), followlinks=True):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        yield from (Path(folder, name) for name in names if not name.startswith("."))
+
+
+def _unreadable(path: Path, error: Exception) -> NoReturn:
+    if reason := getattr(error, "strerror", None):
+        raise UserError(f"{path} cannot be read: {reason}.") from error
+    raise UserError(f"{path} is damaged or cut short ({error}). Download or compress it again.") from error
+
+
+def plain_suffix(path: Path) -> str:
+    """The lower-case suffix under any compression suffix: ".csv" for "a.CSV.gz"."""
+    return Path(re.sub(r"\.(gz|bz2|xz)$", "", path.name.lower())).suffix
+
+
+def fingerprint(paths: Sequence[Path]) -> str:
+    """A hash of every stored byte of the files, in order. Their names and times play no part."""
+    digest = hashlib.sha256()
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError as error:
+            _unreadable(path, error)
+    return digest.hexdigest()
+
+
+@contextmanager
+def open_binary(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a file as a stream of bytes, decompressed if its content is gzip, bzip2 or xz."""
+    try:
+        with path.open("rb") as file:
+            head = file.peek()
+            decompress = next((opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, head)), None)
+            with decompress(file) if decompress else file as stream:
+                yield stream
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        _unreadable(path, error)
+
+
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """Streams a file's lines. LF, CRLF and CR end a line, and are given as "\\n"; the last line may have no ending."""
+    unfinished: list[str] = []
+    for block in read_text(path, encoding):
+        *lines, rest = block.split("\n")
+        if lines:
+            lines[0] = "".join([*unfinished, lines[0]])
+            unfinished.clear()
+            yield from (line + "\n" for line in lines)
+        unfinished.append(rest)
+    if last := "".join(unfinished):
+        yield last
+
+
+def read_text(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """Streams a file's text in blocks of bounded size, without its BOM and with "\\n" for every line ending."""
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    line = 1
+    try:
+        for index, text in enumerate(_decode(path, encoding)):
+            if index == 0:
+                text = text.removeprefix("\ufeff")
+                require("\0" not in text[:_HEAD_BYTES], _not_text(path))
+            block = newlines.decode(text)
+            line += block.count("\n")
+            yield block
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode(error.encoding, "ignore")
+        line += newlines.decode(before, final=True).count("\n")
+        raise UserError(
+            f"{path}, line {line}: byte 0x{error.object[error.start]:02x} does not fit the text's encoding "
+            f"({error.reason}). Repair the line, or give the encoding ({_ENCODING_FLAGS})."
+        ) from error
+    except UnicodeError as error:
+        raise UserError(f"{path}: {error}. Give another encoding ({_ENCODING_FLAGS}).") from error
+    yield newlines.decode("", final=True)
+
+
+def _decode(path: Path, encoding: str | None) -> Iterator[str]:
+    """The candidate encodings agree on ASCII, so the choice waits for the first block that holds anything else."""
+    decoder = _decoder(encoding) if encoding else None
+    with open_binary(path) as stream:
+        block = stream.read(_BLOCK_BYTES)
+        require(not block.startswith(_BINARY_STARTS), _not_text(path))
+        if not decoder and (b"\0" in block[:_HEAD_BYTES] or block.startswith((b"\xff\xfe", b"\xfe\xff"))):
+            wide = _best_encoding(block, ["utf_16", "utf_16_le", "utf_16_be", "utf_32"])
+            require(wide, _not_text(path))
+            decoder = _decoder(str(wide))
+        while block:
+            if not decoder and not block.isascii():
+                block += stream.read(_BLOCK_BYTES)
+                decoder = _decoder(_narrow_encoding(block))
+            yield decoder.decode(block) if decoder else block.decode("ascii")
+            block = stream.read(_BLOCK_BYTES)
+    if decoder:
+        yield decoder.decode(b"", final=True)
+
+
+def _narrow_encoding(sample: bytes) -> str:
+    # Mostly valid UTF-8 is UTF-8 with a fault to report: read as cp1252, all its other accents would be garbled.
+    text = sample.decode("utf-8", "ignore")
+    valid, plain = len(text.encode()), len(text.encode("ascii", "ignore"))
+    if valid - plain >= len(sample) - valid:
+        return "utf-8"
+    return _best_encoding(sample, ["cp1252", "latin_1"]) or "utf-8"
+
+
+def _best_encoding(sample: bytes, candidates: list[str]) -> str | None:
+    match = charset_normalizer.from_bytes(sample, cp_isolation=candidates, preemptive_behaviour=False).best()
+    return match.encoding if match else None
+
+
+def _decoder(encoding: str) -> codecs.IncrementalDecoder:
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise UserError(f"{encoding!r} is not an encoding ({_ENCODING_FLAGS}). Try utf-8 or cp1252.") from None
+    return codecs.getincrementaldecoder(encoding)()
+
+
+def _not_text(path: Path) -> str:
+    return f"{path} is a binary file, not text. Unpack it or save it as text, or leave it out."
