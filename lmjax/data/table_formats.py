@@ -1,0 +1,143 @@
+"""Reads the table formats whose cells have types (JSON, XLSX and Parquet) as text."""
+
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
+
+from lmjax.data.files import open_binary, plain_suffix, read_lines
+from lmjax.data.table_columns import HEAD_ROWS, Record, count_named, locate, select
+from lmjax.errors import UserError, require
+
+_BETWEEN_VALUES = re.compile(r"[\s,]*")
+
+
+class _WrittenFloat(float):
+    """A JSON number that keeps its spelling, so that the label 1.10 does not become 1.1."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+_DECODER = json.JSONDecoder(parse_float=_WrittenFloat, strict=False)
+
+
+def read_json(path: Path, columns: Sequence[str], encoding: str | None) -> Iterator[Record]:
+    names: list[str] = []
+    for line, record in _json_values(path, encoding):
+        require(isinstance(record, dict), f'{path}, line {line}: a row must be a JSON object, such as {{"text": "…"}}.')
+        if not record:
+            continue
+        if list(record) != names:
+            if names and (missing := [column for column in columns if not count_named(record, [column])]):
+                raise UserError(f"{path}, line {line}: the row has no {missing[0]!r}. Complete or remove it.")
+            names = list(record)
+            keys = [names[locate(path, names, column)] for column in columns]
+        yield line, [_text(record[key]) for key in keys]
+    require(names, f"{path} is empty.")
+
+
+def read_xlsx(path: Path, columns: Sequence[str], header: Sequence[str] | None, sheet: str | None) -> Iterator[Record]:
+    import openpyxl
+    from openpyxl.utils.escape import unescape
+
+    def records(name: str) -> Iterator[Record]:
+        book[name].reset_dimensions()  # Some writers state a smaller size than the sheet has.
+        for line, values in enumerate(book[name].values, 1):
+            yield line, [unescape(_text(value)) for value in values]
+
+    def fit(name: str) -> int:
+        head = (cells for _, cells in islice(records(name), HEAD_ROWS) if any(cells))
+        return max((count_named(cells, columns) for cells in head), default=-1)
+
+    try:
+        with _seekable(path) as file, closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+            names = [worksheet.title for worksheet in book.worksheets]
+            if sheet is None:
+                sheet = max(names, key=fit)
+                rivals = [name for name in names if fit(name) == len(columns)]
+                require(len(rivals) < 2, f"{path} has the columns in the sheets {rivals}. Choose one with --sheet.")
+            require(sheet in names, f"{path} has no sheet {sheet!r}. Set --sheet to one of {names}.")
+            yield from select(path, records(sheet), columns, header, padded=True)
+    except (BadZipFile, KeyError, OSError, ParseError) as error:
+        raise UserError(f"{path} is not a readable XLSX workbook ({error}). Save it again as XLSX or CSV.") from None
+
+
+def read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Record]:
+    import pyarrow.parquet
+
+    try:
+        with _seekable(path) as file:
+            table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            names = table.schema_arrow.names
+            keys = [names[locate(path, names, column)] for column in columns]
+            batches = table.iter_batches(1024, columns=list(dict.fromkeys(keys)))
+            for line, record in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
+                yield line, [_text(record[key]) for key in keys]
+    except (pyarrow.ArrowException, OSError) as error:
+        raise UserError(f"{path} is not a readable Parquet file ({error}). Write it again.") from None
+
+
+def _json_values(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
+    """Each value with its line. JSON Lines stream; an array, or objects spread over lines, are read whole."""
+    lines = ((number, line) for number, line in enumerate(read_lines(path, encoding), 1) if line.strip())
+    first = next(lines, None)
+    if first is None:
+        return
+    if first[1].lstrip().startswith("{") and first[1].rstrip().endswith("}"):
+        for number, line in chain([first], lines):
+            yield from _scan(path, line, number)
+        return
+    text = "".join(read_lines(path, encoding))
+    if text.lstrip().startswith("["):
+        require(text.rstrip().endswith("]"), f"{path}: the JSON array that opens on line {first[0]} is not closed.")
+        text = text.rstrip()[:-1].replace("[", " ", 1)
+    yield from _scan(path, text, 1)
+
+
+def _scan(path: Path, text: str, line: int) -> Iterator[tuple[int, Any]]:
+    """The JSON values that follow one another in a text which starts on `line`."""
+    start = end = 0
+    while (gap := _BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
+        line += text.count("\n", start, gap.end())
+        start = gap.end()
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise UserError(
+                f"{path}, line {line}: the row is not valid JSON ({error.msg}). Mend or remove it."
+            ) from None
+        yield line, value
+
+
+def _text(value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case _WrittenFloat():
+            return value.text
+        case bytes():
+            return value.decode(errors="backslashreplace")
+        case bool() | list() | dict():
+            return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)
+
+
+@contextmanager
+def _seekable(path: Path) -> Iterator[IO[bytes]]:
+    """The file's bytes for random access, which a compressed stream gives only by starting over at each jump."""
+    with open_binary(path) as file:
+        if plain_suffix(path) == path.suffix.lower():
+            yield file
+            return
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(file, copy)
+            copy.seek(0)
+            yield copy
