@@ -7,6 +7,7 @@ import gzip
 import hashlib
 import io
 import lzma
+import math
 import os
 import re
 import zlib
@@ -137,9 +138,10 @@ def _decode(path: Path, encoding: str | None) -> Iterator[str]:
         block = stream.read(_BLOCK_BYTES)
         require(not block.startswith(_BINARY_STARTS), _not_text(path))
         if not decoder and (b"\0" in block[:_HEAD_BYTES] or block.startswith((b"\xff\xfe", b"\xfe\xff"))):
-            wide = _best_encoding(block, ["utf_16", "utf_16_le", "utf_16_be", "utf_32"])
-            require(wide, _not_text(path))
-            decoder = _decoder(str(wide))
+            wide = _best_encoding(block, ["utf_32", "utf_16", "utf_16_le", "utf_16_be"])
+            if not wide:
+                raise UserError(_not_text(path))
+            decoder = _decoder(wide)
         while block:
             if not decoder and not block.isascii():
                 block += stream.read(_BLOCK_BYTES)
@@ -156,12 +158,15 @@ def _narrow_encoding(sample: bytes) -> str:
     valid, plain = len(text.encode()), len(text.encode("ascii", "ignore"))
     if valid - plain >= len(sample) - valid:
         return "utf-8"
-    return _best_encoding(sample, ["cp1252", "latin_1"]) or "utf-8"
+    accented = b"\n".join(line for line in sample.splitlines() if not line.isascii())
+    # The detector's limit on odd text also rejects "£5", so it applies only to the long runs of other scripts.
+    limit = 0.2 if re.search(rb"[\x80-\xff]{4}", accented) else math.inf
+    return _best_encoding(accented, ["cp1252"], limit) or "utf-8"
 
 
-def _best_encoding(sample: bytes, candidates: list[str]) -> str | None:
-    match = charset_normalizer.from_bytes(sample, cp_isolation=candidates, preemptive_behaviour=False).best()
-    return match.encoding if match else None
+def _best_encoding(sample: bytes, candidates: list[str], limit: float = 0.2) -> str | None:
+    found = charset_normalizer.from_bytes(sample, threshold=limit, cp_isolation=candidates, preemptive_behaviour=False)
+    return best.encoding if (best := found.best()) else None
 
 
 def _decoder(encoding: str) -> codecs.IncrementalDecoder:

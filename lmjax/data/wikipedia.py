@@ -1,0 +1,113 @@
+"""Reads the running text of the articles in a MediaWiki XML dump."""
+
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import mwparserfromhell
+from mwparserfromhell.nodes import ExternalLink, HTMLEntity, Node, Tag, Template, Text, Wikilink
+from mwparserfromhell.wikicode import Wikicode
+
+from lmjax.data.files import read_text
+from lmjax.errors import UserError, require
+
+_MEDIA_NAMESPACE_KEYS = ("6", "14")
+_MEDIA_NAMESPACES = ("file", "image", "category")
+_MEDIA_FILE = re.compile(r":.*\.(jpe?g|png|gif|svg|tiff?|og[agv]|webm)$", re.IGNORECASE)
+_OTHER_LANGUAGE = re.compile(r"([a-z]{2,3}(-[a-z]+)*|simple):")
+_HIDDEN_TAGS = frozenset(
+    {"ref", "references", "table", "gallery", "imagemap", "timeline", "graph", "score", "hiero", "includeonly"}
+    | {"math", "chem", "ce", "source", "syntaxhighlight", "pre", "mapframe", "ol", "ul", "dl"}
+)
+# Removed before parsing: notes are half of the parser's work, and unbalanced quotes make it give up on what holds them.
+_NOISE = re.compile(r"<!--.*?-->|<ref\b[^<>]*/>|<ref\b[^<>]*>[^<]*</ref>|'{5}|'{2,3}(?!')|__[A-Z]+__", re.DOTALL)
+_NOT_PROSE = ("*", "#", ":", ";", "=", "|", "!", "{|", "----")
+_LEFTOVERS = re.compile(r" ?\([ ,;]*\)|(?<=\()[ ,;]+|[ ,;]+(?=\))| (?=[,.;](?: |$))")
+
+
+def read_articles(path: Path, encoding: str | None = None) -> Iterator[tuple[str, list[str]]]:
+    """Streams the title and paragraphs of each article: the pages of namespace 0 that are not redirects."""
+    media = set(_MEDIA_NAMESPACES)
+    markup = ""
+    for name, element in _elements(path, encoding):
+        if name == "namespace" and element.get("key") in _MEDIA_NAMESPACE_KEYS:
+            media.add((element.text or "").lower())
+        elif name == "revision":
+            markup = element.findtext("{*}text", "")
+        elif name == "page":
+            redirects = element.find("{*}redirect") is not None or markup[:9].upper() == "#REDIRECT"
+            if element.findtext("{*}ns", "0").strip() == "0" and not redirects:
+                yield element.findtext("{*}title", "").strip(), _paragraphs(markup, media)
+            markup = ""
+
+
+def _elements(path: Path, encoding: str | None) -> Iterator[tuple[str, ElementTree.Element]]:
+    """Each element as it closes, with its bare name. Pages and revisions are then dropped, to bound memory."""
+    parser: Any = ElementTree.XMLPullParser(["start", "end"])
+    parents: list[ElementTree.Element] = []
+    try:
+        for block in read_text(path, encoding):
+            parser.feed(block)
+            for event, element in parser.read_events():
+                name = element.tag.rpartition("}")[2]
+                if event == "start":
+                    require(parents or name == "mediawiki", f"{path} is not a MediaWiki dump: its root is <{name}>.")
+                    parents.append(element)
+                    continue
+                parents.pop()
+                yield name, element
+                if name in ("page", "revision"):
+                    parents[-1].remove(element)
+        parser.close()
+    except ElementTree.ParseError as error:
+        raise UserError(f"{path} is not a whole MediaWiki XML dump ({error}). Download it again.") from error
+
+
+def _paragraphs(markup: str, media: Collection[str]) -> list[str]:
+    text = _render(mwparserfromhell.parse(_NOISE.sub("", markup), skip_style_tags=True), media)
+    prose = "\n".join("" if line.lstrip().startswith(_NOT_PROSE) else line.strip() for line in text.split("\n"))
+    paragraphs = (_LEFTOVERS.sub("", " ".join(block.split())).strip() for block in prose.split("\n\n"))
+    return [paragraph for paragraph in paragraphs if any(map(str.isalpha, paragraph))]
+
+
+def _render(code: Wikicode, media: Collection[str]) -> str:
+    return "".join(_render_node(node, media) for node in code.nodes)
+
+
+def _render_node(node: Node, media: Collection[str]) -> str:
+    match node:
+        case Text():
+            return node.value
+        case HTMLEntity():
+            return node.normalize().encode(errors="ignore").decode()  # "&#xD800;" names no character
+        case Wikilink():
+            target = str(node.title).strip()
+            namespace, colon, _ = target.partition(":")
+            if (colon and namespace.strip().lower() in media) or _MEDIA_FILE.search(target):
+                return ""
+            if node.text:
+                return _render(node.text, media)
+            return "" if _OTHER_LANGUAGE.match(target) else _render(node.title, media).lstrip(":")
+        case ExternalLink():
+            return _render(node.title, media) if node.title else "" if node.brackets else str(node.url)
+        case Template():
+            return " ".join(_render(value, media).strip() for value in _shown_arguments(node))
+        case Tag() if (name := str(node.tag).lower()) not in _HIDDEN_TAGS:
+            if node.self_closing:
+                return node.wiki_markup or (" " if name == "br" else "")
+            return _render(node.contents, media)
+    return ""
+
+
+def _shown_arguments(template: Template) -> list[Wikicode]:
+    """Templates are dropped, but for the few that hold words of the sentence around them."""
+    values = [parameter.value for parameter in template.params if not parameter.showkey]
+    match str(template.name).strip().lower():
+        case "convert" | "cvt":
+            is_range = len(values) > 3 and values[1].strip() in ("to", "and", "or", "by", "x", "-", "\N{EN DASH}")
+            return values[: 4 if is_range else 2]
+        case "lang" | "transl" | "nowrap" | "nobr" | "small" | "sic":
+            return values[-1:]
+    return []
