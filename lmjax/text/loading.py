@@ -1,0 +1,172 @@
+"""Reads tokenizers from lmjax's and Hugging Face's files."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from lmjax.errors import UserError, require
+from lmjax.text.pipeline_tokenizer import PipelineTokenizer
+from lmjax.text.pipelines import byte_pipeline, wordpiece_pipeline
+from lmjax.text.sentencepiece_tokenizer import SentencePieceTokenizer
+from lmjax.text.tokenizer import SETTINGS_FILE, SPECIAL_NAMES, Tokenizer, special_names
+
+Settings = dict[str, Any]
+
+_PATTERNS = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+_EXPECTED = "tokenizer.json, vocab.txt, vocab.json with merges.txt, or a SentencePiece .model file"
+_NORMALIZER_FIELDS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
+_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def load_tokenizer(path: Path, lowercase: bool | None = None) -> Tokenizer:
+    """Reads a saved or Hugging Face folder, or one of its files without the settings beside it.
+
+    `lowercase` matters only for a vocab.txt given as a file; None infers it from the entries.
+    """
+    require(path.exists(), f"There is no tokenizer at {path}: no such file or folder.")
+    if path.is_dir():
+        settings = _read_settings(path)
+        file = _find_file(path, settings)
+    else:
+        file, settings = path, {"do_lower_case": lowercase} if path.suffix == ".txt" else {}
+    with _reading(file):
+        return _load(file, settings)
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # `tokenizers` raises plain Exception.
+        raise UserError(f"Cannot read a tokenizer from {file}: {error}") from error
+
+
+def _read_object(file: Path) -> Settings:
+    """A JSON object, empty if the file is absent."""
+    if not file.exists():
+        return {}
+    with _reading(file):
+        content = json.loads(file.read_bytes())
+        require(isinstance(content, dict), "it is not a JSON object")
+    return content
+
+
+def _read_settings(folder: Path) -> Settings:
+    settings = _read_object(folder / SETTINGS_FILE)
+    if "lmjax_file" in settings or "added_tokens_decoder" in settings:
+        return settings
+    added = {i: {"content": token} for token, i in _read_object(folder / "added_tokens.json").items()}
+    return {**settings, **_read_object(folder / "special_tokens_map.json"), "added_tokens_decoder": added}
+
+
+def _find_file(folder: Path, settings: Settings) -> Path:
+    for pattern in [settings["lmjax_file"]] if "lmjax_file" in settings else _PATTERNS:
+        files = sorted(folder.glob(pattern))
+        require(len(files) < 2, f"{folder} holds several tokenizers ({', '.join(f.name for f in files)}): name one.")
+        if files:
+            return files[0]
+    raise UserError(f"There is no tokenizer in {folder}: expected {settings.get('lmjax_file', _EXPECTED)}.")
+
+
+def _load(file: Path, settings: Settings) -> Tokenizer:
+    stated = {role: _content(token) for role in SPECIAL_NAMES if (token := settings.get(f"{role}_token"))}
+    match file.suffix:
+        case ".model":
+            return _read_sentencepiece(file, settings, stated)
+        case ".txt":
+            pipeline = _read_wordpiece(file, settings, stated)
+        case ".json":
+            pipeline = _read_json(file, settings)
+        case _:
+            raise UserError(f"expected {_EXPECTED}")
+    _add_tokens(pipeline, settings)
+    return PipelineTokenizer(pipeline, stated)
+
+
+def _read_sentencepiece(file: Path, settings: Settings, stated: dict[str, str]) -> Tokenizer:
+    try:
+        tokenizer = SentencePieceTokenizer(file.read_bytes(), stated)
+    except RuntimeError as error:
+        raise UserError("it is damaged, or not a SentencePiece model") from error
+    upper, lower = (encoding.ids.tolist() for encoding in tokenizer.encode(["A", "a"]))
+    require(
+        upper == lower or not settings.get("do_lower_case"),
+        f"{SETTINGS_FILE} asks for lower case, which this model does not apply; add the model's tokenizer.json",
+    )
+    return tokenizer
+
+
+def _read_wordpiece(file: Path, settings: Settings, stated: dict[str, str]) -> tokenizers.Tokenizer:
+    entries = _read_lines(file)
+    last = {entry: i for i, entry in enumerate(entries)}
+    # A repeated entry means its last line. The earlier ones keep their ids, under names that no word can match.
+    vocab = {entry if last[entry] == i else f"[repeated {i}]": i for i, entry in enumerate(entries)}
+    lowercase = settings.get("do_lower_case", True)
+    if lowercase is None:
+        lowercase = all(entry == entry.lower() for entry in entries if not entry.startswith(("[", "<")))
+    return wordpiece_pipeline(
+        vocab,
+        lowercase,
+        strip_accents=settings.get("strip_accents"),
+        split_chinese=settings.get("tokenize_chinese_chars", True),
+        unk=special_names(vocab.__contains__, stated)["unk"],
+    )
+
+
+def _read_json(file: Path, settings: Settings) -> tokenizers.Tokenizer:
+    text = file.read_text(encoding="utf-8-sig")
+    content = json.loads(text)
+    require(isinstance(content, dict), "it is not a JSON object")
+    if not isinstance(content.get("model"), dict):
+        require(all(isinstance(i, int) for i in content.values()), f"expected {_EXPECTED}")
+        return _read_bpe(content, file.with_name("merges.txt"), settings)
+    pipeline = tokenizers.Tokenizer.from_str(text)
+    if isinstance(pipeline.normalizer, tokenizers.normalizers.BertNormalizer):
+        for key in _NORMALIZER_FIELDS.keys() & settings.keys():
+            setattr(pipeline.normalizer, _NORMALIZER_FIELDS[key], settings[key])
+    return pipeline
+
+
+def _read_bpe(vocab: dict[str, int], merges: Path, settings: Settings) -> tokenizers.Tokenizer:
+    require(merges.is_file(), f"it needs {merges} beside it")
+    try:
+        pairs: Any = [
+            tuple(line.split(" ")) for line in _read_lines(merges) if line and not line.startswith("#version")
+        ]
+        model = tokenizers.models.BPE(vocab, pairs)
+    except Exception as error:
+        raise UserError(f"{merges} is damaged, or belongs to another vocabulary ({error})") from error
+    require(vocab.keys() & {"\u0120"}, "it is not a byte-level vocabulary; use the model's tokenizer.json")
+    return byte_pipeline(model, prefix_space=settings.get("add_prefix_space", False))
+
+
+def _read_lines(file: Path) -> list[str]:
+    """Not `splitlines`, which also breaks at U+2028 and U+0085."""
+    return file.read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
+
+
+def _add_tokens(pipeline: tokenizers.Tokenizer, settings: Settings) -> None:
+    extra = settings.get("additional_special_tokens") or settings.get("extra_special_tokens") or []
+    extra = [_content(token) for token in (extra.values() if isinstance(extra, dict) else extra)]
+    present = {token.content for token in pipeline.get_added_tokens_decoder().values()}
+    for i, token in sorted((int(i), token) for i, token in settings.get("added_tokens_decoder", {}).items()):
+        name = token["content"]
+        if name not in present:
+            flags = {"special": name in extra} | {flag: token[flag] for flag in _TOKEN_FLAGS if flag in token}
+            pipeline.add_tokens([tokenizers.AddedToken(name, **flags)])
+            present.add(name)
+        found = pipeline.token_to_id(name)
+        require(found == i, f"the added token {name!r} has id {i} in the settings, but {found} with this vocabulary")
+    pipeline.add_special_tokens([name for name in extra if name not in present])
+
+
+def _content(token: str | Settings) -> str:
+    return token if isinstance(token, str) else token["content"]
