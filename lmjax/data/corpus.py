@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Literal, assert_never
 from xml.sax.saxutils import unescape
@@ -15,7 +15,7 @@ from lmjax.errors import UserError, require
 
 MAX_PARAGRAPH_CHARACTERS = 20_000
 
-_SAMPLE_LINES = 1_000
+_SAMPLE_CHARACTERS = 200_000
 _TABLES = (".csv", ".tsv")
 _NOT_TEXT = (".xlsx", ".xls", ".ods", ".parquet", ".pdf", ".docx", ".doc", ".odt", ".epub")
 _WIKITEXT_TITLE = re.compile(r"= [^=].* =|= [^=] =")
@@ -130,7 +130,7 @@ def _after_blank(lines: Iterable[_Numbered]) -> Iterator[tuple[bool, str]]:
 
 def _read_plain(numbered: Iterator[_Numbered]) -> Iterator[_Numbered]:
     rest = _after_blank(numbered)
-    sample = list(islice(rest, _SAMPLE_LINES))
+    sample = list(_sample(rest))
     lines = chain(sample, rest)
     has_titles = any(opens and _WIKITEXT_TITLE.fullmatch(text) for opens, text in sample)
     if not has_titles and _is_wrapped(sample):
@@ -143,6 +143,13 @@ def _read_plain(numbered: Iterator[_Numbered]) -> Iterator[_Numbered]:
         if opens and (_WIKITEXT_TITLE.fullmatch(text) if has_titles else blanks_end_documents):
             document += 1
         yield document, text
+
+
+def _sample(lines: Iterator[tuple[bool, str]]) -> Iterator[tuple[bool, str]]:
+    size = 0
+    while size < _SAMPLE_CHARACTERS and (line := next(lines, None)):
+        size += len(line[1])
+        yield line
 
 
 def _is_wrapped(sample: Sequence[tuple[bool, str]]) -> bool:

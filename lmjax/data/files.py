@@ -115,7 +115,7 @@ def read_text(path: Path, encoding: str | None = None) -> Iterator[str]:
         for index, text in enumerate(_decode(path, encoding)):
             if index == 0:
                 text = text.removeprefix("\ufeff")
-                require("\0" not in text[:_HEAD_BYTES], _not_text(path))
+                require(not _is_binary(text.encode(errors="ignore")), _not_text(path))
             block = newlines.decode(text)
             line += block.count("\n")
             yield block
@@ -137,7 +137,7 @@ def _decode(path: Path, encoding: str | None) -> Iterator[str]:
     with open_binary(path) as stream:
         block = stream.read(_BLOCK_BYTES)
         require(not block.startswith(_BINARY_STARTS), _not_text(path))
-        if not decoder and (b"\0" in block[:_HEAD_BYTES] or block.startswith((b"\xff\xfe", b"\xfe\xff"))):
+        if not decoder and (_is_binary(block) or block.startswith((b"\xff\xfe", b"\xfe\xff"))):
             wide = _best_encoding(block, ["utf_32", "utf_16", "utf_16_le", "utf_16_be"])
             if not wide:
                 raise UserError(_not_text(path))
@@ -150,6 +150,12 @@ def _decode(path: Path, encoding: str | None) -> Iterator[str]:
             block = stream.read(_BLOCK_BYTES)
     if decoder:
         yield decoder.decode(b"", final=True)
+
+
+def _is_binary(data: bytes) -> bool:
+    """Whether the data starts with more control codes than the stray ones that exports leave in text."""
+    head = data[:_HEAD_BYTES]
+    return len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head)) > 1 + len(head) // 25
 
 
 def _narrow_encoding(sample: bytes) -> str:

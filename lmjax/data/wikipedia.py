@@ -21,8 +21,17 @@ _HIDDEN_TAGS = frozenset(
     {"ref", "references", "table", "gallery", "imagemap", "timeline", "graph", "score", "hiero", "includeonly"}
     | {"math", "chem", "ce", "source", "syntaxhighlight", "pre", "mapframe", "ol", "ul", "dl"}
 )
-# Removed before parsing: notes are half of the parser's work, and unbalanced quotes make it give up on what holds them.
-_NOISE = re.compile(r"<!--.*?-->|<ref\b[^<>]*/>|<ref\b[^<>]*>[^<]*</ref>|'{5}|'{2,3}(?!')|__[A-Z]+__", re.DOTALL)
+_WORD_TEMPLATES = ("lang", "transl", "nowrap", "nobr", "small", "sic")
+_UNIT_TEMPLATES = ("convert", "cvt")
+# Unbalanced quote marks make the parser give up on the link or table around them, so they go first.
+_NOISE = re.compile(r"<!--.*?-->|'{5}|'{2,3}(?!')|__[A-Z]+__", re.DOTALL)
+# Notes, templates, tables and list items that nest nothing are most of the parser's work, and none of the result.
+_SHORTCUTS = [
+    (re.compile(r"<ref\b[^<>]*/>|<ref\b[^<>]*>[^<]*</ref>"), ""),
+    (re.compile(rf"\{{\{{(?!\s*(?i:{'|'.join(_WORD_TEMPLATES + _UNIT_TEMPLATES)})\s*\|)[^{{}}]*\}}\}}"), ""),
+    (re.compile(r"\n\{\|.*(?:\n(?![ :]*\{\||\s*\|\}).*)*+\n\|\}(?!\})"), "\n"),
+    (re.compile(r"\n\*[^{}<>\n]*(?=\n)"), "\n*"),
+]
 _NOT_PROSE = ("*", "#", ":", ";", "=", "|", "!", "{|", "----")
 _LEFTOVERS = re.compile(r" ?\([ ,;]*\)|(?<=\()[ ,;]+|[ ,;]+(?=\))| (?=[,.;](?: |$))")
 
@@ -66,7 +75,10 @@ def _elements(path: Path, encoding: str | None) -> Iterator[tuple[str, ElementTr
 
 
 def _paragraphs(markup: str, media: Collection[str]) -> list[str]:
-    text = _render(mwparserfromhell.parse(_NOISE.sub("", markup), skip_style_tags=True), media)
+    markup = _NOISE.sub("", markup)
+    for pattern, replacement in _SHORTCUTS:
+        markup = pattern.sub(replacement, markup)
+    text = _render(mwparserfromhell.parse(markup, skip_style_tags=True), media)
     prose = "\n".join("" if line.lstrip().startswith(_NOT_PROSE) else line.strip() for line in text.split("\n"))
     paragraphs = (_LEFTOVERS.sub("", " ".join(block.split())).strip() for block in prose.split("\n\n"))
     return [paragraph for paragraph in paragraphs if any(map(str.isalpha, paragraph))]
@@ -104,10 +116,8 @@ def _render_node(node: Node, media: Collection[str]) -> str:
 def _shown_arguments(template: Template) -> list[Wikicode]:
     """Templates are dropped, but for the few that hold words of the sentence around them."""
     values = [parameter.value for parameter in template.params if not parameter.showkey]
-    match str(template.name).strip().lower():
-        case "convert" | "cvt":
-            is_range = len(values) > 3 and values[1].strip() in ("to", "and", "or", "by", "x", "-", "\N{EN DASH}")
-            return values[: 4 if is_range else 2]
-        case "lang" | "transl" | "nowrap" | "nobr" | "small" | "sic":
-            return values[-1:]
-    return []
+    name = str(template.name).strip().lower()
+    if name in _UNIT_TEMPLATES:
+        is_range = len(values) > 3 and values[1].strip() in ("to", "and", "or", "by", "x", "-", "\N{EN DASH}")
+        return values[: 4 if is_range else 2]
+    return values[-1:] if name in _WORD_TEMPLATES else []
