@@ -1,6 +1,7 @@
 """The back end over Hugging Face's `tokenizers`: WordPiece, byte-level BPE and any other tokenizer.json."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -35,7 +36,7 @@ class PipelineTokenizer(Tokenizer):
         self.vocab_size = max(pipeline.get_vocab().values()) + 1
         self.specials = Specials(**{role: _id_of(pipeline, name) for role, name in names.items()})
         self.special_ids = frozenset(i for i, token in pipeline.get_added_tokens_decoder().items() if token.special)
-        self._unk = names["unk"]
+        self._unk, self._mask = names["unk"], names["mask"]
         self._json = pipeline.to_str()
         steps = json.loads(self._json)
         self.fingerprint = digest(
@@ -54,7 +55,9 @@ class PipelineTokenizer(Tokenizer):
 
     def decode(self, ids: Sequence[int] | np.ndarray) -> str:
         known = [int(i) if i < self.vocab_size else self.specials.unk for i in ids]
-        return self._pipeline.decode(known, skip_special_tokens=False)
+        text = self._pipeline.decode(known, skip_special_tokens=False)
+        # A mask may have absorbed the space before it.
+        return re.sub(rf"(?<=\S)(?={re.escape(self._mask)})", " ", text)
 
     def _model_file(self) -> tuple[str, bytes]:
         return "tokenizer.json", self._json.encode()
