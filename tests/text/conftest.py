@@ -1,0 +1,58 @@
+import gzip
+from functools import cache
+
+import pytest
+
+from lmjax.text.training import TokenizerConfig, train_tokenizer
+
+PARAGRAPHS = [
+    "The quick brown fox jumps over the lazy dog, and the dog doesn't mind.",
+    "Paris is the capital of France. The café by the river serves crème brûlée!",
+    "한국어 문장도 조금 있습니다. 中文 too, and 1,234 numbers (or 56.78).",
+    "Foxes and dogs are jumping, running and playing in the rivers of the capital.",
+]
+
+
+@pytest.fixture(scope="session")
+def trained():
+    """Gives a small tokenizer of a kind."""
+
+    @cache
+    def train(kind, lowercase=True):
+        return train_tokenizer(PARAGRAPHS * 5, TokenizerConfig(kind, 400, lowercase))
+
+    return train
+
+
+@pytest.fixture(scope="session", params=["wordpiece", "bpe", "sentencepiece"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(scope="session", params=[True, False], ids=["uncased", "cased"])
+def tokenizer(request, trained, kind):
+    return trained(kind, request.param)
+
+
+@pytest.fixture(scope="session")
+def awkward():
+    return [
+        "",
+        " ",
+        "café cafe\u0301 CAFÉ",
+        "한국어 \u1112\u1161\u11ab 中文字 かな",
+        "a 😀 👩\u200d👩\u200d👧 b",
+        "zero\u200bwidth \u200b soft\u00adhyphen \ufeff",
+        "İstanbul Straße ΟΔΟΣ ﬁne ½ Ａ",
+        "tab\tline\nbreak\r\nand\u2028more\x85and\u00a0nul\x00\ufffd  ",
+        "हिंदी مَرْحَبًا",
+        "x" * 120,
+        "don't ##stop e.g. U.S.A. $3.50",
+        "Paris is the [MASK] of[MASK]. [mask] [SEP] <mask>, a <mask>.",
+    ]
+
+
+@pytest.fixture(scope="session")
+def sst2(shared):
+    with gzip.open(shared / "glue/SST-2/dev.tsv.gz", "rt", encoding="utf-8") as file:
+        return [line.split("\t")[0] for line in file][1:]
