@@ -61,7 +61,7 @@ def _layout(
         for separator in separators
     }
     headers = [
-        (-named, position, -len(cells), separator)
+        (-named, not _heads(rows, position), position, -len(cells), separator)
         for separator, rows in tables.items()
         for position, cells in enumerate(rows)
         if (named := count_named(cells, columns)) >= (len(columns) if header else 1)
@@ -74,6 +74,12 @@ def _layout(
     shapes = Counter((separator, len(cells)) for separator, rows in tables.items() for cells in rows if len(cells) > 1)
     fitting = [shape for shape in shapes if header and shape[1] == len(header)]
     return max(fitting or shapes, key=shapes.__getitem__, default=(separators[-1], 1))
+
+
+def _heads(rows: Sequence[Sequence[str]], position: int) -> bool:
+    """Whether most of the rows lie below this one and are split as it is, which is untrue of a title."""
+    width = len(rows[position])
+    return width > 1 and 2 * sum(len(cells) == width for cells in rows[position + 1 :]) >= sum(map(bool, rows))
 
 
 def _is_quoted(path: Path, lines: Callable[[], Iterator[str]], separator: str, width: int) -> bool:
@@ -116,7 +122,7 @@ def _parse(path: Path, lines: Iterable[str], separator: str, width: int = 0) -> 
     start, suspects = 1, []
     try:
         for cells in csv.reader(remembered(), delimiter=separator, strict=True, skipinitialspace=separator != " "):
-            if len(spanned) > 1 and width > 1:
+            if len(spanned) > 1 and width:
                 first, *others = (line.count(separator) + 1 for line in spanned if line.strip())
                 if first >= width and set(others) == {width}:
                     suspects.append(start)

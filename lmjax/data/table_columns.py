@@ -97,5 +97,5 @@ def _find_header(
     if max(named) < len(columns) and header and any(len(cells) >= len(header) for cells in head):
         return -1, header
     usual = Counter(map(_extent, head)).most_common(1)[0][0]
-    position = named.index(max(named)) if any(named) else [_extent(cells) >= usual for cells in head].index(True)
+    position = max(range(len(head)), key=lambda index: (named[index], _extent(head[index]) >= min(usual, 2)))
     return position, head[position]

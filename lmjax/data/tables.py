@@ -16,6 +16,7 @@ from lmjax.errors import UserError, require
 
 __all__ = ["MissingColumn", "Row", "TableOptions", "read_table"]
 
+_PLAIN_SIGNS = str.maketrans("−－＋．，", "--+.,")
 _NUMBERS = {
     mark: re.compile(rf"[+-]?([1-9]\d{{0,2}}([{other}\s'’]\d{{3}})+|\d+|(?=[{mark}]\d))([{mark}]\d*)?([eE][+-]?\d+)?")
     for mark, other in (".,", ",.")
@@ -88,6 +89,7 @@ def read_table(
 def _records(
     path: Path, columns: Sequence[str], options: TableOptions, header: Sequence[str] | None
 ) -> Iterator[Record]:
+    require(not path.is_fifo(), f"{path} is a pipe, but a table is read more than once. Save it to a file first.")
     with open_binary(path) as file:
         start = file.read(64)
     suffix = plain_suffix(path)
@@ -104,7 +106,7 @@ def _records(
 
 def _readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark that makes it a finite number."""
-    cell = cell.replace("\N{MINUS SIGN}", "-")
+    cell = cell.translate(_PLAIN_SIGNS)
     values = {
         mark: float(re.sub(rf"[^\d{mark}eE+-]", "", cell).replace(mark, "."))
         for mark, pattern in _NUMBERS.items()
