@@ -1,0 +1,33 @@
+"""The names that `lmjax` offers."""
+# ruff: noqa: F401
+
+from typing import Any
+
+from lmjax.arrays import Inputs
+from lmjax.errors import RunError, Stopped, UserError
+from lmjax.models.transformer import TransformerConfig
+from lmjax.objectives.masked_lm import MaskedLMConfig
+from lmjax.pretrained.loading import load
+from lmjax.pretrained.model import Encoded, Model
+from lmjax.runs.apply import EmbedConfig, EvaluateConfig, PredictConfig, embed, evaluate, predict
+from lmjax.runs.finetune import FinetuneConfig, finetune
+from lmjax.runs.presets import override, preset
+from lmjax.runs.pretrain import DataConfig, PretrainConfig, pretrain
+from lmjax.text.training import TokenizerConfig
+from lmjax.training.config import TrainConfig
+
+
+def run(config: PretrainConfig | FinetuneConfig | EvaluateConfig | PredictConfig | EmbedConfig) -> Any:
+    """Does what the config's command does, and gives its result: a dict, or for `predict` an iterator of them."""
+    match config:
+        case PretrainConfig():
+            return pretrain(config)
+        case FinetuneConfig():
+            return finetune(config)
+        case EvaluateConfig():
+            return evaluate(config)
+        case PredictConfig():
+            return predict(config)
+        case EmbedConfig():
+            return embed(config)
+    raise UserError(f"lmjax.run takes a command's config, not {config!r:.60}.")

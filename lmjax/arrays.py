@@ -1,0 +1,37 @@
+"""The few array types that models, data and the trainer share."""
+
+import enum
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+Array = jax.Array
+AnyArray = jax.Array | np.ndarray
+Params = dict[str, Any]
+Batch = dict[str, Any]
+"""Arrays whose first axis is the row. A row of zeros is padding, and must count for nothing."""
+Terms = dict[str, tuple[Array, Array]]
+"""Named losses, each a sum and the weight that divides it, so that parts of a batch add up exactly."""
+
+
+class Inputs(NamedTuple):
+    """Rows of packed segments, each field `[row, token]`. Tokens attend within their segment; segment 0 is padding."""
+
+    ids: AnyArray
+    segments: AnyArray
+    positions: AnyArray
+    token_types: AnyArray
+
+    @classmethod
+    def blank(cls, rows: int = 1, length: int = 4) -> "Inputs":
+        return cls(*np.zeros((4, rows, length), np.int32))
+
+
+class Role(enum.Enum):
+    """What a parameter is for, which decides how it is optimized."""
+
+    MATRIX = "matrix"  # inside a block: decayed, and given to Muon
+    TABLE = "table"  # an embedding or a head's matrix: decayed
+    OFFSET = "offset"  # a bias or a norm's scale: never decayed
+    FROZEN = "frozen"  # never changed

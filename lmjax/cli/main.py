@@ -1,0 +1,65 @@
+"""`lmjax COMMAND --flag=value ...`"""
+
+import importlib
+import json
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import lmjax
+from lmjax.cli import process
+from lmjax.errors import RunError, Stopped, UserError
+
+# Each is the function of that name in the module, and takes the config class named after it.
+_COMMANDS = {
+    "pretrain": ("pretrain", "train an encoder on raw text"),
+    "finetune": ("finetune", "train an encoder on a task, and score it"),
+    "evaluate": ("apply", "score a fine-tuned model on labelled examples"),
+    "predict": ("apply", "answer each row of a file"),
+    "embed": ("apply", "write a vector for each row of a file"),
+    "demo": ("demo", "pretrain, fill masks and fine-tune, in about five minutes"),
+}
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in _COMMANDS.items())
+    return f"usage: lmjax COMMAND [--flag=value ...]\n\n{commands}\n\n`lmjax COMMAND --help` lists a command's flags."
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Runs a command in this process, and gives its exit status."""
+    command, *flags = arguments or ["--help"]
+    if command in ("-h", "--help", "--version"):
+        print(lmjax.__version__ if command == "--version" else _usage())
+        return 0
+    try:
+        if command not in _COMMANDS:
+            raise UserError(f"{command!r} is not a command. Choose from: {', '.join(_COMMANDS)}.")
+        from lmjax.cli.flags import parse
+        from lmjax.console import show_log
+
+        show_log()
+        module = importlib.import_module(f"lmjax.runs.{_COMMANDS[command][0]}")
+        result = getattr(module, command)(parse(command, getattr(module, f"{command.title()}Config"), flags))
+        for record in [result] if isinstance(result, dict) else result:
+            print(json.dumps(record))
+        sys.stdout.flush()
+    except Stopped as stop:
+        print(stop, file=sys.stderr)
+        return 128 + stop.signal
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as in `lmjax predict | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (UserError, RunError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UserError) else 1
+    return 0
+
+
+def main(*command: str) -> None:
+    process.set_up()
+    sys.exit(run([*command, *sys.argv[1:]]))

@@ -1,0 +1,54 @@
+"""Fine-tuning batches: a fixed number of examples, packed into one static shape."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lmjax.data.packing import Packed, Shape, pack
+from lmjax.text.tokenizer import Framed
+
+_SAMPLE = 64  # batches on which row lengths are compared
+
+
+class Epochs:
+    """Deals each epoch's examples so that every batch gets a like share of long and short ones.
+
+    Batches then hold nearly the same number of tokens, and one shape fits them all with little padding.
+    """
+
+    def __init__(self, texts: Sequence[Framed], batch_size: int, seed: int, width: int) -> None:
+        """`width` is the encoder's, which sets how much a longer row's attention costs."""
+        self.texts, self.batch_size, self.seed = texts, batch_size, seed
+        self.lengths = np.array([len(text.ids) for text in texts])
+        self._dealt: tuple[int, list[np.ndarray]] = (0, self._deal(0))
+        self.shape = self._choose_shape(self._dealt[1], width)
+
+    def __len__(self) -> int:
+        """Steps in an epoch."""
+        return -(-len(self.texts) // self.batch_size)
+
+    def batch(self, step: int) -> Packed:
+        epoch, index = divmod(step, len(self))
+        if self._dealt[0] != epoch:
+            self._dealt = (epoch, self._deal(epoch))
+        chosen = self._dealt[1][index]
+        rows = [chosen[row].tolist() for row in pack(self.lengths[chosen], self.shape.length, self.shape.slots)]
+        return Packed(self.texts, rows, self.shape._replace(rows=max(self.shape.rows, len(rows))))
+
+    def _deal(self, epoch: int) -> list[np.ndarray]:
+        random = np.random.default_rng([self.seed, epoch])
+        full, rest = np.split(
+            random.permutation(len(self.texts)), [len(self.texts) // self.batch_size * self.batch_size]
+        )
+        strata = full[np.argsort(self.lengths[full], kind="stable")].reshape(self.batch_size, -1)
+        return [*random.permuted(strata, axis=1).T, rest][: len(self)]
+
+    def _choose_shape(self, batches: list[np.ndarray], width: int) -> Shape:
+        def fit(length: int, batches: list[np.ndarray]) -> Shape:
+            slots = min(2 * length // int(self.lengths.mean()) + 2, self.batch_size)
+            return Shape(max(len(pack(self.lengths[batch], length, slots)) for batch in batches), length, slots)
+
+        shortest = -(-int(self.lengths.max()) // 8) * 8
+        fullest = sorted(batches, key=lambda batch: self.lengths[batch].sum())[-_SAMPLE:]
+        shapes = [fit(length, fullest) for length in range(shortest, max(2 * shortest, 128) + 1, 8)]
+        return fit(min(shapes, key=lambda s: s.rows * s.length * (3 * width + s.length)).length, batches)

@@ -1,0 +1,143 @@
+"""Pretraining rows cut from a token stream. A row is a pure function of the seed and its number.
+
+The stream is laid out with a gap before each document, as wide as the special tokens that the document needs, and cut
+into windows. So each window fits one row however many documents it touches, and an epoch holds every token once.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lmjax import randomness
+from lmjax.arrays import Inputs
+from lmjax.data.token_cache import TokenStream
+from lmjax.text.tokenizer import Specials
+
+_SCAN = 64  # tokens searched for a sentence's start
+
+
+class Rows(NamedTuple):
+    inputs: Inputs
+    word_starts: np.ndarray
+    """[row, token] Whether a token begins a word."""
+    random_next: np.ndarray
+    """[row, token] At the [CLS] of each pair, 1 if its second text is random and 0 if it is the true one; else -1."""
+
+
+class _Spans(NamedTuple):
+    """Runs of tokens, each from one document, in the order of their rows."""
+
+    row: np.ndarray
+    document: np.ndarray
+    start: np.ndarray
+    length: np.ndarray
+
+
+def _ramps(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For runs of these lengths laid end to end, each element's run and its place in it."""
+    run = np.repeat(np.arange(len(lengths)), lengths)
+    return run, np.arange(len(run)) - (np.cumsum(lengths) - lengths)[run]
+
+
+@dataclass(frozen=True)
+class RowSource:
+    """Rows of `[CLS] text [SEP]` segments, or with `pairs`, of `[CLS] text [SEP] next or random text [SEP]`."""
+
+    stream: TokenStream
+    specials: Specials
+    length: int
+    seed: int
+    pairs: bool = False
+
+    @property
+    def _gap(self) -> int:
+        return 3 if self.pairs else 2
+
+    @property
+    def _extent(self) -> int:
+        return len(self.stream) + self._gap * (len(self.stream.documents) - 1)
+
+    def __len__(self) -> int:
+        """Rows in an epoch."""
+        return -(-self._extent // (self.length - self._gap))
+
+    def rows(self, numbers: np.ndarray) -> Rows:
+        spans = self._spans(numbers)
+        keys = randomness.bits(self.seed, "span", numbers[spans.row], spans.start)
+        if not self.pairs:
+            return self._assemble(len(numbers), spans.row, [(spans.start, spans.length)], np.full(len(keys), -1))
+        first = self._cuts(spans, keys)
+        start, length = spans.start + first, spans.length - first
+        swap = randomness.uniform(keys, "swap") < 0.5
+        random_start, random_length = self._elsewhere(spans.document, length, keys)
+        second = np.where(swap, random_start, start), np.where(swap, random_length, length)
+        return self._assemble(len(numbers), spans.row, [(spans.start, first), second], np.where(length > 0, swap, -1))
+
+    def _spans(self, numbers: np.ndarray) -> _Spans:
+        """Each epoch shuffles the windows, and shifts them as far as its last row has room for."""
+        stream, width = self.stream, self.length - self._gap
+        epoch, index = np.divmod(numbers, len(self))
+        keys = randomness.bits(self.seed, "epoch", epoch)
+        shift = (randomness.uniform(keys) * (len(self) * width - self._extent + 1)).astype(int)
+        begin = randomness.shuffled(index, len(self), keys) * width - shift
+        first, last = self._document_at(np.stack([begin, begin + width - 1]), self._gap)
+        row, nth = _ramps(last - first + 1)
+        document = first[row] + nth
+        begin = begin[row] - self._gap * document
+        start = np.maximum(begin, stream.documents[document])
+        length = np.minimum(begin + width, stream.document_ends(document)) - start
+        return _Spans(*(field[length > 0] for field in (row, document, start, length)))
+
+    def _document_at(self, places: np.ndarray, gap: int) -> np.ndarray:
+        """A binary search that reads few pages of the mapped index."""
+        documents = self.stream.documents
+        found = np.zeros_like(places)
+        for bit in reversed(range(len(documents).bit_length())):
+            trial = np.minimum(found + (1 << bit), len(documents) - 1)
+            found = np.where(documents[trial] + gap * trial <= places, trial, found)
+        return found
+
+    def _cuts(self, spans: _Spans, keys: np.ndarray) -> np.ndarray:
+        """The length of each pair's first text: up to a random sentence, failing that a word, failing that a token."""
+        columns = np.arange(1, self.length)
+        rank = self.stream.starts.take(spans.start[:, None] + columns, mode="clip")
+        rank = rank + randomness.uniform(keys[:, None], "cut", columns)
+        return 1 + np.where(columns < spans.length[:, None], rank, -1).argmax(axis=1)
+
+    def _elsewhere(self, document: np.ndarray, length: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A span of another document, or of the only one. Like a true next text, it begins with a sentence."""
+        stream = self.stream
+        begin = stream.documents[document]
+        skipped = (stream.document_ends(document) - begin) * (len(stream.documents) > 1)
+        place = (randomness.uniform(keys, "elsewhere") * (len(stream) - skipped)).astype(int)
+        place += skipped * (place >= begin)
+        other = self._document_at(place, 0)
+        begin, end = stream.documents[other], stream.document_ends(other)
+        candidates = np.maximum(np.minimum(place, end - length)[:, None] - np.arange(_SCAN), begin[:, None])
+        start = candidates[np.arange(len(place)), stream.starts.take(candidates, mode="clip").argmax(axis=1)]
+        return start, np.minimum(length, end - start)
+
+    def _assemble(
+        self, count: int, row: np.ndarray, texts: list[tuple[np.ndarray, np.ndarray]], random_next: np.ndarray
+    ) -> Rows:
+        """Writes segments one after another: [CLS], then each text (a start and a length) with its [SEP]."""
+        ids = np.full((count, self.length), self.specials.pad, np.int32)
+        segments, positions, token_types = (np.zeros_like(ids) for _ in range(3))
+        word_starts, labels = np.ones(ids.shape, bool), np.full_like(ids, -1)
+        size = 1 + np.sum([np.where(length > 0, length + 1, 0) for _, length in texts], axis=0)
+        first = np.searchsorted(row, row)
+        before = np.cumsum(size) - size
+        column = before - before[first]
+
+        segment, nth = _ramps(size)
+        at = row[segment], column[segment] + nth
+        ids[at], segments[at], positions[at] = self.specials.sep, 1 + segment - first[segment], nth
+        token_types[at] = nth > texts[0][1][segment] + 1
+        ids[row, column], labels[row, column] = self.specials.cls, random_next
+        for start, length in texts:
+            segment, nth = _ramps(length)
+            at, source = (row[segment], column[segment] + 1 + nth), start[segment] + nth
+            ids[at], word_starts[at] = self.stream.ids[source], (self.stream.starts[source] > 0) | (nth == 0)
+            column = column + length + 1
+        return Rows(Inputs(ids, segments, positions, token_types), word_starts, labels)

@@ -1,0 +1,68 @@
+"""Dense and norm layers whose parameters declare their role."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.nn.initializers import Initializer, ones, zeros
+from jax.typing import DTypeLike
+
+from lmjax.arrays import Array, Role
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
+    "gelu_tanh": partial(jax.nn.gelu, approximate=True),
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+}
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Declared:
+    role: Role
+
+
+def declare(module: nn.Module, name: str, init: Initializer, shape: tuple[int, ...], role: Role) -> Array:
+    """A parameter of the module, with its role noted for the optimizer."""
+    if module.is_initializing():
+        module.put_variable("roles", name, _Declared(role))
+    return module.param(name, init, shape)
+
+
+def product(spec: str, left: Array, right: Array, dtype: DTypeLike) -> Array:
+    """An einsum whose operands are cast to `dtype`, and whose result is fp32."""
+    precision = "highest" if jnp.dtype(dtype) == jnp.float32 else None  # accelerators round fp32 operands otherwise
+    left, right = left.astype(dtype), right.astype(dtype)
+    return jnp.einsum(spec, left, right, precision=precision, preferred_element_type=jnp.float32)
+
+
+class Dense(nn.Module):
+    features: int
+    dtype: DTypeLike = jnp.float32
+    bias: bool = True
+    std: float = 0.02
+    role: Role = Role.TABLE
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel = declare(self, "kernel", nn.initializers.normal(self.std), (x.shape[-1], self.features), self.role)
+        y = product("ni,io->no", x.reshape(-1, x.shape[-1]), kernel, self.dtype)
+        if self.bias:
+            y += declare(self, "bias", zeros, (self.features,), Role.OFFSET)
+        return y.reshape(*x.shape[:-1], self.features)
+
+
+class Norm(nn.Module):
+    epsilon: float
+    bias: bool = True
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        centred = x - x.mean(-1, keepdims=True)
+        y = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + self.epsilon)
+        y *= declare(self, "scale", ones, x.shape[-1:], Role.OFFSET)
+        return y + declare(self, "bias", zeros, x.shape[-1:], Role.OFFSET) if self.bias else y

@@ -1,0 +1,27 @@
+"""Position encodings that have no parameters."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+
+from lmjax.arrays import AnyArray, Array
+
+
+def _waves(positions: AnyArray, width: int, base: float, limit: int) -> tuple[Array, Array]:
+    """Sines and cosines from a table, which XLA cannot recompute in every loop that reads them."""
+    angles = np.arange(limit)[:, None] * base ** (-np.arange(0, width, 2) / width)
+    return jnp.asarray(np.sin(angles), jnp.float32)[positions], jnp.asarray(np.cos(angles), jnp.float32)[positions]
+
+
+def sinusoids(positions: Int[AnyArray, "*batch"], width: int, limit: int) -> Float[Array, "*batch width"]:
+    """Vaswani et al.'s encoding of positions under `limit`: sines in the even columns, cosines in the odd."""
+    return jnp.stack(_waves(positions, width, 10_000.0, limit), axis=-1).reshape(*positions.shape, width)
+
+
+def rotate(
+    x: Float[Array, "row token head size"], positions: Int[AnyArray, "row token"], base: float, limit: int
+) -> Array:
+    """Rotary positions (Su et al.): columns i and i + size/2 turn as a pair, by an angle that grows with position."""
+    sin, cos = _waves(positions[..., None], x.shape[-1], base, limit)
+    first, second = jnp.split(x, 2, axis=-1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)

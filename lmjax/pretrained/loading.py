@@ -1,0 +1,64 @@
+"""From anything that `--model` takes to a `Model`."""
+
+from pathlib import Path
+
+from lmjax.errors import UserError, require
+from lmjax.interop.hub import locate
+from lmjax.interop.huggingface import import_model
+from lmjax.pretrained.model import Model
+from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, read_description, read_weights
+from lmjax.text.loading import load_tokenizer
+from lmjax.text.tokenizer import Tokenizer
+from lmjax.training.devices import DTypeName
+
+MODEL, CHECKPOINTS = "model", "checkpoints"
+"""A workdir's final model, and its checkpoints, which share one description and tokenizer."""
+
+
+def load(model: str | Path, dtype: DTypeName = "float32") -> Model:
+    """Loads a workdir, one checkpoint in it, a saved model, or a Hugging Face folder or hub name.
+
+    `dtype` is that of the matrix products; the weights stay in float32.
+    """
+    return load_model(str(model), "--model", dtype)
+
+
+def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
+    require(dtype in ("float32", "bfloat16"), f"--dtype must be float32 or bfloat16, not {dtype!r}.")
+    path = locate(name, flag)
+    require(path.is_dir(), f"{flag}={name} is a file. Give the model's folder.")
+    if folder := _described_folder(path):
+        description, weights = read_description(folder), read_weights(_weights_folder(path, folder))
+    elif (path / "config.json").exists():
+        config, vocab_size, weights = import_model(path)
+        folder, description = path, Description(config, vocab_size)
+    else:
+        raise UserError(f"{flag}={name} holds no model: it has neither {DESCRIPTION_FILE} nor config.json.")
+    model = Model(description, load_tokenizer(folder), weights, dtype)
+    model.check(name)
+    return model
+
+
+def find_tokenizer(name: str, flag: str) -> Tokenizer:
+    """The tokenizer in a file, or of anything that `load` takes."""
+    path = locate(name, flag, weights=False)
+    return load_tokenizer(_described_folder(path) or path)
+
+
+def _described_folder(path: Path) -> Path | None:
+    candidates = [
+        path,
+        path / MODEL,
+        path / CHECKPOINTS,
+        *([path.resolve().parent] if (path / "params").is_dir() else []),
+    ]
+    return next((folder for folder in candidates if (folder / DESCRIPTION_FILE).exists()), None)
+
+
+def _weights_folder(path: Path, described: Path) -> Path:
+    """Orbax gives a checkpoint its plain number for a name only once it is whole."""
+    steps = sorted((step for step in described.iterdir() if step.name.isdecimal()), key=lambda step: -int(step.name))
+    found = next((folder / "params" for folder in [path, described, *steps] if (folder / "params").is_dir()), None)
+    if found is None:
+        raise UserError(f"{path} holds no weights: neither a finished model nor a checkpoint.")
+    return found

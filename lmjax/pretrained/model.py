@@ -1,0 +1,175 @@
+"""The object that `lmjax.load` returns."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lmjax.arrays import Array, Inputs, Params
+from lmjax.data.packing import Packed, Shape, map_texts
+from lmjax.errors import UserError, require
+from lmjax.models.heads import MaskedLanguageModel
+from lmjax.models.readout import pool
+from lmjax.models.weights import Blueprint, check_shapes
+from lmjax.pretrained.saved import Description, Head, save_model
+from lmjax.tasks.objective import Predictor
+from lmjax.tasks.task import Prediction
+from lmjax.text.tokenizer import Framed, Tokenizer
+from lmjax.training.devices import DTypeName, make_mesh, replicated
+from lmjax.training.inference import Forward
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """One text as the encoder saw it, special tokens included."""
+
+    tokens: list[str]
+    offsets: np.ndarray
+    """[token, 2] Each token's start and end in the text; (0, 0) for a special token."""
+    layers: np.ndarray
+    """[layer, token, width] The embeddings first. `layers[-1, 0]` is the [CLS] vector."""
+
+
+def warn_if_cut(texts: Sequence[Framed], limit: int, remedy: str = "") -> None:
+    if cut := sum(text.cut for text in texts):
+        logger.warning(f"{cut:,} of {len(texts):,} texts are longer than {limit} tokens, and were cut.{remedy}")
+
+
+def _as_list(texts: Iterable[Any]) -> list[Any]:
+    require(not isinstance(texts, str), "Give a list of texts, not one string.")
+    return list(texts)
+
+
+class Model:
+    """An encoder with its tokenizer, and whichever heads it was trained with."""
+
+    def __init__(self, description: Description, tokenizer: Tokenizer, weights: Params, dtype: DTypeName) -> None:
+        self.description, self.tokenizer, self.dtype = description, tokenizer, dtype
+        self.config = description.config
+        self.module = description.encoder(dtype)
+        self.weights = jax.device_put(weights, replicated(make_mesh()))
+        """All the parameters, by part: `encoder`, `masked_lm`, `head` and so on."""
+        self._pooled = Forward(self._pool)
+        self._layers = Forward(self._stack_layers)
+        self._guesses = Forward(self._guess)
+
+    def __repr__(self) -> str:
+        shape = f"{self.config.layers} layers x {self.config.width}"
+        return f"<lmjax.Model: {shape}, {self.description.vocab_size:,} tokens, parts {', '.join(self.weights)}>"
+
+    @property
+    def params(self) -> Params:
+        """The parameters of `module`."""
+        return self.weights["encoder"]
+
+    def inputs(self, texts: Iterable[str]) -> Inputs:
+        """What `module` takes: one padded row for each text."""
+        framed = self._frame(texts)
+        shape = Shape(len(framed), max((len(text.ids) for text in framed), default=0), 1)
+        return Packed(framed, [[index] for index in range(len(framed))], shape).inputs()
+
+    def embed(self, texts: Iterable[str], pooling: Literal["mean", "cls"] = "mean", layer: int = -1) -> np.ndarray:
+        """`[text, width]`: the mean over a layer's tokens, special ones included, or its [CLS] vector."""
+        count = self.config.layers + 1
+        require(pooling in ("mean", "cls"), f"--pooling must be mean or cls, not {pooling!r}.")
+        require(-count <= layer < count, f"--layer={layer} is outside this model's layers, 0 to {count - 1}.")
+
+        def run(inputs: Inputs, slots: int) -> np.ndarray:
+            return self._pooled(self.params, inputs, slots, pooling == "mean", layer % count - count)
+
+        return np.array(map_texts(run, self._frame(texts)), np.float32).reshape(-1, self.config.width)
+
+    def encode(self, texts: Iterable[str]) -> list[Encoded]:
+        """Each text's tokens, their offsets, and their vectors in every layer."""
+        framed = self._frame(texts)
+        vectors = map_texts(lambda inputs, _: self._layers(self.params, inputs), framed, per_token=True)
+        return [
+            Encoded(self.tokenizer.pieces(text.ids), text.offsets, layers.swapaxes(0, 1))
+            for text, layers in zip(framed, vectors, strict=True)
+        ]
+
+    def fill_mask(self, text: str, top_k: int = 5) -> list[dict[str, Any]]:
+        """The likeliest tokens for each [MASK], best first: `mask` (which one, from 0), `token` and `score`."""
+        require(
+            "masked_lm" in self.weights, "This model has no masked-LM head. Use a pretrained one, not a fine-tuned."
+        )
+        require(top_k > 0, f"top_k must be positive, not {top_k}.")
+        mask_id = self.tokenizer.specials.mask
+        (mask,) = self.tokenizer.pieces([mask_id])
+        inputs = self.inputs([text.replace("[MASK]", mask) if isinstance(text, str) else text])
+        columns = np.flatnonzero(inputs.ids[0] == mask_id)
+        require(len(columns), f"The text holds no [MASK] within the model's {self.config.max_length} tokens.")
+        padded = jax.tree.map(lambda field: np.pad(field, [(0, 0), (0, -field.shape[1] % 32)]), inputs)
+        return [
+            {"mask": number, "token": self.tokenizer.decode([token]).strip(), "score": float(scores[token])}
+            for number, scores in enumerate(self._guesses(self.weights, (padded, columns[None]))[0])
+            for token in np.argsort(-scores)[:top_k].tolist()
+        ]
+
+    def predict(self, inputs: Iterable[Any]) -> list[Prediction]:
+        """A fine-tuned model's answer for each text, or for each pair of texts."""
+        task, limit = self.head.task, self.head.max_length
+        texts = task.featurize([task.example(given) for given in _as_list(inputs)], self.tokenizer, limit)
+        warn_if_cut(texts, limit)
+        return task.decode(self._predictor.outputs(self.weights, texts)) if texts else []
+
+    def save(self, folder: str | Path) -> None:
+        """Writes a new folder that `lmjax.load` reads."""
+        save_model(Path(folder), self.description, self.tokenizer, self.weights)
+
+    @property
+    def head(self) -> Head:
+        if self.description.head is None:
+            raise UserError("This model has no task head. Give it one with `lmjax finetune`.")
+        return self.description.head
+
+    def check(self, source: str) -> None:
+        """Refuses weights or a tokenizer that do not fit the description."""
+        if self.description.head:
+            expected = self._predictor.blueprint.shapes
+        else:
+            columns = np.zeros((1, 1), np.int32)
+            shapes = Blueprint(self._language_model, Inputs.blank(), columns, columns).shapes
+            expected = {part: shapes[part] for part in shapes if part == "encoder" or part in self.weights}
+        check_shapes(self.weights, expected, source)
+        require(
+            self.tokenizer.vocab_size <= self.description.vocab_size,
+            f"{source}: the tokenizer has {self.tokenizer.vocab_size:,} tokens,"
+            f" and the model has embeddings for {self.description.vocab_size:,}.",
+        )
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.head.task, self.module, self.head.pooling)
+
+    @property
+    def _language_model(self) -> MaskedLanguageModel:
+        return MaskedLanguageModel(self.config, self.dtype, self.description.vocab_size)
+
+    def _frame(self, texts: Iterable[str]) -> list[Framed]:
+        texts, limit = _as_list(texts), self.config.max_length
+        for index, text in enumerate(texts):
+            require(isinstance(text, str), f"Text {index} is {text!r:.80}, not a string.")
+        framed = [self.tokenizer.frame(encoding, None, limit) for encoding in self.tokenizer.encode(texts)]
+        warn_if_cut(framed, limit)
+        return framed
+
+    def _pool(self, params: Params, inputs: Inputs, slots: int, mean: bool, layer: int) -> Array:
+        return nn.apply(pool, self.module)({"params": params}, inputs, slots, mean, layer)
+
+    def _stack_layers(self, params: Params, inputs: Inputs) -> Array:
+        layers: Any = self.module.apply({"params": params}, inputs)
+        return jnp.stack(layers, axis=2)
+
+    def _guess(self, weights: Params, batch: tuple[Inputs, Array]) -> Array:
+        logits: Any = self._language_model.apply({"params": weights}, *batch)
+        return jax.nn.softmax(logits["masked_lm"])

@@ -1,0 +1,89 @@
+"""The saved-model format: `lmjax.json`, the tokenizer's files, and `params/` written by Orbax. No pickle, no code."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+
+from lmjax.arrays import Params
+from lmjax.errors import UserError, require
+from lmjax.models.readout import Pooling
+from lmjax.models.transformer import Transformer, TransformerConfig
+from lmjax.storage import read_json, staged, write_json
+from lmjax.tasks.catalog import task_from_json, task_to_json
+from lmjax.tasks.task import Task
+from lmjax.text.tokenizer import Tokenizer
+
+VERSION = 1
+DESCRIPTION_FILE = "lmjax.json"
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a fine-tuned model answers, and how it reads a text to do so."""
+
+    task: Task
+    pooling: Pooling
+    max_length: int
+
+
+@dataclass(frozen=True)
+class Description:
+    """All of a model but its tokenizer and its weights."""
+
+    config: TransformerConfig
+    vocab_size: int
+    head: Head | None = None
+
+    def encoder(self, dtype: DTypeLike) -> Transformer:
+        return Transformer(self.config, dtype, self.vocab_size)
+
+
+def write_description(folder: Path, description: Description, tokenizer: Tokenizer) -> None:
+    """The description goes last, so a folder that has one has its tokenizer too."""
+    tokenizer.save(folder)
+    head = description.head
+    content = {
+        "version": VERSION,
+        "encoder": {"kind": "transformer", **asdict(description.config)},
+        "vocab_size": description.vocab_size,
+        "head": None if head is None else {**vars(head), "task": task_to_json(head.task)},
+    }
+    write_json(folder / DESCRIPTION_FILE, content)
+
+
+def read_description(folder: Path) -> Description:
+    path = folder / DESCRIPTION_FILE
+    content = read_json(path, VERSION)
+    try:
+        encoder, head = dict(content["encoder"]), content["head"]
+        require(encoder.pop("kind") == "transformer", "its kind of encoder is unknown")
+        head = head and Head(**{**head, "task": task_from_json(head["task"])})
+        return Description(TransformerConfig(**encoder), int(content["vocab_size"]), head)
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{path} describes no valid model ({type(error).__name__}: {error}).") from None
+
+
+def save_model(folder: Path, description: Description, tokenizer: Tokenizer, weights: Params) -> None:
+    import orbax.checkpoint as ocp
+
+    require(not folder.exists(), f"{folder} exists. Remove it or choose another folder.")
+    with staged(folder) as draft, ocp.StandardCheckpointer() as checkpointer:
+        write_description(draft, description, tokenizer)
+        checkpointer.save(draft.resolve() / "params", jax.device_get(weights))
+        checkpointer.wait_until_finished()
+
+
+def read_weights(folder: Path) -> Params:
+    """As NumPy arrays, whatever devices they were saved from."""
+    import orbax.checkpoint as ocp
+
+    try:
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            tree = checkpointer.metadata(folder.resolve()).item_metadata.tree
+            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
+            return checkpointer.restore(folder.resolve(), args=ocp.args.PyTreeRestore(restore_args=as_numpy))
+    except Exception as error:  # Orbax and TensorStore raise many kinds
+        raise UserError(f"The weights in {folder} are missing or damaged ({str(error)[:150]}).") from error

@@ -1,0 +1,120 @@
+"""A run's folder: held by one process at a time, and for one run only."""
+
+import json
+import logging
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from lmjax.errors import UserError, require
+from lmjax.pretrained.loading import CHECKPOINTS, MODEL
+from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, save_model, write_description
+from lmjax.runs.presets import flatten
+from lmjax.storage import read_json, remove, write_json
+from lmjax.text.loading import load_tokenizer
+from lmjax.text.tokenizer import Tokenizer
+from lmjax.training.config import MAY_CHANGE, TrainConfig
+from lmjax.training.loop import fit
+from lmjax.training.objective import Objective
+
+logger = logging.getLogger(__name__)
+
+VERSION = 1
+_RUN, _RESULT, _LOCK = "run.json", "result.json", ".lock"
+_OUTPUTS = (MODEL, CHECKPOINTS, _RESULT, "metrics.jsonl", "tensorboard", "loss.png")
+
+
+class Workdir:
+    def __init__(self, path: Path, config: Any, contents: Mapping[str, str | None], free: Collection[str]) -> None:
+        """`contents` maps the settings that name files to a hash of those, so that files may move but not change."""
+        self.path = path
+        self._run = json.loads(
+            json.dumps({"version": VERSION, "settings": flatten(config), "contents": dict(contents)}, default=str)
+        )
+        if (path / _RUN).exists():
+            free = {"workdir", *free, *contents, *(f"train.{name}" for name in MAY_CHANGE)}
+            self._require_same_run(read_json(path / _RUN, VERSION), free)
+        else:
+            taken = next((name for name in _OUTPUTS if (path / name).exists()), None)
+            require(taken is None, f"--workdir={path} holds {taken}, which a run would overwrite. Give another folder.")
+
+    def _require_same_run(self, before: dict[str, Any], free: set[str]) -> None:
+        old, new = before["settings"], self._run["settings"]
+        differences = [
+            f"--{name} was {old[name]} and is now {value}"
+            for name, value in new.items()
+            if name not in free and old.get(name, value) != value
+        ] + [
+            f"--{name} holds something else than it did" + ("" if old[name] == new[name] else f" (it was {old[name]})")
+            for name, digest in self._run["contents"].items()
+            if before["contents"].get(name) != digest
+        ]
+        require(
+            not differences,
+            f"{self.path} holds a different run: {'; '.join(differences[:6])}.\nGive another --workdir."
+            " To train a finished model further, give it to a new run as --init or --model.",
+        )
+
+    @property
+    def result(self) -> dict[str, Any] | None:
+        """The result, if the run has finished."""
+        if not ((self.path / _RESULT).exists() and (self.path / MODEL).exists()):
+            return None
+        logger.info(f"The run in {self.path} has finished. This is its result.")
+        return read_json(self.path / _RESULT)
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        """The tokenizer that the run began with."""
+        folder = self.path / CHECKPOINTS
+        return load_tokenizer(folder) if (folder / DESCRIPTION_FILE).exists() else None
+
+    def train(
+        self,
+        objective: Objective,
+        config: TrainConfig,
+        description: Description,
+        tokenizer: Tokenizer,
+        dropped_parts: Collection[str] = (),
+    ) -> dict[str, Any]:
+        """Starts or resumes the run, and saves its model and its result."""
+        if not (self.path / _RUN).exists():
+            write_json(self.path / _RUN, self._run)
+        if not (self.path / CHECKPOINTS / DESCRIPTION_FILE).exists():
+            write_description(self.path / CHECKPOINTS, description, tokenizer)
+        params, result = fit(objective, config, self.path)
+        result["model"] = str(self.path / MODEL)
+        # A run is finished once it has both, and the model appears in one step.
+        remove(self.path / MODEL)
+        write_json(self.path / _RESULT, result)
+        weights = {part: value for part, value in params.items() if part not in dropped_parts}
+        save_model(self.path / MODEL, description, tokenizer, weights)
+        return result
+
+
+@contextmanager
+def open_workdir(
+    name: str | Path, config: Any, contents: Mapping[str, str | None], free: Collection[str] = ()
+) -> Iterator[Workdir]:
+    """Locks the folder. The system releases the lock when its process ends, however that happens."""
+    path = Path(name).expanduser()
+    existed, lock = path.exists(), FileLock(path / _LOCK, blocking=False)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise UserError(f"{path} is in use by another run. Wait for it, or give another --workdir.") from None
+    except OSError as error:
+        raise UserError(f"--workdir={path} cannot be written to as a folder: {error.strerror}.") from None
+    try:
+        yield Workdir(path, config, contents, free)
+    finally:
+        if not (path / _RUN).exists():  # refused before it began: leave nothing behind
+            with suppress(OSError):
+                (path / _LOCK).unlink()
+                if not existed:
+                    path.rmdir()
+        lock.release()

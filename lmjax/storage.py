@@ -1,0 +1,59 @@
+"""Writing to disk so that nothing is ever found half-written, and the versioned JSON that each format starts from."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lmjax.errors import UserError, require
+
+
+def cache_folder() -> Path:
+    """Where tokenized text and compiled programs are kept. Anything in it can be made again."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lmjax"
+    return Path(os.environ.get("LMJAX_CACHE") or default)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Gives a hidden path to write a file or folder at, and renames it to `path` once the block has succeeded."""
+    draft = path.with_name(f".partial.{path.name}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove(draft)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        remove(draft)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with staged(path) as draft:
+        draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path, newest_version: int | None = None) -> dict[str, Any]:
+    """A JSON object. With `newest_version`, its `version` must be one that this release reads."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path} cannot be read as JSON: {error}") from None
+    require(isinstance(content, dict), f"{path} does not hold a JSON object.")
+    if newest_version is not None:
+        version = content.get("version")
+        require(isinstance(version, int), f"{path} has no format version, so lmjax did not write it.")
+        require(
+            version <= newest_version,
+            f"{path} has format version {version}, and this lmjax reads up to {newest_version}. Upgrade lmjax.",
+        )
+    return content

@@ -1,0 +1,75 @@
+"""The settings of a training run."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from lmjax.errors import require
+
+BUDGETS = ("steps", "epochs", "minutes")
+MAY_CHANGE = ("accumulation", "checkpoint_every", "keep_checkpoints", "log_every", "eval_every")
+"""Settings that leave a run the same run."""
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    """The budget, the optimizer and the bookkeeping."""
+
+    steps: int | None = None
+    """The budget in optimizer steps."""
+    epochs: float | None = None
+    """The budget in passes over the data."""
+    minutes: float | None = None
+    """The budget in minutes of training, compilation aside. Such a run cannot be repeated exactly."""
+    batch_size: int = 32
+    """Rows (pretraining) or examples (fine-tuning) in a step, over all devices and micro-batches."""
+    accumulation: int = 1
+    """Micro-batches that a step is split into. It saves memory and leaves the run the same."""
+    seed: int = 0
+    """Decides fresh weights, the order of the data, masks and dropout."""
+    learning_rate: float | None = None
+    """AdamW's peak rate. By default it suits the model's size."""
+    schedule: Literal["linear", "cosine", "noam"] = "linear"
+    """How the rate falls after warm-up: to zero, or as 1/sqrt(step) for `noam`."""
+    warmup: float = 0.1
+    """The share of the budget over which the rate rises."""
+    warmup_steps: int | None = None
+    """A fixed length of warm-up, in place of the share. 4,000 for `noam`."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """`muon` trains the blocks' matrices with Muon, and the rest with AdamW."""
+    muon_learning_rate: float = 0.02
+    """Muon's peak rate."""
+    beta1: float = 0.9
+    """Adam's first-moment decay."""
+    beta2: float | None = None
+    """Adam's second-moment decay: 0.999, or 0.98 for `noam`."""
+    epsilon: float | None = None
+    """Adam's epsilon: 1e-6, or 1e-9 for `noam`."""
+    weight_decay: float = 0.01
+    """Decoupled decay of matrices and embeddings."""
+    clip_norm: float = 1.0
+    """Largest global norm of the gradient; 0 for no clipping."""
+    checkpoint_every: int | None = None
+    """Steps between checkpoints. By default, one every five minutes."""
+    keep_checkpoints: int = 3
+    """How many of the newest checkpoints stay on disk."""
+    log_every: int = 20
+    """Steps between records of the metrics."""
+    eval_every: int | None = None
+    """Steps between evaluations. By default a fifth of the budget, within 200 and 10,000."""
+
+    def __post_init__(self) -> None:
+        given = [f"--train.{name}" for name in BUDGETS if getattr(self, name) is not None]
+        require(len(given) <= 1, f"Give one budget, not {' and '.join(given)}.")
+        sizes = ("batch_size", "accumulation", "learning_rate", "muon_learning_rate", "epsilon")
+        for name in (*BUDGETS, *MAY_CHANGE, *sizes):
+            value = getattr(self, name)
+            require(value is None or 0 < value < math.inf, f"--train.{name} must be positive, not {value}.")
+        for name in ("seed", "warmup_steps", "weight_decay", "clip_norm"):
+            require(0 <= (getattr(self, name) or 0) < 2**32, f"--train.{name} must be from 0 to under 2^32.")
+        for name in ("warmup", "beta1", "beta2"):
+            require(0 <= (getattr(self, name) or 0) < 1, f"--train.{name} must be from 0 to under 1.")
+
+    @property
+    def has_budget(self) -> bool:
+        return any(getattr(self, name) is not None for name in BUDGETS)

@@ -1,0 +1,181 @@
+"""The one training loop."""
+
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from lmjax.arrays import Array, Batch, Params, Terms
+from lmjax.errors import RunError, Stopped
+from lmjax.training.checkpoints import Checkpoints, Progress
+from lmjax.training.config import TrainConfig
+from lmjax.training.devices import check_batch_size, make_mesh
+from lmjax.training.inference import mean_terms
+from lmjax.training.objective import Objective
+from lmjax.training.optimizers import rate_share
+from lmjax.training.reporting import Reporter
+from lmjax.training.step import Stepper
+
+logger = logging.getLogger(__name__)
+
+_CHECKPOINT_SECONDS = 300
+
+
+class Trained(NamedTuple):
+    params: Params
+    result: dict[str, Any]
+
+
+def fit(objective: Objective, config: TrainConfig, workdir: Path) -> Trained:
+    """Trains until the budget is spent, going on from the workdir's newest checkpoint if there is one."""
+    check_batch_size(config)
+    with ExitStack() as stack:
+        checkpoints = stack.enter_context(closing(Checkpoints(workdir / "checkpoints", config.keep_checkpoints)))
+        run = _Run(objective, config, checkpoints)
+        start = run.progress.step
+        reporter = stack.enter_context(closing(Reporter(workdir, start)))
+        with _stop_requests() as signals:
+            run.train(reporter, signals)
+        scores = run.evaluate(reporter)
+    progress = run.progress
+    speed = round(progress.tokens / progress.seconds, 1)
+    result = {"step": progress.step, "resumed_from": start, "train_loss": progress.train_loss}
+    return Trained(run.state.params, result | scores | {"tokens_per_second": speed})
+
+
+@contextmanager
+def _stop_requests() -> Iterator[list[int]]:
+    """Collects SIGINT and SIGTERM, so that the loop can stop between steps. A second Ctrl-C stops at once."""
+    received: list[int] = []
+
+    def note(number: int, frame: object) -> None:
+        if received and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class _Run:
+    def __init__(self, objective: Objective, config: TrainConfig, checkpoints: Checkpoints) -> None:
+        self.objective, self.config, self.checkpoints = objective, config, checkpoints
+        self.stepper = Stepper(objective, config, make_mesh())
+        if checkpoints.newest is None:
+            self.state, self.progress = self.stepper.init(), Progress()
+        else:
+            self.state, self.progress = checkpoints.restore(self.stepper.abstract_state())
+            logger.info(f"Resuming from step {self.progress.step:,}.")
+        self.unread: list[Terms] = []
+        self.evaluated = self.progress.step
+        self.saved_at = time.monotonic()
+
+    def total_steps(self) -> float:
+        """The length of the run; for a budget in minutes, as estimated from the pace so far."""
+        config, progress = self.config, self.progress
+        if config.minutes is not None:
+            return progress.step * config.minutes * 60 / progress.seconds if progress.step else 1000
+        return config.steps or math.ceil((config.epochs or 1) * self.objective.steps_per_epoch)
+
+    def batches(self) -> Iterator[tuple[tuple[Batch, Array], int]]:
+        """Each remaining step's batch on the devices, and its tokens. A thread loads one step ahead."""
+
+        def load(step: int, total: float) -> tuple[tuple[Batch, Array], int]:
+            batch = self.objective.batch(step, step / total)
+            return self.stepper.place(batch, step), int(batch["tokens"].sum())
+
+        with ThreadPoolExecutor(1) as loader:
+            upcoming = loader.submit(load, self.progress.step, self.total_steps())
+            while self.progress.step < self.total_steps():
+                current, upcoming = upcoming, loader.submit(load, self.progress.step + 1, self.total_steps())
+                yield current.result()
+
+    def train(self, reporter: Reporter, signals: list[int]) -> None:
+        config, progress = self.config, self.progress
+        clock = time.perf_counter()
+        for placed, tokens in self.batches():
+            progress.seconds += time.perf_counter() - clock
+            self.stepper.compile(self.state, placed)
+            clock = time.perf_counter()
+            share = rate_share(config, progress.step, self.total_steps())
+            self.state, terms = self.stepper(self.state, placed, share)
+            self.unread.append(terms)
+            progress.step += 1
+            progress.tokens += tokens
+
+            stop, save, evaluate = bool(signals), self.save_is_due(), self.evaluation_is_due()
+            last = progress.step >= self.total_steps()
+            read = stop or save or evaluate or last or progress.step == 1 or progress.step % config.log_every == 0
+            # The devices stay at most one step ahead of the host, so a signal is answered soon.
+            jax.block_until_ready(self.unread[-1:] if read else self.unread[-2:-1])
+            progress.seconds += time.perf_counter() - clock
+            if read:
+                self.log(reporter, share)
+            self.show(reporter)
+            if evaluate and not (stop or last):
+                self.evaluate(reporter)
+                reporter.draw()
+            if save or stop:
+                self.checkpoints.save(self.state, progress)
+                self.saved_at = time.monotonic()
+            if stop:
+                raise Stopped(f"Stopped and saved at step {progress.step:,}. The same command goes on.", signals[0])
+            clock = time.perf_counter()
+        if self.unread:
+            self.log(reporter, share)
+
+    def save_is_due(self) -> bool:
+        if every := self.config.checkpoint_every:
+            return self.progress.step % every == 0
+        return time.monotonic() - self.saved_at > _CHECKPOINT_SECONDS
+
+    def evaluation_is_due(self) -> bool:
+        every = self.config.eval_every or min(max(math.ceil(self.total_steps() / 5), 200), 10_000)
+        return self.progress.step - self.evaluated >= every
+
+    def evaluate(self, reporter: Reporter) -> dict[str, float]:
+        scores = self.objective.evaluate(self.state.params)
+        self.require_finite(scores)
+        self.evaluated = self.progress.step
+        reporter.record(self.progress.step, scores)
+        return scores
+
+    def log(self, reporter: Reporter, share: float) -> None:
+        """Records each term's mean over the steps since the last record."""
+        progress, means = self.progress, mean_terms(self.unread)
+        self.unread = []
+        self.require_finite(means)
+        self.checkpoints.check()
+        progress.train_loss = means.pop(next(iter(self.objective.coefficients)))
+        rate, speed = share * (self.config.learning_rate or 0), progress.tokens / progress.seconds
+        reporter.record(
+            progress.step,
+            {"train_loss": progress.train_loss, **means, "learning_rate": rate, "tokens_per_second": speed},
+        )
+
+    def show(self, reporter: Reporter) -> None:
+        progress, total = self.progress, self.total_steps()
+        left = max(total / progress.step - 1, 0) * progress.seconds
+        reporter.show(progress.step, total, progress.train_loss or 0, progress.tokens / progress.seconds, left)
+
+    def require_finite(self, values: dict[str, float]) -> None:
+        if bad := [name for name, value in values.items() if not math.isfinite(value)]:
+            newest = self.checkpoints.newest
+            kept = "" if newest is None else f" The checkpoint of step {newest:,} is kept."
+            raise RunError(
+                f"The run diverged by step {self.progress.step:,}: {bad[0]} is {values[bad[0]]}.{kept}"
+                " Start a new run with a lower --train.learning_rate."
+            )

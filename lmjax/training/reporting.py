@@ -1,0 +1,82 @@
+"""What a run shows of itself: a progress bar, `metrics.jsonl`, TensorBoard events and `loss.png`."""
+
+import json
+import logging
+import time
+from datetime import timedelta
+from pathlib import Path
+
+from rich.progress import BarColumn, Progress, TextColumn
+from tensorboardX import SummaryWriter
+
+from lmjax.console import console
+from lmjax.storage import staged
+
+logger = logging.getLogger(__name__)
+
+Record = dict[str, float]
+
+
+def _read_records(path: Path, last_step: int) -> list[Record]:
+    """The records up to a step. A kill can leave later ones, and half a line."""
+    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    return [record for line in lines if line.endswith("\n") and (record := json.loads(line))["step"] <= last_step]
+
+
+def draw_curve(records: list[Record], path: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    for name, label, marker in (("train_loss", "training", "."), ("eval_loss", "held out", "o")):
+        if points := [(record["step"], record[name]) for record in records if name in record]:
+            axes.plot(*zip(*points, strict=True), marker=marker, markersize=4, linewidth=1.2, label=label)
+    axes.set(xlabel="step", ylabel="loss", title=path.resolve().parent.name, xlim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.grid(alpha=0.3)
+    axes.legend()
+    with staged(path) as draft:
+        figure.savefig(draft, dpi=120)
+
+
+class Reporter:
+    def __init__(self, workdir: Path, step: int) -> None:
+        self.workdir, self.metrics = workdir, workdir / "metrics.jsonl"
+        with staged(self.metrics) as draft:
+            draft.write_text("".join(json.dumps(record) + "\n" for record in _read_records(self.metrics, step)))
+        self.board = SummaryWriter(str(workdir.resolve() / "tensorboard"), purge_step=step + 1)
+        self.bar = Progress(
+            BarColumn(20), TextColumn("{task.description}"), console=console, disable=not console.is_terminal
+        )
+        self.task = self.bar.add_task("compiling", total=1.0)
+        self.last_line = -float("inf")
+        self.step = step
+        self.bar.start()
+
+    def show(self, step: int, total: float, loss: float, tokens_per_second: float, seconds_left: float) -> None:
+        """Moves the bar. Where standard error is no terminal, logs a line now and then instead."""
+        status = (
+            f"step {step:,}/{total:,.0f}  loss {loss:.3f}  {tokens_per_second:,.0f} tokens/s"
+            f"  {timedelta(seconds=round(seconds_left))} left"
+        )
+        self.bar.update(self.task, completed=step / total, description=status)
+        if not console.is_terminal and (time.monotonic() - self.last_line > 15 or step >= total):
+            self.last_line = time.monotonic()
+            logger.info(status)
+
+    def record(self, step: int, values: Record) -> None:
+        self.step = step
+        with self.metrics.open("a") as file:
+            file.write(json.dumps({"step": step} | values) + "\n")
+        for name, value in values.items():
+            self.board.add_scalar(name, value, step)
+
+    def draw(self) -> None:
+        if records := _read_records(self.metrics, self.step):
+            draw_curve(records, self.workdir / "loss.png")
+
+    def close(self) -> None:
+        self.bar.stop()
+        self.board.close()
+        self.draw()
