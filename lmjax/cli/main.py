@@ -6,9 +6,8 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
-import lmjax
-from lmjax.cli import process
 from lmjax.errors import RunError, Stopped, UserError
 
 # Each is the function of that name in the module, and takes the config class named after it.
@@ -27,18 +26,21 @@ def _usage() -> str:
     return f"usage: lmjax COMMAND [--flag=value ...]\n\n{commands}\n\n`lmjax COMMAND --help` lists a command's flags."
 
 
-def run(arguments: Sequence[str]) -> int:
-    """Runs a command in this process, and gives its exit status."""
+def run(arguments: Sequence[str], own_process: bool = False) -> int:
+    """Runs a command, and gives its exit status."""
     command, *flags = arguments or ["--help"]
     if command in ("-h", "--help", "--version"):
-        print(lmjax.__version__ if command == "--version" else _usage())
+        print(version("lmjax") if command == "--version" else _usage())
         return 0
     try:
         if command not in _COMMANDS:
             raise UserError(f"{command!r} is not a command. Choose from: {', '.join(_COMMANDS)}.")
+        from lmjax.cli import process
         from lmjax.cli.flags import parse
         from lmjax.console import show_log
 
+        if own_process:
+            process.set_up()
         show_log()
         module = importlib.import_module(f"lmjax.runs.{_COMMANDS[command][0]}")
         result = getattr(module, command)(parse(command, getattr(module, f"{command.title()}Config"), flags))
@@ -61,5 +63,4 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main(*command: str) -> None:
-    process.set_up()
-    sys.exit(run([*command, *sys.argv[1:]]))
+    sys.exit(run([*command, *sys.argv[1:]], own_process=True))

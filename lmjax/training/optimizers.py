@@ -35,12 +35,24 @@ def make_optimizer(config: TrainConfig, roles: Params) -> optax.GradientTransfor
     )
     if config.optimizer == "muon":
         labels = jax.tree.map(lambda role: "muon" if role is Role.MATRIX else "adam", roles)
-        direction = optax.partition({"muon": optax.contrib.scale_by_muon(), "adam": direction}, labels)
+        direction = optax.partition({"muon": _muon(), "adam": direction}, labels)
     return optax.chain(
         optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
         direction,
         optax.add_decayed_weights(config.weight_decay, jax.tree.map(lambda role: role is not Role.OFFSET, roles)),
     )
+
+
+def _muon() -> optax.GradientTransformation:
+    """Orthogonalised momentum (Jordan et al. 2024), scaled up for a matrix with more outputs than inputs."""
+
+    def axes(tree: Params) -> Params:
+        return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers(reduction_axis=0, output_axis=1), tree)
+
+    def widen(updates: Params, _: object) -> Params:
+        return jax.tree.map(lambda update: update * max(1, update.shape[1] / update.shape[0]) ** 0.5, updates)
+
+    return optax.chain(optax.contrib.scale_by_muon(weight_dimension_numbers=axes), optax.stateless(widen))
 
 
 def peak_rates(config: TrainConfig) -> dict[str, float]:
