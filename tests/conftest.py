@@ -4,12 +4,13 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import lmjax
+from tests.support import ROOT, tiny_finetuning, tiny_pretraining, write_corpus, write_table
+
 os.environ.update(JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", HF_HUB_DISABLE_TELEMETRY="1")
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
-
-ROOT = Path(__file__).parent.parent
 
 
 def absent(reason):
@@ -38,3 +39,40 @@ def hub():
             (absent if required else pytest.skip)(f"{name} cannot be had from the hub: {type(error).__name__}")
 
     return download
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keeps tests out of the user's cache, and lets them share compiled programs."""
+    import jax
+
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["LMJAX_CACHE"] = str(folder)
+    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("corpus") / "corpus.txt")
+
+
+@pytest.fixture(scope="session")
+def table(tmp_path_factory):
+    return write_table(tmp_path_factory.mktemp("table") / "table.csv")
+
+
+@pytest.fixture(scope="session")
+def pretrained(tmp_path_factory, corpus):
+    """The workdir of a finished run. Tests must not change it."""
+    workdir = tmp_path_factory.mktemp("pretrained")
+    lmjax.run(tiny_pretraining(corpus, workdir))
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def finetuned(tmp_path_factory, pretrained, table):
+    """The workdir of a classifier of topics. Tests must not change it."""
+    workdir = tmp_path_factory.mktemp("finetuned")
+    lmjax.run(tiny_finetuning(pretrained, table, workdir))
+    return workdir

@@ -3,47 +3,69 @@
 import difflib
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
-
-import tyro
+from contextlib import suppress
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from lmjax.errors import UserError, require
-from lmjax.runs.presets import flatten, preset
-from lmjax.training.config import BUDGETS
+from lmjax.runs.presets import flatten, override, preset
 
-_TRUTHS = {"true": "True", "yes": "True", "1": "True", "false": "False", "no": "False", "0": "False"}
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_WANTED = {int: "a whole number", float: "a number", bool: "true or false", str: "one value"}
 
 
 def parse(command: str, kind: type, arguments: Sequence[str]) -> Any:
     """`--config` supplies the defaults, and any setting is overridden by its dotted name."""
-    config = kind()
-    trains, flags = hasattr(config, "train"), _group(arguments)
-    if trains and "config" in flags:
-        name = " ".join(flags.pop("config"))
+    config, flags = kind(), _group(arguments)
+    if "config" in flags and hasattr(config, "train"):
+        name = _convert("config", flags.pop("config"), str)
         config = preset(name)
         require(isinstance(config, kind), f"--config={name} is not a config for `lmjax {command}`.")
-    if trains and any(f"train.{budget}" in flags for budget in BUDGETS):
-        config = replace(config, train=replace(config.train, **dict.fromkeys(BUDGETS)))
-
-    settings, words = flatten(config), []
-    for name, values in flags.items():
-        if name not in settings and name != "help":
-            near = [known for known in settings if known.endswith(f".{name}")] or difflib.get_close_matches(
-                name, settings
-            )
+    if "help" in flags:
+        _show_help(command, config)
+    known = list(flatten(config))
+    for name in flags:
+        if name not in known:
+            near = [other for other in known if other.endswith(f".{name}")] or difflib.get_close_matches(name, known)
             hint = f"Did you mean --{near[0]}?" if near else f"`lmjax {command} --help` lists the flags."
             raise UserError(f"`lmjax {command}` has no flag --{name}. {hint}")
-        if isinstance(settings.get(name), bool) or name == "quoted":
-            values = [_TRUTHS.get(value.lower(), value) for value in values or ["True"]]
-        words += [f"--{name}={values[0]}", *values[1:]] if values else [f"--{name}"]
-    epilogue = " --config takes a preset's name or a Python file, and supplies the defaults." if trains else ""
-    return tyro.cli(
-        kind,
-        args=words,
+    return override(config, {name: _convert(name, words, _type_of(config, name)) for name, words in flags.items()})
+
+
+def _type_of(config: Any, dotted: str) -> Any:
+    name, _, rest = dotted.partition(".")
+    return _type_of(getattr(config, name), rest) if rest else get_type_hints(type(config))[name]
+
+
+def _convert(name: str, words: list[str], hint: Any) -> Any:
+    """Done here and not by tyro, whose errors fill a dozen lines."""
+    if get_origin(hint) in (Union, UnionType):
+        if words == ["None"]:
+            return None
+        (hint,) = (choice for choice in get_args(hint) if choice is not NoneType)
+    if get_origin(hint) is tuple:
+        return tuple(_convert(name, [word], get_args(hint)[0]) for word in words)
+    if hint is bool and not words:
+        return True
+    choices = {str(choice): choice for choice in get_args(hint)} if get_origin(hint) is Literal else None
+    with suppress(KeyError, ValueError):
+        (word,) = words
+        return choices[word] if choices else _TRUTHS[word.lower()] if hint is bool else hint(word)
+    wanted = f"one of {', '.join(choices)}" if choices else _WANTED[hint]
+    raise UserError(f"--{name} takes {wanted}, and was given {' '.join(map(repr, words)) or 'nothing'}.")
+
+
+def _show_help(command: str, config: Any) -> None:
+    """Prints each setting's docstring and default, and exits."""
+    import tyro
+
+    more = " --config takes a preset's name or a Python file, and supplies the defaults."
+    tyro.cli(
+        type(config),
+        args=["--help"],
         default=config,
         prog=f"lmjax {command}",
-        description=(kind.__doc__ or "") + epilogue,
+        description=config.__doc__ + (more if hasattr(config, "train") else ""),
         use_underscores=True,
         config=(tyro.conf.FlagConversionOff,),
     )

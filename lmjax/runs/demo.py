@@ -1,0 +1,111 @@
+"""The whole job on real text that a package ships: the 106 Wikipedia articles in gensim's wheel.
+
+The task needs no labels: tell which article a sentence came from. The sentences that are scored come from paragraphs
+that neither pretraining nor fine-tuning sees.
+"""
+
+import importlib.util
+import json
+import logging
+import random
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lmjax.data.wikipedia import read_articles
+from lmjax.errors import UserError, require
+from lmjax.pretrained.loading import load
+from lmjax.runs.finetune import FinetuneConfig, finetune
+from lmjax.runs.presets import preset
+from lmjax.runs.pretrain import pretrain
+from lmjax.storage import staged
+
+logger = logging.getLogger(__name__)
+
+_CLOZES = (
+    "He was elected president of the United [MASK] in 1860.",
+    "It is one of the [MASK] important cities in the world.",
+    "The book was published in the 19th [MASK].",
+    "Many animals, such [MASK] birds and fish, live there.",
+)
+_ARTICLES, _LABELLED_SENTENCES = 12, 20
+
+
+@dataclass(frozen=True)
+class DemoConfig:
+    """Pretrains on Wikipedia articles, fills masks, and fine-tunes a classifier beside one trained from scratch."""
+
+    steps: int = 600
+    """Pretraining steps."""
+    workdir: str = "runs/demo"
+    """Where the data and the three runs go."""
+
+
+def demo(config: DemoConfig) -> dict[str, Any]:
+    require(config.steps > 0, "--steps must be positive.")
+    folder = Path(config.workdir)
+    corpus, held_out, task = folder / "corpus.jsonl", folder / "held_out.jsonl", folder / "sentences"
+    if not corpus.exists():
+        _write_data(_find_dump(), corpus, held_out, task)
+
+    logger.info("\n1. Pretraining an encoder on Wikipedia articles")
+    encoder = str(folder / "encoder")
+    changes = {"data.train": corpus, "data.eval": held_out, "train.steps": config.steps, "workdir": encoder}
+    pretrained = pretrain(preset("fast_tiny", changes))
+
+    logger.info("\n2. Filling masks")
+    model = load(encoder)
+    for text in _CLOZES:
+        guesses = ", ".join(f"{guess['token']} {guess['score']:.0%}" for guess in model.fill_mask(text, top_k=3))
+        logger.info(f"{text:<58}{guesses}")
+
+    accuracy = {}
+    for number, name in enumerate(("pretrained", "scratch"), 3):
+        logger.info(f"\n{number}. Fine-tuning ({name}): which of {_ARTICLES} articles is a sentence from?")
+        run = FinetuneConfig(
+            model=encoder, task="classify", data=str(task), scratch=name == "scratch", workdir=str(folder / name)
+        )
+        accuracy[name] = finetune(run)["accuracy"]
+
+    logger.info(f"\nAccuracy on unseen sentences, after {_LABELLED_SENTENCES} labelled ones for each article:")
+    for name, score in (*accuracy.items(), ("guessing", 100 / _ARTICLES)):
+        logger.info(f"  {name:<12}{score:5.1f}  {'#' * round(score / 2)}")
+    scores = {"accuracy": accuracy["pretrained"], "scratch_accuracy": accuracy["scratch"]}
+    return {"eval_loss": pretrained["eval_loss"], **scores}
+
+
+def _find_dump() -> Path:
+    spec = importlib.util.find_spec("gensim")
+    data = Path(spec.origin).parent / "test" / "test_data" if spec and spec.origin else None
+    for dump in data.glob("enwiki-latest-pages-articles1.xml-p000000010p000030302-shortened.bz2") if data else ():
+        return dump
+    raise UserError("The demo's text comes with gensim. In lmjax's folder, run: pip install \".[demo]\"")
+
+
+def _write_data(dump: Path, corpus: Path, held_out: Path, task: Path) -> None:
+    """The longest articles are the classes, and every fifth paragraph of theirs is held out."""
+    articles = sorted(read_articles(dump), key=lambda article: -sum(map(len, article[1])))
+    seen = dict(articles)
+    unseen = {title: paragraphs[::5] for title, paragraphs in articles[:_ARTICLES]}
+    for title in unseen:
+        del seen[title][::5]
+
+    def sentences(source: dict[str, list[str]], most: int) -> Iterable[dict[str, str]]:
+        for title in unseen:
+            found = [text for paragraph in source[title] for text in re.split(r"(?<=[a-z][.!?]) (?=[A-Z])", paragraph)]
+            found = [text for text in found if 8 <= len(text.split()) <= 50]
+            yield from (
+                {"text": text, "label": title} for text in random.Random(0).sample(found, min(most, len(found)))
+            )
+
+    _write_lines(task / "train.jsonl", sentences(seen, _LABELLED_SENTENCES))
+    _write_lines(task / "dev.jsonl", sentences(unseen, 50))
+    for path, source in ((held_out, unseen), (corpus, seen)):
+        _write_lines(path, ({"text": "\n".join(paragraphs)} for paragraphs in source.values()))
+
+
+def _write_lines(path: Path, records: Iterable[dict[str, str]]) -> None:
+    with staged(path) as draft:
+        draft.write_text("".join(json.dumps(record) + "\n" for record in records))

@@ -1,0 +1,33 @@
+"""Runs every command at a tiny size in the current folder, to check an install that has no reference library."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+
+def lmjax(line: str) -> dict:
+    command = [str(Path(sys.executable).with_name("lmjax")), *line.split()]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
+
+
+def main() -> None:
+    assert not any(map(importlib.util.find_spec, ("torch", "tensorflow", "transformers")))
+    rows = [(f"{word} number {n} is here.", word) for n in range(100) for word in ("goat", "whale")]
+    Path("text.txt").write_text("\n".join(text for text, _ in rows))
+    Path("table.csv").write_text("text,label\n" + "\n".join(map(",".join, rows)))
+
+    assert (
+        lmjax("pretrain --config=fast_tiny --data.train=text.txt --train.steps=4 --train.checkpoint_every=2")["step"]
+        == 4
+    )
+    assert lmjax("finetune --model=runs/fast_tiny --task=classify --data=table.csv --train.steps=40")["accuracy"] == 100
+    assert lmjax("evaluate --model=runs/classify --data=table.csv")["examples"] == 200
+    assert lmjax("predict --model=runs/classify --input=text.txt")["label"] == "whale"
+    assert lmjax("embed --model=runs/fast_tiny/checkpoints/2 --input=text.txt")["width"] == 128
+    print(f"The smoke run passed on Python {sys.version.split()[0]}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import lmjax
+from lmjax.arrays import Inputs
+from lmjax.models.dropout import dropout, fork, split
+from lmjax.models.positions import sinusoids
+from lmjax.models.transformer import Transformer
+
+IDS = np.random.default_rng(0).integers(0, 20, (1, 12))
+PACKED = Inputs(IDS, np.array([[1] * 5 + [2] * 4 + [0] * 3]), np.array([[*range(5), *range(4), 0, 0, 0]]), IDS % 2)
+
+
+def build(dtype="float32", **settings):
+    config = lmjax.TransformerConfig(layers=2, width=16, heads=2, feed_forward=24, init_std=0.3, **settings)
+    module = Transformer(config, dtype, vocab_size=20)
+    variables = {"params": jax.jit(module.init)(jax.random.key(0), PACKED)["params"]}
+    return jax.jit(lambda *arguments: module.apply(variables, *arguments)[-1])
+
+
+@pytest.mark.parametrize(("positions", "norm"), [("learned", "post"), ("sinusoidal", "pre"), ("rotary", "post")])
+def test_packed_rows_match_each_example_run_alone_and_order_matters(positions, norm):
+    run = build(positions=positions, norm=norm)
+    together = run(PACKED)
+    for columns in (slice(0, 5), slice(5, 9)):
+        alone = Inputs(*(field[:, columns] for field in PACKED))
+        np.testing.assert_allclose(together[:, columns], run(alone), atol=1e-5)
+    assert np.abs(run(alone._replace(positions=alone.positions[:, [1, 0, 2, 3]])) - run(alone)).max() > 0.01
+
+
+@pytest.mark.parametrize(("positions", "norm"), [("learned", "post"), ("rotary", "pre")])
+def test_a_last_layer_at_some_columns_equals_the_whole_one_there_even_under_dropout(positions, norm):
+    run, keys, at = build(positions=positions, norm=norm), np.array([7], np.uint32), np.array([[6, 0, 3]])
+    np.testing.assert_allclose(run(PACKED, keys, at), run(PACKED, keys)[:, at[0]], atol=1e-5)
+    assert np.abs(run(PACKED, keys) - run(PACKED, keys + 1)).max() > 0.1
+
+
+def test_bfloat16_products_stay_near_float32():
+    exact, rounded = build()(PACKED), build("bfloat16")(PACKED)
+    assert rounded.dtype == jnp.float32
+    assert 1e-5 < np.abs(exact - rounded).max() < 0.15
+
+
+def test_sinusoids_follow_the_papers_formula():
+    expected = [(math.sin, math.cos)[column % 2](37 / 10000 ** (column // 2 * 2 / 8)) for column in range(8)]
+    np.testing.assert_allclose(sinusoids(np.array(37), 8, 64), expected, atol=1e-6)
+
+
+def test_dropout_has_its_rate_and_no_pattern():
+    keys = split(jnp.arange(4, dtype=jnp.uint32), 256)
+    first, second = (np.asarray(dropout(jnp.ones((4, 256, 512)), 0.1, fork(keys, name))) for name in "ab")
+    assert np.unique(first) == pytest.approx([0, 1 / 0.9])
+    first, second = first == 0, second == 0
+    assert first.mean() == pytest.approx(0.1, abs=0.002)
+    for other in (second, *(np.roll(first, 1, axis) for axis in range(3))):
+        assert (first & other).mean() == pytest.approx(0.01, abs=0.0006)

@@ -1,0 +1,134 @@
+"""Small corpora, tables and configs that tests share."""
+
+import csv
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import lmjax
+
+ROOT = Path(__file__).parent.parent
+
+TOPICS = {
+    "farm": ["goat", "barn", "tractor", "meadow", "harvest", "farmer"],
+    "sea": ["whale", "harbour", "sailor", "anchor", "island", "storm"],
+    "sky": ["planet", "comet", "rocket", "orbit", "pilot", "cloud"],
+}
+TINY = {
+    "model.layers": 1,
+    "model.width": 16,
+    "model.heads": 2,
+    "model.feed_forward": 32,
+    "model.max_length": 32,
+    "data.length": 32,
+    "tokenizer.vocab_size": 300,
+    "train.batch_size": 8,
+    "train.steps": 12,
+    "train.checkpoint_every": 4,
+    "train.log_every": 2,
+    "dtype": "float32",
+}
+
+
+def sentence(rng, topic):
+    words = rng.choices(TOPICS[topic], k=rng.randint(2, 5))
+    return f"The {' and the '.join(words)}."
+
+
+def write_corpus(path, documents=60, seed=0):
+    rng = random.Random(seed)
+    topics = rng.choices(list(TOPICS), k=documents)
+    path.write_text("\n\n".join("\n".join(sentence(rng, t) for _ in range(rng.randint(3, 12))) for t in topics))
+    return path
+
+
+def write_table(path, rows=200, seed=0):
+    rng = random.Random(seed)
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["body", "other", "topic", "price"])
+        for topic in rng.choices(list(TOPICS), k=rows):
+            writer.writerow(
+                [sentence(rng, topic), sentence(rng, "sea"), topic, 5000 + 1000 * list(TOPICS).index(topic)]
+            )
+    return path
+
+
+def tiny_pretraining(corpus, workdir, changes=None, preset="bert_tiny"):
+    return lmjax.preset(preset, {**TINY, "data.train": str(corpus), "workdir": str(workdir), **(changes or {})})
+
+
+def tiny_finetuning(model, table, workdir, changes=None):
+    train = lmjax.TrainConfig(steps=80, batch_size=16, learning_rate=1e-2)
+    config = lmjax.FinetuneConfig(
+        model=str(model), task="classify", data=str(table), text="body", label="topic", train=train, dtype="float32"
+    )
+    return lmjax.override(config, {"workdir": str(workdir), **(changes or {})})
+
+
+def flags(settings):
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def start(*arguments, devices=1, **options):
+    """Starts Python in a process of its own, with simulated devices."""
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": str(ROOT)}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, *map(str, arguments)], env=env, text=True, **pipes, **options)
+
+
+def result_of(process):
+    out, err = process.communicate(timeout=300)
+    assert process.returncode == 0, err
+    return json.loads(out.splitlines()[-1])
+
+
+def tensors(tree):
+    from flax.traverse_util import flatten_dict
+
+    return {name: np.asarray(tensor) for name, tensor in flatten_dict(tree, sep="/").items()}
+
+
+def assert_same_bits(first, second):
+    first, second = tensors(first), tensors(second)
+    assert first.keys() == second.keys()
+    assert [name for name in first if first[name].tobytes() != second[name].tobytes()] == []
+
+
+def assert_close(first, second, tolerance):
+    first, second = tensors(first), tensors(second)
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_allclose(first[name], second[name], atol=tolerance, rtol=0, err_msg=name)
+
+
+def records(workdir, name):
+    lines = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
+    return {line["step"]: line[name] for line in lines if name in line}
+
+
+def files_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def stream_of(documents, first_id=5):
+    """A token stream whose ids count up, from each document's length. Words have 2 tokens and sentences 6."""
+    from lmjax.data.token_cache import TokenStream
+
+    places = np.concatenate([np.arange(length) for length in documents])
+    starts = (places % 2 == 0).astype(np.uint8) + (places % 6 == 0)
+    return TokenStream(np.arange(len(places)) + first_id, starts, np.cumsum([0, *documents[:-1]]))
+
+
+def numbered_tokenizer(folder, size):
+    """[PAD] [UNK] [CLS] [SEP] [MASK], then w5, w6 and so on."""
+    from lmjax.text.loading import load_tokenizer
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{index}" for index in range(5, size))]
+    (folder / "vocab.txt").write_text("\n".join(words))
+    return load_tokenizer(folder / "vocab.txt")

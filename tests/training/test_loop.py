@@ -1,0 +1,123 @@
+"""The trainer on a linear regression, whose right answers NumPy can give."""
+
+import os
+import signal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from tensorboardX.proto.event_pb2 import Event
+
+from lmjax import RunError, Stopped, TrainConfig
+from lmjax.arrays import Role
+from lmjax.training.loop import fit
+from lmjax.training.step import gradient
+from tests.support import assert_same_bits, records
+
+TRUTH = np.array([1.0, -2.0, 0.5])
+
+
+class Regression:
+    steps_per_epoch = 7
+
+    def __init__(self, on_batch=lambda step, batch: None):
+        self.on_batch = on_batch
+        self.coefficients = {"fit": 1.0, "first_rows": 0.5}
+        self.roles = {"w": Role.TABLE, "fixed": Role.FROZEN}
+        self.shapes = jax.eval_shape(self.init)
+
+    def init(self):
+        return {"w": jnp.zeros(3), "fixed": jnp.array([-0.0, 1.0])}
+
+    def batch(self, step, progress):
+        x = np.random.default_rng(step).normal(size=(8, 3)).astype(np.float32)
+        counts = np.array([5, 0, 0, 1, 2, 0, 9, 1], np.float32)
+        batch = {"x": x, "y": x @ TRUTH, "tokens": counts, "early": np.float32(np.arange(8) < 3)}
+        self.on_batch(step, batch)
+        return batch
+
+    def loss(self, params, batch, keys):
+        errors = (batch["x"] @ params["w"] * params["fixed"][1] - batch["y"]) ** 2
+        weights = {"fit": batch["tokens"], "first_rows": batch["early"]}
+        return {name: ((errors * weight).sum(), weight.sum()) for name, weight in weights.items()}
+
+    def evaluate(self, params):
+        return {"eval_loss": float(np.square(params["w"] - TRUTH).sum())}
+
+
+def config(**settings):
+    return TrainConfig(**{"batch_size": 8, "learning_rate": 0.2, "log_every": 5, **settings})
+
+
+@pytest.mark.parametrize("parts", [1, 2, 8])
+def test_micro_batches_with_unequal_targets_give_the_gradient_of_one_batch(parts):
+    objective = Regression()
+    batch = objective.batch(0, 0)
+    grads, _ = gradient(
+        objective, objective.init(), jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), batch), None
+    )
+    weights = batch["tokens"] / batch["tokens"].sum() + 0.5 * batch["early"] / 3
+    np.testing.assert_allclose(grads["w"], -2 * (weights * batch["y"]) @ batch["x"], rtol=1e-5)
+
+
+def test_a_run_learns_reports_and_leaves_frozen_weights_alone(tmp_path):
+    params, result = fit(Regression(), config(steps=100, eval_every=40), tmp_path)
+    np.testing.assert_allclose(params["w"], TRUTH, atol=0.03)
+    assert np.asarray(params["fixed"]).tobytes() == np.float32([-0.0, 1.0]).tobytes()
+    losses = records(tmp_path, "train_loss")
+    assert list(losses) == [1, *range(5, 101, 5)] and list(records(tmp_path, "eval_loss")) == [40, 80, 100]
+    assert (result["step"], result["resumed_from"], result["train_loss"]) == (100, 0, losses[100])
+    assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
+
+    data, shown = next((tmp_path / "tensorboard").iterdir()).read_bytes(), {}
+    while data:  # TFRecord: a length and its checksum, then the event and its checksum
+        size = int.from_bytes(data[:8], "little")
+        event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+        shown.update((event.step, value.simple_value) for value in event.summary.value if value.tag == "train_loss")
+    assert shown == pytest.approx(losses)
+
+
+def test_budgets_in_epochs_and_minutes_stretch_the_schedule(tmp_path):
+    assert fit(Regression(), config(epochs=2.5), tmp_path / "epochs").result["step"] == 18
+    result = fit(Regression(), config(minutes=0.02), tmp_path / "minutes").result
+    assert 18 * result["step"] / result["tokens_per_second"] >= 1.19
+    assert max(records(tmp_path / "minutes", "learning_rate")) == result["step"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_stops_and_the_run_goes_on_exactly(tmp_path, number):
+    before = signal.getsignal(number)
+    with pytest.raises(Stopped) as stop:
+        fit(Regression(lambda step, _: step == 8 and os.kill(os.getpid(), number)), config(steps=20), tmp_path / "a")
+    assert stop.value.signal == number and signal.getsignal(number) is before
+    resumed, whole = (fit(Regression(), config(steps=20), tmp_path / name) for name in "ab")
+    assert resumed.result["resumed_from"] in (7, 8, 9)
+    assert_same_bits(resumed.params, whole.params)
+
+
+def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(tmp_path):
+    def spoil(step, batch):
+        batch["y"] *= np.nan if step == 9 else 1
+
+    with pytest.raises(RunError, match=r"diverged by step 10.*step 8 is kept"):
+        fit(Regression(spoil), config(steps=20, checkpoint_every=2), tmp_path)
+    params, result = fit(Regression(), config(steps=20), tmp_path)
+    assert result["resumed_from"] == 8 and np.isfinite(params["w"]).all()
+
+
+def test_a_failed_background_save_is_reported_and_the_last_checkpoint_still_loads(tmp_path, monkeypatch):
+    from orbax.checkpoint._src.path import atomicity
+
+    finalize = atomicity.AtomicRenameTemporaryPath.finalize
+
+    async def full_disk(self, *arguments, **options):
+        if self.get_final().name == "8":
+            raise OSError(28, "No space left on device")
+        await finalize(self, *arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(RunError, match="No space left"):
+        patch.setattr(atomicity.AtomicRenameTemporaryPath, "finalize", full_disk)
+        fit(Regression(), config(steps=8, checkpoint_every=4), tmp_path)
+    assert fit(Regression(), config(steps=8), tmp_path).result["resumed_from"] == 4
+    assert list(records(tmp_path, "train_loss")) == [1, 4, 5, 8]
