@@ -64,7 +64,7 @@ def tiny_pretraining(corpus, workdir, changes=None, preset="bert_tiny"):
 
 
 def tiny_finetuning(model, table, workdir, changes=None):
-    train = lmjax.TrainConfig(steps=80, batch_size=16, learning_rate=1e-2)
+    train = lmjax.TrainConfig(steps=200, batch_size=16, learning_rate=5e-3)
     config = lmjax.FinetuneConfig(
         model=str(model), task="classify", data=str(table), text="body", label="topic", train=train, dtype="float32"
     )

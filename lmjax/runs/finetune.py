@@ -98,7 +98,7 @@ def finetune(config: FinetuneConfig) -> dict[str, Any]:
     task = task.fitted(examples)
     dev = {suffix: read_examples(task, files, config) for suffix, files in dev_files.items()}
     if not dev:
-        examples, dev[""] = _hold_out(examples, config.train.seed)
+        examples, dev[""] = _hold_out(examples)
 
     model = load_model(str(config.model), "--model")
     description, given = _adapt(model, task, config)
@@ -143,9 +143,10 @@ def _find_files(config: FinetuneConfig, task: Task) -> tuple[list[Path], dict[st
     return files, dev
 
 
-def _hold_out(examples: list[Any], seed: int) -> tuple[list[Any], list[Any]]:
+def _hold_out(examples: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The same tenth in every run, so that runs with different seeds can be compared."""
     require(len(examples) > 1, "--data holds one example, too few to hold any out. Give more, or --eval_data.")
-    order, count = np.random.default_rng(seed).permutation(len(examples)), max(round(len(examples) / 10), 1)
+    order, count = np.random.default_rng(0).permutation(len(examples)), max(round(len(examples) / 10), 1)
     return [examples[index] for index in sorted(order[count:])], [examples[index] for index in sorted(order[:count])]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lmjax.errors import UserError, require
-from lmjax.training.config import BUDGETS
+from lmjax.training.config import BUDGETS, TrainConfig
 
 Config = TypeVar("Config")
 
@@ -60,7 +60,7 @@ def override(config: Config, changes: Mapping[str, Any], prefix: str = "") -> Co
             values[name] = value
     for name, inner in sections.items():
         values[name] = override(values.get(name, getattr(config, name)), inner, f"{prefix}{name}.")
-    if any(values.get(budget) is not None for budget in BUDGETS):
+    if isinstance(config, TrainConfig) and any(values.get(budget) is not None for budget in BUDGETS):
         values = dict.fromkeys(BUDGETS) | values
     return dataclasses.replace(config, **values)  # type: ignore[type-var]
 

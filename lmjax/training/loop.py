@@ -44,7 +44,10 @@ def fit(objective: Objective, config: TrainConfig, workdir: Path) -> Trained:
         reporter = stack.enter_context(closing(Reporter(workdir, start)))
         with _stop_requests() as signals:
             run.train(reporter, signals)
-        scores = run.evaluate(reporter)
+            scores = run.evaluate(reporter) if not signals else {}
+            if signals:
+                run.save()
+                raise Stopped(f"Stopped and saved at step {run.progress.step:,}. The same command goes on.", signals[0])
     progress = run.progress
     speed = round(progress.tokens / progress.seconds, 1)
     result = {"step": progress.step, "resumed_from": start, "train_loss": progress.train_loss}
@@ -128,14 +131,18 @@ class _Run:
             if evaluate and not (stop or last):
                 self.evaluate(reporter)
                 reporter.draw()
-            if save or stop:
-                self.checkpoints.save(self.state, progress)
-                self.saved_at = time.monotonic()
+            if save:
+                self.save()
             if stop:
-                raise Stopped(f"Stopped and saved at step {progress.step:,}. The same command goes on.", signals[0])
+                break
             clock = time.perf_counter()
         if self.unread:
             self.log(reporter, share)
+
+    def save(self) -> None:
+        if self.checkpoints.newest != self.progress.step:
+            self.checkpoints.save(self.state, self.progress)
+        self.saved_at = time.monotonic()
 
     def save_is_due(self) -> bool:
         if every := self.config.checkpoint_every:

@@ -7,7 +7,6 @@ from datetime import timedelta
 from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TextColumn
-from tensorboardX import SummaryWriter
 
 from lmjax.console import console
 from lmjax.storage import staged
@@ -42,6 +41,8 @@ def draw_curve(records: list[Record], path: Path) -> None:
 
 class Reporter:
     def __init__(self, workdir: Path, step: int) -> None:
+        from tensorboardX import SummaryWriter  # slow, since it imports torch where that is installed
+
         self.workdir, self.metrics = workdir, workdir / "metrics.jsonl"
         with staged(self.metrics) as draft:
             draft.write_text("".join(json.dumps(record) + "\n" for record in _read_records(self.metrics, step)))
