@@ -31,7 +31,7 @@ _DECODER = json.JSONDecoder(parse_float=_WrittenFloat, strict=False)
 
 def read_json(path: Path, columns: Sequence[str], encoding: str | None) -> Iterator[Record]:
     names: list[str] = []
-    for line, record in _json_values(path, encoding):
+    for line, record in json_values(path, encoding):
         require(isinstance(record, dict), f'{path}, line {line}: a row must be a JSON object, such as {{"text": "…"}}.')
         if not record:
             continue
@@ -85,7 +85,7 @@ def read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Record]:
         raise UserError(f"{path} is not a readable Parquet file ({error}). Write it again.") from None
 
 
-def _json_values(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
+def json_values(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
     """Each value with its line. JSON Lines stream; an array, or objects spread over lines, are read whole."""
     lines = ((number, line) for number, line in enumerate(read_lines(path, encoding), 1) if line.strip())
     first = next(lines, None)
