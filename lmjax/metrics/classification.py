@@ -1,24 +1,27 @@
 """Scores for labels and for numbers, from 0 to 100 (correlations from -100). A score that is undefined is 0."""
 
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 
 def accuracy(gold: ArrayLike, predicted: ArrayLike) -> float:
     gold, predicted = _paired(gold, predicted)
-    return _percent(np.sum(gold == predicted), len(gold))
+    return percent(np.sum(gold == predicted), len(gold))
 
 
 def f1(gold: ArrayLike, predicted: ArrayLike, positive: int = 1) -> float:
     """The F1 of one class against all others."""
     gold, predicted = (labels == positive for labels in _paired(gold, predicted))
-    return _percent(2 * np.sum(gold & predicted), gold.sum() + predicted.sum())
+    return percent(2 * np.sum(gold & predicted), gold.sum() + predicted.sum())
 
 
 def macro_f1(gold: ArrayLike, predicted: ArrayLike) -> float:
     """The mean F1 of the classes that occur among the gold or the predicted labels."""
     hits, in_gold, in_predicted = _class_counts(gold, predicted)
-    return _percent(np.sum(2 * hits / (in_gold + in_predicted)), len(hits))
+    return percent(np.sum(2 * hits / (in_gold + in_predicted)), len(hits))
 
 
 def matthews(gold: ArrayLike, predicted: ArrayLike) -> float:
@@ -26,7 +29,7 @@ def matthews(gold: ArrayLike, predicted: ArrayLike) -> float:
     hits, in_gold, in_predicted = _class_counts(gold, predicted)
     total = in_gold.sum()
     spread = (total**2 - in_gold @ in_gold) * (total**2 - in_predicted @ in_predicted)
-    return _percent(hits.sum() * total - in_gold @ in_predicted, np.sqrt(spread))
+    return percent(hits.sum() * total - in_gold @ in_predicted, np.sqrt(spread))
 
 
 def pearson(gold: ArrayLike, predicted: ArrayLike) -> float:
@@ -34,13 +37,69 @@ def pearson(gold: ArrayLike, predicted: ArrayLike) -> float:
     if not (_varies(x) and _varies(y)):
         return 0.0
     x, y = x - x.mean(), y - y.mean()
-    return _percent(x @ y, np.sqrt((x @ x) * (y @ y)))
+    return percent(x @ y, np.sqrt((x @ x) * (y @ y)))
 
 
 def spearman(gold: ArrayLike, predicted: ArrayLike) -> float:
     """Pearson's correlation of the ranks; tied values share their mean rank."""
     x, y = _paired(gold, predicted)
     return pearson(_ranks(x), _ranks(y)) if _varies(x) and _varies(y) else 0.0
+
+
+def per_class(
+    gold: Sequence[Collection[Hashable]], predicted: Sequence[Collection[Hashable]], labels: Sequence[str]
+) -> dict[str, dict[str, float]]:
+    """Each label's precision, recall, F1 and support. A row is a set of labels, be it one or several."""
+    hits, in_predicted, in_gold = _label_counts(gold, predicted)
+    return {
+        label: precision_recall_f1(hits[label], in_predicted[label], in_gold[label]) | {"support": in_gold[label]}
+        for label in labels
+    }
+
+
+def multilabel(
+    gold: Sequence[Collection[Hashable]], predicted: Sequence[Collection[Hashable]], labels: Sequence[str]
+) -> dict[str, float]:
+    """The share of rows whose whole set is right, the micro F1, and the mean F1 of `labels`."""
+    exact = sum(set(wanted) == set(given) for wanted, given in zip(gold, predicted, strict=True))
+    each = [scores["f1"] / 100 for scores in per_class(gold, predicted, labels).values()]
+    return {
+        "accuracy": percent(exact, len(gold)),
+        "f1": precision_recall_f1(*(counts.total() for counts in _label_counts(gold, predicted)))["f1"],
+        "macro_f1": percent(sum(each), len(each)),
+    }
+
+
+def confusion(gold: Sequence[Hashable], predicted: Sequence[Hashable], labels: Sequence[Hashable]) -> NDArray[np.int64]:
+    """Counts `[gold, predicted]` in the order of `labels`, which must hold every label that occurs."""
+    if unknown := {*gold, *predicted} - {*labels}:
+        raise ValueError(f"{sorted(unknown, key=str)} are not among the labels {list(labels)}")
+    index = {label: number for number, label in enumerate(labels)}
+    counts = np.zeros((len(labels), len(labels)), np.int64)
+    for wanted, given in zip(gold, predicted, strict=True):
+        counts[index[wanted], index[given]] += 1
+    return counts
+
+
+def precision_recall_f1(hits: float, predicted: float, gold: float) -> dict[str, float]:
+    """From the counts of correct, predicted and gold items."""
+    return {
+        "precision": percent(hits, predicted),
+        "recall": percent(hits, gold),
+        "f1": percent(2 * hits, predicted + gold),
+    }
+
+
+def percent(part: float | np.number, whole: float | np.number) -> float:
+    return 100 * (float(part) / float(whole)) if whole else 0.0
+
+
+def _label_counts(
+    gold: Sequence[Collection[Hashable]], predicted: Sequence[Collection[Hashable]]
+) -> list[Counter[Hashable]]:
+    """In how many rows each label is correct, predicted and gold."""
+    hits = [set(wanted) & set(given) for wanted, given in zip(gold, predicted, strict=True)]
+    return [Counter(label for row in rows for label in set(row)) for rows in (hits, predicted, gold)]
 
 
 def _paired(gold: ArrayLike, predicted: ArrayLike) -> tuple[NDArray, NDArray]:
@@ -65,7 +124,3 @@ def _ranks(values: NDArray) -> NDArray:
 
 def _varies(values: NDArray) -> bool:
     return bool(len(values) and np.isfinite(values).all() and values.min() < values.max())
-
-
-def _percent(part: float | np.number, whole: float | np.number) -> float:
-    return 100 * (float(part) / float(whole)) if whole else 0.0
