@@ -4,10 +4,22 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
+from sklearn.preprocessing import MultiLabelBinarizer
 
-from lmjax.metrics.classification import accuracy, f1, macro_f1, matthews, pearson, spearman
+from lmjax.metrics.classification import (
+    accuracy,
+    confusion,
+    f1,
+    macro_f1,
+    matthews,
+    multilabel,
+    pearson,
+    per_class,
+    spearman,
+)
 
 SCORES = [accuracy, f1, macro_f1, matthews, pearson, spearman]
+LABELS = ["sport", "art", "news", "unused"]
 
 
 def pairs(values):
@@ -59,3 +71,31 @@ def test_scores_are_python_floats_from_0_for_nothing_to_100_for_perfect(score):
 def test_unequal_shapes_are_refused_and_never_broadcast(score):
     with pytest.raises(ValueError, match="shapes"):
         score([0, 1], [[0], [1]])
+
+
+@given(st.lists(st.tuples(*[st.lists(st.sampled_from(LABELS[:3]), max_size=3)] * 2), min_size=1, max_size=20))
+def test_scores_of_label_sets_match_scikit_learn(rows):
+    sides = list(zip(*rows, strict=True))
+    pair = [MultiLabelBinarizer(classes=LABELS).fit_transform(side) for side in sides]
+    expected = np.transpose(metrics.precision_recall_fscore_support(*pair, zero_division=0)) * [100, 100, 100, 1]
+    scores = per_class(*sides, LABELS)
+    assert list(scores) == LABELS
+    for label, row in zip(LABELS, expected, strict=True):
+        assert [scores[label][name] for name in ("precision", "recall", "f1", "support")] == pytest.approx(row)
+    assert multilabel(*sides, LABELS) == pytest.approx(
+        {
+            "accuracy": 100 * metrics.accuracy_score(*pair),
+            "f1": 100 * metrics.f1_score(*pair, average="micro", zero_division=0),
+            "macro_f1": 100 * metrics.f1_score(*pair, average="macro", zero_division=0),
+        }
+    )
+
+
+@given(pairs(st.sampled_from(LABELS[:3])))
+def test_the_confusion_matrix_matches_scikit_learn(pair):
+    np.testing.assert_array_equal(confusion(*pair, LABELS), metrics.confusion_matrix(*pair, labels=LABELS))
+
+
+def test_the_confusion_matrix_refuses_to_drop_a_row_with_an_unlisted_label():
+    with pytest.raises(ValueError, match="weather"):
+        confusion(["weather"], ["art"], LABELS)
