@@ -1,0 +1,154 @@
+"""Natural Questions: pages in the original and the simplified layout, and the official predictions file."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lmjax.data.formats import Span
+from lmjax.data.formats.fields import Fields, read_objects, require_new
+from lmjax.errors import UserError, require
+
+_TAG = re.compile(r"</?[A-Za-z][^<>]*>")
+_PAGES = "Give Natural Questions' JSON Lines, original or simplified, with annotations if they are to train or score."
+_PREDICTIONS = 'Give the official {"predictions": [...]} file, with spans in tokens.'
+
+
+class Annotation(NamedTuple):
+    """One annotator's answer, with spans in tokens. `yes_no` is "YES", "NO" or None."""
+
+    long: Span | None
+    shorts: tuple[Span, ...]
+    yes_no: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Page:
+    """A question and the Wikipedia page that may answer it."""
+
+    id: int | str
+    question: str
+    text: str
+    offsets: np.ndarray
+    """[token, 2]: each token's characters in `text`."""
+    markup: np.ndarray
+    """[token]: whether the token is an HTML tag."""
+    candidates: tuple[Span, ...]
+    """The possible long answers that lie inside no other, in tokens."""
+    annotations: tuple[Annotation, ...] | None
+    where: str
+
+
+class Guess(NamedTuple):
+    """A system's answer, with spans in tokens."""
+
+    long: Span | None
+    long_score: float
+    shorts: tuple[Span, ...]
+    yes_no: str | None
+    short_score: float
+
+
+def read_pages(path: Path, encoding: str | None = None, labelled: bool = True) -> Iterator[Page]:
+    seen: set[str] = set()
+    for record in read_objects(path, encoding, _PAGES):
+        page = _page(record, labelled)
+        if labelled:
+            require_new(seen, str(page.id), page.where)
+        yield page
+
+
+def read_guesses(path: Path, encoding: str | None = None) -> dict[str, Guess]:
+    """The guesses in an official predictions file, by the text of their ids."""
+    guesses: dict[str, Guess] = {}
+    seen: set[str] = set()
+    for record in read_objects(path, encoding, _PREDICTIONS):
+        for entry in record.children("predictions"):
+            id = str(entry.id("example_id"))
+            entry = replace(entry, where=f"{path}, question {id}")
+            require_new(seen, id, entry.where)
+            long, shorts, yes_no = _annotation(entry, math.inf)
+            require(not (shorts and yes_no), f"{entry.where}: the short answer is both spans and {yes_no}. Keep one.")
+            long_score, short_score = _score(entry, "long_answer_score"), _score(entry, "short_answers_score")
+            guesses[id] = Guess(long, long_score, shorts, yes_no, short_score)
+    return guesses
+
+
+def guess_record(id: int | str, guess: Guess) -> dict[str, Any]:
+    """One entry of the official file's "predictions"."""
+
+    def place(span: Span) -> dict[str, int]:
+        return {"start_byte": -1, "end_byte": -1, "start_token": int(span[0]), "end_token": int(span[1])}
+
+    return {
+        "example_id": id,
+        "long_answer": place(guess.long or (-1, -1)),
+        "long_answer_score": float(guess.long_score),
+        "short_answers": [place(span) for span in guess.shorts],
+        "short_answers_score": float(guess.short_score),
+        "yes_no_answer": guess.yes_no or "NONE",
+    }
+
+
+def _page(record: Fields, labelled: bool) -> Page:
+    if "document_tokens" in record:
+        entries = record.children("document_tokens")
+        tokens = [entry.get("token", str) for entry in entries]
+        markup = [entry.get("html_token", bool) for entry in entries]
+        text = " ".join(tokens)
+    else:
+        text = record.get("document_text", str)
+        tokens = text.split(" ")  # Tokens may hold any other white space.
+        markup = [token[:1] == "<" and bool(_TAG.fullmatch(token)) for token in tokens]
+    require(text.strip(), f"{record.where}: the page has no text. Complete or remove it.")
+    lengths = np.fromiter(map(len, tokens), np.int64, len(tokens))
+    ends = np.cumsum(lengths + 1) - 1
+    top_level = (entry for entry in record.children("long_answer_candidates") if entry.get("top_level", bool))
+    annotations = None
+    if labelled:
+        annotations = tuple(_annotation(entry, len(tokens)) for entry in record.children("annotations"))
+        require(annotations, f"{record.where}: 'annotations' is empty. {_PAGES}")
+    return Page(
+        id=record.id("example_id"),
+        question=record.get("question_text", str),
+        text=text,
+        offsets=np.stack([ends - lengths, ends], axis=1),
+        markup=np.array(markup, bool),
+        candidates=tuple(span for entry in top_level if (span := _span(entry, len(tokens)))),
+        annotations=annotations,
+        where=record.where,
+    )
+
+
+def _annotation(entry: Fields, token_count: float) -> Annotation:
+    long = _span(entry.child("long_answer"), token_count) if "long_answer" in entry else None
+    shorts = (
+        [_span(short, token_count) for short in entry.children("short_answers")] if "short_answers" in entry else []
+    )
+    yes_no = entry.get("yes_no_answer", str).upper() if "yes_no_answer" in entry else "NONE"
+    require(yes_no in ("YES", "NO", "NONE"), f"{entry.where}: 'yes_no_answer' is {yes_no!r}. Give YES, NO or NONE.")
+    return Annotation(long, tuple(filter(None, shorts)), None if yes_no == "NONE" else yes_no)
+
+
+def _span(entry: Fields, token_count: float) -> Span | None:
+    start, end = entry.get("start_token", int), entry.get("end_token", int)
+    if start < 0 and end < 0:
+        if "start_byte" in entry and entry.get("start_byte", int) >= 0:
+            raise UserError(f"{entry.where}: a span is given in bytes only. Add its start_token and end_token.")
+        return None
+    if not 0 <= start < end <= token_count:
+        raise UserError(
+            f"{entry.where}: tokens {start} to {end} are no span of the page. Count the tokens from 0, "
+            "end after the last one, and give -1 and -1 for no answer."
+        )
+    return start, end
+
+
+def _score(entry: Fields, key: str) -> float:
+    score = float(entry.get(key, float))
+    require(not math.isnan(score), f"{entry.where}: {key!r} is NaN. Give a number.")
+    return score
