@@ -7,7 +7,7 @@ from jaxtyping import Float, Int, UInt32
 
 from lmjax.arrays import AnyArray, Array
 from lmjax.models.dropout import dropout, split
-from lmjax.models.layers import product
+from lmjax.models.products import product
 
 
 def attend(
@@ -23,7 +23,7 @@ def attend(
     """Each query averages the values of its own segment. Padding attends to padding, so no softmax is empty."""
     query, key, value = (x.swapaxes(1, 2) for x in (query * query.shape[-1] ** -0.5, key, value))
     allowed = query_segments[:, None, :, None] == key_segments[:, None, None, :]
-    weights = jax.nn.softmax(product("rhqs,rhks->rhqk", query, key, dtype) + jnp.where(allowed, 0.0, -1e30))
+    weights = jax.nn.softmax(product(query, key, dtype, flipped=True) + jnp.where(allowed, 0.0, -1e30))
     if dropout_keys is not None:
         weights = dropout(weights, dropout_rate, split(dropout_keys, query.shape[1]).swapaxes(1, 2))
-    return product("rhqk,rhks->rhqs", weights, value, dtype).swapaxes(1, 2)
+    return product(weights, value, dtype).swapaxes(1, 2)

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import Float, Int
 
 from lmjax.arrays import AnyArray, Array, Inputs, Role
-from lmjax.models.layers import ACTIVATIONS, Dense, declare, product
+from lmjax.models.layers import ACTIVATIONS, Dense, declare
+from lmjax.models.products import product
 from lmjax.models.transformer import Part, Transformer, gather
 
 
@@ -17,7 +18,7 @@ class TokenHead(Part):
         c = self.config
         x = self.norm("norm")(ACTIVATIONS[c.activation](self.dense("transform", c.width, Role.TABLE)(x)))
         bias = declare(self, "bias", nn.initializers.zeros, table.shape[:1], Role.OFFSET)
-        return (product("nw,vw->nv", x.reshape(-1, c.width), table, self.dtype) + bias).reshape(*x.shape[:-1], -1)
+        return product(x.reshape(-1, c.width), table, self.dtype, flipped=True, bias=bias).reshape(*x.shape[:-1], -1)
 
 
 class MaskedLanguageModel(Part):

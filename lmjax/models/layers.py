@@ -11,6 +11,7 @@ from jax.nn.initializers import Initializer, ones, zeros
 from jax.typing import DTypeLike
 
 from lmjax.arrays import Array, Role
+from lmjax.models.products import product
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
@@ -33,13 +34,6 @@ def declare(module: nn.Module, name: str, init: Initializer, shape: tuple[int, .
     return module.param(name, init, shape)
 
 
-def product(spec: str, left: Array, right: Array, dtype: DTypeLike) -> Array:
-    """An einsum whose operands are cast to `dtype`, and whose result is fp32."""
-    precision = "highest" if jnp.dtype(dtype) == jnp.float32 else None  # accelerators round fp32 operands otherwise
-    left, right = left.astype(dtype), right.astype(dtype)
-    return jnp.einsum(spec, left, right, precision=precision, preferred_element_type=jnp.float32)
-
-
 class Dense(nn.Module):
     features: int
     dtype: DTypeLike = jnp.float32
@@ -50,10 +44,8 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel = declare(self, "kernel", nn.initializers.normal(self.std), (x.shape[-1], self.features), self.role)
-        y = product("ni,io->no", x.reshape(-1, x.shape[-1]), kernel, self.dtype)
-        if self.bias:
-            y += declare(self, "bias", zeros, (self.features,), Role.OFFSET)
-        return y.reshape(*x.shape[:-1], self.features)
+        bias = declare(self, "bias", zeros, (self.features,), Role.OFFSET) if self.bias else None
+        return product(x.reshape(-1, x.shape[-1]), kernel, self.dtype, bias=bias).reshape(*x.shape[:-1], self.features)
 
 
 class Norm(nn.Module):

@@ -8,7 +8,8 @@ from jaxtyping import Float
 
 from lmjax.arrays import Array, Inputs
 from lmjax.models.dropout import dropout, fork, split
-from lmjax.models.layers import Dense, product
+from lmjax.models.layers import Dense
+from lmjax.models.products import product
 from lmjax.models.transformer import Transformer, gather
 
 Pooling = Literal["mean", "cls", "pooler"]
@@ -21,7 +22,7 @@ def pool(
     """One vector for each segment, from a bound encoder: the mean of its tokens, or its first."""
     members = jnp.asarray(inputs.segments)[:, None, :] == jnp.arange(1, slots + 1)[:, None]
     if mean:
-        total = product("rst,rtw->rsw", members, encoder(inputs, keys)[layer], jnp.float32)
+        total = product(members, encoder(inputs, keys)[layer], jnp.float32)
         return total / jnp.maximum(members.sum(-1, keepdims=True), 1)
     first = members.argmax(-1)
     return encoder(inputs, keys, at=first)[-1] if layer == -1 else gather(encoder(inputs, keys)[layer], first)

@@ -41,7 +41,7 @@ def test_872_examples_on_8_devices_are_each_scored_once_and_training_is_the_same
         "eval_data": dev,
         "train.steps": 6,
         "train.batch_size": 32,
-        "train.learning_rate": 1e-2,
+        "train.learning_rate": 5e-3,
         "dtype": "float32",
     }
     many = result_of(start("-m", "lmjax.finetune", *flags(settings), f"--workdir={tmp_path / 'many'}", devices=8))

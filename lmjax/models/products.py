@@ -1,0 +1,68 @@
+"""Matrix products whose operands are fp32 or bf16 and whose sums are fp32, in the backward pass too."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Float
+
+from lmjax.arrays import AnyArray, Array
+
+_BLOCK = 16
+
+
+def product(
+    left: Float[AnyArray, "*batch m k"],
+    right: Float[AnyArray, "*batch _ _"],
+    dtype: DTypeLike,
+    flipped: bool = False,
+    bias: Float[Array, " n"] | None = None,
+) -> Float[Array, "*batch m n"]:
+    """`left @ right + bias`, with the operands cast to `dtype`. With `flipped`, `right` is `[n, k]`."""
+    operands = jnp.asarray(left, jnp.float32), jnp.asarray(right, jnp.float32)
+    return (_dot if jnp.dtype(dtype) == jnp.float32 else _rounded)(*operands, flipped, bias)
+
+
+def _dot(left: Array, right: Array, flipped: bool = False, bias: Array | None = None) -> Array:
+    precision = "highest" if left.dtype == jnp.float32 else None  # accelerators round fp32 operands otherwise
+    batch = tuple(range(left.ndim - 2))
+    axes = (((left.ndim - 1,), (right.ndim - (1 if flipped else 2),)), (batch, batch))
+    result = jax.lax.dot_general(left, right, axes, precision, preferred_element_type=jnp.float32)
+    return result if bias is None else result + bias
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _rounded(left: Array, right: Array, flipped: bool, bias: Array | None) -> Array:
+    """JAX's own rule multiplies by the fp32 gradient, which leaves two thirds of training's products in fp32."""
+    return _forward(left, right, flipped, bias)[0]
+
+
+def _forward(left: Array, right: Array, flipped: bool, bias: Array | None) -> tuple[Array, tuple]:
+    left, right = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
+    return _dot(left, right, flipped, bias), (left, right, bias)
+
+
+def _backward(flipped: bool, saved: tuple, gradient: Array) -> tuple[Array, Array, Array | None]:
+    (left, right, bias), rounded = saved, gradient.astype(jnp.bfloat16)
+    # Transposing the result can be cheaper, but XLA rewrites that to a product which its CPU runtime refuses.
+    first, second = (rounded, left) if flipped else (left, rounded)
+    totals = None if bias is None else _column_sums(gradient.reshape(-1, len(bias)))
+    return _dot(rounded, right, not flipped), _dot(_transposed(first), second), totals
+
+
+def _column_sums(x: Float[Array, "m n"]) -> Float[Array, " n"]:
+    """On a CPU a product with ones is several times faster than a sum."""
+    return jnp.ones(len(x)) @ x if jax.default_backend() == "cpu" else x.sum(0)
+
+
+def _transposed(x: Array) -> Array:
+    """On a CPU, XLA folds a plain transpose into the product and then has no bf16 kernel for it. Blocks stop that."""
+    *batch, rows, columns = x.shape
+    if jax.default_backend() != "cpu" or rows % _BLOCK:
+        return x.mT
+    blocks = x.reshape(*batch, -1, _BLOCK, columns).astype(jnp.float32).mT.astype(x.dtype)
+    return blocks.swapaxes(-3, -2).reshape(*batch, columns, rows)
+
+
+_rounded.defvjp(_forward, _backward)
