@@ -22,6 +22,7 @@ def get_config():
             bias=False,
             dropout=0.0,
             attention_dropout=0.0,
+            init_std=0.06,
         ),
         objective=lmjax.MaskedLMConfig(mask_rate=0.25, next_sentence=0.0, repeats=0.3, unigram_bias=True),
         train=lmjax.TrainConfig(
@@ -31,6 +32,7 @@ def get_config():
             muon_learning_rate=0.02,
             learning_rate=3e-3,
             beta2=0.98,
+            epsilon=1e-8,
             warmup=0.06,
         ),
     )
