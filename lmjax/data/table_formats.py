@@ -111,9 +111,9 @@ def _scan(path: Path, text: str, line: int) -> Iterator[tuple[int, Any]]:
         try:
             value, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            raise UserError(
-                f"{path}, line {line}: the row is not valid JSON ({error.msg}). Mend or remove it."
-            ) from None
+            fault = line + text.count("\n", start, min(error.pos, len(text.rstrip())))
+            cause = error.msg if fault == line else f"{error.msg}, on line {fault}"
+            raise UserError(f"{path}, line {line}: the row is not valid JSON ({cause}). Mend or remove it.") from None
         yield line, value
 
 

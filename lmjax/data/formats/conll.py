@@ -64,11 +64,13 @@ def is_conll(path: Path, encoding: str | None = None) -> bool:
     layout = _Layout(head)
     if not layout.rows or layout.holds_texts or fmean(len(row) == layout.width for row in layout.rows) < 0.75:
         return False
-    if layout.indexed or layout.entities or any(line.startswith("-DOCSTART-") for line in head):
+    is_numbered = layout.conllu or (layout.indexed and len(layout.blocks) > 1)
+    if is_numbered or layout.entities or any(line.startswith("-DOCSTART-") for line in head):
         return True
-    if layout.width > 1 and fmean(row[-1].isupper() or not row[-1].isalpha() for row in layout.rows) < 0.9:
+    ends_in_tags = fmean(row[-1].isupper() or not row[-1].isalpha() for row in layout.rows) > 0.9
+    if layout.width > layout.word_index + 1 and not ends_in_tags:
         return False
-    has_sentences = 1 < len(layout.blocks) <= len(layout.rows) / 2 or layout.rows[-1][0] in (".", "!", "?")
+    has_sentences = 1 < len(layout.blocks) <= len(layout.rows) / 2 or bool({".", "!", "?"} & set(layout.rows[-1][:2]))
     return has_sentences and fmean(len(row[0]) for row in layout.rows) < 10
 
 
@@ -95,7 +97,7 @@ class _Layout:
         self.conllu = self.indexed and self.width == len(_CONLLU_COLUMNS)
         self.word_index = int(self.indexed)
         self.entities = self.width > 1 and _mostly(_ENTITY_TAG.fullmatch(row[-1]) for row in self.rows)
-        self.holds_texts = _mostly(len(" ".join(row[:2]).split()) > 4 for row in self.rows)
+        self.holds_texts = _mostly(map(self._is_text, self.rows))
 
     def split(self, line: str) -> list[str]:
         if self.tabbed and "\t" in line:
@@ -127,6 +129,12 @@ class _Layout:
         key = column.strip().lower()
         require(key in choices, f"{path} has no tags in a column {column!r}. Choose one of {', '.join(choices)}.")
         return choices[key]
+
+    def _is_text(self, row: Sequence[str]) -> bool:
+        """Whether a line is running text: a cell of many words, or many cells that do not come in sentences."""
+        if self.tabbed:
+            return any(cell.count(" ") > 2 for cell in row[:2])
+        return len(row) > 4 and not (self.indexed or self.entities) and len(self.blocks) in (1, len(self.rows))
 
     def _ends_in_nested_entities(self) -> bool:
         """GermEval's columns are the index, the word, the entities, and the few entities inside those."""
@@ -181,7 +189,7 @@ def _from_columns(path: Path, encoding: str | None, layout: _Layout, tag_index: 
                 continue
             if len(cells) != layout.width:
                 raise UserError(
-                    f"{path}, line {number}: {line[:60]!r} has {len(cells)} of the file's {layout.width} columns. "
+                    f"{path}, line {number}: {line[:60]!r} has {len(cells)} columns, not {layout.width}. "
                     f"{_COLUMNS} If a word holds a space, separate the columns by tabs."
                 )
             rows.append(cells)

@@ -63,7 +63,7 @@ def is_conll2012(path: Path, encoding: str | None = None) -> bool:
 
 
 def document_lines(document: Document) -> str:
-    """A document as the official scorer reads it. Brackets cannot tell two crossing spans of one cluster from nested."""
+    """A document as the official scorer reads it. Two spans of one cluster that cross are read back as nested."""
     marks: defaultdict[int, list[str]] = defaultdict(list)
     mentions = [(span, cluster) for cluster, spans in enumerate(document.clusters) for span in spans]
     for (start, end), cluster in sorted(mentions, key=lambda mention: (mention[0][0], -mention[0][1])):

@@ -52,7 +52,9 @@ class Fields:
         """A whole number or a text, as it was written."""
         return self.values[key] if type(self.values.get(key)) is int else self.get(key, str)
 
-    def _checked(self, value: Any, kind: type[T], key: str) -> T:
+    def _checked(self, value: Any, kind: type, key: str) -> Any:
+        if kind is int and isinstance(value, str | float) and re.fullmatch(r"-?[0-9]{1,15}(\.0)?", str(value)):
+            return int(float(value))
         if type(value) is kind or (kind is float and type(value) is not bool and isinstance(value, int | float)):
             return value
         raise UserError(f"{self.where}: {key!r} has {reprlib.repr(value)} in place of {_KINDS[kind]}. {self.remedy}")

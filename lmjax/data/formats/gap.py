@@ -25,7 +25,7 @@ class Snippet(NamedTuple):
     where: str
 
 
-def read_snippets(path: Path, options: TableOptions = TableOptions(), labelled: bool = True) -> Iterator[Snippet]:
+def read_snippets(path: Path, options: TableOptions, labelled: bool = True) -> Iterator[Snippet]:
     seen: set[str] = set()
     row = None
     for row in read_table(path, _COLUMNS + _TRUTH_COLUMNS if labelled else _COLUMNS, options):
@@ -37,7 +37,7 @@ def read_snippets(path: Path, options: TableOptions = TableOptions(), labelled: 
     require(row, f"{path} has no rows under its header. Add some, or leave the file out.")
 
 
-def read_verdicts(path: Path, options: TableOptions = TableOptions()) -> dict[str, tuple[bool, bool]]:
+def read_verdicts(path: Path, options: TableOptions) -> dict[str, tuple[bool, bool]]:
     """The official system output: for each id, whether the pronoun refers to A, and to B."""
     columns = ("ID", *_TRUTH_COLUMNS)
     verdicts: dict[str, tuple[bool, bool]] = {}
@@ -51,12 +51,14 @@ def read_verdicts(path: Path, options: TableOptions = TableOptions()) -> dict[st
 
 def _span(row: Row, text: str, column: str) -> Span:
     index = _COLUMNS.index(column)
-    mention, offset = row.cells[index], row.number(index + 1)
+    mention, written = row.cells[index : index + 2]
     require(mention, f"{row.where}: {column} is empty. Complete or remove the row.")
+    require(written[:1].isdigit(), f"{row.where}: {column}-offset is {written!r}. Give a count of characters.")
+    offset = row.number(index + 1)
     start, end = int(offset), int(offset) + len(mention)
     require(
-        start == offset >= 0 and text[start:end] == mention,
-        f"{row.where}: Text has {text[start:end]!r} at {column}-offset {row.cells[index + 1]}, not {mention!r}. "
+        start == offset and text[start:end] == mention,
+        f"{row.where}: Text has {text[start:end]!r} at {column}-offset {written}, not {mention!r}. "
         "Count characters from 0, starting at the first that is not white space.",
     )
     return start, end

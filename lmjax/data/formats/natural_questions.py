@@ -104,7 +104,9 @@ def _page(record: Fields, labelled: bool) -> Page:
         text = record.get("document_text", str)
         tokens = text.split(" ")  # Tokens may hold any other white space.
         markup = [token[:1] == "<" and bool(_TAG.fullmatch(token)) for token in tokens]
+    question = record.get("question_text", str)
     require(text.strip(), f"{record.where}: the page has no text. Complete or remove it.")
+    require(question.strip(), f"{record.where}: the question is empty. Complete or remove it.")
     lengths = np.fromiter(map(len, tokens), np.int64, len(tokens))
     ends = np.cumsum(lengths + 1) - 1
     top_level = (entry for entry in record.children("long_answer_candidates") if entry.get("top_level", bool))
@@ -114,7 +116,7 @@ def _page(record: Fields, labelled: bool) -> Page:
         require(annotations, f"{record.where}: 'annotations' is empty. {_PAGES}")
     return Page(
         id=record.id("example_id"),
-        question=record.get("question_text", str),
+        question=question,
         text=text,
         offsets=np.stack([ends - lengths, ends], axis=1),
         markup=np.array(markup, bool),

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ _Entry = tuple[Question, Sequence[_Answer]]
 """A question without its labels, and the answers that the file gives for it."""
 
 
-def read_questions(path: Path, options: TableOptions = TableOptions(), labelled: bool = True) -> Iterator[Question]:
+def read_questions(path: Path, options: TableOptions, labelled: bool = True) -> Iterator[Question]:
     """The questions in the file's order. Rows stream; SQuAD's own JSON is one value, and is read whole."""
     seen: set[str] = set()
     moved: list[str] = []
@@ -97,24 +97,25 @@ def _entries(path: Path, options: TableOptions, labelled: bool) -> Iterator[_Ent
 
 
 def _from_json(path: Path, records: Iterator[Fields], labelled: bool) -> Iterator[_Entry]:
-    def questions(record: Fields) -> Iterator[tuple[Fields, str, bool]]:
-        """Each question with its context, and whether its line is known."""
-        if "question" in record:
-            yield record, record.get("context", str), True
-            return
+    def questions(record: Fields) -> Iterator[Fields]:
         for article in [record] if "paragraphs" in record else record.children("data"):
             if "question" in article:
-                yield article, article.get("context", str), False
+                yield article
                 continue
             for paragraph in article.children("paragraphs"):
-                yield from ((entry, paragraph.get("context", str), False) for entry in paragraph.children("qas"))
+                for entry in paragraph.children("qas"):
+                    yield replace(entry, values={**entry.values, "context": paragraph.values.get("context")})
 
-    for number, (entry, context, has_line) in enumerate(chain.from_iterable(map(questions, records)), 1):
-        id = str(entry.id("id") if "id" in entry else number)
-        if not has_line:
-            entry = replace(entry, where=f"{path}, question {id}")
-        question = Question(id, entry.get("question", str), context, None, None, entry.where)
-        yield question, _json_answers(entry) if labelled else ()
+    numbers = count(1)
+    for record in records:
+        is_nested = "data" in record or "paragraphs" in record
+        for entry in questions(record) if is_nested else [record]:
+            number = next(numbers)
+            id = str(entry.id("id") if "id" in entry else number)
+            if is_nested:
+                entry = replace(entry, where=f"{path}, question {id}")
+            question = Question(id, entry.get("question", str), entry.get("context", str), None, None, entry.where)
+            yield question, _json_answers(entry) if labelled else ()
 
 
 def _json_answers(entry: Fields) -> list[_Answer]:
@@ -144,9 +145,10 @@ def _from_table(path: Path, options: TableOptions, labelled: bool) -> Iterator[_
         return column in columns
 
     add_if_present("id")
-    if labelled and (add_if_present("answer") or not add_if_present("answers")):
-        columns += [] if "answer" in columns else ["answer"]
-        add_if_present("answer_start")
+    if labelled and add_if_present("answer"):
+        any(map(add_if_present, ("answer_start", "answer start")))
+    elif labelled and not add_if_present("answers"):
+        columns.append("answer")  # So that the reader reports it as missing.
     for number, row in enumerate(read_table(path, columns, options), 1):
         cells = dict(zip(columns, row.cells, strict=True))
         question = Question(cells.get("id") or str(number), cells["question"], cells["context"], None, None, row.where)
@@ -155,7 +157,7 @@ def _from_table(path: Path, options: TableOptions, labelled: bool) -> Iterator[_
 
 def _table_answers(row: Row, cells: dict[str, str]) -> list[_Answer]:
     if "answer" in cells:
-        start = int(row.number(list(cells).index("answer_start"))) if cells.get("answer_start") else None
+        start = int(row.number(-1)) if cells.get("answer_start") or cells.get("answer start") else None
         return [_Answer(cells["answer"], start)]
     try:
         return _json_answers(Fields({"answers": json.loads(cells["answers"] or "[]")}, row.where, _ANSWERS))

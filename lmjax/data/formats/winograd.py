@@ -41,7 +41,10 @@ class Schema(NamedTuple):
 
 def read_schemas(path: Path, encoding: str | None = None, labelled: bool = True) -> Iterator[Schema]:
     require(not path.is_fifo(), f"{path} is a pipe, but it is read more than once. Save it to a file first.")
-    return (_from_json if is_json(path, encoding) else _from_xml)(path, encoding, labelled)
+    start = text_start(path, encoding).lstrip()
+    require(not start or start[0] in "<[{", f"{path} starts as neither XML nor JSON. {_LAYOUT}")
+    is_xml = start.startswith("<")
+    return (_from_xml if is_xml else _from_json)(path, encoding, labelled)
 
 
 def is_winograd(path: Path, encoding: str | None = None) -> bool:
@@ -55,14 +58,16 @@ def substitute(schema: Schema, candidate: str) -> tuple[str, Span]:
     """The text with the candidate in the pronoun's place, and the candidate's characters in it, without an added 's."""
     start, end = schema.pronoun
     before, pronoun, after = schema.text[:start], schema.text[start:end], schema.text[end:]
-    name = re.sub(r"(?<=[a-z]{3})\.$", "", candidate.strip())
+    # The published candidates are cut from the text as they stand: "Susan's", "a chair", "the tape."
+    name = re.sub(r"(?<=[a-z]{3})\.$|['’]s$|(?<=s)['’]$", "", candidate.strip())
+    name = re.sub(r"^(an?|An?) (?!few |lot |little )", "the ", name)
     if pronoun[:1].isupper() and (pronoun != "I" or not before):
         name = name[:1].upper() + name[1:]
     elif _DETERMINER.match(name):
         name = name[0].lower() + name[1:]
     possessive = _POSSESSIVE.fullmatch(pronoun) or (pronoun.lower() == "her" and not _AFTER_AN_OBJECT.match(after))
     ending = ""
-    if possessive and not re.search(r"(['’]s|s['’])$", name):
+    if possessive:
         ending = "'" if pronoun.lower().startswith("their") and name.endswith("s") else "'s"
     return before + name + ending + after, (start, start + len(name))
 
@@ -104,15 +109,15 @@ def _from_json(path: Path, encoding: str | None, labelled: bool) -> Iterator[Sch
         require(candidate, f"{record.where}: 'span1_text' is empty. Give the words that the pronoun may refer to.")
         yield Schema(text, pronoun, (candidate,), (_label(record),) if labelled else None, record.where)
     if moved:
-        message = "%s: span2_index misses the pronoun here and in %d more rows; the nearest occurrence is taken."
-        logger.warning(message, moved[0], len(moved) - 1)
+        message = "%s: span2_index misses the pronoun (rows in all: %d); the nearest occurrence is taken."
+        logger.warning(message, moved[0], len(moved))
 
 
 def _find_pronoun(text: str, target: Fields) -> tuple[Span, bool]:
     """The occurrence of the pronoun that is nearest to its word index, and whether it is at that index."""
     pronoun, index = target.get("span2_text", str).strip(' .,;:!?"'), target.get("span2_index", int)
     matches = re.finditer(rf"(?<!\w){re.escape(pronoun)}(?!\w)", text, re.IGNORECASE)
-    places = [(abs(text.count(" ", 0, match.start()) - index), match.span()) for match in matches]
+    places = [(abs(len(text[: match.start() + 1].split()) - 1 - index), match.span()) for match in matches]
     require(pronoun and places, f"{target.where}: the pronoun {pronoun!r} is not in the text. Correct 'span2_text'.")
     distance, span = min(places)
     return span, distance == 0
@@ -136,7 +141,6 @@ def _from_xml(path: Path, encoding: str | None, labelled: bool) -> Iterator[Sche
                 elif element.tag == "schema" and where:
                     yield _from_element(element, where, labelled)
                     element.clear()
-        require(first_line, f"{path} is empty. {_LAYOUT}")
         parser.close()
     except ParseError as error:
         where = f"{path}, line {first_line + error.position[0] - 1}"

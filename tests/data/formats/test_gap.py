@@ -1,0 +1,51 @@
+import pytest
+
+from lmjax.data.formats.gap import Snippet, read_snippets, read_verdicts
+from lmjax.data.tables import TableOptions
+from lmjax.errors import UserError
+
+HEADER = "ID\tText\tPronoun\tPronoun-offset\tA\tA-offset\tB\tB-offset\tA-coref\tB-coref\n"
+ROW = 'x-1\t"Zoë told Ann she won.\tshe\t14\tZoë\t1\tAnn\t10\tTRUE\tFALSE\n'
+
+
+def read(path, labelled=True):
+    return list(read_snippets(path, TableOptions(), labelled))
+
+
+@pytest.mark.parametrize(("name", "count"), [("development", 2000), ("validation", 454), ("test", 2000)])
+def test_published_sets_have_their_size_and_are_half_feminine(shared, name, count):
+    snippets = read(shared / f"gap/gap-{name}.tsv.gz")
+    pronouns = [snippet.text[slice(*snippet.pronoun)].lower() for snippet in snippets]
+    assert (len(snippets), sum(pronoun in ("she", "her", "hers") for pronoun in pronouns)) == (count, count // 2)
+
+
+def test_offsets_count_characters_and_quotes_are_text(write):
+    path = write(HEADER + ROW)
+    spans = (14, 17), ((1, 4), (10, 13))
+    assert read(path) == [Snippet("x-1", '"Zoë told Ann she won.', *spans, (True, False), f"{path}, line 2")]
+
+
+def test_unlabelled_rows_need_no_truths(write):
+    path = write((HEADER + ROW).replace("\tA-coref\tB-coref", "").replace("\tTRUE\tFALSE", ""))
+    assert read(path, labelled=False)[0].truths is None
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("", "no rows"),
+        (ROW * 2, "line 3: .*used twice"),
+        (ROW.replace("14", "13"), "line 2: Text has ' sh' at Pronoun-offset 13, not 'she'"),
+        (ROW.replace('"', " "), "not white space"),
+        (ROW.replace("TRUE", "maybe"), "line 2: A-coref is 'maybe'"),
+    ],
+)
+def test_faults_are_named(write, rows, message):
+    with pytest.raises(UserError, match=message):
+        read(write(HEADER + rows))
+
+
+@pytest.mark.parametrize("header", ["", "ID\tA-coref\tB-coref\n"])
+def test_system_output_is_read_with_or_without_a_header(write, header):
+    path = write(header + "x-1\tTRUE\tFALSE\nx-2\tfalse\tTrue\n")
+    assert read_verdicts(path, TableOptions()) == {"x-1": (True, False), "x-2": (False, True)}
