@@ -16,7 +16,6 @@ def get_config():
             "model.feed_forward": 2048,
             "model.max_length": 512,
             "model.rotary_base": 10_000.0,
-            "model.init_std": 0.02,
             "train.steps": 100_000,
             "train.batch_size": 256,
             "train.muon_learning_rate": 0.005,

@@ -22,7 +22,6 @@ def get_config():
             bias=False,
             dropout=0.0,
             attention_dropout=0.0,
-            init_std=0.06,
         ),
         objective=lmjax.MaskedLMConfig(mask_rate=0.25, next_sentence=0.0, repeats=0.3, unigram_bias=True),
         train=lmjax.TrainConfig(
