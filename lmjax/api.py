@@ -10,18 +10,24 @@ from lmjax.objectives.masked_lm import MaskedLMConfig
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Encoded, Model
 from lmjax.runs.apply import EmbedConfig, EvaluateConfig, PredictConfig, embed, evaluate, predict
-from lmjax.runs.finetune import FinetuneConfig, finetune
+from lmjax.runs.finetune import FinetuneConfig
+from lmjax.runs.inspect import InspectConfig, inspect
 from lmjax.runs.presets import override, preset
 from lmjax.runs.pretrain import DataConfig, PretrainConfig, pretrain
+from lmjax.runs.suites import SweepConfig, finetune, sweep
 from lmjax.text.training import TokenizerConfig
 from lmjax.training.config import TrainConfig
 
 
-def run(config: PretrainConfig | FinetuneConfig | EvaluateConfig | PredictConfig | EmbedConfig) -> Any:
+def run(config: PretrainConfig | FinetuneConfig | InspectConfig | EvaluateConfig | PredictConfig | EmbedConfig) -> Any:
     """Does what the config's command does, and gives its result: a dict, or for `predict` an iterator of them."""
     match config:
         case PretrainConfig():
             return pretrain(config)
+        case SweepConfig():
+            return sweep(config)
+        case InspectConfig():
+            return inspect(config)
         case FinetuneConfig():
             return finetune(config)
         case EvaluateConfig():

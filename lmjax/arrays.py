@@ -1,6 +1,7 @@
 """The few array types that models, data and the trainer share."""
 
 import enum
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -26,6 +27,22 @@ class Inputs(NamedTuple):
     @classmethod
     def blank(cls, rows: int = 1, length: int = 4) -> "Inputs":
         return cls(*np.zeros((4, rows, length), np.int32))
+
+    def members(self, slots: int) -> AnyArray:
+        """`[row, slot, token]`: whether the token belongs to the row's segment in that slot."""
+        return self.segments[:, None, :] == np.arange(1, slots + 1)[:, None]
+
+
+class Values(NamedTuple):
+    """Named arrays that go with a text: a task's marks and targets, or a head's outputs.
+
+    For one text `token` is `[token, ...]`; for a batch it is `[row, token, ...]`, and `segment` `[row, slot, ...]`.
+    """
+
+    token: Mapping[str, Any] = {}
+    segment: Mapping[str, Any] = {}
+    shared: Mapping[str, Any] = {}
+    """The same for every text, as a CRF's transitions are."""
 
 
 class Role(enum.Enum):

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,14 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def new_file(name: str, overwrite: bool) -> Path:
+    """The path that `--output` names, if writing there loses nothing unasked."""
+    path = Path(name).expanduser()
+    require(not path.is_dir(), f"--output={path} is a folder. Give a file's name.")
+    require(overwrite or not path.exists(), f"{path} exists. Give another --output, or --overwrite.")
+    return path
+
+
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """Gives a hidden path to write a file or folder at, and renames it to `path` once the block has succeeded."""
@@ -37,9 +45,13 @@ def staged(path: Path) -> Iterator[Path]:
         remove(draft)
 
 
+def write_text(path: Path, parts: Iterable[str]) -> None:
+    with staged(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        file.writelines(parts)
+
+
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    with staged(path) as draft:
-        draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    write_text(path, [json.dumps(content, indent=2, ensure_ascii=False), "\n"])
 
 
 def read_json(path: Path, newest_version: int | None = None) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def make_objective(config: Any, dtype: str) -> Any:
         tokenizer = load_tokenizer(vocabulary)
     ids = 5 + random.zipf(1.1, 1_000_000) % (size - 5)
     stream = TokenStream(ids, 1 + (random.random(len(ids)) < 0.04).astype(np.uint8), np.zeros(1, int))
-    corpus = Corpus(tokenizer, stream, stream, config.data.length_at, config.train.batch_size, 1)
+    corpus = Corpus(tokenizer, stream, stream, config.data.length_at, config.train.batch, 1)
     return MaskedLM(config.objective, Transformer(config.model, dtype, size), corpus, 0, {})
 
 

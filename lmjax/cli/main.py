@@ -13,8 +13,10 @@ from lmjax.errors import RunError, Stopped, UserError
 # Each is the function of that name in the module, and takes the config class named after it.
 _COMMANDS = {
     "pretrain": ("pretrain", "train an encoder on raw text"),
-    "finetune": ("finetune", "train an encoder on a task, and score it"),
-    "evaluate": ("apply", "score a fine-tuned model on labelled examples"),
+    "finetune": ("suites", "train an encoder on a task, and score it"),
+    "sweep": ("suites", "fine-tune over a grid of settings and seeds"),
+    "inspect": ("inspect", "show what is read from a task's files"),
+    "evaluate": ("apply", "score a fine-tuned model or a file of predictions"),
     "predict": ("apply", "answer each row of a file"),
     "embed": ("apply", "write a vector for each row of a file"),
     "demo": ("demo", "pretrain, fill masks and fine-tune, in about five minutes"),

@@ -24,7 +24,7 @@ def set_up() -> None:
     keep_freed_memory()
     # Only the main thread's arena keeps large buffers, so a CPU's steps must be run from that thread.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     logging.getLogger("absl").setLevel(logging.ERROR)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lmjax.data.packing import Packed, Shape, pack
+from lmjax.data.packing import Packed, Shape, one_per_row, pack
 from lmjax.text.tokenizer import Framed
 
 _SAMPLE = 64  # batches on which row lengths are compared
@@ -16,12 +16,15 @@ class Epochs:
     Batches then hold nearly the same number of tokens, and one shape fits them all with little padding.
     """
 
-    def __init__(self, texts: Sequence[Framed], batch_size: int, seed: int, width: int) -> None:
-        """`width` is the encoder's, which sets how much a longer row's attention costs."""
-        self.texts, self.batch_size, self.seed = texts, batch_size, seed
+    def __init__(self, texts: Sequence[Framed], batch_size: int, seed: int, width: int, piece: int = 0) -> None:
+        """`width` is the encoder's, which sets how much a longer row's attention costs.
+
+        With `piece`, the texts are documents that the encoder reads in pieces of that length, and each gets a row.
+        """
+        self.texts, self.batch_size, self.seed, self.piece = texts, batch_size, seed, piece
         self.lengths = np.array([len(text.ids) for text in texts])
         self._dealt: tuple[int, list[np.ndarray]] = (0, self._deal(0))
-        self.shape = self._choose_shape(self._dealt[1], width)
+        self.shape = None if piece else self._choose_shape(self._dealt[1], width)
 
     def __len__(self) -> int:
         """Steps in an epoch."""
@@ -32,6 +35,8 @@ class Epochs:
         if self._dealt[0] != epoch:
             self._dealt = (epoch, self._deal(epoch))
         chosen = self._dealt[1][index]
+        if self.shape is None:
+            return one_per_row(self.texts, chosen.tolist(), self.batch_size, self.piece)
         rows = [chosen[row].tolist() for row in pack(self.lengths[chosen], self.shape.length, self.shape.slots)]
         return Packed(self.texts, rows, self.shape._replace(rows=max(self.shape.rows, len(rows))))
 

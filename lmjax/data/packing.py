@@ -1,14 +1,14 @@
 """Packing whole texts into rows of a fixed shape, and finding them again."""
 
 import bisect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from lmjax.arrays import Inputs
+from lmjax.arrays import Inputs, Values
 from lmjax.text.tokenizer import Framed
 
 _INFERENCE_TOKENS = 2048
@@ -64,34 +64,64 @@ class Packed:
             segments[row, columns], positions[row, columns] = slot + 1, np.arange(len(text.ids))
         return Inputs(ids, segments, positions, token_types)
 
-    def per_segment(self, values: np.ndarray) -> np.ndarray:
-        """A value for each text as `[row, slot, ...]`, with zeros in the empty slots."""
-        spread = np.zeros((self.shape.rows, self.shape.slots, *values.shape[1:]), values.dtype)
-        for row, indices in enumerate(self.rows):
-            spread[row, : len(indices)] = values[indices]
-        return spread
+    def marks(self, values: Sequence[Values], only: Collection[str] | None = None) -> Values:
+        """Each text's values, laid out as the texts are, with zeros in the padding and the empty slots."""
+
+        def blank(like: Mapping[str, Any], size: int) -> dict[str, np.ndarray]:
+            arrays = {name: np.asarray(value) for name, value in like.items() if only is None or name in only}
+            return {name: np.zeros((self.shape.rows, size, *x.shape), x.dtype) for name, x in arrays.items()}
+
+        first = values[self.rows[0][0]]
+        token = blank({name: value[0] for name, value in first.token.items()}, self.shape.length)
+        segment = blank(first.segment, self.shape.slots)
+        for index, row, slot, columns in self.places():
+            for name, spread in token.items():
+                spread[row, columns] = values[index].token[name]
+            for name, spread in segment.items():
+                spread[row, slot] = values[index].segment[name]
+        return Values(token, segment)
+
+    def unpack(self, batch: Values) -> Iterator[tuple[int, Values]]:
+        """Each text's index, and its part of a batch's values."""
+        for index, row, slot, columns in self.places():
+            token = {name: value[row, columns].copy() for name, value in batch.token.items()}
+            segment = {name: value[row, slot].copy() for name, value in batch.segment.items()}
+            yield index, Values(token, segment, batch.shared)
 
 
 def _power_of_two(number: int) -> int:
     return 1 << (number - 1).bit_length()
 
 
+def one_per_row(texts: Sequence[Framed], chosen: Sequence[int], rows: int, piece: int) -> Packed:
+    """Documents that the encoder reads in pieces. Rows have one of few lengths, each a whole number of pieces."""
+    pieces = -(-max(len(texts[index].ids) for index in chosen) // piece)
+    step = max(_power_of_two(pieces) // 8, 1)
+    return Packed(texts, [[index] for index in chosen], Shape(rows, -(-pieces // step) * step * piece, 1))
+
+
+def batches(texts: Sequence[Framed], piece: int = 0) -> Iterator[Packed]:
+    """Every text once, in batches of few different shapes, so that little is compiled."""
+    lengths, devices = [len(text.ids) for text in texts], jax.device_count()
+    if piece:
+        order = sorted(range(len(texts)), key=lengths.__getitem__)
+        yield from (one_per_row(texts, order[i : i + devices], devices, piece) for i in range(0, len(order), devices))
+        return
+    longest = max([*lengths, min(sum(lengths), 128), 32])
+    length = min(_power_of_two(longest), -(-longest // 128) * 128)
+    rows = pack(lengths, length, length // 8)
+    size = min(max(_INFERENCE_TOKENS // length, 1) * devices, _power_of_two(len(rows) or 1))
+    for start in range(0, len(rows), size):
+        yield Packed(texts, rows[start : start + size], Shape(size, length, length // 8))
+
+
 def map_texts(
     function: Callable[[Inputs, int], np.ndarray], texts: Sequence[Framed], per_token: bool = False
 ) -> list[np.ndarray]:
-    """Each text's part of `function(inputs, slots)`, whose result is `[row, slot, ...]` or `[row, token, ...]`.
-
-    Every text is run once, in batches of few different shapes, so that little is compiled.
-    """
-    lengths = [len(text.ids) for text in texts]
-    length = _power_of_two(max([*lengths, min(sum(lengths), 128), 32]))
-    slots = length // 8
-    rows = pack(lengths, length, slots)
-    size = min(max(_INFERENCE_TOKENS // length, 1) * jax.device_count(), _power_of_two(len(rows) or 1))
+    """Each text's part of `function(inputs, slots)`, whose result is `[row, slot, ...]` or `[row, token, ...]`."""
     parts = {}
-    for start in range(0, len(rows), size):
-        packed = Packed(texts, rows[start : start + size], Shape(size, length, slots))
-        result = function(packed.inputs(), slots)
+    for packed in batches(texts):
+        result = function(packed.inputs(), packed.shape.slots)
         for index, row, slot, columns in packed.places():
             parts[index] = result[row, columns if per_token else slot].copy()
     return [parts[index] for index in range(len(texts))]

@@ -1,44 +1,87 @@
 """From an encoder's layers to the vectors that a task's head sees."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from lmjax.arrays import Array, Inputs
+from lmjax.arrays import AnyArray, Array, Inputs, Values
 from lmjax.models.dropout import dropout, fork, split
 from lmjax.models.layers import Dense
 from lmjax.models.products import product
 from lmjax.models.transformer import Transformer, gather
 
-Pooling = Literal["mean", "cls", "pooler"]
-"""The mean of a text's tokens, its first token, or BERT's dense layer and tanh over the first token."""
+Pooling = Literal["mean", "cls", "pooler", "relu_pooler"]
+"""The mean of a text's tokens; its first token; or a dense layer over that, with BERT's tanh or DistilBERT's ReLU."""
+
+_POOLERS = {"pooler": jnp.tanh, "relu_pooler": jax.nn.relu}
+
+
+class View(NamedTuple):
+    """All that a head sees."""
+
+    tokens: Float[Array, "row token width"]
+    """None unless the task asks for them, as are `segments`."""
+    segments: Float[Array, "row slot width"]
+    members: AnyArray
+    """[row, slot, token] Which tokens each segment has."""
+    cues: Mapping[str, AnyArray]
+    """[row, token] The task's marks that are inputs. A head never sees a target."""
+
+
+def average(tokens: Float[Array, "row token width"], members: AnyArray) -> Float[Array, "row slot width"]:
+    return product(members, tokens, jnp.float32) / jnp.maximum(members.sum(-1, keepdims=True), 1)
 
 
 def pool(
     encoder: Transformer, inputs: Inputs, slots: int, mean: bool, layer: int = -1, keys: Array | None = None
 ) -> Float[Array, "row slot width"]:
     """One vector for each segment, from a bound encoder: the mean of its tokens, or its first."""
-    members = jnp.asarray(inputs.segments)[:, None, :] == jnp.arange(1, slots + 1)[:, None]
+    members = inputs.members(slots)
     if mean:
-        total = product(members, encoder(inputs, keys)[layer], jnp.float32)
-        return total / jnp.maximum(members.sum(-1, keepdims=True), 1)
+        return average(encoder(inputs, keys)[layer], members)
     first = members.argmax(-1)
     return encoder(inputs, keys, at=first)[-1] if layer == -1 else gather(encoder(inputs, keys)[layer], first)
 
 
 class TaskModel(nn.Module):
-    """An encoder, a pooling and a task's head."""
+    """An encoder and a task's head."""
 
     encoder: Transformer
-    pooling: Pooling
     head: nn.Module
+    pooling: Pooling | None
+    per_token: bool = False
+    piece: int = 0
+    """If set, a row is one document, which the encoder reads in pieces of this length."""
 
     @nn.compact
-    def __call__(self, inputs: Inputs, slots: int, keys: Array | None = None) -> Float[Array, "row slot ..."]:
-        config = self.encoder.config
-        vectors = pool(self.encoder, inputs, slots, self.pooling == "mean", keys=keys)
-        if self.pooling == "pooler":
-            vectors = jnp.tanh(Dense(config.width, self.encoder.dtype, name="pooler")(vectors))
-        return self.head(dropout(vectors, config.dropout, fork(None if keys is None else split(keys, slots), "head")))
+    def __call__(self, inputs: Inputs, slots: int, cues: Mapping[str, AnyArray], keys: Array | None = None) -> Values:
+        config, members, mean = self.encoder.config, inputs.members(slots), self.pooling == "mean"
+
+        def dropped(x: Array, name: str) -> Array:
+            return dropout(x, config.dropout, fork(None if keys is None else split(keys, x.shape[1]), name))
+
+        view: dict = {"tokens": None, "segments": None}
+        if self.per_token:
+            tokens = self.pieces(inputs, keys) if self.piece else self.encoder(inputs, keys)[-1]
+            view["tokens"] = dropped(tokens, "tokens")
+        if self.pooling:
+            if self.per_token:
+                vectors = average(tokens, members) if mean else gather(tokens, members.argmax(-1))
+            else:
+                vectors = pool(self.encoder, inputs, slots, mean, keys=keys)
+            if self.pooling in _POOLERS:
+                vectors = _POOLERS[self.pooling](Dense(config.width, self.encoder.dtype, name="pooler")(vectors))
+            view["segments"] = dropped(vectors, "head")
+        return self.head(View(**view, members=members, cues=cues))
+
+    @nn.nowrap
+    def pieces(self, inputs: Inputs, keys: Array | None) -> Float[Array, "row token width"]:
+        rows, length = inputs.ids.shape
+        folded = Inputs(*(field.reshape(-1, self.piece) for field in inputs))
+        keys = None if keys is None else split(keys, length // self.piece).reshape(-1)
+        vectors = self.encoder(folded._replace(positions=folded.positions % self.piece), keys)[-1]
+        return vectors.reshape(rows, length, -1)

@@ -1,7 +1,7 @@
 """Masked language modelling, with next-sentence prediction and repeated-token detection as options."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,6 +82,7 @@ class MaskedLM:
         self.shapes, self.roles = self.blueprint.shapes, self.blueprint.roles
         scales = {"masked_lm": 1.0, "next_sentence": config.next_sentence, "repeats": config.repeats}
         self.coefficients = {name: scale for name, scale in scales.items() if scale}
+        self.paces: dict[str, float] = {}
         self.steps_per_epoch = len(self._source(0.0)) / corpus.batch_size
         self.masker = Masker(corpus.tokenizer, config.mask_rate, config.whole_words)
         self._held_out_loss = Forward(lambda params, batch: {"eval_loss": self._terms(params, batch)["masked_lm"]})
@@ -115,6 +116,9 @@ class MaskedLM:
             return self._held_out_loss(params, batch)
 
         return mean_terms(part(start) for start in range(0, count, size))
+
+    def merit(self, scores: Mapping[str, float]) -> float:
+        return -scores["eval_loss"]
 
     def _source(self, progress: float) -> RowSource:
         corpus, pairs = self.corpus, self.config.next_sentence > 0

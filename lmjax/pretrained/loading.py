@@ -4,9 +4,16 @@ from pathlib import Path
 
 from lmjax.errors import UserError, require
 from lmjax.interop.hub import locate
-from lmjax.interop.huggingface import import_model
+from lmjax.interop.huggingface import ImportedHead, import_model
+from lmjax.models import lora
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, read_description, read_weights
+from lmjax.tasks.classify import Classify
+from lmjax.tasks.multilabel import MultiLabel
+from lmjax.tasks.predictor import Head
+from lmjax.tasks.regress import Regress
+from lmjax.tasks.squad import Squad
+from lmjax.tasks.tag import Tag
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.training.devices import DTypeName
@@ -28,10 +35,10 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
     path = locate(name, flag)
     require(path.is_dir(), f"{flag}={name} is a file. Give the model's folder.")
     if folder := _described_folder(path):
-        description, weights = read_description(folder), read_weights(_weights_folder(path, folder))
+        description, weights = read_description(folder), lora.merged(read_weights(_weights_folder(path, folder)))
     elif (path / "config.json").exists():
-        config, vocab_size, weights = import_model(path)
-        folder, description = path, Description(config, vocab_size)
+        config, vocab_size, weights, head = import_model(path)
+        folder, description = path, Description(config, vocab_size, head and _as_head(head, config.max_length))
     else:
         raise UserError(f"{flag}={name} holds no model: it has neither {DESCRIPTION_FILE} nor config.json.")
     model = Model(description, load_tokenizer(folder), weights, dtype)
@@ -43,6 +50,18 @@ def find_tokenizer(name: str, flag: str) -> Tokenizer:
     """The tokenizer in a file, or of anything that `load` takes."""
     path = locate(name, flag, weights=False)
     return load_tokenizer(_described_folder(path) or path)
+
+
+def _as_head(head: ImportedHead, limit: int) -> Head:
+    tasks = {
+        "label": Classify("classify", any_texts=True, labels=head.labels),
+        "labels": MultiLabel("classify", any_texts=True, labels=head.labels),
+        "number": Regress("regress", any_texts=True),
+        "tags": Tag("tag", labels=head.labels, constrained=False),
+        "span": Squad("squad"),
+    }
+    task = tasks[head.kind]
+    return Head(task, head.pooling, min(task.recipe.max_length, limit) if head.kind == "span" else limit)
 
 
 def _described_folder(path: Path) -> Path | None:

@@ -1,7 +1,6 @@
 """The object that `lmjax.load` returns."""
 
-import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,19 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from lmjax.arrays import Array, Inputs, Params
-from lmjax.data.packing import Packed, Shape, map_texts
+from lmjax.data.packing import Packed, Shape, batches, map_texts
 from lmjax.errors import UserError, require
 from lmjax.models.heads import MaskedLanguageModel
 from lmjax.models.readout import pool
 from lmjax.models.weights import Blueprint, check_shapes
-from lmjax.pretrained.saved import Description, Head, save_model
-from lmjax.tasks.objective import Predictor
-from lmjax.tasks.task import Prediction
+from lmjax.pretrained.saved import Description, save_model
+from lmjax.tasks.predictor import Head, Predictor, Tally
+from lmjax.tasks.task import Answer
 from lmjax.text.tokenizer import Framed, Tokenizer
 from lmjax.training.devices import DTypeName, make_mesh, replicated
 from lmjax.training.inference import Forward
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,13 +36,8 @@ class Encoded:
     """[layer, token, width] The embeddings first. `layers[-1, 0]` is the [CLS] vector."""
 
 
-def warn_if_cut(texts: Sequence[Framed], limit: int, remedy: str = "") -> None:
-    if cut := sum(text.cut for text in texts):
-        logger.warning(f"{cut:,} of {len(texts):,} texts are longer than {limit} tokens, and were cut.{remedy}")
-
-
 def _as_list(texts: Iterable[Any]) -> list[Any]:
-    require(not isinstance(texts, str), "Give a list of texts, not one string.")
+    require(not isinstance(texts, str | dict), "Give a list of texts, not one string or dict.")
     return list(texts)
 
 
@@ -99,28 +91,35 @@ class Model:
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[dict[str, Any]]:
         """The likeliest tokens for each [MASK], best first: `mask` (which one, from 0), `token` and `score`."""
-        require(
-            "masked_lm" in self.weights, "This model has no masked-LM head. Use a pretrained one, not a fine-tuned."
-        )
         require(top_k > 0, f"top_k must be positive, not {top_k}.")
         mask_id = self.tokenizer.specials.mask
         (mask,) = self.tokenizer.pieces([mask_id])
-        inputs = self.inputs([text.replace("[MASK]", mask) if isinstance(text, str) else text])
-        columns = np.flatnonzero(inputs.ids[0] == mask_id)
-        require(len(columns), f"The text holds no [MASK] within the model's {self.config.max_length} tokens.")
-        padded = jax.tree.map(lambda field: np.pad(field, [(0, 0), (0, -field.shape[1] % 32)]), inputs)
+        guesses = list(self.guesses(self._frame([text.replace("[MASK]", mask) if isinstance(text, str) else text])))
+        require(guesses, f"The text holds no [MASK] within the model's {self.config.max_length} tokens.")
         return [
-            {"mask": number, "token": self.tokenizer.decode([token]).strip(), "score": float(scores[token])}
-            for number, scores in enumerate(self._guesses(self.weights, (padded, columns[None]))[0])
+            {"mask": number, "token": self.tokenizer.decode([token]).strip(), "score": float(np.exp(scores[token]))}
+            for number, (_, _, scores) in enumerate(guesses)
             for token in np.argsort(-scores)[:top_k].tolist()
         ]
 
-    def predict(self, inputs: Iterable[Any]) -> list[Prediction]:
-        """A fine-tuned model's answer for each text, or for each pair of texts."""
-        task, limit = self.head.task, self.head.max_length
-        texts = task.featurize([task.example(given) for given in _as_list(inputs)], self.tokenizer, limit)
-        warn_if_cut(texts, limit)
-        return task.decode(self._predictor.outputs(self.weights, texts)) if texts else []
+    def guesses(self, texts: Sequence[Framed]) -> Iterator[tuple[int, int, np.ndarray]]:
+        """For each mask token: its text's index, its place in that, and the log-probabilities of the vocabulary."""
+        require(
+            "masked_lm" in self.weights, "This model has no masked-LM head. Use a pretrained one, not a fine-tuned."
+        )
+        for packed in batches(texts):
+            inputs = packed.inputs()
+            masked = (inputs.ids == self.tokenizer.specials.mask) & (inputs.segments > 0)
+            columns = np.argsort(~masked, axis=1, kind="stable")[:, : (masked.sum(1).max() // 16 + 1) * 16]
+            scores = self._guesses(self.weights, (inputs, columns))
+            for row, number in np.argwhere(np.take_along_axis(masked, columns, axis=1)):
+                at = row, columns[row, number]
+                yield packed.rows[row][inputs.segments[at] - 1], int(inputs.positions[at]), scores[row, number]
+
+    def predict(self, inputs: Iterable[Any]) -> list[Answer]:
+        """A fine-tuned model's answer for each input: a text, or a tuple of what its task takes."""
+        examples = map(self.head.task.example, _as_list(inputs))
+        return [answer for _, answer in self._predictor.predict(self.weights, examples, Tally())]
 
     def save(self, folder: str | Path) -> None:
         """Writes a new folder that `lmjax.load` reads."""
@@ -149,7 +148,7 @@ class Model:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return Predictor(self.head.task, self.module, self.head.pooling)
+        return Predictor(self.head, self.module, self.tokenizer)
 
     @property
     def _language_model(self) -> MaskedLanguageModel:
@@ -160,7 +159,7 @@ class Model:
         for index, text in enumerate(texts):
             require(isinstance(text, str), f"Text {index} is {text!r:.80}, not a string.")
         framed = [self.tokenizer.frame(encoding, None, limit) for encoding in self.tokenizer.encode(texts)]
-        warn_if_cut(framed, limit)
+        Tally(len(framed), sum(text.cut for text in framed)).warn_if_cut(limit)
         return framed
 
     def _pool(self, params: Params, inputs: Inputs, slots: int, mean: bool, layer: int) -> Array:
@@ -172,4 +171,4 @@ class Model:
 
     def _guess(self, weights: Params, batch: tuple[Inputs, Array]) -> Array:
         logits: Any = self._language_model.apply({"params": weights}, *batch)
-        return jax.nn.softmax(logits["masked_lm"])
+        return jax.nn.log_softmax(logits["masked_lm"])

@@ -9,24 +9,14 @@ from jax.typing import DTypeLike
 
 from lmjax.arrays import Params
 from lmjax.errors import UserError, require
-from lmjax.models.readout import Pooling
 from lmjax.models.transformer import Transformer, TransformerConfig
 from lmjax.storage import read_json, staged, write_json
 from lmjax.tasks.catalog import task_from_json, task_to_json
-from lmjax.tasks.task import Task
+from lmjax.tasks.predictor import Head
 from lmjax.text.tokenizer import Tokenizer
 
 VERSION = 1
 DESCRIPTION_FILE = "lmjax.json"
-
-
-@dataclass(frozen=True)
-class Head:
-    """What a fine-tuned model answers, and how it reads a text to do so."""
-
-    task: Task
-    pooling: Pooling
-    max_length: int
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,36 @@
 """Using a model on files: `evaluate`, `predict` and `embed`."""
 
-import itertools
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from lmjax.data.files import find_files
+from lmjax.data.tables import TableOptions
 from lmjax.errors import UserError, require
+from lmjax.pretrained.cloze import span_likelihoods
 from lmjax.pretrained.loading import load
-from lmjax.runs.finetune import prepare, read_examples
-from lmjax.storage import staged
+from lmjax.pretrained.model import Model
+from lmjax.runs.finetune import window_length
+from lmjax.runs.report import show_scores, write_report
+from lmjax.storage import new_file, staged, write_text
 from lmjax.tasks.catalog import find_task
-from lmjax.tasks.classify import Classify
-from lmjax.tasks.objective import Predictor
-from lmjax.tasks.splits import find_split, task_files
-from lmjax.tasks.task import Prediction, ReadOptions
+from lmjax.tasks.inputs import read_texts
+from lmjax.tasks.predictor import Predictor, Scored, Tally, chunks
+from lmjax.tasks.splits import find_split, read_examples, task_files
+from lmjax.tasks.task import Answer, ReadOptions, Task
+from lmjax.tasks.winograd import Winograd
 from lmjax.training.devices import DTypeName
 
-_CHUNK = 4096  # rows held in memory at a time
+_CHUNK = 4096  # texts to embed at a time
 
 
 @dataclass(frozen=True)
-class _UseConfig(ReadOptions):
+class _Loaded:
     model: str = ""
     """A workdir, a checkpoint, a saved model, or a Hugging Face folder or hub name."""
     dtype: DTypeName = "float32"
@@ -32,31 +38,47 @@ class _UseConfig(ReadOptions):
 
 
 @dataclass(frozen=True)
-class EvaluateConfig(_UseConfig):
-    """Scores a fine-tuned model on labelled examples."""
-
+class _Answering(_Loaded, ReadOptions):
     task: str | None = None
-    """How the data is read and scored; by default as for the model's own task."""
+    """How the data is read and answered; by default as for the model's own task."""
+    max_length: int | None = None
+    """The most tokens that the encoder reads at once; by default as in training."""
+
+
+@dataclass(frozen=True)
+class EvaluateConfig(_Answering):
+    """Scores a fine-tuned model, or a file of predictions, on labelled examples."""
+
     data: str = ""
     """The task's folder, or a file, which is scored whole."""
     split: str = "dev"
     """The split to score in a folder: train, dev, test, or a file's name such as dev_mismatched."""
+    predictions: str | None = None
+    """A file to score in place of a model, in the format that `predict --output` writes."""
+    report: str | None = None
+    """A new folder for the predictions, each class's scores, the confusion matrix and the worst errors."""
 
 
 @dataclass(frozen=True)
-class PredictConfig(_UseConfig):
+class PredictConfig(_Answering):
     """Prints a fine-tuned model's answer for each input row, as JSON."""
 
     input: str = ""
-    """A text file with one input a line (a tab between the texts of a pair), or a table."""
+    """A text file with one input a line (a tab between its texts), a table, or a file in the task's format."""
+    output: str | None = None
+    """A file to write the answers to instead: in the task's own format, or as printed if it ends in .jsonl."""
+    overwrite: bool = False
+    """Replace the output if it exists."""
 
 
 @dataclass(frozen=True)
-class EmbedConfig(_UseConfig):
+class EmbedConfig(_Loaded, TableOptions):
     """Writes one vector for each input row, as a NumPy file."""
 
     input: str = ""
     """A text file with one text a line, or a table."""
+    text: str | None = None
+    """The table's column that holds the text; by default `text`."""
     output: str = "vectors.npy"
     """The file to write."""
     pooling: Literal["mean", "cls"] = "mean"
@@ -69,45 +91,58 @@ class EmbedConfig(_UseConfig):
 
 def evaluate(config: EvaluateConfig) -> dict[str, Any]:
     """The task's scores. Labels are matched to the model's by name."""
-    named = find_task(config.task) if config.task else None
-    model = load(config.model, config.dtype)
-    trained = model.head.task
-    asked = (trained if named is None or named.name == trained.name else named).with_options(config)
-    if (task := asked.through(trained)) is None:
-        raise UserError(
-            f"{config.model} was trained for {trained.name}, whose inputs or labels differ from those asked for."
-            " Check --task and --text_pair."
-        )
-    files = task_files(str(config.data), task.name)
-    if len(files) > 1 or Path(config.data).is_dir():
-        if found := find_split(files, config.split):
-            files = [found]
-        else:
-            names = ", ".join(file.name for file in files[:8])
-            require(
-                not Path(config.data).is_dir(), f"{config.data} has no {config.split} split ({names}). Set --split."
-            )
-    split = prepare(replace(model.head, task=task), read_examples(task, files, config), model.tokenizer)
-    return Predictor(task, model.module, model.head.pooling).score(model.weights, split)
+    report = Path(config.report).expanduser() if config.report else None
+    is_free = not report or not report.exists() or (report.is_dir() and not any(report.iterdir()))
+    require(is_free, f"--report={report} exists. Give a new folder.")
+    named = find_task(config.task or "") if config.task or config.predictions else None
+    if named and config.predictions:
+        require(not config.model, "--predictions scores a file in place of --model. --report writes a model's own.")
+        require(not report, "--report is for a model's predictions. Leave it out, or give --model.")
+        (path, *others), task = find_files(config.predictions, "--predictions"), named.with_options(config)
+        require(not others, f"--predictions={config.predictions} names several files. Give one.")
+        examples = list(map(task.gold, _labelled(task, config)))
+        answers = (task := task.as_scorer(examples)).read_answers(path, examples, config)
+        scored = Scored.of(task, examples, answers)
+    elif (model := load(config.model, config.dtype)).description.head is None and isinstance(named, Winograd):
+        examples = list(_labelled(named, config))
+        scored = Scored.of(named, examples, named.by_cloze(examples, partial(span_likelihoods, model)))
+    else:
+        predictor, tally = _predictor(model, named, config), Tally()
+        scored = predictor.score(model.weights, _labelled(predictor.task, config), tally)
+        tally.warn_if_cut(predictor.head.max_length, predictor.task)
+    show_scores(scored.scores)
+    if report:
+        write_report(report, scored)
+    return scored.scores
 
 
-def predict(config: PredictConfig) -> Iterator[Prediction]:
-    """Streams an answer for each input row, in order."""
-    files = find_files(str(config.input), "--input")
-    model = load(config.model, config.dtype)
-    task = model.head.task.with_options(config)
-    for chunk in _chunks(given for file in files for given in task.read_inputs(file, config)):
-        yield from model.predict(chunk)
+def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
+    """Streams an answer for each input row, in order; or writes them, and says how many."""
+    files, named = find_files(str(config.input), "--input"), find_task(config.task) if config.task else None
+    output = new_file(config.output, config.overwrite) if config.output else None
+    model, tally = load(config.model, config.dtype), Tally()
+    if model.description.head is None and isinstance(named, Winograd):
+        task: Task = named
+        schemas = [example for file in files for example in task.read(file, config, labelled=False)]
+        answers, tally.examples = named.by_cloze(schemas, partial(span_likelihoods, model)), len(schemas)
+        answered: Iterable[tuple[Any, Answer]] = zip(schemas, answers, strict=True)
+    else:
+        predictor = _predictor(model, named, config)
+        task = predictor.task
+        examples = (example for file in files for example in task.read(file, config, labelled=False))
+        answered = predictor.predict(model.weights, examples, tally)
+    if output is None:
+        return (answer for _, answer in answered)
+    as_printed = output.suffix == ".jsonl" != task.suffix
+    write_text(output, (json.dumps(answer) + "\n" for _, answer in answered) if as_printed else task.write(answered))
+    return {"examples": tally.examples, "output": str(output)}
 
 
 def embed(config: EmbedConfig) -> dict[str, Any]:
     """Streams the vectors to the output, which appears only once it is whole."""
-    files, output = find_files(str(config.input), "--input"), Path(config.output).expanduser()
-    require(not output.is_dir(), f"--output={output} is a folder. Give a file's name.")
-    require(config.overwrite or not output.exists(), f"{output} exists. Give another --output, or --overwrite.")
-    require(config.text_pair is None, "`embed` takes one text for each row. Leave out --text_pair.")
-    model = load(config.model, config.dtype)
-    reader, rows, width = Classify("embed").with_options(config), 0, model.config.width
+    files, output = find_files(str(config.input), "--input"), new_file(config.output, config.overwrite)
+    model, options = load(config.model, config.dtype), ReadOptions(**_table_options(config), text=config.text)
+    rows, width = 0, model.config.width
 
     with staged(output) as draft, draft.open("wb") as file:
 
@@ -115,7 +150,9 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
             np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
 
         write_header()
-        for chunk in _chunks(texts[0] for path in files for texts in reader.read_inputs(path, config)):
+        for chunk in chunks(
+            (text for path in files for text in read_texts(path, config.text or "text", options)), _CHUNK
+        ):
             file.write(model.embed(chunk, config.pooling, config.layer).astype("<f4").tobytes())
             rows += len(chunk)
         require(rows, f"--input={config.input} holds no texts.")
@@ -124,7 +161,36 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
     return {"examples": rows, "width": width, "output": str(output)}
 
 
-def _chunks(items: Iterable[Any]) -> Iterator[list[Any]]:
-    iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, _CHUNK)):
-        yield chunk
+def _table_options(config: TableOptions) -> dict[str, Any]:
+    return {name: getattr(config, name) for name in vars(TableOptions())}
+
+
+def _predictor(model: Model, named: Task | None, config: _Answering) -> Predictor:
+    """The model's head, reading the files of the named task. --labels renames the head's outputs."""
+    head, trained = model.head, model.head.task
+    if config.labels:
+        own = getattr(trained, "labels", ())
+        require(len(own) == len(config.labels), f"--labels names {len(config.labels)}, and the model has {len(own)}.")
+        trained = trained.with_options(ReadOptions(labels=config.labels))
+    options = replace(config, labels=())
+    asked = trained if named is None or named.name == trained.name else named
+    if (task := asked.with_options(options).through(trained)) is None:
+        labels = f" ({', '.join(own[:8])})" if (own := getattr(trained, "labels", ())) else ""
+        raise UserError(
+            f"{config.model} was trained for {trained.name}{labels}, whose inputs or labels differ from those asked"
+            " for. Check --task and --text_pair, or name the model's labels with --labels."
+        )
+    length = window_length(task, config.max_length or head.max_length, model.config.max_length)
+    return Predictor(replace(head, task=task.with_options(options), max_length=length), model.module, model.tokenizer)
+
+
+def _labelled(task: Task, config: EvaluateConfig) -> Iterable[Any]:
+    files = task_files(str(config.data), task.name)
+    if len(files) > 1 or Path(config.data).is_dir():
+        if found := find_split(files, config.split, task.name):
+            files = found
+        elif Path(config.data).is_dir():  # a folder of documents is one set
+            names = ", ".join(file.name for file in files[:8])
+            has_splits = task.sees == "segments" or any(find_split(files, split) for split in ("train", "dev", "test"))
+            require(not has_splits, f"{config.data} has no {config.split} split ({names}). Set --split.")
+    return read_examples(task, files, config)

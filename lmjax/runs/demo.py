@@ -17,10 +17,10 @@ from typing import Any
 from lmjax.data.wikipedia import read_articles
 from lmjax.errors import UserError, require
 from lmjax.pretrained.loading import load
-from lmjax.runs.finetune import FinetuneConfig, finetune
+from lmjax.runs.finetune import FinetuneConfig, finetune_task
 from lmjax.runs.presets import preset
 from lmjax.runs.pretrain import pretrain
-from lmjax.storage import staged
+from lmjax.storage import write_text
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def demo(config: DemoConfig) -> dict[str, Any]:
         run = FinetuneConfig(
             model=encoder, task="classify", data=str(task), scratch=name == "scratch", workdir=str(folder / name)
         )
-        accuracy[name] = finetune(run)["accuracy"]
+        accuracy[name] = finetune_task(run)["accuracy"]
 
     logger.info(f"\nAccuracy on unseen sentences, after {_LABELLED_SENTENCES} labelled ones for each article:")
     for name, score in (*accuracy.items(), ("guessing", 100 / _ARTICLES)):
@@ -107,5 +107,4 @@ def _write_data(dump: Path, corpus: Path, held_out: Path, task: Path) -> None:
 
 
 def _write_lines(path: Path, records: Iterable[dict[str, str]]) -> None:
-    with staged(path) as draft:
-        draft.write_text("".join(json.dumps(record) + "\n" for record in records))
+    write_text(path, (json.dumps(record) + "\n" for record in records))

@@ -2,26 +2,29 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import jax
 
 from lmjax.data.files import fingerprint
 from lmjax.errors import UserError, require
+from lmjax.models import lora
 from lmjax.models.readout import Pooling
 from lmjax.models.transformer import TransformerConfig
 from lmjax.models.weights import fingerprint_weights
 from lmjax.pretrained.loading import load_model
-from lmjax.pretrained.model import Model, warn_if_cut
-from lmjax.pretrained.saved import Description, Head
-from lmjax.runs.workdir import open_workdir
+from lmjax.pretrained.model import Model
+from lmjax.pretrained.saved import Description
+from lmjax.runs.report import show_scores, write_report
+from lmjax.runs.workdir import REPORT, open_workdir
 from lmjax.tasks.catalog import find_task
-from lmjax.tasks.objective import FineTuning, Predictor, Split
-from lmjax.tasks.splits import find_split, task_files
-from lmjax.tasks.task import ReadOptions, Task
+from lmjax.tasks.objective import FineTuning, Tuning
+from lmjax.tasks.predictor import Head, Predictor, Tally
+from lmjax.tasks.splits import find_split, hold_out, read_examples, task_files
+from lmjax.tasks.task import Recipe, Task, TaskOptions, Window
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.training.config import TrainConfig
 from lmjax.training.devices import DTypeName, check_batch_size, fastest_dtype
@@ -30,29 +33,34 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class FinetuneConfig(ReadOptions):
+class TaskData(TaskOptions):
+    """A task and its files."""
+
+    task: str = ""
+    """classify, regress or tag for your own data; ner, squad, nq, coref, gap, wsc; glue, or one of its tasks."""
+    data: str = ""
+    """The task's folder; or one file, of which a seeded tenth is held out."""
+    eval_data: str | None = None
+    """A file to score on, in place of the dev split or the held-out tenth."""
+    max_length: int | None = None
+    """The most tokens that the encoder reads at once; by default the task's own, or the model's limit if lower."""
+
+    def __post_init__(self) -> None:
+        require(self.max_length is None or self.max_length >= 8, "--max_length must be 8 or more.")
+
+
+@dataclass(frozen=True)
+class FinetuneConfig(Tuning, TaskData):
     """Fine-tunes an encoder on a task, and scores it on the dev split."""
 
     model: str = ""
     """A workdir, a checkpoint, a saved model, or a Hugging Face folder or hub name."""
-    task: str = ""
-    """cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte or wnli; classify or regress for your own table."""
-    data: str = ""
-    """The task's folder, or one file, of which a seeded tenth is held out."""
-    eval_data: str | None = None
-    """A file to score on, in place of the dev split or the held-out tenth."""
-    freeze: bool = False
-    """Train only what sits on top of the encoder."""
     scratch: bool = False
     """Keep the encoder's shape and tokenizer, and start from fresh weights."""
     pooling: Pooling | None = None
     """A text's vector; by default BERT's pooler where the model has one and is not frozen, else the mean."""
-    max_length: int | None = None
-    """Texts are cut to this many tokens; by default 128, or the model's limit if that is lower."""
     dropout: float | None = None
     """Dropout everywhere; by default the model's own."""
-    label_smoothing: float = 0.0
-    """The share of each class target that is spread over all labels."""
     train: TrainConfig = field(default_factory=TrainConfig)
     dtype: DTypeName | None = None
     """The type of the matrix products; by default bfloat16 where the hardware is faster with it."""
@@ -60,107 +68,140 @@ class FinetuneConfig(ReadOptions):
     """The run's folder; by default runs/ and the task's name."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name in ("dropout", "label_smoothing"):
             require(0 <= (getattr(self, name) or 0) < 1, f"--{name} must be from 0 to under 1.")
-        require(self.max_length is None or self.max_length >= 4, "--max_length must be 4 or more.")
+        for name in ("lora", "head_learning_rate"):
+            require(getattr(self, name) is None or 0 < getattr(self, name) < math.inf, f"--{name} must be positive.")
+        require(not (self.lora and self.freeze), "--lora changes the encoder, and --freeze keeps it. Give one of them.")
 
 
-def read_examples(task: Task, files: Sequence[Path], options: ReadOptions) -> list[Any]:
-    examples = [example for file in files for example in task.read(file, options)]
-    require(examples, f"{', '.join(map(str, files))} holds no examples.")
-    return examples
+@dataclass(frozen=True)
+class Splits:
+    task: Task
+    """As fitted to the examples."""
+    train: Iterable[Any]
+    dev: dict[str, Iterable[Any]]
+    """Each split to score, by the suffix of its scores' names."""
+    train_files: list[Path]
+    dev_files: list[Path]
 
 
-def prepare(head: Head, examples: Sequence[Any], tokenizer: Tokenizer, remedy: str = "") -> Split:
-    targets = head.task.targets(examples)
-    texts = head.task.featurize(examples, tokenizer, head.max_length)
-    warn_if_cut(texts, head.max_length, remedy)
-    return Split(texts, targets)
-
-
-def with_defaults(train: TrainConfig, shape: TransformerConfig, examples: int, freeze: bool) -> TrainConfig:
-    """Small encoders want higher rates and more epochs than BERT-base, and a small table wants enough steps."""
-    size = shape.layers * shape.width / (12 * 768)
-    if train.learning_rate is None:
-        train = replace(train, learning_rate=5e-3 if freeze else min(float(f"{4e-5 * size**-0.6:.0e}"), 1e-3))
-    if not train.has_budget:
-        enough = math.ceil(200 / math.ceil(examples / train.batch_size))
-        train = replace(train, epochs=min(max(3 if size > 0.2 else 4, enough), 20))
-    return train
-
-
-def finetune(config: FinetuneConfig) -> dict[str, Any]:
-    """Starts or resumes the run, and gives its scores on the dev split."""
+def read_splits(config: TaskData) -> Splits:
     task = find_task(config.task).with_options(config)
-    check_batch_size(config.train)
     train_files, dev_files = _find_files(config, task)
-    examples = read_examples(task, train_files, config)
-    task = task.fitted(examples)
+    train = read_examples(task, train_files, config)
+    task = task.fitted(train)
     dev = {suffix: read_examples(task, files, config) for suffix, files in dev_files.items()}
     if not dev:
-        examples, dev[""] = _hold_out(examples)
+        train, dev[""] = hold_out(task, train)
+    return Splits(task, train, dev, train_files, [file for files in dev_files.values() for file in files])
 
+
+def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
+    """Starts or resumes the run, and gives its scores on the dev split."""
+    splits = read_splits(config)
+    recipe, parts = splits.task.recipe, jax.device_count() * config.train.accumulation
+    train = replace(config.train, batch_size=config.train.batch_size or -(-recipe.batch_size // parts) * parts)
+    check_batch_size(train)
     model = load_model(str(config.model), "--model")
-    description, given = _adapt(model, task, config)
-    head = description.head
-    assert head is not None
+    description, head, given = _adapt(model, splits.task, config)
     contents = {
         "model": fingerprint_weights(model.weights),
-        "data": fingerprint(train_files),
-        "eval_data": fingerprint([file for files in dev_files.values() for file in files]),
+        "data": fingerprint(splits.train_files),
+        "eval_data": fingerprint(splits.dev_files),
     }
-    with open_workdir(config.workdir or f"runs/{task.name}", config, contents) as workdir:
+    with open_workdir(config.workdir or f"runs/{head.task.name}", replace(config, train=train), contents) as workdir:
         if result := workdir.result:
             return result
-        remedy = " --max_length sets the limit."
-        held_out = {suffix: prepare(head, split, model.tokenizer, remedy) for suffix, split in dev.items()}
-        split = prepare(head, examples, model.tokenizer, remedy)
-        train = with_defaults(config.train, description.config, len(examples), config.freeze)
-        predictor = Predictor(head.task, description.encoder(config.dtype or fastest_dtype()), head.pooling)
-        objective = FineTuning(predictor, split, held_out, given, train, config.freeze, config.label_smoothing)
+        held_out = sum(_windows(head, dev, model.tokenizer, False)[0] for dev in splits.dev.values())
+        count, windows = _windows(head, splits.train, model.tokenizer, True)
+        train = _with_defaults(train, recipe, description.config, len(windows), config)
+        head_rate = config.head_learning_rate or max(recipe.head_rate or 0, train.learning_rate or 0)
+        predictor = Predictor(head, description.encoder(config.dtype or fastest_dtype()), model.tokenizer)
+        tuning = replace(config, head_learning_rate=head_rate)
+        objective = FineTuning(predictor, windows, splits.dev, given, train, tuning)
         logger.info(
-            f"Fine-tuning on {len(examples):,} examples ({len(dev['']):,} held out)"
-            f" at a rate of {train.learning_rate:g}, with {head.pooling} pooling."
+            f"Fine-tuning on {count:,} examples{f' in {len(windows):,} windows' * (count != len(windows))}"
+            f" ({held_out:,} held out) at a rate of {train.learning_rate:g}"
+            + (f", with {head.pooling} pooling." if head.pooling else ".")
         )
-        return workdir.train(objective, train, description, model.tokenizer)
+        params, result = workdir.train(objective, train, description, model.tokenizer)
+        for suffix, scored in objective.scored.items():
+            write_report(workdir.path / REPORT / suffix.lstrip("_"), scored)
+        show_scores(objective.scored[""].scores)
+        logger.info(f"The held-out predictions and their report are in {workdir.path / REPORT}.")
+        description = replace(description, head=replace(head, task=objective.scored[""].task))
+        return workdir.finish(result | objective.scores, description, model.tokenizer, lora.merged(params))
 
 
-def _find_files(config: FinetuneConfig, task: Task) -> tuple[list[Path], dict[str, list[Path]]]:
+def _windows(head: Head, examples: Iterable[Any], tokenizer: Tokenizer, training: bool) -> tuple[int, list[Window]]:
+    """Checks and counts the examples, and gives the windows of those to train on."""
+    tally, count, kept = Tally(), 0, []
+    for chunk, grouped in head.featurize(examples, tokenizer, training):
+        count += sum(map(head.task.count, chunk))
+        for windows in grouped:
+            tally.add(window.text for window in windows)
+            kept += windows if training else []
+    tally.warn_if_cut(head.max_length, head.task, " --max_length sets the limit.")
+    require(kept or not training, "--data holds no text to train on.")
+    return count, kept
+
+
+def _with_defaults(
+    train: TrainConfig, recipe: Recipe, shape: TransformerConfig, windows: int, tuning: Tuning
+) -> TrainConfig:
+    """Small encoders want higher rates and more epochs than BERT-base, and a small table wants enough steps."""
+    size, steps = shape.layers * shape.width / (12 * 768), math.ceil(windows / train.batch)
+    if train.learning_rate is None:
+        rate = min(
+            float(f"{4e-5 * size**-0.6:.0e}") * (10 if tuning.lora else recipe.pace), 2e-3 if tuning.lora else 1e-3
+        )
+        train = replace(train, learning_rate=5e-3 if tuning.freeze else round(rate, 9))
+    if not train.has_budget:
+        epochs = min(max(recipe.epochs or (3 if size > 0.2 else 4), math.ceil(200 / steps)), 20)
+        train = replace(train, epochs=20 if train.patience else epochs)
+    return replace(train, eval_every=train.eval_every or steps) if train.patience else train
+
+
+def _find_files(config: TaskData, task: Task) -> tuple[list[Path], dict[str, list[Path]]]:
     """The training files, and each split to score by the suffix of its scores' names."""
     files = task_files(str(config.data), task.name)
-    dev = {}
-    if train := find_split(files, "train"):
-        found = {"": find_split(files, "dev"), "_mismatched": find_split(files, "dev_mismatched")}
-        files, dev = (
-            [train],
-            {suffix: [file] for suffix, file in found.items() if file and found[""] not in (None, train)},
-        )
-    elif len(files) > 1 and Path(config.data).is_dir():
+    dev = {"": task_files(str(config.eval_data), task.name, "--eval_data")} if config.eval_data else {}
+    if len(files) == 1:
+        return files, dev
+    if train := find_split(files, "train", task.name):
+        others = [] if dev else [file for file in files if file not in train]
+        found = {"": find_split(others, "dev"), "_mismatched": find_split(others, "dev_mismatched")}
+        return train, dev or {suffix: split for suffix, split in found.items() if split and found[""]}
+    # A folder of documents, as LitBank comes, is one set. Files named as other splits must not be trained on.
+    if Path(config.data).is_dir() and (
+        task.sees == "segments" or find_split(files, "dev") or find_split(files, "test")
+    ):
         names = ", ".join(file.name for file in files[:8])
         raise UserError(f"--data={config.data} has no file named as a train split (it has {names}). Give the file.")
-    if config.eval_data:
-        dev = {"": task_files(str(config.eval_data), task.name, "--eval_data")}
     return files, dev
 
 
-def _hold_out(examples: list[Any]) -> tuple[list[Any], list[Any]]:
-    """The same tenth in every run, so that runs with different seeds can be compared."""
-    require(len(examples) > 1, "--data holds one example, too few to hold any out. Give more, or --eval_data.")
-    order, count = np.random.default_rng(0).permutation(len(examples)), max(round(len(examples) / 10), 1)
-    return [examples[index] for index in sorted(order[count:])], [examples[index] for index in sorted(order[:count])]
+def window_length(task: Task, asked: int | None, limit: int) -> int:
+    require((asked or 0) <= limit, f"--max_length={asked} exceeds the model's {limit} tokens.")
+    return asked or min(task.recipe.max_length, limit)
 
 
-def _adapt(model: Model, task: Task, config: FinetuneConfig) -> tuple[Description, dict[str, Any]]:
-    """The fine-tuned model's description, and the weights that it takes over. A head that fits is kept."""
+def _adapt(model: Model, task: Task, config: FinetuneConfig) -> tuple[Description, Head, dict[str, Any]]:
+    """The fine-tuned model's description and head, and the weights that it takes over. A head that fits is kept."""
     shape, old = model.config, model.description.head
     if config.dropout is not None:
         shape = replace(shape, dropout=config.dropout, attention_dropout=config.dropout)
-    max_length = config.max_length or min(128, shape.max_length)
-    require(max_length <= shape.max_length, f"--max_length={max_length} exceeds the model's {shape.max_length} tokens.")
-
     kept = task.through(old.task) if old and not config.scratch else None
-    usual: Pooling = "pooler" if "pooler" in model.weights and not config.freeze else "mean"
-    pooling = config.pooling or (old.pooling if old and kept else usual)
+
+    pooling: Pooling | None = None
+    if task.sees in ("segments", "both"):
+        trained: Pooling = "relu_pooler" if old and old.pooling == "relu_pooler" else "pooler"
+        usual: Pooling = trained if "pooler" in model.weights and not config.freeze else "mean"
+        pooling = config.pooling or (old.pooling if old and kept else usual)
+    require(pooling or not config.pooling, f"--pooling has no meaning for the task {task.name}. Leave it out.")
+    head = Head(kept or task, pooling, window_length(task, config.max_length, shape.max_length))
     parts = ["encoder", "pooler", *(["head"] if old and kept and pooling == old.pooling else [])]
     given = {} if config.scratch else {part: model.weights[part] for part in parts if part in model.weights}
-    return Description(shape, model.description.vocab_size, Head(kept or task, pooling, max_length)), given
+    return Description(shape, model.description.vocab_size, head), head, given

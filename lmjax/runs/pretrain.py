@@ -146,7 +146,7 @@ def pretrain(config: PretrainConfig) -> dict[str, Any]:
             stream, held_out = stream.split(len(stream) - min(max(len(stream) // 50, 10), _MOST_HELD_OUT))
 
         description = Description(shape, start.description.vocab_size if start else tokenizer.vocab_size)
-        corpus = Corpus(tokenizer, stream, held_out, data.length_at, train.batch_size, data.eval_rows)
+        corpus = Corpus(tokenizer, stream, held_out, data.length_at, train.batch, data.eval_rows)
         encoder = description.encoder(config.dtype or fastest_dtype())
         objective = MaskedLM(config.objective, encoder, corpus, train.seed, start.weights if start else {})
         parameters = sum(math.prod(x.shape) for x in jax.tree.leaves(objective.shapes))
@@ -154,4 +154,6 @@ def pretrain(config: PretrainConfig) -> dict[str, Any]:
             f"Pretraining {parameters:,} parameters on {len(stream):,} tokens in {len(stream.documents):,} documents"
             f" ({len(held_out):,} tokens held out), in {encoder.dtype}."
         )
-        return workdir.train(objective, train, description, tokenizer, objective.dropped_parts)
+        params, result = workdir.train(objective, train, description, tokenizer)
+        weights = {part: value for part, value in params.items() if part not in objective.dropped_parts}
+        return workdir.finish(result, description, tokenizer, weights)

@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from lmjax.arrays import Params
 from lmjax.errors import UserError, require
 from lmjax.pretrained.loading import CHECKPOINTS, MODEL
 from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, save_model, write_description
@@ -17,14 +18,15 @@ from lmjax.storage import read_json, remove, write_json
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.training.config import MAY_CHANGE, TrainConfig
-from lmjax.training.loop import fit
+from lmjax.training.loop import Trained, fit
 from lmjax.training.objective import Objective
 
 logger = logging.getLogger(__name__)
 
 VERSION = 1
+REPORT = "report"
 _RUN, _RESULT, _LOCK = "run.json", "result.json", ".lock"
-_OUTPUTS = (MODEL, CHECKPOINTS, _RESULT, "metrics.jsonl", "tensorboard", "loss.png")
+_OUTPUTS = (MODEL, CHECKPOINTS, REPORT, _RESULT, "metrics.jsonl", "tensorboard", "loss.png")
 
 
 class Workdir:
@@ -36,6 +38,8 @@ class Workdir:
         )
         if (path / _RUN).exists():
             free = {"workdir", *free, *contents, *(f"train.{name}" for name in MAY_CHANGE)}
+            if config.train.patience:  # the evaluations then decide where the run ends
+                free.remove("train.eval_every")
             self._require_same_run(read_json(path / _RUN, VERSION), free)
         else:
             taken = next((name for name in _OUTPUTS if (path / name).exists()), None)
@@ -72,25 +76,28 @@ class Workdir:
         folder = self.path / CHECKPOINTS
         return load_tokenizer(folder) if (folder / DESCRIPTION_FILE).exists() else None
 
-    def train(
-        self,
-        objective: Objective,
-        config: TrainConfig,
-        description: Description,
-        tokenizer: Tokenizer,
-        dropped_parts: Collection[str] = (),
-    ) -> dict[str, Any]:
-        """Starts or resumes the run, and saves its model and its result."""
+    def begin(self) -> None:
+        """Claims the folder for this run."""
         if not (self.path / _RUN).exists():
             write_json(self.path / _RUN, self._run)
+
+    def train(
+        self, objective: Objective, config: TrainConfig, description: Description, tokenizer: Tokenizer
+    ) -> Trained:
+        """Starts or resumes the run."""
+        self.begin()
         if not (self.path / CHECKPOINTS / DESCRIPTION_FILE).exists():
             write_description(self.path / CHECKPOINTS, description, tokenizer)
-        params, result = fit(objective, config, self.path)
-        result["model"] = str(self.path / MODEL)
+        return fit(objective, config, self.path)
+
+    def finish(
+        self, result: dict[str, Any], description: Description, tokenizer: Tokenizer, weights: Params
+    ) -> dict[str, Any]:
+        """Saves the run's model and its result."""
+        result = result | {"model": str(self.path / MODEL)}
         # A run is finished once it has both, and the model appears in one step.
         remove(self.path / MODEL)
         write_json(self.path / _RESULT, result)
-        weights = {part: value for part, value in params.items() if part not in dropped_parts}
         save_model(self.path / MODEL, description, tokenizer, weights)
         return result
 

@@ -1,34 +1,71 @@
 """The tasks by name, and as a saved model stores them."""
 
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from lmjax.errors import require
-from lmjax.tasks.classify import Classify, Regress
+from lmjax.tasks.classify import Classify
+from lmjax.tasks.coreference import Coreference
+from lmjax.tasks.gap import Gap
+from lmjax.tasks.multilabel import MultiLabel
+from lmjax.tasks.natural_questions import NaturalQuestions
+from lmjax.tasks.regress import Regress
+from lmjax.tasks.squad import Squad
+from lmjax.tasks.tag import Tag
 from lmjax.tasks.task import Task
+from lmjax.tasks.winograd import Winograd, Wnli
 
-_BINARY = ("0", "1")
 _ENTAILMENT = ("entailment", "not_entailment")
 _THREE_WAY = ("contradiction", "entailment", "neutral")
-_COLA_HEADER = ("source", "label", "mark", "sentence")
+
+
+def _binary(task: Classify, no: str, yes: str, *ranked_by: str) -> Classify:
+    return replace(task, labels=("0", "1"), meanings=(no, yes), positive="1", ranked_by=ranked_by)
+
 
 # GLUE's files have no quoting. QQP is left to detection, since copies of it exist in both forms.
-_TASKS: list[Task] = [
-    Classify("cola", "sentence", header=_COLA_HEADER, quoted=False, labels=_BINARY, positive="1"),
-    Classify("sst2", "sentence", quoted=False, labels=_BINARY, positive="1"),
-    Classify("mrpc", "#1 String", "#2 String", "Quality", quoted=False, labels=_BINARY, positive="1"),
+GLUE: list[Task] = [
+    _binary(
+        Classify("cola", "sentence", header=("source", "label", "mark", "sentence"), quoted=False),
+        *("unacceptable", "acceptable", "matthews"),
+    ),
+    _binary(Classify("sst2", "sentence", quoted=False), "negative", "positive", "accuracy"),
+    _binary(
+        Classify("mrpc", "#1 String", "#2 String", "Quality", quoted=False),
+        *("not_equivalent", "equivalent", "accuracy", "f1"),
+    ),
     Regress("stsb", "sentence1", "sentence2", "score", quoted=False),
-    Classify("qqp", "question1", "question2", "is_duplicate", labels=_BINARY, positive="1"),
-    Classify("mnli", "sentence1", "sentence2", "gold_label", quoted=False, labels=_THREE_WAY),
+    _binary(Classify("qqp", "question1", "question2", "is_duplicate"), "not_duplicate", "duplicate", "accuracy", "f1"),
+    Classify("mnli", "sentence1", "sentence2", "gold_label", quoted=False, no_label="-", labels=_THREE_WAY),
     Classify("qnli", "question", "sentence", quoted=False, labels=_ENTAILMENT),
     Classify("rte", "sentence1", "sentence2", quoted=False, labels=_ENTAILMENT),
-    Classify("wnli", "sentence1", "sentence2", quoted=False, labels=_BINARY),
+    Wnli("wnli", "sentence1", "sentence2", quoted=False, labels=("0", "1"), meanings=_ENTAILMENT[::-1]),
+]
+_OTHERS: list[Task] = [
     Classify("classify"),
     Regress("regress"),
+    Tag("ner"),
+    Tag("tag"),
+    Squad("squad"),
+    NaturalQuestions("nq"),
+    Coreference("coref"),
+    Gap("gap"),
+    Winograd("wsc"),
 ]
-TASKS = {task.name: task for task in _TASKS}
-_KINDS: dict[str, Any] = {"classify": Classify, "regress": Regress}
+TASKS = {task.name: task for task in GLUE + _OTHERS}
+_KINDS: dict[str, Any] = {
+    "classify": Classify,
+    "multilabel": MultiLabel,
+    "regress": Regress,
+    "wnli": Wnli,
+    "tag": Tag,
+    "squad": Squad,
+    "nq": NaturalQuestions,
+    "coref": Coreference,
+    "gap": Gap,
+    "wsc": Winograd,
+}
 
 
 def plain_name(name: str) -> str:
@@ -38,11 +75,12 @@ def plain_name(name: str) -> str:
 
 def find_task(name: str) -> Task:
     problem = f"--task={name} is unknown" if name else "--task is missing"
-    require(plain_name(name) in TASKS, f"{problem}. Choose from: {', '.join(TASKS)}.")
+    require(plain_name(name) != "glue", "--task=glue is for `finetune` and `sweep`. Name one of its tasks here.")
+    require(plain_name(name) in TASKS, f"{problem}. Choose from: {', '.join(TASKS)}, glue.")
     return TASKS[plain_name(name)]
 
 
-def task_to_json(task: Any) -> dict[str, Any]:
+def task_to_json(task: Task) -> dict[str, Any]:
     return {"kind": next(kind for kind, cls in _KINDS.items() if type(task) is cls), **asdict(task)}
 
 

@@ -1,189 +1,176 @@
-"""A label or a number for a text, or for a pair of texts."""
+"""One label for a text, or for a pair of texts."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import flax.linen as nn
-import jax.numpy as jnp
 import numpy as np
+from scipy.special import softmax
 
-from lmjax.arrays import AnyArray, Array
-from lmjax.data.files import plain_suffix, read_lines
-from lmjax.data.tables import MissingColumn, Row, read_table
-from lmjax.errors import UserError, require
+from lmjax.arrays import Inputs, Values
+from lmjax.data.tables import Row
+from lmjax.errors import require
 from lmjax.metrics import classification as metrics
-from lmjax.models.layers import Dense
-from lmjax.models.losses import cross_entropy
-from lmjax.tasks.task import Prediction, ReadOptions, Task
-from lmjax.text.tokenizer import Framed, Tokenizer
+from lmjax.models.losses import cross_entropy, weighted
+from lmjax.models.task_heads import LinearHead
+from lmjax.tasks.inputs import refuse_label
+from lmjax.tasks.multilabel import MultiLabel, as_list
+from lmjax.tasks.reports import draw_confusion, write_errors
+from lmjax.tasks.table import Example, TableTask, mean_logits
+from lmjax.tasks.task import Answer, Loss, ReadOptions, Task, Window
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".json", ".jsonl", ".jsonlines", ".ndjson", ".xlsx", ".xls", ".parquet")
-
-
-class Example(NamedTuple):
-    texts: tuple[str, ...]
-    label: Any = None
-    where: str = ""
+logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _TableTask:
-    name: str
-    text: str = "text"
-    text_pair: str | None = None
-    label: str = "label"
-    header: tuple[str, ...] = ()
-    """The column names of a file that has no header."""
-    quoted: bool | None = None
-
-    @property
-    def _text_columns(self) -> list[str]:
-        return [self.text] if self.text_pair is None else [self.text, self.text_pair]
-
-    def with_options(self, options: ReadOptions) -> Self:
-        text, pair, label = options.text or self.text, options.text_pair or self.text_pair, options.label or self.label
-        return replace(self, text=text, text_pair=pair, label=label)
-
-    def read(self, path: Path, options: ReadOptions) -> Iterator[Example]:
-        for row in self._rows(path, [*self._text_columns, self.label], options):
-            require(row.cells[-1], f"{row.where}: the column {self.label!r} is empty. Fill it in or remove the row.")
-            yield Example(row.cells[:-1], self._label_of(row), row.where)
-
-    def read_inputs(self, path: Path, options: ReadOptions) -> Iterator[Sequence[str]]:
-        if options.text or plain_suffix(path) in _TABLE_SUFFIXES:
-            yield from (row.cells for row in self._rows(path, self._text_columns, options))
-            return
-        for number, line in enumerate(read_lines(path, options.encoding), 1):
-            texts = line.rstrip("\n").split("\t") if self.text_pair else [line.rstrip("\n")]
-            problem = f"{path}, line {number}: the model takes pairs, so a line needs two texts with a tab between."
-            require(len(texts) == len(self._text_columns), problem)
-            yield texts
-
-    def example(self, given: Any) -> Example:
-        texts = (given,) if isinstance(given, str) or not isinstance(given, Sequence) else tuple(given)
-        wanted = "a pair of strings" if self.text_pair else "one string"
-        fits = len(texts) == len(self._text_columns) and all(isinstance(text, str) for text in texts)
-        require(fits, f"This model takes {wanted} for each example, not {given!r:.80}.")
-        return Example(texts)
-
-    def featurize(self, examples: Sequence[Example], tokenizer: Tokenizer, max_length: int) -> list[Framed]:
-        firsts = tokenizer.encode([example.texts[0] for example in examples])
-        if self.text_pair is None:
-            return [tokenizer.frame(first, None, max_length) for first in firsts]
-        seconds = tokenizer.encode([example.texts[1] for example in examples])
-        return [tokenizer.frame(first, second, max_length) for first, second in zip(firsts, seconds, strict=True)]
-
-    def _label_of(self, row: Row) -> Any:
-        return row.cells[-1]
-
-    def _takes_same_texts(self, other: "_TableTask") -> bool:
-        return len(self._text_columns) == len(other._text_columns)
-
-    def _rows(self, path: Path, columns: list[str], options: ReadOptions) -> Iterator[Row]:
-        if options.quoted is None and plain_suffix(path) == ".tsv":
-            options = replace(options, quoted=self.quoted)
-        try:
-            yield from read_table(path, columns, options, self.header or None)
-        except MissingColumn as error:
-            flag = {self.label: "--label", self.text_pair: "--text_pair", self.text: "--text"}[error.column]
-            unlabelled = " Rows without labels are for `lmjax predict`." if flag == "--label" else ""
-            raise UserError(f"{error} Name the column with {flag}.{unlabelled}") from None
+def _plain(label: str) -> str:
+    """`Not-Duplicate` as `not_duplicate`, and the unnamed output `LABEL_1` as `1`."""
+    return re.sub(r"[\s-]+", "_", label.casefold()).removeprefix("label_") if label[:1].isalpha() else label
 
 
 @dataclass(frozen=True)
-class Classify(_TableTask):
+class Classify(TableTask):
     labels: tuple[str, ...] = ()
     """In the order of the head's outputs."""
+    meanings: tuple[str, ...] = ()
+    """Another name for each label, by which a published head may know it."""
     positive: str | None = None
     """The label whose F1 is reported; without one, F1 is the mean over the labels."""
+    ranked_by: tuple[str, ...] = ("accuracy",)
+    class_weights: bool = False
+    weights: tuple[float, ...] = ()
 
-    def fitted(self, examples: Sequence[Example]) -> Self:
-        labels = self.labels or tuple(sorted({example.label for example in examples}))
+    answer_keys = ("label", "score")
+
+    @property
+    def main_scores(self) -> tuple[str, ...]:
+        return ("f1",) if self.class_weights and self.name == "classify" else self.ranked_by
+
+    def with_options(self, options: ReadOptions) -> Task:
+        several = (options.label_separator or options.label_columns) and not self.labels
+        return self._several().with_options(options) if several else super().with_options(options)
+
+    def fitted(self, examples: Iterable[Example]) -> Task:
+        examples = list(examples)
+        counts = Counter(example.label for example in examples)
+        if self.name == "classify" and all(as_list(label) is not None for label in counts):
+            return self._several().fitted(examples)
+        task = replace(self, labels=self.labels or tuple(sorted(counts)))
+        labels, rows = task.labels, len(examples)
         require(len(labels) > 1, f"The column {self.label!r} holds only the label {labels[0]!r}. Check --label.")
-        require(
-            len(labels) <= max(len(examples) * 0.8, 20),
-            f"The column {self.label!r} holds {len(labels):,} different labels in {len(examples):,} rows."
-            " Check --label, or use --task=regress for numbers.",
-        )
-        return replace(self, labels=labels)
-
-    def through(self, trained: Task) -> Self | None:
-        if not isinstance(trained, Classify) or not self._takes_same_texts(trained):
-            return None
-        return replace(self, labels=trained.labels) if set(self.labels) in (set(), set(trained.labels)) else None
-
-    def head(self) -> nn.Module:
-        return Dense(len(self.labels))
-
-    def targets(self, examples: Sequence[Example]) -> np.ndarray:
-        index = {label: number for number, label in enumerate(self.labels)}
-        if stray := next((example for example in examples if example.label not in index), None):
-            known = ", ".join(map(repr, self.labels[:20])) + (", ..." if len(index) > 20 else "")
-            raise UserError(
-                f"{stray.where}: the label {stray.label!r} is not one of {known}. Correct it or remove the row."
+        if not self.labels:
+            _warn_of_lookalikes(labels)
+            require(
+                len(labels) <= max(rows * 0.8, 20),
+                f"The column {self.label!r} holds {len(labels):,} different labels in {rows:,} rows."
+                " Check --label, or use --task=regress for numbers.",
             )
-        return np.array([index[example.label] for example in examples], np.int32)
+        if self.class_weights:
+            totals = np.bincount([task.number(example) for example in examples], minlength=len(labels))
+            task = replace(task, weights=tuple((rows / len(labels) / np.maximum(totals, 1)).tolist()))
+        return task
 
-    def loss(self, outputs: AnyArray, targets: AnyArray, smoothing: float = 0.0) -> Array:
-        return cross_entropy(jnp.asarray(outputs), targets, smoothing)
+    def as_scorer(self, examples: Sequence[Example]) -> Task:
+        if all(as_list(example.label) is not None for example in examples):
+            return self._several().fitted(examples)
+        return replace(self, labels=self.labels or tuple(sorted({example.label for example in examples})))
 
-    def decode(self, outputs: np.ndarray) -> list[Prediction]:
-        scores = 1 / np.exp(outputs - outputs.max(-1, keepdims=True)).sum(-1)
-        best = zip(outputs.argmax(-1), scores, strict=True)
-        return [{"label": self.labels[index], "score": float(score)} for index, score in best]
-
-    def score(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        predicted = outputs.argmax(-1)
-        if self.positive is None:
-            f1 = metrics.macro_f1(targets, predicted)
-        else:
-            f1 = metrics.f1(targets, predicted, self.labels.index(self.positive))
-        return {
-            "accuracy": metrics.accuracy(targets, predicted),
-            "f1": f1,
-            "matthews": metrics.matthews(targets, predicted),
-        }
-
-
-@dataclass(frozen=True)
-class Regress(_TableTask):
-    """The head predicts standardised values, so one learning rate suits prices and ratings alike."""
-
-    mean: float = 0.0
-    std: float = 1.0
-
-    def fitted(self, examples: Sequence[Example]) -> Self:
-        values = np.array([example.label for example in examples])
-        require(np.ptp(values) > 0, f"The column {self.label!r} holds only the value {values[0]}. Check --label.")
-        return replace(self, mean=float(values.mean()), std=float(values.std()))
-
-    def through(self, trained: Task) -> Self | None:
-        if not isinstance(trained, Regress) or not self._takes_same_texts(trained):
+    def through(self, trained: Task) -> Task | None:
+        if isinstance(trained, MultiLabel) and not self.labels:
+            return self._several().through(trained)
+        if not isinstance(trained, Classify) or not self.takes_texts_of(trained):
             return None
-        same_scale = (self.mean, self.std) in ((0, 1), (trained.mean, trained.std))
-        return replace(self, mean=trained.mean, std=trained.std) if same_scale else None
+        if not self.labels:
+            return replace(self, labels=trained.labels, meanings=trained.meanings)
+        order = [self.find(label) for label in trained.labels]
+        if None in order and trained.meanings:
+            order = [self.find(label) for label in trained.meanings]
+        numbers = [number for number in order if number is not None]
+        if len(order) != len(self.labels) or len(set(numbers)) != len(order):
+            return None
+
+        def ordered(values: tuple[Any, ...]) -> tuple[Any, ...]:
+            return values and tuple(values[number] for number in numbers)
+
+        return replace(
+            self, labels=ordered(self.labels), meanings=ordered(self.meanings), weights=ordered(self.weights)
+        )
+
+    def find(self, label: str) -> int | None:
+        """A label's place among the head's outputs, by its name, or else by a name that plainly means the same."""
+        return self._numbers.get(label, self._numbers.get(_plain(label)))
+
+    def number(self, example: Example) -> int:
+        number = self.find(example.label)
+        return refuse_label(example.where, example.label, self.labels) if number is None else number
 
     def head(self) -> nn.Module:
-        return Dense(1)
+        return LinearHead(per_segment=len(self.labels))
 
-    def targets(self, examples: Sequence[Example]) -> np.ndarray:
-        return ((np.array([example.label for example in examples]) - self.mean) / self.std).astype(np.float32)
+    def target(self, example: Example) -> tuple[Any, float]:
+        number = self.number(example)
+        return np.int32(number), self.weights[number] if self.weights else 1.0
 
-    def loss(self, outputs: AnyArray, targets: AnyArray, smoothing: float = 0.0) -> Array:
-        return jnp.square(outputs[..., 0] - targets)
+    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        losses = cross_entropy(outputs.segment["logits"], marks.segment["target"], smoothing)
+        return weighted(losses, marks.segment["weight"])
 
-    def decode(self, outputs: np.ndarray) -> list[Prediction]:
-        return [{"value": float(output) * self.std + self.mean} for output in outputs[:, 0]]
+    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+        chances = softmax(mean_logits(outputs))
+        return {"label": self.labels[chances.argmax()], "score": float(chances.max())}
 
-    def score(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        predicted = outputs[:, 0]
+    def answer_of(self, row: Row) -> str:
+        """A label that no example has is wrong, but no fault of the file."""
+        label = super().answer_of(row)
+        return label if (number := self.find(label)) is None else self.labels[number]
+
+    def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
+        gold, predicted = self._named(examples), [answer["label"] for answer in answers]
+        classes = metrics.per_class([[label] for label in gold], [[label] for label in predicted], self.labels)
         return {
-            "pearson": metrics.pearson(targets, predicted),
-            "spearman": metrics.spearman(targets, predicted),
-            "rmse": float(np.sqrt(np.mean(np.square(predicted - targets)))) * self.std,
+            "accuracy": metrics.accuracy(gold, predicted),
+            "f1": classes[self.positive]["f1"] if self.positive in classes else metrics.macro_f1(gold, predicted),
+            "matthews": metrics.matthews(gold, predicted),
+            "classes": classes,
         }
 
-    def _label_of(self, row: Row) -> float:
-        return row.number(len(row.cells) - 1)
+    def report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
+        gold, predicted = self._named(examples), [answer["label"] for answer in answers]
+        labels = list(dict.fromkeys([*self.labels, *predicted]))
+        draw_confusion(folder, metrics.confusion(gold, predicted, labels), labels)
+        errors = (
+            (answer["score"], [*example.texts, label, *self.cells(answer), example.where])
+            for example, label, answer in zip(examples, gold, answers, strict=True)
+            if label != answer["label"]
+        )
+        write_errors(folder, [*self.text_columns, "true", "predicted", "score", "source"], errors)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        spellings = (map(_plain, self.meanings), map(_plain, self.labels), self.labels)
+        return {name: number for names in spellings for number, name in enumerate(names)}
+
+    def _named(self, examples: Sequence[Example]) -> list[str]:
+        return [self.labels[self.number(example)] for example in examples]
+
+    def _several(self) -> MultiLabel:
+        shared = [field.name for field in fields(TableTask)] + ["labels", "class_weights"]
+        return MultiLabel(**{name: getattr(self, name) for name in shared})
+
+
+def _warn_of_lookalikes(labels: Sequence[str]) -> None:
+    spellings: dict[str, str] = {}
+    twins = [(first, label) for label in labels if (first := spellings.setdefault(_plain(label), label)) != label]
+    if twins:
+        logger.warning(
+            f"{twins[0][0]!r} and {twins[0][1]!r} count as different labels. Spell them alike if they are not."
+        )
+    for mark in ";|,":
+        if joined := [label for label in labels if mark in label and label.split(mark)[0].strip() in labels]:
+            logger.warning(f"{joined[0]!r} counts as one label. If it is several, give --label_separator='{mark}'.")
+            return

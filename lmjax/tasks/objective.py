@@ -1,97 +1,105 @@
-"""A task and an encoder, as an objective for the trainer and as a predictor."""
+"""A task and an encoder, as an objective for the trainer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from statistics import fmean
 from typing import Any
 
 import jax
 import numpy as np
 
-from lmjax.arrays import Array, Batch, Inputs, Params, Role, Terms
+from lmjax.arrays import Array, Batch, Params, Role, Terms
 from lmjax.data.epochs import Epochs
-from lmjax.data.packing import map_texts
-from lmjax.models.losses import weighted
-from lmjax.models.readout import Pooling, TaskModel
-from lmjax.models.transformer import Transformer
-from lmjax.models.weights import Blueprint
-from lmjax.tasks.task import Task
-from lmjax.text.tokenizer import Framed
+from lmjax.models import lora
+from lmjax.tasks.predictor import Predictor, Scored, Tally
+from lmjax.tasks.task import Task, Window
 from lmjax.training.config import TrainConfig
-from lmjax.training.inference import Forward
 
 
 @dataclass(frozen=True)
-class Split:
-    """Labelled examples, ready for the model."""
+class Tuning:
+    """What is trained, and how."""
 
-    texts: Sequence[Framed]
-    targets: np.ndarray
+    freeze: bool = False
+    """Train only what sits on top of the encoder."""
+    lora: int | None = None
+    """Train changes of this rank to the encoder's matrices, in place of the matrices. They are merged on saving."""
+    head_learning_rate: float | None = None
+    """The head's own peak rate; by default the encoder's, or higher where the head has much to learn."""
+    label_smoothing: float = 0.0
+    """The share of each class target that is spread over all labels."""
 
 
-class Predictor:
-    """A task's head on an encoder."""
+def main_scores(task: Task, scores: Mapping[str, Any]) -> dict[str, float]:
+    """The task's main scores, on each of its dev sets."""
+    return {key: scores[key] for name in task.main_scores for key in (name, f"{name}_mismatched") if key in scores}
 
-    def __init__(self, task: Task, encoder: Transformer, pooling: Pooling) -> None:
-        self.task, self.module = task, TaskModel(encoder, pooling, task.head())
-        self.blueprint = Blueprint(self.module, Inputs.blank(), 1)
-        self._forward = Forward(lambda params, inputs, slots: self.module.apply({"params": params}, inputs, slots))
 
-    def outputs(self, params: Params, texts: Sequence[Framed]) -> np.ndarray:
-        """The head's output for each text."""
-        return np.stack(map_texts(partial(self._forward, params), texts))
-
-    def score(self, params: Params, split: Split) -> dict[str, float]:
-        outputs = self.outputs(params, split.texts)
-        loss = float(np.mean(jax.jit(self.task.loss)(outputs, split.targets)))
-        return self.task.score(outputs, split.targets) | {"examples": len(split.targets), "eval_loss": loss}
+def main_score(task: Task, scores: Mapping[str, Any]) -> float:
+    return fmean(main_scores(task, scores).values())
 
 
 class FineTuning:
     def __init__(
         self,
         predictor: Predictor,
-        train: Split,
-        held_out: Mapping[str, Split],
+        train: Sequence[Window],
+        held_out: Mapping[str, Iterable[Any]],
         given: Params,
         config: TrainConfig,
-        freeze: bool = False,
-        label_smoothing: float = 0.0,
+        tuning: Tuning,
     ) -> None:
         """The keys of `held_out` are appended to the names of each split's scores."""
-        self.predictor, self.train, self.held_out, self.given = predictor, train, held_out, given
-        self.seed, self.freeze, self.label_smoothing = config.seed, freeze, label_smoothing
-        self.epochs = Epochs(train.texts, config.batch_size, config.seed, predictor.module.encoder.config.width)
+        self.predictor, self.held_out, self.given, self.tuning = predictor, held_out, given, tuning
+        self.seed, self.marks = config.seed, [window.marks for window in train]
+        width = predictor.module.encoder.config.width
+        self.epochs = Epochs([window.text for window in train], config.batch, config.seed, width, predictor.piece)
         self.steps_per_epoch = len(self.epochs)
         self.coefficients = {"task": 1.0}
-        self.shapes, self.roles = predictor.blueprint.shapes, predictor.blueprint.roles
-        if freeze:
+        rate = config.learning_rate or 1.0
+        self.paces = {"head": (tuning.head_learning_rate or rate) / rate}
+        self.shapes, self.roles = dict(predictor.blueprint.shapes), predictor.blueprint.roles
+        if tuning.lora:
+            self.shapes[lora.PART] = jax.eval_shape(self._adapters)
+            self.roles[lora.PART] = jax.tree.map(lambda _: Role.TABLE, self.shapes[lora.PART])
+        if tuning.freeze or tuning.lora:
             self.roles["encoder"] = jax.tree.map(lambda _: Role.FROZEN, self.roles["encoder"])
-        self._ones = np.ones(len(train.texts), np.float32)
+        self.scored: dict[str, Scored] = {}
+        """The newest evaluation of each split."""
 
     def init(self) -> Params:
-        return self.predictor.blueprint.start(self.seed, self.given)
+        params = self.predictor.blueprint.start(self.seed, self.given)
+        return params | {lora.PART: jax.jit(self._adapters)()} if self.tuning.lora else params
 
     def batch(self, step: int, progress: float) -> Batch:
         packed = self.epochs.batch(step)
         inputs = packed.inputs()
         return {
             "inputs": inputs,
-            "targets": packed.per_segment(self.train.targets),
-            "weights": packed.per_segment(self._ones),
+            "marks": packed.marks(self.marks),
+            "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool),  # only its shape is read
             "tokens": (inputs.segments > 0).sum(1, dtype=np.int32),
         }
 
     def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
         """A frozen encoder is a feature extractor, so it runs without dropout."""
-        slots, keys = batch["weights"].shape[1], None if self.freeze else keys
-        outputs: Any = self.predictor.module.apply({"params": params}, batch["inputs"], slots, keys)
-        losses = self.predictor.task.loss(outputs, batch["targets"], self.label_smoothing)
-        return {"task": weighted(losses, batch["weights"])}
+        keys = None if self.tuning.freeze else keys
+        outputs = self.predictor.outputs(lora.merged(params), batch, batch["slots"].shape[1], keys)
+        return {"task": self.predictor.task.loss(outputs, batch["marks"], batch["inputs"], self.tuning.label_smoothing)}
 
     def evaluate(self, params: Params) -> dict[str, float]:
-        return {
-            name + suffix: value
-            for suffix, split in self.held_out.items()
-            for name, value in self.predictor.score(params, split).items()
-        }
+        weights = lora.merged(params)
+        for suffix, examples in self.held_out.items():
+            self.scored[suffix] = self.predictor.score(weights, examples, Tally(), calibrate=True)
+        return {name: value for name, value in self.scores.items() if not isinstance(value, dict)}
+
+    @property
+    def scores(self) -> dict[str, Any]:
+        return {name + suffix: value for suffix, split in self.scored.items() for name, value in split.scores.items()}
+
+    def merit(self, scores: Mapping[str, float]) -> float:
+        return main_score(self.predictor.task, scores)
+
+    def _adapters(self) -> Params:
+        blueprint = self.predictor.blueprint
+        return lora.adapters(blueprint.shapes["encoder"], blueprint.roles["encoder"], self.tuning.lora or 0, self.seed)

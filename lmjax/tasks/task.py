@@ -1,66 +1,194 @@
-"""What a task must provide. It knows nothing of the encoder beneath its head."""
+"""What a task provides. It knows nothing of the encoder beneath its head."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import flax.linen as nn
-import numpy as np
 
-from lmjax.arrays import AnyArray, Array
+from lmjax.arrays import Array, Inputs, Values
 from lmjax.data.tables import TableOptions
+from lmjax.errors import require
 from lmjax.text.tokenizer import Framed, Tokenizer
 
-Prediction = dict[str, Any]
+Answer = dict[str, Any]
+"""What `predict` gives for one example."""
+Loss = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
 class ReadOptions(TableOptions):
-    """Where a task finds its inputs in a table."""
+    """Where a task finds its inputs, and how it reads them. What is not given is the task's or the model's own."""
 
     text: str | None = None
     """The column that holds the text; by default the task's or the model's own, else `text`."""
     text_pair: str | None = None
     """The column that holds a second text, for tasks on pairs."""
     label: str | None = None
-    """The column that holds the label or the number; by default the task's or the model's own, else `label`."""
+    """The column that holds the label or the number, else `label`. In a CoNLL file, its number or CoNLL-U name."""
+    label_separator: str | None = None
+    """Several labels to a row: the text between them in the column."""
+    label_columns: tuple[str, ...] = ()
+    """Several labels to a row: one column of 0 and 1 for each."""
+    labels: tuple[str, ...] = ()
+    """The labels, in the order of the head's outputs; by default those in the training file, or the model's."""
+    windows: bool | None = None
+    """classify, regress: read a long text in windows and average their outputs, in place of cutting it."""
+    overlap: int | None = None
+    """The tokens that neighbouring windows share; by default a third of a window, up to 128."""
+    context: bool | None = None
+    """ner, tag: let each sentence see the document around it."""
+    threshold: float | None = None
+    """squad: give no answer where the no-answer score is above this; by default as chosen on dev."""
 
 
-class Task(Protocol):
-    """A frozen dataclass of plain values, which a saved model stores."""
+@dataclass(frozen=True)
+class TaskOptions(ReadOptions):
+    """With the settings of a task that only training can change."""
+
+    class_weights: bool | None = None
+    """classify: weigh each label inversely to its frequency."""
+    crf: bool | None = None
+    """ner, tag: a CRF in place of a softmax for each word."""
+    scheme: Literal["iob1", "iob2", "bioes"] | None = None
+    """ner, tag: the tags that the model learns, whichever the files use; by default iob2."""
+
+
+class Recipe(NamedTuple):
+    """A task's defaults for fine-tuning."""
+
+    max_length: int = 128
+    batch_size: int = 32
+    epochs: int | None = None
+    """By default they follow the encoder's size, as the rate does."""
+    pace: float = 1.0
+    """A multiple of that rate."""
+    head_rate: float | None = None
+    """A higher rate for a head that has much to learn."""
+
+
+class Window(NamedTuple):
+    """What the encoder reads at once: an example, or a part of a long one."""
+
+    text: Framed
+    marks: Values
+    """The head's cues, what decoding needs, and for a labelled example the targets."""
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """Its fields are plain values, which a saved model stores. Each is set by the option of the same name, if any."""
+
+    name: str
+
+    sees: ClassVar[Literal["segments", "tokens", "both", "documents"]] = "segments"
+    """The vectors that its head needs. A document is one window, framed in pieces of the maximum length."""
+    cues: ClassVar[tuple[str, ...]] = ()
+    """The integer marks of each token that its head reads."""
+    streamed: ClassVar[bool] = False
+    """Whether its examples are too large to keep, and are read again for each pass."""
+    chunk: ClassVar[int] = 2048
+    """Examples to answer at a time."""
+    suffix: ClassVar[str]
+    """That of the file which `write` writes."""
 
     @property
-    def name(self) -> str: ...
+    def recipe(self) -> Recipe:
+        return Recipe()
 
-    def with_options(self, options: ReadOptions) -> Self:
-        """The task with the columns that the user named."""
+    @property
+    def main_scores(self) -> tuple[str, ...]:
+        """The scores whose mean ranks models."""
+        return ("f1",)
 
-    def read(self, path: Path, options: ReadOptions) -> Iterator[Any]:
-        """A file's labelled examples."""
+    def with_options(self, options: ReadOptions) -> "Task":
+        """The task with the settings that the user gave."""
+        names = [field.name for field in fields(TaskOptions)[len(fields(TableOptions)) :]]
+        given = {name: value for name in names if (value := getattr(options, name, None)) not in (None, ())}
+        for name in given:
+            require(name in vars(self), f"--{name} has no meaning for the task {self.name}. Leave it out.")
+        require(given.get("overlap", 0) >= 0, "--overlap must be 0 or more.")
+        labels = given.get("labels", ("a", "b"))
+        require(
+            1 < len(labels) == len(set(labels)), "--labels takes two or more different labels, with spaces between."
+        )
+        return replace(self, **given)
 
-    def read_inputs(self, path: Path, options: ReadOptions) -> Iterator[Any]:
-        """A file's inputs to predict from, as `example` takes them."""
+    @abstractmethod
+    def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Any]:
+        """A file's examples. Without labels, a file of raw text will do."""
 
+    @abstractmethod
     def example(self, given: Any) -> Any:
         """An unlabelled example from what a user passes to `predict`."""
 
-    def fitted(self, examples: Sequence[Any]) -> Self:
+    def group(self, example: Any) -> Hashable | None:
+        """Examples of one group are held out together."""
+        return None
+
+    def gold(self, example: Any) -> Any:
+        """As much of an example as `score`, `write` and `report` need."""
+        return example
+
+    @abstractmethod
+    def census(self, example: Any) -> tuple[Sequence[str], Sequence[Any]]:
+        """An example's texts, and each label or number in it."""
+
+    def count(self, example: Any) -> int:
+        """What it adds to `examples` in a result."""
+        return 1
+
+    def fitted(self, examples: Iterable[Any]) -> "Task":
         """The task with what it learns before training, such as the set of labels."""
+        return self
 
-    def through(self, trained: "Task") -> Self | None:
+    def as_scorer(self, examples: Sequence[Any]) -> "Task":
+        """The task with what it needs to score a file of predictions on these examples, without a model."""
+        return self
+
+    def through(self, trained: "Task") -> "Task | None":
         """This task as the head of an already trained one answers it, or None if that head cannot."""
+        return self if type(trained) is type(self) else None
 
-    def head(self) -> nn.Module: ...
+    @abstractmethod
+    def head(self) -> nn.Module:
+        """From a `View` to `Values`."""
 
-    def featurize(self, examples: Sequence[Any], tokenizer: Tokenizer, max_length: int) -> list[Framed]: ...
+    @abstractmethod
+    def featurize(
+        self, examples: Sequence[Any], tokenizer: Tokenizer, max_length: int, training: bool = False
+    ) -> list[list[Window]]:
+        """Each example's windows. Refuses a label that the head cannot give."""
 
-    def targets(self, examples: Sequence[Any]) -> np.ndarray:
-        """What the head should give. Refuses a label that it cannot give."""
+    @abstractmethod
+    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        """A batch's summed loss, and the weight that divides it."""
 
-    def loss(self, outputs: AnyArray, targets: AnyArray, smoothing: float = 0.0) -> Array:
-        """The loss of each example."""
+    @abstractmethod
+    def decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+        """The best answer, before any threshold."""
 
-    def decode(self, outputs: np.ndarray) -> list[Prediction]: ...
+    def calibrated(self, examples: Sequence[Any], answers: Sequence[Answer]) -> Self:
+        """The task with the thresholds that suit these held-out examples best."""
+        return self
 
-    def score(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]: ...
+    def decide(self, answer: Answer) -> Answer:
+        """The answer after the thresholds."""
+        return answer
+
+    @abstractmethod
+    def score(self, examples: Sequence[Any], answers: Sequence[Answer]) -> dict[str, Any]:
+        """Numbers by name; and at most one table, as a dict of such dicts."""
+
+    @abstractmethod
+    def write(self, answered: Iterable[tuple[Any, Answer]]) -> Iterator[str]:
+        """The text of a predictions file, in the task's official format where it has one."""
+
+    @abstractmethod
+    def read_answers(self, path: Path, examples: Sequence[Any], options: ReadOptions) -> list[Answer]:
+        """As much of each example's answer as `score` needs, from such a file."""
+
+    def report(self, folder: Path, examples: Sequence[Any], answers: Sequence[Answer]) -> None:  # noqa: B027
+        """Writes what shows a person where the model fails."""

@@ -28,6 +28,9 @@ class Encoding:
     words: np.ndarray
     """[n] the index of each token's word; it never decreases."""
 
+    def __getitem__(self, chosen: slice | np.ndarray) -> "Encoding":
+        return Encoding(self.ids[chosen], self.offsets[chosen], self.words[chosen])
+
 
 @dataclass(frozen=True)
 class Framed:

@@ -1,4 +1,7 @@
-"""Checkpoints: `STEP/params`, `STEP/optimizer` and `STEP/progress`, written by Orbax in the background."""
+"""Checkpoints: `STEP/params`, `STEP/optimizer` and `STEP/progress`, written by Orbax in the background.
+
+A run that stops early also keeps its best weights so far, as `STEP/best`.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +11,7 @@ from pathlib import Path
 import jax
 import orbax.checkpoint as ocp
 
+from lmjax.arrays import Params
 from lmjax.errors import RunError
 from lmjax.training.step import State
 
@@ -20,6 +24,12 @@ class Progress:
     tokens: int = 0
     seconds: float = 0.0
     train_loss: float | None = None
+    evaluated: int = 0
+    """The step of the last evaluation."""
+    best_step: int = 0
+    best_merit: float | None = None
+    waited: int = 0
+    """Evaluations since the best."""
 
 
 class Checkpoints:
@@ -32,22 +42,25 @@ class Checkpoints:
     def newest(self) -> int | None:
         return self.manager.latest_step()
 
-    def save(self, state: State, progress: Progress) -> None:
+    def save(self, state: State, progress: Progress, best: Params | None = None) -> None:
         """Returns once the state is copied, so that training may go on and consume it."""
         items = ocp.args.Composite(
             params=ocp.args.StandardSave(state.params),
             optimizer=ocp.args.StandardSave(state.optimizer),
             progress=ocp.args.JsonSave(asdict(progress)),
+            **({} if best is None else {"best": ocp.args.StandardSave(best)}),
         )
         with self._saving():
             self.manager.save(progress.step, args=items, force=True)
 
-    def restore(self, like: State) -> tuple[State, Progress]:
+    def restore(self, like: State) -> tuple[State, Progress, Params | None]:
         """The newest checkpoint, laid out on the devices as the abstract state `like` says."""
+        has_best = (self.folder / str(self.newest) / "best").is_dir()
         items = ocp.args.Composite(
             params=ocp.args.StandardRestore(like.params),
             optimizer=ocp.args.StandardRestore(like.optimizer),
             progress=ocp.args.JsonRestore(),
+            **({"best": ocp.args.StandardRestore(like.params)} if has_best else {}),
         )
         try:
             found = self.manager.restore(self.newest, args=items)
@@ -56,7 +69,8 @@ class Checkpoints:
                 f"The checkpoint {self.folder / str(self.newest)} cannot be read ({_summary(error)})."
                 " Move it away to go on from the one before."
             ) from error
-        return jax.block_until_ready(State(found["params"], found["optimizer"])), Progress(**found["progress"])
+        state = jax.block_until_ready(State(found["params"], found["optimizer"]))
+        return state, Progress(**found["progress"]), found["best"] if has_best else None
 
     def check(self) -> None:
         """Raises if a background save has failed."""

@@ -21,8 +21,8 @@ class TrainConfig:
     """The budget in passes over the data."""
     minutes: float | None = None
     """The budget in minutes of training, compilation aside. Such a run cannot be repeated exactly."""
-    batch_size: int = 32
-    """Rows (pretraining) or examples (fine-tuning) in a step, over all devices and micro-batches."""
+    batch_size: int | None = None
+    """Rows (pretraining) or examples (fine-tuning) in a step, over all devices; by default 32, or the task's own."""
     accumulation: int = 1
     """Micro-batches that a step is split into. It saves memory and leaves the run the same."""
     seed: int = 0
@@ -57,11 +57,13 @@ class TrainConfig:
     """Steps between records of the metrics."""
     eval_every: int | None = None
     """Steps between evaluations. By default a fifth of the budget, within 200 and 10,000."""
+    patience: int | None = None
+    """Early stopping: end after this many evaluations without a better score, and keep the best weights."""
 
     def __post_init__(self) -> None:
         given = [f"--train.{name}" for name in BUDGETS if getattr(self, name) is not None]
         require(len(given) <= 1, f"Give one budget, not {' and '.join(given)}.")
-        sizes = ("batch_size", "accumulation", "learning_rate", "muon_learning_rate", "epsilon")
+        sizes = ("batch_size", "accumulation", "learning_rate", "muon_learning_rate", "epsilon", "patience")
         for name in (*BUDGETS, *MAY_CHANGE, *sizes):
             value = getattr(self, name)
             require(value is None or 0 < value < math.inf, f"--train.{name} must be positive, not {value}.")
@@ -69,6 +71,10 @@ class TrainConfig:
             require(0 <= (getattr(self, name) or 0) < 2**32, f"--train.{name} must be from 0 to under 2^32.")
         for name in ("warmup", "beta1", "beta2"):
             require(0 <= (getattr(self, name) or 0) < 1, f"--train.{name} must be from 0 to under 1.")
+
+    @property
+    def batch(self) -> int:
+        return self.batch_size or 32
 
     @property
     def has_budget(self) -> bool:

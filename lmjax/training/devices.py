@@ -25,8 +25,8 @@ def replicated(mesh: Mesh) -> NamedSharding:
 def check_batch_size(config: TrainConfig) -> None:
     devices, parts = jax.device_count(), jax.device_count() * config.accumulation
     require(
-        config.batch_size % parts == 0,
-        f"--train.batch_size={config.batch_size} does not divide over {devices} device(s) and"
+        config.batch % parts == 0,
+        f"--train.batch_size={config.batch} does not divide over {devices} device(s) and"
         f" --train.accumulation={config.accumulation}. Use a multiple of {parts}.",
     )
 

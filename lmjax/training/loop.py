@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from lmjax.arrays import Array, Batch, Params, Terms
 from lmjax.errors import RunError, Stopped
@@ -44,14 +45,14 @@ def fit(objective: Objective, config: TrainConfig, workdir: Path) -> Trained:
         reporter = stack.enter_context(closing(Reporter(workdir, start)))
         with _stop_requests() as signals:
             run.train(reporter, signals)
-            scores = run.evaluate(reporter) if not signals else {}
+            params, scores = run.conclude(reporter) if not signals else ({}, {})
             if signals:
                 run.save()
                 raise Stopped(f"Stopped and saved at step {run.progress.step:,}. The same command goes on.", signals[0])
     progress = run.progress
     speed = round(progress.tokens / progress.seconds, 1)
     result = {"step": progress.step, "resumed_from": start, "train_loss": progress.train_loss}
-    return Trained(run.state.params, result | scores | {"tokens_per_second": speed})
+    return Trained(params, result | scores | {"tokens_per_second": speed})
 
 
 @contextmanager
@@ -77,13 +78,13 @@ class _Run:
     def __init__(self, objective: Objective, config: TrainConfig, checkpoints: Checkpoints) -> None:
         self.objective, self.config, self.checkpoints = objective, config, checkpoints
         self.stepper = Stepper(objective, config, make_mesh())
+        self.best: Params | None = None
         if checkpoints.newest is None:
             self.state, self.progress = self.stepper.init(), Progress()
         else:
-            self.state, self.progress = checkpoints.restore(self.stepper.abstract_state())
+            self.state, self.progress, self.best = checkpoints.restore(self.stepper.abstract_state())
             logger.info(f"Resuming from step {self.progress.step:,}.")
         self.unread: list[Terms] = []
-        self.evaluated = self.progress.step
         self.saved_at = time.monotonic()
 
     def total_steps(self) -> float:
@@ -102,7 +103,7 @@ class _Run:
 
         with ThreadPoolExecutor(1) as loader:
             upcoming = loader.submit(load, self.progress.step, self.total_steps())
-            while self.progress.step < self.total_steps():
+            while self.progress.step < self.total_steps() and not self.out_of_patience():
                 current, upcoming = upcoming, loader.submit(load, self.progress.step + 1, self.total_steps())
                 yield current.result()
 
@@ -128,7 +129,7 @@ class _Run:
             if read:
                 self.log(reporter, share)
             self.show(reporter)
-            if evaluate and not (stop or last):
+            if evaluate and not last and (config.patience or not stop):
                 self.evaluate(reporter)
                 reporter.draw()
             if save:
@@ -141,7 +142,7 @@ class _Run:
 
     def save(self) -> None:
         if self.checkpoints.newest != self.progress.step:
-            self.checkpoints.save(self.state, self.progress)
+            self.checkpoints.save(self.state, self.progress, self.best)
         self.saved_at = time.monotonic()
 
     def save_is_due(self) -> bool:
@@ -151,14 +152,33 @@ class _Run:
 
     def evaluation_is_due(self) -> bool:
         every = self.config.eval_every or min(max(math.ceil(self.total_steps() / 5), 200), 10_000)
-        return self.progress.step - self.evaluated >= every
+        return self.progress.step - self.progress.evaluated >= every
 
     def evaluate(self, reporter: Reporter) -> dict[str, float]:
-        scores = self.objective.evaluate(self.state.params)
+        progress, scores = self.progress, self.objective.evaluate(self.state.params)
         self.require_finite(scores)
-        self.evaluated = self.progress.step
-        reporter.record(self.progress.step, scores)
+        reporter.record(progress.step, scores)
+        if self.config.patience and progress.evaluated < progress.step:
+            merit, progress.waited = self.objective.merit(scores), progress.waited + 1
+            if progress.best_merit is None or merit > progress.best_merit:
+                progress.best_step, progress.best_merit, progress.waited = progress.step, merit, 0
+                self.best = jax.tree.map(jnp.copy, self.state.params)  # the next step consumes the state
+        progress.evaluated = progress.step
         return scores
+
+    def out_of_patience(self) -> bool:
+        return self.progress.waited >= (self.config.patience or math.inf)
+
+    def conclude(self, reporter: Reporter) -> tuple[Params, dict[str, float]]:
+        """The weights to keep, which are the last that the objective evaluates, and their scores."""
+        progress = self.progress
+        scores = {} if self.out_of_patience() else self.evaluate(reporter)
+        if self.best is None:
+            return self.state.params, scores
+        if progress.best_step < progress.step:
+            logger.info(f"Keeping the weights of step {progress.best_step:,}, which scored best.")
+            scores = self.objective.evaluate(self.best)
+        return self.best, scores | {"best_step": progress.best_step}
 
     def log(self, reporter: Reporter, share: float) -> None:
         """Records each term's mean over the steps since the last record."""

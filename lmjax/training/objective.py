@@ -12,6 +12,10 @@ class Objective(Protocol):
         """The terms of `loss` that are minimised, the main one first. Other terms are only logged."""
 
     @property
+    def paces(self) -> Mapping[str, float]:
+        """The parts of the parameters that learn at a multiple of the rate."""
+
+    @property
     def shapes(self) -> Params:
         """The shape and type of each parameter."""
 
@@ -33,3 +37,6 @@ class Objective(Protocol):
 
     def evaluate(self, params: Params) -> dict[str, float]:
         """Scores on held-out data."""
+
+    def merit(self, scores: Mapping[str, float]) -> float:
+        """The one number that early stopping wants high."""

@@ -90,8 +90,9 @@ class Stepper:
         grads, terms = gradient(self.objective, state.params, *placed)
         directions, optimizer = self.optimizer.update(grads, state.optimizer, trainable(state.params, roles))
 
-        def move(param: Array, direction: Array | None, role: Role) -> Array:
-            return param if direction is None else param - rates[role.value] * direction
+        def move(path: tuple[Any, ...], param: Array, direction: Array | None, role: Role) -> Array:
+            pace = self.objective.paces.get(path[0].key, 1.0)
+            return param if direction is None else param - pace * rates[role.value] * direction
 
-        params = jax.tree.map(move, state.params, directions, roles)
+        params = jax.tree.map_with_path(move, state.params, directions, roles)
         return State(params, optimizer), terms | {"gradient_norm": (optax.tree.norm(grads), jnp.ones(()))}

@@ -2,6 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lmjax.arrays import Values
 from lmjax.data.epochs import Epochs
 from lmjax.data.packing import map_texts, pack
 from lmjax.text.tokenizer import Framed
@@ -31,7 +32,8 @@ def test_each_text_gets_its_own_part_of_the_result(lengths):
 def test_an_epoch_holds_each_example_once_in_batches_of_the_asked_size(lengths, size, epoch):
     epochs = Epochs(texts_of(lengths), size, seed=0, width=128)
     batches = [epochs.batch(epoch * len(epochs) + step) for step in range(len(epochs))]
-    numbers = [batch.per_segment(np.arange(len(lengths)) + 1) for batch in batches]
+    values = [Values({}, {"number": number}) for number in range(1, len(lengths) + 1)]
+    numbers = [batch.marks(values).segment["number"] for batch in batches]
     assert sorted(np.concatenate([found[found > 0] for found in numbers])) == list(range(1, len(lengths) + 1))
     assert all(np.count_nonzero(found) == size for found in numbers[:-1])
     for batch, found in zip(batches, numbers, strict=True):

@@ -6,7 +6,7 @@ import pytest
 
 import lmjax
 from lmjax.arrays import Inputs
-from lmjax.interop.huggingface import BERT_NAMES, their_name
+from lmjax.interop.families import BERT, their_name
 from lmjax.models.heads import MaskedLanguageModel
 from lmjax.models.weights import Blueprint
 from lmjax.objectives.masked_lm import Corpus, MaskedLM
@@ -68,7 +68,7 @@ def unpacked(batch):
 def assert_matches(ours, reference, part=lambda parameter: parameter):
     theirs = {name.removeprefix("bert."): part(p).detach().numpy() for name, p in reference.named_parameters()}
     for name, tensor in tensors(ours).items():
-        expected = theirs.pop(their_name(name, BERT_NAMES))
+        expected = theirs.pop(their_name(name, BERT.names))
         expected = expected.T if name.endswith("kernel") else expected
         np.testing.assert_allclose(tensor, expected, atol=TOLERANCE, rtol=0, err_msg=name)
     assert not theirs

@@ -26,12 +26,12 @@ from lmjax.tasks.task import ReadOptions
 def test_glues_published_files_are_read(shared, name, rows, test_rows, start, label):
     task, options = find_task(name), ReadOptions()
     files = task_files(str(shared / "glue"), task.name)
-    dev = list(task.read(find_split(files, "dev"), options))
-    assert len(task.fitted(dev).targets(dev)) == rows
+    dev = list(task.read(*find_split(files, "dev"), options))
+    assert len(list(map(task.fitted(dev).target, dev))) == rows
     assert dev[0].texts[0].startswith(start) and dev[0].label == label
     assert len(dev[0].texts) == (1 if name in ("CoLA", "SST-2") else 2)
-    assert find_split(files, "train").name == "train.tsv.gz"
-    assert len(list(task.read_inputs(find_split(files, "test"), options))) == test_rows
+    assert [file.name for file in find_split(files, "train")] == ["train.tsv.gz"]
+    assert len(list(task.read(*find_split(files, "test"), options, labelled=False))) == test_rows
 
 
 def test_an_unmatched_quote_in_a_glue_file_is_text(tmp_path):
@@ -47,11 +47,19 @@ def test_an_unmatched_quote_in_a_glue_file_is_text(tmp_path):
         ("train_heldout.tsv Train.TSV.gz validation.tsv", "Train.TSV.gz", "validation.tsv"),
         ("reviews-train.csv reviews_dev.csv devices.csv", "reviews-train.csv", "reviews_dev.csv"),
         ("dev_mismatched.tsv dev_matched.tsv train.tsv", "train.tsv", "dev_matched.tsv"),
+        ("emerging.dev.conll wnut17train.conll strain.conll", "wnut17train.conll", "emerging.dev.conll"),
+        (
+            "nq-train-00.jsonl.gz nq-train-01.jsonl.gz nq-dev-00.jsonl",
+            "nq-train-00.jsonl.gz nq-train-01.jsonl.gz",
+            "nq-dev-00.jsonl",
+        ),
+        ("snli_1.0_dev.jsonl snli_1.0_dev.txt snli_1.0_train.txt", "snli_1.0_train.txt", "snli_1.0_dev.jsonl"),
+        ("dev/a.conll train/b.conll train/c.conll", "train/b.conll train/c.conll", "dev/a.conll"),
     ],
 )
 def test_splits_are_found_by_their_usual_names(names, train, dev):
     files = list(map(Path, names.split()))
-    assert (find_split(files, "train").name, find_split(files, "dev").name) == (train, dev)
+    assert [" ".join(map(str, find_split(files, split))) for split in ("train", "dev")] == [train, dev]
 
 
 def test_two_files_that_could_be_one_split_are_refused():

@@ -24,6 +24,7 @@ class Regression:
     def __init__(self, on_batch=lambda step, batch: None):
         self.on_batch = on_batch
         self.coefficients = {"fit": 1.0, "first_rows": 0.5}
+        self.paces = {}
         self.roles = {"w": Role.TABLE, "fixed": Role.FROZEN}
         self.shapes = jax.eval_shape(self.init)
 
@@ -44,6 +45,9 @@ class Regression:
 
     def evaluate(self, params):
         return {"eval_loss": float(np.square(params["w"] - TRUTH).sum())}
+
+    def merit(self, scores):
+        return -scores["eval_loss"]
 
 
 def config(**settings):

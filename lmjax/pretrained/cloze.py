@@ -1,0 +1,29 @@
+"""How well a masked language model expects given words in a text."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lmjax.data.formats import Span
+from lmjax.errors import require
+from lmjax.pretrained.model import Model
+from lmjax.tasks.spans import covering
+
+
+def span_likelihoods(model: Model, marked: Sequence[tuple[str, Span]]) -> list[float]:
+    """For each text, the mean log-probability of a span's tokens when all of them are masked."""
+    room, texts, answers = model.config.max_length - 2, [], []
+    for (text, span), encoding in zip(marked, model.tokenizer.encode([text for text, _ in marked]), strict=True):
+        start, end = covering(encoding.offsets, span) or (0, 0)
+        require(0 < end - start <= room, f"{text[slice(*span)]!r:.60} has no tokens, or more than the model reads.")
+        skipped = max(min((start + end - room) // 2, len(encoding.ids) - room), 0)
+        framed = model.tokenizer.frame(encoding[skipped : skipped + room], None, room + 2)
+        columns = np.arange(start, end) + 1 - skipped
+        answers.append(dict(zip(columns.tolist(), framed.ids[columns].tolist(), strict=True)))
+        framed.ids[columns] = model.tokenizer.specials.mask
+        texts.append(framed)
+    found = [0.0] * len(texts)
+    for index, column, scores in model.guesses(texts):
+        if column in answers[index]:
+            found[index] += float(scores[answers[index][column]]) / len(answers[index])
+    return found

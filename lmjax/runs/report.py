@@ -1,0 +1,35 @@
+"""What a person reads of a scored split."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lmjax.console import log_table
+from lmjax.storage import write_text
+from lmjax.tasks.predictor import Scored
+from lmjax.tasks.reports import csv_lines
+
+_SHOWN = 50
+
+
+def _by_label(scores: Mapping[str, Any]) -> list[list[Any]]:
+    """The header and the rows of each class's or type's scores, if there are any."""
+    table = next((value for value in scores.values() if isinstance(value, dict)), None)
+    return (
+        [["label", *next(iter(table.values()))], *([label, *row.values()] for label, row in table.items())]
+        if table
+        else []
+    )
+
+
+def show_scores(scores: Mapping[str, Any]) -> None:
+    if rows := _by_label(scores):
+        log_table(rows[0], sorted(rows[1:], key=lambda row: -row[-1])[:_SHOWN])
+
+
+def write_report(folder: Path, scored: Scored) -> None:
+    task, examples, answers, scores = scored
+    write_text(folder / f"predictions{task.suffix}", task.write(zip(examples, answers, strict=True)))
+    if rows := _by_label(scores):
+        write_text(folder / "classes.csv", csv_lines(rows))
+    task.report(folder, examples, answers)

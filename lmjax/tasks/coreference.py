@@ -1,0 +1,184 @@
+"""Coreference: a document's mentions, and which of them name the same thing."""
+
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from lmjax.arrays import Inputs, Values
+from lmjax.data.formats import Span
+from lmjax.data.formats.conll2012 import Document, document_lines, is_conll2012, read_documents
+from lmjax.errors import require
+from lmjax.metrics.coreference import coreference_scores
+from lmjax.models.task_heads import AntecedentHead
+from lmjax.models.transformer import gather
+from lmjax.tasks.inputs import by_id, read_texts, strings
+from lmjax.tasks.task import Answer, Loss, ReadOptions, Recipe, Task, Window
+from lmjax.text.tokenizer import Encoding, Framed, Tokenizer
+from lmjax.text.words import Words
+
+_PART_WORDS = 6000  # every kept span is scored against every other, so a longer document is read in parts
+
+
+class Story(NamedTuple):
+    words: Words
+    document: Document
+    labelled: bool = False
+
+
+def _key(document: Document) -> str:
+    return f"{document.name} part {document.part.lstrip('0') or 0}"
+
+
+@dataclass(frozen=True)
+class Coreference(Task):
+    text: str = "text"
+    widest: int = 30
+    """The most words in a mention."""
+    singletons: bool = True
+    """Whether a mention that shares its cluster with no other counts, as in LitBank and unlike in OntoNotes."""
+
+    sees = "documents"
+    cues = ("first", "last", "spelling")
+    chunk = 32
+    suffix = ".conll"
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(max_length=256, batch_size=1, epochs=10, pace=2.0, head_rate=1e-3)
+
+    def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Story]:
+        if labelled or is_conll2012(path, options.encoding):
+            for document in read_documents(path, options.encoding):
+                yield Story(Words.join([word for words in document.sentences for word in words]), document, labelled)
+            return
+        for number, story in enumerate(map(self.example, read_texts(path, self.text, options)), 1):
+            yield story._replace(document=story.document._replace(name=f"{path.name}:{number}"))
+
+    def example(self, given: Any) -> Story:
+        words = Words.split(*strings(given, ["text"]))
+        spelled = words.strings
+        borders = sorted({0, *(n for n, word in enumerate(spelled, 1) if word in (".", "!", "?")), len(spelled)})
+        return Story(words, Document("", "0", tuple(tuple(spelled[a:b]) for a, b in pairwise(borders)), (), ""))
+
+    def census(self, example: Story) -> tuple[Sequence[str], Sequence[str]]:
+        clusters = example.document.clusters
+        return [example.words.text], ["cluster"] * len(clusters) + ["mention"] * sum(map(len, clusters))
+
+    def fitted(self, examples: Iterable[Story]) -> Task:
+        sizes = {len(cluster) for example in examples for cluster in example.document.clusters}
+        require(sizes - {1}, "No document in --data has two mentions in one cluster. Check its last column.")
+        return replace(self, singletons=1 in sizes)
+
+    def head(self) -> nn.Module:
+        return AntecedentHead(self.widest)
+
+    def featurize(
+        self, examples: Sequence[Story], tokenizer: Tokenizer, max_length: int, training: bool = False
+    ) -> list[list[Window]]:
+        return [list(self._windows(example, tokenizer, max_length)) for example in examples]
+
+    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        """Whether each span is a mention; and for each true one that was kept, the likelihood of its antecedents."""
+        logits, clusters = outputs.token["mentions"], marks.token["clusters"]
+        detection = optax.sigmoid_binary_cross_entropy(logits, clusters > 0).sum()
+        spans, links = outputs.segment["spans"][:, 0], outputs.segment["links"][:, 0]
+        owner, logit = (gather(x.reshape(len(x), -1), spans) for x in (clusters, logits))
+        possible = np.tri(spans.shape[1], k=-1, dtype=bool) & ((owner > 0) | (logit > 0))[:, None, :]
+        right = possible & (owner[:, :, None] == owner[:, None, :])
+        everything = jnp.logaddexp(jax.nn.logsumexp(jnp.where(possible, links, -1e9), -1), 0)
+        correct = jnp.where(right.any(-1), jax.nn.logsumexp(jnp.where(right, links, -1e9), -1), 0)
+        return detection + jnp.where(owner > 0, everything - correct, 0).sum(), (clusters > 0).sum(dtype=jnp.float32)
+
+    def decode(self, example: Story, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+        clusters = [
+            [(first + start, first + end) for start, end in cluster]
+            for first, output in zip((int(window.marks.segment["word"]) for window in windows), outputs, strict=True)
+            for cluster in self._clusters(output)
+            if self.singletons or len(cluster) > 1
+        ]
+        return self._answer(example, clusters)
+
+    def score(self, examples: Sequence[Story], answers: Sequence[Answer]) -> dict[str, Any]:
+        """Where the file marks no singleton, predicted ones are left out too."""
+        gold = [example.document.clusters for example in examples]
+        fewest = 1 if any(len(cluster) == 1 for clusters in gold for cluster in clusters) else 2
+        predicted = (self._predicted(*pair) for pair in zip(examples, answers, strict=True))
+        return coreference_scores(gold, [[c for c in clusters if len(c) >= fewest] for clusters in predicted])
+
+    def write(self, answered: Iterable[tuple[Story, Answer]]) -> Iterator[str]:
+        for example, answer in answered:
+            yield document_lines(example.document._replace(clusters=self._predicted(example, answer)))
+
+    def read_answers(self, path: Path, examples: Sequence[Story], options: ReadOptions) -> list[Answer]:
+        found, answers = {_key(document): document for document in read_documents(path)}, []
+        for example, document in zip(examples, by_id(path, found, [_key(x.document) for x in examples]), strict=True):
+            if document:
+                same = sum(map(len, document.sentences)) == len(example.words.spans)
+                require(same, f"{document.where} has other words than {example.document.where}.")
+            answers.append(self._answer(example, document.clusters if document else ()))
+        return answers
+
+    def _answer(self, example: Story, clusters: Sequence[Sequence[Span]]) -> Answer:
+        return {"clusters": [[example.words.mention(*span) for span in cluster] for cluster in clusters]}
+
+    def _predicted(self, example: Story, answer: Answer) -> tuple[tuple[Span, ...], ...]:
+        return tuple(tuple(map(example.words.place, cluster)) for cluster in answer["clusters"])
+
+    def _clusters(self, output: Values) -> list[list[Span]]:
+        """Mentions may nest but not cross. Each joins its best antecedent, if that beats having none."""
+        logits, spans = output.token["mentions"].reshape(-1), output.segment["spans"]
+        kept: dict[int, Span] = {}
+        likely = [index for index, span in enumerate(spans) if span < len(logits) and logits[span] > 0]
+        for index in sorted(likely, key=lambda index: -logits[spans[index]]):
+            start, width = divmod(int(spans[index]), self.widest)
+            end = start + width + 1
+            if not any(a < start < b < end or start < a < end < b for a, b in kept.values()):
+                kept[index] = (start, end)
+        order, clusters = sorted(kept), []
+        homes: list[list[Span]] = []
+        for rank, index in enumerate(order):
+            links = output.segment["links"][index, order[:rank]]
+            if rank and links.max() > 0:
+                homes.append(homes[links.argmax()])
+            else:
+                homes.append([])
+                clusters.append(homes[-1])
+            homes[-1].append(kept[index])
+        return clusters
+
+    def _windows(self, example: Story, tokenizer: Tokenizer, piece: int) -> Iterator[Window]:
+        """One for each part. The marks count words, of which there are no more than tokens."""
+        words = example.words.strings
+        parts = -(-len(words) // _PART_WORDS)
+        for start, end in pairwise(len(words) * part // max(parts, 1) for part in range(parts + 1)):
+            text = _in_pieces(tokenizer.encode_words([words[start:end]])[0], tokenizer, piece, cut=parts > 1)
+            columns, count = np.flatnonzero(text.words >= 0), end - start
+            first, last, spelling = np.zeros((3, len(text.ids)), np.int32)
+            first[:count] = columns[np.searchsorted(text.words[columns], np.arange(count))]
+            last[:count] = columns[np.searchsorted(text.words[columns], np.arange(count), side="right") - 1]
+            spelling[:count] = [zlib.crc32(word.lower().encode(errors="replace")) >> 2 | 1 for word in words[start:end]]
+            marks = {"first": first, "last": last, "spelling": spelling}
+            if example.labelled:
+                marks["clusters"] = np.zeros((len(text.ids), self.widest), np.int16)
+                for number, cluster in enumerate(example.document.clusters, 1):
+                    for a, b in cluster:
+                        if start <= a and b <= min(end, a + self.widest):
+                            marks["clusters"][a - start, b - a - 1] = number
+            yield Window(text, Values(marks, {"word": np.int32(start)}))
+
+
+def _in_pieces(encoding: Encoding, tokenizer: Tokenizer, piece: int, cut: bool) -> Framed:
+    """Framed pieces end to end, each but the last of exactly that length."""
+    starts = range(0, len(encoding.ids), piece - 2)
+    pieces = [tokenizer.frame(encoding[start : start + piece - 2], None, piece) for start in starts]
+    names = ("ids", "token_types", "offsets", "words")
+    return Framed(**{name: np.concatenate([getattr(x, name) for x in pieces]) for name in names}, cut=cut)

@@ -1,0 +1,134 @@
+"""Any number of labels for a text, or for a pair of texts."""
+
+import ast
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from scipy.special import expit
+
+from lmjax.arrays import Inputs, Values
+from lmjax.data.tables import Row
+from lmjax.errors import require
+from lmjax.metrics import classification as metrics
+from lmjax.models.losses import weighted
+from lmjax.models.task_heads import LinearHead
+from lmjax.tasks.inputs import refuse_label
+from lmjax.tasks.reports import write_errors
+from lmjax.tasks.table import Example, TableTask, mean_logits
+from lmjax.tasks.task import Answer, Loss, Recipe, Task, Window
+
+_YES, _NO = ("1", "1.0", "true", "yes", "x"), ("0", "0.0", "false", "no", "")
+
+
+def as_list(cell: str) -> list[str] | None:
+    """The items of a list as JSON writes it, or as pandas writes it to a CSV."""
+    for parse in (json.loads, ast.literal_eval) if cell.startswith("[") else ():
+        with suppress(ValueError, SyntaxError):
+            if isinstance(items := parse(cell), list):
+                return [str(item).strip() for item in items]
+    return None
+
+
+@dataclass(frozen=True)
+class MultiLabel(TableTask):
+    labels: tuple[str, ...] = ()
+    label_separator: str | None = None
+    label_columns: tuple[str, ...] = ()
+    class_weights: bool = False
+    weights: tuple[float, ...] = ()
+    """For each label, how much more a row that has it counts than one that does not."""
+
+    answer_keys = ("labels", "scores")
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(head_rate=2e-3)  # each label is rare, and at the encoder's rate the head long answers "none"
+
+    @property
+    def target_columns(self) -> Sequence[str]:
+        return self.label_columns or [self.label]
+
+    def label_of(self, row: Row) -> str:
+        """The labels as one cell, which is also how `Classify` reads them before it finds that they are lists."""
+        if not self.label_columns:
+            return row.cells[-1]
+        cells = dict(zip(self.label_columns, row.cells[len(self.text_columns) :], strict=True))
+        for column, cell in cells.items():
+            require(cell.lower() in _YES + _NO, f"{row.where}: the column {column!r} holds {cell!r}. Give 0 or 1.")
+        return json.dumps([column for column, cell in cells.items() if cell.lower() in _YES])
+
+    def answer_of(self, row: Row) -> list[str]:
+        return self._split(row.cells[0])
+
+    def census(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
+        return example.texts, self._split(example.label)
+
+    def fitted(self, examples: Iterable[Example]) -> Task:
+        examples = list(examples)
+        found = sorted({label for example in examples for label in self._split(example.label)})
+        require(found, f"No row has a label in {', '.join(map(repr, self.target_columns))}. Check --label.")
+        task = replace(self, labels=self.labels or self.label_columns or tuple(found))
+        if self.class_weights:
+            counts = np.sum([task.target(example)[0] for example in examples], axis=0)
+            task = replace(task, weights=tuple((np.maximum(len(examples) - counts, 1) / counts.clip(1)).tolist()))
+        return task
+
+    def as_scorer(self, examples: Sequence[Example]) -> Task:
+        return self.fitted(examples)
+
+    def through(self, trained: Task) -> Task | None:
+        if not isinstance(trained, MultiLabel) or not self.takes_texts_of(trained):
+            return None
+        if set(self.labels) not in (set(), set(trained.labels)):
+            return None
+        weights = self.weights and tuple(self.weights[self.labels.index(label)] for label in trained.labels)
+        return replace(self, labels=trained.labels, weights=weights)
+
+    def head(self) -> nn.Module:
+        return LinearHead(per_segment=len(self.labels))
+
+    def target(self, example: Example) -> tuple[Any, float]:
+        given = self._split(example.label)
+        for label in given:
+            if label not in self.labels:
+                refuse_label(example.where, label, self.labels)
+        return np.array([label in given for label in self.labels]), 1.0
+
+    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        logits, targets = outputs.segment["logits"], marks.segment["target"] * (1 - smoothing) + smoothing / 2
+        present = np.array(self.weights or 1, np.float32) * targets * jax.nn.softplus(-logits)
+        return weighted((present + (1 - targets) * jax.nn.softplus(logits)).mean(-1), marks.segment["weight"])
+
+    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+        chances = expit(mean_logits(outputs))
+        chosen = [number for number in np.argsort(-chances) if chances[number] > 0.5]
+        return {"labels": [self.labels[number] for number in chosen], "scores": chances[chosen].tolist()}
+
+    def cells(self, answer: Answer) -> list[Any]:
+        return [json.dumps(answer["labels"], ensure_ascii=False), json.dumps(np.round(answer["scores"], 4).tolist())]
+
+    def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
+        sets = [self._split(example.label) for example in examples], [answer["labels"] for answer in answers]
+        return {**metrics.multilabel(*sets, self.labels), "classes": metrics.per_class(*sets, self.labels)}
+
+    def report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
+        errors = []
+        for example, answer in zip(examples, answers, strict=True):
+            gold, predicted = set(self._split(example.label)), set(answer["labels"])
+            if wrong := len(gold ^ predicted):
+                missed, added = ("; ".join(sorted(labels)) for labels in (gold - predicted, predicted - gold))
+                errors.append((wrong, [*example.texts, missed, added, example.where]))
+        write_errors(folder, [*self.text_columns, "missed", "wrongly added", "source"], errors)
+
+    def _split(self, cell: str) -> list[str]:
+        items = as_list(cell)
+        if items is None:
+            items = cell.split(self.label_separator) if self.label_separator else [cell]
+        return list(dict.fromkeys(filter(None, map(str.strip, items))))

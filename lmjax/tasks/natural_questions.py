@@ -1,0 +1,184 @@
+"""Natural Questions: which part of a page answers a question, and in which few words.
+
+Each top-level candidate is read beside the question on its own, so a window is never spent on markup or split over two.
+"""
+
+import json
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import Any, Self
+
+import flax.linen as nn
+import numpy as np
+from scipy.special import log_softmax, logsumexp
+
+from lmjax.arrays import Inputs, Values
+from lmjax.data.formats import Span
+from lmjax.data.formats.fields import text_start
+from lmjax.data.formats.natural_questions import Annotation, Guess, Page, guess_record, read_guesses, read_pages
+from lmjax.metrics.natural_questions import nq_scores
+from lmjax.models.losses import cross_entropy, weighted
+from lmjax.models.task_heads import LinearHead
+from lmjax.tasks.inputs import by_id, strings
+from lmjax.tasks.spans import best_span, chance, covering, question_windows, span_losses
+from lmjax.tasks.squad import Squad
+from lmjax.tasks.task import Answer, Loss, ReadOptions, Recipe, Task, Window
+from lmjax.text.tokenizer import Tokenizer
+from lmjax.text.words import Words
+
+_KINDS = ("none", "long", "short", "yes", "no")
+_NEGATIVES = 5  # candidates without the answer that training reads from each page
+_NOTHING = Guess(None, -1e9, (), None, -1e9)
+
+
+def _label(page: Page) -> Annotation:
+    """The annotation to learn from: the fullest, if enough annotators found an answer."""
+    found = [annotation for annotation in page.annotations or () if annotation.long]
+    if len(found) < min(len(page.annotations or (None,)), 2):
+        return Annotation(None, (), None)
+    return max(found, key=lambda annotation: bool(annotation.shorts or annotation.yes_no))
+
+
+def _kind(label: Annotation) -> str:
+    return (label.yes_no or ("short" if label.shorts else "long" if label.long else "none")).lower()
+
+
+@dataclass(frozen=True)
+class NaturalQuestions(Task):
+    long_threshold: float = 0.0
+    short_threshold: float = -2.0
+    overlap: int | None = None
+
+    sees = "both"
+    streamed = True
+    chunk = 64
+    suffix = ".json"
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(max_length=384, batch_size=16, epochs=2)
+
+    @property
+    def main_scores(self) -> tuple[str, ...]:
+        return ("long_f1", "short_f1")
+
+    def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Page]:
+        if labelled or re.search(r'"(document_\w+|question_text|annotations)"\s*:', text_start(path, options.encoding)):
+            return read_pages(path, options.encoding, labelled)
+        questions = Squad(self.name).read(path, options, labelled=False)
+        return (replace(self.example((x.question, x.context)), id=x.id) for x in questions)
+
+    def example(self, given: Any) -> Page:
+        """The candidates are the text's paragraphs: parted by blank lines, or failing those by line ends."""
+        question, text = strings(given, ("question", "context"))
+        spans = Words.split(text).spans
+        breaks = [
+            match.start() for match in re.finditer(r"\n\s*\n" if re.search(r"\S\s*\n\s*\n\s*\S", text) else "\n", text)
+        ]
+        borders = sorted({0, *np.searchsorted(spans[:, 0], breaks).tolist(), len(spans)})
+        return Page("", question, text, spans, np.zeros(len(spans), bool), tuple(pairwise(borders)), None, "")
+
+    def gold(self, example: Page) -> Page:
+        return replace(example, text="", offsets=np.zeros((0, 2), int), markup=np.zeros(0, bool), candidates=())
+
+    def census(self, example: Page) -> tuple[Sequence[str], Sequence[str]]:
+        return [example.question, example.text], [_kind(_label(example))]
+
+    def head(self) -> nn.Module:
+        return LinearHead(per_token=2, per_segment=len(_KINDS))
+
+    def featurize(
+        self, examples: Sequence[Page], tokenizer: Tokenizer, max_length: int, training: bool = False
+    ) -> list[list[Window]]:
+        return [list(self._windows(page, tokenizer, max_length, training)) for page in examples]
+
+    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        """Whether there is a span is the kind's to say, so the edges learn only where there is one."""
+        kinds = marks.segment["kind"]
+        spans = span_losses(outputs, marks, inputs) * (kinds == _KINDS.index("short"))
+        return weighted(cross_entropy(outputs.segment["logits"], kinds, smoothing) + spans, marks.segment["weight"])
+
+    def decode(self, example: Page, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+        """A long answer's score is the log-odds that its window holds one; a short one's is its log-probability."""
+        guess = _NOTHING
+        if windows:
+            kinds = log_softmax(np.array([output.segment["logits"] for output in outputs], np.float64), axis=1)
+            odds = logsumexp(kinds[:, 1:], axis=1) - kinds[:, 0]
+            number = windows[odds.argmax()].marks.segment["candidate"]
+            shorts: list[tuple[float, tuple[Span, ...], str | None]] = []
+            for window, output, (_, _, short, yes, no) in zip(windows, outputs, kinds, strict=True):
+                if window.marks.segment["candidate"] == number:
+                    shorts += [(yes, (), "YES"), (no, (), "NO")]
+                    if span := best_span(window, output):
+                        first, last = window.text.words[[span.first, span.last]].tolist()
+                        shorts.append(
+                            (short + np.log(chance(window, output, span) + 1e-30), ((first, last + 1),), None)
+                        )
+            score, spans, yes_no = max(shorts, key=lambda found: found[0])
+            guess = Guess(example.candidates[number], float(odds.max()), spans, yes_no, float(score))
+        words = Words(example.text, example.offsets)
+        short = words.mention(*guess.shorts[0]) if guess.shorts else {"text": (guess.yes_no or "").lower()}
+        return {
+            "answer": short["text"],
+            "start": short.get("start"),
+            "end": short.get("end"),
+            "long_answer": guess.long and words.mention(*guess.long),
+            "guess": guess._asdict(),
+        }
+
+    def calibrated(self, examples: Sequence[Page], answers: Sequence[Answer]) -> Self:
+        scores = self.score(examples, answers)
+        found = [name for name in ("long", "short") if scores[f"{name}_f1"]]
+        return replace(self, **{f"{name}_threshold": scores[f"{name}_threshold"] for name in found})
+
+    def decide(self, answer: Answer) -> Answer:
+        """`guess` stays whole, since the official scorer chooses its own thresholds."""
+        if answer["guess"]["long_score"] < self.long_threshold:
+            answer = answer | {"long_answer": None}
+        if answer["long_answer"] is None or answer["guess"]["short_score"] < self.short_threshold:
+            answer = answer | {"answer": "", "start": None, "end": None}
+        return answer
+
+    def score(self, examples: Sequence[Page], answers: Sequence[Answer]) -> dict[str, Any]:
+        return nq_scores([page.annotations or () for page in examples], [Guess(**x["guess"]) for x in answers])
+
+    def write(self, answered: Iterable[tuple[Page, Answer]]) -> Iterator[str]:
+        yield '{"predictions": ['
+        for number, (page, answer) in enumerate(answered):
+            yield f"{',' if number else ''}\n  {json.dumps(guess_record(page.id, Guess(**answer['guess'])))}"
+        yield "\n]}\n"
+
+    def read_answers(self, path: Path, examples: Sequence[Page], options: ReadOptions) -> list[Answer]:
+        guesses = by_id(path, read_guesses(path), [page.id for page in examples])
+        return [{"guess": (guess or _NOTHING)._asdict()} for guess in guesses]
+
+    def _windows(self, page: Page, tokenizer: Tokenizer, max_length: int, training: bool) -> Iterator[Window]:
+        """Their `words` count the page's tokens. A long answer inside a candidate is learned as that candidate."""
+        label, words = _label(page), Words(page.text, page.offsets).strings
+        holds = [bool(label.long and start <= label.long[0] < end) for start, end in page.candidates]
+        chosen = [number for number, (start, end) in enumerate(page.candidates) if not page.markup[start:end].all()]
+        if training:
+            others = [number for number in chosen if not holds[number]]
+            drawn = np.random.default_rng(zlib.crc32(str(page.id).encode())).permutation(others)[:_NEGATIVES]
+            chosen = [number for number in chosen if holds[number] or number in drawn]
+        short = (min(label.shorts)[0], max(label.shorts)[1]) if label.shorts else None
+        for number in chosen:
+            start, end = page.candidates[number]
+            plain = start + np.flatnonzero(~page.markup[start:end])
+            # Most answers are in a page's first paragraphs, so the model is told the kind and the place.
+            tag = words[start].strip("<>").lower() if page.markup[start] else "p"
+            asked = [*page.question.split(), ";", tag, str(min(number + 1, 20))]
+            question, passage = tokenizer.encode_words([asked, [words[index] for index in plain]])
+            passage = replace(passage, words=plain[passage.words].astype(np.int32))
+            answer = covering(passage.words[:, None] + np.arange(2), short) if holds[number] else None
+            windows = question_windows(question, passage, answer, tokenizer, max_length, self.overlap)
+            for text, marks in islice(windows, 1 if training and not holds[number] else None):
+                kind = _kind(label) if holds[number] else "none"
+                if kind == "short" and marks.token["edges"][0, 0]:
+                    kind = "long"
+                more = {"kind": np.int32(_KINDS.index(kind)), "candidate": np.int32(number)}
+                yield Window(text, Values(marks.token, {**marks.segment, **more}))

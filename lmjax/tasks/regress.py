@@ -1,0 +1,77 @@
+"""A number for a text, or for a pair of texts."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+
+from lmjax.arrays import Inputs, Values
+from lmjax.data.tables import Row
+from lmjax.errors import require
+from lmjax.metrics import classification as metrics
+from lmjax.models.losses import weighted
+from lmjax.models.task_heads import LinearHead
+from lmjax.tasks.reports import write_errors
+from lmjax.tasks.table import Example, TableTask, mean_logits
+from lmjax.tasks.task import Answer, Loss, Task, Window
+
+
+@dataclass(frozen=True)
+class Regress(TableTask):
+    """The head predicts standardised values, so one learning rate suits prices and ratings alike."""
+
+    mean: float = 0.0
+    std: float = 1.0
+
+    answer_keys = ("value",)
+
+    @property
+    def main_scores(self) -> tuple[str, ...]:
+        return ("pearson", "spearman")
+
+    def label_of(self, row: Row) -> float:
+        super().label_of(row)
+        return row.number(len(row.cells) - 1)
+
+    def fitted(self, examples: Iterable[Example]) -> Task:
+        values = np.array([example.label for example in examples])
+        require(np.ptp(values) > 0, f"The column {self.label!r} holds only the value {values[0]}. Check --label.")
+        return replace(self, mean=float(values.mean()), std=float(values.std()))
+
+    def through(self, trained: Task) -> Task | None:
+        if not isinstance(trained, Regress) or not self.takes_texts_of(trained):
+            return None
+        same_scale = (self.mean, self.std) in ((0, 1), (trained.mean, trained.std))
+        return replace(self, mean=trained.mean, std=trained.std) if same_scale else None
+
+    def head(self) -> nn.Module:
+        return LinearHead(per_segment=1)
+
+    def target(self, example: Example) -> tuple[Any, float]:
+        return np.float32((example.label - self.mean) / self.std), 1.0
+
+    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        errors = outputs.segment["logits"][..., 0] - marks.segment["target"]
+        return weighted(jnp.square(errors), marks.segment["weight"])
+
+    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+        return {"value": float(mean_logits(outputs)[0]) * self.std + self.mean}
+
+    def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
+        gold, predicted = np.array([example.label for example in examples]), [answer["value"] for answer in answers]
+        return {
+            "pearson": metrics.pearson(gold, predicted),
+            "spearman": metrics.spearman(gold, predicted),
+            "rmse": float(np.sqrt(np.mean(np.square(predicted - gold)))),
+        }
+
+    def report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
+        errors = (
+            (abs(answer["value"] - example.label), [*example.texts, example.label, answer["value"], example.where])
+            for example, answer in zip(examples, answers, strict=True)
+        )
+        write_errors(folder, [*self.text_columns, "true", "predicted", "source"], errors)

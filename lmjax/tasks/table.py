@@ -1,0 +1,153 @@
+"""What the tasks on a table's rows share: one text or a pair, and one answer for each row."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from lmjax.arrays import Values
+from lmjax.data.files import plain_suffix
+from lmjax.data.tables import MissingColumn, Row, read_table
+from lmjax.errors import UserError, require
+from lmjax.tasks.inputs import is_table, read_fields, require_one_each, strings
+from lmjax.tasks.reports import csv_lines
+from lmjax.tasks.task import Answer, ReadOptions, Task, Window
+from lmjax.text.tokenizer import Encoding, Framed, Tokenizer
+from lmjax.text.windows import slide
+
+logger = logging.getLogger(__name__)
+
+
+class Example(NamedTuple):
+    texts: tuple[str, ...]
+    label: Any = None
+    where: str = ""
+
+
+@dataclass(frozen=True)
+class TableTask(Task):
+    text: str = "text"
+    text_pair: str | None = None
+    label: str = "label"
+    header: tuple[str, ...] = ()
+    """The column names of a file that has no header."""
+    quoted: bool | None = None
+    no_label: str | None = None
+    """The mark of a row that has no label, and is skipped."""
+    any_texts: bool = False
+    """An imported head does not say whether it takes one text or a pair."""
+    windows: bool = False
+    overlap: int | None = None
+
+    suffix = ".csv"
+    answer_keys: ClassVar[tuple[str, ...]]
+    """The prediction first."""
+
+    @property
+    def text_columns(self) -> list[str]:
+        return [self.text] if self.text_pair is None else [self.text, self.text_pair]
+
+    @property
+    def target_columns(self) -> Sequence[str]:
+        return [self.label]
+
+    def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Example]:
+        count, skipped = len(self.text_columns), 0
+        if not labelled:
+            if is_table(path, options):
+                yield from (Example(row.cells) for row in self._rows(path, self.text_columns, options))
+            else:
+                yield from (Example(tuple(texts)) for texts in read_fields(path, options, self.text_columns))
+            return
+        for row in self._rows(path, [*self.text_columns, *self.target_columns], options):
+            if row.cells[-1] == self.no_label:
+                skipped += 1
+            else:
+                yield Example(row.cells[:count], self.label_of(row), row.where)
+        if skipped:
+            logger.warning(f"{path}: skipped {skipped:,} rows labelled {self.no_label!r}, which have no agreed label.")
+
+    def label_of(self, row: Row) -> Any:
+        require(row.cells[-1], f"{row.where}: the column {self.label!r} is empty. Fill it in or remove the row.")
+        return row.cells[-1]
+
+    def example(self, given: Any) -> Example:
+        pair = self.any_texts and isinstance(given, tuple | list) and len(given) == 2
+        return Example(strings(given, ("text", "text_pair") if pair else self.text_columns))
+
+    def census(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
+        return example.texts, [example.label]
+
+    def takes_texts_of(self, trained: "TableTask") -> bool:
+        return trained.any_texts or len(self.text_columns) == len(trained.text_columns)
+
+    @abstractmethod
+    def target(self, example: Example) -> tuple[Any, float]:
+        """What the head should give, and the example's weight."""
+
+    def featurize(
+        self, examples: Sequence[Example], tokenizer: Tokenizer, max_length: int, training: bool = False
+    ) -> list[list[Window]]:
+        encodings, windows = iter(tokenizer.encode([text for example in examples for text in example.texts])), []
+        for example in examples:
+            texts = self._frames([next(encodings) for _ in example.texts], tokenizer, max_length)
+            marks = Values()
+            if example.label is not None:
+                target, weight = self.target(example)
+                marks = Values({}, {"target": target, "weight": np.float32(weight / len(texts))})
+            windows.append([Window(text, marks) for text in texts])
+        return windows
+
+    def write(self, answered: Iterable[tuple[Example, Answer]]) -> Iterator[str]:
+        rows = ([*example.texts, *self.cells(answer)] for example, answer in answered)
+        return csv_lines(chain([[*self.text_columns, "prediction", *self.answer_keys[1:]]], rows))
+
+    def cells(self, answer: Answer) -> list[Any]:
+        return [answer[key] for key in self.answer_keys]
+
+    def read_answers(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:
+        for column in ("prediction", self.answer_keys[0]):
+            with suppress(MissingColumn):
+                answers = [{self.answer_keys[0]: self.answer_of(row)} for row in read_table(path, [column])]
+                require_one_each(path, answers, examples, "rows")
+                return answers
+        raise UserError(f"{path} has no column 'prediction' or {self.answer_keys[0]!r}. Give what `predict` writes.")
+
+    def answer_of(self, row: Row) -> Any:
+        return self.label_of(replace(row, cells=(row.cells[0].removeprefix("'"),)))
+
+    def _frames(self, parts: list[Encoding], tokenizer: Tokenizer, max_length: int) -> list[Framed]:
+        """With windows the longer text slides, beside as much of the other as fills half of each."""
+        first, second = parts[0], parts[1] if len(parts) > 1 else None
+        whole = tokenizer.frame(first, second, max_length)
+        if not (self.windows and whole.cut):
+            return [whole]
+        if second is None:
+            stretches = slide(len(first.ids), max_length - 2, self.overlap)
+            return [tokenizer.frame(first[tokens], None, max_length) for tokens, _ in stretches]
+        short, long = sorted(parts, key=lambda part: len(part.ids))
+        kept = short[: (max_length - 3) // 2]
+        stretches = slide(len(long.ids), max_length - 3 - len(kept.ids), self.overlap)
+        pairs = [(kept, long[tokens]) if long is second else (long[tokens], kept) for tokens, _ in stretches]
+        return [replace(tokenizer.frame(*pair, max_length), cut=len(kept.ids) < len(short.ids)) for pair in pairs]
+
+    def _rows(self, path: Path, columns: list[str], options: ReadOptions) -> Iterator[Row]:
+        if options.quoted is None and plain_suffix(path) in (".tsv", ".txt"):
+            options = replace(options, quoted=self.quoted)
+        try:
+            yield from read_table(path, columns, options, self.header or None)
+        except MissingColumn as error:
+            flags = {self.label: "--label", self.text_pair: "--text_pair", self.text: "--text"}
+            flag = flags.get(error.column, "--label_columns")
+            unlabelled = " Rows without labels are for `lmjax predict`." if flag == "--label" else ""
+            raise UserError(f"{error} Name the column with {flag}.{unlabelled}") from None
+
+
+def mean_logits(outputs: Sequence[Values]) -> np.ndarray:
+    return np.array([output.segment["logits"] for output in outputs], np.float64).sum(0) / len(outputs)
