@@ -1,8 +1,8 @@
-"""Reproduces the scores in docs/results.md, with default settings, and prints them as a table.
+"""Reproduces the scores in docs/results.md, and prints them as a table.
 
-    python scripts/scores.py --data=FOLDER [fast_tiny] [bert_tiny] [bert_base]
+    python scripts/scores.py --data=FOLDER [GROUP ...]
 
-The folder holds `glue/` and `wikipedia/`. Finished runs are not repeated, and interrupted ones go on.
+docs/results.md lists what the folder holds. Finished runs are not repeated, and interrupted ones go on.
 """
 
 import argparse
@@ -12,48 +12,159 @@ import sys
 from pathlib import Path
 from typing import Any
 
-# Each group's model (None: pretrained here) and tasks.
-GROUPS = {
-    "fast_tiny": (None, ("sst2", "stsb", "mrpc")),
-    "bert_tiny": ("google/bert_uncased_L-2_H-128_A-2", ("sst2", "mrpc", "stsb", "rte")),
-    "bert_base": ("google-bert/bert-base-uncased", ("mrpc",)),
-}
+from lmjax.data.formats.gap import read_snippets
+from lmjax.data.tables import TableOptions
+
+TINY, MINILM = "google/bert_uncased_L-2_H-128_A-2", "sentence-transformers/all-MiniLM-L6-v2"
+QA_RECIPE = {"max_length": 256, "overlap": 64, "train.batch_size": 16, "train.epochs": 1, "train.learning_rate": 1.5e-4}
+ONE_EVALUATION = {"train.eval_every": 10**6}
 
 
-def lmjax(command: str, flags: dict[str, Any]) -> dict[str, Any]:
-    arguments = [sys.executable, "-m", "lmjax", command, *(f"--{name}={value}" for name, value in flags.items())]
+def python(*command: Any, flags: dict[str, Any]) -> dict[str, Any]:
+    arguments = [sys.executable, *map(str, command), *(f"--{name}={value}" for name, value in flags.items())]
     finished = subprocess.run(arguments, stdout=subprocess.PIPE, text=True)
     if finished.returncode:
         sys.exit(finished.returncode)
-    return json.loads(finished.stdout.splitlines()[-1])
+    return json.loads(finished.stdout.splitlines()[-1]) if finished.stdout else {}
+
+
+def show(model: str, data: str, result: dict[str, Any], *names: str) -> None:
+    print(f"| {model} | {data} | {', '.join(f'{name} {result[name]:.2f}' for name in names)} |", flush=True)
+
+
+class Scores:
+    """Each public method is a group."""
+
+    def __init__(self, data: Path, workdir: Path, seed: int) -> None:
+        self._data, self._workdir, self._seed = data, workdir, seed
+
+    def fast_tiny(self) -> None:
+        model, text = str(self._workdir / "fast_tiny"), self._data / "wikipedia"
+        flags = {"config": "fast_tiny", "data.train": text / "A[AB]/*", "data.eval": text / "AC/wiki_00*"}
+        show("fast_tiny", "Wikipedia", python("-m", "lmjax.pretrain", flags=flags | {"workdir": model}), "eval_loss")
+        self._glue("fast_tiny", model, "sst2", "stsb", "mrpc")
+
+    def bert_tiny(self) -> None:
+        self._glue("bert_tiny", TINY, "sst2", "mrpc", "stsb", "rte")
+
+    def bert_base(self) -> None:
+        self._glue("bert_base", "google-bert/bert-base-uncased", "mrpc")
+
+    def published(self) -> None:
+        for model, task, data, names in (
+            ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "sst2", "glue/SST-2/dev.tsv*", ["accuracy"]),
+            ("dslim/bert-base-NER", "ner", "conll2003/eng.testb*", ["f1"]),
+            (
+                "distilbert/distilbert-base-cased-distilled-squad",
+                "squad",
+                "squad/dev-v1.1.json*",
+                ["exact_match", "f1"],
+            ),
+        ):
+            show(model, data, self._evaluate(task, data, model=model), *names)
+
+    def ner_tiny(self) -> None:
+        show("bert_tiny", "eng.testa", self._finetune("bert_tiny", TINY, "ner", "conll2003"), "f1")
+
+    def ner_base(self) -> None:
+        flags = {"context": True, "train.epochs": 2}
+        result = self._finetune("bert_base", "google-bert/bert-base-cased", "ner", "conll2003", flags)
+        show("bert_base", "eng.testa", result, "f1")
+        show("bert_base", "eng.testb", self._evaluate("ner", "conll2003/eng.testb*", model=result["model"]), "f1")
+
+    def squad(self) -> None:
+        result = self._finetune("minilm", MINILM, "squad", "squad/train-v1.1.part.json*", self._squad_flags())
+        show("minilm", "XQuAD", result, "exact_match", "f1")
+
+    def squad_reference(self) -> None:
+        output = self._workdir / "transformers-squad.json"
+        if not output.exists():
+            flags = {"model": MINILM, "data": self._file("squad/train-v1.1.part.json*"), "output": output}
+            python(Path(__file__).with_name("reference_qa.py"), flags=flags | self._squad_flags())
+        result = self._evaluate("squad", "squad/xquad.en.json*", predictions=output)
+        show("minilm in transformers", "XQuAD", result, "exact_match", "f1")
+
+    def nq(self) -> None:
+        pages = self._workdir.resolve() / "qed"
+        python(Path(__file__).with_name("qed_pages.py"), flags={"data": self._file("nq/qed-dev.*"), "output": pages})
+        show(
+            "most shared words",
+            "QED pages",
+            self._evaluate("nq", pages, predictions=pages / "baseline.json"),
+            "long_f1",
+        )
+        show("minilm", "QED pages", self._finetune("minilm", MINILM, "nq", pages), "long_f1", "short_f1")
+
+    def coref(self) -> None:
+        result = self._finetune("minilm", MINILM, "coref", "litbank")
+        show("minilm", "LitBank", result, "muc", "b_cubed", "ceaf_e", "f1", "mention_f1")
+
+    def gap(self) -> None:
+        nearer, test = self._workdir / "gap-nearer.tsv", self._file("gap/gap-test.tsv*")
+        with nearer.open("w") as file:
+            for snippet in read_snippets(test, TableOptions()):
+                first, second = (max(a - snippet.pronoun[1], snippet.pronoun[0] - b) for a, b in snippet.candidates)
+                print(snippet.id, first <= second, first > second, sep="\t", file=file)
+        names, model = ("f1", "f1_masculine", "f1_feminine"), self._finetune("minilm", MINILM, "gap", "gap")["model"]
+        show("the nearer name", "GAP test", self._evaluate("gap", test, predictions=nearer), *names)
+        show("minilm", "GAP test", self._evaluate("gap", test, model=model), *names)
+
+    def wsc(self) -> None:
+        for data in ("wsc/WSCollection.xml*", "wsc/superglue/val.jsonl*"):
+            show(
+                "bert_base, masked LM",
+                data,
+                self._evaluate("wsc", data, model="google-bert/bert-base-uncased"),
+                "accuracy",
+            )
+
+    def scratch(self) -> None:
+        for task, data, flags, score in (
+            ("ner", "conll2003", {}, "f1"),
+            ("stsb", "glue", {}, "spearman"),
+            ("squad", "squad/train-v1.1.part.json*", self._squad_flags() | {"train.learning_rate": 5e-4}, "f1"),
+        ):
+            for name, more in (("bert_tiny", {}), ("bert_tiny_scratch", {"scratch": True})):
+                show(name, task, self._finetune(name, TINY, task, data, flags | more), score)
+
+    def _file(self, pattern: str) -> Path:
+        return next(self._data.glob(pattern), self._data / pattern)
+
+    def _squad_flags(self) -> dict[str, Any]:
+        return QA_RECIPE | {"eval_data": self._file("squad/xquad.en.json*")}
+
+    def _glue(self, name: str, model: str, *tasks: str) -> None:
+        for task in tasks:
+            show(name, task, self._finetune(name, model, task, "glue"), "spearman" if task == "stsb" else "accuracy")
+
+    def _finetune(
+        self, name: str, model: str, task: str, data: Any, flags: dict[str, Any] | None = None
+    ) -> dict[str, Any]:
+        run = {"train.seed": self._seed, "workdir": self._workdir / f"{name}-{task}-{self._seed}", **ONE_EVALUATION}
+        return python(
+            "-m",
+            "lmjax.finetune",
+            flags={"model": model, "task": task, "data": self._data / data, **run, **(flags or {})},
+        )
+
+    def _evaluate(self, task: str, data: Any, **flags: Any) -> dict[str, Any]:
+        return python("-m", "lmjax", "evaluate", flags={"task": task, "data": self._data / data, **flags})
 
 
 def main() -> None:
+    groups = [name for name in vars(Scores) if not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("groups", nargs="*", default=list(GROUPS))
+    parser.add_argument("groups", nargs="*", default=groups, help=f"of {', '.join(groups)}; by default all")
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="fine-tuning seeds")
+    parser.add_argument("--seed", type=int, default=0, help="the fine-tuning seed")
     parser.add_argument("--workdir", type=Path, default=Path("runs/scores"))
     options = parser.parse_args()
-    if unknown := set(options.groups) - set(GROUPS):
-        parser.error(f"{', '.join(unknown)} is not one of {', '.join(GROUPS)}")
-
-    print("| Model | Task | Metric | Score for each seed |\n|---|---|---|---|", flush=True)
+    if unknown := set(options.groups) - set(groups):
+        parser.error(f"{', '.join(unknown)} is not one of {', '.join(groups)}")
+    options.workdir.mkdir(parents=True, exist_ok=True)
+    print("| Model | Data | Scores |\n|---|---|---|", flush=True)
     for group in options.groups:
-        model, tasks = GROUPS[group]
-        if model is None:
-            model, text = str(options.workdir / group), options.data / "wikipedia"
-            corpus = {"data.train": text / "A[AB]" / "*", "data.eval": text / "AC" / "wiki_00*"}
-            loss = lmjax("pretrain", {"config": group, **corpus, "workdir": model})["eval_loss"]
-            print(f"| {group} | masked LM | eval_loss | {loss:.2f} |", flush=True)
-        for task in tasks:
-            metric, scores = "spearman" if task == "stsb" else "accuracy", []
-            for seed in options.seeds:
-                flags = {"model": model, "task": task, "data": options.data / "glue", "train.seed": seed}
-                scores.append(
-                    lmjax("finetune", flags | {"workdir": options.workdir / f"{group}-{task}-{seed}"})[metric]
-                )
-            print(f"| {group} | {task} | {metric} | {', '.join(f'{score:.1f}' for score in scores)} |", flush=True)
+        getattr(Scores(options.data, options.workdir, options.seed), group)()
 
 
 if __name__ == "__main__":

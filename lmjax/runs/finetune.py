@@ -153,13 +153,13 @@ def _with_defaults(
 ) -> TrainConfig:
     """Small encoders want higher rates and more epochs than BERT-base, and a small table wants enough steps."""
     size, steps = shape.layers * shape.width / (12 * 768), math.ceil(windows / train.batch)
+    epochs = min(max(recipe.epochs or (3 if size > 0.2 else 4), math.ceil(200 / steps)), 20)
     if train.learning_rate is None:
-        rate = min(
-            float(f"{4e-5 * size**-0.6:.0e}") * (10 if tuning.lora else recipe.pace), 2e-3 if tuning.lora else 1e-3
-        )
+        total = train.steps or steps * (train.epochs or epochs)
+        rate = max(4e-5 * size**-0.6 * min(1000 / total, 1) ** 0.5, 2e-5)  # a long run at a short one's rate overfits
+        rate = min(float(f"{rate:.0e}") * (10 if tuning.lora else recipe.pace), 2e-3 if tuning.lora else 1e-3)
         train = replace(train, learning_rate=5e-3 if tuning.freeze else round(rate, 9))
     if not train.has_budget:
-        epochs = min(max(recipe.epochs or (3 if size > 0.2 else 4), math.ceil(200 / steps)), 20)
         train = replace(train, epochs=20 if train.patience else epochs)
     return replace(train, eval_every=train.eval_every or steps) if train.patience else train
 
