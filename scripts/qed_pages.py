@@ -3,8 +3,8 @@
     python scripts/qed_pages.py --data=qed-dev.jsonlines --output=FOLDER
 
 A fifth of the questions go to dev. A page holds, in random order, its question's paragraph and the three others of its
-split that are most like the question by TF-IDF, since a real page's paragraphs share its topic too. The baseline chooses
-the paragraph that shares most words with the question. Needs the `dev` extra.
+split that are most like the question by TF-IDF, since a real page's paragraphs share its topic too. The baseline
+chooses the paragraph that shares most words with the question. Needs the `dev` extra.
 """
 
 import argparse

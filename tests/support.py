@@ -132,3 +132,36 @@ def numbered_tokenizer(folder, size):
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{index}" for index in range(5, size))]
     (folder / "vocab.txt").write_text("\n".join(words))
     return load_tokenizer(folder / "vocab.txt")
+
+
+def evaluate(model, data, **settings):
+    return lmjax.run(lmjax.EvaluateConfig(model=str(model), data=str(data), **settings))
+
+
+def rescore(task, data, predictions, **settings):
+    return evaluate("", data, task=task, predictions=str(predictions), **settings)
+
+
+def predict(model, path, **settings):
+    found = lmjax.run(lmjax.PredictConfig(model=str(model), input=str(path), **settings))
+    return found if isinstance(found, dict) else list(found)
+
+
+def report_of(result):
+    return Path(result["model"]).parent / "report"
+
+
+def write_rows(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+    return path
+
+
+def read_rows(path):
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.reader(file))
+
+
+def write_records(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path

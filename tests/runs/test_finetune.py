@@ -6,11 +6,16 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from tests.support import assert_close, assert_same_bits, flags, result_of, start, tiny_finetuning, write_table
-
-
-def evaluate(model, data, **settings):
-    return lmjax.run(lmjax.EvaluateConfig(model=str(model), data=str(data), **settings))
+from tests.support import (
+    assert_close,
+    assert_same_bits,
+    evaluate,
+    flags,
+    result_of,
+    start,
+    tiny_finetuning,
+    write_table,
+)
 
 
 def test_a_classifier_learns_on_nine_tenths_and_predicts_by_name(finetuned):

@@ -125,3 +125,30 @@ def test_a_failed_background_save_is_reported_and_the_last_checkpoint_still_load
         fit(Regression(), config(steps=8, checkpoint_every=4), tmp_path)
     assert fit(Regression(), config(steps=8), tmp_path).result["resumed_from"] == 4
     assert list(records(tmp_path, "train_loss")) == [1, 4, 5, 8]
+
+
+class Overshooting(Regression):
+    """Its held-out score is best on the way to the fit."""
+
+    def evaluate(self, params):
+        return {"eval_loss": float(np.square(params["w"] - TRUTH / 2).sum())}
+
+
+@pytest.mark.parametrize("stop_at", [4, 9, 12])
+def test_early_stopping_keeps_the_best_weights_also_across_a_restart(tmp_path, stop_at):
+    settings = config(steps=60, eval_every=2, patience=4)
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    params, result = fit(Overshooting(), settings, tmp_path / "a")
+    losses = records(tmp_path / "a", "eval_loss")
+    assert result["best_step"] == min(losses, key=losses.get) == result["step"] - 8
+    assert result["eval_loss"] == min(losses.values()) == Overshooting().evaluate(params)["eval_loss"]
+    with pytest.raises(Stopped):
+        fit(
+            Overshooting(lambda step, _: step == stop_at and os.kill(os.getpid(), signal.SIGTERM)),
+            settings,
+            tmp_path / "b",
+        )
+    resumed, again = fit(Overshooting(), settings, tmp_path / "b")
+    assert_same_bits(resumed, params)
+    assert (again["step"], again["best_step"]) == (result["step"], result["best_step"])

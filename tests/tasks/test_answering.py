@@ -1,0 +1,117 @@
+import json
+import random
+
+import pytest
+
+import lmjax
+from lmjax import UserError
+from tests.support import TOPICS, evaluate, predict, report_of, rescore, write_records
+
+
+def passage(rng, words, answer):
+    filler = rng.choices(TOPICS["sea"] + TOPICS["farm"], k=words)
+    filler.insert(rng.randint(0, words), answer)
+    return " ".join(filter(None, filler))
+
+
+def write_squad(path, count, words=40, unanswerable=0.3, seed=0):
+    rng, paragraphs = random.Random(seed), []
+    for number in range(count):
+        answer = "" if rng.random() < unanswerable else rng.choice(["New York", "Rome"])
+        context = passage(rng, rng.randint(3, words), answer)
+        answers = [{"text": answer, "answer_start": context.index(answer)}] if answer else []
+        paragraphs.append({"context": context, "qas": [{"id": f"q{number}", "question": "Where?", "answers": answers}]})
+    path.write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
+    return path
+
+
+@pytest.fixture(scope="module")
+def reader(train, tmp_path_factory):
+    return train("squad", write_squad(tmp_path_factory.mktemp("squad") / "v2.json", 300))
+
+
+def test_a_reader_learns_to_answer_and_to_abstain_and_keeps_its_threshold(reader):
+    assert (reader["exact_match"], reader["exact_match_unanswerable"]) == (100, 100)
+    assert lmjax.load(reader["model"]).head.task.threshold == reader["threshold"] != 0
+
+
+def test_an_answer_is_found_in_any_window_of_a_long_passage(reader, tmp_path):
+    scores = evaluate(reader["model"], write_squad(tmp_path / "long.json", 40, words=300, unanswerable=0, seed=1))
+    assert (scores["examples"], scores["f1"]) == (40, 100)
+
+
+def test_offsets_index_the_users_context(reader, tmp_path):
+    context = "🙂 cafe\u0301 goat  New   York barn"
+    (tmp_path / "asked.txt").write_text(f"Where?\t{context}\nWhere?\tgoat barn\nWhere?\t\n", encoding="utf-8")
+    found, nothing, empty = predict(reader["model"], tmp_path / "asked.txt")
+    assert found["answer"] == context[found["start"] : found["end"]] == "New   York"
+    assert [(x["answer"], x["start"]) for x in (nothing, empty)] == [("", None)] * 2
+    assert lmjax.load(reader["model"]).predict([{"question": "Where?", "context": context}])[0]["end"] == found["end"]
+    assert predict(reader["model"], tmp_path / "asked.txt", threshold=1e9)[1]["answer"]
+
+
+def test_predictions_are_written_and_scored_in_the_official_format(reader, tmp_path, caplog):
+    data, output = write_squad(tmp_path / "dev.json", 20, seed=2), tmp_path / "answers.json"
+    assert predict(reader["model"], data, output=str(output)) == {"examples": 20, "output": str(output)}
+    answers = json.loads(output.read_text())
+    assert list(answers) == [f"q{number}" for number in range(20)] and set(answers.values()) == {"", "Rome", "New York"}
+    assert rescore("squad", data, output)["exact_match"] == 100
+    output.write_text(json.dumps({id: text for id, text in answers.items() if text}))
+    assert rescore("squad", data, output)["exact_match"] == 5 * sum(map(bool, answers.values()))
+    assert "has no prediction for" in caplog.text
+    with pytest.raises(UserError, match="--overwrite"):
+        predict(reader["model"], data, output=str(output))
+
+
+def page(rng, number):
+    """The long answer names a person. With a city, that is the short answer; with a comet, it is yes."""
+    kind, tokens, candidates = ["none", "long", "short", "yes"][number % 4], [], []
+    annotation = {"long_answer": {"start_token": -1, "end_token": -1}, "short_answers": [], "yes_no_answer": "NONE"}
+    for is_gold in rng.sample([kind != "none", False, False], 3):
+        words = {"long": "Ann", "short": "Sue Rome", "yes": "Bob comet"}[kind] if is_gold else ""
+        start = len(tokens)
+        tokens += ["<P>", *passage(rng, 6, words).split(), "</P>"]
+        candidates.append({"start_token": start, "end_token": len(tokens), "top_level": True})
+        if is_gold:
+            annotation |= {"long_answer": candidates[-1], "yes_no_answer": "YES" if kind == "yes" else "NONE"}
+    if kind == "short":
+        annotation["short_answers"] = [{"start_token": tokens.index("Rome"), "end_token": tokens.index("Rome") + 1}]
+    record = {"example_id": 2**62 + number, "question_text": "what", "document_text": " ".join(tokens)}
+    return record | {"long_answer_candidates": candidates, "annotations": [annotation]}
+
+
+@pytest.fixture(scope="module")
+def pages(train, tmp_path_factory):
+    rng, folder = random.Random(0), tmp_path_factory.mktemp("nq")
+    for name, count in (("train", 200), ("dev", 20)):
+        write_records(folder / f"{name}.jsonl", [page(rng, number) for number in range(count)])
+    return folder, train("nq", folder, steps=250)
+
+
+def test_long_short_yes_and_no_answers_are_learned_and_written_officially(pages):
+    folder, result = pages
+    assert (result["long_f1"], result["short_f1"], result["examples"]) == (100, 100, 20)
+    written = report_of(result) / "predictions.json"
+    assert json.loads(written.read_text())["predictions"][3]["example_id"] == 2**62 + 3
+    assert rescore("nq", folder, written)["short_f1"] == 100
+    answers = predict(result["model"], folder / "dev.jsonl")[:4]
+    assert [(bool(x["long_answer"]), x["answer"]) for x in answers] == [
+        (False, ""),
+        (True, ""),
+        (True, "Rome"),
+        (True, "yes"),
+    ]
+
+
+def test_raw_text_is_answered_by_paragraph(pages):
+    text = "goat barn whale\n\nbarn goat Sue Rome whale\nisland storm\n\nanchor"
+    answer, empty = lmjax.load(pages[1]["model"]).predict([("what", text), ("what", "")])
+    guess = answer["guess"]
+    assert (guess["long"], guess["shorts"]) == ((3, 10), ((6, 7),)) and empty["long_answer"] is None
+
+
+@pytest.mark.parametrize("name", ["original_dev_1.json", "simplified_train_1.json", "simplified_test_1.json"])
+def test_published_pages_are_answered(pages, shared, name):
+    (answer,) = predict(pages[1]["model"], shared / "nq" / f"{name}.gz")
+    (start, end), shorts = answer["guess"]["long"], answer["guess"]["shorts"]
+    assert all(start <= first < after <= end for first, after in shorts)
