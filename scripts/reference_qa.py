@@ -109,11 +109,13 @@ def main() -> None:
     for name, default in {"max_length": 384, "overlap": 128, "train.batch_size": 16, "train.epochs": 2}.items():
         parser.add_argument(f"--{name}", dest=name.split(".")[-1], type=int, default=default)
     parser.add_argument("--train.learning_rate", dest="rate", type=float, default=9e-5)
+    parser.add_argument("--dropout", type=float, default=0.1)
     options = parser.parse_args()
     keep_freed_memory()
     torch.manual_seed(0)
     tokenizer, order = transformers.AutoTokenizer.from_pretrained(options.model), random.Random(0)
-    model = transformers.AutoModelForQuestionAnswering.from_pretrained(options.model)
+    dropout = dict.fromkeys(["hidden_dropout_prob", "attention_probs_dropout_prob"], options.dropout)
+    model = transformers.AutoModelForQuestionAnswering.from_pretrained(options.model, **dropout)
     seen, unseen = (
         read_windows(x, tokenizer, options.max_length, options.overlap) for x in (options.data, options.eval_data)
     )

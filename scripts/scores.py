@@ -16,7 +16,8 @@ from lmjax.data.formats.gap import read_snippets
 from lmjax.data.tables import TableOptions
 
 TINY, MINILM = "google/bert_uncased_L-2_H-128_A-2", "sentence-transformers/all-MiniLM-L6-v2"
-QA_RECIPE = {"max_length": 256, "overlap": 64, "train.batch_size": 16, "train.epochs": 1, "train.learning_rate": 1.5e-4}
+QA_RECIPE = {"max_length": 192, "overlap": 48, "dropout": 0.0}
+QA_RECIPE |= {"train.batch_size": 16, "train.epochs": 1, "train.learning_rate": 1.5e-4}
 ONE_EVALUATION = {"train.eval_every": 10**6}
 
 
