@@ -59,7 +59,8 @@ def _show_help(command: str, config: Any) -> None:
     """Prints each setting's docstring and default, and exits."""
     import tyro
 
-    more = " --config takes a preset's name or a Python file, and supplies the defaults."
+    source = "a preset's name or a Python file" if command == "pretrain" else "a Python file with get_config()"
+    more = f" --config takes {source}, and supplies the defaults."
     tyro.cli(
         type(config),
         args=["--help"],

@@ -44,7 +44,8 @@ def read_delimited(
     if quoted is False or (
         quoted is None and separator in ("\t", _ONE_COLUMN) and not _is_quoted(path, lines, separator, width)
     ):
-        records: Iterable[Record] = enumerate((line.rstrip("\n").split(separator) for line in lines()), 1)
+        rows = (line.rstrip("\n").split(separator) if line.strip() else [] for line in lines())
+        records: Iterable[Record] = enumerate(rows, 1)
     else:
         records = _parse(path, lines(), separator, width if quoted is None else 0)
     return select(path, records, columns, header)
@@ -126,7 +127,7 @@ def _parse(path: Path, lines: Iterable[str], separator: str, width: int = 0) -> 
                 first, *others = (line.count(separator) + 1 for line in spanned if line.strip())
                 if first >= width and set(others) == {width}:
                     suspects.append(start)
-            yield start, cells
+            yield start, cells if spanned[0].strip() else []
             start += len(spanned)
             spanned.clear()
     except csv.Error:

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 from lmjax.errors import UserError, require
@@ -52,8 +52,9 @@ def select(
     path: Path, records: Iterable[Record], columns: Sequence[str], header: Sequence[str] | None, padded: bool = False
 ) -> Iterator[Record]:
     """The wanted cells of each row under the header. With `padded`, a short row ends in empty cells."""
-    records = (record for record in records if any(map(str.strip, record[1])))
-    head = list(islice(records, HEAD_ROWS))
+    # A lone `""` is how a table of one column holds an empty text.
+    records = (x for x in records if any(map(str.strip, x[1])) or (x[1] == [""] and not padded))
+    head = list(islice(dropwhile(lambda record: record[1] == [""], records), HEAD_ROWS))
     require(head, f"{path} is empty.")
     position, names = _find_header([cells for _, cells in head], columns, header)
     indices = [locate(path, names, column) for column in columns]
@@ -61,6 +62,8 @@ def select(
     above = [line for line, cells in head[: max(position, 0)] if _extent(cells) >= max(named, 2)]
     spilled, repeated = [], []
     for line, cells in chain(head[position + 1 :], records):
+        if cells == [""] and named > 1:
+            continue
         if cells == names and named > 1:
             repeated.append(line)
             continue

@@ -12,18 +12,6 @@ def accuracy(gold: ArrayLike, predicted: ArrayLike) -> float:
     return percent(np.sum(gold == predicted), len(gold))
 
 
-def f1(gold: ArrayLike, predicted: ArrayLike, positive: int = 1) -> float:
-    """The F1 of one class against all others."""
-    gold, predicted = (labels == positive for labels in _paired(gold, predicted))
-    return percent(2 * np.sum(gold & predicted), gold.sum() + predicted.sum())
-
-
-def macro_f1(gold: ArrayLike, predicted: ArrayLike) -> float:
-    """The mean F1 of the classes that occur among the gold or the predicted labels."""
-    hits, in_gold, in_predicted = _class_counts(gold, predicted)
-    return percent(np.sum(2 * hits / (in_gold + in_predicted)), len(hits))
-
-
 def matthews(gold: ArrayLike, predicted: ArrayLike) -> float:
     """Matthews' correlation, for any number of classes."""
     hits, in_gold, in_predicted = _class_counts(gold, predicted)

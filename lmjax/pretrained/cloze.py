@@ -1,13 +1,19 @@
 """How well a masked language model expects given words in a text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
+from lmjax.arrays import Params
 from lmjax.data.formats import Span
+from lmjax.data.formats.winograd import Schema
 from lmjax.errors import require
 from lmjax.pretrained.model import Model
+from lmjax.tasks.predictor import Scored, Tally, chunks
 from lmjax.tasks.spans import covering
+from lmjax.tasks.task import Answer
+from lmjax.tasks.winograd import Winograd
 
 
 def span_likelihoods(model: Model, marked: Sequence[tuple[str, Span]]) -> list[float]:
@@ -27,3 +33,18 @@ def span_likelihoods(model: Model, marked: Sequence[tuple[str, Span]]) -> list[f
         if column in answers[index]:
             found[index] += float(scores[answers[index][column]]) / len(answers[index])
     return found
+
+
+class SchemaCloze:
+    """Answers Winograd schemas as a `Predictor` would, from a model that has no task head."""
+
+    def __init__(self, model: Model, task: Winograd) -> None:
+        self.task, self.max_length, self._likelihoods = task, model.config.max_length, partial(span_likelihoods, model)
+
+    def predict(self, params: Params, examples: Iterable[Schema], tally: Tally) -> Iterator[tuple[Schema, Answer]]:
+        for chunk in chunks(examples, self.task.chunk):
+            tally.examples += len(chunk)
+            yield from zip(chunk, self.task.by_cloze(chunk, self._likelihoods), strict=True)
+
+    def score(self, params: Params, examples: Iterable[Schema], tally: Tally) -> Scored:
+        return Scored.of(self.task, *zip(*self.predict(params, examples, tally), strict=True))

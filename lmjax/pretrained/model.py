@@ -123,7 +123,7 @@ class Model:
 
     def save(self, folder: str | Path) -> None:
         """Writes a new folder that `lmjax.load` reads."""
-        save_model(Path(folder), self.description, self.tokenizer, self.weights)
+        save_model(Path(folder).expanduser(), self.description, self.tokenizer, self.weights)
 
     @property
     def head(self) -> Head:

@@ -1,9 +1,9 @@
 """Using a model on files: `evaluate`, `predict` and `embed`."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ import numpy as np
 from lmjax.data.files import find_files
 from lmjax.data.tables import TableOptions
 from lmjax.errors import UserError, require
-from lmjax.pretrained.cloze import span_likelihoods
+from lmjax.pretrained.cloze import SchemaCloze
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Model
 from lmjax.runs.finetune import window_length
@@ -21,11 +21,14 @@ from lmjax.storage import new_file, staged, write_text
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.inputs import read_texts
 from lmjax.tasks.predictor import Predictor, Scored, Tally, chunks
-from lmjax.tasks.splits import find_split, read_examples, task_files
+from lmjax.tasks.splits import DataFiles, read_examples
 from lmjax.tasks.task import Answer, ReadOptions, Task
 from lmjax.tasks.winograd import Winograd
 from lmjax.training.devices import DTypeName
 
+logger = logging.getLogger(__name__)
+
+_FORMATS = (".csv", ".tsv", ".json", ".xlsx", ".parquet", ".conll")
 _CHUNK = 4096  # texts to embed at a time
 
 
@@ -38,7 +41,7 @@ class _Loaded:
 
 
 @dataclass(frozen=True)
-class _Answering(_Loaded, ReadOptions):
+class _Answering(ReadOptions, _Loaded):
     task: str | None = None
     """How the data is read and answered; by default as for the model's own task."""
     max_length: int | None = None
@@ -54,7 +57,7 @@ class EvaluateConfig(_Answering):
     split: str = "dev"
     """The split to score in a folder: train, dev, test, or a file's name such as dev_mismatched."""
     predictions: str | None = None
-    """A file to score in place of a model, in the format that `predict --output` writes."""
+    """A file to score in place of a model, in the task's own format."""
     report: str | None = None
     """A new folder for the predictions, each class's scores, the confusion matrix and the worst errors."""
 
@@ -72,7 +75,7 @@ class PredictConfig(_Answering):
 
 
 @dataclass(frozen=True)
-class EmbedConfig(_Loaded, TableOptions):
+class EmbedConfig(TableOptions, _Loaded):
     """Writes one vector for each input row, as a NumPy file."""
 
     input: str = ""
@@ -103,13 +106,11 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
         examples = list(map(task.gold, _labelled(task, config)))
         answers = (task := task.as_scorer(examples)).read_answers(path, examples, config)
         scored = Scored.of(task, examples, answers)
-    elif (model := load(config.model, config.dtype)).description.head is None and isinstance(named, Winograd):
-        examples = list(_labelled(named, config))
-        scored = Scored.of(named, examples, named.by_cloze(examples, partial(span_likelihoods, model)))
     else:
-        predictor, tally = _predictor(model, named, config), Tally()
-        scored = predictor.score(model.weights, _labelled(predictor.task, config), tally)
-        tally.warn_if_cut(predictor.head.max_length, predictor.task)
+        model, tally = load(config.model, config.dtype), Tally()
+        answerer = _answerer(model, named, config)
+        scored = answerer.score(model.weights, _labelled(answerer.task, config), tally)
+        tally.warn_if_cut(answerer.max_length, answerer.task)
     show_scores(scored.scores)
     if report:
         write_report(report, scored)
@@ -121,16 +122,12 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     files, named = find_files(str(config.input), "--input"), find_task(config.task) if config.task else None
     output = new_file(config.output, config.overwrite) if config.output else None
     model, tally = load(config.model, config.dtype), Tally()
-    if model.description.head is None and isinstance(named, Winograd):
-        task: Task = named
-        schemas = [example for file in files for example in task.read(file, config, labelled=False)]
-        answers, tally.examples = named.by_cloze(schemas, partial(span_likelihoods, model)), len(schemas)
-        answered: Iterable[tuple[Any, Answer]] = zip(schemas, answers, strict=True)
-    else:
-        predictor = _predictor(model, named, config)
-        task = predictor.task
-        examples = (example for file in files for example in task.read(file, config, labelled=False))
-        answered = predictor.predict(model.weights, examples, tally)
+    answerer = _answerer(model, named, config)
+    task = answerer.task
+    if output and output.suffix.lower() in _FORMATS:
+        require(output.suffix.lower() == task.suffix, f"--output is written as {task.suffix} or .jsonl. Name it so.")
+    examples = (example for file in files for example in task.read(file, config, labelled=False))
+    answered = answerer.predict(model.weights, examples, tally)
     if output is None:
         return (answer for _, answer in answered)
     as_printed = output.suffix == ".jsonl" != task.suffix
@@ -165,8 +162,10 @@ def _table_options(config: TableOptions) -> dict[str, Any]:
     return {name: getattr(config, name) for name in vars(TableOptions())}
 
 
-def _predictor(model: Model, named: Task | None, config: _Answering) -> Predictor:
+def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor | SchemaCloze:
     """The model's head, reading the files of the named task. --labels renames the head's outputs."""
+    if model.description.head is None and isinstance(named, Winograd):
+        return SchemaCloze(model, named)
     head, trained = model.head, model.head.task
     if config.labels:
         own = getattr(trained, "labels", ())
@@ -185,12 +184,8 @@ def _predictor(model: Model, named: Task | None, config: _Answering) -> Predicto
 
 
 def _labelled(task: Task, config: EvaluateConfig) -> Iterable[Any]:
-    files = task_files(str(config.data), task.name)
-    if len(files) > 1 or Path(config.data).is_dir():
-        if found := find_split(files, config.split, task.name):
-            files = found
-        elif Path(config.data).is_dir():  # a folder of documents is one set
-            names = ", ".join(file.name for file in files[:8])
-            has_splits = task.sees == "segments" or any(find_split(files, split) for split in ("train", "dev", "test"))
-            require(not has_splits, f"{config.data} has no {config.split} split ({names}). Set --split.")
+    data = DataFiles(config.data, task)
+    files = data.split_or_all(config.split, "Set --split.")
+    if config.split != "dev" and not data.split(config.split):
+        logger.warning(f"--data={config.data} has no {config.split} split, so all of it is scored.")
     return read_examples(task, files, config)

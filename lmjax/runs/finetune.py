@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from lmjax.data.files import fingerprint
-from lmjax.errors import UserError, require
+from lmjax.errors import require
 from lmjax.models import lora
 from lmjax.models.readout import Pooling
 from lmjax.models.transformer import TransformerConfig
@@ -23,7 +23,7 @@ from lmjax.runs.workdir import REPORT, open_workdir
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.objective import FineTuning, Tuning
 from lmjax.tasks.predictor import Head, Predictor, Tally
-from lmjax.tasks.splits import find_split, hold_out, read_examples, task_files
+from lmjax.tasks.splits import DataFiles, hold_out, read_examples
 from lmjax.tasks.task import Recipe, Task, TaskOptions, Window
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.training.config import TrainConfig
@@ -33,9 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class TaskData(TaskOptions):
-    """A task and its files."""
-
+class _Files:
     task: str = ""
     """classify, regress or tag for your own data; ner, squad, nq, coref, gap, wsc; glue, or one of its tasks."""
     data: str = ""
@@ -45,16 +43,22 @@ class TaskData(TaskOptions):
     max_length: int | None = None
     """The most tokens that the encoder reads at once; by default the task's own, or the model's limit if lower."""
 
-    def __post_init__(self) -> None:
-        require(self.max_length is None or self.max_length >= 8, "--max_length must be 8 or more.")
+
+@dataclass(frozen=True)
+class _Encoder:
+    model: str = ""
+    """A workdir, a checkpoint, a saved model, or a Hugging Face folder or hub name."""
 
 
 @dataclass(frozen=True)
-class FinetuneConfig(Tuning, TaskData):
+class TaskData(TaskOptions, _Files):
+    """A task and its files. The last base's flags lead in `--help`."""
+
+
+@dataclass(frozen=True)
+class FinetuneConfig(Tuning, TaskData, _Encoder):
     """Fine-tunes an encoder on a task, and scores it on the dev split."""
 
-    model: str = ""
-    """A workdir, a checkpoint, a saved model, or a Hugging Face folder or hub name."""
     scratch: bool = False
     """Keep the encoder's shape and tokenizer, and start from fresh weights."""
     pooling: Pooling | None = None
@@ -104,6 +108,7 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     recipe, parts = splits.task.recipe, jax.device_count() * config.train.accumulation
     train = replace(config.train, batch_size=config.train.batch_size or -(-recipe.batch_size // parts) * parts)
     check_batch_size(train)
+    require(splits.task.smooths or not config.label_smoothing, "--label_smoothing has no meaning for this head.")
     model = load_model(str(config.model), "--model")
     description, head, given = _adapt(model, splits.task, config)
     contents = {
@@ -127,12 +132,13 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
             + (f", with {head.pooling} pooling." if head.pooling else ".")
         )
         params, result = workdir.train(objective, train, description, model.tokenizer)
+        description = replace(description, head=replace(head, task=objective.scored[""].task))
+        result = workdir.finish(result | objective.scores, description, model.tokenizer, lora.merged(params))
         for suffix, scored in objective.scored.items():
             write_report(workdir.path / REPORT / suffix.lstrip("_"), scored)
         show_scores(objective.scored[""].scores)
         logger.info(f"The held-out predictions and their report are in {workdir.path / REPORT}.")
-        description = replace(description, head=replace(head, task=objective.scored[""].task))
-        return workdir.finish(result | objective.scores, description, model.tokenizer, lora.merged(params))
+        return result
 
 
 def _windows(head: Head, examples: Iterable[Any], tokenizer: Tokenizer, training: bool) -> tuple[int, list[Window]]:
@@ -166,24 +172,18 @@ def _with_defaults(
 
 def _find_files(config: TaskData, task: Task) -> tuple[list[Path], dict[str, list[Path]]]:
     """The training files, and each split to score by the suffix of its scores' names."""
-    files = task_files(str(config.data), task.name)
-    dev = {"": task_files(str(config.eval_data), task.name, "--eval_data")} if config.eval_data else {}
-    if len(files) == 1:
-        return files, dev
-    if train := find_split(files, "train", task.name):
-        others = [] if dev else [file for file in files if file not in train]
-        found = {"": find_split(others, "dev"), "_mismatched": find_split(others, "dev_mismatched")}
-        return train, dev or {suffix: split for suffix, split in found.items() if split and found[""]}
-    # A folder of documents, as LitBank comes, is one set. Files named as other splits must not be trained on.
-    if Path(config.data).is_dir() and (
-        task.sees == "segments" or find_split(files, "dev") or find_split(files, "test")
-    ):
-        names = ", ".join(file.name for file in files[:8])
-        raise UserError(f"--data={config.data} has no file named as a train split (it has {names}). Give the file.")
-    return files, dev
+    data = DataFiles(config.data, task)
+    train = data.split_or_all("train", "Give the file.")
+    if config.eval_data:
+        return train, {"": DataFiles(config.eval_data, task, "--eval_data").split_or_all("dev", "Give the file.")}
+    if train == data.files:
+        return train, {}
+    dev = {"": data.split("dev"), "_mismatched": data.split("dev_mismatched")}
+    return train, {suffix: files for suffix, files in dev.items() if files and dev[""] not in ([], train)}
 
 
 def window_length(task: Task, asked: int | None, limit: int) -> int:
+    require(asked is None or asked >= 8, "--max_length must be 8 or more.")
     require((asked or 0) <= limit, f"--max_length={asked} exceeds the model's {limit} tokens.")
     return asked or min(task.recipe.max_length, limit)
 

@@ -84,8 +84,8 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
         f"{train.examples:,} examples to train on, and {dev.examples:,} to score ({source}).\n"
         f"Lengths in {unit}: {', '.join(f'{name} {value:,g}' for name, value in result[unit].items())}.\n"
         f"{result['cut']:,} will be cut at {limit} tokens{'' if model else ', or more; --model counts tokens'}.\n"
-        f"{result['duplicates']:,} of those to score also stand among those to train on,"
-        f" of which {result['repeats']:,} are repeats."
+        f"{result['duplicates']:,} of those to score also stand among those to train on.\n"
+        f"{result['repeats']:,} of those to train on repeat another."
     )
     return result
 

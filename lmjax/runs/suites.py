@@ -20,7 +20,7 @@ from lmjax.runs.presets import override
 from lmjax.storage import staged
 from lmjax.tasks.catalog import GLUE, find_task, plain_name
 from lmjax.tasks.objective import main_score, main_scores
-from lmjax.tasks.splits import find_split, task_files, task_folder
+from lmjax.tasks.splits import DataFiles, task_folder
 
 logger = logging.getLogger(__name__)
 Config = TypeVar("Config", bound=FinetuneConfig)
@@ -43,9 +43,13 @@ class SweepConfig(FinetuneConfig):
     """Fine-tunes with each setting of a grid and each seed, and reports the mean and the spread. The grid is BERT's."""
 
     batch_sizes: tuple[int, ...] = (16, 32)
+    """The batch sizes to try, with spaces between."""
     learning_rates: tuple[float, ...] = (5e-5, 3e-5, 2e-5)
+    """The peak rates to try."""
     epochs: tuple[float, ...] = (2, 3, 4)
+    """The numbers of epochs to try."""
     seeds: tuple[int, ...] = (0, 1, 2)
+    """The seeds that each setting is run with."""
 
 
 def finetune(config: FinetuneConfig) -> dict[str, Any]:
@@ -112,7 +116,7 @@ def _glue(config: Config, run: Callable[[Config], dict[str, Any]]) -> dict[str, 
     runs = {
         name: replace(config, task=name, data=str(folder), workdir=str(workdir / name))
         for name, folder in folders.items()
-        if folder and find_split(task_files(str(folder), name), "train")
+        if folder and DataFiles(folder, find_task(name)).split("train")
     }
     require(runs, f"--data={config.data} has none of GLUE's folders (CoLA, SST-2, ...) with a train file in it.")
     for task_config in runs.values():  # a fault in the last task's files is found before the first is trained
@@ -136,13 +140,11 @@ def _glue(config: Config, run: Callable[[Config], dict[str, Any]]) -> dict[str, 
 def _test_sets(data: Path, models: dict[str, str]) -> Iterator[tuple[str, str, list[Path]]]:
     """Each file of a submission that these models can make: its name, its task and its inputs."""
     for task in models:
-        files = task_files(str(data), task)
-        yield _SUBMITTED[task], task, find_split(files, "test")
+        files = DataFiles(data, find_task(task))
+        yield _SUBMITTED[task], task, files.split("test")
         if task == "mnli":
-            yield "MNLI-mm", task, find_split(files, "test_mismatched")
-            diagnostic = task_folder(data, "diagnostic") or task_folder(data, "ax")
-            files = task_files(str(diagnostic), "") if diagnostic else []
-            yield "AX", task, [file for file in files if "full" not in file.name][:1]
+            yield "MNLI-mm", task, files.split("test_mismatched")
+            yield "AX", task, sorted([*data.glob("diagnostic/diagnostic.tsv*"), *data.glob("AX/*.tsv*")])
 
 
 def _write_submission(path: Path, data: Path, models: dict[str, str]) -> str | None:

@@ -32,7 +32,7 @@ _OUTPUTS = (MODEL, CHECKPOINTS, REPORT, _RESULT, "metrics.jsonl", "tensorboard",
 class Workdir:
     def __init__(self, path: Path, config: Any, contents: Mapping[str, str | None], free: Collection[str]) -> None:
         """`contents` maps the settings that name files to a hash of those, so that files may move but not change."""
-        self.path = path
+        self.path, self._replaces = path, False
         self._run = json.loads(
             json.dumps({"version": VERSION, "settings": flatten(config), "contents": dict(contents)}, default=str)
         )
@@ -40,14 +40,23 @@ class Workdir:
             free = {"workdir", *free, *contents, *(f"train.{name}" for name in MAY_CHANGE)}
             if config.train.patience:  # the evaluations then decide where the run ends
                 free.remove("train.eval_every")
-            self._require_same_run(read_json(path / _RUN, VERSION), free)
+            differences = self._differences(read_json(path / _RUN, VERSION), free)
+            # A run that failed before it saved any weights has nothing to lose.
+            self._replaces = (
+                bool(differences) and not (path / MODEL).exists() and not any((path / CHECKPOINTS).glob("[0-9]*"))
+            )
+            require(
+                self._replaces or not differences,
+                f"{self.path} holds a different run: {'; '.join(differences[:6])}.\nGive another --workdir."
+                " To train a finished model further, give it to a new run as --init or --model.",
+            )
         else:
             taken = next((name for name in _OUTPUTS if (path / name).exists()), None)
             require(taken is None, f"--workdir={path} holds {taken}, which a run would overwrite. Give another folder.")
 
-    def _require_same_run(self, before: dict[str, Any], free: set[str]) -> None:
+    def _differences(self, before: dict[str, Any], free: set[str]) -> list[str]:
         old, new = before["settings"], self._run["settings"]
-        differences = [
+        return [
             f"--{name} was {old[name]} and is now {value}"
             for name, value in new.items()
             if name not in free and old.get(name, value) != value
@@ -56,11 +65,6 @@ class Workdir:
             for name, digest in self._run["contents"].items()
             if before["contents"].get(name) != digest
         ]
-        require(
-            not differences,
-            f"{self.path} holds a different run: {'; '.join(differences[:6])}.\nGive another --workdir."
-            " To train a finished model further, give it to a new run as --init or --model.",
-        )
 
     @property
     def result(self) -> dict[str, Any] | None:
@@ -68,24 +72,22 @@ class Workdir:
         if not ((self.path / _RESULT).exists() and (self.path / MODEL).exists()):
             return None
         logger.info(f"The run in {self.path} has finished. This is its result.")
-        return read_json(self.path / _RESULT)
+        return read_json(self.path / _RESULT) | {"model": str(self.path / MODEL)}  # the workdir may have moved
 
     @property
     def tokenizer(self) -> Tokenizer | None:
         """The tokenizer that the run began with."""
         folder = self.path / CHECKPOINTS
-        return load_tokenizer(folder) if (folder / DESCRIPTION_FILE).exists() else None
-
-    def begin(self) -> None:
-        """Claims the folder for this run."""
-        if not (self.path / _RUN).exists():
-            write_json(self.path / _RUN, self._run)
+        return load_tokenizer(folder) if (folder / DESCRIPTION_FILE).exists() and not self._replaces else None
 
     def train(
         self, objective: Objective, config: TrainConfig, description: Description, tokenizer: Tokenizer
     ) -> Trained:
         """Starts or resumes the run."""
-        self.begin()
+        if self._replaces:
+            remove(self.path / CHECKPOINTS)
+        if self._replaces or not (self.path / _RUN).exists():
+            write_json(self.path / _RUN, self._run)
         if not (self.path / CHECKPOINTS / DESCRIPTION_FILE).exists():
             write_description(self.path / CHECKPOINTS, description, tokenizer)
         return fit(objective, config, self.path)

@@ -2,11 +2,11 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import flax.linen as nn
@@ -20,7 +20,7 @@ from lmjax.metrics import classification as metrics
 from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import LinearHead
 from lmjax.tasks.inputs import refuse_label
-from lmjax.tasks.multilabel import MultiLabel, as_list
+from lmjax.tasks.multilabel import MultiLabel, are_lists
 from lmjax.tasks.reports import draw_confusion, write_errors
 from lmjax.tasks.table import Example, TableTask, mean_logits
 from lmjax.tasks.task import Answer, Loss, ReadOptions, Task, Window
@@ -29,7 +29,9 @@ logger = logging.getLogger(__name__)
 
 
 def _plain(label: str) -> str:
-    """`Not-Duplicate` as `not_duplicate`, and the unnamed output `LABEL_1` as `1`."""
+    """`Not-Duplicate` as `not_duplicate`; the unnamed output `LABEL_1`, and `1.0`, as `1`."""
+    if whole := re.fullmatch(r"(-?\d+)\.0+", label):
+        return whole[1]
     return re.sub(r"[\s-]+", "_", label.casefold()).removeprefix("label_") if label[:1].isalpha() else label
 
 
@@ -57,9 +59,11 @@ class Classify(TableTask):
 
     def fitted(self, examples: Iterable[Example]) -> Task:
         examples = list(examples)
-        counts = Counter(example.label for example in examples)
-        if self.name == "classify" and all(as_list(label) is not None for label in counts):
+        counts = {example.label for example in examples}
+        if self.name == "classify" and are_lists(counts):
             return self._several().fitted(examples)
+        for example in examples:
+            self.require_label(example.label, example.where)
         task = replace(self, labels=self.labels or tuple(sorted(counts)))
         labels, rows = task.labels, len(examples)
         require(len(labels) > 1, f"The column {self.label!r} holds only the label {labels[0]!r}. Check --label.")
@@ -76,7 +80,7 @@ class Classify(TableTask):
         return task
 
     def as_scorer(self, examples: Sequence[Example]) -> Task:
-        if all(as_list(example.label) is not None for example in examples):
+        if are_lists(example.label for example in examples):
             return self._several().fitted(examples)
         return replace(self, labels=self.labels or tuple(sorted({example.label for example in examples})))
 
@@ -106,6 +110,7 @@ class Classify(TableTask):
         return self._numbers.get(label, self._numbers.get(_plain(label)))
 
     def number(self, example: Example) -> int:
+        self.require_label(example.label, example.where)
         number = self.find(example.label)
         return refuse_label(example.where, example.label, self.labels) if number is None else number
 
@@ -125,24 +130,32 @@ class Classify(TableTask):
         return {"label": self.labels[chances.argmax()], "score": float(chances.max())}
 
     def answer_of(self, row: Row) -> str:
-        """A label that no example has is wrong, but no fault of the file."""
         label = super().answer_of(row)
         return label if (number := self.find(label)) is None else self.labels[number]
+
+    def read_answers(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:
+        answers = super().read_answers(path, examples, options)
+        if strays := [answer["label"] for answer in answers if answer["label"] not in self.labels]:
+            logger.warning(
+                f"{path} has {len(strays):,} labels that --data lacks, such as {strays[0]!r}. They are wrong."
+            )
+        return answers
 
     def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
         gold, predicted = self._named(examples), [answer["label"] for answer in answers]
         classes = metrics.per_class([[label] for label in gold], [[label] for label in predicted], self.labels)
+        met = {*gold, *predicted}
+        macro = fmean(scores["f1"] for label, scores in classes.items() if label in met)
         return {
             "accuracy": metrics.accuracy(gold, predicted),
-            "f1": classes[self.positive]["f1"] if self.positive in classes else metrics.macro_f1(gold, predicted),
+            "f1": classes[self.positive]["f1"] if self.positive in classes else macro,
             "matthews": metrics.matthews(gold, predicted),
             "classes": classes,
         }
 
     def report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
         gold, predicted = self._named(examples), [answer["label"] for answer in answers]
-        labels = list(dict.fromkeys([*self.labels, *predicted]))
-        draw_confusion(folder, metrics.confusion(gold, predicted, labels), labels)
+        draw_confusion(folder, metrics.confusion(gold, predicted, self.labels), self.labels)
         errors = (
             (answer["score"], [*example.texts, label, *self.cells(answer), example.where])
             for example, label, answer in zip(examples, gold, answers, strict=True)

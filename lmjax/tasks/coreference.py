@@ -55,6 +55,10 @@ class Coreference(Task):
     def recipe(self) -> Recipe:
         return Recipe(max_length=256, batch_size=1, epochs=10, pace=2.0, head_rate=1e-3)
 
+    @property
+    def smooths(self) -> bool:
+        return False
+
     def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Story]:
         if labelled or is_conll2012(path, options.encoding):
             for document in read_documents(path, options.encoding):
@@ -122,7 +126,7 @@ class Coreference(Task):
         found, answers = {_key(document): document for document in read_documents(path)}, []
         for example, document in zip(examples, by_id(path, found, [_key(x.document) for x in examples]), strict=True):
             if document:
-                same = sum(map(len, document.sentences)) == len(example.words.spans)
+                same = [word for words in document.sentences for word in words] == example.words.strings
                 require(same, f"{document.where} has other words than {example.document.where}.")
             answers.append(self._answer(example, document.clusters if document else ()))
         return answers

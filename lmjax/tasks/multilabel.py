@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,16 +25,26 @@ from lmjax.tasks.reports import write_errors
 from lmjax.tasks.table import Example, TableTask, mean_logits
 from lmjax.tasks.task import Answer, Loss, Recipe, Task, Window
 
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _YES, _NO = ("1", "1.0", "true", "yes", "x"), ("0", "0.0", "false", "no", "")
 
 
 def as_list(cell: str) -> list[str] | None:
-    """The items of a list as JSON writes it, or as pandas writes it to a CSV."""
-    for parse in (json.loads, ast.literal_eval) if cell.startswith("[") else ():
-        with suppress(ValueError, SyntaxError):
-            if isinstance(items := parse(cell), list):
-                return [str(item).strip() for item in items]
+    """The items of a list as JSON writes it, as pandas writes a list or an array, or bare between brackets."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    with suppress(ValueError):
+        return [str(item).strip() for item in json.loads(cell)]
+    if _QUOTED.sub("", cell[1:-1]).strip(", \n"):
+        return [item.strip() for item in cell[1:-1].split(",")]
+    with suppress(ValueError, SyntaxError):
+        return [ast.literal_eval(item).strip() for item in _QUOTED.findall(cell)]
     return None
+
+
+def are_lists(cells: Iterable[str]) -> bool:
+    """Whether a column holds lists, among which a plain cell is one label. A class such as `[bug]` is no list."""
+    return any(re.search(r"""^\[\s*['"\]]|,""", cell) and as_list(cell) is not None for cell in set(cells))
 
 
 @dataclass(frozen=True)
@@ -65,7 +76,7 @@ class MultiLabel(TableTask):
         return json.dumps([column for column, cell in cells.items() if cell.lower() in _YES])
 
     def answer_of(self, row: Row) -> list[str]:
-        return self._split(row.cells[0])
+        return self._split(row.cells[-1])
 
     def census(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
         return example.texts, self._split(example.label)

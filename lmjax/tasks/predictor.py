@@ -57,6 +57,8 @@ class Tally:
     def warn_if_cut(self, limit: int, task: Task | None = None, remedy: str = "") -> None:
         if self.cut and task and task.sees == "documents":
             logger.warning(f"{self.cut:,} documents are so long that they are read in parts, which no cluster crosses.")
+        elif self.cut and task and task.name in ("squad", "nq"):
+            logger.warning(f"{self.cut:,} of {self.examples:,} questions are too long, and were cut.")
         elif self.cut:
             remedy += " --windows reads them whole." if hasattr(task, "windows") else ""
             counted = f"{self.cut:,} of {self.examples:,} texts"
@@ -77,7 +79,7 @@ class Scored(NamedTuple):
 
 class Predictor:
     def __init__(self, head: Head, encoder: Transformer, tokenizer: Tokenizer) -> None:
-        self.head, self.task, self.tokenizer = head, head.task, tokenizer
+        self.head, self.task, self.max_length, self.tokenizer = head, head.task, head.max_length, tokenizer
         self.piece = head.max_length if head.task.sees == "documents" else 0
         self.module = TaskModel(encoder, head.task.head(), head.pooling, head.task.sees != "segments", self.piece)
         blank = Inputs.blank(length=self.piece or 4)
@@ -110,7 +112,7 @@ class Predictor:
     def predict(self, params: Params, examples: Iterable[Any], tally: Tally) -> Iterator[tuple[Any, Answer]]:
         """Streams each example with its answer, and in the end warns of what was cut."""
         yield from ((example, self.task.decide(answer)) for example, answer in self.answers(params, examples, tally))
-        tally.warn_if_cut(self.head.max_length, self.task)
+        tally.warn_if_cut(self.max_length, self.task)
 
     def score(self, params: Params, examples: Iterable[Any], tally: Tally, calibrate: bool = False) -> Scored:
         """With `calibrate`, at the thresholds that suit these examples best."""

@@ -33,8 +33,12 @@ class Regress(TableTask):
     def main_scores(self) -> tuple[str, ...]:
         return ("pearson", "spearman")
 
+    @property
+    def smooths(self) -> bool:
+        return False
+
     def label_of(self, row: Row) -> float:
-        super().label_of(row)
+        self.require_label(row.cells[-1], row.where)
         return row.number(len(row.cells) - 1)
 
     def fitted(self, examples: Iterable[Example]) -> Task:
@@ -45,7 +49,9 @@ class Regress(TableTask):
     def through(self, trained: Task) -> Task | None:
         if not isinstance(trained, Regress) or not self.takes_texts_of(trained):
             return None
-        same_scale = (self.mean, self.std) in ((0, 1), (trained.mean, trained.std))
+        same_scale = (self.mean, self.std) == (0, 1) or (
+            abs(self.mean - trained.mean) < trained.std and 0.5 < self.std / trained.std < 2
+        )
         return replace(self, mean=trained.mean, std=trained.std) if same_scale else None
 
     def head(self) -> nn.Module:

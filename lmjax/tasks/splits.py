@@ -1,7 +1,9 @@
 """A task's examples: its train, dev and test files by their usual names, and a tenth held out."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +19,54 @@ _USUAL_NAMES = {
     "dev": ("dev", "dev_matched", "validation", "valid", "val", "development", "testa"),
     "test": ("test", "test_matched", "testb"),
 }
+_NAMED = re.compile(rf"(?<![a-z])({'|'.join(sum(_USUAL_NAMES.values(), ()))})(?![a-z])", re.IGNORECASE)
 _SHARD = re.compile(r"[-_]\d+(-of-\d+)?(?=(\.[a-z]\w*)+$)")
 _NOTES = re.compile(r"(readme|licen[cs]e|icon\s)(\..*)?", re.IGNORECASE)
 
 
-def task_files(data: str, task: str, flag: str = "--data") -> list[Path]:
-    """The files that `data` names. In a folder of several tasks' folders, as GLUE comes, those of this task."""
-    require(data, f"{flag} is missing. Give the task's folder, or a file.")
-    if not Path(data).is_dir():
-        return find_files(data, flag)
-    files = find_files(str(task_folder(Path(data), task) or data), flag)
-    files = [file for file in files if not _NOTES.fullmatch(file.name)] or files
-    depth = min(len(file.parts) for file in files)  # GLUE keeps `original/` copies further down
-    return [file for file in files if len(file.parts) == depth]
+class DataFiles:
+    """The files that `--data` names. In a folder of several tasks' folders, as GLUE comes, those of the task."""
+
+    def __init__(self, data: str | Path, task: Task, flag: str = "--data") -> None:
+        require(str(data), f"{flag} is missing. Give the task's folder, or a file.")
+        self.task, self.named = task, f"{flag}={data}"
+        path = Path(os.path.expanduser(data))  # noqa: PTH111 (Path's raises on a name such as "~notes.txt")
+        self.folder = (task_folder(path, task.name) or path) if path.is_dir() else None
+        files = find_files(str(self.folder or data), flag)
+        self.files = [file for file in files if not _NOTES.fullmatch(file.name)] or files
+        self._root = len(Path(os.path.commonpath([self.folder] if self.folder else self.files)).parts)
+
+    def split(self, name: str) -> list[Path]:
+        """The files named after the split; else a subfolder that is. GLUE keeps `original/` copies further down."""
+        levels = [list(level) for _, level in groupby(sorted(self.files, key=_depth), _depth)]
+        named = next((level for level in levels if any(map(_NAMED.search, (x.name for x in level)))), levels[0])
+        names = _names(name, self.task.name)
+        inside = [
+            file for file in self.files if _depth(file) > self._root + 1 and file.parts[self._root].lower() in names
+        ]
+        if inside and _depth(named[0]) > self._root + 1:
+            return inside
+        return find_split(named, name, self.task.name) or inside
+
+    def split_or_all(self, name: str, remedy: str) -> list[Path]:
+        """One file or a glob is taken whole, and so is a folder of documents that has no splits, as LitBank comes."""
+        if (self.folder or len(self.files) > 1) and (found := self.split(name)):
+            return found
+        if self.folder:
+            several_tables = self.task.sees == "segments" and len(self.files) > 1
+            names = ", ".join(file.name for file in self.files[:8])
+            is_split = several_tables or any(map(self.split, _USUAL_NAMES))
+            require(not is_split, f"{self.named} has no file named as a {name} split (it has {names}). {remedy}")
+        return self.files
+
+
+def _depth(file: Path) -> int:
+    return len(file.parts)
+
+
+def _names(split: str, task: str) -> tuple[str, ...]:
+    names = _USUAL_NAMES.get(split, (split.lower(),))
+    return (*names, "development") if (task, split) == ("gap", "train") else names  # GAP's training set is called so
 
 
 def task_folder(parent: Path, task: str) -> Path | None:
@@ -41,11 +78,9 @@ def task_folder(parent: Path, task: str) -> Path | None:
 def find_split(files: Sequence[Path], split: str, task: str = "") -> list[Path]:
     """The file named after the split, as `dev.tsv` is; failing that, with it as a word, as `reviews-dev.csv` has.
 
-    Numbered shards are one split, and so is a subfolder of that name.
+    Numbered shards are one split.
     """
-    names = _USUAL_NAMES.get(split, (split.lower(),))
-    if (task, split) == ("gap", "train"):  # GAP's training set is called development
-        names = (*names, "development")
+    names = _names(split, task)
     patterns = [rf"{re.escape(name)}(\..*)?" for name in names]
     patterns += [rf"(.*[-_. \d])?{re.escape(name)}([-. ].*|_\d.*)?" for name in names]
     for pattern in patterns:
@@ -57,8 +92,7 @@ def find_split(files: Sequence[Path], split: str, task: str = "") -> list[Path]:
                 f"Both {found[0]} and {found[-1]} look like the {split} split. Give the files themselves.",
             )
             return found
-    several = len({file.parent for file in files}) > 1
-    return [file for file in files if several and file.parent.name.lower() in names]
+    return []
 
 
 class Stream:

@@ -37,6 +37,10 @@ class Squad(Task):
     def recipe(self) -> Recipe:
         return Recipe(max_length=384, batch_size=16, epochs=2)
 
+    @property
+    def smooths(self) -> bool:
+        return False
+
     def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Question]:
         if labelled or is_table(path, options):
             return read_questions(path, options, labelled)

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from lmjax.arrays import Values
 from lmjax.data.files import plain_suffix
-from lmjax.data.tables import MissingColumn, Row, read_table
+from lmjax.data.tables import MissingColumn, Row, TableOptions, read_table
 from lmjax.errors import UserError, require
 from lmjax.tasks.inputs import is_table, read_fields, require_one_each, strings
 from lmjax.tasks.reports import csv_lines
@@ -61,9 +61,10 @@ class TableTask(Task):
         count, skipped = len(self.text_columns), 0
         if not labelled:
             if is_table(path, options):
-                yield from (Example(row.cells) for row in self._rows(path, self.text_columns, options))
+                yield from (Example(row.cells, None, row.where) for row in self._rows(path, self.text_columns, options))
             else:
-                yield from (Example(tuple(texts)) for texts in read_fields(path, options, self.text_columns))
+                lines = enumerate(read_fields(path, options, self.text_columns), 1)
+                yield from (Example(tuple(texts), None, f"{path}, line {number}") for number, texts in lines)
             return
         for row in self._rows(path, [*self.text_columns, *self.target_columns], options):
             if row.cells[-1] == self.no_label:
@@ -74,8 +75,10 @@ class TableTask(Task):
             logger.warning(f"{path}: skipped {skipped:,} rows labelled {self.no_label!r}, which have no agreed label.")
 
     def label_of(self, row: Row) -> Any:
-        require(row.cells[-1], f"{row.where}: the column {self.label!r} is empty. Fill it in or remove the row.")
         return row.cells[-1]
+
+    def require_label(self, cell: str, where: str) -> None:
+        require(cell, f"{where}: the column {self.label!r} is empty. Fill it in or remove the row.")
 
     def example(self, given: Any) -> Example:
         pair = self.any_texts and isinstance(given, tuple | list) and len(given) == 2
@@ -105,22 +108,29 @@ class TableTask(Task):
         return windows
 
     def write(self, answered: Iterable[tuple[Example, Answer]]) -> Iterator[str]:
-        rows = ([*example.texts, *self.cells(answer)] for example, answer in answered)
-        return csv_lines(chain([[*self.text_columns, "prediction", *self.answer_keys[1:]]], rows))
+        rows = ([*example.texts, *self.cells(answer), example.where] for example, answer in answered)
+        return csv_lines(chain([[*self.text_columns, "prediction", *self.answer_keys[1:], "source"]], rows))
 
     def cells(self, answer: Answer) -> list[Any]:
         return [answer[key] for key in self.answer_keys]
 
     def read_answers(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:
-        for column in ("prediction", self.answer_keys[0]):
+        """Rows are matched by their order, which is checked where the file has the texts too."""
+        for column, texts in product(("prediction", self.answer_keys[0]), (self.text_columns, [])):
             with suppress(MissingColumn):
-                answers = [{self.answer_keys[0]: self.answer_of(row)} for row in read_table(path, [column])]
-                require_one_each(path, answers, examples, "rows")
-                return answers
+                rows = list(read_table(path, [*texts, column], TableOptions(decimal=options.decimal)))
+                require_one_each(path, rows, examples, "rows")
+                for row, example in zip(rows, examples, strict=True):
+                    same = all(
+                        a.lstrip("'") == b.lstrip("'") for a, b in zip(row.cells[:-1], example.texts, strict=False)
+                    )
+                    require(same, f"{row.where} has another text than {example.where}. Keep the rows in order.")
+                return [{self.answer_keys[0]: self.answer_of(row)} for row in rows]
         raise UserError(f"{path} has no column 'prediction' or {self.answer_keys[0]!r}. Give what `predict` writes.")
 
     def answer_of(self, row: Row) -> Any:
-        return self.label_of(replace(row, cells=(row.cells[0].removeprefix("'"),)))
+        require(row.cells[-1], f"{row.where}: the prediction is empty. Fill it in.")
+        return self.label_of(replace(row, cells=(*row.cells[:-1], row.cells[-1].removeprefix("'"))))
 
     def _frames(self, parts: list[Encoding], tokenizer: Tokenizer, max_length: int) -> list[Framed]:
         """With windows the longer text slides, beside as much of the other as fills half of each."""

@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from lmjax.arrays import Inputs, Values
+from lmjax.data.files import plain_suffix
 from lmjax.data.formats.conll import Sentence, is_conll, read_sentences, sentence_lines
+from lmjax.data.formats.tagged_table import read_tagged_rows
 from lmjax.errors import require
 from lmjax.metrics import classification as metrics
 from lmjax.metrics import entities
@@ -70,11 +72,19 @@ class Tag(Task):
     def main_scores(self) -> tuple[str, ...]:
         return ("f1",) if self._chunked else ("accuracy",)
 
+    @property
+    def smooths(self) -> bool:
+        return not self.crf
+
     def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Passage]:
-        if not labelled and (options.text or not is_conll(path, options.encoding)):
+        is_sheet = plain_suffix(path) in (".csv", ".xlsx", ".parquet")
+        if not labelled and (is_sheet or options.text or not is_conll(path, options.encoding)):
             yield from map(self.example, read_texts(path, self.text, options))
             return
-        sentences = read_sentences(path, options.encoding, self.label, labelled)
+        if is_sheet:
+            sentences = read_tagged_rows(path, options, options.text, self.label)
+        else:
+            sentences = read_sentences(path, options.encoding, self.label, labelled)
         for _, document in groupby(sentences, lambda sentence: sentence.document):
             while part := list(islice(document, _MOST_SENTENCES if self.context else 1)):
                 yield Passage.of(part)
@@ -160,7 +170,8 @@ class Tag(Task):
         answers, unread = [], iter(sentences)
         for example in examples:
             given = Passage.of(list(islice(unread, self.count(example))))
-            require(given.borders == example.borders, f"{given.where} has other words than {example.where}.")
+            same = (given.borders, given.words.text.split()) == (example.borders, example.words.text.split())
+            require(same, f"{given.where} has other words than {example.where}. Keep the sentences in order.")
             answers.append(self._answer(example, given.tags or ()))
         return answers
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -42,6 +42,11 @@ class ReadOptions(TableOptions):
     """ner, tag: let each sentence see the document around it."""
     threshold: float | None = None
     """squad: give no answer where the no-answer score is above this; by default as chosen on dev."""
+
+    def __post_init__(self) -> None:
+        for name in ("labels", "label_columns"):
+            given = getattr(self, name) or ()
+            object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(map(str, given)))
 
 
 @dataclass(frozen=True)
@@ -103,9 +108,14 @@ class Task(ABC):
         """The scores whose mean ranks models."""
         return ("f1",)
 
+    @property
+    def smooths(self) -> bool:
+        """Whether its loss takes label smoothing."""
+        return True
+
     def with_options(self, options: ReadOptions) -> "Task":
         """The task with the settings that the user gave."""
-        names = [field.name for field in fields(TaskOptions)[len(fields(TableOptions)) :]]
+        names = [name for name in vars(TaskOptions()) if name not in vars(TableOptions())]
         given = {name: value for name in names if (value := getattr(options, name, None)) not in (None, ())}
         for name in given:
             require(name in vars(self), f"--{name} has no meaning for the task {self.name}. Leave it out.")

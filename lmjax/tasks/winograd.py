@@ -15,7 +15,7 @@ from scipy.special import softmax
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats import Span
 from lmjax.data.formats.winograd import Schema, is_winograd, nli_pairs, read_schemas, substitute
-from lmjax.data.tables import read_table
+from lmjax.data.tables import MissingColumn, read_table
 from lmjax.metrics.classification import accuracy
 from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import LinearHead
@@ -26,6 +26,7 @@ from lmjax.tasks.table import Example
 from lmjax.tasks.task import Answer, Loss, ReadOptions, Recipe, Task, Window
 from lmjax.text.tokenizer import Tokenizer
 
+_TWINS_SHARE = 30  # characters: a schema's twin differs in a word near the end
 # Without a parser: a name inside a sentence, or a determiner and the word after it.
 _PHRASE = re.compile(r"\b(?:[Tt]he|[Aa]n?|[Hh]is|[Hh]er|[Tt]heir|[Mm]y) \w+|\b[A-Z][a-z]+(?: [A-Z][a-z]+)*")
 _NO_NAME = re.compile(
@@ -47,7 +48,7 @@ class Wnli(Classify):
                 yield Example(pair, str(int(schema.truths[number])) if schema.truths else None, schema.where)
 
     def group(self, example: Example) -> Hashable:
-        return example.texts[0]
+        return example.texts[0][:_TWINS_SHARE]
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Winograd(Task):
         return Schema(text, pronoun, tuple(text[start:end] for start, end in candidates), None, "")
 
     def group(self, example: Schema) -> Hashable:
-        return example.text[:30]  # a schema's twin differs in a word near the end
+        return example.text[:_TWINS_SHARE]
 
     def census(self, example: Schema) -> tuple[Sequence[str], Sequence[str]]:
         return [example.text], [_label(example.truths or ())]
@@ -135,7 +136,11 @@ class Winograd(Task):
         )
 
     def read_answers(self, path: Path, examples: Sequence[Schema], options: ReadOptions) -> list[Answer]:
-        answers = [{"label": row.cells[0].title()} for row in read_table(path, ["label"])]
+        try:
+            rows = sorted(read_table(path, ["label", "idx"]), key=lambda row: row.number(1))
+        except MissingColumn:
+            rows = list(read_table(path, ["label"]))
+        answers = [{"label": row.cells[0].title()} for row in rows]
         require_one_each(path, answers, examples, "rows")
         return answers
 

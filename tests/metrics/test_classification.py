@@ -9,8 +9,6 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from lmjax.metrics.classification import (
     accuracy,
     confusion,
-    f1,
-    macro_f1,
     matthews,
     multilabel,
     pearson,
@@ -18,7 +16,7 @@ from lmjax.metrics.classification import (
     spearman,
 )
 
-SCORES = [accuracy, f1, macro_f1, matthews, pearson, spearman]
+SCORES = [accuracy, matthews, pearson, spearman]
 LABELS = ["sport", "art", "news", "unused"]
 
 
@@ -27,12 +25,9 @@ def pairs(values):
 
 
 @pytest.mark.filterwarnings("ignore:A single label")
-@given(pairs(st.sampled_from([0, 1, 2, 7])), st.sampled_from([0, 1, 2]))
-def test_label_scores_match_scikit_learn(pair, positive):
-    one_class = metrics.f1_score(*pair, labels=[positive], average="macro", zero_division=0)
+@given(pairs(st.sampled_from([0, 1, 2, 7])))
+def test_label_scores_match_scikit_learn(pair):
     assert accuracy(*pair) == pytest.approx(100 * metrics.accuracy_score(*pair))
-    assert f1(*pair, positive) == pytest.approx(100 * one_class)
-    assert macro_f1(*pair) == pytest.approx(100 * metrics.f1_score(*pair, average="macro", zero_division=0))
     assert matthews(*pair) == pytest.approx(100 * metrics.matthews_corrcoef(*pair), abs=1e-9)
 
 
@@ -48,7 +43,7 @@ def test_matthews_does_not_overflow_on_many_examples():
     assert matthews(gold, predicted) == pytest.approx(50)
 
 
-@pytest.mark.parametrize("score", [f1, matthews, pearson, spearman])
+@pytest.mark.parametrize("score", [matthews, pearson, spearman])
 def test_a_constant_prediction_scores_zero(score):
     assert score([0, 1, 1], [0, 0, 0]) == 0
 

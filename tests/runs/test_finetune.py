@@ -113,3 +113,11 @@ def test_mnli_is_scored_on_both_dev_sets(pretrained, shared, tmp_path):
         evaluate(tmp_path, shared / "glue" / "MNLI", split="test")
     with pytest.raises(UserError, match="trained for mnli"):
         evaluate(tmp_path, shared / "glue", task="sst2")
+
+
+def test_a_run_that_saved_nothing_gives_way_and_a_moved_one_names_its_new_place(pretrained, table, tmp_path):
+    with pytest.raises(lmjax.RunError, match="diverged"):
+        lmjax.run(tiny_finetuning(pretrained, table, tmp_path / "a", {"train.learning_rate": 1e30}))
+    lmjax.run(tiny_finetuning(pretrained, table, tmp_path / "a"))
+    (tmp_path / "a").rename(tmp_path / "b")
+    assert lmjax.run(tiny_finetuning(pretrained, table, tmp_path / "b"))["model"] == str(tmp_path / "b" / "model")

@@ -5,7 +5,7 @@ import pytest
 
 from lmjax import UserError
 from lmjax.tasks.catalog import TASKS, find_task, task_from_json, task_to_json
-from lmjax.tasks.splits import find_split, task_files
+from lmjax.tasks.splits import DataFiles, find_split
 from lmjax.tasks.task import ReadOptions
 
 
@@ -25,13 +25,13 @@ from lmjax.tasks.task import ReadOptions
 )
 def test_glues_published_files_are_read(shared, name, rows, test_rows, start, label):
     task, options = find_task(name), ReadOptions()
-    files = task_files(str(shared / "glue"), task.name)
-    dev = list(task.read(*find_split(files, "dev"), options))
+    files = DataFiles(shared / "glue", task)
+    dev = list(task.read(*files.split("dev"), options))
     assert len(list(map(task.fitted(dev).target, dev))) == rows
     assert dev[0].texts[0].startswith(start) and dev[0].label == label
     assert len(dev[0].texts) == (1 if name in ("CoLA", "SST-2") else 2)
-    assert [file.name for file in find_split(files, "train")] == ["train.tsv.gz"]
-    assert len(list(task.read(*find_split(files, "test"), options, labelled=False))) == test_rows
+    assert [file.name for file in files.split("train")] == ["train.tsv.gz"]
+    assert len(list(task.read(*files.split("test"), options, labelled=False))) == test_rows
 
 
 def test_an_unmatched_quote_in_a_glue_file_is_text(tmp_path):
@@ -54,7 +54,6 @@ def test_an_unmatched_quote_in_a_glue_file_is_text(tmp_path):
             "nq-dev-00.jsonl",
         ),
         ("snli_1.0_dev.jsonl snli_1.0_dev.txt snli_1.0_train.txt", "snli_1.0_train.txt", "snli_1.0_dev.jsonl"),
-        ("dev/a.conll train/b.conll train/c.conll", "train/b.conll train/c.conll", "dev/a.conll"),
     ],
 )
 def test_splits_are_found_by_their_usual_names(names, train, dev):

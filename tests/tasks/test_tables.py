@@ -137,3 +137,30 @@ def test_inspect_counts_labels_cuts_and_duplicates(encoder, tmp_path, caplog):
 def test_a_flag_of_another_task_is_refused(train, table):
     with pytest.raises(UserError, match="--crf has no meaning for the task classify"):
         train("classify", table, {"crf": True})
+
+
+def test_lists_are_read_as_json_pandas_and_people_write_them(tmp_path):
+    cells = ['["a", "b"]', "['a' 'b']", "['a', \"b\"]", "[a, b]", "a", "", "[]"]
+    data = write_rows(tmp_path / "a.csv", [("text", "label"), *(("goat", cell) for cell in cells)])
+    assert lmjax.run(lmjax.InspectConfig(task="classify", data=str(data)))["labels"] == {"a": 5, "b": 4}
+
+
+def test_a_file_of_predictions_is_matched_by_value_and_must_be_in_order(tmp_path, caplog):
+    data = write_rows(tmp_path / "a.csv", [("text", "label"), ("a", -1), ("b", 0), ("c", 0), ("d", 0)])
+    rows = [("a", "-1.0"), ("b", "0.0"), ("c", "0"), ("d", "n/a")]
+    scores = rescore("classify", data, write_rows(tmp_path / "b.csv", [("text", "prediction"), *rows]))
+    assert (scores["accuracy"], scores["f1"]) == (75, pytest.approx(90)) and "such as 'n/a'" in caplog.text
+    with pytest.raises(UserError, match="Keep the rows in order"):
+        rescore("classify", data, write_rows(tmp_path / "b.csv", [("text", "prediction"), *rows[::-1]]))
+
+
+def test_an_empty_text_in_a_table_of_one_column_keeps_its_place(finetuned, tmp_path):
+    (tmp_path / "a.csv").write_text('body\ngoat\n""\n\ncomet\n')
+    predict(finetuned, tmp_path / "a.csv", output=str(tmp_path / "out.csv"))
+    assert [(row[0], row[-1][-6:]) for row in read_rows(tmp_path / "out.csv")[1:]] == [
+        ("goat", "line 2"),
+        ("", "line 3"),
+        ("comet", "line 5"),
+    ]
+    with pytest.raises(UserError, match=r"written as \.csv or \.jsonl"):
+        predict(finetuned, tmp_path / "a.csv", output=str(tmp_path / "out.xlsx"))

@@ -6,6 +6,8 @@ import pytest
 
 import lmjax
 from lmjax import UserError
+from lmjax.tasks.catalog import TASKS
+from lmjax.tasks.task import ReadOptions
 from tests.support import evaluate, predict, report_of, rescore
 
 seqeval = pytest.importorskip("seqeval.metrics")
@@ -111,3 +113,25 @@ def test_a_type_that_training_lacks_is_refused_with_its_line(train, data, tmp_pa
     dev = write(tmp_path / "dev.conll", [[("Ann", "I-PER")], [("Rome", "I-CITY")]])
     with pytest.raises(UserError, match=r"dev\.conll, line 5: the label 'B-CITY'"):
         train("ner", data, {"eval_data": str(dev)})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'word,tag\nAnn,B-PER\n",",O\n\nRome,B-LOC\n',
+        'Sentence #,Word,Tag\nSentence: 1,Ann,B-PER\n,",",O\nSentence: 2,Rome,B-LOC\n',
+        'text,labels\n"Ann ,",B-PER O\nRome,B-LOC\n',
+    ],
+)
+def test_a_spreadsheet_holds_a_word_or_a_sentence_on_each_row(tmp_path, content):
+    (tmp_path / "a.csv").write_text(content)
+    passages = TASKS["tag"].read(tmp_path / "a.csv", ReadOptions())
+    assert [(x.words.text, x.tags) for x in passages] == [("Ann ,", ("B-PER", "O")), ("Rome", ("B-LOC",))]
+
+
+@pytest.mark.parametrize(
+    "content", ["Ann saw Rome.\nBob met Sue.\n\nTom met Ann.\nSue left York.", "Ann\nBob\n\nSue\nTom"]
+)
+def test_short_raw_lines_are_not_taken_for_columns(tmp_path, content):
+    (tmp_path / "a.txt").write_text(content)
+    assert [x.words.text for x in TASKS["ner"].read(tmp_path / "a.txt", ReadOptions(), False)] == content.split("\n")

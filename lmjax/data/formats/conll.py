@@ -67,10 +67,11 @@ def is_conll(path: Path, encoding: str | None = None) -> bool:
     is_numbered = layout.conllu or (layout.indexed and len(layout.blocks) > 1)
     if is_numbered or layout.entities or any(line.startswith("-DOCSTART-") for line in head):
         return True
-    ends_in_tags = fmean(row[-1].isupper() or not row[-1].isalpha() for row in layout.rows) > 0.9
+    ends_in_tags = fmean(not any(map(str.islower, row[-1])) for row in layout.rows) > 0.9
     if layout.width > layout.word_index + 1 and not ends_in_tags:
         return False
-    has_sentences = 1 < len(layout.blocks) <= len(layout.rows) / 2 or bool({".", "!", "?"} & set(layout.rows[-1][:2]))
+    has_sentences = any({".", "!", "?"} & set(block[-1][:2]) for block in layout.blocks)
+    has_sentences |= layout.width > 1 and 1 < len(layout.blocks) <= len(layout.rows) / 2
     return has_sentences and fmean(len(row[0]) for row in layout.rows) < 10
 
 
