@@ -92,16 +92,19 @@ def _write_data(dump: Path, corpus: Path, held_out: Path, task: Path) -> None:
     for title in unseen:
         del seen[title][::5]
 
-    def sentences(source: dict[str, list[str]], most: int) -> Iterable[dict[str, str]]:
+    def sentences(source: dict[str, list[str]], most: int, avoid: str = "") -> Iterable[dict[str, str]]:
         for title in unseen:
             found = [text for paragraph in source[title] for text in re.split(r"(?<=[a-z][.!?]) (?=[A-Z])", paragraph)]
-            found = [text for text in found if 8 <= len(text.split()) <= 50]
+            found = [text for text in found if 8 <= len(text.split()) <= 50 and text not in avoid]
             yield from (
                 {"text": text, "label": title} for text in random.Random(0).sample(found, min(most, len(found)))
             )
 
     _write_lines(task / "train.jsonl", sentences(seen, _LABELLED_SENTENCES))
-    _write_lines(task / "dev.jsonl", sentences(unseen, 50))
+    known = "\n".join(
+        paragraph for paragraphs in seen.values() for paragraph in paragraphs
+    )  # articles repeat themselves
+    _write_lines(task / "dev.jsonl", sentences(unseen, 50, known))
     for path, source in ((held_out, unseen), (corpus, seen)):
         _write_lines(path, ({"text": "\n".join(paragraphs)} for paragraphs in source.values()))
 

@@ -44,6 +44,7 @@ def test_872_examples_on_8_devices_are_each_scored_once_and_training_is_the_same
     settings = {"model": pretrained, "task": "classify", "data": table, "text": "body", "label": "topic"}
     settings |= {
         "eval_data": dev,
+        "pooling": "mean",
         "train.steps": 6,
         "train.batch_size": 32,
         "train.learning_rate": 5e-3,

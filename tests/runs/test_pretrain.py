@@ -73,7 +73,7 @@ def test_a_finished_run_gives_its_result_again_even_when_moved(corpus, pretraine
     workdir, moved = shutil.copytree(pretrained, tmp_path / "run"), shutil.copy(corpus, tmp_path)
     before = files_of(workdir)
     result = lmjax.run(tiny_pretraining(moved, workdir, {"train.log_every": 7, "train.checkpoint_every": 3}))
-    assert result == json.loads((pretrained / "result.json").read_text())
+    assert result == json.loads((pretrained / "result.json").read_text()) | {"model": str(workdir / "model")}
     assert result.keys() >= {"step", "resumed_from", "train_loss", "eval_loss", "tokens_per_second"}
     assert files_of(workdir) == before
 
@@ -98,7 +98,8 @@ def test_a_run_never_overwrites_a_users_folder(corpus, tmp_path):
 
 def test_a_corpus_edited_in_place_is_tokenized_again(tmp_path, monkeypatch):
     seen = []
-    monkeypatch.setattr("lmjax.runs.workdir.Workdir.train", lambda _, objective, *rest: seen.append(objective.corpus))
+    monkeypatch.setattr("lmjax.runs.workdir.fit", lambda objective, *_: seen.append(objective.corpus) or ({}, {}))
+    monkeypatch.setattr("lmjax.runs.workdir.Workdir.finish", lambda *_: None)
     path = tmp_path / "corpus.txt"
     for word in ("goat", "barn"):
         path.write_text(f"{word} " * 100)

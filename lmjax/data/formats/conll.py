@@ -71,7 +71,8 @@ def is_conll(path: Path, encoding: str | None = None) -> bool:
     if layout.width > layout.word_index + 1 and not ends_in_tags:
         return False
     has_sentences = any({".", "!", "?"} & set(block[-1][:2]) for block in layout.blocks)
-    has_sentences |= layout.width > 1 and 1 < len(layout.blocks) <= len(layout.rows) / 2
+    is_list_of_names = layout.width == 1 and not any(row[0].islower() for row in layout.rows)
+    has_sentences |= not is_list_of_names and 1 < len(layout.blocks) <= len(layout.rows) / 2
     return has_sentences and fmean(len(row[0]) for row in layout.rows) < 10
 
 
