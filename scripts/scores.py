@@ -94,7 +94,13 @@ class Scores:
             self._evaluate("nq", pages, predictions=pages / "baseline.json"),
             "long_f1",
         )
-        show("minilm", "QED pages", self._finetune("minilm", MINILM, "nq", pages), "long_f1", "short_f1")
+        show(
+            "minilm",
+            "QED pages",
+            self._finetune("minilm", MINILM, "nq", pages, {"train.epochs": 1}),
+            "long_f1",
+            "short_f1",
+        )
 
     def coref(self) -> None:
         result = self._finetune("minilm", MINILM, "coref", "litbank")
