@@ -68,7 +68,7 @@ class Scores:
         show("bert_tiny", "eng.testa", self._finetune("bert_tiny", TINY, "ner", "conll2003"), "f1")
 
     def ner_base(self) -> None:
-        flags = {"context": True, "train.epochs": 2}
+        flags = {"context": True, "train.epochs": 1}
         result = self._finetune("bert_base", "google-bert/bert-base-cased", "ner", "conll2003", flags)
         show("bert_base", "eng.testa", result, "f1")
         show("bert_base", "eng.testb", self._evaluate("ner", "conll2003/eng.testb*", model=result["model"]), "f1")
@@ -95,9 +95,9 @@ class Scores:
             "long_f1",
         )
         show(
-            "minilm",
+            "bert_tiny",
             "QED pages",
-            self._finetune("minilm", MINILM, "nq", pages, {"train.epochs": 1}),
+            self._finetune("bert_tiny", TINY, "nq", pages, {"train.epochs": 1}),
             "long_f1",
             "short_f1",
         )
@@ -112,7 +112,10 @@ class Scores:
             for snippet in read_snippets(test, TableOptions()):
                 first, second = (max(a - snippet.pronoun[1], snippet.pronoun[0] - b) for a, b in snippet.candidates)
                 print(snippet.id, first <= second, first > second, sep="\t", file=file)
-        names, model = ("f1", "f1_masculine", "f1_feminine"), self._finetune("minilm", MINILM, "gap", "gap")["model"]
+        names, model = (
+            ("f1", "f1_masculine", "f1_feminine"),
+            self._finetune("minilm", MINILM, "gap", "gap", {"train.epochs": 2})["model"],
+        )
         show("the nearer name", "GAP test", self._evaluate("gap", test, predictions=nearer), *names)
         show("minilm", "GAP test", self._evaluate("gap", test, model=model), *names)
 

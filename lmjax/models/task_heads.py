@@ -11,6 +11,7 @@ from lmjax.models.readout import View, average
 from lmjax.models.transformer import gather
 
 _BUCKETS = 16
+_TRUST = 8.0  # logits between a passage with all of a question's words and one with none
 
 
 def _bucket(distance: Array) -> Array:
@@ -35,6 +36,26 @@ class LinearHead(nn.Module):
         return Values(
             token, segment, {"transitions": declare(self, "transitions", jax.nn.initializers.zeros, shape, Role.OFFSET)}
         )
+
+
+class PassageHead(nn.Module):
+    """`logits` for each token's being an answer's start and end, and for each kind of answer, the first being none.
+
+    The cue `asked` is 1 on the question's words, and 2 on those that the passage has too. The share that it has, by
+    learned weights, counts against none from the start: a few thousand examples do not teach an encoder to compare.
+    """
+
+    kinds: int
+
+    @nn.compact
+    def __call__(self, view: View) -> Values:
+        asked = view.cues["asked"][:, None]
+        importance = Dense(1, name="importance")(view.tokens)[:, None, :, 0]
+        weights = jax.nn.softmax(jnp.where(view.members & (asked > 0), importance, -1e9))
+        missing = jnp.where(asked == 1, weights, 0).sum(-1, keepdims=True)
+        trust = _TRUST * jnp.exp(declare(self, "trust", jax.nn.initializers.zeros, (), Role.OFFSET))
+        kinds = Dense(self.kinds, name="segment")(view.segments) + trust * missing * (jnp.arange(self.kinds) == 0)
+        return Values({"logits": Dense(2, name="token")(view.tokens)}, {"logits": kinds})
 
 
 class ReferentHead(nn.Module):

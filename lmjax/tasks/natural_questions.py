@@ -22,16 +22,17 @@ from lmjax.data.formats.fields import text_start
 from lmjax.data.formats.natural_questions import Annotation, Guess, Page, guess_record, read_guesses, read_pages
 from lmjax.metrics.natural_questions import nq_scores
 from lmjax.models.losses import cross_entropy, weighted
-from lmjax.models.task_heads import LinearHead
+from lmjax.models.task_heads import PassageHead
 from lmjax.tasks.inputs import by_id, strings
 from lmjax.tasks.spans import best_span, chance, covering, question_windows, span_losses
 from lmjax.tasks.squad import Squad
 from lmjax.tasks.task import Answer, Loss, ReadOptions, Recipe, Task, Window
-from lmjax.text.tokenizer import Tokenizer
+from lmjax.text.tokenizer import Framed, Tokenizer
 from lmjax.text.words import Words
 
 _KINDS = ("none", "long", "short", "yes", "no")
 _NEGATIVES = 5  # candidates without the answer that training reads from each page
+_STEM = 5  # letters that two forms of a word are taken to share
 _NOTHING = Guess(None, -1e9, (), None, -1e9)
 
 
@@ -54,13 +55,14 @@ class NaturalQuestions(Task):
     overlap: int | None = None
 
     sees = "both"
+    cues = ("asked",)
     streamed = True
     chunk = 64
     suffix = ".json"
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(max_length=384, batch_size=16, epochs=2)
+        return Recipe(max_length=384, batch_size=16, epochs=2, head_rate=2e-3)
 
     @property
     def main_scores(self) -> tuple[str, ...]:
@@ -89,7 +91,7 @@ class NaturalQuestions(Task):
         return [example.question, example.text], [_kind(_label(example))]
 
     def head(self) -> nn.Module:
-        return LinearHead(per_token=2, per_segment=len(_KINDS))
+        return PassageHead(len(_KINDS))
 
     def featurize(
         self, examples: Sequence[Page], tokenizer: Tokenizer, max_length: int, training: bool = False
@@ -171,7 +173,7 @@ class NaturalQuestions(Task):
             plain = start + np.flatnonzero(~page.markup[start:end])
             # Most answers are in a page's first paragraphs, so the model is told the kind and the place.
             tag = words[start].strip("<>").lower() if page.markup[start] else "p"
-            asked = [*page.question.split(), ";", tag, str(min(number + 1, 20))]
+            asked = [*Words.split(page.question).strings, ";", tag, str(min(number + 1, 20))]
             question, passage = tokenizer.encode_words([asked, [words[index] for index in plain]])
             passage = replace(passage, words=plain[passage.words].astype(np.int32))
             answer = covering(passage.words[:, None] + np.arange(2), short) if holds[number] else None
@@ -181,4 +183,15 @@ class NaturalQuestions(Task):
                 if kind == "short" and marks.token["edges"][0, 0]:
                     kind = "long"
                 more = {"kind": np.int32(_KINDS.index(kind)), "candidate": np.int32(number)}
-                yield Window(text, Values(marks.token, {**marks.segment, **more}))
+                cue = _asked(text, marks.token["passage"], asked[:-3], words)
+                yield Window(text, Values({**marks.token, "asked": cue}, {**marks.segment, **more}))
+
+
+def _asked(text: Framed, in_passage: np.ndarray, question: Sequence[str], page: Sequence[str]) -> np.ndarray:
+    """On each question word's first token: 2 if the window has a word that starts alike, else 1."""
+    stems = {page[word][:_STEM].lower() for word in set(text.words[in_passage].tolist())}
+    cue = np.zeros(len(text.ids), np.int32)
+    for column in np.flatnonzero((np.diff(text.words, prepend=-1) > 0) & ~in_passage):
+        if text.words[column] < len(question):
+            cue[column] = 1 + (question[text.words[column]][:_STEM].lower() in stems)
+    return cue

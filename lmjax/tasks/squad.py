@@ -20,6 +20,7 @@ from lmjax.tasks.task import Answer, Loss, ReadOptions, Recipe, Task, Window
 from lmjax.text.tokenizer import Tokenizer
 
 _INPUTS = ("question", "context")
+_MISSING = "\0"  # equals no answer, not even the empty one
 _NO_ANSWER = {"answer": "", "start": None, "end": None}
 
 
@@ -120,7 +121,7 @@ class Squad(Task):
 
     def read_answers(self, path: Path, examples: Sequence[Question], options: ReadOptions) -> list[Answer]:
         texts = by_id(path, read_answers(path), [example.id for example in examples])
-        return [{"answer": "\0missing" if text is None else text} for text in texts]
+        return [{"answer": _MISSING if text is None else text} for text in texts]
 
     def report(self, folder: Path, examples: Sequence[Question], answers: Sequence[Answer]) -> None:
         errors = (

@@ -1,10 +1,14 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.flatten_util import ravel_pytree
 
+from lmjax.arrays import Inputs
 from lmjax.models.products import product
+from lmjax.models.transformer import Transformer, TransformerConfig
 
 SIZES = st.sampled_from([1, 2, 7, 16, 48, 128])
 
@@ -31,3 +35,20 @@ def test_bfloat16_products_and_gradients_are_exact_on_small_whole_numbers(batch,
     )
     for found, wanted in zip(both_ways(left, turn(right), bias, gradient), expected, strict=True):
         np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize(("rows", "length", "heads"), [(1, 32, 1), (2, 16, 2)])
+def test_a_transformers_bfloat16_gradient_points_as_its_float32_one_does(rows, length, heads):
+    config = TransformerConfig(layers=1, width=32, heads=heads, feed_forward=64, init_std=0.2)
+    ids = np.random.default_rng(0).integers(0, 48, (rows, length))
+    inputs = Inputs(ids, np.ones_like(ids), np.indices(ids.shape)[1], np.zeros_like(ids))
+    params = jax.jit(Transformer(config, vocab_size=48).init)(jax.random.key(0), inputs)
+
+    def gradient(dtype):
+        def loss(free):
+            return jnp.sin(Transformer(config, dtype, 48).apply({"params": free}, inputs)[-1]).sum()
+
+        return ravel_pytree(jax.jit(jax.grad(loss))(params["params"]))[0]
+
+    exact, rounded = gradient(jnp.float32), gradient(jnp.bfloat16)
+    assert 0 < np.linalg.norm(exact - rounded) < 0.03 * np.linalg.norm(exact)

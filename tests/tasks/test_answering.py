@@ -85,7 +85,7 @@ def pages(train, tmp_path_factory):
     rng, folder = random.Random(0), tmp_path_factory.mktemp("nq")
     for name, count in (("train", 200), ("dev", 20)):
         write_records(folder / f"{name}.jsonl", [page(rng, number) for number in range(count)])
-    return folder, train("nq", folder, steps=250)
+    return folder, train("nq", folder, {"pooling": "mean"}, steps=250)
 
 
 def test_long_short_yes_and_no_answers_are_learned_and_written_officially(pages):

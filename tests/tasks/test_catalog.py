@@ -1,4 +1,6 @@
 import json
+import os
+import threading
 from pathlib import Path
 
 import pytest
@@ -69,3 +71,15 @@ def test_two_files_that_could_be_one_split_are_refused():
 @pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 def test_a_task_survives_json(task):
     assert task_from_json(json.loads(json.dumps(task_to_json(task)))) == task
+
+
+@pytest.mark.parametrize("name", ["classify", "ner", "coref", "squad", "nq", "gap", "wsc"])
+def test_raw_lines_from_a_pipe_are_all_read(name):
+    line = {"squad": "Who?\tAnn", "nq": "Who?\tAnn"}.get(name, "Ann met Sue as she left\tshe\tAnn\tSue")
+    reading, writing = os.pipe()
+    with os.fdopen(reading), os.fdopen(writing, "w") as pipe:
+        pipe.write(f"{line}\n" * 3)
+        pipe.flush()
+        examples = TASKS[name].read(Path(f"/dev/fd/{reading}"), ReadOptions(), labelled=False)
+        threading.Timer(0.2, pipe.close).start()
+        assert len(list(examples)) == 3

@@ -71,9 +71,12 @@ def read_objects(path: Path, encoding: str | None, remedy: str) -> Iterator[Fiel
 
 
 def text_start(path: Path, encoding: str | None) -> str:
-    """A file's first block of text; empty if it cannot be read as text, which the reader that follows will report."""
+    """A file's first block of text; empty if it cannot be read as text, which the reader that follows will report.
+
+    It is empty for a pipe too, whose start can be read only once.
+    """
     try:
-        return next(read_text(path, encoding), "")
+        return "" if path.is_fifo() else next(read_text(path, encoding), "")
     except UserError:
         return ""
 
