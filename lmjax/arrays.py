@@ -23,10 +23,13 @@ class Inputs(NamedTuple):
     segments: AnyArray
     positions: AnyArray
     token_types: AnyArray
+    spellings: AnyArray | None = None
+    """[row, token, byte] For a model that reads characters."""
 
     @classmethod
     def blank(cls, rows: int = 1, length: int = 4) -> "Inputs":
-        return cls(*np.zeros((4, rows, length), np.int32))
+        zeros = np.zeros((rows, length), np.int32)
+        return cls(zeros, zeros, zeros, zeros, np.zeros((rows, length, 1), np.uint8))
 
     def members(self, slots: int) -> AnyArray:
         """`[row, slot, token]`: whether the token belongs to the row's segment in that slot."""

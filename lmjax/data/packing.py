@@ -58,11 +58,15 @@ class Packed:
 
     def inputs(self) -> Inputs:
         ids, segments, positions, token_types = np.zeros((4, *self.shape[:2]), np.int32)
+        like = self.texts[0].spellings if self.texts else None
+        spellings = None if like is None else np.zeros((*ids.shape, like.shape[1]), np.uint8)
         for index, row, slot, columns in self.places():
             text = self.texts[index]
+            if spellings is not None:
+                spellings[row, columns] = text.spellings
             ids[row, columns], token_types[row, columns] = text.ids, text.token_types
             segments[row, columns], positions[row, columns] = slot + 1, np.arange(len(text.ids))
-        return Inputs(ids, segments, positions, token_types)
+        return Inputs(ids, segments, positions, token_types, spellings)
 
     def marks(self, values: Sequence[Values], only: Collection[str] | None = None) -> Values:
         """Each text's values, laid out as the texts are, with zeros in the padding and the empty slots."""

@@ -1,7 +1,6 @@
 """A corpus tokenized once, streaming, into memory-mapped files."""
 
 import logging
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -13,16 +12,15 @@ from filelock import FileLock
 
 from lmjax.storage import read_json, remove, staged, write_json
 from lmjax.text.loading import load_tokenizer
-from lmjax.text.tokenizer import Encoding, Tokenizer, digest
+from lmjax.text.tokenizer import Tokenizer, digest
 from lmjax.text.training import TokenizerConfig, train_tokenizer
+from lmjax.text.word_tokenizer import VocabularyConfig, WordTokenizer, count_words
 
 logger = logging.getLogger(__name__)
 
 VERSION = 1
 """Part of every key. Raise it when a reader or the layout changes what a corpus becomes."""
 
-WORD, SENTENCE = 1, 2
-_SENTENCE_END = re.compile(r"""[.!?]["'”’)\]]*\s+(?=[^\sa-z])|[。！？]""")
 _CHUNK_CHARACTERS = 1 << 20
 
 Paragraphs = Iterable[tuple[int, str]]
@@ -55,22 +53,29 @@ class TokenStream:
         )
 
 
-def cached_tokenizer(read: Reader, corpus_key: str, config: TokenizerConfig, cache: Path) -> Tokenizer:
+def cached_tokenizer(
+    read: Reader, corpus_key: str, config: TokenizerConfig | VocabularyConfig, cache: Path
+) -> Tokenizer:
     """A tokenizer trained on what `read` gives. `corpus_key` must change whenever that does."""
 
     def train(folder: Path) -> None:
-        logger.info(f"Training a {config.kind} vocabulary of up to {config.vocab_size:,} entries.")
-        train_tokenizer((text for _, text in read()), config).save(folder)
+        texts = (text for _, text in read())
+        if isinstance(config, VocabularyConfig):
+            logger.info("Counting words.")
+            WordTokenizer(count_words(texts, config), config.lowercase).save(folder)
+        else:
+            logger.info(f"Training a {config.kind} vocabulary of up to {config.vocab_size:,} entries.")
+            train_tokenizer(texts, config).save(folder)
 
-    return _cached(cache / "tokenizers", [corpus_key, asdict(config)], train, load_tokenizer)
+    return cached(cache / "tokenizers", [corpus_key, asdict(config)], train, load_tokenizer)
 
 
 def cached_tokens(read: Reader, corpus_key: str, tokenizer: Tokenizer, cache: Path) -> TokenStream:
     key = [corpus_key, tokenizer.fingerprint]
-    return _cached(cache / "tokens", key, lambda folder: _write(read(), tokenizer, folder), _open)
+    return cached(cache / "tokens", key, lambda folder: _write(read(), tokenizer, folder), _open)
 
 
-def _cached(parent: Path, key: list, build: Callable[[Path], None], open_: Callable[[Path], T]) -> T:
+def cached(parent: Path, key: list, build: Callable[[Path], None], open_: Callable[[Path], T]) -> T:
     """Opens an entry, after building it if it is absent or damaged. Of several processes, one builds."""
     folder = parent / digest([VERSION, key])[:32]
     parent.mkdir(parents=True, exist_ok=True)
@@ -103,14 +108,14 @@ def _write(paragraphs: Paragraphs, tokenizer: Tokenizer, folder: Path) -> None:
     tokens, current = 0, None
     for chunk in _chunks(paragraphs):
         columns: dict[str, list] = {name: [] for name in dtypes}
-        for (document, text), encoding in zip(chunk, tokenizer.encode([text for _, text in chunk]), strict=True):
-            if not len(encoding.ids):
+        for (document, _), (ids, starts) in zip(chunk, tokenizer.stream([text for _, text in chunk]), strict=True):
+            if not len(ids):
                 continue
             if document != current:
                 columns["documents"].append([tokens])
-            columns["ids"].append(encoding.ids)
-            columns["starts"].append(_starts(text, encoding))
-            tokens, current = tokens + len(encoding.ids), document
+            columns["ids"].append(ids)
+            columns["starts"].append(starts)
+            tokens, current = tokens + len(ids), document
         for name, parts in columns.items():
             append(name, parts)
     counts = {name: (folder / f"{name}.bin").stat().st_size // np.dtype(dtypes[name]).itemsize for name in dtypes}
@@ -127,12 +132,3 @@ def _chunks(paragraphs: Paragraphs) -> Iterator[list[tuple[int, str]]]:
             yield chunk
             chunk, size = [], 0
     yield chunk
-
-
-def _starts(text: str, encoding: Encoding) -> np.ndarray:
-    starts = np.empty(len(encoding.ids), np.uint8)
-    starts[1:] = encoding.words[1:] != encoding.words[:-1]
-    firsts = np.searchsorted(encoding.offsets[:, 1], [end.end() for end in _SENTENCE_END.finditer(text)], "right")
-    starts[firsts[firsts < len(starts)]] *= SENTENCE
-    starts[0] = SENTENCE
-    return starts

@@ -81,7 +81,7 @@ class TaskModel(nn.Module):
     @nn.nowrap
     def pieces(self, inputs: Inputs, keys: Array | None) -> Float[Array, "row token width"]:
         rows, length = inputs.ids.shape
-        folded = Inputs(*(field.reshape(-1, self.piece) for field in inputs))
+        folded = jax.tree.map(lambda field: field.reshape(-1, self.piece, *field.shape[2:]), inputs)
         keys = None if keys is None else split(keys, length // self.piece).reshape(-1)
         vectors = self.encoder(folded._replace(positions=folded.positions % self.piece), keys)[-1]
         return vectors.reshape(rows, length, -1)

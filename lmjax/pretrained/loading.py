@@ -5,7 +5,7 @@ from pathlib import Path
 from lmjax.errors import UserError, require
 from lmjax.interop.hub import locate
 from lmjax.interop.huggingface import ImportedHead, import_model
-from lmjax.models import lora
+from lmjax.models.encoders import plain
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, read_description, read_weights
 from lmjax.tasks.classify import Classify
@@ -35,7 +35,7 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
     path = locate(name, flag)
     require(path.is_dir(), f"{flag}={name} is a file. Give the model's folder.")
     if folder := _described_folder(path):
-        description, weights = read_description(folder), lora.merged(read_weights(_weights_folder(path, folder)))
+        description, weights = read_description(folder), plain(read_weights(_weights_folder(path, folder)))
     elif (path / "config.json").exists():
         config, vocab_size, weights, head = import_model(path)
         folder, description = path, Description(config, vocab_size, head and _as_head(head, config.max_length))

@@ -15,12 +15,15 @@ from lmjax.arrays import Array, Inputs, Params
 from lmjax.data.packing import Packed, Shape, batches, map_texts
 from lmjax.errors import UserError, require
 from lmjax.models.heads import MaskedLanguageModel
-from lmjax.models.readout import pool
+from lmjax.models.readout import average, pool
+from lmjax.models.transformer import TransformerConfig
+from lmjax.models.vectors import VectorsConfig
 from lmjax.models.weights import Blueprint, check_shapes
 from lmjax.pretrained.saved import Description, save_model
 from lmjax.tasks.predictor import Head, Predictor, Tally
 from lmjax.tasks.task import Answer
 from lmjax.text.tokenizer import Framed, Tokenizer
+from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.training.devices import DTypeName, make_mesh, replicated
 from lmjax.training.inference import Forward
 
@@ -55,7 +58,7 @@ class Model:
         self._guesses = Forward(self._guess)
 
     def __repr__(self) -> str:
-        shape = f"{self.config.layers} layers x {self.config.width}"
+        shape = f"{f'{self.config.layers} layers' if self.config.layers else 'word vectors'} x {self.config.width}"
         return f"<lmjax.Model: {shape}, {self.description.vocab_size:,} tokens, parts {', '.join(self.weights)}>"
 
     @property
@@ -70,9 +73,13 @@ class Model:
         return Packed(framed, [[index] for index in range(len(framed))], shape).inputs()
 
     def embed(self, texts: Iterable[str], pooling: Literal["mean", "cls"] = "mean", layer: int = -1) -> np.ndarray:
-        """`[text, width]`: the mean over a layer's tokens, special ones included, or its [CLS] vector."""
+        """`[text, width]`: the mean over a layer's tokens, special ones included, or its [CLS] vector.
+
+        For word vectors it is the mean over the known words, or zeros if there are none.
+        """
         count = self.config.layers + 1
         require(pooling in ("mean", "cls"), f"--pooling must be mean or cls, not {pooling!r}.")
+        require(pooling == "mean" or count > 1, "Word vectors have no [CLS] vector. Use --pooling=mean.")
         require(-count <= layer < count, f"--layer={layer} is outside this model's layers, 0 to {count - 1}.")
 
         def run(inputs: Inputs, slots: int) -> np.ndarray:
@@ -91,6 +98,7 @@ class Model:
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[dict[str, Any]]:
         """The likeliest tokens for each [MASK], best first: `mask` (which one, from 0), `token` and `score`."""
+        self._require_masked_lm()
         require(top_k > 0, f"top_k must be positive, not {top_k}.")
         mask_id = self.tokenizer.specials.mask
         (mask,) = self.tokenizer.pieces([mask_id])
@@ -104,9 +112,7 @@ class Model:
 
     def guesses(self, texts: Sequence[Framed]) -> Iterator[tuple[int, int, np.ndarray]]:
         """For each mask token: its text's index, its place in that, and the log-probabilities of the vocabulary."""
-        require(
-            "masked_lm" in self.weights, "This model has no masked-LM head. Use a pretrained one, not a fine-tuned."
-        )
+        self._require_masked_lm()
         for packed in batches(texts):
             inputs = packed.inputs()
             masked = (inputs.ids == self.tokenizer.specials.mask) & (inputs.segments > 0)
@@ -135,6 +141,9 @@ class Model:
         """Refuses weights or a tokenizer that do not fit the description."""
         if self.description.head:
             expected = self._predictor.blueprint.shapes
+        elif isinstance(self.config, VectorsConfig):
+            table = Blueprint(self.module, Inputs.blank()).shapes
+            expected = {part: table for part in ("encoder", "contexts") if part == "encoder" or part in self.weights}
         else:
             columns = np.zeros((1, 1), np.int32)
             shapes = Blueprint(self._language_model, Inputs.blank(), columns, columns).shapes
@@ -152,7 +161,11 @@ class Model:
 
     @property
     def _language_model(self) -> MaskedLanguageModel:
+        assert isinstance(self.config, TransformerConfig)
         return MaskedLanguageModel(self.config, self.dtype, self.description.vocab_size)
+
+    def _require_masked_lm(self) -> None:
+        require("masked_lm" in self.weights, "This model has no masked-LM head. Use a pretrained transformer.")
 
     def _frame(self, texts: Iterable[str]) -> list[Framed]:
         texts, limit = _as_list(texts), self.config.max_length
@@ -163,6 +176,8 @@ class Model:
         return framed
 
     def _pool(self, params: Params, inputs: Inputs, slots: int, mean: bool, layer: int) -> Array:
+        if isinstance(self.config, VectorsConfig):
+            return average(params["tokens"][inputs.ids], inputs.members(slots) & (inputs.ids >= FIRST_WORD)[:, None])
         return nn.apply(pool, self.module)({"params": params}, inputs, slots, mean, layer)
 
     def _stack_layers(self, params: Params, inputs: Inputs) -> Array:

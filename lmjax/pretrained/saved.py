@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 
 from lmjax.arrays import Params
 from lmjax.errors import UserError, require
-from lmjax.models.transformer import Transformer, TransformerConfig
+from lmjax.models.encoders import KINDS, Encoder, EncoderConfig, make_encoder
 from lmjax.storage import read_json, staged, write_json
 from lmjax.tasks.catalog import task_from_json, task_to_json
 from lmjax.tasks.predictor import Head
@@ -23,21 +23,21 @@ DESCRIPTION_FILE = "lmjax.json"
 class Description:
     """All of a model but its tokenizer and its weights."""
 
-    config: TransformerConfig
+    config: EncoderConfig
     vocab_size: int
     head: Head | None = None
 
-    def encoder(self, dtype: DTypeLike) -> Transformer:
-        return Transformer(self.config, dtype, self.vocab_size)
+    def encoder(self, dtype: DTypeLike) -> Encoder:
+        return make_encoder(self.config, dtype, self.vocab_size)
 
 
 def write_description(folder: Path, description: Description, tokenizer: Tokenizer) -> None:
     """The description goes last, so a folder that has one has its tokenizer too."""
     tokenizer.save(folder)
-    head = description.head
+    head, kind = description.head, next(name for name, cls in KINDS.items() if isinstance(description.config, cls))
     content = {
         "version": VERSION,
-        "encoder": {"kind": "transformer", **asdict(description.config)},
+        "encoder": {"kind": kind, **asdict(description.config)},
         "vocab_size": description.vocab_size,
         "head": None if head is None else {**vars(head), "task": task_to_json(head.task)},
     }
@@ -49,9 +49,9 @@ def read_description(folder: Path) -> Description:
     content = read_json(path, VERSION)
     try:
         encoder, head = dict(content["encoder"]), content["head"]
-        require(encoder.pop("kind") == "transformer", "its kind of encoder is unknown")
+        require((kind := encoder.pop("kind")) in KINDS, "its kind of encoder is unknown")
         head = head and Head(**{**head, "task": task_from_json(head["task"])})
-        return Description(TransformerConfig(**encoder), int(content["vocab_size"]), head)
+        return Description(KINDS[kind](**encoder), int(content["vocab_size"]), head)
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} describes no valid model ({type(error).__name__}: {error}).") from None
 

@@ -18,8 +18,7 @@ from lmjax.storage import read_json, remove, write_json
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.training.config import MAY_CHANGE, TrainConfig
-from lmjax.training.loop import Trained, fit
-from lmjax.training.objective import Objective
+from lmjax.training.loop import AnyObjective, Trained, fit
 
 logger = logging.getLogger(__name__)
 
@@ -81,16 +80,20 @@ class Workdir:
         return load_tokenizer(folder) if (folder / DESCRIPTION_FILE).exists() and not self._replaces else None
 
     def train(
-        self, objective: Objective, config: TrainConfig, description: Description, tokenizer: Tokenizer
+        self, objective: AnyObjective, config: TrainConfig, description: Description, tokenizer: Tokenizer
     ) -> Trained:
         """Starts or resumes the run."""
+        self.claim()
+        if not (self.path / CHECKPOINTS / DESCRIPTION_FILE).exists():
+            write_description(self.path / CHECKPOINTS, description, tokenizer)
+        return fit(objective, config, self.path)
+
+    def claim(self) -> None:
+        """Marks the folder as this run's."""
         if self._replaces:
             remove(self.path / CHECKPOINTS)
         if self._replaces or not (self.path / _RUN).exists():
             write_json(self.path / _RUN, self._run)
-        if not (self.path / CHECKPOINTS / DESCRIPTION_FILE).exists():
-            write_description(self.path / CHECKPOINTS, description, tokenizer)
-        return fit(objective, config, self.path)
 
     def finish(
         self, result: dict[str, Any], description: Description, tokenizer: Tokenizer, weights: Params

@@ -9,6 +9,7 @@ from typing import Any
 import tokenizers
 
 from lmjax.errors import UserError, require
+from lmjax.text import word_tokenizer
 from lmjax.text.pipeline_tokenizer import PipelineTokenizer
 from lmjax.text.pipelines import byte_pipeline, wordpiece_pipeline
 from lmjax.text.sentencepiece_tokenizer import SentencePieceTokenizer
@@ -83,6 +84,8 @@ def _load(file: Path, settings: Settings) -> Tokenizer:
             return _read_sentencepiece(file, settings, stated)
         case ".txt":
             pipeline = _read_wordpiece(file, settings, stated)
+        case ".json" if file.name == word_tokenizer.FILE:
+            return word_tokenizer.WordTokenizer.from_json(file.read_bytes())
         case ".json":
             pipeline = _read_json(file, settings)
         case _:

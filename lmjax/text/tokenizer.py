@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,15 @@ from lmjax.errors import UserError
 SETTINGS_FILE = "tokenizer_config.json"
 SPECIAL_NAMES = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _OTHER_NAMES = {"pad": "<pad>", "unk": "<unk>", "cls": "<s>", "sep": "</s>", "mask": "<mask>"}
+_SENTENCE_END = re.compile(r"""[.!?]["'”’)\]]*\s+(?=[^\sa-z])|[。！？]""")
+
+WORD, SENTENCE = 1, 2
+"""What a token may begin."""
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """The tokens of one text, with no special tokens added. All arrays are int32."""
+    """The tokens of one text, with no special tokens added. Ids, offsets and words are int32."""
 
     ids: np.ndarray
     """[n]"""
@@ -27,9 +32,12 @@ class Encoding:
     """[n, 2] start and end, in characters of the string that was given."""
     words: np.ndarray
     """[n] the index of each token's word; it never decreases."""
+    spellings: np.ndarray | None = None
+    """[n, byte] each token's bytes, for a model that reads characters."""
 
     def __getitem__(self, chosen: slice | np.ndarray) -> "Encoding":
-        return Encoding(self.ids[chosen], self.offsets[chosen], self.words[chosen])
+        spellings = None if self.spellings is None else self.spellings[chosen]
+        return Encoding(self.ids[chosen], self.offsets[chosen], self.words[chosen], spellings)
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Framed:
     words: np.ndarray
     cut: bool
     """Whether tokens were dropped to fit."""
+    spellings: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,17 @@ class Tokenizer(ABC):
     def _model_file(self) -> tuple[str, bytes]:
         """The name and content of the back end's own file."""
 
+    def stream(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each text's ids, and what each token begins: a SENTENCE, a WORD, or nothing (0)."""
+        for text, encoding in zip(texts, self.encode(texts), strict=True):
+            starts = np.empty(len(encoding.ids), np.uint8)
+            starts[1:] = encoding.words[1:] != encoding.words[:-1]
+            ends = [end.end() for end in _SENTENCE_END.finditer(text)]
+            firsts = np.searchsorted(encoding.offsets[:, 1], ends, "right")
+            starts[firsts[firsts < len(starts)]] *= SENTENCE
+            starts[:1] = SENTENCE
+            yield encoding.ids, starts
+
     def save(self, folder: Path) -> None:
         name, content = self._model_file()
         roles = vars(self.specials)
@@ -109,12 +129,15 @@ class Tokenizer(ABC):
         token_types, offsets = np.zeros(size, np.int32), np.zeros((size, 2), np.int32)
         ids[0] = self.specials.cls
         token_types[kept[0] + 2 :] = 1
+        spellings = None if first.spellings is None else np.zeros((size, first.spellings.shape[1]), np.uint8)
         start = 1
         for part, n in zip(parts, kept, strict=True):
             place = slice(start, start + n)
             ids[place], offsets[place], words[place] = part.ids[:n], part.offsets[:n], part.words[:n]
+            if spellings is not None and part.spellings is not None:
+                spellings[place] = part.spellings[:n]
             start += n + 1
-        return Framed(ids, token_types, offsets, words, cut=kept != lengths)
+        return Framed(ids, token_types, offsets, words, kept != lengths, spellings)
 
 
 def special_names(known: Callable[[str], bool], stated: Mapping[str, str]) -> dict[str, str]:
@@ -143,7 +166,7 @@ def _align(encoding: Encoding, words: Sequence[str], unk: int) -> Encoding:
     ends = np.cumsum(lengths + 1, dtype=np.int32) - 1
     starts = ends - lengths
     # A token may begin in the blanks before its word, so its end decides.
-    ids, offsets = encoding.ids, encoding.offsets
+    ids, offsets, spellings = encoding.ids, encoding.offsets, encoding.spellings
     owners = np.searchsorted(starts, offsets[:, 1], side="right").astype(np.int32) - 1
     offsets = np.maximum(offsets, starts[owners, None])
     bare = np.flatnonzero(np.bincount(owners, minlength=len(words)) == 0)
@@ -152,4 +175,5 @@ def _align(encoding: Encoding, words: Sequence[str], unk: int) -> Encoding:
         ids = np.insert(ids, places, unk)
         offsets = np.insert(offsets, places, np.stack([starts[bare], ends[bare]], axis=1), axis=0)
         owners = np.insert(owners, places, bare)
-    return Encoding(ids, offsets, owners)
+        spellings = None if spellings is None else np.insert(spellings, places, 0, axis=0)
+    return Encoding(ids, offsets, owners, spellings)

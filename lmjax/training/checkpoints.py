@@ -46,7 +46,7 @@ class Checkpoints:
         """Returns once the state is copied, so that training may go on and consume it."""
         items = ocp.args.Composite(
             params=ocp.args.StandardSave(state.params),
-            optimizer=ocp.args.StandardSave(state.optimizer),
+            **({"optimizer": ocp.args.StandardSave(state.optimizer)} if state.optimizer else {}),
             progress=ocp.args.JsonSave(asdict(progress)),
             **({} if best is None else {"best": ocp.args.StandardSave(best)}),
         )
@@ -58,7 +58,7 @@ class Checkpoints:
         has_best = (self.folder / str(self.newest) / "best").is_dir()
         items = ocp.args.Composite(
             params=ocp.args.StandardRestore(like.params),
-            optimizer=ocp.args.StandardRestore(like.optimizer),
+            **({"optimizer": ocp.args.StandardRestore(like.optimizer)} if like.optimizer else {}),
             progress=ocp.args.JsonRestore(),
             **({"best": ocp.args.StandardRestore(like.params)} if has_best else {}),
         )
@@ -69,7 +69,7 @@ class Checkpoints:
                 f"The checkpoint {self.folder / str(self.newest)} cannot be read ({_summary(error)})."
                 " Move it away to go on from the one before."
             ) from error
-        state = jax.block_until_ready(State(found["params"], found["optimizer"]))
+        state = jax.block_until_ready(State(found["params"], found["optimizer"] if like.optimizer else ()))
         return state, Progress(**found["progress"]), found["best"] if has_best else None
 
     def check(self) -> None:

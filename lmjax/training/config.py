@@ -7,7 +7,7 @@ from typing import Literal
 from lmjax.errors import require
 
 BUDGETS = ("steps", "epochs", "minutes")
-MAY_CHANGE = ("accumulation", "checkpoint_every", "keep_checkpoints", "log_every", "eval_every")
+MAY_CHANGE = ("accumulation", "threads", "checkpoint_every", "keep_checkpoints", "log_every", "eval_every")
 """Settings that leave a run the same run."""
 
 
@@ -25,6 +25,8 @@ class TrainConfig:
     """Rows (pretraining) or examples (fine-tuning) in a step, over all devices; by default 32, or the task's own."""
     accumulation: int = 1
     """Micro-batches that a step is split into. It saves memory and leaves the run the same."""
+    threads: int | None = None
+    """Threads of word vectors' CPU kernels; by default one for each core. With 1, a run can be repeated exactly."""
     seed: int = 0
     """Decides fresh weights, the order of the data, masks and dropout."""
     learning_rate: float | None = None

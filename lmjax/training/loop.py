@@ -14,20 +14,24 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from lmjax.arrays import Array, Batch, Params, Terms
+from lmjax.arrays import Params, Terms
 from lmjax.errors import RunError, Stopped
 from lmjax.training.checkpoints import Checkpoints, Progress
 from lmjax.training.config import TrainConfig
 from lmjax.training.devices import check_batch_size, make_mesh
 from lmjax.training.inference import mean_terms
-from lmjax.training.objective import Objective
+from lmjax.training.kernel_step import KernelStepper
+from lmjax.training.objective import KernelObjective, Objective, RowObjective
 from lmjax.training.optimizers import rate_share
 from lmjax.training.reporting import Reporter
+from lmjax.training.row_step import RowStepper
 from lmjax.training.step import Stepper
 
 logger = logging.getLogger(__name__)
 
 _CHECKPOINT_SECONDS = 300
+
+AnyObjective = Objective | RowObjective | KernelObjective
 
 
 class Trained(NamedTuple):
@@ -35,9 +39,8 @@ class Trained(NamedTuple):
     result: dict[str, Any]
 
 
-def fit(objective: Objective, config: TrainConfig, workdir: Path) -> Trained:
+def fit(objective: AnyObjective, config: TrainConfig, workdir: Path) -> Trained:
     """Trains until the budget is spent, going on from the workdir's newest checkpoint if there is one."""
-    check_batch_size(config)
     with ExitStack() as stack:
         checkpoints = stack.enter_context(closing(Checkpoints(workdir / "checkpoints", config.keep_checkpoints)))
         run = _Run(objective, config, checkpoints)
@@ -74,10 +77,19 @@ def _stop_requests() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
+def make_stepper(objective: AnyObjective, config: TrainConfig) -> Any:
+    if isinstance(objective, KernelObjective):
+        return KernelStepper(objective, config)
+    check_batch_size(config)
+    if isinstance(objective, RowObjective):
+        return RowStepper(objective, config, make_mesh())
+    return Stepper(objective, config, make_mesh())
+
+
 class _Run:
-    def __init__(self, objective: Objective, config: TrainConfig, checkpoints: Checkpoints) -> None:
+    def __init__(self, objective: AnyObjective, config: TrainConfig, checkpoints: Checkpoints) -> None:
         self.objective, self.config, self.checkpoints = objective, config, checkpoints
-        self.stepper = Stepper(objective, config, make_mesh())
+        self.stepper = make_stepper(objective, config)
         self.best: Params | None = None
         if checkpoints.newest is None:
             self.state, self.progress = self.stepper.init(), Progress()
@@ -94,10 +106,10 @@ class _Run:
             return progress.step * config.minutes * 60 / progress.seconds if progress.step else 1000
         return config.steps or math.ceil((config.epochs or 1) * self.objective.steps_per_epoch)
 
-    def batches(self) -> Iterator[tuple[tuple[Batch, Array], int]]:
+    def batches(self) -> Iterator[tuple[Any, int]]:
         """Each remaining step's batch on the devices, and its tokens. A thread loads one step ahead."""
 
-        def load(step: int, total: float) -> tuple[tuple[Batch, Array], int]:
+        def load(step: int, total: float) -> tuple[Any, int]:
             batch = self.objective.batch(step, step / total)
             return self.stepper.place(batch, step), int(batch["tokens"].sum())
 
@@ -129,8 +141,7 @@ class _Run:
             if read:
                 self.log(reporter, share)
             self.show(reporter)
-            if evaluate and not last and (config.patience or not stop):
-                self.evaluate(reporter)
+            if evaluate and not last and (config.patience or not stop) and self.evaluate(reporter):
                 reporter.draw()
             if save:
                 self.save()
@@ -157,7 +168,8 @@ class _Run:
     def evaluate(self, reporter: Reporter) -> dict[str, float]:
         progress, scores = self.progress, self.objective.evaluate(self.state.params)
         self.require_finite(scores)
-        reporter.record(progress.step, scores)
+        if scores:
+            reporter.record(progress.step, scores)
         if self.config.patience and progress.evaluated < progress.step:
             merit, progress.waited = self.objective.merit(scores), progress.waited + 1
             if progress.best_merit is None or merit > progress.best_merit:

@@ -1,27 +1,19 @@
-"""All that the trainer knows of a model and its data."""
+"""All that the trainer knows of a model and its data. The three kinds differ only in how a step is taken."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from lmjax.arrays import Array, Batch, Params, Terms
 
 
-class Objective(Protocol):
+class Trainee(Protocol):
     @property
     def coefficients(self) -> Mapping[str, float]:
-        """The terms of `loss` that are minimised, the main one first. Other terms are only logged."""
-
-    @property
-    def paces(self) -> Mapping[str, float]:
-        """The parts of the parameters that learn at a multiple of the rate."""
+        """The terms of the loss that are minimised, the main one first. Other terms are only logged."""
 
     @property
     def shapes(self) -> Params:
         """The shape and type of each parameter."""
-
-    @property
-    def roles(self) -> Params:
-        """The `Role` of each parameter."""
 
     @property
     def steps_per_epoch(self) -> float: ...
@@ -32,11 +24,42 @@ class Objective(Protocol):
     def batch(self, step: int, progress: float) -> Batch:
         """The global batch, a pure function of its arguments. `tokens` counts each row's tokens, without padding."""
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
-        """`keys` holds a uint32 for each row, for dropout. A term's weight must depend on the batch alone."""
-
     def evaluate(self, params: Params) -> dict[str, float]:
         """Scores on held-out data."""
 
     def merit(self, scores: Mapping[str, float]) -> float:
         """The one number that early stopping wants high."""
+
+
+class Objective(Trainee, Protocol):
+    """A loss of all the parameters, which an optimizer minimises."""
+
+    @property
+    def paces(self) -> Mapping[str, float]:
+        """The parts of the parameters that learn at a multiple of the rate."""
+
+    @property
+    def roles(self) -> Params:
+        """The `Role` of each parameter."""
+
+    def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
+        """`keys` holds a uint32 for each row, for dropout. A term's weight must depend on the batch alone."""
+
+
+@runtime_checkable
+class RowObjective(Trainee, Protocol):
+    """A loss of a few rows of large tables. Gradient descent on its sum changes those rows alone."""
+
+    def rows(self, batch: Batch) -> Params:
+        """For each table, the rows that the batch reads. Row 0 is padding."""
+
+    def row_loss(self, rows: Params, batch: Batch) -> Terms:
+        """Given each table's vectors at `rows(batch)`."""
+
+
+@runtime_checkable
+class KernelObjective(Trainee, Protocol):
+    """Compiled CPU code that changes NumPy weights in place, from several threads at once and without locks."""
+
+    def update(self, params: Params, batch: Batch, rate: float) -> tuple[float, float]:
+        """Learns from some of a batch's rows, perhaps none, and gives the loss's sum and weight. It frees the GIL."""

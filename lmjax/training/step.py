@@ -1,6 +1,7 @@
 """One optimizer step, compiled: the same program for one device or many."""
 
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +13,10 @@ from lmjax import randomness
 from lmjax.arrays import Array, Batch, Params, Role, Terms
 from lmjax.training.config import TrainConfig
 from lmjax.training.devices import replicated, shard_rows
-from lmjax.training.objective import Objective
+from lmjax.training.objective import Objective, Trainee
 from lmjax.training.optimizers import make_optimizer, peak_rates, trainable
+
+T = TypeVar("T", bound=Trainee)
 
 
 class State(NamedTuple):
@@ -44,12 +47,11 @@ def gradient(objective: Objective, params: Params, batches: Batch, keys: Array |
     return jax.lax.scan(lambda total, part: (jax.tree.map(jnp.add, total, one(part)), None), zero, inputs)[0]
 
 
-class Stepper:
+class DeviceStepper(ABC, Generic[T]):
     """Makes the training state, puts batches on the devices, and takes steps."""
 
-    def __init__(self, objective: Objective, config: TrainConfig, mesh: Mesh) -> None:
+    def __init__(self, objective: T, config: TrainConfig, mesh: Mesh) -> None:
         self.objective, self.config, self.mesh = objective, config, mesh
-        self.optimizer = make_optimizer(config, objective.roles)
         self._step = jax.jit(self._update, donate_argnums=0, out_shardings=replicated(mesh))
         self._compiled: dict[Any, jax.stages.Compiled] = {}
 
@@ -79,11 +81,25 @@ class Stepper:
         """Consumes the state and gives the next, without waiting for it."""
         return self.compile(state, placed)(state, placed, self._rates(rate_share))
 
-    def _start(self, params: Params) -> State:
-        return State(params, self.optimizer.init(trainable(params, self.objective.roles)))
-
     def _rates(self, share: float) -> dict[str, np.float32]:
         return {role: np.float32(peak * share) for role, peak in peak_rates(self.config).items()}
+
+    @abstractmethod
+    def _start(self, params: Params) -> State: ...
+
+    @abstractmethod
+    def _update(self, state: State, placed: tuple[Batch, Array], rates: dict[str, Array]) -> tuple[State, Terms]: ...
+
+
+class Stepper(DeviceStepper[Objective]):
+    """Steps of AdamW or Muon, on the gradient of all the parameters."""
+
+    def __init__(self, objective: Objective, config: TrainConfig, mesh: Mesh) -> None:
+        super().__init__(objective, config, mesh)
+        self.optimizer = make_optimizer(config, objective.roles)
+
+    def _start(self, params: Params) -> State:
+        return State(params, self.optimizer.init(trainable(params, self.objective.roles)))
 
     def _update(self, state: State, placed: tuple[Batch, Array], rates: dict[str, Array]) -> tuple[State, Terms]:
         roles = self.objective.roles

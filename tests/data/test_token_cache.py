@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from lmjax.data import token_cache
-from lmjax.data.token_cache import SENTENCE, WORD, cached_tokenizer, cached_tokens
+from lmjax.data.token_cache import cached_tokenizer, cached_tokens
+from lmjax.text.tokenizer import SENTENCE, WORD
 from lmjax.text.training import TokenizerConfig, train_tokenizer
 from tests.support import numbered_tokenizer
 

@@ -27,7 +27,7 @@ def test_packed_rows_match_each_example_run_alone_and_order_matters(positions, n
     run = build(positions=positions, norm=norm)
     together = run(PACKED)
     for columns in (slice(0, 5), slice(5, 9)):
-        alone = Inputs(*(field[:, columns] for field in PACKED))
+        alone = Inputs(*(field[:, columns] for field in PACKED[:4]))
         np.testing.assert_allclose(together[:, columns], run(alone), atol=1e-5)
     assert np.abs(run(alone._replace(positions=alone.positions[:, [1, 0, 2, 3]])) - run(alone)).max() > 0.01
 

@@ -1,0 +1,25 @@
+"""The kinds of encoder. Each maps `Inputs` to a list of layers, and its config gives `width` and `max_length`."""
+
+from jax.typing import DTypeLike
+
+from lmjax.arrays import Params
+from lmjax.models import lora
+from lmjax.models.transformer import Transformer, TransformerConfig
+from lmjax.models.vectors import StaticEncoder, VectorsConfig, joined
+
+Encoder = Transformer | StaticEncoder
+EncoderConfig = TransformerConfig | VectorsConfig
+
+KINDS: dict[str, type[EncoderConfig]] = {"transformer": TransformerConfig, "vectors": VectorsConfig}
+"""By the name that a saved model gives."""
+
+
+def make_encoder(config: EncoderConfig, dtype: DTypeLike, vocab_size: int) -> Encoder:
+    if isinstance(config, VectorsConfig):
+        return StaticEncoder(config, dtype, vocab_size)
+    return Transformer(config, dtype, vocab_size)
+
+
+def plain(weights: Params) -> Params:
+    """The weights as a saved model has them, from those that fine-tuning keeps apart."""
+    return joined(lora.merged(weights))

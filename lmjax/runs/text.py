@@ -1,0 +1,83 @@
+"""The corpus of a pretraining run: its settings, its files and its cached tokens."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+from lmjax.data.corpus import CorpusOptions, read_documents
+from lmjax.data.files import find_files, fingerprint
+from lmjax.data.token_cache import TokenStream, cached_tokens
+from lmjax.errors import require
+from lmjax.storage import cache_folder
+from lmjax.text.tokenizer import Tokenizer, digest
+
+WIKIPEDIA = "data/enwiki-latest-pages-articles.xml.bz2"
+_DOWNLOAD = f"curl -L --create-dirs -o {WIKIPEDIA} https://dumps.wikimedia.org/enwiki/latest/{Path(WIKIPEDIA).name}"
+_FEWEST_TOKENS = 20
+
+
+@dataclass(frozen=True)
+class CorpusConfig(CorpusOptions):
+    """The text to pretrain on."""
+
+    train: tuple[str, ...] = ()
+    """Files, folders or globs."""
+    eval: tuple[str, ...] = ()
+    """Held-out text. Without it a transformer holds out the last 2%, up to 250,000 tokens, and word vectors nothing."""
+    cache: str | None = None
+    """Where tokenized text is kept; by default $LMJAX_CACHE, else ~/.cache/lmjax."""
+
+    def __post_init__(self) -> None:
+        for name in ("train", "eval"):
+            given = getattr(self, name)
+            object.__setattr__(self, name, tuple(map(str, [given] if isinstance(given, str | Path) else given)))
+
+
+@dataclass(frozen=True)
+class DataConfig(CorpusConfig):
+    """The text to pretrain on, and the rows that it is cut into."""
+
+    length: int = 128
+    """Tokens in a row."""
+    final_length: int | None = None
+    """Tokens in a row at the end of the run, if they differ."""
+    final_share: float = 0.1
+    """The share of the run that uses the final length."""
+    eval_rows: int = 1024
+    """The most rows of held-out text to score."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(min(self.length_at(0), self.length_at(2)) >= 8, "--data.length and --data.final_length start at 8.")
+        require(0 <= self.final_share < 1, "--data.final_share must be from 0 to under 1.")
+        require(self.eval_rows > 0, "--data.eval_rows must be positive.")
+
+    def length_at(self, progress: float) -> int:
+        return self.length if self.final_length is None or progress < 1 - self.final_share else self.final_length
+
+
+class Text:
+    """The files of one corpus, and what identifies them. With `paragraphs`, each of those counts as a document."""
+
+    def __init__(self, patterns: Sequence[str], flag: str, data: CorpusConfig, paragraphs: bool = False) -> None:
+        require(patterns, f"{flag} is missing. Give a file, a folder or a glob of text.")
+        require(
+            WIKIPEDIA not in patterns or Path(WIKIPEDIA).exists(),
+            f"This preset trains on English Wikipedia, and {WIKIPEDIA} is absent. Give your own text with {flag},"
+            f" or download the dump (over 20 GB):\n  {_DOWNLOAD}",
+        )
+        self.name, self.files, self.paragraphs = f"{flag}={' '.join(patterns)}", find_files(patterns, flag), paragraphs
+        self.options = CorpusOptions(**{option.name: getattr(data, option.name) for option in fields(CorpusOptions)})
+        require(next(self.read(), None), f"{self.name} is empty: it holds no text.")
+        self.contents = fingerprint(self.files)
+        self.key = digest([self.contents, asdict(self.options), paragraphs])
+        self.cache = Path(data.cache).expanduser() if data.cache else cache_folder()
+
+    def read(self) -> Iterator[tuple[int, str]]:
+        documents = read_documents(self.files, self.options)
+        return enumerate(text for _, text in documents) if self.paragraphs else documents
+
+    def tokens(self, tokenizer: Tokenizer) -> TokenStream:
+        stream = cached_tokens(self.read, self.key, tokenizer, self.cache)
+        require(len(stream) >= _FEWEST_TOKENS, f"{self.name} holds only {len(stream)} tokens. Give more text.")
+        return stream

@@ -1,0 +1,61 @@
+"""One step of a CPU kernel: threads share the weights, and update them without locks (Recht et al. 2011)."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import jax
+import numpy as np
+
+from lmjax.arrays import Batch, Params
+from lmjax.training.config import TrainConfig
+from lmjax.training.objective import KernelObjective
+from lmjax.training.step import State
+
+_PARTS_PER_THREAD = 4  # so that a thread which falls behind holds up little
+_CACHE_LINE = 64
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _own(tensor: np.ndarray | jax.Array) -> np.ndarray:
+    """A writable copy that starts at a cache line."""
+    buffer = np.empty(tensor.nbytes + _CACHE_LINE, np.uint8)
+    copy = buffer[-buffer.ctypes.data % _CACHE_LINE :][: tensor.nbytes].view(tensor.dtype).reshape(tensor.shape)
+    copy[...] = tensor
+    return copy
+
+
+class KernelStepper:
+    """What `Stepper` is to an objective on the devices. On one thread a run is reproducible."""
+
+    def __init__(self, objective: KernelObjective, config: TrainConfig) -> None:
+        self.objective, self.config, self.threads = objective, config, config.threads or core_count()
+        self._pool = ThreadPoolExecutor(self.threads)
+        self._params: Params | None = None
+
+    def init(self) -> State:
+        return State(self.objective.init(), ())
+
+    def abstract_state(self) -> State:
+        cpu = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+        return State(jax.tree.map(lambda x: x.update(sharding=cpu), self.objective.shapes), ())
+
+    def place(self, batch: Batch, step: int) -> Batch:
+        return batch
+
+    def compile(self, state: State, batch: Batch) -> None:
+        """On the first batch, takes over the weights and runs the kernel on no rows."""
+        if self._params is None:
+            self._params = jax.tree.map(_own, state.params)
+            self.objective.update(self._params, {name: x[:0] for name, x in batch.items()}, 0.0)
+
+    def __call__(self, state: State, batch: Batch, rate_share: float) -> tuple[State, dict[str, tuple[float, float]]]:
+        self.compile(state, batch)
+        params, rate = self._params or {}, rate_share * (self.config.learning_rate or 0)
+        borders = np.linspace(0, len(batch["tokens"]), self.threads * _PARTS_PER_THREAD + 1).astype(int)
+        parts = [{name: x[start:end] for name, x in batch.items()} for start, end in pairwise(borders)]
+        loss, weight = np.sum(list(self._pool.map(lambda part: self.objective.update(params, part, rate), parts)), 0)
+        return State(params, ()), {next(iter(self.objective.coefficients)): (loss, weight)}

@@ -1,0 +1,38 @@
+"""One step of gradient descent that reads and writes only the rows of each table that the batch names."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from lmjax.arrays import Array, Batch, Params, Role, Terms
+from lmjax.training.objective import RowObjective
+from lmjax.training.step import DeviceStepper, State
+
+_CROWD = 32
+"""A row that a batch reads more often than this moves as if it were read this often.
+
+One by one, a common word's updates correct each other. Added up from the same weights, they overshoot.
+"""
+
+
+class RowStepper(DeviceStepper[RowObjective]):
+    def _start(self, params: Params) -> State:
+        return State(params, ())
+
+    def _update(self, state: State, placed: tuple[Batch, Array], rates: dict[str, Array]) -> tuple[State, Terms]:
+        objective = self.objective
+        batch = jax.tree.map(lambda x: x[0], placed[0])
+        indices = objective.rows(batch)
+
+        def total(rows: Params) -> tuple[Any, Terms]:
+            terms = objective.row_loss(rows, batch)
+            return sum(scale * terms[name][0] for name, scale in objective.coefficients.items()), terms
+
+        def move(table: Array, at: Array, gradient: Array) -> Array:
+            readings = jnp.zeros(len(table), jnp.int32).at[at].add(1)[at]
+            rate = rates[Role.TABLE.value] * jnp.minimum(_CROWD / readings, 1)
+            return table.at[at].add(-rate[..., None] * gradient)
+
+        gradients, terms = jax.grad(total, has_aux=True)(jax.tree.map(lambda x, at: x[at], state.params, indices))
+        return State(jax.tree.map(move, state.params, indices, gradients), ()), terms

@@ -1,0 +1,1 @@
+"""Static word vectors: counting, CPU kernels and search. NumPy and numba only."""

@@ -1,0 +1,36 @@
+"""The text that word vectors learn from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from lmjax.data.token_cache import TokenStream
+from lmjax.text.word_tokenizer import FIRST_WORD
+
+_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class WordCorpus:
+    """Each paragraph is a document of its own, which no window crosses.
+
+    Ids under `FIRST_WORD` are punctuation and rare words. They are taken out before windows are laid.
+    """
+
+    train: TokenStream
+    held_out: TokenStream | None
+    vocab_size: int
+    key: str
+    """Changes whenever `train` does."""
+    cache: Path
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """How often each id stands in the training text; 0 for those that are no words."""
+        ids, counts = self.train.ids, np.zeros(self.vocab_size, np.int64)
+        for start in range(0, len(ids), _BLOCK):
+            counts += np.bincount(ids[start : start + _BLOCK], minlength=self.vocab_size)
+        counts[:FIRST_WORD] = 0
+        return counts
