@@ -6,16 +6,23 @@ from typing import Any
 from lmjax.arrays import Inputs
 from lmjax.errors import RunError, Stopped, UserError
 from lmjax.models.transformer import TransformerConfig
+from lmjax.models.vectors import VectorsConfig
+from lmjax.objectives.glove import GloveConfig
 from lmjax.objectives.masked_lm import MaskedLMConfig
+from lmjax.objectives.spectral import SpectralConfig
+from lmjax.objectives.word2vec import Word2VecConfig
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Encoded, Model
 from lmjax.runs.apply import EmbedConfig, EvaluateConfig, PredictConfig, embed, evaluate, predict
 from lmjax.runs.finetune import FinetuneConfig
 from lmjax.runs.inspect import InspectConfig, inspect
 from lmjax.runs.presets import override, preset
-from lmjax.runs.pretrain import DataConfig, PretrainConfig, pretrain
+from lmjax.runs.pretrain import pretrain
+from lmjax.runs.pretrain_config import PretrainConfig
 from lmjax.runs.suites import SweepConfig, finetune, sweep
+from lmjax.runs.text import CorpusConfig, DataConfig
 from lmjax.text.training import TokenizerConfig
+from lmjax.text.word_tokenizer import VocabularyConfig
 from lmjax.training.config import TrainConfig
 
 

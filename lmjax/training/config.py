@@ -9,6 +9,17 @@ from lmjax.errors import require
 BUDGETS = ("steps", "epochs", "minutes")
 MAY_CHANGE = ("accumulation", "threads", "checkpoint_every", "keep_checkpoints", "log_every", "eval_every")
 """Settings that leave a run the same run."""
+OPTIMIZER = (
+    "optimizer",
+    "muon_learning_rate",
+    "beta1",
+    "beta2",
+    "epsilon",
+    "weight_decay",
+    "clip_norm",
+    "accumulation",
+)
+"""Settings that only a step on all the parameters reads."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +33,7 @@ class TrainConfig:
     minutes: float | None = None
     """The budget in minutes of training, compilation aside. Such a run cannot be repeated exactly."""
     batch_size: int | None = None
-    """Rows (pretraining) or examples (fine-tuning) in a step, over all devices; by default 32, or the task's own."""
+    """Rows (pretraining) or examples (fine-tuning) in a step, over all devices; by default 32, or the method's own."""
     accumulation: int = 1
     """Micro-batches that a step is split into. It saves memory and leaves the run the same."""
     threads: int | None = None
@@ -30,9 +41,9 @@ class TrainConfig:
     seed: int = 0
     """Decides fresh weights, the order of the data, masks and dropout."""
     learning_rate: float | None = None
-    """AdamW's peak rate. By default it suits the model's size."""
-    schedule: Literal["linear", "cosine", "noam"] = "linear"
-    """How the rate falls after warm-up: to zero, or as 1/sqrt(step) for `noam`."""
+    """The peak rate. By default it suits the model's size."""
+    schedule: Literal["linear", "cosine", "noam", "constant"] = "linear"
+    """How the rate falls after warm-up: to zero, as 1/sqrt(step) for `noam`, or not at all."""
     warmup: float = 0.1
     """The share of the budget over which the rate rises."""
     warmup_steps: int | None = None

@@ -15,6 +15,8 @@ def rate_share(config: TrainConfig, step: int, total: float) -> float:
     warmup = default if config.warmup_steps is None else config.warmup_steps
     if step + 1 <= warmup:
         return (step + 1) / warmup
+    if config.schedule == "constant":
+        return 1.0
     if config.schedule == "noam":
         return math.sqrt(max(warmup, 1) / (step + 1))
     done = min(max(step - warmup, 0) / max(total - warmup, 1), 1)

@@ -1,0 +1,127 @@
+"""word2vec as an objective: by the Flax module on any device, or by the CPU kernel. Both get the same examples."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import jax
+import numpy as np
+
+from lmjax import randomness
+from lmjax.arrays import Batch, Params, Terms
+from lmjax.errors import require
+from lmjax.models.weights import Blueprint
+from lmjax.models.word2vec import Word2Vec
+from lmjax.text.word_tokenizer import FIRST_WORD
+from lmjax.training.config import TrainConfig
+from lmjax.training.inference import Forward, mean_terms
+from lmjax.vectors.corpus import WordCorpus
+from lmjax.vectors.sampling import ROW, count_words, draw, make_sampler
+from lmjax.vectors.simd import as_rows
+from lmjax.vectors.word2vec_kernel import descend
+
+_EVAL_BATCH, _EVAL_ROWS = 64, 1024
+_FEWEST_STEPS = 50  # in an epoch, so that on a small text the rate still falls smoothly
+
+
+@dataclass(frozen=True)
+class Word2VecConfig:
+    """What word2vec predicts."""
+
+    kind: Literal["cbow", "skipgram"] = "cbow"
+    """Predict a word from the mean of the words around it, or from each of them."""
+    window: int = 5
+    """The most words on each side. Each word draws its window from 1 up to this."""
+    negatives: int = 5
+    """Words drawn as wrong answers for each right one."""
+    negative_power: float = 0.75
+    """Negatives are drawn by their counts to this power."""
+    subsample: float = 1e-3
+    """Words more frequent than this are dropped at random; 0 keeps all."""
+    divide_gradient: bool = False
+    """CBOW: divide the context's gradient by its size, as the loss implies. word2vec.c and gensim do not."""
+    backend: Literal["kernel", "flax"] | None = None
+    """The numba kernel or the Flax module; by default the kernel on a CPU, and Flax on an accelerator."""
+
+    def __post_init__(self) -> None:
+        require(self.kind in ("cbow", "skipgram"), f"--objective.kind must be cbow or skipgram, not {self.kind!r}.")
+        for name in ("window", "negatives"):
+            require(0 < getattr(self, name) <= 100, f"--objective.{name} must be from 1 to 100.")
+        require(0 <= self.subsample < 1, "--objective.subsample must be from 0 to under 1.")
+        require(abs(self.negative_power) <= 2, "--objective.negative_power must be from -2 to 2.")
+        require(not (self.divide_gradient and self.kind == "skipgram"), "--objective.divide_gradient is for CBOW.")
+
+
+class _Word2Vec:
+    batch_size: int
+    """By default; a row is `ROW` tokens."""
+    coefficients: ClassVar = {"word2vec": 1.0}
+
+    def __init__(
+        self, config: Word2VecConfig, corpus: WordCorpus, width: int, train: TrainConfig, given: Params | None = None
+    ) -> None:
+        self.config, self.seed, self.given = config, train.seed, given or {}
+        settings = (corpus.counts, config.window, config.negatives, config.subsample, config.negative_power)
+        self.sampler = make_sampler(corpus.train, *settings)
+        self.held_out = corpus.held_out and make_sampler(corpus.held_out, *settings)
+        self.epoch_rows = -(-len(corpus.train) // ROW)
+        self.batch_size = train.batch_size or min(self.batch_size, math.ceil(self.epoch_rows / _FEWEST_STEPS))
+        self.steps_per_epoch = self.epoch_rows / self.batch_size
+        skipgram = config.kind == "skipgram"
+        self.module = Word2Vec(corpus.vocab_size, width, config.window, skipgram, config.divide_gradient)
+        self.blueprint = Blueprint(self.module, *np.zeros((2, 1, 1, 2), np.int32))
+        self.shapes = self.blueprint.shapes
+        self._held_out_loss = Forward(lambda params, x: {"eval_loss": self.module.apply({"params": params}, *x)})
+
+    def init(self) -> Params:
+        params = jax.tree.map(np.array, self.blueprint.start(self.seed, self.given))
+        params["encoder"]["tokens"][:FIRST_WORD] = 0
+        return params
+
+    def batch(self, step: int, progress: float) -> Batch:
+        """Each epoch visits the rows in an order of its own."""
+        numbers = np.arange(step * self.batch_size, (step + 1) * self.batch_size)
+        epochs, places = np.divmod(numbers, self.epoch_rows)
+        starts = ROW * randomness.shuffled(places, self.epoch_rows, randomness.bits(self.seed, "order", epochs))
+        keys = randomness.bits(self.seed, "examples", numbers)
+        return {"starts": starts, "keys": keys, "tokens": count_words(self.sampler, starts)}
+
+    def evaluate(self, params: Params) -> dict[str, float]:
+        """On the first rows of the held-out text, if there is one, with draws that the seed does not change."""
+        if not (sampler := self.held_out):
+            return {}
+        weights, rows = jax.device_put(params), min(-(-len(sampler.ids) // ROW), _EVAL_ROWS)
+        batches = np.arange(-(-rows // _EVAL_BATCH) * _EVAL_BATCH).reshape(-1, _EVAL_BATCH)
+        examples = (draw(sampler, ROW * numbers, randomness.bits("held out", numbers)) for numbers in batches)
+        return mean_terms(self._held_out_loss(weights, batch) for batch in examples)
+
+    def merit(self, scores: Mapping[str, float]) -> float:
+        return -scores["eval_loss"]
+
+    def finished(self, params: Params) -> Params:
+        return params
+
+
+class FlaxWord2Vec(_Word2Vec):
+    batch_size = 64
+
+    def batch(self, step: int, progress: float) -> Batch:
+        rows = super().batch(step, progress)
+        return draw(self.sampler, rows["starts"], rows["keys"])._asdict() | {"tokens": rows["tokens"]}
+
+    def rows(self, batch: Batch) -> Params:
+        return {"encoder": {"tokens": batch["targets"][..., 0]}, "contexts": {"tokens": batch["targets"]}}
+
+    def row_loss(self, rows: Params, batch: Batch) -> Terms:
+        inputs, outputs = rows["encoder"]["tokens"], rows["contexts"]["tokens"]
+        return {"word2vec": self.module.loss(inputs, outputs, batch["targets"], batch["reach"])}
+
+
+class KernelWord2Vec(_Word2Vec):
+    batch_size = 2048
+
+    def update(self, params: Params, batch: Batch, rate: float) -> tuple[float, float]:
+        tables: list[Any] = [as_rows(params[part]["tokens"]) for part in ("encoder", "contexts")]
+        examples = draw(self.sampler, batch["starts"], batch["keys"])
+        return descend(*tables, examples, np.float32(rate), self.module.skipgram, self.module.divide)

@@ -1,0 +1,48 @@
+"""The settings of a pretraining run, for a transformer or for word vectors."""
+
+from dataclasses import dataclass, field
+
+from lmjax.errors import require
+from lmjax.models.transformer import TransformerConfig
+from lmjax.models.vectors import VectorsConfig
+from lmjax.objectives.glove import GloveConfig
+from lmjax.objectives.masked_lm import MaskedLMConfig
+from lmjax.objectives.spectral import SpectralConfig
+from lmjax.objectives.word2vec import Word2VecConfig
+from lmjax.runs.text import CorpusConfig, DataConfig
+from lmjax.text.training import TokenizerConfig
+from lmjax.text.word_tokenizer import VocabularyConfig
+from lmjax.training.config import TrainConfig
+from lmjax.training.devices import DTypeName
+
+
+@dataclass(frozen=True)
+class PretrainConfig:
+    """Pretrains an encoder on raw text."""
+
+    data: DataConfig | CorpusConfig = field(default_factory=DataConfig)
+    tokenizer: TokenizerConfig | VocabularyConfig = field(default_factory=TokenizerConfig)
+    model: TransformerConfig | VectorsConfig = field(default_factory=TransformerConfig)
+    objective: MaskedLMConfig | Word2VecConfig | GloveConfig | SpectralConfig = field(default_factory=MaskedLMConfig)
+    train: TrainConfig = field(default_factory=lambda: TrainConfig(epochs=1, learning_rate=1e-4))
+    init: str | None = None
+    """A model to go on from. It supplies the shape, the tokenizer and the weights; the config supplies the recipe."""
+    dtype: DTypeName | None = None
+    """The type of the matrix products; by default bfloat16 where the hardware is faster with it."""
+    workdir: str | None = None
+    """The run's folder; by default runs/ and the config's name."""
+
+    def check(self) -> None:
+        """Refuses sections that do not go together, and a run without a budget."""
+        masked = isinstance(self.objective, MaskedLMConfig)
+        kinds = (
+            (DataConfig, TokenizerConfig, TransformerConfig)
+            if masked
+            else (CorpusConfig, VocabularyConfig, VectorsConfig)
+        )
+        for name, kind in zip(("data", "tokenizer", "model"), kinds, strict=True):
+            fits = isinstance(getattr(self, name), kind)
+            require(fits, f"With a {type(self.objective).__name__}, the config's `{name}` must be a {kind.__name__}.")
+        if not isinstance(self.objective, SpectralConfig):
+            require(self.train.has_budget, "Give a budget: --train.steps, --train.epochs or --train.minutes.")
+            require(self.train.learning_rate, "--train.learning_rate is missing.")

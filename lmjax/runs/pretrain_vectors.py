@@ -1,0 +1,101 @@
+"""Pretraining word vectors: word2vec and GloVe on the trainer, and the spectral method without it."""
+
+import logging
+import time
+from dataclasses import fields, replace
+from typing import Any
+
+import jax
+
+from lmjax.data.token_cache import cached_tokenizer
+from lmjax.errors import require
+from lmjax.models.vectors import VectorsConfig
+from lmjax.models.weights import fingerprint_weights
+from lmjax.objectives.glove import Glove, GloveConfig
+from lmjax.objectives.spectral import SpectralConfig, spectral_vectors
+from lmjax.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec, Word2VecConfig
+from lmjax.pretrained.loading import load_model
+from lmjax.pretrained.model import Model
+from lmjax.pretrained.saved import Description
+from lmjax.runs.pretrain_config import PretrainConfig
+from lmjax.runs.text import Text
+from lmjax.runs.workdir import open_workdir
+from lmjax.text.tokenizer import Tokenizer, digest
+from lmjax.text.word_tokenizer import FIRST_WORD, VocabularyConfig
+from lmjax.training.config import OPTIMIZER, TrainConfig
+from lmjax.vectors.corpus import WordCorpus
+
+logger = logging.getLogger(__name__)
+
+
+def pretrain_vectors(config: PretrainConfig) -> dict[str, Any]:
+    _refuse_unused(config)
+    data, method, train = config.data, config.objective, config.train
+    if isinstance(method, Word2VecConfig) and method.backend is None:
+        method = replace(method, backend="kernel" if jax.default_backend() == "cpu" else "flax")
+    text = Text(data.train, "--data.train", data, paragraphs=True)
+    held_out = Text(data.eval, "--data.eval", data, paragraphs=True) if data.eval else None
+    start = _start(config.init) if config.init else None
+    contents = {
+        "data.train": text.contents,
+        "data.eval": held_out.contents if held_out else None,
+        "init": fingerprint_weights(start.weights) if start else None,
+    }
+    name, config = config.workdir or "runs/pretrain", replace(config, objective=method)
+    with open_workdir(name, config, contents, free=["data.cache"]) as workdir:
+        if result := workdir.result:
+            return result
+        assert isinstance(config.tokenizer, VocabularyConfig)
+        tokenizer = start.tokenizer if start else cached_tokenizer(text.read, text.key, config.tokenizer, text.cache)
+        description = Description(start.config if start else config.model, tokenizer.vocab_size)
+        corpus, width = _corpus(text, held_out, tokenizer, bool(start)), description.config.width
+        words = int(corpus.counts.sum())
+        logger.info(f"Learning {tokenizer.vocab_size - FIRST_WORD:,} vectors of width {width} from {words:,} words.")
+
+        result = {"step": 0, "resumed_from": 0, "train_loss": None, "eval_loss": None}
+        if isinstance(method, SpectralConfig):
+            workdir.claim()
+            clock, weights = time.perf_counter(), spectral_vectors(method, corpus, width, train.seed)
+            result["tokens_per_second"] = round(words / (time.perf_counter() - clock), 1)
+        else:
+            objective = _objective(method, corpus, width, train, start)
+            params, trained = workdir.train(objective, train, description, tokenizer)
+            weights, result = objective.finished(params), result | trained
+        return workdir.finish(result, description, tokenizer, weights)
+
+
+def _objective(method: Any, corpus: WordCorpus, width: int, train: TrainConfig, start: Model | None) -> Any:
+    if isinstance(method, GloveConfig):
+        return Glove(method, corpus, width, train)
+    kind = KernelWord2Vec if method.backend == "kernel" else FlaxWord2Vec
+    return kind(method, corpus, width, train, start.weights if start else None)
+
+
+def _start(name: str) -> Model:
+    model = load_model(name, "--init")
+    require(isinstance(model.config, VectorsConfig), f"--init={name} is a transformer. This config takes word vectors.")
+    logger.info(f"The width and the vocabulary are those of {name}.")
+    return model
+
+
+def _corpus(text: Text, held_out: Text | None, tokenizer: Tokenizer, given: bool) -> WordCorpus:
+    streams = text.tokens(tokenizer), held_out.tokens(tokenizer) if held_out else None
+    corpus = WordCorpus(*streams, tokenizer.vocab_size, digest([text.key, tokenizer.fingerprint]), text.cache)
+    rule = "that --init knows" if given else "that occur --tokenizer.min_count times. Lower that, or give more text"
+    require((corpus.counts > 0).sum() > 1, f"{text.name} has fewer than two words {rule}.")
+    return corpus
+
+
+def _refuse_unused(config: PretrainConfig) -> None:
+    """A setting that would change nothing is a mistake."""
+    spectral, plain = isinstance(config.objective, SpectralConfig), TrainConfig()
+    unused = [field.name for field in fields(plain) if field.name != "seed"] if spectral else OPTIMIZER
+    for name in unused:
+        same = getattr(config.train, name) == getattr(plain, name)
+        require(same, f"--train.{name} has no meaning for these word vectors. Leave it out.")
+    require(config.dtype != "bfloat16", "Word vectors are trained in float32. Leave out --dtype.")
+    require(not (spectral and config.data.eval), "The spectral method has no loss to hold out. Leave out --data.eval.")
+    require(config.data.eval or not config.train.patience, "--train.patience needs --data.eval.")
+    require(
+        not config.init or isinstance(config.objective, Word2VecConfig), "Of word vectors, only word2vec takes --init."
+    )
