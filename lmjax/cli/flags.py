@@ -11,12 +11,14 @@ from lmjax.errors import UserError, require
 from lmjax.runs.presets import flatten, override, preset
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_FLAG = re.compile(r"--([^=]+)(?:=(.*))?", re.DOTALL)
 _WANTED = {int: "a whole number", float: "a number", bool: "true or false", str: "one value"}
 
 
 def parse(command: str, kind: type, arguments: Sequence[str]) -> Any:
     """`--config` supplies the defaults, and any setting is overridden by its dotted name."""
-    config, flags = kind(), _group(arguments)
+    config = kind()
+    flags = _group(_name_words(config, arguments) if hasattr(config, "words") else arguments)
     if "config" in flags and hasattr(config, "train"):
         name = _convert("config", flags.pop("config"), str)
         config = preset(name)
@@ -37,12 +39,18 @@ def _type_of(config: Any, dotted: str) -> Any:
     return _type_of(getattr(config, name), rest) if rest else get_type_hints(type(config))[name]
 
 
+def _required(hint: Any) -> Any:
+    """The type without its `| None`."""
+    if get_origin(hint) in (Union, UnionType):
+        (hint,) = (choice for choice in get_args(hint) if choice is not NoneType)
+    return hint
+
+
 def _convert(name: str, words: list[str], hint: Any) -> Any:
     """Done here and not by tyro, whose errors fill a dozen lines."""
-    if get_origin(hint) in (Union, UnionType):
-        if words == ["None"]:
-            return None
-        (hint,) = (choice for choice in get_args(hint) if choice is not NoneType)
+    if hint != _required(hint) and words == ["None"]:
+        return None
+    hint = _required(hint)
     if get_origin(hint) is tuple:
         return tuple(_convert(name, [word], get_args(hint)[0]) for word in words)
     if hint is bool and not words:
@@ -50,7 +58,9 @@ def _convert(name: str, words: list[str], hint: Any) -> Any:
     choices = {str(choice): choice for choice in get_args(hint)} if get_origin(hint) is Literal else None
     with suppress(KeyError, ValueError):
         (word,) = words
-        return choices[word] if choices else _TRUTHS[word.lower()] if hint is bool else hint(word)
+        if choices:
+            return choices[word if word in choices else word.replace("-", "_")]
+        return _TRUTHS[word.lower()] if hint is bool else hint(word)
     wanted = f"one of {', '.join(choices)}" if choices else _WANTED[hint]
     raise UserError(f"--{name} takes {wanted}, and was given {' '.join(map(repr, words)) or 'nothing'}.")
 
@@ -59,8 +69,7 @@ def _show_help(command: str, config: Any) -> None:
     """Prints each setting's docstring and default, and exits."""
     import tyro
 
-    source = "a preset's name or a Python file" if command == "pretrain" else "a Python file with get_config()"
-    more = f" --config takes {source}, and supplies the defaults."
+    more = " --config takes a preset's name or a Python file with get_config(), and supplies the defaults."
     tyro.cli(
         type(config),
         args=["--help"],
@@ -68,8 +77,34 @@ def _show_help(command: str, config: Any) -> None:
         prog=f"lmjax {command}",
         description=config.__doc__ + (more if hasattr(config, "train") else ""),
         use_underscores=True,
-        config=(tyro.conf.FlagConversionOff,),
+        config=(tyro.conf.FlagConversionOff, tyro.conf.AvoidSubcommands),
     )
+
+
+def _match_flag(argument: str) -> re.Match[str] | None:
+    return _FLAG.fullmatch("--help" if argument == "-h" else argument)
+
+
+def _name_words(config: Any, arguments: Sequence[str]) -> list[str]:
+    """The arguments, with all that no other flag takes gathered under one `--words`."""
+    hints, named, words = get_type_hints(type(config)), [], []
+    hint, wanted = None, 0
+    for argument in arguments:
+        match = _match_flag(argument)
+        if match and match[1] == "words":
+            words += [match[2]] if match[2] else []
+            wanted = 0
+        elif match:
+            hint = _required(hints.get(match[1].replace("-", "_")))
+            wanted = (len(get_args(hint)) if get_origin(hint) is tuple else 1) - (match[2] is not None)
+            named.append(argument)
+        elif wanted and (hint is not bool or argument.lower() in ("true", "false")):
+            named.append(argument)
+            wanted -= 1
+        else:
+            words.append(argument)
+            wanted = 0
+    return [*named, "--words", *words]
 
 
 def _group(arguments: Sequence[str]) -> dict[str, list[str]]:
@@ -77,7 +112,7 @@ def _group(arguments: Sequence[str]) -> dict[str, list[str]]:
     flags: dict[str, list[str]] = {}
     values = None
     for argument in arguments:
-        if match := re.fullmatch(r"--([^=]+)(?:=(.*))?", "--help" if argument == "-h" else argument, re.DOTALL):
+        if match := _match_flag(argument):
             values = flags[match[1].replace("-", "_")] = [] if match[2] is None else [match[2]]
         elif values is None:
             raise UserError(f"{argument!r} belongs to no flag. Flags are written --name=value.")

@@ -16,15 +16,17 @@ _COMMANDS = {
     "finetune": ("suites", "train an encoder on a task, and score it"),
     "sweep": ("suites", "fine-tune over a grid of settings and seeds"),
     "inspect": ("inspect", "show what is read from a task's files"),
-    "evaluate": ("apply", "score a fine-tuned model or a file of predictions"),
+    "evaluate": ("apply", "score a fine-tuned model, word vectors or a file of predictions"),
     "predict": ("apply", "answer each row of a file"),
     "embed": ("apply", "write a vector for each row of a file"),
+    "neighbors": ("words", "list the words nearest to a word, or answer an analogy"),
+    "export": ("export", "write a model in another library's format"),
     "demo": ("demo", "pretrain, fill masks and fine-tune, in about five minutes"),
 }
 
 
 def _usage() -> str:
-    commands = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in _COMMANDS.items())
+    commands = "\n".join(f"  {name:<11}{summary}" for name, (_, summary) in _COMMANDS.items())
     return f"usage: lmjax COMMAND [--flag=value ...]\n\n{commands}\n\n`lmjax COMMAND --help` lists a command's flags."
 
 

@@ -5,7 +5,9 @@ from pathlib import Path
 from lmjax.errors import UserError, require
 from lmjax.interop.hub import locate
 from lmjax.interop.huggingface import ImportedHead, import_model
+from lmjax.interop.vector_files import read_vectors
 from lmjax.models.encoders import plain
+from lmjax.models.vectors import VectorsConfig
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, read_description, read_weights
 from lmjax.tasks.classify import Classify
@@ -16,6 +18,7 @@ from lmjax.tasks.squad import Squad
 from lmjax.tasks.tag import Tag
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import Tokenizer
+from lmjax.text.word_tokenizer import FIRST_WORD, WordTokenizer
 from lmjax.training.devices import DTypeName
 
 MODEL, CHECKPOINTS = "model", "checkpoints"
@@ -23,7 +26,7 @@ MODEL, CHECKPOINTS = "model", "checkpoints"
 
 
 def load(model: str | Path, dtype: DTypeName = "float32") -> Model:
-    """Loads a workdir, one checkpoint in it, a saved model, or a Hugging Face folder or hub name.
+    """Loads a workdir, one checkpoint in it, a saved model, a Hugging Face folder or hub name, or a word-vector file.
 
     `dtype` is that of the matrix products; the weights stay in float32.
     """
@@ -33,7 +36,10 @@ def load(model: str | Path, dtype: DTypeName = "float32") -> Model:
 def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
     require(dtype in ("float32", "bfloat16"), f"--dtype must be float32 or bfloat16, not {dtype!r}.")
     path = locate(name, flag)
-    require(path.is_dir(), f"{flag}={name} is a file. Give the model's folder.")
+    if not path.is_dir():
+        is_part = path.suffix in (".json", ".safetensors") or path.name == "pytorch_model.bin"
+        require(not is_part, f"{flag}={name} is one file of a model. Give the model's folder.")
+        return _from_vector_file(path, dtype)
     if folder := _described_folder(path):
         description, weights = read_description(folder), plain(read_weights(_weights_folder(path, folder)))
     elif (path / "config.json").exists():
@@ -47,9 +53,16 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
 
 
 def find_tokenizer(name: str, flag: str) -> Tokenizer:
-    """The tokenizer in a file, or of anything that `load` takes."""
+    """The tokenizer in a file, or of any folder or hub name that `load` takes."""
     path = locate(name, flag, weights=False)
     return load_tokenizer(_described_folder(path) or path)
+
+
+def _from_vector_file(path: Path, dtype: DTypeName) -> Model:
+    words, table = read_vectors(path, zero_rows=FIRST_WORD)
+    tokenizer = WordTokenizer(words, lowercase=all(word == word.lower() for word in words))
+    description = Description(VectorsConfig(table.shape[1]), tokenizer.vocab_size)
+    return Model(description, tokenizer, {"encoder": {"tokens": table}}, dtype)
 
 
 def _as_head(head: ImportedHead, limit: int) -> Head:

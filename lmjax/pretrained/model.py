@@ -23,9 +23,12 @@ from lmjax.pretrained.saved import Description, save_model
 from lmjax.tasks.predictor import Head, Predictor, Tally
 from lmjax.tasks.task import Answer
 from lmjax.text.tokenizer import Framed, Tokenizer
-from lmjax.text.word_tokenizer import FIRST_WORD
+from lmjax.text.word_tokenizer import FIRST_WORD, WordTokenizer
 from lmjax.training.devices import DTypeName, make_mesh, replicated
 from lmjax.training.inference import Forward
+from lmjax.vectors.search import WordVectors
+
+Matrix = Literal["words", "contexts"]
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,18 @@ class Model:
         """A fine-tuned model's answer for each input: a text, or a tuple of what its task takes."""
         examples = map(self.head.task.example, _as_list(inputs))
         return [answer for _, answer in self._predictor.predict(self.weights, examples, Tally())]
+
+    def vectors(self, matrix: Matrix = "words") -> WordVectors:
+        """A word-vector model's words with their own vectors, or with those that they have as contexts."""
+        require(matrix in ("words", "contexts"), f"--matrix must be words or contexts, not {matrix!r}.")
+        if not (isinstance(self.config, VectorsConfig) and isinstance(self.tokenizer, WordTokenizer)):
+            raise UserError(
+                "This model has no word vectors: a token's vector depends on the text around it. Give a model of word"
+                " vectors or a word2vec or GloVe file, or use `lmjax embed` for the vectors of texts."
+            )
+        part, words = "encoder" if matrix == "words" else "contexts", tuple(self.tokenizer.words)
+        require(part in self.weights, "This model has only one matrix, with no contexts. Use --matrix=words.")
+        return WordVectors(words, np.asarray(self.weights[part]["tokens"])[FIRST_WORD : FIRST_WORD + len(words)])
 
     def save(self, folder: str | Path) -> None:
         """Writes a new folder that `lmjax.load` reads."""

@@ -12,11 +12,13 @@ import numpy as np
 from lmjax.data.files import find_files
 from lmjax.data.tables import TableOptions
 from lmjax.errors import UserError, require
+from lmjax.models.vectors import VectorsConfig
 from lmjax.pretrained.cloze import SchemaCloze
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Model
 from lmjax.runs.finetune import window_length
 from lmjax.runs.report import show_scores, write_report
+from lmjax.runs.words import WORD_TASKS, evaluate_words
 from lmjax.storage import new_file, staged, write_text
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.inputs import read_texts
@@ -35,7 +37,7 @@ _CHUNK = 4096  # texts to embed at a time
 @dataclass(frozen=True)
 class _Loaded:
     model: str = ""
-    """A workdir, a checkpoint, a saved model, or a Hugging Face folder or hub name."""
+    """A workdir, a checkpoint, a saved model, a Hugging Face folder or hub name, or a word2vec or GloVe file."""
     dtype: DTypeName = "float32"
     """The type of the matrix products."""
 
@@ -50,7 +52,10 @@ class _Answering(ReadOptions, _Loaded):
 
 @dataclass(frozen=True)
 class EvaluateConfig(_Answering):
-    """Scores a fine-tuned model, or a file of predictions, on labelled examples."""
+    """Scores a fine-tuned model, or a file of predictions, on labelled examples.
+
+    Word vectors are scored with --task=similarity or --task=analogy.
+    """
 
     data: str = ""
     """The task's folder, or a file, which is scored whole."""
@@ -60,6 +65,8 @@ class EvaluateConfig(_Answering):
     """A file to score in place of a model, in the task's own format."""
     report: str | None = None
     """A new folder for the predictions, each class's scores, the confusion matrix and the worst errors."""
+    restrict_vocab: int | None = None
+    """similarity, analogy: use only this many of the commonest words; by default 300,000 and 30,000."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,10 @@ class EmbedConfig(TableOptions, _Loaded):
 
 def evaluate(config: EvaluateConfig) -> dict[str, Any]:
     """The task's scores. Labels are matched to the model's by name."""
+    if (name := (config.task or "").lower()) in WORD_TASKS:
+        require(not (config.predictions or config.report), f"--task={name} takes neither --predictions nor --report.")
+        return evaluate_words(config.model, name, str(config.data), config.restrict_vocab, config)
+    require(config.restrict_vocab is None, "--restrict_vocab is for --task=similarity and --task=analogy.")
     report = Path(config.report).expanduser() if config.report else None
     is_free = not report or not report.exists() or (report.is_dir() and not any(report.iterdir()))
     require(is_free, f"--report={report} exists. Give a new folder.")
@@ -108,6 +119,8 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
         scored = Scored.of(task, examples, answers)
     else:
         model, tally = load(config.model, config.dtype), Tally()
+        is_bare = isinstance(model.config, VectorsConfig) and not model.description.head
+        require(not is_bare, "Word vectors are scored with --task=similarity or --task=analogy, or after `finetune`.")
         answerer = _answerer(model, named, config)
         scored = answerer.score(model.weights, _labelled(answerer.task, config), tally)
         tally.warn_if_cut(answerer.max_length, answerer.task)
