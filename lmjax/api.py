@@ -5,6 +5,7 @@ from typing import Any
 
 from lmjax.arrays import Inputs
 from lmjax.errors import RunError, Stopped, UserError
+from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.transformer import TransformerConfig
 from lmjax.models.vectors import VectorsConfig
 from lmjax.objectives.glove import GloveConfig
@@ -14,6 +15,7 @@ from lmjax.objectives.word2vec import Word2VecConfig
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Encoded, Model
 from lmjax.runs.apply import EmbedConfig, EvaluateConfig, PredictConfig, embed, evaluate, predict
+from lmjax.runs.export import ExportConfig, export
 from lmjax.runs.finetune import FinetuneConfig
 from lmjax.runs.inspect import InspectConfig, inspect
 from lmjax.runs.presets import override, preset
@@ -21,12 +23,14 @@ from lmjax.runs.pretrain import pretrain
 from lmjax.runs.pretrain_config import PretrainConfig
 from lmjax.runs.suites import SweepConfig, finetune, sweep
 from lmjax.runs.text import CorpusConfig, DataConfig
+from lmjax.runs.words import NeighborsConfig, neighbors
 from lmjax.text.training import TokenizerConfig
 from lmjax.text.word_tokenizer import VocabularyConfig
 from lmjax.training.config import TrainConfig
+from lmjax.vectors.search import WordVectors
 
 
-def run(config: PretrainConfig | FinetuneConfig | InspectConfig | EvaluateConfig | PredictConfig | EmbedConfig) -> Any:
+def run(config: object) -> Any:
     """Does what the config's command does, and gives its result: a dict, or for `predict` an iterator of them."""
     match config:
         case PretrainConfig():
@@ -43,4 +47,8 @@ def run(config: PretrainConfig | FinetuneConfig | InspectConfig | EvaluateConfig
             return predict(config)
         case EmbedConfig():
             return embed(config)
+        case NeighborsConfig():
+            return neighbors(config)
+        case ExportConfig():
+            return export(config)
     raise UserError(f"lmjax.run takes a command's config, not {config!r:.60}.")

@@ -14,7 +14,7 @@ from lmjax.storage import read_json, remove, staged, write_json
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import Tokenizer, digest
 from lmjax.text.training import TokenizerConfig, train_tokenizer
-from lmjax.text.word_tokenizer import VocabularyConfig, WordTokenizer, count_words
+from lmjax.text.word_tokenizer import VocabularyConfig, learn_words
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def cached_tokenizer(
         texts = (text for _, text in read())
         if isinstance(config, VocabularyConfig):
             logger.info("Counting words.")
-            WordTokenizer(count_words(texts, config), config.lowercase).save(folder)
+            learn_words(texts, config).save(folder)
         else:
             logger.info(f"Training a {config.kind} vocabulary of up to {config.vocab_size:,} entries.")
             train_tokenizer(texts, config).save(folder)

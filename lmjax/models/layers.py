@@ -45,7 +45,8 @@ class Dense(nn.Module):
     def __call__(self, x: Array) -> Array:
         kernel = declare(self, "kernel", nn.initializers.normal(self.std), (x.shape[-1], self.features), self.role)
         bias = declare(self, "bias", zeros, (self.features,), Role.OFFSET) if self.bias else None
-        return product(x.reshape(-1, x.shape[-1]), kernel, self.dtype, bias=bias).reshape(*x.shape[:-1], self.features)
+        y = product(x.reshape(-1, x.shape[-1]), kernel, self.dtype, bias=bias, narrow=self.role is Role.MATRIX)
+        return y.reshape(*x.shape[:-1], self.features)
 
 
 class Norm(nn.Module):

@@ -18,18 +18,31 @@ def product(
     dtype: DTypeLike,
     flipped: bool = False,
     bias: Float[Array, " n"] | None = None,
+    narrow: bool = False,
 ) -> Float[Array, "*batch m n"]:
-    """`left @ right + bias`, with the operands cast to `dtype`. With `flipped`, `right` is `[n, k]`."""
+    """`left @ right + bias`, with the operands cast to `dtype`. With `flipped`, `right` is `[n, k]`.
+
+    `narrow` allows a result in `dtype` too. Only accelerators gain by that, where moving it costs more than making it.
+    """
+    if narrow and is_narrow(dtype):
+        result = _dot(jnp.asarray(left, dtype), jnp.asarray(right, dtype), flipped, result=dtype)
+        return result if bias is None else (result + bias).astype(dtype)
     operands = jnp.asarray(left, jnp.float32), jnp.asarray(right, jnp.float32)
     return (_dot if jnp.dtype(dtype) == jnp.float32 else _rounded)(*operands, flipped, bias)
 
 
-def _dot(left: Array, right: Array, flipped: bool = False, bias: Array | None = None) -> Array:
+def is_narrow(dtype: DTypeLike) -> bool:
+    return jnp.dtype(dtype) == jnp.bfloat16 and jax.default_backend() != "cpu"
+
+
+def _dot(
+    left: Array, right: Array, flipped: bool = False, bias: Array | None = None, result: DTypeLike = jnp.float32
+) -> Array:
     precision = "highest" if left.dtype == jnp.float32 else None  # accelerators round fp32 operands otherwise
     batch = tuple(range(left.ndim - 2))
     axes = (((left.ndim - 1,), (right.ndim - (1 if flipped else 2),)), (batch, batch))
-    result = jax.lax.dot_general(left, right, axes, precision, preferred_element_type=jnp.float32)
-    return result if bias is None else result + bias
+    sums = jax.lax.dot_general(left, right, axes, precision, preferred_element_type=result)
+    return sums if bias is None else sums + bias
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))

@@ -1,7 +1,7 @@
 """From an encoder's layers to the vectors that a task's head sees."""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -9,13 +9,18 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from lmjax.arrays import AnyArray, Array, Inputs, Values
+from lmjax.models.baselines import Readout, ReadoutConfig
 from lmjax.models.dropout import dropout, fork, split
+from lmjax.models.encoders import Encoder
 from lmjax.models.layers import Dense
 from lmjax.models.products import product
-from lmjax.models.transformer import Transformer, gather
+from lmjax.models.transformer import gather
 
-Pooling = Literal["mean", "cls", "pooler", "relu_pooler"]
-"""The mean of a text's tokens; its first token; or a dense layer over that, with BERT's tanh or DistilBERT's ReLU."""
+Pooling = Literal["mean", "cls", "pooler", "relu_pooler", "max", "sum"]
+"""The mean of a text's tokens; its first token; or a dense layer over that, with BERT's tanh or DistilBERT's ReLU.
+
+A readout takes the mean, the maximum or the sum.
+"""
 
 _POOLERS = {"pooler": jnp.tanh, "relu_pooler": jax.nn.relu}
 
@@ -37,7 +42,7 @@ def average(tokens: Float[Array, "row token width"], members: AnyArray) -> Float
 
 
 def pool(
-    encoder: Transformer, inputs: Inputs, slots: int, mean: bool, layer: int = -1, keys: Array | None = None
+    encoder: Encoder, inputs: Inputs, slots: int, mean: bool, layer: int = -1, keys: Array | None = None
 ) -> Float[Array, "row slot width"]:
     """One vector for each segment, from a bound encoder: the mean of its tokens, or its first."""
     members = inputs.members(slots)
@@ -48,17 +53,32 @@ def pool(
 
 
 class TaskModel(nn.Module):
-    """An encoder and a task's head."""
+    """An encoder, perhaps a readout, and a task's head."""
 
-    encoder: Transformer
+    encoder: Encoder
     head: nn.Module
     pooling: Pooling | None
     per_token: bool = False
     piece: int = 0
     """If set, a row is one document, which the encoder reads in pieces of this length."""
+    readout_config: ReadoutConfig | None = None
 
     @nn.compact
-    def __call__(self, inputs: Inputs, slots: int, cues: Mapping[str, AnyArray], keys: Array | None = None) -> Values:
+    def __call__(
+        self, inputs: Inputs, slots: int, cues: Mapping[str, AnyArray], keys: Array | None = None, frozen: bool = False
+    ) -> Values:
+        """A frozen encoder is a feature extractor, so it runs without dropout."""
+        members, encoder_keys = inputs.members(slots), None if frozen else keys
+        if self.readout_config:
+            readout = Readout(self.readout_config, self.encoder.dtype, name="readout")
+            vectors = readout(self.tokens(inputs, encoder_keys), inputs, slots, self.pooling, keys)
+        else:
+            vectors = self.vectors(inputs, slots, encoder_keys)
+        return self.head(View(*vectors, members=members, cues=cues))
+
+    @nn.nowrap
+    def vectors(self, inputs: Inputs, slots: int, keys: Array | None) -> tuple[Any, Any]:
+        """The encoder's own, for each token and for each segment."""
         config, members, mean = self.encoder.config, inputs.members(slots), self.pooling == "mean"
 
         def dropped(x: Array, name: str) -> Array:
@@ -66,7 +86,7 @@ class TaskModel(nn.Module):
 
         view: dict = {"tokens": None, "segments": None}
         if self.per_token:
-            tokens = self.pieces(inputs, keys) if self.piece else self.encoder(inputs, keys)[-1]
+            tokens = self.tokens(inputs, keys)
             view["tokens"] = dropped(tokens, "tokens")
         if self.pooling:
             if self.per_token:
@@ -76,10 +96,12 @@ class TaskModel(nn.Module):
             if self.pooling in _POOLERS:
                 vectors = _POOLERS[self.pooling](Dense(config.width, self.encoder.dtype, name="pooler")(vectors))
             view["segments"] = dropped(vectors, "head")
-        return self.head(View(**view, members=members, cues=cues))
+        return view["tokens"], view["segments"]
 
     @nn.nowrap
-    def pieces(self, inputs: Inputs, keys: Array | None) -> Float[Array, "row token width"]:
+    def tokens(self, inputs: Inputs, keys: Array | None) -> Float[Array, "row token width"]:
+        if not self.piece:
+            return self.encoder(inputs, keys)[-1]
         rows, length = inputs.ids.shape
         folded = jax.tree.map(lambda field: field.reshape(-1, self.piece, *field.shape[2:]), inputs)
         keys = None if keys is None else split(keys, length // self.piece).reshape(-1)

@@ -154,7 +154,7 @@ class Block(Part):
     @nn.nowrap
     def feed_forward(self, x: Array) -> Array:
         c = self.config
-        hidden = ACTIVATIONS[c.activation](self.dense("up", c.feed_forward)(x))
+        hidden = ACTIVATIONS[c.activation](self.dense("up", c.feed_forward)(x).astype(jnp.float32))
         if c.gated:
             hidden *= self.dense("gate", c.feed_forward)(x)
         return self.dense("down", c.width)(hidden)

@@ -13,6 +13,7 @@ from lmjax.arrays import AnyArray, Array, Inputs, Params, Role
 from lmjax.errors import require
 from lmjax.models.layers import declare
 from lmjax.models.transformer import gather
+from lmjax.text.word_tokenizer import UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class VectorsConfig:
 
 
 class StaticEncoder(nn.Module):
+    """An unknown word's vector is zeros."""
+
     config: VectorsConfig
     dtype: DTypeLike = jnp.float32
     vocab_size: int = 0
@@ -49,7 +52,13 @@ class StaticEncoder(nn.Module):
         if tuned < self.vocab_size:
             fixed = table("fixed", self.vocab_size - tuned, Role.FROZEN)[jnp.maximum(ids - tuned, 0)]
             vectors = jnp.where(ids[..., None] < tuned, vectors, fixed)
-        return [vectors]
+        return [jnp.where(ids[..., None] == UNKNOWN, 0, vectors)]
+
+
+def parted(weights: Params, tuned: int) -> Params:
+    """The weights for an encoder that trains only its first rows."""
+    table = weights["encoder"]["tokens"]
+    return weights | {"encoder": {"tokens": table[:tuned], "fixed": table[tuned:]}} if tuned < len(table) else weights
 
 
 def joined(weights: Params) -> Params:

@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 
 from lmjax.arrays import Params
 from lmjax.errors import UserError, require
+from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.encoders import KINDS, Encoder, EncoderConfig, make_encoder
 from lmjax.storage import read_json, staged, write_json
 from lmjax.tasks.catalog import task_from_json, task_to_json
@@ -39,7 +40,7 @@ def write_description(folder: Path, description: Description, tokenizer: Tokeniz
         "version": VERSION,
         "encoder": {"kind": kind, **asdict(description.config)},
         "vocab_size": description.vocab_size,
-        "head": None if head is None else {**vars(head), "task": task_to_json(head.task)},
+        "head": None if head is None else {**asdict(head), "task": task_to_json(head.task)},
     }
     write_json(folder / DESCRIPTION_FILE, content)
 
@@ -50,7 +51,9 @@ def read_description(folder: Path) -> Description:
     try:
         encoder, head = dict(content["encoder"]), content["head"]
         require((kind := encoder.pop("kind")) in KINDS, "its kind of encoder is unknown")
-        head = head and Head(**{**head, "task": task_from_json(head["task"])})
+        if head:
+            readout = head.get("readout") and ReadoutConfig(**head["readout"])
+            head = Head(**{**head, "task": task_from_json(head["task"]), "readout": readout})
         return Description(KINDS[kind](**encoder), int(content["vocab_size"]), head)
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} describes no valid model ({type(error).__name__}: {error}).") from None

@@ -11,21 +11,25 @@ import jax
 
 from lmjax.data.files import fingerprint
 from lmjax.errors import require
-from lmjax.models import lora
+from lmjax.models.baselines import ReadoutConfig
+from lmjax.models.encoders import EncoderConfig, plain
 from lmjax.models.readout import Pooling
 from lmjax.models.transformer import TransformerConfig
+from lmjax.models.vectors import VectorsConfig, parted
 from lmjax.models.weights import fingerprint_weights
 from lmjax.pretrained.loading import load_model
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
+from lmjax.runs.baselines import KINDS, choose_readout, fit_vocabulary, no_vectors, with_readout_defaults
 from lmjax.runs.report import show_scores, write_report
 from lmjax.runs.workdir import REPORT, open_workdir
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.objective import FineTuning, Tuning
 from lmjax.tasks.predictor import Head, Predictor, Tally
 from lmjax.tasks.splits import DataFiles, hold_out, read_examples
-from lmjax.tasks.task import Recipe, Task, TaskOptions, Window
+from lmjax.tasks.task import Task, TaskOptions, Window
 from lmjax.text.tokenizer import Tokenizer
+from lmjax.text.word_tokenizer import WordTokenizer
 from lmjax.training.config import TrainConfig
 from lmjax.training.devices import DTypeName, check_batch_size, fastest_dtype
 
@@ -47,7 +51,7 @@ class _Files:
 @dataclass(frozen=True)
 class _Encoder:
     model: str = ""
-    """A workdir, a checkpoint, a saved model, or a Hugging Face folder or hub name."""
+    """A workdir, a checkpoint, a saved model, a Hugging Face folder or hub name, or a file of word vectors."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,11 @@ class FinetuneConfig(Tuning, TaskData, _Encoder):
     """A text's vector; by default BERT's pooler where the model has one and is not frozen, else the mean."""
     dropout: float | None = None
     """Dropout everywhere; by default the model's own."""
+    readout: ReadoutConfig = field(default_factory=ReadoutConfig)
+    width: int | None = None
+    """With a readout and no --model: the size of random word vectors, by default 100."""
+    min_count: int = 2
+    """On word vectors: a word of the task that has no vector gets one if it occurs this often."""
     train: TrainConfig = field(default_factory=TrainConfig)
     dtype: DTypeName | None = None
     """The type of the matrix products; by default bfloat16 where the hardware is faster with it."""
@@ -75,7 +84,7 @@ class FinetuneConfig(Tuning, TaskData, _Encoder):
         super().__post_init__()
         for name in ("dropout", "label_smoothing"):
             require(0 <= (getattr(self, name) or 0) < 1, f"--{name} must be from 0 to under 1.")
-        for name in ("lora", "head_learning_rate"):
+        for name in ("lora", "head_learning_rate", "width", "min_count"):
             require(getattr(self, name) is None or 0 < getattr(self, name) < math.inf, f"--{name} must be positive.")
         require(not (self.lora and self.freeze), "--lora changes the encoder, and --freeze keeps it. Give one of them.")
 
@@ -109,8 +118,13 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     train = replace(config.train, batch_size=config.train.batch_size or -(-recipe.batch_size // parts) * parts)
     check_batch_size(train)
     require(splits.task.smooths or not config.label_smoothing, "--label_smoothing has no meaning for this head.")
-    model = load_model(str(config.model), "--model")
+    model, tuned = _start(config, splits)
     description, head, given = _adapt(model, splits.task, config)
+    encoder, tokenizer = description.encoder(config.dtype or fastest_dtype()), model.tokenizer
+    if isinstance(tokenizer, WordTokenizer):
+        tokenizer = WordTokenizer(tokenizer.words, tokenizer.lowercase, bool(head.readout and head.readout.spells))
+    if tuned:
+        encoder, given = encoder.clone(tuned=tuned), parted(given, tuned)
     contents = {
         "model": fingerprint_weights(model.weights),
         "data": fingerprint(splits.train_files),
@@ -119,26 +133,42 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     with open_workdir(config.workdir or f"runs/{head.task.name}", replace(config, train=train), contents) as workdir:
         if result := workdir.result:
             return result
-        held_out = sum(_windows(head, dev, model.tokenizer, False)[0] for dev in splits.dev.values())
-        count, windows = _windows(head, splits.train, model.tokenizer, True)
-        train = _with_defaults(train, recipe, description.config, len(windows), config)
-        head_rate = config.head_learning_rate or max(recipe.head_rate or 0, train.learning_rate or 0)
-        predictor = Predictor(head, description.encoder(config.dtype or fastest_dtype()), model.tokenizer)
+        held_out = sum(_windows(head, dev, tokenizer, False)[0] for dev in splits.dev.values())
+        count, windows = _windows(head, splits.train, tokenizer, True)
+        train = _with_defaults(train, head, description.config, len(windows), config)
+        head_rate = config.head_learning_rate or max(_head_rate(head, description.config), train.learning_rate or 0)
+        predictor = Predictor(head, encoder, tokenizer)
         tuning = replace(config, head_learning_rate=head_rate)
         objective = FineTuning(predictor, windows, splits.dev, given, train, tuning)
         logger.info(
             f"Fine-tuning on {count:,} examples{f' in {len(windows):,} windows' * (count != len(windows))}"
             f" ({held_out:,} held out) at a rate of {train.learning_rate:g}"
+            + (f", through the {head.readout.kind} readout" if head.readout else "")
             + (f", with {head.pooling} pooling." if head.pooling else ".")
         )
-        params, result = workdir.train(objective, train, description, model.tokenizer)
+        params, result = workdir.train(objective, train, description, tokenizer)
         description = replace(description, head=replace(head, task=objective.scored[""].task))
-        result = workdir.finish(result | objective.scores, description, model.tokenizer, lora.merged(params))
+        result = workdir.finish(result | objective.scores, description, tokenizer, plain(params))
         for suffix, scored in objective.scored.items():
             write_report(workdir.path / REPORT / suffix.lstrip("_"), scored)
         show_scores(objective.scored[""].scores)
         logger.info(f"The held-out predictions and their report are in {workdir.path / REPORT}.")
         return result
+
+
+def _start(config: FinetuneConfig, splits: Splits) -> tuple[Model, int | None]:
+    """The model to start from; and for word vectors, the number of first rows that the task's words have."""
+    require(not (config.model and config.width), "--width is for random word vectors, and --model has its own.")
+    random = not config.model and config.readout.kind
+    model = no_vectors(config.width or 100) if random else load_model(str(config.model), "--model")
+    if not isinstance(model.tokenizer, WordTokenizer):
+        return model, None
+    require(not config.lora, "--lora is for a transformer's matrices. Word vectors have none.")
+    if config.scratch:
+        model = no_vectors(model.config.width, model.tokenizer.lowercase)
+    elif config.freeze and not random:
+        return model, None
+    return fit_vocabulary(model, splits.task, splits.train, config.min_count, config.train.seed)
 
 
 def _windows(head: Head, examples: Iterable[Any], tokenizer: Tokenizer, training: bool) -> tuple[int, list[Window]]:
@@ -154,11 +184,12 @@ def _windows(head: Head, examples: Iterable[Any], tokenizer: Tokenizer, training
     return count, kept
 
 
-def _with_defaults(
-    train: TrainConfig, recipe: Recipe, shape: TransformerConfig, windows: int, tuning: Tuning
-) -> TrainConfig:
+def _with_defaults(train: TrainConfig, head: Head, shape: EncoderConfig, windows: int, tuning: Tuning) -> TrainConfig:
     """Small encoders want higher rates and more epochs than BERT-base, and a small table wants enough steps."""
     size, steps = shape.layers * shape.width / (12 * 768), math.ceil(windows / train.batch)
+    if head.readout and (tuning.freeze or not shape.layers):
+        train = with_readout_defaults(train, head.readout, steps)
+    recipe = head.task.recipe
     epochs = min(max(recipe.epochs or (3 if size > 0.2 else 4), math.ceil(200 / steps)), 20)
     if train.learning_rate is None:
         total = train.steps or steps * (train.epochs or epochs)
@@ -168,6 +199,13 @@ def _with_defaults(
     if not train.has_budget:
         train = replace(train, epochs=20 if train.patience else epochs)
     return replace(train, eval_every=train.eval_every or steps) if train.patience else train
+
+
+def _head_rate(head: Head, shape: EncoderConfig) -> float:
+    """What is new on a transformer may need more than the transformer's rate."""
+    if not shape.layers:
+        return 0
+    return KINDS[str(head.readout.kind)].rate if head.readout else head.task.recipe.head_rate or 0
 
 
 def _find_files(config: TaskData, task: Task) -> tuple[list[Path], dict[str, list[Path]]]:
@@ -190,18 +228,33 @@ def window_length(task: Task, asked: int | None, limit: int) -> int:
 
 def _adapt(model: Model, task: Task, config: FinetuneConfig) -> tuple[Description, Head, dict[str, Any]]:
     """The fine-tuned model's description and head, and the weights that it takes over. A head that fits is kept."""
-    shape, old = model.config, model.description.head
+    shape, old, words = model.config, model.description.head, isinstance(model.config, VectorsConfig)
+    readout = choose_readout(config.readout, task, model)
     if config.dropout is not None:
-        shape = replace(shape, dropout=config.dropout, attention_dropout=config.dropout)
-    kept = task.through(old.task) if old and not config.scratch else None
+        readout = readout and replace(readout, dropout=config.dropout)
+        if isinstance(shape, TransformerConfig):
+            shape = replace(shape, dropout=config.dropout, attention_dropout=config.dropout)
+    same_readout = old and _layout(old.readout) == _layout(readout)
+    kept = task.through(old.task) if old and same_readout and not config.scratch else None
 
     pooling: Pooling | None = None
     if task.sees in ("segments", "both"):
         trained: Pooling = "relu_pooler" if old and old.pooling == "relu_pooler" else "pooler"
         usual: Pooling = trained if "pooler" in model.weights and not config.freeze else "mean"
-        pooling = config.pooling or (old.pooling if old and kept else usual)
+        pooling = config.pooling or (
+            old.pooling if old and kept else KINDS[str(readout.kind)].pooling if readout else usual
+        )
+        choices = ("mean", "max", "sum") if readout else ("mean", "cls", "pooler", "relu_pooler")
+        require(pooling in choices, f"--pooling must be one of {', '.join(choices)} for this model.")
     require(pooling or not config.pooling, f"--pooling has no meaning for the task {task.name}. Leave it out.")
-    head = Head(kept or task, pooling, window_length(task, config.max_length, shape.max_length))
-    parts = ["encoder", "pooler", *(["head"] if old and kept and pooling == old.pooling else [])]
-    given = {} if config.scratch else {part: model.weights[part] for part in parts if part in model.weights}
+    head = Head(kept or task, pooling, window_length(task, config.max_length, shape.max_length), readout)
+    parts = ["encoder", "pooler", *(["readout", "head"] if old and kept and pooling == old.pooling else [])]
+    given = (
+        {} if config.scratch and not words else {part: model.weights[part] for part in parts if part in model.weights}
+    )
     return Description(shape, model.description.vocab_size, head), head, given
+
+
+def _layout(readout: ReadoutConfig | None) -> object:
+    """What decides the shapes of its weights."""
+    return readout and (readout.kind, readout.hidden, readout.characters)

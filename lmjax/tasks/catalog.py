@@ -76,7 +76,11 @@ def plain_name(name: str) -> str:
 def find_task(name: str) -> Task:
     problem = f"--task={name} is unknown" if name else "--task is missing"
     require(plain_name(name) != "glue", "--task=glue is for `finetune` and `sweep`. Name one of its tasks here.")
-    require(plain_name(name) in TASKS, f"{problem}. Choose from: {', '.join(TASKS)}, glue.")
+    require(
+        plain_name(name) in TASKS,
+        f"{problem}. Choose from: {', '.join(TASKS)}, glue."
+        " `evaluate` also takes similarity and analogy, for word vectors.",
+    )
     return TASKS[plain_name(name)]
 
 

@@ -57,7 +57,7 @@ class FineTuning:
         self.steps_per_epoch = len(self.epochs)
         self.coefficients = {"task": 1.0}
         rate = config.learning_rate or 1.0
-        self.paces = {"head": (tuning.head_learning_rate or rate) / rate}
+        self.paces = dict.fromkeys(["head", "readout"], (tuning.head_learning_rate or rate) / rate)
         self.shapes, self.roles = dict(predictor.blueprint.shapes), predictor.blueprint.roles
         if tuning.lora:
             self.shapes[lora.PART] = jax.eval_shape(self._adapters)
@@ -82,9 +82,7 @@ class FineTuning:
         }
 
     def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
-        """A frozen encoder is a feature extractor, so it runs without dropout."""
-        keys = None if self.tuning.freeze else keys
-        outputs = self.predictor.outputs(lora.merged(params), batch, batch["slots"].shape[1], keys)
+        outputs = self.predictor.outputs(lora.merged(params), batch, batch["slots"].shape[1], keys, self.tuning.freeze)
         return {"task": self.predictor.task.loss(outputs, batch["marks"], batch["inputs"], self.tuning.label_smoothing)}
 
     def evaluate(self, params: Params) -> dict[str, float]:

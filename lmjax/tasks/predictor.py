@@ -10,8 +10,9 @@ import numpy as np
 
 from lmjax.arrays import Array, Batch, Inputs, Params, Values
 from lmjax.data.packing import batches
+from lmjax.models.baselines import ReadoutConfig
+from lmjax.models.encoders import Encoder
 from lmjax.models.readout import Pooling, TaskModel
-from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.tasks.task import Answer, Task, Window
 from lmjax.text.tokenizer import Framed, Tokenizer
@@ -27,6 +28,7 @@ class Head:
     task: Task
     pooling: Pooling | None
     max_length: int
+    readout: ReadoutConfig | None = None
 
     def featurize(
         self, examples: Iterable[Any], tokenizer: Tokenizer, training: bool = False
@@ -78,17 +80,20 @@ class Scored(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, head: Head, encoder: Transformer, tokenizer: Tokenizer) -> None:
+    def __init__(self, head: Head, encoder: Encoder, tokenizer: Tokenizer) -> None:
         self.head, self.task, self.max_length, self.tokenizer = head, head.task, head.max_length, tokenizer
         self.piece = head.max_length if head.task.sees == "documents" else 0
-        self.module = TaskModel(encoder, head.task.head(), head.pooling, head.task.sees != "segments", self.piece)
+        per_token = head.task.sees != "segments"
+        self.module = TaskModel(encoder, head.task.head(), head.pooling, per_token, self.piece, head.readout)
         blank = Inputs.blank(length=self.piece or 4)
         self.blueprint = Blueprint(self.module, blank, 1, dict.fromkeys(head.task.cues, blank.ids))
         self._forward = Forward(self._run)
 
-    def outputs(self, params: Params, batch: Batch, slots: int, keys: Array | None = None) -> Values:
+    def outputs(
+        self, params: Params, batch: Batch, slots: int, keys: Array | None = None, frozen: bool = False
+    ) -> Values:
         cues = {name: batch["marks"].token[name] for name in self.task.cues}
-        outputs: Any = self.module.apply({"params": params}, batch["inputs"], slots, cues, keys)
+        outputs: Any = self.module.apply({"params": params}, batch["inputs"], slots, cues, keys, frozen)
         return outputs
 
     def answers(

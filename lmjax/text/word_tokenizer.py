@@ -19,6 +19,7 @@ VERSION = 1
 FILE = "words.json"
 FIRST_WORD = len(SPECIAL_NAMES)
 """The id of the first word. Those before it are the special tokens."""
+UNKNOWN = list(SPECIAL_NAMES).index("unk")
 
 _SPELLING_BYTES = 20
 _MOST_COUNTED = 10_000_000  # different words, about a gigabyte
@@ -37,8 +38,8 @@ class VocabularyConfig:
     """Fold case."""
 
     def __post_init__(self) -> None:
-        require(self.min_count > 0, f"min_count must be positive, not {self.min_count}.")
-        require(self.vocab_size is None or self.vocab_size > 1, f"vocab_size must be 2 or more, not {self.vocab_size}.")
+        require(self.min_count > 0, f"--tokenizer.min_count must be positive, not {self.min_count}.")
+        require(self.vocab_size is None or self.vocab_size > 1, "--tokenizer.vocab_size must be 2 or more.")
 
 
 class WordTokenizer(Tokenizer):
@@ -107,17 +108,23 @@ class WordTokenizer(Tokenizer):
         )
 
 
-def count_words(texts: Iterable[str], config: VocabularyConfig, punctuation: bool = False) -> list[str]:
-    """The vocabulary, commonest first. Past ten million different words the rarest are forgotten, to bound memory."""
+def learn_words(texts: Iterable[str], config: VocabularyConfig) -> WordTokenizer:
+    """The commonest first, and no punctuation."""
+    counts = count_words(texts, config.lowercase).most_common()
+    words = [word for word, count in counts if count >= config.min_count and re.match(r"\w", word)]
+    return WordTokenizer(words[: config.vocab_size], config.lowercase)
+
+
+def count_words(texts: Iterable[str], lowercase: bool) -> Counter[str]:
+    """Past ten million different tokens the rarest are forgotten, to bound memory."""
     counts: Counter[str] = Counter()
     forgotten = 0
     for text in texts:
-        counts.update(_split(text, config.lowercase))
+        counts.update(_split(text, lowercase))
         while len(counts) > _MOST_COUNTED:
             forgotten += 1
             counts = Counter({word: count for word, count in counts.items() if count > forgotten})
-    kept = [word for word, count in counts.most_common() if count >= config.min_count]
-    return [word for word in kept if punctuation or re.match(r"\w", word)][: config.vocab_size]
+    return counts
 
 
 def _split(text: str, lowercase: bool) -> list[str]:

@@ -1,0 +1,155 @@
+"""The readouts of the classic baselines: a bag of words, a mean of vectors, a BiLSTM, and a reader with attention."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Bool, Float, UInt8
+
+from lmjax.arrays import AnyArray, Array, Inputs, Role
+from lmjax.errors import require
+from lmjax.models.dropout import dropout, fork, split
+from lmjax.models.layers import Dense, declare
+from lmjax.models.lstm import BiLSTM
+from lmjax.models.products import product
+
+_STEM = 5  # bytes that two forms of a word are taken to share
+
+
+@dataclass(frozen=True)
+class ReadoutConfig:
+    """What stands between the encoder and the task's head."""
+
+    kind: Literal["bag", "mean", "bilstm", "reader"] | None = None
+    """By default none on a transformer; on word vectors `reader` for questions, and `bilstm` for other tasks."""
+    hidden: int = 100
+    """Size of the hidden layer, and of each direction of an LSTM."""
+    characters: int | None = None
+    """Size of each direction of a BiLSTM over a word's bytes; 0 for none. By default 25 for `bilstm` on words' tags."""
+    dropout: float | None = None
+    """Dropout on each layer's input; by default the kind's own."""
+    word_dropout: float = 0.1
+    """The share of words whose whole vector is dropped in training, as an unknown word's is."""
+
+    def __post_init__(self) -> None:
+        require(self.hidden > 0, f"--readout.hidden must be positive, not {self.hidden}.")
+        require((self.characters or 0) >= 0, "--readout.characters must be 0 or more.")
+        for name in ("dropout", "word_dropout"):
+            require(0 <= (getattr(self, name) or 0) < 1, f"--readout.{name} must be from 0 to under 1.")
+
+    @property
+    def spells(self) -> bool:
+        return bool(self.characters) or self.kind == "reader"
+
+
+class Spelling(nn.Module):
+    """A word as the last states of a BiLSTM over its bytes (Lample et al. 2016)."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, spellings: UInt8[AnyArray, "row token byte"]) -> Float[Array, "row token 2*size"]:
+        words = jnp.asarray(spellings, jnp.int32).reshape(-1, spellings.shape[-1])
+        table = declare(self, "bytes", nn.initializers.normal(0.5), (256, self.size), Role.TABLE)
+        states = BiLSTM(self.size, name="lstm")(jnp.asarray(table)[words], words > 0)
+        last = jnp.maximum((words > 0).sum(1) - 1, 0)
+        onward = jnp.take_along_axis(states[..., : self.size], last[:, None, None], axis=1)[:, 0]
+        return jnp.concatenate([onward, states[:, 0, self.size :]], axis=-1).reshape(*spellings.shape[:2], -1)
+
+
+class Readout(nn.Module):
+    """The two texts of a pair are read apart, by the same weights. They meet in `segments`, or in attention."""
+
+    config: ReadoutConfig
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(
+        self, x: Array, inputs: Inputs, slots: int, pooling: str | None, keys: Array | None
+    ) -> tuple[Float[Array, "row token width"], Float[Array, "row slot width"] | None]:
+        c, texts = self.config, jnp.where(inputs.segments > 0, 2 * inputs.segments - 1 + inputs.token_types, 0)
+        if keys is not None and c.word_dropout:
+            x *= dropout(jnp.ones(texts.shape), c.word_dropout, fork(keys, "words"))[..., None] > 0
+        if c.characters:
+            x = jnp.concatenate([x, Spelling(c.characters, name="spelling")(inputs.spellings)], axis=-1)
+        x = self.dropped(x, keys, "input")
+        if c.kind == "reader":
+            x = self.dropped(self.read(x, inputs, texts, keys), keys, "output")
+        elif c.kind == "bilstm":
+            x = self.dropped(BiLSTM(c.hidden, self.dtype, name="lstm")(x, texts), keys, "output", 0.5)
+        return x, self.segments(x, texts, slots, pooling) if pooling else None
+
+    @nn.nowrap
+    def dropped(self, x: Array, keys: Array | None, name: str, share: float = 1.0) -> Array:
+        rate = share * (self.config.dropout or 0)
+        return dropout(x, rate, None if keys is None else split(fork(keys, name), x.shape[1]))  # type: ignore[arg-type]
+
+    @nn.nowrap
+    def layer(self, name: str, size: int, *parts: Array) -> Array:
+        x = jnp.concatenate(parts, axis=-1)
+        return jax.nn.relu(Dense(size, self.dtype, std=x.shape[-1] ** -0.5, name=name)(x))
+
+    @nn.nowrap
+    def segments(self, x: Array, texts: Array, slots: int, pooling: str) -> Array:
+        """A pair's vectors meet as in InferSent, except in a bag, which stays linear. A missing text is zeros."""
+
+        def gathered(reduce: object, values: Array) -> Array:
+            return jax.vmap(lambda row, ids: reduce(row, ids, 2 * slots + 1))(values, texts)[:, 1:]  # type: ignore[operator]
+
+        counts = gathered(jax.ops.segment_sum, jnp.ones(texts.shape))[..., None]
+        pooled = jnp.where(counts > 0, gathered(jax.ops.segment_max if pooling == "max" else jax.ops.segment_sum, x), 0)
+        pooled /= jnp.maximum(counts, 1) if pooling == "mean" else 1
+        first, second = pooled[:, 0::2], pooled[:, 1::2]
+        if self.config.kind == "bag":
+            return jnp.concatenate([first, second], axis=-1)
+        return self.layer("hidden", self.config.hidden, first, second, abs(first - second), first * second)
+
+    @nn.nowrap
+    def read(self, x: Array, inputs: Inputs, texts: Array, keys: Array | None) -> Array:
+        """As DocumentQA (Clark and Gardner 2018): attention both ways between the texts, then within each."""
+
+        def lstm(name: str, x: Array) -> Array:
+            return self.dropped(BiLSTM(self.config.hidden, self.dtype, name=name)(x, texts), keys, name)
+
+        own = texts[:, :, None] == texts[:, None, :]
+        other = (inputs.segments[:, :, None] == inputs.segments[:, None, :]) & ~own
+        x = lstm("first", jnp.concatenate([x, _likeness(inputs, other)], axis=-1))
+        scores = self.similarity("across", x, other)
+        across, salient = self.attend(scores, other, x), self.attend(scores.max(-1)[:, None], own, x)
+        x = self.layer("merge", x.shape[-1], x, across, x * across, x * salient)
+
+        y, others = lstm("second", x), own & ~np.eye(own.shape[1], dtype=bool)
+        within = self.attend(self.similarity("within", y, others), others, y)
+        x += self.layer("residual", x.shape[-1], y, within, y * within)
+        return BiLSTM(self.config.hidden, self.dtype, name="third")(x, texts)
+
+    @nn.nowrap
+    def similarity(self, name: str, x: Array, allowed: AnyArray) -> Float[Array, "row token token"]:
+        """BiDAF's: linear in each of two vectors and in their product."""
+        weights = declare(self, name, nn.initializers.ones, x.shape[-1:], Role.OFFSET)
+        alone = Dense(2, name=f"{name}_alone")(x)
+        scores = product(x * weights, x, self.dtype, flipped=True) + alone[:, :, None, 0] + alone[:, None, :, 1]
+        return jnp.where(allowed, scores, -1e9)
+
+    @nn.nowrap
+    def attend(self, scores: Array, allowed: AnyArray, x: Array) -> Array:
+        return product(jax.nn.softmax(jnp.where(allowed, scores, -1e9)) * allowed, x, self.dtype)
+
+
+def _likeness(inputs: Inputs, other: Bool[AnyArray, "row token token"]) -> Float[Array, "row token feature"]:
+    """Whether the other text has the token, as DrQA tells its reader; from spellings, also its stem and its shape."""
+
+    def shared(codes: AnyArray) -> Array:
+        return jnp.any((codes[:, :, None] == codes[:, None, :]) & other, axis=-1)
+
+    if inputs.spellings is None:
+        return jnp.pad(shared(inputs.ids)[..., None], ((0, 0), (0, 0), (0, 3))).astype(jnp.float32)
+    letters = jnp.asarray(inputs.spellings, jnp.uint32)
+    capitals, digits = (letters >= ord("A")) & (letters <= ord("Z")), (letters >= ord("0")) & (letters <= ord("9"))
+    codes = (letters + 32 * capitals.astype(jnp.uint32)) * split(jnp.uint32(1), letters.shape[-1])
+    features = [shared(codes.sum(-1)), shared(codes[..., :_STEM].sum(-1)), capitals[..., 0], digits.any(-1)]
+    return jnp.stack(features, axis=-1) * (letters[..., :1] > 0).astype(jnp.float32)
