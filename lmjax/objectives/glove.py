@@ -1,0 +1,148 @@
+"""GloVe (Pennington et al. 2014): weighted least squares on the logarithms of co-occurrence counts."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import jax
+import numpy as np
+from scipy.special import logsumexp
+
+from lmjax import randomness
+from lmjax.arrays import Batch, Params
+from lmjax.errors import require
+from lmjax.text.tokenizer import digest
+from lmjax.text.word_tokenizer import FIRST_WORD
+from lmjax.training.config import TrainConfig
+from lmjax.vectors.cooccurrence import Cooccurrence, check_window, row_totals
+from lmjax.vectors.corpus import WordCorpus
+from lmjax.vectors.glove_kernel import Side, learn_pairs
+
+_SIDES = ("encoder", "contexts")
+_LARGEST_BATCH, _FEWEST_STEPS = 1 << 18, 8
+_EVAL_TOKENS, _EVAL_PAIRS, _EVAL_LOGITS = 100_000, 1000, 1 << 22
+
+
+@dataclass(frozen=True)
+class GloveConfig:
+    """Which pairs of words are counted, and how much each one matters."""
+
+    window: int = 15
+    """Words on either side that count as context, each as 1/distance."""
+    max_count: float = 5.0
+    """The count from which a pair has full weight (x_max). The paper's 100 suits billions of words."""
+    power: float = 0.75
+    """A rarer pair's weight is (count / max_count) to this power."""
+    center: bool = True
+    """Take their weighted mean from the finished vectors. The paper does not."""
+
+    def __post_init__(self) -> None:
+        check_window(self.window)
+        require(0 < self.max_count < math.inf, f"--objective.max_count must be positive, not {self.max_count}.")
+        require(0 <= self.power <= 1, f"--objective.power must be from 0 to 1, not {self.power}.")
+
+    def weight(self, counts: np.ndarray) -> np.ndarray:
+        return np.minimum(counts / self.max_count, 1) ** self.power
+
+
+class Glove:
+    """A row of a batch is a pair of words, learnt in both directions. It counts as one token."""
+
+    def __init__(self, config: GloveConfig, corpus: WordCorpus, width: int, train: TrainConfig) -> None:
+        self.config, self.corpus, self.width, self.seed = config, corpus, width, train.seed
+        self.pairs = Cooccurrence(corpus, config.window, harmonic=True).shuffled_pairs()
+        require(
+            len(self.pairs),
+            "No paragraph of --data.train holds two words of the vocabulary."
+            " Give more text, or lower --tokenizer.min_count.",
+        )
+        size = train.batch_size or min(math.ceil(len(self.pairs) / _FEWEST_STEPS), _LARGEST_BATCH)
+        self.steps_per_epoch = math.ceil(len(self.pairs) / size)
+        self.coefficients = {"glove": 1.0}
+        table = jax.ShapeDtypeStruct((corpus.vocab_size, width), np.float32)
+        column = jax.ShapeDtypeStruct((corpus.vocab_size,), np.float32)
+        self.shapes = _nested(
+            {side: {"tokens": table, "biases": column, "token_sums": table, "bias_sums": column} for side in _SIDES}
+        )
+
+    def init(self) -> Params:
+        random, size = np.random.default_rng(self.seed), self.corpus.vocab_size
+
+        def side() -> dict[str, np.ndarray]:
+            tokens = (random.random((size, self.width), np.float32) - 0.5) / self.width
+            tokens[:FIRST_WORD] = 0
+            biases = np.zeros(size, np.float32)
+            return Side(tokens, biases, np.ones_like(tokens), np.ones_like(biases))._asdict()
+
+        return _nested({name: side() for name in _SIDES})
+
+    def batch(self, step: int, progress: float) -> Batch:
+        """A slice of the shuffled pairs. Each epoch takes the slices in an order of its own."""
+        steps, size = self.steps_per_epoch, len(self.pairs)
+        epoch, place = divmod(step, steps)
+        part = randomness.shuffled(np.array([place]), steps, randomness.bits(self.seed, "glove", epoch)).item()
+        pairs = self.pairs[part * size // steps : (part + 1) * size // steps]
+        return {"pairs": pairs, "tokens": np.ones(len(pairs), np.int32)}
+
+    def update(self, params: Params, batch: Batch, rate: float) -> tuple[float, float]:
+        words, contexts = _sides(params)
+        return learn_pairs(words, contexts, batch["pairs"], rate, self.config.max_count, self.config.power)
+
+    def evaluate(self, params: Params) -> dict[str, float]:
+        """The cross-entropy of a held-out word's neighbour, under the softmax of the log-counts that the model gives.
+
+        The training loss would not do: in a little text nearly every pair that occurs at all occurs once.
+        """
+        given, neighbours = self._held_out_sample
+        if not len(given):
+            return {}
+        words, contexts = _sides(jax.tree.map(np.asarray, params))
+        loss, rows = 0.0, math.ceil(_EVAL_LOGITS / self.corpus.vocab_size)
+        for start in range(0, len(given), rows):
+            logits = words.tokens[given[start : start + rows]] @ contexts.tokens.T + contexts.biases
+            chosen = logits[np.arange(len(logits)), neighbours[start : start + rows]]
+            loss += float(np.sum(logsumexp(logits[:, FIRST_WORD:], axis=1) - chosen))
+        return {"eval_loss": loss / len(given)}
+
+    def merit(self, scores: Mapping[str, float]) -> float:
+        return -scores["eval_loss"]
+
+    def finished(self, params: Params) -> Params:
+        """The model to keep. As in the paper, a word's vector is the sum of its two.
+
+        The loss leaves the origin free, since the biases can make up for any shift of a table, but cosines depend on
+        it. So it is put at the words' mean, in which each has the weight that it has in the loss.
+        """
+        words, contexts = (np.array(params[side]["tokens"], np.float32) for side in _SIDES)
+        if self.config.center:
+            weights = row_totals(self.pairs, self.corpus.vocab_size, self.config.weight)
+            for table in (words, contexts):
+                table[weights > 0] -= (weights / weights.sum()).astype(np.float32) @ table
+        return {"encoder": {"tokens": words + contexts}, "contexts": {"tokens": contexts}}
+
+    @cached_property
+    def _held_out_sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """Words and their neighbours, taken at even steps through the held-out counts."""
+        nothing = np.zeros(0, int), np.zeros(0, int)
+        if self.corpus.held_out is None:
+            return nothing
+        text, _ = self.corpus.held_out.split(_EVAL_TOKENS)
+        corpus = replace(self.corpus, train=text, key=digest([text.ids.tolist(), text.documents.tolist()]))
+        pairs = Cooccurrence(corpus, self.config.window, harmonic=True).pairs()
+        if not len(pairs):
+            return nothing
+        mass = np.cumsum(pairs["count"] * np.where(pairs["first"] == pairs["second"], 1.0, 2.0))
+        sample = pairs[np.searchsorted(mass, (np.arange(_EVAL_PAIRS) + 0.5) * mass[-1] / _EVAL_PAIRS)]
+        return np.append(sample["first"], sample["second"]), np.append(sample["second"], sample["first"])
+
+
+def _nested(sides: Params) -> Params:
+    """Leaves only the tables under the model's names, so that a checkpoint loads as a model."""
+    tables = {name: {"tokens": side["tokens"]} for name, side in sides.items()}
+    rest = {name: {part: x for part, x in side.items() if part != "tokens"} for name, side in sides.items()}
+    return tables | {"glove": rest}
+
+
+def _sides(params: Params) -> list[Side]:
+    return [Side(**params[name], **params["glove"][name]) for name in _SIDES]
