@@ -1,8 +1,8 @@
 """Pretraining speed: lmjax against transformers, on the same batches, model, dropout and vocabulary.
 
-    python scripts/benchmark.py [--config=bert_mini]
+    python scripts/benchmark.py [--config=bert_mini] [--device=cuda] [--set data.length=512 ...]
 
-Each contender runs in a process of its own, and they take steps in turn, so that a busy moment slows them alike.
+Each contender runs in a process of its own, and they take turns, so that a busy moment slows them alike.
 Both sides get the same memory settings: glibc keeps freed buffers, in huge pages. Needs the `dev` extra.
 """
 
@@ -24,8 +24,8 @@ import numpy as np
 
 import lmjax
 
-Step = Callable[[int], int]
-"""Takes the numbered step to its end, batch included, and gives the number of tokens in it."""
+Turn = Callable[[list[Any]], None]
+"""Puts each batch on the device and takes its step, and waits for the last."""
 
 
 def make_objective(config: Any, dtype: str) -> Any:
@@ -46,30 +46,36 @@ def make_objective(config: Any, dtype: str) -> Any:
     return MaskedLM(config.objective, Transformer(config.model, dtype, size), corpus, 0, {})
 
 
-def lmjax_step(config: Any, dtype: str) -> Step:
+def flops_per_token(config: Any, predicted: float) -> float:
+    """Of the matrix products that lmjax computes in a step. `predicted` is the share of positions with a target."""
+    c = config.model
+    keys_and_values, rest = 2 * c.width**2, 2 * c.width * (c.width + c.feed_forward + config.data.length)
+    head = c.width * (c.width + config.tokenizer.vocab_size)
+    return 6 * (c.layers * keys_and_values + (c.layers - 1) * rest + predicted * (rest + head))
+
+
+def lmjax_turn(config: Any, objective: Any) -> Turn:
     import jax
 
-    from lmjax.training.devices import make_mesh
-    from lmjax.training.step import Stepper
+    from lmjax.training.loop import make_stepper
 
-    objective = make_objective(config, dtype)
-    stepper = Stepper(objective, config.train, make_mesh())
+    stepper = make_stepper(objective, config.train)
     state = stepper.init()
 
-    def step(number: int) -> int:
+    def turn(batches: list[Any]) -> None:
         nonlocal state
-        batch = objective.batch(number, 0.0)
-        state, _ = jax.block_until_ready(stepper(state, stepper.place(batch, number), 0.1))
-        return int(batch["tokens"].sum())
+        for number, batch in enumerate(batches):
+            state, _ = stepper(state, stepper.place(batch, number), 0.1)
+        jax.block_until_ready(state)
 
-    return step
+    return turn
 
 
-def transformers_step(config: Any, dtype: str) -> Step:
+def transformers_turn(config: Any, dtype: str, device: str, compiled: bool) -> Turn:
     import torch
     import transformers
 
-    shape, objective = config.model, make_objective(config, dtype)
+    shape = config.model
     settings = transformers.BertConfig(
         vocab_size=config.tokenizer.vocab_size,
         num_hidden_layers=shape.layers,
@@ -80,52 +86,74 @@ def transformers_step(config: Any, dtype: str) -> Step:
         attention_probs_dropout_prob=shape.attention_dropout,
         attn_implementation="sdpa",
     )
-    model = transformers.BertForPreTraining(settings).train()
+    model = transformers.BertForPreTraining(settings).train().to(device)
+    forward = torch.compile(model) if compiled else model
     optimizer = torch.optim.AdamW(model.parameters(), config.train.learning_rate * 0.1, eps=1e-6, fused=True)
 
-    def step(number: int) -> int:
-        batch = objective.batch(number, 0.0)
+    def step(batch: Any) -> None:
+        """The rows have no padding, so they need no mask, and SDPA may take its fastest kernel."""
         inputs = batch["inputs"]
         labels = np.full(inputs.ids.shape, -100)
         np.put_along_axis(labels, batch["columns"], np.where(batch["weights"] > 0, batch["targets"], -100), axis=1)
-        arrays = {"input_ids": inputs.ids, "token_type_ids": inputs.token_types, "attention_mask": inputs.segments}
+        arrays = {"input_ids": inputs.ids, "token_type_ids": inputs.token_types}
         arrays |= {"labels": labels, "next_sentence_label": batch["pair_targets"][:, 0]}
-        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == "bfloat16"):
-            loss = model(**{name: torch.tensor(array, dtype=torch.long) for name, array in arrays.items()}).loss
+        tensors = {name: torch.tensor(x, dtype=torch.long).to(device, non_blocking=True) for name, x in arrays.items()}
+        with torch.autocast(device, torch.bfloat16, enabled=dtype == "bfloat16"):
+            loss = forward(**tensors).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), config.train.clip_norm)
         optimizer.step()
         optimizer.zero_grad()
-        return int(batch["tokens"].sum())
 
-    return step
+    def turn(batches: list[Any]) -> None:
+        for batch in batches:
+            step(batch)
+        if device == "cuda":
+            torch.cuda.synchronize()
+
+    return turn
 
 
-def serve(side: str, dtype: str, preset: str, pipe: Connection) -> None:
+def peak_mb(side: str, device: str) -> float:
+    """Of the process on a CPU; of the tensors on a GPU."""
+    if device == "cpu":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
+    if side == "lmjax":
+        return sys.modules["jax"].devices()[0].memory_stats()["peak_bytes_in_use"] / 2**20
+    return sys.modules["torch"].cuda.max_memory_allocated() / 2**20
+
+
+def serve(side: str, dtype: str, options: argparse.Namespace, pipe: Connection) -> None:
+    os.environ["JAX_PLATFORMS"] = options.device if side == "lmjax" else "cpu"
     from lmjax.cli.process import set_up
 
     set_up()
-    step = {"lmjax": lmjax_step, "transformers": transformers_step}[side](lmjax.preset(preset), dtype)
-    pipe.send("ready")
-    while (number := pipe.recv()) is not None:
+    config = lmjax.preset(options.config, options.changes)
+    objective = make_objective(config, dtype)
+    if side == "lmjax":
+        turn = lmjax_turn(config, objective)
+    else:
+        turn = transformers_turn(config, dtype, options.device, compiled=side.endswith("compiled"))
+    batches = [objective.batch(step, 0.0) for step in range(1 if options.device == "cpu" else 10)]
+    pipe.send(flops_per_token(config, batches[0]["weights"].sum() / batches[0]["tokens"].sum()))
+    while pipe.recv():
         start = time.perf_counter()
-        pipe.send((step(number), time.perf_counter() - start))
-    pipe.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+        turn(batches)
+        pipe.send((sum(int(batch["tokens"].sum()) for batch in batches), time.perf_counter() - start))
+    pipe.send(peak_mb(side, options.device))
 
 
 class Contender:
-    def __init__(self, side: str, dtype: str, preset: str) -> None:
+    def __init__(self, side: str, dtype: str, options: argparse.Namespace) -> None:
         self.side, self.dtype, self.speeds = side, dtype, []
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=serve, args=(side, dtype, preset, theirs), daemon=True)
+        self.process = context.Process(target=serve, args=(side, dtype, options, theirs))
         self.process.start()
         theirs.close()
-        self.pipe.recv()
 
-    def step(self, number: int, limit: float | None = None) -> float | None:
-        """The step's seconds, or None if it ran past the limit, which ends the contender."""
-        self.pipe.send(number)
+    def wait(self, limit: float | None = None) -> float | None:
+        """The turn's seconds, or None if it ran past the limit, which ends the contender."""
         if not self.pipe.poll(limit):
             self.process.kill()
             return None
@@ -133,9 +161,13 @@ class Contender:
         self.speeds.append(tokens / seconds)
         return seconds
 
-    def finish(self, steps: int) -> dict[str, Any]:
-        self.pipe.send(None)
-        speeds = self.speeds[-steps:]
+    def turn(self, limit: float | None = None) -> float | None:
+        self.pipe.send(True)
+        return self.wait(limit)
+
+    def finish(self, turns: int) -> dict[str, Any]:
+        self.pipe.send(False)
+        speeds = self.speeds[-turns:]
         return {
             "side": self.side,
             "dtype": self.dtype,
@@ -145,33 +177,50 @@ class Contender:
         }
 
 
+def warm_up(contenders: list[Contender], device: str) -> None:
+    """The first turn compiles. On a GPU's host, with its many cores, all do that at once."""
+    if device == "cuda":
+        for contender in contenders:
+            contender.pipe.send(True)
+        for contender in contenders:
+            contender.wait()
+        return
+    contenders[0].turn()
+    if contenders[2].turn(5 * (contenders[1].turn() or 0)) is None:
+        print("transformers in bfloat16 takes over five times as long as in float32, and is left out", file=sys.stderr)
+        contenders.pop()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--config", default="bert_mini", help="one of the bert_* presets")
-    parser.add_argument("--steps", type=int, default=11, help="timed steps, after three of warm-up")
+    parser.add_argument("--set", nargs="*", default=[], metavar="NAME=NUMBER", help="changes to the preset")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--turns", type=int, default=11, help="timed turns of 1 step, or 10 on a GPU, after 3 untimed")
     options = parser.parse_args()
+    options.changes = {name: json.loads(value) for name, value in (change.split("=") for change in options.set)}
     os.environ.update(GLIBC_TUNABLES="glibc.malloc.hugetlb=1", JAX_PLATFORMS="cpu")
+    os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false")
     from lmjax.training.devices import fastest_dtype
 
-    contenders = [Contender("lmjax", fastest_dtype(), options.config)]
-    contenders += [Contender("transformers", dtype, options.config) for dtype in ("float32", "bfloat16")]
-    contenders[0].step(0)
-    limit = 5 * (contenders[1].step(0) or 0)
-    if contenders[2].step(0, limit) is None:
-        print("transformers in bfloat16 takes over five times as long as in float32, and is left out", file=sys.stderr)
-        contenders.pop()
-    for number in range(1, 3 + options.steps):
+    if options.device == "cpu":
+        sides = [("lmjax", fastest_dtype()), ("transformers", "float32"), ("transformers", "bfloat16")]
+    else:
+        sides = [(side, "bfloat16") for side in ("lmjax", "transformers", "transformers, compiled")]
+    contenders = [Contender(side, dtype, options) for side, dtype in sides]
+    flops, *_ = [contender.pipe.recv() for contender in contenders]
+    warm_up(contenders, options.device)
+    for _ in range(2 + options.turns):
         for contender in contenders:
-            contender.step(number)
+            contender.turn()
 
-    rows = [contender.finish(options.steps) for contender in contenders]
+    rows = [contender.finish(options.turns) for contender in contenders]
     for row in rows:
-        line = (
-            "{side:<13}{dtype:<9}{tokens_per_second:>7,} tokens/s ({range[0]:,} to {range[1]:,}), peak {peak_mb:,} MB"
-        )
+        line = "{side:<24}{dtype:<9}{tokens_per_second:>10,} tokens/s ({range[0]:,} to {range[1]:,}), {peak_mb:,} MB"
         print(line.format(**row), file=sys.stderr)
-    ratio = rows[0]["tokens_per_second"] / max(row["tokens_per_second"] for row in rows[1:])
-    print(json.dumps({"config": options.config, "ratio": round(ratio, 2), "rows": rows}))
+    speed, *peers = (row["tokens_per_second"] for row in rows)
+    figures = {"ratio": round(speed / max(peers), 2), "teraflops": round(speed * flops / 1e12, 3), "rows": rows}
+    print(json.dumps({"config": options.config, **options.changes, **figures}))
 
 
 if __name__ == "__main__":

@@ -86,8 +86,7 @@ class Scores:
         show("minilm in transformers", "XQuAD", result, "exact_match", "f1")
 
     def nq(self) -> None:
-        pages = self._workdir.resolve() / "qed"
-        python(Path(__file__).with_name("qed_pages.py"), flags={"data": self._file("nq/qed-dev.*"), "output": pages})
+        pages = self._qed_pages()
         show(
             "most shared words",
             "QED pages",
@@ -136,6 +135,66 @@ class Scores:
         ):
             for name, more in (("bert_tiny", {}), ("bert_tiny_scratch", {"scratch": True})):
                 show(name, task, self._finetune(name, TINY, task, data, flags | more), score)
+
+    def word2vec(self) -> None:
+        self._vectors("cbow")
+        self._vectors("skipgram")
+
+    def cbow_variants(self) -> None:
+        self._vectors("cbow_flax", {"config": "cbow", "objective.backend": "flax"})
+        for rate in (0.05, 0.2):
+            flags = {"config": "cbow", "objective.divide_gradient": True, "train.learning_rate": rate}
+            self._vectors(f"cbow_divided_{rate}", flags)
+
+    def counts(self) -> None:
+        self._vectors("glove")
+        self._vectors("spectral")
+
+    def classifiers(self) -> None:
+        for preset in ("bow", "cbow_classifier", "bilstm"):
+            for name, model in self._starts(preset):
+                show(name, "sst2", self._finetune(name, model, "sst2", "glue", {"config": preset}), "accuracy")
+
+    def bilstm_crf(self) -> None:
+        for name, model in self._starts("bilstm_crf"):
+            result = self._finetune(name, model, "ner", "conll2003", {"config": "bilstm_crf"})
+            show(name, "eng.testa", result, "f1")
+            show(name, "eng.testb", self._evaluate("ner", "conll2003/eng.testb*", model=result["model"]), "f1")
+
+    def reader(self) -> None:
+        _, (name, model) = self._starts("reader")
+        flags = {"config": "reader", "eval_data": self._file("squad/xquad.en.json*"), "train.epochs": 3}
+        show(
+            name,
+            "XQuAD",
+            self._finetune(name, model, "squad", "squad/train-v1.1.part.json*", flags),
+            "exact_match",
+            "f1",
+        )
+        result = self._finetune(name, model, "nq", self._qed_pages(), {"config": "reader", "train.epochs": 1})
+        show(name, "QED pages", result, "long_f1", "short_f1")
+
+    def _starts(self, preset: str) -> list[tuple[str, str]]:
+        """The name and the model of a baseline's run from random vectors, and of that from skip-gram's."""
+        return [(f"{preset}_random", ""), (f"{preset}_skipgram", self._pretrain_vectors("skipgram"))]
+
+    def _pretrain_vectors(self, name: str, flags: dict[str, Any] | None = None) -> str:
+        run = {"config": name, "data.train": self._data / "wikipedia", "workdir": self._workdir / name}
+        return python("-m", "lmjax.pretrain", flags=run | (flags or {}))["model"]
+
+    def _vectors(self, name: str, flags: dict[str, Any] | None = None) -> None:
+        model = self._pretrain_vectors(name, flags)
+        for task, data, score in (
+            ("similarity", "wordsim353.tsv", "spearman"),
+            ("similarity", "simlex999.txt", "spearman"),
+            ("analogy", "questions-words.txt", "accuracy"),
+        ):
+            show(name, data, self._evaluate(task, f"wordvec/{data}*", model=model), score, "coverage")
+
+    def _qed_pages(self) -> Path:
+        pages = self._workdir.resolve() / "qed"
+        python(Path(__file__).with_name("qed_pages.py"), flags={"data": self._file("nq/qed-dev.*"), "output": pages})
+        return pages
 
     def _file(self, pattern: str) -> Path:
         return next(self._data.glob(pattern), self._data / pattern)

@@ -7,7 +7,10 @@ from hypothesis import settings
 import lmjax
 from tests.support import ROOT, tiny_finetuning, tiny_pretraining, write_corpus, write_table
 
-os.environ.update(JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", HF_HUB_DISABLE_TELEMETRY="1")
+os.environ.setdefault("JAX_PLATFORMS", "cpu")  # JAX_PLATFORMS=cuda runs the tests on a GPU
+os.environ.update(
+    XLA_PYTHON_CLIENT_PREALLOCATE="false", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", HF_HUB_DISABLE_TELEMETRY="1"
+)
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -15,6 +18,13 @@ settings.load_profile("quick")
 
 def absent(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def pytest_runtest_setup(item):
+    import jax
+
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU, and JAX_PLATFORMS=cuda")
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """The readouts of the classic baselines: a bag of words, a mean of vectors, a BiLSTM, and a reader with attention."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -75,6 +76,7 @@ class Readout(nn.Module):
         if keys is not None and c.word_dropout:
             x *= dropout(jnp.ones(texts.shape), c.word_dropout, fork(keys, "words"))[..., None] > 0
         if c.characters:
+            assert inputs.spellings is not None
             x = jnp.concatenate([x, Spelling(c.characters, name="spelling")(inputs.spellings)], axis=-1)
         x = self.dropped(x, keys, "input")
         if c.kind == "reader":
@@ -86,7 +88,7 @@ class Readout(nn.Module):
     @nn.nowrap
     def dropped(self, x: Array, keys: Array | None, name: str, share: float = 1.0) -> Array:
         rate = share * (self.config.dropout or 0)
-        return dropout(x, rate, None if keys is None else split(fork(keys, name), x.shape[1]))  # type: ignore[arg-type]
+        return dropout(x, rate, fork(None if keys is None else split(keys, x.shape[1]), name))
 
     @nn.nowrap
     def layer(self, name: str, size: int, *parts: Array) -> Array:
@@ -97,8 +99,8 @@ class Readout(nn.Module):
     def segments(self, x: Array, texts: Array, slots: int, pooling: str) -> Array:
         """A pair's vectors meet as in InferSent, except in a bag, which stays linear. A missing text is zeros."""
 
-        def gathered(reduce: object, values: Array) -> Array:
-            return jax.vmap(lambda row, ids: reduce(row, ids, 2 * slots + 1))(values, texts)[:, 1:]  # type: ignore[operator]
+        def gathered(reduce: Callable[..., Array], values: Array) -> Array:
+            return jax.vmap(lambda row, ids: reduce(row, ids, 2 * slots + 1))(values, texts)[:, 1:]
 
         counts = gathered(jax.ops.segment_sum, jnp.ones(texts.shape))[..., None]
         pooled = jnp.where(counts > 0, gathered(jax.ops.segment_max if pooling == "max" else jax.ops.segment_sum, x), 0)

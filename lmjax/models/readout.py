@@ -71,7 +71,7 @@ class TaskModel(nn.Module):
         members, encoder_keys = inputs.members(slots), None if frozen else keys
         if self.readout_config:
             readout = Readout(self.readout_config, self.encoder.dtype, name="readout")
-            vectors = readout(self.tokens(inputs, encoder_keys), inputs, slots, self.pooling, keys)
+            vectors: tuple[Any, Any] = readout(self.tokens(inputs, encoder_keys), inputs, slots, self.pooling, keys)
         else:
             vectors = self.vectors(inputs, slots, encoder_keys)
         return self.head(View(*vectors, members=members, cues=cues))

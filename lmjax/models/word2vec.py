@@ -1,5 +1,7 @@
 """word2vec with negative sampling (Mikolov et al. 2013): CBOW and skip-gram."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -36,7 +38,7 @@ class Word2Vec(nn.Module):
     ) -> tuple[Array, Array]:
         """`targets` holds each word and then its negatives, 0 being none; `reach` is its window to either side."""
         shape, bound = (self.vocab_size, self.width), 1 / self.width
-        inputs = Table(shape, lambda *a: jax.random.uniform(*a, minval=-bound, maxval=bound), name="encoder")
+        inputs = Table(shape, partial(jax.random.uniform, minval=-bound, maxval=bound), name="encoder")
         outputs = Table(shape, nn.initializers.zeros, name="contexts")
         return self.loss(inputs(targets[..., 0]), outputs(targets), targets, reach)
 

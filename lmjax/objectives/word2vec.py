@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import jax
 import numpy as np
@@ -122,6 +122,6 @@ class KernelWord2Vec(_Word2Vec):
     batch_size = 2048
 
     def update(self, params: Params, batch: Batch, rate: float) -> tuple[float, float]:
-        tables: list[Any] = [as_rows(params[part]["tokens"]) for part in ("encoder", "contexts")]
+        inputs, outputs = (as_rows(params[part]["tokens"]) for part in ("encoder", "contexts"))
         examples = draw(self.sampler, batch["starts"], batch["keys"])
-        return descend(*tables, examples, np.float32(rate), self.module.skipgram, self.module.divide)
+        return descend(inputs, outputs, examples, np.float32(rate), self.module.skipgram, self.module.divide)

@@ -83,6 +83,8 @@ def _corpus(text: Text, held_out: Text | None, tokenizer: Tokenizer, given: bool
     corpus = WordCorpus(*streams, tokenizer.vocab_size, digest([text.key, tokenizer.fingerprint]), text.cache)
     rule = "that --init knows" if given else "that occur --tokenizer.min_count times. Lower that, or give more text"
     require((corpus.counts > 0).sum() > 1, f"{text.name} has fewer than two words {rule}.")
+    if held_out and corpus.held_out:
+        require(corpus.held_out.ids.max() >= FIRST_WORD, f"{held_out.name} has no word of the vocabulary.")
     return corpus
 
 

@@ -170,7 +170,7 @@ class _Run:
         self.require_finite(scores)
         if scores:
             reporter.record(progress.step, scores)
-        if self.config.patience and progress.evaluated < progress.step:
+        if scores and self.config.patience and progress.evaluated < progress.step:
             merit, progress.waited = self.objective.merit(scores), progress.waited + 1
             if progress.best_merit is None or merit > progress.best_merit:
                 progress.best_step, progress.best_merit, progress.waited = progress.step, merit, 0

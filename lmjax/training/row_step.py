@@ -9,7 +9,7 @@ from lmjax.arrays import Array, Batch, Params, Role, Terms
 from lmjax.training.objective import RowObjective
 from lmjax.training.step import DeviceStepper, State
 
-_CROWD = 32
+_CROWD = 8
 """A row that a batch reads more often than this moves as if it were read this often.
 
 One by one, a common word's updates correct each other. Added up from the same weights, they overshoot.

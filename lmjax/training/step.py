@@ -28,7 +28,7 @@ def gradient(objective: Objective, params: Params, batches: Batch, keys: Array |
     """The gradient over micro-batches `[micro-batch, row, ...]`, equal to that of their rows in one batch."""
     roles, inputs = objective.roles, (batches, keys)
     # Only the weights are read from this pass, so the compiler removes the model from it.
-    weights = jax.vmap(lambda part: {name: term[1] for name, term in objective.loss(params, *part).items()})(inputs)
+    weights = jax.lax.map(lambda part: {name: term[1] for name, term in objective.loss(params, *part).items()}, inputs)
     totals = {name: jnp.maximum(weight.sum(), 1e-9) for name, weight in weights.items()}
 
     def share(free: Params, part: tuple[Batch, Array | None]) -> tuple[Array, Terms]:

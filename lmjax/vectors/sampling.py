@@ -3,7 +3,7 @@
 A row is a stretch of the corpus, and all that is drawn for it follows from its key.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -75,7 +75,7 @@ def _random(key: np.uint64, counter: int) -> tuple[np.uint64, np.uint64]:
 
 
 @njit(inline="always")
-def _below(bits: np.uint64, limit: int) -> np.int64:
+def _below(bits: np.uint64, limit: int) -> Any:
     return np.int64((bits * np.uint64(limit)) >> np.uint64(32))
 
 

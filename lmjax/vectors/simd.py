@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 _FLOAT, _INT, _BYTES = ir.FloatType(), ir.IntType(32), ir.IntType(8).as_pointer()
 _LANES, _CACHE_LINE = 16, 64
 _FLAGS = ["reassoc", "contract", "nsz"]
+intrinsic: Any = extending.intrinsic  # its callers leave out the first argument, which the type checker cannot know
 
 
 def as_rows(table: np.ndarray) -> np.ndarray:

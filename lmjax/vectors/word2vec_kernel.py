@@ -14,11 +14,11 @@ _LIMIT, _KNOTS = np.float32(12), np.float32(32)  # the tables' range on each sid
 
 def _pieces(function: Any) -> list[np.ndarray]:
     values = function(np.arange(-_LIMIT * _KNOTS, _LIMIT * _KNOTS + 2, dtype=float) / _KNOTS)
-    return [values[:-1], np.diff(values)]
+    return [values[:-1].astype(np.float32), np.diff(values).astype(np.float32)]
 
 
 # The value and the slope of the sigmoid, and of softplus less its asymptote.
-_TABLE = np.float32([*_pieces(lambda x: 1 / (1 + np.exp(-x))), *_pieces(lambda x: np.log1p(np.exp(-abs(x))))]).T.copy()
+_TABLE = np.stack([*_pieces(lambda x: 1 / (1 + np.exp(-x))), *_pieces(lambda x: np.log1p(np.exp(-abs(x))))], axis=1)
 
 
 @njit(inline="always")

@@ -51,7 +51,7 @@ def test_a_document_in_pieces_gets_the_vectors_of_each_piece_alone(linker):
     predictor, words = model._predictor, TOPICS["sea"] * 7
     ((window,),) = model.head.task.featurize([model.head.task.example(" ".join(words))], model.tokenizer, 32)
     inputs = next(batches([window.text], 32)).inputs()
-    vectors = predictor.module.bind({"params": model.weights}).pieces(inputs, None)[0]
+    vectors = predictor.module.bind({"params": model.weights}).tokens(inputs, None)[0]
     alone = [piece.layers[-1] for piece in model.encode([" ".join(words[:30]), " ".join(words[30:])])]
     np.testing.assert_allclose(vectors[:46], np.concatenate(alone), atol=1e-5)
 
