@@ -15,6 +15,7 @@ from lmjax.objectives.word2vec import Word2VecConfig
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Encoded, Model
 from lmjax.runs.apply import EmbedConfig, EvaluateConfig, PredictConfig, embed, evaluate, predict
+from lmjax.runs.corpus import CorpusConfig, DataConfig
 from lmjax.runs.export import ExportConfig, export
 from lmjax.runs.finetune import FinetuneConfig
 from lmjax.runs.inspect import InspectConfig, inspect
@@ -22,7 +23,6 @@ from lmjax.runs.presets import override, preset
 from lmjax.runs.pretrain import pretrain
 from lmjax.runs.pretrain_config import PretrainConfig
 from lmjax.runs.suites import SweepConfig, finetune, sweep
-from lmjax.runs.text import CorpusConfig, DataConfig
 from lmjax.runs.words import NeighborsConfig, neighbors
 from lmjax.text.training import TokenizerConfig
 from lmjax.text.word_tokenizer import VocabularyConfig

@@ -1,3 +1,5 @@
+import json
+import logging
 import os
 from pathlib import Path
 
@@ -5,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import lmjax
+from lmjax.cli.main import run
 from tests.support import ROOT, tiny_finetuning, tiny_pretraining, write_corpus, write_table
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # JAX_PLATFORMS=cuda runs the tests on a GPU
@@ -60,6 +63,23 @@ def own_cache(tmp_path_factory):
     os.environ["LMJAX_CACHE"] = str(folder)
     jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command line in an empty folder; gives its status, its JSON lines and its standard error."""
+    monkeypatch.chdir(tmp_path)
+    logger = logging.getLogger("lmjax")
+    for name in ("handlers", "propagate"):
+        monkeypatch.setattr(logger, name, getattr(logger, name))
+
+    def call(line):
+        status = run(line.split())
+        out, err = capsys.readouterr()
+        return status, [json.loads(line) for line in out.splitlines()], err
+
+    yield call
+    logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

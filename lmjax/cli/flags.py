@@ -22,7 +22,12 @@ def parse(command: str, kind: type, arguments: Sequence[str]) -> Any:
     if "config" in flags and hasattr(config, "train"):
         name = _convert("config", flags.pop("config"), str)
         config = preset(name)
-        require(isinstance(config, kind), f"--config={name} is not a config for `lmjax {command}`.")
+        if issubclass(kind, type(config)):  # a sweep takes fine-tuning's presets
+            config = kind(**vars(config))
+        other = type(config).__name__.removesuffix("Config").lower()
+        require(
+            isinstance(config, kind), f"--config={name} is not a config for `lmjax {command}`, but for `lmjax {other}`."
+        )
     if "help" in flags:
         _show_help(command, config)
     known = list(flatten(config))

@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 _SETTINGS = ["config.json", "tokenizer*", "special_tokens_map.json", "added_tokens.json"]
 _VOCABULARIES = ["vocab.txt", "vocab.json", "merges.txt", "*.model"]
 _WEIGHTS = ["model*.safetensors"]
+_FILE = re.compile(r"\.(txt|vec|bin|glove|gz|bz2|xz)$")
 _TIMEOUT_SECONDS = 8
 
 
@@ -22,7 +23,7 @@ def locate(name: str, flag: str, weights: bool = True) -> Path:
     if path.exists():
         return path
     absent = f"{flag}={name}: there is no such file or folder"
-    require(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name), f"{absent}.")
+    require(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name) and not _FILE.search(name), f"{absent}.")
 
     import huggingface_hub as hub
 

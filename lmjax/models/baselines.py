@@ -19,6 +19,7 @@ from lmjax.models.lstm import BiLSTM
 from lmjax.models.products import product
 
 _STEM = 5  # bytes that two forms of a word are taken to share
+_BASE = 0x01000193  # of the polynomial that hashes a spelling
 
 
 @dataclass(frozen=True)
@@ -152,6 +153,8 @@ def _likeness(inputs: Inputs, other: Bool[AnyArray, "row token token"]) -> Float
         return jnp.pad(shared(inputs.ids)[..., None], ((0, 0), (0, 0), (0, 3))).astype(jnp.float32)
     letters = jnp.asarray(inputs.spellings, jnp.uint32)
     capitals, digits = (letters >= ord("A")) & (letters <= ord("Z")), (letters >= ord("0")) & (letters <= ord("9"))
-    codes = (letters + 32 * capitals.astype(jnp.uint32)) * split(jnp.uint32(1), letters.shape[-1])
+    codes = (letters + 32 * capitals.astype(jnp.uint32)) * np.cumprod(
+        np.full(letters.shape[-1], _BASE), dtype=np.uint32
+    )
     features = [shared(codes.sum(-1)), shared(codes[..., :_STEM].sum(-1)), capitals[..., 0], digits.any(-1)]
     return jnp.stack(features, axis=-1) * (letters[..., :1] > 0).astype(jnp.float32)

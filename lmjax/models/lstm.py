@@ -1,13 +1,11 @@
 """A bidirectional LSTM over packed rows."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from lmjax.arrays import AnyArray, Array, Role
 from lmjax.models.layers import Dense, declare
@@ -30,7 +28,7 @@ def _recur(
 def _forward(inputs: Array, kernel: Array, joined: Array) -> tuple[Array, tuple]:
     size = len(kernel)
     # A sigmoid is a scaled tanh, so one pass gives all four gates. Forgetting has a bias of 1.
-    scale, bias = (np.repeat(np.float32(x), size) for x in ([0.5, 0.5, 1, 0.5], [0, 1, 0, 0]))
+    scale, bias = (np.repeat(np.array(x, np.float32), size) for x in ([0.5, 0.5, 1, 0.5], [0, 1, 0, 0]))
 
     def step(state: tuple[Array, Array], token: tuple[Array, Array]) -> tuple[tuple[Array, Array], tuple]:
         hidden, before = (part * token[1] for part in state)

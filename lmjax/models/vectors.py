@@ -1,6 +1,7 @@
 """Word vectors as an encoder: one layer, which is a look-up."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import flax.linen as nn
@@ -37,8 +38,8 @@ class StaticEncoder(nn.Module):
     config: VectorsConfig
     dtype: DTypeLike = jnp.float32
     vocab_size: int = 0
-    tuned: int | None = None
-    """If set, only this many first rows are trained, so that an optimizer step does not pass over the rest."""
+    tuned: int = 0
+    """If set, this many rows are trained in a table of their own, so that a step does not pass over the rest."""
 
     @nn.compact
     def __call__(
@@ -47,22 +48,27 @@ class StaticEncoder(nn.Module):
         def table(name: str, rows: int, role: Role) -> Array:
             return jnp.asarray(declare(self, name, nn.initializers.normal(0.1), (rows, self.config.width), role))
 
-        ids, tuned = inputs.ids if at is None else gather(inputs.ids, at), self.tuned or self.vocab_size
-        vectors = table("tokens", tuned, Role.TABLE)[jnp.minimum(ids, tuned - 1)]
-        if tuned < self.vocab_size:
-            fixed = table("fixed", self.vocab_size - tuned, Role.FROZEN)[jnp.maximum(ids - tuned, 0)]
-            vectors = jnp.where(ids[..., None] < tuned, vectors, fixed)
+        ids = inputs.ids if at is None else gather(inputs.ids, at)
+        vectors = table("tokens", self.vocab_size, Role.FROZEN if self.tuned else Role.TABLE)[ids]
+        if self.tuned:
+            start = partial(nn.initializers.zeros, dtype=jnp.int32)
+            places = jnp.asarray(declare(self, "places", start, (self.vocab_size,), Role.FROZEN))[ids]
+            vectors = jnp.where(places[..., None] < 0, vectors, table("tuned", self.tuned, Role.TABLE)[places])
         return [jnp.where(ids[..., None] == UNKNOWN, 0, vectors)]
 
 
-def parted(weights: Params, tuned: int) -> Params:
-    """The weights for an encoder that trains only its first rows."""
-    table = weights["encoder"]["tokens"]
-    return weights | {"encoder": {"tokens": table[:tuned], "fixed": table[tuned:]}} if tuned < len(table) else weights
+def parted(weights: Params, rows: np.ndarray) -> Params:
+    """The weights for an encoder that trains only these rows, given in rising order."""
+    table = np.asarray(weights["encoder"]["tokens"])
+    places = np.full(len(table), -1, np.int32)
+    places[rows] = np.arange(len(rows))
+    return weights | {"encoder": {"tokens": table, "tuned": table[rows], "places": places}}
 
 
 def joined(weights: Params) -> Params:
-    """The weights with the tuned and the fixed rows as one table."""
-    if "fixed" not in (encoder := weights.get("encoder", {})):
+    """The weights with the tuned rows back in their places."""
+    if "tuned" not in (encoder := weights.get("encoder", {})):
         return weights
-    return weights | {"encoder": {"tokens": np.concatenate([encoder["tokens"], encoder["fixed"]])}}
+    table = np.array(encoder["tokens"])
+    table[np.asarray(encoder["places"]) >= 0] = encoder["tuned"]
+    return weights | {"encoder": {"tokens": table}}

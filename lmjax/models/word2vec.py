@@ -28,8 +28,8 @@ class Word2Vec(nn.Module):
     vocab_size: int
     width: int
     window: int
-    skipgram: bool = False
-    divide: bool = True
+    skipgram: bool
+    divide: bool
     """Give CBOW's context its true gradient. Without it each word there gets the gradient of their mean."""
 
     @nn.compact

@@ -52,11 +52,7 @@ class Glove:
     def __init__(self, config: GloveConfig, corpus: WordCorpus, width: int, train: TrainConfig) -> None:
         self.config, self.corpus, self.width, self.seed = config, corpus, width, train.seed
         self.pairs = Cooccurrence(corpus, config.window, harmonic=True).shuffled_pairs()
-        require(
-            len(self.pairs),
-            "No paragraph of --data.train holds two words of the vocabulary."
-            " Give more text, or lower --tokenizer.min_count.",
-        )
+        corpus.require_pairs()
         size = train.batch_size or min(math.ceil(len(self.pairs) / _FEWEST_STEPS), _LARGEST_BATCH)
         self.steps_per_epoch = math.ceil(len(self.pairs) / size)
         self.coefficients = {"glove": 1.0}

@@ -10,6 +10,7 @@ from lmjax.errors import require
 from lmjax.training.kernel_step import core_count
 from lmjax.vectors.cooccurrence import Cooccurrence, check_window, row_totals
 from lmjax.vectors.corpus import WordCorpus
+from lmjax.vectors.search import unit
 from lmjax.vectors.svd import root_product, truncated_svd
 
 logger = logging.getLogger(__name__)
@@ -59,14 +60,9 @@ def spectral_vectors(
         seed,
     )
     weights = values**config.singular_power * (totals > 0)[:, None]
-    return {"encoder": {"tokens": _unit(left * weights)}, "contexts": {"tokens": _unit(right * weights)}}
+    return {"encoder": {"tokens": unit(left * weights)}, "contexts": {"tokens": unit(right * weights)}}
 
 
 def _scale(totals: np.ndarray, smoothing: float) -> np.ndarray:
     """CCA divides by the root of a total, which has had its own root taken, as every count has."""
     return np.power(totals, -smoothing / 4, out=np.zeros_like(totals), where=totals > 0).astype(np.float32)[:, None]
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    return rows / np.where(lengths > 0, lengths, 1)

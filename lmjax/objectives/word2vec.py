@@ -17,7 +17,7 @@ from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.training.config import TrainConfig
 from lmjax.training.inference import Forward, mean_terms
 from lmjax.vectors.corpus import WordCorpus
-from lmjax.vectors.sampling import ROW, count_words, draw, make_sampler
+from lmjax.vectors.sampling import ROW, draw, make_sampler, row_sizes
 from lmjax.vectors.simd import as_rows
 from lmjax.vectors.word2vec_kernel import descend
 
@@ -61,10 +61,16 @@ class _Word2Vec:
     def __init__(
         self, config: Word2VecConfig, corpus: WordCorpus, width: int, train: TrainConfig, given: Params | None = None
     ) -> None:
+        corpus.require_pairs()
         self.config, self.seed, self.given = config, train.seed, given or {}
         settings = (corpus.counts, config.window, config.negatives, config.subsample, config.negative_power)
         self.sampler = make_sampler(corpus.train, *settings)
         self.held_out = corpus.held_out and make_sampler(corpus.held_out, *settings)
+        kept = corpus.counts @ (self.sampler.keep / 2**32)
+        require(
+            kept >= 2,
+            f"--objective.subsample={config.subsample:g} drops every word of this text. Raise it, or set it to 0.",
+        )
         self.epoch_rows = -(-len(corpus.train) // ROW)
         self.batch_size = train.batch_size or min(self.batch_size, math.ceil(self.epoch_rows / _FEWEST_STEPS))
         self.steps_per_epoch = self.epoch_rows / self.batch_size
@@ -73,6 +79,7 @@ class _Word2Vec:
         self.blueprint = Blueprint(self.module, *np.zeros((2, 1, 1, 2), np.int32))
         self.shapes = self.blueprint.shapes
         self._held_out_loss = Forward(lambda params, x: {"eval_loss": self.module.apply({"params": params}, *x)})
+        self.batch(0, 0.0)  # numba compiles here, and not on the run's clock
 
     def init(self) -> Params:
         params = jax.tree.map(np.array, self.blueprint.start(self.seed, self.given))
@@ -85,7 +92,7 @@ class _Word2Vec:
         epochs, places = np.divmod(numbers, self.epoch_rows)
         starts = ROW * randomness.shuffled(places, self.epoch_rows, randomness.bits(self.seed, "order", epochs))
         keys = randomness.bits(self.seed, "examples", numbers)
-        return {"starts": starts, "keys": keys, "tokens": count_words(self.sampler, starts)}
+        return {"starts": starts, "keys": keys, "tokens": row_sizes(self.sampler, starts)}
 
     def evaluate(self, params: Params) -> dict[str, float]:
         """On the first rows of the held-out text, if there is one, with draws that the seed does not change."""

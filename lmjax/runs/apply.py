@@ -10,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 
 from lmjax.data.files import find_files
-from lmjax.data.tables import TableOptions
 from lmjax.errors import UserError, require
 from lmjax.models.vectors import VectorsConfig
 from lmjax.pretrained.cloze import SchemaCloze
@@ -24,7 +23,7 @@ from lmjax.tasks.catalog import find_task
 from lmjax.tasks.inputs import read_texts
 from lmjax.tasks.predictor import Predictor, Scored, Tally, chunks
 from lmjax.tasks.splits import DataFiles, read_examples
-from lmjax.tasks.task import Answer, ReadOptions, Task
+from lmjax.tasks.task import Answer, ReadOptions, Task, TextOptions
 from lmjax.tasks.winograd import Winograd
 from lmjax.training.devices import DTypeName
 
@@ -82,13 +81,11 @@ class PredictConfig(_Answering):
 
 
 @dataclass(frozen=True)
-class EmbedConfig(TableOptions, _Loaded):
+class EmbedConfig(TextOptions, _Loaded):
     """Writes one vector for each input row, as a NumPy file."""
 
     input: str = ""
     """A text file with one text a line, or a table."""
-    text: str | None = None
-    """The table's column that holds the text; by default `text`."""
     output: str = "vectors.npy"
     """The file to write."""
     pooling: Literal["mean", "cls"] = "mean"
@@ -151,8 +148,8 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
 def embed(config: EmbedConfig) -> dict[str, Any]:
     """Streams the vectors to the output, which appears only once it is whole."""
     files, output = find_files(str(config.input), "--input"), new_file(config.output, config.overwrite)
-    model, options = load(config.model, config.dtype), ReadOptions(**_table_options(config), text=config.text)
-    rows, width = 0, model.config.width
+    model = load(config.model, config.dtype)
+    rows, empty, width = 0, 0, model.config.width
 
     with staged(output) as draft, draft.open("wb") as file:
 
@@ -161,18 +158,17 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
 
         write_header()
         for chunk in chunks(
-            (text for path in files for text in read_texts(path, config.text or "text", options)), _CHUNK
+            (text for path in files for text in read_texts(path, config.text or "text", config)), _CHUNK
         ):
-            file.write(model.embed(chunk, config.pooling, config.layer).astype("<f4").tobytes())
-            rows += len(chunk)
+            vectors = model.embed(chunk, config.pooling, config.layer)
+            file.write(vectors.astype("<f4").tobytes())
+            rows, empty = rows + len(chunk), empty + int((~vectors.any(1)).sum())
         require(rows, f"--input={config.input} holds no texts.")
         file.seek(0)
         write_header()
+    if empty:
+        logger.warning(f"{empty:,} of {rows:,} texts have no word that the model knows, and their vectors are zeros.")
     return {"examples": rows, "width": width, "output": str(output)}
-
-
-def _table_options(config: TableOptions) -> dict[str, Any]:
-    return {name: getattr(config, name) for name in vars(TableOptions())}
 
 
 def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor | SchemaCloze:

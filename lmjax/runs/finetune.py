@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from lmjax.data.files import fingerprint
 from lmjax.errors import require
@@ -20,8 +21,9 @@ from lmjax.models.weights import fingerprint_weights
 from lmjax.pretrained.loading import load_model
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
-from lmjax.runs.baselines import KINDS, choose_readout, fit_vocabulary, no_vectors, with_readout_defaults
+from lmjax.runs.baselines import READOUTS, choose_readout, with_readout_defaults
 from lmjax.runs.report import show_scores, write_report
+from lmjax.runs.task_words import fit_vocabulary, no_vectors
 from lmjax.runs.workdir import REPORT, open_workdir
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.objective import FineTuning, Tuning
@@ -78,7 +80,7 @@ class FinetuneConfig(Tuning, TaskData, _Encoder):
     dtype: DTypeName | None = None
     """The type of the matrix products; by default bfloat16 where the hardware is faster with it."""
     workdir: str | None = None
-    """The run's folder; by default runs/ and the task's name."""
+    """The run's folder; by default runs/ and the config's name, or else the task's."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -123,8 +125,8 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     encoder, tokenizer = description.encoder(config.dtype or fastest_dtype()), model.tokenizer
     if isinstance(tokenizer, WordTokenizer):
         tokenizer = WordTokenizer(tokenizer.words, tokenizer.lowercase, bool(head.readout and head.readout.spells))
-    if tuned:
-        encoder, given = encoder.clone(tuned=tuned), parted(given, tuned)
+    if tuned is not None:
+        encoder, given = encoder.clone(tuned=len(tuned)), parted(given, tuned)
     contents = {
         "model": fingerprint_weights(model.weights),
         "data": fingerprint(splits.train_files),
@@ -156,10 +158,12 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
         return result
 
 
-def _start(config: FinetuneConfig, splits: Splits) -> tuple[Model, int | None]:
-    """The model to start from; and for word vectors, the number of first rows that the task's words have."""
+def _start(config: FinetuneConfig, splits: Splits) -> tuple[Model, np.ndarray | None]:
+    """The model to start from; and for word vectors, the rows that training can reach."""
     require(not (config.model and config.width), "--width is for random word vectors, and --model has its own.")
-    random = not config.model and config.readout.kind
+    random = not config.model
+    missing = "--model is missing. Give a workdir, a model's folder, a hub name or a file of word vectors"
+    require(config.model or config.readout.kind, f"{missing}; or a baseline, such as --config=bilstm.")
     model = no_vectors(config.width or 100) if random else load_model(str(config.model), "--model")
     if not isinstance(model.tokenizer, WordTokenizer):
         return model, None
@@ -205,7 +209,7 @@ def _head_rate(head: Head, shape: EncoderConfig) -> float:
     """What is new on a transformer may need more than the transformer's rate."""
     if not shape.layers:
         return 0
-    return KINDS[str(head.readout.kind)].rate if head.readout else head.task.recipe.head_rate or 0
+    return READOUTS[str(head.readout.kind)].rate if head.readout else head.task.recipe.head_rate or 0
 
 
 def _find_files(config: TaskData, task: Task) -> tuple[list[Path], dict[str, list[Path]]]:
@@ -242,7 +246,7 @@ def _adapt(model: Model, task: Task, config: FinetuneConfig) -> tuple[Descriptio
         trained: Pooling = "relu_pooler" if old and old.pooling == "relu_pooler" else "pooler"
         usual: Pooling = trained if "pooler" in model.weights and not config.freeze else "mean"
         pooling = config.pooling or (
-            old.pooling if old and kept else KINDS[str(readout.kind)].pooling if readout else usual
+            old.pooling if old and kept else READOUTS[str(readout.kind)].pooling if readout else usual
         )
         choices = ("mean", "max", "sum") if readout else ("mean", "cls", "pooler", "relu_pooler")
         require(pooling in choices, f"--pooling must be one of {', '.join(choices)} for this model.")

@@ -14,9 +14,9 @@ from lmjax.models.weights import fingerprint_weights
 from lmjax.objectives.masked_lm import Corpus, MaskedLM, MaskedLMConfig
 from lmjax.pretrained.loading import find_tokenizer, load_model
 from lmjax.pretrained.saved import Description
+from lmjax.runs.corpus import Text
 from lmjax.runs.pretrain_config import PretrainConfig
 from lmjax.runs.pretrain_vectors import pretrain_vectors
-from lmjax.runs.text import Text
 from lmjax.runs.workdir import open_workdir
 from lmjax.training.devices import check_batch_size, fastest_dtype
 

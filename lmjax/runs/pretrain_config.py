@@ -9,7 +9,7 @@ from lmjax.objectives.glove import GloveConfig
 from lmjax.objectives.masked_lm import MaskedLMConfig
 from lmjax.objectives.spectral import SpectralConfig
 from lmjax.objectives.word2vec import Word2VecConfig
-from lmjax.runs.text import CorpusConfig, DataConfig
+from lmjax.runs.corpus import CorpusConfig, DataConfig
 from lmjax.text.training import TokenizerConfig
 from lmjax.text.word_tokenizer import VocabularyConfig
 from lmjax.training.config import TrainConfig

@@ -17,8 +17,8 @@ from lmjax.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec, Word2VecConf
 from lmjax.pretrained.loading import load_model
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
+from lmjax.runs.corpus import Text
 from lmjax.runs.pretrain_config import PretrainConfig
-from lmjax.runs.text import Text
 from lmjax.runs.workdir import open_workdir
 from lmjax.text.tokenizer import Tokenizer, digest
 from lmjax.text.word_tokenizer import FIRST_WORD, VocabularyConfig
@@ -55,7 +55,7 @@ def pretrain_vectors(config: PretrainConfig) -> dict[str, Any]:
         result = {"step": 0, "resumed_from": 0, "train_loss": None, "eval_loss": None}
         if isinstance(method, SpectralConfig):
             workdir.claim()
-            clock, weights = time.perf_counter(), spectral_vectors(method, corpus, width, train.seed)
+            clock, weights = time.perf_counter(), spectral_vectors(method, corpus, width, train.seed, train.threads)
             result["tokens_per_second"] = round(words / (time.perf_counter() - clock), 1)
         else:
             objective = _objective(method, corpus, width, train, start)
@@ -91,7 +91,7 @@ def _corpus(text: Text, held_out: Text | None, tokenizer: Tokenizer, given: bool
 def _refuse_unused(config: PretrainConfig) -> None:
     """A setting that would change nothing is a mistake."""
     spectral, plain = isinstance(config.objective, SpectralConfig), TrainConfig()
-    unused = [field.name for field in fields(plain) if field.name != "seed"] if spectral else OPTIMIZER
+    unused = [field.name for field in fields(plain) if field.name not in ("seed", "threads")] if spectral else OPTIMIZER
     for name in unused:
         same = getattr(config.train, name) == getattr(plain, name)
         require(same, f"--train.{name} has no meaning for these word vectors. Leave it out.")

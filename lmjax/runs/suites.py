@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 
 from lmjax.console import log_table
 from lmjax.errors import require
+from lmjax.models.vectors import VectorsConfig
+from lmjax.pretrained.loading import load
 from lmjax.runs.apply import PredictConfig, predict
 from lmjax.runs.finetune import FinetuneConfig, finetune_task, read_splits
 from lmjax.runs.presets import override
@@ -44,8 +46,8 @@ class SweepConfig(FinetuneConfig):
 
     batch_sizes: tuple[int, ...] = (16, 32)
     """The batch sizes to try, with spaces between."""
-    learning_rates: tuple[float, ...] = (5e-5, 3e-5, 2e-5)
-    """The peak rates to try."""
+    learning_rates: tuple[float, ...] | None = None
+    """The peak rates to try; by default 5e-5, 3e-5 and 2e-5, or on word vectors 4e-3, 2e-3 and 1e-3."""
     epochs: tuple[float, ...] = (2, 3, 4)
     """The numbers of epochs to try."""
     seeds: tuple[int, ...] = (0, 1, 2)
@@ -67,9 +69,8 @@ def sweep(config: SweepConfig) -> dict[str, Any]:
 
 
 def _sweep_task(config: SweepConfig) -> dict[str, Any]:
-    grid: list[list[Any]] = [
-        sorted(set(values)) for values in (config.batch_sizes, config.learning_rates, config.epochs, config.seeds)
-    ]
+    rates = _usual_rates(config) if config.learning_rates is None else config.learning_rates
+    grid: list[list[Any]] = [sorted(set(values)) for values in (config.batch_sizes, rates, config.epochs, config.seeds)]
     require(all(grid), "--batch_sizes, --learning_rates, --epochs and --seeds each take one value or more.")
     base = FinetuneConfig(**{field.name: getattr(config, field.name) for field in fields(FinetuneConfig)})
 
@@ -107,6 +108,11 @@ def _sweep_task(config: SweepConfig) -> dict[str, Any]:
     )
     log_table(["batch", "rate", "epochs", "mean " + "/".join(task.main_scores), "std", ""], rows)
     return {**settings[best], **best_runs[best], "settings": settings}
+
+
+def _usual_rates(config: SweepConfig) -> tuple[float, ...]:
+    on_words = not config.model or isinstance(load(config.model).config, VectorsConfig)
+    return (4e-3, 2e-3, 1e-3) if on_words else (5e-5, 3e-5, 2e-5)
 
 
 def _glue(config: Config, run: Callable[[Config], dict[str, Any]]) -> dict[str, Any]:

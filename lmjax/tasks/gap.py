@@ -44,7 +44,7 @@ class Gap(Task):
     def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Snippet]:
         if labelled or is_table(path, options):
             return read_snippets(path, options, labelled)
-        lines = enumerate(read_fields(path, options, FIELDS), 1)
+        lines = read_fields(path, options, FIELDS)
         return (self.example(fields)._replace(id=str(number)) for number, fields in lines)
 
     def example(self, given: Any) -> Snippet:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 from lmjax.data.files import plain_suffix, read_lines
 from lmjax.data.tables import MissingColumn, read_table
 from lmjax.errors import UserError, require
-from lmjax.tasks.task import ReadOptions
+from lmjax.tasks.task import TextOptions
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -16,26 +16,28 @@ T = TypeVar("T")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".json", ".jsonl", ".jsonlines", ".ndjson", ".xlsx", ".xls", ".parquet")
 
 
-def is_table(path: Path, options: ReadOptions) -> bool:
+def is_table(path: Path, options: TextOptions) -> bool:
     """Whether an unlabelled file is a table, and not one input a line."""
     return bool(options.text) or plain_suffix(path) in _TABLE_SUFFIXES
 
 
-def read_fields(path: Path, options: ReadOptions, names: Sequence[str], optional: int = 0) -> Iterator[list[str]]:
-    """Each line's texts, which tabs part if there are several. The last `optional` may be left out."""
+def read_fields(
+    path: Path, options: TextOptions, names: Sequence[str], optional: int = 0
+) -> Iterator[tuple[int, list[str]]]:
+    """Each line's number and its texts, which tabs part if there are several. The last `optional` may be left out."""
     for number, line in enumerate(read_lines(path, options.encoding), 1):
         texts = line.rstrip("\n").split("\t") if len(names) > 1 else [line.rstrip("\n")]
         require(
             0 <= len(names) - len(texts) <= optional,
             f"{path}, line {number}: the model takes {' and '.join(names)}, with a tab between.",
         )
-        yield texts
+        yield number, texts
 
 
-def read_texts(path: Path, column: str, options: ReadOptions) -> Iterator[str]:
+def read_texts(path: Path, column: str, options: TextOptions) -> Iterator[str]:
     """A table's column, or each line of another file."""
     if not is_table(path, options):
-        yield from (text for (text,) in read_fields(path, options, [column]))
+        yield from (text for _, (text,) in read_fields(path, options, [column]))
         return
     try:
         yield from (row.cells[0] for row in read_table(path, [column], options))

@@ -45,7 +45,7 @@ class Squad(Task):
     def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Question]:
         if labelled or is_table(path, options):
             return read_questions(path, options, labelled)
-        lines = enumerate(read_fields(path, options, _INPUTS), 1)
+        lines = read_fields(path, options, _INPUTS)
         return (self.example(texts)._replace(id=str(number)) for number, texts in lines)
 
     def example(self, given: Any) -> Question:

@@ -63,7 +63,7 @@ class TableTask(Task):
             if is_table(path, options):
                 yield from (Example(row.cells, None, row.where) for row in self._rows(path, self.text_columns, options))
             else:
-                lines = enumerate(read_fields(path, options, self.text_columns), 1)
+                lines = read_fields(path, options, self.text_columns)
                 yield from (Example(tuple(texts), None, f"{path}, line {number}") for number, texts in lines)
             return
         for row in self._rows(path, [*self.text_columns, *self.target_columns], options):

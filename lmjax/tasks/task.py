@@ -19,11 +19,15 @@ Loss = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
-class ReadOptions(TableOptions):
-    """Where a task finds its inputs, and how it reads them. What is not given is the task's or the model's own."""
-
+class TextOptions(TableOptions):
     text: str | None = None
     """The column that holds the text; by default the task's or the model's own, else `text`."""
+
+
+@dataclass(frozen=True)
+class ReadOptions(TextOptions):
+    """Where a task finds its inputs, and how it reads them. What is not given is the task's or the model's own."""
+
     text_pair: str | None = None
     """The column that holds a second text, for tasks on pairs."""
     label: str | None = None
@@ -118,7 +122,10 @@ class Task(ABC):
         names = [name for name in vars(TaskOptions()) if name not in vars(TableOptions())]
         given = {name: value for name in names if (value := getattr(options, name, None)) not in (None, ())}
         for name in given:
-            require(name in vars(self), f"--{name} has no meaning for the task {self.name}. Leave it out.")
+            require(
+                name in vars(self),
+                f"--{name} has no meaning for the task {self.name}. Leave it out, or the --config that sets it.",
+            )
         require(given.get("overlap", 0) >= 0, "--overlap must be 0 or more.")
         labels = given.get("labels", ("a", "b"))
         require(

@@ -70,7 +70,7 @@ class Winograd(Task):
     def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Schema]:
         if labelled or is_winograd(path, options.encoding):
             return read_schemas(path, options.encoding, labelled)
-        return map(self.example, read_fields(path, options, FIELDS, optional=1))
+        return (self.example(fields) for _, fields in read_fields(path, options, FIELDS, optional=1))
 
     def example(self, given: Any) -> Schema:
         text, pronoun, candidates = locate(given, range(1, 100))

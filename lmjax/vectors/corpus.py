@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from lmjax.data.token_cache import TokenStream
+from lmjax.errors import UserError
 from lmjax.text.word_tokenizer import FIRST_WORD
 
 _BLOCK = 1 << 20
@@ -34,3 +35,14 @@ class WordCorpus:
             counts += np.bincount(ids[start : start + _BLOCK], minlength=self.vocab_size)
         counts[:FIRST_WORD] = 0
         return counts
+
+    def require_pairs(self) -> None:
+        """Refuses a text in which no window holds two words."""
+        for start in range(0, len(self.train), _BLOCK):
+            places = start + np.flatnonzero(self.train.ids[start : start + _BLOCK] >= FIRST_WORD)
+            if (np.diff(np.searchsorted(self.train.documents, places, "right")) == 0).any():
+                return
+        raise UserError(
+            "No paragraph of --data.train holds two words of the vocabulary."
+            " Give running text, or lower --tokenizer.min_count."
+        )

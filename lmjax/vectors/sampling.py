@@ -80,7 +80,7 @@ def _below(bits: np.uint64, limit: int) -> Any:
 
 
 @njit(nogil=True, cache=True)
-def count_words(sampler: Sampler, starts: np.ndarray) -> np.ndarray:
+def row_sizes(sampler: Sampler, starts: np.ndarray) -> np.ndarray:
     """Each row's words before subsampling."""
     counts = np.zeros(len(starts), np.int32)
     for row, start in enumerate(starts):

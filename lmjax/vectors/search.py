@@ -67,6 +67,7 @@ class WordVectors:
         if (row := self._find(word)) is None:
             near = _near_spellings(word, self.words[:_MOST_SUGGESTED])
             hint = f"Near spellings: {', '.join(near)}." if near else "None is spelled like it; try a commoner word."
+            hint += " A sum needs a plus sign, as in king-man+woman." if "-" in word.strip("-") else ""
             raise UserError(f"{word!r} is not among the model's {len(self.words):,} words. {hint}")
         return row
 

@@ -1,5 +1,4 @@
 import json
-import logging
 import re
 
 import numpy as np
@@ -7,25 +6,7 @@ import pytest
 
 import lmjax
 from lmjax.cli.flags import parse
-from lmjax.cli.main import run
 from tests.support import ROOT, files_of, start
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    """Runs a command line in an empty folder; gives its status, its JSON lines and its standard error."""
-    monkeypatch.chdir(tmp_path)
-    logger = logging.getLogger("lmjax")
-    for name in ("handlers", "propagate"):
-        monkeypatch.setattr(logger, name, getattr(logger, name))
-
-    def call(line):
-        status = run(line.split())
-        out, err = capsys.readouterr()
-        return status, [json.loads(line) for line in out.splitlines()], err
-
-    yield call
-    logger.setLevel(logging.NOTSET)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 
 import lmjax
 from lmjax.errors import UserError
-from tests.support import TOPICS, assert_same_bits, evaluate, write_rows
-from tests.tasks.test_answering import page, write_records
+from tests.support import TOPICS, assert_same_bits, evaluate, flags, write_records, write_rows
+from tests.tasks.test_answering import page
 from tests.tasks.test_coreference import write_stories
 
 TOPIC = {"task": "classify", "text": "body", "label": "topic"}
@@ -18,7 +18,10 @@ TOPIC = {"task": "classify", "text": "body", "label": "topic"}
 def vectors(tmp_path_factory):
     """A GloVe file in which a topic's words lie close. `calf` is in no task's text."""
     path, noise = tmp_path_factory.mktemp("vectors") / "vectors.txt", np.random.default_rng(0).normal
-    rows = [(word, axis) for axis, words in enumerate(TOPICS.values()) for word in words] + [("calf", 0)]
+    rows = [(word, axis) for axis, words in enumerate(TOPICS.values()) for word in words] + [
+        ("calf", 0),
+        ("cafe\u0301", 1),
+    ]
     path.write_text(
         "".join(f"{word} {' '.join(f'{x:.4f}' for x in np.eye(8)[axis] + noise(0, 0.1, 8))}\n" for word, axis in rows)
     )
@@ -38,6 +41,12 @@ def test_a_bag_of_words_is_linear_in_the_counts(table, tmp_path):
     assert together - empty == pytest.approx(2 * (goat - empty) + others - empty, abs=0.1)
 
 
+def test_a_sweep_takes_a_baselines_preset_and_rates_that_suit_it(table, cli):
+    settings = TOPIC | {"data": table, "batch_sizes": 32, "epochs": 1, "seeds": 0, "width": 8}
+    _, (result,), _ = cli(" ".join(["sweep --config=bow", *flags(settings)]))
+    assert [x["learning_rate"] for x in result["settings"]] == [1e-3, 2e-3, 4e-3]
+
+
 def test_frozen_vectors_stay_bit_identical_and_carry_over_to_unseen_words(vectors, table, tmp_path):
     result = run("cbow_classifier", table, tmp_path, TOPIC | {"model": str(vectors), "freeze": True})
     model = lmjax.load(result["model"])
@@ -51,10 +60,16 @@ def test_tuning_adds_the_tasks_words_and_moves_only_those_that_it_reads(vectors,
     before, model = lmjax.load(vectors).vectors(), lmjax.load(result["model"])
     after = model.vectors()
     assert (result["accuracy"], model.head.readout.kind) == (100, "bilstm")
-    assert set(after.words) == {*before.words, "the", "and", "."}
-    assert [word for word in before.words if (before[word] == after[word]).all()] == ["calf"]
+    assert after.words == [*before.words, "the", "and", "."]
+    assert [word for word in before.words if (before[word] == after[word]).all()] == ["calf", "cafe\u0301"]
     assert_same_bits(lmjax.load(tmp_path / "a" / "checkpoints" / "60").weights, model.weights)
-    again = {"model": result["model"], "workdir": str(tmp_path / "b"), "train.steps": 1, "train.learning_rate": 1e-9}
+    again = {
+        "model": result["model"],
+        "workdir": str(tmp_path / "b"),
+        "train.steps": 1,
+        "train.learning_rate": 1e-9,
+        "readout.dropout": 0.1,
+    }
     assert lmjax.run(lmjax.override(config, again))["eval_loss"] == pytest.approx(result["eval_loss"], abs=1e-4)
 
 
@@ -138,6 +153,8 @@ def test_a_readout_serves_a_frozen_transformer_too(pretrained, table, tmp_path):
         ({"pooling": "cls"}, "one of mean, max, sum"),
         ({"model": "runs/cbow", "width": 50}, "--width is for random word vectors"),
         ({"readout.kind": None}, "--model is missing"),
+        ({"min_count": 10**6}, "Lower --min_count"),
+        ({"model": "glove.6B.100d.txt"}, "no such file or folder.$"),
         ({"readout.dropout": 1.0}, "--readout.dropout must be"),
     ],
 )

@@ -20,7 +20,11 @@ RUNS = {
 
 @pytest.fixture(scope="module")
 def text(tmp_path_factory):
-    return write_corpus(tmp_path_factory.mktemp("text") / "text.txt", documents=300)
+    """Topics meet within a paragraph, since GloVe's loss says nothing of two words that never meet."""
+    path = write_corpus(tmp_path_factory.mktemp("text") / "text.txt", documents=300)
+    documents = path.read_text().replace("\n", " ").split("  ")
+    path.write_text("\n\n".join(" ".join(documents[start : start + 5]) for start in range(0, 300, 5)))
+    return path
 
 
 def config(name, text, workdir, changes=None):
@@ -80,6 +84,13 @@ def test_a_text_embeds_as_the_mean_of_its_known_words(text, tmp_path):
     )
 
 
+@pytest.mark.parametrize("name", ["cbow", "glove"])
+def test_a_list_of_single_words_is_refused(name, tmp_path):
+    (tmp_path / "column.txt").write_text("goat\nbarn\n" * 50)
+    with pytest.raises(UserError, match="No paragraph"):
+        lmjax.run(config(name, tmp_path / "column.txt", tmp_path / "run"))
+
+
 def test_a_kernel_that_diverges_stops_the_run(text, tmp_path):
     with pytest.raises(RunError, match="diverged"):
         lmjax.run(config("cbow", text, tmp_path, {"train.learning_rate": 1e6}))
@@ -90,6 +101,7 @@ def test_a_kernel_that_diverges_stops_the_run(text, tmp_path):
     [
         ("cbow", {"tokenizer.min_count": 10**6}, "fewer than two words.*min_count"),
         ("cbow", {"train.weight_decay": 0.1}, "--train.weight_decay has no meaning"),
+        ("cbow", {"objective.subsample": 1e-12}, "drops every word"),
         ("cbow", {"train.patience": 2}, "needs --data.eval"),
         ("cbow", {"tokenizer": lmjax.TokenizerConfig()}, "must be a VocabularyConfig"),
         ("skipgram", {"objective.divide_gradient": True}, "is for CBOW"),

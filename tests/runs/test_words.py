@@ -1,7 +1,5 @@
 """`neighbors`, `export` and the word tasks of `evaluate`, from the command line."""
 
-import json
-import logging
 import re
 
 import jax
@@ -11,7 +9,6 @@ from gensim.models import KeyedVectors
 
 from lmjax.arrays import Inputs
 from lmjax.cli.flags import parse
-from lmjax.cli.main import run
 from lmjax.models.transformer import TransformerConfig
 from lmjax.models.vectors import VectorsConfig
 from lmjax.pretrained.loading import load
@@ -41,23 +38,17 @@ def saved(tmp_path_factory):
 
 
 @pytest.fixture
-def cli(capsys, tmp_path, monkeypatch, saved):
+def cli(cli, tmp_path, saved):
     """Runs a command line beside some small files; gives its status, its result and its standard error."""
-    monkeypatch.chdir(tmp_path)
-    logger = logging.getLogger("lmjax")
-    for name in ("handlers", "propagate"):
-        monkeypatch.setattr(logger, name, getattr(logger, name))
     (tmp_path / "small.txt").write_text(SMALL)
     (tmp_path / "pairs.txt").write_text("man woman 1\nking queen 3\nKing prince 2\nman frog 5\n")
     (tmp_path / "questions.txt").write_text(": royal\nman king woman queen\nman king woman prince\n: zoo\na b c d\n")
 
     def call(line):
-        status = run(line.format(saved=saved).split())
-        out, err = capsys.readouterr()
-        return status, out and json.loads(out), err
+        status, results, err = cli(line.format(saved=saved))
+        return status, results[0] if results else "", err
 
-    yield call
-    logger.setLevel(logging.NOTSET)
+    return call
 
 
 @pytest.mark.parametrize(

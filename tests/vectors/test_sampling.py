@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from lmjax import randomness
 from lmjax.data.token_cache import TokenStream
-from lmjax.vectors.sampling import ROW, count_words, draw, make_sampler
+from lmjax.vectors.sampling import ROW, draw, make_sampler, row_sizes
 
 COUNTS = np.array([0, 0, 0, 0, 0, 5000, 900, 90, 9, 1])
 
@@ -14,7 +14,7 @@ def drawn(ids, paragraphs=(0,), rows=1, window=3, negatives=4, subsample=0.0, po
     stream = TokenStream(np.array(ids, np.uint16), np.zeros(0), np.array(paragraphs))
     sampler = make_sampler(stream, COUNTS, window, negatives, subsample, power)
     starts = np.zeros(rows, np.int64)
-    return *draw(sampler, starts, randomness.bits(np.arange(rows))), count_words(sampler, starts)
+    return *draw(sampler, starts, randomness.bits(np.arange(rows))), row_sizes(sampler, starts)
 
 
 @pytest.mark.parametrize("power", [0.0, 0.75, 1.0])

@@ -1,0 +1,59 @@
+"""Word vectors fitted to a task's own words."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lmjax.errors import require
+from lmjax.models.vectors import VectorsConfig
+from lmjax.pretrained.model import Model
+from lmjax.pretrained.saved import Description
+from lmjax.tasks.task import Task
+from lmjax.text.word_tokenizer import FIRST_WORD, WordTokenizer, count_words
+
+_FRESH_STD = 0.05
+
+
+def no_vectors(width: int, lowercase: bool = True) -> Model:
+    """Word vectors that know no word yet."""
+    weights = {"encoder": {"tokens": np.zeros((FIRST_WORD, width), np.float32)}}
+    return Model(Description(VectorsConfig(width), FIRST_WORD), WordTokenizer([], lowercase), weights, "float32")
+
+
+def fit_vocabulary(
+    model: Model, task: Task, examples: Iterable[Any], min_count: int, seed: int
+) -> tuple[Model, np.ndarray]:
+    """The vectors with the task's new words after their own, and the rows that training can reach.
+
+    A word without a vector gets a random one if it occurs `min_count` times. Rarer ones teach what to do without.
+    """
+    old = model.tokenizer
+    assert isinstance(old, WordTokenizer)
+    counts = count_words(_distinct_texts(task, examples), old.lowercase).most_common()
+    words = [word for word, _ in counts]
+    new = [
+        word
+        for (word, count), id in zip(counts, old.look_up(words), strict=True)
+        if id < FIRST_WORD and count >= min_count
+    ]
+    require(old.words or new, f"No word of --data occurs {min_count} times. Lower --min_count.")
+    fresh = np.random.default_rng(seed).normal(0, _FRESH_STD, (len(new), model.config.width))
+    table, tokenizer = (
+        np.concatenate([model.params["tokens"], fresh], dtype=np.float32),
+        WordTokenizer([*old.words, *new], old.lowercase),
+    )
+    weights = model.weights | {"encoder": {"tokens": table}}
+    fitted = Model(replace(model.description, vocab_size=len(table)), tokenizer, weights, model.dtype)
+    return fitted, np.union1d(np.arange(FIRST_WORD), tokenizer.look_up(words))
+
+
+def _distinct_texts(task: Task, examples: Iterable[Any]) -> Iterator[str]:
+    """So that a passage counts once, however many questions it has."""
+    seen = set()
+    for example in examples:
+        for text in task.census(example)[0]:
+            if hash(text) not in seen:
+                seen.add(hash(text))
+                yield text
