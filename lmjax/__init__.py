@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 __all__ = [  # noqa: F405
     "CorpusConfig",
     "DataConfig",
+    "ElmoConfig",
     "EmbedConfig",
     "Encoded",
     "EvaluateConfig",
@@ -18,6 +19,7 @@ __all__ = [  # noqa: F405
     "GloveConfig",
     "Inputs",
     "InspectConfig",
+    "LanguageModelConfig",
     "MaskedLMConfig",
     "Model",
     "NeighborsConfig",

@@ -6,9 +6,11 @@ from typing import Any
 from lmjax.arrays import Inputs
 from lmjax.errors import RunError, Stopped, UserError
 from lmjax.models.baselines import ReadoutConfig
+from lmjax.models.elmo import ElmoConfig
 from lmjax.models.transformer import TransformerConfig
 from lmjax.models.vectors import VectorsConfig
 from lmjax.objectives.glove import GloveConfig
+from lmjax.objectives.language_model import LanguageModelConfig
 from lmjax.objectives.masked_lm import MaskedLMConfig
 from lmjax.objectives.spectral import SpectralConfig
 from lmjax.objectives.word2vec import Word2VecConfig
@@ -17,7 +19,7 @@ from lmjax.pretrained.model import Encoded, Model
 from lmjax.runs.apply import EmbedConfig, EvaluateConfig, PredictConfig, embed, evaluate, predict
 from lmjax.runs.corpus import CorpusConfig, DataConfig
 from lmjax.runs.export import ExportConfig, export
-from lmjax.runs.finetune import FinetuneConfig
+from lmjax.runs.finetune_config import FinetuneConfig
 from lmjax.runs.inspect import InspectConfig, inspect
 from lmjax.runs.presets import override, preset
 from lmjax.runs.pretrain import pretrain

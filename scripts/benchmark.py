@@ -1,4 +1,4 @@
-"""Pretraining speed: lmjax against transformers, on the same batches, model, dropout and vocabulary.
+"""Pretraining speed: lmjax against transformers, or for ELMo against PyTorch, on the same batches and model.
 
     python scripts/benchmark.py [--config=bert_mini] [--device=cuda] [--set data.length=512 ...]
 
@@ -28,7 +28,27 @@ Turn = Callable[[list[Any]], None]
 """Puts each batch on the device and takes its step, and waits for the last."""
 
 
-def make_objective(config: Any, dtype: str) -> Any:
+def is_elmo(config: Any) -> bool:
+    return isinstance(config.model, lmjax.ElmoConfig)
+
+
+def elmo_objective(config: Any, dtype: str) -> Any:
+    """On words by Zipf's law, the rarer the longer, which gives a batch about as many different ones as English."""
+    from lmjax.data.lanes import SpelledText
+    from lmjax.models.elmo import Elmo
+    from lmjax.objectives.language_model import LanguageModel
+
+    size, random = config.tokenizer.vocab_size, np.random.default_rng(0)
+    lengths = 1 + random.poisson(np.minimum(0.8 * np.log1p(np.arange(size)), 7.5))
+    spellings = random.integers(97, 123, (size, 48), np.uint8) * (np.arange(48) < lengths[:, None])
+    weights = np.arange(1, size - 4) ** -1.1
+    text = SpelledText(5 + random.choice(size - 5, 1_000_000, p=weights / weights.sum()), spellings, np.arange(size))
+    return LanguageModel(
+        config.objective, Elmo(config.model, dtype, size), (text, text), config.data.length, config.train, {}
+    )
+
+
+def bert_objective(config: Any, dtype: str) -> Any:
     """BERT's objective on one long document of Zipf-distributed tokens, so each row is one full pair."""
     from lmjax.data.token_cache import TokenStream
     from lmjax.models.transformer import Transformer
@@ -46,9 +66,17 @@ def make_objective(config: Any, dtype: str) -> Any:
     return MaskedLM(config.objective, Transformer(config.model, dtype, size), corpus, 0, {})
 
 
-def flops_per_token(config: Any, predicted: float) -> float:
-    """Of the matrix products that lmjax computes in a step. `predicted` is the share of positions with a target."""
+def flops_per_token(config: Any, batch: Any) -> float:
+    """Of the matrix products that lmjax computes in a step."""
     c = config.model
+    if is_elmo(config):
+        size, groups = sum(c.filters), (batch["short"], batch["long"])
+        windows = max(c.filter_widths) * c.character_width * size
+        words = sum(
+            x.shape[1] * ((x.shape[2] + 3) * windows + size * (2 * c.highways * size + c.projection)) for x in groups
+        )
+        return 6 * (words / config.data.length + 2 * c.projection * (9 * c.layers * c.cells + config.objective.samples))
+    predicted = batch["weights"].sum() / batch["tokens"].sum()
     keys_and_values, rest = 2 * c.width**2, 2 * c.width * (c.width + c.feed_forward + config.data.length)
     head = c.width * (c.width + config.tokenizer.vocab_size)
     return 6 * (c.layers * keys_and_values + (c.layers - 1) * rest + predicted * (rest + head))
@@ -71,7 +99,7 @@ def lmjax_turn(config: Any, objective: Any) -> Turn:
     return turn
 
 
-def transformers_turn(config: Any, dtype: str, device: str, compiled: bool) -> Turn:
+def transformers_step(config: Any, dtype: str, device: str, compiled: bool) -> Callable[[Any], None]:
     import torch
     import transformers
 
@@ -105,6 +133,18 @@ def transformers_turn(config: Any, dtype: str, device: str, compiled: bool) -> T
         optimizer.step()
         optimizer.zero_grad()
 
+    return step
+
+
+def torch_turn(config: Any, dtype: str, device: str, compiled: bool) -> Turn:
+    import torch
+    from torch_elmo import elmo_step
+
+    if is_elmo(config):
+        step = elmo_step(config, config.tokenizer.vocab_size, dtype, device)
+    else:
+        step = transformers_step(config, dtype, device, compiled)
+
     def turn(batches: list[Any]) -> None:
         for batch in batches:
             step(batch)
@@ -129,13 +169,13 @@ def serve(side: str, dtype: str, options: argparse.Namespace, pipe: Connection) 
 
     set_up()
     config = lmjax.preset(options.config, options.changes)
-    objective = make_objective(config, dtype)
+    objective = (elmo_objective if is_elmo(config) else bert_objective)(config, dtype)
     if side == "lmjax":
         turn = lmjax_turn(config, objective)
     else:
-        turn = transformers_turn(config, dtype, options.device, compiled=side.endswith("compiled"))
+        turn = torch_turn(config, dtype, options.device, compiled=side.endswith("compiled"))
     batches = [objective.batch(step, 0.0) for step in range(1 if options.device == "cpu" else 10)]
-    pipe.send(flops_per_token(config, batches[0]["weights"].sum() / batches[0]["tokens"].sum()))
+    pipe.send(flops_per_token(config, batches[0]))
     while pipe.recv():
         start = time.perf_counter()
         turn(batches)
@@ -187,13 +227,13 @@ def warm_up(contenders: list[Contender], device: str) -> None:
         return
     contenders[0].turn()
     if contenders[2].turn(5 * (contenders[1].turn() or 0)) is None:
-        print("transformers in bfloat16 takes over five times as long as in float32, and is left out", file=sys.stderr)
+        print("The peer in bfloat16 takes over five times as long as in float32, and is left out", file=sys.stderr)
         contenders.pop()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--config", default="bert_mini", help="one of the bert_* presets")
+    parser.add_argument("--config", default="bert_mini", help="elmo, elmo_small or one of the bert_* presets")
     parser.add_argument("--set", nargs="*", default=[], metavar="NAME=NUMBER", help="changes to the preset")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--turns", type=int, default=11, help="timed turns of 1 step, or 10 on a GPU, after 3 untimed")
@@ -203,8 +243,11 @@ def main() -> None:
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false")
     from lmjax.training.devices import fastest_dtype
 
+    peer = "PyTorch" if is_elmo(lmjax.preset(options.config, options.changes)) else "transformers"
     if options.device == "cpu":
-        sides = [("lmjax", fastest_dtype()), ("transformers", "float32"), ("transformers", "bfloat16")]
+        sides = [("lmjax", fastest_dtype()), (peer, "float32"), (peer, "bfloat16")]
+    elif peer == "PyTorch":  # torch.compile leaves nn.LSTM to cuDNN
+        sides = [("lmjax", "bfloat16"), (peer, "bfloat16")]
     else:
         sides = [(side, "bfloat16") for side in ("lmjax", "transformers", "transformers, compiled")]
     contenders = [Contender(side, dtype, options) for side, dtype in sides]

@@ -174,6 +174,17 @@ class Scores:
         result = self._finetune(name, model, "nq", self._qed_pages(), {"config": "reader", "train.epochs": 1})
         show(name, "QED pages", result, "long_f1", "short_f1")
 
+    def elmo_tiny(self) -> None:
+        model, text = str(self._workdir / "elmo_tiny"), self._data / "wikipedia"
+        texts = {"train": text / "A[AB]/*", "eval": text / "AC/wiki_00*"}
+        names, flags = ("forward_perplexity", "backward_perplexity"), {f"data.{x}": y for x, y in texts.items()}
+        show("Kneser-Ney bigrams", "Wikipedia", python(Path(__file__).with_name("kneser_ney.py"), flags=texts), *names)
+        result = python("-m", "lmjax.pretrain", flags={"config": "elmo_tiny", "workdir": model, **flags})
+        show("elmo_tiny", "Wikipedia", result, *names, "unknown_share")
+        result = self._finetune("elmo_tiny", model, "ner", "conll2003")
+        show("elmo_tiny", "eng.testa", result, "f1")
+        show("elmo_tiny", "eng.testb", self._evaluate("ner", "conll2003/eng.testb*", model=result["model"]), "f1")
+
     def _starts(self, preset: str) -> list[tuple[str, str]]:
         """The name and the model of a baseline's run from random vectors, and of that from skip-gram's."""
         return [(f"{preset}_random", ""), (f"{preset}_skipgram", self._pretrain_vectors("skipgram"))]

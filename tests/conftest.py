@@ -8,7 +8,7 @@ from hypothesis import settings
 
 import lmjax
 from lmjax.cli.main import run
-from tests.support import ROOT, tiny_finetuning, tiny_pretraining, write_corpus, write_table
+from tests.support import ROOT, tiny_elmo, tiny_finetuning, tiny_pretraining, write_corpus, write_table
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # JAX_PLATFORMS=cuda runs the tests on a GPU
 os.environ.update(
@@ -105,4 +105,12 @@ def finetuned(tmp_path_factory, pretrained, table):
     """The workdir of a classifier of topics. Tests must not change it."""
     workdir = tmp_path_factory.mktemp("finetuned")
     lmjax.run(tiny_finetuning(pretrained, table, workdir))
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def elmo(tmp_path_factory, corpus):
+    """The workdir of a finished ELMo run. Tests must not change it."""
+    workdir = tmp_path_factory.mktemp("elmo")
+    lmjax.run(tiny_elmo(corpus, workdir))
     return workdir

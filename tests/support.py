@@ -63,6 +63,14 @@ def tiny_pretraining(corpus, workdir, changes=None, preset="bert_tiny"):
     return lmjax.preset(preset, {**TINY, "data.train": str(corpus), "workdir": str(workdir), **(changes or {})})
 
 
+def tiny_elmo(corpus, workdir, changes=None):
+    shape = {"model.filters": (8, 8), "model.filter_widths": (1, 3), "model.projection": 12, "model.cells": 24}
+    train = {"train.steps": 150, "train.batch_size": 8, "train.checkpoint_every": 50, "train.muon_learning_rate": 0.03}
+    rest = {"data.train": str(corpus), "data.length": 8, "objective.samples": 16, "model.dropout": 0.1}
+    settings = shape | train | rest | {"dtype": "float32", "workdir": str(workdir)}
+    return lmjax.preset("elmo_tiny", settings | (changes or {}))
+
+
 def tiny_finetuning(model, table, workdir, changes=None):
     train = lmjax.TrainConfig(steps=200, batch_size=16, learning_rate=5e-3)
     config = lmjax.FinetuneConfig(

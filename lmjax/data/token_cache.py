@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class TokenStream:
-    """A corpus as one run of tokens, with no special tokens."""
+    """A corpus as one run of tokens. Only a language model's has special tokens."""
 
     ids: np.ndarray
     starts: np.ndarray
@@ -51,6 +51,12 @@ class TokenStream:
             TokenStream(self.ids[:at], self.starts[:at], self.documents[:before]),
             TokenStream(self.ids[at:], self.starts[at:], np.concatenate([[0], self.documents[after:] - at])),
         )
+
+
+def sample_counts(ids: np.ndarray, vocab_size: int) -> np.ndarray:
+    """How often each id occurs in at most 20 million tokens, from all over a corpus."""
+    blocks = np.array_split(ids, -(-len(ids) // 100_000))[:: -(-len(ids) // 20_000_000)]
+    return sum((np.bincount(block, minlength=vocab_size) for block in blocks), np.zeros(vocab_size, int))
 
 
 def cached_tokenizer(

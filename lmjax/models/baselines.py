@@ -19,6 +19,7 @@ from lmjax.models.lstm import BiLSTM
 from lmjax.models.products import product
 
 _STEM = 5  # bytes that two forms of a word are taken to share
+_END = 10  # bytes of a long word that are read at its start, and at its end
 _BASE = 0x01000193  # of the polynomial that hashes a spelling
 
 
@@ -26,8 +27,8 @@ _BASE = 0x01000193  # of the polynomial that hashes a spelling
 class ReadoutConfig:
     """What stands between the encoder and the task's head."""
 
-    kind: Literal["bag", "mean", "bilstm", "reader"] | None = None
-    """By default none on a transformer; on word vectors `reader` for questions, and `bilstm` for other tasks."""
+    kind: Literal["bag", "mean", "bilstm", "reader", "none"] | None = None
+    """By default none on a transformer; on ELMo and word vectors `reader` for questions, and else `bilstm`."""
     hidden: int = 100
     """Size of the hidden layer, and of each direction of an LSTM."""
     characters: int | None = None
@@ -56,6 +57,8 @@ class Spelling(nn.Module):
     @nn.compact
     def __call__(self, spellings: UInt8[AnyArray, "row token byte"]) -> Float[Array, "row token 2*size"]:
         words = jnp.asarray(spellings, jnp.int32).reshape(-1, spellings.shape[-1])
+        places, middle = np.arange(min(2 * _END, words.shape[1])), jnp.maximum((words > 0).sum(1) - 2 * _END, 0)
+        words = jnp.take_along_axis(words, places + (places >= _END) * middle[:, None], axis=1)
         table = declare(self, "bytes", nn.initializers.normal(0.5), (256, self.size), Role.TABLE)
         states = BiLSTM(self.size, name="lstm")(jnp.asarray(table)[words], words > 0)
         last = jnp.maximum((words > 0).sum(1) - 1, 0)

@@ -4,19 +4,23 @@ from jax.typing import DTypeLike
 
 from lmjax.arrays import Params
 from lmjax.models import lora
+from lmjax.models.elmo import Elmo, ElmoConfig
 from lmjax.models.transformer import Transformer, TransformerConfig
 from lmjax.models.vectors import StaticEncoder, VectorsConfig, joined
 
-Encoder = Transformer | StaticEncoder
-EncoderConfig = TransformerConfig | VectorsConfig
+Encoder = Transformer | StaticEncoder | Elmo
+EncoderConfig = TransformerConfig | VectorsConfig | ElmoConfig
 
-KINDS: dict[str, type[EncoderConfig]] = {"transformer": TransformerConfig, "vectors": VectorsConfig}
+KINDS: dict[str, type[EncoderConfig]] = {"transformer": TransformerConfig, "vectors": VectorsConfig, "elmo": ElmoConfig}
 """By the name that a saved model gives."""
+NOUNS = {TransformerConfig: "a transformer", VectorsConfig: "word vectors", ElmoConfig: "an ELMo encoder"}
 
 
 def make_encoder(config: EncoderConfig, dtype: DTypeLike, vocab_size: int) -> Encoder:
     if isinstance(config, VectorsConfig):
         return StaticEncoder(config, dtype, vocab_size)
+    if isinstance(config, ElmoConfig):
+        return Elmo(config, dtype, vocab_size)
     return Transformer(config, dtype, vocab_size)
 
 

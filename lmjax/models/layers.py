@@ -7,7 +7,7 @@ from functools import partial
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax.nn.initializers import Initializer, ones, zeros
+from jax.nn.initializers import Initializer, constant, ones, zeros
 from jax.typing import DTypeLike
 
 from lmjax.arrays import Array, Role
@@ -40,11 +40,12 @@ class Dense(nn.Module):
     bias: bool = True
     std: float = 0.02
     role: Role = Role.TABLE
+    first_bias: float = 0.0
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel = declare(self, "kernel", nn.initializers.normal(self.std), (x.shape[-1], self.features), self.role)
-        bias = declare(self, "bias", zeros, (self.features,), Role.OFFSET) if self.bias else None
+        bias = declare(self, "bias", constant(self.first_bias), (self.features,), Role.OFFSET) if self.bias else None
         y = product(x.reshape(-1, x.shape[-1]), kernel, self.dtype, bias=bias, narrow=self.role is Role.MATRIX)
         return y.reshape(*x.shape[:-1], self.features)
 

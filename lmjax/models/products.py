@@ -25,19 +25,20 @@ def product(
     `narrow` allows a result in `dtype` too. Only accelerators gain by that, where moving it costs more than making it.
     """
     if narrow and is_narrow(dtype):
-        result = _dot(jnp.asarray(left, dtype), jnp.asarray(right, dtype), flipped, result=dtype)
+        result = dot(jnp.asarray(left, dtype), jnp.asarray(right, dtype), flipped, result=dtype)
         return result if bias is None else (result + bias).astype(dtype)
     operands = jnp.asarray(left, jnp.float32), jnp.asarray(right, jnp.float32)
-    return (_dot if jnp.dtype(dtype) == jnp.float32 else _rounded)(*operands, flipped, bias)
+    return (dot if jnp.dtype(dtype) == jnp.float32 else _rounded)(*operands, flipped, bias)
 
 
 def is_narrow(dtype: DTypeLike) -> bool:
     return jnp.dtype(dtype) == jnp.bfloat16 and jax.default_backend() != "cpu"
 
 
-def _dot(
+def dot(
     left: Array, right: Array, flipped: bool = False, bias: Array | None = None, result: DTypeLike = jnp.float32
 ) -> Array:
+    """The bare product, for a function with a backward pass of its own."""
     precision = "highest" if left.dtype == jnp.float32 else None  # accelerators round fp32 operands otherwise
     batch = tuple(range(left.ndim - 2))
     axes = (((left.ndim - 1,), (right.ndim - (1 if flipped else 2),)), (batch, batch))
@@ -53,7 +54,7 @@ def _rounded(left: Array, right: Array, flipped: bool, bias: Array | None) -> Ar
 
 def _forward(left: Array, right: Array, flipped: bool, bias: Array | None) -> tuple[Array, tuple]:
     left, right = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
-    return _dot(left, right, flipped, bias), (left, right, bias)
+    return dot(left, right, flipped, bias), (left, right, bias)
 
 
 def _backward(flipped: bool, saved: tuple, gradient: Array) -> tuple[Array, Array, Array | None]:
@@ -61,7 +62,13 @@ def _backward(flipped: bool, saved: tuple, gradient: Array) -> tuple[Array, Arra
     # Transposing the result can be cheaper, but XLA rewrites that to a product which its CPU runtime refuses.
     first, second = (rounded, left) if flipped else (left, rounded)
     totals = None if bias is None else _column_sums(gradient.reshape(-1, len(bias)))
-    return _dot(rounded, right, not flipped), _dot(_transposed(first), second), totals
+    return dot(rounded, right, not flipped), dot(_transposed(first), second), totals
+
+
+def kernel_gradient(x: Float[Array, "*batch m"], y: Float[Array, "*batch n"], dtype: DTypeLike) -> Float[Array, "m n"]:
+    """That of `kernel` in `x @ kernel`, given the result's gradient `y`."""
+    x, y = (part.reshape(-1, part.shape[-1]).astype(dtype) for part in (x, y))
+    return dot(x.T if x.dtype == jnp.float32 else _transposed(x), y)
 
 
 def _column_sums(x: Float[Array, "m n"]) -> Float[Array, " n"]:

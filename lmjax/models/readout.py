@@ -1,6 +1,7 @@
 """From an encoder's layers to the vectors that a task's head sees."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
@@ -8,13 +9,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from lmjax.arrays import AnyArray, Array, Inputs, Values
+from lmjax.arrays import AnyArray, Array, Inputs, Role, Values
 from lmjax.models.baselines import Readout, ReadoutConfig
 from lmjax.models.dropout import dropout, fork, split
 from lmjax.models.encoders import Encoder
-from lmjax.models.layers import Dense
+from lmjax.models.layers import Dense, declare
 from lmjax.models.products import product
 from lmjax.models.transformer import gather
+from lmjax.models.vectors import StaticEncoder
 
 Pooling = Literal["mean", "cls", "pooler", "relu_pooler", "max", "sum"]
 """The mean of a text's tokens; its first token; or a dense layer over that, with BERT's tanh or DistilBERT's ReLU.
@@ -52,8 +54,31 @@ def pool(
     return encoder(inputs, keys, at=first)[-1] if layer == -1 else gather(encoder(inputs, keys)[layer], first)
 
 
+def read_layers(
+    encoder: Encoder, inputs: Inputs, piece: int, every: bool, keys: Array | None = None
+) -> Float[Array, "row token layer width"]:
+    """Every layer of a bound encoder, or the top one. With `piece`, it reads each row in pieces of that length."""
+    rows, length = inputs.ids.shape
+    if piece:
+        inputs = jax.tree.map(lambda field: field.reshape(-1, piece, *field.shape[2:]), inputs)
+        inputs = inputs._replace(positions=inputs.positions % piece)
+        keys = None if keys is None else split(keys, length // piece).reshape(-1)
+    layers = encoder(inputs, keys)[0 if every else -1 :]
+    return jnp.stack(layers, axis=2).reshape(rows, length, len(layers), -1)
+
+
+class Mix(nn.Module):
+    """ELMo's: the layers weighted by a learned softmax, times a learned scale."""
+
+    @nn.compact
+    def __call__(self, layers: Float[AnyArray, "row token layer width"]) -> Float[Array, "row token width"]:
+        logits = declare(self, "logits", nn.initializers.zeros, layers.shape[2:3], Role.OFFSET)
+        weights = declare(self, "gamma", nn.initializers.ones, (), Role.OFFSET) * jax.nn.softmax(logits)
+        return reduce(jnp.add, (weights[number] * layers[:, :, number] for number in range(len(weights))))
+
+
 class TaskModel(nn.Module):
-    """An encoder, perhaps a readout, and a task's head."""
+    """An encoder, perhaps a mix of its layers and a readout, and a task's head."""
 
     encoder: Encoder
     head: nn.Module
@@ -62,23 +87,37 @@ class TaskModel(nn.Module):
     piece: int = 0
     """If set, a row is one document, which the encoder reads in pieces of this length."""
     readout_config: ReadoutConfig | None = None
+    mixes: bool = False
+    words: StaticEncoder | None = None
+    """Word vectors to set beside the encoder's, at the readout's input."""
 
     @nn.compact
     def __call__(
-        self, inputs: Inputs, slots: int, cues: Mapping[str, AnyArray], keys: Array | None = None, frozen: bool = False
+        self,
+        inputs: Inputs,
+        slots: int,
+        cues: Mapping[str, AnyArray],
+        keys: Array | None = None,
+        frozen: bool = False,
+        layers: AnyArray | None = None,
     ) -> Values:
-        """A frozen encoder is a feature extractor, so it runs without dropout."""
-        members, encoder_keys = inputs.members(slots), None if frozen else keys
-        if self.readout_config:
+        """A frozen encoder is a feature extractor, so it runs without dropout; and not at all, given its `layers`."""
+        members, encoder_keys, tokens = inputs.members(slots), None if frozen else keys, None
+        if layers is None and (self.per_token or self.readout_config or self.mixes):
+            layers = read_layers(self.encoder, inputs, self.piece, self.mixes, encoder_keys)
+        if layers is not None:
+            tokens = Mix(name="mix")(layers) if self.mixes else jnp.asarray(layers)[:, :, -1]
+        if self.readout_config and tokens is not None:
+            tokens = jnp.concatenate([tokens, *(self.words(inputs) if self.words else [])], axis=-1)
             readout = Readout(self.readout_config, self.encoder.dtype, name="readout")
-            vectors: tuple[Any, Any] = readout(self.tokens(inputs, encoder_keys), inputs, slots, self.pooling, keys)
+            vectors: tuple[Any, Any] = readout(tokens, inputs, slots, self.pooling, keys)
         else:
-            vectors = self.vectors(inputs, slots, encoder_keys)
+            vectors = self.vectors(tokens, inputs, slots, encoder_keys)
         return self.head(View(*vectors, members=members, cues=cues))
 
     @nn.nowrap
-    def vectors(self, inputs: Inputs, slots: int, keys: Array | None) -> tuple[Any, Any]:
-        """The encoder's own, for each token and for each segment."""
+    def vectors(self, tokens: Any, inputs: Inputs, slots: int, keys: Array | None) -> tuple[Any, Any]:
+        """The encoder's own, for each token and for each segment. Without `tokens` it computes only what it pools."""
         config, members, mean = self.encoder.config, inputs.members(slots), self.pooling == "mean"
 
         def dropped(x: Array, name: str) -> Array:
@@ -86,10 +125,9 @@ class TaskModel(nn.Module):
 
         view: dict = {"tokens": None, "segments": None}
         if self.per_token:
-            tokens = self.tokens(inputs, keys)
             view["tokens"] = dropped(tokens, "tokens")
         if self.pooling:
-            if self.per_token:
+            if tokens is not None:
                 vectors = average(tokens, members) if mean else gather(tokens, members.argmax(-1))
             else:
                 vectors = pool(self.encoder, inputs, slots, mean, keys=keys)
@@ -97,13 +135,3 @@ class TaskModel(nn.Module):
                 vectors = _POOLERS[self.pooling](Dense(config.width, self.encoder.dtype, name="pooler")(vectors))
             view["segments"] = dropped(vectors, "head")
         return view["tokens"], view["segments"]
-
-    @nn.nowrap
-    def tokens(self, inputs: Inputs, keys: Array | None) -> Float[Array, "row token width"]:
-        if not self.piece:
-            return self.encoder(inputs, keys)[-1]
-        rows, length = inputs.ids.shape
-        folded = jax.tree.map(lambda field: field.reshape(-1, self.piece, *field.shape[2:]), inputs)
-        keys = None if keys is None else split(keys, length // self.piece).reshape(-1)
-        vectors = self.encoder(folded._replace(positions=folded.positions % self.piece), keys)[-1]
-        return vectors.reshape(rows, length, -1)

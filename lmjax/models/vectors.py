@@ -57,18 +57,20 @@ class StaticEncoder(nn.Module):
         return [jnp.where(ids[..., None] == UNKNOWN, 0, vectors)]
 
 
-def parted(weights: Params, rows: np.ndarray) -> Params:
-    """The weights for an encoder that trains only these rows, given in rising order."""
-    table = np.asarray(weights["encoder"]["tokens"])
+def parted(weights: Params, part: str, rows: np.ndarray) -> Params:
+    """The weights for word vectors of which only these rows, given in rising order, are trained."""
+    table = np.asarray(weights[part]["tokens"])
     places = np.full(len(table), -1, np.int32)
     places[rows] = np.arange(len(rows))
-    return weights | {"encoder": {"tokens": table, "tuned": table[rows], "places": places}}
+    return weights | {part: {"tokens": table, "tuned": table[rows], "places": places}}
 
 
 def joined(weights: Params) -> Params:
     """The weights with the tuned rows back in their places."""
-    if "tuned" not in (encoder := weights.get("encoder", {})):
-        return weights
-    table = np.array(encoder["tokens"])
-    table[np.asarray(encoder["places"]) >= 0] = encoder["tuned"]
-    return weights | {"encoder": {"tokens": table}}
+
+    def whole(part: Params) -> Params:
+        table = np.array(part["tokens"])
+        table[np.asarray(part["places"]) >= 0] = part["tuned"]
+        return {"tokens": table}
+
+    return {name: whole(part) if "tuned" in part else part for name, part in weights.items()}

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -62,6 +63,10 @@ def check_shapes(found: Params, expected: Params, source: object) -> None:
             tensors[name].shape == like.shape,
             f"{source}: the tensor {name} has shape {tensors[name].shape}, and the model's config needs {like.shape}.",
         )
+
+
+def count_parameters(shapes: Params) -> int:
+    return sum(math.prod(x.shape) for x in jax.tree.leaves(shapes))
 
 
 def fingerprint_weights(weights: Params) -> str:

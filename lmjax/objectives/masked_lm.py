@@ -13,7 +13,7 @@ import optax
 from lmjax import randomness
 from lmjax.arrays import Array, Batch, Inputs, Params, Terms
 from lmjax.data.rows import RowSource
-from lmjax.data.token_cache import TokenStream
+from lmjax.data.token_cache import TokenStream, sample_counts
 from lmjax.errors import require
 from lmjax.models.heads import MaskedLanguageModel
 from lmjax.models.losses import cross_entropy, weighted
@@ -24,7 +24,6 @@ from lmjax.text.tokenizer import Tokenizer
 from lmjax.training.inference import Forward, mean_terms
 
 _EVAL_RATE, _EVAL_SEED, _EVAL_BATCH = 0.15, 0, 16
-_UNIGRAM_SAMPLE = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -90,9 +89,7 @@ class MaskedLM:
     def init(self) -> Params:
         params = self.blueprint.start(self.seed, self.given)
         if self.config.unigram_bias and "masked_lm" not in self.given:
-            ids = self.corpus.train.ids
-            blocks = np.array_split(ids, -(-len(ids) // 100_000))[:: -(-len(ids) // _UNIGRAM_SAMPLE)]
-            counts = 1 + sum(np.bincount(block, minlength=self.module.vocab_size) for block in blocks)
+            counts = 1 + sample_counts(self.corpus.train.ids, self.module.vocab_size)
             params["masked_lm"]["bias"] = np.log(counts / np.sum(counts)).astype(np.float32)
         return params
 

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from lmjax.data.files import plain_suffix
 from lmjax.errors import UserError, require
+from lmjax.interop.elmo_files import import_elmo
 from lmjax.interop.hub import locate
 from lmjax.interop.huggingface import ImportedHead, import_model
 from lmjax.interop.vector_files import read_vectors
@@ -26,7 +28,7 @@ MODEL, CHECKPOINTS = "model", "checkpoints"
 
 
 def load(model: str | Path, dtype: DTypeName = "float32") -> Model:
-    """Loads a workdir, one checkpoint in it, a saved model, a Hugging Face folder or hub name, or a word-vector file.
+    """Loads a workdir or checkpoint, a saved model, a Hugging Face folder or name, ELMo's folder, or word vectors.
 
     `dtype` is that of the matrix products; the weights stay in float32.
     """
@@ -37,16 +39,19 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
     require(dtype in ("float32", "bfloat16"), f"--dtype must be float32 or bfloat16, not {dtype!r}.")
     path = locate(name, flag)
     if not path.is_dir():
-        is_part = path.suffix in (".json", ".safetensors") or path.name == "pytorch_model.bin"
+        is_part = plain_suffix(path) in (".json", ".safetensors", ".hdf5", ".h5") or path.name == "pytorch_model.bin"
         require(not is_part, f"{flag}={name} is one file of a model. Give the model's folder.")
         return _from_vector_file(path, dtype)
     if folder := _described_folder(path):
         description, weights = read_description(folder), plain(read_weights(_weights_folder(path, folder)))
+    elif elmo := import_elmo(path):
+        tokenizer = WordTokenizer([], lowercase=False, spelled=True, treebank=True)
+        return Model(Description(elmo[0], FIRST_WORD), tokenizer, {"encoder": elmo[1]}, dtype)
     elif (path / "config.json").exists():
         config, vocab_size, weights, head = import_model(path)
         folder, description = path, Description(config, vocab_size, head and _as_head(head, config.max_length))
     else:
-        raise UserError(f"{flag}={name} holds no model: it has neither {DESCRIPTION_FILE} nor config.json.")
+        raise UserError(f"{flag}={name} holds no model: it has no {DESCRIPTION_FILE}, config.json or ELMo files.")
     model = Model(description, load_tokenizer(folder), weights, dtype)
     model.check(name)
     return model

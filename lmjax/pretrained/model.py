@@ -14,11 +14,14 @@ import numpy as np
 from lmjax.arrays import Array, Inputs, Params
 from lmjax.data.packing import Packed, Shape, batches, map_texts
 from lmjax.errors import UserError, require
+from lmjax.models.elmo import Elmo, ElmoConfig
 from lmjax.models.heads import MaskedLanguageModel
 from lmjax.models.readout import average, pool
+from lmjax.models.softmax import WordSoftmax
 from lmjax.models.transformer import TransformerConfig
 from lmjax.models.vectors import VectorsConfig
 from lmjax.models.weights import Blueprint, check_shapes
+from lmjax.pretrained.consecutive import Consecutive
 from lmjax.pretrained.saved import Description, save_model
 from lmjax.tasks.predictor import Head, Predictor, Tally
 from lmjax.tasks.task import Answer
@@ -90,13 +93,21 @@ class Model:
 
         return np.array(map_texts(run, self._frame(texts)), np.float32).reshape(-1, self.config.width)
 
-    def encode(self, texts: Iterable[str]) -> list[Encoded]:
-        """Each text's tokens, their offsets, and their vectors in every layer."""
-        framed = self._frame(texts)
-        vectors = map_texts(lambda inputs, _: self._layers(self.params, inputs), framed, per_token=True)
+    def encode(self, texts: Iterable[str | Sequence[str]], stateful: bool = False) -> list[Encoded]:
+        """Each text's tokens, their offsets, and their vectors in every layer. A text may be a list of its words.
+
+        With `stateful`, ELMo's LSTMs go on from each text to the next, where they otherwise start each from zeros.
+        """
+        texts = _as_list(texts)
+        framed = self._frame(texts, split=True)
+        require(not stateful or isinstance(self.module, Elmo), "Only ELMo has a state to carry. Leave out stateful.")
+        if stateful:
+            vectors = self._consecutive(self.params, framed)
+        else:
+            vectors = map_texts(lambda inputs, _: self._layers(self.params, inputs), framed, per_token=True)
         return [
-            Encoded(self.tokenizer.pieces(text.ids), text.offsets, layers.swapaxes(0, 1))
-            for text, layers in zip(framed, vectors, strict=True)
+            Encoded(self._tokens(text, tokens), tokens.offsets, layers.swapaxes(0, 1))
+            for text, tokens, layers in zip(texts, framed, vectors, strict=True)
         ]
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[dict[str, Any]]:
@@ -159,6 +170,11 @@ class Model:
         elif isinstance(self.config, VectorsConfig):
             table = Blueprint(self.module, Inputs.blank()).shapes
             expected = {part: table for part in ("encoder", "contexts") if part == "encoder" or part in self.weights}
+        elif isinstance(self.config, ElmoConfig):
+            expected = {"encoder": Blueprint(self.module, Inputs.blank()).shapes}
+            if "softmax" in self.weights:
+                softmax, one = WordSoftmax(self.description.vocab_size, self.config.projection), np.zeros(1, int)
+                expected["softmax"] = Blueprint(softmax, np.zeros((1, softmax.width)), one).shapes
         else:
             columns = np.zeros((1, 1), np.int32)
             shapes = Blueprint(self._language_model, Inputs.blank(), columns, columns).shapes
@@ -182,11 +198,27 @@ class Model:
     def _require_masked_lm(self) -> None:
         require("masked_lm" in self.weights, "This model has no masked-LM head. Use a pretrained transformer.")
 
-    def _frame(self, texts: Iterable[str]) -> list[Framed]:
+    @cached_property
+    def _consecutive(self) -> Consecutive:
+        assert isinstance(self.module, Elmo)
+        return Consecutive(self.module)
+
+    def _tokens(self, text: str | Sequence[str], framed: Framed) -> list[str]:
+        """ELMo reads any word, whether or not the vocabulary has it."""
+        pieces, whole = self.tokenizer.pieces(framed.ids), text if isinstance(text, str) else " ".join(text)
+        if isinstance(self.config, ElmoConfig):
+            pieces[1:-1] = [whole[start:end] for start, end in framed.offsets[1:-1].tolist()]
+        return pieces
+
+    def _frame(self, texts: Iterable[Any], split: bool = False) -> list[Framed]:
+        """With `split`, a text may be a list of words."""
         texts, limit = _as_list(texts), self.config.max_length
         for index, text in enumerate(texts):
-            require(isinstance(text, str), f"Text {index} is {text!r:.80}, not a string.")
-        framed = [self.tokenizer.frame(encoding, None, limit) for encoding in self.tokenizer.encode(texts)]
+            words = text if split and isinstance(text, list | tuple) else [text]
+            require(all(isinstance(word, str) for word in words), f"Text {index} is {text!r:.80}, not a string.")
+        whole = iter(self.tokenizer.encode([text for text in texts if isinstance(text, str)]))
+        encodings = [next(whole) if isinstance(text, str) else self.tokenizer.encode_words([text])[0] for text in texts]
+        framed = [self.tokenizer.frame(encoding, None, limit) for encoding in encodings]
         Tally(len(framed), sum(text.cut for text in framed)).warn_if_cut(limit)
         return framed
 

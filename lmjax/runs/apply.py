@@ -15,8 +15,8 @@ from lmjax.models.vectors import VectorsConfig
 from lmjax.pretrained.cloze import SchemaCloze
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Model
-from lmjax.runs.finetune import window_length
 from lmjax.runs.report import show_scores, write_report
+from lmjax.runs.transfer import window_length
 from lmjax.runs.words import WORD_TASKS, evaluate_words
 from lmjax.storage import new_file, staged, write_text
 from lmjax.tasks.catalog import find_task

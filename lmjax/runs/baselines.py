@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lmjax.errors import require
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.readout import Pooling
-from lmjax.models.vectors import VectorsConfig
+from lmjax.models.transformer import TransformerConfig
 from lmjax.pretrained.model import Model
 from lmjax.tasks.tag import Tag
 from lmjax.tasks.task import Task
@@ -32,19 +32,24 @@ READOUTS = {
 
 def choose_readout(asked: ReadoutConfig, task: Task, model: Model) -> ReadoutConfig | None:
     """With every setting filled in. A fine-tuned model keeps its own, except for what is asked."""
-    old, words = model.description.head, isinstance(model.config, VectorsConfig)
+    old, words = model.description.head, not isinstance(model.config, TransformerConfig)
     if old and old.readout and asked.kind in (None, old.readout.kind):
         changes = {name: value for name, value in vars(asked).items() if value != getattr(ReadoutConfig, name)}
         asked = replace(old.readout, **changes)
-    kind = asked.kind or (("reader" if task.name in ("squad", "nq") else "bilstm") if words else None)
-    if kind is None:
-        require(asked == ReadoutConfig(), "On a transformer, the --readout settings need --readout.kind.")
+    usual = words and not (old and not old.readout)
+    kind = asked.kind or (("reader" if task.name in ("squad", "nq") else "bilstm") if usual else "none")
+    if kind == "none":
+        require(model.config.layers, "Word vectors need a readout. The simplest is --readout.kind=bag.")
+        require(replace(asked, kind=None) == ReadoutConfig(), "The --readout settings need a --readout.kind.")
         return None
     require(
-        kind in ("bilstm", "reader") or task.sees == "segments" or isinstance(task, Tag),
+        kind in ("bilstm", "reader") or model.config.layers or task.sees == "segments" or isinstance(task, Tag),
         f"The {kind} readout lets no word see another, which the task {task.name} needs. Use bilstm or reader.",
     )
-    require(words or not asked.characters, "--readout.characters is for word vectors. A transformer reads subwords.")
+    require(
+        words or not asked.characters,
+        "--readout.characters is for word vectors and ELMo. A transformer reads subwords.",
+    )
     characters = 25 * (words and kind == "bilstm" and isinstance(task, Tag))
     return replace(
         asked,

@@ -23,7 +23,7 @@ class CorpusConfig(CorpusOptions):
     train: tuple[str, ...] = ()
     """Files, folders or globs."""
     eval: tuple[str, ...] = ()
-    """Held-out text. Without it a transformer holds out the last 2%, up to 250,000 tokens, and word vectors nothing."""
+    """Held-out text. Without it the last 2% are held out, up to 250,000 tokens; for word vectors, nothing."""
     cache: str | None = None
     """Where tokenized text is kept; by default $LMJAX_CACHE, else ~/.cache/lmjax."""
 
@@ -54,6 +54,11 @@ class DataConfig(CorpusConfig):
 
     def length_at(self, progress: float) -> int:
         return self.length if self.final_length is None or progress < 1 - self.final_share else self.final_length
+
+
+def held_out_size(tokens: int) -> int:
+    """How much of a corpus's end is held out where no other text is."""
+    return min(max(tokens // 50, 10), 250_000)
 
 
 class Text:

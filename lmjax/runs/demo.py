@@ -17,7 +17,8 @@ from typing import Any
 from lmjax.data.wikipedia import read_articles
 from lmjax.errors import UserError, require
 from lmjax.pretrained.loading import load
-from lmjax.runs.finetune import FinetuneConfig, finetune_task
+from lmjax.runs.finetune import finetune_task
+from lmjax.runs.finetune_config import FinetuneConfig
 from lmjax.runs.presets import preset
 from lmjax.runs.pretrain import pretrain
 from lmjax.storage import write_text

@@ -11,7 +11,9 @@ import numpy as np
 from lmjax.console import log_table
 from lmjax.errors import require
 from lmjax.pretrained.loading import load_model
-from lmjax.runs.finetune import TaskData, read_splits, window_length
+from lmjax.runs.finetune import read_splits
+from lmjax.runs.finetune_config import TaskData
+from lmjax.runs.transfer import window_length
 from lmjax.storage import new_file, write_text
 from lmjax.tasks.predictor import Tally, chunks
 from lmjax.tasks.reports import csv_lines

@@ -1,33 +1,32 @@
 """Pretraining: from a config and raw text to a saved encoder."""
 
 import logging
-import math
 from dataclasses import replace
 from typing import Any
 
-import jax
-
 from lmjax.data.token_cache import cached_tokenizer
-from lmjax.errors import UserError, require
+from lmjax.errors import require
 from lmjax.models.transformer import Transformer, TransformerConfig
-from lmjax.models.weights import fingerprint_weights
+from lmjax.models.weights import count_parameters
+from lmjax.objectives.language_model import LanguageModelConfig
 from lmjax.objectives.masked_lm import Corpus, MaskedLM, MaskedLMConfig
-from lmjax.pretrained.loading import find_tokenizer, load_model
+from lmjax.pretrained.loading import find_tokenizer
 from lmjax.pretrained.saved import Description
-from lmjax.runs.corpus import Text
+from lmjax.runs.corpus import held_out_size
 from lmjax.runs.pretrain_config import PretrainConfig
+from lmjax.runs.pretrain_elmo import pretrain_elmo
 from lmjax.runs.pretrain_vectors import pretrain_vectors
-from lmjax.runs.workdir import open_workdir
+from lmjax.runs.sources import Sources
 from lmjax.training.devices import check_batch_size, fastest_dtype
 
 logger = logging.getLogger(__name__)
-
-_MOST_HELD_OUT = 250_000
 
 
 def pretrain(config: PretrainConfig) -> dict[str, Any]:
     """Starts or resumes the run, and gives its result."""
     config.check()
+    if isinstance(config.objective, LanguageModelConfig):
+        return pretrain_elmo(config)
     return _masked_lm(config) if isinstance(config.objective, MaskedLMConfig) else pretrain_vectors(config)
 
 
@@ -35,14 +34,10 @@ def _masked_lm(config: Any) -> dict[str, Any]:
     data, train = config.data, config.train
     check_batch_size(train)
     require(not (config.init and config.tokenizer.path), "--init brings its own tokenizer. Leave out --tokenizer.path.")
-    text = Text(data.train, "--data.train", data)
-    held_out_text = Text(data.eval, "--data.eval", data) if data.eval else None
-
-    start = load_model(config.init, "--init") if config.init else None
-    shape = config.model
+    sources = Sources.of(config, TransformerConfig)
+    (text, held_out_text, start), shape = sources, config.model
     if start:
-        if not isinstance(start.config, TransformerConfig):
-            raise UserError(f"--init={config.init} holds word vectors. This config takes a transformer.")
+        assert isinstance(start.config, TransformerConfig)
         shape = replace(start.config, dropout=shape.dropout, attention_dropout=shape.attention_dropout)
         logger.info(f"The shape and the tokenizer are those of {config.init}.")
     for name in ("length", "final_length"):
@@ -51,13 +46,7 @@ def _masked_lm(config: Any) -> dict[str, Any]:
         require(length <= shape.max_length, f"--data.{name}={length} exceeds {limit}. Lower it.")
     given = find_tokenizer(config.tokenizer.path, "--tokenizer.path") if config.tokenizer.path else None
 
-    contents = {
-        "data.train": text.contents,
-        "data.eval": held_out_text.contents if held_out_text else None,
-        "init": fingerprint_weights(start.weights) if start else None,
-        "tokenizer.path": given.fingerprint if given else None,
-    }
-    with open_workdir(config.workdir or "runs/pretrain", config, contents, free=["data.cache"]) as workdir:
+    with sources.open(config, **{"tokenizer.path": given.fingerprint if given else None}) as workdir:
         if result := workdir.result:
             return result
         tokenizer = start.tokenizer if start else given or workdir.tokenizer
@@ -66,13 +55,13 @@ def _masked_lm(config: Any) -> dict[str, Any]:
         if held_out_text:
             held_out = held_out_text.tokens(tokenizer)
         else:
-            stream, held_out = stream.split(len(stream) - min(max(len(stream) // 50, 10), _MOST_HELD_OUT))
+            stream, held_out = stream.split(len(stream) - held_out_size(len(stream)))
 
         description = Description(shape, start.description.vocab_size if start else tokenizer.vocab_size)
         corpus = Corpus(tokenizer, stream, held_out, data.length_at, train.batch, data.eval_rows)
         encoder = Transformer(shape, config.dtype or fastest_dtype(), description.vocab_size)
         objective = MaskedLM(config.objective, encoder, corpus, train.seed, start.weights if start else {})
-        parameters = sum(math.prod(x.shape) for x in jax.tree.leaves(objective.shapes))
+        parameters = count_parameters(objective.shapes)
         logger.info(
             f"Pretraining {parameters:,} parameters on {len(stream):,} tokens in {len(stream.documents):,} documents"
             f" ({len(held_out):,} tokens held out), in {encoder.dtype}."

@@ -1,11 +1,13 @@
-"""The settings of a pretraining run, for a transformer or for word vectors."""
+"""The settings of a pretraining run, for a transformer, ELMo or word vectors."""
 
 from dataclasses import dataclass, field
 
 from lmjax.errors import require
+from lmjax.models.elmo import ElmoConfig
 from lmjax.models.transformer import TransformerConfig
 from lmjax.models.vectors import VectorsConfig
 from lmjax.objectives.glove import GloveConfig
+from lmjax.objectives.language_model import LanguageModelConfig
 from lmjax.objectives.masked_lm import MaskedLMConfig
 from lmjax.objectives.spectral import SpectralConfig
 from lmjax.objectives.word2vec import Word2VecConfig
@@ -15,6 +17,11 @@ from lmjax.text.word_tokenizer import VocabularyConfig
 from lmjax.training.config import TrainConfig
 from lmjax.training.devices import DTypeName
 
+_SECTIONS: dict[type, tuple[type, ...]] = {
+    MaskedLMConfig: (DataConfig, TokenizerConfig, TransformerConfig),
+    LanguageModelConfig: (DataConfig, VocabularyConfig, ElmoConfig),
+}
+
 
 @dataclass(frozen=True)
 class PretrainConfig:
@@ -22,8 +29,10 @@ class PretrainConfig:
 
     data: DataConfig | CorpusConfig = field(default_factory=DataConfig)
     tokenizer: TokenizerConfig | VocabularyConfig = field(default_factory=TokenizerConfig)
-    model: TransformerConfig | VectorsConfig = field(default_factory=TransformerConfig)
-    objective: MaskedLMConfig | Word2VecConfig | GloveConfig | SpectralConfig = field(default_factory=MaskedLMConfig)
+    model: TransformerConfig | ElmoConfig | VectorsConfig = field(default_factory=TransformerConfig)
+    objective: MaskedLMConfig | LanguageModelConfig | Word2VecConfig | GloveConfig | SpectralConfig = field(
+        default_factory=MaskedLMConfig
+    )
     train: TrainConfig = field(default_factory=lambda: TrainConfig(epochs=1, learning_rate=1e-4))
     init: str | None = None
     """A model to go on from. It supplies the shape, the tokenizer and the weights; the config supplies the recipe."""
@@ -34,12 +43,7 @@ class PretrainConfig:
 
     def check(self) -> None:
         """Refuses sections that do not go together, and a run without a budget."""
-        masked = isinstance(self.objective, MaskedLMConfig)
-        kinds = (
-            (DataConfig, TokenizerConfig, TransformerConfig)
-            if masked
-            else (CorpusConfig, VocabularyConfig, VectorsConfig)
-        )
+        kinds = _SECTIONS.get(type(self.objective), (CorpusConfig, VocabularyConfig, VectorsConfig))
         for name, kind in zip(("data", "tokenizer", "model"), kinds, strict=True):
             fits = isinstance(getattr(self, name), kind)
             require(fits, f"With a {type(self.objective).__name__}, the config's `{name}` must be a {kind.__name__}.")

@@ -10,16 +10,14 @@ import jax
 from lmjax.data.token_cache import cached_tokenizer
 from lmjax.errors import require
 from lmjax.models.vectors import VectorsConfig
-from lmjax.models.weights import fingerprint_weights
 from lmjax.objectives.glove import Glove, GloveConfig
 from lmjax.objectives.spectral import SpectralConfig, spectral_vectors
 from lmjax.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec, Word2VecConfig
-from lmjax.pretrained.loading import load_model
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
 from lmjax.runs.corpus import Text
 from lmjax.runs.pretrain_config import PretrainConfig
-from lmjax.runs.workdir import open_workdir
+from lmjax.runs.sources import Sources
 from lmjax.text.tokenizer import Tokenizer, digest
 from lmjax.text.word_tokenizer import FIRST_WORD, VocabularyConfig
 from lmjax.training.config import OPTIMIZER, TrainConfig
@@ -30,19 +28,13 @@ logger = logging.getLogger(__name__)
 
 def pretrain_vectors(config: PretrainConfig) -> dict[str, Any]:
     _refuse_unused(config)
-    data, method, train = config.data, config.objective, config.train
+    method, train = config.objective, config.train
     if isinstance(method, Word2VecConfig) and method.backend is None:
         method = replace(method, backend="kernel" if jax.default_backend() == "cpu" else "flax")
-    text = Text(data.train, "--data.train", data, paragraphs=True)
-    held_out = Text(data.eval, "--data.eval", data, paragraphs=True) if data.eval else None
-    start = _start(config.init) if config.init else None
-    contents = {
-        "data.train": text.contents,
-        "data.eval": held_out.contents if held_out else None,
-        "init": fingerprint_weights(start.weights) if start else None,
-    }
-    name, config = config.workdir or "runs/pretrain", replace(config, objective=method)
-    with open_workdir(name, config, contents, free=["data.cache"]) as workdir:
+    text, held_out, start = sources = Sources.of(config, VectorsConfig, paragraphs=True)
+    if start:
+        logger.info(f"The width and the vocabulary are those of {config.init}.")
+    with sources.open(replace(config, objective=method)) as workdir:
         if result := workdir.result:
             return result
         assert isinstance(config.tokenizer, VocabularyConfig)
@@ -71,13 +63,6 @@ def _objective(method: Any, corpus: WordCorpus, width: int, train: TrainConfig, 
     return kind(method, corpus, width, train, start.weights if start else None)
 
 
-def _start(name: str) -> Model:
-    model = load_model(name, "--init")
-    require(isinstance(model.config, VectorsConfig), f"--init={name} is a transformer. This config takes word vectors.")
-    logger.info(f"The width and the vocabulary are those of {name}.")
-    return model
-
-
 def _corpus(text: Text, held_out: Text | None, tokenizer: Tokenizer, given: bool) -> WordCorpus:
     streams = text.tokens(tokenizer), held_out.tokens(tokenizer) if held_out else None
     corpus = WordCorpus(*streams, tokenizer.vocab_size, digest([text.key, tokenizer.fingerprint]), text.cache)
@@ -95,6 +80,7 @@ def _refuse_unused(config: PretrainConfig) -> None:
     for name in unused:
         same = getattr(config.train, name) == getattr(plain, name)
         require(same, f"--train.{name} has no meaning for these word vectors. Leave it out.")
+    require(not getattr(config.tokenizer, "treebank", False), "--tokenizer.treebank is for ELMo. Leave it out.")
     require(config.dtype != "bfloat16", "Word vectors are trained in float32. Leave out --dtype.")
     require(not (spectral and config.data.eval), "The spectral method has no loss to hold out. Leave out --data.eval.")
     require(config.data.eval or not config.train.patience, "--train.patience needs --data.eval.")

@@ -14,10 +14,11 @@ from typing import Any, TypeVar
 
 from lmjax.console import log_table
 from lmjax.errors import require
-from lmjax.models.vectors import VectorsConfig
+from lmjax.models.transformer import TransformerConfig
 from lmjax.pretrained.loading import load
 from lmjax.runs.apply import PredictConfig, predict
-from lmjax.runs.finetune import FinetuneConfig, finetune_task, read_splits
+from lmjax.runs.finetune import finetune_task, read_splits
+from lmjax.runs.finetune_config import FinetuneConfig
 from lmjax.runs.presets import override
 from lmjax.storage import staged
 from lmjax.tasks.catalog import GLUE, find_task, plain_name
@@ -111,8 +112,8 @@ def _sweep_task(config: SweepConfig) -> dict[str, Any]:
 
 
 def _usual_rates(config: SweepConfig) -> tuple[float, ...]:
-    on_words = not config.model or isinstance(load(config.model).config, VectorsConfig)
-    return (4e-3, 2e-3, 1e-3) if on_words else (5e-5, 3e-5, 2e-5)
+    on_top = not config.model or config.freeze or not isinstance(load(config.model).config, TransformerConfig)
+    return (4e-3, 2e-3, 1e-3) if on_top else (5e-5, 3e-5, 2e-5)
 
 
 def _glue(config: Config, run: Callable[[Config], dict[str, Any]]) -> dict[str, Any]:

@@ -1,25 +1,31 @@
 """Word vectors fitted to a task's own words."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from lmjax.errors import require
 from lmjax.models.vectors import VectorsConfig
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
 from lmjax.tasks.task import Task
 from lmjax.text.word_tokenizer import FIRST_WORD, WordTokenizer, count_words
 
+logger = logging.getLogger(__name__)
+
 _FRESH_STD = 0.05
+
+
+def as_vectors(table: Any, tokenizer: WordTokenizer) -> Model:
+    description = Description(VectorsConfig(table.shape[1]), len(table))
+    return Model(description, tokenizer, {"encoder": {"tokens": table}}, "float32")
 
 
 def no_vectors(width: int, lowercase: bool = True) -> Model:
     """Word vectors that know no word yet."""
-    weights = {"encoder": {"tokens": np.zeros((FIRST_WORD, width), np.float32)}}
-    return Model(Description(VectorsConfig(width), FIRST_WORD), WordTokenizer([], lowercase), weights, "float32")
+    return as_vectors(np.zeros((FIRST_WORD, width), np.float32), WordTokenizer([], lowercase))
 
 
 def fit_vocabulary(
@@ -31,18 +37,19 @@ def fit_vocabulary(
     """
     old = model.tokenizer
     assert isinstance(old, WordTokenizer)
-    counts = count_words(_distinct_texts(task, examples), old.lowercase).most_common()
+    counts = count_words(_distinct_texts(task, examples), old.lowercase, old.treebank).most_common()
     words = [word for word, _ in counts]
     new = [
         word
         for (word, count), id in zip(counts, old.look_up(words), strict=True)
         if id < FIRST_WORD and count >= min_count
     ]
-    require(old.words or new, f"No word of --data occurs {min_count} times. Lower --min_count.")
+    if not (old.words or new):
+        logger.warning(f"No word of --data occurs {min_count} times, so none gets a vector. Lower --min_count.")
     fresh = np.random.default_rng(seed).normal(0, _FRESH_STD, (len(new), model.config.width))
     table, tokenizer = (
         np.concatenate([model.params["tokens"], fresh], dtype=np.float32),
-        WordTokenizer([*old.words, *new], old.lowercase),
+        replace(old, words=[*old.words, *new]),
     )
     weights = model.weights | {"encoder": {"tokens": table}}
     fitted = Model(replace(model.description, vocab_size=len(table)), tokenizer, weights, model.dtype)

@@ -20,8 +20,8 @@ from lmjax.training.config import TrainConfig
 class Tuning:
     """What is trained, and how."""
 
-    freeze: bool = False
-    """Train only what sits on top of the encoder."""
+    freeze: bool | None = None
+    """Train only what sits on top of the encoder; by default only for ELMo."""
     lora: int | None = None
     """Train changes of this rank to the encoder's matrices, in place of the matrices. They are merged on saving."""
     head_learning_rate: float | None = None
@@ -57,7 +57,7 @@ class FineTuning:
         self.steps_per_epoch = len(self.epochs)
         self.coefficients = {"task": 1.0}
         rate = config.learning_rate or 1.0
-        self.paces = dict.fromkeys(["head", "readout"], (tuning.head_learning_rate or rate) / rate)
+        self.paces = dict.fromkeys(["head", "readout", "mix", "words"], (tuning.head_learning_rate or rate) / rate)
         self.shapes, self.roles = dict(predictor.blueprint.shapes), predictor.blueprint.roles
         if tuning.lora:
             self.shapes[lora.PART] = jax.eval_shape(self._adapters)
@@ -73,16 +73,16 @@ class FineTuning:
 
     def batch(self, step: int, progress: float) -> Batch:
         packed = self.epochs.batch(step)
-        inputs = packed.inputs()
-        return {
-            "inputs": inputs,
-            "marks": packed.marks(self.marks),
+        batch = self.predictor.batch(packed, self.marks)
+        return batch | {
             "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool),  # only its shape is read
-            "tokens": (inputs.segments > 0).sum(1, dtype=np.int32),
+            "tokens": (batch["inputs"].segments > 0).sum(1, dtype=np.int32),
         }
 
     def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
-        outputs = self.predictor.outputs(lora.merged(params), batch, batch["slots"].shape[1], keys, self.tuning.freeze)
+        outputs = self.predictor.outputs(
+            lora.merged(params), batch, batch["slots"].shape[1], keys, bool(self.tuning.freeze)
+        )
         return {"task": self.predictor.task.loss(outputs, batch["marks"], batch["inputs"], self.tuning.label_smoothing)}
 
     def evaluate(self, params: Params) -> dict[str, float]:

@@ -2,18 +2,20 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lmjax.arrays import Array, Batch, Inputs, Params, Values
-from lmjax.data.packing import batches
+from lmjax.data.packing import Packed, batches
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.encoders import Encoder
 from lmjax.models.readout import Pooling, TaskModel
+from lmjax.models.vectors import StaticEncoder, VectorsConfig
 from lmjax.models.weights import Blueprint
+from lmjax.tasks.layer_cache import LayerCache
 from lmjax.tasks.task import Answer, Task, Window
 from lmjax.text.tokenizer import Framed, Tokenizer
 from lmjax.training.inference import Forward
@@ -29,6 +31,10 @@ class Head:
     pooling: Pooling | None
     max_length: int
     readout: ReadoutConfig | None = None
+    mix: bool = False
+    """Whether it reads a learned mix of the encoder's layers, and not the top one."""
+    words: int = 0
+    """The width of the word vectors that the readout gets beside ELMo's."""
 
     def featurize(
         self, examples: Iterable[Any], tokenizer: Tokenizer, training: bool = False
@@ -80,20 +86,35 @@ class Scored(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, head: Head, encoder: Encoder, tokenizer: Tokenizer) -> None:
+    def __init__(self, head: Head, encoder: Encoder, tokenizer: Tokenizer, tuned: int = 0) -> None:
+        """`tuned` counts the word vectors that are trained apart from the rest."""
         self.head, self.task, self.max_length, self.tokenizer = head, head.task, head.max_length, tokenizer
         self.piece = head.max_length if head.task.sees == "documents" else 0
         per_token = head.task.sees != "segments"
-        self.module = TaskModel(encoder, head.task.head(), head.pooling, per_token, self.piece, head.readout)
+        words = (
+            StaticEncoder(VectorsConfig(head.words), encoder.dtype, encoder.vocab_size, tuned) if head.words else None
+        )
+        encoder = encoder.clone(tuned=tuned) if isinstance(encoder, StaticEncoder) else encoder
+        self.module = TaskModel(
+            encoder, head.task.head(), head.pooling, per_token, self.piece, head.readout, head.mix, words
+        )
+        self.cache: LayerCache | None = None
+        """If set, it holds the layers of every text that is to come."""
         blank = Inputs.blank(length=self.piece or 4)
         self.blueprint = Blueprint(self.module, blank, 1, dict.fromkeys(head.task.cues, blank.ids))
         self._forward = Forward(self._run)
+
+    def batch(self, packed: Packed, marks: Sequence[Values], only: Collection[str] | None = None) -> Batch:
+        layers = self.cache.spread(packed) if self.cache else None
+        return {"inputs": packed.inputs(), "marks": packed.marks(marks, only), "layers": layers}
 
     def outputs(
         self, params: Params, batch: Batch, slots: int, keys: Array | None = None, frozen: bool = False
     ) -> Values:
         cues = {name: batch["marks"].token[name] for name in self.task.cues}
-        outputs: Any = self.module.apply({"params": params}, batch["inputs"], slots, cues, keys, frozen)
+        outputs: Any = self.module.apply(
+            {"params": params}, batch["inputs"], slots, cues, keys, frozen, batch["layers"]
+        )
         return outputs
 
     def answers(
@@ -105,7 +126,7 @@ class Predictor:
             marks, needed = [window.marks for window in flat], None if labelled else self.task.cues
             found: dict[int, Values] = {}
             for packed in batches([window.text for window in flat], self.piece):
-                batch = {"inputs": packed.inputs(), "marks": packed.marks(marks, needed)}
+                batch = self.batch(packed, marks, needed)
                 outputs, (loss, weight) = self._forward(params, batch, packed.shape.slots, labelled)
                 tally.loss, tally.weight = tally.loss + float(loss), tally.weight + float(weight)
                 found.update(packed.unpack(outputs))

@@ -4,15 +4,26 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 # As treebanks and CoNLL split: "U.S." and "long-term" are one word, and "Ann's" and "don't" two.
 _WORD = re.compile(
-    r"(?:[A-Za-z]\.){2,}|(?:Mrs?|Ms|Dr|St)\.|\w+(?=n't\b)|n't\b|(?<=\w)'(?:s|re|ve|ll|d|m)\b"
+    r"(?:[A-Za-z]\.){2,}|(?:Mrs?|Ms|Dr|St)\.|\w+(?=n't\b)|n't\b|'(?:s|t|re|ve|ll|d|m)\b"
     r"|\d+(?:[.,:/]\d+)+|\w+(?:(?:[-&]|'(?!(?:s|re|ve|ll|d|m)\b))\w+)*|\.\.\.|--|\S"
 )
+_SENTENCE_END = re.compile(r"""(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St))(?<!\bMrs)[.!?]["'”’)\]]*\s+(?=[^\sa-z])|[。！？]""")
+
+
+def sentences_of(text: str) -> list[str]:
+    """Its parts between marks that end a sentence. The dot of an initial or a title ends none."""
+    return [text[a:b] for a, b in pairwise([0, *(end.end() for end in _SENTENCE_END.finditer(text)), len(text)])]
+
+
+def split_words(text: str) -> list[str]:
+    return _WORD.findall(text) if text.isascii() else Words.split(text).strings
 
 
 @cache

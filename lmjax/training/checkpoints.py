@@ -1,6 +1,6 @@
 """Checkpoints: `STEP/params`, `STEP/optimizer` and `STEP/progress`, written by Orbax in the background.
 
-A run that stops early also keeps its best weights so far, as `STEP/best`.
+A run that stops early also keeps its best weights so far, as `STEP/best`; a recurrent one has `STEP/carry`.
 """
 
 from collections.abc import Iterator
@@ -45,8 +45,7 @@ class Checkpoints:
     def save(self, state: State, progress: Progress, best: Params | None = None) -> None:
         """Returns once the state is copied, so that training may go on and consume it."""
         items = ocp.args.Composite(
-            params=ocp.args.StandardSave(state.params),
-            **({"optimizer": ocp.args.StandardSave(state.optimizer)} if state.optimizer else {}),
+            **{name: ocp.args.StandardSave(part) for name, part in state._asdict().items() if part},
             progress=ocp.args.JsonSave(asdict(progress)),
             **({} if best is None else {"best": ocp.args.StandardSave(best)}),
         )
@@ -57,8 +56,7 @@ class Checkpoints:
         """The newest checkpoint, laid out on the devices as the abstract state `like` says."""
         has_best = (self.folder / str(self.newest) / "best").is_dir()
         items = ocp.args.Composite(
-            params=ocp.args.StandardRestore(like.params),
-            **({"optimizer": ocp.args.StandardRestore(like.optimizer)} if like.optimizer else {}),
+            **{name: ocp.args.StandardRestore(part) for name, part in like._asdict().items() if part},
             progress=ocp.args.JsonRestore(),
             **({"best": ocp.args.StandardRestore(like.params)} if has_best else {}),
         )
@@ -69,7 +67,9 @@ class Checkpoints:
                 f"The checkpoint {self.folder / str(self.newest)} cannot be read ({_summary(error)})."
                 " Move it away to go on from the one before."
             ) from error
-        state = jax.block_until_ready(State(found["params"], found["optimizer"] if like.optimizer else ()))
+        state = jax.block_until_ready(
+            like._replace(**{name: found[name] for name, part in like._asdict().items() if part})
+        )
         return state, Progress(**found["progress"]), found["best"] if has_best else None
 
     def check(self) -> None:

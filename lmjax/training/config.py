@@ -48,7 +48,7 @@ class TrainConfig:
     """The share of the budget over which the rate rises."""
     warmup_steps: int | None = None
     """A fixed length of warm-up, in place of the share. 4,000 for `noam`."""
-    optimizer: Literal["adamw", "muon"] = "adamw"
+    optimizer: Literal["adamw", "muon", "adagrad"] = "adamw"
     """`muon` trains the blocks' matrices with Muon, and the rest with AdamW."""
     muon_learning_rate: float = 0.02
     """Muon's peak rate."""
@@ -57,7 +57,7 @@ class TrainConfig:
     beta2: float | None = None
     """Adam's second-moment decay: 0.999, or 0.98 for `noam`."""
     epsilon: float | None = None
-    """Adam's epsilon: 1e-6, or 1e-9 for `noam`."""
+    """Adam's epsilon: 1e-6, or 1e-9 for `noam`. For Adagrad, the sum of squares that it starts from: 0.01."""
     weight_decay: float = 0.01
     """Decoupled decay of matrices and embeddings."""
     clip_norm: float = 1.0

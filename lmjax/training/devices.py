@@ -22,6 +22,10 @@ def replicated(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, P())
 
 
+def by_rows(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, P("data"))
+
+
 def check_batch_size(config: TrainConfig) -> None:
     devices, parts = jax.device_count(), jax.device_count() * config.accumulation
     require(

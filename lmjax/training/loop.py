@@ -21,7 +21,7 @@ from lmjax.training.config import TrainConfig
 from lmjax.training.devices import check_batch_size, make_mesh
 from lmjax.training.inference import mean_terms
 from lmjax.training.kernel_step import KernelStepper
-from lmjax.training.objective import KernelObjective, Objective, RowObjective
+from lmjax.training.objective import KernelObjective, Objective, RecurrentObjective, RowObjective
 from lmjax.training.optimizers import rate_share
 from lmjax.training.reporting import Reporter
 from lmjax.training.row_step import RowStepper
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 _CHECKPOINT_SECONDS = 300
 
-AnyObjective = Objective | RowObjective | KernelObjective
+AnyObjective = Objective | RecurrentObjective | RowObjective | KernelObjective
 
 
 class Trained(NamedTuple):

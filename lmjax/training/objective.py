@@ -1,7 +1,7 @@
-"""All that the trainer knows of a model and its data. The three kinds differ only in how a step is taken."""
+"""All that the trainer knows of a model and its data. The kinds differ only in how a step is taken."""
 
 from collections.abc import Mapping
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from lmjax.arrays import Array, Batch, Params, Terms
 
@@ -31,7 +31,7 @@ class Trainee(Protocol):
         """The one number that early stopping wants high."""
 
 
-class Objective(Trainee, Protocol):
+class Optimized(Trainee, Protocol):
     """A loss of all the parameters, which an optimizer minimises."""
 
     @property
@@ -42,8 +42,21 @@ class Objective(Trainee, Protocol):
     def roles(self) -> Params:
         """The `Role` of each parameter."""
 
+
+class Objective(Optimized, Protocol):
     def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
         """`keys` holds a uint32 for each row, for dropout. A term's weight must depend on the batch alone."""
+
+
+@runtime_checkable
+class RecurrentObjective(Optimized, Protocol):
+    """Each row goes on from the same row of the batch before. No gradient passes from one to the other."""
+
+    def start_carry(self) -> Any:
+        """What the rows begin with, as arrays `[row, ...]`."""
+
+    def carried_loss(self, params: Params, batch: Batch, keys: Array | None, carry: Any) -> tuple[Terms, Any]:
+        """As `Objective.loss`, with what these rows carry on to their next batch."""
 
 
 @runtime_checkable

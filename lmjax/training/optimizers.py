@@ -35,6 +35,8 @@ def make_optimizer(config: TrainConfig, roles: Params) -> optax.GradientTransfor
     direction = optax.scale_by_adam(
         config.beta1, beta2 if config.beta2 is None else config.beta2, config.epsilon or epsilon
     )
+    if config.optimizer == "adagrad":
+        direction = optax.scale_by_rss(config.epsilon or 0.01, eps=0.0)
     if config.optimizer == "muon":
         labels = jax.tree.map(lambda role: "muon" if role is Role.MATRIX else "adam", roles)
         direction = optax.partition({"muon": _muon(), "adam": direction}, labels)

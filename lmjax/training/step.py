@@ -12,8 +12,8 @@ from jax.sharding import Mesh
 from lmjax import randomness
 from lmjax.arrays import Array, Batch, Params, Role, Terms
 from lmjax.training.config import TrainConfig
-from lmjax.training.devices import replicated, shard_rows
-from lmjax.training.objective import Objective, Trainee
+from lmjax.training.devices import by_rows, replicated, shard_rows
+from lmjax.training.objective import Objective, RecurrentObjective, Trainee
 from lmjax.training.optimizers import make_optimizer, peak_rates, trainable
 
 T = TypeVar("T", bound=Trainee)
@@ -22,29 +22,44 @@ T = TypeVar("T", bound=Trainee)
 class State(NamedTuple):
     params: Params
     optimizer: optax.OptState
+    carry: Any = ()
+    """A recurrent objective's, spread over the devices as the batch's rows are."""
 
 
-def gradient(objective: Objective, params: Params, batches: Batch, keys: Array | None) -> tuple[Params, Terms]:
+def gradient(
+    objective: Objective | RecurrentObjective, params: Params, batches: Batch, keys: Array | None, carry: Any = ()
+) -> tuple[Params, Terms, Any]:
     """The gradient over micro-batches `[micro-batch, row, ...]`, equal to that of their rows in one batch."""
-    roles, inputs = objective.roles, (batches, keys)
+    parts = len(jax.tree.leaves(batches)[0])
+    roles, inputs = objective.roles, (batches, keys, jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), carry))
+
+    def loss(params: Params, part: Any) -> tuple[Terms, Any]:
+        if isinstance(objective, RecurrentObjective):
+            return objective.carried_loss(params, *part)
+        return objective.loss(params, *part[:2]), ()
+
     # Only the weights are read from this pass, so the compiler removes the model from it.
-    weights = jax.lax.map(lambda part: {name: term[1] for name, term in objective.loss(params, *part).items()}, inputs)
+    weights = jax.lax.map(lambda part: {name: term[1] for name, term in loss(params, part)[0].items()}, inputs)
     totals = {name: jnp.maximum(weight.sum(), 1e-9) for name, weight in weights.items()}
 
-    def share(free: Params, part: tuple[Batch, Array | None]) -> tuple[Array, Terms]:
-        merged = jax.tree.map(lambda old, new: old if new is None else new, params, free)
-        terms = objective.loss(merged, *part)
+    def share(free: Params, part: Any) -> tuple[Array, tuple[Terms, Any]]:
+        terms, carry = loss(jax.tree.map(lambda old, new: old if new is None else new, params, free), part)
         scaled = [scale * terms[name][0] / totals[name] for name, scale in objective.coefficients.items()]
-        return jnp.stack(scaled).sum(), terms
+        return jnp.stack(scaled).sum(), (terms, carry)
 
-    def one(part: Any) -> tuple[Params, Terms]:
-        return jax.grad(share, has_aux=True)(trainable(params, roles), part)
+    def one(part: Any) -> tuple[Params, Terms, Any]:
+        grads, (terms, carry) = jax.grad(share, has_aux=True)(trainable(params, roles), part)
+        return grads, terms, carry
+
+    def add(total: Any, part: Any) -> tuple[Any, Any]:
+        grads, terms, carry = one(part)
+        return jax.tree.map(jnp.add, total, (grads, terms)), carry
 
     first = jax.tree.map(lambda x: x[0], inputs)
-    if len(jax.tree.leaves(batches)[0]) == 1:
+    if parts == 1:
         return one(first)
-    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, first))
-    return jax.lax.scan(lambda total, part: (jax.tree.map(jnp.add, total, one(part)), None), zero, inputs)[0]
+    (grads, terms), carry = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, jax.eval_shape(one, first)[:2]), inputs)
+    return grads, terms, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), carry)
 
 
 class DeviceStepper(ABC, Generic[T]):
@@ -52,18 +67,18 @@ class DeviceStepper(ABC, Generic[T]):
 
     def __init__(self, objective: T, config: TrainConfig, mesh: Mesh) -> None:
         self.objective, self.config, self.mesh = objective, config, mesh
-        self._step = jax.jit(self._update, donate_argnums=0, out_shardings=replicated(mesh))
+        self._layout: Any = State(replicated(mesh), replicated(mesh), by_rows(mesh))  # type: ignore[arg-type]
+        self._step = jax.jit(self._update, donate_argnums=0, out_shardings=(self._layout, replicated(mesh)))
         self._compiled: dict[Any, jax.stages.Compiled] = {}
 
     def init(self) -> State:
-        return jax.jit(self._start, out_shardings=replicated(self.mesh))(
+        return jax.jit(self._start, out_shardings=self._layout)(
             jax.device_put(self.objective.init(), replicated(self.mesh))
         )
 
     def abstract_state(self) -> State:
         """The state's shapes and layout, to restore a checkpoint into."""
-        shapes = jax.eval_shape(self._start, self.objective.shapes)
-        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated(self.mesh)), shapes)
+        return jax.jit(self._start, out_shardings=self._layout).eval_shape(self.objective.shapes)
 
     def place(self, batch: Batch, step: int) -> tuple[Batch, Array]:
         """The batch on the devices, with dropout keys that depend on the step and the global row alone."""
@@ -91,19 +106,20 @@ class DeviceStepper(ABC, Generic[T]):
     def _update(self, state: State, placed: tuple[Batch, Array], rates: dict[str, Array]) -> tuple[State, Terms]: ...
 
 
-class Stepper(DeviceStepper[Objective]):
-    """Steps of AdamW or Muon, on the gradient of all the parameters."""
+class Stepper(DeviceStepper[Objective | RecurrentObjective]):
+    """Steps of AdamW, Muon or Adagrad, on the gradient of all the parameters."""
 
-    def __init__(self, objective: Objective, config: TrainConfig, mesh: Mesh) -> None:
+    def __init__(self, objective: Objective | RecurrentObjective, config: TrainConfig, mesh: Mesh) -> None:
         super().__init__(objective, config, mesh)
         self.optimizer = make_optimizer(config, objective.roles)
 
     def _start(self, params: Params) -> State:
-        return State(params, self.optimizer.init(trainable(params, self.objective.roles)))
+        carry = self.objective.start_carry() if isinstance(self.objective, RecurrentObjective) else ()
+        return State(params, self.optimizer.init(trainable(params, self.objective.roles)), carry)
 
     def _update(self, state: State, placed: tuple[Batch, Array], rates: dict[str, Array]) -> tuple[State, Terms]:
         roles = self.objective.roles
-        grads, terms = gradient(self.objective, state.params, *placed)
+        grads, terms, carry = gradient(self.objective, state.params, *placed, state.carry)
         directions, optimizer = self.optimizer.update(grads, state.optimizer, trainable(state.params, roles))
 
         def move(path: tuple[Any, ...], param: Array, direction: Array | None, role: Role) -> Array:
@@ -111,4 +127,4 @@ class Stepper(DeviceStepper[Objective]):
             return param if direction is None else param - pace * rates[role.value] * direction
 
         params = jax.tree.map_with_path(move, state.params, directions, roles)
-        return State(params, optimizer), terms | {"gradient_norm": (optax.tree.norm(grads), jnp.ones(()))}
+        return State(params, optimizer, carry), terms | {"gradient_norm": (optax.tree.norm(grads), jnp.ones(()))}

@@ -88,7 +88,7 @@ def test_hidden_states_losses_and_gradients_match(pair):
         np.testing.assert_allclose(found, expected[arguments["attention_mask"] > 0].detach(), atol=TOLERANCE, rtol=0)
 
     one_part = jax.tree.map(lambda x: x[None], batch)
-    grads, terms = jax.jit(lambda params: gradient(objective, params, one_part, None))(model.weights)
+    grads, terms, _ = jax.jit(lambda params: gradient(objective, params, one_part, None))(model.weights)
     cross_entropy = torch.nn.functional.cross_entropy
     expected = {
         "masked_lm": cross_entropy(output.prediction_logits.flatten(0, 1), arguments["labels"].flatten()).item(),

@@ -60,7 +60,7 @@ def test_tuning_adds_the_tasks_words_and_moves_only_those_that_it_reads(vectors,
     before, model = lmjax.load(vectors).vectors(), lmjax.load(result["model"])
     after = model.vectors()
     assert (result["accuracy"], model.head.readout.kind) == (100, "bilstm")
-    assert after.words == [*before.words, "the", "and", "."]
+    assert after.words == (*before.words, "the", "and", ".")
     assert [word for word in before.words if (before[word] == after[word]).all()] == ["calf", "cafe\u0301"]
     assert_same_bits(lmjax.load(tmp_path / "a" / "checkpoints" / "60").weights, model.weights)
     again = {
@@ -153,7 +153,7 @@ def test_a_readout_serves_a_frozen_transformer_too(pretrained, table, tmp_path):
         ({"pooling": "cls"}, "one of mean, max, sum"),
         ({"model": "runs/cbow", "width": 50}, "--width is for random word vectors"),
         ({"readout.kind": None}, "--model is missing"),
-        ({"min_count": 10**6}, "Lower --min_count"),
+        ({"readout.kind": "none"}, "Word vectors need a readout"),
         ({"model": "glove.6B.100d.txt"}, "no such file or folder.$"),
         ({"readout.dropout": 1.0}, "--readout.dropout must be"),
     ],

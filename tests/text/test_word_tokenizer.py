@@ -45,11 +45,11 @@ def test_cased_vectors_fall_back_to_lower_case():
     assert pieces(WordTokenizer(["Paris", "paris", "the"], False), "The Paris PARIS") == ["the", "Paris", "paris"]
 
 
-def test_spellings_keep_case_and_both_ends_of_a_long_word_through_framing():
+def test_spellings_keep_case_through_framing():
     tokenizer = WordTokenizer([], True, spelled=True)
     first, second = tokenizer.encode_words([["Zoë", "\u200b"], ["abcdefghijklmnopqrstuvwxyz"]])
     spelled = [row.tobytes().rstrip(b"\0").decode() for row in tokenizer.frame(first, second, 16).spellings]
-    assert spelled == ["", "Zoë", "", "", "abcdefghijqrstuvwxyz", ""]
+    assert spelled == ["", "Zoë", "", "", "abcdefghijklmnopqrstuvwxyz", ""]
 
 
 def test_counting_forgets_rare_words_to_stay_within_its_memory(monkeypatch):

@@ -58,7 +58,7 @@ def config(**settings):
 def test_micro_batches_with_unequal_targets_give_the_gradient_of_one_batch(parts):
     objective = Regression()
     batch = objective.batch(0, 0)
-    grads, _ = gradient(
+    grads, *_ = gradient(
         objective, objective.init(), jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), batch), None
     )
     weights = batch["tokens"] / batch["tokens"].sum() + 0.5 * batch["early"] / 3

@@ -1,0 +1,160 @@
+"""AllenNLP's and bilm-tf's ELMo files: options as JSON, and weights as HDF5."""
+
+import io
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from lmjax.arrays import Inputs, Params
+from lmjax.data.files import open_binary, read_text
+from lmjax.errors import UserError, require
+from lmjax.models.elmo import CHARACTERS, WAYS, Elmo, ElmoConfig
+from lmjax.models.weights import Blueprint
+from lmjax.storage import staged, write_json
+
+FILES = ("options.json", "weights.hdf5")
+_HDF5, _MOST_OPTIONS = b"\x89HDF\r\n\x1a\n", 1 << 16
+_OPTIONS = {
+    "characters": "char_cnn/max_characters_per_token",
+    "character_width": "char_cnn/embedding/dim",
+    "activation": "char_cnn/activation",
+    "highways": "char_cnn/n_highway",
+    "projection": "lstm/projection_dim",
+    "cells": "lstm/dim",
+    "layers": "lstm/n_layers",
+    "cell_clip": "lstm/cell_clip",
+    "projection_clip": "lstm/proj_clip",
+    "residual": "lstm/use_skip_connections",
+}
+
+
+class _Tensor(NamedTuple):
+    """One of the file's, as the rows of some of ours."""
+
+    ours: list[str]
+    gates: bool = False
+    """TensorFlow's candidate comes before its forget gate."""
+    wrapped: bool = False
+    """It has a first axis of one."""
+
+    def join(self, tensors: Params) -> np.ndarray:
+        whole = self._reordered(np.concatenate([tensors[name] for name in self.ours]))
+        return whole[None] if self.wrapped else whole
+
+    def shape(self, shapes: Params) -> tuple[int, ...]:
+        rows, *rest = shapes[self.ours[0]].shape
+        return (1,) * self.wrapped + (rows * len(self.ours), *rest)
+
+    def split(self, whole: np.ndarray) -> Params:
+        parts = np.split(self._reordered(whole[0] if self.wrapped else whole), len(self.ours))
+        return dict(zip(self.ours, parts, strict=True))
+
+    def _reordered(self, x: np.ndarray) -> np.ndarray:
+        return x.reshape(*x.shape[:-1], 4, -1)[..., [0, 2, 1, 3], :].reshape(x.shape) if self.gates else x
+
+
+def _tensors(config: ElmoConfig) -> dict[str, _Tensor]:
+    tensors = {"char_embed": _Tensor(["characters/bytes"])}
+    for n in range(len(config.filters)):
+        tensors[f"CNN/W_cnn_{n}"] = _Tensor([f"characters/kernel_{n}"], wrapped=True)
+        tensors[f"CNN/b_cnn_{n}"] = _Tensor([f"characters/bias_{n}"])
+    dense = {"CNN_proj/{}_proj": "projection"}
+    for n in range(config.highways):
+        dense |= {f"CNN_high_{n}/{{}}_carry": f"gate_{n}", f"CNN_high_{n}/{{}}_transform": f"transform_{n}"}
+    for theirs, ours in dense.items():
+        tensors[theirs.format("W")] = _Tensor([f"characters/{ours}/kernel"])
+        tensors[theirs.format("b")] = _Tensor([f"characters/{ours}/bias"])
+    for way, n in np.ndindex(2, config.layers):
+        theirs, ours = f"RNN_{way}/RNN/MultiRNNCell/Cell{n}/LSTMCell", f"{WAYS[way]}_{n}"
+        tensors[f"{theirs}/W_0"] = _Tensor([f"{ours}/input/kernel", f"{ours}/recurrent"], gates=True)
+        tensors[f"{theirs}/B"] = _Tensor([f"{ours}/input/bias"], gates=True)
+        tensors[f"{theirs}/W_P_0"] = _Tensor([f"{ours}/projection"])
+    return tensors
+
+
+def import_elmo(folder: Path) -> tuple[ElmoConfig, Params] | None:
+    """The encoder, or None if the folder holds neither of its files. They are known by their content."""
+    options, candidates = [], []
+    for path in sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")):
+        with open_binary(path) as stream:
+            head = stream.read(_MOST_OPTIONS)
+        if head.startswith(_HDF5):
+            candidates.append(path)
+        elif head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"{"):
+            options += [path] if b'"char_cnn"' in head.replace(b"\0", b"") else []
+    if not options and (folder / "config.json").exists():
+        return None
+    weights = [path for path in candidates if _holds_weights(path)]
+    if not (options or weights):
+        return None
+    for found, kind in ((options, "options (JSON with `char_cnn`)"), (weights, "weights (HDF5 with `char_embed`)")):
+        named = " and ".join(path.name for path in found) or "none"
+        require(len(found) == 1, f"{folder} must hold one file of ELMo's {kind}, and holds {named}.")
+    config = _read_options(options[0])
+    return config, _read_weights(weights[0], config, options[0].name)
+
+
+def export_elmo(folder: Path, config: ElmoConfig, params: Params) -> None:
+    import h5py
+
+    ours = flatten_dict(jax.device_get(params), sep="/")
+    with staged(folder / FILES[1]) as draft, h5py.File(draft, "w") as file:
+        for name, tensor in _tensors(config).items():
+            file[name] = tensor.join(ours)
+    options = {theirs: getattr(config, name) for name, theirs in _OPTIONS.items()}
+    options |= {_OPTIONS[name]: getattr(config, name) or None for name in ("cell_clip", "projection_clip")}
+    options["char_cnn/filters"] = list(zip(config.filter_widths, config.filters, strict=True))
+    write_json(folder / FILES[0], unflatten_dict(options | {"char_cnn/n_characters": CHARACTERS + 1}, sep="/"))
+
+
+def _read_options(path: Path) -> ElmoConfig:
+    try:
+        options = flatten_dict(json.loads("".join(read_text(path))), sep="/")
+        settings = {name: options[theirs] for name, theirs in _OPTIONS.items() if not name.endswith("_clip")}
+        for name, value in settings.items():
+            kind = type(getattr(ElmoConfig, name))
+            require(isinstance(value, kind), f"{_OPTIONS[name]} is {value!r}, which is no {kind.__name__}")
+        settings |= {name: float(options.get(_OPTIONS[name]) or 0) for name in ("cell_clip", "projection_clip")}
+        widths, filters = zip(*(map(int, pair) for pair in options["char_cnn/filters"]), strict=True)
+        return ElmoConfig(**settings, filters=filters, filter_widths=widths)
+    except KeyError as error:
+        raise UserError(f"{path} lacks the option {error.args[0]}.") from None
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{path} holds no valid ELMo options: {str(error).replace('--model.', '')}") from None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    """HDF5 is read out of order, so a compressed file is unpacked in memory."""
+    import h5py
+
+    with open_binary(path) as stream:
+        source = stream if isinstance(stream, io.BufferedReader) else io.BytesIO(stream.read())
+        with h5py.File(source) as file:
+            yield file
+
+
+def _holds_weights(path: Path) -> bool:
+    with _opened(path) as file:
+        return "char_embed" in file
+
+
+def _read_weights(path: Path, config: ElmoConfig, options: str) -> Params:
+    shapes, tensors, ours = flatten_dict(Blueprint(Elmo(config), Inputs.blank()).shapes, sep="/"), _tensors(config), {}
+    with _opened(path) as file:
+        found: dict[str, Any] = {}
+        file.visititems(lambda name, item: found.update({name: item} if hasattr(item, "shape") else {}))
+        for name, tensor in tensors.items():
+            require(name in found, f"{path} lacks the tensor {name}, which {options} calls for.")
+            shape, needed = found[name].shape, tensor.shape(shapes)
+            require(shape == needed, f"{path}: the tensor {name} has shape {shape}, and {options} calls for {needed}.")
+            ours |= tensor.split(np.asarray(found[name], np.float32))
+    spare = next((name for name in found if name.startswith(("CNN", "RNN")) and name not in tensors), None)
+    require(spare is None, f"{path} holds the tensor {spare}, for which {options} has no place.")
+    return unflatten_dict(ours, sep="/")

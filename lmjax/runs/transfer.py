@@ -1,0 +1,146 @@
+"""What a fine-tuning run takes over from a model, and what it builds on top."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lmjax.arrays import Params
+from lmjax.errors import require
+from lmjax.models.elmo import ElmoConfig
+from lmjax.models.encoders import NOUNS
+from lmjax.models.readout import Pooling
+from lmjax.models.transformer import TransformerConfig
+from lmjax.models.vectors import VectorsConfig, parted
+from lmjax.pretrained.loading import load_model
+from lmjax.pretrained.model import Model
+from lmjax.pretrained.saved import Description
+from lmjax.runs.baselines import READOUTS, choose_readout
+from lmjax.runs.finetune_config import FinetuneConfig
+from lmjax.runs.task_words import as_vectors, fit_vocabulary, no_vectors
+from lmjax.tasks.catalog import find_task
+from lmjax.tasks.predictor import Head
+from lmjax.tasks.tag import Tag
+from lmjax.tasks.task import Task
+from lmjax.text.tokenizer import Tokenizer
+from lmjax.text.word_tokenizer import WordTokenizer
+
+_WIDTH = 100
+
+
+class Transfer(NamedTuple):
+    description: Description
+    head: Head
+    tokenizer: Tokenizer
+    given: Params
+    """The weights that are taken over."""
+    tuned: int
+    """How many word vectors training can reach. `given` has them apart from the rest."""
+
+
+def starting_model(config: FinetuneConfig) -> Model:
+    find_task(config.task).with_options(config)  # a mistake in these is named before anything is downloaded
+    missing = "--model is missing. Give a workdir, a model's folder, a hub name or a file of word vectors"
+    require(config.model or config.readout.kind, f"{missing}; or a baseline, such as --config=bilstm.")
+    require(config.model or config.width != 0, "--width must be positive, unless --model is ELMo.")
+    model = load_model(str(config.model), "--model") if config.model else no_vectors(config.width or _WIDTH)
+    noun = NOUNS[type(model.config)]
+    if not isinstance(model.config, ElmoConfig):
+        require(
+            not config.model or config.width is None, "--width is for random word vectors, and --model has its own."
+        )
+        require(not config.vectors, f"--vectors go beside ELMo, not {noun}. To use them alone, give them as --model.")
+    require(not config.lora or isinstance(model.config, TransformerConfig), f"--lora is for a transformer, not {noun}.")
+    require(config.layers != "mix" or model.config.layers, "Word vectors have no layers to mix. Leave out --layers.")
+    return model
+
+
+def with_model_defaults(config: FinetuneConfig, model: Model) -> FinetuneConfig:
+    """ELMo is frozen, and tags through a CRF, as in its paper."""
+    elmo, old = isinstance(model.config, ElmoConfig), model.description.head
+    config = replace(config, freeze=elmo and not config.scratch if config.freeze is None else config.freeze)
+    if config.layers is None:
+        mix = old.mix if old else model.config.layers and (elmo or config.freeze)
+        config = replace(config, layers="mix" if mix else "top")
+    if elmo and config.readout.kind != "none" and isinstance(find_task(config.task), Tag):
+        config = replace(config, crf=not config.label_smoothing if config.crf is None else config.crf)
+        return replace(config, scheme=config.scheme or "bioes")
+    return config
+
+
+def transfer(model: Model, task: Task, examples: Iterable[Any], config: FinetuneConfig) -> Transfer:
+    """A head that fits the task is kept."""
+    shape, old, readout = model.config, model.description.head, choose_readout(config.readout, task, model)
+    if config.dropout is not None:
+        readout = readout and replace(readout, dropout=config.dropout)
+        if isinstance(shape, TransformerConfig):
+            shape = replace(shape, dropout=config.dropout, attention_dropout=config.dropout)
+        elif isinstance(shape, ElmoConfig):
+            shape = replace(shape, dropout=config.dropout)
+    elmo, length = isinstance(shape, ElmoConfig), window_length(task, config.max_length, shape.max_length)
+    vectors, rows = _word_vectors(model, config, bool(readout)), None
+    if vectors and (elmo or config.scratch or not (config.freeze and config.model)):
+        vectors, rows = fit_vocabulary(vectors, task, examples, config.min_count, config.train.seed)
+    head = Head(task, None, length, readout, config.layers == "mix", vectors.config.width if vectors and elmo else 0)
+
+    kept = task.through(old.task) if old and _layout(old) == _layout(head) and not config.scratch else None
+    head = replace(head, task=kept or task, pooling=_pooling(model, head, config, bool(kept)))
+    parts = ["encoder", "pooler", *(["readout", "mix", "head"] if old and kept and head.pooling == old.pooling else [])]
+    given = {} if config.scratch else {part: model.weights[part] for part in parts if part in model.weights}
+    if not vectors:
+        return Transfer(Description(shape, model.description.vocab_size, head), head, model.tokenizer, given, 0)
+    assert isinstance(vectors.tokenizer, WordTokenizer)
+    part, tokenizer = (
+        "words" if elmo else "encoder",
+        replace(vectors.tokenizer, spelled=elmo or bool(readout and readout.spells)),
+    )
+    description, given = Description(shape, vectors.description.vocab_size, head), given | {part: vectors.params}
+    if rows is None:
+        return Transfer(description, head, tokenizer, given, 0)
+    return Transfer(description, head, tokenizer, parted(given, part, rows), len(rows))
+
+
+def window_length(task: Task, asked: int | None, limit: int) -> int:
+    require(asked is None or asked >= 8, "--max_length must be 8 or more.")
+    require((asked or 0) <= limit, f"--max_length={asked} exceeds the model's {limit} tokens.")
+    return asked or min(task.recipe.max_length, limit)
+
+
+def _word_vectors(model: Model, config: FinetuneConfig, has_readout: bool) -> Model | None:
+    """Those that the run starts from: the model itself, or the ones beside ELMo."""
+    if not isinstance(model.tokenizer, WordTokenizer):
+        return None
+    if isinstance(model.config, VectorsConfig):
+        return no_vectors(model.config.width, model.tokenizer.lowercase) if config.scratch else model
+    require(has_readout or not (config.vectors or config.width), "Word vectors join ELMo in a readout. Give one.")
+    if not (config.vectors or config.scratch) and config.width is None and model.description.head:
+        own = model.weights.get("words") if has_readout else None
+        return as_vectors(own["tokens"], model.tokenizer) if own else None
+    if config.width == 0 or not has_readout:
+        return None
+    vectors = load_model(config.vectors, "--vectors") if config.vectors else no_vectors(config.width or _WIDTH)
+    found = type(vectors.config)
+    require(found is VectorsConfig, f"--vectors={config.vectors} holds {NOUNS[found]}. Give word vectors.")
+    assert isinstance(vectors.tokenizer, WordTokenizer)
+    return as_vectors(np.asarray(vectors.params["tokens"]), replace(vectors.tokenizer, treebank=True))
+
+
+def _pooling(model: Model, head: Head, config: FinetuneConfig, kept: bool) -> Pooling | None:
+    if head.task.sees not in ("segments", "both"):
+        require(not config.pooling, f"--pooling has no meaning for the task {head.task.name}. Leave it out.")
+        return None
+    old, readout = model.description.head, head.readout
+    trained: Pooling = "relu_pooler" if old and old.pooling == "relu_pooler" else "pooler"
+    usual: Pooling = trained if "pooler" in model.weights and not config.freeze else "mean"
+    pooling = config.pooling or (
+        old.pooling if old and kept else READOUTS[str(readout.kind)].pooling if readout else usual
+    )
+    choices = ("mean", "max", "sum") if readout else ("mean", "cls", "pooler", "relu_pooler")
+    require(pooling in choices, f"--pooling must be one of {', '.join(choices)} for this model.")
+    return pooling
+
+
+def _layout(head: Head) -> object:
+    """What decides the shapes of the weights between the encoder and the task's own."""
+    return head.mix, head.words, head.readout and (head.readout.kind, head.readout.hidden, head.readout.characters)
