@@ -226,7 +226,8 @@ def warm_up(contenders: list[Contender], device: str) -> None:
             contender.wait()
         return
     contenders[0].turn()
-    if contenders[2].turn(5 * (contenders[1].turn() or 0)) is None:
+    limit = 5 * (contenders[1].turn() or 0)
+    if len(contenders) > 2 and contenders[2].turn(limit) is None:
         print("The peer in bfloat16 takes over five times as long as in float32, and is left out", file=sys.stderr)
         contenders.pop()
 
@@ -237,6 +238,7 @@ def main() -> None:
     parser.add_argument("--set", nargs="*", default=[], metavar="NAME=NUMBER", help="changes to the preset")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--turns", type=int, default=11, help="timed turns of 1 step, or 10 on a GPU, after 3 untimed")
+    parser.add_argument("--peer", choices=["float32", "bfloat16"], help="on a CPU, the peer in this type alone")
     options = parser.parse_args()
     options.changes = {name: json.loads(value) for name, value in (change.split("=") for change in options.set)}
     os.environ.update(GLIBC_TUNABLES="glibc.malloc.hugetlb=1", JAX_PLATFORMS="cpu")
@@ -245,7 +247,7 @@ def main() -> None:
 
     peer = "PyTorch" if is_elmo(lmjax.preset(options.config, options.changes)) else "transformers"
     if options.device == "cpu":
-        sides = [("lmjax", fastest_dtype()), (peer, "float32"), (peer, "bfloat16")]
+        sides = [("lmjax", fastest_dtype()), *((peer, x) for x in ("float32", "bfloat16") if options.peer in (None, x))]
     elif peer == "PyTorch":  # torch.compile leaves nn.LSTM to cuDNN
         sides = [("lmjax", "bfloat16"), (peer, "bfloat16")]
     else:

@@ -1,7 +1,7 @@
 """ELMo's training step in PyTorch, on `nn.LSTM(proj_size=...)`: the peer in `benchmark.py`.
 
-It gets lmjax's batches, so its CNN too reads each distinct word once, and its softmax has sparse gradients. It is spared
-the clipping and the resets at paragraphs, which `nn.LSTM` lacks.
+It gets lmjax's batches, so its CNN too reads each distinct word once, and its softmax has sparse gradients. It is
+spared the clipping and the resets at paragraphs, which `nn.LSTM` lacks.
 """
 
 from collections.abc import Callable

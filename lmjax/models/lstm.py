@@ -72,18 +72,19 @@ def _forward(c: Cell, inputs: Array, kernels: Kernels, joined: Array, start: Sta
         gates = jnp.tanh((token[0] + dot(hidden.astype(c.dtype), kernel) + bias) * scale) * scale + (1 - scale)
         write, forget, candidate, read = _gates(gates)
         cell = _clipped(forget * before + write * candidate, c.cell_clip)
-        hidden = read * jnp.tanh(cell)
+        hidden, unprojected = read * jnp.tanh(cell), None
         if projection is not None:
-            hidden = _clipped(dot(hidden.astype(c.dtype), projection), c.projection_clip)
-        return (hidden, cell), (hidden, cell, gates)
+            unprojected = hidden.astype(c.dtype)
+            hidden = _clipped(dot(unprojected, projection), c.projection_clip)
+        return (hidden, cell), (hidden, cell, gates, unprojected)
 
-    (_, last), (states, cells, gates) = jax.lax.scan(step, start, (inputs, joined))
-    return (states, last), (kernel, projection, joined, start, states, cells, gates)
+    (_, last), (states, cells, gates, unprojected) = jax.lax.scan(step, start, (inputs, joined))
+    return (states, last), (kernel, projection, joined, start, states, cells, gates, unprojected)
 
 
 def _backward(c: Cell, saved: tuple, gradients: tuple[Array, Array]) -> tuple[Array, Kernels, None, None]:
     """JAX's own rule keeps a dozen arrays for each token, and adds to the kernels' gradients at every one."""
-    kernel, projection, joined, start, states, cells, gates = saved
+    kernel, projection, joined, start, states, cells, gates, unprojected = saved
     transposed, unprojection = jax.tree.map(jnp.transpose, (kernel, projection))
 
     def step(later: State, token: tuple[Array, ...]) -> tuple[State, tuple]:
@@ -107,7 +108,6 @@ def _backward(c: Cell, saved: tuple, gradients: tuple[Array, Array]) -> tuple[Ar
     hidden, before = (jnp.concatenate([x[None], y[:-1]]) * joined for x, y in zip(start, (states, cells), strict=True))
     tokens, zeros = (gradients[0], states, cells, before, gates, joined), jax.tree.map(jnp.zeros_like, start)
     to_inputs, to_states = jax.lax.scan(step, zeros, tokens, reverse=True)[1]
-    unprojected = _gates(gates)[3] * jnp.tanh(cells)
     to_projection = None if projection is None else kernel_gradient(unprojected, to_states, c.dtype)
     return to_inputs, (kernel_gradient(hidden, to_inputs, c.dtype), to_projection), None, None
 

@@ -3,6 +3,7 @@
 import math
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from lmjax.arrays import Params, Role
@@ -41,10 +42,15 @@ def make_optimizer(config: TrainConfig, roles: Params) -> optax.GradientTransfor
         labels = jax.tree.map(lambda role: "muon" if role is Role.MATRIX else "adam", roles)
         direction = optax.partition({"muon": _muon(), "adam": direction}, labels)
     return optax.chain(
-        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
+        _clip(config.clip_norm) if config.clip_norm else optax.identity(),
         direction,
         optax.add_decayed_weights(config.weight_decay, jax.tree.map(lambda role: role is not Role.OFFSET, roles)),
     )
+
+
+def _clip(limit: float) -> optax.GradientTransformation:
+    """One product with a scalar, which fuses into what follows. Optax's own writes a copy of every gradient."""
+    return optax.stateless(lambda grads, _: optax.tree.scale(limit / jnp.maximum(optax.tree.norm(grads), limit), grads))
 
 
 def _muon() -> optax.GradientTransformation:

@@ -26,7 +26,7 @@ from tests.tasks.test_coreference import write_stories
 
 
 def test_it_learns_the_topics_that_only_a_carried_state_can_keep(elmo):
-    """A unigram model has a perplexity of 11.3 here, a bigram model 3.4, and one that knows the topic 2.4."""
+    """A noun is one of 18, or of 6 given the topic, and a third of the tokens are nouns: a factor of 1.4."""
     result = json.loads((elmo / "result.json").read_text())
     ways = [result["forward_perplexity"], result["backward_perplexity"]]
     assert max(ways) < 3.3 and result["unknown_share"] == 0

@@ -67,3 +67,12 @@ def test_a_saved_vocabulary_loads_and_a_newer_one_is_refused(tmp_path):
     (tmp_path / "words.json").write_text('{"version": 2}')
     with pytest.raises(UserError, match="Upgrade lmjax"):
         load_tokenizer(tmp_path)
+
+
+def test_treebank_words_split_off_clitics_and_stream_with_their_borders():
+    text = "Mr. Lee didn't go. It's long-term."
+    words = "Mr. Lee did n't go . It 's long-term .".split()
+    tokenizer = WordTokenizer(list(dict.fromkeys(words)), False, treebank=True)
+    assert pieces(tokenizer, text) == words
+    ((ids, _),) = tokenizer.stream([text])
+    assert tokenizer.pieces(ids) == ["[CLS]", *words[:6], "[SEP]", *words[6:]]

@@ -62,3 +62,17 @@ def test_muon_orthogonalises_matrices_and_leaves_the_rest_to_adam():
     # Five Newton-Schulz steps leave the singular values near 1; a 1:4 shape doubles them.
     np.testing.assert_allclose(left.T @ updates["block"] @ right.T / 2, np.eye(8), atol=0.35)
     np.testing.assert_allclose(updates["table"], np.sign(gradient), atol=1e-3)
+
+
+def test_adagrad_is_pytorchs():
+    torch = pytest.importorskip("torch")
+    weight, ours = torch.zeros(3), {"w": np.zeros(3, np.float32)}
+    theirs = torch.optim.Adagrad([weight], lr=1, initial_accumulator_value=0.01)
+    optimizer = make_optimizer(lmjax.TrainConfig(optimizer="adagrad", weight_decay=0, clip_norm=0), {"w": Role.TABLE})
+    state = optimizer.init(ours)
+    for gradient in np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32):
+        weight.grad = torch.tensor(gradient)
+        theirs.step()
+        update, state = optimizer.update({"w": gradient}, state, ours)
+        ours["w"] -= update["w"]
+    np.testing.assert_allclose(ours["w"], weight, atol=1e-5)
