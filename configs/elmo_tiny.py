@@ -17,7 +17,7 @@ def get_config():
         ),
         objective=lmjax.LanguageModelConfig(samples=512),
         train=lmjax.TrainConfig(
-            steps=6000,
+            steps=3500,
             batch_size=64,
             optimizer="muon",
             muon_learning_rate=0.01,
