@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [  # noqa: F405
+    "CausalLMConfig",
     "CorpusConfig",
     "DataConfig",
     "ElmoConfig",
@@ -16,6 +17,7 @@ __all__ = [  # noqa: F405
     "EvaluateConfig",
     "ExportConfig",
     "FinetuneConfig",
+    "GenerateConfig",
     "GloveConfig",
     "Inputs",
     "InspectConfig",
@@ -26,7 +28,9 @@ __all__ = [  # noqa: F405
     "PredictConfig",
     "PretrainConfig",
     "ReadoutConfig",
+    "ReplacedTokenConfig",
     "RunError",
+    "SpanCorruptionConfig",
     "SpectralConfig",
     "Stopped",
     "SweepConfig",

@@ -7,11 +7,14 @@ from lmjax.arrays import Inputs
 from lmjax.errors import RunError, Stopped, UserError
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.elmo import ElmoConfig
-from lmjax.models.transformer import TransformerConfig
+from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.vectors import VectorsConfig
+from lmjax.objectives.causal_lm import CausalLMConfig
 from lmjax.objectives.glove import GloveConfig
 from lmjax.objectives.language_model import LanguageModelConfig
 from lmjax.objectives.masked_lm import MaskedLMConfig
+from lmjax.objectives.replaced_token import ReplacedTokenConfig
+from lmjax.objectives.span_corruption import SpanCorruptionConfig
 from lmjax.objectives.spectral import SpectralConfig
 from lmjax.objectives.word2vec import Word2VecConfig
 from lmjax.pretrained.loading import load
@@ -20,6 +23,7 @@ from lmjax.runs.apply import EmbedConfig, EvaluateConfig, PredictConfig, embed, 
 from lmjax.runs.corpus import CorpusConfig, DataConfig
 from lmjax.runs.export import ExportConfig, export
 from lmjax.runs.finetune_config import FinetuneConfig
+from lmjax.runs.generate import GenerateConfig, generate
 from lmjax.runs.inspect import InspectConfig, inspect
 from lmjax.runs.presets import override, preset
 from lmjax.runs.pretrain import pretrain
@@ -33,7 +37,7 @@ from lmjax.vectors.search import WordVectors
 
 
 def run(config: object) -> Any:
-    """Does what the config's command does, and gives its result: a dict, or for `predict` an iterator of them."""
+    """Does what the config's command does. Gives a dict, or for `predict` and `generate` an iterator of them."""
     match config:
         case PretrainConfig():
             return pretrain(config)
@@ -49,6 +53,8 @@ def run(config: object) -> Any:
             return predict(config)
         case EmbedConfig():
             return embed(config)
+        case GenerateConfig():
+            return generate(config)
         case NeighborsConfig():
             return neighbors(config)
         case ExportConfig():

@@ -31,6 +31,10 @@ class Inputs(NamedTuple):
         zeros = np.zeros((rows, length), np.int32)
         return cls(zeros, zeros, zeros, zeros, np.zeros((rows, length, 1), np.uint8))
 
+    def shifted(self, start: int) -> "Inputs":
+        """What a decoder reads to write these: each segment one token later, after `start`."""
+        return self._replace(ids=np.where(self.positions == 0, start, np.roll(self.ids, 1, axis=1)).astype(np.int32))
+
     def members(self, slots: int) -> AnyArray:
         """`[row, slot, token]`: whether the token belongs to the row's segment in that slot."""
         return self.segments[:, None, :] == np.arange(1, slots + 1)[:, None]

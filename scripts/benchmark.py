@@ -52,7 +52,8 @@ def bert_objective(config: Any, dtype: str) -> Any:
     """BERT's objective on one long document of Zipf-distributed tokens, so each row is one full pair."""
     from lmjax.data.token_cache import TokenStream
     from lmjax.models.transformer import Transformer
-    from lmjax.objectives.masked_lm import Corpus, MaskedLM
+    from lmjax.objectives.masked_lm import MaskedLM
+    from lmjax.objectives.rows import Corpus
     from lmjax.text.loading import load_tokenizer
 
     size, random = config.tokenizer.vocab_size, np.random.default_rng(0)
@@ -62,7 +63,7 @@ def bert_objective(config: Any, dtype: str) -> Any:
         tokenizer = load_tokenizer(vocabulary)
     ids = 5 + random.zipf(1.1, 1_000_000) % (size - 5)
     stream = TokenStream(ids, 1 + (random.random(len(ids)) < 0.04).astype(np.uint8), np.zeros(1, int))
-    corpus = Corpus(tokenizer, stream, stream, config.data.length_at, config.train.batch, 1)
+    corpus = Corpus(tokenizer, [stream], [stream], config.data.length_at, config.train.batch, 1)
     return MaskedLM(config.objective, Transformer(config.model, dtype, size), corpus, 0, {})
 
 

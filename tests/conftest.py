@@ -47,7 +47,7 @@ def hub():
     def download(name, weights=False, required=True):
         patterns = ["*.json", "*.txt", "*.model", *(["model.safetensors"] if weights else [])]
         try:
-            return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+            return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["[!1]*/*"]))
         except Exception as error:
             (absent if required else pytest.skip)(f"{name} cannot be had from the hub: {type(error).__name__}")
 

@@ -19,6 +19,7 @@ _COMMANDS = {
     "evaluate": ("apply", "score a fine-tuned model, word vectors or a file of predictions"),
     "predict": ("apply", "answer each row of a file"),
     "embed": ("apply", "write a vector for each row of a file"),
+    "generate": ("generate", "write text after each prompt"),
     "neighbors": ("words", "list the words nearest to a word, or answer an analogy"),
     "export": ("export", "write a model in another library's format"),
     "demo": ("demo", "pretrain, fill masks and fine-tune, in about five minutes"),

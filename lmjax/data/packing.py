@@ -58,7 +58,7 @@ class Packed:
 
     def inputs(self) -> Inputs:
         ids, segments, positions, token_types = np.zeros((4, *self.shape[:2]), np.int32)
-        like = self.texts[0].spellings if self.texts else None
+        like = self.texts[self.rows[0][0]].spellings if self.rows else None
         spellings = None if like is None else np.zeros((*ids.shape, like.shape[1]), np.uint8)
         for index, row, slot, columns in self.places():
             text = self.texts[index]
@@ -117,6 +117,16 @@ def batches(texts: Sequence[Framed], piece: int = 0) -> Iterator[Packed]:
     size = min(max(_INFERENCE_TOKENS // length, 1) * devices, _power_of_two(len(rows) or 1))
     for start in range(0, len(rows), size):
         yield Packed(texts, rows[start : start + size], Shape(size, length, length // 8))
+
+
+def one_to_a_row(texts: Sequence[Framed]) -> Iterator[Packed]:
+    """Every text once and unpacked, as generation needs, with those of a like length together."""
+    order = sorted(range(len(texts)), key=lambda index: -len(texts[index].ids))
+    while order:
+        length = max(_power_of_two(len(texts[order[0]].ids)), 16)
+        rows = min(max(_INFERENCE_TOKENS // length, 8) * jax.device_count(), _power_of_two(len(texts)))
+        yield Packed(texts, [[index] for index in order[:rows]], Shape(rows, length, 1))
+        order = order[rows:]
 
 
 def map_texts(

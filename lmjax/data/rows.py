@@ -5,14 +5,14 @@ into windows. So each window fits one row however many documents it touches, and
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from lmjax import randomness
 from lmjax.arrays import Inputs
 from lmjax.data.token_cache import TokenStream
-from lmjax.text.tokenizer import Specials
+from lmjax.text.tokenizer import Frame, Specials
 
 _SCAN = 64  # tokens searched for a sentence's start
 
@@ -22,7 +22,9 @@ class Rows(NamedTuple):
     word_starts: np.ndarray
     """[row, token] Whether a token begins a word."""
     random_next: np.ndarray
-    """[row, token] At the [CLS] of each pair, 1 if its second text is random and 0 if it is the true one; else -1."""
+    """[row, token] At the [CLS] of each pair, 0 if its second text follows its first, and 1 if not; else -1."""
+    ends: np.ndarray
+    """[row, token] Whether a token is the last of a segment that ends its document."""
 
 
 class _Spans(NamedTuple):
@@ -42,17 +44,21 @@ def _ramps(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class RowSource:
-    """Rows of `[CLS] text [SEP]` segments, or with `pairs`, of `[CLS] text [SEP] next or random text [SEP]`."""
+    """Rows of `[CLS] text [SEP]` segments, or of pairs, in the given frame.
+
+    Half the `next` pairs have a random second text, and half the `order` pairs have their two texts swapped.
+    """
 
     stream: TokenStream
     specials: Specials
     length: int
     seed: int
-    pairs: bool = False
+    pairs: Literal["next", "order"] | None = None
+    framing: Frame = Frame()  # noqa: RUF009
 
     @property
     def _gap(self) -> int:
-        return 3 if self.pairs else 2
+        return self.framing.added(bool(self.pairs))
 
     @property
     def _extent(self) -> int:
@@ -66,13 +72,14 @@ class RowSource:
         spans = self._spans(numbers)
         keys = randomness.bits(self.seed, "span", numbers[spans.row], spans.start)
         if not self.pairs:
-            return self._assemble(len(numbers), spans.row, [(spans.start, spans.length)], np.full(len(keys), -1))
+            return self._assemble(len(numbers), spans, [(spans.start, spans.length)], np.full(len(keys), -1))
         first = self._cuts(spans, keys)
         start, length = spans.start + first, spans.length - first
         swap = randomness.uniform(keys, "swap") < 0.5
-        random_start, random_length = self._elsewhere(spans.document, length, keys)
-        second = np.where(swap, random_start, start), np.where(swap, random_length, length)
-        return self._assemble(len(numbers), spans.row, [(spans.start, first), second], np.where(length > 0, swap, -1))
+        true = np.array([(spans.start, first), (start, length)])
+        false = true[::-1] if self.pairs == "order" else [true[0], self._elsewhere(spans.document, length, keys)]
+        texts = np.where(swap & (length > 0), np.array(false), true)
+        return self._assemble(len(numbers), spans, texts, np.where(length > 0, swap, -1))
 
     def _spans(self, numbers: np.ndarray) -> _Spans:
         """Each epoch shuffles the windows, and shifts them as far as its last row has room for."""
@@ -118,14 +125,13 @@ class RowSource:
         start = candidates[np.arange(len(place)), stream.starts.take(candidates, mode="clip").argmax(axis=1)]
         return start, np.minimum(length, end - start)
 
-    def _assemble(
-        self, count: int, row: np.ndarray, texts: list[tuple[np.ndarray, np.ndarray]], random_next: np.ndarray
-    ) -> Rows:
-        """Writes segments one after another: [CLS], then each text (a start and a length) with its [SEP]."""
+    def _assemble(self, count: int, spans: _Spans, texts: Any, random_next: np.ndarray) -> Rows:
+        """Writes segments one after another. Each of the `texts` is a start and a length for every segment."""
+        row, (opening, between, closing) = spans.row, self.framing
         ids = np.full((count, self.length), self.specials.pad, np.int32)
         segments, positions, token_types = (np.zeros_like(ids) for _ in range(3))
         word_starts, labels = np.ones(ids.shape, bool), np.full_like(ids, -1)
-        size = 1 + np.sum([np.where(length > 0, length + 1, 0) for _, length in texts], axis=0)
+        size = opening + closing - between + sum(np.where(length > 0, length + between, 0) for _, length in texts)
         first = np.searchsorted(row, row)
         before = np.cumsum(size) - size
         column = before - before[first]
@@ -133,11 +139,13 @@ class RowSource:
         segment, nth = _ramps(size)
         at = row[segment], column[segment] + nth
         ids[at], segments[at], positions[at] = self.specials.sep, 1 + segment - first[segment], nth
-        token_types[at] = nth > texts[0][1][segment] + 1
+        token_types[at] = (nth >= opening + texts[0][1][segment] + between) & (random_next >= 0)[segment]
         ids[row, column], labels[row, column] = self.specials.cls, random_next
+        ends = np.zeros(ids.shape, bool)
+        ends[row, column + size - 1] = spans.start + spans.length == self.stream.document_ends(spans.document)
         for start, length in texts:
             segment, nth = _ramps(length)
-            at, source = (row[segment], column[segment] + 1 + nth), start[segment] + nth
+            at, source = (row[segment], column[segment] + opening + nth), start[segment] + nth
             ids[at], word_starts[at] = self.stream.ids[source], (self.stream.starts[source] > 0) | (nth == 0)
-            column = column + length + 1
-        return Rows(Inputs(ids, segments, positions, token_types), word_starts, labels)
+            column = column + length + between
+        return Rows(Inputs(ids, segments, positions, token_types), word_starts, labels, ends)

@@ -6,10 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from lmjax.errors import UserError, require
+from lmjax.interop.sentence_transformers import FILES as SENTENCE_FILES
+from lmjax.storage import cache_folder, write_text
+from lmjax.text.tokenizer import digest
 
 logger = logging.getLogger(__name__)
 
-_SETTINGS = ["config.json", "tokenizer*", "special_tokens_map.json", "added_tokens.json"]
+_SETTINGS = ["config.json", "tokenizer*", "special_tokens_map.json", "added_tokens.json", *SENTENCE_FILES]
 _VOCABULARIES = ["vocab.txt", "vocab.json", "merges.txt", "*.model"]
 _WEIGHTS = ["model*.safetensors"]
 _FILE = re.compile(r"\.(txt|vec|bin|glove|gz|bz2|xz)$")
@@ -27,21 +30,38 @@ def locate(name: str, flag: str, weights: bool = True) -> Path:
 
     import huggingface_hub as hub
 
-    def snapshot(local: bool) -> Path:
-        patterns = _SETTINGS + _VOCABULARIES + (_WEIGHTS if weights else [])
-        return Path(hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*", local_files_only=local))
+    patterns = _SETTINGS + _VOCABULARIES + (_WEIGHTS if weights else [])
 
+    def snapshot(local: bool) -> Path:
+        in_folders = "[!1]*/*"  # but for sentence-transformers' 1_Pooling
+        return Path(
+            hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns=in_folders, local_files_only=local)
+        )
+
+    def receipt(folder: Path) -> Path:
+        """Another library may have filled the hub's cache, with fewer files than are read here."""
+        return cache_folder() / "hub" / digest([str(folder), patterns])
+
+    cached = None
     with suppress(OSError, ValueError):
         folder = snapshot(local=True)
-        needed = [["tokenizer.json", *_VOCABULARIES], *([["config.json"], ["model.safetensors"]] if weights else [])]
+        needed = [["tokenizer.json", *_VOCABULARIES], *([["config.json"], _WEIGHTS] if weights else [])]
         if all(any(any(folder.glob(pattern)) for pattern in choices) for choices in needed):
-            return folder
+            if not weights or receipt(folder).exists():
+                return folder
+            cached = folder
     # A mistyped workdir is not sent to the hub.
-    require("/" not in name or not path.parent.is_dir(), f"{absent} in {path.parent}.")
+    require(cached or "/" not in name or not path.parent.is_dir(), f"{absent} in {path.parent}.")
     try:
         hub.HfApi().model_info(name, timeout=_TIMEOUT_SECONDS)
-        logger.info(f"Downloading {name} from the Hugging Face hub.")
-        return snapshot(local=False)
+        if not cached:
+            logger.info(f"Downloading {name} from the Hugging Face hub.")
+        folder = snapshot(local=False)
     except Exception as error:  # the hub's client and its HTTP library share no base class
+        if cached:
+            return cached
         reason = str(error).strip().split("\n")[0][:120]
         raise UserError(f"{absent}, and the Hugging Face hub did not give a model of that name ({reason}).") from None
+    with suppress(OSError):
+        write_text(receipt(folder), [name])
+    return folder

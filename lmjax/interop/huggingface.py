@@ -1,5 +1,8 @@
-"""Hugging Face checkpoints, read from safetensors through a table of tensor names."""
+"""Reading a Hugging Face checkpoint from safetensors."""
 
+import logging
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -9,101 +12,120 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from lmjax.arrays import Inputs, Params
+from lmjax.arrays import Params
 from lmjax.errors import UserError, require
-from lmjax.interop.families import FAMILIES, Family, their_name
-from lmjax.models.heads import MaskedLanguageModel
-from lmjax.models.readout import Pooling
-from lmjax.models.transformer import TransformerConfig
-from lmjax.models.weights import Blueprint
+from lmjax.interop.families import FAMILIES
+from lmjax.interop.hf_settings import Settings, first_position, read_settings
+from lmjax.interop.hf_tensors import link
+from lmjax.models.parts import pretrained_shapes
+from lmjax.models.readout import POOLERS, Pooling
+from lmjax.models.transformer_config import FamilyName, TransformerConfig
 from lmjax.storage import read_json
+from lmjax.text.loading import load_tokenizer
+from lmjax.text.tokenizer import Tokenizer
 
-_ACTIVATIONS = {
-    "gelu": "gelu",
-    "gelu_new": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "relu": "relu",
-    "silu": "silu",
-    "swish": "silu",
-}
+logger = logging.getLogger(__name__)
+
+_IN_A_BLOCK = re.compile(r"(^|\.)(layer|layers|h|block)\.\d+\.(?!.*EncDecAttention.relative).*weight$")
 
 
-class ImportedHead(NamedTuple):
+class TaskHead(NamedTuple):
+    """A head that transformers has a class for."""
+
     kind: Literal["label", "labels", "number", "tags", "span"]
     labels: tuple[str, ...]
     pooling: Pooling | None = None
 
+    @property
+    def layers(self) -> tuple[str, str]:
+        """Its layer's name in our weights, and in a family's table."""
+        level = "segment" if self.pooling else "token"
+        return level, "span" if self.kind == "span" else level
 
-def import_model(folder: Path) -> tuple[TransformerConfig, int, Params, ImportedHead | None]:
-    """The encoder's config, its vocabulary size, its weights with whichever heads the files hold, and its task's."""
+    def parts(self, family: FamilyName) -> list[str]:
+        """What lies between it and the encoder."""
+        return ["neck"] if family == "modernbert" else ["pooler"] * (self.pooling in POOLERS)
+
+
+class Checkpoint(NamedTuple):
+    config: TransformerConfig
+    vocab_size: int
+    weights: Params
+    tokenizer: Tokenizer
+    head: TaskHead | None
+
+
+def import_model(folder: Path) -> Checkpoint:
+    """With whichever heads the files hold."""
     path = folder / "config.json"
     settings = read_json(path)
-    name = str(settings.get("model_type", "bert" if "num_hidden_layers" in settings else None))
+    name: Any = str(settings.get("model_type", "bert" if "num_hidden_layers" in settings else None))
     require(name in FAMILIES, f"{path}: the architecture {name!r} is not supported. Supported: {', '.join(FAMILIES)}.")
-    family, vocab_size = FAMILIES[name], settings.get("vocab_size", 30522)
-    config, tensors = _read_config(settings, family, path), _read_tensors(folder, name)
-    columns = np.zeros((1, 1), np.int32)
-    shapes = Blueprint(MaskedLanguageModel(config, vocab_size=vocab_size), Inputs.blank(), columns, columns).shapes
-    names = {ours: their_name(ours, family.names) for ours in flatten_dict(shapes, sep="/")}
-    parts = {"encoder"} | {ours.split("/")[0] for ours, theirs in names.items() if theirs in tensors}
-    if not settings.get("tie_word_embeddings", True):  # our head has no output table of its own
-        parts.discard("masked_lm")
-    if head := _read_head(settings, family, tensors, path):
-        level, theirs = "segment" if head.pooling else "token", "qa_outputs" if head.kind == "span" else "classifier"
-        sizes = {"kernel": (config.width, len(head.labels)), "bias": (len(head.labels),)}
-        shapes["head"] = {level: {leaf: jax.ShapeDtypeStruct(size, np.float32) for leaf, size in sizes.items()}}
-        names |= {f"head/{level}/kernel": f"{theirs}.weight", f"head/{level}/bias": f"{theirs}.bias"}
-        parts |= {"head", "pooler"} if head.pooling else {"head"}
-
-    weights = {}
-    for ours, like in flatten_dict({part: shapes[part] for part in sorted(parts)}, sep="/").items():
-        theirs, transposed = str(names[ours]), ours.endswith("/kernel")
-        shape = like.shape[::-1] if transposed else like.shape
-        require(theirs in tensors, f"{folder} lacks the tensor {theirs}. The checkpoint is incomplete.")
-        tensor = tensors.pop(theirs)
-        require(tensor.shape == shape, f"{folder}: {theirs} has shape {tensor.shape}, and config.json implies {shape}.")
-        weights[ours] = np.ascontiguousarray(tensor.T if transposed else tensor, np.float32)
-    extra = next((name for name in sorted(tensors) if ".layer." in name), None)
-    require(extra is None, f"{folder} holds the tensor {extra}, for which config.json has no place.")
-    return config, vocab_size, unflatten_dict(weights, sep="/"), head
-
-
-def _read_config(settings: dict[str, Any], family: Family, path: Path) -> TransformerConfig:
-    for name, plain in (("position_embedding_type", "absolute"), ("is_decoder", False)):
-        require(settings.get(name, plain) == plain, f"{path}: {name}={settings.get(name)!r} is not supported.")
-    values = {ours: settings.get(theirs or "", default) for ours, (theirs, default) in family.settings.items()}
-    activation = values["activation"]
-    require(
-        activation in _ACTIVATIONS, f"{path}: the activation {activation!r} is not one of {', '.join(_ACTIVATIONS)}."
-    )
-    values["activation"] = _ACTIVATIONS[activation]
     try:
-        return TransformerConfig(**values)
-    except (TypeError, UserError) as error:
-        raise UserError(f"{path} describes no valid model: {error}") from None
+        config, vocab_size = read_settings(name, settings), settings.get("vocab_size", 30522)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise UserError(f"{path} cannot be followed: {str(error).rstrip('.')}.") from None
+    tensors = _read_tensors(folder, FAMILIES[name].prefix)
+    if not any(x.startswith("decoder.block") for x in tensors):
+        config = replace(config, decoder_layers=0)
+    elif not config.tied:  # newer files leave out a table that equals the embeddings
+        tensors.setdefault("lm_head.weight", tensors.get("shared.weight", np.zeros(0)))
+
+    shapes, head = pretrained_shapes(config, vocab_size), _read_head(name, settings, tensors, path)
+    links = {x: link(x, name, config, first_position(name, settings)) for x in flatten_dict(shapes, sep="/")}
+    parts = {"encoder"} | {ours.split("/")[0] for ours, found in links.items() if found and found.name in tensors}
+    parts -= {"neck"} if settings.get("tie_word_embeddings", True) else {"neck", "masked_lm"}
+    if head:
+        (level, theirs), count = head.layers, len(head.labels)
+        sizes = {"kernel": (config.width, count), "bias": (count,)}
+        shapes["head"] = {level: {leaf: jax.ShapeDtypeStruct(size, np.float32) for leaf, size in sizes.items()}}
+        links |= {f"head/{level}/{leaf}": link(f"{theirs}/{leaf}", name, config) for leaf in sizes}
+        parts = {"encoder", "head", *head.parts(name)}
+        tensors.setdefault("score.bias", np.zeros(count))  # GPT-2's has none
+
+    weights, used = {}, set()
+    for ours, like in flatten_dict({part: shapes[part] for part in sorted(parts)}, sep="/").items():
+        found = links[ours]
+        assert found
+        require(found.name in tensors, f"{folder} lacks the tensor {found.name}. The checkpoint is incomplete.")
+        shape, wanted = tensors[found.name].shape, found.their_shape(like.shape)
+        require(shape == wanted, f"{folder}: {found.name} has shape {shape}, and config.json implies {wanted}.")
+        weights[ours] = found.read(tensors[found.name])
+        used.add(found.name)
+    extra = next(filter(_IN_A_BLOCK.search, sorted(tensors.keys() - used)), None)
+    require(extra is None, f"{folder} holds the tensor {extra}, for which config.json has no place.")
+    tokenizer = load_tokenizer(folder, defaults=dict(FAMILIES[name].tokens))
+    if not head:  # GPT-2 joins a pair's texts with nothing, from which a new head could not learn where they part
+        tokenizer = tokenizer.with_framing(tokenizer.framing._replace(between=tokenizer.framing.between or 1))
+    return Checkpoint(config, vocab_size, unflatten_dict(weights, sep="/"), tokenizer, head)
 
 
-def _read_head(settings: dict[str, Any], family: Family, tensors: Params, path: Path) -> ImportedHead | None:
+def _read_head(name: FamilyName, settings: Settings, tensors: Params, path: Path) -> TaskHead | None:
     """Heads for texts and for tokens name their tensors alike, so only the config tells them apart."""
-    architecture = " ".join(settings.get("architectures") or ())
-    if "QuestionAnswering" in architecture:
-        return ImportedHead("span", ("start", "end"))
-    if "SequenceClassification" not in architecture and "TokenClassification" not in architecture:
+    family, architecture = FAMILIES[name], " ".join(settings.get("architectures") or ())
+    kinds = {"QuestionAnswering": "span", "TokenClassification": "token", "SequenceClassification": "segment"}
+    layer = next((layer for suffix, layer in kinds.items() if suffix in architecture), None)
+    if layer not in family.heads:
+        if layer:
+            logger.warning(f"{path}: the head of {architecture} is not supported, and is left out.")
         return None
-    count = len(tensors.get("classifier.bias", "01"))
+    if layer == "span":
+        return TaskHead("span", ("start", "end"))
+    count = len(tensors.get(f"{family.heads[layer]}.weight", "01"))
     names = settings.get("id2label") or {str(index): f"LABEL_{index}" for index in range(count)}
     labels = tuple(str(names[str(index)]) for index in range(len(names)) if str(index) in names)
     require(len(labels) == len(names), f"{path}: id2label does not number its labels from 0.")
-    if "TokenClassification" in architecture:
-        return ImportedHead("tags", labels)
+    if layer == "token":
+        return TaskHead("tags", labels)
+    pooling = settings.get("classifier_pooling", "cls") if name == "modernbert" else family.pooling
     if settings.get("problem_type") == "multi_label_classification":
-        return ImportedHead("labels", labels, family.pooling)
+        return TaskHead("labels", labels, pooling)
     if len(labels) > 1 and settings.get("problem_type") == "regression":  # several numbers at once: the encoder alone
         return None
-    return ImportedHead("label" if len(labels) > 1 else "number", labels, family.pooling)
+    return TaskHead("label" if len(labels) > 1 else "number", labels, pooling)
 
 
-def _read_tensors(folder: Path, family: str) -> dict[str, np.ndarray]:
+def _read_tensors(folder: Path, prefix: str) -> dict[str, np.ndarray]:
     files = sorted(folder.glob("model.safetensors")) or sorted(folder.glob("model-*.safetensors"))
     require(files, f"{folder} has no model.safetensors. Pickled weights are not read: save the model as safetensors.")
     tensors: dict[str, np.ndarray] = {}
@@ -112,7 +134,7 @@ def _read_tensors(folder: Path, family: str) -> dict[str, np.ndarray]:
             tensors |= load_file(file)
         except (SafetensorError, OSError) as error:
             raise UserError(f"{file} is damaged or cut short ({error}). Download it again.") from None
-    return {_modern(name).removeprefix(f"{family}."): tensor for name, tensor in tensors.items()}
+    return {_modern(name).removeprefix(f"{prefix}."): tensor for name, tensor in tensors.items()}
 
 
 def _modern(name: str) -> str:

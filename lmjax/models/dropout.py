@@ -1,4 +1,4 @@
-"""Dropout from a counter hash.
+"""Dropout and other noise from a counter hash.
 
 A key is a uint32 for each vector. What is dropped depends on the key alone, so not on how rows are spread over devices
 or micro-batches. The hash is also several times cheaper than JAX's threefry, which matters on a CPU.
@@ -28,6 +28,11 @@ def split(keys: UInt32[Array, "*batch"], count: int) -> UInt32[Array, "*batch co
 def fork(keys: Array | None, name: str) -> Array | None:
     """Independent keys for one named use."""
     return None if keys is None else _hash(keys, np.uint32(zlib.crc32(name.encode())))
+
+
+def gumbel(keys: UInt32[Array, "*batch"], count: int) -> Float[Array, "*batch count"]:
+    """Added to logits, it makes their maximum a sample from their softmax."""
+    return -jnp.log(-jnp.log(((split(_hash(keys, np.uint32(0)), count) >> 9) + 0.5) * 2.0**-23))
 
 
 def dropout(x: Float[Array, "*batch width"], rate: float, keys: UInt32[Array, "*batch"] | None) -> Array:

@@ -5,7 +5,8 @@ from jax.typing import DTypeLike
 from lmjax.arrays import Params
 from lmjax.models import lora
 from lmjax.models.elmo import Elmo, ElmoConfig
-from lmjax.models.transformer import Transformer, TransformerConfig
+from lmjax.models.transformer import Transformer
+from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.vectors import StaticEncoder, VectorsConfig, joined
 
 Encoder = Transformer | StaticEncoder | Elmo

@@ -1,24 +1,41 @@
-"""The transformer with the heads that pretrain it."""
+"""The transformer with the heads that pretrain an encoder."""
+
+from dataclasses import replace
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt32
 
 from lmjax.arrays import AnyArray, Array, Inputs, Role
+from lmjax.models.dropout import fork, gumbel, split
 from lmjax.models.layers import ACTIVATIONS, Dense, declare
 from lmjax.models.products import product
 from lmjax.models.transformer import Part, Transformer, gather
+from lmjax.models.transformer_config import TransformerConfig
 
 
-class TokenHead(Part):
-    """Scores over the vocabulary, through the encoder's own token embeddings."""
+class Neck(Part):
+    """A dense layer, the activation and a norm: before BERT's scores for tokens, and all of ModernBERT's heads."""
 
     @nn.compact
-    def __call__(self, x: Float[Array, "*batch width"], table: Float[Array, "vocab width"]) -> Array:
+    def __call__(self, x: Array) -> Array:
+        return self.transformed(x)
+
+    @nn.nowrap
+    def transformed(self, x: Array) -> Array:
         c = self.config
-        x = self.norm("norm")(ACTIVATIONS[c.activation](self.dense("transform", c.width, Role.TABLE)(x)))
+        return self.norm("norm")(ACTIVATIONS[c.activation](self.dense("transform", c.table_width, Role.TABLE)(x)))
+
+
+class TokenHead(Neck):
+    """Scores over the vocabulary, if tied through the encoder's own token embeddings."""
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch width"], table: Array) -> Array:  # type: ignore[override]
         bias = declare(self, "bias", nn.initializers.zeros, table.shape[:1], Role.OFFSET)
-        return product(x.reshape(-1, c.width), table, self.dtype, flipped=True, bias=bias).reshape(*x.shape[:-1], -1)
+        table, x = table if self.config.tied else self.table("table", *table.shape), self.transformed(x)
+        logits = product(x.reshape(-1, x.shape[-1]), table, self.dtype, flipped=True, bias=bias)
+        return logits.reshape(*x.shape[:-1], -1)
 
 
 class MaskedLanguageModel(Part):
@@ -44,9 +61,51 @@ class MaskedLanguageModel(Part):
             vectors = gather(everywhere, needed)
         else:
             vectors = encoder(inputs, keys, at=needed)[-1]
-        table = encoder.variables["params"]["embeddings"]["tokens"]
-        logits["masked_lm"] = TokenHead(c, self.dtype, name="masked_lm")(vectors[:, :count], table)
+        logits["masked_lm"] = TokenHead(c, self.dtype, name="masked_lm")(vectors[:, :count], encoder.tokens())
         if pairs is not None:
             pooled = jnp.tanh(Dense(c.width, self.dtype, name="pooler")(vectors[:, count:]))
             logits["next_sentence"] = Dense(2, self.dtype, name="next_sentence")(pooled)
         return logits
+
+
+class Discriminator(Part):
+    """The logit of each token's having been replaced."""
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch"]:
+        x = ACTIVATIONS[self.config.activation](self.dense("transform", self.config.width, Role.TABLE)(x))
+        return Dense(1, self.dtype, name="score")(x)[..., 0]
+
+
+def generator_config(c: TransformerConfig, share: float) -> TransformerConfig:
+    """As deep, and that share as wide, over the same token embeddings."""
+    heads = max(round(c.heads * share), 1)
+    sizes = {"heads": heads, "width": heads * c.size, "feed_forward": max(c.feed_forward * heads // c.heads, 1)}
+    return replace(c, embedding_width=c.table_width, tied=True, **sizes)  # type: ignore[arg-type]
+
+
+class ReplacedTokenModel(Part):
+    """ELECTRA (Clark et al. 2020): a small masked LM fills the masks, and the encoder finds what it got wrong."""
+
+    vocab_size: int = 0
+    share: float = 0.25
+
+    @nn.compact
+    def __call__(
+        self,
+        masked: Inputs,
+        columns: Int[AnyArray, "row prediction"],
+        weights: Float[AnyArray, "row prediction"],
+        draws: UInt32[AnyArray, " row"],
+        keys: Array | None = None,
+    ) -> tuple[Array, Array, Array]:
+        """The generator's logits at the columns, the ids with its samples there, and the discriminator's logits."""
+        encoder = Transformer(self.config, self.dtype, self.vocab_size, name="encoder")
+        small, table = generator_config(self.config, self.share), encoder.tokens()
+        vectors = Transformer(small, self.dtype, name="generator")(masked, fork(keys, "generator"), columns, table)[-1]
+        logits = TokenHead(small, self.dtype, name="generator_head")(vectors, table)
+        samples = (logits + gumbel(split(jnp.asarray(draws), columns.shape[1]), len(table))).argmax(-1)
+        at = jnp.arange(len(columns))[:, None], jnp.where(weights > 0, columns, masked.ids.shape[1])
+        ids = jnp.asarray(masked.ids).at[at].set(samples, mode="drop")
+        detect = Discriminator(self.config, self.dtype, name="discriminator")
+        return logits, ids, detect(encoder(masked._replace(ids=ids), keys)[-1])

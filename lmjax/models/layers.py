@@ -53,10 +53,11 @@ class Dense(nn.Module):
 class Norm(nn.Module):
     epsilon: float
     bias: bool = True
+    rms: bool = False
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        centred = x - x.mean(-1, keepdims=True)
+        centred = x if self.rms else x - x.mean(-1, keepdims=True)
         y = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + self.epsilon)
         y *= declare(self, "scale", ones, x.shape[-1:], Role.OFFSET)
         return y + declare(self, "bias", zeros, x.shape[-1:], Role.OFFSET) if self.bias else y

@@ -1,4 +1,4 @@
-"""Position encodings that have no parameters."""
+"""Position encodings, as far as they have no parameters."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,3 +25,12 @@ def rotate(
     sin, cos = _waves(positions[..., None], x.shape[-1], base, limit)
     first, second = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+
+
+def distance_buckets(distances: Int[AnyArray, "*batch"], buckets: int, farthest: int, causal: bool) -> Array:
+    """T5's bucket for a key's place minus a query's. Half are exact, and the others widen up to `farthest`."""
+    every, side = np.arange(-farthest, farthest + 1), buckets if causal else buckets // 2
+    far, exact = np.maximum(-every, 0) if causal else abs(every), side // 2
+    growth = np.log(np.maximum(far, 1).astype(np.float32) / exact) / np.float32(np.log(farthest / exact))
+    table = np.where(far < exact, far, np.minimum(exact + (growth * (side - exact)).astype(int), side - 1))
+    return jnp.asarray(table + side * (every > 0) * (not causal))[jnp.clip(distances, -farthest, farthest) + farthest]

@@ -13,18 +13,19 @@ from lmjax.arrays import AnyArray, Array, Inputs, Role, Values
 from lmjax.models.baselines import Readout, ReadoutConfig
 from lmjax.models.dropout import dropout, fork, split
 from lmjax.models.encoders import Encoder
-from lmjax.models.layers import Dense, declare
+from lmjax.models.heads import Neck
+from lmjax.models.layers import ACTIVATIONS, Dense, declare
 from lmjax.models.products import product
 from lmjax.models.transformer import gather
 from lmjax.models.vectors import StaticEncoder
 
-Pooling = Literal["mean", "cls", "pooler", "relu_pooler", "max", "sum"]
-"""The mean of a text's tokens; its first token; or a dense layer over that, with BERT's tanh or DistilBERT's ReLU.
+Pooling = Literal["mean", "cls", "last", "pooler", "relu_pooler", "gelu_pooler", "max", "sum"]
+"""The mean of a text's tokens; its first or its last token; or a dense layer over the first.
 
-A readout takes the mean, the maximum or the sum.
+That has BERT's tanh, DistilBERT's ReLU or ELECTRA's GELU. A readout takes the mean, the maximum or the sum.
 """
 
-_POOLERS = {"pooler": jnp.tanh, "relu_pooler": jax.nn.relu}
+POOLERS: dict[str | None, Any] = {"pooler": jnp.tanh, "relu_pooler": jax.nn.relu, "gelu_pooler": ACTIVATIONS["gelu"]}
 
 
 class View(NamedTuple):
@@ -43,15 +44,25 @@ def average(tokens: Float[Array, "row token width"], members: AnyArray) -> Float
     return product(members, tokens, jnp.float32) / jnp.maximum(members.sum(-1, keepdims=True), 1)
 
 
+def _chosen(members: AnyArray, pooling: str) -> AnyArray:
+    """`[row, slot]`: each segment's first column, or for `last` its last."""
+    return members.argmax(-1) + (members.sum(-1) - members.any(-1)) * (pooling == "last")
+
+
+def pool_tokens(tokens: Array, members: AnyArray, pooling: str) -> Float[Array, "row slot width"]:
+    if pooling == "max":
+        return jnp.where(members[..., None], tokens[:, None], -jnp.inf).max(2)
+    return average(tokens, members) if pooling == "mean" else gather(tokens, _chosen(members, pooling))
+
+
 def pool(
-    encoder: Encoder, inputs: Inputs, slots: int, mean: bool, layer: int = -1, keys: Array | None = None
+    encoder: Encoder, inputs: Inputs, slots: int, pooling: str, layer: int = -1, keys: Array | None = None
 ) -> Float[Array, "row slot width"]:
-    """One vector for each segment, from a bound encoder: the mean of its tokens, or its first."""
+    """One vector for each segment, from a bound encoder, which computes no more of its last layer than that needs."""
     members = inputs.members(slots)
-    if mean:
-        return average(encoder(inputs, keys)[layer], members)
-    first = members.argmax(-1)
-    return encoder(inputs, keys, at=first)[-1] if layer == -1 else gather(encoder(inputs, keys)[layer], first)
+    if layer == -1 and pooling not in ("mean", "max"):
+        return encoder(inputs, keys, at=_chosen(members, pooling))[-1]
+    return pool_tokens(encoder(inputs, keys)[layer], members, pooling)
 
 
 def read_layers(
@@ -90,6 +101,7 @@ class TaskModel(nn.Module):
     mixes: bool = False
     words: StaticEncoder | None = None
     """Word vectors to set beside the encoder's, at the readout's input."""
+    necked: bool = False
 
     @nn.compact
     def __call__(
@@ -118,9 +130,10 @@ class TaskModel(nn.Module):
     @nn.nowrap
     def vectors(self, tokens: Any, inputs: Inputs, slots: int, keys: Array | None) -> tuple[Any, Any]:
         """The encoder's own, for each token and for each segment. Without `tokens` it computes only what it pools."""
-        config, members, mean = self.encoder.config, inputs.members(slots), self.pooling == "mean"
+        config: Any = self.encoder.config
 
         def dropped(x: Array, name: str) -> Array:
+            x = Neck(config, self.encoder.dtype, name="neck")(x) if self.necked else x
             return dropout(x, config.dropout, fork(None if keys is None else split(keys, x.shape[1]), name))
 
         view: dict = {"tokens": None, "segments": None}
@@ -128,10 +141,10 @@ class TaskModel(nn.Module):
             view["tokens"] = dropped(tokens, "tokens")
         if self.pooling:
             if tokens is not None:
-                vectors = average(tokens, members) if mean else gather(tokens, members.argmax(-1))
+                vectors = pool_tokens(tokens, inputs.members(slots), self.pooling)
             else:
-                vectors = pool(self.encoder, inputs, slots, mean, keys=keys)
-            if self.pooling in _POOLERS:
-                vectors = _POOLERS[self.pooling](Dense(config.width, self.encoder.dtype, name="pooler")(vectors))
+                vectors = pool(self.encoder, inputs, slots, self.pooling, keys=keys)
+            if self.pooling in POOLERS:
+                vectors = POOLERS[self.pooling](Dense(config.width, self.encoder.dtype, name="pooler")(vectors))
             view["segments"] = dropped(vectors, "head")
         return view["tokens"], view["segments"]

@@ -1,7 +1,6 @@
-"""The one transformer. BERT and ModernBERT's block are settings of it."""
+"""The one transformer: an encoder, a causal model or a decoder, as its config says."""
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -10,66 +9,26 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, Int, UInt32
 
 from lmjax.arrays import AnyArray, Array, Inputs, Role
-from lmjax.errors import require
-from lmjax.models.attention import attend
+from lmjax.models.attention import attend, attention_weights
 from lmjax.models.dropout import dropout, fork, split
 from lmjax.models.layers import ACTIVATIONS, Dense, Norm, declare
-from lmjax.models.positions import rotate, sinusoids
+from lmjax.models.positions import distance_buckets, rotate, sinusoids
+from lmjax.models.products import product
+from lmjax.models.transformer_config import TransformerConfig
 
-
-@dataclass(frozen=True)
-class TransformerConfig:
-    """The encoder's shape. The defaults are BERT-base's."""
-
-    layers: int = 12
-    """Residual blocks."""
-    width: int = 768
-    """Size of each token's vector."""
-    heads: int = 12
-    """Attention heads; they must divide the width."""
-    feed_forward: int = 3072
-    """Hidden size of the feed-forward layers."""
-    max_length: int = 512
-    """Most tokens in one text."""
-    positions: Literal["learned", "sinusoidal", "rotary"] = "learned"
-    """How the model knows word order."""
-    rotary_base: float = 10_000.0
-    """Longest wavelength of rotary positions, over 2 pi."""
-    token_types: int = 2
-    """Embeddings that tell the texts of a pair apart; 0 for none."""
-    norm: Literal["post", "pre"] = "post"
-    """Normalise after each residual sum, or before each branch and once at the end."""
-    norm_epsilon: float = 1e-12
-    """Added to the variance in each norm."""
-    activation: Literal["gelu", "gelu_tanh", "relu", "silu"] = "gelu"
-    """`gelu` is the exact form, with erf."""
-    gated: bool = False
-    """Multiply the activation by a second projection (GeGLU, with `gelu`)."""
-    bias: bool = True
-    """Give projections and norms a bias."""
-    dropout: float = 0.1
-    """Dropout on the embeddings and on each branch's output."""
-    attention_dropout: float = 0.1
-    """Dropout on attention weights."""
-    init_std: float = 0.02
-    """Standard deviation of fresh weights."""
-
-    def __post_init__(self) -> None:
-        for name in ("layers", "width", "heads", "feed_forward", "max_length", "rotary_base", "init_std"):
-            require(getattr(self, name) > 0, f"--model.{name} must be positive, not {getattr(self, name)}.")
-        for name in ("dropout", "attention_dropout"):
-            require(0 <= getattr(self, name) < 1, f"--model.{name} must be from 0 to under 1.")
-        require(self.token_types >= 0, "--model.token_types must be 0 or more.")
-        require(
-            self.width % self.heads == 0,
-            f"--model.heads={self.heads} does not divide --model.width={self.width}. Change one of them.",
-        )
-        paired = {"rotary": self.width // self.heads, "sinusoidal": self.width}.get(self.positions, 0)
-        require(paired % 2 == 0, f"{self.positions} positions need an even size, not {paired}. Change --model.width.")
+CACHE, ATTENTION = "cache", "attention"
+"""Flax collections. Where one is mutable, blocks keep their keys and values in it, or their attention weights."""
 
 
 def gather(x: Float[AnyArray, "row token ..."], at: Int[AnyArray, "row chosen"]) -> Float[Array, "row chosen ..."]:
     return jax.vmap(lambda row, columns: row[columns])(x, at)
+
+
+class Memory(NamedTuple):
+    """What a decoder attends to: each of its segments sees the encoder's segment of that number."""
+
+    vectors: Float[Array, "row token width"]
+    segments: Int[AnyArray, "row token"]
 
 
 class _Tokens(NamedTuple):
@@ -92,64 +51,111 @@ class Part(nn.Module):
 
     @nn.nowrap
     def norm(self, name: str) -> Norm:
-        return Norm(self.config.norm_epsilon, self.config.bias, name=name)
+        return Norm(self.config.norm_epsilon, self.config.bias, self.config.rms_norm, name=name)
+
+    @nn.nowrap
+    def table(self, name: str, rows: int, width: int, scale: float = 1.0) -> Array:
+        init = nn.initializers.normal(self.config.init_std * scale)
+        return jnp.asarray(declare(self, name, init, (rows, width), Role.TABLE))
 
 
 class Embeddings(Part):
     vocab_size: int = 0
 
     @nn.compact
-    def __call__(self, inputs: Inputs) -> Float[Array, "row token width"]:
-        c = self.config
-
-        def look_up(name: str, size: int, indices: AnyArray) -> Array:
-            table = declare(self, name, nn.initializers.normal(c.init_std), (size, c.width), Role.TABLE)
-            return jnp.asarray(table)[indices]
-
-        x = look_up("tokens", self.vocab_size, inputs.ids)
+    def __call__(self, inputs: Inputs, keys: Array | None, table: Array | None) -> Float[Array, "row token width"]:
+        c, width = self.config, self.config.table_width
+        scale = width**0.5 if c.decoder_layers and c.tied else 1.0  # such a model divides its logits by that
+        x = (self.table("tokens", self.vocab_size, width, scale) if table is None else table)[inputs.ids]
         if c.token_types:
-            x += look_up("token_types", c.token_types, jnp.minimum(inputs.token_types, c.token_types - 1))
+            x += self.table("token_types", c.token_types, width)[jnp.minimum(inputs.token_types, c.token_types - 1)]
         if c.positions == "learned":
-            x += look_up("positions", c.max_length, inputs.positions)
+            x += self.table("positions", c.max_length, width)[inputs.positions]
         elif c.positions == "sinusoidal":  # scaled to the size of fresh embeddings, which they would drown
-            x += sinusoids(inputs.positions, c.width, c.max_length) * (c.init_std * 2**0.5)
-        return self.norm("norm")(x)
+            x += sinusoids(inputs.positions, width, c.max_length) * (c.init_std * 2**0.5)
+        x = dropout(self.norm("norm")(x) if c.embedding_norm else x, c.dropout, keys)
+        return self.dense("projection", c.width, Role.TABLE)(x) if c.embedding_width else x
 
 
 class Block(Part):
-    """Attention and a feed-forward layer, each with a residual connection and a norm."""
+    """Attention, in a decoder also to the encoder, and a feed-forward layer; each with a residual and a norm."""
 
-    first: bool = False
+    room: int = 0
 
     @nn.compact
-    def __call__(self, x: Array, tokens: _Tokens, at: AnyArray | None) -> Array:
+    def __call__(
+        self, x: Array, tokens: _Tokens, layer: int, at: AnyArray | None, distances: Array | None, memory: Memory | None
+    ) -> Array:
         c = self.config
         pre = c.norm == "pre"
-        context = self.norm("attention_norm")(x) if pre and not self.first else x  # the embeddings end in a norm
+        normed = layer == 0 and c.embedding_norm and not c.shared  # by the embeddings' own norm
+        context = self.norm("attention_norm")(x) if pre and not normed else x
         queries, asking = context, tokens
         if at is not None:
             x, queries, asking = jax.tree.map(lambda field: gather(field, at), (x, context, tokens))
-
-        x += dropout(self.attention(queries, asking, context, tokens), c.dropout, fork(asking.keys, "attention"))
+        mixed = self.attention(queries, asking, context, tokens, layer, distances)
+        x += dropout(mixed, c.dropout, fork(asking.keys, "attention"))
         if not pre:
             x = self.norm("attention_norm")(x)
-        norm = self.norm("feed_forward_norm")
-        x += dropout(self.feed_forward(norm(x) if pre else x), c.dropout, fork(asking.keys, "feed_forward"))
-        return x if pre else norm(x)
+
+        def residual(name: str, x: Array) -> Array:
+            norm = self.norm(f"{name}_norm")
+            y = norm(x) if pre else x
+            y = self.cross_attention(y, asking, memory, layer) if memory and name == "cross" else self.feed_forward(y)
+            x += dropout(y, c.dropout, fork(asking.keys, name))
+            return x if pre else norm(x)
+
+        return residual("feed_forward", residual("cross", x) if memory else x)
 
     @nn.nowrap
-    def attention(self, queries: Array, asking: _Tokens, context: Array, tokens: _Tokens) -> Array:
-        c = self.config
-        query, key, value = (
-            self.dense(name, c.width)(x).reshape(*x.shape[:2], c.heads, -1)
-            for name, x in (("query", queries), ("key", context), ("value", context))
-        )
+    def attention(
+        self, queries: Array, asking: _Tokens, context: Array, tokens: _Tokens, layer: int, distances: Array | None
+    ) -> Array:
+        c, local = self.config, self.config.is_local(layer)
+        query, key, value = self.heads("query", queries), self.heads("key", context), self.heads("value", context)
         if c.positions == "rotary":
-            query = rotate(query, asking.positions, c.rotary_base, c.max_length)
-            key = rotate(key, tokens.positions, c.rotary_base, c.max_length)
-        keys = fork(asking.keys, "weights")
-        mixed = attend(query, key, value, asking.segments, tokens.segments, self.dtype, c.attention_dropout, keys)
-        return self.dense("output", c.width)(mixed.reshape(queries.shape))
+            base = c.local_rotary_base if local else c.rotary_base
+            query, key = (rotate(x, by.positions, base, c.max_length) for x, by in ((query, asking), (key, tokens)))
+        if self.room:
+            key, value, tokens = self.remembered(key, value, tokens, layer)
+        allowed = asking.segments[:, :, None] == tokens.segments[:, None]  # so padding attends to padding
+        ahead, bias = tokens.positions[:, None] - asking.positions[:, :, None], None
+        allowed &= ahead <= 0 if c.causal else True
+        allowed &= abs(ahead) <= c.local_window if local else True
+        if distances is not None:
+            kinds = distance_buckets(ahead, c.relative_buckets, c.relative_distance, c.causal)
+            # A product, since the gradient of a look-up is a scatter of every pair of tokens.
+            bias = product(jax.nn.one_hot(kinds.reshape(-1), len(distances)), distances, jnp.float32)
+            bias = bias.reshape(*kinds.shape, -1).transpose(0, 3, 1, 2)
+        if self.is_mutable_collection(ATTENTION) and not self.is_initializing():
+            self.sow(ATTENTION, "weights", attention_weights(query, key, allowed, self.dtype, bias))
+        mixed = attend(query, key, value, allowed, self.dtype, bias, c.attention_dropout, fork(asking.keys, "weights"))
+        return self.dense("output", c.width)(mixed.reshape(*queries.shape[:2], -1))
+
+    @nn.nowrap
+    def remembered(self, key: Array, value: Array, tokens: _Tokens, layer: int) -> tuple[Array, Array, _Tokens]:
+        """Adds to the cache, which has one text a row and a place for each position."""
+        shape = (len(key), self.room)
+        cache = self.variable(CACHE, f"own_{layer}", lambda: (jnp.zeros(shape + key.shape[2:], key.dtype),) * 2)
+        at = jnp.arange(len(key))[:, None], tokens.positions
+        key, value = cache.value = cache.value[0].at[at].set(key), cache.value[1].at[at].set(value)
+        return key, value, _Tokens(jnp.ones(shape, int), jnp.broadcast_to(jnp.arange(self.room), shape), None)
+
+    @nn.nowrap
+    def cross_attention(self, x: Array, asking: _Tokens, memory: Memory, layer: int) -> Array:
+        def project() -> tuple[Array, Array]:
+            return self.heads("cross_key", memory.vectors), self.heads("cross_value", memory.vectors)
+
+        key, value = self.variable(CACHE, f"cross_{layer}", project).value if self.room else project()
+        own, c = asking.segments[:, :, None], self.config
+        allowed, keys = (own == memory.segments[:, None]) | (own == 0), fork(asking.keys, "cross_weights")
+        mixed = attend(self.heads("cross_query", x), key, value, allowed, self.dtype, None, c.attention_dropout, keys)
+        return self.dense("cross_output", c.width)(mixed.reshape(*x.shape[:2], -1))
+
+    @nn.nowrap
+    def heads(self, name: str, x: Array) -> Float[Array, "row token head size"]:
+        c = self.config
+        return self.dense(name, c.heads * c.size)(x).reshape(*x.shape[:2], c.heads, c.size)
 
     @nn.nowrap
     def feed_forward(self, x: Array) -> Array:
@@ -161,9 +167,11 @@ class Block(Part):
 
 
 class Transformer(Part):
-    """An encoder: packed token ids to the vectors of each layer, the embeddings first."""
+    """Packed token ids to the vectors of each layer, the embeddings first."""
 
     vocab_size: int = 0
+    room: int = 0
+    """For generation, the positions that the cache has."""
 
     @nn.compact
     def __call__(
@@ -171,17 +179,30 @@ class Transformer(Part):
         inputs: Inputs,
         keys: UInt32[Array, " row"] | None = None,
         at: Int[AnyArray, "row chosen"] | None = None,
+        table: Float[Array, "vocab width"] | None = None,
+        memory: Memory | None = None,
     ) -> list[Float[Array, "row token width"]]:
-        """`keys` turn dropout on. With `at`, the last layer is computed only at those columns of each row."""
+        """`keys` turn dropout on. With `at`, the last layer is computed only at those columns of each row.
+
+        With `table`, it has no token embeddings of its own. With `memory`, it is a decoder.
+        """
         c = self.config
         keys = None if keys is None else split(keys, inputs.ids.shape[1])
-        x = Embeddings(c, self.dtype, self.vocab_size, name="embeddings")(inputs)
-        layers = [dropout(x, c.dropout, fork(keys, "embeddings"))]
-        for index in range(c.layers):
-            name = f"layer_{index}"
-            tokens = _Tokens(inputs.segments, inputs.positions, fork(keys, name))
-            block = Block(c, self.dtype, first=index == 0, name=name)
-            layers.append(block(layers[-1], tokens, at if index == c.layers - 1 else None))
+        embeddings = Embeddings(c, self.dtype, self.vocab_size, name="embeddings")
+        layers = [embeddings(inputs, fork(keys, "embeddings"), table)]
+        distances = self.table("distances", c.relative_buckets, c.heads) if c.positions == "relative" else None
+        blocks = [Block(c, self.dtype, self.room, name=f"layer_{n}") for n in range(1 if c.shared else c.layers)]
+        for n in range(c.layers):
+            tokens = _Tokens(inputs.segments, inputs.positions, fork(keys, f"layer_{n}"))
+            block, last = blocks[n % len(blocks)], n == c.layers - 1
+            layers.append(block(layers[-1], tokens, n, at if last else None, distances, memory))
         if c.norm == "pre":
             layers[-1] = self.norm("final_norm")(layers[-1])
         return layers
+
+    @nn.nowrap
+    def tokens(self) -> Float[Array, "vocab width"]:
+        """Its token embeddings, for what shares them."""
+        if self.is_initializing() and "embeddings" not in self.variables.get("params", {}):
+            self(Inputs.blank())
+        return jnp.asarray(self.variables["params"]["embeddings"]["tokens"])

@@ -1,29 +1,22 @@
-"""Masked language modelling, with next-sentence prediction and repeated-token detection as options."""
+"""Masked language modelling, with next-sentence prediction, sentence order and repeated-token detection as options."""
 
 import math
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from lmjax import randomness
 from lmjax.arrays import Array, Batch, Inputs, Params, Terms
-from lmjax.data.rows import RowSource
-from lmjax.data.token_cache import TokenStream, sample_counts
+from lmjax.data.rows import Rows
 from lmjax.errors import require
 from lmjax.models.heads import MaskedLanguageModel
 from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.objectives.masking import Masker
-from lmjax.text.tokenizer import Tokenizer
-from lmjax.training.inference import Forward, mean_terms
-
-_EVAL_RATE, _EVAL_SEED, _EVAL_BATCH = 0.15, 0, 16
+from lmjax.objectives.rows import EVAL_RATE, Corpus, RowsObjective
 
 
 @dataclass(frozen=True)
@@ -34,8 +27,14 @@ class MaskedLMConfig:
     """The share of tokens to predict."""
     whole_words: bool = False
     """Choose all the pieces of a word together."""
+    span: float = 1.0
+    """Above 1, choose whole spans of this many words on average."""
+    phrases: str | None = None
+    """A file with a phrase or an entity's name on each line. Each is chosen whole, and so is each word."""
     next_sentence: float = 1.0
-    """The weight of next-sentence prediction; at 0, rows hold no pairs."""
+    """The weight of next-sentence prediction. Without it and sentence order, rows hold no pairs."""
+    sentence_order: float = 0.0
+    """The weight of telling whether two neighbouring texts were swapped."""
     repeats: float = 0.0
     """The weight of telling whether each token's id stands elsewhere in its segment."""
     label_smoothing: float = 0.0
@@ -45,22 +44,14 @@ class MaskedLMConfig:
 
     def __post_init__(self) -> None:
         require(0 < self.mask_rate < 1, "--objective.mask_rate must be between 0 and 1.")
+        require(1 <= self.span < math.inf, "--objective.span must be 1 or more.")
         require(0 <= self.label_smoothing < 1, "--objective.label_smoothing must be from 0 to under 1.")
-        for name in ("next_sentence", "repeats"):
+        for name in ("next_sentence", "sentence_order", "repeats"):
             require(0 <= getattr(self, name) < math.inf, f"--objective.{name} must be 0 or more.")
-
-
-@dataclass(frozen=True)
-class Corpus:
-    """The text to learn from, and how it is cut into batches."""
-
-    tokenizer: Tokenizer
-    train: TokenStream
-    held_out: TokenStream
-    length_at: Callable[[float], int]
-    """The length of a row, given the share of the run that is done."""
-    batch_size: int
-    eval_rows: int
+        require(
+            not (self.next_sentence and self.sentence_order),
+            "--objective.next_sentence and --objective.sentence_order share one head. Set one of them to 0.",
+        )
 
 
 def repeated(inputs: Inputs) -> Array:
@@ -69,57 +60,45 @@ def repeated(inputs: Inputs) -> Array:
     return ((ids[:, :, None] == ids[:, None, :]) & (segments[:, :, None] == segments[:, None, :])).sum(-1) > 1
 
 
-class MaskedLM:
+class MaskedLM(RowsObjective):
     dropped_parts = ("repeats",)
-    """Heads that only serve pretraining."""
 
     def __init__(self, config: MaskedLMConfig, encoder: Transformer, corpus: Corpus, seed: int, given: Params) -> None:
-        self.config, self.corpus, self.seed, self.given = config, corpus, seed, given
+        super().__init__(encoder, corpus, seed, given)
+        self.config = config
         self.module = MaskedLanguageModel(encoder.config, encoder.dtype, encoder.vocab_size, config.repeats > 0)
         columns = np.zeros((1, 1), np.int32)
-        self.blueprint = Blueprint(self.module, Inputs.blank(), columns, columns if config.next_sentence else None)
-        self.shapes, self.roles = self.blueprint.shapes, self.blueprint.roles
-        scales = {"masked_lm": 1.0, "next_sentence": config.next_sentence, "repeats": config.repeats}
-        self.coefficients = {name: scale for name, scale in scales.items() if scale}
-        self.paces: dict[str, float] = {}
-        self.steps_per_epoch = len(self._source(0.0)) / corpus.batch_size
-        self.masker = Masker(corpus.tokenizer, config.mask_rate, config.whole_words)
-        self._held_out_loss = Forward(lambda params, batch: {"eval_loss": self._terms(params, batch)["masked_lm"]})
+        self.blueprint = Blueprint(self.module, Inputs.blank(), columns, columns if self.pairs else None)
+        scales = {name: getattr(config, name) for name in ("next_sentence", "sentence_order", "repeats")}
+        self.coefficients = {"masked_lm": 1.0} | {name: scale for name, scale in scales.items() if scale}
+        whole = config.whole_words or config.span > 1 or bool(config.phrases)
+        self.masker = Masker(corpus.tokenizer, config.mask_rate, whole, config.span, corpus.phrases)
+        self._plain_masker = Masker(corpus.tokenizer, EVAL_RATE)
+
+    @property
+    def pairs(self) -> Literal["next", "order"] | None:
+        return "next" if self.config.next_sentence else "order" if self.config.sentence_order else None
 
     def init(self) -> Params:
-        params = self.blueprint.start(self.seed, self.given)
+        params = super().init()
         if self.config.unigram_bias and "masked_lm" not in self.given:
-            counts = 1 + sample_counts(self.corpus.train.ids, self.module.vocab_size)
-            params["masked_lm"]["bias"] = np.log(counts / np.sum(counts)).astype(np.float32)
+            params["masked_lm"]["bias"] = self.log_frequencies
         return params
 
-    def batch(self, step: int, progress: float) -> Batch:
-        size = self.corpus.batch_size
-        return _masked_rows(self._source(progress), self.masker, np.arange(step * size, (step + 1) * size))
+    def examples(self, rows: Rows, keys: np.ndarray, held_out: bool) -> Batch:
+        batch = (self._plain_masker if held_out else self.masker).batch(rows, keys)
+        if self.pairs and not held_out:  # a row of very short documents has more pairs than room for their scores
+            columns = np.argsort(rows.random_next < 0, axis=1, kind="stable")[:, : max(len(rows.ends.T) // 32, 2)]
+            labels = np.take_along_axis(rows.random_next, columns, axis=1)
+            batch["pair_columns"], batch["pair_targets"] = columns.astype(np.int32), np.maximum(labels, 0)
+            batch["pair_weights"] = (labels >= 0).astype(np.float32)
+        return batch
 
     def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
         return self._terms(params, batch, keys, self.config.label_smoothing)
 
-    def evaluate(self, params: Params) -> dict[str, float]:
-        """The masked-LM loss alone, on rows and masks that no setting of the objective or the seed changes."""
-        corpus, size = self.corpus, _EVAL_BATCH * jax.device_count()
-        source = RowSource(corpus.held_out, corpus.tokenizer.specials, corpus.length_at(0.0), _EVAL_SEED)
-        masker, count = Masker(corpus.tokenizer, _EVAL_RATE), min(len(source), corpus.eval_rows)
-
-        def part(start: int) -> Terms:
-            numbers = np.arange(start, start + min(size, count))
-            batch = _masked_rows(source, masker, numbers)
-            batch["weights"] *= numbers[:, None] < count
-            return self._held_out_loss(params, batch)
-
-        return mean_terms(part(start) for start in range(0, count, size))
-
-    def merit(self, scores: Mapping[str, float]) -> float:
-        return -scores["eval_loss"]
-
-    def _source(self, progress: float) -> RowSource:
-        corpus, pairs = self.corpus, self.config.next_sentence > 0
-        return RowSource(corpus.train, corpus.tokenizer.specials, corpus.length_at(progress), self.seed, pairs)
+    def score(self, params: Params, batch: Batch) -> Terms:
+        return {"eval_loss": self._terms(params, batch)["masked_lm"]}
 
     def _terms(self, params: Params, batch: Batch, keys: Array | None = None, smoothing: float = 0.0) -> Terms:
         inputs = batch["inputs"]
@@ -129,21 +108,9 @@ class MaskedLM:
         }
         if "next_sentence" in logits:
             losses = cross_entropy(logits["next_sentence"], batch["pair_targets"])
-            terms["next_sentence"] = weighted(losses, batch["pair_weights"])
+            name = "next_sentence" if self.pairs == "next" else "sentence_order"
+            terms[name] = weighted(losses, batch["pair_weights"])
         if "repeats" in logits:
             losses = optax.sigmoid_binary_cross_entropy(logits["repeats"], repeated(inputs))
             terms["repeats"] = weighted(losses, inputs.segments > 0)
         return terms
-
-
-def _masked_rows(source: RowSource, masker: Masker, numbers: np.ndarray) -> Batch:
-    inputs, word_starts, random_next = source.rows(numbers)
-    masked = masker(np.asarray(inputs.ids), word_starts, randomness.bits(source.seed, "mask", numbers))
-    batch = masked._asdict()
-    batch |= {"inputs": inputs._replace(ids=batch.pop("ids")), "tokens": (inputs.segments > 0).sum(1, dtype=np.int32)}
-    if source.pairs:  # a row of very short documents has more pairs than room, and its last ones go unscored
-        columns = np.argsort(random_next < 0, axis=1, kind="stable")[:, : max(source.length // 32, 2)]
-        labels = np.take_along_axis(random_next, columns, axis=1)
-        batch["pair_columns"], batch["pair_targets"] = columns.astype(np.int32), np.maximum(labels, 0)
-        batch["pair_weights"] = (labels >= 0).astype(np.float32)
-    return batch

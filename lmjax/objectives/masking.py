@@ -1,11 +1,16 @@
 """Choosing and corrupting the tokens that a masked LM predicts."""
 
 import math
+from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from lmjax import randomness
+from lmjax.arrays import Batch
+from lmjax.data.rows import Rows
 from lmjax.text.tokenizer import Tokenizer
 
 
@@ -21,47 +26,86 @@ class Masked(NamedTuple):
 
 
 class Masker:
-    def __init__(self, tokenizer: Tokenizer, rate: float, whole_words: bool = False) -> None:
-        self.rate, self.whole_words, self.mask_id = rate, whole_words, tokenizer.specials.mask
-        self.ordinary = np.ones(tokenizer.vocab_size, bool)
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        rate: float,
+        whole_words: bool = False,
+        span: float = 1.0,
+        phrases: Sequence[Sequence[int]] = (),
+        shares: tuple[float, float] = (0.8, 0.1),
+    ) -> None:
+        """`span` is the mean number of tokens, or of whole words, that are chosen together; and so is each phrase.
+
+        Of the chosen tokens, the `shares` become [MASK] and a random token, and the rest stay.
+        """
+        self.rate, self.whole_words, self.span, self.shares = rate, whole_words, span, shares
+        self.mask_id, self.ordinary = tokenizer.specials.mask, np.ones(tokenizer.vocab_size, bool)
         self.ordinary[list(tokenizer.special_ids)] = False
         self.replacements = np.flatnonzero(self.ordinary)
+        self.phrases = {
+            size: np.sort(randomness.bits(*np.array(list(alike)).T))
+            for size, alike in groupby(sorted(phrases, key=len), len)
+            if size > 1
+        }
+
+    def batch(self, rows: Rows, keys: np.ndarray) -> Batch:
+        masked = self(np.asarray(rows.inputs.ids), rows.word_starts, keys)._asdict()
+        return {"inputs": rows.inputs._replace(ids=masked.pop("ids"))} | masked
 
     def __call__(self, ids: np.ndarray, word_starts: np.ndarray, keys: np.ndarray) -> Masked:
-        """Of the chosen tokens 80% become [MASK], 10% a random token, and 10% stay. `keys` has one for each row."""
-        free = self.ordinary[ids]
+        """`keys` has one for each row. A span or a phrase shares one fate."""
+        columns, weights = self.choose(ids, word_starts, keys)
+        targets, units = np.take_along_axis(ids, columns, axis=1), columns
+        if self.span > 1 or self.phrases:
+            units = np.take_along_axis(self._units(ids, word_starts, keys), columns, axis=1)
+        fate = randomness.uniform(keys[:, None], "fate", units)
+        others = self.replacements[randomness.bits(keys[:, None], "other", columns) % len(self.replacements)]
+        corrupted, cases = ids.copy(), [~weights, fate < self.shares[0], fate < sum(self.shares)]
+        np.put_along_axis(corrupted, columns, np.select(cases, [targets, self.mask_id, others], targets), axis=1)
+        return Masked(corrupted, columns.astype(np.int32), targets, weights.astype(np.float32))
+
+    def choose(self, ids: np.ndarray, word_starts: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`[row, prediction]`: columns, and whether each is chosen."""
+        free, units = self.ordinary[ids], self._units(ids, word_starts, keys)
         count = free.sum(axis=1)
         # Rounding at random keeps the rate exact on average.
         quota = np.clip((self.rate * count + randomness.uniform(keys, "quota")).astype(int), count > 0, count)
-        words = np.cumsum(word_starts, axis=1) if self.whole_words else np.arange(ids.shape[1]) + np.zeros_like(ids)
-        order = np.argsort(randomness.uniform(keys[:, None], "order", words) + ~free, axis=1, kind="stable")
-        if self.whole_words:
-            order, quota = _whole_words_first(order, words, count, quota)
-
+        order = np.argsort(randomness.uniform(keys[:, None], "order", units) + ~free, axis=1, kind="stable")
+        if self.whole_words or self.span > 1:
+            order, quota = _whole_units_first(order, units, count, quota)
         columns = order[:, : math.ceil(self.rate * ids.shape[1])]
-        weights = np.arange(columns.shape[1]) < quota[:, None]
-        targets = np.take_along_axis(ids, columns, axis=1)
-        fate = randomness.uniform(keys[:, None], "fate", columns)
-        others = self.replacements[randomness.bits(keys[:, None], "other", columns) % len(self.replacements)]
-        corrupted = ids.copy()
-        shown = np.select([~weights, fate < 0.8, fate < 0.9], [targets, self.mask_id, others], targets)
-        np.put_along_axis(corrupted, columns, shown, axis=1)
-        return Masked(corrupted, columns.astype(np.int32), targets, weights.astype(np.float32))
+        return columns, np.arange(columns.shape[1]) < quota[:, None]
+
+    def _units(self, ids: np.ndarray, word_starts: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """A number for each token, which those share that are chosen together. No unit crosses a special token."""
+        columns, free = np.arange(ids.shape[1]), self.ordinary[ids]
+        starts = word_starts.copy() if self.whole_words else np.ones(ids.shape, bool)
+        if self.span > 1:
+            starts &= randomness.uniform(keys[:, None], "span", columns) < 1 / self.span
+        borders = np.pad(word_starts, ((0, 0), (0, 1)), constant_values=True)
+        for size, known in self.phrases.items():
+            if size <= len(columns):
+                hashes = randomness.bits(*np.moveaxis(sliding_window_view(ids, size, axis=1), -1, 0))
+                found = known.take(np.searchsorted(known, hashes), mode="clip") == hashes
+                row, column = np.nonzero(found & borders[:, :-size] & borders[:, size:])
+                starts[row[:, None], column[:, None] + np.arange(1, size)] = False
+        return np.cumsum(starts | ~free | ~np.roll(free, 1, axis=1), axis=1) - starts[:, :1]
 
 
-def _whole_words_first(
-    order: np.ndarray, words: np.ndarray, count: np.ndarray, quota: np.ndarray
+def _whole_units_first(
+    order: np.ndarray, units: np.ndarray, count: np.ndarray, quota: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Takes words in the drawn order, passing over any that would exceed the quota. Gives their columns first."""
-    words = np.take_along_axis(words, order, axis=1)
-    rows, columns = np.arange(len(words))[:, None], np.arange(words.shape[1])
+    """Takes units in the drawn order, passing over any that would exceed the quota. Gives their columns first."""
+    units = np.take_along_axis(units, order, axis=1)
+    rows, columns = np.arange(len(units))[:, None], np.arange(units.shape[1])
     open_ = columns < count[:, None]
-    sizes = np.zeros((len(words), words.shape[1] + 1), int)
-    np.add.at(sizes, (rows, words), open_)
-    sizes = sizes[rows, words]
+    sizes = np.zeros((len(units), units.shape[1] + 1), int)
+    np.add.at(sizes, (rows, units), open_)
+    sizes = sizes[rows, units]
     taken = np.zeros_like(open_)
     while (open_ := open_ & ~taken & (sizes <= (left := (quota - taken.sum(axis=1))[:, None]))).any():
         rank = np.cumsum(open_, axis=1)
-        first_over = np.where((rank > left).any(axis=1), words[rows[:, 0], (rank > left).argmax(axis=1)], -1)
-        taken |= open_ & (rank <= left) & (words != first_over[:, None])
+        first_over = np.where((rank > left).any(axis=1), units[rows[:, 0], (rank > left).argmax(axis=1)], -1)
+        taken |= open_ & (rank <= left) & (units != first_over[:, None])
     return np.take_along_axis(order, np.argsort(~taken, axis=1, kind="stable"), axis=1), taken.sum(axis=1)

@@ -18,13 +18,13 @@ from lmjax.tasks.winograd import Winograd
 
 def span_likelihoods(model: Model, marked: Sequence[tuple[str, Span]]) -> list[float]:
     """For each text, the mean log-probability of a span's tokens when all of them are masked."""
-    room, texts, answers = model.config.max_length - 2, [], []
+    room, texts, answers = model.tokenizer.room(model.config.max_length), [], []
     for (text, span), encoding in zip(marked, model.tokenizer.encode([text for text, _ in marked]), strict=True):
         start, end = covering(encoding.offsets, span) or (0, 0)
         require(0 < end - start <= room, f"{text[slice(*span)]!r:.60} has no tokens, or more than the model reads.")
         skipped = max(min((start + end - room) // 2, len(encoding.ids) - room), 0)
-        framed = model.tokenizer.frame(encoding[skipped : skipped + room], None, room + 2)
-        columns = np.arange(start, end) + 1 - skipped
+        framed = model.tokenizer.frame(encoding[skipped : skipped + room], None, model.config.max_length)
+        columns = np.arange(start, end) + model.tokenizer.framing.opening - skipped
         answers.append(dict(zip(columns.tolist(), framed.ids[columns].tolist(), strict=True)))
         framed.ids[columns] = model.tokenizer.specials.mask
         texts.append(framed)
@@ -39,6 +39,9 @@ class SchemaCloze:
     """Answers Winograd schemas as a `Predictor` would, from a model that has no task head."""
 
     def __init__(self, model: Model, task: Winograd) -> None:
+        require(
+            "masked_lm" in model.weights, "This model has no masked-LM head to score schemas with. Fine-tune it first."
+        )
         self.task, self.max_length, self._likelihoods = task, model.config.max_length, partial(span_likelihoods, model)
 
     def predict(self, params: Params, examples: Iterable[Schema], tally: Tally) -> Iterator[tuple[Schema, Answer]]:

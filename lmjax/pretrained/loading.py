@@ -6,18 +6,12 @@ from lmjax.data.files import plain_suffix
 from lmjax.errors import UserError, require
 from lmjax.interop.elmo_files import import_elmo
 from lmjax.interop.hub import locate
-from lmjax.interop.huggingface import ImportedHead, import_model
 from lmjax.interop.vector_files import read_vectors
 from lmjax.models.encoders import plain
 from lmjax.models.vectors import VectorsConfig
+from lmjax.pretrained.huggingface import from_huggingface
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, read_description, read_weights
-from lmjax.tasks.classify import Classify
-from lmjax.tasks.multilabel import MultiLabel
-from lmjax.tasks.predictor import Head
-from lmjax.tasks.regress import Regress
-from lmjax.tasks.squad import Squad
-from lmjax.tasks.tag import Tag
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.text.word_tokenizer import FIRST_WORD, WordTokenizer
@@ -44,15 +38,14 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
         return _from_vector_file(path, dtype)
     if folder := _described_folder(path):
         description, weights = read_description(folder), plain(read_weights(_weights_folder(path, folder)))
+        model = Model(description, load_tokenizer(folder), weights, dtype)
     elif elmo := import_elmo(path):
         tokenizer = WordTokenizer([], lowercase=False, spelled=True, treebank=True)
         return Model(Description(elmo[0], FIRST_WORD), tokenizer, {"encoder": elmo[1]}, dtype)
     elif (path / "config.json").exists():
-        config, vocab_size, weights, head = import_model(path)
-        folder, description = path, Description(config, vocab_size, head and _as_head(head, config.max_length))
+        model = from_huggingface(path, dtype)
     else:
         raise UserError(f"{flag}={name} holds no model: it has no {DESCRIPTION_FILE}, config.json or ELMo files.")
-    model = Model(description, load_tokenizer(folder), weights, dtype)
     model.check(name)
     return model
 
@@ -68,18 +61,6 @@ def _from_vector_file(path: Path, dtype: DTypeName) -> Model:
     tokenizer = WordTokenizer(words, lowercase=all(word == word.lower() for word in words))
     description = Description(VectorsConfig(table.shape[1]), tokenizer.vocab_size)
     return Model(description, tokenizer, {"encoder": {"tokens": table}}, dtype)
-
-
-def _as_head(head: ImportedHead, limit: int) -> Head:
-    tasks = {
-        "label": Classify("classify", any_texts=True, labels=head.labels),
-        "labels": MultiLabel("classify", any_texts=True, labels=head.labels),
-        "number": Regress("regress", any_texts=True),
-        "tags": Tag("tag", labels=head.labels, constrained=False),
-        "span": Squad("squad"),
-    }
-    task = tasks[head.kind]
-    return Head(task, head.pooling, min(task.recipe.max_length, limit) if head.kind == "span" else limit)
 
 
 def _described_folder(path: Path) -> Path | None:

@@ -1,10 +1,11 @@
 """The object that `lmjax.load` returns."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import flax.linen as nn
 import jax
@@ -12,19 +13,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from lmjax.arrays import Array, Inputs, Params
-from lmjax.data.packing import Packed, Shape, batches, map_texts
+from lmjax.data.packing import Packed, Shape, map_texts
 from lmjax.errors import UserError, require
+from lmjax.interop.sentence_transformers import Embedding
 from lmjax.models.elmo import Elmo, ElmoConfig
-from lmjax.models.heads import MaskedLanguageModel
+from lmjax.models.parts import pretrained_shapes
 from lmjax.models.readout import average, pool
 from lmjax.models.softmax import WordSoftmax
-from lmjax.models.transformer import TransformerConfig
+from lmjax.models.transformer import Transformer
+from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.vectors import VectorsConfig
 from lmjax.models.weights import Blueprint, check_shapes
 from lmjax.pretrained.consecutive import Consecutive
+from lmjax.pretrained.guessing import Guesser
 from lmjax.pretrained.saved import Description, save_model
+from lmjax.pretrained.writing import Writing
 from lmjax.tasks.predictor import Head, Predictor, Tally
 from lmjax.tasks.task import Answer
+from lmjax.tasks.text_predictor import make_predictor
 from lmjax.text.tokenizer import Framed, Tokenizer
 from lmjax.text.word_tokenizer import FIRST_WORD, WordTokenizer
 from lmjax.training.devices import DTypeName, make_mesh, replicated
@@ -32,6 +38,7 @@ from lmjax.training.inference import Forward
 from lmjax.vectors.search import WordVectors
 
 Matrix = Literal["words", "contexts"]
+TextPooling = Literal["mean", "cls", "last", "max"]
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,6 @@ class Model:
         """All the parameters, by part: `encoder`, `masked_lm`, `head` and so on."""
         self._pooled = Forward(self._pool)
         self._layers = Forward(self._stack_layers)
-        self._guesses = Forward(self._guess)
 
     def __repr__(self) -> str:
         shape = f"{f'{self.config.layers} layers' if self.config.layers else 'word vectors'} x {self.config.width}"
@@ -78,20 +84,27 @@ class Model:
         shape = Shape(len(framed), max((len(text.ids) for text in framed), default=0), 1)
         return Packed(framed, [[index] for index in range(len(framed))], shape).inputs()
 
-    def embed(self, texts: Iterable[str], pooling: Literal["mean", "cls"] = "mean", layer: int = -1) -> np.ndarray:
-        """`[text, width]`: the mean over a layer's tokens, special ones included, or its [CLS] vector.
+    def embed(
+        self, texts: Iterable[str], pooling: TextPooling | None = None, layer: int = -1, normalize: bool | None = None
+    ) -> np.ndarray:
+        """`[text, width]`. By default the mean over a layer's tokens, special ones included, or the model's own way.
 
         For word vectors it is the mean over the known words, or zeros if there are none.
         """
-        count = self.config.layers + 1
-        require(pooling in ("mean", "cls"), f"--pooling must be mean or cls, not {pooling!r}.")
-        require(pooling == "mean" or count > 1, "Word vectors have no [CLS] vector. Use --pooling=mean.")
+        own, count, choices = self.description.embedding or Embedding(), self.config.layers + 1, get_args(TextPooling)
+        how = pooling or own.pooling
+        problem = f"not {pooling!r}" if pooling else f"since the model's own ({how}) is not supported"
+        require(how in choices, f"--pooling must be one of {', '.join(choices)}, {problem}.")
+        require(how == "mean" or count > 1, "Word vectors are pooled by their mean. Use --pooling=mean.")
         require(-count <= layer < count, f"--layer={layer} is outside this model's layers, 0 to {count - 1}.")
 
         def run(inputs: Inputs, slots: int) -> np.ndarray:
-            return self._pooled(self.params, inputs, slots, pooling == "mean", layer % count - count)
+            return self._pooled(self.params, inputs, slots, how, layer % count - count)
 
-        return np.array(map_texts(run, self._frame(texts)), np.float32).reshape(-1, self.config.width)
+        vectors = np.array(map_texts(run, self._frame(texts)), np.float32).reshape(-1, self.config.width)
+        if own.normalize if normalize is None else normalize:
+            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+        return vectors
 
     def encode(self, texts: Iterable[str | Sequence[str]], stateful: bool = False) -> list[Encoded]:
         """Each text's tokens, their offsets, and their vectors in every layer. A text may be a list of its words.
@@ -112,11 +125,8 @@ class Model:
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[dict[str, Any]]:
         """The likeliest tokens for each [MASK], best first: `mask` (which one, from 0), `token` and `score`."""
-        self._require_masked_lm()
         require(top_k > 0, f"top_k must be positive, not {top_k}.")
-        mask_id = self.tokenizer.specials.mask
-        (mask,) = self.tokenizer.pieces([mask_id])
-        guesses = list(self.guesses(self._frame([text.replace("[MASK]", mask) if isinstance(text, str) else text])))
+        guesses = list(self.guesses(self.with_masks([text])))
         require(guesses, f"The text holds no [MASK] within the model's {self.config.max_length} tokens.")
         return [
             {"mask": number, "token": self.tokenizer.decode([token]).strip(), "score": float(np.exp(scores[token]))}
@@ -124,17 +134,39 @@ class Model:
             for token in np.argsort(-scores)[:top_k].tolist()
         ]
 
+    def with_masks(self, texts: Iterable[str]) -> list[Framed]:
+        """Each [MASK], with the space before it, as the model's own mask token."""
+        (mask,) = self.tokenizer.pieces([self.tokenizer.specials.mask])
+        return self._frame([re.sub(r" ?\[MASK\]", mask, text) if isinstance(text, str) else text for text in texts])
+
     def guesses(self, texts: Sequence[Framed]) -> Iterator[tuple[int, int, np.ndarray]]:
         """For each mask token: its text's index, its place in that, and the log-probabilities of the vocabulary."""
-        self._require_masked_lm()
-        for packed in batches(texts):
-            inputs = packed.inputs()
-            masked = (inputs.ids == self.tokenizer.specials.mask) & (inputs.segments > 0)
-            columns = np.argsort(~masked, axis=1, kind="stable")[:, : (masked.sum(1).max() // 16 + 1) * 16]
-            scores = self._guesses(self.weights, (inputs, columns))
-            for row, number in np.argwhere(np.take_along_axis(masked, columns, axis=1)):
-                at = row, columns[row, number]
-                yield packed.rows[row][inputs.segments[at] - 1], int(inputs.positions[at]), scores[row, number]
+        require(
+            "masked_lm" in self.weights or self.writes,
+            "This model has no masked-LM head, and writes no text. Use a pretrained transformer that does.",
+        )
+        return self._guesser(self.weights, texts)
+
+    @property
+    def writes(self) -> bool:
+        c = self.config
+        return isinstance(c, TransformerConfig) and c.writes and (c.tied or "output" in self.weights)
+
+    def generate(
+        self, prompts: Iterable[str], max_tokens: int = 32, temperature: float = 0.0, seed: int = 0
+    ) -> list[str]:
+        """What a causal model writes after each prompt, or an encoder-decoder in answer. Greedy at temperature 0."""
+        framed = self._frame(prompts)
+        tokens = self.writing.tokens(self.weights, framed, max_tokens, temperature, seed)
+        return list(map(self.writing.text, framed, tokens))
+
+    @cached_property
+    def writing(self) -> Writing:
+        require(
+            self.writes, "This model writes no text. Use a causal one such as GPT-2, or an encoder-decoder such as T5."
+        )
+        assert isinstance(self.module, Transformer)
+        return Writing(self.module, self.tokenizer)
 
     def predict(self, inputs: Iterable[Any]) -> list[Answer]:
         """A fine-tuned model's answer for each input: a text, or a tuple of what its task takes."""
@@ -176,9 +208,8 @@ class Model:
                 softmax, one = WordSoftmax(self.description.vocab_size, self.config.projection), np.zeros(1, int)
                 expected["softmax"] = Blueprint(softmax, np.zeros((1, softmax.width)), one).shapes
         else:
-            columns = np.zeros((1, 1), np.int32)
-            shapes = Blueprint(self._language_model, Inputs.blank(), columns, columns).shapes
-            expected = {part: shapes[part] for part in shapes if part == "encoder" or part in self.weights}
+            shapes = pretrained_shapes(self.config, self.description.vocab_size)
+            expected = {part: shapes[part] for part in shapes if part in ("encoder", "decoder", *self.weights)}
         check_shapes(self.weights, expected, source)
         require(
             self.tokenizer.vocab_size <= self.description.vocab_size,
@@ -188,15 +219,12 @@ class Model:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return Predictor(self.head, self.module, self.tokenizer)
+        return make_predictor(self.head, self.module, self.tokenizer)
 
-    @property
-    def _language_model(self) -> MaskedLanguageModel:
-        assert isinstance(self.config, TransformerConfig)
-        return MaskedLanguageModel(self.config, self.dtype, self.description.vocab_size)
-
-    def _require_masked_lm(self) -> None:
-        require("masked_lm" in self.weights, "This model has no masked-LM head. Use a pretrained transformer.")
+    @cached_property
+    def _guesser(self) -> Guesser:
+        assert isinstance(self.module, Transformer)
+        return Guesser(self.module, self.tokenizer)
 
     @cached_property
     def _consecutive(self) -> Consecutive:
@@ -222,15 +250,11 @@ class Model:
         Tally(len(framed), sum(text.cut for text in framed)).warn_if_cut(limit)
         return framed
 
-    def _pool(self, params: Params, inputs: Inputs, slots: int, mean: bool, layer: int) -> Array:
+    def _pool(self, params: Params, inputs: Inputs, slots: int, pooling: str, layer: int) -> Array:
         if isinstance(self.config, VectorsConfig):
             return average(params["tokens"][inputs.ids], inputs.members(slots) & (inputs.ids >= FIRST_WORD)[:, None])
-        return nn.apply(pool, self.module)({"params": params}, inputs, slots, mean, layer)
+        return nn.apply(pool, self.module)({"params": params}, inputs, slots, pooling, layer)
 
     def _stack_layers(self, params: Params, inputs: Inputs) -> Array:
         layers: Any = self.module.apply({"params": params}, inputs)
         return jnp.stack(layers, axis=2)
-
-    def _guess(self, weights: Params, batch: tuple[Inputs, Array]) -> Array:
-        logits: Any = self._language_model.apply({"params": weights}, *batch)
-        return jax.nn.log_softmax(logits["masked_lm"])

@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 
 from lmjax.arrays import Params
 from lmjax.errors import UserError, require
+from lmjax.interop.sentence_transformers import Embedding
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.encoders import KINDS, Encoder, EncoderConfig, make_encoder
 from lmjax.storage import read_json, staged, write_json
@@ -27,6 +28,8 @@ class Description:
     config: EncoderConfig
     vocab_size: int
     head: Head | None = None
+    embedding: Embedding | None = None
+    """How `embed` pools, if the model names its own way."""
 
     def encoder(self, dtype: DTypeLike) -> Encoder:
         return make_encoder(self.config, dtype, self.vocab_size)
@@ -41,6 +44,7 @@ def write_description(folder: Path, description: Description, tokenizer: Tokeniz
         "encoder": {"kind": kind, **asdict(description.config)},
         "vocab_size": description.vocab_size,
         "head": None if head is None else {**asdict(head), "task": task_to_json(head.task)},
+        "embedding": description.embedding and asdict(description.embedding),
     }
     write_json(folder / DESCRIPTION_FILE, content)
 
@@ -54,7 +58,8 @@ def read_description(folder: Path) -> Description:
         if head:
             readout = head.get("readout") and ReadoutConfig(**head["readout"])
             head = Head(**{**head, "task": task_from_json(head["task"]), "readout": readout})
-        return Description(KINDS[kind](**encoder), int(content["vocab_size"]), head)
+        embedding = content.get("embedding") and Embedding(**content["embedding"])
+        return Description(KINDS[kind](**encoder), int(content["vocab_size"]), head, embedding)
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} describes no valid model ({type(error).__name__}: {error}).") from None
 

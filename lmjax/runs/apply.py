@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +14,18 @@ from lmjax.errors import UserError, require
 from lmjax.models.vectors import VectorsConfig
 from lmjax.pretrained.cloze import SchemaCloze
 from lmjax.pretrained.loading import load
-from lmjax.pretrained.model import Model
+from lmjax.pretrained.model import Model, TextPooling
 from lmjax.runs.report import show_scores, write_report
 from lmjax.runs.transfer import window_length
 from lmjax.runs.words import WORD_TASKS, evaluate_words
 from lmjax.storage import new_file, staged, write_text
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.inputs import read_texts
-from lmjax.tasks.predictor import Predictor, Scored, Tally, chunks
+from lmjax.tasks.predictor import Head, Predictor, Scored, Tally, chunks
 from lmjax.tasks.splits import DataFiles, read_examples
 from lmjax.tasks.task import Answer, ReadOptions, Task, TextOptions
+from lmjax.tasks.text_predictor import make_predictor
+from lmjax.tasks.text_to_text import can_be_text
 from lmjax.tasks.winograd import Winograd
 from lmjax.training.devices import DTypeName
 
@@ -88,8 +90,10 @@ class EmbedConfig(TextOptions, _Loaded):
     """A text file with one text a line, or a table."""
     output: str = "vectors.npy"
     """The file to write."""
-    pooling: Literal["mean", "cls"] = "mean"
-    """The mean over a text's tokens, special ones included, or its first token."""
+    pooling: TextPooling | None = None
+    """Over a text's tokens, special ones included; by default the mean, unless the model names its own."""
+    normalize: bool | None = None
+    """Scale each vector to length 1; by default only if the model says so."""
     layer: int = -1
     """The layer to pool: 0 is the embeddings, -1 the last."""
     overwrite: bool = False
@@ -160,7 +164,7 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
         for chunk in chunks(
             (text for path in files for text in read_texts(path, config.text or "text", config)), _CHUNK
         ):
-            vectors = model.embed(chunk, config.pooling, config.layer)
+            vectors = model.embed(chunk, config.pooling, config.layer, config.normalize)
             file.write(vectors.astype("<f4").tobytes())
             rows, empty = rows + len(chunk), empty + int((~vectors.any(1)).sum())
         require(rows, f"--input={config.input} holds no texts.")
@@ -175,6 +179,14 @@ def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor
     """The model's head, reading the files of the named task. --labels renames the head's outputs."""
     if model.description.head is None and isinstance(named, Winograd):
         return SchemaCloze(model, named)
+    old = model.description.head
+    if named and "decoder" in model.weights and can_be_text(named) and not (old and old.task.name == named.name):
+        length = config.max_length or model.config.max_length
+        head = Head(
+            named.with_options(config), None, window_length(named, length, model.config.max_length), as_text=True
+        )
+        if not old or named.name != "classify":
+            return make_predictor(head, model.module, model.tokenizer)
     head, trained = model.head, model.head.task
     if config.labels:
         own = getattr(trained, "labels", ())
@@ -189,7 +201,9 @@ def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor
             " for. Check --task and --text_pair, or name the model's labels with --labels."
         )
     length = window_length(task, config.max_length or head.max_length, model.config.max_length)
-    return Predictor(replace(head, task=task.with_options(options), max_length=length), model.module, model.tokenizer)
+    return make_predictor(
+        replace(head, task=task.with_options(options), max_length=length), model.module, model.tokenizer
+    )
 
 
 def _labelled(task: Task, config: EvaluateConfig) -> Iterable[Any]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lmjax.errors import require
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.readout import Pooling
-from lmjax.models.transformer import TransformerConfig
+from lmjax.models.transformer_config import TransformerConfig
 from lmjax.pretrained.model import Model
 from lmjax.tasks.tag import Tag
 from lmjax.tasks.task import Task

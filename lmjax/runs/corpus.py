@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
+from itertools import chain, repeat
 from pathlib import Path
 
 from lmjax.data.corpus import CorpusOptions, read_documents
 from lmjax.data.files import find_files, fingerprint
+from lmjax.data.mixture import shares
 from lmjax.data.token_cache import TokenStream, cached_tokens
 from lmjax.errors import require
 from lmjax.storage import cache_folder
@@ -45,11 +47,14 @@ class DataConfig(CorpusConfig):
     """The share of the run that uses the final length."""
     eval_rows: int = 1024
     """The most rows of held-out text to score."""
+    temperature: float | None = None
+    """Take each entry of `train` as a corpus, and draw from it by its size to the power of one over this."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(min(self.length_at(0), self.length_at(2)) >= 8, "--data.length and --data.final_length start at 8.")
         require(0 <= self.final_share < 1, "--data.final_share must be from 0 to under 1.")
+        require(self.temperature is None or self.temperature > 0, "--data.temperature must be positive.")
         require(self.eval_rows > 0, "--data.eval_rows must be positive.")
 
     def length_at(self, progress: float) -> int:
@@ -86,3 +91,13 @@ class Text:
         stream = cached_tokens(self.read, self.key, tokenizer, self.cache)
         require(len(stream) >= _FEWEST_TOKENS, f"{self.name} holds only {len(stream)} tokens. Give more text.")
         return stream
+
+
+def mixed_sample(texts: Sequence[Text], temperature: float, megabytes: int) -> Iterator[tuple[int, str]]:
+    """What one vocabulary is learned from: each corpus's start, repeated if it is short of its share."""
+    sizes = [sum(len(paragraph.encode(errors="replace")) for _, paragraph in text.read()) for text in texts]
+    for text, room in zip(texts, shares(sizes, temperature) * min(sum(sizes), megabytes * 10**6), strict=True):
+        for document, paragraph in chain.from_iterable(read() for read in repeat(text.read)):
+            yield document, paragraph
+            if (room := room - len(paragraph.encode(errors="replace"))) <= 0:
+                break

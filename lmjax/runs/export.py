@@ -1,21 +1,27 @@
 """Writing a model in another library's format."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal, get_args
 
 from lmjax.data.files import plain_suffix
 from lmjax.errors import UserError, require
 from lmjax.interop.elmo_files import FILES, export_elmo
+from lmjax.interop.sentence_transformers import FILES as SENTENCE_FILES
 from lmjax.interop.vector_files import VectorFormat, write_vectors
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import NOUNS
-from lmjax.pretrained.loading import load
+from lmjax.models.transformer_config import TransformerConfig
+from lmjax.pretrained.huggingface import to_huggingface
+from lmjax.pretrained.loading import CHECKPOINTS, MODEL, load
 from lmjax.pretrained.model import Matrix, Model
 from lmjax.pretrained.saved import DESCRIPTION_FILE
-from lmjax.storage import new_file
+from lmjax.storage import new_file, remove, staged
 
-Format = Literal[VectorFormat, "elmo"]
+Format = Literal["hf", "elmo", VectorFormat]
 
 _BY_SUFFIX: dict[str, VectorFormat] = {
     ".txt": "word2vec",
@@ -30,11 +36,13 @@ class ExportConfig:
     """Writes a model in a format that other libraries read."""
 
     model: str = ""
-    """A workdir, a checkpoint, a saved model, ELMo's folder, or a word2vec or GloVe file."""
+    """A workdir, a checkpoint, a saved model, a Hugging Face folder or hub name, ELMo's folder, or word vectors."""
     output: str = ""
-    """The file to write, compressed if it ends in .gz, .bz2 or .xz; for ELMo, the folder."""
+    """The file to write, compressed if it ends in .gz, .bz2 or .xz; for hf and elmo, the folder."""
     format: Format | None = None
-    """By default elmo for ELMo; else word2vec for .txt and .vec, word2vec_binary for .bin, and glove for .glove."""
+    """By default hf for a transformer and elmo for ELMo; else by the name: .txt or .vec, .bin, and .glove."""
+    head: bool = True
+    """hf: write the model's heads too."""
     matrix: Matrix = "words"
     """The words' own vectors, or those that they have as contexts."""
     overwrite: bool = False
@@ -48,10 +56,12 @@ class ExportConfig:
 
 def export(config: ExportConfig) -> dict[str, Any]:
     """The output appears only once it is whole."""
-    require(config.output, "--output is missing. Give the file to write.")
+    require(config.output, "--output is missing. Give the file or folder to write.")
     model = load(config.model)
     if config.format == "elmo" or (config.format is None and isinstance(model.config, ElmoConfig)):
         return _export_elmo(model, config)
+    if config.format == "hf" or (config.format is None and isinstance(model.config, TransformerConfig)):
+        return _export_huggingface(model, config)
     output = new_file(config.output, config.overwrite)
     form = config.format or _format_of(output)
     vectors = model.vectors(config.matrix)
@@ -60,13 +70,40 @@ def export(config: ExportConfig) -> dict[str, Any]:
     return {"format": form, **counts, "output": str(output)}
 
 
+def _export_huggingface(model: Model, config: ExportConfig) -> dict[str, Any]:
+    """With --overwrite it replaces its own files, and leaves any others."""
+    folder = _folder(config)
+    is_new = not (folder.exists() and any(folder.iterdir()))
+    require(is_new or config.overwrite, f"{folder} is not empty. Give another --output, or --overwrite.")
+    with staged(folder.resolve()) if is_new else _merged_into(folder) as draft:
+        name = to_huggingface(draft, model, config.head)
+    return {"format": "hf", "architecture": name, "output": str(folder)}
+
+
+@contextmanager
+def _merged_into(folder: Path) -> Iterator[Path]:
+    with TemporaryDirectory(prefix=".partial.", dir=folder) as scratch:
+        yield (draft := Path(scratch, "model"))
+        for name in SENTENCE_FILES:
+            remove(folder / name)
+        for file in [path for path in draft.rglob("*") if path.is_file()]:
+            (target := folder / file.relative_to(draft)).parent.mkdir(exist_ok=True)
+            file.replace(target)
+
+
+def _folder(config: ExportConfig) -> Path:
+    folder = Path(config.output).expanduser()
+    require(folder.is_dir() or not folder.exists(), f"--output={folder} is a file. Give a folder.")
+    saved = any((folder / within / DESCRIPTION_FILE).exists() for within in ("", MODEL, CHECKPOINTS))
+    require(not saved, f"--output={folder} holds a saved model. Give another folder.")
+    return folder
+
+
 def _export_elmo(model: Model, config: ExportConfig) -> dict[str, Any]:
     """The format has a place for the encoder alone."""
-    folder = Path(config.output).expanduser()
     if not isinstance(model.config, ElmoConfig):
         raise UserError(f"--format=elmo takes an ELMo encoder, and {config.model} holds {NOUNS[type(model.config)]}.")
-    require(folder.is_dir() or not folder.exists(), f"--output={folder} is a file. Give a folder for ELMo's two files.")
-    require(not (folder / DESCRIPTION_FILE).exists(), f"--output={folder} holds a saved model. Give another folder.")
+    folder = _folder(config)
     options, weights = (str(new_file(str(folder / name), config.overwrite)) for name in FILES)
     export_elmo(folder, model.config, model.params)
     return {"format": "elmo", "options": options, "weights": weights, "output": str(folder)}

@@ -24,10 +24,10 @@ from lmjax.runs.workdir import REPORT, open_workdir
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.layer_cache import cache_layers
 from lmjax.tasks.objective import FineTuning, Tuning
-from lmjax.tasks.predictor import Head, Predictor, Tally
+from lmjax.tasks.predictor import Head, HeadPredictor, Predictor, Tally
 from lmjax.tasks.splits import DataFiles, hold_out, read_examples
 from lmjax.tasks.task import Task, Window
-from lmjax.text.tokenizer import Tokenizer
+from lmjax.tasks.text_predictor import make_predictor
 from lmjax.training.config import TrainConfig
 from lmjax.training.devices import check_batch_size, fastest_dtype
 
@@ -77,15 +77,16 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     with open_workdir(name, replace(config, train=train), contents, free=["cache_gb"]) as workdir:
         if result := workdir.result:
             return result
-        held_out = sum(_windows(head, dev, tokenizer, False)[0] for dev in splits.dev.values())
-        count, windows = _windows(head, splits.train, tokenizer, True)
+        predictor = make_predictor(head, encoder, tokenizer, tuned)
+        held_out = sum(_windows(predictor, dev, False)[0] for dev in splits.dev.values())
+        count, windows = _windows(predictor, splits.train, True)
         train = _with_defaults(train, head, description.config, len(windows), config)
         head_rate = config.head_learning_rate or max(
             _head_rate(head, description.config, config), train.learning_rate or 0
         )
-        predictor = Predictor(head, encoder, tokenizer, tuned)
         if config.freeze and config.cache_gb and description.config.layers and "encoder" in given:
-            dev = (x for split in splits.dev.values() for _, chunk in head.featurize(split, tokenizer) for x in chunk)
+            assert isinstance(predictor, HeadPredictor)
+            dev = (x for split in splits.dev.values() for _, chunk in predictor.windows(split) for x in chunk)
             texts = [window.text for group in chain([windows], dev) for window in group]
             predictor.cache = cache_layers(predictor.module, given["encoder"], texts, config.cache_gb)
         tuning = replace(config, head_learning_rate=head_rate)
@@ -94,7 +95,7 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
             f"Fine-tuning on {count:,} examples{f' in {len(windows):,} windows' * (count != len(windows))}"
             f" ({held_out:,} held out) at a rate of {train.learning_rate:g}"
             + (f", through the {head.readout.kind} readout" if head.readout else "")
-            + (f", with {head.pooling} pooling." if head.pooling else ".")
+            + (f", with {head.pooling} pooling." if head.pooling else ", as text to text." if head.as_text else ".")
         )
         params, result = workdir.train(objective, train, description, tokenizer)
         description = replace(description, head=replace(head, task=objective.scored[""].task))
@@ -115,10 +116,10 @@ def _mix(params: Params) -> dict[str, Any]:
     return {"mix": shares, "gamma": gamma}
 
 
-def _windows(head: Head, examples: Iterable[Any], tokenizer: Tokenizer, training: bool) -> tuple[int, list[Window]]:
+def _windows(predictor: Predictor, examples: Iterable[Any], training: bool) -> tuple[int, list[Window]]:
     """Checks and counts the examples, and gives the windows of those to train on."""
-    tally, count, kept = Tally(), 0, []
-    for chunk, grouped in head.featurize(examples, tokenizer, training):
+    head, tally, count, kept = predictor.head, Tally(), 0, []
+    for chunk, grouped in predictor.windows(examples, training):
         count += sum(map(head.task.count, chunk))
         for windows in grouped:
             tally.add(window.text for window in windows)
@@ -140,6 +141,7 @@ def _with_defaults(train: TrainConfig, head: Head, shape: EncoderConfig, windows
     if train.learning_rate is None:
         total = train.steps or steps * (train.epochs or epochs)
         rate = max(4e-5 * size**-0.6 * min(1000 / total, 1) ** 0.5, 2e-5)  # a long run at a short one's rate overfits
+        rate *= 3 if getattr(shape, "family", None) == "t5" and not tuning.lora else 1  # its weights are far larger
         rate = min(float(f"{rate:.0e}") * (10 if tuning.lora else recipe.pace), 2e-3 if tuning.lora else 1e-3)
         train = replace(train, learning_rate=5e-3 if tuning.freeze else round(rate, 9))
     if not train.has_budget:

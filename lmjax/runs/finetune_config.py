@@ -43,7 +43,9 @@ class FinetuneConfig(Tuning, TaskData, _Encoder):
     scratch: bool = False
     """Keep the encoder's shape and tokenizer, and start from fresh weights."""
     pooling: Pooling | None = None
-    """A text's vector; by default BERT's pooler where the model has one and is not frozen, else the mean."""
+    """A text's vector; by default that of the model's family, or for a frozen encoder the mean."""
+    as_text: bool | None = None
+    """Have an encoder-decoder write its answers; by default for one label, stsb and squad. Else its encoder serves."""
     dropout: float | None = None
     """Dropout everywhere; by default the model's own."""
     layers: Literal["mix", "top"] | None = None

@@ -1,14 +1,18 @@
 """The settings of a pretraining run, for a transformer, ELMo or word vectors."""
 
 from dataclasses import dataclass, field
+from typing import get_args
 
 from lmjax.errors import require
 from lmjax.models.elmo import ElmoConfig
-from lmjax.models.transformer import TransformerConfig
+from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.vectors import VectorsConfig
+from lmjax.objectives.causal_lm import CausalLMConfig
 from lmjax.objectives.glove import GloveConfig
 from lmjax.objectives.language_model import LanguageModelConfig
 from lmjax.objectives.masked_lm import MaskedLMConfig
+from lmjax.objectives.replaced_token import ReplacedTokenConfig
+from lmjax.objectives.span_corruption import SpanCorruptionConfig
 from lmjax.objectives.spectral import SpectralConfig
 from lmjax.objectives.word2vec import Word2VecConfig
 from lmjax.runs.corpus import CorpusConfig, DataConfig
@@ -17,8 +21,10 @@ from lmjax.text.word_tokenizer import VocabularyConfig
 from lmjax.training.config import TrainConfig
 from lmjax.training.devices import DTypeName
 
+TransformerObjective = MaskedLMConfig | ReplacedTokenConfig | CausalLMConfig | SpanCorruptionConfig
+
 _SECTIONS: dict[type, tuple[type, ...]] = {
-    MaskedLMConfig: (DataConfig, TokenizerConfig, TransformerConfig),
+    **dict.fromkeys(get_args(TransformerObjective), (DataConfig, TokenizerConfig, TransformerConfig)),
     LanguageModelConfig: (DataConfig, VocabularyConfig, ElmoConfig),
 }
 
@@ -30,7 +36,7 @@ class PretrainConfig:
     data: DataConfig | CorpusConfig = field(default_factory=DataConfig)
     tokenizer: TokenizerConfig | VocabularyConfig = field(default_factory=TokenizerConfig)
     model: TransformerConfig | ElmoConfig | VectorsConfig = field(default_factory=TransformerConfig)
-    objective: MaskedLMConfig | LanguageModelConfig | Word2VecConfig | GloveConfig | SpectralConfig = field(
+    objective: TransformerObjective | LanguageModelConfig | Word2VecConfig | GloveConfig | SpectralConfig = field(
         default_factory=MaskedLMConfig
     )
     train: TrainConfig = field(default_factory=lambda: TrainConfig(epochs=1, learning_rate=1e-4))

@@ -27,6 +27,7 @@ def pretrain_elmo(config: Any) -> dict[str, Any]:
     data, train = config.data, config.train
     check_batch_size(train)
     require(data.final_length is None, "--data.final_length has no meaning for ELMo, whose state runs on.")
+    require(data.temperature is None, "--data.temperature is for a transformer. ELMo reads its text in one run.")
     require(config.tokenizer.treebank, "ELMo reads words as treebanks split them. Give --tokenizer.treebank.")
     sources = Sources.of(config, ElmoConfig, paragraphs=True)
     start = sources.start

@@ -8,7 +8,7 @@ from lmjax.models.encoders import NOUNS, EncoderConfig
 from lmjax.models.weights import fingerprint_weights
 from lmjax.pretrained.loading import load_model
 from lmjax.pretrained.model import Model
-from lmjax.runs.corpus import Text
+from lmjax.runs.corpus import DataConfig, Text
 from lmjax.runs.pretrain_config import PretrainConfig
 from lmjax.runs.workdir import Workdir, open_workdir
 
@@ -27,6 +27,14 @@ class Sources(NamedTuple):
         found = type(start.config) if start else kind
         require(found is kind, f"--init={config.init} holds {NOUNS[found]}. This config takes {NOUNS[kind]}.")
         return cls(text, held_out, start)
+
+    def apart(self, data: DataConfig) -> tuple[list[Text], list[Text]]:
+        """The corpora to learn from and those to score. With a temperature, each entry of the flags is one."""
+        if data.temperature is None:
+            return [self.text], [self.held_out] if self.held_out else []
+        return [Text([x], "--data.train", data) for x in data.train], [
+            Text([x], "--data.eval", data) for x in data.eval
+        ]
 
     def open(self, config: PretrainConfig, **more: str | None) -> AbstractContextManager[Workdir]:
         """The run's folder. `more` are the hashes of other files that the run reads."""

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from lmjax.console import log_table
 from lmjax.errors import require
-from lmjax.models.transformer import TransformerConfig
+from lmjax.models.transformer_config import TransformerConfig
 from lmjax.pretrained.loading import load
 from lmjax.runs.apply import PredictConfig, predict
 from lmjax.runs.finetune import finetune_task, read_splits

@@ -8,11 +8,14 @@ import numpy as np
 
 from lmjax.arrays import Params
 from lmjax.errors import require
+from lmjax.interop.families import FAMILIES
+from lmjax.interop.hf_settings import family_of
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import NOUNS
-from lmjax.models.readout import Pooling
-from lmjax.models.transformer import TransformerConfig
+from lmjax.models.readout import POOLERS, Pooling
+from lmjax.models.transformer_config import FamilyName, TransformerConfig
 from lmjax.models.vectors import VectorsConfig, parted
+from lmjax.pretrained.huggingface import their_head
 from lmjax.pretrained.loading import load_model
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
@@ -23,6 +26,7 @@ from lmjax.tasks.catalog import find_task
 from lmjax.tasks.predictor import Head
 from lmjax.tasks.tag import Tag
 from lmjax.tasks.task import Task
+from lmjax.tasks.text_to_text import can_be_text
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.text.word_tokenizer import WordTokenizer
 
@@ -72,6 +76,9 @@ def with_model_defaults(config: FinetuneConfig, model: Model) -> FinetuneConfig:
 def transfer(model: Model, task: Task, examples: Iterable[Any], config: FinetuneConfig) -> Transfer:
     """A head that fits the task is kept."""
     shape, old, readout = model.config, model.description.head, choose_readout(config.readout, task, model)
+    as_text = _as_text(model, task, config, bool(readout))
+    if isinstance(shape, TransformerConfig) and not as_text:
+        shape = replace(shape, decoder_layers=0)
     if config.dropout is not None:
         readout = readout and replace(readout, dropout=config.dropout)
         if isinstance(shape, TransformerConfig):
@@ -79,15 +86,20 @@ def transfer(model: Model, task: Task, examples: Iterable[Any], config: Finetune
         elif isinstance(shape, ElmoConfig):
             shape = replace(shape, dropout=config.dropout)
     elmo, length = isinstance(shape, ElmoConfig), window_length(task, config.max_length, shape.max_length)
+    if as_text:
+        head, parts = Head(task, None, length, as_text=True), {} if config.scratch else model.weights
+        return Transfer(Description(shape, model.description.vocab_size, head), head, model.tokenizer, parts, 0)
     vectors, rows = _word_vectors(model, config, bool(readout)), None
     if vectors and (elmo or config.scratch or not (config.freeze and config.model)):
         vectors, rows = fit_vocabulary(vectors, task, examples, config.min_count, config.train.seed)
     head = Head(task, None, length, readout, config.layers == "mix", vectors.config.width if vectors and elmo else 0)
+    family = family_of(shape) if isinstance(shape, TransformerConfig) else None
+    bare = not (readout or head.mix or config.freeze or config.pooling in POOLERS)
+    head = replace(head, neck=bool(family == "modernbert" and bare and their_head(task)))
 
     kept = task.through(old.task) if old and _layout(old) == _layout(head) and not config.scratch else None
-    head = replace(head, task=kept or task, pooling=_pooling(model, head, config, bool(kept)))
-    parts = ["encoder", "pooler", *(["readout", "mix", "head"] if old and kept and head.pooling == old.pooling else [])]
-    given = {} if config.scratch else {part: model.weights[part] for part in parts if part in model.weights}
+    head = replace(head, task=kept or task, pooling=_pooling(model, head, config, bool(kept), family))
+    given = {} if config.scratch else _taken_over(model.weights, bool(old and kept and head.pooling == old.pooling))
     if not vectors:
         return Transfer(Description(shape, model.description.vocab_size, head), head, model.tokenizer, given, 0)
     assert isinstance(vectors.tokenizer, WordTokenizer)
@@ -105,6 +117,30 @@ def window_length(task: Task, asked: int | None, limit: int) -> int:
     require(asked is None or asked >= 8, "--max_length must be 8 or more.")
     require((asked or 0) <= limit, f"--max_length={asked} exceeds the model's {limit} tokens.")
     return asked or min(task.recipe.max_length, limit)
+
+
+def _as_text(model: Model, task: Task, config: FinetuneConfig, has_readout: bool) -> bool:
+    has_decoder = "decoder" in model.weights
+    own_head = has_readout or config.freeze or config.lora or config.pooling or config.layers == "mix"
+    own_head = own_head or config.class_weights or config.windows
+    if config.as_text:
+        require(has_decoder, "--as_text needs an encoder-decoder, such as T5.")
+        require(can_be_text(task), "--as_text is for tasks with one label to a row, stsb and squad.")
+        require(
+            not own_head,
+            "--as_text trains the whole model, and takes none of --freeze, --lora, --pooling, --layers=mix,"
+            " --class_weights, --windows and a readout.",
+        )
+    return has_decoder and can_be_text(task) and not own_head and config.as_text is not False
+
+
+def _taken_over(weights: Params, with_head: bool) -> Params:
+    """ModernBERT's neck starts as the masked-LM head's own."""
+    parts = ["encoder", "pooler", "neck", *(["readout", "mix", "head"] if with_head else [])]
+    neck = (
+        {"neck": {name: weights["masked_lm"][name] for name in ("transform", "norm")}} if "masked_lm" in weights else {}
+    )
+    return neck | {part: weights[part] for part in parts if part in weights}
 
 
 def _word_vectors(model: Model, config: FinetuneConfig, has_readout: bool) -> Model | None:
@@ -126,21 +162,29 @@ def _word_vectors(model: Model, config: FinetuneConfig, has_readout: bool) -> Mo
     return as_vectors(np.asarray(vectors.params["tokens"]), replace(vectors.tokenizer, treebank=True))
 
 
-def _pooling(model: Model, head: Head, config: FinetuneConfig, kept: bool) -> Pooling | None:
+def _pooling(model: Model, head: Head, config: FinetuneConfig, kept: bool, family: FamilyName | None) -> Pooling | None:
     if head.task.sees not in ("segments", "both"):
         require(not config.pooling, f"--pooling has no meaning for the task {head.task.name}. Leave it out.")
         return None
     old, readout = model.description.head, head.readout
-    trained: Pooling = "relu_pooler" if old and old.pooling == "relu_pooler" else "pooler"
-    usual: Pooling = trained if "pooler" in model.weights and not config.freeze else "mean"
+    usual: Pooling = "last" if getattr(model.config, "causal", False) else "mean"
+    usual = FAMILIES[family].pooling if family and not config.freeze else usual
     pooling = config.pooling or (
         old.pooling if old and kept else READOUTS[str(readout.kind)].pooling if readout else usual
     )
-    choices = ("mean", "max", "sum") if readout else ("mean", "cls", "pooler", "relu_pooler")
+    choices = ("mean", "max", "sum") if readout else ("mean", "cls", "last", *map(str, POOLERS))
     require(pooling in choices, f"--pooling must be one of {', '.join(choices)} for this model.")
+    blind = getattr(model.config, "causal", False) and pooling in ("cls", *POOLERS)
+    require(not blind, f"--pooling={pooling} reads the first token, which in a causal model sees no other. Use last.")
     return pooling
 
 
 def _layout(head: Head) -> object:
     """What decides the shapes of the weights between the encoder and the task's own."""
-    return head.mix, head.words, head.readout and (head.readout.kind, head.readout.hidden, head.readout.characters)
+    return (
+        head.as_text,
+        head.neck,
+        head.mix,
+        head.words,
+        head.readout and (head.readout.kind, head.readout.hidden, head.readout.characters),
+    )

@@ -182,7 +182,7 @@ class Coreference(Task):
 
 def _in_pieces(encoding: Encoding, tokenizer: Tokenizer, piece: int, cut: bool) -> Framed:
     """Framed pieces end to end, each but the last of exactly that length."""
-    starts = range(0, len(encoding.ids), piece - 2)
-    pieces = [tokenizer.frame(encoding[start : start + piece - 2], None, piece) for start in starts]
+    room = tokenizer.room(piece)
+    pieces = [tokenizer.frame(encoding[at : at + room], None, piece) for at in range(0, len(encoding.ids), room)]
     names = [name for name, field in vars(pieces[0]).items() if isinstance(field, np.ndarray)]
     return Framed(**{name: np.concatenate([getattr(x, name) for x in pieces]) for name in names}, cut=cut)

@@ -93,7 +93,9 @@ def _window(example: Snippet, encoding: Encoding, tokenizer: Tokenizer, max_leng
         if tokens := covering(encoding.offsets, span):
             roles[slice(*tokens)] = role
             distances = np.minimum(distances, abs(columns - tokens[0]))
-    kept = np.sort(np.argsort(distances, kind="stable")[: max_length - 2])
+    kept = np.sort(np.argsort(distances, kind="stable")[: tokenizer.room(max_length)])
     text = replace(tokenizer.frame(encoding[kept], None, max_length), cut=len(kept) < len(columns))
     targets = {"target": np.int32(_choice(example)), "weight": np.float32(1)}
-    return Window(text, Values({"role": np.pad(roles[kept], 1)}, targets))
+    role = np.zeros(len(text.ids), np.int32)
+    role[text.words >= 0] = roles[kept]
+    return Window(text, Values({"role": role}, targets))

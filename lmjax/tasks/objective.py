@@ -52,8 +52,9 @@ class FineTuning:
         """The keys of `held_out` are appended to the names of each split's scores."""
         self.predictor, self.held_out, self.given, self.tuning = predictor, held_out, given, tuning
         self.seed, self.marks = config.seed, [window.marks for window in train]
-        width = predictor.module.encoder.config.width
-        self.epochs = Epochs([window.text for window in train], config.batch, config.seed, width, predictor.piece)
+        self.epochs = Epochs(
+            [window.text for window in train], config.batch, config.seed, predictor.width, predictor.piece
+        )
         self.steps_per_epoch = len(self.epochs)
         self.coefficients = {"task": 1.0}
         rate = config.learning_rate or 1.0
@@ -72,18 +73,12 @@ class FineTuning:
         return params | {lora.PART: jax.jit(self._adapters)()} if self.tuning.lora else params
 
     def batch(self, step: int, progress: float) -> Batch:
-        packed = self.epochs.batch(step)
-        batch = self.predictor.batch(packed, self.marks)
-        return batch | {
-            "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool),  # only its shape is read
-            "tokens": (batch["inputs"].segments > 0).sum(1, dtype=np.int32),
-        }
+        batch = self.predictor.batch(self.epochs.batch(step), self.marks)
+        return batch | {"tokens": (batch["inputs"].segments > 0).sum(1, dtype=np.int32)}
 
     def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
-        outputs = self.predictor.outputs(
-            lora.merged(params), batch, batch["slots"].shape[1], keys, bool(self.tuning.freeze)
-        )
-        return {"task": self.predictor.task.loss(outputs, batch["marks"], batch["inputs"], self.tuning.label_smoothing)}
+        frozen, smoothing = bool(self.tuning.freeze), self.tuning.label_smoothing
+        return {"task": self.predictor.loss(lora.merged(params), batch, keys, frozen, smoothing)}
 
     def evaluate(self, params: Params) -> dict[str, float]:
         weights = lora.merged(params)

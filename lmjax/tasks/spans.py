@@ -35,12 +35,12 @@ def question_windows(
     question: Encoding, passage: Encoding, answer: Span | None, tokenizer: Tokenizer, length: int, overlap: int | None
 ) -> Iterator[Window]:
     """The question beside each stretch of the passage. A window without the whole answer points at its first token."""
-    asked = question[: min(_QUESTION_TOKENS, (length - 3) // 2)]
-    lead = len(asked.ids) + 2
-    for tokens, owned in slide(len(passage.ids), length - lead - 1, overlap):
+    asked = question[: min(_QUESTION_TOKENS, tokenizer.room(length, pair=True) // 2)]
+    lead = tokenizer.framing.opening + len(asked.ids) + tokenizer.framing.between
+    for tokens, owned in slide(len(passage.ids), length - lead - tokenizer.framing.closing, overlap):
         text = replace(tokenizer.frame(asked, passage[tokens], length), cut=len(asked.ids) < len(question.ids))
         (inside, starts), edges = np.zeros((2, len(text.ids)), bool), np.zeros(2, int)
-        inside[lead:-1], starts[lead:][owned] = True, True
+        inside[lead : lead + tokens.stop - tokens.start], starts[lead:][owned] = True, True
         if answer and tokens.start <= answer[0] and answer[1] <= tokens.stop:
             edges = np.array([answer[0], answer[1] - 1]) + lead - tokens.start
         marks = {"passage": inside, "owned": starts, "edges": np.arange(len(inside))[:, None] == edges}

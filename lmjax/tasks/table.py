@@ -139,11 +139,12 @@ class TableTask(Task):
         if not (self.windows and whole.cut):
             return [whole]
         if second is None:
-            stretches = slide(len(first.ids), max_length - 2, self.overlap)
+            stretches = slide(len(first.ids), tokenizer.room(max_length), self.overlap)
             return [tokenizer.frame(first[tokens], None, max_length) for tokens, _ in stretches]
         short, long = sorted(parts, key=lambda part: len(part.ids))
-        kept = short[: (max_length - 3) // 2]
-        stretches = slide(len(long.ids), max_length - 3 - len(kept.ids), self.overlap)
+        room = tokenizer.room(max_length, pair=True)
+        kept = short[: room // 2]
+        stretches = slide(len(long.ids), room - len(kept.ids), self.overlap)
         pairs = [(kept, long[tokens]) if long is second else (long[tokens], kept) for tokens, _ in stretches]
         return [replace(tokenizer.frame(*pair, max_length), cut=len(kept.ids) < len(short.ids)) for pair in pairs]
 

@@ -242,10 +242,10 @@ class Tag(Task):
         targets = None if example.tags is None else self._targets(example, example.tags)
         is_border = np.zeros(len(example.words.spans) + 1, bool)
         is_border[list(example.borders)] = True
-        for tokens, owned in slide(len(encoding.ids), max_length - 2, overlap):
+        for tokens, owned in slide(len(encoding.ids), tokenizer.room(max_length), overlap):
             text = tokenizer.frame(encoding[tokens], None, max_length)
             scored = np.zeros(len(text.ids), bool)
-            scored[1:][owned] = leads[tokens][owned]
+            scored[tokenizer.framing.opening :][owned] = leads[tokens][owned]
             marks = {"scored": scored}
             if targets is not None:
                 marks["tag"] = targets[text.words]

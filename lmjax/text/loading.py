@@ -13,7 +13,7 @@ from lmjax.text import word_tokenizer
 from lmjax.text.pipeline_tokenizer import PipelineTokenizer
 from lmjax.text.pipelines import byte_pipeline, wordpiece_pipeline
 from lmjax.text.sentencepiece_tokenizer import SentencePieceTokenizer
-from lmjax.text.tokenizer import SETTINGS_FILE, SPECIAL_NAMES, Tokenizer, special_names
+from lmjax.text.tokenizer import SETTINGS_FILE, SPECIAL_NAMES, Frame, Tokenizer, special_names
 
 Settings = dict[str, Any]
 
@@ -27,19 +27,25 @@ _NORMALIZER_FIELDS = {
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-def load_tokenizer(path: Path, lowercase: bool | None = None) -> Tokenizer:
+def load_tokenizer(path: Path, lowercase: bool | None = None, defaults: Settings | None = None) -> Tokenizer:
     """Reads a saved or Hugging Face folder, or one of its files without the settings beside it.
 
-    `lowercase` matters only for a vocab.txt given as a file; None infers it from the entries.
+    `lowercase` matters only for a vocab.txt given as a file; None infers it from the entries. `defaults` are the
+    special tokens and the frame of a model's family, which transformers keeps in its code.
     """
     require(path.exists(), f"There is no tokenizer at {path}: no such file or folder.")
     if path.is_dir():
         settings = _read_settings(path)
+        settings |= {name: value for name, value in (defaults or {}).items() if settings.get(name) is None}
         file = _find_file(path, settings)
     else:
         file, settings = path, {"do_lower_case": lowercase} if path.suffix == ".txt" else {}
     with _reading(file):
-        return _load(file, settings)
+        tokenizer = _load(file, settings)
+        stated = tokenizer.own_framing if defaults is not None and isinstance(tokenizer, PipelineTokenizer) else None
+        framing = stated or Frame(*settings.get("frame", ()))
+        require(all(count in (0, 1, 2) for count in framing), "its frame of special tokens is not supported")
+        return tokenizer.with_framing(framing)
 
 
 @contextmanager
@@ -96,7 +102,7 @@ def _load(file: Path, settings: Settings) -> Tokenizer:
 
 def _read_sentencepiece(file: Path, settings: Settings, stated: dict[str, str]) -> Tokenizer:
     try:
-        tokenizer = SentencePieceTokenizer(file.read_bytes(), stated)
+        tokenizer = SentencePieceTokenizer(file.read_bytes(), stated, settings.get("extra_ids", 0))
     except RuntimeError as error:
         raise UserError("it is damaged, or not a SentencePiece model") from error
     upper, lower = (encoding.ids.tolist() for encoding in tokenizer.encode(["A", "a"]))

@@ -9,7 +9,7 @@ import tokenizers
 
 from lmjax.errors import require
 from lmjax.text.offsets import as_offsets, cover_accents, trim_blanks, without_surrogates
-from lmjax.text.tokenizer import Encoding, Specials, Tokenizer, digest, special_names
+from lmjax.text.tokenizer import SENTINELS, Encoding, Frame, Specials, Tokenizer, digest, special_names
 
 
 class PipelineTokenizer(Tokenizer):
@@ -36,12 +36,14 @@ class PipelineTokenizer(Tokenizer):
         self.vocab_size = max(pipeline.get_vocab().values()) + 1
         self.specials = Specials(**{role: _id_of(pipeline, name) for role, name in names.items()})
         self.special_ids = frozenset(i for i, token in pipeline.get_added_tokens_decoder().items() if token.special)
-        self._unk, self._mask = names["unk"], names["mask"]
+        self._names, self._unk, self._mask = names, names["unk"], names["mask"]
         self._json = pipeline.to_str()
         steps = json.loads(self._json)
         self.fingerprint = digest(
             [names, *(steps[k] for k in ("added_tokens", "normalizer", "pre_tokenizer", "model"))]
         )
+        self.own_framing = _framing(pipeline, names["unk"]) if pipeline.post_processor else None
+        """What the file's own post-processor adds."""
         # Post-processors trim offsets each in its own way, even when they add no tokens.
         pipeline.post_processor = None
         self._pipeline = pipeline
@@ -56,8 +58,18 @@ class PipelineTokenizer(Tokenizer):
     def decode(self, ids: Sequence[int] | np.ndarray) -> str:
         known = [int(i) if i < self.vocab_size else self.specials.unk for i in ids]
         text = self._pipeline.decode(known, skip_special_tokens=False)
+        if self.specials.mask == self.specials.sep:  # GPT-2 has one special token, which is no mask
+            return text
         # A mask may have absorbed the space before it.
         return re.sub(rf"(?<=\S)(?={re.escape(self._mask)})", " ", text)
+
+    def with_sentinels(self) -> Tokenizer:
+        pipeline = tokenizers.Tokenizer.from_str(self._json)
+        pipeline.add_special_tokens(SENTINELS[::-1])
+        return PipelineTokenizer(pipeline, self._names)
+
+    def as_pipeline(self) -> tokenizers.Tokenizer:
+        return tokenizers.Tokenizer.from_str(self._json)
 
     def _model_file(self) -> tuple[str, bytes]:
         return "tokenizer.json", self._json.encode()
@@ -72,6 +84,12 @@ def _check_vocabulary(pipeline: tokenizers.Tokenizer) -> None:
     require(pipeline.get_vocab_size(with_added_tokens=False), "its vocabulary is empty")
     unk = getattr(pipeline.model, "unk_token", None)
     require(not unk or pipeline.model.token_to_id(unk) is not None, f"its vocabulary has no {unk} entry")
+
+
+def _framing(pipeline: tokenizers.Tokenizer, token: str) -> Frame:
+    texts = pipeline.encode(token, token).sequence_ids
+    first, second = texts.index(0), texts.index(1)
+    return Frame(first, texts[first:second].count(None), texts[second:].count(None))
 
 
 def _id_of(pipeline: tokenizers.Tokenizer, name: str) -> int:

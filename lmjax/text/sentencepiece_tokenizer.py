@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 import sentencepiece
+import tokenizers
+from tokenizers import decoders, normalizers, pre_tokenizers
 
+from lmjax.errors import require
 from lmjax.text.offsets import as_offsets, trim_blanks, without_surrogates
-from lmjax.text.tokenizer import Encoding, Specials, Tokenizer, digest, special_names
+from lmjax.text.tokenizer import SENTINELS, Encoding, Specials, Tokenizer, digest, special_names
 
 SPACE = "\u2581"
 
@@ -18,18 +21,19 @@ SPACE = "\u2581"
 class SentencePieceTokenizer(Tokenizer):
     """`model` is a .model file's content. `stated` names the special tokens by role; those it lacks are appended."""
 
-    def __init__(self, model: bytes, stated: Mapping[str, str]) -> None:
+    def __init__(self, model: bytes, stated: Mapping[str, str], sentinels: int = 0) -> None:
         self._model = model
         self._processor = processor = sentencepiece.SentencePieceProcessor()
         processor.LoadFromSerializedProto(model)
         own = [processor.IdToPiece(i) for i in range(processor.GetPieceSize())]
         names = special_names(own.__contains__, {**stated, "unk": own[processor.unk_id()]})
-        self._pieces = own + [name for name in dict.fromkeys(names.values()) if name not in own]
+        self._names, added = names, [*names.values(), *reversed(SENTINELS[:sentinels])]
+        self._pieces = own + [name for name in dict.fromkeys(added) if name not in own]
 
         self.vocab_size = len(self._pieces)
         self.specials = Specials(**{role: self._pieces.index(name) for role, name in names.items()})
-        self.special_ids = frozenset([*vars(self.specials).values(), *filter(processor.IsControl, range(len(own)))])
-        self.fingerprint = digest([names, hashlib.sha256(model).hexdigest()])
+        self.special_ids = frozenset([*map(self._pieces.index, added), *filter(processor.IsControl, range(len(own)))])
+        self.fingerprint = digest([added, hashlib.sha256(model).hexdigest()])
         self._literals = {self._pieces[i]: i for i in self.special_ids}
         self._literal = re.compile(f"({'|'.join(map(re.escape, sorted(self._literals, key=len, reverse=True)))})")
         self._special = np.isin(np.arange(self.vocab_size), list(self.special_ids - {self.specials.unk}))
@@ -53,6 +57,28 @@ class SentencePieceTokenizer(Tokenizer):
                 text += " "
             text += " ".join(run) if special else self._processor.DecodePieces(run)
         return text
+
+    def with_sentinels(self) -> Tokenizer:
+        return SentencePieceTokenizer(self._model, self._names, len(SENTINELS))
+
+    def as_pipeline(self) -> tokenizers.Tokenizer:
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+        model = ModelProto.FromString(self._model)
+        trained, spec = model.trainer_spec, model.normalizer_spec
+        usual = spec.add_dummy_prefix and spec.remove_extra_whitespaces and not trained.treat_whitespace_as_suffix
+        require(
+            trained.model_type == trained.UNIGRAM and usual,
+            "Of SentencePiece's models, only a unigram one with the usual treatment of spaces can be converted.",
+        )
+        entries = [(entry.piece, entry.score) for entry in model.pieces]
+        pipeline = tokenizers.Tokenizer(tokenizers.models.Unigram(entries, self.specials.unk, trained.byte_fallback))
+        if spec.precompiled_charsmap:
+            pipeline.normalizer = normalizers.Precompiled(spec.precompiled_charsmap)
+        pipeline.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
+        pipeline.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace()])
+        pipeline.add_special_tokens(self.pieces(sorted(self.special_ids)))
+        return pipeline
 
     def _model_file(self) -> tuple[str, bytes]:
         return "tokenizer.model", self._model

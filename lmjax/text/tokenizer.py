@@ -1,20 +1,25 @@
 """What every tokenizer offers: ids, character offsets and word indices."""
 
+import copy
 import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import tokenizers
 
 from lmjax.errors import UserError
 
 SETTINGS_FILE = "tokenizer_config.json"
 SPECIAL_NAMES = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+SENTINELS = [f"<extra_id_{number}>" for number in range(100)]
 _OTHER_NAMES = {"pad": "<pad>", "unk": "<unk>", "cls": "<s>", "sep": "</s>", "mask": "<mask>"}
 _SENTENCE_END = re.compile(r"""[.!?]["'”’)\]]*\s+(?=[^\sa-z])|[。！？]""")
 
@@ -40,9 +45,20 @@ class Encoding:
         return Encoding(self.ids[chosen], self.offsets[chosen], self.words[chosen], spellings)
 
 
+class Frame(NamedTuple):
+    """How many [CLS] open an input, how many [SEP] part its two texts, and how many close it. By default BERT's."""
+
+    opening: int = 1
+    between: int = 1
+    closing: int = 1
+
+    def added(self, pair: bool = False) -> int:
+        return self.opening + self.between * pair + self.closing
+
+
 @dataclass(frozen=True)
 class Framed:
-    """`[CLS] a [SEP]` or `[CLS] a [SEP] b [SEP]`. The added tokens have offsets (0, 0) and word -1."""
+    """A text or a pair in its tokenizer's `Frame`. The added tokens have offsets (0, 0) and word -1."""
 
     ids: np.ndarray
     token_types: np.ndarray
@@ -51,6 +67,12 @@ class Framed:
     cut: bool
     """Whether tokens were dropped to fit."""
     spellings: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, ids: Sequence[int]) -> "Framed":
+        """Tokens that stand for no text."""
+        zeros = np.zeros(len(ids), np.int32)
+        return cls(np.array(ids, np.int32), zeros, np.zeros((len(ids), 2), np.int32), zeros - 1, False)
 
 
 @dataclass(frozen=True)
@@ -72,7 +94,8 @@ class Tokenizer(ABC):
     special_ids: frozenset[int]
     """All special tokens, also those with no role in `specials`."""
     fingerprint: str
-    """A SHA-256 of all that affects ids."""
+    """A SHA-256 of all that affects the ids of `encode`."""
+    framing: Frame = Frame()
 
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> list[Encoding]:
@@ -90,6 +113,33 @@ class Tokenizer(ABC):
     def _model_file(self) -> tuple[str, bytes]:
         """The name and content of the back end's own file."""
 
+    def token_id(self, token: str) -> int | None:
+        """The id of a special token."""
+        ids = sorted(self.special_ids)
+        return dict(zip(self.pieces(ids), ids, strict=True)).get(token)
+
+    @cached_property
+    def sentinels(self) -> list[int]:
+        """T5's marks for the spans that a text lacks, in the order of their use."""
+        return list(takewhile(lambda found: found is not None, map(self.token_id, SENTINELS)))  # type: ignore[arg-type]
+
+    def with_sentinels(self) -> "Tokenizer":
+        """A copy that has them after its last entry, where they count down from the top."""
+        raise UserError("Span corruption needs a tokenizer of subwords, not of words.")
+
+    def as_pipeline(self) -> tokenizers.Tokenizer:
+        """The same steps from text to ids, as an object of Hugging Face's `tokenizers`."""
+        raise UserError("A vocabulary of words has no form in Hugging Face's tokenizers.")
+
+    def with_framing(self, framing: Frame) -> Self:
+        other = copy.copy(self)
+        other.framing = framing
+        return other
+
+    def room(self, max_length: int, pair: bool = False) -> int:
+        """The tokens of text that fit beside the special ones."""
+        return max_length - self.framing.added(pair)
+
     def stream(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each text's ids, and what each token begins: a SENTENCE, a WORD, or nothing (0)."""
         for text, encoding in zip(texts, self.encode(texts), strict=True):
@@ -103,11 +153,14 @@ class Tokenizer(ABC):
 
     def save(self, folder: Path) -> None:
         name, content = self._model_file()
-        roles = vars(self.specials)
-        names = {f"{role}_token": piece for role, piece in zip(roles, self.pieces(list(roles.values())), strict=True)}
+        settings = {"lmjax_file": name, **self.roles(), "frame": self.framing, "extra_ids": len(self.sentinels)}
         folder.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-        (folder / SETTINGS_FILE).write_text(json.dumps({"lmjax_file": name, **names}, indent=2), encoding="utf-8")
+        (folder / SETTINGS_FILE).write_text(json.dumps(settings, indent=2), encoding="utf-8")
+
+    def roles(self) -> dict[str, str]:
+        """The special tokens, under transformers' names for their roles."""
+        return {f"{role}_token": self.pieces([id])[0] for role, id in vars(self.specials).items()}
 
     def encode_words(self, sentences: Sequence[Sequence[str]]) -> list[Encoding]:
         """Encodes `" ".join(words)`. `words` indexes the given words, and each has a token, if only the unknown one."""
@@ -117,26 +170,26 @@ class Tokenizer(ABC):
         ]
 
     def frame(self, first: Encoding, second: Encoding | None, max_length: int) -> Framed:
-        """Adds [CLS] and [SEP], and truncates to `max_length` in all, the longer text first."""
+        """Adds the special tokens, and truncates to `max_length` in all, the longer text first."""
         parts = [first] if second is None else [first, second]
-        added = len(parts) + 1
+        (opening, between, _), added = self.framing, self.framing.added(second is not None)
         if max_length < added:
             raise UserError(f"A maximum length of {max_length} leaves no room for the {added} special tokens.")
         lengths = [len(part.ids) for part in parts]
         kept = _longest_first(lengths, max_length - added)
-        size = sum(kept) + added
+        size = max(sum(kept) + added, 1)  # where nothing frames it, an empty text is one [SEP]
         ids, words = np.full(size, self.specials.sep, np.int32), np.full(size, -1, np.int32)
         token_types, offsets = np.zeros(size, np.int32), np.zeros((size, 2), np.int32)
-        ids[0] = self.specials.cls
-        token_types[kept[0] + 2 :] = 1
+        ids[:opening] = self.specials.cls
+        token_types[opening + kept[0] + between :] = second is not None
         spellings = None if first.spellings is None else np.zeros((size, first.spellings.shape[1]), np.uint8)
-        start = 1
+        start = opening
         for part, n in zip(parts, kept, strict=True):
             place = slice(start, start + n)
             ids[place], offsets[place], words[place] = part.ids[:n], part.offsets[:n], part.words[:n]
             if spellings is not None and part.spellings is not None:
                 spellings[place] = part.spellings[:n]
-            start += n + 1
+            start += n + between
         return Framed(ids, token_types, offsets, words, kept != lengths, spellings)
 
 

@@ -43,7 +43,7 @@ def test_an_epoch_holds_every_token_once_and_no_segment_spans_documents(document
 
 @given(DOCUMENTS, st.integers(8, 40))
 def test_a_second_text_follows_the_first_or_comes_from_another_document(documents, length):
-    source, document = RowSource(stream_of(documents), SPECIALS, length, seed=1, pairs=True), owner(documents)
+    source, document = RowSource(stream_of(documents), SPECIALS, length, seed=1, pairs="next"), owner(documents)
     for first, second, label in segments_of(source.rows(np.arange(2 * len(source)))):
         assert first and (label >= 0) == bool(second)
         if second:
@@ -56,13 +56,13 @@ def test_a_second_text_follows_the_first_or_comes_from_another_document(document
 
 def test_half_the_pairs_are_random_and_both_kinds_start_with_a_sentence():
     stream = stream_of([600] * 100)
-    rows = RowSource(stream, SPECIALS, 32, seed=0, pairs=True).rows(np.arange(4000))
+    rows = RowSource(stream, SPECIALS, 32, seed=0, pairs="next").rows(np.arange(4000))
     pairs = [(second, label) for first, second, label in segments_of(rows) if len(first) + len(second) > 12]
     assert abs(np.mean([label for _, label in pairs]) - 0.5) < 0.025
     assert Counter(stream.starts[second[0] - 5] for second, _ in pairs).keys() == {2}
 
 
-@given(DOCUMENTS, st.booleans())
+@given(DOCUMENTS, st.sampled_from([None, "next", "order"]))
 def test_a_row_does_not_depend_on_the_rows_made_with_it(documents, pairs):
     source = RowSource(stream_of(documents), SPECIALS, 16, seed=3, pairs=pairs)
     together = source.rows(np.arange(6))

@@ -6,10 +6,11 @@ import pytest
 
 import lmjax
 from lmjax.arrays import Inputs
-from lmjax.interop.families import BERT, their_name
+from lmjax.interop.hf_tensors import link
 from lmjax.models.heads import MaskedLanguageModel
 from lmjax.models.weights import Blueprint
-from lmjax.objectives.masked_lm import Corpus, MaskedLM
+from lmjax.objectives.masked_lm import MaskedLM
+from lmjax.objectives.rows import Corpus
 from lmjax.training.devices import make_mesh
 from lmjax.training.optimizers import rate_share
 from lmjax.training.step import Stepper, gradient
@@ -42,7 +43,7 @@ def pair(tmp_path):
     tokenizer = numbered_tokenizer(tmp_path, VOCAB)
     model = lmjax.load(tmp_path)
     stream = stream_of([90, 30, 140, 25, 60, 200, 45])
-    corpus = Corpus(tokenizer, stream, stream, lambda _: 32, batch_size=6, eval_rows=8)
+    corpus = Corpus(tokenizer, [stream], [stream], lambda _: 32, batch_size=6, eval_rows=8)
     return MaskedLM(lmjax.MaskedLMConfig(), model.module, corpus, 0, model.weights), model, reference
 
 
@@ -68,7 +69,7 @@ def unpacked(batch):
 def assert_matches(ours, reference, part=lambda parameter: parameter):
     theirs = {name.removeprefix("bert."): part(p).detach().numpy() for name, p in reference.named_parameters()}
     for name, tensor in tensors(ours).items():
-        expected = theirs.pop(their_name(name, BERT.names))
+        expected = theirs.pop(link(name, "bert", lmjax.TransformerConfig()).name)
         expected = expected.T if name.endswith("kernel") else expected
         np.testing.assert_allclose(tensor, expected, atol=TOLERANCE, rtol=0, err_msg=name)
     assert not theirs
@@ -141,56 +142,3 @@ def test_presets_have_as_many_parameters_as_in_transformers(name, layers, width,
         reference = transformers.BertForPreTraining(transformers.BertConfig(hidden_size=width, **shape))
     assert (count, config.model.heads) == (reference.num_parameters(), width // 64)
     assert round(count / 1e6) == millions
-
-
-def test_the_fast_presets_block_is_modernberts():
-    torch.manual_seed(0)
-    config = lmjax.preset("fast_tiny").model
-    rope = {"full_attention": {"rope_type": "default", "rope_theta": 1000.0}}
-    settings = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 320}
-    settings |= {f"{role}_token_id": 0 for role in ("pad", "bos", "eos", "cls", "sep")}
-    settings |= {"vocab_size": 50, "layer_types": ["full_attention"] * 2, "rope_parameters": rope}
-    reference = randomised(transformers.ModernBertForMaskedLM(transformers.ModernBertConfig(**settings))).eval()
-    theirs = {name: tensor.numpy() for name, tensor in reference.state_dict().items()}
-
-    encoder = {
-        "embeddings": {
-            "tokens": theirs["model.embeddings.tok_embeddings.weight"],
-            "norm": {"scale": theirs["model.embeddings.norm.weight"]},
-        },
-        "final_norm": {"scale": theirs["model.final_norm.weight"]},
-    }
-    for index in range(2):
-        layer = {name.split(".", 3)[3]: x for name, x in theirs.items() if name.startswith(f"model.layers.{index}.")}
-        kernels = [*np.split(layer["attn.Wqkv.weight"], 3), *np.split(layer["mlp.Wi.weight"], 2)]
-        kernels += [layer["attn.Wo.weight"], layer["mlp.Wo.weight"]]
-        names = ["query", "key", "value", "up", "gate", "output", "down"]
-        block = {name: {"kernel": kernel.T} for name, kernel in zip(names, kernels, strict=True)}
-        norms = {"attention_norm": "attn_norm.weight", "feed_forward_norm": "mlp_norm.weight"}
-        encoder[f"layer_{index}"] = block | {n: {"scale": layer[key]} for n, key in norms.items() if key in layer}
-    head = {"transform": {"kernel": theirs["head.dense.weight"].T}, "norm": {"scale": theirs["head.norm.weight"]}}
-    params = {"encoder": encoder, "masked_lm": head | {"bias": theirs["decoder.bias"]}}
-
-    ids = np.random.default_rng(0).integers(1, 50, (2, 100))
-    positions = np.tile(np.arange(100), (2, 1))
-    inputs = Inputs(ids, np.ones_like(ids), positions, np.zeros_like(ids))
-    logits = jax.jit(MaskedLanguageModel(config, vocab_size=50).apply)({"params": params}, inputs, positions)
-    np.testing.assert_allclose(logits["masked_lm"], reference(torch.tensor(ids)).logits.detach(), atol=TOLERANCE)
-
-
-@pytest.mark.parametrize(
-    ("name", "required"), [("google/bert_uncased_L-2_H-128_A-2", False), ("google-bert/bert-base-uncased", True)]
-)
-def test_hub_models_give_transformers_vectors_and_guesses(hub, name, required):
-    folder = hub(name, weights=True, required=required)
-    model, tokenizer = lmjax.load(name), transformers.AutoTokenizer.from_pretrained(folder)
-    reference = transformers.AutoModelForMaskedLM.from_pretrained(folder).eval()
-    texts = ["Paris is the [MASK] of France.", "A naïve café owner spoke 한국어.", "Hi"]
-    for text, encoded in zip(texts, model.encode(texts), strict=True):
-        with torch.no_grad():
-            output = reference(**tokenizer(text, return_tensors="pt"), output_hidden_states=True)
-        np.testing.assert_allclose(encoded.layers, torch.cat(output.hidden_states), atol=TOLERANCE, rtol=0)
-    expected = transformers.pipeline("fill-mask", reference, tokenizer=tokenizer)(texts[0])
-    guesses = model.fill_mask(texts[0])
-    assert [guess["token"] for guess in guesses] == [guess["token_str"] for guess in expected]
-    assert [guess["score"] for guess in guesses] == pytest.approx([guess["score"] for guess in expected], abs=TOLERANCE)

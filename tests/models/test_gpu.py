@@ -8,7 +8,8 @@ import pytest
 
 from lmjax.arrays import Inputs
 from lmjax.models.attention import attend
-from lmjax.models.transformer import Transformer, TransformerConfig
+from lmjax.models.transformer import Transformer
+from lmjax.models.transformer_config import TransformerConfig
 
 pytestmark = pytest.mark.gpu
 
@@ -25,7 +26,7 @@ def test_cudnn_attends_within_segments_as_float64_numpy_does():
     scores *= SEGMENTS[:, None, :, None] == SEGMENTS[:, None, None, :]
     expected = np.einsum("rhqk,rkhs->rqhs", scores / scores.sum(-1, keepdims=True), value)
 
-    fused = jax.jit(lambda *parts: attend(*parts, SEGMENTS, SEGMENTS, jnp.bfloat16))
+    fused = jax.jit(lambda *parts: attend(*parts, SEGMENTS[:, :, None] == SEGMENTS[:, None], jnp.bfloat16))
     assert "cudnn" in fused.lower(query, key, value).as_text()
     assert relative_error(fused(query, key, value).astype(jnp.float32), expected) < 0.01
 

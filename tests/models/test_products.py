@@ -8,7 +8,8 @@ from jax.flatten_util import ravel_pytree
 
 from lmjax.arrays import Inputs
 from lmjax.models.products import product
-from lmjax.models.transformer import Transformer, TransformerConfig
+from lmjax.models.transformer import Transformer
+from lmjax.models.transformer_config import TransformerConfig
 
 SIZES = st.sampled_from([1, 2, 7, 16, 48, 128])
 

@@ -9,7 +9,8 @@ from lmjax.arrays import Inputs
 from lmjax.data.token_cache import TokenStream
 from lmjax.models.losses import cross_entropy
 from lmjax.models.transformer import Transformer
-from lmjax.objectives.masked_lm import Corpus, MaskedLM, repeated
+from lmjax.objectives.masked_lm import MaskedLM, repeated
+from lmjax.objectives.rows import Corpus
 from tests.support import numbered_tokenizer
 
 IDS = np.random.default_rng(0).choice([5, 6, 7, 8], 4000, p=[0.7, 0.2, 0.05, 0.05])
@@ -17,7 +18,7 @@ IDS = np.random.default_rng(0).choice([5, 6, 7, 8], 4000, p=[0.7, 0.2, 0.05, 0.0
 
 def objective(folder, seed=0, batch_size=4, **settings):
     stream = TokenStream(IDS, np.ones(len(IDS), np.uint8), np.array([0, 1500]))
-    corpus = Corpus(numbered_tokenizer(folder, 10), stream, stream, lambda _: 32, batch_size, eval_rows=100)
+    corpus = Corpus(numbered_tokenizer(folder, 10), [stream], [stream], lambda _: 32, batch_size, eval_rows=100)
     encoder = Transformer(lmjax.TransformerConfig(layers=1, width=8, heads=1, feed_forward=8), vocab_size=10)
     return MaskedLM(lmjax.MaskedLMConfig(**settings), encoder, corpus, seed, {})
 
@@ -38,7 +39,7 @@ def test_eval_loss_ignores_the_recipe_and_the_seed(tmp_path):
     other = objective(tmp_path, 5, 8, mask_rate=0.4, whole_words=True, next_sentence=0, label_smoothing=0.2)
     assert other.evaluate(params) == plain.evaluate(params)
     entropy = -sum(p * np.log(p) for p in (0.7, 0.2, 0.05, 0.05))
-    assert plain.evaluate(params) == {"eval_loss": pytest.approx(entropy, abs=0.1)}
+    assert plain.evaluate(params) == pytest.approx({"eval_loss": entropy, "unigram_loss": entropy}, abs=0.1)
 
 
 def test_a_step_has_the_same_batch_whenever_it_is_made(tmp_path):

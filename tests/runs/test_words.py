@@ -9,7 +9,7 @@ from gensim.models import KeyedVectors
 
 from lmjax.arrays import Inputs
 from lmjax.cli.flags import parse
-from lmjax.models.transformer import TransformerConfig
+from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.vectors import VectorsConfig
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Model

@@ -1,0 +1,18 @@
+"""Every part that a transformer's weights may have, short of a task's head."""
+
+import numpy as np
+
+from lmjax.arrays import Inputs, Params
+from lmjax.models.heads import Discriminator, MaskedLanguageModel, Neck
+from lmjax.models.transformer_config import TransformerConfig
+from lmjax.models.weights import Blueprint
+from lmjax.models.writer import Writer
+
+
+def pretrained_shapes(config: TransformerConfig, vocab_size: int) -> Params:
+    blank, columns, vector = Inputs.blank(), np.zeros((1, 1), np.int32), np.zeros((1, config.width), np.float32)
+    if config.writes:
+        return Blueprint(Writer(config, vocab_size=vocab_size), blank, None if config.causal else blank).shapes
+    shapes = Blueprint(MaskedLanguageModel(config, vocab_size=vocab_size), blank, columns, columns).shapes
+    heads = {"discriminator": Discriminator(config), "neck": Neck(config)}
+    return shapes | {part: Blueprint(module, vector).shapes for part, module in heads.items()}

@@ -1,0 +1,116 @@
+"""The settings of the one transformer. BERT, ALBERT, GPT-2, T5 and the rest differ in these alone."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from lmjax.errors import require
+
+FamilyName = Literal["bert", "distilbert", "roberta", "xlm-roberta", "albert", "electra", "modernbert", "gpt2", "t5"]
+
+
+@dataclass(frozen=True)
+class TransformerConfig:
+    """A transformer's shape. The defaults are BERT-base's."""
+
+    layers: int = 12
+    """Residual blocks."""
+    width: int = 768
+    """Size of each token's vector."""
+    heads: int = 12
+    """Attention heads."""
+    head_size: int | None = None
+    """Size of each head; by default the width over the heads."""
+    feed_forward: int = 3072
+    """Hidden size of the feed-forward layers."""
+    max_length: int = 512
+    """Most tokens in one text."""
+    positions: Literal["learned", "sinusoidal", "rotary", "relative"] = "learned"
+    """How the model knows word order."""
+    rotary_base: float = 10_000.0
+    """Longest wavelength of rotary positions, over 2 pi."""
+    relative_buckets: int = 32
+    """Kinds of distance that relative positions tell apart."""
+    relative_distance: int = 128
+    """The distance from which on they are all one kind."""
+    token_types: int = 2
+    """Embeddings that tell the texts of a pair apart; 0 for none."""
+    norm: Literal["post", "pre"] = "post"
+    """Normalise after each residual sum, or before each branch and once at the end."""
+    rms_norm: bool = False
+    """Norms scale without centring."""
+    embedding_norm: bool = True
+    """Normalise the embeddings."""
+    norm_epsilon: float = 1e-12
+    """Added to the variance in each norm."""
+    activation: Literal["gelu", "gelu_tanh", "relu", "silu"] = "gelu"
+    """`gelu` is the exact form, with erf."""
+    gated: bool = False
+    """Multiply the activation by a second projection (GeGLU, with `gelu`)."""
+    bias: bool = True
+    """Give projections and norms a bias."""
+    embedding_width: int | None = None
+    """Size of the embeddings, if they are projected to the width."""
+    shared: bool = False
+    """Use one block's weights in every layer."""
+    tied: bool = True
+    """Predict tokens through their embeddings, and not through a table of its own."""
+    causal: bool = False
+    """Let each token see only those before it."""
+    decoder_layers: int = 0
+    """Blocks of a decoder that writes text, and attends to the encoder."""
+    local_window: int = 0
+    """Tokens that each one sees to either side, except in the global layers; 0 for no limit."""
+    global_every: int = 3
+    """With a local window, every so-manyth layer from the first is global."""
+    local_rotary_base: float = 10_000.0
+    """The rotary base of the other layers."""
+    dropout: float = 0.1
+    """Dropout on the embeddings and on each branch's output."""
+    attention_dropout: float = 0.1
+    """Dropout on attention weights."""
+    init_std: float = 0.02
+    """Standard deviation of fresh weights."""
+    family: FamilyName | None = None
+    """The Hugging Face architecture that gives tasks their heads and export its names; by default the first to fit."""
+
+    def __post_init__(self) -> None:
+        sizes = "layers width heads head_size feed_forward max_length embedding_width global_every"
+        for name in (*sizes.split(), "rotary_base", "local_rotary_base", "init_std"):
+            value = getattr(self, name)
+            require(value is None or value > 0, f"--model.{name} must be positive, not {value}.")
+        for name in ("dropout", "attention_dropout"):
+            require(0 <= getattr(self, name) < 1, f"--model.{name} must be from 0 to under 1.")
+        for name in ("token_types", "decoder_layers", "local_window"):
+            require(getattr(self, name) >= 0, f"--model.{name} must be 0 or more.")
+        require(not (self.causal and self.decoder_layers), "--model.causal is for a model without a decoder.")
+        require(
+            not (self.writes and self.tied and self.embedding_width),
+            "With --model.embedding_width, a model that writes text needs --model.tied=false.",
+        )
+        require(
+            4 <= self.relative_buckets < 2 * self.relative_distance,
+            "--model.relative_buckets must be 4 or more, and under twice --model.relative_distance.",
+        )
+        require(
+            self.head_size or self.width % self.heads == 0,
+            f"--model.heads={self.heads} does not divide --model.width={self.width}. Change one of them.",
+        )
+        paired = {"rotary": self.size, "sinusoidal": self.table_width}.get(self.positions, 0)
+        require(paired % 2 == 0, f"{self.positions} positions need an even size, not {paired}. Change --model.width.")
+
+    @property
+    def size(self) -> int:
+        """Of one head."""
+        return self.head_size or self.width // self.heads
+
+    @property
+    def table_width(self) -> int:
+        return self.embedding_width or self.width
+
+    @property
+    def writes(self) -> bool:
+        """Whether it can generate text."""
+        return self.causal or self.decoder_layers > 0
+
+    def is_local(self, layer: int) -> bool:
+        return self.local_window > 0 and layer % self.global_every > 0

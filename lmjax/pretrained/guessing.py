@@ -1,0 +1,57 @@
+"""What a language model expects in the place of a mask."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lmjax.arrays import Array, Inputs, Params
+from lmjax.data.packing import batches
+from lmjax.errors import require
+from lmjax.models.heads import MaskedLanguageModel
+from lmjax.models.transformer import Transformer, gather
+from lmjax.models.writer import Writer
+from lmjax.text.tokenizer import Framed, Tokenizer
+from lmjax.training.inference import Forward
+
+
+class Guesser:
+    """A masked LM sees both sides, a causal model only what comes before, and T5 writes a span's first token."""
+
+    def __init__(self, encoder: Transformer, tokenizer: Tokenizer) -> None:
+        self.tokenizer, self.config, self._forward = tokenizer, encoder.config, Forward(self._guess)
+        self._shape = encoder.config, encoder.dtype, encoder.vocab_size
+
+    def __call__(self, weights: Params, texts: Sequence[Framed]) -> Iterator[tuple[int, int, np.ndarray]]:
+        """For each mask token: its text's index, its place in that, and the log-probabilities of the vocabulary."""
+        mask = self.tokenizer.specials.mask
+        for text in texts if self.config.writes else ():
+            require((text.ids == mask).sum() < 2, "A model that writes text fills only one [MASK] in each.")
+            require(text.ids[0] != mask or not self.config.causal, "A causal model needs some text before the [MASK].")
+        for packed in batches(texts):
+            inputs = packed.inputs()
+            masked = (inputs.ids == mask) & (inputs.segments > 0)
+            columns = np.argsort(~masked, axis=1, kind="stable")[:, : (masked.sum(1).max() // 16 + 1) * 16]
+            scores = self._forward(weights, (inputs, columns))
+            for row, number in np.argwhere(np.take_along_axis(masked, columns, axis=1)):
+                at = row, columns[row, number]
+                yield packed.rows[row][inputs.segments[at] - 1], int(inputs.positions[at]), scores[row, number]
+
+    def _guess(self, weights: Params, batch: tuple[Inputs, Array]) -> Array:
+        (inputs, columns), specials, variables = batch, self.tokenizer.specials, {"params": weights}
+        logits: Any
+        if not self.config.writes:
+            logits = MaskedLanguageModel(*self._shape).apply(variables, inputs, columns)
+            return jax.nn.log_softmax(logits["masked_lm"])
+        if self.config.causal:
+            logits = Writer(*self._shape).apply(variables, inputs, None, None, columns - 1, method="write")
+            return jax.nn.log_softmax(logits)
+        sentinel, masked = self.tokenizer.sentinels[0], inputs.ids == specials.mask
+        segments = gather(inputs.segments * masked, columns).repeat(2, axis=1)
+        second = jnp.broadcast_to(jnp.arange(segments.shape[1]) % 2, segments.shape)
+        written = Inputs(jnp.where(second, sentinel, specials.pad), segments, second, second)
+        source = inputs._replace(ids=jnp.where(masked, sentinel, inputs.ids))
+        logits = Writer(*self._shape).apply(variables, written, source)
+        return jax.nn.log_softmax(logits[:, 1::2])

@@ -1,0 +1,54 @@
+"""Generating text."""
+
+import math
+from collections.abc import Sequence
+from itertools import takewhile
+
+import numpy as np
+
+from lmjax import randomness
+from lmjax.arrays import Array, Inputs, Params
+from lmjax.data.packing import one_to_a_row
+from lmjax.errors import require
+from lmjax.models.transformer import Transformer
+from lmjax.models.writer import Decoding, Writer, generate
+from lmjax.text.tokenizer import Framed, Tokenizer
+from lmjax.training.inference import Forward
+
+
+class Writing:
+    def __init__(self, encoder: Transformer, tokenizer: Tokenizer) -> None:
+        self.writer, self.tokenizer = Writer(encoder.config, encoder.dtype, encoder.vocab_size), tokenizer
+        self._forward = Forward(self._generate)
+
+    def tokens(
+        self, weights: Params, prompts: Sequence[Framed], most: int, temperature: float, seed: int
+    ) -> list[list[int]]:
+        """Up to the end mark. What is drawn for a prompt depends on the seed and on its number."""
+        config, specials = self.writer.config, self.tokenizer.specials
+        require(0 <= temperature < math.inf, f"--temperature must be 0 or more, not {temperature}.")
+        longest = max((len(prompt.ids) for prompt in prompts), default=0) * config.causal
+        require(most > 0, f"--max_tokens must be positive, not {most}.")
+        require(
+            longest + most <= config.max_length,
+            f"--max_tokens={most}{f' after a prompt of {longest} tokens' * config.causal} exceeds the model's"
+            f" {config.max_length}. Lower it.",
+        )
+        how, found = Decoding(specials.pad, specials.sep, most, temperature), {}
+        for packed in one_to_a_row(prompts):
+            numbers = np.resize([index for (index,) in packed.rows], packed.shape.rows)
+            keys = randomness.bits(seed, "generate", numbers).astype(np.uint32)
+            tokens = self._forward(weights, (packed.inputs(), keys), how)
+            found |= {
+                index: list(takewhile(how.end.__ne__, tokens[row].tolist())) for index, row, _, _ in packed.places()
+            }
+        return [found[index] for index in range(len(prompts))]
+
+    def text(self, prompt: Framed, tokens: list[int]) -> str:
+        """A causal model's begins with the space, if any, that parts it from the prompt."""
+        before = prompt.ids.tolist() if self.writer.config.causal else []
+        lead, whole = self.tokenizer.decode(before), self.tokenizer.decode(before + tokens)
+        return whole[len(lead) :] if whole.startswith(lead) else self.tokenizer.decode(tokens)
+
+    def _generate(self, weights: Params, batch: tuple[Inputs, Array], how: Decoding) -> Array:
+        return generate(self.writer, weights, batch[0], how, batch[1])[0]

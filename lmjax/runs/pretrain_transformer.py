@@ -1,0 +1,125 @@
+"""Pretraining a transformer, by any of its objectives."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from lmjax.data.files import find_files, read_lines
+from lmjax.data.mixture import shares
+from lmjax.data.token_cache import cached_tokenizer
+from lmjax.errors import require
+from lmjax.models.transformer import Transformer
+from lmjax.models.transformer_config import TransformerConfig
+from lmjax.models.weights import count_parameters
+from lmjax.objectives.causal_lm import CausalLM, CausalLMConfig
+from lmjax.objectives.masked_lm import MaskedLM, MaskedLMConfig
+from lmjax.objectives.replaced_token import ReplacedToken, ReplacedTokenConfig
+from lmjax.objectives.rows import Corpus
+from lmjax.objectives.span_corruption import SpanCorruption, SpanCorruptionConfig
+from lmjax.pretrained.loading import find_tokenizer
+from lmjax.pretrained.saved import Description
+from lmjax.runs.corpus import Text, held_out_size, mixed_sample
+from lmjax.runs.sources import Sources
+from lmjax.text.tokenizer import Frame, Tokenizer, digest
+from lmjax.training.devices import check_batch_size, fastest_dtype
+
+logger = logging.getLogger(__name__)
+
+_ENCODER, _CAUSAL, _BOTH = "an encoder alone", "a causal model", "an encoder with a decoder"
+_OBJECTIVES: dict[type, tuple[Any, str]] = {
+    MaskedLMConfig: (MaskedLM, _ENCODER),
+    ReplacedTokenConfig: (ReplacedToken, _ENCODER),
+    CausalLMConfig: (CausalLM, _CAUSAL),
+    SpanCorruptionConfig: (SpanCorruption, _BOTH),
+}
+
+
+def pretrain_transformer(config: Any) -> dict[str, Any]:
+    data, train = config.data, config.train
+    check_batch_size(train)
+    require(not (config.init and config.tokenizer.path), "--init brings its own tokenizer. Leave out --tokenizer.path.")
+    sources = Sources.of(config, TransformerConfig)
+    start, shape, phrases = sources.start, _shape(config, sources), _read_phrases(config.objective)
+    given = find_tokenizer(config.tokenizer.path, "--tokenizer.path") if config.tokenizer.path else None
+    contents = {"tokenizer.path": given.fingerprint if given else None}
+    with sources.open(config, **contents, **({"objective.phrases": digest(phrases)} if phrases else {})) as workdir:
+        if result := workdir.result:
+            return result
+        texts, held_out_texts = sources.apart(data)
+        tokenizer = start.tokenizer if start else workdir.tokenizer or _fitted(given or _learned(texts, config), shape)
+        require(tokenizer.sentinels or not shape.decoder_layers, f"--init={config.init} has no sentinel tokens.")
+        streams, held_out = ([text.tokens(tokenizer) for text in each] for each in (texts, held_out_texts))
+        if not held_out:
+            parts = [stream.split(len(stream) - held_out_size(len(stream))) for stream in streams]
+            streams, held_out = [part[0] for part in parts], [part[1] for part in parts]
+        for text, share in zip(texts, shares(list(map(len, streams)), data.temperature or 1), strict=True):
+            if len(texts) > 1:
+                logger.info(f"{share:.1%} of the rows come from {text.name}.")
+
+        # A tokenizer may spell a word otherwise after a space.
+        runs = [x.ids.tolist() for x in tokenizer.encode([lead + phrase for phrase in phrases for lead in ("", " ")])]
+        mixing = data.temperature or 1.0
+        corpus = Corpus(tokenizer, streams, held_out, data.length_at, train.batch, data.eval_rows, mixing, runs)
+        description = Description(shape, start.description.vocab_size if start else tokenizer.vocab_size)
+        encoder = Transformer(shape, config.dtype or fastest_dtype(), description.vocab_size)
+        make, _ = _OBJECTIVES[type(config.objective)]
+        objective = make(config.objective, encoder, corpus, train.seed, start.weights if start else {})
+        logger.info(
+            f"Pretraining {count_parameters(objective.shapes):,} parameters on {sum(map(len, streams)):,} tokens in"
+            f" {sum(len(x.documents) for x in streams):,} documents ({sum(map(len, held_out)):,} tokens held out),"
+            f" in {encoder.dtype}."
+        )
+        params, result = workdir.train(objective, train, description, tokenizer)
+        weights = {part: value for part, value in params.items() if part not in objective.dropped_parts}
+        return workdir.finish(result, description, tokenizer, weights)
+
+
+def _shape(config: Any, sources: Sources) -> TransformerConfig:
+    shape, start = config.model, sources.start
+    if start:
+        assert isinstance(start.config, TransformerConfig)
+        shape = replace(start.config, dropout=shape.dropout, attention_dropout=shape.attention_dropout)
+        logger.info(f"The shape and the tokenizer are those of {config.init}.")
+    kind = _BOTH if shape.decoder_layers else _CAUSAL if shape.causal else _ENCODER
+    _, wanted = _OBJECTIVES[type(config.objective)]
+    require(
+        kind == wanted,
+        f"This config's objective trains {wanted}, and {f'--init={config.init}' if start else 'its model'} is {kind}."
+        " Use a preset of that family, such as bert_base, gpt_base or t5_base.",
+    )
+    for name in ("length", "final_length"):
+        length = getattr(config.data, name) or 0
+        limit = f"the {shape.max_length} tokens of {'--init' if start else '--model.max_length'}"
+        require(length <= shape.max_length, f"--data.{name}={length} exceeds {limit}. Lower it.")
+    return shape
+
+
+def _learned(texts: Sequence[Text], config: Any) -> Tokenizer:
+    (first, *others), temperature = texts, config.data.temperature
+    if not others:
+        return cached_tokenizer(first.read, first.key, config.tokenizer, first.cache)
+    read = partial(mixed_sample, texts, temperature, config.tokenizer.sample_mb)
+    return cached_tokenizer(read, digest([temperature, *(text.key for text in texts)]), config.tokenizer, first.cache)
+
+
+def _fitted(tokenizer: Tokenizer, shape: TransformerConfig) -> Tokenizer:
+    """With the special tokens that a model of this shape reads."""
+    if shape.decoder_layers:
+        return (tokenizer if tokenizer.sentinels else tokenizer.with_sentinels()).with_framing(Frame(0, 1, 1))
+    if not shape.causal:
+        specials = tokenizer.specials
+        require(
+            specials.cls != specials.sep, "--tokenizer.path has no [CLS] and [MASK] tokens, which an encoder needs."
+        )
+    return tokenizer.with_framing(Frame(0, 1, 0) if shape.causal else Frame())
+
+
+def _read_phrases(objective: object) -> list[str]:
+    if not isinstance(objective, MaskedLMConfig) or not objective.phrases:
+        return []
+    lines = (line for file in find_files(objective.phrases, "--objective.phrases") for line in read_lines(file))
+    phrases = [phrase for line in lines if (phrase := " ".join(line.split()))]
+    require(phrases, f"--objective.phrases={objective.phrases} is empty. Give one phrase on each line.")
+    return phrases

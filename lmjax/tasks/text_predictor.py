@@ -1,0 +1,74 @@
+"""A task's answers from an encoder-decoder, which writes them."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from lmjax.arrays import Array, Batch, Inputs, Params, Values
+from lmjax.data.packing import Packed, one_to_a_row
+from lmjax.models.encoders import Encoder
+from lmjax.models.losses import cross_entropy, weighted
+from lmjax.models.transformer import Transformer
+from lmjax.models.weights import Blueprint
+from lmjax.models.writer import Decoding, Writer, generate
+from lmjax.tasks import text_to_text
+from lmjax.tasks.predictor import Head, HeadPredictor, Predictor, Tally
+from lmjax.tasks.task import Answer, Loss, Window
+from lmjax.text.tokenizer import Framed, Tokenizer
+from lmjax.training.inference import Forward
+
+
+def make_predictor(head: Head, encoder: Encoder, tokenizer: Tokenizer, tuned: int = 0) -> Predictor:
+    if not head.as_text:
+        return HeadPredictor(head, encoder, tokenizer, tuned)
+    assert isinstance(encoder, Transformer)
+    return TextPredictor(head, encoder, tokenizer)
+
+
+class TextPredictor(Predictor):
+    def __init__(self, head: Head, encoder: Transformer, tokenizer: Tokenizer) -> None:
+        super().__init__(head, encoder, tokenizer)
+        self.module = Writer(encoder.config, encoder.dtype, encoder.vocab_size)
+        self.blueprint = Blueprint(self.module, Inputs.blank(), Inputs.blank())
+        self._choices, specials = text_to_text.choices(head.task, tokenizer), tokenizer.specials
+        most = max(map(len, self._choices), default=text_to_text.ANSWER_TOKENS)
+        filled = tuple((*tokens, *[specials.sep] * (most - len(tokens))) for tokens in self._choices)
+        self._decoding, self._forward = Decoding(specials.pad, specials.sep, most, choices=filled), Forward(self._run)
+
+    def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
+        return text_to_text.featurize(self.task, examples, self.tokenizer, self.max_length, training)
+
+    def batch(self, packed: Packed, marks: Sequence[Values], only: Collection[str] | None = None) -> Batch:
+        """The answers are packed as their prompts are, in rows of one of few lengths."""
+        answers: Any = {
+            index: Framed.of(marks[index].segment.get("answer", [])) for row in packed.rows for index in row
+        }
+        longest = max(sum(len(answers[index].ids) for index in row) for row in packed.rows)
+        shape = packed.shape._replace(length=1 << max(longest - 1, self._decoding.most - 1, 1).bit_length())
+        targets = replace(packed, texts=answers, shape=shape).inputs()
+        return {"inputs": packed.inputs(), "written": targets.shifted(self._decoding.start), "targets": targets.ids}
+
+    def loss(self, params: Params, batch: Batch, keys: Array | None, frozen: bool, smoothing: float) -> Loss:
+        logits: Any = self.module.apply({"params": params}, batch["written"], batch["inputs"], keys)
+        return weighted(cross_entropy(logits, batch["targets"], smoothing), batch["written"].segments > 0)
+
+    def _outputs(
+        self, params: Params, windows: Sequence[Window], tally: Tally, labelled: bool
+    ) -> Iterator[tuple[int, Any]]:
+        marks = [window.marks for window in windows]
+        for packed in one_to_a_row([window.text for window in windows]):
+            (tokens, scores), loss = self._forward(params, self.batch(packed, marks), labelled)
+            tally.add_loss(loss)
+            for index, row, _, _ in packed.places():
+                written = takewhile(self._decoding.end.__ne__, tokens[row].tolist())
+                yield index, (list(written), float(np.exp(scores[row])))
+
+    def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[Any]) -> Answer:
+        return text_to_text.decode(self.task, example, outputs, self.tokenizer, self._choices)
+
+    def _run(self, params: Params, batch: Batch, labelled: bool) -> tuple[Any, Any]:
+        loss = self.loss(params, batch, None, False, 0.0) if labelled else np.zeros(2)
+        return generate(self.module, params, batch["inputs"], self._decoding), loss

@@ -1,0 +1,126 @@
+"""Tasks as T5 takes them (Raffel et al. 2020): a prompt to read, and an answer to write."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lmjax.arrays import Values
+from lmjax.data.formats.squad import Question
+from lmjax.errors import require
+from lmjax.tasks.classify import Classify
+from lmjax.tasks.regress import Regress
+from lmjax.tasks.spans import covering, question_windows
+from lmjax.tasks.squad import Squad
+from lmjax.tasks.table import Example
+from lmjax.tasks.task import Answer, Task, Window
+from lmjax.text.tokenizer import Frame, Tokenizer
+
+ANSWER_TOKENS = 48
+_FIELDS = {"mrpc": ("sentence1", "sentence2"), "mnli": ("premise", "hypothesis"), "classify": ("text", "text_pair")}
+_RATINGS = [f"{step / 5:.1f}" for step in range(26)]
+_NO_ANSWER, _QUESTION, _CONTEXT = "unanswerable", "question: ", "context: "
+
+
+def can_be_text(task: Task) -> bool:
+    return isinstance(task, Classify | Squad) or (isinstance(task, Regress) and task.name == "stsb")
+
+
+def choices(task: Task, tokenizer: Tokenizer) -> list[list[int]]:
+    """The tokens of each answer that the task allows, or none if it allows any."""
+    if isinstance(task, Squad):
+        return []
+    names = _names(task)
+    require(names, "This model answers in words, so it must be told the labels. Give --labels.")
+    spelled = [[*x.ids.tolist(), tokenizer.specials.sep] for x in tokenizer.encode(names)]
+    for name, tokens in zip(names, spelled, strict=True):
+        require(
+            spelled.count(tokens) == 1,
+            f"The tokenizer cannot tell the label {name!r} from another. Rename it, or give --as_text=false.",
+        )
+    return spelled
+
+
+def featurize(
+    task: Task, examples: Sequence[Any], tokenizer: Tokenizer, length: int, training: bool
+) -> list[list[Window]]:
+    """A window's one mark is the `answer`'s tokens, if the example has one."""
+    joined = tokenizer.with_framing(Frame(0, 0, 1))
+    if isinstance(task, Squad):
+        return [_question_windows(task, example, joined, length, training) for example in examples]
+    require(not getattr(task, "windows", False), "--windows needs --as_text=false.")
+    answers, prompts = choices(task, tokenizer), [_prompt(task, example) for example in examples]
+    encodings, windows = iter(joined.encode([text for prompt in prompts for text in prompt])), []
+    for example, prompt in zip(examples, prompts, strict=True):
+        first, second = next(encodings), next(encodings) if len(prompt) > 1 else None
+        marks = {} if example.label is None else {"answer": answers[_number(task, example)]}
+        windows.append([Window(joined.frame(first, second, length), Values({}, marks))])
+    return windows
+
+
+def decode(
+    task: Task, example: Any, written: Sequence[tuple[list[int], float]], tokenizer: Tokenizer, allowed: list[list[int]]
+) -> Answer:
+    """From what the model wrote for each window, without its end mark, and the chance of that."""
+    if isinstance(task, Squad):
+        return _answer(example, [(tokenizer.decode(tokens).strip(), chance) for tokens, chance in written])
+    ((tokens, chance),) = written
+    number = allowed.index([*tokens, tokenizer.specials.sep])
+    return {"label": task.labels[number], "score": chance} if isinstance(task, Classify) else {"value": number / 5}
+
+
+def _names(task: Task) -> Sequence[str]:
+    return task.meanings or task.labels if isinstance(task, Classify) else _RATINGS
+
+
+def _number(task: Task, example: Example) -> int:
+    return task.number(example) if isinstance(task, Classify) else int(np.clip(round(example.label * 5), 0, 25))
+
+
+def _prompt(task: Any, example: Example) -> list[str]:
+    fields = _FIELDS.get(task.name, task.text_columns)
+    first, *rest = [f"{field}: {text}" for field, text in zip(fields, example.texts, strict=False)][
+        :: -1 if task.name == "mnli" else 1
+    ]
+    return [f"{task.name} {first}", *rest]
+
+
+def _question_windows(
+    task: Squad, example: Question, tokenizer: Tokenizer, length: int, training: bool
+) -> list[Window]:
+    """Training leaves out the windows that lack the answer, unless the model is to abstain."""
+    said = example.context[slice(*example.span)] if example.span else _NO_ANSWER
+    texts = [f"{_QUESTION}{example.question} {_CONTEXT}".rstrip(), example.context, said, _NO_ANSWER]
+    question, passage, *answers = tokenizer.encode(texts)
+    answer, nothing = ([*x.ids[: ANSWER_TOKENS - 1].tolist(), tokenizer.specials.sep] for x in answers)
+    windows = []
+    for text, marks in question_windows(
+        question, passage, covering(passage.offsets, example.span), tokenizer, length, task.overlap
+    ):
+        holds, scored = not marks.token["edges"][0, 0], example.answers is not None
+        scored &= holds or task.threshold is not None
+        if scored or not training:
+            marks = Values({}, {"answer": answer if holds else nothing} if scored else {})
+            windows.append(Window(replace(text, token_types=text.token_types * 0), marks))
+    return windows
+
+
+def _answer(example: Question, written: Sequence[tuple[str, float]]) -> Answer:
+    """The likeliest of the windows' answers, as the passage spells it. It has no offsets if the passage lacks it."""
+    text, chance = max(written, key=lambda pair: (pair[0] != _NO_ANSWER, pair[1]))
+    text, start, end = "" if text == _NO_ANSWER else text, None, None
+    pattern = r"\s*".join(map(re.escape, "".join(text.split())))
+    whole = rf"(?<!\w){pattern}(?!\w)"
+    searches = (re.search(x, example.context, flags) for x, flags in ((whole, 0), (whole, re.I), (pattern, re.I)))
+    if text and (found := next(filter(None, searches), None)):
+        text, (start, end) = found[0], found.span()
+    answer = {
+        "answer": text,
+        "start": start,
+        "end": end,
+        "score": chance,
+        "no_answer_score": -chance if text else chance,
+    }
+    return ({"id": example.id} if example.id else {}) | answer

@@ -1,0 +1,76 @@
+"""Small random transformers models of each family, and comparing ours with theirs."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.support import numbered_tokenizer
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+VOCAB = 40
+_BERT = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
+SHAPES = {
+    "Bert": _BERT,
+    "DistilBert": {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24},
+    "Roberta": _BERT | {"pad_token_id": 1, "type_vocab_size": 1},
+    "Albert": _BERT | {"embedding_size": 6},
+    "Electra": _BERT | {"embedding_size": 6},
+    "ModernBert": _BERT
+    | {"global_attn_every_n_layers": 2, "local_attention": 4, "local_rope_theta": 50.0, "classifier_pooling": "mean"},
+    "GPT2": {"n_embd": 16, "n_layer": 2, "n_head": 2},
+    "T5": {"d_model": 16, "d_kv": 6, "d_ff": 24, "num_layers": 2, "num_decoder_layers": 1, "num_heads": 2}
+    | {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 9, "decoder_start_token_id": 0},
+}
+
+
+def saved(folder, family, suffix, labels=None, **settings):
+    """Every parameter is off its neutral value, so that a swapped or lost one shows."""
+    torch.manual_seed(1)
+    ids = {"pad_token_id": 0, "bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
+    settings |= {"id2label": dict(enumerate(labels))} if labels else {}
+    config = getattr(transformers, f"{family}Config")(vocab_size=VOCAB, **ids | SHAPES[family] | settings)
+    reference = getattr(transformers, family + suffix)(config).eval().requires_grad_(False)
+    for parameter in reference.parameters():
+        parameter += 0.3 * torch.randn_like(parameter)
+    reference.save_pretrained(folder)
+    numbered_tokenizer(folder, VOCAB)
+    roles = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
+    (folder / "tokenizer_config.json").write_text(json.dumps(roles))
+    return reference
+
+
+def ids_of(model, text):
+    return torch.tensor(model.inputs([text]).ids).long()
+
+
+def assert_near(found, expected):
+    """To 1e-4 of the largest value."""
+    expected = np.asarray(expected)
+    np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max(), rtol=0)
+
+
+def assert_same_layers(model, reference, texts):
+    """Packed, as `encode` runs them, and padded, against each text alone."""
+    import jax
+
+    inputs = model.inputs(texts)
+    padded = jax.jit(model.module.apply)({"params": model.params}, inputs)[-1]
+    body = reference.get_encoder() if reference.config.is_encoder_decoder else reference.base_model
+    for text, encoded, row in zip(texts, model.encode(texts), np.asarray(padded), strict=True):
+        with torch.no_grad():
+            output = body(input_ids=ids_of(model, text), output_hidden_states=True)
+        expected = [*output.hidden_states[:-1], output.last_hidden_state]
+        for found, layer in zip(encoded.layers, expected, strict=True):
+            assert_near(found, layer[0])
+        assert_near(row[: len(encoded.tokens)], expected[-1][0])
+
+
+def reloaded(folder):
+    """An export as the class that it names, which must find each of its tensors and no other."""
+    (name,) = transformers.AutoConfig.from_pretrained(folder).architectures
+    model, report = getattr(transformers, name).from_pretrained(folder, output_loading_info=True)
+    assert not any(report.values()), report
+    return model.eval().requires_grad_(False)
