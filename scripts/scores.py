@@ -185,6 +185,19 @@ class Scores:
         show("elmo_tiny", "eng.testa", result, "f1")
         show("elmo_tiny", "eng.testb", self._evaluate("ner", "conll2003/eng.testb*", model=result["model"]), "f1")
 
+    def families(self) -> None:
+        text = self._data / "wikipedia"
+        for family in ("roberta", "albert", "electra", "ernie", "multilingual", "modernbert", "gpt", "t5"):
+            flags = {"config": f"{family}_tiny", "data.train": text / "A[AB]/*", "data.eval": text / "AC/wiki_00*"}
+            flags |= {"data.eval_rows": 256, "workdir": self._workdir / f"{family}_tiny", **ONE_EVALUATION}
+            baseline = "constant_loss" if family == "electra" else "unigram_loss"
+            show(f"{family}_tiny", "Wikipedia", python("-m", "lmjax.pretrain", flags=flags), "eval_loss", baseline)
+
+    def writers(self) -> None:
+        show("t5-small", "sst2", self._evaluate("sst2", "glue", model="google-t5/t5-small"), "accuracy")
+        flags = {"train.steps": 150, "train.batch_size": 16}
+        show("distilgpt2", "sst2", self._finetune("gpt2", "distilbert/distilgpt2", "sst2", "glue", flags), "accuracy")
+
     def _starts(self, preset: str) -> list[tuple[str, str]]:
         """The name and the model of a baseline's run from random vectors, and of that from skip-gram's."""
         return [(f"{preset}_random", ""), (f"{preset}_skipgram", self._pretrain_vectors("skipgram"))]

@@ -36,7 +36,7 @@ class ReadoutConfig:
     dropout: float | None = None
     """Dropout on each layer's input; by default the kind's own."""
     word_dropout: float = 0.1
-    """The share of words whose whole vector is dropped in training, as an unknown word's is."""
+    """The share of words whose word vector is dropped in training, as an unknown word's is."""
 
     def __post_init__(self) -> None:
         require(self.hidden > 0, f"--readout.hidden must be positive, not {self.hidden}.")
@@ -71,6 +71,8 @@ class Readout(nn.Module):
 
     config: ReadoutConfig
     dtype: DTypeLike = jnp.float32
+    contextual: int = 0
+    """The first columns, which an encoder gives for unknown words too. The rest are word vectors."""
 
     @nn.compact
     def __call__(
@@ -78,7 +80,8 @@ class Readout(nn.Module):
     ) -> tuple[Float[Array, "row token width"], Float[Array, "row slot width"] | None]:
         c, texts = self.config, jnp.where(inputs.segments > 0, 2 * inputs.segments - 1 + inputs.token_types, 0)
         if keys is not None and c.word_dropout:
-            x *= dropout(jnp.ones(texts.shape), c.word_dropout, fork(keys, "words"))[..., None] > 0
+            known = dropout(jnp.ones(texts.shape), c.word_dropout, fork(keys, "words"))[..., None] > 0
+            x *= known | (np.arange(x.shape[-1]) < self.contextual)
         if c.characters:
             assert inputs.spellings is not None
             x = jnp.concatenate([x, Spelling(c.characters, name="spelling")(inputs.spellings)], axis=-1)

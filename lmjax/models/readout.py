@@ -121,7 +121,8 @@ class TaskModel(nn.Module):
             tokens = Mix(name="mix")(layers) if self.mixes else jnp.asarray(layers)[:, :, -1]
         if self.readout_config and tokens is not None:
             tokens = jnp.concatenate([tokens, *(self.words(inputs) if self.words else [])], axis=-1)
-            readout = Readout(self.readout_config, self.encoder.dtype, name="readout")
+            contextual = self.encoder.config.width * (self.encoder.config.layers > 0)
+            readout = Readout(self.readout_config, self.encoder.dtype, contextual, name="readout")
             vectors: tuple[Any, Any] = readout(tokens, inputs, slots, self.pooling, keys)
         else:
             vectors = self.vectors(tokens, inputs, slots, encoder_keys)

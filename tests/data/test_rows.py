@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import numpy as np
@@ -5,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmjax import randomness
+from lmjax.data.mixture import Mixture
 from lmjax.data.rows import RowSource
-from lmjax.text.tokenizer import Specials
+from lmjax.text.tokenizer import Frame, Specials
 from tests.support import stream_of
 
 SPECIALS = Specials(pad=0, unk=1, cls=2, sep=3, mask=4)
@@ -15,7 +17,7 @@ DOCUMENTS = st.lists(st.integers(1, 70), min_size=1, max_size=20)
 
 def segments_of(rows):
     """Each segment's texts and its next-sentence label, after checking its frame."""
-    for ids, segments, positions, types, labels in zip(*rows.inputs, rows.random_next, strict=True):
+    for ids, segments, positions, types, labels in zip(*rows.inputs[:4], rows.random_next, strict=True):
         assert (ids[segments == 0] == SPECIALS.pad).all()
         for number in range(1, segments.max() + 1):
             inside = segments == number
@@ -68,7 +70,7 @@ def test_a_row_does_not_depend_on_the_rows_made_with_it(documents, pairs):
     together = source.rows(np.arange(6))
     for number in range(6):
         np.testing.assert_array_equal(
-            np.array(source.rows(np.array([number])).inputs)[:, 0], np.array(together.inputs)[:, number]
+            np.array(source.rows(np.array([number])).inputs[:4])[:, 0], np.array(together.inputs[:4])[:, number]
         )
 
 
@@ -93,3 +95,25 @@ def test_a_split_stream_keeps_each_token_in_its_document(documents, data):
     before, after = stream_of(documents).split(at)
     assert (len(before), len(after)) == (at, sum(documents) - at)
     assert [*before.documents, *(after.documents + at)] == sorted({0, at, *np.cumsum(documents[:-1])})
+
+
+def test_sentence_order_swaps_half_the_pairs_of_neighbouring_texts():
+    rows = RowSource(stream_of([400, 90]), SPECIALS, 32, seed=0, pairs="order").rows(np.arange(2000))
+    pairs = [(first, second, label) for first, second, label in segments_of(rows) if label >= 0]
+    assert all(
+        (second[-1] + 1 == first[0]) if label else (first[-1] + 1 == second[0]) for first, second, label in pairs
+    )
+    assert abs(np.mean([label for _, _, label in pairs]) - 0.5) < 0.03
+
+
+def test_rows_take_robertas_frame():
+    inputs = RowSource(stream_of([5]), SPECIALS, 10, 0, "order", Frame(1, 2, 1)).rows(np.arange(1)).inputs
+    assert re.fullmatch("2x+33x+30", "".join("x" if id > 4 else str(id) for id in inputs.ids[0]))
+
+
+def test_a_temperature_sets_each_corpus_share_and_each_keeps_its_epochs():
+    sources = [RowSource(stream_of([size], first), SPECIALS, 12, 0) for size, first in ((9000, 5), (1000, 10_000))]
+    mixture = Mixture(sources, 2.0)
+    ids = mixture.rows(np.arange(400)).inputs.ids
+    assert Counter(ids[ids >= 10_000].tolist()) == dict.fromkeys(range(10_000, 11_000), 1)  # a quarter, as 3 : 1
+    np.testing.assert_array_equal(mixture.rows(np.arange(200, 207)).inputs.ids, ids[200:207])

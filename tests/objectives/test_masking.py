@@ -53,3 +53,22 @@ def test_masks_are_drawn_afresh_for_each_key(tokenizer):
     ids = np.tile(np.arange(5, 105), (3, 1))
     first, second, again = chosen_by(Masker(tokenizer, 0.15)(ids, ids > 0, randomness.bits([0, 1, 0])))
     assert (first == again).all() and (first != second).any()
+
+
+def test_a_listed_phrase_is_chosen_whole_but_only_at_word_borders(tokenizer):
+    ids = np.array([[2, 9, 10, 11, 12, 9, 10, 11, 13, *range(20, 40), 3]] * 300)
+    masker = Masker(tokenizer, 0.3, True, phrases=[[9, 10, 11], [21, 22], [39, 3], [7] * 40])
+    masked = masker(ids, ids != 13, randomness.bits(range(300)))
+    chosen, hidden = chosen_by(masked), masked.ids == MASK
+    for together in (slice(1, 4), slice(10, 12)):
+        assert (chosen[:, together].std(1) == 0).all() and (hidden[:, together].std(1) == 0).all()
+    assert chosen[:, 1].any() and (chosen[:, 5] != chosen[:, 6]).any() and not chosen[:, -1].any()
+
+
+def test_spans_make_longer_runs_at_the_same_rate(tokenizer):
+    ids, keys = np.tile(np.arange(5, 517), (200, 1)), randomness.bits(range(200))
+    for span in (1, 4):
+        chosen = chosen_by(Masker(tokenizer, 0.15, True, span)(ids, ids > 0, keys))
+        runs = (np.diff(chosen.astype(int), prepend=0) == 1).sum()
+        assert chosen.mean() == pytest.approx(0.15, abs=0.002)
+        assert chosen.sum() / runs == pytest.approx(span / 0.85, rel=0.08)
