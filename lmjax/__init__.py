@@ -27,6 +27,7 @@ __all__ = [  # noqa: F405
     "NeighborsConfig",
     "PredictConfig",
     "PretrainConfig",
+    "ProbeConfig",
     "ReadoutConfig",
     "ReplacedTokenConfig",
     "RunError",

@@ -28,6 +28,7 @@ from lmjax.runs.inspect import InspectConfig, inspect
 from lmjax.runs.presets import override, preset
 from lmjax.runs.pretrain import pretrain
 from lmjax.runs.pretrain_config import PretrainConfig
+from lmjax.runs.probe import ProbeConfig, probe
 from lmjax.runs.suites import SweepConfig, finetune, sweep
 from lmjax.runs.words import NeighborsConfig, neighbors
 from lmjax.text.training import TokenizerConfig
@@ -57,6 +58,8 @@ def run(config: object) -> Any:
             return generate(config)
         case NeighborsConfig():
             return neighbors(config)
+        case ProbeConfig():
+            return probe(config)
         case ExportConfig():
             return export(config)
     raise UserError(f"lmjax.run takes a command's config, not {config!r:.60}.")

@@ -13,12 +13,14 @@ from lmjax.runs.presets import flatten, override, preset
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _FLAG = re.compile(r"--([^=]+)(?:=(.*))?", re.DOTALL)
 _WANTED = {int: "a whole number", float: "a number", bool: "true or false", str: "one value"}
+_POSITIONAL = ("words", "kind")
 
 
 def parse(command: str, kind: type, arguments: Sequence[str]) -> Any:
     """`--config` supplies the defaults, and any setting is overridden by its dotted name."""
     config = kind()
-    flags = _group(_name_words(config, arguments) if hasattr(config, "words") else arguments)
+    positional = next((name for name in _POSITIONAL if hasattr(config, name)), None)
+    flags = _group(_name_words(config, positional, arguments) if positional else arguments)
     if "config" in flags and hasattr(config, "train"):
         name = _convert("config", flags.pop("config"), str)
         config = preset(name)
@@ -90,13 +92,13 @@ def _match_flag(argument: str) -> re.Match[str] | None:
     return _FLAG.fullmatch("--help" if argument == "-h" else argument)
 
 
-def _name_words(config: Any, arguments: Sequence[str]) -> list[str]:
-    """The arguments, with all that no other flag takes gathered under one `--words`."""
+def _name_words(config: Any, name: str, arguments: Sequence[str]) -> list[str]:
+    """The arguments, with all that no other flag takes gathered under the flag of that name."""
     hints, named, words = get_type_hints(type(config)), [], []
     hint, wanted = None, 0
     for argument in arguments:
         match = _match_flag(argument)
-        if match and match[1] == "words":
+        if match and match[1] == name:
             words += [match[2]] if match[2] else []
             wanted = 0
         elif match:
@@ -109,7 +111,7 @@ def _name_words(config: Any, arguments: Sequence[str]) -> list[str]:
         else:
             words.append(argument)
             wanted = 0
-    return [*named, "--words", *words]
+    return [*named, f"--{name}", *words] if words else named
 
 
 def _group(arguments: Sequence[str]) -> dict[str, list[str]]:

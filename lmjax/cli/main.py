@@ -21,6 +21,7 @@ _COMMANDS = {
     "embed": ("apply", "write a vector for each row of a file"),
     "generate": ("generate", "write text after each prompt"),
     "neighbors": ("words", "list the words nearest to a word, or answer an analogy"),
+    "probe": ("probe", "ask what a model knows: cloze, syntax, heads or layers"),
     "export": ("export", "write a model in another library's format"),
     "demo": ("demo", "pretrain, fill masks and fine-tune, in about five minutes"),
 }

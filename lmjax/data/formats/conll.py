@@ -76,6 +76,12 @@ def is_conll(path: Path, encoding: str | None = None) -> bool:
     return has_sentences and fmean(len(row[0]) for row in layout.rows) < 10
 
 
+def is_conllu(path: Path, encoding: str | None = None) -> bool:
+    """Whether a file has the ten columns of CoNLL-U and CoNLL-X."""
+    require(not path.is_fifo(), f"{path} is a pipe, but it is read more than once. Save it to a file first.")
+    return _Layout(list(islice(read_lines(path, encoding), _HEAD_LINES))).conllu
+
+
 def sentence_lines(words: Sequence[str], *tag_columns: Sequence[str]) -> str:
     """One sentence as tab-separated lines, and the empty line that ends it."""
     rows = zip(words, *tag_columns, strict=True)

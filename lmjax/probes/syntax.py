@@ -1,0 +1,95 @@
+"""Trees from how much masking one word moves another's vector: perturbed masking (Wu et al. 2020)."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from lmjax.arrays import Array, Inputs, Params
+from lmjax.data.formats.trees import ROOT, Tree
+from lmjax.data.packing import batches
+from lmjax.errors import require
+from lmjax.models.transformer_config import TransformerConfig
+from lmjax.pretrained.model import Model
+from lmjax.probes.progress import logged
+from lmjax.tasks.predictor import chunks
+from lmjax.text.tokenizer import Framed
+from lmjax.training.inference import Forward
+
+CHAINS = {
+    "left_chain": (-1, False),
+    "right_chain": (1, False),
+    "closed_left_chain": (-1, True),
+    "closed_right_chain": (1, True),
+}
+
+_CHUNK = 2048  # masked copies to hold at a time
+
+
+def impacts(model: Model, texts: Sequence[Framed], layer: int = -1) -> list[np.ndarray]:
+    """For each text `[i, j]`: how far masking word j moves the vectors of the masked word i, on average."""
+    require(
+        isinstance(model.config, TransformerConfig) and not model.config.writes,
+        "Perturbed masking needs a transformer that was trained with [MASK] and sees both sides, such as BERT.",
+    )
+    count = model.config.layers + 1
+    require(layer % count > 0 and -count < layer < count, f"--layer={layer} is outside the layers 1 to {count - 1}.")
+    matrices = [np.zeros((text.words.max() + 1,) * 2) for text in texts]
+    # One copy with both words masked serves [i, j] and [j, i].
+    copies = [
+        (index, words)
+        for index, matrix in enumerate(matrices)
+        for size in (1, 2)
+        for words in combinations(range(len(matrix)), size)
+    ]
+    alone = {}
+    found = _masked_vectors(model, ((texts[index], words) for index, words in copies), layer)
+    for (index, words), vectors in zip(copies, logged(found, len(copies), "masked copies"), strict=True):
+        if len(words) == 1:
+            alone[words[0]] = vectors[0]
+            continue
+        for word, other, moved in zip(words, words[::-1], vectors, strict=True):
+            matrices[index][word, other] = np.linalg.norm(moved - alone[word], axis=1).mean()
+    return matrices
+
+
+def chain(tree: Tree, step: int, closed: bool) -> list[int]:
+    """The true root, and for each other word its neighbour to one side.
+
+    The word at the end has none, and is a miss as in the paper; or, if `closed`, hangs on the root.
+    """
+    root, heads = tree.heads.index(ROOT), [word + step for word in range(len(tree.heads))]
+    if closed:
+        heads[0 if step < 0 else -1] = root
+    heads[root] = ROOT
+    return heads
+
+
+def attachment_scores(trees: Sequence[Tree], predicted: Sequence[Sequence[int]]) -> dict[str, Any]:
+    """The share of words that get their true head, also under each chain."""
+    gold = np.concatenate([tree.heads for tree in trees])
+    answers = {"uas": predicted} | {name: [chain(tree, *kind) for tree in trees] for name, kind in CHAINS.items()}
+    scores = {name: 100 * float(np.mean(np.concatenate(heads) == gold)) for name, heads in answers.items()}
+    return scores | {"examples": len(trees), "words": len(gold)}
+
+
+def _masked_vectors(
+    model: Model, copies: Iterable[tuple[Framed, tuple[int, ...]]], layer: int
+) -> Iterator[list[np.ndarray]]:
+    """For each text with some words masked, each of those words' `[token, width]`."""
+
+    def read(params: Params, inputs: Inputs) -> Array:
+        layers: Any = model.module.apply({"params": params}, inputs)
+        return layers[layer]
+
+    forward, mask = Forward(read), model.tokenizer.specials.mask
+    for chunk in chunks(copies, _CHUNK):
+        texts = [replace(text, ids=np.where(np.isin(text.words, words), mask, text.ids)) for text, words in chunk]
+        found = {}
+        for packed in batches(texts):
+            vectors = forward(model.params, packed.inputs())
+            for index, row, _, columns in packed.places():
+                found[index] = [vectors[row, columns][texts[index].words == word] for word in chunk[index][1]]
+        yield from (found[index] for index in range(len(chunk)))
