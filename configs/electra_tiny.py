@@ -1,4 +1,4 @@
-"""ELECTRA at 2 layers x 128, with a generator half as wide."""
+"""ELECTRA at 2 layers x 128, with a generator a quarter as wide."""
 
 import lmjax
 
@@ -7,10 +7,16 @@ def get_config():
     return lmjax.preset(
         "roberta_tiny",
         {
+            "data.length": 32,
+            "data.final_length": 128,
+            "train.batch_size": 64,
             "tokenizer.kind": "wordpiece",
             "tokenizer.lowercase": True,
+            "tokenizer.vocab_size": 2048,
+            "model.heads": 4,
+            "train.muon_learning_rate": 0.01,
             "model.family": "electra",
             "model.token_types": 2,
-            "objective": lmjax.ReplacedTokenConfig(mask_rate=0.2, generator=0.5, detection=10.0),
+            "objective": lmjax.ReplacedTokenConfig(generator=0.25),
         },
     )

@@ -15,5 +15,6 @@ def get_config():
             "model.activation": "gelu_tanh",
             "objective": lmjax.CausalLMConfig(),
             "train.batch_size": 16,
+            "train.steps": 600,
         },
     )

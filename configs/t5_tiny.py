@@ -8,6 +8,7 @@ def get_config():
     return lmjax.preset(
         "roberta_tiny",
         {
+            "train.steps": 600,
             "tokenizer.kind": "sentencepiece",
             "tokenizer.vocab_size": 8092,
             "model": lmjax.override(lmjax.preset("t5_base").model, shape),

@@ -2,7 +2,7 @@
 
     python scripts/encoders_table.py --data=FOLDER [--workdir=runs/scores] [--write]
 
-The workdir must hold the models that `scores.py word2vec elmo_tiny fast_tiny` pretrains. Finished cells are not run again.
+The workdir must hold the models that `scores.py word2vec elmo_tiny fast_tiny` pretrains. Finished cells are kept.
 """
 
 import argparse

@@ -198,6 +198,22 @@ class Scores:
         flags = {"train.steps": 150, "train.batch_size": 16}
         show("distilgpt2", "sst2", self._finetune("gpt2", "distilbert/distilgpt2", "sst2", "glue", flags), "accuracy")
 
+    def probes(self) -> None:
+        def probe(kind: str, model: str, data: str, **flags: Any) -> dict[str, Any]:
+            flags |= {"model": model, "data": self._data / data, "output": self._workdir / "probes"}
+            return python("-m", "lmjax", "probe", kind, flags=flags)
+
+        bert, dev = "google-bert/bert-base-uncased", "ud_ewt/en_ewt-ud-dev.conllu*"
+        result = probe("cloze", "google-bert/bert-base-cased", "lama/Squad")
+        show("bert_base, cased", "LAMA SQuAD", result, "precision_at_1", "precision_at_10")
+        relations = probe("heads", bert, dev)["relations"]
+        for name in ("det", "obj"):
+            show("bert_base", f"EWT {name}", relations[name], "accuracy", "offset_accuracy")
+        chains = [f"{closed}{side}_chain" for closed in ("", "closed_") for side in ("left", "right")]
+        show("bert_base", "EWT", probe("syntax", bert, dev, sample=60, max_words=15), "uas", *chains)
+        result = probe("layers", MINILM, "ud_ewt/en_ewt-ud-test.conllu*", eval_data=self._file(dev), sample=500)
+        show("minilm", "EWT parts of speech", result, "accuracy", "best_layer", "commonest_tag")
+
     def _starts(self, preset: str) -> list[tuple[str, str]]:
         """The name and the model of a baseline's run from random vectors, and of that from skip-gram's."""
         return [(f"{preset}_random", ""), (f"{preset}_skipgram", self._pretrain_vectors("skipgram"))]

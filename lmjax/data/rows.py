@@ -131,7 +131,7 @@ class RowSource:
         ids = np.full((count, self.length), self.specials.pad, np.int32)
         segments, positions, token_types = (np.zeros_like(ids) for _ in range(3))
         word_starts, labels = np.ones(ids.shape, bool), np.full_like(ids, -1)
-        size = opening + closing - between + sum(np.where(length > 0, length + between, 0) for _, length in texts)
+        size: Any = opening + closing - between + sum(np.where(length > 0, length + between, 0) for _, length in texts)
         first = np.searchsorted(row, row)
         before = np.cumsum(size) - size
         column = before - before[first]

@@ -146,7 +146,8 @@ def _holds_weights(path: Path) -> bool:
 
 
 def _read_weights(path: Path, config: ElmoConfig, options: str) -> Params:
-    shapes, tensors, ours = flatten_dict(Blueprint(Elmo(config), Inputs.blank()).shapes, sep="/"), _tensors(config), {}
+    shapes, tensors = flatten_dict(Blueprint(Elmo(config), Inputs.blank()).shapes, sep="/"), _tensors(config)
+    ours: Params = {}
     with _opened(path) as file:
         found: dict[str, Any] = {}
         file.visititems(lambda name, item: found.update({name: item} if hasattr(item, "shape") else {}))

@@ -51,7 +51,7 @@ def read_settings(name: FamilyName, settings: Settings) -> TransformerConfig:
 
 def write_settings(name: FamilyName, c: TransformerConfig, pad: int = 0) -> Settings:
     family, activation = FAMILIES[name], _THEIR_ACTIVATIONS[c.activation]
-    values = asdict(c) | {"activation": activation, "head_size": c.size, "embedding_width": c.table_width}
+    values: Settings = asdict(c) | {"activation": activation, "head_size": c.size, "embedding_width": c.table_width}
     values["max_length"] += first_position(name, {"pad_token_id": pad})
     settings = {theirs: values[ours] for ours, (theirs, _) in family.settings.items()}
     if name == "gpt2":

@@ -105,7 +105,7 @@ def _read_head(name: FamilyName, settings: Settings, tensors: Params, path: Path
     family, architecture = FAMILIES[name], " ".join(settings.get("architectures") or ())
     kinds = {"QuestionAnswering": "span", "TokenClassification": "token", "SequenceClassification": "segment"}
     layer = next((layer for suffix, layer in kinds.items() if suffix in architecture), None)
-    if layer not in family.heads:
+    if not layer or layer not in family.heads:
         if layer:
             logger.warning(f"{path}: the head of {architecture} is not supported, and is left out.")
         return None

@@ -5,6 +5,7 @@ or micro-batches. The hash is also several times cheaper than JAX's threefry, wh
 """
 
 import zlib
+from typing import overload
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,6 +26,10 @@ def split(keys: UInt32[Array, "*batch"], count: int) -> UInt32[Array, "*batch co
     return _hash(keys[..., None], jnp.arange(count, dtype=jnp.uint32))
 
 
+@overload
+def fork(keys: Array, name: str) -> Array: ...
+@overload
+def fork(keys: None, name: str) -> None: ...
 def fork(keys: Array | None, name: str) -> Array | None:
     """Independent keys for one named use."""
     return None if keys is None else _hash(keys, np.uint32(zlib.crc32(name.encode())))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax
@@ -181,7 +181,7 @@ class Elmo(nn.Module):
             for way, lstm in enumerate((self.forward[number], self.backward[number])):
                 x = layers[-1][way]
                 x = dropout(x, c.dropout, None if keys is None else split(fork(keys, f"{way} {number}"), len(x)).T)
-                start = carry and tuple(jnp.asarray(carry[name][:, way, number]) for name in ("hidden", "cell"))
+                start: Any = carry and tuple(jnp.asarray(carry[name][:, way, number]) for name in ("hidden", "cell"))
                 y, state = lstm(x, joined[way], start)
                 outputs.append(x + y if number and c.residual else y)
                 last.append(state)

@@ -47,7 +47,7 @@ class WordSoftmax(nn.Module):
             logits = product(x, table, self.dtype, True, jnp.where(start + jnp.arange(size) < first, -jnp.inf, bias))
             return jnp.logaddexp(total, jax.nn.logsumexp(logits, axis=1)), None
 
-        total, _ = jax.lax.scan(add, jnp.full(len(x), -jnp.inf), np.arange(0, self.vocab_size, size, np.int32))
+        total, _ = jax.lax.scan(add, jnp.full(len(x), -jnp.inf), jnp.arange(0, self.vocab_size, size))
         return total - (x * self.table[targets]).sum(1) - self.bias[targets]
 
     def sampled(

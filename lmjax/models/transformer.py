@@ -121,7 +121,7 @@ class Block(Part):
         allowed = asking.segments[:, :, None] == tokens.segments[:, None]  # so padding attends to padding
         ahead, bias = tokens.positions[:, None] - asking.positions[:, :, None], None
         allowed &= ahead <= 0 if c.causal else True
-        allowed &= abs(ahead) <= c.local_window if local else True
+        allowed &= jnp.abs(ahead) <= c.local_window if local else True
         if distances is not None:
             kinds = distance_buckets(ahead, c.relative_buckets, c.relative_distance, c.causal)
             # A product, since the gradient of a look-up is a scatter of every pair of tokens.

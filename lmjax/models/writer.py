@@ -79,10 +79,10 @@ def generate(
 
     def write(cache: Params, ids: AnyArray, positions: Array, at: Array | None = None) -> tuple[Array, Params]:
         written = Inputs(ids, jnp.ones_like(ids), jnp.broadcast_to(positions, ids.shape), jnp.zeros_like(ids))
-        logits, cache = writer.apply(
+        logits, updated = writer.apply(
             {"params": params, **cache}, written, memory, None, at, method="write", mutable=CACHE
         )
-        return logits[:, 0], cache
+        return logits[:, 0], dict(updated)
 
     def choose(now: _Progress) -> _Progress:
         logits = now.logits

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lmjax.errors import UserError, require
+from lmjax.errors import UserError
 from lmjax.interop.hf_export import HEADLESS, export_model
 from lmjax.interop.huggingface import Checkpoint, TaskHead, import_model
 from lmjax.interop.sentence_transformers import read_embedding, write_embedding
@@ -59,12 +59,12 @@ def to_huggingface(folder: Path, model: Model, with_head: bool) -> str:
     config, description, weights, theirs = model.config, model.description, model.weights, None
     if not isinstance(config, TransformerConfig):
         raise UserError(f"--format=hf takes a transformer, and this model is {NOUNS[type(config)]}.")
-    if (head := description.head) and with_head and not head.as_text:
+    if (head := description.head) and with_head and not head.prompt:
         theirs = their_head(head.task)
         lacking = "a CRF" if isinstance(head.task, Tag) else f"a head for the task {head.task.name}"
-        lacking = "a readout" if head.readout else "a mix of layers" if head.mix else None if theirs else lacking
-        require(theirs and not lacking, f"transformers has no class with {lacking}. {HEADLESS}")
-        assert theirs
+        lacking = "a readout" if head.readout else "a mix of layers" if head.mix else lacking
+        if head.readout or head.mix or not theirs:
+            raise UserError(f"transformers has no class with {lacking}. {HEADLESS}")
         theirs = theirs._replace(pooling=head.pooling)
         if isinstance(task := head.task, Regress):  # our head gives standardised values
             kernel, bias = (np.asarray(weights["head"]["segment"][leaf]) * task.std for leaf in ("kernel", "bias"))

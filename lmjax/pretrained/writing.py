@@ -34,7 +34,8 @@ class Writing:
             f"--max_tokens={most}{f' after a prompt of {longest} tokens' * config.causal} exceeds the model's"
             f" {config.max_length}. Lower it.",
         )
-        how, found = Decoding(specials.pad, specials.sep, most, temperature), {}
+        how = Decoding(specials.pad, specials.sep, most, temperature)
+        found: dict[int, list[int]] = {}
         for packed in one_to_a_row(prompts):
             numbers = np.resize([index for (index,) in packed.rows], packed.shape.rows)
             keys = randomness.bits(seed, "generate", numbers).astype(np.uint32)

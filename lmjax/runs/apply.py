@@ -179,13 +179,10 @@ def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor
     """The model's head, reading the files of the named task. --labels renames the head's outputs."""
     if model.description.head is None and isinstance(named, Winograd):
         return SchemaCloze(model, named)
-    old = model.description.head
-    if named and "decoder" in model.weights and can_be_text(named) and not (old and old.task.name == named.name):
-        length = config.max_length or model.config.max_length
-        head = Head(
-            named.with_options(config), None, window_length(named, length, model.config.max_length), as_text=True
-        )
-        if not old or named.name != "classify":
+    if model.description.head is None and named and "decoder" in model.weights:
+        spoken, limit = named.with_options(config), model.config.max_length
+        if can_be_text(spoken):
+            head = Head(spoken, None, window_length(spoken, config.max_length or limit, limit), prompt=spoken.name)
             return make_predictor(head, model.module, model.tokenizer)
     head, trained = model.head, model.head.task
     if config.labels:

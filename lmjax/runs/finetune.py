@@ -95,7 +95,7 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
             f"Fine-tuning on {count:,} examples{f' in {len(windows):,} windows' * (count != len(windows))}"
             f" ({held_out:,} held out) at a rate of {train.learning_rate:g}"
             + (f", through the {head.readout.kind} readout" if head.readout else "")
-            + (f", with {head.pooling} pooling." if head.pooling else ", as text to text." if head.as_text else ".")
+            + (f", with {head.pooling} pooling." if head.pooling else ", as text to text." if head.prompt else ".")
         )
         params, result = workdir.train(objective, train, description, tokenizer)
         description = replace(description, head=replace(head, task=objective.scored[""].task))

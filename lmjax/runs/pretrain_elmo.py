@@ -38,7 +38,7 @@ def pretrain_elmo(config: Any) -> dict[str, Any]:
         given = {part: start.weights[part] for part in ("encoder", "softmax") if part in start.weights} if start else {}
         tokenizer = start.tokenizer if start and "softmax" in given else vocabulary(sources, config.tokenizer)
         assert isinstance(tokenizer, WordTokenizer)
-        shape = replace(start.config, dropout=config.model.dropout) if start else config.model
+        shape: Any = replace(start.config, dropout=config.model.dropout) if start else config.model
         description = Description(shape, tokenizer.vocab_size)
         texts = spelled_texts(sources, tokenizer, data.eval_rows * data.length)
         encoder = Elmo(shape, config.dtype or fastest_dtype(), tokenizer.vocab_size)

@@ -87,7 +87,7 @@ def transfer(model: Model, task: Task, examples: Iterable[Any], config: Finetune
             shape = replace(shape, dropout=config.dropout)
     elmo, length = isinstance(shape, ElmoConfig), window_length(task, config.max_length, shape.max_length)
     if as_text:
-        head, parts = Head(task, None, length, as_text=True), {} if config.scratch else model.weights
+        head, parts = Head(task, None, length, prompt=task.name), {} if config.scratch else model.weights
         return Transfer(Description(shape, model.description.vocab_size, head), head, model.tokenizer, parts, 0)
     vectors, rows = _word_vectors(model, config, bool(readout)), None
     if vectors and (elmo or config.scratch or not (config.freeze and config.model)):
@@ -121,8 +121,8 @@ def window_length(task: Task, asked: int | None, limit: int) -> int:
 
 def _as_text(model: Model, task: Task, config: FinetuneConfig, has_readout: bool) -> bool:
     has_decoder = "decoder" in model.weights
-    own_head = has_readout or config.freeze or config.lora or config.pooling or config.layers == "mix"
-    own_head = own_head or config.class_weights or config.windows
+    asked = [config.freeze, config.lora, config.pooling, config.layers == "mix", config.class_weights, config.windows]
+    own_head = has_readout or any(asked)
     if config.as_text:
         require(has_decoder, "--as_text needs an encoder-decoder, such as T5.")
         require(can_be_text(task), "--as_text is for tasks with one label to a row, stsb and squad.")
@@ -182,7 +182,7 @@ def _pooling(model: Model, head: Head, config: FinetuneConfig, kept: bool, famil
 def _layout(head: Head) -> object:
     """What decides the shapes of the weights between the encoder and the task's own."""
     return (
-        head.as_text,
+        head.prompt,
         head.neck,
         head.mix,
         head.words,

@@ -96,6 +96,6 @@ def _window(example: Snippet, encoding: Encoding, tokenizer: Tokenizer, max_leng
     kept = np.sort(np.argsort(distances, kind="stable")[: tokenizer.room(max_length)])
     text = replace(tokenizer.frame(encoding[kept], None, max_length), cut=len(kept) < len(columns))
     targets = {"target": np.int32(_choice(example)), "weight": np.float32(1)}
-    role = np.zeros(len(text.ids), np.int32)
-    role[text.words >= 0] = roles[kept]
-    return Window(text, Values({"role": role}, targets))
+    cue = np.zeros(len(text.ids), np.int32)
+    cue[text.words >= 0] = roles[kept]
+    return Window(text, Values({"role": cue}, targets))

@@ -38,8 +38,8 @@ class Head:
     """The width of the word vectors that the readout gets beside ELMo's."""
     neck: bool = False
     """Whether a dense layer and a norm come before the head, as in ModernBERT."""
-    as_text: bool = False
-    """Whether a decoder writes the answers, in place of a head."""
+    prompt: str | None = None
+    """If a decoder writes the answers in place of a head, the name of the task whose prompt it reads."""
 
 
 def chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:

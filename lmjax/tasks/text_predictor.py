@@ -22,7 +22,7 @@ from lmjax.training.inference import Forward
 
 
 def make_predictor(head: Head, encoder: Encoder, tokenizer: Tokenizer, tuned: int = 0) -> Predictor:
-    if not head.as_text:
+    if not head.prompt:
         return HeadPredictor(head, encoder, tokenizer, tuned)
     assert isinstance(encoder, Transformer)
     return TextPredictor(head, encoder, tokenizer)
@@ -39,7 +39,7 @@ class TextPredictor(Predictor):
         self._decoding, self._forward = Decoding(specials.pad, specials.sep, most, choices=filled), Forward(self._run)
 
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
-        return text_to_text.featurize(self.task, examples, self.tokenizer, self.max_length, training)
+        return text_to_text.featurize(self.head, examples, self.tokenizer, training)
 
     def batch(self, packed: Packed, marks: Sequence[Values], only: Collection[str] | None = None) -> Batch:
         """The answers are packed as their prompts are, in rows of one of few lengths."""

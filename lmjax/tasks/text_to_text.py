@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from lmjax.arrays import Values
 from lmjax.data.formats.squad import Question
 from lmjax.errors import require
 from lmjax.tasks.classify import Classify
+from lmjax.tasks.predictor import Head
 from lmjax.tasks.regress import Regress
 from lmjax.tasks.spans import covering, question_windows
 from lmjax.tasks.squad import Squad
@@ -19,9 +19,17 @@ from lmjax.tasks.task import Answer, Task, Window
 from lmjax.text.tokenizer import Frame, Tokenizer
 
 ANSWER_TOKENS = 48
-_FIELDS = {"mrpc": ("sentence1", "sentence2"), "mnli": ("premise", "hypothesis"), "classify": ("text", "text_pair")}
+_SENTENCES = ("sentence1", "sentence2")
+_FIELDS = {
+    "cola": ("sentence",),
+    "sst2": ("sentence",),
+    "qqp": ("question1", "question2"),
+    "mnli": ("premise", "hypothesis"),
+    "qnli": ("question", "sentence"),
+    "classify": ("text", "text_pair"),
+}
 _RATINGS = [f"{step / 5:.1f}" for step in range(26)]
-_NO_ANSWER, _QUESTION, _CONTEXT = "unanswerable", "question: ", "context: "
+_NO_ANSWER = "unanswerable"
 
 
 def can_be_text(task: Task) -> bool:
@@ -43,15 +51,13 @@ def choices(task: Task, tokenizer: Tokenizer) -> list[list[int]]:
     return spelled
 
 
-def featurize(
-    task: Task, examples: Sequence[Any], tokenizer: Tokenizer, length: int, training: bool
-) -> list[list[Window]]:
+def featurize(head: Head, examples: Sequence[Any], tokenizer: Tokenizer, training: bool) -> list[list[Window]]:
     """A window's one mark is the `answer`'s tokens, if the example has one."""
-    joined = tokenizer.with_framing(Frame(0, 0, 1))
+    task, length, joined = head.task, head.max_length, tokenizer.with_framing(Frame(0, 0, 1))
     if isinstance(task, Squad):
         return [_question_windows(task, example, joined, length, training) for example in examples]
     require(not getattr(task, "windows", False), "--windows needs --as_text=false.")
-    answers, prompts = choices(task, tokenizer), [_prompt(task, example) for example in examples]
+    answers, prompts = choices(task, tokenizer), [_prompt(str(head.prompt), example.texts) for example in examples]
     encodings, windows = iter(joined.encode([text for prompt in prompts for text in prompt])), []
     for example, prompt in zip(examples, prompts, strict=True):
         first, second = next(encodings), next(encodings) if len(prompt) > 1 else None
@@ -79,12 +85,10 @@ def _number(task: Task, example: Example) -> int:
     return task.number(example) if isinstance(task, Classify) else int(np.clip(round(example.label * 5), 0, 25))
 
 
-def _prompt(task: Any, example: Example) -> list[str]:
-    fields = _FIELDS.get(task.name, task.text_columns)
-    first, *rest = [f"{field}: {text}" for field, text in zip(fields, example.texts, strict=False)][
-        :: -1 if task.name == "mnli" else 1
-    ]
-    return [f"{task.name} {first}", *rest]
+def _prompt(name: str, texts: Sequence[str]) -> list[str]:
+    parts = [f"{field}: {text}" for field, text in zip(_FIELDS.get(name, _SENTENCES), texts, strict=False)]
+    first, *rest = parts[::-1] if name == "mnli" else parts
+    return [f"{name} {first}", *rest]
 
 
 def _question_windows(
@@ -92,7 +96,7 @@ def _question_windows(
 ) -> list[Window]:
     """Training leaves out the windows that lack the answer, unless the model is to abstain."""
     said = example.context[slice(*example.span)] if example.span else _NO_ANSWER
-    texts = [f"{_QUESTION}{example.question} {_CONTEXT}".rstrip(), example.context, said, _NO_ANSWER]
+    texts = [f"question: {example.question} context:", example.context, said, _NO_ANSWER]
     question, passage, *answers = tokenizer.encode(texts)
     answer, nothing = ([*x.ids[: ANSWER_TOKENS - 1].tolist(), tokenizer.specials.sep] for x in answers)
     windows = []
@@ -103,7 +107,7 @@ def _question_windows(
         scored &= holds or task.threshold is not None
         if scored or not training:
             marks = Values({}, {"answer": answer if holds else nothing} if scored else {})
-            windows.append(Window(replace(text, token_types=text.token_types * 0), marks))
+            windows.append(Window(text, marks))
     return windows
 
 

@@ -62,7 +62,7 @@ class SentencePieceTokenizer(Tokenizer):
         return SentencePieceTokenizer(self._model, self._names, len(SENTINELS))
 
     def as_pipeline(self) -> tokenizers.Tokenizer:
-        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
         model = ModelProto.FromString(self._model)
         trained, spec = model.trainer_spec, model.normalizer_spec
