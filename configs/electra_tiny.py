@@ -7,14 +7,12 @@ def get_config():
     return lmjax.preset(
         "roberta_tiny",
         {
-            "data.length": 32,
-            "data.final_length": 128,
-            "train.batch_size": 64,
             "tokenizer.kind": "wordpiece",
             "tokenizer.lowercase": True,
-            "tokenizer.vocab_size": 2048,
+            "tokenizer.vocab_size": 1024,
+            "train.steps": 2500,
+            "model.max_length": 256,
             "model.heads": 4,
-            "train.muon_learning_rate": 0.01,
             "model.family": "electra",
             "model.token_types": 2,
             "objective": lmjax.ReplacedTokenConfig(generator=0.25),

@@ -14,7 +14,8 @@ def get_config():
             "model.token_types": 0,
             "model.activation": "gelu_tanh",
             "objective": lmjax.CausalLMConfig(),
+            "data.length": 128,
+            "data.final_length": None,
             "train.batch_size": 16,
-            "train.steps": 600,
         },
     )

@@ -12,6 +12,6 @@ def get_config():
             "model.local_window": 16,
             "model.global_every": 2,
             "model.local_rotary_base": 1000.0,
-            "train.steps": 600,
+            "train.steps": 500,
         },
     )

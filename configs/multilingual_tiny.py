@@ -7,9 +7,6 @@ def get_config():
     return lmjax.preset(
         "roberta_tiny",
         {
-            "data.length": 32,
-            "data.final_length": 128,
-            "train.batch_size": 64,
             "data.temperature": 3.0,
             "tokenizer.kind": "sentencepiece",
             "model.family": "xlm-roberta",

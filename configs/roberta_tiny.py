@@ -5,7 +5,7 @@ import lmjax
 
 def get_config():
     return lmjax.PretrainConfig(
-        data=lmjax.DataConfig(length=128),
+        data=lmjax.DataConfig(length=32, final_length=128, final_share=0.05),
         tokenizer=lmjax.TokenizerConfig(kind="bpe", vocab_size=8192, lowercase=False),
         model=lmjax.TransformerConfig(
             layers=2,
@@ -17,14 +17,15 @@ def get_config():
             norm_epsilon=1e-5,
             dropout=0.0,
             attention_dropout=0.0,
+            local_start=True,
             family="roberta",
         ),
         objective=lmjax.MaskedLMConfig(mask_rate=0.2, next_sentence=0.0, unigram_bias=True),
         train=lmjax.TrainConfig(
-            steps=1000,
-            batch_size=32,
+            steps=600,
+            batch_size=64,
             optimizer="muon",
-            muon_learning_rate=0.02,
+            muon_learning_rate=0.01,
             learning_rate=3e-3,
             beta2=0.98,
             epsilon=1e-8,

@@ -8,10 +8,13 @@ def get_config():
     return lmjax.preset(
         "roberta_tiny",
         {
-            "train.steps": 600,
+            "data.length": 64,
+            "data.final_length": None,
+            "train.batch_size": 32,
+            "train.steps": 800,
             "tokenizer.kind": "sentencepiece",
-            "tokenizer.vocab_size": 8092,
+            "tokenizer.vocab_size": 1948,
             "model": lmjax.override(lmjax.preset("t5_base").model, shape),
-            "objective": lmjax.SpanCorruptionConfig(),
+            "objective": lmjax.SpanCorruptionConfig(mask_rate=0.35),
         },
     )

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from scores import ONE_EVALUATION, TINY, python
 
-STEPS = 600
+STEPS = 400
 TASKS = {"sst2": ("glue", "accuracy"), "stsb": ("glue", "spearman"), "ner": ("conll2003", "f1")}
 ENCODERS = {
     "Bag of words": {"config": "bow"},

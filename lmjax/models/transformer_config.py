@@ -70,6 +70,8 @@ class TransformerConfig:
     """Dropout on attention weights."""
     init_std: float = 0.02
     """Standard deviation of fresh weights."""
+    local_start: bool = False
+    """Start learned positions as waves, and the first layer's heads on a token's neighbours."""
     family: FamilyName | None = None
     """The Hugging Face architecture that gives tasks their heads and export its names; by default the first to fit."""
 
@@ -82,6 +84,7 @@ class TransformerConfig:
             require(0 <= getattr(self, name) < 1, f"--model.{name} must be from 0 to under 1.")
         for name in ("token_types", "decoder_layers", "local_window"):
             require(getattr(self, name) >= 0, f"--model.{name} must be 0 or more.")
+        require(self.positions == "learned" or not self.local_start, "--model.local_start needs learned positions.")
         require(not (self.causal and self.decoder_layers), "--model.causal is for a model without a decoder.")
         require(
             not (self.writes and self.tied and self.embedding_width),

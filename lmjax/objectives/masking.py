@@ -43,6 +43,9 @@ class Masker:
         self.mask_id, self.ordinary = tokenizer.specials.mask, np.ones(tokenizer.vocab_size, bool)
         self.ordinary[list(tokenizer.special_ids)] = False
         self.replacements = np.flatnonzero(self.ordinary)
+        self._marks = np.zeros(tokenizer.vocab_size, bool)
+        if phrases:
+            self._marks[:] = [not any(map(str.isalnum, x)) for x in tokenizer.pieces(range(tokenizer.vocab_size))]
         self.phrases = {
             size: np.sort(randomness.bits(*np.array(list(alike)).T))
             for size, alike in groupby(sorted(phrases, key=len), len)
@@ -83,7 +86,8 @@ class Masker:
         starts = word_starts.copy() if self.whole_words else np.ones(ids.shape, bool)
         if self.span > 1:
             starts &= randomness.uniform(keys[:, None], "span", columns) < 1 / self.span
-        borders = np.pad(word_starts, ((0, 0), (0, 1)), constant_values=True)
+        marks = self._marks[ids]  # SentencePiece's words hold their punctuation
+        borders = np.pad(word_starts | marks | np.roll(marks, 1, axis=1), ((0, 0), (0, 1)), constant_values=True)
         for size, known in self.phrases.items():
             if size <= len(columns):
                 hashes = randomness.bits(*np.moveaxis(sliding_window_view(ids, size, axis=1), -1, 0))

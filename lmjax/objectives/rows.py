@@ -15,6 +15,7 @@ from lmjax.arrays import Array, Batch, Params, Terms
 from lmjax.data.mixture import Mixture
 from lmjax.data.rows import Rows, RowSource
 from lmjax.data.token_cache import TokenStream, sample_counts
+from lmjax.models.local_start import started_locally
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.text.tokenizer import Frame, Tokenizer
@@ -92,7 +93,10 @@ class RowsObjective(ABC):
         return np.log(counts / counts.sum()).astype(np.float32)
 
     def init(self) -> Params:
-        return self.blueprint.start(self.seed, self.given)
+        params, shape = self.blueprint.start(self.seed, self.given), self.encoder.config
+        if shape.local_start and "encoder" not in self.given:
+            params["encoder"] = started_locally(params["encoder"], shape)
+        return params
 
     def batch(self, step: int, progress: float) -> Batch:
         numbers = step * self.corpus.batch_size + np.arange(self.corpus.batch_size)

@@ -1,7 +1,5 @@
 """The probes' results, drawn."""
 
-import logging
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,10 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from lmjax.data.formats.trees import ROOT
-from lmjax.storage import staged
+from lmjax.figures import picture_file
 from lmjax.text.offsets import without_surrogates
-
-logger = logging.getLogger(__name__)
 
 _BLUE, _PALE, _RED, _GREY = "#1f5fa8", "#a9c6e8", "#c4420f", "#777777"
 _MOST_BARS = 45
@@ -124,10 +120,6 @@ def _short(text: str) -> str:
 @contextmanager
 def _figure(path: Path, width: float, height: float) -> Iterator[Figure]:
     """Saves what the block draws, in the format that the suffix names. A "$" in a word is no formula."""
-    with rc_context({"text.parse_math": False}), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with rc_context({"text.parse_math": False}), picture_file(path) as file:
         yield (figure := Figure((width, height), 120, layout="constrained"))
-        with staged(path) as draft:
-            figure.savefig(draft, format=path.suffix[1:].lower())
-    if any("missing from font" in str(warning.message) for warning in caught):
-        logger.warning("The picture's font lacks some letters. Name one that has them as font.family in matplotlibrc.")
+        figure.savefig(**file)

@@ -197,6 +197,10 @@ def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor
             f"{config.model} was trained for {trained.name}{labels}, whose inputs or labels differ from those asked"
             " for. Check --task and --text_pair, or name the model's labels with --labels."
         )
+    require(
+        not head.prompt or can_be_text(task),
+        f"{config.model} writes its answers, which cannot serve the task {task.name}. Fine-tune with --as_text=false.",
+    )
     length = window_length(task, config.max_length or head.max_length, model.config.max_length)
     return make_predictor(
         replace(head, task=task.with_options(options), max_length=length), model.module, model.tokenizer

@@ -23,6 +23,8 @@ from lmjax.storage import new_file, remove, staged
 
 Format = Literal["hf", "elmo", VectorFormat]
 
+_OVERRIDING = (*SENTENCE_FILES, "special_tokens_map.json", "added_tokens.json", "generation_config.json")
+"""An earlier model's files that would change how the new one is read."""
 _BY_SUFFIX: dict[str, VectorFormat] = {
     ".txt": "word2vec",
     ".vec": "word2vec",
@@ -71,7 +73,7 @@ def export(config: ExportConfig) -> dict[str, Any]:
 
 
 def _export_huggingface(model: Model, config: ExportConfig) -> dict[str, Any]:
-    """With --overwrite it replaces its own files, and leaves any others."""
+    """With --overwrite it replaces an earlier model's files, and leaves any others."""
     folder = _folder(config)
     is_new = not (folder.exists() and any(folder.iterdir()))
     require(is_new or config.overwrite, f"{folder} is not empty. Give another --output, or --overwrite.")
@@ -84,7 +86,7 @@ def _export_huggingface(model: Model, config: ExportConfig) -> dict[str, Any]:
 def _merged_into(folder: Path) -> Iterator[Path]:
     with TemporaryDirectory(prefix=".partial.", dir=folder) as scratch:
         yield (draft := Path(scratch, "model"))
-        for name in SENTENCE_FILES:
+        for name in _OVERRIDING:
             remove(folder / name)
         for file in [path for path in draft.rglob("*") if path.is_file()]:
             (target := folder / file.relative_to(draft)).parent.mkdir(exist_ok=True)

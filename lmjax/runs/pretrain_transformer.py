@@ -58,9 +58,7 @@ def pretrain_transformer(config: Any) -> dict[str, Any]:
             if len(texts) > 1:
                 logger.info(f"{share:.1%} of the rows come from {text.name}.")
 
-        # A tokenizer may spell a word otherwise after a space.
-        runs = [x.ids.tolist() for x in tokenizer.encode([lead + phrase for phrase in phrases for lead in ("", " ")])]
-        mixing = data.temperature or 1.0
+        mixing, runs = data.temperature or 1.0, _spellings(phrases, tokenizer)
         corpus = Corpus(tokenizer, streams, held_out, data.length_at, train.batch, data.eval_rows, mixing, runs)
         description = Description(shape, start.description.vocab_size if start else tokenizer.vocab_size)
         encoder = Transformer(shape, config.dtype or fastest_dtype(), description.vocab_size)
@@ -123,3 +121,12 @@ def _read_phrases(objective: object) -> list[str]:
     phrases = [phrase for line in lines if (phrase := " ".join(line.split()))]
     require(phrases, f"--objective.phrases={objective.phrases} is empty. Give one phrase on each line.")
     return phrases
+
+
+def _spellings(phrases: Sequence[str], tokenizer: Tokenizer) -> list[list[int]]:
+    """A tokenizer may spell a word otherwise after a space, or after punctuation."""
+    return [
+        tokens.ids[tokens.offsets[:, 1] > len(lead)].tolist()
+        for lead in ("", " ", "(")
+        for tokens in tokenizer.encode([lead + phrase for phrase in phrases])
+    ]

@@ -31,11 +31,15 @@ def covering(tokens: np.ndarray, span: Span | None) -> Span | None:
     return (int(inside[0]), int(inside[-1]) + 1) if len(inside) else None
 
 
+def question_room(tokenizer: Tokenizer, length: int) -> int:
+    return min(_QUESTION_TOKENS, tokenizer.room(length, pair=True) // 2)
+
+
 def question_windows(
     question: Encoding, passage: Encoding, answer: Span | None, tokenizer: Tokenizer, length: int, overlap: int | None
 ) -> Iterator[Window]:
     """The question beside each stretch of the passage. A window without the whole answer points at its first token."""
-    asked = question[: min(_QUESTION_TOKENS, tokenizer.room(length, pair=True) // 2)]
+    asked = question[: question_room(tokenizer, length)]
     lead = tokenizer.framing.opening + len(asked.ids) + tokenizer.framing.between
     for tokens, owned in slide(len(passage.ids), length - lead - tokenizer.framing.closing, overlap):
         text = replace(tokenizer.frame(asked, passage[tokens], length), cut=len(asked.ids) < len(question.ids))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from lmjax.errors import require
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.predictor import Head
 from lmjax.tasks.regress import Regress
-from lmjax.tasks.spans import covering, question_windows
+from lmjax.tasks.spans import covering, question_room, question_windows
 from lmjax.tasks.squad import Squad
 from lmjax.tasks.table import Example
 from lmjax.tasks.task import Answer, Task, Window
@@ -71,7 +72,8 @@ def decode(
 ) -> Answer:
     """From what the model wrote for each window, without its end mark, and the chance of that."""
     if isinstance(task, Squad):
-        return _answer(example, [(tokenizer.decode(tokens).strip(), chance) for tokens, chance in written])
+        texts = [(tokenizer.decode(tokens).strip(), chance) for tokens, chance in written]
+        return _answer(example, texts, tokenizer.roles()["unk_token"])
     ((tokens, chance),) = written
     number = allowed.index([*tokens, tokenizer.specials.sep])
     return {"label": task.labels[number], "score": chance} if isinstance(task, Classify) else {"value": number / 5}
@@ -96,8 +98,10 @@ def _question_windows(
 ) -> list[Window]:
     """Training leaves out the windows that lack the answer, unless the model is to abstain."""
     said = example.context[slice(*example.span)] if example.span else _NO_ANSWER
-    texts = [f"question: {example.question} context:", example.context, said, _NO_ANSWER]
-    question, passage, *answers = tokenizer.encode(texts)
+    texts = [f"question: {example.question} context:", "context:", example.context, said, _NO_ANSWER]
+    question, marker, passage, *answers = tokenizer.encode(texts)
+    room, places = question_room(tokenizer, length), np.arange(len(question.ids))
+    question = question[(places < room - len(marker.ids)) | (places >= len(places) - len(marker.ids))]
     answer, nothing = ([*x.ids[: ANSWER_TOKENS - 1].tolist(), tokenizer.specials.sep] for x in answers)
     windows = []
     for text, marks in question_windows(
@@ -107,15 +111,16 @@ def _question_windows(
         scored &= holds or task.threshold is not None
         if scored or not training:
             marks = Values({}, {"answer": answer if holds else nothing} if scored else {})
-            windows.append(Window(text, marks))
+            windows.append(Window(replace(text, cut=len(places) > room), marks))
     return windows
 
 
-def _answer(example: Question, written: Sequence[tuple[str, float]]) -> Answer:
+def _answer(example: Question, written: Sequence[tuple[str, float]], unknown: str) -> Answer:
     """The likeliest of the windows' answers, as the passage spells it. It has no offsets if the passage lacks it."""
     text, chance = max(written, key=lambda pair: (pair[0] != _NO_ANSWER, pair[1]))
     text, start, end = "" if text == _NO_ANSWER else text, None, None
-    pattern = r"\s*".join(map(re.escape, "".join(text.split())))
+    pattern = r"\s*\S{1,20}?\s*".join(r"\s*".join(map(re.escape, "".join(x.split()))) for x in text.split(unknown))
+    pattern = pattern.removeprefix(r"\s*").removesuffix(r"\s*")
     whole = rf"(?<!\w){pattern}(?!\w)"
     searches = (re.search(x, example.context, flags) for x, flags in ((whole, 0), (whole, re.I), (pattern, re.I)))
     if text and (found := next(filter(None, searches), None)):

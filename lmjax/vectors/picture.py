@@ -1,7 +1,5 @@
 """A map of words in two dimensions, with labels that do not overlap."""
 
-import logging
-import warnings
 from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
@@ -13,10 +11,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
-from lmjax.storage import staged
+from lmjax.figures import picture_file
 from lmjax.vectors.search import unit
-
-logger = logging.getLogger(__name__)
 
 _COLOURS = ("#1f5fa8", "#c4420f", "#1d7a3a", "#7b3fa0", "#8a5a00", "#b3236b", "#0b7480", "#444444")
 _DPI = 150
@@ -34,11 +30,8 @@ class Point(NamedTuple):
 
 def draw_map(path: Path, points: Sequence[Point]) -> None:
     """Writes the picture in the format that the suffix names."""
-    with warnings.catch_warnings(record=True) as caught, staged(path) as draft:
-        warnings.simplefilter("always")
-        map_figure(points).savefig(draft, format=path.suffix[1:].lower(), bbox_inches="tight")
-    if any("missing from font" in str(warning.message) for warning in caught):
-        logger.warning("The map's font lacks some letters. Name one that has them as font.family in matplotlibrc.")
+    with picture_file(path) as file:
+        map_figure(points).savefig(**file, bbox_inches="tight")
 
 
 def map_figure(points: Sequence[Point]) -> Figure:

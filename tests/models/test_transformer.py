@@ -8,8 +8,9 @@ import pytest
 import lmjax
 from lmjax.arrays import Inputs
 from lmjax.models.dropout import dropout, fork, split
+from lmjax.models.local_start import started_locally
 from lmjax.models.positions import sinusoids
-from lmjax.models.transformer import Transformer
+from lmjax.models.transformer import ATTENTION, Transformer
 
 IDS = np.random.default_rng(0).integers(0, 20, (1, 12))
 PACKED = Inputs(IDS, np.array([[1] * 5 + [2] * 4 + [0] * 3]), np.array([[*range(5), *range(4), 0, 0, 0]]), IDS % 2)
@@ -58,3 +59,11 @@ def test_dropout_has_its_rate_and_no_pattern():
     assert first.mean() == pytest.approx(0.1, abs=0.002)
     for other in (second, *(np.roll(first, 1, axis) for axis in range(3))):
         assert (first & other).mean() == pytest.approx(0.01, abs=0.0006)
+
+
+def test_a_local_start_has_the_first_heads_look_one_back_and_one_on():
+    config, places = lmjax.preset("albert_tiny").model, np.arange(20)[None]
+    module, inputs = Transformer(config, vocab_size=20), Inputs(places, places * 0 + 1, places, places * 0)
+    params = started_locally(jax.jit(module.init)(jax.random.key(0), inputs)["params"], config)
+    weights = module.apply({"params": params}, inputs, mutable=ATTENTION)[1][ATTENTION]["layer_0"]["weights"][0]
+    assert (weights[0, :, 1:-1].argmax(-1) - places[:, 1:-1] == [[-1], [1]]).all()

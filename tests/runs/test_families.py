@@ -7,8 +7,18 @@ import pytest
 
 import lmjax
 from lmjax import UserError
+from lmjax.tasks import text_to_text
+from lmjax.tasks.squad import Squad
 from tests.interop.references import assert_near, assert_same_layers, reloaded, transformers
-from tests.support import TOPICS, evaluate, tiny_finetuning, tiny_pretraining, write_corpus, write_rows
+from tests.support import (
+    TOPICS,
+    evaluate,
+    numbered_tokenizer,
+    tiny_finetuning,
+    tiny_pretraining,
+    write_corpus,
+    write_rows,
+)
 
 TEXTS = ["The goat and the barn.", "The whale and the storm and the island.", "The comet."]
 LABELS = ["farm", "sea", "sky"]
@@ -23,6 +33,7 @@ def pretrain(tmp_path_factory, corpus):
         changes = {"train.steps": 600, "train.checkpoint_every": 600, "train.log_every": 200, "model.width": 32}
         changes |= {"train.optimizer": "adamw", "train.learning_rate": 0.01, "model.layers": 1 + (family == "albert")}
         changes |= {"data.eval": str(write_corpus(folder / "held.txt", 20, 1)), "model.init_std": 0.1}
+        changes |= {"data.final_length": None}
         changes |= {"model.decoder_layers": 1} if family == "t5" else {}
         return lmjax.run(tiny_pretraining(corpus, folder / family, changes, f"{family}_tiny"))
 
@@ -137,6 +148,7 @@ def test_t5_writes_answers_and_finds_them_in_the_passage(pretrain, tmp_path):
 def test_corpora_share_one_vocabulary_and_are_scored_apart(corpus, tmp_path):
     (tmp_path / "greek.txt").write_text("Η κατσίκα και η φάλαινα.\n" * 12)
     changes = {"data.train": (str(corpus), str(tmp_path / "greek.txt")), "tokenizer.vocab_size": 90}
+    changes |= {"data.final_length": None, "train.optimizer": "adamw", "train.steps": 2}
     result = lmjax.run(tiny_pretraining(corpus, tmp_path / "run", changes, "multilingual_tiny"))
     assert result["eval_loss"] == pytest.approx((result["eval_loss_1"] + result["eval_loss_2"]) / 2)
     tokenizer, text = lmjax.load(result["model"]).tokenizer, "η φάλαινα and the goat"
@@ -148,9 +160,15 @@ def test_corpora_share_one_vocabulary_and_are_scored_apart(corpus, tmp_path):
     [
         ("gpt_tiny", {"model.causal": False}, "trains a causal model, and its model is an encoder alone"),
         ("bert_tiny", {"objective.sentence_order": 1.0}, "share one head"),
-        ("ernie_tiny", {"objective.phrases": "absent.txt"}, "--objective.phrases"),
+        ("ernie_tiny", {"objective.phrases": "absent.txt", "data.final_length": None}, "--objective.phrases"),
     ],
 )
 def test_a_mistake_is_named(corpus, tmp_path, preset, changes, message):
     with pytest.raises(UserError, match=message):
         lmjax.run(tiny_pretraining(corpus, tmp_path, changes, preset))
+
+
+def test_a_written_answer_is_found_despite_letters_that_the_vocabulary_lacks(tmp_path):
+    tokenizer, context = numbered_tokenizer(tmp_path, 9), "w7 w5 Zoë, w6 w5  Łu w6"
+    question = Squad("squad").example(("w8", context))
+    assert text_to_text.decode(Squad("squad"), question, [([5, 1, 6], 0.5)], tokenizer, [])["answer"] == "w5 Zoë, w6"
