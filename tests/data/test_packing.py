@@ -37,7 +37,7 @@ def test_an_epoch_holds_each_example_once_in_batches_of_the_asked_size(lengths, 
     assert sorted(np.concatenate([found[found > 0] for found in numbers])) == list(range(1, len(lengths) + 1))
     assert all(np.count_nonzero(found) == size for found in numbers[:-1])
     for batch, found in zip(batches, numbers, strict=True):
-        ids, segments, _, _ = batch.inputs()
+        ids, segments, *_ = batch.inputs()
         assert (np.take_along_axis(found, np.maximum(segments - 1, 0), 1) == ids)[segments > 0].all()
 
 

@@ -62,8 +62,9 @@ def test_dropout_has_its_rate_and_no_pattern():
 
 
 def test_a_local_start_has_the_first_heads_look_one_back_and_one_on():
+    """Position 0 is left out: its cosines are all 1, which the norm centres away."""
     config, places = lmjax.preset("albert_tiny").model, np.arange(20)[None]
     module, inputs = Transformer(config, vocab_size=20), Inputs(places, places * 0 + 1, places, places * 0)
     params = started_locally(jax.jit(module.init)(jax.random.key(0), inputs)["params"], config)
     weights = module.apply({"params": params}, inputs, mutable=ATTENTION)[1][ATTENTION]["layer_0"]["weights"][0]
-    assert (weights[0, :, 1:-1].argmax(-1) - places[:, 1:-1] == [[-1], [1]]).all()
+    assert (weights[0, :, 2:-1].argmax(-1) - places[:, 2:-1] == [[-1], [1]]).all()

@@ -38,7 +38,7 @@ def test_each_target_is_the_next_token_or_the_true_end_of_a_document(tokenizer, 
 
 @given(DOCUMENTS)
 def test_the_spans_put_back_in_their_sentinels_places_give_the_text(tokenizer, documents):
-    batch = batch_of(SpanCorruption, "t5_tiny", tokenizer, documents, 4)
+    batch = batch_of(SpanCorruption, "t5_base", tokenizer, documents, 4)
     source, written = batch["inputs"], batch["written"]
     for row in np.flatnonzero(written.segments[:, -1] == 0):
         for segment in range(1, source.segments[row].max() + 1):
@@ -54,7 +54,7 @@ def test_the_spans_put_back_in_their_sentinels_places_give_the_text(tokenizer, d
 
 
 def test_fifteen_percent_go_in_spans_of_about_three(tokenizer):
-    batch = batch_of(SpanCorruption, "t5_tiny", tokenizer, [1000], 2000)
+    batch = batch_of(SpanCorruption, "t5_base", tokenizer, [1000], 2000)
     targets = batch["targets"][batch["weights"] > 0]
     gone, spans = ((targets > SEP) & (targets < WORDS)).sum(), (targets >= WORDS).sum()
     assert gone / (batch["tokens"] - 1).sum() == pytest.approx(0.15, abs=0.005) and 2.3 < gone / spans < 3.3

@@ -151,13 +151,15 @@ def test_a_readout_serves_a_frozen_transformer_too(pretrained, table, tmp_path):
     [
         ({"lora": 4}, "--lora is for a transformer"),
         ({"pooling": "cls"}, "one of mean, max, sum"),
-        ({"model": "runs/cbow", "width": 50}, "--width is for random word vectors"),
+        ({"model": "vectors.txt", "width": 50}, "--width is for random word vectors"),
         ({"readout.kind": None}, "--model is missing"),
         ({"readout.kind": "none"}, "Word vectors need a readout"),
         ({"model": "glove.6B.100d.txt"}, "no such file or folder.$"),
         ({"readout.dropout": 1.0}, "--readout.dropout must be"),
     ],
 )
-def test_a_mistake_is_named(changes, message, table, tmp_path):
+def test_a_mistake_is_named(changes, message, table, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "vectors.txt").write_text("goat 1 2 3\ncalf 4 5 6\n")
     with pytest.raises(UserError, match=message):
         run("bilstm", table, tmp_path, TOPIC | changes)

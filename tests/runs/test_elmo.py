@@ -121,7 +121,8 @@ def test_by_default_it_is_frozen_and_mixed_under_a_bilstm_crf(elmo, tmp_path):
 def test_the_top_layer_is_tuned_beside_given_word_vectors(elmo, table, tmp_path):
     (tmp_path / "vectors.txt").write_text("goat 1 2 3\ncalf 4 5 6\n")
     changes = {"freeze": False, "layers": "top", "vectors": str(tmp_path / "vectors.txt"), "width": None}
-    result = finetune(elmo, table, tmp_path / "run", TOPIC | changes | {"text_pair": "other"})
+    changes |= {"train.learning_rate": 1e-3, "head_learning_rate": 0.02, "dropout": 0.0, "text_pair": "other"}
+    result = finetune(elmo, table, tmp_path / "run", TOPIC | changes, 150)
     model = lmjax.load(result["model"])
     assert (
         result["accuracy"] == 100 and "mix" not in result and model.weights["words"]["tokens"][6].tolist() == [4, 5, 6]
