@@ -21,7 +21,7 @@ from lmjax.pretrained.model import Matrix, Model
 from lmjax.pretrained.saved import DESCRIPTION_FILE
 from lmjax.storage import new_file, remove, staged
 
-Format = Literal["hf", "elmo", VectorFormat]
+Format = Literal[VectorFormat, "hf", "elmo"]
 
 _OVERRIDING = (*SENTENCE_FILES, "special_tokens_map.json", "added_tokens.json", "generation_config.json")
 """An earlier model's files that would change how the new one is read."""
@@ -62,7 +62,8 @@ def export(config: ExportConfig) -> dict[str, Any]:
     model = load(config.model)
     if config.format == "elmo" or (config.format is None and isinstance(model.config, ElmoConfig)):
         return _export_elmo(model, config)
-    if config.format == "hf" or (config.format is None and isinstance(model.config, TransformerConfig)):
+    unnamed = config.format is None and plain_suffix(Path(config.output)) not in _BY_SUFFIX
+    if config.format == "hf" or (unnamed and isinstance(model.config, TransformerConfig)):
         return _export_huggingface(model, config)
     output = new_file(config.output, config.overwrite)
     form = config.format or _format_of(output)

@@ -105,7 +105,7 @@ def test_a_corpus_edited_in_place_is_tokenized_again(tmp_path, monkeypatch):
         path.write_text(f"{word} " * 100)
         os.utime(path, (0, 0))
         lmjax.run(tiny_pretraining(path, tmp_path / word))
-    assert [corpus.tokenizer.decode(corpus.train.ids[:1]) for corpus in seen] == ["goat", "barn"]
+    assert [corpus.tokenizer.decode(corpus.train[0].ids[:1]) for corpus in seen] == ["goat", "barn"]
 
 
 def test_a_resumed_run_keeps_the_vocabulary_that_it_began_with(corpus, pretrained, tmp_path, monkeypatch):
@@ -145,7 +145,8 @@ def test_other_tokenizers_pretrain_and_are_found_again_by_their_model(corpus, tm
         tiny_pretraining(corpus, tmp_path, changes | {"train.learning_rate": 1e-2, "train.checkpoint_every": 999})
     )
     model = lmjax.load(tmp_path)
-    assert {"the", "and"} & {guess["token"] for guess in model.fill_mask("The goat and [MASK] barn.", top_k=3)}
+    commonest = {model.tokenizer.decode([id]).strip() for id in model.tokenizer.encode([" and the"])[0].ids}
+    assert model.fill_mask("The goat and [MASK] barn.")[0]["token"] in commonest
     assert find_tokenizer(str(tmp_path), "--tokenizer.path").fingerprint == model.tokenizer.fingerprint
 
 

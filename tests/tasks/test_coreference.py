@@ -6,6 +6,7 @@ import pytest
 import lmjax
 from lmjax import UserError
 from lmjax.data.packing import batches
+from lmjax.models.readout import read_layers
 from lmjax.tasks.catalog import TASKS
 from lmjax.tasks.task import ReadOptions
 from tests.support import TOPICS, evaluate, predict, report_of, rescore, write_records, write_rows
@@ -48,10 +49,10 @@ def test_raw_text_gets_clusters_with_its_own_offsets(linker):
 
 def test_a_document_in_pieces_gets_the_vectors_of_each_piece_alone(linker):
     model = lmjax.load(linker["model"])
-    predictor, words = model._predictor, TOPICS["sea"] * 7
+    words = TOPICS["sea"] * 7
     ((window,),) = model.head.task.featurize([model.head.task.example(" ".join(words))], model.tokenizer, 32)
     inputs = next(batches([window.text], 32)).inputs()
-    vectors = predictor.module.bind({"params": model.weights}).tokens(inputs, None)[0]
+    vectors = read_layers(model.module.bind({"params": model.params}), inputs, 32, every=False)[0, :, 0]
     alone = [piece.layers[-1] for piece in model.encode([" ".join(words[:30]), " ".join(words[30:])])]
     np.testing.assert_allclose(vectors[:46], np.concatenate(alone), atol=1e-5)
 
