@@ -67,4 +67,4 @@ def test_a_local_start_has_the_first_heads_look_one_back_and_one_on():
     module, inputs = Transformer(config, vocab_size=20), Inputs(places, places * 0 + 1, places, places * 0)
     params = started_locally(jax.jit(module.init)(jax.random.key(0), inputs)["params"], config)
     weights = module.apply({"params": params}, inputs, mutable=ATTENTION)[1][ATTENTION]["layer_0"]["weights"][0]
-    assert (weights[0, :, 2:-1].argmax(-1) - places[:, 2:-1] == [[-1], [1]]).all()
+    assert (np.asarray(weights)[0, :, 2:-1].argmax(-1) - places[:, 2:-1] == [[-1], [1]]).all()

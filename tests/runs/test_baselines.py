@@ -132,6 +132,7 @@ def test_the_reader_finds_the_questions_word_in_the_passage(tmp_path):
     assert evaluate(result["model"], write_lookups(tmp_path / "b.json", 40, 1))["exact_match"] == 100
 
 
+@pytest.mark.slow
 def test_word_vectors_serve_natural_questions_and_whole_documents(vectors, tmp_path):
     rng = random.Random(0)
     pages = write_records(tmp_path / "nq.jsonl", [page(rng, number) for number in range(120)])

@@ -64,6 +64,7 @@ def test_a_resumed_run_equals_an_unbroken_one(elmo, corpus, tmp_path):
     assert_same_bits(lmjax.load(result["model"]).weights, lmjax.load(elmo).weights)
 
 
+@pytest.mark.slow
 def test_the_state_is_spread_over_devices_and_micro_batches_with_its_rows(elmo, corpus, tmp_path):
     workdir = resumable(elmo, tmp_path / "run")
     config = f"tiny_elmo({str(corpus)!r}, {str(workdir)!r}, {{'train.accumulation': 2}})"
@@ -118,6 +119,7 @@ def test_by_default_it_is_frozen_and_mixed_under_a_bilstm_crf(elmo, tmp_path):
     assert again["eval_loss"] == pytest.approx(result["eval_loss"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_top_layer_is_tuned_beside_given_word_vectors(elmo, table, tmp_path):
     (tmp_path / "vectors.txt").write_text("goat 1 2 3\ncalf 4 5 6\n")
     changes = {"freeze": False, "layers": "top", "vectors": str(tmp_path / "vectors.txt"), "width": None}
@@ -130,6 +132,7 @@ def test_the_top_layer_is_tuned_beside_given_word_vectors(elmo, table, tmp_path)
     assert (model.params["characters"]["bytes"] != lmjax.load(elmo).params["characters"]["bytes"]).any()
 
 
+@pytest.mark.slow
 def test_it_serves_questions_and_whole_documents(elmo, tmp_path):
     questions = write_lookups(tmp_path / "a.json", 300, 0)
     result = finetune(elmo, questions, tmp_path / "qa", {"task": "squad", "width": 0}, 100)

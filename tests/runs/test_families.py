@@ -21,6 +21,8 @@ from tests.support import (
     write_table,
 )
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["The goat and the barn.", "The whale and the storm and the island.", "The comet."]
 LABELS = ["farm", "sea", "sky"]
 

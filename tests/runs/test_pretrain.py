@@ -29,6 +29,7 @@ def command(corpus, workdir, changes=None, preset="bert_tiny"):
     return ["-m", "lmjax.pretrain", *flags(settings)]
 
 
+@pytest.mark.slow
 def test_a_run_killed_and_started_again_ends_with_the_same_bits(corpus, tmp_path):
     changes = {"train.steps": 400, "train.checkpoint_every": 25, "model.dropout": 0.1, "objective.next_sentence": 1}
     whole = result_of(start(*command(corpus, tmp_path / "whole", changes, "fast_tiny")))

@@ -57,6 +57,7 @@ def test_a_run_resumed_on_one_thread_equals_an_unbroken_one(name, text, tmp_path
     assert_same_bits(lmjax.load(tmp_path / "broken").weights, lmjax.load(tmp_path / "whole").weights)
 
 
+@pytest.mark.slow
 def test_the_flax_path_learns_the_same_on_four_devices(text, tmp_path):
     changes = {"model.width": 20, "data.train": text, "train.steps": 6, "train.batch_size": 4} | FLAX
     process = start(
