@@ -195,7 +195,7 @@ class Scores:
 
     def writers(self) -> None:
         show("t5-small", "sst2", self._evaluate("sst2", "glue", model="google-t5/t5-small"), "accuracy")
-        flags = {"train.steps": 150, "train.batch_size": 16}
+        flags = {"train.steps": 400}
         show("distilgpt2", "sst2", self._finetune("gpt2", "distilbert/distilgpt2", "sst2", "glue", flags), "accuracy")
 
     def probes(self) -> None:

@@ -269,7 +269,7 @@ T5 = Family(
     "mean",
     fixed={"positions": "relative", "token_types": 0, "norm": "pre", "rms_norm": True}
     | {"embedding_norm": False, "bias": False},
-    tokens={"frame": (0, 1, 1), "cls_token": "<pad>", "mask_token": "<extra_id_0>"},
+    tokens={"frame": (0, 1, 1), "cls_token": "<pad>", "mask_token": "<extra_id_0>", "split_at_spaces": True},
 )
 FAMILIES: dict[FamilyName, Family] = {
     "bert": BERT,

@@ -66,6 +66,8 @@ def import_model(folder: Path) -> Checkpoint:
     except (TypeError, ValueError, AttributeError) as error:
         raise UserError(f"{path} cannot be followed: {str(error).rstrip('.')}.") from None
     tensors = _read_tensors(folder, FAMILIES[name].prefix)
+    if "predictions.decoder.bias" in tensors:  # ALBERT's published files have two, and transformers uses this one
+        tensors["predictions.bias"] = tensors["predictions.decoder.bias"]
     if not any(x.startswith("decoder.block") for x in tensors):
         config = replace(config, decoder_layers=0)
     elif not config.tied:  # newer files leave out a table that equals the embeddings

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
+from tokenizers import pre_tokenizers
 
 from lmjax.errors import UserError, require
 from lmjax.text import word_tokenizer
@@ -138,6 +139,8 @@ def _read_json(file: Path, settings: Settings) -> tokenizers.Tokenizer:
         require(all(isinstance(i, int) for i in content.values()), f"expected {_EXPECTED}")
         return _read_bpe(content, file.with_name("merges.txt"), settings)
     pipeline = tokenizers.Tokenizer.from_str(text)
+    if settings.get("split_at_spaces") and isinstance(pipeline.pre_tokenizer, pre_tokenizers.Metaspace):
+        pipeline.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pipeline.pre_tokenizer])
     if isinstance(pipeline.normalizer, tokenizers.normalizers.BertNormalizer):
         for key in _NORMALIZER_FIELDS.keys() & settings.keys():
             setattr(pipeline.normalizer, _NORMALIZER_FIELDS[key], settings[key])
