@@ -145,8 +145,12 @@ def test_t5_writes_answers_and_finds_them_in_the_passage(pretrain, tmp_path):
     train = lmjax.TrainConfig(steps=400, learning_rate=5e-3)
     paths = {"data": str(tmp_path / "a.json"), "workdir": str(tmp_path / "run")}
     result = lmjax.run(lmjax.FinetuneConfig(model=pretrain("t5")["model"], task="squad", train=train, **paths))
-    (answer,) = lmjax.load(result["model"]).predict([("whale", "The barn and the  storm and the orbit")])
-    assert result["exact_match"] > 90 and (answer["answer"], answer["start"]) == ("storm", 18)
+    answers = lmjax.load(result["model"]).predict([("whale", "  " + x["context"]) for x in paragraphs[:100]])
+    golds = [x["qas"][0]["answers"][0] for x in paragraphs[:100]]
+    right = [
+        (x["answer"], x["start"]) == (y["text"], y["answer_start"] + 2) for x, y in zip(answers, golds, strict=True)
+    ]
+    assert result["exact_match"] > 90 and sum(right) > 90
 
 
 def test_corpora_share_one_vocabulary_and_are_scored_apart(corpus, tmp_path):
