@@ -1,6 +1,7 @@
 """The transformer as a writer of text: causal like GPT, or with a decoder like T5."""
 
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import jax
@@ -58,6 +59,9 @@ class Decoding(NamedTuple):
     temperature: float = 0.0
     choices: tuple[tuple[int, ...], ...] = ()
     """If given, the only texts that may be written, each of `most` tokens and filled up with `end`."""
+
+    def until_end(self, tokens: list[int]) -> list[int]:
+        return list(takewhile(self.end.__ne__, tokens))
 
 
 class _Progress(NamedTuple):

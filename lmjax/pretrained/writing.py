@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import takewhile
 
 import numpy as np
 
@@ -40,9 +39,7 @@ class Writing:
             numbers = np.resize([index for (index,) in packed.rows], packed.shape.rows)
             keys = randomness.bits(seed, "generate", numbers).astype(np.uint32)
             tokens = self._forward(weights, (packed.inputs(), keys), how)
-            found |= {
-                index: list(takewhile(how.end.__ne__, tokens[row].tolist())) for index, row, _, _ in packed.places()
-            }
+            found |= {index: how.until_end(tokens[row].tolist()) for index, row, _, _ in packed.places()}
         return [found[index] for index in range(len(prompts))]
 
     def text(self, prompt: Framed, tokens: list[int]) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -63,8 +62,7 @@ class TextPredictor(Predictor):
             (tokens, scores), loss = self._forward(params, self.batch(packed, marks), labelled)
             tally.add_loss(loss)
             for index, row, _, _ in packed.places():
-                written = takewhile(self._decoding.end.__ne__, tokens[row].tolist())
-                yield index, (list(written), float(np.exp(scores[row])))
+                yield index, (self._decoding.until_end(tokens[row].tolist()), float(np.exp(scores[row])))
 
     def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[Any]) -> Answer:
         return text_to_text.decode(self.task, example, outputs, self.tokenizer, self._choices)

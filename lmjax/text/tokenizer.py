@@ -113,15 +113,12 @@ class Tokenizer(ABC):
     def _model_file(self) -> tuple[str, bytes]:
         """The name and content of the back end's own file."""
 
-    def token_id(self, token: str) -> int | None:
-        """The id of a special token."""
-        ids = sorted(self.special_ids)
-        return dict(zip(self.pieces(ids), ids, strict=True)).get(token)
-
     @cached_property
     def sentinels(self) -> list[int]:
         """T5's marks for the spans that a text lacks, in the order of their use."""
-        return list(takewhile(lambda found: found is not None, map(self.token_id, SENTINELS)))  # type: ignore[arg-type]
+        ids = sorted(self.special_ids)
+        known = dict(zip(self.pieces(ids), ids, strict=True))
+        return [known[name] for name in takewhile(known.__contains__, SENTINELS)]
 
     def with_sentinels(self) -> "Tokenizer":
         """A copy that has them after its last entry, where they count down from the top."""
