@@ -1,0 +1,101 @@
+"""Google Cloud Storage: listing, streaming, fetching and uploading `gs://` objects."""
+
+import hashlib
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from filelock import FileLock
+
+from lmjax.errors import UserError
+from lmjax.storage import cache_folder, staged
+
+_SCHEME = "gs://"
+_BLOCK_BYTES = 16 << 20
+
+
+def is_remote(name: object) -> bool:
+    return str(name).startswith(_SCHEME)
+
+
+@contextmanager
+def _client(url: str) -> Iterator[Any]:
+    """Whatever the service or the network refuses comes out as an `OSError`."""
+    try:
+        import gcsfs
+    except ImportError:
+        raise UserError(f"{url} needs the gcs extra. In lmjax's folder: pip install '.[gcs]'") from None
+    try:
+        token = "anon" if os.environ.get("STORAGE_EMULATOR_HOST") else None
+        yield gcsfs.core.GCSFileSystem(token=token, use_listings_cache=False)
+    except Exception as error:  # gcsfs, aiohttp and google-auth share no base class
+        raise OSError(f"{url} cannot be reached ({type(error).__name__}: {str(error)[:200]})") from error
+
+
+@dataclass(frozen=True, order=True)
+class Blob:
+    """An object, with as much of `Path` as a reader needs."""
+
+    url: str
+    size: int = 0
+    checksum: str = ""
+
+    def __str__(self) -> str:
+        return self.url
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    def open(self, mode: str = "rb") -> io.BufferedReader:
+        with _client(self.url) as client:
+            raw: IO[bytes] = client.open(self.url, mode, block_size=_BLOCK_BYTES)
+        return io.BufferedReader(raw)  # type: ignore[type-var]
+
+    def download(self, path: Path) -> None:
+        with staged(path) as draft, _client(self.url) as client:
+            client.get_file(self.url, str(draft))
+
+    def inside(self, folder: str) -> str:
+        """Its name within a folder's URL."""
+        return self.url.removeprefix(folder.rstrip("/") + "/")
+
+
+def blobs(url: str, depth: int | None = None) -> list[Blob]:
+    """The object of that name, those that a glob matches, or those in that folder down to some depth; sorted."""
+    with _client(url) as client:
+        found = client.glob(url, detail=True) if re.search(r"[*?[]", url) else client.find(url, depth, detail=True)
+    return sorted(
+        Blob(_SCHEME + name, int(about["size"]), about.get("crc32c", "") + about.get("md5Hash", ""))
+        for name, about in found.items()
+        if about["type"] == "file" and not name.endswith("/")
+    )
+
+
+def upload(path: Path, url: str) -> None:
+    """An object appears whole or not at all."""
+    with _client(url) as client:
+        client.put_file(str(path), url)
+
+
+def delete(objects: Iterable[Blob]) -> None:
+    for blob in objects:
+        with _client(blob.url) as client:
+            client.rm_file(blob.url)
+
+
+def fetch(url: str, objects: Iterable[Blob]) -> Path:
+    """A copy in the cache of these objects, which lie under `url`. It is made once for each of their contents."""
+    objects, parent = list(objects), url.rstrip("/").rpartition("/")[0]
+    folder = cache_folder() / "buckets" / hashlib.sha256(repr(objects).encode()).hexdigest()[:32]
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        for blob in objects:
+            if not (path := folder / blob.inside(parent)).exists():
+                blob.download(path)
+    return folder / url.rstrip("/").rpartition("/")[2]
