@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from lmjax.data.files import find_files
+from lmjax.data.formats.tfds_tasks import glue_files, task_files
+from lmjax.data.tfds import PREFIX
 from lmjax.errors import require
 from lmjax.tasks.catalog import plain_name
 from lmjax.tasks.task import ReadOptions, Task
@@ -30,6 +32,8 @@ class DataFiles:
     def __init__(self, data: str | Path, task: Task, flag: str = "--data") -> None:
         require(str(data), f"{flag} is missing. Give the task's folder, or a file.")
         self.task, self.named = task, f"{flag}={data}"
+        if str(data).startswith(PREFIX):
+            data = task_files(str(data), task.name, flag)
         path = Path(os.path.expanduser(data))  # noqa: PTH111 (Path's raises on a name such as "~notes.txt")
         self.folder = (task_folder(path, task.name) or path) if path.is_dir() else None
         files = find_files(str(self.folder or data), flag)
@@ -67,6 +71,11 @@ def _depth(file: Path) -> int:
 def _names(split: str, task: str) -> tuple[str, ...]:
     names = _USUAL_NAMES.get(split, (split.lower(),))
     return (*names, "development") if (task, split) == ("gap", "train") else names  # GAP's training set is called so
+
+
+def glue_folder(data: str, flag: str = "--data") -> Path:
+    """The local folder of GLUE's tasks' folders. For `tfds:glue` it has the tasks that are prepared."""
+    return glue_files(data, flag) if data.startswith(PREFIX) else Path(data).expanduser()
 
 
 def task_folder(parent: Path, task: str) -> Path | None:
