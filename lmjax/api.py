@@ -25,6 +25,8 @@ from lmjax.runs.export import ExportConfig, export
 from lmjax.runs.finetune_config import FinetuneConfig
 from lmjax.runs.generate import GenerateConfig, generate
 from lmjax.runs.inspect import InspectConfig, inspect
+from lmjax.runs.plan import PlanConfig, plan
+from lmjax.runs.prepare import PrepareConfig, prepare
 from lmjax.runs.presets import override, preset
 from lmjax.runs.pretrain import pretrain
 from lmjax.runs.pretrain_config import PretrainConfig
@@ -40,6 +42,10 @@ from lmjax.vectors.search import WordVectors
 def run(config: object) -> Any:
     """Does what the config's command does. Gives a dict, or for `predict` and `generate` an iterator of them."""
     match config:
+        case PlanConfig():
+            return plan(config)
+        case PrepareConfig():
+            return prepare(config)
         case PretrainConfig():
             return pretrain(config)
         case SweepConfig():

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from filelock import FileLock
 
 from lmjax.errors import UserError
-from lmjax.storage import cache_folder, staged
+from lmjax.storage import cache_folder, remove, staged
 
 _SCHEME = "gs://"
 _BLOCK_BYTES = 16 << 20
@@ -54,8 +54,8 @@ class Blob:
 
     def open(self, mode: str = "rb") -> io.BufferedReader:
         with _client(self.url) as client:
-            raw: IO[bytes] = client.open(self.url, mode, block_size=_BLOCK_BYTES)
-        return io.BufferedReader(raw)  # type: ignore[type-var]
+            raw = client.open(self.url, mode, block_size=_BLOCK_BYTES)
+        return io.BufferedReader(raw)
 
     def download(self, path: Path) -> None:
         with staged(path) as draft, _client(self.url) as client:
@@ -83,6 +83,11 @@ def upload(path: Path, url: str) -> None:
         client.put_file(str(path), url)
 
 
+def write(url: str, data: bytes) -> None:
+    with _client(url) as client:
+        client.pipe_file(url, data)
+
+
 def delete(objects: Iterable[Blob]) -> None:
     for blob in objects:
         with _client(blob.url) as client:
@@ -99,3 +104,31 @@ def fetch(url: str, objects: Iterable[Blob]) -> Path:
             if not (path := folder / blob.inside(parent)).exists():
                 blob.download(path)
     return folder / url.rstrip("/").rpartition("/")[2]
+
+
+class Shelf:
+    """A folder of whole files, on a disk or in a bucket."""
+
+    def __init__(self, place: str) -> None:
+        self.place, self.remote = os.path.expanduser(place), is_remote(place)  # noqa: PTH111
+
+    def names(self) -> set[str]:
+        if self.remote:
+            return {blob.name for blob in blobs(self.place)}
+        return {path.name for path in Path(self.place).glob("[!.]*")}
+
+    def get(self, name: str) -> bytes:
+        with (Blob(f"{self.place}/{name}") if self.remote else Path(self.place, name)).open("rb") as file:
+            return file.read()
+
+    def put(self, name: str, data: bytes) -> None:
+        if self.remote:
+            return write(f"{self.place}/{name}", data)
+        with staged(Path(self.place, name), shared=True) as draft:
+            draft.write_bytes(data)
+
+    def discard(self, name: str) -> None:
+        if self.remote:
+            delete([Blob(f"{self.place}/{name}")])
+        else:
+            remove(Path(self.place, name))

@@ -8,7 +8,7 @@ from hypothesis import settings
 
 import lmjax
 from lmjax.cli.main import run
-from tests.support import ROOT, tiny_elmo, tiny_finetuning, tiny_pretraining, write_corpus, write_table
+from tests.support import ROOT, absent, tiny_elmo, tiny_finetuning, tiny_pretraining, write_corpus, write_table
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # JAX_PLATFORMS=cuda runs the tests on a GPU
 os.environ.update(
@@ -17,10 +17,6 @@ os.environ.update(
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
-
-
-def absent(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def pytest_runtest_setup(item):

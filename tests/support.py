@@ -4,11 +4,13 @@ import csv
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import lmjax
 
@@ -83,12 +85,24 @@ def flags(settings):
     return [f"--{name}={value}" for name, value in settings.items()]
 
 
-def start(*arguments, devices=1, **options):
+def start(*arguments, devices=1, before=(), env=None, **options):
     """Starts Python in a process of its own, with simulated devices."""
-    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"} | (env or {})
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), env.get("PYTHONPATH")]))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, *map(str, arguments)], env=env, text=True, **pipes, **options)
+    return subprocess.Popen([*before, sys.executable, *map(str, arguments)], env=env, text=True, **pipes, **options)
+
+
+def isolated(*arguments, setup="true", **options):
+    """The same in namespaces of its own, where no address but loopback can be reached."""
+    unshare = ["unshare", "-nm" if os.geteuid() == 0 else "-rnm", "sh", "-c"]
+    if not shutil.which("unshare") or subprocess.run([*unshare, "ip link set lo up"], capture_output=True).returncode:
+        absent("needs `unshare -n` and iproute2's `ip`")
+    return start(*arguments, before=[*unshare, f'ip link set lo up && {setup} && exec "$@"', "sh"], **options)
+
+
+def absent(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def result_of(process):

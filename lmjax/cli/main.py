@@ -13,6 +13,8 @@ from lmjax.errors import RunError, Stopped, UserError
 # Each is the function of that name in the module, and takes the config class named after it.
 _COMMANDS = {
     "pretrain": ("pretrain", "train an encoder on raw text"),
+    "prepare": ("prepare", "tokenize a corpus ahead of pretraining"),
+    "plan": ("plan", "compile a run for a TPU slice, and say whether it fits"),
     "finetune": ("suites", "train an encoder on a task, and score it"),
     "sweep": ("suites", "fine-tune over a grid of settings and seeds"),
     "inspect": ("inspect", "show what is read from a task's files"),
@@ -69,4 +71,8 @@ def run(arguments: Sequence[str], own_process: bool = False) -> int:
 
 
 def main(*command: str) -> None:
-    sys.exit(run([*command, *sys.argv[1:]], own_process=True))
+    status = run([*command, *sys.argv[1:]], own_process=True)
+    if status == 1:  # without waiting for a stuck writer's thread, or at JAX's barrier for a host that is gone
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)

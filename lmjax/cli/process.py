@@ -2,11 +2,13 @@
 
 import ctypes
 import logging
+import os
 import platform
 
 import jax
 
 from lmjax.storage import cache_folder
+from lmjax.training.hosts import has_tpu
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -22,6 +24,8 @@ def keep_freed_memory() -> None:
 def set_up() -> None:
     """Must run before JAX first touches a device."""
     keep_freed_memory()
+    if not has_tpu():  # libtpu may be installed for `plan`, and would ask a cloud's metadata server where it is
+        os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
     # Only the main thread's arena keeps large buffers, so a CPU's steps must be run from that thread.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.config.values["jax_compilation_cache_dir"] is None:

@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
-from pathlib import Path
+from itertools import chain, groupby, pairwise
+from operator import itemgetter
 from typing import Literal, assert_never
 from xml.sax.saxutils import unescape
 
-from lmjax.data.files import plain_suffix, read_lines, read_text
-from lmjax.data.wikipedia import read_articles
+from lmjax.data import tfds
+from lmjax.data.files import File, plain_suffix, read_lines, read_text
+from lmjax.data.wikipedia import Page, read_pages
 from lmjax.errors import UserError, require
 
 MAX_PARAGRAPH_CHARACTERS = 20_000
@@ -24,6 +25,8 @@ _UP_TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
 
 # A text and the number of the line, or of the document, that it belongs to.
 _Numbered = tuple[int, str]
+Passage = tuple[int, str | Page]
+"""Text that has been read and no more, with a number that its document alone has."""
 
 
 @dataclass(frozen=True)
@@ -38,20 +41,27 @@ class CorpusOptions:
     """The files' encoding, such as cp1251; UTF-8, UTF-16 and Latin-1 (cp1252) are recognised without it."""
 
 
-def read_documents(paths: Sequence[Path], options: CorpusOptions = CorpusOptions()) -> Iterator[tuple[int, str]]:
+def read_documents(paths: Sequence[File], options: CorpusOptions = CorpusOptions()) -> Iterator[tuple[int, str]]:
     """Streams (document number, paragraph). Documents count from 0; paragraphs are stripped and never empty."""
-    document = -1
-    for path in paths:
-        current = None
-        for key, text in _read_file(path, options):
-            for piece in _cut(text):
-                if paragraph := piece.strip():
-                    document += key != current
-                    current = key
-                    yield document, paragraph
+    documents = groupby(paragraphs_of(read_passages(paths, options)), itemgetter(0))
+    return ((number, paragraph) for number, (_, paragraphs) in enumerate(documents) for _, paragraph in paragraphs)
 
 
-def _read_file(path: Path, options: CorpusOptions) -> Iterator[_Numbered]:
+def read_passages(paths: Sequence[File], options: CorpusOptions) -> Iterator[Passage]:
+    for index, path in enumerate(paths):
+        yield from ((index << 40 | key, text) for key, text in _read_file(path, options))
+
+
+def paragraphs_of(passages: Iterable[Passage]) -> Iterator[_Numbered]:
+    for key, passage in passages:
+        for text in [passage] if isinstance(passage, str) else [passage.title, *passage.paragraphs()]:
+            yield from ((key, paragraph) for piece in _cut(text) if (paragraph := piece.strip()))
+
+
+def _read_file(path: File, options: CorpusOptions) -> Iterator[Passage]:
+    if tfds.is_records(path):
+        texts = enumerate(tfds.read_texts(path, options.text_field))
+        return ((number, line) for number, text in texts for line in _lines_of(text))
     require(
         plain_suffix(path) not in _NOT_TEXT,
         f"{path} is not a text file. Save its text as plain text or JSON Lines, or leave it out of the corpus.",
@@ -66,13 +76,12 @@ def _read_file(path: Path, options: CorpusOptions) -> Iterator[_Numbered]:
         case "wikiextractor":
             return _read_extracted(_text_lines(path, options.encoding))
         case "mediawiki":
-            articles = enumerate(read_articles(path, options.encoding))
-            return ((number, text) for number, (title, paragraphs) in articles for text in [title, *paragraphs])
+            return enumerate(read_pages(path, options.encoding))
         case _:
             assert_never(form)
 
 
-def _detect_format(path: Path, encoding: str | None) -> Literal["text", "jsonl", "wikiextractor", "mediawiki"]:
+def _detect_format(path: File, encoding: str | None) -> Literal["text", "jsonl", "wikiextractor", "mediawiki"]:
     head = next(read_text(path, encoding)).lstrip()
     force = "--data.format=text reads it as it is."
     if re.match(r"(<\?.*?\?>\s*|<!--.*?-->\s*){0,3}<mediawiki\b", head[:4096], re.DOTALL):
@@ -108,7 +117,7 @@ def _cut(text: str) -> list[str]:
     return [*pieces, text[start:]]
 
 
-def _text_lines(path: Path, encoding: str | None) -> Iterator[_Numbered]:
+def _text_lines(path: File, encoding: str | None) -> Iterator[_Numbered]:
     """The stripped lines that hold text, an overlong one in pieces. Blank lines show as gaps in the numbers."""
     number, unfinished = 1, ""
     for block in chain(read_text(path, encoding), ["\n"]):
@@ -185,11 +194,15 @@ def _read_extracted(lines: Iterable[_Numbered]) -> Iterator[_Numbered]:
             yield start, unescape(text)
 
 
-def _read_records(path: Path, options: CorpusOptions) -> Iterator[_Numbered]:
+def _read_records(path: File, options: CorpusOptions) -> Iterator[_Numbered]:
     for number, line in enumerate(read_lines(path, options.encoding), 1):
         if line.strip():
             text = _record_text(line, options.text_field, f"{path}, line {number}")
-            yield from ((number, paragraph) for paragraph in text.replace("\r", "\n").split("\n"))
+            yield from ((number, paragraph) for paragraph in _lines_of(text))
+
+
+def _lines_of(text: str) -> list[str]:
+    return text.replace("\r", "\n").split("\n")
 
 
 def _record_text(line: str, field: str, place: str) -> str:

@@ -18,7 +18,11 @@ from typing import IO, Any, NoReturn
 
 import charset_normalizer
 
+from lmjax import buckets
+from lmjax.data import tfds
 from lmjax.errors import UserError, require
+
+File = Path | buckets.Blob
 
 _BLOCK_BYTES = 1 << 18
 _HEAD_BYTES = 1 << 12
@@ -36,8 +40,8 @@ def find_files(patterns: str | Sequence[str], flag: str) -> list[Path]:
     found: list[Path] = []
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         require(pattern, f"{flag} is empty. Give a file, a folder or a glob.")
-        require(not pattern.startswith("tfds:"), f"{flag}={pattern}: only local files are read. Give their path.")
-        name = os.path.expanduser(pattern)  # noqa: PTH111 (Path's raises on a name such as "~notes.txt")
+        require(not pattern.startswith(tfds.PREFIX), f"{flag}={pattern}: this flag takes files. Give their path.")
+        name = str(local_path(pattern, flag))
         matches = [name] if os.path.lexists(name) else glob.glob(name, recursive=True)  # noqa: PTH207
         files = [file for match in matches for file in _files_under(Path(match))]
         require(files, f"{flag}={pattern} matches no file. Give a file, a folder that holds some, or a glob.")
@@ -46,6 +50,35 @@ def find_files(patterns: str | Sequence[str], flag: str) -> list[Path]:
     for file in sorted(found):
         first_names.setdefault(os.path.realpath(file), file)
     return list(first_names.values())
+
+
+def find_corpus(patterns: Sequence[str], flag: str) -> list[File]:
+    """As `find_files`, and then what is streamed from where it lies: a bucket's objects and TFDS's shards."""
+    streamed: list[File] = []
+    for pattern in patterns:
+        if pattern.startswith(tfds.PREFIX):
+            streamed += tfds.split_files(pattern, flag)
+        elif buckets.is_remote(pattern):
+            streamed += _objects(pattern, flag)
+    local = [x for x in patterns if not x.startswith(tfds.PREFIX) and not buckets.is_remote(x)]
+    return [*find_files(local, flag), *dict.fromkeys(streamed)]
+
+
+def local_path(name: str | Path, flag: str) -> Path:
+    """With `~` expanded; or for a bucket's object or folder, a copy."""
+    if buckets.is_remote(name):
+        return buckets.fetch(re.sub(r"/[^/]*[*?[].*", "", str(name)), _objects(str(name), flag))
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on a name such as "~notes.txt")
+
+
+def _objects(url: str, flag: str) -> list[buckets.Blob]:
+    found = [blob for blob in buckets.blobs(url) if "/." not in f"/{blob.inside(url)}"]
+    require(found, f"{flag}={url} matches no object. Give one, a folder that holds some, or a glob.")
+    return found
+
+
+def stored_size(file: File) -> int:
+    return file.size if isinstance(file, buckets.Blob) else file.stat().st_size
 
 
 def _files_under(path: Path) -> Iterator[Path]:
@@ -57,21 +90,24 @@ def _files_under(path: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in names if not name.startswith("."))
 
 
-def _unreadable(path: Path, error: Exception) -> NoReturn:
+def _unreadable(path: File, error: Exception) -> NoReturn:
     if reason := getattr(error, "strerror", None):
         raise UserError(f"{path} cannot be read: {reason}.") from error
     raise UserError(f"{path} is damaged or cut short ({error}). Download or compress it again.") from error
 
 
-def plain_suffix(path: Path) -> str:
+def plain_suffix(path: File) -> str:
     """The lower-case suffix under any compression suffix: ".csv" for "a.CSV.gz"."""
     return Path(re.sub(r"\.(gz|bz2|xz)$", "", path.name.lower())).suffix
 
 
-def fingerprint(paths: Sequence[Path]) -> str:
-    """A hash of every stored byte of the files, in order. Their names and times play no part."""
+def fingerprint(paths: Sequence[File]) -> str:
+    """A hash of every stored byte of the files, in order, or of a bucket's checksums. Names and times play no part."""
     digest = hashlib.sha256()
     for path in paths:
+        if isinstance(path, buckets.Blob):
+            digest.update(f"{path.size} {path.checksum}".encode())
+            continue
         try:
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
@@ -81,7 +117,7 @@ def fingerprint(paths: Sequence[Path]) -> str:
 
 
 @contextmanager
-def open_binary(path: Path) -> Iterator[IO[bytes]]:
+def open_binary(path: File) -> Iterator[IO[bytes]]:
     """Opens a file as a stream of bytes, decompressed if its content is gzip, bzip2 or xz."""
     try:
         with path.open("rb") as file:
@@ -93,7 +129,7 @@ def open_binary(path: Path) -> Iterator[IO[bytes]]:
         _unreadable(path, error)
 
 
-def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+def read_lines(path: File, encoding: str | None = None) -> Iterator[str]:
     """Streams a file's lines. LF, CRLF and CR end a line, and are given as "\\n"; the last line may have no ending."""
     unfinished: list[str] = []
     for block in read_text(path, encoding):
@@ -107,7 +143,7 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
         yield last
 
 
-def read_text(path: Path, encoding: str | None = None) -> Iterator[str]:
+def read_text(path: File, encoding: str | None = None) -> Iterator[str]:
     """Streams a file's text in blocks of bounded size, without its BOM and with "\\n" for every line ending."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     line = 1
@@ -131,7 +167,7 @@ def read_text(path: Path, encoding: str | None = None) -> Iterator[str]:
     yield newlines.decode("", final=True)
 
 
-def _decode(path: Path, encoding: str | None) -> Iterator[str]:
+def _decode(path: File, encoding: str | None) -> Iterator[str]:
     """The candidate encodings agree on ASCII, so the choice waits for the first block that holds anything else."""
     decoder = _decoder(encoding) if encoding else None
     with open_binary(path) as stream:
@@ -183,5 +219,5 @@ def _decoder(encoding: str) -> codecs.IncrementalDecoder:
     return codecs.getincrementaldecoder(encoding)()
 
 
-def _not_text(path: Path) -> str:
+def _not_text(path: File) -> str:
     return f"{path} is a binary file, not text. Unpack it or save it as text, or leave it out."

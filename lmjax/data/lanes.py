@@ -35,10 +35,10 @@ class Lanes:
     starts: np.ndarray
     length: int
     parts: int = 1
-    """Micro-batches. Each lists its own distinct words."""
+    """Runs of rows, one for each micro-batch and device. Each lists its own distinct words."""
 
     def batch(self, step: int) -> Batch:
-        """`words` `[row, way, token]` index a micro-batch's spellings: each row's `short` ones, and then its `long`."""
+        """`words` `[row, way, token]` index a part's spellings: each row's `short` ones, and then its `long`."""
         read, predicted = self._ids(step, 0), self._ids(step, 1)
         parts = [self._distinct(part) for part in np.split(self._as_read(read), self.parts)]
         rows, tables, places = len(read) // self.parts, [], []

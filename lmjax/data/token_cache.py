@@ -1,31 +1,26 @@
-"""A corpus tokenized once, streaming, into memory-mapped files."""
+"""A corpus tokenized once, with its shards joined into memory-mapped files."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from filelock import FileLock
 
-from lmjax.storage import read_json, remove, staged, write_json
+from lmjax.buckets import Shelf, is_remote
+from lmjax.data.shards import Shards, Source
+from lmjax.storage import CACHE_VERSION, cache_folder, cached, entry_name, read_json, write_json
 from lmjax.text.loading import load_tokenizer
-from lmjax.text.tokenizer import Tokenizer, digest
+from lmjax.text.tokenizer import SETTINGS_FILE, Tokenizer
 from lmjax.text.training import TokenizerConfig, train_tokenizer
 from lmjax.text.word_tokenizer import VocabularyConfig, learn_words
 
 logger = logging.getLogger(__name__)
 
-VERSION = 1
-"""Part of every key. Raise it when a reader or the layout changes what a corpus becomes."""
-
-_CHUNK_CHARACTERS = 1 << 20
-
-Paragraphs = Iterable[tuple[int, str]]
-Reader = Callable[[], Paragraphs]
-T = TypeVar("T")
+Reader = Callable[[], Iterable[tuple[int, str]]]
 
 
 @dataclass(frozen=True)
@@ -59,10 +54,26 @@ def sample_counts(ids: np.ndarray, vocab_size: int) -> np.ndarray:
     return sum((np.bincount(block, minlength=vocab_size) for block in blocks), np.zeros(vocab_size, int))
 
 
+class Cache(NamedTuple):
+    """Vocabularies and shards are made in `shared`. If that is a bucket, each host keeps its own copy in `local`."""
+
+    shared: str
+    local: Path
+
+    @classmethod
+    def at(cls, place: str | Path | None) -> "Cache":
+        if is_remote(place):
+            return cls(str(place).rstrip("/"), cache_folder() / "buckets" / entry_name([str(place).rstrip("/")]))
+        path = Path(place).expanduser() if place else cache_folder()
+        return cls(str(path), path)
+
+
 def cached_tokenizer(
-    read: Reader, corpus_key: str, config: TokenizerConfig | VocabularyConfig, cache: Path
+    read: Reader, corpus_key: str, config: TokenizerConfig | VocabularyConfig, cache: Cache
 ) -> Tokenizer:
     """A tokenizer trained on what `read` gives. `corpus_key` must change whenever that does."""
+    key = [corpus_key, asdict(config)]
+    shelf = Shelf(f"{cache.shared}/tokenizers/{entry_name(key)}")
 
     def train(folder: Path) -> None:
         texts = (text for _, text in read())
@@ -73,68 +84,61 @@ def cached_tokenizer(
             logger.info(f"Training a {config.kind} vocabulary of up to {config.vocab_size:,} entries.")
             train_tokenizer(texts, config).save(folder)
 
-    return cached(cache / "tokenizers", [corpus_key, asdict(config)], train, load_tokenizer)
+    def fetch_or_train(folder: Path) -> None:
+        if SETTINGS_FILE in (names := shelf.names()):
+            folder.mkdir()
+            for name in names:
+                (folder / name).write_bytes(shelf.get(name))
+            return
+        train(folder)
+        for file in sorted(folder.iterdir(), key=lambda file: file.name == SETTINGS_FILE):
+            shelf.put(file.name, file.read_bytes())
+
+    return cached(cache.local / "tokenizers", key, fetch_or_train if shelf.remote else train, load_tokenizer)
 
 
-def cached_tokens(read: Reader, corpus_key: str, tokenizer: Tokenizer, cache: Path) -> TokenStream:
-    key = [corpus_key, tokenizer.fingerprint]
-    return cached(cache / "tokens", key, lambda folder: _write(read(), tokenizer, folder), _open)
+class CachedTokens:
+    def __init__(self, source: Source, corpus_key: str, tokenizer: Tokenizer, cache: Cache, workers: int) -> None:
+        self.key, self.parent, self.workers = [corpus_key, tokenizer.fingerprint], cache.local / "tokens", workers
+        self.shards = Shards(source, tokenizer, Shelf(f"{cache.shared}/shards/{entry_name(self.key)}"))
 
+    def prepare(self, part: int, parts: int) -> bool:
+        """Makes one machine's shards, and says whether all are made."""
+        joined = self.parent / entry_name(self.key)
+        if joined.exists() and not self.shards.shelf.remote:
+            return True
+        self.shards.make(self.workers, part, parts)
+        return self.shards.listed() is not None or joined.exists()
 
-def cached(parent: Path, key: list, build: Callable[[Path], None], open_: Callable[[Path], T]) -> T:
-    """Opens an entry, after building it if it is absent or damaged. Of several processes, one builds."""
-    folder = parent / digest([VERSION, key])[:32]
-    parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        with suppress(OSError, ValueError):
-            return open_(folder)
-        remove(folder)
-        with staged(folder) as draft:
-            build(draft)
-        return open_(folder)
+    def open(self) -> TokenStream:
+        stream = cached(self.parent, self.key, self._join, _open)
+        if not self.shards.shelf.remote:
+            shutil.rmtree(self.shards.shelf.place, ignore_errors=True)
+        return stream
+
+    def _join(self, folder: Path) -> None:
+        self.shards.make(self.workers)
+        folder.mkdir()
+        dtypes, listed = {"ids": self.shards.id_type, "starts": "u1", "documents": "<i8"}, self.shards.listed()
+        assert listed is not None
+        counts, last = dict.fromkeys(dtypes, 0), None
+        with ExitStack() as stack:
+            files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in dtypes}
+            for group, name in listed:
+                shard = self.shards.read(name, self.workers)
+                goes_on = int(last == (group, shard.borders[0]))
+                last = (group, shard.borders[1]) if len(shard.ids) else last
+                shard = shard._replace(documents=shard.documents[goes_on:] + counts["ids"])
+                for field, file in files.items():
+                    counts[field] += len(array := getattr(shard, field))
+                    file.write(array.tobytes())
+        arrays = {name: {"dtype": dtype, "count": counts[name]} for name, dtype in dtypes.items()}
+        write_json(folder / "index.json", {"version": CACHE_VERSION, "arrays": arrays})
 
 
 def _open(folder: Path) -> TokenStream:
     def mapped(name: str, dtype: str, count: int) -> np.ndarray:
         return np.asarray(np.memmap(folder / f"{name}.bin", dtype, "r", shape=count)) if count else np.zeros(0, dtype)
 
-    arrays = read_json(folder / "index.json", VERSION)["arrays"]
+    arrays = read_json(folder / "index.json", CACHE_VERSION)["arrays"]
     return TokenStream(**{name: mapped(name, **array) for name, array in arrays.items()})
-
-
-def _write(paragraphs: Paragraphs, tokenizer: Tokenizer, folder: Path) -> None:
-    logger.info(f"Tokenizing into {folder.parent}.")
-    folder.mkdir()
-    dtypes = {"ids": "<u2" if tokenizer.vocab_size <= 2**16 else "<i4", "starts": "u1", "documents": "<i8"}
-
-    def append(name: str, parts: list) -> None:
-        with (folder / f"{name}.bin").open("ab") as file:
-            file.write(np.concatenate([np.zeros(0, int), *parts]).astype(dtypes[name]).tobytes())
-
-    tokens, current = 0, None
-    for chunk in _chunks(paragraphs):
-        columns: dict[str, list] = {name: [] for name in dtypes}
-        for (document, _), (ids, starts) in zip(chunk, tokenizer.stream([text for _, text in chunk]), strict=True):
-            if not len(ids):
-                continue
-            if document != current:
-                columns["documents"].append([tokens])
-            columns["ids"].append(ids)
-            columns["starts"].append(starts)
-            tokens, current = tokens + len(ids), document
-        for name, parts in columns.items():
-            append(name, parts)
-    counts = {name: (folder / f"{name}.bin").stat().st_size // np.dtype(dtypes[name]).itemsize for name in dtypes}
-    arrays = {name: {"dtype": dtype, "count": counts[name]} for name, dtype in dtypes.items()}
-    write_json(folder / "index.json", {"version": VERSION, "arrays": arrays})
-
-
-def _chunks(paragraphs: Paragraphs) -> Iterator[list[tuple[int, str]]]:
-    chunk, size = [], 0
-    for paragraph in paragraphs:
-        chunk.append(paragraph)
-        size += len(paragraph[1])
-        if size >= _CHUNK_CHARACTERS:
-            yield chunk
-            chunk, size = [], 0
-    yield chunk

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
 
@@ -10,7 +10,7 @@ import mwparserfromhell
 from mwparserfromhell.nodes import ExternalLink, HTMLEntity, Node, Tag, Template, Text, Wikilink
 from mwparserfromhell.wikicode import Wikicode
 
-from lmjax.data.files import read_text
+from lmjax.data.files import File, read_text
 from lmjax.errors import UserError, require
 
 _MEDIA_NAMESPACE_KEYS = ("6", "14")
@@ -36,8 +36,28 @@ _NOT_PROSE = ("*", "#", ":", ";", "=", "|", "!", "{|", "----")
 _LEFTOVERS = re.compile(r" ?\([ ,;]*\)|(?<=\()[ ,;]+|[ ,;]+(?=\))| (?=[,.;](?: |$))")
 
 
-def read_articles(path: Path, encoding: str | None = None) -> Iterator[tuple[str, list[str]]]:
-    """Streams the title and paragraphs of each article: the pages of namespace 0 that are not redirects."""
+@dataclass(frozen=True)
+class Page:
+    """An article as the dump has it. Rendering it is most of the work of reading a dump."""
+
+    title: str
+    markup: str
+    media: Collection[str]
+
+    def __len__(self) -> int:
+        return len(self.markup)
+
+    def paragraphs(self) -> list[str]:
+        return _paragraphs(self.markup, self.media)
+
+
+def read_articles(path: File, encoding: str | None = None) -> Iterator[tuple[str, list[str]]]:
+    """Streams the title and paragraphs of each article."""
+    return ((page.title, page.paragraphs()) for page in read_pages(path, encoding))
+
+
+def read_pages(path: File, encoding: str | None = None) -> Iterator[Page]:
+    """Those of namespace 0 that are not redirects."""
     media = set(_MEDIA_NAMESPACES)
     markup = ""
     for name, element in _elements(path, encoding):
@@ -48,11 +68,11 @@ def read_articles(path: Path, encoding: str | None = None) -> Iterator[tuple[str
         elif name == "page":
             redirects = element.find("{*}redirect") is not None or markup[:9].upper() == "#REDIRECT"
             if element.findtext("{*}ns", "0").strip() == "0" and not redirects:
-                yield element.findtext("{*}title", "").strip(), _paragraphs(markup, media)
+                yield Page(element.findtext("{*}title", "").strip(), markup, media)
             markup = ""
 
 
-def _elements(path: Path, encoding: str | None) -> Iterator[tuple[str, ElementTree.Element]]:
+def _elements(path: File, encoding: str | None) -> Iterator[tuple[str, ElementTree.Element]]:
     """Each element as it closes, with its bare name. Pages and revisions are then dropped, to bound memory."""
     parser: Any = ElementTree.XMLPullParser(["start", "end"])
     parents: list[ElementTree.Element] = []

@@ -26,13 +26,17 @@ def split(keys: UInt32[Array, "*batch"], count: int) -> UInt32[Array, "*batch co
     return _hash(keys[..., None], jnp.arange(count, dtype=jnp.uint32))
 
 
+def label(name: str) -> np.uint32:
+    return np.uint32(zlib.crc32(name.encode()))
+
+
 @overload
-def fork(keys: Array, name: str) -> Array: ...
+def fork(keys: Array, name: str | Array | np.uint32) -> Array: ...
 @overload
-def fork(keys: None, name: str) -> None: ...
-def fork(keys: Array | None, name: str) -> Array | None:
-    """Independent keys for one named use."""
-    return None if keys is None else _hash(keys, np.uint32(zlib.crc32(name.encode())))
+def fork(keys: None, name: str | Array | np.uint32) -> None: ...
+def fork(keys: Array | None, name: str | Array | np.uint32) -> Array | None:
+    """Independent keys for one named use. Inside a loop, the name is given by its `label`."""
+    return None if keys is None else _hash(keys, label(name) if isinstance(name, str) else name)
 
 
 def gumbel(keys: UInt32[Array, "*batch"], count: int) -> Float[Array, "*batch count"]:

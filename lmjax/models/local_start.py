@@ -3,6 +3,7 @@
 With learned positions, a masked LM otherwise spends thousands of steps as a bag of words before it finds them.
 """
 
+import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
@@ -25,8 +26,7 @@ def started_locally(params: Params, c: TransformerConfig) -> Params:
         return np.concatenate([x.real, x.imag], axis=-1)
 
     def put(name: str, column: int, values: np.ndarray) -> None:
-        tensors[name] = np.array(tensors[name])
-        tensors[name][: len(values), column : column + values.shape[1]] = values
+        tensors[name] = jnp.asarray(tensors[name]).at[: len(values), column : column + values.shape[1]].set(values)
 
     put("embeddings/positions", 0, _AMPLITUDE * real(phases(np.arange(c.max_length))))
     if c.embedding_width:

@@ -8,6 +8,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from lmjax.arrays import AnyArray, Array
+from lmjax.target import target
 
 _BLOCK = 16
 
@@ -32,7 +33,7 @@ def product(
 
 
 def is_narrow(dtype: DTypeLike) -> bool:
-    return jnp.dtype(dtype) == jnp.bfloat16 and jax.default_backend() != "cpu"
+    return jnp.dtype(dtype) == jnp.bfloat16 and target().platform != "cpu"
 
 
 def dot(
@@ -73,13 +74,13 @@ def kernel_gradient(x: Float[Array, "*batch m"], y: Float[Array, "*batch n"], dt
 
 def _column_sums(x: Float[Array, "m n"]) -> Float[Array, " n"]:
     """On a CPU a product with ones is several times faster than a sum."""
-    return jnp.ones(len(x)) @ x if jax.default_backend() == "cpu" else x.sum(0)
+    return jnp.ones(len(x)) @ x if target().platform == "cpu" else x.sum(0)
 
 
 def _transposed(x: Array) -> Array:
     """On a CPU, XLA folds a plain transpose into the product and then has no bf16 kernel for it. Blocks stop that."""
     *batch, rows, columns = x.shape
-    if jax.default_backend() != "cpu" or rows % _BLOCK:
+    if target().platform != "cpu" or rows % _BLOCK:
         return x.mT
     blocks = x.reshape(*batch, -1, _BLOCK, columns).astype(jnp.float32).mT.astype(x.dtype)
     return blocks.swapaxes(-3, -2).reshape(*batch, columns, rows)

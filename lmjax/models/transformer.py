@@ -1,6 +1,7 @@
 """The one transformer: an encoder, a causal model or a decoder, as its config says."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -9,12 +10,14 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, Int, UInt32
 
 from lmjax.arrays import AnyArray, Array, Inputs, Role
-from lmjax.models.attention import attend, attention_weights
-from lmjax.models.dropout import dropout, fork, split
+from lmjax.models.attention import Packing, attend, attention_weights
+from lmjax.models.depth import run_layers
+from lmjax.models.dropout import dropout, fork, label, split
 from lmjax.models.layers import ACTIVATIONS, Dense, Norm, declare
 from lmjax.models.positions import distance_buckets, rotate, sinusoids
 from lmjax.models.products import product
 from lmjax.models.transformer_config import TransformerConfig
+from lmjax.target import spread, target
 
 CACHE, ATTENTION = "cache", "attention"
 """Flax collections. Where one is mutable, blocks keep their keys and values in it, or their attention weights."""
@@ -129,7 +132,9 @@ class Block(Part):
             bias = bias.reshape(*kinds.shape, -1).transpose(0, 3, 1, 2)
         if self.is_mutable_collection(ATTENTION) and not self.is_initializing():
             self.sow(ATTENTION, "weights", attention_weights(query, key, allowed, self.dtype, bias))
-        mixed = attend(query, key, value, allowed, self.dtype, bias, c.attention_dropout, fork(asking.keys, "weights"))
+        packing = Packing(tokens.segments, c.causal, c.local_window * local) if asking is tokens else None
+        keys = fork(asking.keys, "weights")
+        mixed = attend(query, key, value, allowed, self.dtype, bias, c.attention_dropout, keys, packing)
         return self.dense("output", c.width)(mixed.reshape(*queries.shape[:2], -1))
 
     @nn.nowrap
@@ -192,10 +197,22 @@ class Transformer(Part):
         layers = [embeddings(inputs, fork(keys, "embeddings"), table)]
         distances = self.table("distances", c.relative_buckets, c.heads) if c.positions == "relative" else None
         blocks = [Block(c, self.dtype, self.room, name=f"layer_{n}") for n in range(1 if c.shared else c.layers)]
-        for n in range(c.layers):
-            tokens = _Tokens(inputs.segments, inputs.positions, fork(keys, f"layer_{n}"))
-            block, last = blocks[n % len(blocks)], n == c.layers - 1
-            layers.append(block(layers[-1], tokens, n, at if last else None, distances, memory))
+        pure = not (self.is_initializing() or any(map(self.is_mutable_collection, (CACHE, ATTENTION))))
+        params = [block.variables["params"] if pure else None for block in blocks]
+
+        def layer(n: int, own: Any, x: Array) -> Array:
+            tokens = _Tokens(inputs.segments, inputs.positions, fork(keys, own["label"]))
+            arguments = spread(x), tokens, n, at if n == c.layers - 1 else None, distances, memory
+            if not pure:
+                return blocks[n % len(blocks)](*arguments)
+            weights = {"params": params[0] if c.shared else own["params"]}
+            return spread(Block(c, self.dtype, parent=None).apply(weights, *arguments))  # type: ignore[arg-type]
+
+        own = [{"label": label(f"layer_{n}"), "params": None if c.shared else params[n]} for n in range(c.layers)]
+        first = int(c.norm == "pre" and c.embedding_norm)  # which has one norm fewer
+        alike = range(first, c.layers - (at is not None), c.global_every if c.local_window else 1)
+        with (target() if pure else replace(target(), remat=False, scan=False)).active():
+            layers += run_layers(layer, own, layers[0], alike)
         if c.norm == "pre":
             layers[-1] = self.norm("final_norm")(layers[-1])
         return layers

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -19,6 +20,7 @@ from lmjax.models.elmo import WAYS, Carry, Elmo
 from lmjax.models.losses import weighted
 from lmjax.models.softmax import WordSoftmax
 from lmjax.models.weights import Blueprint
+from lmjax.target import spread
 from lmjax.text.word_tokenizer import FIRST_WORD, SPECIALS, UNKNOWN
 from lmjax.training.config import TrainConfig
 from lmjax.training.inference import Forward, mean_terms
@@ -41,20 +43,33 @@ class BothWays(nn.Module):
     """The loss of each target in a batch from `Lanes`, and the states after it."""
 
     encoder: Elmo
+    parts: int = 1
+    """Runs of rows that each list their own distinct words: one for each device, which then needs no other's."""
 
     @nn.compact
     def __call__(self, batch: Batch, carry: Carry, samples: int = 0, keys: Array | None = None) -> tuple[Array, Carry]:
-        c, words, joined = self.encoder.config, batch["words"].T, batch["joined"].T
-        table = self.encoder.characters(batch["short"], batch["long"]).reshape(-1, c.projection)
-        vectors = table[words]
-        layers, carry = self.encoder.read((vectors[:, 0], vectors[:, 1]), (joined[:, 0], joined[:, 1]), carry, keys)
-        top = jnp.stack(layers[-1], axis=1)
-        if keys is not None:
-            top = dropout(top, c.dropout, split(split(fork(keys, "softmax"), 2), len(top)).T)
+        c, parts = self.encoder.config, self.parts
+        rows = {name: batch[name] for name in ("short", "long", "words", "joined")}, carry, keys
+        if parts == 1:
+            top, carry = _read(self.encoder, *rows)
+        else:
+            each = nn.vmap(_read, variable_axes={"params": None}, split_rngs={"params": False})
+            top, carry = each(self.encoder, *jax.tree.map(lambda x: spread(x.reshape(parts, -1, *x.shape[1:])), rows))
+            carry = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), carry)
         softmax = WordSoftmax(self.encoder.vocab_size, c.projection, self.encoder.dtype, name="softmax")
-        x, targets = top.reshape(-1, c.projection), batch["targets"].T.reshape(-1)
-        losses = softmax.sampled(x, targets, samples, batch["draw"][0]) if samples else softmax(x, targets)
-        return losses.reshape(words.shape).T, carry
+        targets = batch["targets"].reshape(parts, -1, *batch["targets"].shape[1:]).swapaxes(1, 3)
+        x, flat = spread(top.reshape(-1, c.projection)), targets.reshape(-1)
+        losses = softmax.sampled(x, flat, samples, batch["draw"].max()) if samples else softmax(x, flat)
+        return losses.reshape(targets.shape).swapaxes(1, 3).reshape(batch["targets"].shape), carry
+
+
+def _read(encoder: Elmo, batch: Batch, carry: Carry, keys: Array | None) -> tuple[Array, Carry]:
+    """The top layer, `[token, way, row, projection]`."""
+    c, joined = encoder.config, batch["joined"].T
+    vectors = encoder.characters(batch["short"], batch["long"]).reshape(-1, c.projection)[batch["words"].T]
+    layers, carry = encoder.read((vectors[:, 0], vectors[:, 1]), (joined[:, 0], joined[:, 1]), carry, keys)
+    top = jnp.stack(layers[-1], axis=1)
+    return dropout(top, c.dropout, None if keys is None else split(split(fork(keys, "softmax"), 2), len(top)).T), carry
 
 
 class LanguageModel:
@@ -66,13 +81,14 @@ class LanguageModel:
         length: int,
         train: TrainConfig,
         given: Params,
+        devices: int = 1,
     ) -> None:
         """`texts` are the one to learn from and the one to score."""
         self.config, self.seed, self.given, (text, self.held_out) = config, train.seed, given, texts
         starts = np.arange(train.batch) * len(text) // train.batch + int(randomness.uniform(train.seed)[0] * len(text))
-        self.lanes = Lanes(text, starts, length, train.accumulation)
+        self.lanes = Lanes(text, starts, length, train.accumulation * devices)
         self.steps_per_epoch = len(text) / (train.batch * length)
-        self.module = BothWays(encoder)
+        self.module, self._devices = BothWays(encoder), devices
         self.blueprint = Blueprint(self.module, self.lanes.batch(0), self.start_carry())
         self.shapes, self.roles = self.blueprint.shapes, self.blueprint.roles
         self.coefficients = {"language_model": 2.0}  # the term is the two directions' mean, and the loss is their sum
@@ -97,7 +113,8 @@ class LanguageModel:
         return self.lanes.batch(step) | {"draw": draw.repeat(len(self.lanes.starts))}
 
     def carried_loss(self, params: Params, batch: Batch, keys: Array | None, carry: Carry) -> tuple[Terms, Carry]:
-        outputs: Any = self.module.apply({"params": params}, batch, carry, self.config.samples, keys)
+        module = self.module.clone(parts=self._devices)
+        outputs: Any = module.apply({"params": params}, batch, carry, self.config.samples, keys)
         return {"language_model": weighted(outputs[0], batch["weights"])}, outputs[1]
 
     def evaluate(self, params: Params) -> dict[str, float]:

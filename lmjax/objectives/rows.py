@@ -52,6 +52,7 @@ class RowsObjective(ABC):
 
     def __init__(self, encoder: Transformer, corpus: Corpus, seed: int, given: Params) -> None:
         self.encoder, self.corpus, self.seed, self.given = encoder, corpus, seed, given
+        self.batch_size = corpus.batch_size
         self.paces: dict[str, float] = {}
         self._sources: dict[int, RowSource | Mixture] = {}
         self._held_out_terms = Forward(self.score)
@@ -98,11 +99,11 @@ class RowsObjective(ABC):
             params["encoder"] = started_locally(params["encoder"], shape)
         return params
 
-    def batch(self, step: int, progress: float) -> Batch:
-        numbers = step * self.corpus.batch_size + np.arange(self.corpus.batch_size)
-        rows = self._source(progress).rows(numbers)
-        batch = self.examples(rows, randomness.bits(self.seed, "mask", numbers), held_out=False)
-        return batch | {"tokens": (rows.inputs.segments > 0).sum(1, dtype=np.int32)}
+    def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch:
+        numbers = step * self.batch_size + (np.arange(self.batch_size) if rows is None else rows)
+        text = self._source(progress).rows(numbers)
+        batch = self.examples(text, randomness.bits(self.seed, "mask", numbers), held_out=False)
+        return batch | {"tokens": (text.inputs.segments > 0).sum(1, dtype=np.int32)}
 
     def evaluate(self, params: Params) -> dict[str, float]:
         """Of several held-out corpora, the mean, and each one's `eval_loss`."""

@@ -7,11 +7,11 @@ import numpy as np
 
 from lmjax.arrays import Params
 from lmjax.errors import require
-from lmjax.training.kernel_step import core_count
 from lmjax.vectors.cooccurrence import Cooccurrence, check_window, row_totals
 from lmjax.vectors.corpus import WordCorpus
 from lmjax.vectors.search import unit
 from lmjax.vectors.svd import root_product, truncated_svd
+from lmjax.workers import core_count
 
 logger = logging.getLogger(__name__)
 

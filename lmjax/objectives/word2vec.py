@@ -82,13 +82,14 @@ class _Word2Vec:
         self.batch(0, 0.0)  # numba compiles here, and not on the run's clock
 
     def init(self) -> Params:
-        params = jax.tree.map(np.array, self.blueprint.start(self.seed, self.given))
-        params["encoder"]["tokens"][:FIRST_WORD] = 0
+        params = self.blueprint.start(self.seed, self.given)
+        if "encoder" not in self.given:
+            params["encoder"]["tokens"] = params["encoder"]["tokens"].at[:FIRST_WORD].set(0)
         return params
 
-    def batch(self, step: int, progress: float) -> Batch:
+    def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch:
         """Each epoch visits the rows in an order of its own."""
-        numbers = np.arange(step * self.batch_size, (step + 1) * self.batch_size)
+        numbers = step * self.batch_size + (np.arange(self.batch_size) if rows is None else rows)
         epochs, places = np.divmod(numbers, self.epoch_rows)
         starts = ROW * randomness.shuffled(places, self.epoch_rows, randomness.bits(self.seed, "order", epochs))
         keys = randomness.bits(self.seed, "examples", numbers)
@@ -113,9 +114,9 @@ class _Word2Vec:
 class FlaxWord2Vec(_Word2Vec):
     batch_size = 64
 
-    def batch(self, step: int, progress: float) -> Batch:
-        rows = super().batch(step, progress)
-        return draw(self.sampler, rows["starts"], rows["keys"])._asdict() | {"tokens": rows["tokens"]}
+    def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch:
+        text = super().batch(step, progress, rows)
+        return draw(self.sampler, text["starts"], text["keys"])._asdict() | {"tokens": text["tokens"]}
 
     def rows(self, batch: Batch) -> Params:
         return {"encoder": {"tokens": batch["targets"][..., 0]}, "contexts": {"tokens": batch["targets"]}}

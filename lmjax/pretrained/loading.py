@@ -1,7 +1,9 @@
 """From anything that `--model` takes to a `Model`."""
 
+import re
 from pathlib import Path
 
+from lmjax import buckets
 from lmjax.data.files import plain_suffix
 from lmjax.errors import UserError, require
 from lmjax.interop.elmo_files import import_elmo
@@ -31,7 +33,7 @@ def load(model: str | Path, dtype: DTypeName = "float32") -> Model:
 
 def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
     require(dtype in ("float32", "bfloat16"), f"--dtype must be float32 or bfloat16, not {dtype!r}.")
-    path = locate(name, flag)
+    path = _fetch(name, flag) if buckets.is_remote(name) else locate(name, flag)
     if not path.is_dir():
         is_part = plain_suffix(path) in (".json", ".safetensors", ".hdf5", ".h5") or path.name == "pytorch_model.bin"
         require(not is_part, f"{flag}={name} is one file of a model. Give the model's folder.")
@@ -52,8 +54,24 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
 
 def find_tokenizer(name: str, flag: str) -> Tokenizer:
     """The tokenizer in a file, or of any folder or hub name that `load` takes."""
-    path = locate(name, flag, weights=False)
+    path = _fetch(name, flag) if buckets.is_remote(name) else locate(name, flag, weights=False)
     return load_tokenizer(_described_folder(path) or path)
+
+
+def _fetch(url: str, flag: str) -> Path:
+    """A copy of a bucket's file or folder. Of a workdir, only the weights that would be loaded."""
+    url = url.rstrip("/")
+    workdir, step = match.groups() if (match := re.fullmatch(rf"(.*)/{CHECKPOINTS}/(\d+)", url)) else (url, None)
+    found = {blob.inside(workdir): blob for blob in buckets.blobs(workdir)}
+    require(found, f"{flag}={url}: there is no such object or folder.")
+    wanted = ".*"
+    if f"{MODEL}/{DESCRIPTION_FILE}" in found and not step:
+        wanted = f"{MODEL}/.*"
+    elif f"{CHECKPOINTS}/{DESCRIPTION_FILE}" in found:
+        whole = (re.fullmatch(rf"{CHECKPOINTS}/(\d+)/commit_success.txt", name) for name in found)
+        step = step or max((x[1] for x in whole if x), key=int, default=None)
+        wanted = rf"{CHECKPOINTS}/([^/]*|{step}/params/.*)"
+    return buckets.fetch(workdir, [blob for name, blob in found.items() if re.fullmatch(wanted, name)])
 
 
 def _from_vector_file(path: Path, dtype: DTypeName) -> Model:

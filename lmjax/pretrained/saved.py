@@ -1,5 +1,6 @@
 """The saved-model format: `lmjax.json`, the tokenizer's files, and `params/` written by Orbax. No pickle, no code."""
 
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -68,7 +69,9 @@ def save_model(folder: Path, description: Description, tokenizer: Tokenizer, wei
     import orbax.checkpoint as ocp
 
     require(not folder.exists(), f"{folder} exists. Remove it or choose another folder.")
-    with staged(folder) as draft, ocp.StandardCheckpointer() as checkpointer:
+    own = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    with staged(folder) as draft, ocp.StandardCheckpointer(multiprocessing_options=alone) as checkpointer:
         write_description(draft, description, tokenizer)
         checkpointer.save(draft.resolve() / "params", jax.device_get(weights))
         checkpointer.wait_until_finished()
@@ -77,11 +80,12 @@ def save_model(folder: Path, description: Description, tokenizer: Tokenizer, wei
 def read_weights(folder: Path) -> Params:
     """As NumPy arrays, whatever devices they were saved from."""
     import orbax.checkpoint as ocp
+    from etils import epath
 
     try:
-        with ocp.PyTreeCheckpointer() as checkpointer:
-            tree = checkpointer.metadata(folder.resolve()).item_metadata.tree
-            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
-            return checkpointer.restore(folder.resolve(), args=ocp.args.PyTreeRestore(restore_args=as_numpy))
+        with closing(ocp.PyTreeCheckpointHandler()) as handler:
+            path = epath.Path(folder.resolve())
+            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), handler.metadata(path).tree)
+            return handler.restore(path, args=ocp.args.PyTreeRestore(restore_args=as_numpy))
     except Exception as error:  # Orbax and TensorStore raise many kinds
         raise UserError(f"The weights in {folder} are missing or damaged ({str(error)[:150]}).") from error

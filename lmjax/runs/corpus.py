@@ -6,12 +6,13 @@ from itertools import chain, repeat
 from pathlib import Path
 
 from lmjax.data.corpus import CorpusOptions, read_documents
-from lmjax.data.files import find_files, fingerprint
+from lmjax.data.files import find_corpus, fingerprint
 from lmjax.data.mixture import shares
-from lmjax.data.token_cache import TokenStream, cached_tokens
+from lmjax.data.shards import Source
+from lmjax.data.token_cache import Cache, CachedTokens, TokenStream
 from lmjax.errors import require
-from lmjax.storage import cache_folder
 from lmjax.text.tokenizer import Tokenizer, digest
+from lmjax.workers import core_count
 
 WIKIPEDIA = "data/enwiki-latest-pages-articles.xml.bz2"
 _DOWNLOAD = f"curl -L --create-dirs -o {WIKIPEDIA} https://dumps.wikimedia.org/enwiki/latest/{Path(WIKIPEDIA).name}"
@@ -23,11 +24,11 @@ class CorpusConfig(CorpusOptions):
     """The text to pretrain on."""
 
     train: tuple[str, ...] = ()
-    """Files, folders or globs."""
+    """Files, folders or globs, also under gs://; or tfds:NAME."""
     eval: tuple[str, ...] = ()
     """Held-out text. Without it the last 2% are held out, up to 250,000 tokens; for word vectors, nothing."""
     cache: str | None = None
-    """Where tokenized text is kept; by default $LMJAX_CACHE, else ~/.cache/lmjax."""
+    """Where tokenized text is kept, on a disk or under gs://; by default $LMJAX_CACHE, else ~/.cache/lmjax."""
 
     def __post_init__(self) -> None:
         for name in ("train", "eval"):
@@ -69,28 +70,43 @@ def held_out_size(tokens: int) -> int:
 class Text:
     """The files of one corpus, and what identifies them. With `paragraphs`, each of those counts as a document."""
 
-    def __init__(self, patterns: Sequence[str], flag: str, data: CorpusConfig, paragraphs: bool = False) -> None:
+    def __init__(
+        self,
+        patterns: Sequence[str],
+        flag: str,
+        data: CorpusConfig,
+        paragraphs: bool = False,
+        workers: int | None = None,
+    ) -> None:
         require(patterns, f"{flag} is missing. Give a file, a folder or a glob of text.")
         require(
             WIKIPEDIA not in patterns or Path(WIKIPEDIA).exists(),
             f"This preset trains on English Wikipedia, and {WIKIPEDIA} is absent. Give your own text with {flag},"
             f" or download the dump (over 20 GB):\n  {_DOWNLOAD}",
         )
-        self.name, self.files, self.paragraphs = f"{flag}={' '.join(patterns)}", find_files(patterns, flag), paragraphs
+        self.name, self.files, self.paragraphs = f"{flag}={' '.join(patterns)}", find_corpus(patterns, flag), paragraphs
         self.options = CorpusOptions(**{option.name: getattr(data, option.name) for option in fields(CorpusOptions)})
         require(next(self.read(), None), f"{self.name} is empty: it holds no text.")
         self.contents = fingerprint(self.files)
         self.key = digest([self.contents, asdict(self.options), paragraphs])
-        self.cache = Path(data.cache).expanduser() if data.cache else cache_folder()
+        self.cache = Cache.at(data.cache)
+        self.workers = workers or core_count()
 
     def read(self) -> Iterator[tuple[int, str]]:
         documents = read_documents(self.files, self.options)
         return enumerate(text for _, text in documents) if self.paragraphs else documents
 
     def tokens(self, tokenizer: Tokenizer) -> TokenStream:
-        stream = cached_tokens(self.read, self.key, tokenizer, self.cache)
+        stream = self._cached(tokenizer).open()
         require(len(stream) >= _FEWEST_TOKENS, f"{self.name} holds only {len(stream)} tokens. Give more text.")
         return stream
+
+    def prepare(self, tokenizer: Tokenizer, part: int, parts: int) -> bool:
+        return self._cached(tokenizer).prepare(part, parts)
+
+    def _cached(self, tokenizer: Tokenizer) -> CachedTokens:
+        source = Source(self.files, self.options, self.paragraphs)
+        return CachedTokens(source, self.key, tokenizer, self.cache, self.workers)
 
 
 def mixed_sample(texts: Sequence[Text], temperature: float, megabytes: int) -> Iterator[tuple[int, str]]:

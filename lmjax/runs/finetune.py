@@ -28,6 +28,7 @@ from lmjax.tasks.predictor import Head, HeadPredictor, Predictor, Tally
 from lmjax.tasks.splits import DataFiles, hold_out, read_examples
 from lmjax.tasks.task import Task, Window
 from lmjax.tasks.text_predictor import make_predictor
+from lmjax.training import hosts
 from lmjax.training.config import TrainConfig
 from lmjax.training.devices import check_batch_size, fastest_dtype
 
@@ -58,6 +59,7 @@ def read_splits(config: TaskData) -> Splits:
 
 def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     """Starts or resumes the run, and gives its scores on the dev split."""
+    hosts.join(config.train)
     model = starting_model(config)
     config = with_model_defaults(config, model)
     splits = read_splits(config)
@@ -84,7 +86,13 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
         head_rate = config.head_learning_rate or max(
             _head_rate(head, description.config, config), train.learning_rate or 0
         )
-        if config.freeze and config.cache_gb and description.config.layers and "encoder" in given:
+        if (
+            config.freeze
+            and config.cache_gb
+            and description.config.layers
+            and "encoder" in given
+            and not hosts.are_several()
+        ):
             assert isinstance(predictor, HeadPredictor)
             dev = (x for split in splits.dev.values() for _, chunk in predictor.windows(split) for x in chunk)
             texts = [window.text for group in chain([windows], dev) for window in group]
@@ -103,7 +111,7 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
         for suffix, scored in objective.scored.items():
             write_report(workdir.path / REPORT / suffix.lstrip("_"), scored)
         show_scores(objective.scored[""].scores)
-        logger.info(f"The held-out predictions and their report are in {workdir.path / REPORT}.")
+        logger.info(f"The held-out predictions and their report are in {workdir.name}/{REPORT}.")
         return result
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from lmjax.data.files import find_files, read_lines
 from lmjax.data.mixture import shares
+from lmjax.data.random_text import numbered_tokenizer, random_stream
 from lmjax.data.token_cache import cached_tokenizer
 from lmjax.errors import require
 from lmjax.models.transformer import Transformer
@@ -19,11 +20,12 @@ from lmjax.objectives.replaced_token import ReplacedToken, ReplacedTokenConfig
 from lmjax.objectives.rows import Corpus
 from lmjax.objectives.span_corruption import SpanCorruption, SpanCorruptionConfig
 from lmjax.pretrained.loading import find_tokenizer
+from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
 from lmjax.runs.corpus import Text, held_out_size, mixed_sample
-from lmjax.runs.sources import Sources
+from lmjax.runs.sources import Sources, starting_model
 from lmjax.text.tokenizer import Frame, Tokenizer, digest
-from lmjax.training.devices import check_batch_size, fastest_dtype
+from lmjax.training.devices import DTypeName, check_batch_size, fastest_dtype
 
 logger = logging.getLogger(__name__)
 
@@ -36,13 +38,12 @@ _OBJECTIVES: dict[type, tuple[Any, str]] = {
 }
 
 
-def pretrain_transformer(config: Any) -> dict[str, Any]:
+def pretrain(config: Any) -> dict[str, Any]:
     data, train = config.data, config.train
     check_batch_size(train)
-    require(not (config.init and config.tokenizer.path), "--init brings its own tokenizer. Leave out --tokenizer.path.")
     sources = Sources.of(config, TransformerConfig)
-    start, shape, phrases = sources.start, _shape(config, sources), _read_phrases(config.objective)
-    given = find_tokenizer(config.tokenizer.path, "--tokenizer.path") if config.tokenizer.path else None
+    start, shape, phrases = sources.start, _shape(config, sources.start), _read_phrases(config.objective)
+    given = _given(config)
     contents = {"tokenizer.path": given.fingerprint if given else None}
     with sources.open(config, **contents, **({"objective.phrases": digest(phrases)} if phrases else {})) as workdir:
         if result := workdir.result:
@@ -74,8 +75,30 @@ def pretrain_transformer(config: Any) -> dict[str, Any]:
         return workdir.finish(result, description, tokenizer, weights)
 
 
-def _shape(config: Any, sources: Sources) -> TransformerConfig:
-    shape, start = config.model, sources.start
+def tokenizers(config: Any) -> list[tuple[Text, Tokenizer]]:
+    sources, given = Sources.of(config, TransformerConfig), _given(config)
+    start, (texts, held_out) = sources.start, sources.apart(config.data)
+    tokenizer = start.tokenizer if start else _fitted(given or _learned(texts, config), _shape(config, None))
+    return [(text, tokenizer) for text in [*texts, *held_out]]
+
+
+def rehearsal(config: Any, dtype: DTypeName, devices: int) -> Any:
+    check_batch_size(config.train, devices)
+    start, given = starting_model(config, TransformerConfig), _given(config)
+    shape = _shape(config, start)
+    tokenizer = start.tokenizer if start else _fitted(given or numbered_tokenizer(config.tokenizer.vocab_size), shape)
+    streams, size = [random_stream(tokenizer.vocab_size)], (start.description if start else tokenizer).vocab_size
+    corpus = Corpus(tokenizer, streams, streams, config.data.length_at, config.train.batch, 1)
+    return _OBJECTIVES[type(config.objective)][0](config.objective, Transformer(shape, dtype, size), corpus, 0, {})
+
+
+def _given(config: Any) -> Tokenizer | None:
+    require(not (config.init and config.tokenizer.path), "--init brings its own tokenizer. Leave out --tokenizer.path.")
+    return find_tokenizer(config.tokenizer.path, "--tokenizer.path") if config.tokenizer.path else None
+
+
+def _shape(config: Any, start: Model | None) -> TransformerConfig:
+    shape = config.model
     if start:
         assert isinstance(start.config, TransformerConfig)
         shape = replace(start.config, dropout=shape.dropout, attention_dropout=shape.attention_dropout)

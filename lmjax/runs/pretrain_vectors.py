@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from lmjax.data.random_text import random_stream, stated_vocabulary
 from lmjax.data.token_cache import cached_tokenizer
 from lmjax.errors import require
 from lmjax.models.vectors import VectorsConfig
@@ -17,28 +18,34 @@ from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
 from lmjax.runs.corpus import Text
 from lmjax.runs.pretrain_config import PretrainConfig
-from lmjax.runs.sources import Sources
+from lmjax.runs.sources import Sources, starting_model
+from lmjax.storage import cache_folder
 from lmjax.text.tokenizer import Tokenizer, digest
-from lmjax.text.word_tokenizer import FIRST_WORD, VocabularyConfig
+from lmjax.text.word_tokenizer import FIRST_WORD
+from lmjax.training import hosts
 from lmjax.training.config import OPTIMIZER, TrainConfig
+from lmjax.training.devices import DTypeName
 from lmjax.vectors.corpus import WordCorpus
 
 logger = logging.getLogger(__name__)
 
 
-def pretrain_vectors(config: PretrainConfig) -> dict[str, Any]:
+def pretrain(config: PretrainConfig) -> dict[str, Any]:
     _refuse_unused(config)
     method, train = config.objective, config.train
     if isinstance(method, Word2VecConfig) and method.backend is None:
-        method = replace(method, backend="kernel" if jax.default_backend() == "cpu" else "flax")
+        alone = jax.default_backend() == "cpu" and not hosts.are_several() and not train.fsdp
+        method = replace(method, backend="kernel" if alone else "flax")
+    if getattr(method, "backend", None) != "flax":
+        hosts.require_one("A CPU kernel or an SVD")
+        require(not train.fsdp, "--train.fsdp has no meaning for a CPU kernel or an SVD. Leave it out.")
     text, held_out, start = sources = Sources.of(config, VectorsConfig, paragraphs=True)
     if start:
         logger.info(f"The width and the vocabulary are those of {config.init}.")
     with sources.open(replace(config, objective=method)) as workdir:
         if result := workdir.result:
             return result
-        assert isinstance(config.tokenizer, VocabularyConfig)
-        tokenizer = start.tokenizer if start else cached_tokenizer(text.read, text.key, config.tokenizer, text.cache)
+        tokenizer = _tokenizer(config, sources)
         description = Description(start.config if start else config.model, tokenizer.vocab_size)
         corpus, width = _corpus(text, held_out, tokenizer, bool(start)), description.config.width
         words = int(corpus.counts.sum())
@@ -56,6 +63,27 @@ def pretrain_vectors(config: PretrainConfig) -> dict[str, Any]:
         return workdir.finish(result, description, tokenizer, weights)
 
 
+def tokenizers(config: PretrainConfig) -> list[tuple[Text, Tokenizer]]:
+    sources = Sources.of(config, VectorsConfig, paragraphs=True)
+    tokenizer = _tokenizer(config, sources)
+    return [(text, tokenizer) for text in sources.texts]
+
+
+def rehearsal(config: Any, dtype: DTypeName, devices: int) -> FlaxWord2Vec:
+    _refuse_unused(config)
+    on_devices = isinstance(config.objective, Word2VecConfig) and config.objective.backend != "kernel"
+    require(on_devices, "This config runs on a CPU alone, so there is no step to compile for devices.")
+    start = starting_model(config, VectorsConfig)
+    size = start.description.vocab_size if start else stated_vocabulary(config.tokenizer)
+    corpus = WordCorpus(random_stream(size), None, size, "", cache_folder())
+    return FlaxWord2Vec(config.objective, corpus, (start.config if start else config.model).width, config.train)
+
+
+def _tokenizer(config: Any, sources: Sources) -> Tokenizer:
+    text, _, start = sources
+    return start.tokenizer if start else cached_tokenizer(text.read, text.key, config.tokenizer, text.cache)
+
+
 def _objective(method: Any, corpus: WordCorpus, width: int, train: TrainConfig, start: Model | None) -> Any:
     if isinstance(method, GloveConfig):
         return Glove(method, corpus, width, train)
@@ -65,7 +93,7 @@ def _objective(method: Any, corpus: WordCorpus, width: int, train: TrainConfig, 
 
 def _corpus(text: Text, held_out: Text | None, tokenizer: Tokenizer, given: bool) -> WordCorpus:
     streams = text.tokens(tokenizer), held_out.tokens(tokenizer) if held_out else None
-    corpus = WordCorpus(*streams, tokenizer.vocab_size, digest([text.key, tokenizer.fingerprint]), text.cache)
+    corpus = WordCorpus(*streams, tokenizer.vocab_size, digest([text.key, tokenizer.fingerprint]), text.cache.local)
     rule = "that --init knows" if given else "that occur --tokenizer.min_count times. Lower that, or give more text"
     require((corpus.counts > 0).sum() > 1, f"{text.name} has fewer than two words {rule}.")
     if held_out and corpus.held_out:

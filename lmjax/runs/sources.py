@@ -1,5 +1,6 @@
 """What every kind of pretraining starts from: its texts, and perhaps a model."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Self
 
@@ -13,6 +14,13 @@ from lmjax.runs.pretrain_config import PretrainConfig
 from lmjax.runs.workdir import Workdir, open_workdir
 
 
+def starting_model(config: PretrainConfig, kind: type[EncoderConfig]) -> Model | None:
+    start = load_model(config.init, "--init") if config.init else None
+    found = type(start.config) if start else kind
+    require(found is kind, f"--init={config.init} holds {NOUNS[found]}. This config takes {NOUNS[kind]}.")
+    return start
+
+
 class Sources(NamedTuple):
     text: Text
     held_out: Text | None
@@ -20,21 +28,24 @@ class Sources(NamedTuple):
 
     @classmethod
     def of(cls, config: PretrainConfig, kind: type[EncoderConfig], paragraphs: bool = False) -> Self:
-        data = config.data
-        text = Text(data.train, "--data.train", data, paragraphs)
-        held_out = Text(data.eval, "--data.eval", data, paragraphs) if data.eval else None
-        start = load_model(config.init, "--init") if config.init else None
-        found = type(start.config) if start else kind
-        require(found is kind, f"--init={config.init} holds {NOUNS[found]}. This config takes {NOUNS[kind]}.")
-        return cls(text, held_out, start)
+        data, workers = config.data, config.train.threads
+        text = Text(data.train, "--data.train", data, paragraphs, workers)
+        held_out = Text(data.eval, "--data.eval", data, paragraphs, workers) if data.eval else None
+        return cls(text, held_out, starting_model(config, kind))
+
+    @property
+    def texts(self) -> list[Text]:
+        return [self.text, self.held_out] if self.held_out else [self.text]
 
     def apart(self, data: DataConfig) -> tuple[list[Text], list[Text]]:
         """The corpora to learn from and those to score. With a temperature, each entry of the flags is one."""
+
+        def each(patterns: Sequence[str], flag: str) -> list[Text]:
+            return [Text([pattern], flag, data, workers=self.text.workers) for pattern in patterns]
+
         if data.temperature is None:
-            return [self.text], [self.held_out] if self.held_out else []
-        return [Text([x], "--data.train", data) for x in data.train], [
-            Text([x], "--data.eval", data) for x in data.eval
-        ]
+            return self.texts[:1], self.texts[1:]
+        return each(data.train, "--data.train"), each(data.eval, "--data.eval")
 
     def open(self, config: PretrainConfig, **more: str | None) -> AbstractContextManager[Workdir]:
         """The run's folder. `more` are the hashes of other files that the run reads."""

@@ -3,6 +3,7 @@
 Each run has a workdir of its own inside the suite's, so a suite resumes as its runs do.
 """
 
+import io
 import itertools
 import logging
 import statistics
@@ -12,6 +13,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from lmjax.buckets import Shelf
 from lmjax.console import log_table
 from lmjax.errors import require
 from lmjax.models.transformer_config import TransformerConfig
@@ -20,10 +22,10 @@ from lmjax.runs.apply import PredictConfig, predict
 from lmjax.runs.finetune import finetune_task, read_splits
 from lmjax.runs.finetune_config import FinetuneConfig
 from lmjax.runs.presets import override
-from lmjax.storage import staged
 from lmjax.tasks.catalog import GLUE, find_task, plain_name
 from lmjax.tasks.objective import main_score, main_scores
-from lmjax.tasks.splits import DataFiles, task_folder
+from lmjax.tasks.splits import DataFiles, glue_folder, task_folder
+from lmjax.training import hosts
 
 logger = logging.getLogger(__name__)
 Config = TypeVar("Config", bound=FinetuneConfig)
@@ -65,6 +67,7 @@ def sweep(config: SweepConfig) -> dict[str, Any]:
     for flag, grid in (("batch_size", "batch_sizes"), ("learning_rate", "learning_rates"), ("seed", "seeds")):
         require(not getattr(config.train, flag), f"A sweep takes --{grid} in place of --train.{flag}.")
     require(not config.train.has_budget, "A sweep takes its budget from --epochs.")
+    hosts.join(config.train)
     config = replace(config, workdir=config.workdir or f"runs/{plain_name(config.task)}-sweep")
     return _glue(config, _sweep_task) if plain_name(config.task) == "glue" else _sweep_task(config)
 
@@ -117,11 +120,12 @@ def _usual_rates(config: SweepConfig) -> tuple[float, ...]:
 
 
 def _glue(config: Config, run: Callable[[Config], dict[str, Any]]) -> dict[str, Any]:
-    data, workdir = Path(config.data).expanduser(), Path(config.workdir or "runs/glue").expanduser()
+    hosts.join(config.train)
+    data, workdir = glue_folder(config.data), (config.workdir or "runs/glue").rstrip("/")
     require(not config.eval_data, "--eval_data names one task's file. Leave it out with --task=glue.")
     folders = {task.name: task_folder(data, task.name) for task in GLUE} if config.data and data.is_dir() else {}
     runs = {
-        name: replace(config, task=name, data=str(folder), workdir=str(workdir / name))
+        name: replace(config, task=name, data=str(folder), workdir=f"{workdir}/{name}")
         for name, folder in folders.items()
         if folder and DataFiles(folder, find_task(name)).split("train")
     }
@@ -140,7 +144,7 @@ def _glue(config: Config, run: Callable[[Config], dict[str, Any]]) -> dict[str, 
     log_table(["task", "dev examples", "metrics", "score"], [*rows, ["macro-average", "", "", average]])
     if missing:
         logger.warning(f"Left out of the average, since {data} has no train file for them: {', '.join(missing)}.")
-    submission = _write_submission(workdir / "submission.zip", data, {name: x["model"] for name, x in results.items()})
+    submission = _write_submission(Shelf(workdir), data, {name: x["model"] for name, x in results.items()})
     return {"score": average, "missing": missing, "submission": submission, "tasks": results}
 
 
@@ -154,15 +158,18 @@ def _test_sets(data: Path, models: dict[str, str]) -> Iterator[tuple[str, str, l
             yield "AX", task, sorted([*data.glob("diagnostic/diagnostic.tsv*"), *data.glob("AX/*.tsv*")])
 
 
-def _write_submission(path: Path, data: Path, models: dict[str, str]) -> str | None:
+def _write_submission(workdir: Shelf, data: Path, models: dict[str, str]) -> str | None:
     sets = {name: (task, files[0]) for name, task, files in _test_sets(data, models) if files}
     if lacking := [name for name in [*_SUBMITTED.values(), "MNLI-mm", "AX"] if name not in sets]:
         logger.warning(f"GLUE's server wants every test set, and the submission lacks {', '.join(lacking)}.")
     if not sets:
         return None
-    with staged(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, (task, file) in sets.items():
             answers: Any = predict(PredictConfig(model=models[task], input=str(file)))
             cells = (f"{min(max(x['value'], 0), 5):.3f}" if "value" in x else x["label"] for x in answers)
             archive.writestr(f"{name}.tsv", "index\tprediction\n" + "".join(f"{n}\t{x}\n" for n, x in enumerate(cells)))
-    return str(path)
+    if hosts.is_first():
+        workdir.put("submission.zip", content.getvalue())
+    return f"{workdir.place}/submission.zip"

@@ -2,21 +2,21 @@
 
 import json
 import logging
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from lmjax.arrays import Params
-from lmjax.errors import UserError, require
+from lmjax.errors import require
 from lmjax.pretrained.loading import CHECKPOINTS, MODEL
 from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, save_model, write_description
+from lmjax.runs.folders import METRICS, RESULT, RUN, Folder, open_folder
 from lmjax.runs.presets import flatten
 from lmjax.storage import read_json, remove, write_json
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import Tokenizer
+from lmjax.training import hosts
 from lmjax.training.config import MAY_CHANGE, TrainConfig
 from lmjax.training.loop import AnyObjective, Trained, fit
 
@@ -24,34 +24,46 @@ logger = logging.getLogger(__name__)
 
 VERSION = 1
 REPORT = "report"
-_RUN, _RESULT, _LOCK = "run.json", "result.json", ".lock"
-_OUTPUTS = (MODEL, CHECKPOINTS, REPORT, _RESULT, "metrics.jsonl", "tensorboard", "loss.png")
+_OUTPUTS = (MODEL, CHECKPOINTS, REPORT, RESULT, METRICS, "tensorboard", "loss.png")
 
 
 class Workdir:
-    def __init__(self, path: Path, config: Any, contents: Mapping[str, str | None], free: Collection[str]) -> None:
-        """`contents` maps the settings that name files to a hash of those, so that files may move but not change."""
-        self.path, self._replaces = path, False
+    def __init__(
+        self,
+        folder: Folder,
+        config: Any,
+        contents: Mapping[str, str | None],
+        free: Collection[str],
+        admit: Callable[[], None],
+    ) -> None:
+        """`contents` maps the settings that name files to a hash of those, so that files may move but not change.
+
+        `admit` lets the other hosts in.
+        """
+        self.name, self.path, self._folder, self._admit = folder.name, folder.path, folder, admit
+        path, self._replaces = folder.path, False
         self._run = json.loads(
             json.dumps({"version": VERSION, "settings": flatten(config), "contents": dict(contents)}, default=str)
         )
-        if (path / _RUN).exists():
+        if (path / RUN).exists():
             free = {"workdir", *free, *contents, *(f"train.{name}" for name in MAY_CHANGE)}
             if config.train.patience:  # the evaluations then decide where the run ends
                 free.remove("train.eval_every")
-            differences = self._differences(read_json(path / _RUN, VERSION), free)
+            differences = self._differences(read_json(path / RUN, VERSION), free)
             # A run that failed before it saved any weights has nothing to lose.
             self._replaces = (
                 bool(differences) and not (path / MODEL).exists() and not any((path / CHECKPOINTS).glob("[0-9]*"))
             )
             require(
                 self._replaces or not differences,
-                f"{self.path} holds a different run: {'; '.join(differences[:6])}.\nGive another --workdir."
+                f"{self.name} holds a different run: {'; '.join(differences[:6])}.\nGive another --workdir."
                 " To train a finished model further, give it to a new run as --init or --model.",
             )
         else:
             taken = next((name for name in _OUTPUTS if (path / name).exists()), None)
-            require(taken is None, f"--workdir={path} holds {taken}, which a run would overwrite. Give another folder.")
+            require(
+                taken is None, f"--workdir={self.name} holds {taken}, which a run would overwrite. Give another folder."
+            )
 
     def _differences(self, before: dict[str, Any], free: set[str]) -> list[str]:
         old, new = before["settings"], self._run["settings"]
@@ -68,10 +80,10 @@ class Workdir:
     @property
     def result(self) -> dict[str, Any] | None:
         """The result, if the run has finished."""
-        if not ((self.path / _RESULT).exists() and (self.path / MODEL).exists()):
+        if not ((self.path / RESULT).exists() and (self.path / MODEL).exists()):
             return None
-        logger.info(f"The run in {self.path} has finished. This is its result.")
-        return read_json(self.path / _RESULT) | {"model": str(self.path / MODEL)}  # the workdir may have moved
+        logger.info(f"The run in {self.name} has finished. This is its result.")
+        return read_json(self.path / RESULT) | {"model": f"{self.name}/{MODEL}"}  # the workdir may have moved
 
     @property
     def tokenizer(self) -> Tokenizer | None:
@@ -86,23 +98,27 @@ class Workdir:
         self.claim()
         if not (self.path / CHECKPOINTS / DESCRIPTION_FILE).exists():
             write_description(self.path / CHECKPOINTS, description, tokenizer)
-        return fit(objective, config, self.path)
+        self._folder.publish()
+        self._admit()
+        return fit(objective, config, self.path, f"{self.name}/{CHECKPOINTS}", self._folder.publish)
 
     def claim(self) -> None:
         """Marks the folder as this run's."""
         if self._replaces:
             remove(self.path / CHECKPOINTS)
-        if self._replaces or not (self.path / _RUN).exists():
-            write_json(self.path / _RUN, self._run)
+        if self._replaces or not (self.path / RUN).exists():
+            write_json(self.path / RUN, self._run)
 
     def finish(
         self, result: dict[str, Any], description: Description, tokenizer: Tokenizer, weights: Params
     ) -> dict[str, Any]:
         """Saves the run's model and its result."""
-        result = result | {"model": str(self.path / MODEL)}
+        result = result | {"model": f"{self.name}/{MODEL}"}
+        if not hosts.is_first():
+            return result
         # A run is finished once it has both, and the model appears in one step.
         remove(self.path / MODEL)
-        write_json(self.path / _RESULT, result)
+        write_json(self.path / RESULT, result)
         save_model(self.path / MODEL, description, tokenizer, weights)
         return result
 
@@ -111,22 +127,6 @@ class Workdir:
 def open_workdir(
     name: str | Path, config: Any, contents: Mapping[str, str | None], free: Collection[str] = ()
 ) -> Iterator[Workdir]:
-    """Locks the folder. The system releases the lock when its process ends, however that happens."""
-    path = Path(name).expanduser()
-    existed, lock = path.exists(), FileLock(path / _LOCK, blocking=False)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise UserError(f"{path} is in use by another run. Wait for it, or give another --workdir.") from None
-    except OSError as error:
-        raise UserError(f"--workdir={path} cannot be written to as a folder: {error.strerror}.") from None
-    try:
-        yield Workdir(path, config, contents, free)
-    finally:
-        if not (path / _RUN).exists():  # refused before it began: leave nothing behind
-            with suppress(OSError):
-                (path / _LOCK).unlink()
-                if not existed:
-                    path.rmdir()
-        lock.release()
+    """The first host opens it, and the others once that has made the run's vocabulary and tokens."""
+    with hosts.first_host_ahead() as admit, open_folder(str(name)) as folder:
+        yield Workdir(folder, config, contents, free, admit)

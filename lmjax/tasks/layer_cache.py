@@ -15,10 +15,9 @@ import numpy as np
 
 from lmjax.arrays import Params
 from lmjax.data.packing import Packed, batches
-from lmjax.data.token_cache import cached
 from lmjax.models.readout import TaskModel, read_layers
 from lmjax.models.weights import fingerprint_weights
-from lmjax.storage import cache_folder, remove
+from lmjax.storage import cache_folder, cached, remove
 from lmjax.text.tokenizer import Framed, digest
 from lmjax.training.inference import Forward
 

@@ -2,10 +2,12 @@
 
 import io
 import re
+import tempfile
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from itertools import islice
+from typing import IO, Literal
 
 import numpy as np
 import sentencepiece
@@ -51,29 +53,34 @@ class TokenizerConfig:
 
 def train_tokenizer(texts: Iterable[str], config: TokenizerConfig) -> Tokenizer:
     """Trains on paragraphs. A small corpus may give fewer than `config.vocab_size` entries."""
-    sample = _take_sample(texts, config.sample_mb * 10**6)
-    require(sample, _NO_TEXT)
     train = {"wordpiece": _train_wordpiece, "bpe": _train_bpe, "sentencepiece": _train_sentencepiece}[config.kind]
-    return train(sample, config)
+    with tempfile.TemporaryFile() as file:
+        return train(_Sample(texts, config.sample_mb * 10**6, file), config)
 
 
-def _take_sample(texts: Iterable[str], room: int) -> list[str]:
-    """Reads the text here, because the trainers wrap or swallow what an iterator raises."""
-    sample = []
-    for text in texts:
-        if text.strip():
+class _Sample:
+    """The corpus's start, in a file. It is read here, because the trainers wrap or swallow what an iterator raises."""
+
+    def __init__(self, texts: Iterable[str], room: int, file: IO[bytes]) -> None:
+        self.file = file
+        for text in filter(str.strip, texts):
             data = without_surrogates(text[:room]).encode()[:room]
-            sample.append(data.decode(errors="ignore"))
-            room -= len(data)
-            if not room:
+            file.write(len(data).to_bytes(8) + data)
+            if not (room := room - len(data)):
                 break
-    return sample
+        require(file.tell(), _NO_TEXT)
+
+    def __iter__(self) -> Iterator[str]:
+        self.file.seek(0)
+        while size := self.file.read(8):
+            yield self.file.read(int.from_bytes(size)).decode(errors="ignore")
 
 
-def _count_characters(texts: list[str]) -> Counter[str]:
+def _count_characters(texts: Iterable[str]) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for start in range(0, len(texts), 1000):
-        tally = np.bincount(np.frombuffer("".join(texts[start : start + 1000]).encode("utf-32-le"), np.int32))
+    rest = iter(texts)
+    while some := list(islice(rest, 1000)):
+        tally = np.bincount(np.frombuffer("".join(some).encode("utf-32-le"), np.int32))
         counts.update({chr(code): int(tally[code]) for code in np.flatnonzero(tally)})
     return counts
 
@@ -86,7 +93,7 @@ def _choose_alphabet(counts: Counter[str], vocab_size: int) -> list[str]:
     return sorted(ranked[: min(max(needed, vocab_size // 32), (vocab_size - len(_SPECIALS)) // 2)])
 
 
-def _train_wordpiece(sample: list[str], config: TokenizerConfig) -> Tokenizer:
+def _train_wordpiece(sample: Iterable[str], config: TokenizerConfig) -> Tokenizer:
     pipeline = wordpiece_pipeline({}, config.lowercase)
     normalize, split = pipeline.normalizer.normalize_str, pipeline.pre_tokenizer.pre_tokenize_str
     counts: Counter[str] = Counter()
@@ -108,7 +115,7 @@ def _train_wordpiece(sample: list[str], config: TokenizerConfig) -> Tokenizer:
     return PipelineTokenizer(wordpiece_pipeline(vocab, config.lowercase), SPECIAL_NAMES)
 
 
-def _train_bpe(sample: list[str], config: TokenizerConfig) -> Tokenizer:
+def _train_bpe(sample: Iterable[str], config: TokenizerConfig) -> Tokenizer:
     pipeline = byte_pipeline(models.BPE(), config.lowercase)
     trainer = trainers.BpeTrainer(
         vocab_size=config.vocab_size,
@@ -120,16 +127,16 @@ def _train_bpe(sample: list[str], config: TokenizerConfig) -> Tokenizer:
     return PipelineTokenizer(byte_pipeline(pipeline.model, config.lowercase), SPECIAL_NAMES)
 
 
-def _train_sentencepiece(sample: list[str], config: TokenizerConfig) -> Tokenizer:
+def _train_sentencepiece(sample: Iterable[str], config: TokenizerConfig) -> Tokenizer:
     rule = "nmt_nfkc_cf" if config.lowercase else "nmt_nfkc"
     normalizer = sentencepiece.SentencePieceNormalizer(rule_name=rule, escape_whitespaces=False)
-    sample = [normalizer.Normalize(text) for text in sample]
-    characters = Counter({c: n for c, n in _count_characters(sample).items() if c.isprintable() and c != " "})
+    counts = _count_characters(map(normalizer.Normalize, sample))
+    characters = Counter({c: n for c, n in counts.items() if c.isprintable() and c != " "})
     # Counted words train in a fraction of running text's time and memory. The trainer skips very long ones.
     word = re.compile(f"[{re.escape(''.join(_choose_alphabet(characters, config.vocab_size)))}]{{1,512}}")
     words: Counter[str] = Counter()
     for text in sample:
-        words.update(word.findall(text))
+        words.update(word.findall(normalizer.Normalize(text)))
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.Train(
         sentence_iterator=(f"{text}\t{count}" for text, count in words.items()),

@@ -3,17 +3,29 @@
 A run that stops early also keeps its best weights so far, as `STEP/best`; a recurrent one has `STEP/carry`.
 """
 
+import json
+import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 
 from lmjax.arrays import Params
-from lmjax.errors import RunError
-from lmjax.training.step import State
+from lmjax.buckets import is_remote
+from lmjax.errors import RunError, require
+from lmjax.training import hosts
+from lmjax.training.stepper import State
+
+logger = logging.getLogger(__name__)
+
+_MODULUS = 2**32
 
 
 @dataclass
@@ -33,10 +45,10 @@ class Progress:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, keep: int) -> None:
-        self.folder = folder
+    def __init__(self, folder: str, keep: int) -> None:
+        self.folder = epath.Path(folder if is_remote(folder) else Path(folder).resolve())
         options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
-        self.manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        self.manager = ocp.CheckpointManager(self.folder, options=options)
 
     @property
     def newest(self) -> int | None:
@@ -44,33 +56,63 @@ class Checkpoints:
 
     def save(self, state: State, progress: Progress, best: Params | None = None) -> None:
         """Returns once the state is copied, so that training may go on and consume it."""
-        items = ocp.args.Composite(
-            **{name: ocp.args.StandardSave(part) for name, part in state._asdict().items() if part},
-            progress=ocp.args.JsonSave(asdict(progress)),
-            **({} if best is None else {"best": ocp.args.StandardSave(best)}),
-        )
+        parts = {name: part for name, part in {**state._asdict(), "best": best}.items() if part}
+        record = {**asdict(progress), "checksum": sum(hosts.exchange(_checksum(parts))) % _MODULUS}
+        items = {name: ocp.args.StandardSave(part) for name, part in parts.items()}
         with self._saving():
-            self.manager.save(progress.step, args=items, force=True)
+            self.manager.save(
+                progress.step, args=ocp.args.Composite(**items, progress=ocp.args.JsonSave(record)), force=True
+            )
 
     def restore(self, like: State) -> tuple[State, Progress, Params | None]:
-        """The newest checkpoint, laid out on the devices as the abstract state `like` says."""
-        has_best = (self.folder / str(self.newest) / "best").is_dir()
-        items = ocp.args.Composite(
-            **{name: ocp.args.StandardRestore(part) for name, part in like._asdict().items() if part},
-            progress=ocp.args.JsonRestore(),
-            **({"best": ocp.args.StandardRestore(like.params)} if has_best else {}),
+        """The newest checkpoint that is sound, laid out on the devices as `like` says. Newer ones are moved aside."""
+        faults: dict[int, str] = {}
+        for step in sorted(self.manager.all_steps(), reverse=True):
+            try:
+                parts, record = self._read(step, like)
+                own: int | str = _checksum(parts)
+            except Exception as error:  # Orbax and TensorStore raise many kinds
+                if "RESOURCE_EXHAUSTED" in str(error):
+                    raise
+                own = _summary(error)
+            found = hosts.exchange(own)
+            if fault := next((x for x in found if isinstance(x, str)), None):
+                faults[step] = fault
+            elif sum(found) % _MODULUS != record.pop("checksum"):
+                faults[step] = "its checksum differs"
+            else:
+                self._set_aside(faults, step)
+                best = parts.pop("best", None)
+                return like._replace(**parts), Progress(**record), best
+        raise RunError(
+            f"No checkpoint in {self.folder} can be read (the newest: {faults[max(faults)]})."
+            " Restore them from a copy, or give another --workdir."
         )
-        try:
-            found = self.manager.restore(self.newest, args=items)
-        except Exception as error:
-            raise RunError(
-                f"The checkpoint {self.folder / str(self.newest)} cannot be read ({_summary(error)})."
-                " Move it away to go on from the one before."
-            ) from error
-        state = jax.block_until_ready(
-            like._replace(**{name: found[name] for name, part in like._asdict().items() if part})
-        )
-        return state, Progress(**found["progress"]), found["best"] if has_best else None
+
+    def _read(self, step: int, like: State) -> tuple[dict[str, Any], dict[str, Any]]:
+        """By Orbax's handlers, since its manager would leave the other hosts waiting for one that fails."""
+        folder, handler = self.folder / str(step), ocp.StandardCheckpointHandler()
+        record = json.loads((folder / "progress" / "metadata").read_bytes())
+        require(record.keys() == {*asdict(Progress()), "checksum"}, "its progress is incomplete")
+        wanted = {**like._asdict(), "best": record["best_merit"] is not None and like.params}
+        parts = {
+            name: handler.restore(folder / name, args=ocp.args.StandardRestore(x)) for name, x in wanted.items() if x
+        }
+        return jax.block_until_ready(parts), record
+
+    def _set_aside(self, faults: dict[int, str], sound: int) -> None:
+        for step, fault in faults.items():
+            aside = self.folder / "damaged" / f"{step}-{time.strftime('%Y%m%d-%H%M%S')}"
+            logger.warning(
+                f"The checkpoint of step {step:,} is damaged ({fault}), so the run goes on from step {sound:,}."
+                f" It is moved to {aside.parent}."
+            )
+            if hosts.is_first():
+                aside.parent.mkdir(exist_ok=True)
+                (self.folder / str(step)).rename(aside)
+        if faults:
+            hosts.exchange(None)
+            self.manager.reload()
 
     def check(self) -> None:
         """Raises if a background save has failed."""
@@ -90,6 +132,16 @@ class Checkpoints:
             raise RunError(
                 f"Saving a checkpoint in {self.folder} failed ({_summary(error)}). Earlier checkpoints are intact."
             ) from error
+
+
+def _checksum(tree: Any) -> int:
+    """The sum of this host's share of the 32-bit words. The files' own checksums do not cover the arrays."""
+
+    def shards(x: Any) -> list[Any]:
+        return [part.data for part in x.addressable_shards if part.replica_id == 0] if isinstance(x, jax.Array) else [x]
+
+    parts = (np.ascontiguousarray(part) for x in jax.tree.leaves(tree) for part in shards(x))
+    return sum(int(part.view(np.uint32).sum(dtype=np.uint32)) for part in parts)
 
 
 def _summary(error: Exception) -> str:

@@ -7,7 +7,17 @@ from typing import Literal
 from lmjax.errors import require
 
 BUDGETS = ("steps", "epochs", "minutes")
-MAY_CHANGE = ("accumulation", "threads", "checkpoint_every", "keep_checkpoints", "log_every", "eval_every")
+_COUNTS = (
+    "accumulation",
+    "fsdp",
+    "hosts",
+    "threads",
+    "checkpoint_every",
+    "keep_checkpoints",
+    "log_every",
+    "eval_every",
+)
+MAY_CHANGE = (*_COUNTS, "remat", "scan", "coordinator", "host")
 """Settings that leave a run the same run."""
 OPTIMIZER = (
     "optimizer",
@@ -18,6 +28,8 @@ OPTIMIZER = (
     "weight_decay",
     "clip_norm",
     "accumulation",
+    "remat",
+    "scan",
 )
 """Settings that only a step on all the parameters reads."""
 
@@ -36,8 +48,20 @@ class TrainConfig:
     """Rows (pretraining) or examples (fine-tuning) in a step, over all devices; by default 32, or the method's own."""
     accumulation: int = 1
     """Micro-batches that a step is split into. It saves memory and leaves the run the same."""
+    fsdp: int | None = None
+    """Devices that share one copy of the weights and the optimizer's state; by default one for each 256 MB."""
+    remat: bool = False
+    """Compute a transformer's blocks again in the backward pass. It saves memory, for a third more work."""
+    scan: bool | None = None
+    """Compile a transformer's blocks as one loop, which is quicker to compile; by default on a TPU."""
+    coordinator: str | None = None
+    """The first host's HOST:PORT. Cloud TPU and Slurm need none of this and the next two flags."""
+    hosts: int | None = None
+    """The processes of the run."""
+    host: int | None = None
+    """This one's number, from 0."""
     threads: int | None = None
-    """Threads of word vectors' CPU kernels; by default one for each core. With 1, a run can be repeated exactly."""
+    """Cores that tokenize, and run word vectors' CPU kernels; by default all. On 1, a kernel's run repeats exactly."""
     seed: int = 0
     """Decides fresh weights, the order of the data, masks and dropout."""
     learning_rate: float | None = None
@@ -77,13 +101,20 @@ class TrainConfig:
         given = [f"--train.{name}" for name in BUDGETS if getattr(self, name) is not None]
         require(len(given) <= 1, f"Give one budget, not {' and '.join(given)}.")
         sizes = ("batch_size", "accumulation", "learning_rate", "muon_learning_rate", "epsilon", "patience")
-        for name in (*BUDGETS, *MAY_CHANGE, *sizes):
+        for name in (*BUDGETS, *_COUNTS, *sizes):
             value = getattr(self, name)
             require(value is None or 0 < value < math.inf, f"--train.{name} must be positive, not {value}.")
         for name in ("seed", "warmup_steps", "weight_decay", "clip_norm"):
             require(0 <= (getattr(self, name) or 0) < 2**32, f"--train.{name} must be from 0 to under 2^32.")
         for name in ("warmup", "beta1", "beta2"):
             require(0 <= (getattr(self, name) or 0) < 1, f"--train.{name} must be from 0 to under 1.")
+        if self.host is not None or (self.hosts or 1) > 1:
+            require(
+                self.coordinator and self.host in range(self.hosts or 0),
+                "Give --train.coordinator=HOST:PORT, --train.hosts=N and a --train.host from 0 to under N together.",
+            )
+        port = (self.coordinator or ":1").rpartition(":")
+        require(port[1] and port[2].isdecimal(), f"--train.coordinator takes HOST:PORT, not {self.coordinator}.")
 
     @property
     def batch(self) -> int:

@@ -5,23 +5,31 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from lmjax.arrays import Params, Terms
-from lmjax.training.devices import make_mesh, shard_rows
+from lmjax.target import Target
+from lmjax.training.devices import make_mesh, replicated, shard_rows
 
 
 class Forward:
-    """A compiled `function(params, batch, *static)`, with the batch's rows spread over the devices."""
+    """A compiled `function(params, batch, *static)`, with the batch's rows spread over the devices.
+
+    Every host gives the whole batch, and gets the whole result.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.mesh = make_mesh()
-        self._run = jax.jit(
-            lambda params, batch, static: function(params, jax.tree.map(lambda x: x[0], batch), *static),
-            static_argnums=2,
-        )
+        def run(params: Params, batch: Any, mesh: Mesh, static: tuple) -> Any:
+            now = Target(mesh)
+            with Target(mesh, scan=now.platform == "tpu").active():
+                result = function(params, jax.tree.map(lambda x: x[0], batch), *static)
+            return jax.lax.with_sharding_constraint(result, replicated(mesh)) if mesh.is_multi_process else result
+
+        self._run = jax.jit(run, static_argnums=(2, 3))
 
     def __call__(self, params: Params, batch: Any, *static: Any) -> Any:
-        return jax.device_get(self._run(params, shard_rows(batch, self.mesh), static))
+        mesh = getattr(getattr(jax.tree.leaves(params)[0], "sharding", None), "mesh", None) or make_mesh()
+        return jax.device_get(self._run(params, shard_rows(batch, mesh), mesh, static))
 
 
 def mean_terms(parts: Iterable[Terms]) -> dict[str, float]:

@@ -1,6 +1,5 @@
 """One step of a CPU kernel: threads share the weights, and update them without locks (Recht et al. 2011)."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
@@ -10,14 +9,11 @@ import numpy as np
 from lmjax.arrays import Batch, Params
 from lmjax.training.config import TrainConfig
 from lmjax.training.objective import KernelObjective
-from lmjax.training.step import State
+from lmjax.training.stepper import State
+from lmjax.workers import core_count
 
 _PARTS_PER_THREAD = 4  # so that a thread which falls behind holds up little
 _CACHE_LINE = 64
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _own(tensor: np.ndarray | jax.Array) -> np.ndarray:
@@ -29,7 +25,7 @@ def _own(tensor: np.ndarray | jax.Array) -> np.ndarray:
 
 
 class KernelStepper:
-    """What `Stepper` is to an objective on the devices. On one thread a run is reproducible."""
+    """What `DeviceStepper` is to an objective on the devices. On one thread a run is reproducible."""
 
     def __init__(self, objective: KernelObjective, config: TrainConfig) -> None:
         self.objective, self.config, self.threads = objective, config, config.threads or core_count()
@@ -39,12 +35,19 @@ class KernelStepper:
     def init(self) -> State:
         return State(self.objective.init(), ())
 
-    def abstract_state(self) -> State:
+    @property
+    def exported_shapes(self) -> State:
         cpu = jax.sharding.SingleDeviceSharding(jax.devices()[0])
         return State(jax.tree.map(lambda x: x.update(sharding=cpu), self.objective.shapes), ())
 
-    def place(self, batch: Batch, step: int) -> Batch:
-        return batch
+    def exported(self, state: State) -> State:
+        return state
+
+    imported = exported
+
+    def load(self, step: int, progress: float) -> tuple[Batch, int]:
+        batch = self.objective.batch(step, progress)
+        return batch, int(batch["tokens"].sum())
 
     def compile(self, state: State, batch: Batch) -> None:
         """On the first batch, takes over the weights and runs the kernel on no rows."""

@@ -2,10 +2,11 @@
 
 import logging
 import math
+import re
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -16,9 +17,10 @@ import jax.numpy as jnp
 
 from lmjax.arrays import Params, Terms
 from lmjax.errors import RunError, Stopped
+from lmjax.training import hosts
 from lmjax.training.checkpoints import Checkpoints, Progress
 from lmjax.training.config import TrainConfig
-from lmjax.training.devices import check_batch_size, make_mesh
+from lmjax.training.devices import to_host, training_mesh
 from lmjax.training.inference import mean_terms
 from lmjax.training.kernel_step import KernelStepper
 from lmjax.training.objective import KernelObjective, Objective, RecurrentObjective, RowObjective
@@ -39,23 +41,48 @@ class Trained(NamedTuple):
     result: dict[str, Any]
 
 
-def fit(objective: AnyObjective, config: TrainConfig, workdir: Path) -> Trained:
-    """Trains until the budget is spent, going on from the workdir's newest checkpoint if there is one."""
+def fit(
+    objective: AnyObjective,
+    config: TrainConfig,
+    workdir: Path,
+    checkpoint_folder: str | None = None,
+    publish: Callable[[], None] = lambda: None,
+) -> Trained:
+    """Trains until the budget is spent, going on from the newest checkpoint if there is one.
+
+    `checkpoint_folder` is one that all hosts reach, by default in the workdir. `publish` is called before each save.
+    """
     with ExitStack() as stack:
-        checkpoints = stack.enter_context(closing(Checkpoints(workdir / "checkpoints", config.keep_checkpoints)))
-        run = _Run(objective, config, checkpoints)
+        stack.enter_context(_plain_errors())
+        folder = checkpoint_folder or str(workdir / "checkpoints")
+        checkpoints = stack.enter_context(closing(Checkpoints(folder, config.keep_checkpoints)))
+        run = _Run(objective, config, checkpoints, publish)
         start = run.progress.step
         reporter = stack.enter_context(closing(Reporter(workdir, start)))
         with _stop_requests() as signals:
             run.train(reporter, signals)
-            params, scores = run.conclude(reporter) if not signals else ({}, {})
-            if signals:
-                run.save()
-                raise Stopped(f"Stopped and saved at step {run.progress.step:,}. The same command goes on.", signals[0])
+            run.stop_if_asked(signals)
+            params, scores = run.conclude(reporter)
+            run.stop_if_asked(signals)
     progress = run.progress
     speed = round(progress.tokens / progress.seconds, 1)
     result = {"step": progress.step, "resumed_from": start, "train_loss": progress.train_loss}
     return Trained(params, result | scores | {"tokens_per_second": speed})
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" in str(error):
+            raise RunError(
+                f"The devices ran out of memory ({str(error).splitlines()[0][:200]})."
+                " Give --train.remat, or a higher --train.accumulation or --train.fsdp; the run stays the same."
+            ) from error
+        if hosts.are_several() and re.search("Gloo|NCCL|UNAVAILABLE|DEADLINE_EXCEEDED", str(error)):
+            raise hosts.lost(error) from error
+        raise
 
 
 @contextmanager
@@ -77,41 +104,52 @@ def _stop_requests() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def make_stepper(objective: AnyObjective, config: TrainConfig) -> Any:
+def make_stepper(
+    objective: AnyObjective, config: TrainConfig, devices: list[jax.Device] | None = None, pretend: str | None = None
+) -> Any:
     if isinstance(objective, KernelObjective):
         return KernelStepper(objective, config)
-    check_batch_size(config)
+    mesh = training_mesh(config, objective.shapes, devices)
+    if mesh.size > 1 and not devices:
+        shards = mesh.shape["fsdp"]
+        layout = f"each {shards} share one copy of the weights" if shards > 1 else "each has all the weights"
+        logger.info(f"Of the {mesh.size} devices, {layout}.")
     if isinstance(objective, RowObjective):
-        return RowStepper(objective, config, make_mesh())
-    return Stepper(objective, config, make_mesh())
+        return RowStepper(objective, config, mesh, pretend)
+    return Stepper(objective, config, mesh, pretend)
 
 
 class _Run:
-    def __init__(self, objective: AnyObjective, config: TrainConfig, checkpoints: Checkpoints) -> None:
-        self.objective, self.config, self.checkpoints = objective, config, checkpoints
+    def __init__(
+        self, objective: AnyObjective, config: TrainConfig, checkpoints: Checkpoints, publish: Callable[[], None]
+    ) -> None:
+        self.objective, self.config, self.checkpoints, self.publish = objective, config, checkpoints, publish
         self.stepper = make_stepper(objective, config)
         self.best: Params | None = None
         if checkpoints.newest is None:
             self.state, self.progress = self.stepper.init(), Progress()
         else:
-            self.state, self.progress, self.best = checkpoints.restore(self.stepper.abstract_state())
+            state, self.progress, self.best = checkpoints.restore(self.stepper.exported_shapes)
+            self.state = self.stepper.imported(state)
             logger.info(f"Resuming from step {self.progress.step:,}.")
         self.unread: list[Terms] = []
-        self.saved_at = time.monotonic()
+        self.clock = hosts.Clock(0, 0, self.progress.seconds / max(self.progress.step, 1))
+        self.saved_at = 0.0
+        self.utilisation: float | None = None
+        self.least_seconds, self.logged_seconds = 0.0, self.progress.seconds
 
     def total_steps(self) -> float:
         """The length of the run; for a budget in minutes, as estimated from the pace so far."""
-        config, progress = self.config, self.progress
+        config = self.config
         if config.minutes is not None:
-            return progress.step * config.minutes * 60 / progress.seconds if progress.step else 1000
+            return config.minutes * 60 / self.clock.pace if self.clock.pace else 1000
         return config.steps or math.ceil((config.epochs or 1) * self.objective.steps_per_epoch)
 
     def batches(self) -> Iterator[tuple[Any, int]]:
         """Each remaining step's batch on the devices, and its tokens. A thread loads one step ahead."""
 
         def load(step: int, total: float) -> tuple[Any, int]:
-            batch = self.objective.batch(step, step / total)
-            return self.stepper.place(batch, step), int(batch["tokens"].sum())
+            return self.stepper.load(step, step / total)
 
         with ThreadPoolExecutor(1) as loader:
             upcoming = loader.submit(load, self.progress.step, self.total_steps())
@@ -121,10 +159,11 @@ class _Run:
 
     def train(self, reporter: Reporter, signals: list[int]) -> None:
         config, progress = self.config, self.progress
-        clock = time.perf_counter()
+        shared_clock, clock = hosts.SharedClock(self.clock), time.perf_counter()
+        began = clock
         for placed, tokens in self.batches():
             progress.seconds += time.perf_counter() - clock
-            self.stepper.compile(self.state, placed)
+            self.least_seconds += self.stepper.compile(self.state, placed) or 0
             clock = time.perf_counter()
             share = rate_share(config, progress.step, self.total_steps())
             self.state, terms = self.stepper(self.state, placed, share)
@@ -132,7 +171,10 @@ class _Run:
             progress.step += 1
             progress.tokens += tokens
 
-            stop, save, evaluate = bool(signals), self.save_is_due(), self.evaluation_is_due()
+            now = time.perf_counter()
+            pace = (progress.seconds + now - clock) / progress.step
+            self.clock = shared_clock(hosts.Clock(max(signals, default=0), now - began, pace))
+            stop, save, evaluate = bool(self.clock.signal), self.save_is_due(), self.evaluation_is_due()
             last = progress.step >= self.total_steps()
             read = stop or save or evaluate or last or progress.step == 1 or progress.step % config.log_every == 0
             # The devices stay at most one step ahead of the host, so a signal is answered soon.
@@ -153,20 +195,31 @@ class _Run:
 
     def save(self) -> None:
         if self.checkpoints.newest != self.progress.step:
-            self.checkpoints.save(self.state, self.progress, self.best)
-        self.saved_at = time.monotonic()
+            self.publish()
+            self.checkpoints.save(self.stepper.exported(self.state), self.progress, self.best)
+        self.saved_at = self.clock.seconds
+
+    def stop_if_asked(self, signals: list[int]) -> None:
+        """A signal to one host stops them all."""
+        if number := max(hosts.exchange(signals[0] if signals else 0)):
+            self.save()
+            raise Stopped(f"Stopped and saved at step {self.progress.step:,}. The same command goes on.", number)
+
+    @property
+    def params(self) -> Params:
+        return self.stepper.exported(self.state).params
 
     def save_is_due(self) -> bool:
         if every := self.config.checkpoint_every:
             return self.progress.step % every == 0
-        return time.monotonic() - self.saved_at > _CHECKPOINT_SECONDS
+        return self.clock.seconds - self.saved_at > _CHECKPOINT_SECONDS
 
     def evaluation_is_due(self) -> bool:
         every = self.config.eval_every or min(max(math.ceil(self.total_steps() / 5), 200), 10_000)
         return self.progress.step - self.progress.evaluated >= every
 
     def evaluate(self, reporter: Reporter) -> dict[str, float]:
-        progress, scores = self.progress, self.objective.evaluate(self.state.params)
+        progress, scores = self.progress, self.objective.evaluate(self.params)
         self.require_finite(scores)
         if scores:
             reporter.record(progress.step, scores)
@@ -174,7 +227,7 @@ class _Run:
             merit, progress.waited = self.objective.merit(scores), progress.waited + 1
             if progress.best_merit is None or merit > progress.best_merit:
                 progress.best_step, progress.best_merit, progress.waited = progress.step, merit, 0
-                self.best = jax.tree.map(jnp.copy, self.state.params)  # the next step consumes the state
+                self.best = jax.tree.map(jnp.copy, self.params)  # the next step consumes the state
         progress.evaluated = progress.step
         return scores
 
@@ -186,11 +239,11 @@ class _Run:
         progress = self.progress
         scores = {} if self.out_of_patience() else self.evaluate(reporter)
         if self.best is None:
-            return self.state.params, scores
+            return jax.tree.map(to_host, self.params), scores
         if progress.best_step < progress.step:
             logger.info(f"Keeping the weights of step {progress.best_step:,}, which scored best.")
             scores = self.objective.evaluate(self.best)
-        return self.best, scores | {"best_step": progress.best_step}
+        return jax.tree.map(to_host, self.best), scores | {"best_step": progress.best_step}
 
     def log(self, reporter: Reporter, share: float) -> None:
         """Records each term's mean over the steps since the last record."""
@@ -200,6 +253,9 @@ class _Run:
         self.checkpoints.check()
         progress.train_loss = means.pop(next(iter(self.objective.coefficients)))
         rate, speed = share * (self.config.learning_rate or 0), progress.tokens / progress.seconds
+        if self.least_seconds:
+            self.utilisation = means["utilisation"] = self.least_seconds / (progress.seconds - self.logged_seconds)
+        self.least_seconds, self.logged_seconds = 0.0, progress.seconds
         reporter.record(
             progress.step,
             {"train_loss": progress.train_loss, **means, "learning_rate": rate, "tokens_per_second": speed},
@@ -208,7 +264,9 @@ class _Run:
     def show(self, reporter: Reporter) -> None:
         progress, total = self.progress, self.total_steps()
         left = max(total / progress.step - 1, 0) * progress.seconds
-        reporter.show(progress.step, total, progress.train_loss or 0, progress.tokens / progress.seconds, left)
+        speed = f"{progress.tokens / progress.seconds:,.0f} tokens/s"
+        speed += f"  {self.utilisation:.0%} of peak FLOPs" if self.utilisation else ""
+        reporter.show(progress.step, total, progress.train_loss or 0, speed, left)
 
     def require_finite(self, values: dict[str, float]) -> None:
         if bad := [name for name, value in values.items() if not math.isfinite(value)]:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+
 from lmjax.arrays import Array, Batch, Params, Terms
 
 
@@ -19,7 +21,7 @@ class Trainee(Protocol):
     def steps_per_epoch(self) -> float: ...
 
     def init(self) -> Params:
-        """The weights to start from."""
+        """The weights to start from. On devices it is traced, so what it makes with JAX is made already sharded."""
 
     def batch(self, step: int, progress: float) -> Batch:
         """The global batch, a pure function of its arguments. `tokens` counts each row's tokens, without padding."""
@@ -29,6 +31,15 @@ class Trainee(Protocol):
 
     def merit(self, scores: Mapping[str, float]) -> float:
         """The one number that early stopping wants high."""
+
+
+@runtime_checkable
+class Divisible(Protocol):
+    """One that can make some of a batch's rows alone, so that each host reads only its own."""
+
+    batch_size: int
+
+    def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch: ...
 
 
 class Optimized(Trainee, Protocol):

@@ -55,12 +55,9 @@ class Reporter:
         self.step = step
         self.bar.start()
 
-    def show(self, step: int, total: float, loss: float, tokens_per_second: float, seconds_left: float) -> None:
+    def show(self, step: int, total: float, loss: float, speed: str, seconds_left: float) -> None:
         """Moves the bar. Where standard error is no terminal, logs a line now and then instead."""
-        status = (
-            f"step {step:,}/{total:,.0f}  loss {loss:.3f}  {tokens_per_second:,.0f} tokens/s"
-            f"  {timedelta(seconds=round(seconds_left))} left"
-        )
+        status = f"step {step:,}/{total:,.0f}  loss {loss:.3f}  {speed}  {timedelta(seconds=round(seconds_left))} left"
         self.bar.update(self.task, completed=step / total, description=status)
         if not console.is_terminal and (time.monotonic() - self.last_line > 15 or step >= total):
             self.last_line = time.monotonic()

@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from lmjax.arrays import Array, Batch, Params, Role, Terms
+from lmjax.arrays import Array, Params, Role, Terms
+from lmjax.target import spread
 from lmjax.training.objective import RowObjective
-from lmjax.training.step import DeviceStepper, State
+from lmjax.training.stepper import DeviceStepper, Placed, State
 
 _CROWD = 8
 """A row that a batch reads more often than this moves as if it were read this often.
@@ -20,7 +21,8 @@ class RowStepper(DeviceStepper[RowObjective]):
     def _start(self, params: Params) -> State:
         return State(params, ())
 
-    def _update(self, state: State, placed: tuple[Batch, Array], rates: dict[str, Array]) -> tuple[State, Terms]:
+    def _gradient(self, state: State, placed: Placed) -> tuple[Params, Params, Terms]:
+        """The rows that the batch reads, and their gradients."""
         objective = self.objective
         batch = jax.tree.map(lambda x: x[0], placed[0])
         indices = objective.rows(batch)
@@ -29,10 +31,15 @@ class RowStepper(DeviceStepper[RowObjective]):
             terms = objective.row_loss(rows, batch)
             return sum(scale * terms[name][0] for name, scale in objective.coefficients.items()), terms
 
+        rows = jax.tree.map(lambda table, at: spread(table[at]), state.params, indices)
+        gradients, terms = jax.grad(total, has_aux=True)(rows)
+        return indices, gradients, terms
+
+    def _update(self, state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, Terms]:
         def move(table: Array, at: Array, gradient: Array) -> Array:
             readings = jnp.zeros(len(table), jnp.int32).at[at].add(1)[at]
             rate = rates[Role.TABLE.value] * jnp.minimum(_CROWD / readings, 1)
             return table.at[at].add(-rate[..., None] * gradient)
 
-        gradients, terms = jax.grad(total, has_aux=True)(jax.tree.map(lambda x, at: x[at], state.params, indices))
+        indices, gradients, terms = self._gradient(state, placed)
         return State(jax.tree.map(move, state.params, indices, gradients), ()), terms

@@ -12,9 +12,9 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from lmjax.data.token_cache import TokenStream, cached
+from lmjax.data.token_cache import TokenStream
 from lmjax.errors import require
-from lmjax.storage import read_json, write_json
+from lmjax.storage import cached, read_json, write_json
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.vectors.corpus import WordCorpus
 

@@ -13,8 +13,8 @@ import pytest
 
 import lmjax
 from lmjax.probes.heads import attentions
-from tests.conftest import absent
 from tests.interop.references import assert_near, torch
+from tests.support import absent
 
 DRIVER = """<script>
 const lines = () => [...document.querySelectorAll("line")].map(

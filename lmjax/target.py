@@ -1,0 +1,70 @@
+"""What a program is being traced for. The trainer says so, and the models choose their kernels by it.
+
+None of this changes what a model computes, so none of it is in a model's config.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+import jax
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from lmjax.arrays import Array
+
+ROWS = ("data", "fsdp")
+"""The mesh's axes. A batch's rows are spread over both, and the parameters over the second."""
+
+
+@dataclass(frozen=True)
+class Target:
+    mesh: Mesh | None = None
+    remat: bool = False
+    """Compute each block again in the backward pass, in place of keeping its activations."""
+    scan: bool = False
+    """Run like blocks as one loop."""
+    fused: bool = True
+    """Allow fused attention kernels."""
+    pretend: str | None = None
+    """A platform that the devices stand in for."""
+    notes: dict[str, str] = field(default_factory=dict, compare=False)
+    """The choices that the models made, for the log."""
+
+    @property
+    def device(self) -> jax.Device:
+        return jax.devices()[0] if self.mesh is None else self.mesh.devices.flat[0]
+
+    @property
+    def platform(self) -> str:
+        return self.pretend or self.device.platform
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+
+_CURRENT: ContextVar[Target] = ContextVar("target")
+
+
+def target() -> Target:
+    return _CURRENT.get(None) or Target()
+
+
+def spread(x: Array) -> Array:
+    """Keeps rows on their devices, so that the compiler brings sharded weights to them and not the reverse."""
+    mesh = target().mesh
+    return x if mesh is None or mesh.size == 1 else jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P(ROWS)))
+
+
+def on_each_device(function: Callable[..., Array]) -> Callable[..., Array]:
+    """For a kernel that the compiler cannot split: each device runs it on its own rows."""
+    mesh = target().mesh
+    if mesh is None or mesh.size == 1:
+        return function
+    return jax.shard_map(function, mesh=mesh, in_specs=P(ROWS), out_specs=P(ROWS), check_vma=False)

@@ -1,0 +1,142 @@
+"""Several processes as one run: joining them, and what they must agree on."""
+
+import itertools
+import json
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax._src.distributed import global_state  # its key-value store has no public name
+from jax.sharding import Mesh
+
+from lmjax.errors import RunError, UserError, require
+from lmjax.training.config import TrainConfig
+from lmjax.training.devices import by_rows, make_mesh, replicated
+
+logger = logging.getLogger(__name__)
+
+_rounds = itertools.count()
+
+
+def has_tpu() -> bool:
+    return bool(find_spec("libtpu")) and any([*Path("/dev").glob("accel[0-9]*"), *Path("/dev/vfio").glob("[0-9]*")])
+
+
+def _cluster() -> str | None:
+    """JAX's own search asks a cloud's metadata server, so it is told where to look."""
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
+        return "slurm"
+    if has_tpu() and os.environ.get("JAX_PLATFORMS") != "cpu":
+        return "gketpu" if "TPU_WORKER_HOSTNAMES" in os.environ else "gcetpu"
+    return None
+
+
+def join(config: TrainConfig) -> None:
+    """Connects to the other hosts, if there are any. It must come before JAX first touches a device."""
+    method = "deactivate" if config.hosts else _cluster()
+    if method is None or config.hosts == 1 or jax.distributed.is_initialized():
+        return
+    jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM from the training loop
+    logger.info("Waiting for the other hosts.")
+    try:
+        jax.distributed.initialize(config.coordinator, config.hosts, config.host, cluster_detection_method=method)
+    except (RuntimeError, ValueError) as error:
+        raise RunError(f"The hosts could not be joined: {str(error).splitlines()[0]}") from error
+    logger.info(
+        f"This is host {jax.process_index()} of {jax.process_count()}, with {jax.device_count()} devices in all."
+    )
+
+
+def are_several() -> bool:
+    return jax.distributed.is_initialized() and jax.process_count() > 1
+
+
+def is_first() -> bool:
+    return not are_several() or jax.process_index() == 0
+
+
+def require_one(what: str) -> None:
+    require(not are_several(), f"{what} runs on one host. Start it as one process.")
+
+
+def exchange(value: Any) -> list[Any]:
+    """Every host's value, which is JSON. It waits for them as long as they live."""
+    if not are_several():
+        return [value]
+    client: Any = global_state.client
+    name = f"lmjax/{next(_rounds)}"
+    client.key_value_set(f"{name}/{jax.process_index()}", json.dumps(value))
+
+    def wait(host: int) -> Any:
+        while True:  # in short waits, between which Ctrl-C is heard
+            try:
+                return json.loads(client.blocking_key_value_get(f"{name}/{host}", 2000))
+            except jax.errors.JaxRuntimeError as error:
+                if "DEADLINE_EXCEEDED" not in str(error):
+                    raise lost(error) from error
+
+    return [wait(host) for host in range(jax.process_count())]
+
+
+def lost(error: Exception) -> RunError:
+    reason = str(error).splitlines()[0][:200]
+    return RunError(f"A host failed or was lost ({reason}). The same command on every host goes on.")
+
+
+@contextmanager
+def first_host_ahead() -> Iterator[Callable[[], None]]:
+    """The others enter once the first has called what this gives, or has left. They share its errors until then."""
+    waiting = are_several()
+
+    def admit(error: Exception | None = None) -> None:
+        nonlocal waiting
+        if waiting:
+            waiting = False
+            message, is_users = exchange([error and str(error), isinstance(error, UserError)])[0]
+            if message is not None and not is_first():
+                raise (UserError if is_users else RunError)(message)
+
+    if not is_first():
+        logger.info("Waiting for the first host to prepare the run.")
+        admit()
+    try:
+        yield admit
+    except Exception as error:
+        admit(error)
+        raise
+    admit()
+    exchange(None)
+
+
+class Clock(NamedTuple):
+    """What each host sees for itself, and all must act on alike."""
+
+    signal: float
+    seconds: float
+    """Since this start."""
+    pace: float
+    """The seconds of training in a step."""
+
+
+class SharedClock:
+    """The highest of the hosts' readings. With several it is those of one step ago, so that none waits for it."""
+
+    def __init__(self, start: Clock) -> None:
+        self._pending: Any = start
+        self._mesh: Mesh | None = make_mesh() if are_several() else None
+        if self._mesh:
+            self._highest = jax.jit(lambda readings: readings.max(0), out_shardings=replicated(self._mesh))
+
+    def __call__(self, own: Clock) -> Clock:
+        if self._mesh is None:
+            return own
+        readings = np.tile(np.array(own, np.float32), (jax.local_device_count(), 1))
+        before = self._pending
+        self._pending = self._highest(jax.make_array_from_process_local_data(by_rows(self._mesh), readings))
+        return Clock(*np.asarray(before).tolist())

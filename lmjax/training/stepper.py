@@ -1,0 +1,168 @@
+"""The training state on the devices, and a compiled step of it: the same program for one device or many."""
+
+import logging
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+import optax
+from jax.sharding import Mesh
+
+from lmjax import randomness
+from lmjax.arrays import Array, Batch, Params, Terms
+from lmjax.target import Target
+from lmjax.training import devices
+from lmjax.training.chips import find_chip
+from lmjax.training.config import TrainConfig
+from lmjax.training.flops import product_flops
+from lmjax.training.objective import Divisible, Trainee
+from lmjax.training.optimizers import peak_rates
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Trainee)
+Placed = tuple[Batch, Array]
+"""A batch `[micro-batch, row, ...]` and its rows' dropout keys."""
+
+
+class State(NamedTuple):
+    params: Params
+    optimizer: optax.OptState
+    carry: Any = ()
+    """A recurrent objective's, spread over the devices as the batch's rows are."""
+
+
+class DeviceStepper(ABC, Generic[T]):
+    """Makes the training state, puts batches on the devices, and takes steps.
+
+    Between steps a sharded table may have rows of padding. `exported` and `imported` take them off and put them on.
+    """
+
+    def __init__(self, objective: T, config: TrainConfig, mesh: Mesh, pretend: str | None = None) -> None:
+        self.objective, self.config, self.mesh = objective, config, mesh
+        scan = (pretend or mesh.devices.flat[0].platform) == "tpu" if config.scan is None else config.scan
+        self.target = Target(mesh, config.remat, scan, pretend=pretend)
+        self._compiled: dict[Any, tuple[jax.stages.Compiled, float | None]] = {}
+
+    @cached_property
+    def exported_shapes(self) -> State:
+        """With their layout, to restore a checkpoint into."""
+        return self._laid_out(self.objective.shapes)
+
+    @cached_property
+    def shapes(self) -> State:
+        return self._laid_out(jax.tree.map(lambda x: devices.padded(x, self.mesh), self.objective.shapes))
+
+    def init(self) -> State:
+        """`objective.init` is traced, so each device makes its own share of fresh weights. It is sent the rest."""
+        likes, structure = jax.tree.leaves(self.shapes.params), jax.tree.structure(self.shapes.params)
+        params: list[Any] = [None] * len(likes)
+
+        def fresh() -> dict[int, Array]:
+            params[:] = jax.tree.leaves(self.objective.init())
+            made = {n: devices.resized(x, likes[n]) for n, x in enumerate(params) if isinstance(x, jax.core.Tracer)}
+            return {n: jax.lax.with_sharding_constraint(x, likes[n].sharding) for n, x in made.items()}
+
+        made = jax.jit(fresh)()
+        params = [made[n] if n in made else devices.from_host(x, likes[n]) for n, x in enumerate(params)]
+        start = jax.jit(self._start, donate_argnums=0, out_shardings=_shardings(self.shapes))
+        return start(jax.tree.unflatten(structure, params))
+
+    def exported(self, state: State) -> State:
+        return jax.tree.map(_moved, state, self.exported_shapes)
+
+    def imported(self, state: State) -> State:
+        return jax.tree.map(_moved, state, self.shapes)
+
+    def load(self, step: int, progress: float) -> tuple[Placed, int]:
+        """A step's batch on the devices, and its tokens; with several hosts, as judged from this one's rows."""
+        objective = self.objective
+        if not (self.mesh.is_multi_process and isinstance(objective, Divisible)):
+            batch = objective.batch(step, progress)
+            return self.place(batch, step), int(batch["tokens"].sum())
+        size = objective.batch_size
+        rows = devices.own_rows(size, self.mesh, self.config.accumulation)
+        real = np.minimum(rows[(rows < size) | (rows == rows.min())], size - 1)
+        batch, places = objective.batch(step, progress, real), np.arange(rows.size).reshape(rows.shape)
+        own = jax.tree.map(lambda x: devices.take_rows(x, np.where(rows < size, places, len(real))), batch)
+        return devices.place_rows((own, self._keys(step, rows)), self.mesh), int(batch["tokens"].mean() * size)
+
+    def place(self, batch: Batch, step: int) -> Placed:
+        keys = self._keys(step, np.arange(len(batch["tokens"])))
+        return devices.shard_rows((batch, keys), self.mesh, self.config.accumulation)
+
+    def batch_shapes(self, batch: Batch) -> Placed:
+        """What `place` would give."""
+        parts, sharding = self.config.accumulation, devices.batch_sharding(self.mesh)
+
+        def like(x: np.ndarray) -> jax.ShapeDtypeStruct:
+            shape = (parts, -(-len(x) // (parts * self.mesh.size)) * self.mesh.size, *x.shape[1:])
+            return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(x.dtype), sharding=sharding)
+
+        return jax.tree.map(like, (batch, self._keys(0, np.arange(len(batch["tokens"])))))
+
+    def trace(self, placed: Placed) -> jax.stages.Traced:
+        def step(state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, Terms]:
+            with self.target.active():
+                return self._update(state, placed, rates)
+
+        layout = (_shardings(self.shapes), devices.replicated(self.mesh))
+        return jax.jit(step, donate_argnums=0, out_shardings=layout).trace(self.shapes, placed, self._rates(0.0))
+
+    def flops(self, placed: Placed, remat: bool = False) -> tuple[float, float]:
+        """The `product_flops` of a gradient."""
+        with replace(self.target, remat=remat, fused=False, notes={}).active():
+            return product_flops(lambda *arguments: self._gradient(*arguments), self.shapes, placed)
+
+    def compile(self, state: State, placed: Placed) -> float | None:
+        """Compiles the step for each new shape of batch. Gives its seconds at the chips' peak, if that is known."""
+        if (shapes := _shapes(placed)) not in self._compiled:
+            noted, chip = dict(self.target.notes), find_chip(self.target.device.device_kind)
+            least = chip and self.flops(placed)[0] / (chip.teraflops * 1e12 * self.mesh.size)
+            self._compiled[shapes] = self.trace(placed).lower().compile(), least
+            for name, choice in self.target.notes.items() - noted.items():
+                logger.info(f"{name.capitalize()}: {choice}.")
+        return self._compiled[shapes][1]
+
+    def __call__(self, state: State, placed: Placed, rate_share: float) -> tuple[State, Terms]:
+        """Consumes the state and gives the next, without waiting for it."""
+        self.compile(state, placed)
+        return self._compiled[_shapes(placed)][0](state, placed, self._rates(rate_share))
+
+    def _keys(self, step: int, rows: np.ndarray) -> np.ndarray:
+        """They depend on the step and the global row alone."""
+        return randomness.bits(self.config.seed, "dropout", step, rows).astype(np.uint32)
+
+    def _rates(self, share: float) -> dict[str, np.float32]:
+        return {role: np.float32(peak * share) for role, peak in peak_rates(self.config).items()}
+
+    def _laid_out(self, params: Params) -> State:
+        state = jax.eval_shape(self._start, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), params))
+        carry = jax.tree.map(lambda x: x.update(sharding=devices.by_rows(self.mesh)), state.carry)
+        return jax.tree.map(lambda x: devices.sharded(x, self.mesh), state)._replace(carry=carry)
+
+    @abstractmethod
+    def _start(self, params: Params) -> State: ...
+
+    @abstractmethod
+    def _gradient(self, state: State, placed: Placed) -> Any: ...
+
+    @abstractmethod
+    def _update(self, state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, Terms]: ...
+
+
+def _shapes(placed: Placed) -> tuple:
+    return tuple(x.shape for x in jax.tree.leaves(placed))
+
+
+def _shardings(shapes: State) -> State:
+    return jax.tree.map(lambda x: x.sharding, shapes)
+
+
+def _moved(x: Array, like: jax.ShapeDtypeStruct) -> Array:
+    if x.shape == like.shape:
+        return x
+    return jax.jit(devices.resized, static_argnums=1, out_shardings=like.sharding)(x, like)
