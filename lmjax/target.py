@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import jax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from lmjax.arrays import Array
+
+T = TypeVar("T")
 
 ROWS = ("data", "fsdp")
 """The mesh's axes. A batch's rows are spread over both, and the parameters over the second."""
@@ -58,8 +61,17 @@ def target() -> Target:
 
 def spread(x: Array) -> Array:
     """Keeps rows on their devices, so that the compiler brings sharded weights to them and not the reverse."""
+    return _laid_out(x, P(ROWS))
+
+
+def whole(tree: T) -> T:
+    """Gives every device all of it."""
+    return _laid_out(tree, P())
+
+
+def _laid_out(tree: T, spec: P) -> T:
     mesh = target().mesh
-    return x if mesh is None or mesh.size == 1 else jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P(ROWS)))
+    return tree if mesh is None or mesh.size == 1 else jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, spec))
 
 
 def on_each_device(function: Callable[..., Array]) -> Callable[..., Array]:

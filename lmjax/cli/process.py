@@ -9,6 +9,7 @@ import jax
 
 from lmjax.storage import cache_folder
 from lmjax.training.hosts import has_tpu
+from lmjax.workers import core_count
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -26,6 +27,9 @@ def set_up() -> None:
     keep_freed_memory()
     if not has_tpu():  # libtpu may be installed for `plan`, and would ask a cloud's metadata server where it is
         os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+    if (simulated := jax.config.values["jax_num_cpu_devices"]) > 1:
+        # A simulated device blocks a thread in each collective. With one thread each, two collectives deadlock.
+        os.environ.setdefault("PJRT_NPROC", str(max(8 * simulated, core_count())))
     # Only the main thread's arena keeps large buffers, so a CPU's steps must be run from that thread.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.config.values["jax_compilation_cache_dir"] is None:

@@ -25,6 +25,7 @@ from lmjax.workers import in_workers
 logger = logging.getLogger(__name__)
 
 _GROUP_BYTES = 16 << 20
+_WORKER_BYTES = 2 << 20  # of files, for which a process is worth starting
 _SHARD_CHARACTERS = 4 << 20
 _BATCH_CHARACTERS = 1 << 18
 
@@ -79,7 +80,7 @@ class Shards:
             f"Tokenizing into {self.shelf.place}{f', beside {len(names):,} files that are there' * bool(names)}."
         )
         size = sum(stored_size(file) for job in jobs for file in job.files)
-        workers = min(workers, math.ceil(2 * size / _SHARD_CHARACTERS))
+        workers = min(workers, 1 + size // _WORKER_BYTES)
         cores = math.ceil(workers / len(jobs))
         jobs = [x._replace(first=x.first + n * x.stride, stride=x.stride * cores) for x in jobs for n in range(cores)]
         tokens, logged = 0, time.monotonic()

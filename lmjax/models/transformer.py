@@ -17,7 +17,7 @@ from lmjax.models.layers import ACTIVATIONS, Dense, Norm, declare
 from lmjax.models.positions import distance_buckets, rotate, sinusoids
 from lmjax.models.products import product
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.target import spread, target
+from lmjax.target import spread, target, whole
 
 CACHE, ATTENTION = "cache", "attention"
 """Flax collections. Where one is mutable, blocks keep their keys and values in it, or their attention weights."""
@@ -59,7 +59,7 @@ class Part(nn.Module):
     @nn.nowrap
     def table(self, name: str, rows: int, width: int, scale: float = 1.0) -> Array:
         init = nn.initializers.normal(self.config.init_std * scale)
-        return jnp.asarray(declare(self, name, init, (rows, width), Role.TABLE))
+        return whole(jnp.asarray(declare(self, name, init, (rows, width), Role.TABLE)))
 
 
 class Embeddings(Part):
@@ -222,4 +222,4 @@ class Transformer(Part):
         """Its token embeddings, for what shares them."""
         if self.is_initializing() and "embeddings" not in self.variables.get("params", {}):
             self(Inputs.blank())
-        return jnp.asarray(self.variables["params"]["embeddings"]["tokens"])
+        return whole(jnp.asarray(self.variables["params"]["embeddings"]["tokens"]))

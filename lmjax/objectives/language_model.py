@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -20,7 +21,7 @@ from lmjax.models.elmo import WAYS, Carry, Elmo
 from lmjax.models.losses import weighted
 from lmjax.models.softmax import WordSoftmax
 from lmjax.models.weights import Blueprint
-from lmjax.target import spread
+from lmjax.target import spread, whole
 from lmjax.text.word_tokenizer import FIRST_WORD, SPECIALS, UNKNOWN
 from lmjax.training.config import TrainConfig
 from lmjax.training.inference import Forward, mean_terms
@@ -53,8 +54,9 @@ class BothWays(nn.Module):
         if parts == 1:
             top, carry = _read(self.encoder, *rows)
         else:
-            each = nn.vmap(_read, variable_axes={"params": None}, split_rngs={"params": False})
-            top, carry = each(self.encoder, *jax.tree.map(lambda x: spread(x.reshape(parts, -1, *x.shape[1:])), rows))
+            encoder, weights = self.encoder.unbind()
+            each = jax.vmap(partial(nn.apply(_read, encoder), whole(weights)))
+            top, carry = each(*jax.tree.map(lambda x: spread(x.reshape(parts, -1, *x.shape[1:])), rows))
             carry = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), carry)
         softmax = WordSoftmax(self.encoder.vocab_size, c.projection, self.encoder.dtype, name="softmax")
         targets = batch["targets"].reshape(parts, -1, *batch["targets"].shape[1:]).swapaxes(1, 3)

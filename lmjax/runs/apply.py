@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lmjax.data import tfds
 from lmjax.data.files import find_files
 from lmjax.errors import UserError, require
 from lmjax.models.vectors import VectorsConfig
@@ -133,11 +134,13 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
 
 def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     """Streams an answer for each input row, in order; or writes them, and says how many."""
-    files, named = find_files(str(config.input), "--input"), find_task(config.task) if config.task else None
+    named, from_tfds = find_task(config.task) if config.task else None, str(config.input).startswith(tfds.PREFIX)
+    files = [] if from_tfds else find_files(str(config.input), "--input")
     output = new_file(config.output, config.overwrite) if config.output else None
     model, tally = load(config.model, config.dtype), Tally()
     answerer = _answerer(model, named, config)
     task = answerer.task
+    files = files or DataFiles(config.input, task, "--input").split_or_all("test", "Name one after an @.")
     if output and output.suffix.lower() in _FORMATS:
         require(output.suffix.lower() == task.suffix, f"--output is written as {task.suffix} or .jsonl. Name it so.")
     examples = (example for file in files for example in task.read(file, config, labelled=False))

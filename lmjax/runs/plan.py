@@ -24,6 +24,7 @@ from lmjax.training.topologies import Topology, find_topology
 logger = logging.getLogger(__name__)
 
 _USABLE = 0.95  # of a device's memory; the runtime and the next batch take some
+_FOR_MEMORY = {"xla_cpu_enable_concurrency_optimized_scheduler": False}
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def _compile(config: PlanConfig, topology: Topology, progress: float) -> dict[st
     logger.info(f"Compiling a step of {len(batch['tokens']):,} rows and {tokens:,} tokens.")
     found: dict[str, Any] = {"flops": None, "collectives": {}}
     try:
-        compiled = stepper.trace(placed).lower().compile()
+        compiled = stepper.trace(placed).lower().compile(_FOR_MEMORY if topology.pretend else None)
     except jax.errors.JaxRuntimeError as error:  # the TPU's compiler refuses what does not fit
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.data.files import find_files
+from lmjax.data.files import find_files, local_path
 from lmjax.data.formats.tfds_tasks import glue_files, task_files
 from lmjax.data.tfds import PREFIX
 from lmjax.errors import require
@@ -34,7 +34,7 @@ class DataFiles:
         self.task, self.named = task, f"{flag}={data}"
         if str(data).startswith(PREFIX):
             data = task_files(str(data), task.name, flag)
-        path = Path(os.path.expanduser(data))  # noqa: PTH111 (Path's raises on a name such as "~notes.txt")
+        path = local_path(data, flag)
         self.folder = (task_folder(path, task.name) or path) if path.is_dir() else None
         files = find_files(str(self.folder or data), flag)
         self.files = [file for file in files if not _NOTES.fullmatch(file.name)] or files
@@ -75,7 +75,7 @@ def _names(split: str, task: str) -> tuple[str, ...]:
 
 def glue_folder(data: str, flag: str = "--data") -> Path:
     """The local folder of GLUE's tasks' folders. For `tfds:glue` it has the tasks that are prepared."""
-    return glue_files(data, flag) if data.startswith(PREFIX) else Path(data).expanduser()
+    return glue_files(data, flag) if data.startswith(PREFIX) else local_path(data, flag)
 
 
 def task_folder(parent: Path, task: str) -> Path | None:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from lmjax.arrays import Array, Params, Role, Terms
-from lmjax.target import spread
+from lmjax.target import spread, whole
 from lmjax.training.objective import RowObjective
 from lmjax.training.stepper import DeviceStepper, Placed, State
 
@@ -42,4 +42,5 @@ class RowStepper(DeviceStepper[RowObjective]):
             return table.at[at].add(-rate[..., None] * gradient)
 
         indices, gradients, terms = self._gradient(state, placed)
-        return State(jax.tree.map(move, state.params, indices, gradients), ()), terms
+        # Each device is sent every row's gradient, which is far less than a table's.
+        return State(jax.tree.map(move, state.params, *whole((indices, gradients))), ()), terms

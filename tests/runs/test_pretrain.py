@@ -52,7 +52,7 @@ def test_a_run_killed_and_started_again_ends_with_the_same_bits(corpus, tmp_path
 
 def test_devices_and_micro_batches_leave_a_run_the_same_and_it_goes_on_with_others(corpus, pretrained, tmp_path):
     workdir = tmp_path / "run"
-    result = result_of(start(*command(corpus, workdir, {"train.accumulation": 2}), devices=4))
+    result = result_of(start(*command(corpus, workdir, {"train.accumulation": 2, "train.fsdp": 2}), devices=4))
     expected = json.loads((pretrained / "result.json").read_text())
     assert records(workdir, "train_loss") == pytest.approx(records(pretrained, "train_loss"), abs=1e-5)
     assert result["eval_loss"] == pytest.approx(expected["eval_loss"], abs=1e-5)
@@ -64,10 +64,11 @@ def test_devices_and_micro_batches_leave_a_run_the_same_and_it_goes_on_with_othe
     assert_close(lmjax.load(workdir).weights, lmjax.load(pretrained).weights, 1e-5)
 
 
-def test_a_batch_that_the_devices_do_not_divide_is_refused(corpus, tmp_path):
-    process = start(*command(corpus, tmp_path / "run"), devices=3)
-    assert "--train.batch_size=8 does not divide over 3 device" in process.communicate()[1]
-    assert process.returncode == 2 and not (tmp_path / "run").exists()
+def test_a_batch_that_the_devices_do_not_divide_is_refused(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("jax.device_count", lambda: 3)
+    with pytest.raises(UserError, match=r"--train\.batch_size=8 does not divide over 3 device"):
+        lmjax.run(tiny_pretraining(corpus, tmp_path / "run"))
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_finished_run_gives_its_result_again_even_when_moved(corpus, pretrained, tmp_path):

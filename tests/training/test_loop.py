@@ -1,6 +1,7 @@
 """The trainer on a linear regression, whose right answers NumPy can give."""
 
 import os
+import shutil
 import signal
 
 import jax
@@ -11,6 +12,8 @@ from tensorboardX.proto.event_pb2 import Event
 
 from lmjax import RunError, Stopped, TrainConfig
 from lmjax.arrays import Role
+from lmjax.pretrained.saved import read_weights
+from lmjax.training import chips
 from lmjax.training.loop import fit
 from lmjax.training.step import gradient
 from tests.support import assert_same_bits, records
@@ -29,7 +32,7 @@ class Regression:
         self.shapes = jax.eval_shape(self.init)
 
     def init(self):
-        return {"w": jnp.zeros(3), "fixed": jnp.array([-0.0, 1.0])}
+        return {"w": jnp.zeros(3), "fixed": np.float32([-0.0, 1.0])}
 
     def batch(self, step, progress):
         x = np.random.default_rng(step).normal(size=(8, 3)).astype(np.float32)
@@ -127,11 +130,57 @@ def test_a_failed_background_save_is_reported_and_the_last_checkpoint_still_load
     assert list(records(tmp_path, "train_loss")) == [1, 4, 5, 8]
 
 
+def flip_a_weight(step):
+    """In a sound file, as bad memory would: only the checksum can tell."""
+    import orbax.checkpoint as ocp
+
+    params = read_weights(step / "params")
+    shutil.rmtree(step / "params")
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(step / "params", params | {"w": params["w"] * 2})
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        flip_a_weight,
+        lambda step: [path.write_bytes(b"") for path in step.glob("optimizer/**/d/*")],
+        lambda step: (step / "progress" / "metadata").write_text('{"step": 1'),
+        lambda step: shutil.rmtree(step / "params"),
+    ],
+)
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, caplog, damage):
+    settings = config(steps=8, checkpoint_every=4)
+    whole = fit(Regression(), settings, tmp_path)
+    damage(tmp_path / "checkpoints" / "8")
+    resumed = fit(Regression(), settings, tmp_path)
+    assert resumed.result["resumed_from"] == 4 and "step 8 is damaged" in caplog.text
+    assert_same_bits(resumed.params, whole.params)
+    assert len(list(tmp_path.glob("checkpoints/damaged/8-*"))) == 1
+
+    for step in "48":
+        damage(tmp_path / "checkpoints" / step)
+    with pytest.raises(RunError, match=r"No checkpoint in .* can be read"):
+        fit(Regression(), settings, tmp_path)
+    assert (tmp_path / "checkpoints" / "4").is_dir() and (tmp_path / "checkpoints" / "8").is_dir()
+
+
+def test_the_log_has_the_utilisation_where_the_chips_peak_is_known(tmp_path, monkeypatch):
+    fit(Regression(), config(steps=1), tmp_path / "unknown")
+    assert not records(tmp_path / "unknown", "utilisation")
+    monkeypatch.setitem(chips._CHIPS, jax.devices()[0].device_kind, chips.Chip(1e-6, 1))
+    fit(Regression(), config(steps=1), tmp_path)
+    seconds = 18 / records(tmp_path, "tokens_per_second")[1]
+    assert records(tmp_path, "utilisation")[1] == pytest.approx(
+        2 * (2 * 8 * 3) / 1e6 / seconds
+    )  # x @ w and its gradient
+
+
 class Overshooting(Regression):
     """Its held-out score is best on the way to the fit."""
 
     def evaluate(self, params):
-        return {"eval_loss": float(np.square(params["w"] - TRUTH / 2).sum())}
+        return {"eval_loss": float(np.square(np.asarray(params["w"]) - TRUTH / 2).sum())}
 
 
 @pytest.mark.parametrize("stop_at", [4, 9, 12])

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import optax
 import pytest
 
 import lmjax
@@ -7,7 +8,7 @@ from lmjax.arrays import Inputs, Role
 from lmjax.models.heads import MaskedLanguageModel
 from lmjax.models.weights import Blueprint
 from lmjax.training.optimizers import make_optimizer, rate_share
-from tests.support import tensors
+from tests.support import assert_close, tensors
 
 
 def test_berts_schedule_warms_up_for_10000_steps_and_falls_to_zero():
@@ -62,6 +63,18 @@ def test_muon_orthogonalises_matrices_and_leaves_the_rest_to_adam():
     # Five Newton-Schulz steps leave the singular values near 1; a 1:4 shape doubles them.
     np.testing.assert_allclose(left.T @ updates["block"] @ right.T / 2, np.eye(8), atol=0.35)
     np.testing.assert_allclose(updates["table"], np.sign(gradient), atol=1e-3)
+
+
+def test_muon_is_optaxs_for_matrices_of_several_shapes():
+    shapes, random = {"a": (8, 32), "b": (32, 8), "c": (8, 32)}, np.random.default_rng(0)
+    settings = lmjax.TrainConfig(optimizer="muon", weight_decay=0, clip_norm=0)
+    ours, theirs = make_optimizer(settings, dict.fromkeys(shapes, Role.MATRIX)), optax.contrib.muon(-1.0)
+    params = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    states, steps = [ours.init(params), theirs.init(params)], [jax.jit(ours.update), jax.jit(theirs.update)]
+    for _ in range(3):
+        grads = {name: random.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+        updates, states = zip(*(step(grads, x, params) for step, x in zip(steps, states, strict=True)), strict=True)
+        assert_close(*updates, 1e-4)
 
 
 def test_adagrad_is_pytorchs():

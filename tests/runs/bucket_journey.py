@@ -1,0 +1,54 @@
+"""Runs commands against a storage emulator, and prints what came of them. It is started without a network."""
+
+import gzip
+import json
+import os
+import sys
+from pathlib import Path
+
+from gcp_storage_emulator.server import create_server
+
+corpus, table, scratch = map(Path, sys.argv[1:])
+ADDRESS = "http://127.0.0.1:9023"
+os.environ.update(STORAGE_EMULATOR_HOST=ADDRESS, TENSORSTORE_GCS_HTTP_URL=ADDRESS, TENSORSTORE_GCS_BACKEND="gcs")
+os.environ.update(GOOGLE_AUTH_TOKEN_FOR_TESTING="none", NO_GCE_CHECK="true", GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false")
+
+
+def on_machine(name, config):
+    """Each has a cache of its own."""
+    os.environ["LMJAX_CACHE"] = str(scratch / name)
+    try:
+        return lmjax.run(config)
+    except lmjax.UserError as error:
+        return str(error)
+
+
+def refuse(*_):
+    raise AssertionError("made again")
+
+
+with create_server("127.0.0.1", 9023, in_memory=True, default_bucket="b"):
+    import lmjax
+    from lmjax import buckets
+    from lmjax.data import shards, token_cache
+    from tests.support import tiny_finetuning, tiny_pretraining
+
+    buckets.write("gs://b/corpus/part/text.gz", gzip.compress(corpus.read_bytes()))
+    buckets.upload(table, "gs://b/table.csv")
+    run = tiny_pretraining("gs://b/corpus/", "gs://b/run", {"data.cache": "gs://b/cache"})
+    found = {"parts": [on_machine(f"part{n}", lmjax.PrepareConfig(**vars(run), parts=2, part=n)) for n in (1, 0)]}
+    shards.Shards._tokenize = token_cache.train_tokenizer = refuse
+    found["first"], found["again"] = on_machine("a", run), on_machine("b", run)
+    found["other"] = on_machine("b", lmjax.override(run, {"train.seed": 1}))
+    found["taken"] = on_machine("b", lmjax.override(run, {"data.train": "gs://b/absent"}))
+    found["names"] = [blob.inside("gs://b/run") for blob in buckets.blobs("gs://b/run")]
+
+    buckets.delete([*buckets.blobs("gs://b/run/model"), *buckets.blobs("gs://b/run/checkpoints/12/optimizer")])
+    lmjax.load("gs://b/run").save(scratch / "checkpoint")
+    found["resumed"] = on_machine("c", run)
+    lmjax.load("gs://b/run").save(scratch / "model")
+    found["tuned"] = on_machine(
+        "d", tiny_finetuning("gs://b/run", "gs://b/table.csv", "gs://b/tuned", {"train.steps": 2})
+    )
+    found["report"] = [blob.name for blob in buckets.blobs("gs://b/tuned/report")]
+print(json.dumps(found))

@@ -1,0 +1,138 @@
+"""Several hosts, buckets and failures. Each runs where no address but loopback can be reached."""
+
+import json
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+import lmjax
+from lmjax import UserError
+from lmjax.training import hosts
+from tests.support import ROOT, TINY, assert_same_bits, flags, isolated, records, result_of, start, tiny_pretraining
+
+
+@pytest.mark.slow
+def test_corpus_cache_and_workdir_may_lie_in_a_bucket(corpus, table, pretrained, tmp_path):
+    found = result_of(isolated(Path(__file__).with_name("bucket_journey.py"), corpus, table, tmp_path))
+    assert [part["complete"] for part in found["parts"]] == [False, True]
+    assert found["first"] == found["again"] and found["first"]["model"] == "gs://b/run/model"
+    assert "--train.seed was 0 and is now 1" in found["other"] and "matches no object" in found["taken"]
+    assert {"loss.png", "metrics.jsonl", "run.json", "model/lmjax.json"} <= set(found["names"])
+    assert found["resumed"]["resumed_from"] == 8 and found["tuned"]["examples"] == 20 and found["report"]
+    for saved in ("checkpoint", "model"):
+        assert_same_bits(lmjax.load(tmp_path / saved).weights, lmjax.load(pretrained).weights)
+
+
+@pytest.mark.slow
+def test_sharded_runs_have_the_losses_of_one_device_and_go_on_from_its_checkpoints(corpus, table):
+    inputs = [f"--corpus={corpus}", f"--table={table}", "--text=body", "--label=topic"]
+    found = result_of(isolated(ROOT / "scripts/layouts.py", *inputs, "--runs", "elmo", "cbow", "--layouts", "sharded"))
+    assert [max(each.values()) < 1e-4 for each in found.values()] == [True, True]
+
+
+def two_hosts(corpus, workdir, changes, slurm=False):
+    """In one network namespace, each with a cache of its own."""
+    settings = TINY | {"config": "bert_tiny", "data.train": corpus, "workdir": workdir, "train.fsdp": 2} | changes
+
+    def host(number, launch, **options):
+        place = {"train.hosts": 2, "train.host": number, "train.coordinator": "127.0.0.1:7070"}
+        env = {"SLURM_JOB_ID": "7", "SLURM_STEP_NODELIST": "localhost", "SLURM_PROCID": str(number)}
+        env |= {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_LOCALID": str(number)}
+        own = settings | {"data.cache": workdir.parent / f"cache{number}"} | ({} if slurm else place)
+        return launch("-m", "lmjax.pretrain", *flags(own), env=env if slurm else {}, **options)
+
+    first = host(0, isolated)
+    while Path(f"/proc/{first.pid}/comm").read_text().strip() in ("unshare", "sh"):
+        time.sleep(0.01)
+    user = [] if Path("/proc/self").stat().st_uid == 0 else ["-U", "--preserve-credentials"]
+    return first, host(1, start, before=["nsenter", "-t", str(first.pid), "-n", *user])
+
+
+@pytest.mark.slow
+def test_two_hosts_run_as_one_device_does_and_a_signal_to_one_stops_both_at_one_step(corpus, tmp_path):
+    changes, workdir = {"train.steps": 200, "train.checkpoint_every": 20, "train.log_every": 1}, tmp_path / "run"
+    processes = two_hosts(corpus, workdir, changes, slurm=True)
+    while not (workdir / "checkpoints" / "20").exists():
+        assert [process.poll() for process in processes] == [None, None], [x.communicate() for x in processes]
+        time.sleep(0.01)
+    processes[1].send_signal(signal.SIGTERM)
+    endings = [process.communicate(timeout=100)[1].splitlines()[-1] for process in processes]
+    saved = max(int(path.name) for path in workdir.glob("checkpoints/[0-9]*"))
+    assert endings == [f"Stopped and saved at step {saved}. The same command goes on."] * 2
+    assert [process.returncode for process in processes] == [143, 143]
+
+    assert lmjax.run(tiny_pretraining(corpus, workdir, changes))["resumed_from"] == saved
+    lmjax.run(tiny_pretraining(corpus, tmp_path / "alone", changes))
+    assert records(workdir, "train_loss") == pytest.approx(records(tmp_path / "alone", "train_loss"), abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_run_that_loses_a_host_ends_with_the_bits_of_an_unbroken_one(corpus):
+    found = result_of(isolated(ROOT / "scripts/kills.py", f"--corpus={corpus}", "--hosts=2", "--kills=1", "--steps=60"))
+    assert found["same_weights"] and found["resumed_from"] > 0
+
+
+@pytest.mark.slow
+def test_a_full_disk_stops_the_run_and_its_last_checkpoint_goes_on(corpus, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    changes = {"train.steps": 400, "train.keep_checkpoints": 100}
+    settings = TINY | changes | {"config": "bert_tiny", "data.train": corpus, "workdir": disk / "run"}
+    script = f"""import shutil, subprocess, sys
+status = subprocess.call([sys.executable, "-m", "lmjax.pretrain", *{flags(settings)}])
+shutil.copytree("{disk}/run", "{tmp_path}/run")
+sys.exit(status)"""
+    process = isolated("-c", script, setup=f"mount -t tmpfs -o size=700k none {disk}")
+    error = process.communicate(timeout=200)[1]
+    assert process.returncode == 1 and "No space left on device" in error.splitlines()[-1] and "Traceback" not in error
+    saved = max(int(path.name) for path in tmp_path.glob("run/checkpoints/*") if path.name.isdecimal())
+    assert (
+        lmjax.run(tiny_pretraining(corpus, tmp_path / "run", changes | {"train.checkpoint_every": 400}))["resumed_from"]
+        == saved
+    )
+
+
+@pytest.mark.parametrize(
+    ("env", "tpu", "method"),
+    [
+        ({}, False, None),
+        ({"SLURM_JOB_ID": "7", "SLURM_NTASKS": "8"}, False, None),  # in a batch script, outside srun
+        ({"SLURM_STEP_NUM_TASKS": "8"}, False, "slurm"),
+        ({}, True, "gcetpu"),
+        ({"TPU_WORKER_HOSTNAMES": "a,b"}, True, "gketpu"),
+    ],
+)
+def test_a_cluster_is_told_from_this_machine_alone_and_named_as_jax_names_it(monkeypatch, env, tpu, method):
+    from jax._src.clusters import ClusterEnv
+
+    monkeypatch.setattr("os.environ", env)
+    monkeypatch.setattr(hosts, "has_tpu", lambda: tpu)
+    assert hosts._cluster() == method and method in [None, *(kind.name for kind in ClusterEnv._cluster_types)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"train.hosts": 2}, "together"),
+        ({"train.hosts": 2, "train.host": 2, "train.coordinator": "a:1"}, "from 0 to under N"),
+        ({"train.coordinator": "first"}, "HOST:PORT"),
+        ({"train.fsdp": 3}, "does not divide the 1 device"),
+    ],
+)
+def test_a_mistake_is_named(corpus, tmp_path, changes, message):
+    with pytest.raises(UserError, match=message):
+        lmjax.run(tiny_pretraining(corpus, tmp_path, changes))
+
+
+@pytest.mark.parametrize("preset", ["bert_tiny", "elmo_tiny", "cbow"])
+def test_prepare_leaves_pretraining_nothing_to_tokenize(cli, corpus, tmp_path, monkeypatch, preset):
+    given = f"--config={preset} --data.train={corpus} --data.cache={tmp_path}/cache"
+    status, (result,), _ = cli(f"prepare {given}")
+    (index,) = tmp_path.glob("cache/tokens/*/index.json")
+    assert status == 0 and result["tokens"] == json.loads(index.read_text())["arrays"]["ids"]["count"] > 1000
+    assert not (tmp_path / "runs").exists()
+    for name in ("token_cache.train_tokenizer", "token_cache.learn_words", "shards.Shards.make"):
+        monkeypatch.setattr(f"lmjax.data.{name}", lambda *_: pytest.fail("made again"))
+    monkeypatch.setattr("lmjax.runs.workdir.fit", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+    assert cli(f"pretrain {given}")[0] == 130
