@@ -4,6 +4,8 @@ import ctypes
 import logging
 import os
 import platform
+import sys
+from types import TracebackType
 
 import jax
 
@@ -35,4 +37,12 @@ def set_up() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-    logging.getLogger("absl").setLevel(logging.ERROR)
+    for name in ("absl", "asyncio"):  # Orbax logs each failure that it then raises
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    sys.excepthook = _report
+
+
+def _report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """After a failed save, each of TensorStore's other writes complains that Orbax has stopped listening."""
+    if str(error) != "Event loop is closed":
+        sys.__excepthook__(kind, error, trace)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from lmjax import randomness
@@ -99,7 +100,7 @@ class _Word2Vec:
         """On the first rows of the held-out text, if there is one, with draws that the seed does not change."""
         if not (sampler := self.held_out):
             return {}
-        weights, rows = jax.device_put(params), min(-(-len(sampler.ids) // ROW), _EVAL_ROWS)
+        weights, rows = jax.tree.map(jnp.asarray, params), min(-(-len(sampler.ids) // ROW), _EVAL_ROWS)
         batches = np.arange(-(-rows // _EVAL_BATCH) * _EVAL_BATCH).reshape(-1, _EVAL_BATCH)
         examples = (draw(sampler, ROW * numbers, randomness.bits("held out", numbers)) for numbers in batches)
         return mean_terms(self._held_out_loss(weights, batch) for batch in examples)

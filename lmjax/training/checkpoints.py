@@ -3,8 +3,10 @@
 A run that stops early also keeps its best weights so far, as `STEP/best`; a recurrent one has `STEP/carry`.
 """
 
+import errno
 import json
 import logging
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -145,4 +147,5 @@ def _checksum(tree: Any) -> int:
 
 
 def _summary(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+    full = os.strerror(errno.ENOSPC)
+    return full if full in str(error) else f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"

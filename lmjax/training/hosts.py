@@ -21,6 +21,7 @@ from lmjax.training.devices import by_rows, make_mesh, replicated
 
 logger = logging.getLogger(__name__)
 
+_SILENCE = 30  # seconds after which a host counts as lost
 _rounds = itertools.count()
 
 
@@ -45,7 +46,13 @@ def join(config: TrainConfig) -> None:
     jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM from the training loop
     logger.info("Waiting for the other hosts.")
     try:
-        jax.distributed.initialize(config.coordinator, config.hosts, config.host, cluster_detection_method=method)
+        jax.distributed.initialize(
+            config.coordinator,
+            config.hosts,
+            config.host,
+            cluster_detection_method=method,
+            heartbeat_timeout_seconds=_SILENCE,
+        )
     except (RuntimeError, ValueError) as error:
         raise RunError(f"The hosts could not be joined: {str(error).splitlines()[0]}") from error
     logger.info(

@@ -74,6 +74,8 @@ def fit(
 def _plain_errors() -> Iterator[None]:
     try:
         yield
+    except OSError as error:
+        raise RunError(f"The run's files cannot be written ({error}). Its checkpoints are intact.") from error
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if "RESOURCE_EXHAUSTED" in str(error):
             raise RunError(

@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from lmjax.console import console
 from lmjax.storage import staged
+from lmjax.training.events import EventFile
 
 logger = logging.getLogger(__name__)
 
@@ -41,12 +43,10 @@ def draw_curve(records: list[Record], path: Path) -> None:
 
 class Reporter:
     def __init__(self, workdir: Path, step: int) -> None:
-        from tensorboardX import SummaryWriter  # slow, since it imports torch where that is installed
-
         self.workdir, self.metrics = workdir, workdir / "metrics.jsonl"
         with staged(self.metrics) as draft:
             draft.write_text("".join(json.dumps(record) + "\n" for record in _read_records(self.metrics, step)))
-        self.board = SummaryWriter(str(workdir.resolve() / "tensorboard"), purge_step=step + 1)
+        self.board = EventFile(workdir / "tensorboard", step)
         self.bar = Progress(
             BarColumn(20), TextColumn("{task.description}"), console=console, disable=not console.is_terminal
         )
@@ -67,8 +67,7 @@ class Reporter:
         self.step = step
         with self.metrics.open("a") as file:
             file.write(json.dumps({"step": step} | values) + "\n")
-        for name, value in values.items():
-            self.board.add_scalar(name, value, step)
+        self.board.add(step, values)
 
     def draw(self) -> None:
         if records := _read_records(self.metrics, self.step):
@@ -76,5 +75,5 @@ class Reporter:
 
     def close(self) -> None:
         self.bar.stop()
-        self.board.close()
-        self.draw()
+        with suppress(OSError):  # a full disk has been reported already, or soon will be
+            self.draw()

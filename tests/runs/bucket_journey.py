@@ -27,28 +27,28 @@ def refuse(*_):
     raise AssertionError("made again")
 
 
-with create_server("127.0.0.1", 9023, in_memory=True, default_bucket="b"):
+with create_server("127.0.0.1", 9023, in_memory=True, default_bucket="lab"):
     import lmjax
     from lmjax import buckets
     from lmjax.data import shards, token_cache
     from tests.support import tiny_finetuning, tiny_pretraining
 
-    buckets.write("gs://b/corpus/part/text.gz", gzip.compress(corpus.read_bytes()))
-    buckets.upload(table, "gs://b/table.csv")
-    run = tiny_pretraining("gs://b/corpus/", "gs://b/run", {"data.cache": "gs://b/cache"})
+    buckets.write("gs://lab/corpus/part/text.gz", gzip.compress(corpus.read_bytes()))
+    buckets.upload(table, "gs://lab/table.csv")
+    run = tiny_pretraining("gs://lab/corpus/", "gs://lab/run", {"data.cache": "gs://lab/cache"})
     found = {"parts": [on_machine(f"part{n}", lmjax.PrepareConfig(**vars(run), parts=2, part=n)) for n in (1, 0)]}
     shards.Shards._tokenize = token_cache.train_tokenizer = refuse
     found["first"], found["again"] = on_machine("a", run), on_machine("b", run)
     found["other"] = on_machine("b", lmjax.override(run, {"train.seed": 1}))
-    found["taken"] = on_machine("b", lmjax.override(run, {"data.train": "gs://b/absent"}))
-    found["names"] = [blob.inside("gs://b/run") for blob in buckets.blobs("gs://b/run")]
+    found["taken"] = on_machine("b", lmjax.override(run, {"data.train": "gs://lab/absent"}))
+    found["names"] = [blob.inside("gs://lab/run") for blob in buckets.blobs("gs://lab/run")]
 
-    buckets.delete([*buckets.blobs("gs://b/run/model"), *buckets.blobs("gs://b/run/checkpoints/12/optimizer")])
-    lmjax.load("gs://b/run").save(scratch / "checkpoint")
+    buckets.delete([*buckets.blobs("gs://lab/run/model"), *buckets.blobs("gs://lab/run/checkpoints/12/optimizer")])
+    lmjax.load("gs://lab/run").save(scratch / "checkpoint")
     found["resumed"] = on_machine("c", run)
-    lmjax.load("gs://b/run").save(scratch / "model")
+    lmjax.load("gs://lab/run").save(scratch / "model")
     found["tuned"] = on_machine(
-        "d", tiny_finetuning("gs://b/run", "gs://b/table.csv", "gs://b/tuned", {"train.steps": 2})
+        "d", tiny_finetuning("gs://lab/run", "gs://lab/table.csv", "gs://lab/tuned", {"train.steps": 2})
     )
-    found["report"] = [blob.name for blob in buckets.blobs("gs://b/tuned/report")]
+    found["report"] = [blob.name for blob in buckets.blobs("gs://lab/tuned/report")]
 print(json.dumps(found))

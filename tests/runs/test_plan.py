@@ -22,7 +22,7 @@ def without_libtpu(monkeypatch):
 
 
 def analytic_flops(layers, width, hidden, vocab, rows, length):
-    """Six for each weight and token, attention's two products, and 15% of the tokens through the last layer and head."""
+    """Six for each weight and token, with attention's products; the last layer and the head see 15% of the tokens."""
     block = 4 * width**2 + 2 * width * hidden + 2 * length * width
     return 6 * rows * length * ((layers - 1) * block + 2 * width**2 + 0.15 * (block - width**2 + width * vocab))
 

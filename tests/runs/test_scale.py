@@ -17,7 +17,7 @@ from tests.support import ROOT, TINY, assert_same_bits, flags, isolated, records
 def test_corpus_cache_and_workdir_may_lie_in_a_bucket(corpus, table, pretrained, tmp_path):
     found = result_of(isolated(Path(__file__).with_name("bucket_journey.py"), corpus, table, tmp_path))
     assert [part["complete"] for part in found["parts"]] == [False, True]
-    assert found["first"] == found["again"] and found["first"]["model"] == "gs://b/run/model"
+    assert found["first"] == found["again"] and found["first"]["model"] == "gs://lab/run/model"
     assert "--train.seed was 0 and is now 1" in found["other"] and "matches no object" in found["taken"]
     assert {"loss.png", "metrics.jsonl", "run.json", "model/lmjax.json"} <= set(found["names"])
     assert found["resumed"]["resumed_from"] == 8 and found["tuned"]["examples"] == 20 and found["report"]

@@ -3,12 +3,14 @@
 import os
 import shutil
 import signal
+import struct
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.record_writer import masked_crc32c
 
 from lmjax import RunError, Stopped, TrainConfig
 from lmjax.arrays import Role
@@ -80,6 +82,9 @@ def test_a_run_learns_reports_and_leaves_frozen_weights_alone(tmp_path):
     data, shown = next((tmp_path / "tensorboard").iterdir()).read_bytes(), {}
     while data:  # TFRecord: a length and its checksum, then the event and its checksum
         size = int.from_bytes(data[:8], "little")
+        assert data[8:12] + data[12 + size : 16 + size] == struct.pack(
+            "<II", *map(masked_crc32c, [data[:8], data[12 : 12 + size]])
+        )
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
         shown.update((event.step, value.simple_value) for value in event.summary.value if value.tag == "train_loss")
     assert shown == pytest.approx(losses)
