@@ -27,12 +27,15 @@ def is_remote(name: object) -> bool:
 def _client(url: str) -> Iterator[Any]:
     """Whatever the service or the network refuses comes out as an `OSError`."""
     try:
+        import fsspec.config
         import gcsfs
     except ImportError:
         raise UserError(f"{url} needs the gcs extra. In lmjax's folder: pip install '.[gcs]'") from None
+    # Orbax's client too, since other hosts change what it has listed.
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     try:
         token = "anon" if os.environ.get("STORAGE_EMULATOR_HOST") else None
-        yield gcsfs.core.GCSFileSystem(token=token, use_listings_cache=False)
+        yield gcsfs.core.GCSFileSystem(token=token)
     except Exception as error:  # gcsfs, aiohttp and google-auth share no base class
         raise OSError(f"{url} cannot be reached ({type(error).__name__}: {str(error)[:200]})") from error
 
@@ -126,6 +129,17 @@ class Shelf:
             return write(f"{self.place}/{name}", data)
         with staged(Path(self.place, name), shared=True) as draft:
             draft.write_bytes(data)
+
+    def move(self, folder: str, other: str) -> None:
+        if not self.remote:
+            Path(self.place, other).parent.mkdir(exist_ok=True)
+            Path(self.place, folder).rename(Path(self.place, other))
+            return
+        objects = blobs(start := f"{self.place}/{folder}")
+        for blob in objects:
+            with _client(blob.url) as client:
+                client.cp_file(blob.url, f"{self.place}/{other}/{blob.inside(start)}")
+        delete(objects)
 
     def discard(self, name: str) -> None:
         if self.remote:

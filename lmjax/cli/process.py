@@ -5,7 +5,7 @@ import logging
 import os
 import platform
 import sys
-from types import TracebackType
+from typing import Any
 
 import jax
 
@@ -39,10 +39,10 @@ def set_up() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     for name in ("absl", "asyncio"):  # Orbax logs each failure that it then raises
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    sys.excepthook = _report
+    sys.unraisablehook = _report
 
 
-def _report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+def _report(fault: Any) -> None:
     """After a failed save, each of TensorStore's other writes complains that Orbax has stopped listening."""
-    if str(error) != "Event loop is closed":
-        sys.__excepthook__(kind, error, trace)
+    if str(fault.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(fault)

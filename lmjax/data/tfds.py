@@ -14,6 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import google_crc32c
+
 from lmjax.buckets import Blob, blobs, is_remote
 from lmjax.errors import UserError, require
 
@@ -199,13 +201,12 @@ class _Damaged(Exception):
 
 def _tf_records(path: Path) -> Iterator[bytes]:
     """A frame is a length and then the data, each followed by its masked CRC-32C."""
-    crc32c = _package("google_crc32c").value
 
     def checked(size: int) -> bytes:
         data, stored = file.read(size), file.read(4)
         if len(stored) < 4:
             raise _Damaged("the file ends inside it")
-        crc = crc32c(data)
+        crc = google_crc32c.value(data)
         if stored != struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF):
             raise _Damaged("its checksum is wrong")
         return data

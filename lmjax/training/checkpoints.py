@@ -20,7 +20,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from lmjax.arrays import Params
-from lmjax.buckets import is_remote
+from lmjax.buckets import Shelf, is_remote
 from lmjax.errors import RunError, require
 from lmjax.training import hosts
 from lmjax.training.stepper import State
@@ -104,14 +104,12 @@ class Checkpoints:
 
     def _set_aside(self, faults: dict[int, str], sound: int) -> None:
         for step, fault in faults.items():
-            aside = self.folder / "damaged" / f"{step}-{time.strftime('%Y%m%d-%H%M%S')}"
             logger.warning(
                 f"The checkpoint of step {step:,} is damaged ({fault}), so the run goes on from step {sound:,}."
-                f" It is moved to {aside.parent}."
+                f" It is moved to {self.folder}/damaged."
             )
             if hosts.is_first():
-                aside.parent.mkdir(exist_ok=True)
-                (self.folder / str(step)).rename(aside)
+                Shelf(str(self.folder)).move(str(step), f"damaged/{step}-{time.strftime('%Y%m%d-%H%M%S')}")
         if faults:
             hosts.exchange(None)
             self.manager.reload()

@@ -246,8 +246,9 @@ def test_a_damaged_shard_is_refused_by_name(copy, damage):
 
 
 def test_a_missing_package_gives_the_install_command(data_dir, monkeypatch):
-    for name in ("google_crc32c", "array_record.python.array_record_module"):
+    for name in ("array_record.python.array_record_module", "google.protobuf.text_format"):
         monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.setattr(tfds, "_example_type", tfds._example_type.__wrapped__)
     with pytest.raises(UserError, match=r"pip install '\.\[tfds\]'"):
         texts_of("tfds:lm1b")
 

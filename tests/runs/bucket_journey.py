@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import sys
+from http.server import HTTPServer
 from pathlib import Path
 
 from gcp_storage_emulator.server import create_server
@@ -12,6 +13,7 @@ corpus, table, scratch = map(Path, sys.argv[1:])
 ADDRESS = "http://127.0.0.1:9023"
 os.environ.update(STORAGE_EMULATOR_HOST=ADDRESS, TENSORSTORE_GCS_HTTP_URL=ADDRESS, TENSORSTORE_GCS_BACKEND="gcs")
 os.environ.update(GOOGLE_AUTH_TOKEN_FOR_TESTING="none", NO_GCE_CHECK="true", GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false")
+HTTPServer.request_queue_size = 1000  # a checkpoint opens many connections at once
 
 
 def on_machine(name, config):
