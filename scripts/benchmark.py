@@ -13,11 +13,9 @@ import os
 import resource
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,57 +28,6 @@ Turn = Callable[[list[Any]], None]
 
 def is_elmo(config: Any) -> bool:
     return isinstance(config.model, lmjax.ElmoConfig)
-
-
-def elmo_objective(config: Any, dtype: str) -> Any:
-    """On words by Zipf's law, the rarer the longer, which gives a batch about as many different ones as English."""
-    from lmjax.data.lanes import SpelledText
-    from lmjax.models.elmo import Elmo
-    from lmjax.objectives.language_model import LanguageModel
-
-    size, random = config.tokenizer.vocab_size, np.random.default_rng(0)
-    lengths = 1 + random.poisson(np.minimum(0.8 * np.log1p(np.arange(size)), 7.5))
-    spellings = random.integers(97, 123, (size, 48), np.uint8) * (np.arange(48) < lengths[:, None])
-    weights = np.arange(1, size - 4) ** -1.1
-    text = SpelledText(5 + random.choice(size - 5, 1_000_000, p=weights / weights.sum()), spellings, np.arange(size))
-    return LanguageModel(
-        config.objective, Elmo(config.model, dtype, size), (text, text), config.data.length, config.train, {}
-    )
-
-
-def bert_objective(config: Any, dtype: str) -> Any:
-    """BERT's objective on one long document of Zipf-distributed tokens, so each row is one full pair."""
-    from lmjax.data.token_cache import TokenStream
-    from lmjax.models.transformer import Transformer
-    from lmjax.objectives.masked_lm import MaskedLM
-    from lmjax.objectives.rows import Corpus
-    from lmjax.text.loading import load_tokenizer
-
-    size, random = config.tokenizer.vocab_size, np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as folder:
-        vocabulary = Path(folder, "vocab.txt")
-        vocabulary.write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *map(str, range(5, size))]))
-        tokenizer = load_tokenizer(vocabulary)
-    ids = 5 + random.zipf(1.1, 1_000_000) % (size - 5)
-    stream = TokenStream(ids, 1 + (random.random(len(ids)) < 0.04).astype(np.uint8), np.zeros(1, int))
-    corpus = Corpus(tokenizer, [stream], [stream], config.data.length_at, config.train.batch, 1)
-    return MaskedLM(config.objective, Transformer(config.model, dtype, size), corpus, 0, {})
-
-
-def flops_per_token(config: Any, batch: Any) -> float:
-    """Of the matrix products that lmjax computes in a step."""
-    c = config.model
-    if is_elmo(config):
-        size, groups = sum(c.filters), (batch["short"], batch["long"])
-        windows = max(c.filter_widths) * c.character_width * size
-        words = sum(
-            x.shape[1] * ((x.shape[2] + 3) * windows + size * (2 * c.highways * size + c.projection)) for x in groups
-        )
-        return 6 * (words / config.data.length + 2 * c.projection * (9 * c.layers * c.cells + config.objective.samples))
-    predicted = batch["weights"].sum() / batch["tokens"].sum()
-    keys_and_values, rest = 2 * c.width**2, 2 * c.width * (c.width + c.feed_forward + config.data.length)
-    head = c.width * (c.width + config.tokenizer.vocab_size)
-    return 6 * (c.layers * keys_and_values + (c.layers - 1) * rest + predicted * (rest + head))
 
 
 def lmjax_turn(config: Any, objective: Any) -> Turn:
@@ -142,7 +89,7 @@ def torch_turn(config: Any, dtype: str, device: str, compiled: bool) -> Turn:
     from torch_elmo import elmo_step
 
     if is_elmo(config):
-        step = elmo_step(config, config.tokenizer.vocab_size, dtype, device)
+        step = elmo_step(config, config.tokenizer.vocab_size + 5, dtype, device)
     else:
         step = transformers_step(config, dtype, device, compiled)
 
@@ -167,16 +114,19 @@ def peak_mb(side: str, device: str) -> float:
 def serve(side: str, dtype: str, options: argparse.Namespace, pipe: Connection) -> None:
     os.environ["JAX_PLATFORMS"] = options.device if side == "lmjax" else "cpu"
     from lmjax.cli.process import set_up
+    from lmjax.runs.pretrain import method_of
+    from lmjax.training.loop import make_stepper
 
     set_up()
     config = lmjax.preset(options.config, options.changes)
-    objective = (elmo_objective if is_elmo(config) else bert_objective)(config, dtype)
+    objective = method_of(config).rehearsal(config, dtype, 1)
     if side == "lmjax":
         turn = lmjax_turn(config, objective)
     else:
         turn = torch_turn(config, dtype, options.device, compiled=side.endswith("compiled"))
     batches = [objective.batch(step, 0.0) for step in range(1 if options.device == "cpu" else 10)]
-    pipe.send(flops_per_token(config, batches[0]))
+    stepper = make_stepper(objective, config.train)
+    pipe.send(stepper.flops(stepper.batch_shapes(batches[0]))[0] / int(batches[0]["tokens"].sum()))
     while pipe.recv():
         start = time.perf_counter()
         turn(batches)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from lmjax.data import tfds
 from lmjax.data.formats.conll import read_sentences
 from lmjax.data.formats.natural_questions import read_pages
 from lmjax.data.tfds import is_records, read_texts, split_files
@@ -248,7 +249,7 @@ def test_a_damaged_shard_is_refused_by_name(copy, damage):
 def test_a_missing_package_gives_the_install_command(data_dir, monkeypatch):
     for name in ("array_record.python.array_record_module", "google.protobuf.text_format"):
         monkeypatch.setitem(sys.modules, name, None)
-    monkeypatch.setattr(tfds, "_example_type", tfds._example_type.__wrapped__)
+    monkeypatch.setattr(tfds, "_example_class", tfds._example_class.__wrapped__)
     with pytest.raises(UserError, match=r"pip install '\.\[tfds\]'"):
         texts_of("tfds:lm1b")
 

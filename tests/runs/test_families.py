@@ -37,7 +37,7 @@ def pretrain(tmp_path_factory, corpus):
         changes |= {"train.optimizer": "adamw", "train.learning_rate": 0.01, "model.layers": 1 + (family == "albert")}
         changes |= {"data.eval": str(write_corpus(folder / "held.txt", 20, 1)), "model.init_std": 0.1}
         changes |= {"data.final_length": None}
-        changes |= {"model.decoder_layers": 1} if family == "t5" else {}
+        changes |= {"model.decoder_layers": 1, "model.max_length": 64} if family == "t5" else {}
         return lmjax.run(tiny_pretraining(corpus, folder / family, changes, f"{family}_tiny"))
 
     return run
@@ -142,7 +142,7 @@ def test_t5_writes_answers_and_finds_them_in_the_passage(pretrain, tmp_path):
             {"context": context, "qas": [{"id": number, "question": TOPICS[topic][0], "answers": [answer]}]}
         )
     (tmp_path / "a.json").write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
-    train = lmjax.TrainConfig(steps=400, learning_rate=5e-3)
+    train = lmjax.TrainConfig(steps=600, learning_rate=5e-3)
     paths = {"data": str(tmp_path / "a.json"), "workdir": str(tmp_path / "run")}
     result = lmjax.run(lmjax.FinetuneConfig(model=pretrain("t5")["model"], task="squad", train=train, **paths))
     answers = lmjax.load(result["model"]).predict([("whale", "  " + x["context"]) for x in paragraphs[:100]])
