@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from lmjax.errors import UserError
+from lmjax.errors import UserError, require
 from lmjax.storage import cache_folder, remove, staged
 
 _SCHEME = "gs://"
@@ -20,7 +20,9 @@ _BLOCK_BYTES = 16 << 20
 
 
 def is_remote(name: object) -> bool:
-    return str(name).startswith(_SCHEME)
+    remote = str(name).startswith(_SCHEME)
+    require(remote or not re.match(r"\w\w+://", str(name)), f"{name} is a URL. Give a local path, or one under gs://.")
+    return remote
 
 
 @contextmanager

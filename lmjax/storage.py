@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import google_crc32c
 from filelock import FileLock
 
 from lmjax.errors import UserError, require
@@ -71,6 +72,12 @@ def staged(path: Path, shared: bool = False) -> Iterator[Path]:
         draft.replace(path)
     finally:
         remove(draft)
+
+
+def record_checksum(data: bytes) -> bytes:
+    """What follows the length and the content of a TFRecord."""
+    crc = google_crc32c.value(data)
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32).to_bytes(4, "little")
 
 
 def write_text(path: Path, parts: Iterable[str]) -> None:

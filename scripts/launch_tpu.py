@@ -9,6 +9,7 @@ import sys
 import tarfile
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -27,7 +28,7 @@ TRIES = 10
 INSTALL = (
     "mkdir -p source && tar -xf lmjax.tar -C source && python3 -m pip install -q --user uv"
     " && python3 -m uv venv -q --allow-existing --python 3.12 venv"
-    " && python3 -m uv pip install -q --python venv/bin/python './source[tpu,gcs]'"
+    " && python3 -m uv pip install -q --python venv/bin/python './source[tpu,gcs,tfds]'"
 )
 START = "if mkdir job; then nohup bash -c {} >job/log 2>&1 </dev/null & echo $! >job/shell; fi"
 JOB = "{} & echo $! >job/pid; wait $!; echo $? >job/status"
@@ -44,7 +45,8 @@ class Failure(Exception):
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    with suppress(OSError):  # the terminal may be gone
+        print(message, file=sys.stderr, flush=True)
 
 
 def call(command: list[str]) -> subprocess.CompletedProcess[str]:
@@ -222,7 +224,9 @@ def main() -> int:
         tpu = Tpu(args, Path("lmjax.tar"))
         print(*map(shlex.join, [tpu.create, tpu.describe, *tpu.set_up, tpu.poll, tpu.delete]), sep="\n")
         return 0
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
     try:
         with tempfile.TemporaryDirectory() as folder:
             archive = Path(folder, "lmjax.tar")

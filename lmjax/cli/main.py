@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import version
 
 from lmjax.errors import RunError, Stopped, UserError
@@ -72,7 +73,9 @@ def run(arguments: Sequence[str], own_process: bool = False) -> int:
 
 def main(*command: str) -> None:
     status = run([*command, *sys.argv[1:]], own_process=True)
-    if status == 1:  # without waiting for a stuck writer's thread, or at JAX's barrier for a host that is gone
+    if status in (1, 2):  # without waiting for a stuck writer's thread, or at JAX's barrier for a host that is gone
+        with suppress(OSError):
+            sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
     sys.exit(status)

@@ -4,7 +4,6 @@ import importlib
 import json
 import os
 import re
-import struct
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,10 +13,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import google_crc32c
-
 from lmjax.buckets import Blob, blobs, is_remote
 from lmjax.errors import UserError, require
+from lmjax.storage import record_checksum
 
 PREFIX = "tfds:"
 
@@ -206,8 +204,7 @@ def _tf_records(path: Path) -> Iterator[bytes]:
         data, stored = file.read(size), file.read(4)
         if len(stored) < 4:
             raise _Damaged("the file ends inside it")
-        crc = google_crc32c.value(data)
-        if stored != struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF):
+        if stored != record_checksum(data):
             raise _Damaged("its checksum is wrong")
         return data
 

@@ -50,6 +50,7 @@ def attend(
 
     `packing` says the same as `allowed`, in the form that a fused kernel needs.
     """
+    target().notes.setdefault("attention", "einsum")
     if packing:
         kernel = _choose_kernel(query, dtype, bias is not None, dropout_keys is not None and dropout_rate > 0)
         target().notes["attention"] = kernel

@@ -66,15 +66,18 @@ def read_description(folder: Path) -> Description:
 
 
 def save_model(folder: Path, description: Description, tokenizer: Tokenizer, weights: Params) -> None:
+    """By Orbax's handler alone. Its checkpointers count their saves, and every host must have the same count."""
     import orbax.checkpoint as ocp
+    from etils import epath
 
     require(not folder.exists(), f"{folder} exists. Remove it or choose another folder.")
     own = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
-    with staged(folder) as draft, ocp.StandardCheckpointer(multiprocessing_options=alone) as checkpointer:
+    with staged(folder) as draft, closing(ocp.StandardCheckpointHandler(multiprocessing_options=alone)) as handler:
         write_description(draft, description, tokenizer)
-        checkpointer.save(draft.resolve() / "params", jax.device_get(weights))
-        checkpointer.wait_until_finished()
+        (path := epath.Path(draft.resolve() / "params")).mkdir()
+        handler.save(path, args=ocp.args.StandardSave(jax.device_get(weights)))
+        handler.finalize(path)
 
 
 def read_weights(folder: Path) -> Params:

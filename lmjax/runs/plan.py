@@ -82,7 +82,7 @@ def _compile(config: PlanConfig, topology: Topology, progress: float) -> dict[st
     try:
         compiled = stepper.trace(placed).lower().compile(_FOR_MEMORY if topology.pretend else None)
     except jax.errors.JaxRuntimeError as error:  # the TPU's compiler refuses what does not fit
-        if "RESOURCE_EXHAUSTED" not in str(error):
+        if not re.search(r"RESOURCE_EXHAUSTED.*\bhbm\b", str(error), re.IGNORECASE):
             raise
         used = re.search(r"Used ([\d.]+)G", str(error))
         size = max(int(float(used[1]) * 2**30) if used else 0, topology.memory)

@@ -51,6 +51,7 @@ class Checkpoints:
         self.folder = epath.Path(folder if is_remote(folder) else Path(folder).resolve())
         options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
         self.manager = ocp.CheckpointManager(self.folder, options=options)
+        self._failed = False
 
     @property
     def newest(self) -> int | None:
@@ -58,6 +59,7 @@ class Checkpoints:
 
     def save(self, state: State, progress: Progress, best: Params | None = None) -> None:
         """Returns once the state is copied, so that training may go on and consume it."""
+        self.check()
         parts = {name: part for name, part in {**state._asdict(), "best": best}.items() if part}
         record = {**asdict(progress), "checksum": sum(hosts.exchange(_checksum(parts))) % _MODULUS}
         items = {name: ocp.args.StandardSave(part) for name, part in parts.items()}
@@ -70,13 +72,15 @@ class Checkpoints:
         """The newest checkpoint that is sound, laid out on the devices as `like` says. Newer ones are moved aside."""
         faults: dict[int, str] = {}
         for step in sorted(self.manager.all_steps(), reverse=True):
-            try:
-                parts, record = self._read(step, like)
-                own: int | str = _checksum(parts)
-            except Exception as error:  # Orbax and TensorStore raise many kinds
-                if "RESOURCE_EXHAUSTED" in str(error):
-                    raise
-                own = _summary(error)
+            for _ in range(2):  # a disk or a network may fail once
+                try:
+                    parts, record = self._read(step, like)
+                    own: int | str = _checksum(parts)
+                    break
+                except Exception as error:  # Orbax and TensorStore raise many kinds
+                    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+                        raise
+                    own = _summary(error)
             found = hosts.exchange(own)
             if fault := next((x for x in found if isinstance(x, str)), None):
                 faults[step] = fault
@@ -106,10 +110,11 @@ class Checkpoints:
         for step, fault in faults.items():
             logger.warning(
                 f"The checkpoint of step {step:,} is damaged ({fault}), so the run goes on from step {sound:,}."
-                f" It is moved to {self.folder}/damaged."
+                f" It is moved to {self.folder.parent}/damaged."
             )
             if hosts.is_first():
-                Shelf(str(self.folder)).move(str(step), f"damaged/{step}-{time.strftime('%Y%m%d-%H%M%S')}")
+                aside = f"damaged/{step}-{time.strftime('%Y%m%d-%H%M%S')}"
+                Shelf(str(self.folder.parent)).move(f"{self.folder.name}/{step}", aside)
         if faults:
             hosts.exchange(None)
             self.manager.reload()
@@ -122,13 +127,15 @@ class Checkpoints:
     def close(self) -> None:
         """Waits for the save in progress."""
         with self._saving():
-            self.manager.close()
+            if not (self._failed and hosts.are_several()):
+                self.manager.close()
 
     @contextmanager
     def _saving(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
+            self._failed = True
             raise RunError(
                 f"Saving a checkpoint in {self.folder} failed ({_summary(error)}). Earlier checkpoints are intact."
             ) from error

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-import google_crc32c
+from lmjax.storage import record_checksum
 
 _VARINT, _DOUBLE, _BYTES, _FLOAT = 0, 1, 2, 5
 
@@ -28,7 +28,7 @@ class EventFile:
     def _append(self, step: int, content: bytes) -> None:
         event = _field(1, _DOUBLE, struct.pack("<d", time.time())) + _field(2, _VARINT, _varint(step)) + content
         with self.path.open("ab") as file:
-            file.write(_checked(struct.pack("<Q", len(event))) + _checked(event))
+            file.write(b"".join(x + record_checksum(x) for x in (struct.pack("<Q", len(event)), event)))
 
 
 def _varint(number: int) -> bytes:
@@ -41,8 +41,3 @@ def _field(number: int, kind: int, content: bytes) -> bytes:
 
 def _nested(number: int, content: bytes) -> bytes:
     return _field(number, _BYTES, _varint(len(content)) + content)
-
-
-def _checked(data: bytes) -> bytes:
-    crc = google_crc32c.value(data)
-    return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)

@@ -41,9 +41,13 @@ def _cluster() -> str | None:
 def join(config: TrainConfig) -> None:
     """Connects to the other hosts, if there are any. It must come before JAX first touches a device."""
     method = "deactivate" if config.hosts else _cluster()
+    require(method or not config.coordinator, "--train.coordinator needs --train.hosts and --train.host.")
     if method is None or config.hosts == 1 or jax.distributed.is_initialized():
         return
     jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM from the training loop
+    logging.getLogger("absl").setLevel(
+        logging.ERROR
+    )  # after a failed save, Orbax may wait for the others until it times out
     logger.info("Waiting for the other hosts.")
     try:
         jax.distributed.initialize(
@@ -98,26 +102,30 @@ def lost(error: Exception) -> RunError:
 
 @contextmanager
 def first_host_ahead() -> Iterator[Callable[[], None]]:
-    """The others enter once the first has called what this gives, or has left. They share its errors until then."""
-    waiting = are_several()
+    """The others enter once the first has called what this gives, or has left. The call returns once all have made it.
 
-    def admit(error: Exception | None = None) -> None:
-        nonlocal waiting
-        if waiting:
-            waiting = False
-            message, is_users = exchange([error and str(error), isinstance(error, UserError)])[0]
-            if message is not None and not is_first():
-                raise (UserError if is_users else RunError)(message)
+    Until then, one host's error is every host's.
+    """
+    meetings = 2 if are_several() else 0
+
+    def meet(error: Exception | None = None, until: int = 0) -> None:
+        nonlocal meetings
+        while meetings > until:
+            meetings -= 1
+            for host, (message, is_users) in enumerate(exchange([error and str(error), isinstance(error, UserError)])):
+                if message is not None:
+                    meetings = 0
+                    raise error or (UserError if is_users else RunError)(f"On host {host}: {message}")
 
     if not is_first():
         logger.info("Waiting for the first host to prepare the run.")
-        admit()
+        meet(until=1)
     try:
-        yield admit
+        yield meet
     except Exception as error:
-        admit(error)
+        meet(error)
         raise
-    admit()
+    meet()
     exchange(None)
 
 

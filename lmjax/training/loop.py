@@ -197,7 +197,10 @@ class _Run:
 
     def save(self) -> None:
         if self.checkpoints.newest != self.progress.step:
-            self.publish()
+            try:
+                self.publish()
+            except OSError as error:
+                logger.warning(f"The metrics are not uploaded yet: {error}")
             self.checkpoints.save(self.stepper.exported(self.state), self.progress, self.best)
         self.saved_at = self.clock.seconds
 

@@ -77,8 +77,12 @@ def _described(generation: str, shape: str) -> list[jax.Device]:
     if not has_tpu():  # libtpu would otherwise ask a cloud's metadata server what machine this is
         for name, value in {"TPU_SKIP_MDS_QUERY": "1", "TPU_WORKER_HOSTNAMES": "localhost"}.items():
             os.environ.setdefault(name, value)
-    options = {"chips_per_host_bounds": (1, 1, 1)} if shape == "1x1" else {}
+    options: dict[str, Any] = {"chips_per_host_bounds": (1, 1, 1)} if shape == "1x1" else {}
+    options |= {"chip_config_name": "megacore"} if shape in _CUBIC else {}  # a chip's two cores as one device
     try:
-        return topologies.get_topology_desc(f"{generation}:{shape}", "tpu", **options).devices
+        devices = topologies.get_topology_desc(f"{generation}:{shape}", "tpu", **options).devices
     except RuntimeError as error:
         raise RunError(f"libtpu cannot describe {generation}:{shape} ({str(error).splitlines()[0]}).") from error
+    if len(devices) != _chips(shape):
+        raise RunError(f"libtpu gives {len(devices)} devices for the {_chips(shape)} chips of {generation}:{shape}.")
+    return devices

@@ -7,13 +7,30 @@ import sys
 from http.server import HTTPServer
 from pathlib import Path
 
-from gcp_storage_emulator.server import create_server
+from gcp_storage_emulator import server
+from gcp_storage_emulator.handlers import objects
 
 corpus, table, scratch = map(Path, sys.argv[1:])
 ADDRESS = "http://127.0.0.1:9023"
 os.environ.update(STORAGE_EMULATOR_HOST=ADDRESS, TENSORSTORE_GCS_HTTP_URL=ADDRESS, TENSORSTORE_GCS_BACKEND="gcs")
 os.environ.update(GOOGLE_AUTH_TOKEN_FOR_TESTING="none", NO_GCE_CHECK="true", GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false")
+os.environ.update(GCE_METADATA_HOST="127.0.0.1:9", GCE_METADATA_IP="127.0.0.1:9")
 HTTPServer.request_queue_size = 1000  # a checkpoint opens many connections at once
+
+
+def with_generation(download):
+    """TensorStore needs a header that the emulator leaves out."""
+
+    def answer(request, response, storage):
+        download(request, response, storage)
+        if response.status < 300:
+            found = storage.get_file_obj(request.params["bucket_name"], request.params["object_id"])
+            response["x-goog-generation"] = found["generation"]
+
+    return answer
+
+
+objects.download = with_generation(objects.download)
 
 
 def on_machine(name, config):
@@ -29,7 +46,7 @@ def refuse(*_):
     raise AssertionError("made again")
 
 
-with create_server("127.0.0.1", 9023, in_memory=True, default_bucket="lab"):
+with server.create_server("127.0.0.1", 9023, in_memory=True, default_bucket="lab"):
     import lmjax
     from lmjax import buckets
     from lmjax.data import shards, token_cache

@@ -32,7 +32,7 @@ def test_sharded_runs_have_the_losses_of_one_device_and_go_on_from_its_checkpoin
     assert [max(each.values()) < 1e-4 for each in found.values()] == [True, True]
 
 
-def two_hosts(corpus, workdir, changes, slurm=False):
+def two_hosts(corpus, workdir, changes, slurm=False, second=()):
     """In one network namespace, each with a cache of its own."""
     settings = TINY | {"config": "bert_tiny", "data.train": corpus, "workdir": workdir, "train.fsdp": 2} | changes
 
@@ -41,7 +41,9 @@ def two_hosts(corpus, workdir, changes, slurm=False):
         env = {"SLURM_JOB_ID": "7", "SLURM_STEP_NODELIST": "localhost", "SLURM_PROCID": str(number)}
         env |= {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_LOCALID": str(number)}
         own = settings | {"data.cache": workdir.parent / f"cache{number}"} | ({} if slurm else place)
-        return launch("-m", "lmjax.pretrain", *flags(own), env=env if slurm else {}, **options)
+        return launch(
+            "-m", "lmjax.pretrain", *flags(own | dict(second if number else ())), env=env if slurm else {}, **options
+        )
 
     first = host(0, isolated)
     while Path(f"/proc/{first.pid}/comm").read_text().strip() in ("unshare", "sh"):
@@ -66,6 +68,13 @@ def test_two_hosts_run_as_one_device_does_and_a_signal_to_one_stops_both_at_one_
     assert lmjax.run(tiny_pretraining(corpus, workdir, changes))["resumed_from"] == saved
     lmjax.run(tiny_pretraining(corpus, tmp_path / "alone", changes))
     assert records(workdir, "train_loss") == pytest.approx(records(tmp_path / "alone", "train_loss"), abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_mistake_that_one_host_sees_ends_both(corpus, tmp_path):
+    processes = two_hosts(corpus, tmp_path / "run", {}, second={"workdir": tmp_path / "unshared"})
+    assert all("is not shared by the hosts" in process.communicate(timeout=100)[1] for process in processes)
+    assert [process.returncode for process in processes] == [2, 2]
 
 
 @pytest.mark.slow
@@ -117,6 +126,8 @@ def test_a_cluster_is_told_from_this_machine_alone_and_named_as_jax_names_it(mon
         ({"train.hosts": 2}, "together"),
         ({"train.hosts": 2, "train.host": 2, "train.coordinator": "a:1"}, "from 0 to under N"),
         ({"train.coordinator": "first"}, "HOST:PORT"),
+        ({"train.coordinator": "first:1"}, "needs --train.hosts"),
+        ({"data.cache": "s3://lab/cache"}, "is a URL"),
         ({"train.fsdp": 3}, "does not divide the 1 device"),
     ],
 )

@@ -161,7 +161,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, caplog, dama
     resumed = fit(Regression(), settings, tmp_path)
     assert resumed.result["resumed_from"] == 4 and "step 8 is damaged" in caplog.text
     assert_same_bits(resumed.params, whole.params)
-    assert len(list(tmp_path.glob("checkpoints/damaged/8-*"))) == 1
+    assert len(list(tmp_path.glob("damaged/8-*"))) == 1
 
     for step in "48":
         damage(tmp_path / "checkpoints" / step)
