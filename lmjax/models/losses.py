@@ -15,7 +15,26 @@ def cross_entropy(
     logits: Float[Array, "*batch classes"], targets: Int[AnyArray, "*batch"], smoothing: float = 0.0
 ) -> Float[Array, "*batch"]:
     """With `smoothing`, that share of the target is spread evenly over all classes."""
-    chosen = jnp.where(jnp.arange(logits.shape[-1]) == targets[..., None], logits, 0).sum(-1)
-    if smoothing:
-        chosen = (1 - smoothing) * chosen + smoothing * logits.mean(-1)
-    return jax.nn.logsumexp(logits, axis=-1) - chosen
+    losses = _cross_entropy(logits, jnp.asarray(targets))
+    return (1 - smoothing) * losses + smoothing * (jax.nn.logsumexp(logits, -1) - logits.mean(-1)) if smoothing else losses
+
+
+@jax.custom_vjp
+def _cross_entropy(logits: Array, targets: Array) -> Array:
+    """JAX's own rule takes two more passes over the logits."""
+    return _forward(logits, targets)[0]
+
+
+def _forward(logits: Array, targets: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    top = logits.max(-1, keepdims=True)
+    total = (powers := jnp.exp(logits - top)).sum(-1, keepdims=True)
+    chosen = jnp.take_along_axis(logits, targets[..., None], -1, mode="clip")
+    return (jnp.log(total) + top - chosen)[..., 0], (powers, total, targets)
+
+
+def _backward(saved: tuple[Array, Array, Array], gradient: Array) -> tuple[Array, None]:
+    (powers, total, targets), gradient = saved, gradient[..., None]
+    return powers * (gradient / total) - jnp.where(jnp.arange(powers.shape[-1]) == targets[..., None], gradient, 0), None
+
+
+_cross_entropy.defvjp(_forward, _backward)

@@ -1,6 +1,6 @@
 """Matrix products whose operands are fp32 or bf16 and whose sums are fp32, in the backward pass too."""
 
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jaxtyping import Float
 from lmjax.arrays import AnyArray, Array
 from lmjax.target import target
 
-_BLOCK = 16
+_BLOCK, _RUN, _LARGE = 16, 1024, 3 << 20
 
 
 def product(
@@ -60,21 +60,32 @@ def _forward(left: Array, right: Array, flipped: bool, bias: Array | None) -> tu
 
 def _backward(flipped: bool, saved: tuple, gradient: Array) -> tuple[Array, Array, Array | None]:
     (left, right, bias), rounded = saved, gradient.astype(jnp.bfloat16)
-    # Transposing the result can be cheaper, but XLA rewrites that to a product which its CPU runtime refuses.
-    first, second = (rounded, left) if flipped else (left, rounded)
-    totals = None if bias is None else _column_sums(gradient.reshape(-1, len(bias)))
-    return dot(rounded, right, not flipped), dot(_transposed(first), second), totals
+    to_left = dot(rounded, right, not flipped)
+    if target().platform != "cpu" or left.ndim > 2:
+        first, second = (rounded, left) if flipped else (left, rounded)
+        totals = None if bias is None else gradient.reshape(-1, len(bias)).sum(0)
+        return to_left, dot(_transposed(first), second), totals
+    if bias is not None and left.shape[1] < len(bias):
+        # A column of ones gives the bias's gradient too, so the wide result's is never written in fp32.
+        both = _over_rows(jnp.pad(left, ((0, 0), (0, 1)), constant_values=1), rounded)
+        to_right, totals = both[:-1], both[-1]
+    else:  # a product with ones is several times faster than a sum
+        to_right, totals = _over_rows(left, rounded), None if bias is None else jnp.ones(len(gradient)) @ gradient
+    # Without the barrier XLA moves the transposition into the product, in a form that its CPU runtime refuses.
+    return to_left, jax.lax.optimization_barrier(to_right).T if flipped else to_right, totals
 
 
 def kernel_gradient(x: Float[Array, "*batch m"], y: Float[Array, "*batch n"], dtype: DTypeLike) -> Float[Array, "m n"]:
     """That of `kernel` in `x @ kernel`, given the result's gradient `y`."""
     x, y = (part.reshape(-1, part.shape[-1]).astype(dtype) for part in (x, y))
-    return dot(x.T if x.dtype == jnp.float32 else _transposed(x), y)
+    return dot(x.T, y) if x.dtype == jnp.float32 or target().platform != "cpu" else _over_rows(x, y)
 
 
-def _column_sums(x: Float[Array, "m n"]) -> Float[Array, " n"]:
-    """On a CPU a product with ones is several times faster than a sum."""
-    return jnp.ones(len(x)) @ x if target().platform == "cpu" else x.sum(0)
+def _over_rows(x: Float[Array, "row m"], y: Float[Array, "row n"]) -> Float[Array, "m n"]:
+    """`x.T @ y` on a CPU, whose kernel is a quarter slower on thousands of rows at once."""
+    if len(x) % _RUN or len(x) == _RUN or x.shape[1] * y.shape[1] > _LARGE:
+        return dot(_transposed(x), y)
+    return reduce(jnp.add, dot(_transposed(x.reshape(-1, _RUN, x.shape[1])), y.reshape(-1, _RUN, y.shape[1])))
 
 
 def _transposed(x: Array) -> Array:
