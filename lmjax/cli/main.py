@@ -71,7 +71,19 @@ def run(arguments: Sequence[str], own_process: bool = False) -> int:
     return 0
 
 
+def _restart_with_huge_pages() -> None:
+    """They spare large arrays most of their page faults. glibc reads the setting only when a process starts."""
+    tunables = os.environ.get("GLIBC_TUNABLES", "")
+    by_wrapper = sys.orig_argv[1:2] == ["-m"] and not sys.orig_argv[2].startswith("lmjax")  # such as a profiler
+    if sys.platform == "linux" and "hugetlb" not in tunables and not by_wrapper and not sys.gettrace():
+        env = os.environ | {"GLIBC_TUNABLES": f"{tunables}:glibc.malloc.hugetlb=1".lstrip(":")}
+        with suppress(OSError):
+            os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], env)
+
+
 def main(*command: str) -> None:
+    if len(sys.argv) + len(command) > 2:
+        _restart_with_huge_pages()
     status = run([*command, *sys.argv[1:]], own_process=True)
     if status in (1, 2):  # without waiting for a stuck writer's thread, or at JAX's barrier for a host that is gone
         with suppress(OSError):

@@ -111,12 +111,26 @@ def batches(texts: Sequence[Framed], piece: int = 0) -> Iterator[Packed]:
         order = sorted(range(len(texts)), key=lengths.__getitem__)
         yield from (one_per_row(texts, order[i : i + devices], devices, piece) for i in range(0, len(order), devices))
         return
-    longest = max([*lengths, min(sum(lengths), 128), 32])
-    length = min(_power_of_two(longest), -(-longest // 128) * 128)
-    rows = pack(lengths, length, length // 8)
-    size = min(max(_INFERENCE_TOKENS // length, 1) * devices, _power_of_two(len(rows) or 1))
-    for start in range(0, len(rows), size):
-        yield Packed(texts, rows[start : start + size], Shape(size, length, length // 8))
+    least, waiting = max(min(sum(lengths), 128), 32), np.arange(len(texts))
+    while len(waiting):
+        # A token's attention costs as much as its row is long, so rows are as short as their longest texts allow.
+        sizes = np.take(lengths, waiting)
+        length = _row_length(max(int(sizes.max()), least))
+        rows = pack(sizes, length, length // 8)
+        size = min(max(_INFERENCE_TOKENS // length, 1) * devices, _power_of_two(len(rows)))
+        taken = 0
+        while taken < len(rows) and (
+            len(rows) - taken <= 2 * size or _row_length(max(int(sizes[rows[taken][0]]), least)) == length
+        ):
+            yield Packed(
+                texts, [waiting[row].tolist() for row in rows[taken : taken + size]], Shape(size, length, length // 8)
+            )
+            taken += size
+        waiting = waiting[[index for row in rows[taken:] for index in row]]
+
+
+def _row_length(longest: int) -> int:
+    return min(_power_of_two(longest), -(-longest // 128) * 128)
 
 
 def one_to_a_row(texts: Sequence[Framed]) -> Iterator[Packed]:

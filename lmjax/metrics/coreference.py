@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from lmjax.metrics.classification import percent, precision_recall_f1
 
@@ -54,7 +54,7 @@ def _document_counts(gold: Clusters, predicted: Clusters) -> NDArray[np.float64]
     for mention in in_gold.keys() & in_predicted.keys():
         shared[in_gold[mention], in_predicted[mention]] += 1
     similarity = 2 * shared / np.add.outer(gold_sizes, predicted_sizes)
-    aligned = similarity[linear_sum_assignment(similarity, maximize=True)].sum()
+    aligned = similarity[scipy.optimize.linear_sum_assignment(similarity, maximize=True)].sum()
     # A shared group of n mentions keeps n - 1 of the links that either side needs.
     links = shared.sum() - np.count_nonzero(shared)
     sides = [

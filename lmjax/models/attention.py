@@ -30,9 +30,13 @@ def attention_weights(
     dtype: DTypeLike,
     bias: Float[Array, "row head query key"] | None = None,
 ) -> Float[Array, "row head query key"]:
+    return jax.nn.softmax(_logits(query, key, allowed, dtype, bias))
+
+
+def _logits(query: Array, key: Array, allowed: AnyArray, dtype: DTypeLike, bias: Array | None) -> Array:
     query, key = (x.swapaxes(1, 2) for x in (query * query.shape[-1] ** -0.5, key))
     logits = product(query, key, dtype, flipped=True) + jnp.where(allowed[:, None], 0.0, -1e30)
-    return jax.nn.softmax(logits if bias is None else logits + bias)
+    return logits if bias is None else logits + bias
 
 
 def attend(
@@ -58,10 +62,13 @@ def attend(
             return _splash(packing, *(x.astype(dtype) for x in (query * query.shape[-1] ** -0.5, key, value)))
         if kernel == "cuDNN":
             return on_each_device(_cudnn)(*(x.astype(dtype) for x in (query, key, value)), allowed)
-    weights = attention_weights(query, key, allowed, dtype, bias)
+    # The softmax's division comes last, where there are fewer numbers to divide.
+    logits = _logits(query, key, allowed, dtype, bias)
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+    totals = weights.sum(-1, keepdims=True)
     if dropout_keys is not None:
         weights = dropout(weights, dropout_rate, split(dropout_keys, query.shape[2]).swapaxes(1, 2))
-    return product(weights, value.swapaxes(1, 2), dtype, narrow=True).swapaxes(1, 2)
+    return (product(weights, value.swapaxes(1, 2), dtype, narrow=True) / totals).swapaxes(1, 2)
 
 
 def _choose_kernel(query: Array, dtype: DTypeLike, biased: bool, drops: bool) -> str:

@@ -16,7 +16,9 @@ def cross_entropy(
 ) -> Float[Array, "*batch"]:
     """With `smoothing`, that share of the target is spread evenly over all classes."""
     losses = _cross_entropy(logits, jnp.asarray(targets))
-    return (1 - smoothing) * losses + smoothing * (jax.nn.logsumexp(logits, -1) - logits.mean(-1)) if smoothing else losses
+    return (
+        (1 - smoothing) * losses + smoothing * (jax.nn.logsumexp(logits, -1) - logits.mean(-1)) if smoothing else losses
+    )
 
 
 @jax.custom_vjp
@@ -34,7 +36,9 @@ def _forward(logits: Array, targets: Array) -> tuple[Array, tuple[Array, Array, 
 
 def _backward(saved: tuple[Array, Array, Array], gradient: Array) -> tuple[Array, None]:
     (powers, total, targets), gradient = saved, gradient[..., None]
-    return powers * (gradient / total) - jnp.where(jnp.arange(powers.shape[-1]) == targets[..., None], gradient, 0), None
+    return powers * (gradient / total) - jnp.where(
+        jnp.arange(powers.shape[-1]) == targets[..., None], gradient, 0
+    ), None
 
 
 _cross_entropy.defvjp(_forward, _backward)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import jax
 import numpy as np
-from scipy.special import logsumexp
+import scipy
 
 from lmjax import randomness
 from lmjax.arrays import Batch, Params
@@ -98,7 +98,7 @@ class Glove:
         for start in range(0, len(given), rows):
             logits = words.tokens[given[start : start + rows]] @ contexts.tokens.T + contexts.biases
             chosen = logits[np.arange(len(logits)), neighbours[start : start + rows]]
-            loss += float(np.sum(logsumexp(logits[:, FIRST_WORD:], axis=1) - chosen))
+            loss += float(np.sum(scipy.special.logsumexp(logits[:, FIRST_WORD:], axis=1) - chosen))
         return {"eval_loss": loss / len(given)}
 
     def merit(self, scores: Mapping[str, float]) -> float:

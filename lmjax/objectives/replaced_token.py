@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import optax
-from scipy.special import entr
+import scipy
 
 from lmjax import randomness
 from lmjax.arrays import Array, Batch, Inputs, Params, Terms
@@ -85,4 +85,4 @@ class ReplacedToken(RowsObjective):
         """`constant_loss` is that of giving every token the same chance of being replaced."""
         scores = super().evaluate(params)
         share = scores.pop("eval_replaced")
-        return scores | {"constant_loss": float(entr(share) + entr(1 - share))}
+        return scores | {"constant_loss": float(scipy.special.entr(share) + scipy.special.entr(1 - share))}

@@ -11,7 +11,7 @@ from typing import Any
 
 import flax.linen as nn
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from lmjax.arrays import Inputs, Values
 from lmjax.data.tables import Row
@@ -126,7 +126,7 @@ class Classify(TableTask):
         return weighted(losses, marks.segment["weight"])
 
     def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
-        chances = softmax(mean_logits(outputs))
+        chances = scipy.special.softmax(mean_logits(outputs))
         return {"label": self.labels[chances.argmax()], "score": float(chances.max())}
 
     def answer_of(self, row: Row) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import flax.linen as nn
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats.gap import Snippet, read_snippets, read_verdicts
@@ -68,7 +68,7 @@ class Gap(Task):
         return weighted(losses, marks.segment["weight"])
 
     def decode(self, example: Snippet, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
-        chances = softmax(outputs[0].segment["logits"])
+        chances = scipy.special.softmax(outputs[0].segment["logits"])
         cluster = linked(example.text, example.pronoun, [*example.candidates, None][chances.argmax()])
         return {"label": _LABELS[chances.argmax()], "score": float(chances.max()), **cluster}
 

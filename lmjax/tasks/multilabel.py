@@ -12,7 +12,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from lmjax.arrays import Inputs, Values
 from lmjax.data.tables import Row
@@ -118,7 +118,7 @@ class MultiLabel(TableTask):
         return weighted((present + (1 - targets) * jax.nn.softplus(logits)).mean(-1), marks.segment["weight"])
 
     def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
-        chances = expit(mean_logits(outputs))
+        chances = scipy.special.expit(mean_logits(outputs))
         chosen = [number for number in np.argsort(-chances) if chances[number] > 0.5]
         return {"labels": [self.labels[number] for number in chosen], "scores": chances[chosen].tolist()}
 

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import flax.linen as nn
 import numpy as np
-from scipy.special import log_softmax, logsumexp
+import scipy
 
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats import Span
@@ -108,8 +108,10 @@ class NaturalQuestions(Task):
         """A long answer's score is the log-odds that its window holds one; a short one's is its log-probability."""
         guess = _NOTHING
         if windows:
-            kinds = log_softmax(np.array([output.segment["logits"] for output in outputs], np.float64), axis=1)
-            odds = logsumexp(kinds[:, 1:], axis=1) - kinds[:, 0]
+            kinds = scipy.special.log_softmax(
+                np.array([output.segment["logits"] for output in outputs], np.float64), axis=1
+            )
+            odds = scipy.special.logsumexp(kinds[:, 1:], axis=1) - kinds[:, 0]
             number = windows[odds.argmax()].marks.segment["candidate"]
             shorts: list[tuple[float, tuple[Span, ...], str | None]] = []
             for window, output, (_, _, short, yes, no) in zip(windows, outputs, kinds, strict=True):

@@ -10,7 +10,7 @@ from typing import Any
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats import Span
@@ -107,7 +107,10 @@ class Winograd(Task):
         return weighted(cross_entropy(both, marks.segment["target"], smoothing), marks.segment["weight"])
 
     def decode(self, example: Schema, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
-        chances = np.array([softmax(output.segment["logits"])[self.entails] for output in outputs], np.float64) + 1e-30
+        chances = (
+            np.array([scipy.special.softmax(output.segment["logits"])[self.entails] for output in outputs], np.float64)
+            + 1e-30
+        )
         return _answer(example, chances / chances.sum() if len(chances) > 1 else np.append(chances, 1 - chances))
 
     def by_cloze(
@@ -123,7 +126,7 @@ class Winograd(Task):
         for example, each in pairs:
             scores = [next(found) for _ in each]
             lone = [scores[0], max(scores[1:], default=-np.inf)]
-            answers.append(_answer(example, softmax(lone if len(example.candidates) == 1 else scores)))
+            answers.append(_answer(example, scipy.special.softmax(lone if len(example.candidates) == 1 else scores)))
         return answers
 
     def score(self, examples: Sequence[Schema], answers: Sequence[Answer]) -> dict[str, Any]:

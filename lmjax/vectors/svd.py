@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
-import scipy.linalg
+import scipy
 
 Product = Callable[[np.ndarray], np.ndarray]
 

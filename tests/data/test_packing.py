@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from lmjax.arrays import Values
 from lmjax.data.epochs import Epochs
-from lmjax.data.packing import map_texts, pack
+from lmjax.data.packing import batches, map_texts, pack
 from lmjax.text.tokenizer import Framed
 
 LENGTHS = st.lists(st.integers(2, 90), min_size=1, max_size=120)
@@ -46,3 +46,10 @@ def test_batches_share_one_shape_with_little_padding():
     epochs = Epochs(texts_of(lengths), 32, seed=0, width=768)
     (shape,) = {epochs.batch(step).shape for step in range(300)}
     assert lengths.mean() * 32 / (shape.rows * shape.length) > 0.9
+
+
+def test_short_texts_get_short_rows_beside_a_long_one():
+    texts = [Framed.of([5] * length) for length in [500, *[60] * 400]]
+    found = list(batches(texts))
+    assert [packed.shape.length for packed in found] == [512] + [128] * (len(found) - 1)
+    assert sorted(index for packed in found for index, *_ in packed.places()) == list(range(401))

@@ -53,3 +53,15 @@ def test_a_transformers_bfloat16_gradient_points_as_its_float32_one_does(rows, l
 
     exact, rounded = gradient(jnp.float32), gradient(jnp.bfloat16)
     assert 0 < np.linalg.norm(exact - rounded) < 0.03 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize(("width", "flipped"), [(3, False), (9, False), (9, True)])
+def test_a_kernels_gradient_over_thousands_of_rows_is_numpys(width, flipped):
+    random = np.random.default_rng(0)
+    x, gradient = (random.integers(-3, 4, (2048, size)).astype(np.float32) for size in (5, width))
+    kernel, bias = np.ones((width, 5) if flipped else (5, width), np.float32), np.zeros(width, np.float32)
+    found = jax.jit(jax.grad(lambda w, b: (product(x, w, jnp.bfloat16, flipped, b) * gradient).sum(), (0, 1)))(
+        kernel, bias
+    )
+    np.testing.assert_array_equal(found[0], gradient.T @ x if flipped else x.T @ gradient)
+    np.testing.assert_array_equal(found[1], gradient.sum(0))
