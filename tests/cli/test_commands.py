@@ -79,6 +79,7 @@ def test_predict_embed_and_evaluate_answer_every_row_in_order(cli, finetuned, ta
     assert cli(f"evaluate --model={finetuned} --task=classify --data={table}")[1][0]["examples"] == 200
 
 
+@pytest.mark.slow
 def test_the_demo_runs_and_scores_only_unseen_sentences(cli, tmp_path, monkeypatch):
     pytest.importorskip("gensim")
     monkeypatch.setattr("lmjax.runs.demo._LABELLED_SENTENCES", 2)

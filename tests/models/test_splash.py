@@ -17,6 +17,7 @@ from lmjax.training.devices import make_mesh
 SEGMENTS = np.repeat([1, 2, 3, 0, 1, 0], [100, 3, 200, 81, 383, 1]).reshape(2, 384)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("causal", "window"), [(False, 0), (True, 0), (False, 20)])
 def test_it_attends_within_segments_as_the_formula_does(causal, window):
     *parts, probe = np.random.default_rng(0).normal(size=(4, *SEGMENTS.shape, 2, 64)).astype(np.float32)

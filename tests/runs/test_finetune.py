@@ -37,6 +37,7 @@ def test_scores_are_scikit_learns_on_the_predictions_and_labels_match_by_name(fi
     assert scores["f1"] == pytest.approx(100 * metrics.f1_score(gold, predicted, average="macro"))
 
 
+@pytest.mark.slow
 def test_872_examples_on_8_devices_are_each_scored_once_and_training_is_the_same(
     pretrained, finetuned, table, tmp_path
 ):

@@ -50,6 +50,7 @@ def test_a_run_killed_and_started_again_ends_with_the_same_bits(corpus, tmp_path
     assert set(lmjax.load(tmp_path / "whole").weights) == {"encoder", "masked_lm", "pooler", "next_sentence"}
 
 
+@pytest.mark.slow
 def test_devices_and_micro_batches_leave_a_run_the_same_and_it_goes_on_with_others(corpus, pretrained, tmp_path):
     workdir = tmp_path / "run"
     result = result_of(start(*command(corpus, workdir, {"train.accumulation": 2, "train.fsdp": 2}), devices=4))

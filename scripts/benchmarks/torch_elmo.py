@@ -1,4 +1,4 @@
-"""ELMo's training step in PyTorch, on `nn.LSTM(proj_size=...)`: the peer in `benchmark.py`.
+"""ELMo's training step in PyTorch, on `nn.LSTM(proj_size=...)`: the peer.
 
 It gets lmjax's batches, so its CNN too reads each distinct word once, and its softmax has sparse gradients. It is
 spared the clipping and the resets at paragraphs, which `nn.LSTM` lacks.
@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from benchmarks.settings import Torch
 from lmjax.models.softmax import log_uniform_strata
 
 
@@ -56,7 +57,8 @@ class TorchElmo(nn.Module):
         return 2 * functional.cross_entropy(logits.scatter_(1, strata[:, None], own.to(logits.dtype)), strata)
 
 
-def elmo_step(config: Any, vocab_size: int, dtype: str, device: str) -> Callable[[Any], None]:
+def elmo_step(config: Any, vocab_size: int, how: Torch) -> Callable[[Any], None]:
+    device = how.device
     model = TorchElmo(config.model, vocab_size, config.objective.samples).to(device)
     sparse = [model.table.weight, model.bias.weight]
     dense = [x for x in model.parameters() if all(x is not y for y in sparse)]
@@ -66,7 +68,7 @@ def elmo_step(config: Any, vocab_size: int, dtype: str, device: str) -> Callable
     def step(batch: Any) -> None:
         names = ("short", "long", "words", "targets")
         tensors = [torch.from_numpy(batch[name].astype(np.int64)).to(device, non_blocking=True) for name in names]
-        with torch.autocast(device, torch.bfloat16, enabled=dtype == "bfloat16"):
+        with how.autocast():
             loss = model(*tensors)
         loss.backward()
         nn.utils.clip_grad_norm_(dense, config.train.clip_norm)

@@ -1,0 +1,80 @@
+"""Whole commands, from the process's start to its end. After the first turn, compiled code is found on disk."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.settings import PEERS, torch_settings
+from benchmarks.turns import Turn, command, contest
+
+TINY, BASE = "google/bert_uncased_L-2_H-128_A-2", "google-bert/bert-base-uncased"
+# The model, the data, the score, and lmjax's default epochs and rate for them.
+RUNS = {
+    "sst2": (TINY, "glue/SST-2", "accuracy", 4, 1e-4),
+    "ner": (TINY, "conll2003", "f1", 4, 6e-4),
+    "mrpc": (BASE, "glue/MRPC", "accuracy", 3, 4e-5),
+}
+
+
+def _flags(settings: dict[str, Any]) -> list[str]:
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def _finetuner(arguments: list[str], score: str, device: str) -> Turn:
+    def turn() -> dict[str, float]:
+        os.environ["JAX_PLATFORMS"] = device
+        with tempfile.TemporaryDirectory() as workdir:
+            result, figures = command(*arguments, f"--workdir={workdir}")
+        os.environ["JAX_PLATFORMS"] = "cpu"
+        return figures | {"amount": 1, "score": json.loads(result)[score]}
+
+    return turn
+
+
+def finetuning(task: str, options: argparse.Namespace) -> list[dict[str, Any]]:
+    from huggingface_hub import snapshot_download
+
+    name, data, score, epochs, rate = RUNS[task]
+    model = snapshot_download(name, allow_patterns=["*.json", "vocab.txt", "model.safetensors"])
+    shared = _flags({"model": model, "task": task, "data": Path(options.data, data)})
+    sides = {"lmjax": ["-m", "lmjax.finetune", *shared, *_flags({"train.epochs": epochs, "train.learning_rate": rate})]}
+    for how in torch_settings(options):
+        peer = next(name for name, settings in PEERS.items() if settings == how[1:])
+        recipe = {"epochs": epochs, "learning_rate": rate, "device": how.device, "peer": peer}
+        sides[f"transformers, {how}"] = ["-m", "benchmarks.torch_finetune", *shared, *_flags(recipe)]
+    makers = {side: partial(_finetuner, arguments, score, options.device) for side, arguments in sides.items()}
+    return contest(makers, options.turns, untimed=min(options.turns - 1, 1))
+
+
+def _helper() -> Turn:
+    """Its peak memory would be that of the process which starts it."""
+    return lambda: command("-m", "lmjax", "--help")[1] | {"amount": 1, "peak_mb": 0}
+
+
+def usage(options: argparse.Namespace) -> list[dict[str, Any]]:
+    return contest({"lmjax": _helper}, options.turns, untimed=1)
+
+
+def _starter(corpus: Path) -> Turn:
+    def turn() -> dict[str, float]:
+        with tempfile.TemporaryDirectory() as workdir:
+            flags, start = {"config": "bert_tiny", "data.train": corpus, "workdir": workdir}, time.perf_counter()
+            process = subprocess.Popen([sys.executable, "-m", "lmjax.pretrain", *_flags(flags)], stderr=-1, text=True)
+            next(line for line in process.stderr or () if line.startswith("step 1/"))
+            seconds = time.perf_counter() - start
+            process.kill()
+            return {"amount": 1, "seconds": seconds, "peak_mb": os.wait4(process.pid, 0)[2].ru_maxrss / 2**10}
+
+    return turn
+
+
+def first_step(options: argparse.Namespace) -> list[dict[str, Any]]:
+    """Until a new run has logged its first step. The untimed turn fills the cache."""
+    return contest({"lmjax": partial(_starter, Path(options.data, "wikipedia"))}, options.turns, untimed=1)
