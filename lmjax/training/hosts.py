@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax._src.distributed import global_state  # its key-value store has no public name
+from jax._src.xla_bridge import backends_are_initialized
 from jax.sharding import Mesh
 
 from lmjax.errors import RunError, UserError, require
@@ -33,9 +34,11 @@ def _cluster() -> str | None:
     """JAX's own search asks a cloud's metadata server, so it is told where to look."""
     if int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
         return "slurm"
-    if has_tpu() and os.environ.get("JAX_PLATFORMS") != "cpu":
-        return "gketpu" if "TPU_WORKER_HOSTNAMES" in os.environ else "gcetpu"
-    return None
+    if not has_tpu() or os.environ.get("JAX_PLATFORMS") == "cpu":
+        return None
+    if "TPU_WORKER_HOSTNAMES" in os.environ:  # as on Kubernetes, and in notebooks
+        return "gketpu" if "," in os.environ["TPU_WORKER_HOSTNAMES"] else None
+    return "gcetpu"
 
 
 def join(config: TrainConfig) -> None:
@@ -43,6 +46,8 @@ def join(config: TrainConfig) -> None:
     method = "deactivate" if config.hosts else _cluster()
     require(method or not config.coordinator, "--train.coordinator needs --train.hosts and --train.host.")
     if method is None or config.hosts == 1 or jax.distributed.is_initialized():
+        return
+    if method == "gcetpu" and backends_are_initialized() and jax.process_count() == 1:  # a program has used its one TPU
         return
     jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM from the training loop
     logging.getLogger("absl").setLevel(

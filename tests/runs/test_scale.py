@@ -110,6 +110,7 @@ sys.exit(status)"""
         ({"SLURM_STEP_NUM_TASKS": "8"}, False, "slurm"),
         ({}, True, "gcetpu"),
         ({"TPU_WORKER_HOSTNAMES": "a,b"}, True, "gketpu"),
+        ({"TPU_WORKER_HOSTNAMES": "localhost"}, True, None),
     ],
 )
 def test_a_cluster_is_told_from_this_machine_alone_and_named_as_jax_names_it(monkeypatch, env, tpu, method):
