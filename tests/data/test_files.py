@@ -57,7 +57,7 @@ def test_a_pattern_that_matches_nothing_is_named_with_its_flag(write, tmp_path, 
     assert f"--data.train={tmp_path / name}" in str(error.value)
 
 
-@pytest.mark.parametrize(("pattern", "message"), [("tfds:wikipedia", "only local files"), ("", "--data is empty")])
+@pytest.mark.parametrize(("pattern", "message"), [("tfds:wikipedia", "this flag takes files"), ("", "--data is empty")])
 def test_a_name_that_is_no_path_is_refused(pattern, message):
     with pytest.raises(UserError, match=message):
         find_files(pattern, "--data")

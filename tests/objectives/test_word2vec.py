@@ -31,9 +31,7 @@ def step(kind, settings, rate, **options):
     """The change in the weights for each unit of the rate, and the loss."""
     objective, train, params = make(kind, settings, rate, **options)
     stepper = make_stepper(objective, train)
-    state, terms = stepper(
-        State(jax.device_put(jax.tree.map(np.copy, params)), ()), stepper.place(objective.batch(0, 0), 0), 1.0
-    )
+    state, terms = stepper(State(jax.device_put(jax.tree.map(np.copy, params)), ()), stepper.load(0, 0)[0], 1.0)
     return jax.tree.map(lambda new, old: (np.asarray(new) - old) / rate, state.params, params), terms["word2vec"]
 
 

@@ -161,7 +161,9 @@ def test_only_a_lost_tpu_is_replaced(world: World, play: str, status: int, reque
 
 
 def test_ctrl_c_saves_and_deletes_the_tpu(world: World) -> None:
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job hands on "ignore"
     process = world.start("tpu", PLAY="train")
+    signal.signal(signal.SIGINT, before)
     training = (line for line in process.stdout if line.startswith("training"))
     assert {next(training), next(training)} == {"training 0\n", "training 1\n"}
     process.send_signal(signal.SIGINT)
