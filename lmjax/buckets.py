@@ -85,12 +85,12 @@ def blobs(url: str, depth: int | None = None) -> list[Blob]:
 def upload(path: Path, url: str) -> None:
     """An object appears whole or not at all."""
     with _client(url) as client:
-        client.put_file(str(path), url)
+        client.put_file(str(path), url, consistency="size")
 
 
 def write(url: str, data: bytes) -> None:
     with _client(url) as client:
-        client.pipe_file(url, data)
+        client.pipe_file(url, data, consistency="size")
 
 
 def delete(objects: Iterable[Blob]) -> None:

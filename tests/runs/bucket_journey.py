@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import sys
 from http.server import HTTPServer
 from pathlib import Path
@@ -30,7 +31,14 @@ def with_generation(download):
     return answer
 
 
+def with_closing_return(decode):
+    """gcsfs closes an upload with a bare line feed, and the emulator's parser then drops a last byte of 13."""
+    return lambda data, handler: re.sub(rb"\n(--[ -~]+--\s*)\Z", rb"\r\n\1", decode(data, handler) or b"")
+
+
 objects.download = with_generation(objects.download)
+server._decode_raw_data = with_closing_return(server._decode_raw_data)
+HTTPServer.handle_error = lambda *_: None  # clients hang up on a 404
 
 
 def on_machine(name, config):
@@ -53,6 +61,9 @@ with server.create_server("127.0.0.1", 9023, in_memory=True, default_bucket="lab
     from tests.support import tiny_finetuning, tiny_pretraining
 
     buckets.write("gs://lab/corpus/part/text.gz", gzip.compress(corpus.read_bytes()))
+    for end in b"\0\n\r-":
+        buckets.Shelf("gs://lab").put("bytes", content := b"\r\n\n\r" + bytes([end]))
+        assert buckets.Shelf("gs://lab").get("bytes") == content
     buckets.upload(table, "gs://lab/table.csv")
     run = tiny_pretraining("gs://lab/corpus/", "gs://lab/run", {"data.cache": "gs://lab/cache"})
     found = {"parts": [on_machine(f"part{n}", lmjax.PrepareConfig(**vars(run), parts=2, part=n)) for n in (1, 0)]}
