@@ -25,6 +25,8 @@ class Inputs(NamedTuple):
     token_types: AnyArray
     spellings: AnyArray | None = None
     """[row, token, byte] For a model that reads characters."""
+    cases: AnyArray | None = None
+    """For a model that reads case. Without them, all is lower case."""
 
     @classmethod
     def blank(cls, rows: int = 1, length: int = 4) -> "Inputs":

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from lmjax.arrays import Inputs, Values
-from lmjax.text.tokenizer import Framed
+from lmjax.text.tokenizer import OPTIONAL_FIELDS, Framed
 
 _INFERENCE_TOKENS = 2048
 
@@ -58,15 +58,15 @@ class Packed:
 
     def inputs(self) -> Inputs:
         ids, segments, positions, token_types = np.zeros((4, *self.shape[:2]), np.int32)
-        like = self.texts[self.rows[0][0]].spellings if self.rows else None
-        spellings = None if like is None else np.zeros((*ids.shape, like.shape[1]), np.uint8)
+        likes = {name: getattr(self.texts[self.rows[0][0]], name) for name in OPTIONAL_FIELDS if self.rows}
+        extras = {name: np.zeros(ids.shape + x.shape[1:], np.uint8) for name, x in likes.items() if x is not None}
         for index, row, slot, columns in self.places():
             text = self.texts[index]
-            if spellings is not None:
-                spellings[row, columns] = text.spellings
+            for name, field in extras.items():
+                field[row, columns] = getattr(text, name)
             ids[row, columns], token_types[row, columns] = text.ids, text.token_types
             segments[row, columns], positions[row, columns] = slot + 1, np.arange(len(text.ids))
-        return Inputs(ids, segments, positions, token_types, spellings)
+        return Inputs(ids, segments, positions, token_types, **extras)
 
     def marks(self, values: Sequence[Values], only: Collection[str] | None = None) -> Values:
         """Each text's values, laid out as the texts are, with zeros in the padding and the empty slots."""

@@ -12,7 +12,7 @@ import numpy as np
 from lmjax import randomness
 from lmjax.arrays import Inputs
 from lmjax.data.token_cache import TokenStream
-from lmjax.text.tokenizer import Frame, Specials
+from lmjax.text.tokenizer import CASE, Frame, Specials
 
 _SCAN = 64  # tokens searched for a sentence's start
 
@@ -55,6 +55,7 @@ class RowSource:
     seed: int
     pairs: Literal["next", "order"] | None = None
     framing: Frame = Frame()  # noqa: RUF009
+    cases: bool = False
 
     @property
     def _gap(self) -> int:
@@ -108,7 +109,7 @@ class RowSource:
     def _cuts(self, spans: _Spans, keys: np.ndarray) -> np.ndarray:
         """The length of each pair's first text: up to a random sentence, failing that a word, failing that a token."""
         columns = np.arange(1, self.length)
-        rank = self.stream.starts.take(spans.start[:, None] + columns, mode="clip")
+        rank = self.stream.starts.take(spans.start[:, None] + columns, mode="clip") % CASE
         rank = rank + randomness.uniform(keys[:, None], "cut", columns)
         return 1 + np.where(columns < spans.length[:, None], rank, -1).argmax(axis=1)
 
@@ -122,7 +123,7 @@ class RowSource:
         other = self._document_at(place, 0)
         begin, end = stream.documents[other], stream.document_ends(other)
         candidates = np.maximum(np.minimum(place, end - length)[:, None] - np.arange(_SCAN), begin[:, None])
-        start = candidates[np.arange(len(place)), stream.starts.take(candidates, mode="clip").argmax(axis=1)]
+        start = candidates[np.arange(len(place)), (stream.starts.take(candidates, mode="clip") % CASE).argmax(axis=1)]
         return start, np.minimum(length, end - start)
 
     def _assemble(self, count: int, spans: _Spans, texts: Any, random_next: np.ndarray) -> Rows:
@@ -130,7 +131,7 @@ class RowSource:
         row, (opening, between, closing) = spans.row, self.framing
         ids = np.full((count, self.length), self.specials.pad, np.int32)
         segments, positions, token_types = (np.zeros_like(ids) for _ in range(3))
-        word_starts, labels = np.ones(ids.shape, bool), np.full_like(ids, -1)
+        word_starts, labels, cases = np.ones(ids.shape, bool), np.full_like(ids, -1), np.zeros(ids.shape, np.uint8)
         size: Any = opening + closing - between + sum(np.where(length > 0, length + between, 0) for _, length in texts)
         first = np.searchsorted(row, row)
         before = np.cumsum(size) - size
@@ -146,6 +147,10 @@ class RowSource:
         for start, length in texts:
             segment, nth = _ramps(length)
             at, source = (row[segment], column[segment] + opening + nth), start[segment] + nth
-            ids[at], word_starts[at] = self.stream.ids[source], (self.stream.starts[source] > 0) | (nth == 0)
+            starts = self.stream.starts[source]
+            ids[at], word_starts[at] = self.stream.ids[source], (starts & (CASE - 1) > 0) | (nth == 0)
+            if self.cases:
+                cases[at] = starts // CASE
             column = column + length + between
-        return Rows(Inputs(ids, segments, positions, token_types), word_starts, labels, ends)
+        inputs = Inputs(ids, segments, positions, token_types, cases=cases if self.cases else None)
+        return Rows(inputs, word_starts, labels, ends)

@@ -29,7 +29,7 @@ class TokenStream:
 
     ids: np.ndarray
     starts: np.ndarray
-    """What each token begins: a SENTENCE, a WORD, or nothing (0)."""
+    """What each token begins: a SENTENCE, a WORD, or nothing (0). From a tokenizer that marks case, plus that times CASE."""
     documents: np.ndarray
     """The index of each document's first token."""
 
@@ -100,6 +100,7 @@ def cached_tokenizer(
 class CachedTokens:
     def __init__(self, source: Source, corpus_key: str, tokenizer: Tokenizer, cache: Cache, workers: int) -> None:
         self.key, self.parent, self.workers = [corpus_key, tokenizer.fingerprint], cache.local / "tokens", workers
+        self.key += ["cases"] * tokenizer.marks_case
         self.shards = Shards(source, tokenizer, Shelf(f"{cache.shared}/shards/{entry_name(self.key)}"))
 
     def prepare(self, part: int, parts: int) -> bool:

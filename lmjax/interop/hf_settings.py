@@ -88,7 +88,7 @@ def family_of(config: TransformerConfig) -> FamilyName | None:
 def _essence(c: TransformerConfig) -> Settings:
     """The settings that change what a trained model computes."""
     local = any(map(c.is_local, range(c.layers)))
-    unused = {"dropout", "attention_dropout", "init_std", "local_start", "family"}
+    unused = {"dropout", "attention_dropout", "init_std", "local_start", "vector_start", "family"}
     unused |= set() if c.positions == "rotary" else {"rotary_base", "local_rotary_base"}
     unused |= set() if c.positions == "relative" else {"relative_buckets", "relative_distance"}
     unused |= set() if local else {"global_every", "local_rotary_base"}

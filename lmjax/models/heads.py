@@ -1,6 +1,7 @@
 """The transformer with the heads that pretrain an encoder."""
 
 from dataclasses import replace
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from lmjax.arrays import AnyArray, Array, Inputs, Role
 from lmjax.models.dropout import fork, gumbel, split
 from lmjax.models.layers import ACTIVATIONS, Dense, declare
 from lmjax.models.products import product
+from lmjax.models.softmax import Sample
 from lmjax.models.transformer import Part, Transformer, gather
 from lmjax.models.transformer_config import TransformerConfig
 
@@ -31,9 +33,12 @@ class TokenHead(Neck):
     """Scores over the vocabulary, if tied through the encoder's own token embeddings."""
 
     @nn.compact
-    def __call__(self, x: Float[Array, "*batch width"], table: Array) -> Array:  # type: ignore[override]
+    def __call__(self, x: Float[Array, "*batch width"], table: Array, sample: Sample | None = None) -> Any:  # type: ignore[override]
+        """With a sample, its `logits`."""
         bias = declare(self, "bias", nn.initializers.zeros, table.shape[:1], Role.OFFSET)
         table, x = table if self.config.tied else self.table("table", *table.shape), self.transformed(x)
+        if sample:
+            return sample.logits(x.reshape(-1, x.shape[-1]), table, bias, self.dtype)
         logits = product(x.reshape(-1, x.shape[-1]), table, self.dtype, flipped=True, bias=bias)
         return logits.reshape(*x.shape[:-1], -1)
 
@@ -49,7 +54,8 @@ class MaskedLanguageModel(Part):
         masked: Int[AnyArray, "row prediction"],
         pairs: Int[AnyArray, "row pair"] | None = None,
         keys: Array | None = None,
-    ) -> dict[str, Array]:
+        sample: Sample | None = None,
+    ) -> dict[str, Any]:
         """Logits: `masked_lm` at the columns `masked`, `next_sentence` at the columns `pairs`, `repeats` everywhere."""
         c, count = self.config, masked.shape[1]
         encoder = Transformer(c, self.dtype, self.vocab_size, name="encoder")
@@ -61,7 +67,7 @@ class MaskedLanguageModel(Part):
             vectors = gather(everywhere, needed)
         else:
             vectors = encoder(inputs, keys, at=needed)[-1]
-        logits["masked_lm"] = TokenHead(c, self.dtype, name="masked_lm")(vectors[:, :count], encoder.tokens())
+        logits["masked_lm"] = TokenHead(c, self.dtype, name="masked_lm")(vectors[:, :count], encoder.tokens(), sample)
         if pairs is not None:
             pooled = jnp.tanh(Dense(c.width, self.dtype, name="pooler")(vectors[:, count:]))
             logits["next_sentence"] = Dense(2, self.dtype, name="next_sentence")(pooled)

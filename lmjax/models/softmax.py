@@ -1,6 +1,7 @@
 """A softmax over a large vocabulary of words, commonest first: sampled to train, and whole to evaluate."""
 
 from functools import cache
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -12,6 +13,7 @@ from jaxtyping import Float, Int, UInt32
 from lmjax.arrays import AnyArray, Array, Role
 from lmjax.models.dropout import split
 from lmjax.models.layers import declare
+from lmjax.models.losses import cross_entropy
 from lmjax.models.products import product
 
 _CHUNK = 4096
@@ -24,6 +26,31 @@ def log_uniform_strata(words: int, samples: int) -> np.ndarray:
     for left in range(min(samples, words) - 1, 0, -1):
         borders.append(max(borders[-1] + 1, round(borders[-1] * (words / borders[-1]) ** (1 / left))))
     return np.array([*borders[:-1], words], np.int32)
+
+
+class Sample(NamedTuple):
+    """One word from each log-uniform stratum, where a target stands for its own (Jean et al. 2015)."""
+
+    targets: Int[AnyArray, " token"]
+    size: int
+    key: UInt32[Array, ""]
+    ranked: np.ndarray | None = None
+    """The ids from the commonest on, if they are not in that order."""
+
+    def logits(
+        self, x: Float[Array, "token width"], table: Array, bias: Array, dtype: DTypeLike
+    ) -> tuple[Float[Array, "token stratum"], Int[Array, " token"]]:
+        """And each target's stratum. A word is drawn with a chance of one over its stratum's size, which is undone."""
+        borders = log_uniform_strata(len(table), self.size)
+        sizes, ranked = np.diff(borders), np.arange(len(table)) if self.ranked is None else self.ranked
+        drawn = borders[:-1] + (split(self.key, len(sizes)) % sizes.astype(np.uint32)).astype(jnp.int32)
+        drawn = drawn if self.ranked is None else jnp.asarray(ranked, jnp.int32)[drawn]
+        strata = jnp.asarray(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[ranked.argsort()])[self.targets]
+        words, corrections = jnp.concatenate([drawn, self.targets]), jnp.log(sizes)
+        (others, own), (other_bias, own_bias) = (jnp.split(whole[words], [len(sizes)]) for whole in (table, bias))
+        logit = (x * own).sum(1) + own_bias + corrections[strata]
+        logits = product(x, others, dtype, True, other_bias + corrections)
+        return jnp.where(strata[:, None] == jnp.arange(len(sizes)), logit[:, None], logits), strata
 
 
 class WordSoftmax(nn.Module):
@@ -53,20 +80,5 @@ class WordSoftmax(nn.Module):
     def sampled(
         self, x: Float[Array, "token width"], targets: Int[AnyArray, " token"], samples: int, key: UInt32[Array, ""]
     ) -> Float[Array, " token"]:
-        """Against one word from each log-uniform stratum, where a target stands for its own (Jean et al. 2015).
-
-        A word is drawn with a chance of one over its stratum's size, and the log of that is taken off its logit.
-        """
-        borders = log_uniform_strata(self.vocab_size, samples)
-        sizes = np.diff(borders)
-        drawn = borders[:-1] + (split(key, len(sizes)) % sizes.astype(np.uint32)).astype(jnp.int32)
-        strata = jnp.asarray(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes))[targets]
-        words, corrections = jnp.concatenate([drawn, targets]), jnp.log(sizes)
-        (others, own), (other_bias, own_bias) = (
-            jnp.split(whole[words], [len(sizes)]) for whole in (self.table, self.bias)
-        )
-        logit = (x * own).sum(1) + own_bias + corrections[strata]
-        logits = product(x, others, self.dtype, True, other_bias + corrections)
-        logits = jnp.where(strata[:, None] == jnp.arange(len(sizes)), -jnp.inf, logits)
-        top = jax.lax.stop_gradient(jnp.maximum(logits.max(1), logit))
-        return jnp.log(jnp.exp(logits - top[:, None]).sum(1) + jnp.exp(logit - top)) + top - logit
+        logits, places = Sample(targets, samples, key).logits(x, self.table, self.bias, self.dtype)
+        return cross_entropy(logits, places)

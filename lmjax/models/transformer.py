@@ -27,6 +27,11 @@ def gather(x: Float[AnyArray, "row token ..."], at: Int[AnyArray, "row chosen"])
     return jax.vmap(lambda row, columns: row[columns])(x, at)
 
 
+def _in_other_text(inputs: Inputs) -> Array:
+    ids, segments, types = (jnp.asarray(x)[:, :, None] for x in (inputs.ids, inputs.segments, inputs.token_types))
+    return ((ids == ids.mT) & (segments == segments.mT) & (types != types.mT)).any(-1)
+
+
 class Memory(NamedTuple):
     """What a decoder attends to: each of its segments sees the encoder's segment of that number."""
 
@@ -72,6 +77,10 @@ class Embeddings(Part):
         x = (self.table("tokens", self.vocab_size, width, scale) if table is None else table)[inputs.ids]
         if c.token_types:
             x += self.table("token_types", c.token_types, width)[jnp.minimum(inputs.token_types, c.token_types - 1)]
+        if c.case_feature:
+            x += self.table("cases", 3, width)[0 if inputs.cases is None else inputs.cases]
+        if c.match_feature:
+            x += self.table("matches", 2, width)[_in_other_text(inputs).astype(jnp.int32)]
         if c.positions == "learned":
             x += self.table("positions", c.max_length, width)[inputs.positions]
         elif c.positions == "sinusoidal":  # scaled to the size of fresh embeddings, which they would drown

@@ -34,6 +34,10 @@ class TransformerConfig:
     """The distance from which on they are all one kind."""
     token_types: int = 2
     """Embeddings that tell the texts of a pair apart; 0 for none."""
+    case_feature: bool = False
+    """Add an embedding of each token's capitals, so that a lower-case vocabulary loses nothing of names."""
+    match_feature: bool = False
+    """Add an embedding of whether the other text of a pair has the token too."""
     norm: Literal["post", "pre"] = "post"
     """Normalise after each residual sum, or before each branch and once at the end."""
     rms_norm: bool = False
@@ -72,6 +76,8 @@ class TransformerConfig:
     """Standard deviation of fresh weights."""
     local_start: bool = False
     """Start learned positions as waves, and the first layer's heads on a token's neighbours."""
+    vector_start: float = 0.0
+    """Add spectral vectors of the corpus's tokens, of this length, to fresh token embeddings."""
     family: FamilyName | None = None
     """The Hugging Face architecture that gives tasks their heads and export its names; by default the first to fit."""
 
@@ -82,7 +88,7 @@ class TransformerConfig:
             require(value is None or value > 0, f"--model.{name} must be positive, not {value}.")
         for name in ("dropout", "attention_dropout"):
             require(0 <= getattr(self, name) < 1, f"--model.{name} must be from 0 to under 1.")
-        for name in ("token_types", "decoder_layers", "local_window"):
+        for name in ("token_types", "decoder_layers", "local_window", "vector_start"):
             require(getattr(self, name) >= 0, f"--model.{name} must be 0 or more.")
         require(self.positions == "learned" or not self.local_start, "--model.local_start needs learned positions.")
         require(not (self.causal and self.decoder_layers), "--model.causal is for a model without a decoder.")

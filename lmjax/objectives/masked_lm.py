@@ -8,11 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from lmjax import randomness
 from lmjax.arrays import Array, Batch, Inputs, Params, Terms
 from lmjax.data.rows import Rows
 from lmjax.errors import require
 from lmjax.models.heads import MaskedLanguageModel
 from lmjax.models.losses import cross_entropy, weighted
+from lmjax.models.softmax import Sample
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.objectives.masking import Masker
@@ -41,13 +43,17 @@ class MaskedLMConfig:
     """The share of each masked target that is spread over the vocabulary."""
     unigram_bias: bool = False
     """Start a fresh output bias at the log-frequencies of the corpus's tokens."""
+    samples: int = 0
+    """Train against this many sampled tokens in place of the whole vocabulary. `eval_loss` stays exact."""
 
     def __post_init__(self) -> None:
         require(0 < self.mask_rate < 1, "--objective.mask_rate must be between 0 and 1.")
         require(1 <= self.span < math.inf, "--objective.span must be 1 or more.")
         require(0 <= self.label_smoothing < 1, "--objective.label_smoothing must be from 0 to under 1.")
-        for name in ("next_sentence", "sentence_order", "repeats"):
+        for name in ("next_sentence", "sentence_order", "repeats", "samples"):
             require(0 <= getattr(self, name) < math.inf, f"--objective.{name} must be 0 or more.")
+        require(self.samples != 1, "--objective.samples must be 2 or more, or 0 for the whole vocabulary.")
+        require(not (self.samples and self.label_smoothing), "--objective.label_smoothing needs --objective.samples=0.")
         require(
             not (self.next_sentence and self.sentence_order),
             "--objective.next_sentence and --objective.sentence_order share one head. Set one of them to 0.",
@@ -85,6 +91,10 @@ class MaskedLM(RowsObjective):
             params["masked_lm"]["bias"] = self.log_frequencies
         return params
 
+    def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch:
+        batch, draw = super().batch(step, progress, rows), randomness.bits(self.seed, "samples", step)
+        return batch | {"draw": draw.astype(np.uint32).repeat(len(batch["tokens"]))} if self.config.samples else batch
+
     def examples(self, rows: Rows, keys: np.ndarray, held_out: bool) -> Batch:
         batch = (self._plain_masker if held_out else self.masker).batch(rows, keys)
         if self.pairs and not held_out:  # a row of very short documents has more pairs than room for their scores
@@ -101,11 +111,14 @@ class MaskedLM(RowsObjective):
         return {"eval_loss": self._terms(params, batch)["masked_lm"]}
 
     def _terms(self, params: Params, batch: Batch, keys: Array | None = None, smoothing: float = 0.0) -> Terms:
-        inputs = batch["inputs"]
-        logits: Any = self.module.apply({"params": params}, inputs, batch["columns"], batch.get("pair_columns"), keys)
-        terms = {
-            "masked_lm": weighted(cross_entropy(logits["masked_lm"], batch["targets"], smoothing), batch["weights"])
-        }
+        inputs, targets, sample = batch["inputs"], batch["targets"], None
+        if "draw" in batch:
+            ranked = np.argsort(-self.log_frequencies, kind="stable")
+            sample = Sample(targets.ravel(), self.config.samples, batch["draw"].max(), ranked)
+        arguments = inputs, batch["columns"], batch.get("pair_columns"), keys, sample
+        logits: Any = self.module.apply({"params": params}, *arguments)
+        losses = cross_entropy(*(logits["masked_lm"] if sample else (logits["masked_lm"], targets, smoothing)))
+        terms = {"masked_lm": weighted(losses.reshape(targets.shape), batch["weights"])}
         if "next_sentence" in logits:
             losses = cross_entropy(logits["next_sentence"], batch["pair_targets"])
             name = "next_sentence" if self.pairs == "next" else "sentence_order"

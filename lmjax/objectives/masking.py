@@ -54,7 +54,9 @@ class Masker:
 
     def batch(self, rows: Rows, keys: np.ndarray) -> Batch:
         masked = self(np.asarray(rows.inputs.ids), rows.word_starts, keys)._asdict()
-        return {"inputs": rows.inputs._replace(ids=masked.pop("ids"))} | masked
+        ids, cases = masked.pop("ids"), rows.inputs.cases
+        inputs = rows.inputs._replace(ids=ids, cases=None if cases is None else cases * (ids != self.mask_id))
+        return {"inputs": inputs} | masked
 
     def __call__(self, ids: np.ndarray, word_starts: np.ndarray, keys: np.ndarray) -> Masked:
         """`keys` has one for each row. A span or a phrase shares one fate."""

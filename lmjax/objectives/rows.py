@@ -97,6 +97,11 @@ class RowsObjective(ABC):
         params, shape = self.blueprint.start(self.seed, self.given), self.encoder.config
         if shape.local_start and "encoder" not in self.given:
             params["encoder"] = started_locally(params["encoder"], shape)
+        if shape.vector_start and "encoder" not in self.given:
+            from lmjax.objectives.vector_start import token_vectors  # which imports numba
+
+            tables = params["encoder"]["embeddings"]
+            tables["tokens"] += shape.vector_start * token_vectors(self.corpus.train, *tables["tokens"].shape, self.seed)
         return params
 
     def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch:
@@ -116,7 +121,7 @@ class RowsObjective(ABC):
 
     def _evaluate(self, params: Params, stream: TokenStream) -> dict[str, float]:
         corpus, size = self.corpus, _EVAL_BATCH * jax.device_count()
-        source = RowSource(stream, corpus.tokenizer.specials, corpus.length_at(0.0), _EVAL_SEED, None, self.framing)
+        source = self._rows(stream, corpus.length_at(0.0), _EVAL_SEED, None)
         count = min(len(source), corpus.eval_rows)
 
         def part(start: int) -> Terms:
@@ -128,10 +133,13 @@ class RowsObjective(ABC):
 
         return mean_terms(part(start) for start in range(0, count, size))
 
+    def _rows(self, stream: TokenStream, length: int, seed: int, pairs: Literal["next", "order"] | None) -> RowSource:
+        tokenizer = self.corpus.tokenizer
+        return RowSource(stream, tokenizer.specials, length, seed, pairs, self.framing, tokenizer.marks_case)
+
     def _source(self, progress: float) -> RowSource | Mixture:
         corpus, length = self.corpus, self.corpus.length_at(progress)
         if length not in self._sources:
-            specials = corpus.tokenizer.specials
-            each = [RowSource(x, specials, length, self.seed, self.pairs, self.framing) for x in corpus.train]
+            each = [self._rows(stream, length, self.seed, self.pairs) for stream in corpus.train]
             self._sources[length] = Mixture(each, corpus.temperature) if len(each) > 1 else each[0]
         return self._sources[length]

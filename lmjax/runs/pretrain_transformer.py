@@ -110,6 +110,11 @@ def _shape(config: Any, start: Model | None) -> TransformerConfig:
         f"This config's objective trains {wanted}, and {f'--init={config.init}' if start else 'its model'} is {kind}."
         " Use a preset of that family, such as bert_base, gpt_base or t5_base.",
     )
+    for name in ("case_feature", "match_feature"):  # they would give other objectives' answers away
+        require(
+            isinstance(config.objective, MaskedLMConfig) or not getattr(shape, name),
+            f"--model.{name} is for a masked LM.",
+        )
     for name in ("length", "final_length"):
         length = getattr(config.data, name) or 0
         limit = f"the {shape.max_length} tokens of {'--init' if start else '--model.max_length'}"
@@ -134,7 +139,7 @@ def _fitted(tokenizer: Tokenizer, shape: TransformerConfig) -> Tokenizer:
         require(
             specials.cls != specials.sep, "--tokenizer.path has no [CLS] and [MASK] tokens, which an encoder needs."
         )
-    return tokenizer.with_framing(Frame(0, 1, 0) if shape.causal else Frame())
+    return tokenizer.with_framing(Frame(0, 1, 0) if shape.causal else Frame()).with_case_marks(shape.case_feature)
 
 
 def _read_phrases(objective: object) -> list[str]:

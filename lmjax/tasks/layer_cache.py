@@ -90,7 +90,8 @@ def cache_layers(model: TaskModel, params: Params, texts: Iterable[Framed], giga
 def _name(text: Framed) -> str:
     """A hash of what an encoder reads. ELMo reads spellings, whatever the vocabulary."""
     tokens = text.ids if text.spellings is None else text.spellings
-    return hashlib.blake2b(tokens.tobytes() + text.token_types.tobytes(), digest_size=16).hexdigest()
+    cases = b"" if text.cases is None else text.cases.tobytes()
+    return hashlib.blake2b(tokens.tobytes() + text.token_types.tobytes() + cases, digest_size=16).hexdigest()
 
 
 def _shrink(parent: Path, room: float) -> None:

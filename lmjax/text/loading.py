@@ -46,7 +46,7 @@ def load_tokenizer(path: Path, lowercase: bool | None = None, defaults: Settings
         stated = tokenizer.own_framing if defaults is not None and isinstance(tokenizer, PipelineTokenizer) else None
         framing = stated or Frame(*settings.get("frame", ()))
         require(all(count in (0, 1, 2) for count in framing), "its frame of special tokens is not supported")
-        return tokenizer.with_framing(framing)
+        return tokenizer.with_framing(framing).with_case_marks(settings.get("marks_case") is True)
 
 
 @contextmanager

@@ -38,6 +38,13 @@ def cover_accents(text: str, spans: list[tuple[int, int]]) -> list[tuple[int, in
     ]
 
 
+def letter_cases(text: str, offsets: np.ndarray) -> np.ndarray:
+    """For each span, 1 if it begins with a capital, 2 if it also ends with one, and else 0."""
+    capitals = np.strings.isupper(np.frombuffer(f"{text} ".encode("utf-32-le", "replace"), "<U1"))
+    first = capitals[offsets[:, 0]] & (offsets[:, 0] < offsets[:, 1])
+    return first.astype(np.uint8) + (first & capitals[offsets[:, 1] - 1])
+
+
 @cache
 def _is_blank(character: str) -> bool:
     return character.isspace() or unicodedata.category(character) in ("Cc", "Cf")

@@ -77,7 +77,7 @@ class PipelineTokenizer(Tokenizer):
     def _convert(self, text: str, tokens: tokenizers.Encoding) -> Encoding:
         spans = tokens.offsets if self._wordpiece else trim_blanks(text, tokens.offsets)
         offsets = as_offsets(cover_accents(text, spans))
-        return Encoding(np.array(tokens.ids, np.int32), offsets, np.array(tokens.word_ids, np.int32))
+        return self._encoding(text, np.array(tokens.ids, np.int32), offsets, np.array(tokens.word_ids, np.int32))
 
 
 def _check_vocabulary(pipeline: tokenizers.Tokenizer) -> None:

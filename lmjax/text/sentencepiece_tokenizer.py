@@ -103,4 +103,4 @@ class SentencePieceTokenizer(Tokenizer):
         opens = self._opens_word[tokens]
         opens[1:] |= self._special[tokens[:-1]]
         opens[:1] = False
-        return Encoding(tokens, as_offsets(trim_blanks(text, spans)), np.cumsum(opens, dtype=np.int32))
+        return self._encoding(text, tokens, as_offsets(trim_blanks(text, spans)), np.cumsum(opens, dtype=np.int32))

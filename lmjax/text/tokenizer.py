@@ -16,6 +16,7 @@ import numpy as np
 import tokenizers
 
 from lmjax.errors import UserError
+from lmjax.text.offsets import letter_cases
 
 SETTINGS_FILE = "tokenizer_config.json"
 SPECIAL_NAMES = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
@@ -23,8 +24,12 @@ SENTINELS = [f"<extra_id_{number}>" for number in range(100)]
 _OTHER_NAMES = {"pad": "<pad>", "unk": "<unk>", "cls": "<s>", "sep": "</s>", "mask": "<mask>"}
 _SENTENCE_END = re.compile(r"""[.!?]["'”’)\]]*\s+(?=[^\sa-z])|[。！？]""")
 
+OPTIONAL_FIELDS = ("spellings", "cases")
+"""Bytes for each token, which only some models read."""
 WORD, SENTENCE = 1, 2
 """What a token may begin."""
+CASE = 4
+"""In a stream, what a token begins has its case added, times this."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +44,11 @@ class Encoding:
     """[n] the index of each token's word; it never decreases."""
     spellings: np.ndarray | None = None
     """[n, byte] each token's bytes, for a model that reads characters."""
+    cases: np.ndarray | None = None
+    """[n] for a model that reads case: 1 if the token begins with a capital, and 2 if it also ends with one."""
 
     def __getitem__(self, chosen: slice | np.ndarray) -> "Encoding":
-        spellings = None if self.spellings is None else self.spellings[chosen]
-        return Encoding(self.ids[chosen], self.offsets[chosen], self.words[chosen], spellings)
+        return Encoding(*(field if field is None else field[chosen] for field in vars(self).values()))  # type: ignore[arg-type]
 
 
 class Frame(NamedTuple):
@@ -67,6 +73,7 @@ class Framed:
     cut: bool
     """Whether tokens were dropped to fit."""
     spellings: np.ndarray | None = None
+    cases: np.ndarray | None = None
 
     @classmethod
     def of(cls, ids: Sequence[int]) -> "Framed":
@@ -96,6 +103,8 @@ class Tokenizer(ABC):
     fingerprint: str
     """A SHA-256 of all that affects the ids of `encode`."""
     framing: Frame = Frame()
+    marks_case: bool = False
+    """Whether its encodings have `cases`."""
 
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> list[Encoding]:
@@ -133,6 +142,14 @@ class Tokenizer(ABC):
         other.framing = framing
         return other
 
+    def with_case_marks(self, marks: bool) -> Self:
+        other = copy.copy(self)
+        other.marks_case = marks
+        return other
+
+    def _encoding(self, text: str, ids: np.ndarray, offsets: np.ndarray, words: np.ndarray) -> Encoding:
+        return Encoding(ids, offsets, words, cases=letter_cases(text, offsets) if self.marks_case else None)
+
     def room(self, max_length: int, pair: bool = False) -> int:
         """The tokens of text that fit beside the special ones."""
         return max_length - self.framing.added(pair)
@@ -146,11 +163,12 @@ class Tokenizer(ABC):
             firsts = np.searchsorted(encoding.offsets[:, 1], ends, "right")
             starts[firsts[firsts < len(starts)]] *= SENTENCE
             starts[:1] = SENTENCE
-            yield encoding.ids, starts
+            yield encoding.ids, starts if encoding.cases is None else starts + CASE * encoding.cases
 
     def save(self, folder: Path) -> None:
         name, content = self._model_file()
         settings = {"lmjax_file": name, **self.roles(), "frame": self.framing, "extra_ids": len(self.sentinels)}
+        settings["marks_case"] = self.marks_case
         folder.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
         (folder / SETTINGS_FILE).write_text(json.dumps(settings, indent=2), encoding="utf-8")
@@ -179,15 +197,16 @@ class Tokenizer(ABC):
         token_types, offsets = np.zeros(size, np.int32), np.zeros((size, 2), np.int32)
         ids[:opening] = self.specials.cls
         token_types[opening + kept[0] + between :] = second is not None
-        spellings = None if first.spellings is None else np.zeros((size, first.spellings.shape[1]), np.uint8)
+        given = {name: field for name in OPTIONAL_FIELDS if (field := getattr(first, name)) is not None}
+        extras = {name: np.zeros((size, *field.shape[1:]), np.uint8) for name, field in given.items()}
         start = opening
         for part, n in zip(parts, kept, strict=True):
             place = slice(start, start + n)
             ids[place], offsets[place], words[place] = part.ids[:n], part.offsets[:n], part.words[:n]
-            if spellings is not None and part.spellings is not None:
-                spellings[place] = part.spellings[:n]
+            for name, field in extras.items():
+                field[place] = getattr(part, name)[:n]
             start += n + between
-        return Framed(ids, token_types, offsets, words, kept != lengths, spellings)
+        return Framed(ids, token_types, offsets, words, kept != lengths, **extras)
 
 
 def special_names(known: Callable[[str], bool], stated: Mapping[str, str]) -> dict[str, str]:
@@ -216,7 +235,7 @@ def _align(encoding: Encoding, words: Sequence[str], unk: int) -> Encoding:
     ends = np.cumsum(lengths + 1, dtype=np.int32) - 1
     starts = ends - lengths
     # A token may begin in the blanks before its word, so its end decides.
-    ids, offsets, spellings = encoding.ids, encoding.offsets, encoding.spellings
+    ids, offsets, extras = encoding.ids, encoding.offsets, [encoding.spellings, encoding.cases]
     owners = np.searchsorted(starts, offsets[:, 1], side="right").astype(np.int32) - 1
     offsets = np.maximum(offsets, starts[owners, None])
     bare = np.flatnonzero(np.bincount(owners, minlength=len(words)) == 0)
@@ -225,5 +244,5 @@ def _align(encoding: Encoding, words: Sequence[str], unk: int) -> Encoding:
         ids = np.insert(ids, places, unk)
         offsets = np.insert(offsets, places, np.stack([starts[bare], ends[bare]], axis=1), axis=0)
         owners = np.insert(owners, places, bare)
-        spellings = None if spellings is None else np.insert(spellings, places, 0, axis=0)
-    return Encoding(ids, offsets, owners, spellings)
+        extras = [field if field is None else np.insert(field, places, 0, axis=0) for field in extras]
+    return Encoding(ids, offsets, owners, *extras)
