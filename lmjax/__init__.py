@@ -10,6 +10,8 @@ __version__ = "0.1.0"
 __all__ = [  # noqa: F405
     "CausalLMConfig",
     "CorpusConfig",
+    "CustomObjective",
+    "CustomTask",
     "DataConfig",
     "ElmoConfig",
     "EmbedConfig",
@@ -45,6 +47,7 @@ __all__ = [  # noqa: F405
     "VocabularyConfig",
     "Word2VecConfig",
     "WordVectors",
+    "limited",
     "load",
     "override",
     "preset",

@@ -5,18 +5,18 @@ from typing import Any
 
 from lmjax.arrays import Inputs
 from lmjax.errors import RunError, Stopped, UserError
+from lmjax.limits import limited
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.vectors import VectorsConfig
 from lmjax.objectives.causal_lm import CausalLMConfig
-from lmjax.objectives.glove import GloveConfig
+from lmjax.objectives.custom import CustomObjective
 from lmjax.objectives.language_model import LanguageModelConfig
 from lmjax.objectives.masked_lm import MaskedLMConfig
 from lmjax.objectives.replaced_token import ReplacedTokenConfig
 from lmjax.objectives.span_corruption import SpanCorruptionConfig
-from lmjax.objectives.spectral import SpectralConfig
-from lmjax.objectives.word2vec import Word2VecConfig
+from lmjax.objectives.vector_configs import GloveConfig, SpectralConfig, Word2VecConfig
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Encoded, Model
 from lmjax.runs.apply import EmbedConfig, EvaluateConfig, PredictConfig, embed, evaluate, predict
@@ -25,6 +25,7 @@ from lmjax.runs.export import ExportConfig, export
 from lmjax.runs.finetune_config import FinetuneConfig
 from lmjax.runs.generate import GenerateConfig, generate
 from lmjax.runs.inspect import InspectConfig, inspect
+from lmjax.runs.neighbors import NeighborsConfig, neighbors
 from lmjax.runs.plan import PlanConfig, plan
 from lmjax.runs.prepare import PrepareConfig, prepare
 from lmjax.runs.presets import override, preset
@@ -32,7 +33,7 @@ from lmjax.runs.pretrain import pretrain
 from lmjax.runs.pretrain_config import PretrainConfig
 from lmjax.runs.probe import ProbeConfig, probe
 from lmjax.runs.suites import SweepConfig, finetune, sweep
-from lmjax.runs.words import NeighborsConfig, neighbors
+from lmjax.tasks.custom import CustomTask
 from lmjax.text.training import TokenizerConfig
 from lmjax.text.word_tokenizer import VocabularyConfig
 from lmjax.training.config import TrainConfig

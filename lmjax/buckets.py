@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock
 
 from lmjax.errors import UserError, require
-from lmjax.storage import cache_folder, remove, staged
+from lmjax.storage import cache_folder, is_inner, remove, staged
 
 _SCHEME = "gs://"
 _BLOCK_BYTES = 16 << 20
@@ -67,8 +67,10 @@ class Blob:
             client.get_file(self.url, str(draft))
 
     def inside(self, folder: str) -> str:
-        """Its name within a folder's URL."""
-        return self.url.removeprefix(folder.rstrip("/") + "/")
+        """Its name within a folder's URL, fit to be a path within a folder on a disk."""
+        name = self.url.removeprefix(_SCHEME).removeprefix(folder.removeprefix("gs:").strip("/") + "/")
+        require(is_inner(name), f"{self.url} has a name that leads out of {folder}. Rename or remove it.")
+        return name
 
 
 def blobs(url: str, depth: int | None = None) -> list[Blob]:

@@ -11,8 +11,10 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import asdict
 from typing import IO, Any
 
+from lmjax import limits
 from lmjax.errors import RunError
 
 
@@ -26,7 +28,7 @@ def in_workers(work: Callable[[Any], Iterator[Any]], jobs: Sequence[Any], count:
 
     def feed(worker: Any) -> None:
         try:
-            _send(worker.stdin, work)
+            _send(worker.stdin, (work, limits.current()))
             for job in waiting:
                 _send(worker.stdin, job)
                 while (message := pickle.load(worker.stdout)) is not None:
@@ -71,12 +73,13 @@ def _serve() -> None:
     """Once the parent is gone, the next message to it ends this process."""
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), os.fdopen(os.dup(1), "wb") as parent:
         os.dup2(2, 1)
-        work = pickle.load(sys.stdin.buffer)
+        work, inherited = pickle.load(sys.stdin.buffer)
         while True:
             job = pickle.load(sys.stdin.buffer)
             try:
-                for message in work(job):
-                    _send(parent, message)
+                with limits.limited(**asdict(inherited)):
+                    for message in work(job):
+                        _send(parent, message)
             except Exception as error:
                 _send(parent, error)
             _send(parent, None)

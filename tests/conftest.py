@@ -11,6 +11,7 @@ from lmjax.cli.main import run
 from tests.support import ROOT, absent, tiny_elmo, tiny_finetuning, tiny_pretraining, write_corpus, write_table
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # JAX_PLATFORMS=cuda runs the tests on a GPU
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")  # tiny models mostly wait for the compiler
 os.environ.update(
     XLA_PYTHON_CLIENT_PREALLOCATE="false", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", HF_HUB_DISABLE_TELEMETRY="1"
 )
@@ -70,7 +71,7 @@ def cli(capsys, tmp_path, monkeypatch):
         monkeypatch.setattr(logger, name, getattr(logger, name))
 
     def call(line):
-        status = run(line.split())
+        status = run(line.split() if isinstance(line, str) else line)
         out, err = capsys.readouterr()
         return status, [json.loads(line) for line in out.splitlines()], err
 

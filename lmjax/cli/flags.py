@@ -4,16 +4,30 @@ import difflib
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from itertools import islice
+from types import GenericAlias, NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from lmjax.errors import UserError, require
+from lmjax.limits import Limits
 from lmjax.runs.presets import flatten, override, preset
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _FLAG = re.compile(r"--([^=]+)(?:=(.*))?", re.DOTALL)
 _WANTED = {int: "a whole number", float: "a number", bool: "true or false", str: "one value"}
 _POSITIONAL = ("words", "kind")
+
+
+def take_limits(arguments: Sequence[str]) -> tuple[dict[str, int], list[str]]:
+    """The `--limits.NAME` flags, which every command takes, and the other arguments."""
+    changes, others, rest = {}, [], iter(arguments)
+    for argument in rest:
+        if (match := _match_flag(argument)) and match[1].startswith("limits."):
+            words = list(islice(rest, 1)) if match[2] is None else [match[2]]
+            changes[match[1].removeprefix("limits.")] = _convert(match[1], words, int)
+        else:
+            others.append(argument)
+    return changes, others
 
 
 def parse(command: str, kind: type, arguments: Sequence[str]) -> Any:
@@ -77,10 +91,12 @@ def _show_help(command: str, config: Any) -> None:
     import tyro
 
     more = " --config takes a preset's name or a Python file with get_config(), and supplies the defaults."
+    sections = Annotated[type(config), tyro.conf.arg(name="")], Annotated[Limits, tyro.conf.arg(name="limits")]
+    both: Any = GenericAlias(tuple, sections)
     tyro.cli(
-        type(config),
+        both,
         args=["--help"],
-        default=config,
+        default=(config, Limits()),
         prog=f"lmjax {command}",
         description=config.__doc__ + (more if hasattr(config, "train") else ""),
         use_underscores=True,

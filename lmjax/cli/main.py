@@ -10,6 +10,7 @@ from contextlib import suppress
 from importlib.metadata import version
 
 from lmjax.errors import RunError, Stopped, UserError
+from lmjax.limits import limited
 
 # Each is the function of that name in the module, and takes the config class named after it.
 _COMMANDS = {
@@ -23,7 +24,7 @@ _COMMANDS = {
     "predict": ("apply", "answer each row of a file"),
     "embed": ("apply", "write a vector for each row of a file"),
     "generate": ("generate", "write text after each prompt"),
-    "neighbors": ("words", "list the words nearest to a word, or answer an analogy"),
+    "neighbors": ("neighbors", "list the words nearest to a word, or answer an analogy"),
     "probe": ("probe", "ask what a model knows: cloze, syntax, heads or layers"),
     "export": ("export", "write a model in another library's format"),
     "demo": ("demo", "pretrain, fill masks and fine-tune, in about five minutes"),
@@ -45,16 +46,18 @@ def run(arguments: Sequence[str], own_process: bool = False) -> int:
         if command not in _COMMANDS:
             raise UserError(f"{command!r} is not a command. Choose from: {', '.join(_COMMANDS)}.")
         from lmjax.cli import process
-        from lmjax.cli.flags import parse
+        from lmjax.cli.flags import parse, take_limits
         from lmjax.console import show_log
 
         if own_process:
             process.set_up()
         show_log()
         module = importlib.import_module(f"lmjax.runs.{_COMMANDS[command][0]}")
-        result = getattr(module, command)(parse(command, getattr(module, f"{command.title()}Config"), flags))
-        for record in [result] if isinstance(result, dict) else result:
-            print(json.dumps(record))
+        changes, flags = take_limits(flags)
+        with limited(**changes):
+            result = getattr(module, command)(parse(command, getattr(module, f"{command.title()}Config"), flags))
+            for record in [result] if isinstance(result, dict) else result:
+                print(json.dumps(record))
         sys.stdout.flush()
     except Stopped as stop:
         print(stop, file=sys.stderr)

@@ -13,6 +13,7 @@ from lmjax.data import tfds
 from lmjax.data.files import File, plain_suffix, read_lines, read_text
 from lmjax.data.wikipedia import Page, read_pages
 from lmjax.errors import UserError, require
+from lmjax.json_text import parse_json
 
 MAX_PARAGRAPH_CHARACTERS = 20_000
 
@@ -84,7 +85,7 @@ def _read_file(path: File, options: CorpusOptions) -> Iterator[Passage]:
 def _detect_format(path: File, encoding: str | None) -> Literal["text", "jsonl", "wikiextractor", "mediawiki"]:
     head = next(read_text(path, encoding)).lstrip()
     force = "--data.format=text reads it as it is."
-    if re.match(r"(<\?.*?\?>\s*|<!--.*?-->\s*){0,3}<mediawiki\b", head[:4096], re.DOTALL):
+    if re.match(r"(?><\?.*?\?>\s*|<!--.*?-->\s*){0,3}<mediawiki\b", head[:4096], re.DOTALL):
         return "mediawiki"
     if re.match(r"<doc [^\n>]*\bid=", head):
         return "wikiextractor"
@@ -208,7 +209,7 @@ def _lines_of(text: str) -> list[str]:
 def _record_text(line: str, field: str, place: str) -> str:
     remedy = "JSON Lines holds one whole object a line; --data.format=text reads the file as plain text."
     try:
-        record = json.loads(line, strict=False)
+        record = parse_json(line, place)
     except json.JSONDecodeError as error:
         raise UserError(f"{place} is not valid JSON ({error.msg}: column {error.pos + 1}). {remedy}") from error
     require(isinstance(record, dict), f"{place} is not a JSON object. {remedy}")

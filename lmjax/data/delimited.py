@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from lmjax import limits
 from lmjax.data.files import read_lines
 from lmjax.data.table_columns import HEAD_ROWS, Record, count_named, select, warn
 from lmjax.errors import UserError, require
 
 _SEPARATORS = "\t,;|"
 _ONE_COLUMN = "\x1f"  # No text holds it, so splitting on it leaves a line whole.
-_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[\s,;]*', re.IGNORECASE)
+_SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?[\s,;]*', re.IGNORECASE)
 _QUOTED_CELL = re.compile(r'"(?:[^"]++|"")*+"')
 
 
@@ -116,7 +117,10 @@ def _parse(path: Path, lines: Iterable[str], separator: str, width: int = 0) -> 
     spanned: list[str] = []
 
     def remembered() -> Iterator[str]:
+        further = 0
         for line in lines:
+            if further := further + len(line) if spanned else 0:  # An unclosed quote would take the whole file.
+                limits.check("field", further, f"{path}, line {start}", "the length of the text that a quote opens")
             spanned.append(line)
             yield line
 

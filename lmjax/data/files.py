@@ -1,36 +1,32 @@
 """Finds users' files and turns their bytes into text."""
 
-import bz2
 import codecs
 import glob
-import gzip
 import hashlib
 import io
 import lzma
 import math
 import os
 import re
+import shutil
+import tempfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import IO, NoReturn
 
 import charset_normalizer
 
-from lmjax import buckets
+from lmjax import buckets, limits
 from lmjax.data import tfds
+from lmjax.data.unpacking import unpacked
 from lmjax.errors import UserError, require
 
 File = Path | buckets.Blob
 
 _BLOCK_BYTES = 1 << 18
 _HEAD_BYTES = 1 << 12
-_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-}
 _BINARY_STARTS = (b"%PDF-", b"PK\x03\x04", b"\x89PNG", b"\xff\xd8\xff", b"\x28\xb5\x2f\xfd", b"\xd0\xcf\x11\xe0")
 _ENCODING_FLAGS = "--data.encoding in pretraining, --encoding elsewhere"
 
@@ -120,27 +116,50 @@ def fingerprint(paths: Sequence[File]) -> str:
 def open_binary(path: File) -> Iterator[IO[bytes]]:
     """Opens a file as a stream of bytes, decompressed if its content is gzip, bzip2 or xz."""
     try:
-        with path.open("rb") as file:
-            head = file.peek()
-            decompress = next((opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, head)), None)
-            with decompress(file) if decompress else file as stream:
-                yield stream
+        with path.open("rb") as file, unpacked(file, path) as stream:
+            yield stream
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         _unreadable(path, error)
+
+
+@contextmanager
+def open_seekable(path: Path) -> Iterator[IO[bytes]]:
+    """For a format that is read out of order. A compressed file is unpacked into a temporary one."""
+    with open_binary(path) as stream:
+        if stream.seekable():
+            yield stream
+            return
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(stream, copy)
+            copy.seek(0)
+            yield copy
 
 
 def read_lines(path: File, encoding: str | None = None) -> Iterator[str]:
     """Streams a file's lines. LF, CRLF and CR end a line, and are given as "\\n"; the last line may have no ending."""
     unfinished: list[str] = []
+    number, most = 1, limits.current().line
     for block in read_text(path, encoding):
-        *lines, rest = block.split("\n")
+        *lines, rest = pieces = block.split("\n")
+        if (held := sum(map(len, unfinished))) + len(block) > most:
+            for index, piece in enumerate(pieces):
+                limits.check("line", len(piece) + held * (not index), f"{path}, line {number + index}", "its length")
         if lines:
             lines[0] = "".join([*unfinished, lines[0]])
             unfinished.clear()
+            number += len(lines)
             yield from (line + "\n" for line in lines)
         unfinished.append(rest)
     if last := "".join(unfinished):
         yield last
+
+
+def read_whole_text(path: File, encoding: str | None = None) -> str:
+    blocks, size = [], 0
+    for block in read_text(path, encoding):
+        blocks.append(block)
+        limits.check("line", size := size + len(block), path, "the length of a file that is read whole")
+    return "".join(blocks)
 
 
 def read_text(path: File, encoding: str | None = None) -> Iterator[str]:

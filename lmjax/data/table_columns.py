@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, dropwhile, islice
+from itertools import chain, dropwhile, islice, takewhile
 from pathlib import Path
 
 from lmjax.errors import UserError, require
@@ -60,6 +60,10 @@ def select(
     indices = [locate(path, names, column) for column in columns]
     needed, named = max(indices, default=-1) + 1, _extent(names)
     above = [line for line, cells in head[: max(position, 0)] if _extent(cells) >= max(named, 2)]
+    if position < 0 and named > 2:  # With no header to stand above, a title is told by its one cell.
+        titles = list(takewhile(lambda record: _extent(record[1]) == 1, head[:-1]))
+        warn(path, [line for line, _ in titles], "of one cell at the top, passed over as a title")
+        position += len(titles)
     spilled, repeated = [], []
     for line, cells in chain(head[position + 1 :], records):
         if cells == [""] and named > 1:

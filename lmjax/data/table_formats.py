@@ -2,20 +2,20 @@
 
 import json
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
-from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile
+from zipfile import ZipFile
 
-from lmjax.data.files import open_binary, plain_suffix, read_lines
+from lmjax import limits
+from lmjax.data.files import open_seekable, read_lines, read_whole_text, stored_size
 from lmjax.data.table_columns import HEAD_ROWS, Record, count_named, locate, select
 from lmjax.errors import UserError, require
+from lmjax.json_text import json_value
 
+_BATCH_ROWS, _BATCH_BYTES = 1024, 1 << 28
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
@@ -51,14 +51,19 @@ def read_xlsx(path: Path, columns: Sequence[str], header: Sequence[str] | None, 
     def records(name: str) -> Iterator[Record]:
         book[name].reset_dimensions()  # Some writers state a smaller size than the sheet has.
         for line, values in enumerate(book[name].values, 1):
-            yield line, [unescape(_text(value)) for value in values]
+            if line > most:
+                raise limits.refusal("dimension", path, "a row's number")
+            if values:
+                yield line, [unescape(_text(value)) for value in values]
 
     def fit(name: str) -> int:
         head = (cells for _, cells in islice(records(name), HEAD_ROWS) if any(cells))
         return max((count_named(cells, columns) for cells in head), default=-1)
 
-    try:
-        with _seekable(path) as file, closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+    most, remedy = limits.current().dimension, "Save it again as XLSX or CSV."
+    with _opened(path, "XLSX workbook", remedy) as file:
+        limits.check_unpacked(sum(part.file_size for part in ZipFile(file).infolist()), stored_size(path), path)
+        with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
             names = [worksheet.title for worksheet in book.worksheets]
             if sheet is None:
                 sheet = max(names, key=fit)
@@ -66,23 +71,35 @@ def read_xlsx(path: Path, columns: Sequence[str], header: Sequence[str] | None, 
                 require(len(rivals) < 2, f"{path} has the columns in the sheets {rivals}. Choose one with --sheet.")
             require(sheet in names, f"{path} has no sheet {sheet!r}. Set --sheet to one of {names}.")
             yield from select(path, records(sheet), columns, header, padded=True)
-    except (BadZipFile, KeyError, OSError, ParseError) as error:
-        raise UserError(f"{path} is not a readable XLSX workbook ({error}). Save it again as XLSX or CSV.") from None
 
 
 def read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Record]:
     import pyarrow.parquet
 
-    try:
-        with _seekable(path) as file:
-            table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-            names = table.schema_arrow.names
-            keys = [names[locate(path, names, column)] for column in columns]
-            batches = table.iter_batches(1024, columns=list(dict.fromkeys(keys)))
-            for line, record in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
-                yield line, [_text(record[key]) for key in keys]
-    except (pyarrow.ArrowException, OSError) as error:
-        raise UserError(f"{path} is not a readable Parquet file ({error}). Write it again.") from None
+    def records() -> Iterator[dict[str, Any]]:
+        unpacked = 0
+        for batch in table.iter_batches(_batch_rows(chunks), columns=list(dict.fromkeys(keys))):
+            limits.check_unpacked(unpacked := unpacked + batch.nbytes, stored, path)
+            yield from batch.to_pylist()
+
+    with _opened(path, "Parquet file", "Write it again.") as file:
+        table, stored = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False), stored_size(path)
+        names, groups = table.schema_arrow.names, map(table.metadata.row_group, range(table.num_row_groups))
+        keys = [names[locate(path, names, column)] for column in columns]
+        chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
+        limits.check_unpacked(sum(x.total_uncompressed_size + 4 * x.num_values for x in chunks), stored, path)
+        for line, record in enumerate(records(), 1):
+            yield line, [_text(record[key]) for key in keys]
+
+
+def _batch_rows(chunks: Sequence[Any]) -> int:
+    """Each row may repeat one text that fills its column's dictionary."""
+    dictionaries = (
+        (x.data_page_offset - x.dictionary_page_offset) * x.total_uncompressed_size // max(x.total_compressed_size, 1)
+        for x in chunks
+        if x.has_dictionary_page
+    )
+    return max(1, _BATCH_BYTES // max([_BATCH_BYTES // _BATCH_ROWS, *dictionaries]))
 
 
 def json_values(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
@@ -95,7 +112,7 @@ def json_values(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
         for number, line in chain([first], lines):
             yield from _scan(path, line, number)
         return
-    text = "".join(read_lines(path, encoding))
+    text = read_whole_text(path, encoding)
     if text.lstrip().startswith("["):
         require(text.rstrip().endswith("]"), f"{path}: the JSON array that opens on line {first[0]} is not closed.")
         text = text.rstrip()[:-1].replace("[", " ", 1)
@@ -109,7 +126,7 @@ def _scan(path: Path, text: str, line: int) -> Iterator[tuple[int, Any]]:
         line += text.count("\n", start, gap.end())
         start = gap.end()
         try:
-            value, end = _DECODER.raw_decode(text, start)
+            value, end = json_value(text, start, f"{path}, line {line}", _DECODER)
         except json.JSONDecodeError as error:
             fault = line + text.count("\n", start, min(error.pos, len(text.rstrip())))
             cause = error.msg if fault == line else f"{error.msg}, on line {fault}"
@@ -131,13 +148,11 @@ def _text(value: object) -> str:
 
 
 @contextmanager
-def _seekable(path: Path) -> Iterator[IO[bytes]]:
-    """The file's bytes for random access, which a compressed stream gives only by starting over at each jump."""
-    with open_binary(path) as file:
-        if plain_suffix(path) == path.suffix.lower():
+def _opened(path: Path, kind: str, remedy: str) -> Iterator[IO[bytes]]:
+    with open_seekable(path) as file:
+        try:
             yield file
-            return
-        with tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(file, copy)
-            copy.seek(0)
-            yield copy
+        except (UserError, MemoryError):
+            raise
+        except Exception as error:  # openpyxl and pyarrow raise many kinds
+            raise UserError(f"{path} is not a readable {kind} ({str(error)[:200]}). {remedy}") from None

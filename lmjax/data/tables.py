@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from lmjax import limits
 from lmjax.data.delimited import read_delimited
 from lmjax.data.files import open_binary, plain_suffix
 from lmjax.data.table_columns import MissingColumn, Record
@@ -82,7 +83,11 @@ def read_table(
         column = (_readings(cells[index].strip()) for _, cells in _records(path, columns, options, header))
         return next((readings.popitem()[0] for readings in column if len(readings) == 1), None)
 
+    most = limits.current().field
     for line, cells in _records(path, columns, options, header):
+        for cell in cells:
+            if len(cell) > most:
+                raise limits.refusal("field", f"{path}, line {line}", "a cell's length")
         yield Row(path, line, tuple(map(str.strip, cells)), decimal_mark)
 
 

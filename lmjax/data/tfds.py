@@ -1,7 +1,6 @@
 """Finds the data sets that tensorflow-datasets has prepared, and reads their records without it or TensorFlow."""
 
 import importlib
-import json
 import os
 import re
 import tempfile
@@ -13,9 +12,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lmjax import limits
 from lmjax.buckets import Blob, blobs, is_remote
 from lmjax.errors import UserError, require
-from lmjax.storage import record_checksum
+from lmjax.storage import load_json, read_whole, record_checksum
 
 PREFIX = "tfds:"
 
@@ -65,6 +65,15 @@ class Dataset:
     folder: str
     info: dict[str, Any]
 
+    def __post_init__(self) -> None:
+        """A split's name becomes that of a file."""
+        try:
+            for split in self.splits:
+                require(re.fullmatch(r"[\w.-]{1,200}", split), f"{split!r:.80} cannot be a split's name")
+                self.lengths(split)
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+            raise UserError(f"{self.folder}/{_INFO} lists no valid splits ({error}). {_AGAIN}") from None
+
     @property
     def splits(self) -> list[str]:
         return [split["name"] for split in self.info.get("splits", [])]
@@ -76,10 +85,12 @@ class Dataset:
         total = f"{len(lengths):05}"
         parts = {"DATASET": self.info["name"], "SPLIT": split, "FILEFORMAT": self.info.get("fileFormat", "tfrecord")}
         numbers = (str(index).zfill(len(total)) for index in range(len(lengths)))
-        names = (
-            template.format(SHARD_INDEX=n, NUM_SHARDS=total, SHARD_X_OF_Y=f"{n}-of-{total}", **parts) for n in numbers
-        )
-        return dict(zip(names, map(int, lengths), strict=True))
+
+        def name(number: str) -> str:  # not by `format`, with which a template could ask for any width or attribute
+            known = parts | {"SHARD_INDEX": number, "NUM_SHARDS": total, "SHARD_X_OF_Y": f"{number}-of-{total}"}
+            return re.sub(r"\{([^{}]*)\}", lambda match: known[match[1]], template)
+
+        return dict(zip(map(name, numbers), map(int, lengths), strict=True))
 
     def shards(self, split: str) -> list[Path | Blob]:
         require(
@@ -98,7 +109,10 @@ class Dataset:
     def labels(self, field: str) -> list[str]:
         """The names of a field's classes, in the order of their numbers; none if it has no names."""
         files = _glob(self.folder, f"{field}.labels.txt")
-        return [line.strip() for file in files for line in _read(file).decode().split("\n") if line.strip()]
+        try:
+            return [line.strip() for file in files for line in _read(file).decode().split("\n") if line.strip()]
+        except UnicodeDecodeError:
+            raise UserError(f"{files[0]} is not UTF-8 text. {_AGAIN}") from None
 
 
 @dataclass(frozen=True)
@@ -210,7 +224,9 @@ def _tf_records(path: Path) -> Iterator[bytes]:
 
     with path.open("rb") as file:
         while file.peek(1):
-            yield checked(int.from_bytes(checked(8), "little"))
+            size = int.from_bytes(checked(8), "little")
+            limits.check("line", size, path, "a record's length")
+            yield checked(size)
 
 
 def _array_records(path: Path) -> Iterator[bytes]:
@@ -278,14 +294,11 @@ def _glob(folder: str, pattern: str) -> list[Path | Blob]:
 
 
 def _read(file: Path | Blob) -> bytes:
-    with file.open("rb") as stream:
-        return stream.read()
+    with _on_disk(file) as path:
+        return read_whole(path)
 
 
 def _json(file: Path | Blob, key: str) -> dict[str, Any]:
-    try:
-        content = json.loads(_read(file))
-    except ValueError as error:
-        raise UserError(f"{file} cannot be read as JSON ({error}). {_AGAIN}") from None
-    require(isinstance(content, dict) and key in content, f"{file} has no {key!r}. {_AGAIN}")
+    content = load_json(_read(file), file)
+    require(isinstance(content, dict) and isinstance(content.get(key), str), f"{file} has no {key!r}. {_AGAIN}")
     return content

@@ -29,7 +29,7 @@ class TokenStream:
 
     ids: np.ndarray
     starts: np.ndarray
-    """What each token begins: a SENTENCE, a WORD, or nothing (0). From a tokenizer that marks case, plus that times CASE."""
+    """What each token begins: a SENTENCE, a WORD, or nothing (0). A tokenizer that marks case adds it, times CASE."""
     documents: np.ndarray
     """The index of each document's first token."""
 

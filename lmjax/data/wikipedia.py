@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
 from xml.etree import ElementTree
 
 import mwparserfromhell
@@ -11,11 +10,12 @@ from mwparserfromhell.nodes import ExternalLink, HTMLEntity, Node, Tag, Template
 from mwparserfromhell.wikicode import Wikicode
 
 from lmjax.data.files import File, read_text
+from lmjax.data.xml_text import xml_events
 from lmjax.errors import UserError, require
 
 _MEDIA_NAMESPACE_KEYS = ("6", "14")
 _MEDIA_NAMESPACES = ("file", "image", "category")
-_MEDIA_FILE = re.compile(r":.*\.(jpe?g|png|gif|svg|tiff?|og[agv]|webm)$", re.IGNORECASE)
+_MEDIA_FILE = re.compile(r"\.(jpe?g|png|gif|svg|tiff?|og[agv]|webm)$", re.IGNORECASE)
 _OTHER_LANGUAGE = re.compile(r"([a-z]{2,3}(-[a-z]+)*|simple):")
 _HIDDEN_TAGS = frozenset(
     {"ref", "references", "table", "gallery", "imagemap", "timeline", "graph", "score", "hiero", "includeonly"}
@@ -24,7 +24,7 @@ _HIDDEN_TAGS = frozenset(
 _WORD_TEMPLATES = ("lang", "transl", "nowrap", "nobr", "small", "sic")
 _UNIT_TEMPLATES = ("convert", "cvt")
 # Unbalanced quote marks make the parser give up on the link or table around them, so they go first.
-_NOISE = re.compile(r"<!--.*?-->|'{5}|'{2,3}(?!')|__[A-Z]+__", re.DOTALL)
+_NOISE = re.compile(r"<!--.*?(?:-->|\Z)|'{5}|'{2,3}(?!')|__[A-Z]+__", re.DOTALL)
 # Notes, templates, tables and list items that nest nothing are most of the parser's work, and none of the result.
 _SHORTCUTS = [
     (re.compile(r"<ref\b[^<>]*/>|<ref\b[^<>]*>[^<]*</ref>"), ""),
@@ -33,7 +33,7 @@ _SHORTCUTS = [
     (re.compile(r"\n\*[^{}<>\n]*(?=\n)"), "\n*"),
 ]
 _NOT_PROSE = ("*", "#", ":", ";", "=", "|", "!", "{|", "----")
-_LEFTOVERS = re.compile(r" ?\([ ,;]*\)|(?<=\()[ ,;]+|[ ,;]+(?=\))| (?=[,.;](?: |$))")
+_LEFTOVERS = re.compile(r" ?\([ ,;]*\)|(?<=\()[ ,;]+|(?<![ ,;])[ ,;]++(?=\))| (?=[,.;](?: |$))")
 
 
 @dataclass(frozen=True)
@@ -74,22 +74,12 @@ def read_pages(path: File, encoding: str | None = None) -> Iterator[Page]:
 
 def _elements(path: File, encoding: str | None) -> Iterator[tuple[str, ElementTree.Element]]:
     """Each element as it closes, with its bare name. Pages and revisions are then dropped, to bound memory."""
-    parser: Any = ElementTree.XMLPullParser(["start", "end"])
-    parents: list[ElementTree.Element] = []
     try:
-        for block in read_text(path, encoding):
-            parser.feed(block)
-            for event, element in parser.read_events():
-                name = element.tag.rpartition("}")[2]
-                if event == "start":
-                    require(parents or name == "mediawiki", f"{path} is not a MediaWiki dump: its root is <{name}>.")
-                    parents.append(element)
-                    continue
-                parents.pop()
+        events = xml_events(read_text(path, encoding), ("page", "revision"), path)
+        for index, (opens, name, element) in enumerate(events):
+            require(index or name == "mediawiki", f"{path} is not a MediaWiki dump: its root is <{name}>.")
+            if not opens:
                 yield name, element
-                if name in ("page", "revision"):
-                    parents[-1].remove(element)
-        parser.close()
     except ElementTree.ParseError as error:
         raise UserError(f"{path} is not a whole MediaWiki XML dump ({error}). Download it again.") from error
 
@@ -117,7 +107,7 @@ def _render_node(node: Node, media: Collection[str]) -> str:
         case Wikilink():
             target = str(node.title).strip()
             namespace, colon, _ = target.partition(":")
-            if (colon and namespace.strip().lower() in media) or _MEDIA_FILE.search(target):
+            if colon and (namespace.strip().lower() in media or _MEDIA_FILE.search(target)):
                 return ""
             if node.text:
                 return _render(node.text, media)

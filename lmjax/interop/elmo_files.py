@@ -1,9 +1,9 @@
 """AllenNLP's and bilm-tf's ELMo files: options as JSON, and weights as HDF5."""
 
-import io
-import json
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +11,12 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from lmjax import limits
 from lmjax.arrays import Inputs, Params
-from lmjax.data.files import open_binary, read_text
+from lmjax.data.files import open_binary, open_seekable, read_whole_text, stored_size
 from lmjax.errors import UserError, require
+from lmjax.interop.checks import check_finite, check_settings
+from lmjax.json_text import parse_json
 from lmjax.models.elmo import CHARACTERS, WAYS, Elmo, ElmoConfig
 from lmjax.models.weights import Blueprint
 from lmjax.storage import staged, write_json
@@ -80,23 +83,28 @@ def _tensors(config: ElmoConfig) -> dict[str, _Tensor]:
 
 def import_elmo(folder: Path) -> tuple[ElmoConfig, Params] | None:
     """The encoder, or None if the folder holds neither of its files. They are known by their content."""
-    options, candidates = [], []
-    for path in sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")):
-        with open_binary(path) as stream:
-            head = stream.read(_MOST_OPTIONS)
-        if head.startswith(_HDF5):
-            candidates.append(path)
-        elif head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"{"):
-            options += [path] if b'"char_cnn"' in head.replace(b"\0", b"") else []
+    files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+    faults: list[UserError] = []
+
+    def those(fits: Callable[[Path], bool]) -> Iterator[Path]:
+        for path in files:
+            try:
+                yield from [path] if fits(path) else []
+            except UserError as fault:
+                faults.append(fault)
+
+    options = list(those(_holds_options))
     if not options and (folder / "config.json").exists():
         return None
-    weights = [path for path in candidates if _holds_weights(path)]
+    weights = list(those(_holds_weights))
+    if faults and not (options and weights):  # A file that cannot be read matters only if it may be one of the two.
+        raise faults[0]
     if not (options or weights):
         return None
     for found, kind in ((options, "options (JSON with `char_cnn`)"), (weights, "weights (HDF5 with `char_embed`)")):
         named = " and ".join(path.name for path in found) or "none"
         require(len(found) == 1, f"{folder} must hold one file of ELMo's {kind}, and holds {named}.")
-    config = _read_options(options[0])
+    config = read_options(options[0])
     return config, _read_weights(weights[0], config, options[0].name)
 
 
@@ -113,49 +121,89 @@ def export_elmo(folder: Path, config: ElmoConfig, params: Params) -> None:
     write_json(folder / FILES[0], unflatten_dict(options | {"char_cnn/n_characters": CHARACTERS + 1}, sep="/"))
 
 
-def _read_options(path: Path) -> ElmoConfig:
+def read_options(path: Path) -> ElmoConfig:
     try:
-        options = flatten_dict(json.loads("".join(read_text(path))), sep="/")
+        options = parse_json(read_whole_text(path), path)
+    except JSONDecodeError as error:
+        raise UserError(f"{path} cannot be read as JSON: {error}") from None
+    require(isinstance(options, dict), f"{path} does not hold a JSON object.")
+    try:
+        options = flatten_dict(options, sep="/")
         settings = {name: options[theirs] for name, theirs in _OPTIONS.items() if not name.endswith("_clip")}
         for name, value in settings.items():
             kind = type(getattr(ElmoConfig, name))
             require(isinstance(value, kind), f"{_OPTIONS[name]} is {value!r}, which is no {kind.__name__}")
         settings |= {name: float(options.get(_OPTIONS[name]) or 0) for name in ("cell_clip", "projection_clip")}
         widths, filters = zip(*(map(int, pair) for pair in options["char_cnn/filters"]), strict=True)
-        return ElmoConfig(**settings, filters=filters, filter_widths=widths)
+        config = ElmoConfig(**settings, filters=filters, filter_widths=widths)
     except KeyError as error:
         raise UserError(f"{path} lacks the option {error.args[0]}.") from None
-    except (TypeError, ValueError) as error:
+    except (OverflowError, TypeError, ValueError) as error:
         raise UserError(f"{path} holds no valid ELMo options: {str(error).replace('--model.', '')}") from None
+    check_settings(config, path)
+    return config
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    """HDF5 is read out of order, so a compressed file is unpacked in memory."""
     import h5py
 
+    with open_seekable(path) as stream:
+        try:
+            with h5py.File(stream) as file:
+                yield file
+        except (UserError, MemoryError):
+            raise
+        except Exception as error:  # h5py raises many kinds
+            raise UserError(f"{path} is damaged or cut short ({error}). Download it again.") from None
+
+
+def _head(path: Path) -> bytes:
     with open_binary(path) as stream:
-        source = stream if isinstance(stream, io.BufferedReader) else io.BytesIO(stream.read())
-        with h5py.File(source) as file:
-            yield file
+        return stream.read(_MOST_OPTIONS)
+
+
+def _holds_options(path: Path) -> bool:
+    head = _head(path).replace(b"\0", b"")
+    return head.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"{") and b'"char_cnn"' in head
 
 
 def _holds_weights(path: Path) -> bool:
+    if not _head(path).startswith(_HDF5):
+        return False
     with _opened(path) as file:
-        return "char_embed" in file
+        return "char_embed" in list(file)
+
+
+def _datasets(file: Any, path: Path) -> dict[str, Any]:
+    """By name. HDF5 has three ways to name another file, and fills what it lacks of a declared shape with zeros."""
+    import h5py
+
+    links: dict[str, Any] = {}
+    file.visititems_links(links.__setitem__)
+    items = {name: file[name] for name, link in links.items() if isinstance(link, h5py.HardLink)}
+    found = {name: item for name, item in items.items() if isinstance(item, h5py.Dataset)}
+    for name, link in links.items():
+        outside = isinstance(link, h5py.ExternalLink) or (
+            name in found and (found[name].is_virtual or found[name].external)
+        )
+        require(not outside, f"{path} keeps {name} in another file, which is not read. Save the weights in one file.")
+    declared = sum(max(x.size or 0, math.prod(x.chunks or ())) * max(x.dtype.itemsize, 4) for x in found.values())
+    limits.check_unpacked(declared, stored_size(path), path)
+    return found
 
 
 def _read_weights(path: Path, config: ElmoConfig, options: str) -> Params:
     shapes, tensors = flatten_dict(Blueprint(Elmo(config), Inputs.blank()).shapes, sep="/"), _tensors(config)
     ours: Params = {}
     with _opened(path) as file:
-        found: dict[str, Any] = {}
-        file.visititems(lambda name, item: found.update({name: item} if hasattr(item, "shape") else {}))
+        found = _datasets(file, path)
         for name, tensor in tensors.items():
             require(name in found, f"{path} lacks the tensor {name}, which {options} calls for.")
             shape, needed = found[name].shape, tensor.shape(shapes)
             require(shape == needed, f"{path}: the tensor {name} has shape {shape}, and {options} calls for {needed}.")
-            ours |= tensor.split(np.asarray(found[name], np.float32))
+            check_finite({name: (whole := np.asarray(found[name], np.float32))}, path)
+            ours |= tensor.split(whole)
     spare = next((name for name in found if name.startswith(("CNN", "RNN")) and name not in tensors), None)
     require(spare is None, f"{path} holds the tensor {spare}, for which {options} has no place.")
     return unflatten_dict(ours, sep="/")

@@ -12,8 +12,10 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from lmjax import limits
 from lmjax.arrays import Params
 from lmjax.errors import UserError, require
+from lmjax.interop.checks import check_finite, check_setting, check_settings
 from lmjax.interop.families import FAMILIES
 from lmjax.interop.hf_settings import Settings, first_position, read_settings
 from lmjax.interop.hf_tensors import link
@@ -55,16 +57,28 @@ class Checkpoint(NamedTuple):
     head: TaskHead | None
 
 
-def import_model(folder: Path) -> Checkpoint:
-    """With whichever heads the files hold."""
-    path = folder / "config.json"
+def read_config(path: Path) -> tuple[Settings, TransformerConfig, int]:
+    """config.json's content, the shape that it gives, and the vocabulary's size."""
     settings = read_json(path)
     name: Any = str(settings.get("model_type", "bert" if "num_hidden_layers" in settings else None))
     require(name in FAMILIES, f"{path}: the architecture {name!r} is not supported. Supported: {', '.join(FAMILIES)}.")
+    if isinstance(layers := settings.get(theirs := FAMILIES[name].settings["layers"][0]), int):
+        limits.check("layers", layers, path, theirs)  # ahead of the rest, since ModernBERT's layers are listed
     try:
         config, vocab_size = read_settings(name, settings), settings.get("vocab_size", 30522)
-    except (TypeError, ValueError, AttributeError) as error:
+        require(first_position(name, settings) >= 0, "pad_token_id is negative")
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise UserError(f"{path} cannot be followed: {str(error).rstrip('.')}.") from None
+    check_settings(config, path)
+    check_setting("vocab_size", vocab_size, int, path)
+    require(vocab_size > 0, f"{path}: vocab_size cannot be {vocab_size}.")
+    return settings, config, vocab_size
+
+
+def import_model(folder: Path) -> Checkpoint:
+    """With whichever heads the files hold."""
+    settings, config, vocab_size = read_config(path := folder / "config.json")
+    name: Any = config.family
     tensors = _read_tensors(folder, FAMILIES[name].prefix)
     if "predictions.decoder.bias" in tensors:  # ALBERT's published files have two, and transformers uses this one
         tensors["predictions.bias"] = tensors["predictions.decoder.bias"]
@@ -73,7 +87,7 @@ def import_model(folder: Path) -> Checkpoint:
     elif not config.tied:  # newer files leave out a table that equals the embeddings
         tensors.setdefault("lm_head.weight", tensors.get("shared.weight", np.zeros(0)))
 
-    shapes, head = pretrained_shapes(config, vocab_size), _read_head(name, settings, tensors, path)
+    shapes, head = pretrained_shapes(config, vocab_size), read_head(name, settings, tensors, path)
     links = {x: link(x, name, config, first_position(name, settings)) for x in flatten_dict(shapes, sep="/")}
     parts = {"encoder"} | {ours.split("/")[0] for ours, found in links.items() if found and found.name in tensors}
     parts -= {"neck"} if settings.get("tie_word_embeddings", True) else {"neck", "masked_lm"}
@@ -93,6 +107,7 @@ def import_model(folder: Path) -> Checkpoint:
         shape, wanted = tensors[found.name].shape, found.their_shape(like.shape)
         require(shape == wanted, f"{folder}: {found.name} has shape {shape}, and config.json implies {wanted}.")
         weights[ours] = found.read(tensors[found.name])
+        check_finite({found.name: weights[ours]}, folder)
         used.add(found.name)
     extra = next(filter(_IN_A_BLOCK.search, sorted(tensors.keys() - used)), None)
     require(extra is None, f"{folder} holds the tensor {extra}, for which config.json has no place.")
@@ -102,9 +117,10 @@ def import_model(folder: Path) -> Checkpoint:
     return Checkpoint(config, vocab_size, unflatten_dict(weights, sep="/"), tokenizer, head)
 
 
-def _read_head(name: FamilyName, settings: Settings, tensors: Params, path: Path) -> TaskHead | None:
+def read_head(name: FamilyName, settings: Settings, tensors: Params, path: Path) -> TaskHead | None:
     """Heads for texts and for tokens name their tensors alike, so only the config tells them apart."""
-    family, architecture = FAMILIES[name], " ".join(settings.get("architectures") or ())
+    family, classes = FAMILIES[name], settings.get("architectures") or []
+    architecture = " ".join(map(str, classes if isinstance(classes, list) else [classes]))
     kinds = {"QuestionAnswering": "span", "TokenClassification": "token", "SequenceClassification": "segment"}
     layer = next((layer for suffix, layer in kinds.items() if suffix in architecture), None)
     if not layer or layer not in family.heads:
@@ -113,13 +129,16 @@ def _read_head(name: FamilyName, settings: Settings, tensors: Params, path: Path
         return None
     if layer == "span":
         return TaskHead("span", ("start", "end"))
-    count = len(tensors.get(f"{family.heads[layer]}.weight", "01"))
+    count = len(np.atleast_1d(tensors.get(f"{family.heads[layer]}.weight", [0, 1])))
+    limits.check("dimension", count, path.parent, "the number of labels")
     names = settings.get("id2label") or {str(index): f"LABEL_{index}" for index in range(count)}
+    require(isinstance(names, dict), f"{path}: id2label is not a JSON object.")
     labels = tuple(str(names[str(index)]) for index in range(len(names)) if str(index) in names)
     require(len(labels) == len(names), f"{path}: id2label does not number its labels from 0.")
     if layer == "token":
         return TaskHead("tags", labels)
     pooling = settings.get("classifier_pooling", "cls") if name == "modernbert" else family.pooling
+    check_setting("classifier_pooling", pooling, Pooling, path)
     if settings.get("problem_type") == "multi_label_classification":
         return TaskHead("labels", labels, pooling)
     if len(labels) > 1 and settings.get("problem_type") == "regression":  # several numbers at once: the encoder alone
@@ -128,13 +147,15 @@ def _read_head(name: FamilyName, settings: Settings, tensors: Params, path: Path
 
 
 def _read_tensors(folder: Path, prefix: str) -> dict[str, np.ndarray]:
+    """Shards are found by their names. Their index, which could name any path, is not read."""
     files = sorted(folder.glob("model.safetensors")) or sorted(folder.glob("model-*.safetensors"))
     require(files, f"{folder} has no model.safetensors. Pickled weights are not read: save the model as safetensors.")
     tensors: dict[str, np.ndarray] = {}
     for file in files:
+        require(file.is_file(), f"{file} is not a regular file, or is a link to one that is gone.")
         try:
             tensors |= load_file(file)
-        except (SafetensorError, OSError) as error:
+        except (SafetensorError, AttributeError, OSError, TypeError, ValueError) as error:  # or a type that NumPy lacks
             raise UserError(f"{file} is damaged or cut short ({error}). Download it again.") from None
     return {_modern(name).removeprefix(f"{prefix}."): tensor for name, tensor in tensors.items()}
 

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from lmjax import limits
 from lmjax.data.files import open_binary, read_lines
 from lmjax.errors import UserError, require
 from lmjax.storage import staged
@@ -25,7 +26,7 @@ VectorFormat = Literal["word2vec", "word2vec_binary", "glove"]
 _BLOCK_LINES = 256
 _BLOCK_BYTES = 1 << 20
 _HEADER = r"[ \t]*(\d{1,30})[ \t]+(\d{1,30})[ \t\r]*"
-_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.ASCII | re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?((\d++\.?\d*+|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.ASCII | re.IGNORECASE)
 _WRITABLE = re.compile(r"[^ \t\r\n\ud800-\udfff]+")
 _FOREIGN = {
     b"\xba\x16\x4f\x2f": "is a whole fastText model. Give the .vec file that comes with it",
@@ -133,8 +134,14 @@ def _collect(path: Path, unit: str, blocks: Iterable[_Block], zero_rows: int) ->
     return list(words), np.frombuffer(data, np.float32).reshape(zero_rows + len(words), -1)
 
 
+def _check_header(where: str, count: int, width: int) -> None:
+    require(width, f"{where}: the header gives the vectors a width of 0. Correct it.")
+    limits.check("vocabulary", count, where, "the header's count of vectors")
+    limits.check("dimension", width, where, "the header's width")
+
+
 def _binary_blocks(path: Path, offset: int, count: int, width: int) -> Iterator[_Block]:
-    require(width, f"{path}, line 1: the header gives the vectors a width of 0. Correct it.")
+    _check_header(f"{path}, line 1", count, width)
     size, done, unread = 4 * width, 0, bytearray()
     with open_binary(path) as file:
         file.read(offset)
@@ -157,6 +164,7 @@ def _binary_blocks(path: Path, offset: int, count: int, width: int) -> Iterator[
                 f"{path}, byte {offset}: the file goes on after the {_count(count, 'vector')} of width {width} that its"
                 " header gives. Correct the header's count or width.",
             )
+            limits.check("field", len(unread) - size, f"{path}, byte {offset}", "a word's length")
     require(
         done == count,
         f"{path}, byte {offset + len(unread)}: the file ends after {done:,} of the {_count(count, 'vector')} of width"
@@ -170,7 +178,7 @@ def _text_blocks(path: Path, text: Iterable[str]) -> Iterator[_Block]:
         return
     if header := re.fullmatch(_HEADER + "\n?", first[1]):
         count, width, source = int(header[1]), int(header[2]), "the header gives"
-        require(width, f"{path}, line {first[0]}: the header gives the vectors a width of 0. Correct it.")
+        _check_header(f"{path}, line {first[0]}", count, width)
     else:
         count, width, source = None, len(_split(first[1])[1]), f"line {first[0]} has"
         lines = (line for line in chain([first], lines))

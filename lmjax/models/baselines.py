@@ -66,7 +66,7 @@ class Spelling(nn.Module):
         return jnp.concatenate([onward, states[:, 0, self.size :]], axis=-1).reshape(*spellings.shape[:2], -1)
 
 
-class Readout(nn.Module):
+class Baseline(nn.Module):
     """The two texts of a pair are read apart, by the same weights. They meet in `segments`, or in attention."""
 
     config: ReadoutConfig

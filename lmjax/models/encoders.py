@@ -7,7 +7,8 @@ from lmjax.models import lora
 from lmjax.models.elmo import Elmo, ElmoConfig
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.models.vectors import StaticEncoder, VectorsConfig, joined
+from lmjax.models.tuned_rows import joined
+from lmjax.models.vectors import StaticEncoder, VectorsConfig
 
 Encoder = Transformer | StaticEncoder | Elmo
 EncoderConfig = TransformerConfig | VectorsConfig | ElmoConfig

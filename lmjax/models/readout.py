@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from lmjax.arrays import AnyArray, Array, Inputs, Role, Values
-from lmjax.models.baselines import Readout, ReadoutConfig
+from lmjax.models.baselines import Baseline, ReadoutConfig
 from lmjax.models.dropout import dropout, fork, split
 from lmjax.models.encoders import Encoder
 from lmjax.models.heads import Neck
@@ -122,7 +122,7 @@ class TaskModel(nn.Module):
         if self.readout_config and tokens is not None:
             tokens = jnp.concatenate([tokens, *(self.words(inputs) if self.words else [])], axis=-1)
             contextual = self.encoder.config.width * (self.encoder.config.layers > 0)
-            readout = Readout(self.readout_config, self.encoder.dtype, contextual, name="readout")
+            readout = Baseline(self.readout_config, self.encoder.dtype, contextual, name="readout")
             vectors: tuple[Any, Any] = readout(tokens, inputs, slots, self.pooling, keys)
         else:
             vectors = self.vectors(tokens, inputs, slots, encoder_keys)

@@ -24,7 +24,7 @@ class Blueprint:
     """The parameters of a module called with these arguments, found without computing any."""
 
     def __init__(self, module: nn.Module, *arguments: Any) -> None:
-        self._init: Callable[[jax.Array], Any] = lambda key: module.init(key, *arguments)
+        self._init: Callable[[jax.Array], Any] = jax.jit(lambda key: module.init(key, *arguments))  # so traced once
 
     @cached_property
     def _variables(self) -> Params:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import jax
@@ -11,39 +11,17 @@ import scipy
 
 from lmjax import randomness
 from lmjax.arrays import Batch, Params
-from lmjax.errors import require
+from lmjax.objectives.vector_configs import GloveConfig
 from lmjax.text.tokenizer import digest
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.training.config import TrainConfig
-from lmjax.vectors.cooccurrence import Cooccurrence, check_window, row_totals
+from lmjax.vectors.cooccurrence import Cooccurrence, row_totals
 from lmjax.vectors.corpus import WordCorpus
 from lmjax.vectors.glove_kernel import Side, learn_pairs
 
 _SIDES = ("encoder", "contexts")
 _LARGEST_BATCH, _FEWEST_STEPS = 1 << 18, 8
 _EVAL_TOKENS, _EVAL_PAIRS, _EVAL_LOGITS = 100_000, 1000, 1 << 22
-
-
-@dataclass(frozen=True)
-class GloveConfig:
-    """Which pairs of words are counted, and how much each one matters."""
-
-    window: int = 15
-    """Words on either side that count as context, each as 1/distance."""
-    max_count: float = 5.0
-    """The count from which a pair has full weight (x_max). The paper's 100 suits billions of words."""
-    power: float = 0.75
-    """A rarer pair's weight is (count / max_count) to this power."""
-    center: bool = True
-    """Take their weighted mean from the finished vectors. The paper does not."""
-
-    def __post_init__(self) -> None:
-        check_window(self.window)
-        require(0 < self.max_count < math.inf, f"--objective.max_count must be positive, not {self.max_count}.")
-        require(0 <= self.power <= 1, f"--objective.power must be from 0 to 1, not {self.power}.")
-
-    def weight(self, counts: np.ndarray) -> np.ndarray:
-        return np.minimum(counts / self.max_count, 1) ** self.power
 
 
 class Glove:

@@ -43,8 +43,6 @@ class Corpus:
 
 
 class RowsObjective(ABC):
-    """A batch has `targets` and their `weights`, on which a unigram model is scored too."""
-
     blueprint: Blueprint
     coefficients: dict[str, float]
     dropped_parts: ClassVar[tuple[str, ...]] = ()
@@ -67,6 +65,11 @@ class RowsObjective(ABC):
     @abstractmethod
     def score(self, params: Params, batch: Batch) -> Terms:
         """`eval_loss`, and any other means over held-out rows."""
+
+    def baseline(self, batch: Batch) -> Terms:
+        """What a unigram model scores on the batch's `targets`."""
+        weights = batch["weights"]
+        return {"unigram_loss": (-np.sum(self.log_frequencies[batch["targets"]] * weights), weights.sum())}
 
     @property
     def pairs(self) -> Literal["next", "order"] | None:
@@ -101,7 +104,8 @@ class RowsObjective(ABC):
             from lmjax.objectives.vector_start import token_vectors  # which imports numba
 
             tables = params["encoder"]["embeddings"]
-            tables["tokens"] += shape.vector_start * token_vectors(self.corpus.train, *tables["tokens"].shape, self.seed)
+            vectors = token_vectors(self.corpus.train, self.encoder.vocab_size, shape.table_width, self.seed)
+            tables["tokens"] += shape.vector_start * vectors
         return params
 
     def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch:
@@ -128,8 +132,7 @@ class RowsObjective(ABC):
             numbers = np.arange(start, start + min(size, count))
             batch = self.examples(source.rows(numbers), randomness.bits(_EVAL_SEED, "mask", numbers), held_out=True)
             batch = jax.tree.map(lambda x: (x.T * (numbers < count)).T.astype(x.dtype), batch)
-            guess = -np.sum(self.log_frequencies[batch["targets"]] * batch["weights"]), batch["weights"].sum()
-            return self._held_out_terms(params, batch) | {"unigram_loss": guess}
+            return self._held_out_terms(params, batch) | self.baseline(batch)
 
         return mean_terms(part(start) for start in range(0, count, size))
 

@@ -1,39 +1,19 @@
 """Spectral word vectors (Stratos, Collins and Hsu 2015): square-root counts, CCA scaling and a truncated SVD."""
 
 import logging
-from dataclasses import dataclass
 
 import numpy as np
 
 from lmjax.arrays import Params
 from lmjax.errors import require
-from lmjax.vectors.cooccurrence import Cooccurrence, check_window, row_totals
+from lmjax.objectives.vector_configs import SpectralConfig
+from lmjax.vectors.cooccurrence import Cooccurrence, row_totals
 from lmjax.vectors.corpus import WordCorpus
 from lmjax.vectors.search import unit
 from lmjax.vectors.svd import root_product, truncated_svd
 from lmjax.workers import core_count
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class SpectralConfig:
-    """Which pairs of words are counted, and how their matrix is scaled and factored."""
-
-    window: int = 5
-    """Words on either side that count as context, all alike."""
-    context_smoothing: float = 0.75
-    """The power of a context's count in the scaling; under 1, rare contexts matter less."""
-    singular_power: float = 0.0
-    """Each dimension is weighted by its singular value to this power."""
-    iterations: int = 8
-    """Rounds of the SVD's subspace iteration, each of which reads the counts twice."""
-
-    def __post_init__(self) -> None:
-        check_window(self.window)
-        for name in ("context_smoothing", "singular_power"):
-            require(0 <= getattr(self, name) <= 1, f"--objective.{name} must be from 0 to 1.")
-        require(self.iterations > 0, f"--objective.iterations must be positive, not {self.iterations}.")
 
 
 def spectral_vectors(

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from lmjax.data.token_cache import TokenStream
-from lmjax.objectives.spectral import SpectralConfig, spectral_vectors
+from lmjax.objectives.spectral import spectral_vectors
+from lmjax.objectives.vector_configs import SpectralConfig
 from lmjax.vectors.corpus import WordCorpus
 
 _MOST_TOKENS = 50_000_000
@@ -22,6 +23,6 @@ def token_vectors(streams: Sequence[TokenStream], vocab_size: int, width: int, s
     ids = np.concatenate([stream.ids[: _MOST_TOKENS // len(streams)] for stream in streams])
     with tempfile.TemporaryDirectory() as folder:
         corpus = WordCorpus(TokenStream(ids, ids[:0], np.zeros(1, int)), None, vocab_size, "", Path(folder))
-        rank = min(width, np.count_nonzero(corpus.counts) // 2)
+        rank = min(width, int(np.count_nonzero(corpus.counts)) // 2)
         vectors = spectral_vectors(_SPECTRAL, corpus, rank, seed)["encoder"]["tokens"] if rank else np.zeros((1, 0))
     return np.pad(vectors, ((0, 0), (0, width - rank))).astype(np.float32)

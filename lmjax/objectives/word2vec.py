@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from lmjax.arrays import Batch, Params, Terms
 from lmjax.errors import require
 from lmjax.models.weights import Blueprint
 from lmjax.models.word2vec import Word2Vec
+from lmjax.objectives.vector_configs import Word2VecConfig
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.training.config import TrainConfig
 from lmjax.training.inference import Forward, mean_terms
@@ -24,34 +24,6 @@ from lmjax.vectors.word2vec_kernel import descend
 
 _EVAL_BATCH, _EVAL_ROWS = 64, 1024
 _FEWEST_STEPS = 50  # in an epoch, so that on a small text the rate still falls smoothly
-
-
-@dataclass(frozen=True)
-class Word2VecConfig:
-    """What word2vec predicts."""
-
-    kind: Literal["cbow", "skipgram"] = "cbow"
-    """Predict a word from the mean of the words around it, or from each of them."""
-    window: int = 5
-    """The most words on each side. Each word draws its window from 1 up to this."""
-    negatives: int = 5
-    """Words drawn as wrong answers for each right one."""
-    negative_power: float = 0.75
-    """Negatives are drawn by their counts to this power."""
-    subsample: float = 1e-3
-    """Words more frequent than this are dropped at random; 0 keeps all."""
-    divide_gradient: bool = False
-    """CBOW: divide the context's gradient by its size, as the loss implies. word2vec.c and gensim do not."""
-    backend: Literal["kernel", "flax"] | None = None
-    """The numba kernel or the Flax module; by default the kernel on a CPU, and Flax on an accelerator."""
-
-    def __post_init__(self) -> None:
-        require(self.kind in ("cbow", "skipgram"), f"--objective.kind must be cbow or skipgram, not {self.kind!r}.")
-        for name in ("window", "negatives"):
-            require(0 < getattr(self, name) <= 100, f"--objective.{name} must be from 1 to 100.")
-        require(0 <= self.subsample < 1, "--objective.subsample must be from 0 to under 1.")
-        require(abs(self.negative_power) <= 2, "--objective.negative_power must be from -2 to 2.")
-        require(not (self.divide_gradient and self.kind == "skipgram"), "--objective.divide_gradient is for CBOW.")
 
 
 class _Word2Vec:

@@ -28,6 +28,7 @@ from lmjax.pretrained.consecutive import Consecutive
 from lmjax.pretrained.guessing import Guesser
 from lmjax.pretrained.saved import Description, save_model
 from lmjax.pretrained.writing import Writing
+from lmjax.tasks.custom import Custom
 from lmjax.tasks.predictor import Head, Predictor, Tally
 from lmjax.tasks.task import Answer
 from lmjax.tasks.text_predictor import make_predictor
@@ -197,7 +198,9 @@ class Model:
 
     def check(self, source: str) -> None:
         """Refuses weights or a tokenizer that do not fit the description."""
-        if self.description.head:
+        if self.description.head and isinstance(self.head.task, Custom):  # only the task's file knows its head
+            expected = {"encoder": Blueprint(self.module, Inputs.blank()).shapes}
+        elif self.description.head:
             expected = self._predictor.blueprint.shapes
         elif isinstance(self.config, VectorsConfig):
             table = Blueprint(self.module, Inputs.blank()).shapes

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from flax.traverse_util import flatten_dict
 from jax.typing import DTypeLike
 
 from lmjax.arrays import Params
 from lmjax.errors import UserError, require
+from lmjax.interop.checks import check_finite, check_orbax_names, check_orbax_shapes, check_settings
 from lmjax.interop.sentence_transformers import Embedding
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.encoders import KINDS, Encoder, EncoderConfig, make_encoder
@@ -60,9 +62,11 @@ def read_description(folder: Path) -> Description:
             readout = head.get("readout") and ReadoutConfig(**head["readout"])
             head = Head(**{**head, "task": task_from_json(head["task"]), "readout": readout})
         embedding = content.get("embedding") and Embedding(**content["embedding"])
-        return Description(KINDS[kind](**encoder), int(content["vocab_size"]), head, embedding)
-    except (KeyError, TypeError, ValueError) as error:
+        description = Description(KINDS[kind](**encoder), int(content["vocab_size"]), head, embedding)
+    except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} describes no valid model ({type(error).__name__}: {error}).") from None
+    check_settings(description, path)
+    return description
 
 
 def save_model(folder: Path, description: Description, tokenizer: Tokenizer, weights: Params) -> None:
@@ -86,9 +90,15 @@ def read_weights(folder: Path) -> Params:
     from etils import epath
 
     try:
+        check_orbax_names(folder)
         with closing(ocp.PyTreeCheckpointHandler()) as handler:
             path = epath.Path(folder.resolve())
-            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), handler.metadata(path).tree)
-            return handler.restore(path, args=ocp.args.PyTreeRestore(restore_args=as_numpy))
+            check_orbax_shapes(tree := handler.metadata(path).tree, folder)
+            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
+            weights = handler.restore(path, args=ocp.args.PyTreeRestore(restore_args=as_numpy))
+        check_finite(flatten_dict(weights, sep="/"), folder)
+        return weights
+    except UserError:
+        raise
     except Exception as error:  # Orbax and TensorStore raise many kinds
         raise UserError(f"The weights in {folder} are missing or damaged ({str(error)[:150]}).") from error

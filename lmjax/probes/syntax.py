@@ -1,7 +1,6 @@
 """Trees from how much masking one word moves another's vector: perturbed masking (Wu et al. 2020)."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -86,7 +85,7 @@ def _masked_vectors(
 
     forward, mask = Forward(read), model.tokenizer.specials.mask
     for chunk in chunks(copies, _CHUNK):
-        texts = [replace(text, ids=np.where(np.isin(text.words, words), mask, text.ids)) for text, words in chunk]
+        texts = [text.masked(np.isin(text.words, words), mask) for text, words in chunk]
         found = {}
         for packed in batches(texts):
             vectors = forward(model.params, packed.inputs())

@@ -18,9 +18,10 @@ from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Model, TextPooling
 from lmjax.runs.report import show_scores, write_report
 from lmjax.runs.transfer import window_length
-from lmjax.runs.words import WORD_TASKS, evaluate_words
+from lmjax.runs.word_scores import WORD_TASKS, evaluate_words
 from lmjax.storage import new_file, staged, write_text
 from lmjax.tasks.catalog import find_task
+from lmjax.tasks.custom import Custom
 from lmjax.tasks.inputs import read_texts
 from lmjax.tasks.predictor import Head, Predictor, Scored, Tally, chunks
 from lmjax.tasks.splits import DataFiles, read_examples
@@ -188,6 +189,8 @@ def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor
             head = Head(spoken, None, window_length(spoken, config.max_length or limit, limit), prompt=spoken.name)
             return make_predictor(head, model.module, model.tokenizer)
     head, trained = model.head, model.head.task
+    if isinstance(trained, Custom) and isinstance(named, Custom):
+        trained = replace(trained, code=named.code)
     if config.labels:
         own = getattr(trained, "labels", ())
         require(len(own) == len(config.labels), f"--labels names {len(config.labels)}, and the model has {len(own)}.")

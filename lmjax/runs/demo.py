@@ -11,6 +11,7 @@ import random
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,8 @@ class DemoConfig:
     """Pretraining steps."""
     workdir: str = "runs/demo"
     """Where the data and the three runs go."""
+    data_only: bool = False
+    """Write the corpus and the task, and train nothing."""
 
 
 def demo(config: DemoConfig) -> dict[str, Any]:
@@ -49,7 +52,11 @@ def demo(config: DemoConfig) -> dict[str, Any]:
     folder = Path(config.workdir)
     corpus, held_out, task = folder / "corpus.jsonl", folder / "held_out.jsonl", folder / "sentences"
     if not corpus.exists():
+        taken = next((path for path in (held_out, task) if path.exists()), None)
+        require(not taken, f"{taken} exists, and the demo would overwrite it. Remove it, or give another --workdir.")
         _write_data(_find_dump(), corpus, held_out, task)
+    if config.data_only:
+        return {"corpus": str(corpus), "held_out": str(held_out), "task": str(task)}
 
     logger.info("\n1. Pretraining an encoder on Wikipedia articles")
     encoder = str(folder / "encoder")
@@ -102,9 +109,7 @@ def _write_data(dump: Path, corpus: Path, held_out: Path, task: Path) -> None:
             )
 
     _write_lines(task / "train.jsonl", sentences(seen, _LABELLED_SENTENCES))
-    known = "\n".join(
-        paragraph for paragraphs in seen.values() for paragraph in paragraphs
-    )  # articles repeat themselves
+    known = "\n".join(chain(*seen.values()))  # articles repeat themselves
     _write_lines(task / "dev.jsonl", sentences(unseen, 50, known))
     for path, source in ((held_out, unseen), (corpus, seen)):
         _write_lines(path, ({"text": "\n".join(paragraphs)} for paragraphs in source.values()))

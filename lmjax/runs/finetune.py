@@ -67,7 +67,7 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     train = replace(config.train, batch_size=config.train.batch_size or -(-recipe.batch_size // parts) * parts)
     check_batch_size(train)
     require(splits.task.smooths or not config.label_smoothing, "--label_smoothing has no meaning for this head.")
-    description, head, tokenizer, given, tuned = transfer(model, splits.task, splits.train, config)
+    description, head, tokenizer, given = transfer(model, splits.task, splits.train, config)
     encoder, words = description.encoder(config.dtype or fastest_dtype()), given.get("words", {})
     contents = {
         "model": fingerprint_weights(model.weights),
@@ -79,7 +79,7 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     with open_workdir(name, replace(config, train=train), contents, free=["cache_gb"]) as workdir:
         if result := workdir.result:
             return result
-        predictor = make_predictor(head, encoder, tokenizer, tuned)
+        predictor = make_predictor(head, encoder, tokenizer)
         held_out = sum(_windows(predictor, dev, False)[0] for dev in splits.dev.values())
         count, windows = _windows(predictor, splits.train, True)
         train = _with_defaults(train, head, description.config, len(windows), config)

@@ -16,7 +16,7 @@ from lmjax.training.devices import DTypeName
 @dataclass(frozen=True)
 class _Files:
     task: str = ""
-    """classify, regress or tag for your own data; ner, squad, nq, coref, gap, wsc; glue, or one of its tasks."""
+    """classify, regress or tag for your own data; ner, squad, nq, coref, gap, wsc; glue or its tasks; a .py file."""
     data: str = ""
     """The task's folder; or one file, of which a seeded tenth is held out."""
     eval_data: str | None = None

@@ -2,14 +2,13 @@
 
 import dataclasses
 import difflib
-import runpy
-import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from lmjax.errors import UserError, require
 from lmjax.training.config import BUDGETS, TrainConfig
+from lmjax.user_code import call_in_file
 
 Config = TypeVar("Config")
 
@@ -24,16 +23,7 @@ def preset(name: str | Path, changes: Mapping[str, Any] | None = None) -> Any:
     path = Path(name) if Path(name).is_file() else shipped.get(str(name))
     if path is None:
         raise UserError(f"--config={name} is neither a file nor a preset. The presets: {', '.join(shipped)}.")
-    try:
-        namespace = runpy.run_path(str(path))
-        require(callable(namespace.get("get_config")), f"{path} defines no get_config().")
-        config = namespace["get_config"]()
-    except UserError:
-        raise
-    except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        where = f"{path}, line {lines[-1]}" if lines else path
-        raise UserError(f"{where}: {type(error).__name__}: {error}") from error
+    config = call_in_file(path, "get_config")
     require(hasattr(config, "workdir"), f"get_config() in {path} returns {config!r:.60}, which is no run's config.")
     inherited = config.workdir is None or isinstance(config.workdir, _DefaultWorkdir)
     named = {"workdir": _DefaultWorkdir(f"runs/{path.stem}")} if inherited else {}

@@ -3,7 +3,7 @@
 from typing import Any, Protocol
 
 from lmjax.objectives.language_model import LanguageModelConfig
-from lmjax.runs import pretrain_elmo, pretrain_transformer, pretrain_vectors
+from lmjax.runs import pretrain_elmo, pretrain_transformer
 from lmjax.runs.corpus import Text
 from lmjax.runs.pretrain_config import PretrainConfig, TransformerObjective
 from lmjax.text.tokenizer import Tokenizer
@@ -26,7 +26,11 @@ class Method(Protocol):
 def method_of(config: PretrainConfig) -> Method:
     if isinstance(config.objective, TransformerObjective):
         return pretrain_transformer
-    return pretrain_elmo if isinstance(config.objective, LanguageModelConfig) else pretrain_vectors
+    if isinstance(config.objective, LanguageModelConfig):
+        return pretrain_elmo
+    from lmjax.runs import pretrain_vectors  # which imports numba
+
+    return pretrain_vectors
 
 
 def pretrain(config: PretrainConfig) -> dict[str, Any]:

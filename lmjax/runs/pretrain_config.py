@@ -1,30 +1,32 @@
 """The settings of a pretraining run, for a transformer, ELMo or word vectors."""
 
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import Any
 
 from lmjax.errors import require
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.vectors import VectorsConfig
 from lmjax.objectives.causal_lm import CausalLMConfig
-from lmjax.objectives.glove import GloveConfig
+from lmjax.objectives.custom import CustomObjective
 from lmjax.objectives.language_model import LanguageModelConfig
 from lmjax.objectives.masked_lm import MaskedLMConfig
 from lmjax.objectives.replaced_token import ReplacedTokenConfig
 from lmjax.objectives.span_corruption import SpanCorruptionConfig
-from lmjax.objectives.spectral import SpectralConfig
-from lmjax.objectives.word2vec import Word2VecConfig
+from lmjax.objectives.vector_configs import GloveConfig, SpectralConfig, Word2VecConfig
 from lmjax.runs.corpus import CorpusConfig, DataConfig
 from lmjax.text.training import TokenizerConfig
 from lmjax.text.word_tokenizer import VocabularyConfig
 from lmjax.training.config import TrainConfig
 from lmjax.training.devices import DTypeName
 
-TransformerObjective = MaskedLMConfig | ReplacedTokenConfig | CausalLMConfig | SpanCorruptionConfig
+TransformerObjective = MaskedLMConfig | ReplacedTokenConfig | CausalLMConfig | SpanCorruptionConfig | CustomObjective
 
-_SECTIONS: dict[type, tuple[type, ...]] = {
-    **dict.fromkeys(get_args(TransformerObjective), (DataConfig, TokenizerConfig, TransformerConfig)),
+VectorsObjective = Word2VecConfig | GloveConfig | SpectralConfig
+
+_SECTIONS: dict[Any, tuple[type, ...]] = {
+    TransformerObjective: (DataConfig, TokenizerConfig, TransformerConfig),
+    VectorsObjective: (CorpusConfig, VocabularyConfig, VectorsConfig),
     LanguageModelConfig: (DataConfig, VocabularyConfig, ElmoConfig),
 }
 
@@ -36,9 +38,7 @@ class PretrainConfig:
     data: DataConfig | CorpusConfig = field(default_factory=DataConfig)
     tokenizer: TokenizerConfig | VocabularyConfig = field(default_factory=TokenizerConfig)
     model: TransformerConfig | ElmoConfig | VectorsConfig = field(default_factory=TransformerConfig)
-    objective: TransformerObjective | LanguageModelConfig | Word2VecConfig | GloveConfig | SpectralConfig = field(
-        default_factory=MaskedLMConfig
-    )
+    objective: TransformerObjective | LanguageModelConfig | VectorsObjective = field(default_factory=MaskedLMConfig)
     train: TrainConfig = field(default_factory=lambda: TrainConfig(epochs=1, learning_rate=1e-4))
     init: str | None = None
     """A model to go on from. It supplies the shape, the tokenizer and the weights; the config supplies the recipe."""
@@ -49,7 +49,8 @@ class PretrainConfig:
 
     def check(self) -> None:
         """Refuses sections that do not go together, and a run without a budget."""
-        kinds = _SECTIONS.get(type(self.objective), (CorpusConfig, VocabularyConfig, VectorsConfig))
+        kinds = next((kinds for method, kinds in _SECTIONS.items() if isinstance(self.objective, method)), ())
+        require(kinds, f"The config's objective is {self.objective!r:.60}. Derive your own from lmjax.CustomObjective.")
         for name, kind in zip(("data", "tokenizer", "model"), kinds, strict=True):
             fits = isinstance(getattr(self, name), kind)
             require(fits, f"With a {type(self.objective).__name__}, the config's `{name}` must be a {kind.__name__}.")

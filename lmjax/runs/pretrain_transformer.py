@@ -1,7 +1,7 @@
 """Pretraining a transformer, by any of its objectives."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.weights import count_parameters
 from lmjax.objectives.causal_lm import CausalLM, CausalLMConfig
+from lmjax.objectives.custom import Custom, CustomObjective
 from lmjax.objectives.masked_lm import MaskedLM, MaskedLMConfig
 from lmjax.objectives.replaced_token import ReplacedToken, ReplacedTokenConfig
 from lmjax.objectives.rows import Corpus
@@ -35,6 +36,7 @@ _OBJECTIVES: dict[type, tuple[Any, str]] = {
     ReplacedTokenConfig: (ReplacedToken, _ENCODER),
     CausalLMConfig: (CausalLM, _CAUSAL),
     SpanCorruptionConfig: (SpanCorruption, _BOTH),
+    CustomObjective: (Custom, _ENCODER),
 }
 
 
@@ -49,7 +51,7 @@ def pretrain(config: Any) -> dict[str, Any]:
         if result := workdir.result:
             return result
         texts, held_out_texts = sources.apart(data)
-        tokenizer = start.tokenizer if start else workdir.tokenizer or _fitted(given or _learned(texts, config), shape)
+        tokenizer = workdir.tokenizer or _tokenizer(config, start, partial(_learned, texts, config))
         require(tokenizer.sentinels or not shape.decoder_layers, f"--init={config.init} has no sentinel tokens.")
         streams, held_out = ([text.tokens(tokenizer) for text in each] for each in (texts, held_out_texts))
         if not held_out:
@@ -63,7 +65,7 @@ def pretrain(config: Any) -> dict[str, Any]:
         corpus = Corpus(tokenizer, streams, held_out, data.length_at, train.batch, data.eval_rows, mixing, runs)
         description = Description(shape, start.description.vocab_size if start else tokenizer.vocab_size)
         encoder = Transformer(shape, config.dtype or fastest_dtype(), description.vocab_size)
-        make, _ = _OBJECTIVES[type(config.objective)]
+        make, _ = _kind_of(config.objective)
         objective = make(config.objective, encoder, corpus, train.seed, start.weights if start else {})
         logger.info(
             f"Pretraining {count_parameters(objective.shapes):,} parameters on {sum(map(len, streams)):,} tokens in"
@@ -76,35 +78,45 @@ def pretrain(config: Any) -> dict[str, Any]:
 
 
 def tokenizers(config: Any) -> list[tuple[Text, Tokenizer]]:
-    sources, given = Sources.of(config, TransformerConfig), _given(config)
-    start, (texts, held_out) = sources.start, sources.apart(config.data)
-    tokenizer = start.tokenizer if start else _fitted(given or _learned(texts, config), _shape(config, None))
+    sources = Sources.of(config, TransformerConfig)
+    _shape(config, sources.start)  # what the run would refuse is refused before the work
+    texts, held_out = sources.apart(config.data)
+    tokenizer = _tokenizer(config, sources.start, partial(_learned, texts, config))
     return [(text, tokenizer) for text in [*texts, *held_out]]
 
 
 def rehearsal(config: Any, dtype: DTypeName, devices: int) -> Any:
     check_batch_size(config.train, devices)
-    start, given = starting_model(config, TransformerConfig), _given(config)
+    start = starting_model(config, TransformerConfig)
     shape = _shape(config, start)
-    tokenizer = start.tokenizer if start else _fitted(given or numbered_tokenizer(config.tokenizer.vocab_size), shape)
+    tokenizer = _tokenizer(config, start, partial(numbered_tokenizer, config.tokenizer.vocab_size))
     streams, size = [random_stream(tokenizer.vocab_size)], (start.description if start else tokenizer).vocab_size
     corpus = Corpus(tokenizer, streams, streams, config.data.length_at, config.train.batch, 1)
-    return _OBJECTIVES[type(config.objective)][0](config.objective, Transformer(shape, dtype, size), corpus, 0, {})
+    return _kind_of(config.objective)[0](config.objective, Transformer(shape, dtype, size), corpus, 0, {})
+
+
+def _kind_of(objective: object) -> tuple[Any, str]:
+    """What trains by it, and the kind of model that it trains."""
+    return next(found for settings, found in _OBJECTIVES.items() if isinstance(objective, settings))
+
+
+def _tokenizer(config: Any, start: Model | None, fresh: Callable[[], Tokenizer]) -> Tokenizer:
+    return start.tokenizer if start else _fitted(_given(config) or fresh(), config.model)
 
 
 def _given(config: Any) -> Tokenizer | None:
-    require(not (config.init and config.tokenizer.path), "--init brings its own tokenizer. Leave out --tokenizer.path.")
     return find_tokenizer(config.tokenizer.path, "--tokenizer.path") if config.tokenizer.path else None
 
 
 def _shape(config: Any, start: Model | None) -> TransformerConfig:
     shape = config.model
+    require(not (start and config.tokenizer.path), "--init brings its own tokenizer. Leave out --tokenizer.path.")
     if start:
         assert isinstance(start.config, TransformerConfig)
         shape = replace(start.config, dropout=shape.dropout, attention_dropout=shape.attention_dropout)
         logger.info(f"The shape and the tokenizer are those of {config.init}.")
     kind = _BOTH if shape.decoder_layers else _CAUSAL if shape.causal else _ENCODER
-    _, wanted = _OBJECTIVES[type(config.objective)]
+    _, wanted = _kind_of(config.objective)
     require(
         kind == wanted,
         f"This config's objective trains {wanted}, and {f'--init={config.init}' if start else 'its model'} is {kind}."

@@ -11,9 +11,10 @@ from lmjax.data.random_text import random_stream, stated_vocabulary
 from lmjax.data.token_cache import cached_tokenizer
 from lmjax.errors import require
 from lmjax.models.vectors import VectorsConfig
-from lmjax.objectives.glove import Glove, GloveConfig
-from lmjax.objectives.spectral import SpectralConfig, spectral_vectors
-from lmjax.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec, Word2VecConfig
+from lmjax.objectives.glove import Glove
+from lmjax.objectives.spectral import spectral_vectors
+from lmjax.objectives.vector_configs import GloveConfig, SpectralConfig, Word2VecConfig
+from lmjax.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
 from lmjax.runs.corpus import Text

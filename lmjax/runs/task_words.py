@@ -28,10 +28,8 @@ def no_vectors(width: int, lowercase: bool = True) -> Model:
     return as_vectors(np.zeros((FIRST_WORD, width), np.float32), WordTokenizer([], lowercase))
 
 
-def fit_vocabulary(
-    model: Model, task: Task, examples: Iterable[Any], min_count: int, seed: int
-) -> tuple[Model, np.ndarray]:
-    """The vectors with the task's new words after their own, and the rows that training can reach.
+def fit_vocabulary(model: Model, task: Task, examples: Iterable[Any], min_count: int, seed: int) -> Model:
+    """The vectors with the task's new words after their own.
 
     A word without a vector gets a random one if it occurs `min_count` times. Rarer ones teach what to do without.
     """
@@ -52,8 +50,7 @@ def fit_vocabulary(
         replace(old, words=[*old.words, *new]),
     )
     weights = model.weights | {"encoder": {"tokens": table}}
-    fitted = Model(replace(model.description, vocab_size=len(table)), tokenizer, weights, model.dtype)
-    return fitted, np.union1d(np.arange(FIRST_WORD), tokenizer.look_up(words))
+    return Model(replace(model.description, vocab_size=len(table)), tokenizer, weights, model.dtype)
 
 
 def _distinct_texts(task: Task, examples: Iterable[Any]) -> Iterator[str]:

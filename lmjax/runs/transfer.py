@@ -14,7 +14,7 @@ from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import NOUNS
 from lmjax.models.readout import POOLERS, Pooling
 from lmjax.models.transformer_config import FamilyName, TransformerConfig
-from lmjax.models.vectors import VectorsConfig, parted
+from lmjax.models.vectors import VectorsConfig
 from lmjax.pretrained.huggingface import their_head
 from lmjax.pretrained.loading import load_model
 from lmjax.pretrained.model import Model
@@ -39,8 +39,6 @@ class Transfer(NamedTuple):
     tokenizer: Tokenizer
     given: Params
     """The weights that are taken over."""
-    tuned: int
-    """How many word vectors training can reach. `given` has them apart from the rest."""
 
 
 def starting_model(config: FinetuneConfig) -> Model:
@@ -88,10 +86,10 @@ def transfer(model: Model, task: Task, examples: Iterable[Any], config: Finetune
     elmo, length = isinstance(shape, ElmoConfig), window_length(task, config.max_length, shape.max_length)
     if as_text:
         head, parts = Head(task, None, length, prompt=task.name), {} if config.scratch else model.weights
-        return Transfer(Description(shape, model.description.vocab_size, head), head, model.tokenizer, parts, 0)
-    vectors, rows = _word_vectors(model, config, bool(readout)), None
+        return Transfer(Description(shape, model.description.vocab_size, head), head, model.tokenizer, parts)
+    vectors = _word_vectors(model, config, bool(readout))
     if vectors and (elmo or config.scratch or not (config.freeze and config.model)):
-        vectors, rows = fit_vocabulary(vectors, task, examples, config.min_count, config.train.seed)
+        vectors = fit_vocabulary(vectors, task, examples, config.min_count, config.train.seed)
     head = Head(task, None, length, readout, config.layers == "mix", vectors.config.width if vectors and elmo else 0)
     family = family_of(shape) if isinstance(shape, TransformerConfig) else None
     bare = not (readout or head.mix or config.freeze or config.pooling in POOLERS)
@@ -101,16 +99,14 @@ def transfer(model: Model, task: Task, examples: Iterable[Any], config: Finetune
     head = replace(head, task=kept or task, pooling=_pooling(model, head, config, bool(kept), family))
     given = {} if config.scratch else _taken_over(model.weights, bool(old and kept and head.pooling == old.pooling))
     if not vectors:
-        return Transfer(Description(shape, model.description.vocab_size, head), head, model.tokenizer, given, 0)
+        return Transfer(Description(shape, model.description.vocab_size, head), head, model.tokenizer, given)
     assert isinstance(vectors.tokenizer, WordTokenizer)
     part, tokenizer = (
         "words" if elmo else "encoder",
         replace(vectors.tokenizer, spelled=elmo or bool(readout and readout.spells)),
     )
     description, given = Description(shape, vectors.description.vocab_size, head), given | {part: vectors.params}
-    if rows is None:
-        return Transfer(description, head, tokenizer, given, 0)
-    return Transfer(description, head, tokenizer, parted(given, part, rows), len(rows))
+    return Transfer(description, head, tokenizer, given)
 
 
 def window_length(task: Task, asked: int | None, limit: int) -> int:

@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from lmjax.errors import require
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.coreference import Coreference
+from lmjax.tasks.custom import Custom, task_in_file
 from lmjax.tasks.gap import Gap
 from lmjax.tasks.multilabel import MultiLabel
 from lmjax.tasks.natural_questions import NaturalQuestions
@@ -65,6 +67,7 @@ _KINDS: dict[str, Any] = {
     "coref": Coreference,
     "gap": Gap,
     "wsc": Winograd,
+    "custom": Custom,
 }
 
 
@@ -74,17 +77,20 @@ def plain_name(name: str) -> str:
 
 
 def find_task(name: str) -> Task:
+    if str(name).endswith(".py"):
+        return task_in_file(Path(name).expanduser())
     problem = f"--task={name} is unknown" if name else "--task is missing"
     require(plain_name(name) != "glue", "--task=glue is for `finetune` and `sweep`. Name one of its tasks here.")
     require(
         plain_name(name) in TASKS,
-        f"{problem}. Choose from: {', '.join(TASKS)}, glue."
+        f"{problem}. Choose from: {', '.join(TASKS)}, glue; or give a Python file."
         " `evaluate` also takes similarity and analogy, for word vectors.",
     )
     return TASKS[plain_name(name)]
 
 
 def task_to_json(task: Task) -> dict[str, Any]:
+    task = replace(task, code=None) if isinstance(task, Custom) else task
     return {"kind": next(kind for kind, cls in _KINDS.items() if type(task) is cls), **asdict(task)}
 
 

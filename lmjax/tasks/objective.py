@@ -2,17 +2,21 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 import jax
 import numpy as np
+from flax.traverse_util import flatten_dict
 
 from lmjax.arrays import Array, Batch, Params, Role, Terms
 from lmjax.data.epochs import Epochs
-from lmjax.models import lora
-from lmjax.tasks.predictor import Predictor, Scored, Tally
+from lmjax.models import lora, tuned_rows
+from lmjax.models.encoders import plain
+from lmjax.tasks.predictor import HeadPredictor, Predictor, Scored, Tally
 from lmjax.tasks.task import Task, Window
+from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.training.config import TrainConfig
 
 
@@ -65,23 +69,34 @@ class FineTuning:
             self.roles[lora.PART] = jax.tree.map(lambda _: Role.TABLE, self.shapes[lora.PART])
         if tuning.freeze or tuning.lora:
             self.roles["encoder"] = jax.tree.map(lambda _: Role.FROZEN, self.roles["encoder"])
+        self.trained = predictor
+        """What the steps run."""
+        self.rows: np.ndarray | None = None
+        """The ids that its vocabulary is narrowed to."""
+        path = tuned_rows.table_path(self.roles)
+        if isinstance(predictor, HeadPredictor) and path and flatten_dict(self.roles)[path] is not Role.FROZEN:
+            self._narrow(predictor, train, path[0])
         self.scored: dict[str, Scored] = {}
         """The newest evaluation of each split."""
 
     def init(self) -> Params:
         params = self.predictor.blueprint.start(self.seed, self.given)
+        params = params if self.rows is None else tuned_rows.parted(params, self.rows)
         return params | {lora.PART: jax.jit(self._adapters)()} if self.tuning.lora else params
 
     def batch(self, step: int, progress: float) -> Batch:
         batch = self.predictor.batch(self.epochs.batch(step), self.marks)
+        if self.rows is not None:
+            batch["inputs"] = batch["inputs"]._replace(ids=self.rows.searchsorted(batch["inputs"].ids).astype(np.int32))
         return batch | {"tokens": (batch["inputs"].segments > 0).sum(1, dtype=np.int32)}
 
     def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
         frozen, smoothing = bool(self.tuning.freeze), self.tuning.label_smoothing
-        return {"task": self.predictor.loss(lora.merged(params), batch, keys, frozen, smoothing)}
+        params = params if self.rows is None else tuned_rows.with_table(params, params[tuned_rows.PART]["table"])
+        return {"task": self.trained.loss(lora.merged(params), batch, keys, frozen, smoothing)}
 
     def evaluate(self, params: Params) -> dict[str, float]:
-        weights = lora.merged(params)
+        weights = plain(params)
         for suffix, examples in self.held_out.items():
             self.scored[suffix] = self.predictor.score(weights, examples, Tally(), calibrate=True)
         return {name: value for name, value in self.scores.items() if not isinstance(value, dict)}
@@ -92,6 +107,17 @@ class FineTuning:
 
     def merit(self, scores: Mapping[str, float]) -> float:
         return main_score(self.predictor.task, scores)
+
+    def _narrow(self, predictor: HeadPredictor, train: Sequence[Window], part: str) -> None:
+        """The special ids of word vectors keep their places."""
+        ids = np.concatenate([np.arange(FIRST_WORD), *(window.text.ids for window in train)], dtype=np.int32)
+        self.rows = rows = np.unique(ids)
+        encoder = predictor.module.encoder.clone(vocab_size=len(rows))
+        self.trained = HeadPredictor(predictor.head, encoder, predictor.tokenizer)
+        self.shapes = jax.eval_shape(partial(tuned_rows.parted, rows=rows), self.shapes)
+        self.roles = tuned_rows.with_table(self.roles, Role.FROZEN)
+        self.roles[tuned_rows.PART] = {"rows": Role.FROZEN, "table": Role.TABLE}
+        self.paces[tuned_rows.PART] = self.paces.get(part, 1.0)
 
     def _adapters(self) -> Params:
         blueprint = self.predictor.blueprint

@@ -147,15 +147,11 @@ class Predictor(ABC):
 
 
 class HeadPredictor(Predictor):
-    def __init__(self, head: Head, encoder: Encoder, tokenizer: Tokenizer, tuned: int = 0) -> None:
-        """`tuned` counts the word vectors that are trained apart from the rest."""
+    def __init__(self, head: Head, encoder: Encoder, tokenizer: Tokenizer) -> None:
         super().__init__(head, encoder, tokenizer)
         self.piece = head.max_length if head.task.sees == "documents" else 0
         per_token = head.task.sees != "segments"
-        words = (
-            StaticEncoder(VectorsConfig(head.words), encoder.dtype, encoder.vocab_size, tuned) if head.words else None
-        )
-        encoder = encoder.clone(tuned=tuned) if isinstance(encoder, StaticEncoder) else encoder
+        words = StaticEncoder(VectorsConfig(head.words), encoder.dtype, encoder.vocab_size) if head.words else None
         self.module = TaskModel(
             encoder, head.task.head(), head.pooling, per_token, self.piece, head.readout, head.mix, words, head.neck
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.storage import write_text
+from lmjax.storage import staged, write_text
 
 _FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)(\s*[=+@-]|[\t\r])")
 _WORST = 500
@@ -64,4 +64,5 @@ def draw_confusion(folder: Path, counts: np.ndarray, labels: Sequence[str]) -> N
     axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="predicted", ylabel="true")
-    figure.savefig(folder / "confusion.png", dpi=120)
+    with staged(folder / "confusion.png") as draft:
+        figure.savefig(draft, dpi=120)

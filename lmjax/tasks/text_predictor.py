@@ -20,9 +20,9 @@ from lmjax.text.tokenizer import Framed, Tokenizer
 from lmjax.training.inference import Forward
 
 
-def make_predictor(head: Head, encoder: Encoder, tokenizer: Tokenizer, tuned: int = 0) -> Predictor:
+def make_predictor(head: Head, encoder: Encoder, tokenizer: Tokenizer) -> Predictor:
     if not head.prompt:
-        return HeadPredictor(head, encoder, tokenizer, tuned)
+        return HeadPredictor(head, encoder, tokenizer)
     assert isinstance(encoder, Transformer)
     return TextPredictor(head, encoder, tokenizer)
 

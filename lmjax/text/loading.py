@@ -1,6 +1,6 @@
 """Reads tokenizers from lmjax's and Hugging Face's files."""
 
-import json
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +9,9 @@ from typing import Any
 import tokenizers
 from tokenizers import pre_tokenizers
 
+from lmjax import limits
 from lmjax.errors import UserError, require
+from lmjax.storage import load_json, named_path, read_json, read_whole
 from lmjax.text import word_tokenizer
 from lmjax.text.pipeline_tokenizer import PipelineTokenizer
 from lmjax.text.pipelines import byte_pipeline, wordpiece_pipeline
@@ -53,35 +55,34 @@ def load_tokenizer(path: Path, lowercase: bool | None = None, defaults: Settings
 def _reading(file: Path) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # `tokenizers` raises plain Exception.
+    except BaseException as error:  # `tokenizers` raises plain Exception, and its panics are not even that.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
         raise UserError(f"Cannot read a tokenizer from {file}: {error}") from error
 
 
 def _read_object(file: Path) -> Settings:
     """A JSON object, empty if the file is absent."""
-    if not file.exists():
-        return {}
-    with _reading(file):
-        content = json.loads(file.read_bytes())
-        require(isinstance(content, dict), "it is not a JSON object")
-    return content
+    return read_json(file) if file.exists() else {}
 
 
 def _read_settings(folder: Path) -> Settings:
     settings = _read_object(folder / SETTINGS_FILE)
     if "lmjax_file" in settings or "added_tokens_decoder" in settings:
         return settings
-    added = {i: {"content": token} for token, i in _read_object(folder / "added_tokens.json").items()}
+    added = {str(i): {"content": token} for token, i in _read_object(folder / "added_tokens.json").items()}
     return {**settings, **_read_object(folder / "special_tokens_map.json"), "added_tokens_decoder": added}
 
 
 def _find_file(folder: Path, settings: Settings) -> Path:
-    for pattern in [settings["lmjax_file"]] if "lmjax_file" in settings else _PATTERNS:
+    if "lmjax_file" in settings:
+        return named_path(folder / SETTINGS_FILE, settings["lmjax_file"])
+    for pattern in _PATTERNS:
         files = sorted(folder.glob(pattern))
         require(len(files) < 2, f"{folder} holds several tokenizers ({', '.join(f.name for f in files)}): name one.")
         if files:
             return files[0]
-    raise UserError(f"There is no tokenizer in {folder}: expected {settings.get('lmjax_file', _EXPECTED)}.")
+    raise UserError(f"There is no tokenizer in {folder}: expected {_EXPECTED}.")
 
 
 def _load(file: Path, settings: Settings) -> Tokenizer:
@@ -92,7 +93,7 @@ def _load(file: Path, settings: Settings) -> Tokenizer:
         case ".txt":
             pipeline = _read_wordpiece(file, settings, stated)
         case ".json" if file.name == word_tokenizer.FILE:
-            return word_tokenizer.WordTokenizer.from_json(file.read_bytes())
+            return word_tokenizer.WordTokenizer.from_json(read_whole(file))
         case ".json":
             pipeline = _read_json(file, settings)
         case _:
@@ -103,7 +104,7 @@ def _load(file: Path, settings: Settings) -> Tokenizer:
 
 def _read_sentencepiece(file: Path, settings: Settings, stated: dict[str, str]) -> Tokenizer:
     try:
-        tokenizer = SentencePieceTokenizer(file.read_bytes(), stated, settings.get("extra_ids", 0))
+        tokenizer = SentencePieceTokenizer(read_whole(file), stated, settings.get("extra_ids", 0))
     except RuntimeError as error:
         raise UserError("it is damaged, or not a SentencePiece model") from error
     upper, lower = (encoding.ids.tolist() for encoding in tokenizer.encode(["A", "a"]))
@@ -132,19 +133,26 @@ def _read_wordpiece(file: Path, settings: Settings, stated: dict[str, str]) -> t
 
 
 def _read_json(file: Path, settings: Settings) -> tokenizers.Tokenizer:
-    text = file.read_text(encoding="utf-8-sig")
-    content = json.loads(text)
+    content = load_json(data := read_whole(file), file)
     require(isinstance(content, dict), "it is not a JSON object")
     if not isinstance(content.get("model"), dict):
         require(all(isinstance(i, int) for i in content.values()), f"expected {_EXPECTED}")
+        _check_ids(content, file)
         return _read_bpe(content, file.with_name("merges.txt"), settings)
-    pipeline = tokenizers.Tokenizer.from_str(text)
+    _check_ids(content["model"].get("vocab"), file)
+    pipeline = tokenizers.Tokenizer.from_str(data.decode("utf-8-sig"))
     if settings.get("split_at_spaces") and isinstance(pipeline.pre_tokenizer, pre_tokenizers.Metaspace):
         pipeline.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pipeline.pre_tokenizer])
     if isinstance(pipeline.normalizer, tokenizers.normalizers.BertNormalizer):
         for key in _NORMALIZER_FIELDS.keys() & settings.keys():
             setattr(pipeline.normalizer, _NORMALIZER_FIELDS[key], settings[key])
     return pipeline
+
+
+def _check_ids(vocab: object, file: Path) -> None:
+    """`tokenizers` makes room for every id below the highest."""
+    if isinstance(vocab, dict):
+        limits.check("vocabulary", max(vocab.values(), default=0), file, "the highest id")
 
 
 def _read_bpe(vocab: dict[str, int], merges: Path, settings: Settings) -> tokenizers.Tokenizer:
@@ -162,7 +170,7 @@ def _read_bpe(vocab: dict[str, int], merges: Path, settings: Settings) -> tokeni
 
 def _read_lines(file: Path) -> list[str]:
     """Not `splitlines`, which also breaks at U+2028 and U+0085."""
-    return file.read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
+    return io.TextIOWrapper(io.BytesIO(read_whole(file)), "utf-8-sig").read().removesuffix("\n").split("\n")
 
 
 def _add_tokens(pipeline: tokenizers.Tokenizer, settings: Settings) -> None:

@@ -6,7 +6,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -80,6 +80,10 @@ class Framed:
         """Tokens that stand for no text."""
         zeros = np.zeros(len(ids), np.int32)
         return cls(np.array(ids, np.int32), zeros, np.zeros((len(ids), 2), np.int32), zeros - 1, False)
+
+    def masked(self, chosen: np.ndarray, mask: int) -> "Framed":
+        cases = None if self.cases is None else self.cases * ~chosen
+        return replace(self, ids=np.where(chosen, mask, self.ids), cases=cases)
 
 
 @dataclass(frozen=True)

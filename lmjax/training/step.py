@@ -26,12 +26,15 @@ def gradient(
             return objective.carried_loss(params, *part)
         return objective.loss(params, *part[:2]), ()
 
+    def weights(terms: Terms) -> dict[str, Array]:
+        return {name: jax.lax.stop_gradient(weight) for name, (_, weight) in terms.items()}
+
     # Only the weights are read from this pass, so the compiler removes the model from it.
-    weights = jax.lax.map(lambda part: {name: term[1] for name, term in loss(params, part)[0].items()}, inputs)
-    totals = {name: jnp.maximum(weight.sum(), 1e-9) for name, weight in weights.items()}
+    every = jax.lax.map(lambda part: weights(loss(params, part)[0]), inputs) if parts > 1 else None
 
     def share(free: Params, part: Any) -> tuple[Array, tuple[Terms, Any]]:
         terms, carry = loss(jax.tree.map(lambda old, new: old if new is None else new, params, free), part)
+        totals = {name: jnp.maximum(weight.sum(), 1e-9) for name, weight in (every or weights(terms)).items()}
         scaled = [scale * terms[name][0] / totals[name] for name, scale in objective.coefficients.items()]
         return jnp.stack(scaled).sum(), (terms, carry)
 

@@ -13,7 +13,6 @@ import numba
 import numpy as np
 
 from lmjax.data.token_cache import TokenStream
-from lmjax.errors import require
 from lmjax.storage import cached, read_json, write_json
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.vectors.corpus import WordCorpus
@@ -26,11 +25,6 @@ PAIR = np.dtype([("first", "<i4"), ("second", "<i4"), ("count", "<f4")])
 _VERSION = 1
 _BUFFER = 1 << 21
 _DISTANCE_BITS, _ID_BITS = 9, 27  # two ids and a distance sort as one int64
-_WIDEST = 500
-
-
-def check_window(window: int) -> None:
-    require(1 <= window <= _WIDEST, f"--objective.window must be from 1 to {_WIDEST}, not {window}.")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from lmjax.errors import RunError, Stopped, UserError
-from lmjax.objectives.glove import Glove, GloveConfig
+from lmjax.objectives.glove import Glove
+from lmjax.objectives.vector_configs import GloveConfig
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.training.config import TrainConfig
 from lmjax.training.loop import fit

@@ -49,6 +49,14 @@ def test_a_step_has_the_same_batch_whenever_it_is_made(tmp_path):
     assert (first.batch(7, 0.5)["columns"] != first.batch(8, 0.5)["columns"]).any()
 
 
+def test_as_many_samples_as_tokens_give_the_whole_softmax_and_fewer_change_with_the_step(tmp_path):
+    whole, every, few = (objective(tmp_path, samples=samples) for samples in (0, 10, 4))
+    params = whole.init()
+    losses = [jax.jit(x.loss)(params, x.batch(0, 0.0), None)["masked_lm"] for x in (whole, every)]
+    np.testing.assert_allclose(*losses, rtol=1e-5)
+    assert few.batch(0, 0.0)["draw"][0] == few.batch(0, 0.0, np.array([3]))["draw"] != few.batch(1, 0.0)["draw"][0]
+
+
 def test_label_smoothing_is_pytorchs():
     torch = pytest.importorskip("torch")
     logits, targets = np.random.default_rng(0).normal(0, 3, (6, 9)).astype(np.float32), np.arange(6)

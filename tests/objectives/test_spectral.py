@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from lmjax.errors import UserError
-from lmjax.objectives.spectral import SpectralConfig, spectral_vectors
+from lmjax.objectives.spectral import spectral_vectors
+from lmjax.objectives.vector_configs import SpectralConfig
 from lmjax.text.word_tokenizer import FIRST_WORD
 from tests.vectors.counting import counted_by_hand, random_documents, word_corpus
 

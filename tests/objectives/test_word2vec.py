@@ -6,7 +6,8 @@ import pytest
 from scipy.special import log_expit
 
 from lmjax.data.token_cache import TokenStream
-from lmjax.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec, Word2VecConfig
+from lmjax.objectives.vector_configs import Word2VecConfig
+from lmjax.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec
 from lmjax.training.config import TrainConfig
 from lmjax.training.loop import make_stepper
 from lmjax.training.step import State

@@ -6,6 +6,7 @@ import pytest
 
 import lmjax
 from lmjax import UserError
+from tests.promises.interface import assert_has_pinned_keys
 from tests.support import files_of, predict
 
 
@@ -43,6 +44,7 @@ def test_a_sweep_ranks_settings_by_their_mean_and_resumes(pretrained, table, tmp
     first, before = lmjax.run(config), files_of(tmp_path)
     result = lmjax.run(lmjax.override(config, {"learning_rates": (1e-7, 1e-2)}))
     assert before.items() <= files_of(tmp_path).items()
+    assert_has_pinned_keys("sweep", result)
     slow, fast = result["settings"]
     assert [fast] == first["settings"] and (result["learning_rate"], result["accuracy"]) == (1e-2, fast["mean"])
     assert (slow["mean"], slow["std"]) == (statistics.mean(slow["scores"]), statistics.stdev(slow["scores"]))

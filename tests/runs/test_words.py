@@ -14,7 +14,7 @@ from lmjax.models.vectors import VectorsConfig
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
-from lmjax.runs.words import NeighborsConfig
+from lmjax.runs.neighbors import NeighborsConfig
 from lmjax.text.word_tokenizer import FIRST_WORD, WordTokenizer
 from tests.support import files_of
 

@@ -14,6 +14,7 @@ from lmjax.data.formats import Span
 from lmjax.data.formats.fields import Fields, is_json, read_objects, require_new
 from lmjax.data.tables import MissingColumn, Row, TableOptions, read_table
 from lmjax.errors import UserError, require
+from lmjax.json_text import parse_json
 
 logger = logging.getLogger(__name__)
 
@@ -160,6 +161,6 @@ def _table_answers(row: Row, cells: dict[str, str]) -> list[_Answer]:
         start = int(row.number(-1)) if cells.get("answer_start") or cells.get("answer start") else None
         return [_Answer(cells["answer"], start)]
     try:
-        return _json_answers(Fields({"answers": json.loads(cells["answers"] or "[]")}, row.where, _ANSWERS))
+        return _json_answers(Fields({"answers": parse_json(cells["answers"] or "[]", row.where)}, row.where, _ANSWERS))
     except json.JSONDecodeError:
         raise UserError(f"{row.where}: 'answers' is not JSON. {_ANSWERS}") from None

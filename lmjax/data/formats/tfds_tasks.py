@@ -206,7 +206,12 @@ def _converted(name: Name, task: str, flag: str) -> Path:
         logger.info(f"Converting {dataset.folder} into {folder.parent}.")
         for split in shards:
             next(records(split), None)  # A missing field says more than its missing classes.
-            write_text(folder / names[split], form.write(records(split), _classes(dataset, form, unsuited)))
+            try:
+                write_text(folder / names[split], form.write(records(split), _classes(dataset, form, unsuited)))
+            except UserError:
+                raise
+            except (LookupError, TypeError, ValueError) as error:
+                raise UserError(f"{unsuited}: a record of @{split} has fields that do not fit ({error!r}).") from None
         write_json(folder / _SIZES, {file: (folder / file).stat().st_size for file in names.values()})
 
     key = [form.source, names, dataset.info, [_identity(file) for file in chain(*shards.values())]]

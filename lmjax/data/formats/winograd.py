@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterator
 from itertools import dropwhile
 from pathlib import Path
-from typing import Any, NamedTuple
-from xml.etree.ElementTree import Element, ParseError, XMLPullParser
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, ParseError
 from xml.parsers.expat import ErrorString
 
 from lmjax.data.files import read_lines
 from lmjax.data.formats import Span
 from lmjax.data.formats.fields import Fields, is_json, read_objects, text_start
+from lmjax.data.xml_text import xml_events
 from lmjax.errors import UserError, require
 
 logger = logging.getLogger(__name__)
@@ -129,19 +130,20 @@ def _label(record: Fields) -> bool:
 
 
 def _from_xml(path: Path, encoding: str | None, labelled: bool) -> Iterator[Schema]:
-    parser: Any = XMLPullParser(("start", "end"))
-    where, first_line = None, 0
-    try:
+    where, first_line, number = None, 0, 0
+
+    def lines() -> Iterator[str]:
+        nonlocal first_line, number
         for number, line in dropwhile(lambda item: not item[1].strip(), enumerate(read_lines(path, encoding), 1)):
-            parser.feed(line if first_line else line.lstrip())
             first_line = first_line or number
-            for event, element in parser.read_events():
-                if element.tag == "schema" and event == "start":
-                    where = f"{path}, line {number}"
-                elif element.tag == "schema" and where:
-                    yield _from_element(element, where, labelled)
-                    element.clear()
-        parser.close()
+            yield line.lstrip() if number == first_line else line
+
+    try:
+        for opens, name, element in xml_events(lines(), ["schema"], path):
+            if name == "schema" and opens:
+                where = f"{path}, line {number}"
+            elif name == "schema" and where:
+                yield _from_element(element, where, labelled)
     except ParseError as error:
         where = f"{path}, line {first_line + error.position[0] - 1}"
         raise UserError(f"{where}: the file is not valid XML ({ErrorString(error.code)}). {_LAYOUT}") from None

@@ -18,7 +18,7 @@ Analogy = tuple[str, ...]
 # No word of a language is among these, so a row of data is never taken for the header.
 _WORD_COLUMNS = [[f"{stem}{n}" for stem in ("word", "word ", "word_", "# word ", "#word ", "w")] for n in (1, 2)]
 _RATING_COLUMNS = ["simlex999", "human (mean)", "similarity", "score", "rating", "sim", "mean", "label"]
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 
 
 class RatedPair(NamedTuple):

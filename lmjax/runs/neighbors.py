@@ -1,6 +1,5 @@
-"""Using word vectors: `neighbors`, and the tasks `similarity` and `analogy` of `evaluate`."""
+"""Listing and drawing the words nearest to a word."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -10,20 +9,11 @@ from typing import Any
 from rich.cells import cell_len
 
 from lmjax.console import log_table
-from lmjax.data.files import find_files
-from lmjax.data.formats.word_sets import read_analogies, read_pairs
 from lmjax.errors import require
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Matrix
 from lmjax.storage import new_file
-from lmjax.tasks.task import ReadOptions
-from lmjax.vectors.scores import score_analogies, score_similarity
 from lmjax.vectors.search import Term, WordVectors, direction, nearest, parse_sum
-
-logger = logging.getLogger(__name__)
-
-WORD_TASKS = {"similarity": 300_000, "analogy": 30_000}
-"""How many of the commonest words each uses by default."""
 
 _PICTURES = (".png", ".svg", ".pdf")
 _MOST_DRAWN = 400
@@ -73,30 +63,6 @@ def neighbors(config: NeighborsConfig) -> dict[str, Any]:
     if picture:
         _draw(picture, vectors, list(queries.values()), [[word for word, _ in near] for near in found.values()])
     return {"neighbors": listed} | ({"map": str(picture)} if picture else {})
-
-
-def evaluate_words(model: str, task: str, data: str, limit: int | None, options: ReadOptions) -> dict[str, Any]:
-    """The scores over what the vocabulary covers, and how much of the file that is."""
-    require(limit is None or limit > 0, "--restrict_vocab must be positive.")
-    (path, *others), limit = find_files(data, "--data"), limit or WORD_TASKS[task]
-    require(not others, f"--data={data} names several files. Give one.")
-    if task == "similarity":
-        pairs = read_pairs(path, options, (options.text, options.text_pair, options.label))
-        scores = score_similarity(vectors := load(model).vectors(), pairs, limit)
-    else:
-        sections = read_analogies(path, options.encoding)
-        scores = score_analogies(vectors := load(model).vectors(), sections, limit)
-    restricted = limit < len(vectors.words)
-    among = (
-        f"the model's {limit:,} commonest (--restrict_vocab)" if restricted else f"the model's {len(vectors.words):,}"
-    )
-    covered = f"{scores['examples']:,} of the {scores['total']:,} rows in {path} have all their words among {among}"
-    require(scores["examples"] >= (2 if task == "similarity" else 1), f"{covered}, which is too few to score.")
-    columns = [name for name in scores if name != "sections"]
-    rows = [*scores.get("sections", {}).items(), ("all", scores)]
-    log_table(["section", *columns], [[name, *(row[column] for column in columns)] for name, row in rows])
-    logger.info(f"{covered}. Only those are scored.")
-    return scores
 
 
 def _new_picture(config: NeighborsConfig) -> Path:

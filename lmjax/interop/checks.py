@@ -1,0 +1,78 @@
+"""What every model's files must pass, whoever wrote them."""
+
+import math
+import re
+import reprlib
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+import jax
+import numpy as np
+
+from lmjax import limits
+from lmjax.errors import require
+from lmjax.storage import named_path, read_json
+
+_LIMITS = {"layers": "layers", "decoder_layers": "layers", "highways": "layers", "vocab_size": "vocabulary"}
+
+
+def check_settings(settings: Any, where: object) -> None:
+    """Each field of a dataclass that was filled from a file has its declared type, and a size within the limits."""
+    for field in fields(settings):
+        if is_dataclass(value := getattr(settings, field.name)):
+            check_settings(value, where)
+        else:
+            check_setting(field.name, value, field.type, where)
+
+
+def check_setting(name: str, value: Any, hint: Any, where: object) -> None:
+    require(_fits(value, hint), f"{where}: {name} cannot be {reprlib.repr(value)}.")
+    if hint == tuple[int, ...]:  # each is a layer's size
+        limits.check("layers", len(value), where, f"the number of {name}")
+        value = max(value, default=0)
+    if hint is int or int in get_args(hint):
+        limits.check(_LIMITS.get(name, "dimension"), abs(value or 0), where, name)
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    origin, choices = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):
+        return any(_fits(value, choice) for choice in choices)
+    if origin is Literal:
+        return value in choices
+    if origin is tuple and choices[-1] is ...:
+        return isinstance(value, tuple) and all(_fits(item, choices[0]) for item in value)
+    if hint is float:
+        return (type(value) is float and not math.isnan(value)) or (type(value) is int and abs(value) < 2**63)
+    if hint is bool:
+        return value in (False, True)
+    return type(value) is hint if hint in (int, str, NoneType) or is_dataclass(hint) else True
+
+
+def check_finite(tensors: Mapping[str, np.ndarray], where: object) -> None:
+    for name, tensor in tensors.items():
+        require(
+            np.isfinite(tensor).all(),
+            f"{where}: the tensor {name} holds NaN or infinity. The file is damaged, or the model's training diverged.",
+        )
+
+
+def check_orbax_names(folder: Path) -> None:
+    """Orbax makes paths of the names in its metadata, and its manifest names the other files."""
+    listing = folder / "_METADATA"
+    for entry in read_json(listing)["tree_metadata"].values():
+        for key in entry["key_metadata"]:
+            require(re.fullmatch(r"[\w-]+", key["key"]), f"{listing} has {key['key']!r:.80} for a tensor's name.")
+    for path in folder.rglob("*"):
+        named_path(listing, str(path.relative_to(folder)))
+
+
+def check_orbax_shapes(tree: Any, folder: Path) -> None:
+    """Whatever the files lack of a declared shape would be filled with zeros."""
+    declared = sum(
+        max(math.prod(x.shape), math.prod(x.storage.chunk_shape)) * x.dtype.itemsize for x in jax.tree.leaves(tree)
+    )
+    limits.check_unpacked(declared, sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()), folder)

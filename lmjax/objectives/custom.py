@@ -1,0 +1,89 @@
+"""A pretraining objective from a user's own file."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lmjax.arrays import Array, Batch, Inputs, Params, Terms
+from lmjax.data.rows import Rows
+from lmjax.errors import require
+from lmjax.models.losses import weighted
+from lmjax.models.transformer import Transformer
+from lmjax.models.weights import Blueprint
+from lmjax.objectives.rows import Corpus, RowsObjective
+from lmjax.text.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class CustomObjective(ABC):
+    """An encoder's objective, as a frozen dataclass. Each of its fields is a flag."""
+
+    @abstractmethod
+    def example(self, ids: np.ndarray, tokenizer: Tokenizer, random: np.random.Generator) -> Mapping[str, Any]:
+        """From one row's token ids to arrays of fixed shapes. The encoder reads the one named `ids`, if any."""
+
+    @abstractmethod
+    def head(self, vocab_size: int) -> nn.Module:
+        """A module that is called with the last layer's vectors, `[row, token, width]`, and the examples' arrays."""
+
+    @abstractmethod
+    def loss(self, outputs: Any, examples: Mapping[str, Array]) -> tuple[Array, Array]:
+        """Losses `[row, ...]`, and their weights. Training lowers the weighted mean."""
+
+
+class _Model(nn.Module):
+    encoder: Transformer
+    objective: nn.Module
+
+    def __call__(self, batch: Batch, keys: Array | None = None) -> Any:
+        return self.objective(self.encoder(batch["inputs"], keys)[-1], batch["examples"])
+
+
+class Custom(RowsObjective):
+    dropped_parts = ("objective",)
+
+    def __init__(self, config: CustomObjective, encoder: Transformer, corpus: Corpus, seed: int, given: Params) -> None:
+        super().__init__(encoder, corpus, seed, given)
+        self.config, self.module = config, _Model(encoder, config.head(encoder.vocab_size))
+        self.blueprint = Blueprint(self.module, self.batch(0, 0.0, np.arange(1)))
+        self.coefficients = {"custom": 1.0}
+
+    def examples(self, rows: Rows, keys: np.ndarray, held_out: bool) -> Batch:
+        inputs, name = rows.inputs, f"{type(self.config).__name__}.example"
+        each = [
+            self.config.example(np.array(ids), self.corpus.tokenizer, np.random.default_rng(int(key)))
+            for ids, key in zip(inputs.ids, keys, strict=True)
+        ]
+        require(isinstance(each[0], Mapping), f"{name} must return a dict of arrays, not {each[0]!r:.60}.")
+        shapes = [{key: np.shape(value) for key, value in example.items()} for example in each]
+        other = next((x for x in shapes if x != shapes[0]), None)
+        require(other is None, f"{name} gave the shapes {shapes[0]} and then {other}. Pad them to fixed ones.")
+        examples = {key: np.stack([example[key] for example in each]) for key in each[0]}
+        ids = examples.get("ids", inputs.ids)
+        fits = ids.shape == inputs.ids.shape and 0 <= ids.min() <= ids.max() < self.encoder.vocab_size
+        require(fits and ids.dtype.kind in "iu", f"{name} must give as many `ids` as it gets, all of the vocabulary.")
+        return {"inputs": inputs._replace(ids=ids.astype(np.int32)), "examples": examples}
+
+    def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
+        outputs = self.module.apply({"params": params}, batch, keys)
+        losses, weights = jnp.broadcast_arrays(*self.config.loss(outputs, batch["examples"]))
+        real = _real_rows(batch["inputs"])
+        require(losses.shape[:1] == real.shape, f"{type(self.config).__name__}.loss must give losses for each row.")
+        return {"custom": weighted(losses, jax.vmap(jnp.multiply)(weights, real))}
+
+    def score(self, params: Params, batch: Batch) -> Terms:
+        return {"eval_loss": self.loss(params, batch, None)["custom"]}
+
+    def baseline(self, batch: Batch) -> Terms:
+        return {}
+
+
+def _real_rows(inputs: Inputs) -> Array:
+    """Rows of zeros fill up a batch for the devices."""
+    return jnp.any(inputs.segments > 0, axis=1)

@@ -1,0 +1,115 @@
+"""A task from a user's own file: one answer for each text or pair in a table."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from lmjax.arrays import Array, Inputs, Values
+from lmjax.errors import UserError, require
+from lmjax.models.losses import weighted
+from lmjax.models.readout import View
+from lmjax.tasks.table import Example, TableTask, mean_logits
+from lmjax.tasks.task import Answer, Loss, Task, Window
+from lmjax.user_code import call_in_file
+
+
+class CustomTask(ABC):
+    """What `get_task()` returns in a file that is given as --task. Each method is about one example."""
+
+    main_score = "accuracy"
+    """The score that ranks models, where higher is better."""
+
+    @abstractmethod
+    def target(self, label: str) -> ArrayLike:
+        """From the label's cell to a number, or an array of a fixed shape. A ValueError refuses the row."""
+
+    @abstractmethod
+    def head(self) -> nn.Module:
+        """A module from texts' vectors, `[..., width]`, to an array of outputs for each."""
+
+    @abstractmethod
+    def loss(self, output: Array, target: Array) -> Array: ...
+
+    @abstractmethod
+    def answer(self, output: np.ndarray) -> str:
+        """As it would stand in the label's cell."""
+
+    def score(self, labels: Sequence[str], answers: Sequence[str]) -> Mapping[str, float]:
+        """Of a whole split."""
+        return {"accuracy": 100 * float(np.mean(np.array(labels) == np.array(answers)))}
+
+
+class _Head(nn.Module):
+    own: nn.Module
+
+    def __call__(self, view: View) -> Values:
+        return Values({}, {"logits": self.own(view.segments)})
+
+
+@dataclass(frozen=True)
+class Custom(TableTask):
+    code: CustomTask | None = None
+    """A saved model has none, since loading runs no code."""
+
+    answer_keys = ("label",)
+
+    @property
+    def own(self) -> CustomTask:
+        if self.code is None:
+            raise UserError(f"This model's task is in a file of its own. Give --task={self.name}.py.")
+        return self.code
+
+    @property
+    def main_scores(self) -> tuple[str, ...]:
+        return (self.own.main_score,)
+
+    @property
+    def smooths(self) -> bool:
+        return False
+
+    def through(self, trained: Task) -> Task | None:
+        same = isinstance(trained, Custom) and trained.name == self.name and self.takes_texts_of(trained)
+        return self if same else None
+
+    def head(self) -> nn.Module:
+        return _Head(self.own.head())
+
+    def target(self, example: Example) -> tuple[Any, float]:
+        try:
+            return np.asarray(self.own.target(example.label)), 1.0
+        except ValueError as error:
+            raise UserError(f"{example.where}: the task refuses the label {example.label!r} ({error}).") from None
+
+    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        losses = jax.vmap(jax.vmap(self.own.loss))(outputs.segment["logits"], marks.segment["target"])
+        require(losses.ndim == 2, f"The task's loss must be one number, and has the shape {losses.shape[2:]}.")
+        return weighted(losses, marks.segment["weight"])
+
+    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+        return {"label": str(self.own.answer(mean_logits(outputs)))}
+
+    def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
+        scores = self.own.score([example.label for example in examples], [answer["label"] for answer in answers])
+        require(self.own.main_score in scores, f"The task's main_score must be one of its scores: {', '.join(scores)}.")
+        return {name: float(value) for name, value in scores.items()}
+
+
+def task_in_file(path: Path) -> Custom:
+    require(path.is_file(), f"--task={path}: there is no such file.")
+    return _task_in(path, path.read_bytes())
+
+
+@cache
+def _task_in(path: Path, content: bytes) -> Custom:
+    """A run asks for its task several times, and the file is run once."""
+    code = call_in_file(path, "get_task")
+    require(isinstance(code, CustomTask), f"get_task() in {path} returns {code!r:.60}, which is no lmjax.CustomTask.")
+    return Custom(path.stem, code=code)

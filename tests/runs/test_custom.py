@@ -1,0 +1,83 @@
+from dataclasses import dataclass
+
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+import pytest
+
+import lmjax
+from lmjax import UserError
+from lmjax.runs.pretrain import method_of
+from tests.support import evaluate, predict, tiny_finetuning, tiny_pretraining, write_rows
+
+TASK = """
+import flax.linen as nn
+import lmjax
+
+class Thousands(lmjax.CustomTask):
+    def target(self, label): return int(label) / 1000 - 6
+    def head(self): return nn.Dense(1)
+    def loss(self, output, target): return (output[0] - target) ** 2
+    def answer(self, output): return 1000 * round(output[0] + 6)
+
+def get_task(): return Thousands()
+"""
+
+
+class Scores(nn.Module):
+    size: int
+
+    @nn.compact
+    def __call__(self, vectors, examples):
+        return nn.Dense(self.size)(vectors)
+
+
+@dataclass(frozen=True)
+class Copy(lmjax.CustomObjective):
+    """Gives every row a weight, as a user who knows nothing of padding would."""
+
+    kept: int = 32
+
+    def example(self, ids, tokenizer, random):
+        return {"ids": ids[: self.kept], "noise": random.random()}
+
+    def head(self, vocab_size):
+        return Scores(vocab_size)
+
+    def loss(self, outputs, examples):
+        return optax.softmax_cross_entropy_with_integer_labels(outputs, examples["ids"]), 1.0
+
+
+def test_an_objective_of_ones_own_is_learned_and_leaves_a_plain_encoder(corpus, tmp_path):
+    changes = {"objective": Copy(), "train.steps": 60, "train.learning_rate": 0.02, "train.checkpoint_every": 60}
+    result = lmjax.run(tiny_pretraining(corpus, tmp_path, changes))
+    assert result["eval_loss"] < 0.5 and list(lmjax.load(result["model"]).weights) == ["encoder"]
+
+
+def test_its_rows_depend_on_their_numbers_alone_and_padding_counts_for_nothing(corpus, tmp_path):
+    config = tiny_pretraining(corpus, tmp_path, {"objective": Copy()})
+    objective = method_of(config).rehearsal(config, "float32", 1)
+    whole, part = objective.batch(3, 0.0), objective.batch(3, 0.0, np.array([2, 5]))
+    assert len(set(whole["examples"]["noise"])) == 8
+    assert part["examples"]["noise"].tolist() == whole["examples"]["noise"][[2, 5]].tolist()
+    padded = jax.tree.map(lambda x: np.concatenate([x, 0 * x]), part)
+    assert jax.jit(lambda: objective.loss(objective.init(), padded, None)["custom"][1])() == 2 * 32
+
+
+@pytest.mark.parametrize(("objective", "message"), [(Copy(5), "as many `ids`"), (object(), "CustomObjective")])
+def test_a_faulty_objective_is_named(corpus, tmp_path, objective, message):
+    with pytest.raises(UserError, match=message):
+        lmjax.run(tiny_pretraining(corpus, tmp_path, {"objective": objective}))
+
+
+def test_a_task_of_ones_own_is_learned_and_needs_its_file_only_to_answer(pretrained, table, tmp_path):
+    (file := tmp_path / "thousands.py").write_text(TASK)
+    result = lmjax.run(tiny_finetuning(pretrained, table, tmp_path / "run", {"task": str(file), "label": "price"}))
+    rows = write_rows(tmp_path / "new.csv", [["body", "price"], ["The goat and the barn.", "cheap"]])
+    assert result["accuracy"] > 90 and predict(result["model"], rows, task=str(file)) == [{"label": "5000"}]
+    with pytest.raises(UserError, match=r"line 2.*'cheap'"):
+        evaluate(result["model"], rows, task=str(file))
+    assert lmjax.load(result["model"]).embed(["The goat."]).shape == (1, 16)
+    with pytest.raises(UserError, match=r"--task=thousands\.py"):
+        predict(result["model"], rows)
