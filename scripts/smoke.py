@@ -1,4 +1,4 @@
-"""Runs every command at a tiny size in the current folder, to check an install that has no reference library."""
+"""Runs the main job at a tiny size in the current folder, to check an install that has no reference library."""
 
 import importlib.util
 import json
@@ -26,6 +26,9 @@ def main() -> None:
     assert lmjax("evaluate --model=runs/classify --data=table.csv")["examples"] == 200
     assert lmjax("predict --model=runs/classify --input=text.txt")["label"] == "whale"
     assert lmjax("embed --model=runs/fast_tiny/checkpoints/2 --input=text.txt")["width"] == 128
+    assert lmjax("export --model=runs/classify --output=exported")["format"] == "hf"
+    demo = subprocess.run([sys.executable, "-m", "lmjax", "demo"], capture_output=True, text=True)
+    assert demo.returncode == 2 and "pip install" in demo.stderr and "[demo]" in demo.stderr
     print(f"The smoke run passed on Python {sys.version.split()[0]}.")
 
 

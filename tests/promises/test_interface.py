@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import pytest
+
+from tests.promises.interface import assert_has_pinned_keys, offered, pinned
+
+STORED = Path(__file__).parent / "v1"
+
+
+def missing(wanted, found):
+    return [
+        (name, x)
+        for name, entries in wanted.items()
+        for x in [name, *entries]
+        if x not in [*found, *found.get(name, [])]
+    ]
+
+
+def test_all_that_was_offered_still_is():
+    assert missing(pinned()["offered"], offered()) == []
+
+
+def test_nothing_is_offered_by_accident():
+    assert missing(offered(), pinned()["offered"]) == [], "If it is meant: python -m tests.promises.interface"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "prepare --config=fast_tiny --data.train={0}/corpus.txt",
+        "embed --model={0}/vectors --input={0}/corpus.txt",
+        "generate --model={0}/gpt --prompt=The --max_tokens=1",
+    ],
+)
+def test_results_keep_their_keys(cli, line):
+    """The tutorials' test checks the other commands'."""
+    status, (result,), _ = cli(line.format(STORED))
+    assert status == 0
+    assert_has_pinned_keys(line.split()[0], result)
