@@ -22,6 +22,7 @@ def get_config():
             bias=False,
             dropout=0.0,
             attention_dropout=0.0,
+            vector_start=1.0,
         ),
         objective=lmjax.MaskedLMConfig(mask_rate=0.25, next_sentence=0.0, repeats=0.3, unigram_bias=True),
         train=lmjax.TrainConfig(

@@ -1,4 +1,4 @@
-"""`fast_tiny` with ModernBERT's byte-level BPE, and local attention in its second layer."""
+"""`fast_tiny` with ModernBERT's byte-level BPE, random first embeddings, and local attention in its second layer."""
 
 import lmjax
 
@@ -12,6 +12,7 @@ def get_config():
             "model.local_window": 16,
             "model.global_every": 2,
             "model.local_rotary_base": 1000.0,
+            "model.vector_start": 0.0,
             "train.steps": 500,
         },
     )

@@ -45,6 +45,13 @@ class Scores:
         show("fast_tiny", "Wikipedia", python("-m", "lmjax.pretrain", flags=flags | {"workdir": model}), "eval_loss")
         self._glue("fast_tiny", model, "sst2", "stsb", "mrpc")
 
+    def fast_hour(self) -> None:
+        model, texts = str(self._workdir / "fast_hour"), (self._data / "wikipedia", self._data / "books")
+        result = python("-m", "lmjax.pretrain", "--data.train", *texts, flags={"config": "fast_hour", "workdir": model})
+        show("fast_hour", "Wikipedia and books", result, "eval_loss")
+        self._glue("fast_hour", model, "sst2", "mrpc", "stsb", "rte")
+        show("fast_hour", "eng.testa", self._finetune("fast_hour", model, "ner", "conll2003"), "f1")
+
     def bert_tiny(self) -> None:
         self._glue("bert_tiny", TINY, "sst2", "mrpc", "stsb", "rte")
 

@@ -52,7 +52,7 @@ class Reporter:
         )
         self.task = self.bar.add_task("compiling", total=1.0)
         self.last_line = -float("inf")
-        self.step = step
+        self.step, self.drawn = step, time.monotonic()
         self.bar.start()
 
     def show(self, step: int, total: float, loss: float, speed: str, seconds_left: float) -> None:
@@ -69,11 +69,15 @@ class Reporter:
             file.write(json.dumps({"step": step} | values) + "\n")
         self.board.add(step, values)
 
-    def draw(self) -> None:
+    def draw(self, at_once: bool = False) -> None:
+        """At most once a minute, since a plot takes as long as many steps of a small model."""
+        if not at_once and time.monotonic() - self.drawn < 60:
+            return
+        self.drawn = time.monotonic()
         if records := _read_records(self.metrics, self.step):
             draw_curve(records, self.workdir / "loss.png")
 
     def close(self) -> None:
         self.bar.stop()
         with suppress(OSError):  # a full disk has been reported already, or soon will be
-            self.draw()
+            self.draw(at_once=True)

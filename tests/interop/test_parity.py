@@ -49,7 +49,7 @@ def pair(tmp_path):
 
 def unpacked(batch):
     """Our packed batch as transformers takes it: one padded row for each segment."""
-    ids, segments, _, types, _ = batch["inputs"]
+    ids, segments, _, types, *_ = batch["inputs"]
     labels, is_random = np.full(ids.shape, -100), np.full(ids.shape, -100)
     for row in range(len(ids)):
         used, paired = batch["weights"][row] > 0, batch["pair_weights"][row] > 0

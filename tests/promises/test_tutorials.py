@@ -60,7 +60,8 @@ def follow(cli, capsys, monkeypatch):
 def test_the_student_compares_three_encoders_and_looks_inside(follow):
     *results, printed = follow("student.md")
     assert [x["examples"] for x in results if "accuracy" in x] == [36] * 4
-    assert "<html" in Path("attention.html").read_text() and printed.endswith("(2, 12, 16)\n")
+    (tokens,) = lmjax.load("runs/bert").tokenizer.encode(["The river bank."])
+    assert "<html" in Path("attention.html").read_text() and printed.endswith(f"(2, {len(tokens.ids) + 2}, 16)\n")
 
 
 @pytest.mark.slow
