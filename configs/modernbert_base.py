@@ -17,6 +17,7 @@ def get_config():
             "model.max_length": 8192,
             "model.rotary_base": 160_000.0,
             "model.local_window": 64,
+            "model.vector_start": 0.0,
             "objective.mask_rate": 0.3,
             "objective.repeats": 0.0,
             "train.optimizer": "adamw",

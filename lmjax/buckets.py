@@ -32,7 +32,7 @@ def _client(url: str) -> Iterator[Any]:
         import fsspec.config
         import gcsfs
     except ImportError:
-        raise UserError(f"{url} needs the gcs extra. In lmjax's folder: pip install '.[gcs]'") from None
+        raise UserError(f"{url} needs the gcs extra: pip install 'lmjax[gcs]'") from None
     # Orbax's client too, since other hosts change what it has listed.
     fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     try:

@@ -14,7 +14,8 @@ def lmjax(line: str) -> dict:
 
 def main() -> None:
     assert not any(map(importlib.util.find_spec, ("torch", "tensorflow", "transformers")))
-    rows = [(f"{word} number {n} is here.", word) for n in range(100) for word in ("goat", "whale")]
+    homes = {"goat": "eats hay in the barn", "whale": "dives deep at sea"}
+    rows = [(f"{word} number {n} {home}.", word) for n in range(100) for word, home in homes.items()]
     Path("text.txt").write_text("\n".join(text for text, _ in rows))
     Path("table.csv").write_text("text,label\n" + "\n".join(map(",".join, rows)))
 

@@ -272,7 +272,7 @@ def _package(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError:
-        raise UserError("TFDS's records need the tfds extra. In lmjax's folder: pip install '.[tfds]'") from None
+        raise UserError("TFDS's records need the tfds extra: pip install 'lmjax[tfds]'") from None
 
 
 def _default_config(name: str, prepared: list[str]) -> str:

@@ -11,6 +11,11 @@ def weighted(losses: Float[Array, "*batch"], weights: Float[AnyArray, "*batch"])
     return jnp.sum(losses * weights), jnp.sum(weights, dtype=jnp.float32)
 
 
+def where_weighted(x: Float[Array, "..."], weights: Float[AnyArray, "*batch"]) -> Array:
+    """Zero where the weight is, and so is the gradient, even if what comes back is NaN."""
+    return jnp.where(jnp.expand_dims(weights != 0, tuple(range(weights.ndim, x.ndim))), x, 0)
+
+
 def cross_entropy(
     logits: Float[Array, "*batch classes"], targets: Int[AnyArray, "*batch"], smoothing: float = 0.0
 ) -> Float[Array, "*batch"]:

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.core import Tracer
 
 from lmjax.arrays import AnyArray, Params
 
@@ -22,7 +23,9 @@ def with_table(weights: Params, table: object) -> Params:
 
 
 def parted(weights: Params, rows: np.ndarray) -> Params:
-    return weights | {PART: {"rows": rows, "table": _table(weights)[rows]}}
+    """A given table is cut on the host, or a traced program would hold all of it as a constant."""
+    table = _table(weights)
+    return weights | {PART: {"rows": rows, "table": (table if isinstance(table, Tracer) else np.asarray(table))[rows]}}
 
 
 def joined(weights: Params) -> Params:

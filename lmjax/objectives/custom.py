@@ -1,7 +1,9 @@
 """A pretraining objective from a user's own file."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +15,11 @@ import numpy as np
 from lmjax.arrays import Array, Batch, Inputs, Params, Terms
 from lmjax.data.rows import Rows
 from lmjax.errors import require
-from lmjax.models.losses import weighted
+from lmjax.models.losses import weighted, where_weighted
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.objectives.rows import Corpus, RowsObjective
-from lmjax.text.tokenizer import Tokenizer
+from lmjax.text.tokenizer import Tokenizer, digest
 
 
 @dataclass(frozen=True)
@@ -71,17 +73,31 @@ class Custom(RowsObjective):
         return {"inputs": inputs._replace(ids=ids.astype(np.int32)), "examples": examples}
 
     def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
-        outputs = self.module.apply({"params": params}, batch, keys)
-        losses, weights = jnp.broadcast_arrays(*self.config.loss(outputs, batch["examples"]))
         real = _real_rows(batch["inputs"])
+        outputs = jax.tree.map(lambda x: _without_padding(x, real), self.module.apply({"params": params}, batch, keys))
+        losses, weights = jnp.broadcast_arrays(*self.config.loss(outputs, batch["examples"]))
         require(losses.shape[:1] == real.shape, f"{type(self.config).__name__}.loss must give losses for each row.")
-        return {"custom": weighted(losses, jax.vmap(jnp.multiply)(weights, real))}
+        return {"custom": weighted(where_weighted(losses, real), where_weighted(weights, real))}
 
     def score(self, params: Params, batch: Batch) -> Terms:
         return {"eval_loss": self.loss(params, batch, None)["custom"]}
 
     def baseline(self, batch: Batch) -> Terms:
         return {}
+
+
+def fingerprint_code(objective: CustomObjective) -> str:
+    """Of its methods and its head's, so that a run whose code has changed is not taken for the same."""
+    sources = [type(objective).__name__]
+    for method in (objective.example, objective.head, objective.loss, type(objective.head(2)).__call__):
+        with suppress(OSError, TypeError):  # what was typed at a prompt has no source
+            sources.append(inspect.getsource(method))
+    return digest(sources)
+
+
+def _without_padding(output: Array, real: Array) -> Array:
+    """A loss may be NaN on rows of zeros."""
+    return where_weighted(output, real) if jnp.shape(output)[:1] == real.shape else output
 
 
 def _real_rows(inputs: Inputs) -> Array:

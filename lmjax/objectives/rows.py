@@ -103,9 +103,10 @@ class RowsObjective(ABC):
         if shape.vector_start and "encoder" not in self.given:
             from lmjax.objectives.vector_start import token_vectors  # which imports numba
 
-            tables = params["encoder"]["embeddings"]
             vectors = token_vectors(self.corpus.train, self.encoder.vocab_size, shape.table_width, self.seed)
-            tables["tokens"] += shape.vector_start * vectors
+            # All on the host, or the traced program would hold the vectors as a constant.
+            noise = np.random.default_rng(self.seed).standard_normal(vectors.shape, np.float32)
+            params["encoder"]["embeddings"]["tokens"] = shape.vector_start * vectors + shape.init_std * noise
         return params
 
     def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch:

@@ -26,8 +26,7 @@ def span_likelihoods(model: Model, marked: Sequence[tuple[str, Span]]) -> list[f
         framed = model.tokenizer.frame(encoding[skipped : skipped + room], None, model.config.max_length)
         columns = np.arange(start, end) + model.tokenizer.framing.opening - skipped
         answers.append(dict(zip(columns.tolist(), framed.ids[columns].tolist(), strict=True)))
-        framed.ids[columns] = model.tokenizer.specials.mask
-        texts.append(framed)
+        texts.append(framed.masked(np.isin(np.arange(len(framed.ids)), columns), model.tokenizer.specials.mask))
     found = [0.0] * len(texts)
     for index, column, scores in model.guesses(texts):
         if column in answers[index]:

@@ -1,8 +1,9 @@
 """The saved-model format: `lmjax.json`, the tokenizer's files, and `params/` written by Orbax. No pickle, no code."""
 
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -46,7 +47,7 @@ def write_description(folder: Path, description: Description, tokenizer: Tokeniz
         "version": VERSION,
         "encoder": {"kind": kind, **asdict(description.config)},
         "vocab_size": description.vocab_size,
-        "head": None if head is None else {**asdict(head), "task": task_to_json(head.task)},
+        "head": None if head is None else asdict(replace(head, task=cast(Any, task_to_json(head.task)))),
         "embedding": description.embedding and asdict(description.embedding),
     }
     write_json(folder / DESCRIPTION_FILE, content)

@@ -13,6 +13,7 @@ from lmjax.data import tfds
 from lmjax.data.files import find_files
 from lmjax.errors import UserError, require
 from lmjax.models.vectors import VectorsConfig
+from lmjax.models.weights import check_shapes
 from lmjax.pretrained.cloze import SchemaCloze
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Model, TextPooling
@@ -208,9 +209,11 @@ def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor
         f"{config.model} writes its answers, which cannot serve the task {task.name}. Fine-tune with --as_text=false.",
     )
     length = window_length(task, config.max_length or head.max_length, model.config.max_length)
-    return make_predictor(
-        replace(head, task=task.with_options(options), max_length=length), model.module, model.tokenizer
-    )
+    head = replace(head, task=task.with_options(options), max_length=length)
+    predictor = make_predictor(head, model.module, model.tokenizer)
+    if isinstance(task, Custom):  # its file may have changed since the model was trained
+        check_shapes(model.weights, predictor.blueprint.shapes, f"{config.model}, under the head that --task gives")
+    return predictor
 
 
 def _labelled(task: Task, config: EvaluateConfig) -> Iterable[Any]:

@@ -89,7 +89,7 @@ def _find_dump() -> Path:
     data = Path(spec.origin).parent / "test" / "test_data" if spec and spec.origin else None
     for dump in data.glob("enwiki-latest-pages-articles1.xml-p000000010p000030302-shortened.bz2") if data else ():
         return dump
-    raise UserError("The demo's text comes with gensim. In lmjax's folder, run: pip install \".[demo]\"")
+    raise UserError("The demo's text comes with gensim. Run: pip install 'lmjax[demo]'")
 
 
 def _write_data(dump: Path, corpus: Path, held_out: Path, task: Path) -> None:

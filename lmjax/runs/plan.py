@@ -48,7 +48,7 @@ def plan(config: PlanConfig) -> dict[str, Any]:
     if topology.pretend:
         logger.warning(
             "libtpu is not installed, so the TPU's program is compiled by XLA for as many simulated devices, and the"
-            " memory is an estimate. For the TPU's own compiler, on Linux, in lmjax's folder: pip install '.[tpu]'"
+            " memory is an estimate. For the TPU's own compiler, on Linux: pip install 'lmjax[tpu]'"
         )
     final = getattr(config.data, "final_length", None) and getattr(config.data, "final_share", 0)
     shares = {0.0: 1 - final, 1.0: final} if final else {0.0: 1.0}

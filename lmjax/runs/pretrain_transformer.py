@@ -15,7 +15,7 @@ from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.weights import count_parameters
 from lmjax.objectives.causal_lm import CausalLM, CausalLMConfig
-from lmjax.objectives.custom import Custom, CustomObjective
+from lmjax.objectives.custom import Custom, CustomObjective, fingerprint_code
 from lmjax.objectives.masked_lm import MaskedLM, MaskedLMConfig
 from lmjax.objectives.replaced_token import ReplacedToken, ReplacedTokenConfig
 from lmjax.objectives.rows import Corpus
@@ -47,7 +47,10 @@ def pretrain(config: Any) -> dict[str, Any]:
     start, shape, phrases = sources.start, _shape(config, sources.start), _read_phrases(config.objective)
     given = _given(config)
     contents = {"tokenizer.path": given.fingerprint if given else None}
-    with sources.open(config, **contents, **({"objective.phrases": digest(phrases)} if phrases else {})) as workdir:
+    contents |= {"objective.phrases": digest(phrases)} if phrases else {}
+    if isinstance(config.objective, CustomObjective):
+        contents["objective"] = fingerprint_code(config.objective)
+    with sources.open(config, **contents) as workdir:
         if result := workdir.result:
             return result
         texts, held_out_texts = sources.apart(data)

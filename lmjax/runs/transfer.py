@@ -164,7 +164,8 @@ def _pooling(model: Model, head: Head, config: FinetuneConfig, kept: bool, famil
         return None
     old, readout = model.description.head, head.readout
     usual: Pooling = "last" if getattr(model.config, "causal", False) else "mean"
-    usual = FAMILIES[family].pooling if family and not config.freeze else usual
+    if not config.freeze and (family or "pooler" in model.weights):
+        usual = FAMILIES[family].pooling if family else "pooler"
     pooling = config.pooling or (
         old.pooling if old and kept else READOUTS[str(readout.kind)].pooling if readout else usual
     )

@@ -72,7 +72,8 @@ class Workdir:
             for name, value in new.items()
             if name not in free and old.get(name, value) != value
         ] + [
-            f"--{name} holds something else than it did" + ("" if old[name] == new[name] else f" (it was {old[name]})")
+            f"--{name} holds something else than it did"
+            + f" (it was {old.get(name)})" * (old.get(name) != new.get(name))
             for name, digest in self._run["contents"].items()
             if before["contents"].get(name) != digest
         ]

@@ -1,7 +1,7 @@
 """A task from a user's own file: one answer for each text or pair in a table."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from lmjax.arrays import Array, Inputs, Values
 from lmjax.errors import UserError, require
-from lmjax.models.losses import weighted
+from lmjax.models.losses import weighted, where_weighted
 from lmjax.models.readout import View
 from lmjax.tasks.table import Example, TableTask, mean_logits
 from lmjax.tasks.task import Answer, Loss, Task, Window
@@ -82,6 +82,15 @@ class Custom(TableTask):
     def head(self) -> nn.Module:
         return _Head(self.own.head())
 
+    def fitted(self, examples: Iterable[Example]) -> Task:
+        forms: dict[str, str] = {}
+        for example in examples:
+            target = self.target(example)[0]
+            forms.setdefault(f"{target.dtype} of shape {target.shape}", example.where)
+            found = " and ".join(f"{form} ({where})" for form, where in forms.items())
+            require(len(forms) == 1, f"The task's targets must all be alike, and are {found}.")
+        return self
+
     def target(self, example: Example) -> tuple[Any, float]:
         try:
             return np.asarray(self.own.target(example.label)), 1.0
@@ -89,9 +98,11 @@ class Custom(TableTask):
             raise UserError(f"{example.where}: the task refuses the label {example.label!r} ({error}).") from None
 
     def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
-        losses = jax.vmap(jax.vmap(self.own.loss))(outputs.segment["logits"], marks.segment["target"])
+        """Empty slots have targets of zero, on which a loss may be NaN. Neither it nor its gradient gets through."""
+        logits, weights = outputs.segment["logits"], marks.segment["weight"]
+        losses = jax.vmap(jax.vmap(self.own.loss))(where_weighted(logits, weights), marks.segment["target"])
         require(losses.ndim == 2, f"The task's loss must be one number, and has the shape {losses.shape[2:]}.")
-        return weighted(losses, marks.segment["weight"])
+        return weighted(where_weighted(losses, weights), weights)
 
     def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
         return {"label": str(self.own.answer(mean_logits(outputs)))}

@@ -250,7 +250,7 @@ def test_a_missing_package_gives_the_install_command(data_dir, monkeypatch):
     for name in ("array_record.python.array_record_module", "google.protobuf.text_format"):
         monkeypatch.setitem(sys.modules, name, None)
     monkeypatch.setattr(tfds, "_example_class", tfds._example_class.__wrapped__)
-    with pytest.raises(UserError, match=r"pip install '\.\[tfds\]'"):
+    with pytest.raises(UserError, match=r"pip install 'lmjax\[tfds\]'"):
         texts_of("tfds:lm1b")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import lmjax
 from lmjax.cli.main import _COMMANDS
+from lmjax.limits import Limits
 from lmjax.runs import demo
 from lmjax.runs.presets import flatten
 from lmjax.text.tokenizer import Tokenizer
@@ -48,6 +49,7 @@ def offered():
     for command in _COMMANDS:
         config = getattr(demo if command == "demo" else lmjax, f"{command.title()}Config")
         found[f"lmjax {command}"] = [name for name in flatten(config()) if "." not in name]
+    found["--limits"] = contents(Limits)
     return found | {"presets": sorted(path.stem for path in (ROOT / "configs").glob("*.py"))}
 
 

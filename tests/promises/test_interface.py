@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+import lmjax
 from tests.promises.interface import assert_has_pinned_keys, offered, pinned
 
 STORED = Path(__file__).parent / "v1"
@@ -18,6 +19,14 @@ def missing(wanted, found):
 
 def test_all_that_was_offered_still_is():
     assert missing(pinned()["offered"], offered()) == []
+
+
+def test_a_loaded_model_has_the_offered_attributes():
+    model, vectors = lmjax.load(STORED / "bert"), lmjax.load(STORED / "vectors").vectors()
+    tokenizer = model.tokenizer
+    assert isinstance(model.config, lmjax.TransformerConfig)
+    assert model.module.vocab_size == tokenizer.vocab_size and vectors.matrix.shape == (len(vectors.words), 4)
+    assert {getattr(tokenizer.specials, x) for x in ("pad", "unk", "cls", "sep", "mask")} == tokenizer.special_ids
 
 
 def test_nothing_is_offered_by_accident():

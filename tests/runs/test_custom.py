@@ -16,9 +16,9 @@ import flax.linen as nn
 import lmjax
 
 class Thousands(lmjax.CustomTask):
-    def target(self, label): return int(label) / 1000 - 6
+    def target(self, label): return int(label) / 1000
     def head(self): return nn.Dense(1)
-    def loss(self, output, target): return (output[0] - target) ** 2
+    def loss(self, output, target): return ((output[0] + 6) / target - 1) ** 2 * 36  # not finite on padding
     def answer(self, output): return 1000 * round(output[0] + 6)
 
 def get_task(): return Thousands()
@@ -53,6 +53,8 @@ def test_an_objective_of_ones_own_is_learned_and_leaves_a_plain_encoder(corpus, 
     changes = {"objective": Copy(), "train.steps": 60, "train.learning_rate": 0.02, "train.checkpoint_every": 60}
     result = lmjax.run(tiny_pretraining(corpus, tmp_path, changes))
     assert result["eval_loss"] < 0.5 and list(lmjax.load(result["model"]).weights) == ["encoder"]
+    with pytest.raises(UserError, match="--objective holds something else"):
+        lmjax.run(tiny_pretraining(corpus, tmp_path, changes | {"objective": type("Other", (Copy,), {})()}))
 
 
 def test_its_rows_depend_on_their_numbers_alone_and_padding_counts_for_nothing(corpus, tmp_path):
@@ -81,3 +83,14 @@ def test_a_task_of_ones_own_is_learned_and_needs_its_file_only_to_answer(pretrai
     assert lmjax.load(result["model"]).embed(["The goat."]).shape == (1, 16)
     with pytest.raises(UserError, match=r"--task=thousands\.py"):
         predict(result["model"], rows)
+    file.write_text(TASK.replace("Dense(1)", "Dense(2)"))
+    with pytest.raises(UserError, match="under the head that --task gives"):
+        predict(result["model"], rows, task=str(file))
+    with pytest.raises(UserError, match="--task holds something else"):
+        lmjax.run(tiny_finetuning(pretrained, table, tmp_path / "run", {"task": str(file), "label": "price"}))
+
+
+def test_targets_of_two_types_are_refused(pretrained, table, tmp_path):
+    (file := tmp_path / "mixed.py").write_text(TASK.replace("int(label) / 1000", "0.5 if label == '5000' else 1"))
+    with pytest.raises(UserError, match=r"must all be alike.*float64"):
+        lmjax.run(tiny_finetuning(pretrained, table, tmp_path / "run", {"task": str(file), "label": "price"}))
