@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -18,6 +19,17 @@ os.environ.update(
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Spares every later search for garbage the millions of objects in PyTorch, transformers and JAX."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_runtest_setup(item):
@@ -52,14 +64,15 @@ def hub():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
-    """Keeps tests out of the user's cache, and lets them share compiled programs."""
+def own_cache(request, tmp_path_factory):
+    """Keeps tests out of the user's cache. All their processes share compiled programs, from one run to the next."""
     import jax
 
-    folder = tmp_path_factory.mktemp("cache")
-    os.environ["LMJAX_CACHE"] = str(folder)
-    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    os.environ["LMJAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    compiled = str(request.config.cache.mkdir("compiled"))
+    for name, value in {"compilation_cache_dir": compiled, "persistent_cache_min_compile_time_secs": 0.02}.items():
+        os.environ[f"JAX_{name.upper()}"] = str(value)
+        jax.config.update(f"jax_{name}", value)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """`lmjax COMMAND --flag=value ...`"""
 
+import gc
 import importlib
 import json
 import os
@@ -45,6 +46,8 @@ def run(arguments: Sequence[str], own_process: bool = False) -> int:
     try:
         if command not in _COMMANDS:
             raise UserError(f"{command!r} is not a command. Choose from: {', '.join(_COMMANDS)}.")
+        if own_process:
+            gc.disable()  # what imports make lives for good, and need never be searched for garbage
         from lmjax.cli import process
         from lmjax.cli.flags import parse, take_limits
         from lmjax.console import show_log
@@ -53,6 +56,9 @@ def run(arguments: Sequence[str], own_process: bool = False) -> int:
             process.set_up()
         show_log()
         module = importlib.import_module(f"lmjax.runs.{_COMMANDS[command][0]}")
+        if own_process:
+            gc.freeze()
+            gc.enable()
         changes, flags = take_limits(flags)
         with limited(**changes):
             result = getattr(module, command)(parse(command, getattr(module, f"{command.title()}Config"), flags))

@@ -47,7 +47,7 @@ class _Model(nn.Module):
         return self.objective(self.encoder(batch["inputs"], keys)[-1], batch["examples"])
 
 
-class Custom(RowsObjective):
+class CustomRows(RowsObjective):
     dropped_parts = ("objective",)
 
     def __init__(self, config: CustomObjective, encoder: Transformer, corpus: Corpus, seed: int, given: Params) -> None:

@@ -28,7 +28,7 @@ from lmjax.pretrained.consecutive import Consecutive
 from lmjax.pretrained.guessing import Guesser
 from lmjax.pretrained.saved import Description, save_model
 from lmjax.pretrained.writing import Writing
-from lmjax.tasks.custom import Custom
+from lmjax.tasks.custom import FileTask
 from lmjax.tasks.predictor import Head, Predictor, Tally
 from lmjax.tasks.task import Answer
 from lmjax.tasks.text_predictor import make_predictor
@@ -198,7 +198,7 @@ class Model:
 
     def check(self, source: str) -> None:
         """Refuses weights or a tokenizer that do not fit the description."""
-        if self.description.head and isinstance(self.head.task, Custom):  # only the task's file knows its head
+        if self.description.head and isinstance(self.head.task, FileTask):  # only the task's file knows its head
             expected = {"encoder": Blueprint(self.module, Inputs.blank()).shapes}
         elif self.description.head:
             expected = self._predictor.blueprint.shapes

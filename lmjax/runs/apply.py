@@ -22,7 +22,7 @@ from lmjax.runs.transfer import window_length
 from lmjax.runs.word_scores import WORD_TASKS, evaluate_words
 from lmjax.storage import new_file, staged, write_text
 from lmjax.tasks.catalog import find_task
-from lmjax.tasks.custom import Custom
+from lmjax.tasks.custom import FileTask
 from lmjax.tasks.inputs import read_texts
 from lmjax.tasks.predictor import Head, Predictor, Scored, Tally, chunks
 from lmjax.tasks.splits import DataFiles, read_examples
@@ -190,7 +190,7 @@ def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor
             head = Head(spoken, None, window_length(spoken, config.max_length or limit, limit), prompt=spoken.name)
             return make_predictor(head, model.module, model.tokenizer)
     head, trained = model.head, model.head.task
-    if isinstance(trained, Custom) and isinstance(named, Custom):
+    if isinstance(trained, FileTask) and isinstance(named, FileTask):
         trained = replace(trained, code=named.code)
     if config.labels:
         own = getattr(trained, "labels", ())
@@ -211,7 +211,7 @@ def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor
     length = window_length(task, config.max_length or head.max_length, model.config.max_length)
     head = replace(head, task=task.with_options(options), max_length=length)
     predictor = make_predictor(head, model.module, model.tokenizer)
-    if isinstance(task, Custom):  # its file may have changed since the model was trained
+    if isinstance(task, FileTask):  # its file may have changed since the model was trained
         check_shapes(model.weights, predictor.blueprint.shapes, f"{config.model}, under the head that --task gives")
     return predictor
 

@@ -22,7 +22,7 @@ from lmjax.runs.report import show_scores, write_report
 from lmjax.runs.transfer import starting_model, transfer, with_model_defaults
 from lmjax.runs.workdir import REPORT, open_workdir
 from lmjax.tasks.catalog import find_task
-from lmjax.tasks.custom import Custom
+from lmjax.tasks.custom import FileTask
 from lmjax.tasks.layer_cache import cache_layers
 from lmjax.tasks.objective import FineTuning, Tuning
 from lmjax.tasks.predictor import Head, HeadPredictor, Predictor, Tally
@@ -76,7 +76,7 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
         "data": fingerprint(splits.train_files),
         "eval_data": fingerprint(splits.dev_files),
     }
-    contents |= {"task": fingerprint([Path(config.task).expanduser()])} if isinstance(head.task, Custom) else {}
+    contents |= {"task": fingerprint([Path(config.task).expanduser()])} if isinstance(head.task, FileTask) else {}
     name = config.workdir or f"runs/{head.task.name}"
     with open_workdir(name, replace(config, train=train), contents, free=["cache_gb"]) as workdir:
         if result := workdir.result:

@@ -15,7 +15,7 @@ from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.weights import count_parameters
 from lmjax.objectives.causal_lm import CausalLM, CausalLMConfig
-from lmjax.objectives.custom import Custom, CustomObjective, fingerprint_code
+from lmjax.objectives.custom import CustomObjective, CustomRows, fingerprint_code
 from lmjax.objectives.masked_lm import MaskedLM, MaskedLMConfig
 from lmjax.objectives.replaced_token import ReplacedToken, ReplacedTokenConfig
 from lmjax.objectives.rows import Corpus
@@ -36,7 +36,7 @@ _OBJECTIVES: dict[type, tuple[Any, str]] = {
     ReplacedTokenConfig: (ReplacedToken, _ENCODER),
     CausalLMConfig: (CausalLM, _CAUSAL),
     SpanCorruptionConfig: (SpanCorruption, _BOTH),
-    CustomObjective: (Custom, _ENCODER),
+    CustomObjective: (CustomRows, _ENCODER),
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from lmjax.errors import require
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.coreference import Coreference
-from lmjax.tasks.custom import Custom, task_in_file
+from lmjax.tasks.custom import FileTask, task_in_file
 from lmjax.tasks.gap import Gap
 from lmjax.tasks.multilabel import MultiLabel
 from lmjax.tasks.natural_questions import NaturalQuestions
@@ -67,7 +67,7 @@ _KINDS: dict[str, Any] = {
     "coref": Coreference,
     "gap": Gap,
     "wsc": Winograd,
-    "custom": Custom,
+    "custom": FileTask,
 }
 
 
@@ -90,7 +90,7 @@ def find_task(name: str) -> Task:
 
 
 def task_to_json(task: Task) -> dict[str, Any]:
-    task = replace(task, code=None) if isinstance(task, Custom) else task
+    task = replace(task, code=None) if isinstance(task, FileTask) else task
     return {"kind": next(kind for kind, cls in _KINDS.items() if type(task) is cls), **asdict(task)}
 
 

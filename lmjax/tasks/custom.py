@@ -55,7 +55,7 @@ class _Head(nn.Module):
 
 
 @dataclass(frozen=True)
-class Custom(TableTask):
+class FileTask(TableTask):
     code: CustomTask | None = None
     """A saved model has none, since loading runs no code."""
 
@@ -76,7 +76,7 @@ class Custom(TableTask):
         return False
 
     def through(self, trained: Task) -> Task | None:
-        same = isinstance(trained, Custom) and trained.name == self.name and self.takes_texts_of(trained)
+        same = isinstance(trained, FileTask) and trained.name == self.name and self.takes_texts_of(trained)
         return self if same else None
 
     def head(self) -> nn.Module:
@@ -113,14 +113,14 @@ class Custom(TableTask):
         return {name: float(value) for name, value in scores.items()}
 
 
-def task_in_file(path: Path) -> Custom:
+def task_in_file(path: Path) -> FileTask:
     require(path.is_file(), f"--task={path}: there is no such file.")
     return _task_in(path, path.read_bytes())
 
 
 @cache
-def _task_in(path: Path, content: bytes) -> Custom:
+def _task_in(path: Path, content: bytes) -> FileTask:
     """A run asks for its task several times, and the file is run once."""
     code = call_in_file(path, "get_task")
     require(isinstance(code, CustomTask), f"get_task() in {path} returns {code!r:.60}, which is no lmjax.CustomTask.")
-    return Custom(path.stem, code=code)
+    return FileTask(path.stem, code=code)
