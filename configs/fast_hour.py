@@ -16,6 +16,7 @@ def get_config():
             "model.heads": 3,
             "model.feed_forward": 384,
             "model.token_types": 2,
+            "model.vector_start": 1.0,
             "model.case_feature": True,
             "model.match_feature": True,
             "objective.mask_rate": 0.3,

@@ -37,6 +37,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("data"), help="pretraining's rows need none")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--turns", type=int, default=5, help="timed turns of each side")
+    parser.add_argument("--epochs", type=int, help="of fine-tuning, in place of the recipe's")
     parser.add_argument("--peers", nargs="+", choices=PEERS, help="try only these of PyTorch's settings")
     parser.add_argument("--write", action="store_true", help="put a CPU's rows into the docs, and draw the chart")
     options = parser.parse_args()

@@ -11,7 +11,7 @@ import numpy as np
 from lmjax.arrays import Inputs, Values
 from lmjax.text.tokenizer import OPTIONAL_FIELDS, Framed
 
-_INFERENCE_TOKENS = 2048
+_INFERENCE_TOKENS, _CPU_TOKENS = 2048, 1024  # a CPU is as busy with fewer, and the last batch then wastes less
 
 
 class Shape(NamedTuple):
@@ -112,12 +112,13 @@ def batches(texts: Sequence[Framed], piece: int = 0) -> Iterator[Packed]:
         yield from (one_per_row(texts, order[i : i + devices], devices, piece) for i in range(0, len(order), devices))
         return
     least, waiting = max(min(sum(lengths), 128), 32), np.arange(len(texts))
+    tokens = _CPU_TOKENS if jax.default_backend() == "cpu" else _INFERENCE_TOKENS
     while len(waiting):
         # A token's attention costs as much as its row is long, so rows are as short as their longest texts allow.
         sizes = np.take(lengths, waiting)
         length = _row_length(max(int(sizes.max()), least))
         rows = pack(sizes, length, length // 8)
-        size = min(max(_INFERENCE_TOKENS // length, 1) * devices, _power_of_two(len(rows)))
+        size = min(max(tokens // length, 1) * devices, _power_of_two(len(rows)))
         taken = 0
         while taken < len(rows) and (
             len(rows) - taken <= 2 * size or _row_length(max(int(sizes[rows[taken][0]]), least)) == length

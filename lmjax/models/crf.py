@@ -48,7 +48,9 @@ def viterbi(emissions: Float[np.ndarray, "word tag"], transitions: Float[np.ndar
     """The best tags of one whole sentence. A transition of minus infinity is forbidden."""
     if not len(emissions):
         return []
-    table = np.asarray(transitions, np.float64)
+    table, greedy = np.asarray(transitions, np.float64), emissions.argmax(1).tolist()
+    if table[[-1, *greedy], [*greedy, -1]].min() == table.max():  # as is usual where moves are only allowed or not
+        return greedy
     best = table[-1, :-1] + emissions[0]
     sources = []
     for scores in emissions[1:]:

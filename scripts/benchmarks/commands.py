@@ -44,7 +44,9 @@ def finetuning(task: str, options: argparse.Namespace) -> list[dict[str, Any]]:
     name, data, score, epochs, rate = RUNS[task]
     model = snapshot_download(name, allow_patterns=["*.json", "vocab.txt", "model.safetensors"])
     shared = _flags({"model": model, "task": task, "data": Path(options.data, data)})
-    sides = {"lmjax": ["-m", "lmjax.finetune", *shared, *_flags({"train.epochs": epochs, "train.learning_rate": rate})]}
+    epochs = options.epochs or epochs
+    ours = {"train.epochs": epochs, "train.learning_rate": rate, "train.eval_every": 10**6}
+    sides = {"lmjax": ["-m", "lmjax.finetune", *shared, *_flags(ours)]}
     for how in torch_settings(options):
         peer = next(name for name, settings in PEERS.items() if settings == how[1:])
         recipe = {"epochs": epochs, "learning_rate": rate, "device": how.device, "peer": peer}
