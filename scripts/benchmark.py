@@ -21,7 +21,7 @@ ROWS = {
     "ner": ("Fine-tuning BERT-Tiny on CoNLL-2003", "s", partial(commands.finetuning, "ner")),
     "mrpc": ("Fine-tuning BERT-base on MRPC", "s", partial(commands.finetuning, "mrpc")),
     "embed": ("Embedding with BERT-base", "texts/s", partial(embedding.embedding, False)),
-    "embed_fp32": ("The same with both sides in fp32", "texts/s", partial(embedding.embedding, True)),
+    "embed_fp32": ("Embedding with BERT-base in fp32", "texts/s", partial(embedding.embedding, True)),
     "cbow": ("CBOW", "words/s", partial(vectors.word2vec, "cbow")),
     "skipgram": ("Skip-gram", "words/s", partial(vectors.word2vec, "skipgram")),
     "elmo": ("Pretraining ELMo", "tokens/s", partial(steps.pretraining, "elmo")),
@@ -43,6 +43,9 @@ def main() -> None:
     options = parser.parse_args()
     if options.rows and (unknown := set(options.rows) - set(ROWS)):
         parser.error(f"there is no row {unknown.pop()}")
+    reading = [name for name in options.rows or ROWS if not name.startswith(("bert", "elmo", "help"))]
+    if reading and not options.data.is_dir():
+        parser.error(f"the row {reading[0]} needs --data, and there is no folder {options.data}")
     os.environ.update(
         GLIBC_TUNABLES="glibc.malloc.hugetlb=1", JAX_PLATFORMS="cpu", XLA_PYTHON_CLIENT_PREALLOCATE="false"
     )

@@ -267,8 +267,8 @@ class _Run:
         )
 
     def show(self, reporter: Reporter) -> None:
-        progress, total = self.progress, self.total_steps()
-        left = max(total / progress.step - 1, 0) * progress.seconds
+        progress, total = self.progress, max(self.total_steps(), self.progress.step)
+        left = (total / progress.step - 1) * progress.seconds
         speed = f"{progress.tokens / progress.seconds:,.0f} tokens/s"
         speed += f"  {self.utilisation:.0%} of peak FLOPs" if self.utilisation else ""
         reporter.show(progress.step, total, progress.train_loss or 0, speed, left)

@@ -42,7 +42,9 @@ def write(lines: dict[str, str], order: list[str]) -> None:
     axes = figure.subplots()
     axes.bar_label(axes.barh(list(ratios), list(ratios.values())), fmt="%.2fx", padding=3)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set(xlabel="lmjax's speed over that of the peer at its best", xlim=(0, 1.12 * max(ratios.values(), default=1)))
+    axes.set(
+        xlabel="lmjax's speed over that of the fastest peer tried", xlim=(0, 1.12 * max(ratios.values(), default=1))
+    )
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "speed.png", dpi=110)

@@ -43,7 +43,7 @@ def command(*arguments: Any) -> tuple[str, dict[str, float]]:
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True)
     assert process.stdout
-    *_, last = process.stdout
+    *_, last = "", *process.stdout
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{' '.join(map(str, arguments))} failed.")
@@ -61,7 +61,10 @@ class _Contender:
 
     def turn(self) -> None:
         self.pipe.send(True)
-        self.turns.append(self.pipe.recv())
+        try:
+            self.turns.append(self.pipe.recv())
+        except EOFError:
+            sys.exit(f"The side '{self.name}' failed.")
         print(f"{self.name}: {self.turns[-1]['seconds']:.2f} s", file=sys.stderr)
 
     def finish(self, timed: int) -> dict[str, Any]:
@@ -84,7 +87,16 @@ def contest(sides: dict[str, Callable[[], Turn]], turns: int, untimed: int = 2) 
 
     The untimed turns compile, and the last of them is the trial.
     """
-    ours, *peers = everyone = [_Contender(name, make) for name, make in sides.items()]
+    everyone = [_Contender(name, make) for name, make in sides.items()]
+    try:
+        return _take_turns(everyone, turns, untimed)
+    finally:
+        for contender in everyone:  # if one fails, the others would wait for good
+            contender.process.kill()
+
+
+def _take_turns(everyone: list[_Contender], turns: int, untimed: int) -> list[dict[str, Any]]:
+    ours, *peers = everyone
     for _ in range(untimed):
         for contender in everyone:
             contender.turn()
