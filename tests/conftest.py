@@ -69,7 +69,8 @@ def own_cache(request, tmp_path_factory):
     import jax
 
     os.environ["LMJAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-    compiled = str(request.config.cache.mkdir("compiled"))
+    kept = getattr(request.config, "cache", None)  # `-p no:cacheprovider` leaves none
+    compiled = str(kept.mkdir("compiled") if kept else tmp_path_factory.mktemp("compiled"))
     for name, value in {"compilation_cache_dir": compiled, "persistent_cache_min_compile_time_secs": 0.02}.items():
         os.environ[f"JAX_{name.upper()}"] = str(value)
         jax.config.update(f"jax_{name}", value)
