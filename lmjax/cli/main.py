@@ -98,5 +98,7 @@ def main(*command: str) -> None:
         with suppress(OSError):
             sys.stdout.flush()
         sys.stderr.flush()
+        if status == 2 and (hosts := sys.modules.get("lmjax.training.hosts")):  # a mistake is seldom one host's alone
+            hosts.leave()
         os._exit(status)
     sys.exit(status)

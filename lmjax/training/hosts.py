@@ -4,8 +4,9 @@ import itertools
 import json
 import logging
 import os
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,6 +68,18 @@ def join(config: TrainConfig) -> None:
     logger.info(
         f"This is host {jax.process_index()} of {jax.process_count()}, with {jax.device_count()} devices in all."
     )
+
+
+def leave() -> None:
+    """Waits a while for the others to end too. JAX aborts a host that outlives the first, even in mid-message."""
+
+    def shut_down() -> None:
+        with suppress(jax.errors.JaxRuntimeError):
+            jax.distributed.shutdown()
+
+    waiting = threading.Thread(target=shut_down, daemon=True)
+    waiting.start()
+    waiting.join(_SILENCE)
 
 
 def are_several() -> bool:

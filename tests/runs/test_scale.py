@@ -32,24 +32,22 @@ def test_sharded_runs_have_the_losses_of_one_device_and_go_on_from_its_checkpoin
     assert [max(each.values()) < 1e-4 for each in found.values()] == [True, True]
 
 
-def two_hosts(corpus, workdir, changes, slurm=False, second=()):
-    """In one network namespace, each with a cache of its own."""
+def two_hosts(corpus, workdir, changes, slurm=False, second=(), program=("-m", "lmjax.pretrain")):
+    """In one network namespace, each with a cache of its own. `second` and `program` are the second's."""
     settings = TINY | {"config": "bert_tiny", "data.train": corpus, "workdir": workdir, "train.fsdp": 2} | changes
 
-    def host(number, launch, **options):
+    def host(number, launch, *program, **options):
         place = {"train.hosts": 2, "train.host": number, "train.coordinator": "127.0.0.1:7070"}
         env = {"SLURM_JOB_ID": "7", "SLURM_STEP_NODELIST": "localhost", "SLURM_PROCID": str(number)}
         env |= {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_LOCALID": str(number)}
         own = settings | {"data.cache": workdir.parent / f"cache{number}"} | ({} if slurm else place)
-        return launch(
-            "-m", "lmjax.pretrain", *flags(own | dict(second if number else ())), env=env if slurm else {}, **options
-        )
+        return launch(*program, *flags(own | dict(second if number else ())), env=env if slurm else {}, **options)
 
-    first = host(0, isolated)
+    first = host(0, isolated, "-m", "lmjax.pretrain")
     while Path(f"/proc/{first.pid}/comm").read_text().strip() in ("unshare", "sh"):
         time.sleep(0.01)
     user = [] if Path("/proc/self").stat().st_uid == 0 else ["-U", "--preserve-credentials"]
-    return first, host(1, start, before=["nsenter", "-t", str(first.pid), "-n", *user])
+    return first, host(1, start, *program, before=["nsenter", "-t", str(first.pid), "-n", *user])
 
 
 @pytest.mark.slow
@@ -70,10 +68,20 @@ def test_two_hosts_run_as_one_device_does_and_a_signal_to_one_stops_both_at_one_
     assert records(workdir, "train_loss") == pytest.approx(records(tmp_path / "alone", "train_loss"), abs=1e-4)
 
 
+LATE_TO_END = """import time
+from lmjax.cli import main
+run = main.run
+main.run = lambda *given, **options: (run(*given, **options), time.sleep(2))[0]
+main.main("pretrain")"""
+
+
 @pytest.mark.slow
-def test_a_mistake_that_one_host_sees_ends_both(corpus, tmp_path):
-    processes = two_hosts(corpus, tmp_path / "run", {}, second={"workdir": tmp_path / "unshared"})
-    assert all("is not shared by the hosts" in process.communicate(timeout=100)[1] for process in processes)
+def test_a_mistake_that_one_host_sees_ends_both_alike_though_one_is_late(corpus, tmp_path):
+    processes = two_hosts(
+        corpus, tmp_path / "run", {}, second={"workdir": tmp_path / "unshared"}, program=("-c", LATE_TO_END)
+    )
+    for process in processes:
+        assert "is not shared by the hosts" in process.communicate(timeout=100)[1]
     assert [process.returncode for process in processes] == [2, 2]
 
 
