@@ -147,6 +147,13 @@ class Scores:
         self._vectors("cbow")
         self._vectors("skipgram")
 
+    def gensim(self) -> None:
+        for kind in ("cbow", "skipgram"):
+            if not (output := self._workdir / f"gensim-{kind}.bin").exists():
+                flags = {"data": self._data / "wikipedia", "kind": kind, "output": output}
+                python(Path(__file__).with_name("reference_vectors.py"), flags=flags)
+            self._score_vectors(f"gensim {kind}", str(output))
+
     def cbow_variants(self) -> None:
         self._vectors("cbow_flax", {"config": "cbow", "objective.backend": "flax"})
         for rate in (0.05, 0.2):
@@ -155,6 +162,7 @@ class Scores:
 
     def counts(self) -> None:
         self._vectors("glove")
+        self._vectors("glove_uncentred", {"config": "glove", "objective.center": False})
         self._vectors("spectral")
 
     def classifiers(self) -> None:
@@ -230,7 +238,9 @@ class Scores:
         return python("-m", "lmjax.pretrain", flags=run | (flags or {}))["model"]
 
     def _vectors(self, name: str, flags: dict[str, Any] | None = None) -> None:
-        model = self._pretrain_vectors(name, flags)
+        self._score_vectors(name, self._pretrain_vectors(name, flags))
+
+    def _score_vectors(self, name: str, model: str) -> None:
         for task, data, score in (
             ("similarity", "wordsim353.tsv", "spearman"),
             ("similarity", "simlex999.txt", "spearman"),

@@ -18,13 +18,25 @@ from lmjax.data.files import find_files
 from lmjax.workers import core_count
 
 
-def theirs(text: Path, kind: str) -> Turn:
+def write_words(corpus: str, folder: Path) -> Path:
+    paragraphs = read_documents(find_files(corpus, "--data"))
+    with (text := folder / "words.txt").open("w", encoding="utf-8") as file:
+        file.writelines(" ".join(re.findall(r"\w+", paragraph.lower())) + "\n" for _, paragraph in paragraphs)
+    return text
+
+
+def gensim_model(text: Path, kind: str) -> Any:
     from gensim.models import Word2Vec
 
+    settings = {"vector_size": 100, "window": 5, "negative": 5, "min_count": 5, "sample": 1e-3}
+    model = Word2Vec(sg=kind == "skipgram", workers=core_count(), **settings)
+    model.build_vocab(corpus_file=str(text))
+    return model
+
+
+def theirs(text: Path, kind: str) -> Turn:
     def turn() -> dict[str, float]:
-        settings = {"vector_size": 100, "window": 5, "negative": 5, "min_count": 5, "sample": 1e-3}
-        model = Word2Vec(sg=kind == "skipgram", workers=core_count(), **settings)
-        model.build_vocab(corpus_file=str(text))
+        model = gensim_model(text, kind)
         start = time.perf_counter()
         _, words = model.train(corpus_file=str(text), total_words=model.corpus_total_words, epochs=1)
         return {"amount": words, "seconds": time.perf_counter() - start}
@@ -46,8 +58,6 @@ def ours(text: Path, kind: str) -> Turn:
 
 
 def word2vec(kind: str, options: argparse.Namespace) -> list[dict[str, Any]]:
-    paragraphs = read_documents(find_files(str(Path(options.data, "wikipedia")), "--data"))
     with tempfile.TemporaryDirectory() as folder:
-        with (text := Path(folder, "words.txt")).open("w", encoding="utf-8") as file:
-            file.writelines(" ".join(re.findall(r"\w+", paragraph.lower())) + "\n" for _, paragraph in paragraphs)
+        text = write_words(str(Path(options.data, "wikipedia")), Path(folder))
         return contest({"lmjax": partial(ours, text, kind), "gensim": partial(theirs, text, kind)}, options.turns, 0)
