@@ -15,6 +15,6 @@ def get_config():
             "model.heads": 4,
             "model.family": "electra",
             "model.token_types": 2,
-            "objective": lmjax.ReplacedTokenConfig(generator=0.25),
+            "objective": lmjax.ReplacedTokenConfig(generator_share=0.25),
         },
     )

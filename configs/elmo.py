@@ -8,7 +8,7 @@ def get_config():
         data=lmjax.DataConfig(length=20, eval_rows=4096),
         tokenizer=lmjax.VocabularyConfig(vocab_size=793_471, min_count=3, lowercase=False, treebank=True),
         model=lmjax.ElmoConfig(),
-        objective=lmjax.LanguageModelConfig(samples=8192),
+        objective=lmjax.BidirectionalLMConfig(samples=8192),
         train=lmjax.TrainConfig(
             epochs=10,
             batch_size=128,

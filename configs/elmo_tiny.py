@@ -15,7 +15,7 @@ def get_config():
             cells=256,
             dropout=0.0,
         ),
-        objective=lmjax.LanguageModelConfig(samples=512),
+        objective=lmjax.BidirectionalLMConfig(samples=512),
         train=lmjax.TrainConfig(
             steps=3500,
             batch_size=64,

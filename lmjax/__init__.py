@@ -8,11 +8,13 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [  # noqa: F405
+    "BidirectionalLMConfig",
     "CausalLMConfig",
     "CorpusConfig",
     "CustomObjective",
     "CustomTask",
     "DataConfig",
+    "DemoConfig",
     "ElmoConfig",
     "EmbedConfig",
     "Encoded",
@@ -23,7 +25,6 @@ __all__ = [  # noqa: F405
     "GloveConfig",
     "Inputs",
     "InspectConfig",
-    "LanguageModelConfig",
     "MaskedLMConfig",
     "Model",
     "NeighborsConfig",

@@ -12,27 +12,28 @@ from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.vectors import VectorsConfig
 from lmjax.objectives.causal_lm import CausalLMConfig
 from lmjax.objectives.custom import CustomObjective
-from lmjax.objectives.language_model import LanguageModelConfig
+from lmjax.objectives.language_model import BidirectionalLMConfig
 from lmjax.objectives.masked_lm import MaskedLMConfig
 from lmjax.objectives.replaced_token import ReplacedTokenConfig
 from lmjax.objectives.span_corruption import SpanCorruptionConfig
 from lmjax.objectives.vector_configs import GloveConfig, SpectralConfig, Word2VecConfig
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Encoded, Model
-from lmjax.runs.apply import EmbedConfig, EvaluateConfig, PredictConfig, embed, evaluate, predict
+from lmjax.runs.apply import EmbedConfig, EvaluateConfig, PredictConfig
+from lmjax.runs.commands import COMMANDS, find_command
 from lmjax.runs.corpus import CorpusConfig, DataConfig
-from lmjax.runs.export import ExportConfig, export
+from lmjax.runs.demo import DemoConfig
+from lmjax.runs.export import ExportConfig
 from lmjax.runs.finetune_config import FinetuneConfig
-from lmjax.runs.generate import GenerateConfig, generate
-from lmjax.runs.inspect import InspectConfig, inspect
-from lmjax.runs.neighbors import NeighborsConfig, neighbors
-from lmjax.runs.plan import PlanConfig, plan
-from lmjax.runs.prepare import PrepareConfig, prepare
+from lmjax.runs.generate import GenerateConfig
+from lmjax.runs.inspect import InspectConfig
+from lmjax.runs.neighbors import NeighborsConfig
+from lmjax.runs.plan import PlanConfig
+from lmjax.runs.prepare import PrepareConfig
 from lmjax.runs.presets import override, preset
-from lmjax.runs.pretrain import pretrain
 from lmjax.runs.pretrain_config import PretrainConfig
-from lmjax.runs.probe import ProbeConfig, probe
-from lmjax.runs.suites import SweepConfig, finetune, sweep
+from lmjax.runs.probe import ProbeConfig
+from lmjax.runs.suites import SweepConfig
 from lmjax.tasks.custom import CustomTask
 from lmjax.text.training import TokenizerConfig
 from lmjax.text.word_tokenizer import VocabularyConfig
@@ -42,31 +43,8 @@ from lmjax.vectors.search import WordVectors
 
 def run(config: object) -> Any:
     """Does what the config's command does. Gives a dict, or for `predict` and `generate` an iterator of them."""
-    match config:
-        case PlanConfig():
-            return plan(config)
-        case PrepareConfig():
-            return prepare(config)
-        case PretrainConfig():
-            return pretrain(config)
-        case SweepConfig():
-            return sweep(config)
-        case InspectConfig():
-            return inspect(config)
-        case FinetuneConfig():
-            return finetune(config)
-        case EvaluateConfig():
-            return evaluate(config)
-        case PredictConfig():
-            return predict(config)
-        case EmbedConfig():
-            return embed(config)
-        case GenerateConfig():
-            return generate(config)
-        case NeighborsConfig():
-            return neighbors(config)
-        case ProbeConfig():
-            return probe(config)
-        case ExportConfig():
-            return export(config)
+    commands = {kind: function for function, kind in map(find_command, COMMANDS)}
+    for kind in type(config).__mro__:
+        if kind in commands:
+            return commands[kind](config)
     raise UserError(f"lmjax.run takes a command's config, not {config!r:.60}.")

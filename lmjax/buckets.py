@@ -13,7 +13,8 @@ from typing import Any
 from filelock import FileLock
 
 from lmjax.errors import UserError, require
-from lmjax.storage import cache_folder, is_inner, remove, staged
+from lmjax.model_files import is_inner
+from lmjax.storage import cache_folder, remove, staged
 
 _SCHEME = "gs://"
 _BLOCK_BYTES = 16 << 20

@@ -11,6 +11,8 @@ from lmjax.storage import staged
 
 logger = logging.getLogger(__name__)
 
+PICTURES = (".png", ".svg", ".pdf")
+
 
 @contextmanager
 def picture_file(path: Path) -> Iterator[dict[str, Any]]:

@@ -73,7 +73,9 @@ def corpus(path: Path, choice: int) -> Any:
     from lmjax.data.corpus import CorpusOptions, read_documents
 
     form = pick(choice, "auto", "text", "lines", "jsonl", "wikiextractor")
-    return read_documents([path], CorpusOptions(form, encoding=pick(choice // 64, None, None, "utf-8", "utf-16")))
+    return read_documents(
+        [path], CorpusOptions(format=form, encoding=pick(choice // 64, None, None, "utf-8", "utf-16"))
+    )
 
 
 DUMP = (
@@ -315,7 +317,8 @@ for end in ("start_token", "end_token"):
 def tfds(path: Path, choice: int) -> Any:
     from lmjax.data.formats.tfds_tasks import task_files
     from lmjax.data.tfds import read_texts, split_files
-    from lmjax.storage import record_checksum, remove
+    from lmjax.storage import remove
+    from lmjax.tfrecord import record_checksum
 
     data = path.read_bytes()
     head, rest = (len(data).to_bytes(8, "little"), data) if choice < 200 else (data[:8], data[8:])

@@ -7,6 +7,7 @@ docs/results.md lists what the folder holds. Finished runs are not repeated, and
 
 import argparse
 import json
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -57,6 +58,13 @@ class Scores:
 
     def bert_base(self) -> None:
         self._glue("bert_base", "google-bert/bert-base-uncased", "mrpc")
+
+    def bert_large(self) -> None:
+        """The memory is that of the largest process so far, so run this group alone."""
+        flags = {"config": "bert_large", "data.train": self._data / "wikipedia/A[AB]/*", "train.batch_size": 2}
+        python("-m", "lmjax.pretrain", flags=flags | {"train.steps": 2, "workdir": self._workdir / "bert_large"})
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+        show("bert_large", "Two steps of two rows", {"GB": peak}, "GB")
 
     def published(self) -> None:
         for model, task, data, names in (

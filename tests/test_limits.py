@@ -22,7 +22,8 @@ from lmjax.data.tfds import read_records
 from lmjax.errors import UserError
 from lmjax.interop.vector_files import read_vectors
 from lmjax.limits import Limits, current, limited
-from lmjax.storage import read_json, record_checksum
+from lmjax.model_files import read_json
+from lmjax.tfrecord import record_checksum
 from lmjax.workers import in_workers
 from tests.support import ROOT, start
 

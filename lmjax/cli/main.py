@@ -1,7 +1,6 @@
 """`lmjax COMMAND --flag=value ...`"""
 
 import gc
-import importlib
 import json
 import os
 import signal
@@ -12,28 +11,11 @@ from importlib.metadata import version
 
 from lmjax.errors import RunError, Stopped, UserError
 from lmjax.limits import limited
-
-# Each is the function of that name in the module, and takes the config class named after it.
-_COMMANDS = {
-    "pretrain": ("pretrain", "train an encoder on raw text"),
-    "prepare": ("prepare", "tokenize a corpus ahead of pretraining"),
-    "plan": ("plan", "compile a run for a TPU slice, and say whether it fits"),
-    "finetune": ("suites", "train an encoder on a task, and score it"),
-    "sweep": ("suites", "fine-tune over a grid of settings and seeds"),
-    "inspect": ("inspect", "show what is read from a task's files"),
-    "evaluate": ("apply", "score a fine-tuned model, word vectors or a file of predictions"),
-    "predict": ("apply", "answer each row of a file"),
-    "embed": ("apply", "write a vector for each row of a file"),
-    "generate": ("generate", "write text after each prompt"),
-    "neighbors": ("neighbors", "list the words nearest to a word, or answer an analogy"),
-    "probe": ("probe", "ask what a model knows: cloze, syntax, heads or layers"),
-    "export": ("export", "write a model in another library's format"),
-    "demo": ("demo", "pretrain, fill masks and fine-tune, in about five minutes"),
-}
+from lmjax.runs.commands import COMMANDS, find_command
 
 
 def _usage() -> str:
-    commands = "\n".join(f"  {name:<11}{summary}" for name, (_, summary) in _COMMANDS.items())
+    commands = "\n".join(f"  {name:<11}{summary}" for name, (_, summary) in COMMANDS.items())
     return f"usage: lmjax COMMAND [--flag=value ...]\n\n{commands}\n\n`lmjax COMMAND --help` lists a command's flags."
 
 
@@ -44,8 +26,8 @@ def run(arguments: Sequence[str], own_process: bool = False) -> int:
         print(version("lmjax") if command == "--version" else _usage())
         return 0
     try:
-        if command not in _COMMANDS:
-            raise UserError(f"{command!r} is not a command. Choose from: {', '.join(_COMMANDS)}.")
+        if command not in COMMANDS:
+            raise UserError(f"{command!r} is not a command. Choose from: {', '.join(COMMANDS)}.")
         if own_process:
             gc.disable()  # what imports make lives for good, and need never be searched for garbage
         from lmjax.cli import process
@@ -55,13 +37,13 @@ def run(arguments: Sequence[str], own_process: bool = False) -> int:
         if own_process:
             process.set_up()
         show_log()
-        module = importlib.import_module(f"lmjax.runs.{_COMMANDS[command][0]}")
+        function, kind = find_command(command)
         if own_process:
             gc.freeze()
             gc.enable()
         changes, flags = take_limits(flags)
         with limited(**changes):
-            result = getattr(module, command)(parse(command, getattr(module, f"{command.title()}Config"), flags))
+            result = function(parse(command, kind, flags))
             for record in [result] if isinstance(result, dict) else result:
                 print(json.dumps(record))
         sys.stdout.flush()

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, groupby, pairwise
 from operator import itemgetter
 from typing import Literal, assert_never
@@ -14,6 +13,7 @@ from lmjax.data.files import File, plain_suffix, read_lines, read_text
 from lmjax.data.wikipedia import Page, read_pages
 from lmjax.errors import UserError, require
 from lmjax.json_text import parse_json
+from lmjax.settings import settings
 
 MAX_PARAGRAPH_CHARACTERS = 20_000
 
@@ -30,7 +30,7 @@ Passage = tuple[int, str | Page]
 """Text that has been read and no more, with a number that its document alone has."""
 
 
-@dataclass(frozen=True)
+@settings
 class CorpusOptions:
     """How the files of a corpus are read."""
 

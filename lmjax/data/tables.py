@@ -14,6 +14,7 @@ from lmjax.data.files import open_binary, plain_suffix
 from lmjax.data.table_columns import MissingColumn, Record
 from lmjax.data.table_formats import read_json, read_parquet, read_xlsx
 from lmjax.errors import UserError, require
+from lmjax.settings import settings
 
 __all__ = ["MissingColumn", "Row", "TableOptions", "read_table"]
 
@@ -24,7 +25,7 @@ _NUMBERS = {
 }
 
 
-@dataclass(frozen=True)
+@settings
 class TableOptions:
     """How a table is read. Whatever is None is worked out from the file."""
 

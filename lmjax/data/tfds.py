@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from lmjax import limits
 from lmjax.buckets import Blob, blobs, is_remote
 from lmjax.errors import UserError, require
-from lmjax.storage import load_json, read_whole, record_checksum
+from lmjax.model_files import load_json, read_whole
+from lmjax.tfrecord import record_checksum
 
 PREFIX = "tfds:"
 

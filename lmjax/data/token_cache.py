@@ -12,7 +12,8 @@ import numpy as np
 
 from lmjax.buckets import Shelf, is_remote
 from lmjax.data.shards import Shards, Source
-from lmjax.storage import CACHE_VERSION, cache_folder, cached, entry_name, read_json, write_json
+from lmjax.model_files import read_json
+from lmjax.storage import CACHE_VERSION, cache_folder, cached, entry_name, write_json
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import SETTINGS_FILE, Tokenizer
 from lmjax.text.training import TokenizerConfig, train_tokenizer

@@ -14,7 +14,7 @@ import numpy as np
 
 from lmjax import limits
 from lmjax.errors import require
-from lmjax.storage import named_path, read_json
+from lmjax.model_files import named_path, read_json
 
 _LIMITS = {"layers": "layers", "decoder_layers": "layers", "highways": "layers", "vocab_size": "vocabulary"}
 

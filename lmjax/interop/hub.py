@@ -7,8 +7,7 @@ from pathlib import Path
 
 from lmjax.errors import UserError, require
 from lmjax.interop.sentence_transformers import FILES as SENTENCE_FILES
-from lmjax.storage import cache_folder, write_text
-from lmjax.text.tokenizer import digest
+from lmjax.storage import cache_folder, digest, write_text
 
 logger = logging.getLogger(__name__)
 

@@ -19,10 +19,10 @@ from lmjax.interop.checks import check_finite, check_setting, check_settings
 from lmjax.interop.families import FAMILIES
 from lmjax.interop.hf_settings import Settings, first_position, read_settings
 from lmjax.interop.hf_tensors import link
+from lmjax.model_files import read_json
 from lmjax.models.parts import pretrained_shapes
 from lmjax.models.readout import POOLERS, Pooling
 from lmjax.models.transformer_config import FamilyName, TransformerConfig
-from lmjax.storage import read_json
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import Tokenizer
 

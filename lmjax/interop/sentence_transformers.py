@@ -8,7 +8,8 @@ from pathlib import Path
 from lmjax import limits
 from lmjax.errors import UserError, require
 from lmjax.interop.checks import check_setting
-from lmjax.storage import load_json, named_path, read_json, read_whole, write_json, write_text
+from lmjax.model_files import load_json, named_path, read_json, read_whole
+from lmjax.storage import write_json, write_text
 
 logger = logging.getLogger(__name__)
 

@@ -65,7 +65,7 @@ def legal_moves(labels: Sequence[str], scheme: Scheme) -> NDArray[np.bool_]:
 
 
 def entity_scores(gold: Sequence[Collection[Entity]], predicted: Sequence[Collection[Entity]]) -> dict[str, Any]:
-    """Precision, recall and F1 of exact matches over all sentences, and under `types` for each type."""
+    """Precision, recall and F1 of exact matches over all sentences, and under `classes` for each type."""
     correct = [set(wanted) & set(given) for wanted, given in zip(gold, predicted, strict=True)]
     hits, in_predicted, in_gold = (
         Counter(kind for sentence in sentences for _, _, kind in set(sentence))
@@ -75,7 +75,7 @@ def entity_scores(gold: Sequence[Collection[Entity]], predicted: Sequence[Collec
         kind: precision_recall_f1(hits[kind], in_predicted[kind], in_gold[kind]) | {"support": in_gold[kind]}
         for kind in sorted(in_gold | in_predicted)
     }
-    return {**precision_recall_f1(hits.total(), in_predicted.total(), in_gold.total()), "types": types}
+    return {**precision_recall_f1(hits.total(), in_predicted.total(), in_gold.total()), "classes": types}
 
 
 def _split(tag: str) -> tuple[str, str]:

@@ -1,7 +1,6 @@
 """The readouts of the classic baselines: a bag of words, a mean of vectors, a BiLSTM, and a reader with attention."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
 import flax.linen as nn
@@ -17,13 +16,14 @@ from lmjax.models.dropout import dropout, fork, split
 from lmjax.models.layers import Dense, declare
 from lmjax.models.lstm import BiLSTM
 from lmjax.models.products import product
+from lmjax.settings import settings
 
 _STEM = 5  # bytes that two forms of a word are taken to share
 _END = 10  # bytes of a long word that are read at its start, and at its end
 _BASE = 0x01000193  # of the polynomial that hashes a spelling
 
 
-@dataclass(frozen=True)
+@settings
 class ReadoutConfig:
     """What stands between the encoder and the task's head."""
 

@@ -1,7 +1,6 @@
 """ELMo's encoder (Peters et al. 2018): a CNN over each word's bytes, under a forward and a backward LSTM."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
@@ -18,6 +17,7 @@ from lmjax.models.layers import Dense, declare
 from lmjax.models.lstm import Cell, ProjectedLSTM, joined_runs
 from lmjax.models.products import product
 from lmjax.models.transformer import gather
+from lmjax.settings import settings
 from lmjax.text.word_tokenizer import CLOSING, OPENING, SPECIALS, SPELLING_BYTES
 
 WAYS = ("forward", "backward")
@@ -29,7 +29,7 @@ Carry = dict[str, AnyArray]
 """The LSTMs' `hidden` and `cell` states, each `[row, way, layer, size]`."""
 
 
-@dataclass(frozen=True)
+@settings
 class ElmoConfig:
     """The shape of an ELMo encoder; by default the paper's."""
 

@@ -1,14 +1,14 @@
 """The settings of the one transformer. BERT, ALBERT, GPT-2, T5 and the rest differ in these alone."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from lmjax.errors import require
+from lmjax.settings import settings
 
 FamilyName = Literal["bert", "distilbert", "roberta", "xlm-roberta", "albert", "electra", "modernbert", "gpt2", "t5"]
 
 
-@dataclass(frozen=True)
+@settings
 class TransformerConfig:
     """A transformer's shape. The defaults are BERT-base's."""
 

@@ -1,6 +1,5 @@
 """Word vectors as an encoder: one layer, which is a look-up."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import flax.linen as nn
@@ -12,10 +11,11 @@ from lmjax.arrays import AnyArray, Array, Inputs, Role
 from lmjax.errors import require
 from lmjax.models.layers import declare
 from lmjax.models.transformer import gather
+from lmjax.settings import settings
 from lmjax.text.word_tokenizer import UNKNOWN
 
 
-@dataclass(frozen=True)
+@settings
 class VectorsConfig:
     """The shape of word vectors."""
 

@@ -1,6 +1,5 @@
 """GPT's objective: predicting each next token."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,11 @@ from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.models.writer import Writer
 from lmjax.objectives.rows import Corpus, RowsObjective
+from lmjax.settings import settings
 from lmjax.text.tokenizer import Frame
 
 
-@dataclass(frozen=True)
+@settings
 class CausalLMConfig:
     """What a causal model is pretrained to predict."""
 

@@ -19,7 +19,8 @@ from lmjax.models.losses import weighted, where_weighted
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.objectives.rows import Corpus, RowsObjective
-from lmjax.text.tokenizer import Tokenizer, digest
+from lmjax.storage import digest
+from lmjax.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)

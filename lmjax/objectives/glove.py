@@ -12,7 +12,7 @@ import scipy
 from lmjax import randomness
 from lmjax.arrays import Batch, Params
 from lmjax.objectives.vector_configs import GloveConfig
-from lmjax.text.tokenizer import digest
+from lmjax.storage import digest
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.training.config import TrainConfig
 from lmjax.vectors.cooccurrence import Cooccurrence, row_totals

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from lmjax.models.elmo import WAYS, Carry, Elmo
 from lmjax.models.losses import weighted
 from lmjax.models.softmax import WordSoftmax
 from lmjax.models.weights import Blueprint
+from lmjax.settings import settings
 from lmjax.target import spread, whole
 from lmjax.text.word_tokenizer import FIRST_WORD, SPECIALS, UNKNOWN
 from lmjax.training.config import TrainConfig
@@ -29,8 +30,8 @@ from lmjax.training.inference import Forward, mean_terms
 _EVAL_LANES = 32
 
 
-@dataclass(frozen=True)
-class LanguageModelConfig:
+@settings
+class BidirectionalLMConfig:
     """What ELMo is pretrained to predict."""
 
     samples: int = 8192
@@ -77,7 +78,7 @@ def _read(encoder: Elmo, batch: Batch, carry: Carry, keys: Array | None) -> tupl
 class LanguageModel:
     def __init__(
         self,
-        config: LanguageModelConfig,
+        config: BidirectionalLMConfig,
         encoder: Elmo,
         texts: tuple[SpelledText, SpelledText],
         length: int,

@@ -1,7 +1,6 @@
 """Masked language modelling, with next-sentence prediction, sentence order and repeated-token detection as options."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -19,9 +18,10 @@ from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.objectives.masking import Masker
 from lmjax.objectives.rows import EVAL_RATE, Corpus, RowsObjective
+from lmjax.settings import settings
 
 
-@dataclass(frozen=True)
+@settings
 class MaskedLMConfig:
     """What the encoder is pretrained to predict."""
 

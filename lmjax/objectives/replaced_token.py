@@ -1,7 +1,6 @@
 """ELECTRA's objective: telling which tokens a small masked LM has replaced."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,22 +17,23 @@ from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.objectives.masking import Masker
 from lmjax.objectives.rows import EVAL_RATE, Corpus, RowsObjective
+from lmjax.settings import settings
 
 
-@dataclass(frozen=True)
+@settings
 class ReplacedTokenConfig:
     """What the discriminator and its generator are pretrained to predict."""
 
     mask_rate: float = 0.15
     """The share of tokens that the generator fills in."""
-    generator: float = 1 / 3
-    """Its width as a share of the encoder's, rounded to whole heads."""
-    detection: float = 50.0
+    generator_share: float = 1 / 3
+    """The generator's width as a share of the encoder's, rounded to whole heads."""
+    detection_weight: float = 50.0
     """The weight of the discriminator's loss, beside 1 for the generator's."""
 
     def __post_init__(self) -> None:
         require(0 < self.mask_rate < 1, "--objective.mask_rate must be between 0 and 1.")
-        for name in ("generator", "detection"):
+        for name in ("generator_share", "detection_weight"):
             require(0 < getattr(self, name) < math.inf, f"--objective.{name} must be positive.")
 
 
@@ -44,10 +44,10 @@ class ReplacedToken(RowsObjective):
         self, config: ReplacedTokenConfig, encoder: Transformer, corpus: Corpus, seed: int, given: Params
     ) -> None:
         super().__init__(encoder, corpus, seed, given)
-        self.module = ReplacedTokenModel(encoder.config, encoder.dtype, encoder.vocab_size, config.generator)
+        self.module = ReplacedTokenModel(encoder.config, encoder.dtype, encoder.vocab_size, config.generator_share)
         columns = np.zeros((1, 1), np.int32)
         self.blueprint = Blueprint(self.module, Inputs.blank(), columns, columns, np.zeros(1, np.uint32))
-        self.coefficients = {"discriminator_loss": config.detection, "generator_loss": 1.0}
+        self.coefficients = {"discriminator_loss": config.detection_weight, "generator_loss": 1.0}
         self._maskers = [Masker(corpus.tokenizer, rate, shares=(0.85, 0.0)) for rate in (config.mask_rate, EVAL_RATE)]
 
     def init(self) -> Params:

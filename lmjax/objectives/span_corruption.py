@@ -1,7 +1,6 @@
 """T5's objective: the encoder reads a text with sentinels in place of spans, and the decoder writes the spans."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,10 @@ from lmjax.models.weights import Blueprint
 from lmjax.models.writer import Writer
 from lmjax.objectives.masking import Masker
 from lmjax.objectives.rows import EVAL_RATE, Corpus, RowsObjective
+from lmjax.settings import settings
 
 
-@dataclass(frozen=True)
+@settings
 class SpanCorruptionConfig:
     """What an encoder-decoder is pretrained to write."""
 

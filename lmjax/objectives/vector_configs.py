@@ -1,12 +1,12 @@
 """The settings of word2vec, GloVe and spectral vectors, apart from their code so that reading them imports no numba."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from lmjax.errors import require
+from lmjax.settings import settings
 
 _WIDEST = 500  # the counting keeps a distance in nine bits
 
@@ -15,7 +15,7 @@ def _check_window(window: int) -> None:
     require(1 <= window <= _WIDEST, f"--objective.window must be from 1 to {_WIDEST}, not {window}.")
 
 
-@dataclass(frozen=True)
+@settings
 class Word2VecConfig:
     """What word2vec predicts."""
 
@@ -43,7 +43,7 @@ class Word2VecConfig:
         require(not (self.divide_gradient and self.kind == "skipgram"), "--objective.divide_gradient is for CBOW.")
 
 
-@dataclass(frozen=True)
+@settings
 class GloveConfig:
     """Which pairs of words are counted, and how much each one matters."""
 
@@ -65,7 +65,7 @@ class GloveConfig:
         return np.minimum(counts / self.max_count, 1) ** self.power
 
 
-@dataclass(frozen=True)
+@settings
 class SpectralConfig:
     """Which pairs of words are counted, and how their matrix is scaled and factored."""
 

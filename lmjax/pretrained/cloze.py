@@ -9,6 +9,7 @@ from lmjax.arrays import Params
 from lmjax.data.formats import Span
 from lmjax.data.formats.winograd import Schema
 from lmjax.errors import require
+from lmjax.pretrained.guessing import Guesser
 from lmjax.pretrained.model import Model
 from lmjax.tasks.predictor import Scored, Tally, chunks
 from lmjax.tasks.spans import covering
@@ -16,7 +17,7 @@ from lmjax.tasks.task import Answer
 from lmjax.tasks.winograd import Winograd
 
 
-def span_likelihoods(model: Model, marked: Sequence[tuple[str, Span]]) -> list[float]:
+def span_likelihoods(model: Model, guesser: Guesser, marked: Sequence[tuple[str, Span]]) -> list[float]:
     """For each text, the mean log-probability of a span's tokens when all of them are masked."""
     room, texts, answers = model.tokenizer.room(model.config.max_length), [], []
     for (text, span), encoding in zip(marked, model.tokenizer.encode([text for text, _ in marked]), strict=True):
@@ -28,7 +29,7 @@ def span_likelihoods(model: Model, marked: Sequence[tuple[str, Span]]) -> list[f
         answers.append(dict(zip(columns.tolist(), framed.ids[columns].tolist(), strict=True)))
         texts.append(framed.masked(np.isin(np.arange(len(framed.ids)), columns), model.tokenizer.specials.mask))
     found = [0.0] * len(texts)
-    for index, column, scores in model.guesses(texts):
+    for index, column, scores in guesser(model.weights, texts):
         if column in answers[index]:
             found[index] += float(scores[answers[index][column]]) / len(answers[index])
     return found
@@ -41,7 +42,8 @@ class SchemaCloze:
         require(
             "masked_lm" in model.weights, "This model has no masked-LM head to score schemas with. Fine-tune it first."
         )
-        self.task, self.max_length, self._likelihoods = task, model.config.max_length, partial(span_likelihoods, model)
+        self.task, self.max_length = task, model.config.max_length
+        self._likelihoods = partial(span_likelihoods, model, Guesser(model.module, model.tokenizer, model.weights))
 
     def predict(self, params: Params, examples: Iterable[Schema], tally: Tally) -> Iterator[tuple[Schema, Answer]]:
         for chunk in chunks(examples, self.task.chunk):

@@ -1,6 +1,7 @@
 """What a language model expects in the place of a mask."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -10,9 +11,12 @@ import numpy as np
 from lmjax.arrays import Array, Inputs, Params
 from lmjax.data.packing import batches
 from lmjax.errors import require
+from lmjax.models.encoders import Encoder
 from lmjax.models.heads import MaskedLanguageModel
 from lmjax.models.transformer import Transformer, gather
 from lmjax.models.writer import Writer
+from lmjax.pretrained.texts import frame_texts
+from lmjax.pretrained.writing import can_write
 from lmjax.text.tokenizer import Framed, Tokenizer
 from lmjax.training.inference import Forward
 
@@ -20,9 +24,20 @@ from lmjax.training.inference import Forward
 class Guesser:
     """A masked LM sees both sides, a causal model only what comes before, and T5 writes a span's first token."""
 
-    def __init__(self, encoder: Transformer, tokenizer: Tokenizer) -> None:
+    def __init__(self, encoder: Encoder, tokenizer: Tokenizer, weights: Params) -> None:
+        require(
+            "masked_lm" in weights or can_write(encoder.config, weights),
+            "This model has no masked-LM head, and writes no text. Use a pretrained transformer that does.",
+        )
+        assert isinstance(encoder, Transformer)
         self.tokenizer, self.config, self._forward = tokenizer, encoder.config, Forward(self._guess)
         self._shape = encoder.config, encoder.dtype, encoder.vocab_size
+
+    def with_masks(self, texts: Iterable[str]) -> list[Framed]:
+        """Each [MASK], with the space before it, as the model's own mask token."""
+        (mask,) = self.tokenizer.pieces([self.tokenizer.specials.mask])
+        own = [re.sub(r" ?\[MASK\]", mask, text) if isinstance(text, str) else text for text in texts]
+        return frame_texts(self.tokenizer, own, self.config.max_length)
 
     def __call__(self, weights: Params, texts: Sequence[Framed]) -> Iterator[tuple[int, int, np.ndarray]]:
         """For each mask token: its text's index, its place in that, and the log-probabilities of the vocabulary."""

@@ -3,17 +3,26 @@
 import re
 from pathlib import Path
 
+import numpy as np
+
 from lmjax import buckets
+from lmjax.arrays import Inputs
 from lmjax.data.files import plain_suffix
 from lmjax.errors import UserError, require
 from lmjax.interop.elmo_files import import_elmo
 from lmjax.interop.hub import locate
 from lmjax.interop.vector_files import read_vectors
+from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import plain
+from lmjax.models.parts import pretrained_shapes
+from lmjax.models.softmax import WordSoftmax
 from lmjax.models.vectors import VectorsConfig
+from lmjax.models.weights import Blueprint, check_shapes
 from lmjax.pretrained.huggingface import from_huggingface
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, read_description, read_weights
+from lmjax.tasks.custom import FileTask
+from lmjax.tasks.text_predictor import make_predictor
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.text.word_tokenizer import FIRST_WORD, WordTokenizer
@@ -48,7 +57,7 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
         model = from_huggingface(path, dtype)
     else:
         raise UserError(f"{flag}={name} holds no model: it has no {DESCRIPTION_FILE}, config.json or ELMo files.")
-    model.check(name)
+    _check(model, name)
     return model
 
 
@@ -56,6 +65,32 @@ def find_tokenizer(name: str, flag: str) -> Tokenizer:
     """The tokenizer in a file, or of any folder or hub name that `load` takes."""
     path = _fetch(name, flag) if buckets.is_remote(name) else locate(name, flag, weights=False)
     return load_tokenizer(_described_folder(path) or path)
+
+
+def _check(model: Model, source: str) -> None:
+    """Refuses weights or a tokenizer that do not fit the description."""
+    head = model.description.head
+    if head and isinstance(head.task, FileTask):  # only the task's file knows its head
+        expected = {"encoder": Blueprint(model.module, Inputs.blank()).shapes}
+    elif head:
+        expected = make_predictor(head, model.module, model.tokenizer).blueprint.shapes
+    elif isinstance(model.config, VectorsConfig):
+        table = Blueprint(model.module, Inputs.blank()).shapes
+        expected = {part: table for part in ("encoder", "contexts") if part == "encoder" or part in model.weights}
+    elif isinstance(model.config, ElmoConfig):
+        expected = {"encoder": Blueprint(model.module, Inputs.blank()).shapes}
+        if "softmax" in model.weights:
+            softmax, one = WordSoftmax(model.description.vocab_size, model.config.projection), np.zeros(1, int)
+            expected["softmax"] = Blueprint(softmax, np.zeros((1, softmax.width)), one).shapes
+    else:
+        shapes = pretrained_shapes(model.config, model.description.vocab_size)
+        expected = {part: shapes[part] for part in shapes if part in ("encoder", "decoder", *model.weights)}
+    check_shapes(model.weights, expected, source)
+    require(
+        model.tokenizer.vocab_size <= model.description.vocab_size,
+        f"{source}: the tokenizer has {model.tokenizer.vocab_size:,} tokens,"
+        f" and the model has embeddings for {model.description.vocab_size:,}.",
+    )
 
 
 def _fetch(url: str, flag: str) -> Path:
@@ -77,7 +112,7 @@ def _fetch(url: str, flag: str) -> Path:
 def _from_vector_file(path: Path, dtype: DTypeName) -> Model:
     words, table = read_vectors(path, zero_rows=FIRST_WORD)
     tokenizer = WordTokenizer(words, lowercase=all(word == word.lower() for word in words))
-    description = Description(VectorsConfig(table.shape[1]), tokenizer.vocab_size)
+    description = Description(VectorsConfig(width=table.shape[1]), tokenizer.vocab_size)
     return Model(description, tokenizer, {"encoder": {"tokens": table}}, dtype)
 
 

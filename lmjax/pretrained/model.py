@@ -1,7 +1,6 @@
 """The object that `lmjax.load` returns."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,22 +16,19 @@ from lmjax.data.packing import Packed, Shape, map_texts
 from lmjax.errors import UserError, require
 from lmjax.interop.sentence_transformers import Embedding
 from lmjax.models.elmo import Elmo, ElmoConfig
-from lmjax.models.parts import pretrained_shapes
 from lmjax.models.readout import average, pool
-from lmjax.models.softmax import WordSoftmax
 from lmjax.models.transformer import Transformer
-from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.vectors import VectorsConfig
-from lmjax.models.weights import Blueprint, check_shapes
+from lmjax.outputs import output_path
 from lmjax.pretrained.consecutive import Consecutive
 from lmjax.pretrained.guessing import Guesser
 from lmjax.pretrained.saved import Description, save_model
-from lmjax.pretrained.writing import Writing
-from lmjax.tasks.custom import FileTask
-from lmjax.tasks.predictor import Head, Predictor, Tally
+from lmjax.pretrained.texts import frame_texts
+from lmjax.pretrained.writing import Writing, can_write
+from lmjax.tasks.predictor import Predictor, Tally
 from lmjax.tasks.task import Answer
 from lmjax.tasks.text_predictor import make_predictor
-from lmjax.text.tokenizer import Framed, Tokenizer
+from lmjax.text.tokenizer import Framed, Tokenizer, as_list
 from lmjax.text.word_tokenizer import FIRST_WORD, WordTokenizer
 from lmjax.training.devices import DTypeName, make_mesh, replicated
 from lmjax.training.inference import Forward
@@ -53,17 +49,13 @@ class Encoded:
     """[layer, token, width] The embeddings first. `layers[-1, 0]` is the [CLS] vector."""
 
 
-def _as_list(texts: Iterable[Any]) -> list[Any]:
-    require(not isinstance(texts, str | dict), "Give a list of texts, not one string or dict.")
-    return list(texts)
-
-
 class Model:
     """An encoder with its tokenizer, and whichever heads it was trained with."""
 
     def __init__(self, description: Description, tokenizer: Tokenizer, weights: Params, dtype: DTypeName) -> None:
-        self.description, self.tokenizer, self.dtype = description, tokenizer, dtype
-        self.config = description.config
+        self.description = description
+        """The one member that is not offered."""
+        self.config, self.tokenizer, self.dtype = description.config, tokenizer, dtype
         self.module = description.encoder(dtype)
         self.weights = jax.device_put(weights, replicated(make_mesh()))
         """All the parameters, by part: `encoder`, `masked_lm`, `head` and so on."""
@@ -112,8 +104,8 @@ class Model:
 
         With `stateful`, ELMo's LSTMs go on from each text to the next, where they otherwise start each from zeros.
         """
-        texts = _as_list(texts)
-        framed = self._frame(texts, split=True)
+        texts = as_list(texts)
+        framed = frame_texts(self.tokenizer, texts, self.config.max_length, split=True)
         require(not stateful or isinstance(self.module, Elmo), "Only ELMo has a state to carry. Leave out stateful.")
         if stateful:
             vectors = self._consecutive(self.params, framed)
@@ -127,7 +119,7 @@ class Model:
     def fill_mask(self, text: str, top_k: int = 5) -> list[dict[str, Any]]:
         """The likeliest tokens for each [MASK], best first: `mask` (which one, from 0), `token` and `score`."""
         require(top_k > 0, f"top_k must be positive, not {top_k}.")
-        guesses = list(self.guesses(self.with_masks([text])))
+        guesses = list(self._guesser(self.weights, self._guesser.with_masks([text])))
         require(guesses, f"The text holds no [MASK] within the model's {self.config.max_length} tokens.")
         return [
             {"mask": number, "token": self.tokenizer.decode([token]).strip(), "score": float(np.exp(scores[token]))}
@@ -135,43 +127,26 @@ class Model:
             for token in np.argsort(-scores)[:top_k].tolist()
         ]
 
-    def with_masks(self, texts: Iterable[str]) -> list[Framed]:
-        """Each [MASK], with the space before it, as the model's own mask token."""
-        (mask,) = self.tokenizer.pieces([self.tokenizer.specials.mask])
-        return self._frame([re.sub(r" ?\[MASK\]", mask, text) if isinstance(text, str) else text for text in texts])
-
-    def guesses(self, texts: Sequence[Framed]) -> Iterator[tuple[int, int, np.ndarray]]:
-        """For each mask token: its text's index, its place in that, and the log-probabilities of the vocabulary."""
-        require(
-            "masked_lm" in self.weights or self.writes,
-            "This model has no masked-LM head, and writes no text. Use a pretrained transformer that does.",
-        )
-        return self._guesser(self.weights, texts)
-
-    @property
-    def writes(self) -> bool:
-        c = self.config
-        return isinstance(c, TransformerConfig) and c.writes and (c.tied or "output" in self.weights)
-
     def generate(
         self, prompts: Iterable[str], max_tokens: int = 32, temperature: float = 0.0, seed: int = 0
     ) -> list[str]:
         """What a causal model writes after each prompt, or an encoder-decoder in answer. Greedy at temperature 0."""
         framed = self._frame(prompts)
-        tokens = self.writing.tokens(self.weights, framed, max_tokens, temperature, seed)
-        return list(map(self.writing.text, framed, tokens))
+        tokens = self._writing.tokens(self.weights, framed, max_tokens, temperature, seed)
+        return list(map(self._writing.text, framed, tokens))
 
     @cached_property
-    def writing(self) -> Writing:
+    def _writing(self) -> Writing:
         require(
-            self.writes, "This model writes no text. Use a causal one such as GPT-2, or an encoder-decoder such as T5."
+            can_write(self.config, self.weights),
+            "This model writes no text. Use a causal one such as GPT-2, or an encoder-decoder such as T5.",
         )
         assert isinstance(self.module, Transformer)
         return Writing(self.module, self.tokenizer)
 
     def predict(self, inputs: Iterable[Any]) -> list[Answer]:
         """A fine-tuned model's answer for each input: a text, or a tuple of what its task takes."""
-        examples = map(self.head.task.example, _as_list(inputs))
+        examples = map(self.description.task_head.task.example, as_list(inputs))
         return [answer for _, answer in self._predictor.predict(self.weights, examples, Tally())]
 
     def vectors(self, matrix: Matrix = "words") -> WordVectors:
@@ -188,46 +163,15 @@ class Model:
 
     def save(self, folder: str | Path) -> None:
         """Writes a new folder that `lmjax.load` reads."""
-        save_model(Path(folder).expanduser(), self.description, self.tokenizer, self.weights)
-
-    @property
-    def head(self) -> Head:
-        if self.description.head is None:
-            raise UserError("This model has no task head. Give it one with `lmjax finetune`.")
-        return self.description.head
-
-    def check(self, source: str) -> None:
-        """Refuses weights or a tokenizer that do not fit the description."""
-        if self.description.head and isinstance(self.head.task, FileTask):  # only the task's file knows its head
-            expected = {"encoder": Blueprint(self.module, Inputs.blank()).shapes}
-        elif self.description.head:
-            expected = self._predictor.blueprint.shapes
-        elif isinstance(self.config, VectorsConfig):
-            table = Blueprint(self.module, Inputs.blank()).shapes
-            expected = {part: table for part in ("encoder", "contexts") if part == "encoder" or part in self.weights}
-        elif isinstance(self.config, ElmoConfig):
-            expected = {"encoder": Blueprint(self.module, Inputs.blank()).shapes}
-            if "softmax" in self.weights:
-                softmax, one = WordSoftmax(self.description.vocab_size, self.config.projection), np.zeros(1, int)
-                expected["softmax"] = Blueprint(softmax, np.zeros((1, softmax.width)), one).shapes
-        else:
-            shapes = pretrained_shapes(self.config, self.description.vocab_size)
-            expected = {part: shapes[part] for part in shapes if part in ("encoder", "decoder", *self.weights)}
-        check_shapes(self.weights, expected, source)
-        require(
-            self.tokenizer.vocab_size <= self.description.vocab_size,
-            f"{source}: the tokenizer has {self.tokenizer.vocab_size:,} tokens,"
-            f" and the model has embeddings for {self.description.vocab_size:,}.",
-        )
+        save_model(output_path(folder, "folder"), self.description, self.tokenizer, self.weights)
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return make_predictor(self.head, self.module, self.tokenizer)
+        return make_predictor(self.description.task_head, self.module, self.tokenizer)
 
     @cached_property
     def _guesser(self) -> Guesser:
-        assert isinstance(self.module, Transformer)
-        return Guesser(self.module, self.tokenizer)
+        return Guesser(self.module, self.tokenizer, self.weights)
 
     @cached_property
     def _consecutive(self) -> Consecutive:
@@ -241,17 +185,8 @@ class Model:
             pieces[1:-1] = [whole[start:end] for start, end in framed.offsets[1:-1].tolist()]
         return pieces
 
-    def _frame(self, texts: Iterable[Any], split: bool = False) -> list[Framed]:
-        """With `split`, a text may be a list of words."""
-        texts, limit = _as_list(texts), self.config.max_length
-        for index, text in enumerate(texts):
-            words = text if split and isinstance(text, list | tuple) else [text]
-            require(all(isinstance(word, str) for word in words), f"Text {index} is {text!r:.80}, not a string.")
-        whole = iter(self.tokenizer.encode([text for text in texts if isinstance(text, str)]))
-        encodings = [next(whole) if isinstance(text, str) else self.tokenizer.encode_words([text])[0] for text in texts]
-        framed = [self.tokenizer.frame(encoding, None, limit) for encoding in encodings]
-        Tally(len(framed), sum(text.cut for text in framed)).warn_if_cut(limit)
-        return framed
+    def _frame(self, texts: Iterable[str]) -> list[Framed]:
+        return frame_texts(self.tokenizer, texts, self.config.max_length)
 
     def _pool(self, params: Params, inputs: Inputs, slots: int, pooling: str, layer: int) -> Array:
         if isinstance(self.config, VectorsConfig):

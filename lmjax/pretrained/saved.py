@@ -14,9 +14,10 @@ from lmjax.arrays import Params
 from lmjax.errors import UserError, require
 from lmjax.interop.checks import check_finite, check_orbax_names, check_orbax_shapes, check_settings
 from lmjax.interop.sentence_transformers import Embedding
+from lmjax.model_files import read_json
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.encoders import KINDS, Encoder, EncoderConfig, make_encoder
-from lmjax.storage import read_json, staged, write_json
+from lmjax.storage import staged, write_json
 from lmjax.tasks.catalog import task_from_json, task_to_json
 from lmjax.tasks.predictor import Head
 from lmjax.text.tokenizer import Tokenizer
@@ -34,6 +35,12 @@ class Description:
     head: Head | None = None
     embedding: Embedding | None = None
     """How `embed` pools, if the model names its own way."""
+
+    @property
+    def task_head(self) -> Head:
+        if self.head is None:
+            raise UserError("This model has no task head. Give it one with `lmjax finetune`.")
+        return self.head
 
     def encoder(self, dtype: DTypeLike) -> Encoder:
         return make_encoder(self.config, dtype, self.vocab_size)
@@ -65,7 +72,8 @@ def read_description(folder: Path) -> Description:
         embedding = content.get("embedding") and Embedding(**content["embedding"])
         description = Description(KINDS[kind](**encoder), int(content["vocab_size"]), head, embedding)
     except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{path} describes no valid model ({type(error).__name__}: {error}).") from None
+        cause = str(error).rstrip(".") if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        raise UserError(f"{path} describes no valid model ({cause}). If a newer lmjax saved it, upgrade.") from None
     check_settings(description, path)
     return description
 

@@ -10,9 +10,14 @@ from lmjax.arrays import Array, Inputs, Params
 from lmjax.data.packing import one_to_a_row
 from lmjax.errors import require
 from lmjax.models.transformer import Transformer
+from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.writer import Decoding, Writer, generate
 from lmjax.text.tokenizer import Framed, Tokenizer
 from lmjax.training.inference import Forward
+
+
+def can_write(config: object, weights: Params) -> bool:
+    return isinstance(config, TransformerConfig) and config.writes and (config.tied or "output" in weights)
 
 
 class Writing:

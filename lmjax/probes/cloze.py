@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lmjax.data.formats.lama import MASK, Fact
+from lmjax.pretrained.guessing import Guesser
 from lmjax.pretrained.model import Model
 from lmjax.probes.progress import logged
 from lmjax.text.tokenizer import Framed, Tokenizer
@@ -32,12 +33,12 @@ def answer_tokens(tokenizer: Tokenizer, facts: Sequence[Fact]) -> list[list[int]
 
 def rank_answers(model: Model, facts: Sequence[Fact]) -> list[int | str]:
     """Each answer's rank from 1 in the whole vocabulary, or the key in `SKIPS` of why it has none."""
-    model.guesses([])  # refuses a model that guesses nothing
-    texts, answers = model.with_masks([fact.statement for fact in facts]), answer_tokens(model.tokenizer, facts)
-    outcomes: list[int | str] = [_obstacle(model, *pair) or 0 for pair in zip(texts, answers, strict=True)]
+    guesser = Guesser(model.module, model.tokenizer, model.weights)
+    texts, answers = guesser.with_masks([fact.statement for fact in facts]), answer_tokens(model.tokenizer, facts)
+    outcomes: list[int | str] = [_obstacle(guesser, *pair) or 0 for pair in zip(texts, answers, strict=True)]
     asked = [index for index, outcome in enumerate(outcomes) if not outcome]
     masks = sum(int((texts[index].ids == model.tokenizer.specials.mask).sum()) for index in asked)
-    for number, column, scores in logged(model.guesses([texts[index] for index in asked]), masks, "masks"):
+    for number, column, scores in logged(guesser(model.weights, [texts[index] for index in asked]), masks, "masks"):
         index = asked[number]
         if column == np.argmax(texts[index].ids == model.tokenizer.specials.mask):
             outcomes[index] = len(scores) - int((scores < scores[answers[index][0]]).sum())
@@ -60,12 +61,12 @@ def _precisions(outcomes: Sequence[int | str]) -> dict[str, Any]:
     return scores | {"examples": len(ranks), "skipped": len(outcomes) - len(ranks)}
 
 
-def _obstacle(model: Model, text: Framed, answer: Sequence[int]) -> str | None:
-    specials = model.tokenizer.specials
+def _obstacle(guesser: Guesser, text: Framed, answer: Sequence[int]) -> str | None:
+    specials = guesser.tokenizer.specials
     if not answer or specials.unk in answer:
         return "unknown"
     if len(answer) > 1:
         return "several_tokens"
     masks = np.flatnonzero(text.ids == specials.mask)
-    is_blind = getattr(model.config, "causal", False) and text.ids[0] == specials.mask
-    return "unaskable" if not len(masks) or is_blind or (model.writes and len(masks) > 1) else None
+    is_blind = guesser.config.causal and text.ids[0] == specials.mask
+    return "unaskable" if not len(masks) or is_blind or (guesser.config.writes and len(masks) > 1) else None

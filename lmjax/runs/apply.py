@@ -3,8 +3,8 @@
 import json
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,15 @@ from lmjax.data.files import find_files
 from lmjax.errors import UserError, require
 from lmjax.models.vectors import VectorsConfig
 from lmjax.models.weights import check_shapes
+from lmjax.outputs import new_file, output_path
 from lmjax.pretrained.cloze import SchemaCloze
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Model, TextPooling
 from lmjax.runs.report import show_scores, write_report
 from lmjax.runs.transfer import window_length
 from lmjax.runs.word_scores import WORD_TASKS, evaluate_words
-from lmjax.storage import new_file, staged, write_text
+from lmjax.settings import settings
+from lmjax.storage import staged, write_text
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.custom import FileTask
 from lmjax.tasks.inputs import read_texts
@@ -38,7 +40,7 @@ _FORMATS = (".csv", ".tsv", ".json", ".xlsx", ".parquet", ".conll")
 _CHUNK = 4096  # texts to embed at a time
 
 
-@dataclass(frozen=True)
+@settings
 class _Loaded:
     model: str = ""
     """A workdir, a checkpoint, a saved model, a Hugging Face folder or hub name, or a word2vec or GloVe file."""
@@ -46,7 +48,7 @@ class _Loaded:
     """The type of the matrix products."""
 
 
-@dataclass(frozen=True)
+@settings
 class _Answering(ReadOptions, _Loaded):
     task: str | None = None
     """How the data is read and answered; by default as for the model's own task."""
@@ -54,7 +56,7 @@ class _Answering(ReadOptions, _Loaded):
     """The most tokens that the encoder reads at once; by default as in training."""
 
 
-@dataclass(frozen=True)
+@settings
 class EvaluateConfig(_Answering):
     """Scores a fine-tuned model, or a file of predictions, on labelled examples.
 
@@ -73,7 +75,7 @@ class EvaluateConfig(_Answering):
     """similarity, analogy: use only this many of the commonest words; by default 300,000 and 30,000."""
 
 
-@dataclass(frozen=True)
+@settings
 class PredictConfig(_Answering):
     """Prints a fine-tuned model's answer for each input row, as JSON."""
 
@@ -85,14 +87,14 @@ class PredictConfig(_Answering):
     """Replace the output if it exists."""
 
 
-@dataclass(frozen=True)
+@settings
 class EmbedConfig(TextOptions, _Loaded):
     """Writes one vector for each input row, as a NumPy file."""
 
     input: str = ""
     """A text file with one text a line, or a table."""
     output: str = "vectors.npy"
-    """The file to write."""
+    """The .npy file to write."""
     pooling: TextPooling | None = None
     """Over a text's tokens, special ones included; by default the mean, unless the model names its own."""
     normalize: bool | None = None
@@ -109,7 +111,7 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
         require(not (config.predictions or config.report), f"--task={name} takes neither --predictions nor --report.")
         return evaluate_words(config.model, name, str(config.data), config.restrict_vocab, config)
     require(config.restrict_vocab is None, "--restrict_vocab is for --task=similarity and --task=analogy.")
-    report = Path(config.report).expanduser() if config.report else None
+    report = output_path(config.report, "--report") if config.report else None
     is_free = not report or not report.exists() or (report.is_dir() and not any(report.iterdir()))
     require(is_free, f"--report={report} exists. Give a new folder.")
     named = find_task(config.task or "") if config.task or config.predictions else None
@@ -130,7 +132,8 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
         tally.warn_if_cut(answerer.max_length, answerer.task)
     show_scores(scored.scores)
     if report:
-        write_report(report, scored)
+        with nullcontext(report) if report.exists() else staged(report) as folder:
+            write_report(folder, scored)
     return scored.scores
 
 
@@ -157,6 +160,7 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
 def embed(config: EmbedConfig) -> dict[str, Any]:
     """Streams the vectors to the output, which appears only once it is whole."""
     files, output = find_files(str(config.input), "--input"), new_file(config.output, config.overwrite)
+    require(output.suffix.lower() == ".npy", f"--output={output} is written as NumPy's format. End its name in .npy.")
     model = load(config.model, config.dtype)
     rows, empty, width = 0, 0, model.config.width
 
@@ -189,7 +193,8 @@ def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor
         if can_be_text(spoken):
             head = Head(spoken, None, window_length(spoken, config.max_length or limit, limit), prompt=spoken.name)
             return make_predictor(head, model.module, model.tokenizer)
-    head, trained = model.head, model.head.task
+    head = model.description.task_head
+    trained = head.task
     if isinstance(trained, FileTask) and isinstance(named, FileTask):
         trained = replace(trained, code=named.code)
     if config.labels:

@@ -1,7 +1,7 @@
 """The corpus of a pretraining run: its settings, its files and its cached tokens."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 from itertools import chain, repeat
 from pathlib import Path
 
@@ -11,7 +11,9 @@ from lmjax.data.mixture import shares
 from lmjax.data.shards import Source
 from lmjax.data.token_cache import Cache, CachedTokens, TokenStream
 from lmjax.errors import require
-from lmjax.text.tokenizer import Tokenizer, digest
+from lmjax.settings import settings
+from lmjax.storage import digest
+from lmjax.text.tokenizer import Tokenizer
 from lmjax.workers import core_count
 
 WIKIPEDIA = "data/enwiki-latest-pages-articles.xml.bz2"
@@ -19,7 +21,7 @@ _DOWNLOAD = f"curl -L --create-dirs -o {WIKIPEDIA} https://dumps.wikimedia.org/e
 _FEWEST_TOKENS = 20
 
 
-@dataclass(frozen=True)
+@settings
 class CorpusConfig(CorpusOptions):
     """The text to pretrain on."""
 
@@ -36,7 +38,7 @@ class CorpusConfig(CorpusOptions):
             object.__setattr__(self, name, tuple(map(str, [given] if isinstance(given, str | Path) else given)))
 
 
-@dataclass(frozen=True)
+@settings
 class DataConfig(CorpusConfig):
     """The text to pretrain on, and the rows that it is cut into."""
 

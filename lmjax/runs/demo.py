@@ -10,18 +10,19 @@ import logging
 import random
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from lmjax.data.wikipedia import read_articles
 from lmjax.errors import UserError, require
+from lmjax.outputs import output_path
 from lmjax.pretrained.loading import load
 from lmjax.runs.finetune import finetune_task
 from lmjax.runs.finetune_config import FinetuneConfig
 from lmjax.runs.presets import preset
 from lmjax.runs.pretrain import pretrain
+from lmjax.settings import settings
 from lmjax.storage import write_text
 
 logger = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ _CLOZES = (
 _ARTICLES, _LABELLED_SENTENCES = 12, 20
 
 
-@dataclass(frozen=True)
+@settings
 class DemoConfig:
     """Pretrains on Wikipedia articles, fills masks, and fine-tunes a classifier beside one trained from scratch."""
 
@@ -49,7 +50,7 @@ class DemoConfig:
 
 def demo(config: DemoConfig) -> dict[str, Any]:
     require(config.steps > 0, "--steps must be positive.")
-    folder = Path(config.workdir)
+    folder = output_path(config.workdir, "--workdir")
     corpus, held_out, task = folder / "corpus.jsonl", folder / "held_out.jsonl", folder / "sentences"
     if not corpus.exists():
         taken = next((path for path in (held_out, task) if path.exists()), None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, get_args
@@ -15,11 +14,13 @@ from lmjax.interop.vector_files import VectorFormat, write_vectors
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import NOUNS
 from lmjax.models.transformer_config import TransformerConfig
+from lmjax.outputs import new_file, output_path
 from lmjax.pretrained.huggingface import to_huggingface
 from lmjax.pretrained.loading import CHECKPOINTS, MODEL, load
 from lmjax.pretrained.model import Matrix, Model
 from lmjax.pretrained.saved import DESCRIPTION_FILE
-from lmjax.storage import new_file, remove, staged
+from lmjax.settings import settings
+from lmjax.storage import remove, staged
 
 Format = Literal[VectorFormat, "hf", "elmo"]
 
@@ -33,7 +34,7 @@ _BY_SUFFIX: dict[str, VectorFormat] = {
 }
 
 
-@dataclass(frozen=True)
+@settings
 class ExportConfig:
     """Writes a model in a format that other libraries read."""
 
@@ -95,7 +96,7 @@ def _merged_into(folder: Path) -> Iterator[Path]:
 
 
 def _folder(config: ExportConfig) -> Path:
-    folder = Path(config.output).expanduser()
+    folder = output_path(config.output)
     require(folder.is_dir() or not folder.exists(), f"--output={folder} is a file. Give a folder.")
     saved = any((folder / within / DESCRIPTION_FILE).exists() for within in ("", MODEL, CHECKPOINTS))
     require(not saved, f"--output={folder} holds a saved model. Give another folder.")
@@ -107,7 +108,7 @@ def _export_elmo(model: Model, config: ExportConfig) -> dict[str, Any]:
     if not isinstance(model.config, ElmoConfig):
         raise UserError(f"--format=elmo takes an ELMo encoder, and {config.model} holds {NOUNS[type(model.config)]}.")
     folder = _folder(config)
-    options, weights = (str(new_file(str(folder / name), config.overwrite)) for name in FILES)
+    options, weights = (str(new_file(folder / name, config.overwrite)) for name in FILES)
     export_elmo(folder, model.config, model.params)
     return {"format": "elmo", "options": options, "weights": weights, "output": str(folder)}
 

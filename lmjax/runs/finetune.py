@@ -18,9 +18,11 @@ from lmjax.models.encoders import EncoderConfig, plain
 from lmjax.models.weights import fingerprint_weights
 from lmjax.runs.baselines import READOUTS, with_readout_defaults
 from lmjax.runs.finetune_config import FinetuneConfig, TaskData
+from lmjax.runs.presets import override
 from lmjax.runs.report import show_scores, write_report
 from lmjax.runs.transfer import starting_model, transfer, with_model_defaults
 from lmjax.runs.workdir import REPORT, open_workdir
+from lmjax.storage import remove, staged
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.custom import FileTask
 from lmjax.tasks.layer_cache import cache_layers
@@ -84,10 +86,9 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
         predictor = make_predictor(head, encoder, tokenizer)
         held_out = sum(_windows(predictor, dev, False)[0] for dev in splits.dev.values())
         count, windows = _windows(predictor, splits.train, True)
-        train = _with_defaults(train, head, description.config, len(windows), config)
-        head_rate = config.head_learning_rate or max(
-            _head_rate(head, description.config, config), train.learning_rate or 0
-        )
+        chosen = workdir.keep(_choose(train, head, description.config, len(windows), config))
+        tuning = override(replace(config, train=train), chosen)
+        train = tuning.train
         if (
             config.freeze
             and config.cache_gb
@@ -99,7 +100,6 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
             dev = (x for split in splits.dev.values() for _, chunk in predictor.windows(split) for x in chunk)
             texts = [window.text for group in chain([windows], dev) for window in group]
             predictor.cache = cache_layers(predictor.module, given["encoder"], texts, config.cache_gb)
-        tuning = replace(config, head_learning_rate=head_rate)
         objective = FineTuning(predictor, windows, splits.dev, given, train, tuning)
         logger.info(
             f"Fine-tuning on {count:,} examples{f' in {len(windows):,} windows' * (count != len(windows))}"
@@ -109,9 +109,11 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
         )
         params, result = workdir.train(objective, train, description, tokenizer)
         description = replace(description, head=replace(head, task=objective.scored[""].task))
+        remove(workdir.path / REPORT)
+        with staged(workdir.path / REPORT) as report:
+            for suffix, scored in objective.scored.items():
+                write_report(report / suffix.lstrip("_"), scored)
         result = workdir.finish(result | objective.scores | _mix(params), description, tokenizer, plain(params))
-        for suffix, scored in objective.scored.items():
-            write_report(workdir.path / REPORT / suffix.lstrip("_"), scored)
         show_scores(objective.scored[""].scores)
         logger.info(f"The held-out predictions and their report are in {workdir.name}/{REPORT}.")
         return result
@@ -137,6 +139,14 @@ def _windows(predictor: Predictor, examples: Iterable[Any], training: bool) -> t
     tally.warn_if_cut(head.max_length, head.task, " --max_length sets the limit.")
     require(kept or not training, "--data holds no text to train on.")
     return count, kept
+
+
+def _choose(train: TrainConfig, head: Head, shape: EncoderConfig, windows: int, tuning: Tuning) -> dict[str, Any]:
+    """A value for each flag of the recipe that was left unset."""
+    whole = _with_defaults(train, head, shape, windows, tuning)
+    chosen = {f"train.{name}": value for name, value in vars(whole).items() if value != getattr(train, name)}
+    head_rate = tuning.head_learning_rate or max(_head_rate(head, shape, tuning), whole.learning_rate or 0)
+    return chosen | {"head_learning_rate": head_rate}
 
 
 def _with_defaults(train: TrainConfig, head: Head, shape: EncoderConfig, windows: int, tuning: Tuning) -> TrainConfig:

@@ -1,19 +1,20 @@
 """The settings of a fine-tuning run."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from lmjax.errors import require
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.readout import Pooling
+from lmjax.settings import settings
 from lmjax.tasks.objective import Tuning
 from lmjax.tasks.task import TaskOptions
 from lmjax.training.config import TrainConfig
 from lmjax.training.devices import DTypeName
 
 
-@dataclass(frozen=True)
+@settings
 class _Files:
     task: str = ""
     """classify, regress or tag for your own data; ner, squad, nq, coref, gap, wsc; glue or its tasks; a .py file."""
@@ -25,18 +26,18 @@ class _Files:
     """The most tokens that the encoder reads at once; by default the task's own, or the model's limit if lower."""
 
 
-@dataclass(frozen=True)
+@settings
 class _Encoder:
     model: str = ""
     """A workdir, a checkpoint, a saved model, a Hugging Face folder or hub name, ELMo's folder, or word vectors."""
 
 
-@dataclass(frozen=True)
+@settings
 class TaskData(TaskOptions, _Files):
     """A task and its files. The last base's flags lead in `--help`."""
 
 
-@dataclass(frozen=True)
+@settings
 class FinetuneConfig(Tuning, TaskData, _Encoder):
     """Fine-tunes an encoder on a task, and scores it on the dev split."""
 
@@ -53,7 +54,7 @@ class FinetuneConfig(Tuning, TaskData, _Encoder):
     cache_gb: float = 10.0
     """The most disk that frozen encoders' layers may take, so that they are computed once. 0 keeps none."""
     readout: ReadoutConfig = field(default_factory=ReadoutConfig)
-    width: int | None = None
+    vector_width: int | None = None
     """The size of random word vectors, by default 100: without --model, or beside ELMo, where 0 is none."""
     vectors: str | None = None
     """Word vectors to set beside ELMo, in place of random ones: a model or a file."""
@@ -71,9 +72,10 @@ class FinetuneConfig(Tuning, TaskData, _Encoder):
             require(0 <= (getattr(self, name) or 0) < 1, f"--{name} must be from 0 to under 1.")
         for name in ("lora", "head_learning_rate", "min_count"):
             require(getattr(self, name) is None or 0 < getattr(self, name) < math.inf, f"--{name} must be positive.")
-        for name in ("width", "cache_gb"):
+        for name in ("vector_width", "cache_gb"):
             require((getattr(self, name) or 0) >= 0, f"--{name} must be 0 or more.")
         require(
-            not self.vectors or self.width is None, "--width is for random word vectors, and --vectors has its own."
+            not self.vectors or self.vector_width is None,
+            "--vector_width is for random word vectors, and --vectors has its own.",
         )
         require(not (self.lora and self.freeze), "--lora changes the encoder, and --freeze keeps it. Give one of them.")

@@ -18,8 +18,9 @@ from lmjax.errors import UserError, require
 from lmjax.pretrained.loading import CHECKPOINTS, MODEL
 from lmjax.pretrained.saved import DESCRIPTION_FILE
 from lmjax.training import hosts
+from lmjax.training.reporting import METRICS
 
-RUN, RESULT, METRICS = "run.json", "result.json", "metrics.jsonl"
+RUN, RESULT = "run.json", "result.json"
 _LOCK = ".lock"
 _READ_BACK = (RUN, RESULT, METRICS, f"{MODEL}/{DESCRIPTION_FILE}")
 

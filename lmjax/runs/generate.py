@@ -1,11 +1,11 @@
 """Writing text with a causal model or an encoder-decoder."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from lmjax.data.files import find_files
 from lmjax.errors import require
 from lmjax.pretrained.loading import load
+from lmjax.settings import settings
 from lmjax.tasks.inputs import read_texts
 from lmjax.tasks.predictor import chunks
 from lmjax.tasks.task import TextOptions
@@ -14,7 +14,7 @@ from lmjax.training.devices import DTypeName
 _CHUNK = 256
 
 
-@dataclass(frozen=True)
+@settings
 class GenerateConfig(TextOptions):
     """Prints, as JSON, what a model writes for each prompt."""
 

@@ -10,11 +10,13 @@ import numpy as np
 
 from lmjax.console import log_table
 from lmjax.errors import require
+from lmjax.outputs import new_file
 from lmjax.pretrained.loading import load_model
 from lmjax.runs.finetune import read_splits
 from lmjax.runs.finetune_config import TaskData
 from lmjax.runs.transfer import window_length
-from lmjax.storage import new_file, write_text
+from lmjax.settings import settings
+from lmjax.storage import write_text
 from lmjax.tasks.predictor import Tally, chunks
 from lmjax.tasks.reports import csv_lines
 from lmjax.tasks.table import TableTask
@@ -27,7 +29,7 @@ logger = logging.getLogger(__name__)
 _SHOWN_LABELS, _SHOWN_ROWS = 30, 3
 
 
-@dataclass(frozen=True)
+@settings
 class InspectConfig(TaskData):
     """Shows what is read from a task's files: columns, labels, lengths, cuts and duplicates."""
 
@@ -65,7 +67,8 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
         "labels": dict(labels.most_common()),
         "train_examples": train.examples,
         "dev_examples": dev.examples,
-        unit: _spread(lengths),
+        "lengths": _spread(lengths),
+        "unit": unit,
         "max_length": limit,
         "cut": sum(part.cuts.cut for part in whole),
         "duplicates": sum(key in seen for key in dev.keys),
@@ -84,7 +87,7 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
     source = ", ".join(file.name for file in splits.dev_files[:3]) or "a held-out tenth"
     logger.info(
         f"{train.examples:,} examples to train on, and {dev.examples:,} to score ({source}).\n"
-        f"Lengths in {unit}: {', '.join(f'{name} {value:,g}' for name, value in result[unit].items())}.\n"
+        f"Lengths in {unit}: {', '.join(f'{name} {value:,g}' for name, value in result['lengths'].items())}.\n"
         f"{result['cut']:,} will be cut at {limit} tokens{'' if model else ', or more; --model counts tokens'}.\n"
         f"{result['duplicates']:,} of those to score also stand among those to train on.\n"
         f"{result['repeats']:,} of those to train on repeat another."

@@ -1,7 +1,6 @@
 """Listing and drawing the words nearest to a word."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -10,17 +9,18 @@ from rich.cells import cell_len
 
 from lmjax.console import log_table
 from lmjax.errors import require
+from lmjax.figures import PICTURES
+from lmjax.outputs import new_file, output_path
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Matrix
-from lmjax.storage import new_file
+from lmjax.settings import settings
 from lmjax.vectors.search import Term, WordVectors, direction, nearest, parse_sum
 
-_PICTURES = (".png", ".svg", ".pdf")
 _MOST_DRAWN = 400
 _TABLE_WIDTH = 100
 
 
-@dataclass(frozen=True)
+@settings
 class NeighborsConfig:
     """Lists the words nearest by cosine to each word, or to a sum such as king-man+woman."""
 
@@ -66,14 +66,13 @@ def neighbors(config: NeighborsConfig) -> dict[str, Any]:
 
 
 def _new_picture(config: NeighborsConfig) -> Path:
-    path = Path(str(config.map)).expanduser()
-    require(path.suffix.lower() in _PICTURES, f"--map={path} must end in one of {', '.join(_PICTURES)}.")
-    require(config.overwrite or not path.exists(), f"{path} exists. Give another --map, or --overwrite.")
+    path = output_path(str(config.map), "--map")
+    require(path.suffix.lower() in PICTURES, f"--map={path} must end in one of {', '.join(PICTURES)}.")
     points = (len(config.words) + bool(config.analogy)) * (config.top_k + 1)
     require(
         points <= _MOST_DRAWN, f"--map draws up to {_MOST_DRAWN} words, not {points}. Give fewer, or lower --top_k."
     )
-    return new_file(str(path), config.overwrite)
+    return new_file(path, config.overwrite, "--map")
 
 
 def _title(terms: Sequence[Term]) -> str:

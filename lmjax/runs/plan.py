@@ -4,7 +4,6 @@ import logging
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -16,6 +15,7 @@ from lmjax.models.weights import count_parameters
 from lmjax.runs.presets import override
 from lmjax.runs.pretrain import method_of
 from lmjax.runs.pretrain_config import PretrainConfig
+from lmjax.settings import settings
 from lmjax.training.collectives import collectives
 from lmjax.training.devices import fastest_dtype
 from lmjax.training.loop import make_stepper
@@ -27,7 +27,7 @@ _USABLE = 0.95  # of a device's memory; the runtime and the next batch take some
 _FOR_MEMORY = {"xla_cpu_enable_concurrency_optimized_scheduler": False}
 
 
-@dataclass(frozen=True)
+@settings
 class PlanConfig(PretrainConfig):
     """Compiles the training step for a named slice, with no corpus and no accelerator, and says whether it fits."""
 

@@ -1,18 +1,18 @@
 """Tokenizing a corpus ahead of its run."""
 
 import logging
-from dataclasses import dataclass
 from typing import Any
 
 from lmjax.buckets import is_remote
 from lmjax.errors import require
 from lmjax.runs.pretrain import method_of
 from lmjax.runs.pretrain_config import PretrainConfig
+from lmjax.settings import settings
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@settings
 class PrepareConfig(PretrainConfig):
     """Learns the vocabulary and tokenizes the corpus into the cache, for `pretrain` with the same flags."""
 

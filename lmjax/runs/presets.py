@@ -20,7 +20,7 @@ _PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE
 def preset(name: str | Path, changes: Mapping[str, Any] | None = None) -> Any:
     """The config of a shipped preset or of a Python file with `get_config()`, with changes by dotted name."""
     shipped = {path.stem: path for path in sorted(_PRESETS.glob("*.py"))}
-    path = Path(name) if Path(name).is_file() else shipped.get(str(name))
+    path = file if (file := Path(name).expanduser()).is_file() else shipped.get(str(name))
     if path is None:
         raise UserError(f"--config={name} is neither a file nor a preset. The presets: {', '.join(shipped)}.")
     config = call_in_file(path, "get_config")
@@ -55,13 +55,13 @@ def override(config: Config, changes: Mapping[str, Any], prefix: str = "") -> Co
     return dataclasses.replace(config, **values)  # type: ignore[type-var]
 
 
-def flatten(config: Any) -> dict[str, Any]:
-    """Every setting by its dotted name."""
+def flatten(config: Any, defaults: bool = False) -> dict[str, Any]:
+    """Every setting by its dotted name, with its value or else with its default."""
     flat: dict[str, Any] = {}
     for field in dataclasses.fields(config):
         value = getattr(config, field.name)
         if dataclasses.is_dataclass(value):
-            flat |= {f"{field.name}.{name}": inner for name, inner in flatten(value).items()}
+            flat |= {f"{field.name}.{name}": inner for name, inner in flatten(value, defaults).items()}
         else:
-            flat[field.name] = value
+            flat[field.name] = field.default if defaults else value
     return flat

@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from lmjax.objectives.language_model import LanguageModelConfig
+from lmjax.objectives.language_model import BidirectionalLMConfig
 from lmjax.runs import pretrain_elmo, pretrain_transformer
 from lmjax.runs.corpus import Text
 from lmjax.runs.pretrain_config import PretrainConfig, TransformerObjective
@@ -26,7 +26,7 @@ class Method(Protocol):
 def method_of(config: PretrainConfig) -> Method:
     if isinstance(config.objective, TransformerObjective):
         return pretrain_transformer
-    if isinstance(config.objective, LanguageModelConfig):
+    if isinstance(config.objective, BidirectionalLMConfig):
         return pretrain_elmo
     from lmjax.runs import pretrain_vectors  # which imports numba
 

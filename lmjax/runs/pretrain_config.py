@@ -1,6 +1,6 @@
 """The settings of a pretraining run, for a transformer, ELMo or word vectors."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from lmjax.errors import require
@@ -9,12 +9,13 @@ from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.vectors import VectorsConfig
 from lmjax.objectives.causal_lm import CausalLMConfig
 from lmjax.objectives.custom import CustomObjective
-from lmjax.objectives.language_model import LanguageModelConfig
+from lmjax.objectives.language_model import BidirectionalLMConfig
 from lmjax.objectives.masked_lm import MaskedLMConfig
 from lmjax.objectives.replaced_token import ReplacedTokenConfig
 from lmjax.objectives.span_corruption import SpanCorruptionConfig
 from lmjax.objectives.vector_configs import GloveConfig, SpectralConfig, Word2VecConfig
 from lmjax.runs.corpus import CorpusConfig, DataConfig
+from lmjax.settings import settings
 from lmjax.text.training import TokenizerConfig
 from lmjax.text.word_tokenizer import VocabularyConfig
 from lmjax.training.config import TrainConfig
@@ -27,18 +28,18 @@ VectorsObjective = Word2VecConfig | GloveConfig | SpectralConfig
 _SECTIONS: dict[Any, tuple[type, ...]] = {
     TransformerObjective: (DataConfig, TokenizerConfig, TransformerConfig),
     VectorsObjective: (CorpusConfig, VocabularyConfig, VectorsConfig),
-    LanguageModelConfig: (DataConfig, VocabularyConfig, ElmoConfig),
+    BidirectionalLMConfig: (DataConfig, VocabularyConfig, ElmoConfig),
 }
 
 
-@dataclass(frozen=True)
+@settings
 class PretrainConfig:
     """Pretrains an encoder on raw text."""
 
     data: DataConfig | CorpusConfig = field(default_factory=DataConfig)
     tokenizer: TokenizerConfig | VocabularyConfig = field(default_factory=TokenizerConfig)
     model: TransformerConfig | ElmoConfig | VectorsConfig = field(default_factory=TransformerConfig)
-    objective: TransformerObjective | LanguageModelConfig | VectorsObjective = field(default_factory=MaskedLMConfig)
+    objective: TransformerObjective | BidirectionalLMConfig | VectorsObjective = field(default_factory=MaskedLMConfig)
     train: TrainConfig = field(default_factory=lambda: TrainConfig(epochs=1, learning_rate=1e-4))
     init: str | None = None
     """A model to go on from. It supplies the shape, the tokenizer and the weights; the config supplies the recipe."""

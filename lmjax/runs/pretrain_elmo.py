@@ -16,7 +16,7 @@ from lmjax.models.weights import count_parameters
 from lmjax.objectives.language_model import LanguageModel
 from lmjax.pretrained.saved import Description
 from lmjax.runs.corpus import Text, held_out_size
-from lmjax.runs.sources import Sources, starting_model
+from lmjax.runs.sources import Sources, initial_model
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.text.word_tokenizer import FIRST_WORD, VocabularyConfig, WordTokenizer
 from lmjax.training.devices import DTypeName, check_batch_size, fastest_dtype
@@ -64,7 +64,7 @@ def tokenizers(config: Any) -> list[tuple[Text, Tokenizer]]:
 
 def rehearsal(config: Any, dtype: DTypeName, devices: int) -> LanguageModel:
     check_batch_size(config.train, devices)
-    start, size = starting_model(config, ElmoConfig), stated_vocabulary(config.tokenizer)
+    start, size = initial_model(config, ElmoConfig), stated_vocabulary(config.tokenizer)
     size = start.description.vocab_size if start and "softmax" in start.weights else size
     encoder, text = Elmo(start.config if start else config.model, dtype, size), random_spelled_text(size)  # type: ignore[arg-type]
     return LanguageModel(config.objective, encoder, (text, text), config.data.length, config.train, {}, devices)

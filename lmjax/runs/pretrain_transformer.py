@@ -24,8 +24,9 @@ from lmjax.pretrained.loading import find_tokenizer
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
 from lmjax.runs.corpus import Text, held_out_size, mixed_sample
-from lmjax.runs.sources import Sources, starting_model
-from lmjax.text.tokenizer import Frame, Tokenizer, digest
+from lmjax.runs.sources import Sources, initial_model
+from lmjax.storage import digest
+from lmjax.text.tokenizer import Frame, Tokenizer
 from lmjax.training.devices import DTypeName, check_batch_size, fastest_dtype
 
 logger = logging.getLogger(__name__)
@@ -90,7 +91,7 @@ def tokenizers(config: Any) -> list[tuple[Text, Tokenizer]]:
 
 def rehearsal(config: Any, dtype: DTypeName, devices: int) -> Any:
     check_batch_size(config.train, devices)
-    start = starting_model(config, TransformerConfig)
+    start = initial_model(config, TransformerConfig)
     shape = _shape(config, start)
     tokenizer = _tokenizer(config, start, partial(numbered_tokenizer, config.tokenizer.vocab_size))
     streams, size = [random_stream(tokenizer.vocab_size)], (start.description if start else tokenizer).vocab_size

@@ -19,9 +19,9 @@ from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
 from lmjax.runs.corpus import Text
 from lmjax.runs.pretrain_config import PretrainConfig
-from lmjax.runs.sources import Sources, starting_model
-from lmjax.storage import cache_folder
-from lmjax.text.tokenizer import Tokenizer, digest
+from lmjax.runs.sources import Sources, initial_model
+from lmjax.storage import cache_folder, digest
+from lmjax.text.tokenizer import Tokenizer
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.training import hosts
 from lmjax.training.config import OPTIMIZER, TrainConfig
@@ -74,7 +74,7 @@ def rehearsal(config: Any, dtype: DTypeName, devices: int) -> FlaxWord2Vec:
     _refuse_unused(config)
     on_devices = isinstance(config.objective, Word2VecConfig) and config.objective.backend != "kernel"
     require(on_devices, "This config runs on a CPU alone, so there is no step to compile for devices.")
-    start = starting_model(config, VectorsConfig)
+    start = initial_model(config, VectorsConfig)
     size = start.description.vocab_size if start else stated_vocabulary(config.tokenizer)
     corpus = WordCorpus(random_stream(size), None, size, "", cache_folder())
     return FlaxWord2Vec(config.objective, corpus, (start.config if start else config.model).width, config.train)

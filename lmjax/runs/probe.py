@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -14,6 +14,8 @@ from lmjax.data.formats.lama import read_facts
 from lmjax.data.formats.trees import ROOT, Tree, read_trees
 from lmjax.data.tables import TableOptions
 from lmjax.errors import require
+from lmjax.figures import PICTURES
+from lmjax.outputs import new_file, output_path
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Model
 from lmjax.probes.cloze import SKIPS, cloze_scores, rank_answers
@@ -23,7 +25,7 @@ from lmjax.probes.page import write_page
 from lmjax.probes.syntax import CHAINS, attachment_scores, impacts
 from lmjax.runs.finetune import read_splits
 from lmjax.runs.finetune_config import TaskData
-from lmjax.storage import new_file
+from lmjax.settings import settings
 from lmjax.tasks.splits import DataFiles
 from lmjax.tasks.tag import Tag
 from lmjax.text.tokenizer import Encoding, Framed
@@ -46,7 +48,7 @@ _FLAGS = {
 _MOST_TOKENS = 128  # of --sentence
 
 
-@dataclass(frozen=True)
+@settings
 class _Probing:
     kind: Literal["cloze", "syntax", "heads", "layers"] | None = None
     """The probe. It can also be given without this flag."""
@@ -80,7 +82,7 @@ class _Probing:
     """The type of the matrix products."""
 
 
-@dataclass(frozen=True)
+@settings
 class ProbeConfig(TableOptions, _Probing):
     """Scores and draws what a model knows, as in `lmjax probe cloze --model=MODEL --data=PATH`.
 
@@ -210,15 +212,13 @@ def _check(config: ProbeConfig) -> None:
 
 def _new_picture(config: ProbeConfig) -> Path:
     """In a folder, the first name that is free."""
-    suffixes = (".html",) if config.kind == "heads" and config.sentence else (".png", ".svg", ".pdf")
-    path = Path(config.output or f"runs/probe-{config.kind}").expanduser()
+    suffixes = (".html",) if config.kind == "heads" and config.sentence else PICTURES
+    path = output_path(config.output or f"runs/probe-{config.kind}")
     if path.is_dir() or not path.suffix:
         names = (path / f"{config.kind}{f'-{number}' * (number > 1)}{suffixes[0]}" for number in count(1))
         path = next(name for name in names if config.overwrite or not name.exists())
     require(path.suffix.lower() in suffixes, f"--output={path} must be a folder, or end in {' or '.join(suffixes)}.")
-    nearest = next(folder for folder in path.absolute().parents if folder.exists())
-    require(nearest.is_dir(), f"{nearest} is a file, so it cannot hold the picture. Give another --output.")
-    return new_file(str(path), config.overwrite)
+    return new_file(path, config.overwrite)
 
 
 def _draw(items: Sequence[T], size: int | None, seed: int) -> list[T]:

@@ -14,7 +14,7 @@ from lmjax.runs.pretrain_config import PretrainConfig
 from lmjax.runs.workdir import Workdir, open_workdir
 
 
-def starting_model(config: PretrainConfig, kind: type[EncoderConfig]) -> Model | None:
+def initial_model(config: PretrainConfig, kind: type[EncoderConfig]) -> Model | None:
     start = load_model(config.init, "--init") if config.init else None
     found = type(start.config) if start else kind
     require(found is kind, f"--init={config.init} holds {NOUNS[found]}. This config takes {NOUNS[kind]}.")
@@ -31,7 +31,7 @@ class Sources(NamedTuple):
         data, workers = config.data, config.train.threads
         text = Text(data.train, "--data.train", data, paragraphs, workers)
         held_out = Text(data.eval, "--data.eval", data, paragraphs, workers) if data.eval else None
-        return cls(text, held_out, starting_model(config, kind))
+        return cls(text, held_out, initial_model(config, kind))
 
     @property
     def texts(self) -> list[Text]:
@@ -53,5 +53,6 @@ class Sources(NamedTuple):
             "data.train": self.text.contents,
             "data.eval": self.held_out.contents if self.held_out else None,
             "init": fingerprint_weights(self.start.weights) if self.start else None,
+            "objective": type(config.objective).__name__,
         }
         return open_workdir(config.workdir or "runs/pretrain", config, contents | more, free=["data.cache"])

@@ -9,7 +9,7 @@ import logging
 import statistics
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,7 +21,9 @@ from lmjax.pretrained.loading import load
 from lmjax.runs.apply import PredictConfig, predict
 from lmjax.runs.finetune import finetune_task, read_splits
 from lmjax.runs.finetune_config import FinetuneConfig
+from lmjax.runs.folders import RUN
 from lmjax.runs.presets import override
+from lmjax.settings import settings
 from lmjax.tasks.catalog import GLUE, find_task, plain_name
 from lmjax.tasks.objective import main_score, main_scores
 from lmjax.tasks.splits import DataFiles, glue_folder, task_folder
@@ -30,6 +32,7 @@ from lmjax.training import hosts
 logger = logging.getLogger(__name__)
 Config = TypeVar("Config", bound=FinetuneConfig)
 
+_SUBMISSION = "submission.zip"
 _SUBMITTED = {
     "cola": "CoLA",
     "sst2": "SST-2",
@@ -43,7 +46,7 @@ _SUBMITTED = {
 }
 
 
-@dataclass(frozen=True)
+@settings
 class SweepConfig(FinetuneConfig):
     """Fine-tunes with each setting of a grid and each seed, and reports the mean and the spread. The grid is BERT's."""
 
@@ -130,6 +133,11 @@ def _glue(config: Config, run: Callable[[Config], dict[str, Any]]) -> dict[str, 
         if folder and DataFiles(folder, find_task(name)).split("train")
     }
     require(runs, f"--data={config.data} has none of GLUE's folders (CoLA, SST-2, ...) with a train file in it.")
+    shelf = Shelf(workdir)
+    require(
+        _SUBMISSION not in shelf.names() or any(RUN in Shelf(f"{workdir}/{name}").names() for name in folders),
+        f"--workdir={workdir} holds {_SUBMISSION}, which the run would overwrite. Give another folder.",
+    )
     for task_config in runs.values():  # a fault in the last task's files is found before the first is trained
         read_splits(task_config)
     results: dict[str, dict[str, Any]] = {}
@@ -144,7 +152,7 @@ def _glue(config: Config, run: Callable[[Config], dict[str, Any]]) -> dict[str, 
     log_table(["task", "dev examples", "metrics", "score"], [*rows, ["macro-average", "", "", average]])
     if missing:
         logger.warning(f"Left out of the average, since {data} has no train file for them: {', '.join(missing)}.")
-    submission = _write_submission(Shelf(workdir), data, {name: x["model"] for name, x in results.items()})
+    submission = _write_submission(shelf, data, {name: x["model"] for name, x in results.items()})
     return {"score": average, "missing": missing, "submission": submission, "tasks": results}
 
 
@@ -171,5 +179,5 @@ def _write_submission(workdir: Shelf, data: Path, models: dict[str, str]) -> str
             cells = (f"{min(max(x['value'], 0), 5):.3f}" if "value" in x else x["label"] for x in answers)
             archive.writestr(f"{name}.tsv", "index\tprediction\n" + "".join(f"{n}\t{x}\n" for n, x in enumerate(cells)))
     if hosts.is_first():
-        workdir.put("submission.zip", content.getvalue())
-    return f"{workdir.place}/submission.zip"
+        workdir.put(_SUBMISSION, content.getvalue())
+    return f"{workdir.place}/{_SUBMISSION}"

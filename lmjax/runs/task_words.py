@@ -19,7 +19,7 @@ _FRESH_STD = 0.05
 
 
 def as_vectors(table: Any, tokenizer: WordTokenizer) -> Model:
-    description = Description(VectorsConfig(table.shape[1]), len(table))
+    description = Description(VectorsConfig(width=table.shape[1]), len(table))
     return Model(description, tokenizer, {"encoder": {"tokens": table}}, "float32")
 
 

@@ -45,12 +45,13 @@ def starting_model(config: FinetuneConfig) -> Model:
     find_task(config.task).with_options(config)  # a mistake in these is named before anything is downloaded
     missing = "--model is missing. Give a workdir, a model's folder, a hub name or a file of word vectors"
     require(config.model or config.readout.kind, f"{missing}; or a baseline, such as --config=bilstm.")
-    require(config.model or config.width != 0, "--width must be positive, unless --model is ELMo.")
-    model = load_model(str(config.model), "--model") if config.model else no_vectors(config.width or _WIDTH)
+    require(config.model or config.vector_width != 0, "--vector_width must be positive, unless --model is ELMo.")
+    model = load_model(str(config.model), "--model") if config.model else no_vectors(config.vector_width or _WIDTH)
     noun = NOUNS[type(model.config)]
     if not isinstance(model.config, ElmoConfig):
         require(
-            not config.model or config.width is None, "--width is for random word vectors, and --model has its own."
+            not config.model or config.vector_width is None,
+            "--vector_width is for random word vectors, and --model has its own.",
         )
         require(not config.vectors, f"--vectors go beside ELMo, not {noun}. To use them alone, give them as --model.")
     require(not config.lora or isinstance(model.config, TransformerConfig), f"--lora is for a transformer, not {noun}.")
@@ -145,13 +146,15 @@ def _word_vectors(model: Model, config: FinetuneConfig, has_readout: bool) -> Mo
         return None
     if isinstance(model.config, VectorsConfig):
         return no_vectors(model.config.width, model.tokenizer.lowercase) if config.scratch else model
-    require(has_readout or not (config.vectors or config.width), "Word vectors join ELMo in a readout. Give one.")
-    if not (config.vectors or config.scratch) and config.width is None and model.description.head:
+    require(
+        has_readout or not (config.vectors or config.vector_width), "Word vectors join ELMo in a readout. Give one."
+    )
+    if not (config.vectors or config.scratch) and config.vector_width is None and model.description.head:
         own = model.weights.get("words") if has_readout else None
         return as_vectors(own["tokens"], model.tokenizer) if own else None
-    if config.width == 0 or not has_readout:
+    if config.vector_width == 0 or not has_readout:
         return None
-    vectors = load_model(config.vectors, "--vectors") if config.vectors else no_vectors(config.width or _WIDTH)
+    vectors = load_model(config.vectors, "--vectors") if config.vectors else no_vectors(config.vector_width or _WIDTH)
     found = type(vectors.config)
     require(found is VectorsConfig, f"--vectors={config.vectors} holds {NOUNS[found]}. Give word vectors.")
     assert isinstance(vectors.tokenizer, WordTokenizer)

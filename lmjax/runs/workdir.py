@@ -9,22 +9,28 @@ from typing import Any
 
 from lmjax.arrays import Params
 from lmjax.errors import require
+from lmjax.model_files import read_json
 from lmjax.pretrained.loading import CHECKPOINTS, MODEL
 from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, save_model, write_description
-from lmjax.runs.folders import METRICS, RESULT, RUN, Folder, open_folder
+from lmjax.runs.folders import RESULT, RUN, Folder, open_folder
 from lmjax.runs.presets import flatten
-from lmjax.storage import read_json, remove, write_json
+from lmjax.storage import remove, write_json
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.training import hosts
 from lmjax.training.config import MAY_CHANGE, TrainConfig
 from lmjax.training.loop import AnyObjective, Trained, fit
+from lmjax.training.reporting import BOARD, CURVE, METRICS
 
 logger = logging.getLogger(__name__)
 
 VERSION = 1
 REPORT = "report"
-_OUTPUTS = (MODEL, CHECKPOINTS, REPORT, RESULT, METRICS, "tensorboard", "loss.png")
+_OUTPUTS = (MODEL, CHECKPOINTS, REPORT, RESULT, METRICS, BOARD, CURVE)
+
+
+def _as_json(content: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(content, default=str))
 
 
 class Workdir:
@@ -42,14 +48,14 @@ class Workdir:
         """
         self.name, self.path, self._folder, self._admit = folder.name, folder.path, folder, admit
         path, self._replaces = folder.path, False
-        self._run = json.loads(
-            json.dumps({"version": VERSION, "settings": flatten(config), "contents": dict(contents)}, default=str)
-        )
+        self._run = _as_json({"version": VERSION, "settings": flatten(config), "contents": dict(contents)})
         if (path / RUN).exists():
             free = {"workdir", *free, *contents, *(f"train.{name}" for name in MAY_CHANGE)}
             if config.train.patience:  # the evaluations then decide where the run ends
                 free.remove("train.eval_every")
-            differences = self._differences(read_json(path / RUN, VERSION), free)
+            before = read_json(path / RUN, VERSION)
+            differences = self._differences(before, _as_json(flatten(config, defaults=True)), free)
+            self._run["chosen"] = None if differences else before.get("chosen")
             # A run that failed before it saved any weights has nothing to lose.
             self._replaces = (
                 bool(differences) and not (path / MODEL).exists() and not any((path / CHECKPOINTS).glob("[0-9]*"))
@@ -65,18 +71,24 @@ class Workdir:
                 taken is None, f"--workdir={self.name} holds {taken}, which a run would overwrite. Give another folder."
             )
 
-    def _differences(self, before: dict[str, Any], free: set[str]) -> list[str]:
-        old, new = before["settings"], self._run["settings"]
+    def _differences(self, before: dict[str, Any], defaults: dict[str, Any], free: set[str]) -> list[str]:
+        """A setting that is newer than the run had its default."""
+        old, new = defaults | before["settings"], self._run["settings"]
         return [
-            f"--{name} was {old[name]} and is now {value}"
-            for name, value in new.items()
-            if name not in free and old.get(name, value) != value
+            f"--{name} was {value} and is now {new.get(name, 'no flag')}"
+            for name, value in old.items()
+            if name not in free and (name not in new or new[name] != value)
         ] + [
             f"--{name} holds something else than it did"
             + f" (it was {old.get(name)})" * (old.get(name) != new.get(name))
             for name, digest in self._run["contents"].items()
             if before["contents"].get(name) != digest
         ]
+
+    def keep(self, chosen: dict[str, Any]) -> dict[str, Any]:
+        """What lmjax chose for unset flags when the run began, which a later release may choose otherwise."""
+        self._run["chosen"] = self._run.get("chosen") or chosen
+        return self._run["chosen"]
 
     @property
     def result(self) -> dict[str, Any] | None:

@@ -56,7 +56,7 @@ _OTHERS: list[Task] = [
     Winograd("wsc"),
 ]
 TASKS = {task.name: task for task in GLUE + _OTHERS}
-_KINDS: dict[str, Any] = {
+KINDS: dict[str, Any] = {
     "classify": Classify,
     "multilabel": MultiLabel,
     "regress": Regress,
@@ -91,9 +91,9 @@ def find_task(name: str) -> Task:
 
 def task_to_json(task: Task) -> dict[str, Any]:
     task = replace(task, code=None) if isinstance(task, FileTask) else task
-    return {"kind": next(kind for kind, cls in _KINDS.items() if type(task) is cls), **asdict(task)}
+    return {"kind": next(kind for kind, cls in KINDS.items() if type(task) is cls), **asdict(task)}
 
 
 def task_from_json(content: dict[str, Any]) -> Task:
     fields = {name: tuple(value) if isinstance(value, list) else value for name, value in content.items()}
-    return _KINDS[str(fields.pop("kind"))](**fields)
+    return KINDS[str(fields.pop("kind"))](**fields)

@@ -149,6 +149,7 @@ class Classify(TableTask):
         return {
             "accuracy": metrics.accuracy(gold, predicted),
             "f1": classes[self.positive]["f1"] if self.positive in classes else macro,
+            "macro_f1": macro,
             "matthews": metrics.matthews(gold, predicted),
             "classes": classes,
         }

@@ -17,8 +17,8 @@ from lmjax.arrays import Params
 from lmjax.data.packing import Packed, batches
 from lmjax.models.readout import TaskModel, read_layers
 from lmjax.models.weights import fingerprint_weights
-from lmjax.storage import cache_folder, cached, remove
-from lmjax.text.tokenizer import Framed, digest
+from lmjax.storage import cache_folder, cached, digest, remove
+from lmjax.text.tokenizer import Framed
 from lmjax.training.inference import Forward
 
 logger = logging.getLogger(__name__)

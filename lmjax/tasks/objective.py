@@ -1,7 +1,6 @@
 """A task and an encoder, as an objective for the trainer."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -14,13 +13,14 @@ from lmjax.arrays import Array, Batch, Params, Role, Terms
 from lmjax.data.epochs import Epochs
 from lmjax.models import lora, tuned_rows
 from lmjax.models.encoders import plain
+from lmjax.settings import settings
 from lmjax.tasks.predictor import HeadPredictor, Predictor, Scored, Tally
 from lmjax.tasks.task import Task, Window
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.training.config import TrainConfig
 
 
-@dataclass(frozen=True)
+@settings
 class Tuning:
     """What is trained, and how."""
 

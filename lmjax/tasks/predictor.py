@@ -151,7 +151,9 @@ class HeadPredictor(Predictor):
         super().__init__(head, encoder, tokenizer)
         self.piece = head.max_length if head.task.sees == "documents" else 0
         per_token = head.task.sees != "segments"
-        words = StaticEncoder(VectorsConfig(head.words), encoder.dtype, encoder.vocab_size) if head.words else None
+        words = (
+            StaticEncoder(VectorsConfig(width=head.words), encoder.dtype, encoder.vocab_size) if head.words else None
+        )
         self.module = TaskModel(
             encoder, head.task.head(), head.pooling, per_token, self.piece, head.readout, head.mix, words, head.neck
         )

@@ -153,7 +153,7 @@ class Tag(Task):
     def score(self, examples: Sequence[Passage], answers: Sequence[Answer]) -> dict[str, Any]:
         gold, predicted = self._compared(examples, answers)
         scores = entities.entity_scores(gold, predicted)
-        return scores if self._chunked else {"accuracy": scores["recall"], "types": scores["types"]}
+        return scores if self._chunked else {"accuracy": scores["recall"], "classes": scores["classes"]}
 
     def write(self, answered: Iterable[tuple[Passage, Answer]]) -> Iterator[str]:
         """The word, the file's tag if it has one, and the predicted tag, as conlleval reads them."""

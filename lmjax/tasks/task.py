@@ -11,6 +11,7 @@ import flax.linen as nn
 from lmjax.arrays import Array, Inputs, Values
 from lmjax.data.tables import TableOptions
 from lmjax.errors import require
+from lmjax.settings import settings
 from lmjax.text.tokenizer import Framed, Tokenizer
 
 Answer = dict[str, Any]
@@ -18,13 +19,13 @@ Answer = dict[str, Any]
 Loss = tuple[Array, Array]
 
 
-@dataclass(frozen=True)
+@settings
 class TextOptions(TableOptions):
     text: str | None = None
     """The column that holds the text; by default the task's or the model's own, else `text`."""
 
 
-@dataclass(frozen=True)
+@settings
 class ReadOptions(TextOptions):
     """Where a task finds its inputs, and how it reads them. What is not given is the task's or the model's own."""
 
@@ -53,7 +54,7 @@ class ReadOptions(TextOptions):
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(map(str, given)))
 
 
-@dataclass(frozen=True)
+@settings
 class TaskOptions(ReadOptions):
     """With the settings of a task that only training can change."""
 

@@ -11,7 +11,7 @@ from tokenizers import pre_tokenizers
 
 from lmjax import limits
 from lmjax.errors import UserError, require
-from lmjax.storage import load_json, named_path, read_json, read_whole
+from lmjax.model_files import load_json, named_path, read_json, read_whole
 from lmjax.text import word_tokenizer
 from lmjax.text.pipeline_tokenizer import PipelineTokenizer
 from lmjax.text.pipelines import byte_pipeline, wordpiece_pipeline

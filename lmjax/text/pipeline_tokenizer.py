@@ -8,8 +8,9 @@ import numpy as np
 import tokenizers
 
 from lmjax.errors import require
+from lmjax.storage import digest
 from lmjax.text.offsets import as_offsets, cover_accents, trim_blanks, without_surrogates
-from lmjax.text.tokenizer import SENTINELS, Encoding, Frame, Specials, Tokenizer, digest, special_names
+from lmjax.text.tokenizer import SENTINELS, Encoding, Frame, Specials, Tokenizer, special_names
 
 
 class PipelineTokenizer(Tokenizer):
@@ -48,7 +49,7 @@ class PipelineTokenizer(Tokenizer):
         pipeline.post_processor = None
         self._pipeline = pipeline
 
-    def encode(self, texts: Sequence[str]) -> list[Encoding]:
+    def _encode_texts(self, texts: Sequence[str]) -> list[Encoding]:
         batch = self._pipeline.encode_batch([without_surrogates(text) for text in texts], add_special_tokens=False)
         return [self._convert(text, tokens) for text, tokens in zip(texts, batch, strict=True)]
 

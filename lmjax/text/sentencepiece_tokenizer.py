@@ -12,8 +12,9 @@ import tokenizers
 from tokenizers import decoders, normalizers, pre_tokenizers
 
 from lmjax.errors import require
+from lmjax.storage import digest
 from lmjax.text.offsets import as_offsets, trim_blanks, without_surrogates
-from lmjax.text.tokenizer import SENTINELS, Encoding, Specials, Tokenizer, digest, special_names
+from lmjax.text.tokenizer import SENTINELS, Encoding, Specials, Tokenizer, special_names
 
 SPACE = "\u2581"
 
@@ -39,7 +40,7 @@ class SentencePieceTokenizer(Tokenizer):
         self._special = np.isin(np.arange(self.vocab_size), list(self.special_ids - {self.specials.unk}))
         self._opens_word = self._special | [piece.startswith(SPACE) for piece in self._pieces]
 
-    def encode(self, texts: Sequence[str]) -> list[Encoding]:
+    def _encode_texts(self, texts: Sequence[str]) -> list[Encoding]:
         # SentencePiece never reads a control symbol from text, so it sees only the stretches between them.
         splits = [self._literal.split(without_surrogates(text)) for text in texts]
         stretches = [stretch for parts in splits for stretch in parts[::2]]

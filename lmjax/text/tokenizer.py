@@ -1,11 +1,10 @@
 """What every tokenizer offers: ids, character offsets and word indices."""
 
 import copy
-import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import tokenizers
 
-from lmjax.errors import UserError
+from lmjax.errors import UserError, require
 from lmjax.text.offsets import letter_cases
 
 SETTINGS_FILE = "tokenizer_config.json"
@@ -110,9 +109,17 @@ class Tokenizer(ABC):
     marks_case: bool = False
     """Whether its encodings have `cases`."""
 
-    @abstractmethod
-    def encode(self, texts: Sequence[str]) -> list[Encoding]:
+    def encode(self, texts: Iterable[str]) -> list[Encoding]:
         """Never pads or truncates. A special token written in a text becomes its id."""
+        return self._encode_texts(as_list(texts))
+
+    def encode_words(self, sentences: Sequence[Sequence[str]]) -> list[Encoding]:
+        """Encodes `" ".join(words)`. `words` indexes the given words, and each has a token, if only the unknown one."""
+        require(not any(isinstance(words, str) for words in sentences), "Give each sentence as a list of its words.")
+        return self._encode_words(sentences)
+
+    @abstractmethod
+    def _encode_texts(self, texts: Sequence[str]) -> list[Encoding]: ...
 
     @abstractmethod
     def pieces(self, ids: Sequence[int] | np.ndarray) -> list[str]:
@@ -181,8 +188,7 @@ class Tokenizer(ABC):
         """The special tokens, under transformers' names for their roles."""
         return {f"{role}_token": self.pieces([id])[0] for role, id in vars(self.specials).items()}
 
-    def encode_words(self, sentences: Sequence[Sequence[str]]) -> list[Encoding]:
-        """Encodes `" ".join(words)`. `words` indexes the given words, and each has a token, if only the unknown one."""
+    def _encode_words(self, sentences: Sequence[Sequence[str]]) -> list[Encoding]:
         encodings = self.encode([" ".join(words) for words in sentences])
         return [
             _align(encoding, words, self.specials.unk) for encoding, words in zip(encodings, sentences, strict=True)
@@ -213,16 +219,17 @@ class Tokenizer(ABC):
         return Framed(ids, token_types, offsets, words, kept != lengths, **extras)
 
 
+def as_list(texts: Iterable[Any]) -> list[Any]:
+    require(not isinstance(texts, str | dict), "Give a list of texts, not one string or dict.")
+    return list(texts)
+
+
 def special_names(known: Callable[[str], bool], stated: Mapping[str, str]) -> dict[str, str]:
     """The token for each role: the stated one, else BERT's or RoBERTa's if the vocabulary knows it, else BERT's."""
     return {
         role: stated.get(role) or next(filter(known, (name, _OTHER_NAMES[role])), name)
         for role, name in SPECIAL_NAMES.items()
     }
-
-
-def digest(description: Any) -> str:
-    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
 
 
 def _longest_first(lengths: list[int], room: int) -> list[int]:

@@ -5,7 +5,6 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import IO, Literal
 
@@ -14,6 +13,7 @@ import sentencepiece
 from tokenizers import models, pre_tokenizers, trainers
 
 from lmjax.errors import require
+from lmjax.settings import settings
 from lmjax.text.offsets import without_surrogates
 from lmjax.text.pipeline_tokenizer import PipelineTokenizer
 from lmjax.text.pipelines import byte_pipeline, wordpiece_pipeline
@@ -26,7 +26,7 @@ _COVERAGE = 0.9995
 _NO_TEXT = "The corpus holds no text to train a tokenizer on."
 
 
-@dataclass(frozen=True)
+@settings
 class TokenizerConfig:
     """How text is split into tokens."""
 
@@ -42,7 +42,6 @@ class TokenizerConfig:
     """Train on at most this many megabytes from the start of the corpus."""
 
     def __post_init__(self) -> None:
-        require(self.kind in _SMALLEST, f"--tokenizer.kind must be one of {', '.join(_SMALLEST)}, not {self.kind!r}.")
         require(
             self.vocab_size >= _SMALLEST[self.kind],
             f"--tokenizer.vocab_size must be at least {_SMALLEST[self.kind]} for {self.kind}, not {self.vocab_size}.",

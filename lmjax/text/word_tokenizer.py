@@ -12,8 +12,10 @@ from itertools import chain, repeat
 import numpy as np
 
 from lmjax.errors import require
+from lmjax.settings import settings
+from lmjax.storage import digest
 from lmjax.text.offsets import as_offsets
-from lmjax.text.tokenizer import SENTENCE, SPECIAL_NAMES, WORD, Encoding, Specials, Tokenizer, digest
+from lmjax.text.tokenizer import SENTENCE, SPECIAL_NAMES, WORD, Encoding, Specials, Tokenizer
 from lmjax.text.words import Words, sentences_of, split_words
 
 VERSION = 1
@@ -31,7 +33,7 @@ _MOST_COUNTED = 10_000_000  # different words, about a gigabyte
 _ASCII = re.compile(r"\w+|\S", re.ASCII)
 
 
-@dataclass(frozen=True)
+@settings
 class VocabularyConfig:
     """Which words get a vector."""
 
@@ -75,12 +77,12 @@ class WordTokenizer(Tokenizer):
         require(all(isinstance(word, str) for word in content["words"]), "its words are not all text")
         return cls(content["words"], *(bool(content[name]) for name in ("lowercase", "spelled", "treebank")))
 
-    def encode(self, texts: Sequence[str]) -> list[Encoding]:
+    def _encode_texts(self, texts: Sequence[str]) -> list[Encoding]:
         return [self._encode(_words(text, self.treebank)) for text in texts]
 
-    def encode_words(self, sentences: Sequence[Sequence[str]]) -> list[Encoding]:
+    def _encode_words(self, sentences: Sequence[Sequence[str]]) -> list[Encoding]:
         if not self.treebank:
-            return super().encode_words(sentences)
+            return super()._encode_words(sentences)
         return [self._encode(Words.join(words)) for words in sentences]
 
     def stream(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,10 +1,10 @@
 """The settings of a training run."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 from lmjax.errors import require
+from lmjax.settings import settings
 
 BUDGETS = ("steps", "epochs", "minutes")
 _COUNTS = (
@@ -34,7 +34,7 @@ OPTIMIZER = (
 """Settings that only a step on all the parameters reads."""
 
 
-@dataclass(frozen=True)
+@settings
 class TrainConfig:
     """The budget, the optimizer and the bookkeeping."""
 

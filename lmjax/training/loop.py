@@ -27,7 +27,7 @@ from lmjax.training.objective import KernelObjective, Objective, RecurrentObject
 from lmjax.training.optimizers import rate_share
 from lmjax.training.reporting import Reporter
 from lmjax.training.row_step import RowStepper
-from lmjax.training.step import Stepper
+from lmjax.training.step import GradientStepper
 
 logger = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ def make_stepper(
         logger.info(f"Of the {mesh.size} devices, {layout}.")
     if isinstance(objective, RowObjective):
         return RowStepper(objective, config, mesh, pretend)
-    return Stepper(objective, config, mesh, pretend)
+    return GradientStepper(objective, config, mesh, pretend)
 
 
 class _Run:

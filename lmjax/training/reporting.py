@@ -16,6 +16,7 @@ from lmjax.training.events import EventFile
 logger = logging.getLogger(__name__)
 
 Record = dict[str, float]
+METRICS, BOARD, CURVE = "metrics.jsonl", "tensorboard", "loss.png"
 
 
 def _read_records(path: Path, last_step: int) -> list[Record]:
@@ -43,10 +44,10 @@ def draw_curve(records: list[Record], path: Path) -> None:
 
 class Reporter:
     def __init__(self, workdir: Path, step: int) -> None:
-        self.workdir, self.metrics = workdir, workdir / "metrics.jsonl"
+        self.workdir, self.metrics = workdir, workdir / METRICS
         with staged(self.metrics) as draft:
             draft.write_text("".join(json.dumps(record) + "\n" for record in _read_records(self.metrics, step)))
-        self.board = EventFile(workdir / "tensorboard", step)
+        self.board = EventFile(workdir / BOARD, step)
         self.bar = Progress(
             BarColumn(20), TextColumn("{task.description}"), console=console, disable=not console.is_terminal
         )
@@ -75,7 +76,7 @@ class Reporter:
             return
         self.drawn = time.monotonic()
         if records := _read_records(self.metrics, self.step):
-            draw_curve(records, self.workdir / "loss.png")
+            draw_curve(records, self.workdir / CURVE)
 
     def close(self) -> None:
         self.bar.stop()

@@ -53,7 +53,7 @@ def gradient(
     return grads, terms, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), carry)
 
 
-class Stepper(DeviceStepper[Objective | RecurrentObjective]):
+class GradientStepper(DeviceStepper[Objective | RecurrentObjective]):
     """Steps of AdamW, Muon or Adagrad."""
 
     @cached_property

@@ -13,7 +13,8 @@ import numba
 import numpy as np
 
 from lmjax.data.token_cache import TokenStream
-from lmjax.storage import cached, read_json, write_json
+from lmjax.model_files import read_json
+from lmjax.storage import cached, write_json
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.vectors.corpus import WordCorpus
 

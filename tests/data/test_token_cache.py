@@ -49,7 +49,7 @@ def test_tokens_keep_their_documents_and_sentences(tmp_path):
 
 @pytest.mark.parametrize(("kind", "size"), [("wordpiece", 60), ("bpe", 270), ("sentencepiece", 52)])
 def test_word_starts_come_from_the_tokenizers_words(tmp_path, corpus, kind, size):
-    tokenizer = train_tokenizer([corpus.read_text()], TokenizerConfig(kind, size))
+    tokenizer = train_tokenizer([corpus.read_text()], TokenizerConfig(kind=kind, vocab_size=size))
     words = ["harbour", "tractor", "the", "planet"]
     stream = tokens([write(tmp_path, [" ".join(words)])], tokenizer).open()
     assert len(stream) > len(words)

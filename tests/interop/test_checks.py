@@ -156,15 +156,15 @@ def saved(pretrained, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"layers": 10**9}, "layers is over the limit of 256.*--limits.layers"),
-        ({"max_length": 10**12}, "max_length is over.*--limits.dimension"),
-        ({"layers": 1.5}, "layers cannot be 1.5"),
-        ({"norm": "middle"}, "norm cannot be 'middle'"),
+        ({"layers": 10**9}, ": layers is over the limit of 256.*--limits.layers"),
+        ({"max_length": 10**12}, ": max_length is over.*--limits.dimension"),
+        ({"layers": 1.5}, ": layers cannot be 1.5"),
+        ({"norm": "middle"}, " describes no valid model .* norm takes one of post, pre, not 'middle'"),
     ],
 )
 def test_a_saved_models_settings_are_checked(saved, changes, message):
     change(path := saved / "lmjax.json", encoder=json.loads(path.read_text())["encoder"] | changes)
-    with pytest.raises(UserError, match=rf"lmjax\.json: {message}"):
+    with pytest.raises(UserError, match=rf"lmjax\.json{message}"):
         lmjax.load(saved)
 
 

@@ -13,7 +13,7 @@ from lmjax.objectives.masked_lm import MaskedLM
 from lmjax.objectives.rows import Corpus
 from lmjax.training.devices import make_mesh
 from lmjax.training.optimizers import rate_share
-from lmjax.training.step import Stepper, gradient
+from lmjax.training.step import GradientStepper, gradient
 from tests.support import numbered_tokenizer, stream_of, tensors
 
 torch = pytest.importorskip("torch")
@@ -108,7 +108,7 @@ def test_weights_match_after_ten_adamw_steps(pair):
     groups = [{"params": decayed, "weight_decay": 0.3}, {"params": others, "weight_decay": 0.0}]
     optimizer = torch.optim.AdamW(groups, lr=2e-3, eps=1e-6)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, 0, 10)
-    stepper = Stepper(objective, config, make_mesh())
+    stepper = GradientStepper(objective, config, make_mesh())
     state = stepper.init()
     for step in range(10):
         batch = objective.batch(step, step / 10)

@@ -103,12 +103,12 @@ def test_entity_scores_match_seqeval(sentences):
     assume(any(map(by_seqeval, gold + predicted)))
     report = classification_report(gold, predicted, output_dict=True, zero_division=0)
     scores = entity_scores(list(map(to_entities, gold)), list(map(to_entities, predicted)))
-    assert set(scores["types"]) == {name for name in report if not name.endswith(" avg")}
-    for name, ours in [("micro avg", scores), *scores["types"].items()]:
+    assert set(scores["classes"]) == {name for name in report if not name.endswith(" avg")}
+    for name, ours in [("micro avg", scores), *scores["classes"].items()]:
         expected = [100 * report[name][key] for key in ("precision", "recall", "f1-score")]
         assert [ours["precision"], ours["recall"], ours["f1"]] == pytest.approx(expected)
-    assert all(ours["support"] == report[kind]["support"] for kind, ours in scores["types"].items())
+    assert all(ours["support"] == report[kind]["support"] for kind, ours in scores["classes"].items())
 
 
 def test_sentences_without_entities_score_zero():
-    assert entity_scores([[]], [[]]) == {"precision": 0, "recall": 0, "f1": 0, "types": {}}
+    assert entity_scores([[]], [[]]) == {"precision": 0, "recall": 0, "f1": 0, "classes": {}}

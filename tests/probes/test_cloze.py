@@ -7,6 +7,7 @@ from lmjax.data.formats.lama import Fact
 from lmjax.probes.cloze import answer_tokens, rank_answers
 from lmjax.text.loading import load_tokenizer
 from tests.interop.references import torch, transformers
+from tests.promises.interface import assert_has_pinned_keys
 
 
 def facts_of(*pairs):
@@ -25,6 +26,7 @@ def test_precisions_follow_transformers_ranks_and_skips_are_counted(cli, tiny):
     status, (result,), err = cli(f"probe cloze --model={folder} --data=facts.tsv")
     near, top = (sum(rank <= k for rank in ranks.values()) for k in (20, 10))
     assert status == 0 and "3 are skipped" in err
+    assert_has_pinned_keys("probe cloze", result)
     assert (result["examples"], result["precision_at_1"], result["precision_at_10"]) == (35, 100 / 35, 100 * top / 35)
     assert result["skipped_because"] == {"several_tokens": 1, "unknown": 1, "unaskable": 1}
     assert {name: list(row.values()) for name, row in result["relations"].items()} == {
@@ -37,7 +39,7 @@ def test_precisions_follow_transformers_ranks_and_skips_are_counted(cli, tiny):
 def test_a_causal_model_is_asked_for_the_next_token(tiny):
     folder, reference = tiny("GPT2")
     model = lmjax.load(folder)
-    logits = reference(input_ids=torch.tensor(model.with_masks(["w5 w6"])[0].ids[None]).long()).logits[0, -1]
+    logits = reference(input_ids=torch.tensor(model.inputs(["w5 w6"]).ids).long()).logits[0, -1]
     facts = facts_of(("w5 w6 [MASK] w7", "w9"), ("[MASK] w7", "w9"), ("w5 [MASK] [MASK]", "w9"))
     assert rank_answers(model, facts) == [int((logits >= logits[9]).sum()), "unaskable", "unaskable"]
 

@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 
 import lmjax
+from lmjax.pretrained.texts import frame_texts
 from lmjax.probes.heads import attentions
 from tests.interop.references import assert_near, torch
+from tests.promises.interface import assert_has_pinned_keys
 from tests.support import absent
 
 DRIVER = """<script>
@@ -46,7 +48,7 @@ def reference_attention(reference, ids):
 def test_attention_in_packed_rows_is_that_of_transformers(tiny, family):
     folder, reference = tiny(family)
     model = lmjax.load(folder)
-    texts = model.with_masks(["w5 w6 w7", "w8 w9 w10 w11 w12"])
+    texts = frame_texts(model.tokenizer, ["w5 w6 w7", "w8 w9 w10 w11 w12"], model.config.max_length)
     found = dict(attentions(model, texts))
     for index, text in enumerate(texts):
         assert_near(found[index], reference_attention(reference, text.ids.tolist()))
@@ -66,6 +68,7 @@ def test_each_relations_best_head_is_that_of_a_count_over_transformers_attention
                 hits[name, "head_to_dependent", layer, head] += chosen[parent - 1] == word
 
     _, (result,), _ = cli(f"probe heads --model={folder} --data={path}")
+    assert_has_pinned_keys("probe heads", result)
     assert (result["examples"], result["arcs"], result["offset"], result["offset_accuracy"]) == (4, 10, 1, 60)
     rows = result["relations"]
     assert {name: (row["arcs"], row["offset"], round(row["offset_accuracy"])) for name, row in rows.items()} == {
@@ -86,6 +89,7 @@ def test_in_a_browser_the_page_draws_the_chosen_head_and_keeps_markup_as_text(ti
     folder, reference = tiny()
     result = lmjax.run(lmjax.ProbeConfig(kind="heads", model=str(folder), sentence=sentence, output=str(tmp_path)))
     page = Path(result["picture"]).read_text()
+    assert_has_pinned_keys("probe heads --sentence", result)
     assert not re.search(r"https?:|<link|<script[^>]* src", page)
     (tmp_path / "driven.html").write_text(page + DRIVER)
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"

@@ -6,6 +6,7 @@ from scipy.special import softmax
 
 from lmjax.probes.layers import PENALTY, fit_linear
 from tests.interop.references import torch
+from tests.promises.interface import assert_has_pinned_keys
 
 linear_model = pytest.importorskip("sklearn.linear_model")
 
@@ -45,6 +46,7 @@ def test_each_layer_scores_as_scikit_learn_does_on_transformers_first_tokens(cli
     expected = [100 * reference_probe(train[n], taught).score(dev[n], true) for n in range(3)]
 
     _, (result,), _ = cli(f"probe layers --model={folder} --data=.")
+    assert_has_pinned_keys("probe layers", result)
     assert result["layers"] == pytest.approx(expected) and len(set(expected)) > 1
     assert (result["accuracy"], result["best_layer"]) == (pytest.approx(max(expected)), np.argmax(expected))
     assert (result["examples"], result["commonest_tag"]) == (30, pytest.approx(100 * 119 / 120))

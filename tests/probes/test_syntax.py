@@ -10,6 +10,7 @@ from hypothesis.extra.numpy import arrays
 from lmjax import ProbeConfig, run
 from lmjax.probes.eisner import best_tree
 from tests.interop.references import assert_near, torch
+from tests.promises.interface import assert_has_pinned_keys
 
 
 @cache
@@ -61,6 +62,7 @@ def test_a_sentences_impact_is_that_under_transformers(cli, tiny, spell):
     result = run(ProbeConfig(kind="syntax", model=str(folder), sentence=" ".join(words), layer=1))
     expected = reference_impact(reference, *spell(words), layer=1)
     assert_near(result["impact"], expected)
+    assert_has_pinned_keys("probe syntax --sentence", result)
     assert (result["words"], result["heads"]) == (words, [head + 1 for head in best_of_all(expected)])
 
 
@@ -71,6 +73,7 @@ def test_uas_and_both_chains_are_scored_from_the_gold_root(cli, tiny, treebank, 
         words, gold = [word for word, _, _ in tree], [head - 1 for _, head, _ in tree]
         right += np.equal(best_of_all(reference_impact(reference, *spell(words)), gold.index(-1)), gold).sum()
     _, (result,), _ = cli(f"probe syntax --model={folder} --data={path}")
+    assert_has_pinned_keys("probe syntax", result)
     assert (result["examples"], result["words"], result["root"]) == (4, 14, "gold")
     # Beside the four roots, six words precede their heads. One first word and three last ones hang on the root.
     expected = [100 * count / 14 for count in (right, 4, 4 + 6, 4 + 1, 4 + 6 + 3)]

@@ -1,4 +1,4 @@
-"""Describes what lmjax offers. `python -m tests.promises.interface` adds what is new to interface.json."""
+"""Describes what lmjax offers and stores. `python -m tests.promises.interface` adds what is new to interface.json."""
 
 import dataclasses
 import inspect
@@ -6,10 +6,13 @@ import json
 from pathlib import Path
 
 import lmjax
-from lmjax.cli.main import _COMMANDS
+from lmjax.interop.sentence_transformers import Embedding
 from lmjax.limits import Limits
-from lmjax.runs import demo
+from lmjax.runs.commands import COMMANDS
 from lmjax.runs.presets import flatten
+from lmjax.settings import choices
+from lmjax.tasks.catalog import KINDS, TASKS
+from lmjax.tasks.predictor import Head
 from lmjax.text.tokenizer import Tokenizer
 from tests.support import ROOT
 
@@ -46,9 +49,15 @@ def offered():
     found = {name: contents(getattr(lmjax, name)) for name in lmjax.__all__}
     for kind, names in MEMBERS.items():
         found |= {f"{kind.__name__}.{name}": parameters(getattr(kind, name)) for name in names.split()}
-    for command in _COMMANDS:
-        config = getattr(demo if command == "demo" else lmjax, f"{command.title()}Config")
+    for command in COMMANDS:
+        config = getattr(lmjax, f"{command.title()}Config")
         found[f"lmjax {command}"] = [name for name in flatten(config()) if "." not in name]
+    for name in lmjax.__all__:
+        fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind := getattr(lmjax, name)) else ()
+        found |= {f"{name}.{x.name}": list(map(str, choices(x.type))) for x in fields if choices(x.type)}
+    found |= {f"--task={name}": [*task.main_scores, *getattr(task, "answer_keys", ())] for name, task in TASKS.items()}
+    stored = {f"task {name}": kind for name, kind in KINDS.items()} | {"head": Head, "embedding": Embedding}
+    found |= {f"lmjax.json {name}": contents(kind) for name, kind in stored.items()}
     found["--limits"] = contents(Limits)
     return found | {"presets": sorted(path.stem for path in (ROOT / "configs").glob("*.py"))}
 

@@ -1,4 +1,4 @@
-"""Makes a tiny model of each kind and two unfinished runs: python -m tests.promises.stored NEW_FOLDER"""
+"""Makes a tiny model of each kind and four unfinished runs: python -m tests.promises.stored NEW_FOLDER"""
 
 import contextlib
 import json
@@ -12,6 +12,8 @@ from pathlib import Path
 import lmjax
 from tests.support import TOPICS, sentence, tiny_elmo, tiny_finetuning, tiny_pretraining, write_corpus, write_table
 
+RUNS = {"pretraining": "fast_hour", "elmo_run": "elmo_tiny", "vectors_run": "cbow", "finetuning": None}
+"""Those that are left unfinished, with a preset whose sections are of their kinds."""
 TEXTS = ["The goat and the barn.", "A Whale, the anchor?"]
 SMALL = {
     "model.width": 8,
@@ -27,7 +29,7 @@ def outputs(model):
     found, head = {"embed": model.embed(TEXTS).tolist()}, model.description.head
     if head:
         found["predict"] = model.predict([("goat", text) for text in TEXTS] if head.task.name == "squad" else TEXTS)
-    elif model.writes:
+    elif getattr(model.config, "writes", False):
         found["generate"] = model.generate(TEXTS, max_tokens=3)
     elif "masked_lm" in model.weights:
         found["fill_mask"] = model.fill_mask("The [MASK] and the barn.", top_k=2)
@@ -55,7 +57,7 @@ def configs():
     train = lmjax.TrainConfig(steps=40, learning_rate=0.02)
     short = {"train.steps": 12, "train.checkpoint_every": 4}
     words = {"data.train": "corpus.txt", "model.width": 4, "tokenizer.min_count": 1, "workdir": "vectors"}
-    elmo = {"train.steps": 4, "model.filters": (2, 2), "model.projection": 2, "model.cells": 4}
+    elmo = {"model.filters": (2, 2), "model.projection": 2, "model.cells": 4}
     readout = lmjax.ReadoutConfig(hidden=2, characters=2)
     return [
         transformer("bert", "bert_tiny", 80),
@@ -63,8 +65,10 @@ def configs():
         transformer("t5", "t5_tiny", 50),
         transformer("pretraining", "fast_hour", 80),
         lmjax.preset("cbow", words),
-        tiny_elmo("corpus.txt", "elmo", elmo),
-        tiny_finetuning("bert/model", "table.csv", "finetuning", short),
+        lmjax.preset("cbow", words | short | {"train.threads": 1, "workdir": "vectors_run"}),
+        tiny_elmo("corpus.txt", "elmo", elmo | {"train.steps": 4}),
+        tiny_elmo("corpus.txt", "elmo_run", elmo | short),
+        tiny_finetuning("bert/model", "table.csv", "finetuning", short | {"train.learning_rate": None}),
         lmjax.FinetuneConfig(model="bert", task="squad", data="squad.json", train=train, workdir="squad"),
         lmjax.FinetuneConfig(
             model="vectors", task="ner", data="tags.conll", crf=True, readout=readout, train=train, workdir="tagger"
@@ -80,7 +84,7 @@ def make(folder):
         name = config.workdir
         model = lmjax.run(config)["model"]
         expected[name] = outputs(lmjax.load(model))
-        if name not in ("pretraining", "finetuning"):
+        if name not in RUNS:
             shutil.copytree(model, folder / name / "model")
             continue
         # As if it had been killed after step 8.

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import lmjax
-from tests.promises.interface import assert_has_pinned_keys, offered, pinned
+from tests.promises.interface import MEMBERS, assert_has_pinned_keys, offered, pinned
 
 STORED = Path(__file__).parent / "v1"
 
@@ -29,6 +29,11 @@ def test_a_loaded_model_has_the_offered_attributes():
     assert {getattr(tokenizer.specials, x) for x in ("pad", "unk", "cls", "sep", "mask")} == tokenizer.special_ids
 
 
+def test_a_model_has_no_other_public_members():
+    public = {name for name in dir(lmjax.load(STORED / "bert")) if not name.startswith("_")}
+    assert public == {*MEMBERS[lmjax.Model].split(), "module", "config", "tokenizer", "weights", "dtype", "description"}
+
+
 def test_nothing_is_offered_by_accident():
     assert missing(offered(), pinned()["offered"]) == [], "If it is meant: python -m tests.promises.interface"
 
@@ -42,7 +47,7 @@ def test_nothing_is_offered_by_accident():
     ],
 )
 def test_results_keep_their_keys(cli, line):
-    """The tutorials' test checks the other commands'."""
+    """Those of the other commands and of each task are checked where these are tested."""
     status, (result,), _ = cli(line.format(STORED))
     assert status == 0
     assert_has_pinned_keys(line.split()[0], result)

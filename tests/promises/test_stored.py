@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -7,11 +8,10 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from tests.promises.stored import outputs
+from tests.promises.stored import RUNS, outputs
 
 RELEASES = sorted(Path(__file__).parent.glob("v[0-9]*"))
 MODELS = [path.parent for release in RELEASES for path in sorted(release.glob("*/model"))]
-RUNS = {"pretraining": lmjax.PretrainConfig(), "finetuning": lmjax.FinetuneConfig()}
 
 
 def assert_as_stored(model, release, name, tolerance):
@@ -23,7 +23,8 @@ def assert_as_stored(model, release, name, tolerance):
 def resumed(release, name, folder, monkeypatch):
     """The run's own settings, whatever the presets have become."""
     monkeypatch.chdir(shutil.copytree(release, folder / "copy"))
-    return lmjax.override(RUNS[name], json.loads(Path(name, "run.json").read_text())["settings"])
+    kind = lmjax.preset(RUNS[name]) if RUNS[name] else lmjax.FinetuneConfig()
+    return lmjax.override(kind, json.loads(Path(name, "run.json").read_text())["settings"])
 
 
 def test_there_is_a_model_of_each_kind():
@@ -50,3 +51,36 @@ def test_a_newer_version_is_refused(file, tmp_path, monkeypatch):
     Path(file).write_text(json.dumps(json.loads(Path(file).read_text()) | {"version": 99}))
     with pytest.raises(UserError, match=r"version 99.*Upgrade lmjax"):
         lmjax.run(config) if file.endswith("run.json") else lmjax.load(Path(file).parent)
+
+
+def change_json(file, change):
+    change(content := json.loads(Path(file).read_text()))
+    Path(file).write_text(json.dumps(content))
+
+
+def test_a_model_with_a_newer_setting_asks_for_an_upgrade(tmp_path):
+    folder = shutil.copytree(RELEASES[0] / "bert/model", tmp_path / "model")
+    change_json(folder / "lmjax.json", lambda content: content["encoder"].update(experts=4))
+    with pytest.raises(UserError, match=r"experts.*upgrade"):
+        lmjax.load(folder)
+
+
+def test_a_run_keeps_its_rate_when_the_default_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr("lmjax.runs.finetune._with_defaults", lambda train, *_: replace(train, learning_rate=0.5))
+    result = lmjax.run(resumed(RELEASES[0], "finetuning", tmp_path, monkeypatch))
+    assert_as_stored(lmjax.load(result["model"]), RELEASES[0], "finetuning", 1e-3)
+
+
+def test_a_setting_that_is_newer_than_a_run_must_have_its_default(tmp_path, monkeypatch):
+    config = resumed(RELEASES[0], "pretraining", tmp_path, monkeypatch)
+    change_json("pretraining/run.json", lambda content: content["settings"].pop("train.beta1"))
+    with pytest.raises(UserError, match=r"--train.beta1 was 0.9 and is now 0.5"):
+        lmjax.run(lmjax.override(config, {"train.beta1": 0.5}))
+    assert lmjax.run(config)["resumed_from"] == 8
+
+
+def test_a_run_is_not_taken_for_one_with_another_objective(tmp_path, monkeypatch):
+    config = resumed(RELEASES[0], "pretraining", tmp_path, monkeypatch)
+    change_json("pretraining/run.json", lambda content: content["contents"].update(objective="ReplacedTokenConfig"))
+    with pytest.raises(UserError, match="holds a different run: --objective"):
+        lmjax.run(config)

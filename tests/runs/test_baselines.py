@@ -34,7 +34,7 @@ def run(preset, data, workdir, changes, steps=100):
 
 
 def test_a_bag_of_words_is_linear_in_the_counts(table, tmp_path):
-    result = run("bow", table, tmp_path, {"task": "regress", "text": "body", "label": "price", "width": 8})
+    result = run("bow", table, tmp_path, {"task": "regress", "text": "body", "label": "price", "vector_width": 8})
     texts = ["", "goat", "comet whale", "whale goat comet goat", "xyz goat"]
     empty, goat, others, together, unknown = (x["value"] for x in lmjax.load(result["model"]).predict(texts))
     assert abs(goat - empty) > 10 and unknown == pytest.approx(goat)
@@ -42,7 +42,7 @@ def test_a_bag_of_words_is_linear_in_the_counts(table, tmp_path):
 
 
 def test_a_sweep_takes_a_baselines_preset_and_rates_that_suit_it(table, cli):
-    settings = TOPIC | {"data": table, "batch_sizes": 32, "epochs": 1, "seeds": 0, "width": 8}
+    settings = TOPIC | {"data": table, "batch_sizes": 32, "epochs": 1, "seeds": 0, "vector_width": 8}
     _, (result,), _ = cli(" ".join(["sweep --config=bow", *flags(settings)]))
     assert [x["learning_rate"] for x in result["settings"]] == [1e-3, 2e-3, 4e-3]
 
@@ -59,7 +59,7 @@ def test_tuning_adds_the_tasks_words_and_moves_only_those_that_it_reads(vectors,
     result = lmjax.run(lmjax.override(config, {"train.steps": 60, "train.checkpoint_every": 60}))
     before, model = lmjax.load(vectors).vectors(), lmjax.load(result["model"])
     after = model.vectors()
-    assert (result["accuracy"], model.head.readout.kind) == (100, "bilstm")
+    assert (result["accuracy"], model.description.head.readout.kind) == (100, "bilstm")
     assert after.words == (*before.words, "the", "and", ".")
     assert [word for word in before.words if (before[word] == after[word]).all()] == ["calf", "cafe\u0301"]
     assert_same_bits(lmjax.load(tmp_path / "a" / "checkpoints" / "60").weights, model.weights)
@@ -83,7 +83,7 @@ def test_a_bilstm_tells_order_and_compares_a_pair_whatever_shares_its_batch(tmp_
         "task": "classify",
         "text": "a",
         "text_pair": "b",
-        "width": 8,
+        "vector_width": 8,
         "dropout": 0.0,
         "readout.word_dropout": 0.0,
     }
@@ -104,7 +104,7 @@ def test_the_tagger_knows_unseen_words_by_their_spelling(tmp_path):
     (tmp_path / "names.conll").write_text(
         "\n\n".join("\n".join(rng.choice(kinds)() for _ in range(5)) for _ in range(400))
     )
-    changes = {"width": 8, "readout.characters": 8, "dropout": 0.1, "train.batch_size": 8}
+    changes = {"vector_width": 8, "readout.characters": 8, "dropout": 0.1, "train.batch_size": 8}
     result = run("bilstm_crf", tmp_path / "names.conll", tmp_path / "run", changes, 150)
     assert result["f1"] > 95
     (answer,) = lmjax.load(result["model"]).predict(["qwerty Xavier  asdfghburg"])
@@ -128,7 +128,9 @@ def write_lookups(path, count, seed):
 
 
 def test_the_reader_finds_the_questions_word_in_the_passage(tmp_path):
-    result = run("reader", write_lookups(tmp_path / "a.json", 300, 0), tmp_path / "run", {"width": 8, "min_count": 3})
+    result = run(
+        "reader", write_lookups(tmp_path / "a.json", 300, 0), tmp_path / "run", {"vector_width": 8, "min_count": 3}
+    )
     assert evaluate(result["model"], write_lookups(tmp_path / "b.json", 40, 1))["exact_match"] == 100
 
 
@@ -152,7 +154,7 @@ def test_a_readout_serves_a_frozen_transformer_too(pretrained, table, tmp_path):
     [
         ({"lora": 4}, "--lora is for a transformer"),
         ({"pooling": "cls"}, "one of mean, max, sum"),
-        ({"model": "vectors.txt", "width": 50}, "--width is for random word vectors"),
+        ({"model": "vectors.txt", "vector_width": 50}, "--vector_width is for random word vectors"),
         ({"readout.kind": None}, "--model is missing"),
         ({"readout.kind": "none"}, "Word vectors need a readout"),
         ({"model": "glove.6B.100d.txt"}, "no such file or folder.$"),

@@ -96,7 +96,13 @@ def test_a_mistake_in_pretraining_is_named(changes, message, corpus, tmp_path):
 
 
 def finetune(model, data, workdir, changes, steps=60):
-    small = {"train.steps": steps, "train.learning_rate": 0.02, "dtype": "float32", "readout.hidden": 12, "width": 8}
+    small = {
+        "train.steps": steps,
+        "train.learning_rate": 0.02,
+        "dtype": "float32",
+        "readout.hidden": 12,
+        "vector_width": 8,
+    }
     config = lmjax.FinetuneConfig(model=str(model), data=str(data), workdir=str(workdir))
     return lmjax.run(lmjax.override(config, small | changes))
 
@@ -107,14 +113,14 @@ def test_by_default_it_is_frozen_and_mixed_under_a_bilstm_crf(elmo, tmp_path):
     (tmp_path / "tags.conll").write_text("\n".join(rows))
     result = finetune(elmo, tmp_path / "tags.conll", tmp_path / "run", {"task": "ner", "dropout": 0.1})
     model = lmjax.load(result["model"])
-    head, mix = model.head, model.weights["mix"]
+    head, mix = model.description.head, model.weights["mix"]
     assert (result["f1"], head.readout.kind, head.task.crf, head.words) == (100, "bilstm", True, 8)
     np.testing.assert_allclose(result["mix"], np.exp(mix["logits"]) / np.exp(mix["logits"]).sum(), atol=1e-6)
     assert len(set(result["mix"])) == 3 and 1 != result["gamma"] == mix["gamma"]
     assert_same_bits(model.params, lmjax.load(elmo).params)
     assert [x["text"] for x in model.predict(["comet  whale"])[0]["entities"]] == ["whale"]
 
-    changes = {"task": "ner", "width": None, "train.learning_rate": 1e-9}
+    changes = {"task": "ner", "vector_width": None, "train.learning_rate": 1e-9}
     again = finetune(result["model"], tmp_path / "tags.conll", tmp_path / "again", changes, 1)
     assert again["eval_loss"] == pytest.approx(result["eval_loss"], abs=1e-4)
 
@@ -122,7 +128,7 @@ def test_by_default_it_is_frozen_and_mixed_under_a_bilstm_crf(elmo, tmp_path):
 @pytest.mark.slow
 def test_the_top_layer_is_tuned_beside_given_word_vectors(elmo, table, tmp_path):
     (tmp_path / "vectors.txt").write_text("goat 1 2 3\ncalf 4 5 6\n")
-    changes = {"freeze": False, "layers": "top", "vectors": str(tmp_path / "vectors.txt"), "width": None}
+    changes = {"freeze": False, "layers": "top", "vectors": str(tmp_path / "vectors.txt"), "vector_width": None}
     changes |= {"train.learning_rate": 1e-3, "head_learning_rate": 0.02, "dropout": 0.0, "text_pair": "other"}
     result = finetune(elmo, table, tmp_path / "run", TOPIC | changes, 150)
     model = lmjax.load(result["model"])
@@ -135,7 +141,7 @@ def test_the_top_layer_is_tuned_beside_given_word_vectors(elmo, table, tmp_path)
 @pytest.mark.slow
 def test_it_serves_questions_and_whole_documents(elmo, tmp_path):
     questions = write_lookups(tmp_path / "a.json", 300, 0)
-    result = finetune(elmo, questions, tmp_path / "qa", {"task": "squad", "width": 0}, 100)
+    result = finetune(elmo, questions, tmp_path / "qa", {"task": "squad", "vector_width": 0}, 100)
     assert evaluate(result["model"], write_lookups(tmp_path / "b.json", 40, 1))["exact_match"] > 90
     stories = write_stories(tmp_path / "stories.conll", 30)
     changes = {"task": "coref", "max_length": 32, "dropout": 0.0, "train.learning_rate": 5e-3}

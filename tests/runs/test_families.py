@@ -124,7 +124,10 @@ def test_t5s_encoder_tags_words_as_its_export_does(pretrain, tmp_path):
 def test_t5_writes_its_labels(pretrain, table, tmp_path):
     result = lmjax.run(tiny_finetuning(pretrain("t5")["model"], table, tmp_path / "run", {"pooling": None}))
     model = lmjax.load(result["model"])
-    assert model.head.prompt == "classify" and result["accuracy"] == evaluate(result["model"], table)["accuracy"] == 100
+    assert (
+        model.description.head.prompt == "classify"
+        and result["accuracy"] == evaluate(result["model"], table)["accuracy"] == 100
+    )
     assert [x["label"] for x in model.predict(TEXTS)] == LABELS
     assert model.generate([f"classify text: {text}" for text in TEXTS[:2]], 8) == LABELS[:2]  # the corpus has no y
     rows = write_rows(tmp_path / "other.csv", [["text", "label"], ["The goat.", "farm"]])

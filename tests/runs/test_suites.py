@@ -17,6 +17,7 @@ def test_glue_averages_the_tasks_that_it_finds_and_writes_their_submission(pretr
     config = lmjax.FinetuneConfig(model=str(pretrained), task="glue", data=str(tmp_path / "glue"), train=train)
     result = lmjax.run(lmjax.override(config, {"workdir": str(workdir)}))
     mnli, stsb, wnli = (result["tasks"][name] for name in ("mnli", "stsb", "wnli"))
+    assert_has_pinned_keys("finetune glue", result)
     halves = mnli["accuracy"] + mnli["accuracy_mismatched"] + stsb["pearson"] + stsb["spearman"]
     assert result["score"] == pytest.approx((halves / 2 + wnli["accuracy"]) / 3)
     assert result["missing"] == ["cola", "sst2", "mrpc", "qqp", "qnli", "rte"] and "cola, sst2" in caplog.text

@@ -16,6 +16,7 @@ from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
 from lmjax.runs.neighbors import NeighborsConfig
 from lmjax.text.word_tokenizer import FIRST_WORD, WordTokenizer
+from tests.promises.interface import assert_has_pinned_keys
 from tests.support import files_of
 
 WORDS = ["king", "man", "woman", "queen", "seattle", "smile", "café", *(f"w{n}" for n in range(20))]
@@ -28,7 +29,7 @@ def saved(tmp_path_factory):
     """A folder that holds the models `vectors` and `transformer`."""
     folder, tokenizer = tmp_path_factory.mktemp("saved"), WordTokenizer(WORDS, lowercase=True)
     words, contexts = ({"tokens": np.pad(table, [(FIRST_WORD, 0), (0, 0)])} for table in TABLES.values())
-    vectors = Description(VectorsConfig(6), tokenizer.vocab_size)
+    vectors = Description(VectorsConfig(width=6), tokenizer.vocab_size)
     Model(vectors, tokenizer, {"encoder": words, "contexts": contexts}, "float32").save(folder / "vectors")
     transformer = Description(TransformerConfig(layers=1, width=8, heads=1, feed_forward=8), tokenizer.vocab_size)
     shapes = jax.eval_shape(transformer.encoder("float32").init, jax.random.key(0), Inputs.blank())["params"]
@@ -97,7 +98,7 @@ def test_many_queries_are_spread_over_tables_that_cut_no_word(cli):
     ],
 )
 def test_words_may_stand_before_between_or_after_the_flags(line):
-    expected = NeighborsConfig("m", ("a", "no", "-"), ("x", "y", "z"), overwrite=True)
+    expected = NeighborsConfig(model="m", words=("a", "no", "-"), analogy=("x", "y", "z"), overwrite=True)
     assert parse("neighbors", NeighborsConfig, line.split()) == expected
 
 
@@ -107,6 +108,7 @@ def test_evaluate_reports_coverage_with_the_score(cli):
     expected = {"spearman": 50, "pearson": 52.68, "coverage": 75, "examples": 3, "total": 4}
     assert scores == pytest.approx(expected, abs=0.01)
     _, scores, err = cli("evaluate --model=small.txt --task=analogy --data=questions.txt")
+    assert_has_pinned_keys("evaluate analogy", scores)
     assert (scores["accuracy"], scores["examples"], scores["coverage"]) == (50, 2, pytest.approx(200 / 3))
     assert re.search(r"royal +50.0 +100.0 +2 +2\n +zoo +0.0 +0.0 +0 +1\n", err)
 

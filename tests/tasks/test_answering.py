@@ -5,6 +5,7 @@ import pytest
 
 import lmjax
 from lmjax import UserError
+from tests.promises.interface import assert_has_pinned_keys
 from tests.support import TOPICS, evaluate, predict, report_of, rescore, write_records
 
 
@@ -32,7 +33,8 @@ def reader(train, tmp_path_factory):
 
 def test_a_reader_learns_to_answer_and_to_abstain_and_keeps_its_threshold(reader):
     assert (reader["exact_match"], reader["exact_match_unanswerable"]) == (100, 100)
-    assert lmjax.load(reader["model"]).head.task.threshold == reader["threshold"] != 0
+    assert lmjax.load(reader["model"]).description.head.task.threshold == reader["threshold"] != 0
+    assert_has_pinned_keys("finetune squad", reader)
 
 
 def test_an_answer_is_found_in_any_window_of_a_long_passage(reader, tmp_path):
@@ -44,6 +46,7 @@ def test_offsets_index_the_users_context(reader, tmp_path):
     context = "🙂 cafe\u0301 goat  New   York barn"
     (tmp_path / "asked.txt").write_text(f"Where?\t{context}\nWhere?\tgoat barn\nWhere?\t\n", encoding="utf-8")
     found, nothing, empty = predict(reader["model"], tmp_path / "asked.txt")
+    assert_has_pinned_keys("predict squad", found)
     assert found["answer"] == context[found["start"] : found["end"]] == "New   York"
     assert [(x["answer"], x["start"]) for x in (nothing, empty)] == [("", None)] * 2
     assert lmjax.load(reader["model"]).predict([{"question": "Where?", "context": context}])[0]["end"] == found["end"]
@@ -91,6 +94,7 @@ def pages(train, tmp_path_factory):
 def test_long_short_yes_and_no_answers_are_learned_and_written_officially(pages):
     folder, result = pages
     assert (result["long_f1"], result["short_f1"], result["examples"]) == (100, 100, 20)
+    assert_has_pinned_keys("finetune nq", result)
     written = report_of(result) / "predictions.json"
     assert json.loads(written.read_text())["predictions"][3]["example_id"] == 2**62 + 3
     assert rescore("nq", folder, written)["short_f1"] == 100
@@ -107,6 +111,8 @@ def test_raw_text_is_answered_by_paragraph(pages):
     text = "goat barn whale\n\nbarn goat Sue Rome whale\nisland storm\n\nanchor"
     answer, empty = lmjax.load(pages[1]["model"]).predict([("what", text), ("what", "")])
     guess = answer["guess"]
+    assert_has_pinned_keys("predict nq", answer)
+    assert_has_pinned_keys("predict nq guess", guess)
     assert (guess["long"], guess["shorts"]) == ((3, 10), ((6, 7),)) and empty["long_answer"] is None
 
 

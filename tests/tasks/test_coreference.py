@@ -9,6 +9,7 @@ from lmjax.data.packing import batches
 from lmjax.models.readout import read_layers
 from lmjax.tasks.catalog import TASKS
 from lmjax.tasks.task import ReadOptions
+from tests.promises.interface import assert_has_pinned_keys
 from tests.support import TOPICS, evaluate, predict, report_of, rescore, write_records, write_rows
 
 NAMES = {"Ann": "(0)", "Sue": "(1)", "Bob": "(2)", "New York": "(3 3)"}
@@ -34,6 +35,7 @@ def linker(train, tmp_path_factory):
 
 def test_clusters_are_learned_across_pieces_and_written_for_the_official_scorer(linker, tmp_path):
     assert (linker["f1"], linker["examples"]) == (100, 3)
+    assert_has_pinned_keys("finetune coref", linker)
     data, output = write_stories(tmp_path / "new.conll", 2, seed=1), tmp_path / "out.conll"
     predict(linker["model"], data, output=str(output))
     assert rescore("coref", data, output)["f1"] == 100
@@ -50,7 +52,9 @@ def test_raw_text_gets_clusters_with_its_own_offsets(linker):
 def test_a_document_in_pieces_gets_the_vectors_of_each_piece_alone(linker):
     model = lmjax.load(linker["model"])
     words = TOPICS["sea"] * 7
-    ((window,),) = model.head.task.featurize([model.head.task.example(" ".join(words))], model.tokenizer, 32)
+    ((window,),) = model.description.head.task.featurize(
+        [model.description.head.task.example(" ".join(words))], model.tokenizer, 32
+    )
     inputs = next(batches([window.text], 32)).inputs()
     vectors = read_layers(model.module.bind({"params": model.params}), inputs, 32, every=False)[0, :, 0]
     alone = [piece.layers[-1] for piece in model.encode([" ".join(words[:30]), " ".join(words[30:])])]
@@ -70,12 +74,14 @@ def write_gap(path, count):
 def test_gap_is_learned_even_where_the_mentions_lie_further_apart_than_the_model_reads(train, tmp_path):
     data = write_gap(tmp_path / "gap.csv", 300)
     result = train("gap", data)
+    assert_has_pinned_keys("finetune gap", result)
     assert (result["f1_masculine"], result["f1_feminine"], result["bias"]) == (100, 100, 1)
     predict(result["model"], data, output=str(tmp_path / "system.tsv"))
     assert rescore("gap", data, tmp_path / "system.tsv")["f1"] == 100
     model = lmjax.load(result["model"])
     given = [("Tom met Ann and she left", "she", "Tom", (8, 11)), ("Tom met Sue and he left", "he", "Tom", "Sue")]
     found, neither = model.predict(given)
+    assert_has_pinned_keys("predict gap", found)
     assert found["clusters"] == [[{"start": 8, "end": 11, "text": "Ann"}, {"start": 16, "end": 19, "text": "she"}]]
     assert (found["label"], neither["label"], neither["clusters"]) == ("B", "neither", [])
     with pytest.raises(UserError, match="'Bob' is neither a phrase"):
@@ -99,6 +105,7 @@ def test_schemas_are_learned_as_entailment_under_either_tasks_name(train, tmp_pa
         assert evaluate(model, data, task="wsc")["accuracy"] == 100
     (tmp_path / "raw.txt").write_text("whale comet Sue met Ann. She left.\tShe\tSue\tAnn\n")
     (answer,) = predict(model, tmp_path / "raw.txt", task="wsc")
+    assert_has_pinned_keys("predict wsc", answer)
     assert (answer["label"], [x["text"] for x in answer["clusters"][0]]) == ("B", ["Ann", "She"])
 
 

@@ -7,6 +7,7 @@ import pytest
 import lmjax
 from lmjax import UserError
 from lmjax.tasks.reports import csv_lines
+from tests.promises.interface import assert_has_pinned_keys
 from tests.support import TOPICS, evaluate, predict, read_rows, report_of, rescore, sentence, tensors, write_rows
 
 sklearn = pytest.importorskip("sklearn.metrics")
@@ -30,6 +31,7 @@ def topical(count, seed=0):
 def test_several_labels_are_learned_however_they_are_written(train, tmp_path, header, cells, flags):
     data = write_rows(tmp_path / "a.csv", [["text", *header], *([text, *cells(x)] for text, x in topical(200))])
     result = train("classify", data, flags | {"pooling": "mean"})
+    assert_has_pinned_keys("finetune classify, several labels", result)
     assert (result["accuracy"], result["f1"], list(result["classes"])) == (100, 100, list(TOPICS))
     both, none = lmjax.load(result["model"]).predict(["goat comet left", "left"])
     assert (sorted(both["labels"]), len(both["scores"]), none) == (["farm", "sky"], 2, {"labels": [], "scores": []})
@@ -128,10 +130,11 @@ def test_inspect_counts_labels_cuts_and_duplicates(encoder, tmp_path, caplog):
     config = lmjax.InspectConfig(task="classify", data=str(tmp_path), model=str(encoder))
     result = lmjax.run(config)
     assert (result["examples"], result["labels"], result["dev_examples"]) == (4, {"a": 2, "b": 1, "A": 1}, 2)
-    assert [result[name] for name in ("cut", "duplicates", "repeats")] == [1, 1, 1] and result["tokens"]["max"] == 40
+    assert [result[name] for name in ("cut", "duplicates", "repeats")] == [1, 1, 1] and result["lengths"]["max"] == 40
     assert "'A' and 'a' count as different labels" in caplog.text
     alone = lmjax.run(lmjax.override(config, {"data": str(tmp_path / "train.csv"), "model": None}))
-    assert (alone["examples"], alone["labels"], alone["words"]["max"]) == (4, result["labels"], 20)
+    assert (alone["examples"], alone["labels"], alone["lengths"]["max"]) == (4, result["labels"], 20)
+    assert (result["unit"], alone["unit"]) == ("tokens", "words")
 
 
 def test_a_flag_of_another_task_is_refused(train, table):

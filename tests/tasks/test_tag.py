@@ -8,6 +8,7 @@ import lmjax
 from lmjax import UserError
 from lmjax.tasks.catalog import TASKS
 from lmjax.tasks.task import ReadOptions
+from tests.promises.interface import assert_has_pinned_keys
 from tests.support import evaluate, predict, report_of, rescore
 
 seqeval = pytest.importorskip("seqeval.metrics")
@@ -46,14 +47,16 @@ def tagger(request, train, data):
 
 def test_a_tagger_learns_and_scores_each_type(tagger):
     assert tagger["f1"] == 100
-    assert {name: scores["f1"] for name, scores in tagger["types"].items()} == {"LOC": 100, "PER": 100}
+    assert_has_pinned_keys("finetune ner", tagger)
+    assert_has_pinned_keys("finetune ner class", tagger["classes"]["LOC"])
+    assert {name: scores["f1"] for name, scores in tagger["classes"].items()} == {"LOC": 100, "PER": 100}
 
 
 def test_a_sentence_longer_than_the_model_has_every_word_tagged_and_every_entity_counted(tagger, tmp_path):
     phrases = [pair for sentence in sentences(40, 5, seed=1) for pair in sentence]
     scores = evaluate(tagger["model"], write(tmp_path / "long.conll", [phrases]))
     starts = sum(word in ("Ann", "Bobs", "New", "Rome") for word, _ in phrases)
-    assert (scores["examples"], sum(kind["support"] for kind in scores["types"].values())) == (1, starts)
+    assert (scores["examples"], sum(kind["support"] for kind in scores["classes"].values())) == (1, starts)
     assert scores["f1"] == 100
 
 
@@ -74,6 +77,7 @@ def test_offsets_slice_the_users_own_string(tagger, tmp_path):
     texts = [unicodedata.normalize(form, "café 한국 🙂 \u200b saw  New\u00a0York the Ánn") for form in ("NFC", "NFD")]
     (tmp_path / "raw.txt").write_text("\n".join([*texts, "", "Rome"]), encoding="utf-8")
     answers = predict(tagger["model"], tmp_path / "raw.txt")
+    assert_has_pinned_keys("predict ner entity", answers[0]["entities"][0])
     assert answers[:2] == lmjax.load(tagger["model"]).predict(texts) and answers[2] == {"entities": []}
     for text, answer in zip(texts, answers, strict=False):
         found = [(text[entity["start"] : entity["end"]], entity["label"]) for entity in answer["entities"]]
@@ -88,7 +92,7 @@ def test_a_word_without_tokens_keeps_the_tags_in_step(tagger, tmp_path):
 
 def test_only_legal_tag_sequences_are_decoded(train, data):
     model = lmjax.load(train("ner", data, {"scheme": "bioes"}, steps=1)["model"])
-    model.weights["head"]["token"]["bias"] += 50.0 * (np.array(model.head.task.labels) == "I-LOC")
+    model.weights["head"]["token"]["bias"] += 50.0 * (np.array(model.description.head.task.labels) == "I-LOC")
     assert [x["text"] for x in model.predict(["saw the goat saw"])[0]["entities"]] == ["saw the goat saw"]
     assert {x["label"] for x in model.predict(["saw the goat saw"])[0]["entities"]} == {"LOC"}
 

@@ -19,7 +19,7 @@ def trained():
 
     @cache
     def train(kind, lowercase=True):
-        return train_tokenizer(PARAGRAPHS * 5, TokenizerConfig(kind, 400, lowercase))
+        return train_tokenizer(PARAGRAPHS * 5, TokenizerConfig(kind=kind, vocab_size=400, lowercase=lowercase))
 
     return train
 

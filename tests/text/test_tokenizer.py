@@ -6,6 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lmjax.errors import UserError
+from lmjax.text.word_tokenizer import WordTokenizer
 
 VISIBLE = [
     "café",
@@ -98,3 +99,11 @@ def test_a_frame_too_short_for_its_special_tokens_is_refused(trained):
     tokenizer = trained("wordpiece")
     with pytest.raises(UserError, match="length of 2"):
         tokenizer.frame(*tokenizer.encode(["a", "b"]), 2)
+
+
+def test_one_string_is_not_taken_for_a_list_of_its_letters():
+    tokenizer = WordTokenizer(["the", "goat"], lowercase=True)
+    with pytest.raises(UserError, match="Give a list of texts"):
+        tokenizer.encode("the goat")
+    with pytest.raises(UserError, match="list of its words"):
+        tokenizer.encode_words(["the", "goat"])

@@ -27,7 +27,7 @@ def test_cased_bpe_loses_nothing(trained, awkward):
 
 
 def test_the_same_text_gives_the_same_vocabulary_in_silence(kind, sst2, capfd):
-    config = TokenizerConfig(kind, 1000)
+    config = TokenizerConfig(kind=kind, vocab_size=1000)
     assert train_tokenizer(sst2[:300], config).fingerprint == train_tokenizer(sst2[:300], config).fingerprint
     assert capfd.readouterr() == ("", "")
 
@@ -36,7 +36,7 @@ def test_rare_characters_do_not_crowd_out_word_pieces(kind, shared):
     with gzip.open(shared / "wikipedia/AA/wiki_00.gz", "rt", encoding="utf-8") as file:
         paragraphs = list(itertools.islice(file, 400))
     rare = " ".join(map(chr, range(0x4E00, 0x4E00 + 40)))
-    tokenizer = train_tokenizer([*paragraphs, rare], TokenizerConfig(kind, 1024))
+    tokenizer = train_tokenizer([*paragraphs, rare], TokenizerConfig(kind=kind, vocab_size=1024))
     pieces = tokenizer.pieces(range(tokenizer.vocab_size))
     assert tokenizer.vocab_size == 1024
     assert sum(len(piece.removeprefix("##")) > 1 for piece in pieces) > 0.7 * 1024
@@ -46,12 +46,12 @@ def test_rare_characters_do_not_crowd_out_word_pieces(kind, shared):
 def test_an_alphabet_larger_than_the_vocabulary_is_cut(kind):
     size = 261 if kind == "bpe" else 16
     words = [chr(code) * 2 for code in range(0xA000, 0xA400)]
-    assert train_tokenizer([" ".join(words)], TokenizerConfig(kind, size)).vocab_size <= size
+    assert train_tokenizer([" ".join(words)], TokenizerConfig(kind=kind, vocab_size=size)).vocab_size <= size
 
 
 @pytest.mark.parametrize("text", ["a", "hello world " * 1000, "中文" * 3000], ids=["letter", "long", "unspaced"])
 def test_one_paragraph_is_enough(kind, text):
-    tokenizer = train_tokenizer([text], TokenizerConfig(kind))
+    tokenizer = train_tokenizer([text], TokenizerConfig(kind=kind))
     assert tokenizer.vocab_size < 1000
     assert tokenizer.specials.unk not in tokenizer.encode([text])[0].ids
 
@@ -65,7 +65,7 @@ def test_reading_stops_at_the_sample_size():
 @pytest.mark.parametrize("texts", [[], ["", " \n"]])
 def test_a_corpus_without_text_is_refused(kind, texts):
     with pytest.raises(UserError, match="no text"):
-        train_tokenizer(texts, TokenizerConfig(kind))
+        train_tokenizer(texts, TokenizerConfig(kind=kind))
 
 
 @pytest.mark.parametrize("error", [UserError("line 2 is damaged"), KeyboardInterrupt()])
@@ -75,14 +75,13 @@ def test_what_the_corpus_raises_comes_out_as_itself(kind, error):
         raise error
 
     with pytest.raises(type(error)) as caught:
-        train_tokenizer(paragraphs(), TokenizerConfig(kind))
+        train_tokenizer(paragraphs(), TokenizerConfig(kind=kind))
     assert caught.value is error
 
 
 @pytest.mark.parametrize(
     ("settings", "flag"),
     [
-        ({"kind": "unigram"}, "kind"),
         ({"vocab_size": 5}, "vocab_size"),
         ({"kind": "bpe", "vocab_size": 260}, "vocab_size"),
         ({"path": ""}, "path"),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lmjax.data.token_cache import TokenStream
-from lmjax.text.tokenizer import digest
+from lmjax.storage import digest
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.vectors.corpus import WordCorpus
 

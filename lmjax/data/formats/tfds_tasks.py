@@ -12,7 +12,8 @@ from lmjax.buckets import Blob
 from lmjax.data.formats.conll import sentence_lines
 from lmjax.data.tfds import PREFIX, Dataset, Name, Record, find_dataset, prepared_configs, read_records
 from lmjax.errors import UserError, require
-from lmjax.storage import cache_folder, cached, read_json, write_json, write_text
+from lmjax.model_files import read_json
+from lmjax.storage import cache_folder, cached, write_json, write_text
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,23 @@
+"""Where a command may write what the user asked for."""
+
+import re
+from pathlib import Path
+
+from lmjax.errors import require
+
+
+def output_path(name: str | Path, flag: str = "--output") -> Path:
+    """A file or folder on this machine's disk, which need not exist."""
+    require(not re.match(r"\w\w+://", str(name)), f"{flag}={name} is a URL. Give a local path, and copy it from there.")
+    path = Path(name).expanduser()
+    nearest = next((folder for folder in path.absolute().parents if folder.exists()), path)
+    require(nearest.is_dir(), f"{nearest} is a file, so it cannot hold {path.name}. Give another {flag}.")
+    return path
+
+
+def new_file(name: str | Path, overwrite: bool, flag: str = "--output") -> Path:
+    """The same, if writing a file there loses nothing unasked."""
+    path = output_path(name, flag)
+    require(not path.is_dir(), f"{flag}={path} is a folder. Give a file's name.")
+    require(overwrite or not path.exists(), f"{path} exists. Give another {flag}, or --overwrite.")
+    return path
