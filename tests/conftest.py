@@ -9,6 +9,7 @@ from hypothesis import settings
 
 import lmjax
 from lmjax.cli.main import run
+from lmjax.interop.hub import download
 from tests.support import ROOT, absent, tiny_elmo, tiny_finetuning, tiny_pretraining, write_corpus, write_table
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # JAX_PLATFORMS=cuda runs the tests on a GPU
@@ -51,16 +52,15 @@ def shared():
 @pytest.fixture(scope="session")
 def hub():
     """Downloads a hub model's files and gives their folder. A model that is not `required` skips in CI too."""
-    from huggingface_hub import snapshot_download
 
-    def download(name, weights=False, required=True):
-        patterns = ["*.json", "*.txt", "*.model", *(["model.safetensors"] if weights else [])]
+    def fetch(name, weights=False, required=True):
+        patterns = ["*.json", "*.txt", "*.model", "1_Pooling/*", *(["model.safetensors"] if weights else [])]
         try:
-            return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["[!1]*/*"]))
+            return download(name, patterns)
         except Exception as error:
             (absent if required else pytest.skip)(f"{name} cannot be had from the hub: {type(error).__name__}")
 
-    return download
+    return fetch
 
 
 @pytest.fixture(scope="session", autouse=True)

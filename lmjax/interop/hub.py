@@ -2,7 +2,9 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from lmjax.errors import UserError, require
@@ -31,19 +33,13 @@ def locate(name: str, flag: str, weights: bool = True) -> Path:
 
     patterns = _SETTINGS + _VOCABULARIES + (_WEIGHTS if weights else [])
 
-    def snapshot(local: bool) -> Path:
-        in_folders = "[!1]*/*"  # but for sentence-transformers' 1_Pooling
-        return Path(
-            hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns=in_folders, local_files_only=local)
-        )
-
     def receipt(folder: Path) -> Path:
         """Another library may have filled the hub's cache, with fewer files than are read here."""
         return cache_folder() / "hub" / digest([str(folder), patterns])
 
     cached = None
     with suppress(OSError, ValueError):
-        folder = snapshot(local=True)
+        folder = Path(hub.snapshot_download(name, allow_patterns=[], local_files_only=True))
         needed = [["tokenizer.json", *_VOCABULARIES], *([["config.json"], _WEIGHTS] if weights else [])]
         if all(any(any(folder.glob(pattern)) for pattern in choices) for choices in needed):
             if not weights or receipt(folder).exists():
@@ -55,12 +51,29 @@ def locate(name: str, flag: str, weights: bool = True) -> Path:
         hub.HfApi().model_info(name, timeout=_TIMEOUT_SECONDS)
         if not cached:
             logger.info(f"Downloading {name} from the Hugging Face hub.")
-        folder = snapshot(local=False)
+        folder = download(name, patterns)
     except Exception as error:  # the hub's client and its HTTP library share no base class
         if cached:
             return cached
-        reason = str(error).strip().split("\n")[0][:120]
+        reason = str(error).strip().split("\n")[0][:300]
         raise UserError(f"{absent}, and the Hugging Face hub did not give a model of that name ({reason}).") from None
     with suppress(OSError):
         write_text(receipt(folder), [name])
+    return folder
+
+
+def download(name: str, patterns: Sequence[str]) -> Path:
+    """The folder of a model's matching files, all of one commit. A pattern's `*` stops at a slash.
+
+    They are fetched one by one, since `snapshot_download` lists a commit by its hash, which some mirrors cannot.
+    """
+    import huggingface_hub as hub
+
+    folder = None
+    for file in hub.list_repo_files(name):
+        if any(fnmatchcase(file, pattern) and file.count("/") == pattern.count("/") for pattern in patterns):
+            path = Path(hub.hf_hub_download(name, file, revision=folder.name if folder else None))
+            folder = path.parents[file.count("/")]
+    if folder is None:
+        raise FileNotFoundError("it has none of a model's or a tokenizer's files")
     return folder

@@ -39,10 +39,10 @@ def _finetuner(arguments: list[str], score: str, device: str) -> Turn:
 
 
 def finetuning(task: str, options: argparse.Namespace) -> list[dict[str, Any]]:
-    from huggingface_hub import snapshot_download
+    from lmjax.interop.hub import download
 
     name, data, score, epochs, rate = RUNS[task]
-    model = snapshot_download(name, allow_patterns=["*.json", "vocab.txt", "model.safetensors"])
+    model = str(download(name, ["*.json", "vocab.txt", "model.safetensors"]))
     shared = _flags({"model": model, "task": task, "data": Path(options.data, data)})
     epochs = options.epochs or epochs
     ours = {"train.epochs": epochs, "train.learning_rate": rate, "train.eval_every": 10**6}

@@ -31,7 +31,7 @@ def bert(hub):
 
 @pytest.mark.parametrize("name", [UNCASED, CASED, "google/bert_uncased_L-2_H-128_A-2", ROBERTA])
 def test_a_hub_folder_matches_transformers(hub, name, sst2, awkward, tmp_path):
-    folder = hub(name)
+    folder = hub(name, required=not name.startswith("google/"))
     tokenizer, reference = load_tokenizer(folder), AutoTokenizer.from_pretrained(folder)
     texts = sst2 + awkward
     expected = reference(texts, add_special_tokens=False)
