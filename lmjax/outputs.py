@@ -1,6 +1,7 @@
 """Where a command may write what the user asked for."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from lmjax.errors import require
@@ -15,9 +16,11 @@ def output_path(name: str | Path, flag: str = "--output") -> Path:
     return path
 
 
-def new_file(name: str | Path, overwrite: bool, flag: str = "--output") -> Path:
-    """The same, if writing a file there loses nothing unasked."""
+def new_file(name: str | Path, overwrite: bool, flag: str = "--output", inputs: Sequence[Path] = ()) -> Path:
+    """The same, if writing a file there loses nothing unasked. The command's `inputs` are never replaced."""
     path = output_path(name, flag)
+    is_input = path.exists() and any(map(path.samefile, inputs))
+    require(not is_input, f"{flag}={path} is also what is read, which would be lost. Give another {flag}.")
     require(not path.is_dir(), f"{flag}={path} is a folder. Give a file's name.")
     require(overwrite or not path.exists(), f"{path} exists. Give another {flag}, or --overwrite.")
     return path

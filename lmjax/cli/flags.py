@@ -49,7 +49,8 @@ def parse(command: str, kind: type, arguments: Sequence[str]) -> Any:
     known = list(flatten(config))
     for name in flags:
         if name not in known:
-            near = [other for other in known if other.endswith(f".{name}")] or difflib.get_close_matches(name, known)
+            near = [other for other in known if other.endswith(f".{name}") or other == f"{name}.train"]
+            near = near or difflib.get_close_matches(name, known)
             hint = f"Did you mean --{near[0]}?" if near else f"`lmjax {command} --help` lists the flags."
             raise UserError(f"`lmjax {command}` has no flag --{name}. {hint}")
     return override(config, {name: _convert(name, words, _type_of(config, name)) for name, words in flags.items()})

@@ -104,5 +104,6 @@ def _find_header(
     if max(named) < len(columns) and header and any(len(cells) >= len(header) for cells in head):
         return -1, header
     usual = Counter(map(_extent, head)).most_common(1)[0][0]
-    position = max(range(len(head)), key=lambda index: (named[index], _extent(head[index]) >= min(usual, 2)))
+    wider_than_title = min(usual, 2) if max(named) else usual // 2 + 1
+    position = max(range(len(head)), key=lambda index: (named[index], _extent(head[index]) >= wider_than_title))
     return position, head[position]

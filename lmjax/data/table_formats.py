@@ -11,7 +11,7 @@ from zipfile import ZipFile
 
 from lmjax import limits
 from lmjax.data.files import open_seekable, read_lines, read_whole_text, stored_size
-from lmjax.data.table_columns import HEAD_ROWS, Record, count_named, locate, select
+from lmjax.data.table_columns import HEAD_ROWS, MissingColumn, Record, count_named, locate, select
 from lmjax.errors import UserError, require
 from lmjax.json_text import json_value
 
@@ -56,9 +56,10 @@ def read_xlsx(path: Path, columns: Sequence[str], header: Sequence[str] | None, 
             if values:
                 yield line, [unescape(_text(value)) for value in values]
 
-    def fit(name: str) -> int:
-        head = (cells for _, cells in islice(records(name), HEAD_ROWS) if any(cells))
-        return max((count_named(cells, columns) for cells in head), default=-1)
+    def fit(name: str) -> tuple[int, int]:
+        """The wanted columns that a sheet names, and then how full its top is."""
+        head = [cells for _, cells in islice(records(name), HEAD_ROWS) if any(cells)]
+        return max((count_named(cells, columns) for cells in head), default=-1), sum(map(len, head))
 
     most, remedy = limits.current().dimension, "Save it again as XLSX or CSV."
     with _opened(path, "XLSX workbook", remedy) as file:
@@ -67,10 +68,14 @@ def read_xlsx(path: Path, columns: Sequence[str], header: Sequence[str] | None, 
             names = [worksheet.title for worksheet in book.worksheets]
             if sheet is None:
                 sheet = max(names, key=fit)
-                rivals = [name for name in names if fit(name) == len(columns)]
+                rivals = [name for name in names if fit(name)[0] == len(columns)]
                 require(len(rivals) < 2, f"{path} has the columns in the sheets {rivals}. Choose one with --sheet.")
             require(sheet in names, f"{path} has no sheet {sheet!r}. Set --sheet to one of {names}.")
-            yield from select(path, records(sheet), columns, header, padded=True)
+            try:
+                yield from select(path, records(sheet), columns, header, padded=True)
+            except MissingColumn as error:
+                error.args = (f"{error} That is the sheet {sheet!r}, of {names}.",) if len(names) > 1 else error.args
+                raise
 
 
 def read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Record]:

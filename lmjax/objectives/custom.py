@@ -69,8 +69,13 @@ class CustomRows(RowsObjective):
         require(other is None, f"{name} gave the shapes {shapes[0]} and then {other}. Pad them to fixed ones.")
         examples = {key: np.stack([example[key] for example in each]) for key in each[0]}
         ids = examples.get("ids", inputs.ids)
-        fits = ids.shape == inputs.ids.shape and 0 <= ids.min() <= ids.max() < self.encoder.vocab_size
-        require(fits and ids.dtype.kind in "iu", f"{name} must give as many `ids` as it gets, all of the vocabulary.")
+        length, size = inputs.ids.shape[1], self.encoder.vocab_size
+        require(
+            ids.shape == inputs.ids.shape,
+            f"{name} must give as many `ids` as it gets, {length}, and gave the shape {ids.shape[1:]}.",
+        )
+        are_ids = ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < size
+        require(are_ids, f"{name} must give `ids` that are whole numbers from 0 to {size - 1}.")
         return {"inputs": inputs._replace(ids=ids.astype(np.int32)), "examples": examples}
 
     def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:

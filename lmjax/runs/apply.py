@@ -141,7 +141,7 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     """Streams an answer for each input row, in order; or writes them, and says how many."""
     named, from_tfds = find_task(config.task) if config.task else None, str(config.input).startswith(tfds.PREFIX)
     files = [] if from_tfds else find_files(str(config.input), "--input")
-    output = new_file(config.output, config.overwrite) if config.output else None
+    output = new_file(config.output, config.overwrite, inputs=files) if config.output else None
     model, tally = load(config.model, config.dtype), Tally()
     answerer = _answerer(model, named, config)
     task = answerer.task
@@ -159,7 +159,8 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
 
 def embed(config: EmbedConfig) -> dict[str, Any]:
     """Streams the vectors to the output, which appears only once it is whole."""
-    files, output = find_files(str(config.input), "--input"), new_file(config.output, config.overwrite)
+    files = find_files(str(config.input), "--input")
+    output = new_file(config.output, config.overwrite, inputs=files)
     require(output.suffix.lower() == ".npy", f"--output={output} is written as NumPy's format. End its name in .npy.")
     model = load(config.model, config.dtype)
     rows, empty, width = 0, 0, model.config.width

@@ -28,7 +28,8 @@ from lmjax.tasks.custom import FileTask
 from lmjax.tasks.layer_cache import cache_layers
 from lmjax.tasks.objective import FineTuning, Tuning
 from lmjax.tasks.predictor import Head, HeadPredictor, Predictor, Tally
-from lmjax.tasks.splits import DataFiles, hold_out, read_examples
+from lmjax.tasks.splits import DataFiles, hold_out, read_examples, text_key
+from lmjax.tasks.table import TableTask
 from lmjax.tasks.task import Task, Window
 from lmjax.tasks.text_predictor import make_predictor
 from lmjax.training import hosts
@@ -83,6 +84,7 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     with open_workdir(name, replace(config, train=train), contents, free=["cache_gb"]) as workdir:
         if result := workdir.result:
             return result
+        _warn_of_duplicates(splits)
         predictor = make_predictor(head, encoder, tokenizer)
         held_out = sum(_windows(predictor, dev, False)[0] for dev in splits.dev.values())
         count, windows = _windows(predictor, splits.train, True)
@@ -117,6 +119,16 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
         show_scores(objective.scored[""].scores)
         logger.info(f"The held-out predictions and their report are in {workdir.name}/{REPORT}.")
         return result
+
+
+def _warn_of_duplicates(splits: Splits) -> None:
+    if isinstance(splits.task, TableTask) and not splits.dev_files:
+        seen = {text_key(example.texts) for example in splits.train}
+        if count := sum(text_key(example.texts) in seen for example in splits.dev[""]):
+            logger.warning(
+                f"{count:,} of the held-out rows repeat a text that is trained on, which flatters the scores."
+                " Remove the duplicates, or give --eval_data."
+            )
 
 
 def _mix(params: Params) -> dict[str, Any]:

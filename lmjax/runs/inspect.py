@@ -19,6 +19,7 @@ from lmjax.settings import settings
 from lmjax.storage import write_text
 from lmjax.tasks.predictor import Tally, chunks
 from lmjax.tasks.reports import csv_lines
+from lmjax.tasks.splits import text_key
 from lmjax.tasks.table import TableTask
 from lmjax.tasks.task import Task
 from lmjax.text.tokenizer import Tokenizer
@@ -53,8 +54,9 @@ class _Census:
 
 def inspect(config: InspectConfig) -> dict[str, Any]:
     """`examples` and `labels` cover all of `--data` that is trained on or held out from it."""
-    output = new_file(config.output, config.overwrite) if config.output else None
     splits, model = read_splits(config), load_model(config.model, "--model") if config.model else None
+    files = splits.train_files + splits.dev_files
+    output = new_file(config.output, config.overwrite, inputs=files) if config.output else None
     task, tokenizer, unit = splits.task, model.tokenizer if model else None, "tokens" if model else "words"
     require(not output or isinstance(task, TableTask), f"--output is for tasks on a table, and {task.name} is none.")
     limit = window_length(task, config.max_length, model.config.max_length if model else 2**31)
@@ -113,7 +115,6 @@ def _rows(task: TableTask, examples: Iterable[Any], most: int | None = None) -> 
 
 
 def _count(task: Task, examples: Iterable[Any], tokenizer: Tokenizer | None, limit: int) -> _Census:
-    """Duplicates are texts that differ at most in letter case and white space."""
     census = _Census()
     for chunk in chunks(examples, task.chunk):
         for example in chunk:
@@ -121,7 +122,7 @@ def _count(task: Task, examples: Iterable[Any], tokenizer: Tokenizer | None, lim
             census.examples += task.count(example)
             census.labels.update(label for label in labels if isinstance(label, str))
             census.numbers += [label for label in labels if not isinstance(label, str)]
-            census.keys.append(hash(tuple(" ".join(text.casefold().split()) for text in texts)))
+            census.keys.append(text_key(texts))
             if tokenizer:
                 census.lengths.append(sum(len(encoding.ids) for encoding in tokenizer.encode(texts)))
             else:

@@ -33,6 +33,10 @@ def _as_json(content: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(content, default=str))
 
 
+def _shown(value: Any) -> Any:
+    return "unset" if value is None else value
+
+
 class Workdir:
     def __init__(
         self,
@@ -75,7 +79,7 @@ class Workdir:
         """A setting that is newer than the run had its default."""
         old, new = defaults | before["settings"], self._run["settings"]
         return [
-            f"--{name} was {value} and is now {new.get(name, 'no flag')}"
+            f"--{name} was {_shown(value)} and is now {_shown(new.get(name, 'no flag'))}"
             for name, value in old.items()
             if name not in free and (name not in new or new[name] != value)
         ] + [

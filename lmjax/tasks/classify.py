@@ -178,12 +178,11 @@ class Classify(TableTask):
 
 
 def _warn_of_lookalikes(labels: Sequence[str]) -> None:
-    spellings: dict[str, str] = {}
-    twins = [(first, label) for label in labels if (first := spellings.setdefault(_plain(label), label)) != label]
-    if twins:
-        logger.warning(
-            f"{twins[0][0]!r} and {twins[0][1]!r} count as different labels. Spell them alike if they are not."
-        )
+    spellings: dict[str, list[str]] = {}
+    for label in labels:
+        spellings.setdefault(_plain(label), []).append(repr(label))
+    if twins := [" and ".join(alike) for alike in spellings.values() if len(alike) > 1]:
+        logger.warning(f"{'; '.join(twins[:20])} count as different labels. Spell them alike if they are not.")
     for mark in ";|,":
         if joined := [label for label in labels if mark in label and label.split(mark)[0].strip() in labels]:
             logger.warning(f"{joined[0]!r} counts as one label. If it is several, give --label_separator='{mark}'.")

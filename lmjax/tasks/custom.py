@@ -16,6 +16,7 @@ from lmjax.arrays import Array, Inputs, Values
 from lmjax.errors import UserError, require
 from lmjax.models.losses import weighted, where_weighted
 from lmjax.models.readout import View
+from lmjax.tasks.reports import write_errors
 from lmjax.tasks.table import Example, TableTask, mean_logits
 from lmjax.tasks.task import Answer, Loss, Task, Window
 from lmjax.user_code import call_in_file
@@ -25,7 +26,7 @@ class CustomTask(ABC):
     """What `get_task()` returns in a file that is given as --task. Each method is about one example."""
 
     main_score = "accuracy"
-    """The score that ranks models, where higher is better."""
+    """The score that ranks models, where higher is better. Give an error as its negative."""
 
     @abstractmethod
     def target(self, label: str) -> ArrayLike:
@@ -111,6 +112,14 @@ class FileTask(TableTask):
         scores = self.own.score([example.label for example in examples], [answer["label"] for answer in answers])
         require(self.own.main_score in scores, f"The task's main_score must be one of its scores: {', '.join(scores)}.")
         return {name: float(value) for name, value in scores.items()}
+
+    def report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
+        errors = (
+            (0, [*example.texts, example.label, answer["label"], example.where])
+            for example, answer in zip(examples, answers, strict=True)
+            if answer["label"] != example.label
+        )
+        write_errors(folder, [*self.text_columns, "true", "predicted", "source"], errors)
 
 
 def task_in_file(path: Path) -> FileTask:

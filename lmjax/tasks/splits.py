@@ -134,3 +134,8 @@ def hold_out(task: Task, examples: Iterable[Any]) -> tuple[Iterable[Any], Iterab
         return stream if task.streamed else list(stream)
 
     return part(False), part(True)
+
+
+def text_key(texts: Sequence[str]) -> int:
+    """The same for duplicates, whose texts differ at most in letter case and white space."""
+    return hash(tuple(" ".join(text.casefold().split()) for text in texts))

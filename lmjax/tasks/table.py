@@ -13,6 +13,7 @@ import numpy as np
 
 from lmjax.arrays import Values
 from lmjax.data.files import plain_suffix
+from lmjax.data.table_columns import warn
 from lmjax.data.tables import MissingColumn, Row, TableOptions, read_table
 from lmjax.errors import UserError, require
 from lmjax.tasks.inputs import is_table, read_fields, require_one_each, strings
@@ -40,6 +41,7 @@ class TableTask(Task):
     quoted: bool | None = None
     no_label: str | None = None
     """The mark of a row that has no label, and is skipped."""
+    skip_unlabelled: bool = False
     any_texts: bool = False
     """An imported head does not say whether it takes one text or a pair."""
     windows: bool = False
@@ -58,7 +60,7 @@ class TableTask(Task):
         return [self.label]
 
     def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Example]:
-        count, skipped = len(self.text_columns), 0
+        count, skipped, empty = len(self.text_columns), 0, []
         if not labelled:
             if is_table(path, options):
                 yield from (Example(row.cells, None, row.where) for row in self._rows(path, self.text_columns, options))
@@ -69,8 +71,11 @@ class TableTask(Task):
         for row in self._rows(path, [*self.text_columns, *self.target_columns], options):
             if row.cells[-1] == self.no_label:
                 skipped += 1
+            elif self.skip_unlabelled and not any(row.cells[count:]):
+                empty.append(row.line)
             else:
                 yield Example(row.cells[:count], self.label_of(row), row.where)
+        warn(path, empty, "without a label, passed over")
         if skipped:
             logger.warning(f"{path}: skipped {skipped:,} rows labelled {self.no_label!r}, which have no agreed label.")
 
@@ -78,7 +83,7 @@ class TableTask(Task):
         return row.cells[-1]
 
     def require_label(self, cell: str, where: str) -> None:
-        require(cell, f"{where}: the column {self.label!r} is empty. Fill it in or remove the row.")
+        require(cell, f"{where}: the column {self.label!r} is empty. Fill it in, or give --skip_unlabelled.")
 
     def example(self, given: Any) -> Example:
         pair = self.any_texts and isinstance(given, tuple | list) and len(given) == 2

@@ -39,6 +39,8 @@ class ReadOptions(TextOptions):
     """Several labels to a row: one column of 0 and 1 for each."""
     labels: tuple[str, ...] = ()
     """The labels, in the order of the head's outputs; by default those in the training file, or the model's."""
+    skip_unlabelled: bool | None = None
+    """In a table: pass over the rows whose label is empty, and count them."""
     windows: bool | None = None
     """classify, regress: read a long text in windows and average their outputs, in place of cutting it."""
     overlap: int | None = None

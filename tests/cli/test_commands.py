@@ -38,6 +38,8 @@ from tests.support import ROOT, files_of, start
         ("predict --model={pretrained} --input=short.txt", "no task head"),
         ("embed --model={pretrained} --input=short.txt --output=sst.tsv", "sst.tsv exists.*--overwrite"),
         ("embed --model={pretrained} --input=empty.txt --layer=9", "--layer=9"),
+        ("predict --model={pretrained} --input=sst.tsv --output=./sst.tsv --overwrite", "also what is read"),
+        ("pretrain --config=bert_tiny --data=short.txt", r"Did you mean --data.train\?"),
         ("train", "not a command"),
     ],
 )

@@ -342,3 +342,12 @@ def test_glue_files_give_their_published_rows(shared, caplog, task, split, quote
     assert len(found) == GLUE[task][split]
     assert found == expected
     assert not caplog.records
+
+
+def test_a_missing_column_is_set_against_the_real_header_not_a_title_or_a_cover_sheet(tmp_path):
+    rows = [["Made:", "March"], ["id", "body", "team", "cost"], *[[1, "a", "b", 2]] * 3]
+    (tmp_path / "a.csv").write_text(written(rows))
+    (tmp_path / "a.xlsx").write_bytes(workbook(Cover=[["Read me"]], Tickets=rows))
+    for name, ending in (("a.csv", "$"), ("a.xlsx", " That is the sheet 'Tickets', of .*'Cover'")):
+        with pytest.raises(MissingColumn, match=r"are 'id', 'body', 'team', 'cost'\." + ending):
+            list(read_table(tmp_path / name, COLUMNS))

@@ -8,8 +8,9 @@ import pytest
 
 import lmjax
 from lmjax import UserError
+from lmjax.cli.flags import parse
 from lmjax.runs.pretrain import method_of
-from tests.support import evaluate, predict, tiny_finetuning, tiny_pretraining, write_rows
+from tests.support import evaluate, predict, read_rows, report_of, tiny_finetuning, tiny_pretraining, write_rows
 
 TASK = """
 import flax.linen as nn
@@ -22,6 +23,19 @@ class Thousands(lmjax.CustomTask):
     def answer(self, output): return 1000 * round(output[0] + 6)
 
 def get_task(): return Thousands()
+"""
+OBJECTIVE = """
+from dataclasses import dataclass
+from typing import Literal
+import lmjax
+
+@dataclass(frozen=True)
+class Shifted(lmjax.CustomObjective):
+    side: Literal["left", "right"] = "left"
+    '''Whither.'''
+    example = head = loss = None
+
+def get_config(): return lmjax.preset("bert_tiny", {"objective": Shifted()})
 """
 
 
@@ -94,3 +108,22 @@ def test_targets_of_two_types_are_refused(pretrained, table, tmp_path):
     (file := tmp_path / "mixed.py").write_text(TASK.replace("int(label) / 1000", "0.5 if label == '5000' else 1"))
     with pytest.raises(UserError, match=r"must all be alike.*float64"):
         lmjax.run(tiny_finetuning(pretrained, table, tmp_path / "run", {"task": str(file), "label": "price"}))
+
+
+def test_a_task_of_ones_own_reports_the_rows_that_it_gets_wrong(pretrained, table, tmp_path):
+    (file := tmp_path / "fives.py").write_text(TASK.replace("1000 * round(output[0] + 6)", "5000"))
+    changes = {"task": str(file), "label": "price", "train.steps": 1}
+    result = lmjax.run(tiny_finetuning(pretrained, table, tmp_path / "run", changes))
+    header, *errors = read_rows(report_of(result) / "errors.csv")
+    assert len(errors) == round(result["examples"] * (1 - result["accuracy"] / 100)) > 0
+    assert header[1:3] == ["true", "predicted"] and all(row[1] != row[2] == "5000" for row in errors)
+
+
+@pytest.mark.parametrize("first_line", ["", "from __future__ import annotations"])
+def test_the_fields_of_an_objective_in_a_file_are_flags_with_help(tmp_path, capsys, first_line):
+    (file := tmp_path / "own.py").write_text(first_line + OBJECTIVE)
+    config = parse("pretrain", lmjax.PretrainConfig, [f"--config={file}", "--objective.side=right"])
+    assert config.objective.side == "right"
+    with pytest.raises(SystemExit):
+        parse("pretrain", lmjax.PretrainConfig, [f"--config={file}", "--help"])
+    assert "Whither." in capsys.readouterr().out

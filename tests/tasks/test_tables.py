@@ -167,3 +167,25 @@ def test_an_empty_text_in_a_table_of_one_column_keeps_its_place(finetuned, tmp_p
     ]
     with pytest.raises(UserError, match=r"written as \.csv or \.jsonl"):
         predict(finetuned, tmp_path / "a.csv", output=str(tmp_path / "out.xlsx"))
+
+
+@pytest.mark.parametrize("task", ["classify", "regress"])
+def test_rows_without_a_label_are_refused_or_if_asked_counted_and_passed_over(tmp_path, caplog, task):
+    rows = [("text", "label"), ("goat", 1), ("sea", ""), ("barn", 2), ("moon", " "), ("hay", 1)]
+    config = lmjax.InspectConfig(task=task, data=str(write_rows(tmp_path / "a.csv", rows)))
+    with pytest.raises(UserError, match=r"line 3.*--skip_unlabelled"):
+        lmjax.run(config)
+    assert lmjax.run(lmjax.override(config, {"skip_unlabelled": True}))["examples"] == 3
+    assert "2 rows (from line 3) without a label" in caplog.text
+
+
+def test_all_labels_that_look_alike_are_named(tmp_path, caplog):
+    data = write_rows(tmp_path / "a.csv", [("text", "label"), *enumerate(["sea", "SEA", "Sea", "sky", "Sky", "hay"])])
+    lmjax.run(lmjax.InspectConfig(task="classify", data=str(data)))
+    assert "'SEA' and 'Sea' and 'sea'; 'Sky' and 'sky' count as different" in caplog.text
+
+
+def test_held_out_rows_that_are_also_trained_on_are_counted(train, tmp_path, caplog):
+    data = write_rows(tmp_path / "a.csv", [("text", "label"), *[("goat", "a"), ("Sea", "b"), ("sea ", "b")] * 10])
+    train("classify", data, {"train.steps": 1})
+    assert "3 of the held-out rows repeat a text that is trained on" in caplog.text
