@@ -54,6 +54,7 @@ def test_frozen_vectors_stay_bit_identical_and_carry_over_to_unseen_words(vector
     assert (result["accuracy"], model.predict(["The calf and the calf."])[0]["label"]) == (100, "farm")
 
 
+@pytest.mark.slow
 def test_tuning_adds_the_tasks_words_and_moves_only_those_that_it_reads(vectors, table, tmp_path):
     config = lmjax.FinetuneConfig(model=str(vectors), data=str(table), workdir=str(tmp_path / "a"), **TOPIC)
     result = lmjax.run(lmjax.override(config, {"train.steps": 60, "train.checkpoint_every": 60}))
@@ -98,6 +99,7 @@ def made_up(rng):
     return "".join(rng.choices(string.ascii_lowercase, k=6))
 
 
+@pytest.mark.slow
 def test_the_tagger_knows_unseen_words_by_their_spelling(tmp_path):
     rng = random.Random(0)
     kinds = [lambda: f"{made_up(rng).title()} B-PER", lambda: f"{made_up(rng)}burg B-LOC", lambda: f"{made_up(rng)} O"]
@@ -127,6 +129,7 @@ def write_lookups(path, count, seed):
     return path
 
 
+@pytest.mark.slow
 def test_the_reader_finds_the_questions_word_in_the_passage(tmp_path):
     result = run(
         "reader", write_lookups(tmp_path / "a.json", 300, 0), tmp_path / "run", {"vector_width": 8, "min_count": 3}
@@ -143,6 +146,7 @@ def test_word_vectors_serve_natural_questions_and_whole_documents(vectors, tmp_p
     assert run("bilstm", write_stories(tmp_path / "stories.conll", 30), tmp_path / "coref", changes, 200)["f1"] > 90
 
 
+@pytest.mark.slow
 def test_a_readout_serves_a_frozen_transformer_too(pretrained, table, tmp_path):
     result = run("bilstm", table, tmp_path, TOPIC | {"model": str(pretrained), "freeze": True, "dropout": 0.0})
     assert result["accuracy"] == 100

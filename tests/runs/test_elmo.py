@@ -74,6 +74,7 @@ def test_the_state_is_spread_over_devices_and_micro_batches_with_its_rows(elmo, 
     assert result["eval_loss"] == pytest.approx(records(elmo, "eval_loss")[150], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_imported_weights_train_on_under_a_new_softmax(elmo, corpus, tmp_path):
     lmjax.run(lmjax.ExportConfig(model=str(elmo), output=str(tmp_path / "pair")))
     changes = {"init": str(tmp_path / "pair"), "tokenizer.vocab_size": 7, "train.steps": 1}
@@ -107,6 +108,7 @@ def finetune(model, data, workdir, changes, steps=60):
     return lmjax.run(lmjax.override(config, small | changes))
 
 
+@pytest.mark.slow
 def test_by_default_it_is_frozen_and_mixed_under_a_bilstm_crf(elmo, tmp_path):
     rng, tags = random.Random(0), {"farm": "B-FARM", "sea": "B-SEA", "sky": "O"}
     rows = ("".join(f"{rng.choice(TOPICS[x])} {tags[x]}\n" for x in rng.choices(list(tags), k=4)) for _ in range(200))
@@ -149,6 +151,7 @@ def test_it_serves_questions_and_whole_documents(elmo, tmp_path):
     assert result["f1"] > 90
 
 
+@pytest.mark.slow
 def test_the_cache_changes_nothing_keeps_to_its_size_and_is_never_stale(
     pretrained, finetuned, table, tmp_path, monkeypatch, caplog
 ):

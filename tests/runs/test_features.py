@@ -33,6 +33,7 @@ def test_rows_carry_each_tokens_case_and_a_mask_hides_it(tmp_path):
     assert (masked.cases == (masked.ids == 5)).all() and 0 < masked.cases.sum() < rows.inputs.cases.sum()
 
 
+@pytest.mark.slow
 def test_a_saved_model_tells_capitals_and_shared_words(corpus, tmp_path):
     lmjax.run(tiny_pretraining(corpus, tmp_path / "run", {"data.final_length": None}, "fast_hour"))
     words = ["goat", "barn", "whale", "storm", "comet", "orbit"]

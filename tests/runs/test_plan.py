@@ -44,6 +44,7 @@ def test_it_counts_the_step_and_names_what_makes_it_fit(monkeypatch):
     assert found["attention"] == "einsum, since splash has no attention dropout" and found["estimated"]
 
 
+@pytest.mark.slow
 def test_a_sharded_step_holds_an_eighth_of_the_state_and_sends_no_activations():
     config, topology = lmjax.preset("bert_base", SMALL | {"train.fsdp": 8}), find_topology("v5e-8")
     objective = method_of(config).rehearsal(config, "bfloat16", 8)

@@ -118,6 +118,7 @@ def test_a_resumed_run_keeps_the_vocabulary_that_it_began_with(corpus, pretraine
     assert_same_bits(lmjax.load(workdir).weights, lmjax.load(pretrained).weights)
 
 
+@pytest.mark.slow
 def test_init_supplies_shape_tokenizer_and_weights_and_rows_lengthen_at_the_end(
     corpus, pretrained, tmp_path, monkeypatch
 ):

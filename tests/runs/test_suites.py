@@ -10,6 +10,7 @@ from tests.promises.interface import assert_has_pinned_keys
 from tests.support import files_of, predict
 
 
+@pytest.mark.slow
 def test_glue_averages_the_tasks_that_it_finds_and_writes_their_submission(pretrained, shared, tmp_path, caplog):
     for name in ("MNLI", "STS-B", "WNLI"):
         shutil.copytree(shared / "glue" / name, tmp_path / "glue" / name)

@@ -71,6 +71,7 @@ def write_gap(path, count):
     return write_rows(path, rows)
 
 
+@pytest.mark.slow
 def test_gap_is_learned_even_where_the_mentions_lie_further_apart_than_the_model_reads(train, tmp_path):
     data = write_gap(tmp_path / "gap.csv", 300)
     result = train("gap", data)
@@ -98,6 +99,7 @@ def write_schemas(path, count):
     return write_records(path, records)
 
 
+@pytest.mark.slow
 def test_schemas_are_learned_as_entailment_under_either_tasks_name(train, tmp_path):
     data = write_schemas(tmp_path / "wsc.jsonl", 300)
     for task in ("wsc", "wnli"):
