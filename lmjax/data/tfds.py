@@ -34,7 +34,7 @@ message_type { name: "Floats" field { name: "value" number: 1 label: LABEL_REPEA
 message_type { name: "Ints" field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_INT64 } }
 message_type { name: "Feature" field { name: "texts" number: 1 type_name: "Bytes" }
   field { name: "floats" number: 2 type_name: "Floats" } field { name: "ints" number: 3 type_name: "Ints" } }
-message_type { name: "Entry" field { name: "key" number: 1 type: TYPE_STRING }
+message_type { name: "Entry" field { name: "key" number: 1 type: TYPE_BYTES }
   field { name: "value" number: 2 type_name: "Feature" } }
 message_type { name: "Features" field { name: "entries" number: 1 label: LABEL_REPEATED type_name: "Entry" } }
 message_type { name: "Example" field { name: "features" number: 1 type_name: "Features" } }
@@ -195,10 +195,10 @@ def read_records(file: Path | Blob) -> Iterator[Record]:
     with _on_disk(file) as path:
         try:
             for data in read(path):
-                entries = example.FromString(data).features.entries
+                fields = {entry.key.decode(): entry.value for entry in example.FromString(data).features.entries}
                 count += 1
-                yield Record({entry.key: entry.value for entry in entries}, f"{file}, record {count}")
-        except error:
+                yield Record(fields, f"{file}, record {count}")
+        except (error, UnicodeDecodeError):
             raise UserError(f"{file}, record {count + 1} is not a tf.Example.") from None
         except OSError as fault:
             raise UserError(f"{file} cannot be read: {fault.strerror}.") from None

@@ -16,6 +16,7 @@ from lmjax.errors import UserError
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.splits import DataFiles, glue_folder
 from lmjax.tasks.task import ReadOptions
+from lmjax.tfrecord import record_checksum
 from tests.support import isolated, rescore, result_of, write_records
 
 FORMATS = ("array_record", "tfrecord")
@@ -339,3 +340,11 @@ def test_conversion_is_repeated_only_for_changed_data_or_a_damaged_copy(copy):
     train, dev = (split_files(f"tfds:glue/sst2@{split}", "--data")[0] for split in ("train", "validation"))
     shutil.copyfile(train, dev)
     assert b"train sentence" in converted().read_bytes()
+
+
+def test_a_field_whose_name_is_not_utf8_is_refused(tmp_path):
+    data = b"\n\x0a\n\x03\n\x01a\n\x03\n\x01\xff"  # the fields "a" and 0xFF
+    size = len(data).to_bytes(8, "little")
+    (file := tmp_path / "a.tfrecord").write_bytes(size + record_checksum(size) + data + record_checksum(data))
+    with pytest.raises(UserError, match=r"record 1 is not a tf\.Example"):
+        list(read_texts(file, "text"))
