@@ -55,7 +55,9 @@ class Fields:
     def _checked(self, value: Any, kind: type, key: str) -> Any:
         if kind is int and isinstance(value, str | float) and re.fullmatch(r"-?[0-9]{1,15}(\.0)?", str(value)):
             return int(float(value))
-        if type(value) is kind or (kind is float and type(value) is not bool and isinstance(value, int | float)):
+        if kind is float and type(value) is not bool and isinstance(value, int | float):
+            return float(str(value))  # as text, too long a whole number is infinite and does not overflow
+        if type(value) is kind:
             return value
         raise UserError(f"{self.where}: {key!r} has {reprlib.repr(value)} in place of {_KINDS[kind]}. {self.remedy}")
 

@@ -151,6 +151,6 @@ def _span(entry: Fields, token_count: float) -> Span | None:
 
 
 def _score(entry: Fields, key: str) -> float:
-    score = float(entry.get(key, float))
+    score = entry.get(key, float)
     require(not math.isnan(score), f"{entry.where}: {key!r} is NaN. Give a number.")
     return score

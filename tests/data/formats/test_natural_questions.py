@@ -90,6 +90,11 @@ def test_faulty_guesses_are_named(write, change, message):
         read_guesses(write([{"predictions": [ENTRY | change]}]))
 
 
+def test_a_whole_score_beyond_a_floats_range_is_infinite_as_1e400_is(write):
+    path = write([{"predictions": [ENTRY | {"long_answer_score": 10**400}]}])
+    assert read_guesses(path)["7"].long_score == json.loads("1e400")
+
+
 SPANS = st.tuples(st.integers(0, 9), st.integers(10, 20))
 SCORES = st.floats(allow_nan=False)
 GUESSES = st.builds(Guess, st.none() | SPANS, SCORES, st.lists(SPANS).map(tuple), st.none(), SCORES) | st.builds(
