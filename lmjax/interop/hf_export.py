@@ -51,7 +51,7 @@ def export_model(folder: Path, model: Checkpoint) -> str:
         links[full], pieces[full, found.part] = found, tensor
     tensors = {full: x.write([pieces[full, part] for part in range(x.parts)]) for full, x in links.items()}
     folder.mkdir()
-    _write_tokenizer(folder, tokenizer, config)
+    _write_tokenizer(folder, tokenizer, config, (head and head.cut) or config.max_length)
     write_json(folder / "config.json", settings)
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     (folder / "model.safetensors").chmod((folder / "config.json").stat().st_mode)  # safetensors makes it private
@@ -121,7 +121,7 @@ def _fold_bias(tensors: Params) -> None:
     tensors["encoder/final_norm/bias"] = (tensors["encoder/final_norm/bias"] + shift).astype(np.float32)
 
 
-def _write_tokenizer(folder: Path, tokenizer: Tokenizer, config: TransformerConfig) -> None:
+def _write_tokenizer(folder: Path, tokenizer: Tokenizer, config: TransformerConfig, max_length: int) -> None:
     """As a tokenizer of no family, which transformers takes as it is and does not rebuild."""
     pipeline, roles, (opening, between, closing) = tokenizer.as_pipeline(), tokenizer.roles(), tokenizer.framing
     cls, sep, second = roles["cls_token"], roles["sep_token"], int(config.token_types > 1)
@@ -135,6 +135,6 @@ def _write_tokenizer(folder: Path, tokenizer: Tokenizer, config: TransformerConf
     )
     pipeline.post_processor = processors.Sequence([*trims, template])
     (folder / "tokenizer.json").write_text(pipeline.to_str(), "utf-8")
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "model_max_length": config.max_length, "eos_token": sep}
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "model_max_length": max_length, "eos_token": sep}
     inputs = ["input_ids", *["token_type_ids"] * second, "attention_mask"]
     write_json(folder / "tokenizer_config.json", settings | roles | {"model_input_names": inputs})

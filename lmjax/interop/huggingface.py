@@ -24,7 +24,7 @@ from lmjax.models.parts import pretrained_shapes
 from lmjax.models.readout import POOLERS, Pooling
 from lmjax.models.transformer_config import FamilyName, TransformerConfig
 from lmjax.text.loading import load_tokenizer
-from lmjax.text.tokenizer import Tokenizer
+from lmjax.text.tokenizer import SETTINGS_FILE, Tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +37,8 @@ class TaskHead(NamedTuple):
     kind: Literal["label", "labels", "number", "tags", "span"]
     labels: tuple[str, ...]
     pooling: Pooling | None = None
+    cut: int | None = None
+    """The tokens after which a head for texts reads no further, if not the model's limit."""
 
     @property
     def layers(self) -> tuple[str, str]:
@@ -114,6 +116,8 @@ def import_model(folder: Path) -> Checkpoint:
     tokenizer = load_tokenizer(folder, defaults=dict(FAMILIES[name].tokens))
     if not head:  # GPT-2 joins a pair's texts with nothing, from which a new head could not learn where they part
         tokenizer = tokenizer.with_framing(tokenizer.framing._replace(between=tokenizer.framing.between or 1))
+    elif head.pooling:
+        head = head._replace(cut=_read_cut(folder / SETTINGS_FILE, config))
     return Checkpoint(config, vocab_size, unflatten_dict(weights, sep="/"), tokenizer, head)
 
 
@@ -144,6 +148,12 @@ def read_head(name: FamilyName, settings: Settings, tensors: Params, path: Path)
     if len(labels) > 1 and settings.get("problem_type") == "regression":  # several numbers at once: the encoder alone
         return None
     return TaskHead("label" if len(labels) > 1 else "number", labels, pooling)
+
+
+def _read_cut(path: Path, config: TransformerConfig) -> int | None:
+    """A tokenizer without a limit states a huge one, and no task reads fewer than 8 tokens."""
+    length = read_json(path).get("model_max_length") if path.exists() else None
+    return length if type(length) is int and 8 <= length < config.max_length else None
 
 
 def _read_tensors(folder: Path, prefix: str) -> dict[str, np.ndarray]:

@@ -34,7 +34,7 @@ def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
             "span": Squad("squad"),
         }[theirs.kind]
         length = min(task.recipe.max_length, config.max_length) if theirs.kind == "span" else config.max_length
-        head = Head(task, theirs.pooling, length, neck="neck" in weights)
+        head = Head(task, theirs.pooling, theirs.cut or length, neck="neck" in weights)
     return Model(Description(config, vocab_size, head, read_embedding(folder)), tokenizer, weights, dtype)
 
 
@@ -65,7 +65,7 @@ def to_huggingface(folder: Path, model: Model, with_head: bool) -> str:
         lacking = "a readout" if head.readout else "a mix of layers" if head.mix else lacking
         if head.readout or head.mix or not theirs:
             raise UserError(f"transformers has no class with {lacking}. {HEADLESS}")
-        theirs = theirs._replace(pooling=head.pooling)
+        theirs = theirs._replace(pooling=head.pooling, cut=head.max_length if head.pooling else None)
         if isinstance(task := head.task, Regress):  # our head gives standardised values
             kernel, bias = (np.asarray(weights["head"]["segment"][leaf]) * task.std for leaf in ("kernel", "bias"))
             weights = weights | {"head": {"segment": {"kernel": kernel, "bias": bias + task.mean}}}

@@ -40,6 +40,18 @@ def test_a_sequence_head_gives_transformers_probabilities_also_once_saved(tmp_pa
         assert lmjax.load(folder).predict([TEXT]) == [expected]
 
 
+@pytest.mark.parametrize(("stated", "read"), [(8, 8), (10**30, 14), (1e30, 14), (None, 14)])
+def test_a_classifier_cuts_texts_where_transformers_does_also_once_exported(tmp_path, stated, read):
+    reference = saved(tmp_path, "Bert", "SequenceClassification", "xyz")
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"model_max_length": stated}))
+    text, ids = " ".join([TEXT] * 3), [2, *(IDS[1:-1] * 3)[: read - 2], 3]
+    chances = reference(torch.tensor([ids])).logits[0].softmax(0)
+    expected = [{"label": "xyz"[chances.argmax()], "score": pytest.approx(chances.max().item(), abs=1e-5)}]
+    assert lmjax.load(tmp_path).predict([text]) == expected
+    lmjax.run(lmjax.ExportConfig(model=str(tmp_path), format="hf", output=str(tmp_path / "hf")))
+    assert transformers.pipeline("text-classification", str(tmp_path / "hf"), truncation=True)([text]) == expected
+
+
 def test_heads_for_a_number_and_for_several_labels_take_pairs(tmp_path):
     pair = torch.tensor([[2, 7, 3, 9, 3]]), None, torch.tensor([[0, 0, 0, 1, 1]])
     value = saved(tmp_path / "a", "Bert", "SequenceClassification", num_labels=1)(*pair).logits.item()
