@@ -13,7 +13,7 @@ from lmjax.data.formats.fields import text_start
 from lmjax.data.table_columns import warn
 from lmjax.errors import UserError, require
 
-_BEGIN = re.compile(r"# ?begin document\b\s*(?:\((.*)\)|([^;]*));?\s*(?:part\s*(\S*))?\s*")
+_BEGIN = re.compile(r"# ?begin document\b\s*+(?:\((.*)\)|([^;]*+));?\s*+(?:part\s*+(\S{0,100}+))?\s*+")
 _END = re.compile(r"# ?end document\b")
 _MARK = re.compile(r"(\(?)(\d{1,18})(\)?)")
 _MARKS = re.compile(r"(?:(?:\(\d{1,18}+\)?|\d{1,18}+\))\|?)+")

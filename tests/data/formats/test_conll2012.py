@@ -71,6 +71,8 @@ def test_the_format_is_known_by_content(write):
         (marked("-").removesuffix("#end document\n"), "no '#end document'"),
         (marked("-").removesuffix("#end document\n") + marked("-"), "line 4: the document above"),
         ("Ann B-PER\n", "line 1: the line is outside"),
+        pytest.param("#begin document" + " " * 200_000 + ";;", "has no document", id="spaces"),
+        pytest.param("#begin document (" + ")part" * 50_000 + " a b;;", "has no document", id="brackets"),
     ],
 )
 def test_faults_are_named(write, text, message):
