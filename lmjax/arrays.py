@@ -1,7 +1,8 @@
-"""The few array types that models, data and the trainer share."""
+"""The few array and batch types that models, data and the trainer share."""
 
 import enum
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -61,3 +62,9 @@ class Role(enum.Enum):
     TABLE = "table"  # an embedding or a head's matrix: decayed
     OFFSET = "offset"  # a bias or a norm's scale: never decayed
     FROZEN = "frozen"  # never changed
+
+
+def chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    iterator = iter(items)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk

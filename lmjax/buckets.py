@@ -12,9 +12,10 @@ from typing import Any
 
 from filelock import FileLock
 
+from lmjax.cache import cache_folder
 from lmjax.errors import UserError, require
 from lmjax.model_files import is_inner
-from lmjax.storage import cache_folder, remove, staged
+from lmjax.storage import remove, remove_drafts, staged
 
 _SCHEME = "gs://"
 _BLOCK_BYTES = 16 << 20
@@ -64,7 +65,7 @@ class Blob:
         return io.BufferedReader(raw)
 
     def download(self, path: Path) -> None:
-        with staged(path) as draft, _client(self.url) as client:
+        with staged(path, shared=True) as draft, _client(self.url) as client:
             client.get_file(self.url, str(draft))
 
     def inside(self, folder: str) -> str:
@@ -110,6 +111,7 @@ def fetch(url: str, objects: Iterable[Blob]) -> Path:
     with FileLock(folder.with_suffix(".lock")):
         for blob in objects:
             if not (path := folder / blob.inside(parent)).exists():
+                remove_drafts(path)
                 blob.download(path)
     return folder / url.rstrip("/").rpartition("/")[2]
 

@@ -22,5 +22,6 @@ def new_file(name: str | Path, overwrite: bool, flag: str = "--output", inputs: 
     is_input = path.exists() and any(map(path.samefile, inputs))
     require(not is_input, f"{flag}={path} is also what is read, which would be lost. Give another {flag}.")
     require(not path.is_dir(), f"{flag}={path} is a folder. Give a file's name.")
+    require(path.is_file() or not path.exists(), f"{flag}={path} is a device or a pipe. Give a file's name.")
     require(overwrite or not path.exists(), f"{path} exists. Give another {flag}, or --overwrite.")
     return path

@@ -1,47 +1,19 @@
-"""Writing to disk so that nothing is ever found half-written, and the cache."""
+"""Writing to disk so that nothing is ever found half-written."""
 
-import hashlib
+import errno
+import glob
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from filelock import FileLock
+from lmjax.errors import RunError
 
-T = TypeVar("T")
-
-CACHE_VERSION = 1
-"""Part of every key. Raise it when a reader or a layout changes what the cache holds."""
-
-
-def cache_folder() -> Path:
-    """Where tokenized text and compiled programs are kept. Anything in it can be made again."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lmjax"
-    return Path(os.environ.get("LMJAX_CACHE") or default)
-
-
-def digest(description: Any) -> str:
-    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
-
-
-def entry_name(key: list) -> str:
-    return digest([CACHE_VERSION, key])[:32]
-
-
-def cached(parent: Path, key: list, build: Callable[[Path], None], open_: Callable[[Path], T]) -> T:
-    """Opens an entry, after building it if it is absent or damaged. Of several processes, one builds."""
-    folder = parent / entry_name(key)
-    parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        with suppress(OSError, ValueError):
-            return open_(folder)
-        remove(folder)
-        with staged(folder) as draft:
-            build(draft)
-        return open_(folder)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_MARK_LENGTH = 8
 
 
 def remove(path: Path) -> None:
@@ -51,24 +23,65 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-@contextmanager
-def staged(path: Path, shared: bool = False) -> Iterator[Path]:
-    """Gives a hidden path to write a file or folder at, and renames it to `path` once the block has succeeded.
+def remove_drafts(path: Path) -> None:
+    """Those that killed writers of `path` left. The caller must hold a lock that keeps living ones out."""
+    for draft in path.parent.glob(f".partial{'?' * _MARK_LENGTH}.{glob.escape(path.name)}"):
+        remove(draft)
 
-    With `shared`, other processes may be writing the same file.
-    """
-    draft = path.with_name(f".partial{os.urandom(8).hex() * shared}.{path.name}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    remove(draft)
+
+@contextmanager
+def _draft(folder: Path, path: Path) -> Iterator[Path]:
+    """A hidden name in `folder` that no other writer of `path` has."""
+    draft = folder / f".partial{os.urandom(_MARK_LENGTH // 2).hex()}.{path.name}"
+    folder.mkdir(parents=True, exist_ok=True)
     try:
         yield draft
-        draft.replace(path)
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            error.filename = str(path)
+        raise
     finally:
         remove(draft)
 
 
-def write_text(path: Path, parts: Iterable[str]) -> None:
-    with staged(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+@contextmanager
+def staged(path: Path, shared: bool = False) -> Iterator[Path]:
+    """Gives a hidden path to write a file or folder at, and renames it to `path` once the block has succeeded.
+
+    What appears at `path` meanwhile is kept, unless it is `shared`: other processes may be writing the same bytes.
+    """
+    existed = path.exists()
+    with _draft(path.parent, path) as draft:
+        yield draft
+        if path.exists() and not shared:
+            if not existed:
+                kept = draft.replace(draft.with_name(draft.name.removeprefix(".partial")))
+                raise RunError(f"Something else wrote {path} in the meantime, so this output is in {kept}.")
+            shutil.copymode(path, draft)
+        draft.replace(path)
+
+
+@contextmanager
+def staged_folder(folder: Path, outdated: Iterable[str] = ()) -> Iterator[Path]:
+    """The same for a folder that may exist. Its other files stay, but for the `outdated` ones."""
+    if not folder.exists():
+        with staged(folder.resolve()) as draft:
+            yield draft
+        return
+    with _draft(folder, folder.resolve()) as draft:
+        yield draft
+        for name in outdated:
+            remove(folder / name)
+        for file in [path for path in draft.rglob("*") if path.is_file()]:
+            (target := folder / file.relative_to(draft)).parent.mkdir(parents=True, exist_ok=True)
+            file.replace(target)
+
+
+def write_text(path: Path, parts: Iterable[str], shared: bool = False) -> None:
+    with (
+        staged(path, shared) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
         file.writelines(parts)
 
 

@@ -192,3 +192,7 @@ def test_the_help_and_the_manual_list_each_limit(cli, capsys):
     assert "--model" in shown
     for name, value in vars(Limits()).items():
         assert f"--limits.{name}" in shown and f"| `--limits.{name}` | {value:,} |" in page
+
+
+def test_a_limit_may_be_written_as_it_is_printed():
+    assert take_limits(["--limits.line=250,000,000", "--a=1,000"]) == ({"line": 250_000_000}, ["--a=1,000"])

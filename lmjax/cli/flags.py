@@ -24,6 +24,7 @@ def take_limits(arguments: Sequence[str]) -> tuple[dict[str, int], list[str]]:
     for argument in rest:
         if (match := _match_flag(argument)) and match[1].startswith("limits."):
             words = list(islice(rest, 1)) if match[2] is None else [match[2]]
+            words = [re.sub(r",(?=\d{3}\b)", "", word) for word in words]  # as the refusals print a limit
             changes[match[1].removeprefix("limits.")] = _convert(match[1], words, int)
         else:
             others.append(argument)

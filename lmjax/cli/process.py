@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from lmjax.storage import cache_folder
+from lmjax.cache import cache_folder
 from lmjax.training.hosts import has_tpu
 from lmjax.workers import core_count
 

@@ -29,7 +29,7 @@ class _WrittenFloat(float):
 _DECODER = json.JSONDecoder(parse_float=_WrittenFloat, strict=False)
 
 
-def read_json(path: Path, columns: Sequence[str], encoding: str | None) -> Iterator[Record]:
+def read_json_table(path: Path, columns: Sequence[str], encoding: str | None) -> Iterator[Record]:
     names: list[str] = []
     for line, record in json_values(path, encoding):
         require(isinstance(record, dict), f'{path}, line {line}: a row must be a JSON object, such as {{"text": "…"}}.')

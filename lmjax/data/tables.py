@@ -12,7 +12,7 @@ from lmjax import limits
 from lmjax.data.delimited import read_delimited
 from lmjax.data.files import open_binary, plain_suffix
 from lmjax.data.table_columns import MissingColumn, Record
-from lmjax.data.table_formats import read_json, read_parquet, read_xlsx
+from lmjax.data.table_formats import read_json_table, read_parquet, read_xlsx
 from lmjax.errors import UserError, require
 from lmjax.settings import settings
 
@@ -106,7 +106,7 @@ def _records(
     if suffix == ".parquet" or start.startswith(b"PAR1\x15"):
         return read_parquet(path, columns)
     if suffix in (".json", ".jsonl", ".jsonlines", ".ndjson") or re.match(rb'[\s\[]*\{\s*"', start):
-        return read_json(path, columns, options.encoding)
+        return read_json_table(path, columns, options.encoding)
     return read_delimited(path, columns, header, options.separator, options.encoding, options.quoted)
 
 

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lmjax.buckets import Shelf, is_remote
+from lmjax.cache import CACHE_VERSION, cache_folder, cached, entry_name
 from lmjax.data.shards import Shards, Source
 from lmjax.model_files import read_json
-from lmjax.storage import CACHE_VERSION, cache_folder, cached, entry_name, write_json
+from lmjax.storage import write_json
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import SETTINGS_FILE, Tokenizer
 from lmjax.text.training import TokenizerConfig, train_tokenizer

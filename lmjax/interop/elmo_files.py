@@ -1,5 +1,6 @@
 """AllenNLP's and bilm-tf's ELMo files: options as JSON, and weights as HDF5."""
 
+import io
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -112,9 +113,12 @@ def export_elmo(folder: Path, config: ElmoConfig, params: Params) -> None:
     import h5py
 
     ours = flatten_dict(jax.device_get(params), sep="/")
-    with staged(folder / FILES[1]) as draft, h5py.File(draft, "w") as file:
+    stored = io.BytesIO()  # HDF5 crashes its process when a write fails
+    with h5py.File(stored, "w") as file:
         for name, tensor in _tensors(config).items():
             file[name] = tensor.join(ours)
+    with staged(folder / FILES[1]) as draft:
+        draft.write_bytes(stored.getbuffer())
     options = {theirs: getattr(config, name) for name, theirs in _OPTIONS.items()}
     options |= {_OPTIONS[name]: getattr(config, name) or None for name in ("cell_clip", "projection_clip")}
     options["char_cnn/filters"] = list(zip(config.filter_widths, config.filters, strict=True))

@@ -5,11 +5,12 @@ from pathlib import Path
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
+from safetensors import SafetensorError
 from safetensors.numpy import save_file
 from tokenizers import pre_tokenizers, processors
 
 from lmjax.arrays import Params
-from lmjax.errors import UserError, require
+from lmjax.errors import RunError, UserError, require
 from lmjax.interop.families import FAMILIES
 from lmjax.interop.hf_settings import Settings, family_of, first_position, misfits, write_settings
 from lmjax.interop.hf_tensors import Link, link
@@ -53,7 +54,10 @@ def export_model(folder: Path, model: Checkpoint) -> str:
     folder.mkdir()
     _write_tokenizer(folder, tokenizer, config, (head and head.cut) or config.max_length)
     write_json(folder / "config.json", settings)
-    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    try:
+        save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    except SafetensorError as error:
+        raise RunError(f"model.safetensors could not be written: {error}") from None
     (folder / "model.safetensors").chmod((folder / "config.json").stat().st_mode)  # safetensors makes it private
     return family.title + suffix
 

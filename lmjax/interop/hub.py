@@ -7,9 +7,10 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from lmjax.cache import cache_folder, digest
 from lmjax.errors import UserError, require
 from lmjax.interop.sentence_transformers import FILES as SENTENCE_FILES
-from lmjax.storage import cache_folder, digest, write_text
+from lmjax.storage import write_text
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def locate(name: str, flag: str, weights: bool = True) -> Path:
         reason = str(error).strip().split("\n")[0][:300]
         raise UserError(f"{absent}, and the Hugging Face hub did not give a model of that name ({reason}).") from None
     with suppress(OSError):
-        write_text(receipt(folder), [name])
+        write_text(receipt(folder), [name], shared=True)
     return folder
 
 

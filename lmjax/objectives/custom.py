@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from lmjax.arrays import Array, Batch, Inputs, Params, Terms
+from lmjax.cache import digest
 from lmjax.data.rows import Rows
 from lmjax.errors import require
 from lmjax.models.losses import weighted, where_weighted
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.objectives.rows import Corpus, RowsObjective
-from lmjax.storage import digest
 from lmjax.text.tokenizer import Tokenizer
 
 

@@ -11,8 +11,8 @@ import scipy
 
 from lmjax import randomness
 from lmjax.arrays import Batch, Params
+from lmjax.cache import digest
 from lmjax.objectives.vector_configs import GloveConfig
-from lmjax.storage import digest
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.training.config import TrainConfig
 from lmjax.vectors.cooccurrence import Cooccurrence, row_totals

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.arrays import Array, Inputs, Params
+from lmjax.arrays import Array, Inputs, Params, chunks
 from lmjax.data.formats.trees import ROOT, Tree
 from lmjax.data.packing import batches
 from lmjax.errors import require
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.pretrained.model import Model
 from lmjax.probes.progress import logged
-from lmjax.tasks.predictor import chunks
 from lmjax.text.tokenizer import Framed
 from lmjax.training.inference import Forward
 

@@ -3,30 +3,30 @@
 import json
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from lmjax.arrays import chunks
 from lmjax.data import tfds
 from lmjax.data.files import find_files
 from lmjax.errors import UserError, require
 from lmjax.models.vectors import VectorsConfig
 from lmjax.models.weights import check_shapes
 from lmjax.outputs import new_file, output_path
-from lmjax.pretrained.cloze import SchemaCloze
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Model, TextPooling
+from lmjax.pretrained.schemas import SchemaCloze
 from lmjax.runs.report import show_scores, write_report
 from lmjax.runs.transfer import window_length
 from lmjax.runs.word_scores import WORD_TASKS, evaluate_words
 from lmjax.settings import settings
-from lmjax.storage import staged, write_text
+from lmjax.storage import staged, staged_folder, write_text
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.custom import FileTask
 from lmjax.tasks.inputs import read_texts
-from lmjax.tasks.predictor import Head, Predictor, Scored, Tally, chunks
+from lmjax.tasks.predictor import Head, Predictor, Scored, Tally
 from lmjax.tasks.splits import DataFiles, read_examples
 from lmjax.tasks.task import Answer, ReadOptions, Task, TextOptions
 from lmjax.tasks.text_predictor import make_predictor
@@ -132,7 +132,7 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
         tally.warn_if_cut(answerer.max_length, answerer.task)
     show_scores(scored.scores)
     if report:
-        with nullcontext(report) if report.exists() else staged(report) as folder:
+        with staged_folder(report) as folder:
             write_report(folder, scored)
     return scored.scores
 

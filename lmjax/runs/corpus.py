@@ -5,6 +5,7 @@ from dataclasses import asdict, fields
 from itertools import chain, repeat
 from pathlib import Path
 
+from lmjax.cache import digest
 from lmjax.data.corpus import CorpusOptions, read_documents
 from lmjax.data.files import find_corpus, fingerprint
 from lmjax.data.mixture import shares
@@ -12,7 +13,6 @@ from lmjax.data.shards import Source
 from lmjax.data.token_cache import Cache, CachedTokens, TokenStream
 from lmjax.errors import require
 from lmjax.settings import settings
-from lmjax.storage import digest
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.workers import core_count
 

@@ -52,8 +52,8 @@ def demo(config: DemoConfig) -> dict[str, Any]:
     require(config.steps > 0, "--steps must be positive.")
     folder = output_path(config.workdir, "--workdir")
     corpus, held_out, task = folder / "corpus.jsonl", folder / "held_out.jsonl", folder / "sentences"
-    if not corpus.exists():
-        taken = next((path for path in (held_out, task) if path.exists()), None)
+    if not (corpus.exists() and held_out.exists() and task.exists()):
+        taken = next((path for path in (corpus, held_out, task) if path.exists()), None)
         require(not taken, f"{taken} exists, and the demo would overwrite it. Remove it, or give another --workdir.")
         _write_data(_find_dump(), corpus, held_out, task)
     if config.data_only:

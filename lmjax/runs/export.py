@@ -1,9 +1,6 @@
 """Writing a model in another library's format."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal, get_args
 
 from lmjax.data.files import plain_suffix
@@ -20,7 +17,7 @@ from lmjax.pretrained.loading import CHECKPOINTS, MODEL, load
 from lmjax.pretrained.model import Matrix, Model
 from lmjax.pretrained.saved import DESCRIPTION_FILE
 from lmjax.settings import settings
-from lmjax.storage import remove, staged
+from lmjax.storage import staged_folder
 
 Format = Literal[VectorFormat, "hf", "elmo"]
 
@@ -66,7 +63,7 @@ def export(config: ExportConfig) -> dict[str, Any]:
     unnamed = config.format is None and plain_suffix(Path(config.output)) not in _BY_SUFFIX
     if config.format == "hf" or (unnamed and isinstance(model.config, TransformerConfig)):
         return _export_huggingface(model, config)
-    output = new_file(config.output, config.overwrite)
+    output = new_file(config.output, config.overwrite, inputs=_source(config))
     form = config.format or _format_of(output)
     vectors = model.vectors(config.matrix)
     written = write_vectors(output, vectors.words, vectors.matrix, form)
@@ -79,20 +76,13 @@ def _export_huggingface(model: Model, config: ExportConfig) -> dict[str, Any]:
     folder = _folder(config)
     is_new = not (folder.exists() and any(folder.iterdir()))
     require(is_new or config.overwrite, f"{folder} is not empty. Give another --output, or --overwrite.")
-    with staged(folder.resolve()) if is_new else _merged_into(folder) as draft:
+    with staged_folder(folder, _OVERRIDING) as draft:
         name = to_huggingface(draft, model, config.head)
     return {"format": "hf", "architecture": name, "output": str(folder)}
 
 
-@contextmanager
-def _merged_into(folder: Path) -> Iterator[Path]:
-    with TemporaryDirectory(prefix=".partial.", dir=folder) as scratch:
-        yield (draft := Path(scratch, "model"))
-        for name in _OVERRIDING:
-            remove(folder / name)
-        for file in [path for path in draft.rglob("*") if path.is_file()]:
-            (target := folder / file.relative_to(draft)).parent.mkdir(exist_ok=True)
-            file.replace(target)
+def _source(config: ExportConfig) -> list[Path]:
+    return [path] if (path := Path(config.model).expanduser()).exists() else []
 
 
 def _folder(config: ExportConfig) -> Path:
@@ -100,6 +90,8 @@ def _folder(config: ExportConfig) -> Path:
     require(folder.is_dir() or not folder.exists(), f"--output={folder} is a file. Give a folder.")
     saved = any((folder / within / DESCRIPTION_FILE).exists() for within in ("", MODEL, CHECKPOINTS))
     require(not saved, f"--output={folder} holds a saved model. Give another folder.")
+    is_source = folder.exists() and any(map(folder.samefile, _source(config)))
+    require(not is_source, f"--output={folder} is also what is read, which would be lost. Give another --output.")
     return folder
 
 
@@ -109,7 +101,8 @@ def _export_elmo(model: Model, config: ExportConfig) -> dict[str, Any]:
         raise UserError(f"--format=elmo takes an ELMo encoder, and {config.model} holds {NOUNS[type(model.config)]}.")
     folder = _folder(config)
     options, weights = (str(new_file(folder / name, config.overwrite)) for name in FILES)
-    export_elmo(folder, model.config, model.params)
+    with staged_folder(folder) as draft:
+        export_elmo(draft, model.config, model.params)
     return {"format": "elmo", "options": options, "weights": weights, "output": str(folder)}
 
 

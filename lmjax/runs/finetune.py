@@ -22,7 +22,7 @@ from lmjax.runs.presets import override
 from lmjax.runs.report import show_scores, write_report
 from lmjax.runs.transfer import starting_model, transfer, with_model_defaults
 from lmjax.runs.workdir import REPORT, open_workdir
-from lmjax.storage import remove, staged
+from lmjax.storage import staged_folder
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.custom import FileTask
 from lmjax.tasks.layer_cache import cache_layers
@@ -111,8 +111,7 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
         )
         params, result = workdir.train(objective, train, description, tokenizer)
         description = replace(description, head=replace(head, task=objective.scored[""].task))
-        remove(workdir.path / REPORT)
-        with staged(workdir.path / REPORT) as report:
+        with staged_folder(workdir.path / REPORT) as report:
             for suffix, scored in objective.scored.items():
                 write_report(report / suffix.lstrip("_"), scored)
         result = workdir.finish(result | objective.scores | _mix(params), description, tokenizer, plain(params))

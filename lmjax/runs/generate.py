@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from lmjax.arrays import chunks
 from lmjax.data.files import find_files
 from lmjax.errors import require
 from lmjax.pretrained.loading import load
 from lmjax.settings import settings
 from lmjax.tasks.inputs import read_texts
-from lmjax.tasks.predictor import chunks
 from lmjax.tasks.task import TextOptions
 from lmjax.training.devices import DTypeName
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lmjax.arrays import chunks
 from lmjax.console import log_table
 from lmjax.errors import require
 from lmjax.outputs import new_file
@@ -17,7 +18,7 @@ from lmjax.runs.finetune_config import TaskData
 from lmjax.runs.transfer import window_length
 from lmjax.settings import settings
 from lmjax.storage import write_text
-from lmjax.tasks.predictor import Tally, chunks
+from lmjax.tasks.predictor import Tally
 from lmjax.tasks.reports import csv_lines
 from lmjax.tasks.splits import text_key
 from lmjax.tasks.table import TableTask

@@ -33,7 +33,7 @@ class PlanConfig(PretrainConfig):
 
     topology: str = ""
     """A TPU slice, such as v5e-8 or v4-32; or local, for this machine's devices."""
-    utilisation: float = 0.4
+    utilization: float = 0.4
     """The share of the chips' peak FLOPs at which the days are reckoned."""
     tokens: float = 1e9
     """The size of the corpus, for a budget in epochs."""
@@ -42,7 +42,7 @@ class PlanConfig(PretrainConfig):
 def plan(config: PlanConfig) -> dict[str, Any]:
     """Each phase's figures, and those of the whole run. If it does not fit, `remedy` has flags with which it would."""
     config.check()
-    require(0 < config.utilisation <= 1, "--utilisation must be above 0, and at most 1.")
+    require(0 < config.utilization <= 1, "--utilization must be above 0, and at most 1.")
     require(0 < config.tokens < math.inf, "--tokens must be positive.")
     topology = find_topology(config.topology)
     if topology.pretend:
@@ -109,7 +109,7 @@ def _days(config: PlanConfig, topology: Topology, phases: list[dict[str, Any]]) 
         return train.minutes and train.minutes / 1440
     steps = train.steps or (train.epochs or 1) * config.tokens / phases[0]["tokens"]
     flops = steps * sum(phase["share"] * phase["model_flops"] for phase in phases)
-    return flops / (topology.chip.teraflops * 1e12 * len(topology.devices) * config.utilisation) / 86_400
+    return flops / (topology.chip.teraflops * 1e12 * len(topology.devices) * config.utilization) / 86_400
 
 
 def _savings(config: PlanConfig, devices: int, fsdp: int) -> Iterator[dict[str, Any]]:
@@ -155,7 +155,7 @@ def _show(config: PlanConfig, result: dict[str, Any]) -> None:
         logger.info(f"Attention: {result['attention']}.")
     if result["days"] is not None and not config.train.minutes:
         corpus = f" on a corpus of --tokens={config.tokens:g}" * bool(config.train.epochs)
-        logger.info(f"It takes {result['days']:.3g} days at {config.utilisation:.0%} of the peak FLOPs{corpus}.")
+        logger.info(f"It takes {result['days']:.3g} days at {config.utilization:.0%} of the peak FLOPs{corpus}.")
     need = f"{result['bytes_per_device'] / 2**30:.1f} of a device's {result['device_memory'] / 2**30:.0f} GiB"
     remedy = f"It does with {result['remedy']}" if result["remedy"] else "Take a larger slice, or a smaller model."
     logger.info(f"It fits, in {need}." if result["fits"] else f"It does not fit: it needs {need}. {remedy}")

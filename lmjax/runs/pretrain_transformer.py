@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from lmjax.cache import digest
 from lmjax.data.files import find_files, read_lines
 from lmjax.data.mixture import shares
 from lmjax.data.random_text import numbered_tokenizer, random_stream
@@ -25,7 +26,6 @@ from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
 from lmjax.runs.corpus import Text, held_out_size, mixed_sample
 from lmjax.runs.sources import Sources, initial_model
-from lmjax.storage import digest
 from lmjax.text.tokenizer import Frame, Tokenizer
 from lmjax.training.devices import DTypeName, check_batch_size, fastest_dtype
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from lmjax.cache import cache_folder, digest
 from lmjax.data.random_text import random_stream, stated_vocabulary
 from lmjax.data.token_cache import cached_tokenizer
 from lmjax.errors import require
@@ -20,7 +21,6 @@ from lmjax.pretrained.saved import Description
 from lmjax.runs.corpus import Text
 from lmjax.runs.pretrain_config import PretrainConfig
 from lmjax.runs.sources import Sources, initial_model
-from lmjax.storage import cache_folder, digest
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.training import hosts

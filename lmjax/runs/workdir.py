@@ -14,7 +14,7 @@ from lmjax.pretrained.loading import CHECKPOINTS, MODEL
 from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, save_model, write_description
 from lmjax.runs.folders import RESULT, RUN, Folder, open_folder
 from lmjax.runs.presets import flatten
-from lmjax.storage import remove, write_json
+from lmjax.storage import remove, remove_drafts, write_json
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.training import hosts
@@ -61,13 +61,16 @@ class Workdir:
             differences = self._differences(before, _as_json(flatten(config, defaults=True)), free)
             self._run["chosen"] = None if differences else before.get("chosen")
             # A run that failed before it saved any weights has nothing to lose.
-            self._replaces = (
-                bool(differences) and not (path / MODEL).exists() and not any((path / CHECKPOINTS).glob("[0-9]*"))
-            )
+            saved = (path / MODEL).exists() or (path / RESULT).exists() or any((path / CHECKPOINTS).glob("[0-9]*"))
+            self._replaces = bool(differences) and not saved
             require(
                 self._replaces or not differences,
                 f"{self.name} holds a different run: {'; '.join(differences[:6])}.\nGive another --workdir."
                 " To train a finished model further, give it to a new run as --init or --model.",
+            )
+            require(
+                not (path / MODEL).exists() or (path / MODEL / DESCRIPTION_FILE).exists(),
+                f"{self.name}/{MODEL} is not a saved model, and the run would overwrite it. Move it away.",
             )
         else:
             taken = next((name for name in _OUTPUTS if (path / name).exists()), None)
@@ -121,6 +124,8 @@ class Workdir:
 
     def claim(self) -> None:
         """Marks the folder as this run's."""
+        for name in (RUN, *_OUTPUTS):
+            remove_drafts(self.path / name)
         if self._replaces:
             remove(self.path / CHECKPOINTS)
         if self._replaces or not (self.path / RUN).exists():

@@ -14,10 +14,11 @@ import flax.linen as nn
 import numpy as np
 
 from lmjax.arrays import Params
+from lmjax.cache import cache_folder, cached, digest
 from lmjax.data.packing import Packed, batches
 from lmjax.models.readout import TaskModel, read_layers
 from lmjax.models.weights import fingerprint_weights
-from lmjax.storage import cache_folder, cached, digest, remove
+from lmjax.storage import remove
 from lmjax.text.tokenizer import Framed
 from lmjax.training.inference import Forward
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmjax.arrays import Array, Batch, Inputs, Params, Values
+from lmjax.arrays import Array, Batch, Inputs, Params, Values, chunks
 from lmjax.data.packing import Packed, batches
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.encoders import Encoder
@@ -40,12 +40,6 @@ class Head:
     """Whether a dense layer and a norm come before the head, as in ModernBERT."""
     prompt: str | None = None
     """If a decoder writes the answers in place of a head, the name of the task whose prompt it reads."""
-
-
-def chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
-    iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, size)):
-        yield chunk
 
 
 @dataclass

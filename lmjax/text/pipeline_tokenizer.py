@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tokenizers
 
+from lmjax.cache import digest
 from lmjax.errors import require
-from lmjax.storage import digest
 from lmjax.text.offsets import as_offsets, cover_accents, trim_blanks, without_surrogates
 from lmjax.text.tokenizer import SENTINELS, Encoding, Frame, Specials, Tokenizer, special_names
 

@@ -11,8 +11,8 @@ import sentencepiece
 import tokenizers
 from tokenizers import decoders, normalizers, pre_tokenizers
 
+from lmjax.cache import digest
 from lmjax.errors import require
-from lmjax.storage import digest
 from lmjax.text.offsets import as_offsets, trim_blanks, without_surrogates
 from lmjax.text.tokenizer import SENTINELS, Encoding, Specials, Tokenizer, special_names
 

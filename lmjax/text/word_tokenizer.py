@@ -11,9 +11,9 @@ from itertools import chain, repeat
 
 import numpy as np
 
+from lmjax.cache import digest
 from lmjax.errors import require
 from lmjax.settings import settings
-from lmjax.storage import digest
 from lmjax.text.offsets import as_offsets
 from lmjax.text.tokenizer import SENTENCE, SPECIAL_NAMES, WORD, Encoding, Specials, Tokenizer
 from lmjax.text.words import Words, sentences_of, split_words

@@ -137,7 +137,7 @@ class _Run:
         self.unread: list[Terms] = []
         self.clock = hosts.Clock(0, 0, self.progress.seconds / max(self.progress.step, 1))
         self.saved_at = 0.0
-        self.utilisation: float | None = None
+        self.utilization: float | None = None
         self.least_seconds, self.logged_seconds = 0.0, self.progress.seconds
 
     def total_steps(self) -> float:
@@ -259,7 +259,7 @@ class _Run:
         progress.train_loss = means.pop(next(iter(self.objective.coefficients)))
         rate, speed = share * (self.config.learning_rate or 0), progress.tokens / progress.seconds
         if self.least_seconds:
-            self.utilisation = means["utilisation"] = self.least_seconds / (progress.seconds - self.logged_seconds)
+            self.utilization = means["utilization"] = self.least_seconds / (progress.seconds - self.logged_seconds)
         self.least_seconds, self.logged_seconds = 0.0, progress.seconds
         reporter.record(
             progress.step,
@@ -270,7 +270,7 @@ class _Run:
         progress, total = self.progress, max(self.total_steps(), self.progress.step)
         left = (total / progress.step - 1) * progress.seconds
         speed = f"{progress.tokens / progress.seconds:,.0f} tokens/s"
-        speed += f"  {self.utilisation:.0%} of peak FLOPs" if self.utilisation else ""
+        speed += f"  {self.utilization:.0%} of peak FLOPs" if self.utilization else ""
         reporter.show(progress.step, total, progress.train_loss or 0, speed, left)
 
     def require_finite(self, values: dict[str, float]) -> None:

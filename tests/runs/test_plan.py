@@ -32,7 +32,7 @@ def test_it_counts_the_step_and_names_what_makes_it_fit(monkeypatch):
     def plan(gibibytes, changes=None):
         monkeypatch.setitem(chips._CHIPS, "TPU v5 lite", chips.Chip(197, gibibytes))
         config = lmjax.preset("bert_base", SMALL | (changes or {}))
-        return lmjax.run(lmjax.PlanConfig(**vars(config), topology="v5litepod-8", utilisation=0.5))
+        return lmjax.run(lmjax.PlanConfig(**vars(config), topology="v5litepod-8", utilization=0.5))
 
     saving = plan(16, {"train.remat": True})
     found = plan(1.1 * saving["bytes_per_device"] / 2**30)

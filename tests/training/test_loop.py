@@ -170,13 +170,13 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, caplog, dama
     assert (tmp_path / "checkpoints" / "4").is_dir() and (tmp_path / "checkpoints" / "8").is_dir()
 
 
-def test_the_log_has_the_utilisation_where_the_chips_peak_is_known(tmp_path, monkeypatch):
+def test_the_log_has_the_utilization_where_the_chips_peak_is_known(tmp_path, monkeypatch):
     fit(Regression(), config(steps=1), tmp_path / "unknown")
-    assert not records(tmp_path / "unknown", "utilisation")
+    assert not records(tmp_path / "unknown", "utilization")
     monkeypatch.setitem(chips._CHIPS, jax.devices()[0].device_kind, chips.Chip(1e-6, 1))
     fit(Regression(), config(steps=1), tmp_path)
     seconds = 18 / records(tmp_path, "tokens_per_second")[1]
-    assert records(tmp_path, "utilisation")[1] == pytest.approx(
+    assert records(tmp_path, "utilization")[1] == pytest.approx(
         2 * (2 * 8 * 3) / 1e6 / seconds
     )  # x @ w and its gradient
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from lmjax.cache import digest
 from lmjax.data.token_cache import TokenStream
-from lmjax.storage import digest
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.vectors.corpus import WordCorpus
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lmjax.buckets import Blob
+from lmjax.cache import cache_folder, cached
 from lmjax.data.formats.conll import sentence_lines
 from lmjax.data.tfds import PREFIX, Dataset, Name, Record, find_dataset, prepared_configs, read_records
 from lmjax.errors import UserError, require
 from lmjax.model_files import read_json
-from lmjax.storage import cache_folder, cached, write_json, write_text
+from lmjax.storage import write_json, write_text
 
 logger = logging.getLogger(__name__)
 

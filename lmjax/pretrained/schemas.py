@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from lmjax.arrays import Params
+from lmjax.arrays import Params, chunks
 from lmjax.data.formats import Span
 from lmjax.data.formats.winograd import Schema
 from lmjax.errors import require
 from lmjax.pretrained.guessing import Guesser
 from lmjax.pretrained.model import Model
-from lmjax.tasks.predictor import Scored, Tally, chunks
+from lmjax.tasks.predictor import Scored, Tally
 from lmjax.tasks.spans import covering
 from lmjax.tasks.task import Answer
 from lmjax.tasks.winograd import Winograd
