@@ -16,6 +16,9 @@ Batch = dict[str, Any]
 Terms = dict[str, tuple[Array, Array]]
 """Named losses, each a sum and the weight that divides it, so that parts of a batch add up exactly."""
 
+SHORTEST_ROW = 8
+"""The fewest tokens that a row may be limited to."""
+
 
 class Inputs(NamedTuple):
     """Rows of packed segments, each field `[row, token]`. Tokens attend within their segment; segment 0 is padding."""

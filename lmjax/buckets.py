@@ -65,7 +65,7 @@ class Blob:
         return io.BufferedReader(raw)
 
     def download(self, path: Path) -> None:
-        with staged(path, shared=True) as draft, _client(self.url) as client:
+        with staged(path) as draft, _client(self.url) as client:
             client.get_file(self.url, str(draft))
 
     def inside(self, folder: str) -> str:
@@ -109,10 +109,11 @@ def fetch(url: str, objects: Iterable[Blob]) -> Path:
     folder = cache_folder() / "buckets" / hashlib.sha256(repr(objects).encode()).hexdigest()[:32]
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        for blob in objects:
-            if not (path := folder / blob.inside(parent)).exists():
-                remove_drafts(path)
-                blob.download(path)
+        absent = {path: blob for blob in objects if not (path := folder / blob.inside(parent)).exists()}
+        for place in {path.parent for path in absent}:
+            remove_drafts(place)
+        for path, blob in absent.items():
+            blob.download(path)
     return folder / url.rstrip("/").rpartition("/")[2]
 
 

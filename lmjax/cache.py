@@ -40,7 +40,7 @@ def cached(parent: Path, key: list, build: Callable[[Path], None], open_: Callab
         with suppress(OSError, ValueError):
             return open_(folder)
         remove(folder)
-        remove_drafts(folder)
+        remove_drafts(parent, folder.name)
         with staged(folder) as draft:
             build(draft)
         return open_(folder)

@@ -16,11 +16,15 @@ def output_path(name: str | Path, flag: str = "--output") -> Path:
     return path
 
 
+def require_not_input(path: Path, inputs: Sequence[Path], flag: str = "--output") -> None:
+    is_input = path.exists() and any(map(path.samefile, inputs))
+    require(not is_input, f"{flag}={path} is also what is read, which would be lost. Give another {flag}.")
+
+
 def new_file(name: str | Path, overwrite: bool, flag: str = "--output", inputs: Sequence[Path] = ()) -> Path:
     """The same, if writing a file there loses nothing unasked. The command's `inputs` are never replaced."""
     path = output_path(name, flag)
-    is_input = path.exists() and any(map(path.samefile, inputs))
-    require(not is_input, f"{flag}={path} is also what is read, which would be lost. Give another {flag}.")
+    require_not_input(path, inputs, flag)
     require(not path.is_dir(), f"{flag}={path} is a folder. Give a file's name.")
     require(path.is_file() or not path.exists(), f"{flag}={path} is a device or a pipe. Give a file's name.")
     require(overwrite or not path.exists(), f"{path} exists. Give another {flag}, or --overwrite.")

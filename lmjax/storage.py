@@ -1,7 +1,6 @@
 """Writing to disk so that nothing is ever found half-written."""
 
 import errno
-import glob
 import json
 import os
 import shutil
@@ -23,9 +22,9 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def remove_drafts(path: Path) -> None:
-    """Those that killed writers of `path` left. The caller must hold a lock that keeps living ones out."""
-    for draft in path.parent.glob(f".partial{'?' * _MARK_LENGTH}.{glob.escape(path.name)}"):
+def remove_drafts(folder: Path, pattern: str = "*") -> None:
+    """Those that killed writers of such names left. The caller must hold a lock that keeps living ones out."""
+    for draft in folder.glob(f".partial{'?' * _MARK_LENGTH}.{pattern}"):
         remove(draft)
 
 

@@ -30,7 +30,7 @@ trap : TERM
 srun --cpus-per-task={cpus_per_task} --kill-on-bad-exit=0 --wait={grace} {command}
 status=$?
 
-# A job that is no longer RUNNING was cancelled, or Slurm is requeuing it already.
+# In any state but RUNNING, the job was cancelled or Slurm is requeuing it.
 if [ $status -eq 143 ] && [[ $(scontrol show job "$SLURM_JOB_ID") == *JobState=RUNNING* ]]; then
     [ "$restarts" -lt {max_restarts} ] || give_up
     scontrol requeue "$SLURM_JOB_ID"

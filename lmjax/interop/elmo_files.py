@@ -20,7 +20,7 @@ from lmjax.interop.checks import check_finite, check_settings
 from lmjax.json_text import parse_json
 from lmjax.models.elmo import CHARACTERS, WAYS, Elmo, ElmoConfig
 from lmjax.models.weights import Blueprint
-from lmjax.storage import staged, write_json
+from lmjax.storage import write_json
 
 FILES = ("options.json", "weights.hdf5")
 _HDF5, _MOST_OPTIONS = b"\x89HDF\r\n\x1a\n", 1 << 16
@@ -117,8 +117,8 @@ def export_elmo(folder: Path, config: ElmoConfig, params: Params) -> None:
     with h5py.File(stored, "w") as file:
         for name, tensor in _tensors(config).items():
             file[name] = tensor.join(ours)
-    with staged(folder / FILES[1]) as draft:
-        draft.write_bytes(stored.getbuffer())
+    folder.mkdir(exist_ok=True)
+    (folder / FILES[1]).write_bytes(stored.getbuffer())
     options = {theirs: getattr(config, name) for name, theirs in _OPTIONS.items()}
     options |= {_OPTIONS[name]: getattr(config, name) or None for name in ("cell_clip", "projection_clip")}
     options["char_cnn/filters"] = list(zip(config.filter_widths, config.filters, strict=True))

@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from lmjax import limits
-from lmjax.arrays import Params
+from lmjax.arrays import SHORTEST_ROW, Params
 from lmjax.errors import UserError, require
 from lmjax.interop.checks import check_finite, check_setting, check_settings
 from lmjax.interop.families import FAMILIES
@@ -151,9 +151,9 @@ def read_head(name: FamilyName, settings: Settings, tensors: Params, path: Path)
 
 
 def _read_cut(path: Path, config: TransformerConfig) -> int | None:
-    """A tokenizer without a limit states a huge one, and no task reads fewer than 8 tokens."""
+    """A tokenizer without a limit states a huge one."""
     length = read_json(path).get("model_max_length") if path.exists() else None
-    return length if type(length) is int and 8 <= length < config.max_length else None
+    return length if type(length) is int and SHORTEST_ROW <= length < config.max_length else None
 
 
 def _read_tensors(folder: Path, prefix: str) -> dict[str, np.ndarray]:

@@ -5,6 +5,7 @@ from dataclasses import asdict, fields
 from itertools import chain, repeat
 from pathlib import Path
 
+from lmjax.arrays import SHORTEST_ROW
 from lmjax.cache import digest
 from lmjax.data.corpus import CorpusOptions, read_documents
 from lmjax.data.files import find_corpus, fingerprint
@@ -55,7 +56,10 @@ class DataConfig(CorpusConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(min(self.length_at(0), self.length_at(2)) >= 8, "--data.length and --data.final_length start at 8.")
+        require(
+            min(self.length_at(0), self.length_at(2)) >= SHORTEST_ROW,
+            f"--data.length and --data.final_length start at {SHORTEST_ROW}.",
+        )
         require(0 <= self.final_share < 1, "--data.final_share must be from 0 to under 1.")
         require(self.temperature is None or self.temperature > 0, "--data.temperature must be positive.")
         require(self.eval_rows > 0, "--data.eval_rows must be positive.")

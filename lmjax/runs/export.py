@@ -11,7 +11,7 @@ from lmjax.interop.vector_files import VectorFormat, write_vectors
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import NOUNS
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.outputs import new_file, output_path
+from lmjax.outputs import new_file, output_path, require_not_input
 from lmjax.pretrained.huggingface import to_huggingface
 from lmjax.pretrained.loading import CHECKPOINTS, MODEL, load
 from lmjax.pretrained.model import Matrix, Model
@@ -90,8 +90,7 @@ def _folder(config: ExportConfig) -> Path:
     require(folder.is_dir() or not folder.exists(), f"--output={folder} is a file. Give a folder.")
     saved = any((folder / within / DESCRIPTION_FILE).exists() for within in ("", MODEL, CHECKPOINTS))
     require(not saved, f"--output={folder} holds a saved model. Give another folder.")
-    is_source = folder.exists() and any(map(folder.samefile, _source(config)))
-    require(not is_source, f"--output={folder} is also what is read, which would be lost. Give another --output.")
+    require_not_input(folder, _source(config))
     return folder
 
 

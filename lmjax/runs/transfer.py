@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmjax.arrays import Params
+from lmjax.arrays import SHORTEST_ROW, Params
 from lmjax.errors import require
 from lmjax.interop.families import FAMILIES
 from lmjax.interop.hf_settings import family_of
@@ -111,7 +111,7 @@ def transfer(model: Model, task: Task, examples: Iterable[Any], config: Finetune
 
 
 def window_length(task: Task, asked: int | None, limit: int) -> int:
-    require(asked is None or asked >= 8, "--max_length must be 8 or more.")
+    require(asked is None or asked >= SHORTEST_ROW, f"--max_length must be {SHORTEST_ROW} or more.")
     require((asked or 0) <= limit, f"--max_length={asked} exceeds the model's {limit} tokens.")
     return asked or min(task.recipe.max_length, limit)
 

@@ -125,7 +125,7 @@ class Workdir:
     def claim(self) -> None:
         """Marks the folder as this run's."""
         for name in (RUN, *_OUTPUTS):
-            remove_drafts(self.path / name)
+            remove_drafts(self.path, name)
         if self._replaces:
             remove(self.path / CHECKPOINTS)
         if self._replaces or not (self.path / RUN).exists():
