@@ -207,6 +207,9 @@ class Scores:
         result = self._finetune("elmo_tiny", model, "ner", "conll2003")
         show("elmo_tiny", "eng.testa", result, "f1")
         show("elmo_tiny", "eng.testb", self._evaluate("ner", "conll2003/eng.testb*", model=result["model"]), "f1")
+        head = json.loads(Path(result["model"], "lmjax.json").read_text())["head"]
+        alike = {"config": "bilstm_crf", "readout.word_dropout": head["readout"]["word_dropout"]}
+        show("Without ELMo", "eng.testa", self._finetune("without_elmo", "", "ner", "conll2003", alike), "f1")
 
     def families(self) -> None:
         text = self._data / "wikipedia"

@@ -29,17 +29,17 @@ class ReadoutConfig:
 
     kind: Literal["bag", "mean", "bilstm", "reader", "none"] | None = None
     """By default none on a transformer; on ELMo and word vectors `reader` for questions, and else `bilstm`."""
-    hidden: int = 100
-    """Size of the hidden layer, and of each direction of an LSTM."""
+    hidden: int | None = None
+    """Size of the hidden layer, and of each direction of an LSTM; by default 100."""
     characters: int | None = None
     """Size of each direction of a BiLSTM over a word's bytes; 0 for none. By default 25 for `bilstm` on words' tags."""
     dropout: float | None = None
     """Dropout on each layer's input; by default the kind's own."""
-    word_dropout: float = 0.1
-    """The share of words whose word vector is dropped in training, as an unknown word's is."""
+    word_dropout: float | None = None
+    """The share of word vectors that training drops, as if unknown; by default 0.1, or 0.35 for a tagger on ELMo."""
 
     def __post_init__(self) -> None:
-        require(self.hidden > 0, f"--readout.hidden must be positive, not {self.hidden}.")
+        require(self.hidden is None or self.hidden > 0, f"--readout.hidden must be positive, not {self.hidden}.")
         require((self.characters or 0) >= 0, "--readout.characters must be 0 or more.")
         for name in ("dropout", "word_dropout"):
             require(0 <= (getattr(self, name) or 0) < 1, f"--readout.{name} must be from 0 to under 1.")
@@ -74,6 +74,11 @@ class Baseline(nn.Module):
     contextual: int = 0
     """The first columns, which an encoder gives for unknown words too. The rest are word vectors."""
 
+    @property
+    def hidden(self) -> int:
+        assert self.config.hidden
+        return self.config.hidden
+
     @nn.compact
     def __call__(
         self, x: Array, inputs: Inputs, slots: int, pooling: str | None, keys: Array | None
@@ -89,7 +94,7 @@ class Baseline(nn.Module):
         if c.kind == "reader":
             x = self.dropped(self.read(x, inputs, texts, keys), keys, "output")
         elif c.kind == "bilstm":
-            x = self.dropped(BiLSTM(c.hidden, self.dtype, name="lstm")(x, texts), keys, "output", 0.5)
+            x = self.dropped(BiLSTM(self.hidden, self.dtype, name="lstm")(x, texts), keys, "output", 0.5)
         return x, self.segments(x, texts, slots, pooling) if pooling else None
 
     @nn.nowrap
@@ -115,14 +120,14 @@ class Baseline(nn.Module):
         first, second = pooled[:, 0::2], pooled[:, 1::2]
         if self.config.kind == "bag":
             return jnp.concatenate([first, second], axis=-1)
-        return self.layer("hidden", self.config.hidden, first, second, abs(first - second), first * second)
+        return self.layer("hidden", self.hidden, first, second, abs(first - second), first * second)
 
     @nn.nowrap
     def read(self, x: Array, inputs: Inputs, texts: Array, keys: Array | None) -> Array:
         """As DocumentQA (Clark and Gardner 2018): attention both ways between the texts, then within each."""
 
         def lstm(name: str, x: Array) -> Array:
-            return self.dropped(BiLSTM(self.config.hidden, self.dtype, name=name)(x, texts), keys, name)
+            return self.dropped(BiLSTM(self.hidden, self.dtype, name=name)(x, texts), keys, name)
 
         own = texts[:, :, None] == texts[:, None, :]
         other = (inputs.segments[:, :, None] == inputs.segments[:, None, :]) & ~own
@@ -134,7 +139,7 @@ class Baseline(nn.Module):
         y, others = lstm("second", x), own & ~np.eye(own.shape[1], dtype=bool)
         within = self.attend(self.similarity("within", y, others), others, y)
         x += self.layer("residual", x.shape[-1], y, within, y * within)
-        return BiLSTM(self.config.hidden, self.dtype, name="third")(x, texts)
+        return BiLSTM(self.hidden, self.dtype, name="third")(x, texts)
 
     @nn.nowrap
     def similarity(self, name: str, x: Array, allowed: AnyArray) -> Float[Array, "row token token"]:

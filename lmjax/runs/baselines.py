@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lmjax.errors import require
 from lmjax.models.baselines import ReadoutConfig
+from lmjax.models.elmo import ElmoConfig
 from lmjax.models.readout import Pooling
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.pretrained.model import Model
@@ -13,7 +14,7 @@ from lmjax.tasks.tag import Tag
 from lmjax.tasks.task import Task
 from lmjax.training.config import TrainConfig
 
-_STEPS, _EPOCHS = 6000, (2, 30)
+_STEPS, _EPOCHS, _HIDDEN = 6000, (2, 30), 100
 
 
 class _Kind(NamedTuple):
@@ -31,11 +32,12 @@ READOUTS = {
 
 
 def choose_readout(asked: ReadoutConfig, task: Task, model: Model) -> ReadoutConfig | None:
-    """With every setting filled in. A fine-tuned model keeps its own, except for what is asked."""
+    """With every setting filled in. A fine-tuned model keeps its own, but for what is asked or is only for tags."""
     old, words = model.description.head, not isinstance(model.config, TransformerConfig)
     if old and old.readout and asked.kind in (None, old.readout.kind):
-        changes = {name: value for name, value in vars(asked).items() if value != getattr(ReadoutConfig, name)}
-        asked = replace(old.readout, **changes)
+        alike = isinstance(old.task, Tag) == isinstance(task, Tag)
+        own = old.readout if alike else replace(old.readout, characters=None, word_dropout=None)
+        asked = replace(own, **{name: value for name, value in vars(asked).items() if value is not None})
     usual = words and not (old and not old.readout)
     kind = asked.kind or (("reader" if task.name in ("squad", "nq") else "bilstm") if usual else "none")
     if kind == "none":
@@ -51,11 +53,15 @@ def choose_readout(asked: ReadoutConfig, task: Task, model: Model) -> ReadoutCon
         "--readout.characters is for word vectors and ELMo. A transformer reads subwords.",
     )
     characters = 25 * (words and kind == "bilstm" and isinstance(task, Tag))
+    # A tagger that can look most names up learns too little from ELMo, which it needs for new ones.
+    word_dropout = 0.35 if isinstance(model.config, ElmoConfig) and isinstance(task, Tag) else 0.1
     return replace(
         asked,
         kind=kind,
+        hidden=asked.hidden or _HIDDEN,
         characters=characters if asked.characters is None else asked.characters,
         dropout=READOUTS[kind].dropout if asked.dropout is None else asked.dropout,
+        word_dropout=word_dropout if asked.word_dropout is None else asked.word_dropout,
     )
 
 

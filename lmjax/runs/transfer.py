@@ -10,6 +10,7 @@ from lmjax.arrays import SHORTEST_ROW, Params
 from lmjax.errors import require
 from lmjax.interop.families import FAMILIES
 from lmjax.interop.hf_settings import family_of
+from lmjax.metrics.entities import Scheme
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import NOUNS
 from lmjax.models.readout import POOLERS, Pooling
@@ -60,16 +61,22 @@ def starting_model(config: FinetuneConfig) -> Model:
 
 
 def with_model_defaults(config: FinetuneConfig, model: Model) -> FinetuneConfig:
-    """ELMo is frozen, and tags through a CRF, as in its paper."""
+    """ELMo is frozen, and tags through a CRF, as in its paper. A fine-tuned tagger keeps its CRF and scheme."""
     elmo, old = isinstance(model.config, ElmoConfig), model.description.head
     config = replace(config, freeze=elmo and not config.scratch if config.freeze is None else config.freeze)
     if config.layers is None:
         mix = old.mix if old else model.config.layers and (elmo or config.freeze)
         config = replace(config, layers="mix" if mix else "top")
+    if old and isinstance(old.task, Tag) and old.task.name == config.task:
+        return _with_tagging(config, old.task.crf, old.task.scheme)
     if elmo and config.readout.kind != "none" and isinstance(find_task(config.task), Tag):
-        config = replace(config, crf=not config.label_smoothing if config.crf is None else config.crf)
-        return replace(config, scheme=config.scheme or "bioes")
+        return _with_tagging(config, True, "bioes")
     return config
+
+
+def _with_tagging(config: FinetuneConfig, crf: bool, scheme: Scheme) -> FinetuneConfig:
+    crf = crf and not config.label_smoothing if config.crf is None else config.crf
+    return replace(config, crf=crf, scheme=config.scheme or scheme)
 
 
 def transfer(model: Model, task: Task, examples: Iterable[Any], config: FinetuneConfig) -> Transfer:

@@ -4,12 +4,19 @@ import json
 import logging
 import random
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import lmjax
 from lmjax.errors import UserError
+from lmjax.pretrained.model import Model
+from lmjax.runs.baselines import choose_readout
+from lmjax.runs.task_words import no_vectors
+from lmjax.runs.transfer import with_model_defaults
+from lmjax.tasks.catalog import find_task
+from lmjax.tasks.predictor import Head
 from tests.runs.test_baselines import TOPIC, write_lookups
 from tests.support import (
     TOPICS,
@@ -108,6 +115,56 @@ def finetune(model, data, workdir, changes, steps=60):
     return lmjax.run(lmjax.override(config, small | changes))
 
 
+@pytest.mark.parametrize(
+    ("task", "asked", "beside_elmo", "alone"),
+    [
+        ("ner", None, 0.35, 0.1),
+        ("tag", None, 0.35, 0.1),
+        ("sst2", None, 0.1, 0.1),
+        ("ner", 0.1, 0.1, 0.1),
+        ("ner", 0, 0, 0),
+    ],
+)
+def test_only_a_tagger_beside_it_drops_more_word_vectors(task, asked, beside_elmo, alone, elmo):
+    readout, models = lmjax.ReadoutConfig(word_dropout=asked), (lmjax.load(elmo), no_vectors(4))
+    assert [choose_readout(readout, find_task(task), model).word_dropout for model in models] == [beside_elmo, alone]
+
+
+def with_head(model, head):
+    return Model(replace(model.description, head=head), model.tokenizer, model.weights, model.dtype)
+
+
+@pytest.mark.parametrize(
+    ("before", "task", "asked", "expected"),
+    [
+        ("ner", "tag", {}, (32, 7, 0.2)),
+        ("ner", "ner", {"hidden": 100}, (100, 7, 0.2)),
+        ("sst2", "ner", {}, (32, 25, 0.35)),
+        ("ner", "sst2", {}, (32, 0, 0.1)),
+    ],
+)
+def test_a_readout_is_kept_but_for_what_is_asked_or_is_for_tags(before, task, asked, expected, elmo):
+    own = lmjax.ReadoutConfig(kind="bilstm", hidden=32, characters=7, dropout=0.3, word_dropout=0.2)
+    model = with_head(lmjax.load(elmo), Head(find_task(before), None, 64, own))
+    found = choose_readout(lmjax.ReadoutConfig(**asked), find_task(task), model)
+    assert (found.hidden, found.characters, found.word_dropout) == expected and found.dropout == 0.3
+
+
+@pytest.mark.parametrize(
+    ("start", "crf", "scheme"), [("elmo", False, "iob2"), ("elmo", False, "bioes"), ("pretrained", True, "bioes")]
+)
+def test_a_tagger_that_is_trained_further_keeps_its_head(start, crf, scheme, request):
+    tagger = replace(find_task("ner"), crf=crf, scheme=scheme, labels=("O", "B-X", "I-X"))
+    model = with_head(lmjax.load(request.getfixturevalue(start)), Head(tagger, None, 64))
+
+    def task(**asked):
+        config = with_model_defaults(lmjax.FinetuneConfig(task="ner", labels=tagger.labels, **asked), model)
+        return find_task("ner").with_options(config)
+
+    assert task().through(tagger) == tagger
+    assert task(crf=not crf).through(tagger) is None
+
+
 @pytest.mark.slow
 def test_by_default_it_is_frozen_and_mixed_under_a_bilstm_crf(elmo, tmp_path):
     rng, tags = random.Random(0), {"farm": "B-FARM", "sea": "B-SEA", "sky": "O"}
@@ -122,9 +179,10 @@ def test_by_default_it_is_frozen_and_mixed_under_a_bilstm_crf(elmo, tmp_path):
     assert_same_bits(model.params, lmjax.load(elmo).params)
     assert [x["text"] for x in model.predict(["comet  whale"])[0]["entities"]] == ["whale"]
 
-    changes = {"task": "ner", "vector_width": None, "train.learning_rate": 1e-9}
+    changes = {"task": "ner", "vector_width": None, "train.learning_rate": 1e-9, "readout.word_dropout": 0.1}
     again = finetune(result["model"], tmp_path / "tags.conll", tmp_path / "again", changes, 1)
     assert again["eval_loss"] == pytest.approx(result["eval_loss"], abs=1e-4)
+    assert [x.readout.word_dropout for x in (head, lmjax.load(again["model"]).description.head)] == [0.35, 0.1]
 
 
 @pytest.mark.slow
@@ -179,7 +237,7 @@ def test_the_cache_changes_nothing_keeps_to_its_size_and_is_never_stale(
     [
         ({"lora": 4}, "--lora is for a transformer, not an ELMo encoder"),
         ({"vectors": "runs/cbow"}, "--vectors has its own"),
-        ({"readout.kind": "none", "readout.hidden": 100}, "Word vectors join ELMo in a readout"),
+        ({"readout.kind": "none", "readout.hidden": None}, "Word vectors join ELMo in a readout"),
     ],
 )
 def test_a_mistake_in_fine_tuning_is_named(changes, message, elmo, table, tmp_path):
