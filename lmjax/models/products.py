@@ -29,11 +29,18 @@ def product(
         result = dot(jnp.asarray(left, dtype), jnp.asarray(right, dtype), flipped, result=dtype)
         return result if bias is None else (result + bias).astype(dtype)
     operands = jnp.asarray(left, jnp.float32), jnp.asarray(right, jnp.float32)
-    return (dot if jnp.dtype(dtype) == jnp.float32 else _rounded)(*operands, flipped, bias)
+    if jnp.dtype(dtype) == jnp.float32 and (left.ndim > 2 or not _needs_blocks(right.size, dtype)):
+        return dot(*operands, flipped, bias)
+    return _product(dtype, flipped, *operands, bias)
 
 
 def is_narrow(dtype: DTypeLike) -> bool:
     return jnp.dtype(dtype) == jnp.bfloat16 and target().platform != "cpu"
+
+
+def _needs_blocks(size: int, dtype: DTypeLike) -> bool:
+    """Whether `_over_rows` is the faster way to a kernel's gradient. In fp32 only a large one gains, by up to twice."""
+    return target().platform == "cpu" and (jnp.dtype(dtype) != jnp.float32 or size > _LARGE)
 
 
 def dot(
@@ -47,19 +54,19 @@ def dot(
     return sums if bias is None else sums + bias
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _rounded(left: Array, right: Array, flipped: bool, bias: Array | None) -> Array:
-    """JAX's own rule multiplies by the fp32 gradient, which leaves two thirds of training's products in fp32."""
-    return _forward(left, right, flipped, bias)[0]
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _product(dtype: DTypeLike, flipped: bool, left: Array, right: Array, bias: Array | None) -> Array:
+    """JAX's own rule multiplies by the fp32 gradient, which leaves two thirds of bf16 training's products in fp32."""
+    return _forward(dtype, flipped, left, right, bias)[0]
 
 
-def _forward(left: Array, right: Array, flipped: bool, bias: Array | None) -> tuple[Array, tuple]:
-    left, right = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
+def _forward(dtype: DTypeLike, flipped: bool, left: Array, right: Array, bias: Array | None) -> tuple[Array, tuple]:
+    left, right = left.astype(dtype), right.astype(dtype)
     return dot(left, right, flipped, bias), (left, right, bias)
 
 
-def _backward(flipped: bool, saved: tuple, gradient: Array) -> tuple[Array, Array, Array | None]:
-    (left, right, bias), rounded = saved, gradient.astype(jnp.bfloat16)
+def _backward(dtype: DTypeLike, flipped: bool, saved: tuple, gradient: Array) -> tuple[Array, Array, Array | None]:
+    (left, right, bias), rounded = saved, gradient.astype(dtype)
     to_left = dot(rounded, right, not flipped)
     if target().platform != "cpu" or left.ndim > 2:
         first, second = (rounded, left) if flipped else (left, rounded)
@@ -78,7 +85,7 @@ def _backward(flipped: bool, saved: tuple, gradient: Array) -> tuple[Array, Arra
 def kernel_gradient(x: Float[Array, "*batch m"], y: Float[Array, "*batch n"], dtype: DTypeLike) -> Float[Array, "m n"]:
     """That of `kernel` in `x @ kernel`, given the result's gradient `y`."""
     x, y = (part.reshape(-1, part.shape[-1]).astype(dtype) for part in (x, y))
-    return dot(x.T, y) if x.dtype == jnp.float32 or target().platform != "cpu" else _over_rows(x, y)
+    return _over_rows(x, y) if _needs_blocks(x.shape[1] * y.shape[1], dtype) else dot(x.T, y)
 
 
 def _over_rows(x: Float[Array, "row m"], y: Float[Array, "row n"]) -> Float[Array, "m n"]:
@@ -89,7 +96,7 @@ def _over_rows(x: Float[Array, "row m"], y: Float[Array, "row n"]) -> Float[Arra
 
 
 def _transposed(x: Array) -> Array:
-    """On a CPU, XLA folds a plain transpose into the product and then has no bf16 kernel for it. Blocks stop that."""
+    """On a CPU, XLA folds a plain transpose into the product and then has no fast kernel for it. Blocks stop that."""
     *batch, rows, columns = x.shape
     if target().platform != "cpu" or rows % _BLOCK:
         return x.mT
@@ -97,4 +104,4 @@ def _transposed(x: Array) -> Array:
     return blocks.swapaxes(-3, -2).reshape(*batch, columns, rows)
 
 
-_rounded.defvjp(_forward, _backward)
+_product.defvjp(_forward, _backward)

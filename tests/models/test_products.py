@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 
 from lmjax.arrays import Inputs
-from lmjax.models.products import product
+from lmjax.models.products import kernel_gradient, product
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 
@@ -65,3 +65,22 @@ def test_a_kernels_gradient_over_thousands_of_rows_is_numpys(width, flipped):
     )
     np.testing.assert_array_equal(found[0], gradient.T @ x if flipped else x.T @ gradient)
     np.testing.assert_array_equal(found[1], gradient.sum(0))
+
+
+@pytest.mark.parametrize(("rows", "flipped"), [(32, False), (32, True), (7, True)])
+def test_a_large_float32_kernels_gradients_are_numpys(rows, flipped):
+    random = np.random.default_rng(0)
+    shapes = ((rows, 512), (512, 8192), (8192,), (rows, 8192))
+    x, kernel, bias, gradient = (random.standard_normal(shape, np.float32) for shape in shapes)
+
+    @jax.jit
+    def gradients(x, kernel, bias, gradient):
+        _, backward = jax.vjp(
+            lambda x, w, b: product(x, w.T if flipped else w, jnp.float32, flipped, b), x, kernel, bias
+        )
+        return *backward(gradient), kernel_gradient(x, gradient, jnp.float32)
+
+    wide = gradient.astype(np.float64)
+    expected = wide @ kernel.T, x.T @ wide, wide.sum(0), x.T @ wide
+    for found, wanted in zip(gradients(x, kernel, bias, gradient), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-5 * abs(wanted).max())
