@@ -29,7 +29,9 @@ def product(
         result = dot(jnp.asarray(left, dtype), jnp.asarray(right, dtype), flipped, result=dtype)
         return result if bias is None else (result + bias).astype(dtype)
     operands = jnp.asarray(left, jnp.float32), jnp.asarray(right, jnp.float32)
-    if jnp.dtype(dtype) == jnp.float32 and (left.ndim > 2 or not _needs_blocks(right.size, dtype)):
+    # A backward pass of our own rules out `jax.jvp`, so a module that a user applies, with no mesh, has none in fp32.
+    blocks = target().mesh is not None and left.ndim == 2 and _needs_blocks(right.size, dtype)
+    if jnp.dtype(dtype) == jnp.float32 and not blocks:
         return dot(*operands, flipped, bias)
     return _product(dtype, flipped, *operands, bias)
 

@@ -10,6 +10,8 @@ from lmjax.arrays import Inputs
 from lmjax.models.products import kernel_gradient, product
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
+from lmjax.target import Target
+from lmjax.training.devices import make_mesh
 
 SIZES = st.sampled_from([1, 2, 7, 16, 48, 128])
 
@@ -82,5 +84,14 @@ def test_a_large_float32_kernels_gradients_are_numpys(rows, flipped):
 
     wide = gradient.astype(np.float64)
     expected = wide @ kernel.T, x.T @ wide, wide.sum(0), x.T @ wide
-    for found, wanted in zip(gradients(x, kernel, bias, gradient), expected, strict=True):
+    with Target(make_mesh()).active():
+        results = gradients(x, kernel, bias, gradient)
+    for found, wanted in zip(results, expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-5 * abs(wanted).max())
+
+
+def test_a_large_float32_product_has_a_forward_derivative_outside_a_run():
+    random = np.random.default_rng(0)
+    x, change, kernel = (random.standard_normal(shape, np.float32) for shape in ((4, 512), (4, 512), (512, 8192)))
+    _, found = jax.jvp(lambda x: product(x, kernel, jnp.float32), (x,), (change,))
+    np.testing.assert_allclose(found, change.astype(np.float64) @ kernel, atol=1e-3)
