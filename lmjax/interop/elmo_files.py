@@ -139,7 +139,7 @@ def read_options(path: Path) -> ElmoConfig:
             require(isinstance(value, kind), f"{_OPTIONS[name]} is {value!r}, which is no {kind.__name__}")
         settings |= {name: float(options.get(_OPTIONS[name]) or 0) for name in ("cell_clip", "projection_clip")}
         count = options.get("char_cnn/n_characters", CHARACTERS)  # bilm-tf's training leaves out the id for no word
-        require(count in (CHARACTERS, CHARACTERS + 1), f"char_cnn/n_characters is {count!r}, and char_embed is for 262")
+        require(count in (CHARACTERS, CHARACTERS + 1), f"char_cnn/n_characters is {count!r}, not the number 261 or 262")
         widths, filters = zip(*(map(int, pair) for pair in options["char_cnn/filters"]), strict=True)
         config = ElmoConfig(**settings, filters=filters, filter_widths=widths)
     except KeyError as error:

@@ -68,6 +68,7 @@ def read_description(folder: Path) -> Description:
         require((kind := encoder.pop("kind")) in KINDS, "its kind of encoder is unknown")
         if head:
             readout = head.get("readout") and ReadoutConfig(**head["readout"])
+            require(not readout or readout.hidden, "its readout has no hidden size")
             head = Head(**{**head, "task": task_from_json(head["task"]), "readout": readout})
         embedding = content.get("embedding") and Embedding(**content["embedding"])
         description = Description(KINDS[kind](**encoder), int(content["vocab_size"]), head, embedding)

@@ -86,7 +86,7 @@ def test_the_two_files_load_under_any_names_and_as_an_editor_saves_them(pair, el
         ("char_cnn", {"n_highway": 0}, "holds the tensor CNN_high_0/W_carry, for which options.json has no place"),
         ("char_cnn", {"embedding": {}}, "lacks the option char_cnn/embedding/dim"),
         ("lstm", {"dim": "24"}, "lstm/dim is '24'"),
-        ("char_cnn", {"n_characters": 100}, "n_characters is 100, and char_embed is for 262"),
+        ("char_cnn", {"n_characters": 100}, "n_characters is 100, not the number 261 or 262"),
         ("char_cnn", {"filters": []}, "holds no valid ELMo options"),
     ],
 )

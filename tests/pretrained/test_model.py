@@ -96,6 +96,16 @@ def test_a_description_that_does_not_fit_is_refused(pretrained, tmp_path, edit, 
         lmjax.load(path.parent)
 
 
+def test_a_readout_without_a_size_is_refused(finetuned, tmp_path):
+    lmjax.load(finetuned).save(tmp_path / "model")
+    path = tmp_path / "model" / "lmjax.json"
+    content = json.loads(path.read_text())
+    content["head"]["readout"] = {"kind": "bilstm", "hidden": None}
+    path.write_text(json.dumps(content))
+    with pytest.raises(UserError, match="its readout has no hidden size"):
+        lmjax.load(path.parent)
+
+
 def test_damaged_weights_are_refused(pretrained, tmp_path):
     folder = shutil.copytree(pretrained / "model", tmp_path / "model")
     max((path for path in (folder / "params").rglob("d/*")), key=lambda path: path.stat().st_size).write_bytes(b"")
