@@ -63,9 +63,9 @@ class TaskOptions(ReadOptions):
     class_weights: bool | None = None
     """classify: weigh each label inversely to its frequency."""
     crf: bool | None = None
-    """ner, tag: a CRF in place of a softmax for each word."""
+    """ner, tag: a CRF in place of a softmax for each word; by default on ELMo, or if the model has one."""
     scheme: Literal["iob1", "iob2", "bioes"] | None = None
-    """ner, tag: the tags that the model learns, whichever the files use; by default iob2."""
+    """ner, tag: the tags that the model learns, whichever the files use; by default its own, or iob2 (ELMo: bioes)."""
 
 
 class Recipe(NamedTuple):
