@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import resource
+import signal
 import statistics
 import subprocess
 import sys
@@ -60,11 +61,14 @@ class _Contender:
         theirs.close()
 
     def turn(self) -> None:
-        self.pipe.send(True)
         try:
+            self.pipe.send(True)
             self.turns.append(self.pipe.recv())
-        except EOFError:
-            sys.exit(f"The side '{self.name}' failed.")
+        except (EOFError, ConnectionError):
+            self.process.join()
+            killed = self.process.exitcode == -signal.SIGKILL
+            cause = "was killed, likely for memory, which all sides hold at once. Name fewer --peers"
+            sys.exit(f"The side '{self.name}' {cause if killed else 'failed'}.")
         print(f"{self.name}: {self.turns[-1]['seconds']:.2f} s", file=sys.stderr)
 
     def finish(self, timed: int) -> dict[str, Any]:
