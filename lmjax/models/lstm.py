@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from lmjax.arrays import AnyArray, Array, Role
 from lmjax.models.layers import Dense, declare
-from lmjax.models.products import dot, kernel_gradient
+from lmjax.models.products import dot, kernel_gradient, transposed
 
 Kernels = tuple[Float[Array, "hidden gates"], Float[Array, "cell hidden"] | None]
 """The recurrent one, and the projection if there is one."""
@@ -85,7 +85,7 @@ def _forward(c: Cell, inputs: Array, kernels: Kernels, joined: Array, start: Sta
 def _backward(c: Cell, saved: tuple, gradients: tuple[Array, Array]) -> tuple[Array, Kernels, None, None]:
     """JAX's own rule keeps a dozen arrays for each token, and adds to the kernels' gradients at every one."""
     kernel, projection, joined, start, states, cells, gates, unprojected = saved
-    transposed, unprojection = jax.tree.map(jnp.transpose, (kernel, projection))
+    backwards, unprojection = jax.tree.map(transposed, (kernel, projection))
 
     def step(later: State, token: tuple[Array, ...]) -> tuple[State, tuple]:
         own, state, cell, before, gates, joined = token
@@ -103,7 +103,7 @@ def _backward(c: Cell, saved: tuple, gradients: tuple[Array, Array]) -> tuple[Ar
             ],
             axis=-1,
         )
-        return (dot(to_gates.astype(c.dtype), transposed) * joined, to_cell * forget * joined), (to_gates, to_state)
+        return (dot(to_gates.astype(c.dtype), backwards) * joined, to_cell * forget * joined), (to_gates, to_state)
 
     hidden, before = (jnp.concatenate([x[None], y[:-1]]) * joined for x, y in zip(start, (states, cells), strict=True))
     tokens, zeros = (gradients[0], states, cells, before, gates, joined), jax.tree.map(jnp.zeros_like, start)

@@ -73,7 +73,7 @@ def _backward(dtype: DTypeLike, flipped: bool, saved: tuple, gradient: Array) ->
     if target().platform != "cpu" or left.ndim > 2:
         first, second = (rounded, left) if flipped else (left, rounded)
         totals = None if bias is None else gradient.reshape(-1, len(bias)).sum(0)
-        return to_left, dot(_transposed(first), second), totals
+        return to_left, dot(transposed(first), second), totals
     if bias is not None and left.shape[1] < len(bias):
         # A column of ones gives the bias's gradient too, so the wide result's is never written in fp32.
         both = _over_rows(jnp.pad(left, ((0, 0), (0, 1)), constant_values=1), rounded)
@@ -93,17 +93,23 @@ def kernel_gradient(x: Float[Array, "*batch m"], y: Float[Array, "*batch n"], dt
 def _over_rows(x: Float[Array, "row m"], y: Float[Array, "row n"]) -> Float[Array, "m n"]:
     """`x.T @ y` on a CPU, whose kernel is a quarter slower on thousands of rows at once."""
     if len(x) % _RUN or len(x) == _RUN or x.shape[1] * y.shape[1] > _LARGE:
-        return dot(_transposed(x), y)
-    return reduce(jnp.add, dot(_transposed(x.reshape(-1, _RUN, x.shape[1])), y.reshape(-1, _RUN, y.shape[1])))
+        return dot(transposed(x), y)
+    return reduce(jnp.add, dot(transposed(x.reshape(-1, _RUN, x.shape[1])), y.reshape(-1, _RUN, y.shape[1])))
 
 
-def _transposed(x: Array) -> Array:
-    """On a CPU, XLA folds a plain transpose into the product and then has no fast kernel for it. Blocks stop that."""
+def transposed(x: Array) -> Array:
+    """On a CPU, XLA folds a plain transpose into the product and then has no fast kernel for it. Blocks stop that.
+
+    A wide array moves several times faster in blocks of columns than in blocks of rows.
+    """
     *batch, rows, columns = x.shape
-    if target().platform != "cpu" or rows % _BLOCK:
+    if target().platform == "cpu" and columns > _BLOCK and not columns % _BLOCK:
+        blocks = x.reshape(*batch, rows, -1, _BLOCK).swapaxes(-3, -2).astype(jnp.float32).mT.astype(x.dtype)
+    elif target().platform == "cpu" and not rows % _BLOCK:
+        blocks = x.reshape(*batch, -1, _BLOCK, columns).astype(jnp.float32).mT.astype(x.dtype).swapaxes(-3, -2)
+    else:
         return x.mT
-    blocks = x.reshape(*batch, -1, _BLOCK, columns).astype(jnp.float32).mT.astype(x.dtype)
-    return blocks.swapaxes(-3, -2).reshape(*batch, columns, rows)
+    return blocks.reshape(*batch, columns, rows)
 
 
 _product.defvjp(_forward, _backward)

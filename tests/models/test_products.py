@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 
 from lmjax.arrays import Inputs
-from lmjax.models.products import kernel_gradient, product
+from lmjax.models.products import dot, kernel_gradient, product, transposed
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.target import Target
@@ -95,3 +95,12 @@ def test_a_large_float32_product_has_a_forward_derivative_outside_a_run():
     x, change, kernel = (random.standard_normal(shape, np.float32) for shape in ((4, 512), (4, 512), (512, 8192)))
     _, found = jax.jvp(lambda x: product(x, kernel, jnp.float32), (x,), (change,))
     np.testing.assert_allclose(found, change.astype(np.float64) @ kernel, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(7, 48), (32, 48), (32, 16), (32, 33), (7, 5), (3, 7, 32), (3, 16, 5)])
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_a_transpose_in_blocks_is_numpys_and_can_be_multiplied(shape, dtype):
+    random = np.random.default_rng(0)
+    x, y = (random.integers(-9, 9, size).astype(np.float32) for size in (shape, (*shape[:-1], 24)))
+    found = jax.jit(lambda x, y: dot(transposed(x), y))(x.astype(dtype), y.astype(dtype))
+    np.testing.assert_array_equal(found, x.swapaxes(-1, -2) @ y)
