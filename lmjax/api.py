@@ -19,10 +19,11 @@ from lmjax.objectives.span_corruption import SpanCorruptionConfig
 from lmjax.objectives.vector_configs import GloveConfig, SpectralConfig, Word2VecConfig
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Encoded, Model
-from lmjax.runs.apply import EmbedConfig, EvaluateConfig, PredictConfig
+from lmjax.runs.apply import EvaluateConfig, PredictConfig
 from lmjax.runs.commands import COMMANDS, find_command
 from lmjax.runs.corpus import CorpusConfig, DataConfig
 from lmjax.runs.demo import DemoConfig
+from lmjax.runs.embed import EmbedConfig
 from lmjax.runs.export import ExportConfig
 from lmjax.runs.finetune_config import FinetuneConfig
 from lmjax.runs.generate import GenerateConfig

@@ -46,6 +46,12 @@ def shared():
 
 
 @pytest.fixture(scope="session")
+def cases():
+    """The folder of small made-up files, as people save them."""
+    return ROOT / "tests" / "cases"
+
+
+@pytest.fixture(scope="session")
 def hub():
     """Downloads a hub model's files and gives their folder. A model that is not `required` skips in CI too."""
 

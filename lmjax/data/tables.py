@@ -11,12 +11,15 @@ from typing import Literal
 from lmjax import limits
 from lmjax.data.delimited import read_delimited
 from lmjax.data.files import open_binary, plain_suffix
+from lmjax.data.reading import Reading
 from lmjax.data.table_columns import MissingColumn, Record
 from lmjax.data.table_formats import read_json_table, read_parquet, read_xlsx
 from lmjax.errors import UserError, require
 from lmjax.settings import settings
 
 __all__ = ["MissingColumn", "Row", "TableOptions", "read_table"]
+
+TABLE_FORMATS = ("csv", "tsv", "json", "jsonl", "xlsx", "parquet")
 
 _PLAIN_SIGNS = str.maketrans("−－＋．，", "--+.,")
 _NUMBERS = {
@@ -29,6 +32,8 @@ _NUMBERS = {
 class TableOptions:
     """How a table is read. Whatever is None is worked out from the file."""
 
+    data_format: str | None = None
+    """The file's format, such as csv, jsonl, lines, fasttext or conll; recognised by default."""
     separator: str | None = None
     """The character between cells, or 'tab'; detected by default."""
     encoding: str | None = None
@@ -74,6 +79,8 @@ def read_table(
     columns: Sequence[str],
     options: TableOptions = TableOptions(),
     header: Sequence[str] | None = None,
+    reading: Reading | None = None,
+    keep_empty: bool = False,
 ) -> Iterator[Row]:
     """Streams the rows, with the `columns` in the order asked. `header` names the columns of a file without one."""
 

@@ -72,6 +72,10 @@ class TransformerConfig:
     """Dropout on the embeddings and on each branch's output."""
     attention_dropout: float = 0.1
     """Dropout on attention weights."""
+    embedding_dropout: float | None = None
+    """Dropout on the embeddings, where it differs from `dropout`."""
+    head_dropout: float | None = None
+    """Dropout on what a task's head reads, where it differs from `dropout`."""
     init_std: float = 0.02
     """Standard deviation of fresh weights."""
     local_start: bool = False

@@ -1,7 +1,7 @@
 """The saved-model format: `lmjax.json`, the tokenizer's files, and `params/` written by Orbax. No pickle, no code."""
 
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,7 +14,7 @@ from lmjax.arrays import Params
 from lmjax.errors import UserError, require
 from lmjax.interop.checks import check_finite, check_orbax_names, check_orbax_shapes, check_settings
 from lmjax.interop.sentence_transformers import Embedding
-from lmjax.model_files import read_json
+from lmjax.model_files import read_json, read_whole
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.encoders import KINDS, Encoder, EncoderConfig, make_encoder
 from lmjax.storage import staged, write_json
@@ -24,6 +24,7 @@ from lmjax.text.tokenizer import Tokenizer
 
 VERSION = 1
 DESCRIPTION_FILE = "lmjax.json"
+TRAINED_TEXTS_FILE = "trained_texts.bin"
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Description:
     head: Head | None = None
     embedding: Embedding | None = None
     """How `embed` pools, if the model names its own way."""
+    trained_texts: bytes = field(default=b"", repr=False)
+    """Eight bytes of a hash for each text that fine-tuning trained on, by which `evaluate` knows those texts."""
 
     @property
     def task_head(self) -> Head:
@@ -49,6 +52,9 @@ class Description:
 def write_description(folder: Path, description: Description, tokenizer: Tokenizer) -> None:
     """The description goes last, so a folder that has one has its tokenizer too."""
     tokenizer.save(folder)
+    if description.trained_texts:
+        with staged(folder / TRAINED_TEXTS_FILE) as draft:
+            draft.write_bytes(description.trained_texts)
     head, kind = description.head, next(name for name, cls in KINDS.items() if isinstance(description.config, cls))
     content = {
         "version": VERSION,
@@ -76,6 +82,8 @@ def read_description(folder: Path) -> Description:
         cause = str(error).rstrip(".") if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         raise UserError(f"{path} describes no valid model ({cause}). If a newer lmjax saved it, upgrade.") from None
     check_settings(description, path)
+    if (folder / TRAINED_TEXTS_FILE).exists():
+        description = replace(description, trained_texts=read_whole(folder / TRAINED_TEXTS_FILE))
     return description
 
 

@@ -1,4 +1,4 @@
-"""Using a model on files: `evaluate`, `predict` and `embed`."""
+"""Using a model on files: `evaluate` and `predict`."""
 
 import json
 import logging
@@ -6,15 +6,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from lmjax.data import tfds
 from lmjax.data.files import find_files
+from lmjax.data.reading import Reading
 from lmjax.errors import UserError, require
 from lmjax.models.vectors import VectorsConfig
 from lmjax.models.weights import check_shapes
 from lmjax.outputs import new_file, output_path
-from lmjax.pretrained.embedding import Embedder, TextPooling
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.schemas import SchemaCloze
@@ -22,13 +20,12 @@ from lmjax.runs.report import show_scores, write_report
 from lmjax.runs.transfer import window_length
 from lmjax.runs.word_scores import WORD_TASKS, evaluate_words
 from lmjax.settings import settings
-from lmjax.storage import staged, staged_folder, write_text
+from lmjax.storage import staged_folder, write_text
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.custom import FileTask
-from lmjax.tasks.inputs import read_texts
 from lmjax.tasks.predictor import Head, Predictor, Scored, Tally
 from lmjax.tasks.splits import DataFiles, read_examples
-from lmjax.tasks.task import Answer, ReadOptions, Task, TextOptions
+from lmjax.tasks.task import Answer, ReadOptions, Task
 from lmjax.tasks.text_predictor import make_predictor
 from lmjax.tasks.text_to_text import can_be_text
 from lmjax.tasks.winograd import Winograd
@@ -40,7 +37,7 @@ _FORMATS = (".csv", ".tsv", ".json", ".xlsx", ".parquet", ".conll")
 
 
 @settings
-class _Loaded:
+class ModelOptions:
     model: str = ""
     """A workdir, a checkpoint, a saved model, a Hugging Face folder or hub name, or a word2vec or GloVe file."""
     dtype: DTypeName = "float32"
@@ -48,7 +45,7 @@ class _Loaded:
 
 
 @settings
-class _Answering(ReadOptions, _Loaded):
+class _Answering(ReadOptions, ModelOptions):
     task: str | None = None
     """How the data is read and answered; by default as for the model's own task."""
     max_length: int | None = None
@@ -82,24 +79,6 @@ class PredictConfig(_Answering):
     """A text file with one input a line (a tab between its texts), a table, or a file in the task's format."""
     output: str | None = None
     """A file to write the answers to instead: in the task's own format, or as printed if it ends in .jsonl."""
-    overwrite: bool = False
-    """Replace the output if it exists."""
-
-
-@settings
-class EmbedConfig(TextOptions, _Loaded):
-    """Writes one vector for each input row, as a NumPy file."""
-
-    input: str = ""
-    """A text file with one text a line, or a table."""
-    output: str = "vectors.npy"
-    """The .npy file to write."""
-    pooling: TextPooling | None = None
-    """Over a text's tokens, special ones included; by default the mean, unless the model names its own."""
-    normalize: bool | None = None
-    """Scale each vector to length 1; by default only if the model says so."""
-    layer: int = -1
-    """The layer to pool: 0 is the embeddings, -1 the last."""
     overwrite: bool = False
     """Replace the output if it exists."""
 
@@ -147,41 +126,13 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     files = files or DataFiles(config.input, task, "--input").split_or_all("test", "Name one after an @.")
     if output and output.suffix.lower() in _FORMATS:
         require(output.suffix.lower() == task.suffix, f"--output is written as {task.suffix} or .jsonl. Name it so.")
-    examples = (example for file in files for example in task.read(file, config, labelled=False))
+    examples = (example for file in files for example in task.read(file, config, Reading(), labelled=False))
     answered = answerer.predict(model.weights, examples, tally)
     if output is None:
         return (answer for _, answer in answered)
     as_printed = output.suffix == ".jsonl" != task.suffix
     write_text(output, (json.dumps(answer) + "\n" for _, answer in answered) if as_printed else task.write(answered))
     return {"examples": tally.examples, "output": str(output)}
-
-
-def embed(config: EmbedConfig) -> dict[str, Any]:
-    """Streams the vectors to the output, which appears only once it is whole."""
-    files = find_files(str(config.input), "--input")
-    output = new_file(config.output, config.overwrite, inputs=files)
-    require(output.suffix.lower() == ".npy", f"--output={output} is written as NumPy's format. End its name in .npy.")
-    model = load(config.model, config.dtype)
-    embedder = Embedder(model.module, model.tokenizer, model.description.embedding)
-    texts = (text for path in files for text in read_texts(path, config.text or "text", config))
-    rows, empty, width = 0, 0, model.config.width
-
-    with staged(output) as draft, draft.open("wb") as file:
-
-        def write_header() -> None:  # NumPy pads it to one size for any number of rows
-            np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
-
-        write_header()
-        for vectors in embedder.stream(model.params, texts, config.pooling, config.layer, config.normalize):
-            file.write(vectors.astype("<f4", copy=False).data)
-            rows += len(vectors)
-            empty += int((~vectors.any(1)).sum())
-        require(rows, f"--input={config.input} holds no texts.")
-        file.seek(0)
-        write_header()
-    if empty:
-        logger.warning(f"{empty:,} of {rows:,} texts have no word that the model knows, and their vectors are zeros.")
-    return {"examples": rows, "width": width, "output": str(output)}
 
 
 def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor | SchemaCloze:
@@ -226,4 +177,4 @@ def _labelled(task: Task, config: EvaluateConfig) -> Iterable[Any]:
     files = data.split_or_all(config.split, "Set --split.")
     if config.split != "dev" and not data.split(config.split):
         logger.warning(f"--data={config.data} has no {config.split} split, so all of it is scored.")
-    return read_examples(task, files, config)
+    return read_examples(task, files, config, Reading())

@@ -13,7 +13,7 @@ COMMANDS = {
     "inspect": ("inspect", "show what is read from a task's files"),
     "evaluate": ("apply", "score a fine-tuned model, word vectors or a file of predictions"),
     "predict": ("apply", "answer each row of a file"),
-    "embed": ("apply", "write a vector for each row of a file"),
+    "embed": ("embed", "write a vector for each row of a file"),
     "generate": ("generate", "write text after each prompt"),
     "neighbors": ("neighbors", "list the words nearest to a word, or answer an analogy"),
     "probe": ("probe", "ask what a model knows: cloze, syntax, heads or layers"),

@@ -12,6 +12,7 @@ import jax
 
 from lmjax.arrays import Params
 from lmjax.data.files import fingerprint
+from lmjax.data.reading import Reading
 from lmjax.errors import require
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import EncoderConfig, plain
@@ -53,9 +54,10 @@ class Splits:
 def read_splits(config: TaskData) -> Splits:
     task = find_task(config.task).with_options(config)
     train_files, dev_files = _find_files(config, task)
-    train = read_examples(task, train_files, config)
+    reading = Reading()
+    train = read_examples(task, train_files, config, reading)
     task = task.fitted(train)
-    dev = {suffix: read_examples(task, files, config) for suffix, files in dev_files.items()}
+    dev = {suffix: read_examples(task, files, config, reading) for suffix, files in dev_files.items()}
     if not dev:
         train, dev[""] = hold_out(task, train)
     return Splits(task, train, dev, train_files, [file for files in dev_files.values() for file in files])

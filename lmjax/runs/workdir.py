@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.arrays import Params
+from lmjax.data.reading import RULES_VERSION
 from lmjax.errors import require
 from lmjax.model_files import read_json
 from lmjax.pretrained.loading import CHECKPOINTS, MODEL
 from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, save_model, write_description
 from lmjax.runs.folders import RESULT, RUN, Folder, open_folder
 from lmjax.runs.presets import flatten
+from lmjax.runs.run_record import VERSION, read_record
 from lmjax.storage import remove, remove_drafts, write_json
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import Tokenizer
@@ -24,7 +26,6 @@ from lmjax.training.reporting import BOARD, CURVE, METRICS
 
 logger = logging.getLogger(__name__)
 
-VERSION = 1
 REPORT = "report"
 _OUTPUTS = (MODEL, CHECKPOINTS, REPORT, RESULT, METRICS, BOARD, CURVE)
 
@@ -45,19 +46,21 @@ class Workdir:
         contents: Mapping[str, str | None],
         free: Collection[str],
         admit: Callable[[], None],
+        data: Mapping[str, Any],
     ) -> None:
         """`contents` maps the settings that name files to a hash of those, so that files may move but not change.
 
-        `admit` lets the other hosts in.
+        `admit` lets the other hosts in. `data` records how the files were read and split.
         """
         self.name, self.path, self._folder, self._admit = folder.name, folder.path, folder, admit
         path, self._replaces = folder.path, False
-        self._run = _as_json({"version": VERSION, "settings": flatten(config), "contents": dict(contents)})
+        record = {"version": VERSION, "settings": flatten(config), "contents": dict(contents), "data": dict(data)}
+        self._run = _as_json(record)
         if (path / RUN).exists():
             free = {"workdir", *free, *contents, *(f"train.{name}" for name in MAY_CHANGE)}
             if config.train.patience:  # the evaluations then decide where the run ends
                 free.remove("train.eval_every")
-            before = read_json(path / RUN, VERSION)
+            before = read_record(path / RUN)
             differences = self._differences(before, _as_json(flatten(config, defaults=True)), free)
             self._run["chosen"] = None if differences else before.get("chosen")
             # A run that failed before it saved any weights has nothing to lose.
@@ -147,8 +150,12 @@ class Workdir:
 
 @contextmanager
 def open_workdir(
-    name: str | Path, config: Any, contents: Mapping[str, str | None], free: Collection[str] = ()
+    name: str | Path,
+    config: Any,
+    contents: Mapping[str, str | None],
+    free: Collection[str] = (),
+    data: Mapping[str, Any] | None = None,
 ) -> Iterator[Workdir]:
     """The first host opens it, and the others once that has made the run's vocabulary and tokens."""
     with hosts.first_host_ahead() as admit, open_folder(str(name)) as folder:
-        yield Workdir(folder, config, contents, free, admit)
+        yield Workdir(folder, config, contents, free, admit, data or {"rules_version": RULES_VERSION})

@@ -16,6 +16,7 @@ import optax
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats import Span
 from lmjax.data.formats.conll2012 import Document, document_lines, is_conll2012, read_documents
+from lmjax.data.reading import Reading
 from lmjax.errors import require
 from lmjax.metrics.coreference import coreference_scores
 from lmjax.models.task_heads import AntecedentHead
@@ -59,7 +60,7 @@ class Coreference(Task):
     def smooths(self) -> bool:
         return False
 
-    def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Story]:
+    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Story]:
         if labelled or is_conll2012(path, options.encoding):
             for document in read_documents(path, options.encoding):
                 yield Story(Words.join([word for words in document.sentences for word in words]), document, labelled)

@@ -11,6 +11,7 @@ import scipy
 
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats.gap import Snippet, read_snippets, read_verdicts
+from lmjax.data.reading import Reading
 from lmjax.metrics.coreference import gap_scores
 from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import ReferentHead
@@ -41,7 +42,7 @@ class Gap(Task):
     def recipe(self) -> Recipe:
         return Recipe(max_length=256, batch_size=16, head_rate=1e-3)
 
-    def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Snippet]:
+    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Snippet]:
         if labelled or is_table(path, options):
             return read_snippets(path, options, labelled)
         lines = read_fields(path, options, FIELDS)

@@ -20,6 +20,7 @@ from lmjax.arrays import Inputs, Values
 from lmjax.data.formats import Span
 from lmjax.data.formats.fields import text_start
 from lmjax.data.formats.natural_questions import Annotation, Guess, Page, guess_record, read_guesses, read_pages
+from lmjax.data.reading import Reading
 from lmjax.metrics.natural_questions import nq_scores
 from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import PassageHead
@@ -68,10 +69,10 @@ class NaturalQuestions(Task):
     def main_scores(self) -> tuple[str, ...]:
         return ("long_f1", "short_f1")
 
-    def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Page]:
+    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Page]:
         if labelled or re.search(r'"(document_\w+|question_text|annotations)"\s*:', text_start(path, options.encoding)):
             return read_pages(path, options.encoding, labelled)
-        questions = Squad(self.name).read(path, options, labelled=False)
+        questions = Squad(self.name).read(path, options, reading, labelled=False)
         return (replace(self.example((x.question, x.context)), id=x.id) for x in questions)
 
     def example(self, given: Any) -> Page:

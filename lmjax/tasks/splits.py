@@ -11,6 +11,7 @@ import numpy as np
 
 from lmjax.data.files import find_files, local_path
 from lmjax.data.formats.tfds_tasks import glue_files, task_files
+from lmjax.data.reading import Reading
 from lmjax.data.tfds import PREFIX
 from lmjax.errors import require
 from lmjax.tasks.catalog import plain_name
@@ -114,9 +115,9 @@ class Stream:
         return self._read()
 
 
-def read_examples(task: Task, files: Sequence[Path], options: ReadOptions) -> Iterable[Any]:
+def read_examples(task: Task, files: Sequence[Path], options: ReadOptions, reading: Reading) -> Iterable[Any]:
     """Labelled examples, which can be gone through more than once."""
-    stream = Stream(lambda: (example for file in files for example in task.read(file, options)))
+    stream = Stream(lambda: (example for file in files for example in task.read(file, options, reading)))
     examples = stream if task.streamed else list(stream)
     require(next(iter(examples), None) is not None, f"{', '.join(map(str, files))} holds no examples.")
     return examples

@@ -10,6 +10,7 @@ import flax.linen as nn
 
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats.squad import Question, read_answers, read_questions
+from lmjax.data.reading import Reading
 from lmjax.metrics.squad import answer_f1, answer_scores, best_threshold
 from lmjax.models.losses import weighted
 from lmjax.models.task_heads import LinearHead
@@ -42,7 +43,7 @@ class Squad(Task):
     def smooths(self) -> bool:
         return False
 
-    def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Question]:
+    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Question]:
         if labelled or is_table(path, options):
             return read_questions(path, options, labelled)
         lines = read_fields(path, options, _INPUTS)

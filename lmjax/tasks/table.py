@@ -13,6 +13,7 @@ import numpy as np
 
 from lmjax.arrays import Values
 from lmjax.data.files import plain_suffix
+from lmjax.data.reading import Reading
 from lmjax.data.table_columns import warn
 from lmjax.data.tables import MissingColumn, Row, TableOptions, read_table
 from lmjax.errors import UserError, require
@@ -59,7 +60,7 @@ class TableTask(Task):
     def target_columns(self) -> Sequence[str]:
         return [self.label]
 
-    def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Example]:
+    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Example]:
         count, skipped, empty = len(self.text_columns), 0, []
         if not labelled:
             if is_table(path, options):

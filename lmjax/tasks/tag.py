@@ -15,6 +15,7 @@ from lmjax.arrays import Inputs, Values
 from lmjax.data.files import plain_suffix
 from lmjax.data.formats.conll import Sentence, is_conll, read_sentences, sentence_lines
 from lmjax.data.formats.tagged_table import read_tagged_rows
+from lmjax.data.reading import Reading
 from lmjax.errors import require
 from lmjax.metrics import classification as metrics
 from lmjax.metrics import entities
@@ -76,7 +77,7 @@ class Tag(Task):
     def smooths(self) -> bool:
         return not self.crf
 
-    def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Passage]:
+    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Passage]:
         is_sheet = plain_suffix(path) in (".csv", ".xlsx", ".parquet")
         if not labelled and (is_sheet or options.text or not is_conll(path, options.encoding)):
             yield from map(self.example, read_texts(path, self.text, options))

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import flax.linen as nn
 
 from lmjax.arrays import Array, Inputs, Values
+from lmjax.data.reading import Reading
 from lmjax.data.tables import TableOptions
 from lmjax.errors import require
 from lmjax.settings import settings
@@ -81,6 +82,12 @@ class Recipe(NamedTuple):
     """A higher rate for a head that has much to learn."""
 
 
+class Blank(NamedTuple):
+    """An input that holds no text. The model never sees it, and it gets the task's `empty_answer`."""
+
+    where: str = ""
+
+
 class Window(NamedTuple):
     """What the encoder reads at once: an example, or a part of a long one."""
 
@@ -105,6 +112,8 @@ class Task(ABC):
     """Examples to answer at a time."""
     suffix: ClassVar[str]
     """That of the file which `write` writes."""
+    formats: ClassVar[tuple[str, ...]] = ()
+    """The values of --data_format that `read` knows, beside those of tables and `lines`."""
 
     @property
     def recipe(self) -> Recipe:
@@ -119,6 +128,11 @@ class Task(ABC):
     def smooths(self) -> bool:
         """Whether its loss takes label smoothing."""
         return True
+
+    @property
+    def empty_answer(self) -> Answer:
+        """What `predict` gives for an input that holds no text. It has the keys of any other answer."""
+        return {"label": None, "score": None}
 
     def with_options(self, options: ReadOptions) -> "Task":
         """The task with the settings that the user gave."""
@@ -137,8 +151,12 @@ class Task(ABC):
         return replace(self, **given)
 
     @abstractmethod
-    def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Any]:
-        """A file's examples. Without labels, a file of raw text will do."""
+    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Any]:
+        """Streams a file's examples, and tells `reading` of whatever it passes over.
+
+        Without labels, a file of raw text will do. Each of its rows or lines then gives exactly one example, or a
+        `Blank` if it holds no text.
+        """
 
     @abstractmethod
     def example(self, given: Any) -> Any:

@@ -15,6 +15,7 @@ import scipy
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats import Span
 from lmjax.data.formats.winograd import Schema, is_winograd, nli_pairs, read_schemas, substitute
+from lmjax.data.reading import Reading
 from lmjax.data.tables import MissingColumn, read_table
 from lmjax.metrics.classification import accuracy
 from lmjax.models.losses import cross_entropy, weighted
@@ -39,9 +40,9 @@ _NO_NAME = re.compile(
 class Wnli(Classify):
     """GLUE's pairs, or those that a file of schemas reduces to."""
 
-    def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Example]:
+    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Example]:
         if not is_winograd(path, options.encoding):
-            yield from super().read(path, options, labelled)
+            yield from super().read(path, options, reading, labelled)
             return
         for schema in read_schemas(path, options.encoding, labelled):
             for number, pair in enumerate(nli_pairs(schema)):
@@ -67,7 +68,7 @@ class Winograd(Task):
     def main_scores(self) -> tuple[str, ...]:
         return ("accuracy",)
 
-    def read(self, path: Path, options: ReadOptions, labelled: bool = True) -> Iterator[Schema]:
+    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Schema]:
         if labelled or is_winograd(path, options.encoding):
             return read_schemas(path, options.encoding, labelled)
         return (self.example(fields) for _, fields in read_fields(path, options, FIELDS, optional=1))

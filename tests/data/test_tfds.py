@@ -11,6 +11,7 @@ import pytest
 from lmjax.data import tfds
 from lmjax.data.formats.conll import read_sentences
 from lmjax.data.formats.natural_questions import read_pages
+from lmjax.data.reading import Reading
 from lmjax.data.tfds import is_records, read_texts, split_files
 from lmjax.errors import UserError
 from lmjax.tasks.catalog import find_task
@@ -191,7 +192,7 @@ def texts_of(name, field="text"):
 
 def examples_of(task, data, split="dev", labelled=True):
     (file,) = DataFiles(data, find_task(task)).split_or_all(split, "")
-    return list(find_task(task).read(file, ReadOptions(), labelled))
+    return list(find_task(task).read(file, ReadOptions(), Reading(), labelled))
 
 
 @pytest.mark.parametrize("name", CORPORA)

@@ -6,6 +6,7 @@ import pytest
 
 import lmjax
 from lmjax import UserError
+from lmjax.data.reading import Reading
 from lmjax.tasks.catalog import TASKS
 from lmjax.tasks.task import ReadOptions
 from tests.promises.interface import assert_has_pinned_keys
@@ -129,7 +130,7 @@ def test_a_type_that_training_lacks_is_refused_with_its_line(train, data, tmp_pa
 )
 def test_a_spreadsheet_holds_a_word_or_a_sentence_on_each_row(tmp_path, content):
     (tmp_path / "a.csv").write_text(content)
-    passages = TASKS["tag"].read(tmp_path / "a.csv", ReadOptions())
+    passages = TASKS["tag"].read(tmp_path / "a.csv", ReadOptions(), Reading())
     assert [(x.words.text, x.tags) for x in passages] == [("Ann ,", ("B-PER", "O")), ("Rome", ("B-LOC",))]
 
 
@@ -138,4 +139,6 @@ def test_a_spreadsheet_holds_a_word_or_a_sentence_on_each_row(tmp_path, content)
 )
 def test_short_raw_lines_are_not_taken_for_columns(tmp_path, content):
     (tmp_path / "a.txt").write_text(content)
-    assert [x.words.text for x in TASKS["ner"].read(tmp_path / "a.txt", ReadOptions(), False)] == content.split("\n")
+    assert [
+        x.words.text for x in TASKS["ner"].read(tmp_path / "a.txt", ReadOptions(), Reading(), False)
+    ] == content.split("\n")

@@ -1,0 +1,46 @@
+"""One command's reading of its files: the rules that it follows, and what it leaves out."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+logger = logging.getLogger(__name__)
+
+RULES_VERSION = 2
+"""The version of the rules by which files become examples. `run.json` records it."""
+
+
+class Omission(NamedTuple):
+    """A reason for which a part of the user's data is not used."""
+
+    key: str
+    """Its name under `left_out` in a result, such as `empty_text`."""
+    description: str
+    """What is left out, in the plural, such as "rows whose text is empty"."""
+
+
+@dataclass
+class Reading:
+    """Readers get one of these beside the user's options, and tell it of everything that they pass over."""
+
+    rules_version: int = RULES_VERSION
+    """A resumed run keeps the version that it began with, so that it goes on with the same examples."""
+    _places: dict[Omission, dict[str, None]] = field(default_factory=dict)
+
+    @property
+    def has_first_rules(self) -> bool:
+        """Whether the files must give the examples that lmjax's first release made of them."""
+        return self.rules_version == 1
+
+    def leave_out(self, omission: Omission, where: str) -> None:
+        """Counts a row or a file, named as "train.csv, line 7". It counts once, however often its file is read."""
+        self._places.setdefault(omission, {})[where] = None
+
+    def counts(self) -> dict[str, int]:
+        """The value of `left_out` in a result."""
+        return {omission.key: len(places) for omission, places in self._places.items()}
+
+    def warn(self) -> None:
+        """Logs one warning for each reason, with the first place that it applies to."""
+        for omission, places in self._places.items():
+            logger.warning(f"Left out: {omission.description} ({len(places):,}, the first at {next(iter(places))}).")
