@@ -1,34 +1,37 @@
 """Finds users' files and turns their bytes into text."""
 
 import codecs
+import functools
 import glob
 import hashlib
 import io
+import itertools
+import logging
 import lzma
-import math
 import os
 import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NoReturn
-
-import charset_normalizer
 
 from lmjax import buckets, limits
 from lmjax.data import tfds
 from lmjax.data.unpacking import unpacked
 from lmjax.errors import UserError, require
 
+logger = logging.getLogger(__name__)
+
 File = Path | buckets.Blob
 
 _BLOCK_BYTES = 1 << 18
 _HEAD_BYTES = 1 << 12
-_BINARY_STARTS = (b"%PDF-", b"PK\x03\x04", b"\x89PNG", b"\xff\xd8\xff", b"\x28\xb5\x2f\xfd", b"\xd0\xcf\x11\xe0")
 _ENCODING_FLAGS = "--data.encoding in pretraining, --encoding elsewhere"
+_detected: dict[bytes, str | None] = {}
+"""chardet's answer for each sample's hash, since readers open a file several times."""
 
 
 def find_files(patterns: str | Sequence[str], flag: str) -> list[Path]:
@@ -186,48 +189,118 @@ def read_text(path: File, encoding: str | None = None) -> Iterator[str]:
     yield newlines.decode("", final=True)
 
 
-def _decode(path: File, encoding: str | None) -> Iterator[str]:
-    """The candidate encodings agree on ASCII, so the choice waits for the first block that holds anything else."""
-    decoder = _decoder(encoding) if encoding else None
+def detect_encoding(path: File) -> str:
+    """The name of the codec that `read_text` uses for a file when it is given none. For ASCII it is "utf-8"."""
     with open_binary(path) as stream:
-        block = stream.read(_BLOCK_BYTES)
-        require(not block.startswith(_BINARY_STARTS), _not_text(path))
-        if not decoder and (_is_binary(block) or block.startswith((b"\xff\xfe", b"\xfe\xff"))):
-            wide = _best_encoding(block, ["utf_32", "utf_16", "utf_16_le", "utf_16_be"])
-            if not wide:
-                raise UserError(_not_text(path))
-            decoder = _decoder(wide)
-        while block:
-            if not decoder and not block.isascii():
-                block += stream.read(_BLOCK_BYTES)
-                decoder = _decoder(_narrow_encoding(block))
-            yield decoder.decode(block) if decoder else block.decode("ascii")
-            block = stream.read(_BLOCK_BYTES)
-    if decoder:
-        yield decoder.decode(b"", final=True)
+        for block in _blocks(stream):
+            if not _is_plain_ascii(block):
+                return _encoding_of(block + stream.read(_BLOCK_BYTES), path)
+    return "utf-8"
+
+
+def first_release_encoding(path: File) -> str | None:
+    """The encoding to give so that a file reads as in lmjax's first release, which knew only Unicode and cp1252."""
+    if _is_unicode(detect_encoding(path)):
+        return None
+    return "cp1252"
+
+
+def _decode(path: File, encoding: str | None) -> Iterator[str]:
+    with open_binary(path) as stream:
+        if encoding:
+            yield from _decode_blocks(_blocks(stream), encoding)
+            return
+        # The likely encodings agree on ASCII, so the choice waits for the first block that holds anything else.
+        for block in _blocks(stream):
+            if not _is_plain_ascii(block):
+                yield from _decode_detected(block + stream.read(_BLOCK_BYTES), stream, path)
+                return
+            yield block.decode("ascii")
+
+
+def _decode_detected(sample: bytes, rest: IO[bytes], path: File) -> Iterator[str]:
+    encoding = _encoding_of(sample, path)
+    blocks = _blocks(rest)
+    if not _is_unicode(encoding):
+        _log_encoding(str(path), encoding)
+        blocks = _refusing_utf8(blocks, path, encoding)
+    return _decode_blocks(itertools.chain([sample], blocks), encoding)
+
+
+def _decode_blocks(blocks: Iterable[bytes], encoding: str) -> Iterator[str]:
+    decoder = _decoder(encoding)
+    for block in blocks:
+        yield decoder.decode(block)
+    yield decoder.decode(b"", final=True)
+
+
+def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    while block := stream.read(_BLOCK_BYTES):
+        yield block
+
+
+def _encoding_of(sample: bytes, path: File) -> str:
+    # To chardet, UTF-8 with one damaged byte is some code page, in which all of its other accents would be garbled.
+    if _is_mostly_utf8(sample):
+        return "utf-8"
+    digest = hashlib.sha256(sample).digest()
+    if digest not in _detected:
+        _detected[digest] = _ask_chardet(sample)
+    encoding = _detected[digest]
+    if encoding is None:
+        raise UserError(_not_text(path))
+    return codecs.lookup(encoding).name
+
+
+def _ask_chardet(sample: bytes) -> str | None:
+    import chardet
+
+    # chardet weighs only the start of its sample, so leading lines of ASCII would outweigh the rest.
+    if not _is_binary(sample):
+        sample = re.sub(rb"\A[\x00-\x7f]*\n", b"", sample)
+    era = chardet.EncodingEra.MODERN_WEB
+    return chardet.detect(sample, encoding_era=era, prefer_superset=True, max_bytes=len(sample))["encoding"]
+
+
+def _refusing_utf8(blocks: Iterable[bytes], path: File, encoding: str) -> Iterator[bytes]:
+    """Passes on the later blocks of a file in a code page, which would decode UTF-8 to nonsense without an error."""
+    for block in blocks:
+        require(
+            block.isascii() or not _is_mostly_utf8(block),
+            f"{path} starts as {encoding} and goes on as UTF-8. "
+            f"Save all of it in one encoding, or give the encoding ({_ENCODING_FLAGS}).",
+        )
+        yield block
+
+
+@functools.cache
+def _log_encoding(path: str, encoding: str) -> None:
+    """Logs once for each file, however often it is opened."""
+    logger.info(f"Reading {path} as {encoding}. If that is wrong, give its encoding ({_ENCODING_FLAGS}).")
+
+
+def _is_unicode(encoding: str) -> bool:
+    return encoding.startswith("utf")
+
+
+def _is_plain_ascii(data: bytes) -> bool:
+    """UTF-16 may hold no byte beyond ASCII, but it is then full of control codes."""
+    return data.isascii() and not _is_binary(data)
+
+
+def _is_mostly_utf8(data: bytes) -> bool:
+    """Whether the data, read as UTF-8, has at least as many characters beyond ASCII as it has faults."""
+    if _is_binary(data) or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return False
+    valid = data.decode("utf-8", "ignore")
+    faults = len(data.decode("utf-8", "replace")) - len(valid)
+    return len(valid) - len(valid.encode("ascii", "ignore")) >= faults
 
 
 def _is_binary(data: bytes) -> bool:
-    """Whether the data starts with more control codes than the stray ones that exports leave in text."""
+    """Whether the data starts as a PDF does, or with more control codes than the stray ones that exports leave."""
     head = data[:_HEAD_BYTES]
-    return len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head)) > 1 + len(head) // 25
-
-
-def _narrow_encoding(sample: bytes) -> str:
-    # Mostly valid UTF-8 is UTF-8 with a fault to report: read as cp1252, all its other accents would be garbled.
-    text = sample.decode("utf-8", "ignore")
-    valid, plain = len(text.encode()), len(text.encode("ascii", "ignore"))
-    if valid - plain >= len(sample) - valid:
-        return "utf-8"
-    accented = b"\n".join(line for line in sample.splitlines() if not line.isascii())
-    # The detector's limit on odd text also rejects "£5", so it applies only to the long runs of other scripts.
-    limit = 0.2 if re.search(rb"[\x80-\xff]{4}", accented) else math.inf
-    return _best_encoding(accented, ["cp1252"], limit) or "utf-8"
-
-
-def _best_encoding(sample: bytes, candidates: list[str], limit: float = 0.2) -> str | None:
-    found = charset_normalizer.from_bytes(sample, threshold=limit, cp_isolation=candidates, preemptive_behaviour=False)
-    return best.encoding if (best := found.best()) else None
+    return head.startswith(b"%PDF-") or len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head)) > 1 + len(head) // 25
 
 
 def _decoder(encoding: str) -> codecs.IncrementalDecoder:
