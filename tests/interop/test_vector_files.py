@@ -52,7 +52,6 @@ SAVED = {
     "aligned": "".join(f"  {line.replace(' ', '   ')}\n\n" for line in GLOVE.splitlines()),
     "no last line break": GLOVE.strip(),
     "utf-16": ("3 2\n" + GLOVE).encode("utf-16"),
-    "cp1252": GLOVE.encode("cp1252"),
     "gzip": gzip.compress(GLOVE.encode(), mtime=0),
     "binary": binary(),
     "binary without line breaks": binary(between=b""),
@@ -65,6 +64,11 @@ def test_the_format_is_told_from_the_content_however_the_file_was_saved(read, fo
     words, matrix = read(SAVED[form], zero_rows=2)
     assert words == WORDS and matrix.dtype == np.float32
     np.testing.assert_array_equal(matrix, [[0, 0], [0, 0], *ROWS])
+
+
+def test_a_file_in_a_code_page_is_read(read):
+    words = ["the", "café", "déjà", "façade", "crème", "señor"]
+    assert read("".join(f"{word} 0.5 -1.25\n" for word in words).encode("cp1252"))[0] == words
 
 
 def test_a_binary_vector_that_looks_like_the_end_of_a_text_line_is_read_as_binary(read):
