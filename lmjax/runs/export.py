@@ -1,12 +1,13 @@
 """Writing a model in another library's format."""
 
+import logging
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from lmjax.data.files import plain_suffix
 from lmjax.errors import UserError, require
 from lmjax.interop.elmo_files import FILES, export_elmo
-from lmjax.interop.sentence_transformers import FILES as SENTENCE_FILES
+from lmjax.interop.outdated_files import move_outdated_files
 from lmjax.interop.vector_files import VectorFormat, write_vectors
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import NOUNS
@@ -19,10 +20,10 @@ from lmjax.pretrained.saved import DESCRIPTION_FILE
 from lmjax.settings import settings
 from lmjax.storage import staged_folder
 
+logger = logging.getLogger(__name__)
+
 Format = Literal[VectorFormat, "hf", "elmo"]
 
-_OVERRIDING = (*SENTENCE_FILES, "special_tokens_map.json", "added_tokens.json", "generation_config.json")
-"""An earlier model's files that would change how the new one is read."""
 _BY_SUFFIX: dict[str, VectorFormat] = {
     ".txt": "word2vec",
     ".vec": "word2vec",
@@ -72,13 +73,19 @@ def export(config: ExportConfig) -> dict[str, Any]:
 
 
 def _export_huggingface(model: Model, config: ExportConfig) -> dict[str, Any]:
-    """With --overwrite it replaces an earlier model's files, and leaves any others."""
+    """With --overwrite it replaces the files that it writes, and moves aside an earlier model's others."""
     folder = _folder(config)
     is_new = not (folder.exists() and any(folder.iterdir()))
     require(is_new or config.overwrite, f"{folder} is not empty. Give another --output, or --overwrite.")
-    with staged_folder(folder, _OVERRIDING) as draft:
-        name = to_huggingface(draft, model, config.head)
-    return {"format": "hf", "architecture": name, "output": str(folder)}
+    with staged_folder(folder) as draft:
+        architecture = to_huggingface(draft, model, config.head)
+        moved = move_outdated_files(folder, draft)
+    result: dict[str, Any] = {"format": "hf", "architecture": architecture, "output": str(folder)}
+    if moved:
+        names = ", ".join(path.name for path in moved)
+        logger.warning(f"Moved to {moved[0].parent}, since they would change how the new model is read: {names}.")
+        result["moved_aside"] = [str(path) for path in moved]
+    return result
 
 
 def _source(config: ExportConfig) -> list[Path]:

@@ -1,0 +1,53 @@
+"""Moving aside what is left of an earlier model, in a folder into which another is exported."""
+
+from itertools import count
+from pathlib import Path
+
+from lmjax.interop.elmo_files import FILES as ELMO_FILES
+
+_WEIGHTS = (
+    "model*.safetensors",
+    "model*.safetensors.index.json",
+    "pytorch_model*.bin",
+    "pytorch_model*.bin.index.json",
+    "tf_model*.h5",
+    "tf_model.h5.index.json",
+    "flax_model*.msgpack",
+    "flax_model.msgpack.index.json",
+    "rust_model.ot",
+    "model*.onnx",
+    "onnx",
+    "openvino",
+    "adapter_config.json",
+    "adapter_model.*",
+)
+_TOKENIZER = (
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "vocab.txt",
+    "vocab.json",
+    "merges.txt",
+    "bpe.codes",
+    "spiece.model",
+    "spm.model",
+    "sentencepiece*.model",
+    "tokenizer.model",
+    "chat_template.*",
+    "processor_config.json",
+    "preprocessor_config.json",
+)
+_SETTINGS = ("generation_config.json", "modules.json", "config_sentence_transformers.json", "sentence_*_config.json")
+_PATTERNS = (*_WEIGHTS, *_TOKENIZER, *_SETTINGS, *ELMO_FILES)
+"""The names that some library would read in place of the new model's files, or on top of them."""
+
+
+def move_outdated_files(folder: Path, new_model: Path) -> list[Path]:
+    """Moves the earlier model's files that `new_model` lacks into a new subfolder, and gives their new paths."""
+    found = {path for pattern in _PATTERNS for path in folder.glob(pattern)}
+    outdated = sorted(path for path in found if not (new_model / path.name).exists())
+    if not outdated:
+        return []
+    candidates = (folder / f"replaced-{number}" for number in count(1))
+    aside = next(path for path in candidates if not path.exists())
+    aside.mkdir()
+    return [path.rename(aside / path.name) for path in outdated]
