@@ -38,13 +38,21 @@ def count_named(names: Iterable[str], columns: Sequence[str]) -> int:
 
 
 def locate(path: Path, names: Sequence[str], column: str) -> int:
+    """The index of a column that the table must have."""
+    index = find_column(path, names, column)
+    if index is None:
+        raise MissingColumn(path, column, names)
+    return index
+
+
+def find_column(table: object, names: Sequence[str], column: str) -> int | None:
     """The column's index among the names. An exact match wins over one that ignores case and white space."""
     loose = [index for index, name in enumerate(names) if _key(name) == _key(column)]
     if not loose:
-        raise MissingColumn(path, column, names)
+        return None
     exact = [index for index in loose if names[index] == column]
     matches = exact or [index for index in loose if names[index].strip() == column.strip()] or loose
-    require(len(matches) == 1, f"{path} has {len(matches)} columns named {column!r}. Rename all but one.")
+    require(len(matches) == 1, f"{table} has {len(matches)} columns named {column!r}. Rename all but one.")
     return matches[0]
 
 

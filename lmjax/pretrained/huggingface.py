@@ -13,8 +13,8 @@ from lmjax.models.transformer_config import TransformerConfig
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
 from lmjax.tasks.classify import Classify
+from lmjax.tasks.head import Head
 from lmjax.tasks.multilabel import MultiLabel
-from lmjax.tasks.predictor import Head
 from lmjax.tasks.regress import Regress
 from lmjax.tasks.squad import Squad
 from lmjax.tasks.tag import Tag

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -17,16 +18,18 @@ from lmjax.models.transformer import Transformer
 from lmjax.models.vectors import VectorsConfig
 from lmjax.outputs import output_path
 from lmjax.pretrained.consecutive import Consecutive
+from lmjax.pretrained.data_frames import input_rows
 from lmjax.pretrained.embedding import Embedder, TextPooling
 from lmjax.pretrained.guessing import Guesser
 from lmjax.pretrained.saved import Description, save_model
 from lmjax.pretrained.texts import checked_texts, frame_chunks, frame_texts
 from lmjax.pretrained.writing import Writing, can_write
 from lmjax.tasks.batching import BatchRunner
+from lmjax.tasks.blanks import answer_all
 from lmjax.tasks.predictor import Predictor, Tally
 from lmjax.tasks.task import Answer
 from lmjax.tasks.text_predictor import make_predictor
-from lmjax.text.tokenizer import Framed, Tokenizer, as_list
+from lmjax.text.tokenizer import Framed, Tokenizer
 from lmjax.text.word_tokenizer import FIRST_WORD, WordTokenizer
 from lmjax.training.devices import DTypeName, make_mesh, replicate
 from lmjax.vectors.search import WordVectors
@@ -62,6 +65,10 @@ class Model:
         shape = f"{f'{self.config.layers} layers' if self.config.layers else 'word vectors'} x {self.config.width}"
         return f"<lmjax.Model: {shape}, {self.description.vocab_size:,} tokens, parts {', '.join(self.weights)}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets `pickle` and `copy.deepcopy` take the weights as NumPy arrays, without the compiled programs."""
+        return Model, (self.description, self.tokenizer, jax.device_get(self.weights), self.dtype)
+
     @property
     def params(self) -> Params:
         """The parameters of `module`."""
@@ -80,7 +87,8 @@ class Model:
 
         For word vectors it is the mean over the known words, or zeros if there are none.
         """
-        texts = checked_texts(texts)
+        head = self.description.head
+        texts = checked_texts(texts, column=getattr(head and head.task, "text", "text"))
         vectors = np.empty((len(texts), self.config.width), np.float32)
         start = 0
         for part in self._embedder.stream(self.params, texts, pooling, layer, normalize):
@@ -138,9 +146,11 @@ class Model:
         return Writing(self.module, self.tokenizer)
 
     def predict(self, inputs: Iterable[Any]) -> list[Answer]:
-        """A fine-tuned model's answer for each input: a text, or a tuple of what its task takes."""
-        examples = map(self.description.task_head.task.example, as_list(inputs))
-        return [answer for _, answer in self._predictor.predict(self.weights, examples, Tally())]
+        """A fine-tuned model's answer for each input: a text, a tuple of what its task takes, or a data frame's row."""
+        task = self.description.task_head.task
+        examples = map(task.example, input_rows(inputs, task.input_columns))
+        answered = answer_all(task, examples, partial(self._predictor.predict, self.weights, tally=Tally()))
+        return [answer for _, answer in answered]
 
     def vectors(self, matrix: Matrix = "words") -> WordVectors:
         """A word-vector model's words with their own vectors, or with those that they have as contexts."""

@@ -19,7 +19,7 @@ from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.encoders import KINDS, Encoder, EncoderConfig, make_encoder
 from lmjax.storage import staged, write_json
 from lmjax.tasks.catalog import task_from_json, task_to_json
-from lmjax.tasks.predictor import Head
+from lmjax.tasks.head import Head
 from lmjax.text.tokenizer import Tokenizer
 
 VERSION = 1

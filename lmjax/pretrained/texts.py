@@ -1,20 +1,23 @@
 """From the texts that a program gives a model to their tokens."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lmjax.arrays import chunks
 from lmjax.errors import UserError
+from lmjax.pretrained.data_frames import input_rows
 from lmjax.tasks.batching import Chunk
 from lmjax.tasks.predictor import Tally
-from lmjax.text.tokenizer import Framed, Tokenizer, as_list
+from lmjax.text.tokenizer import Framed, Tokenizer
+from lmjax.text.truncation import leading_text
 
 _CHUNK = 4096  # texts to tokenize at a time
 
 
-def checked_texts(texts: Iterable[Any], split: bool = False) -> list[Any]:
-    """The texts as a list. Each must be a string, or with `split` a list of words."""
-    texts = as_list(texts)
+def checked_texts(texts: Iterable[Any], split: bool = False, column: str = "text") -> list[Any]:
+    """The texts as a list. Each must be a string, or with `split` a list of words. A data frame gives `column`."""
+    texts = input_rows(texts, [column])
     for index, text in enumerate(texts):
         if isinstance(text, str):
             continue
@@ -30,9 +33,13 @@ def frame_chunks(
     encode = tokenizer.encode if needs_offsets else tokenizer.encode_without_offsets
     tally = Tally()
     for chunk in chunks(texts, _CHUNK):
-        whole = iter(encode([text for text in chunk if isinstance(text, str)]))
+        starts = [leading_text(text, tokenizer, limit) if isinstance(text, str) else text for text in chunk]
+        whole = iter(encode([start for start in starts if isinstance(start, str)]))
         encodings = [next(whole) if isinstance(text, str) else tokenizer.encode_words([text])[0] for text in chunk]
         framed = tokenizer.frame_each(encodings, limit)
+        for index, (start, text) in enumerate(zip(starts, chunk, strict=True)):
+            if len(start) < len(text):
+                framed[index] = replace(framed[index], cut=True)
         tally.examples += len(framed)
         tally.cut += sum(text.cut for text in framed)
         yield Chunk(framed)

@@ -23,7 +23,8 @@ from lmjax.settings import settings
 from lmjax.storage import staged_folder, write_text
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.custom import FileTask
-from lmjax.tasks.predictor import Head, Predictor, Scored, Tally
+from lmjax.tasks.head import Head
+from lmjax.tasks.predictor import Predictor, Scored, Tally
 from lmjax.tasks.splits import DataFiles, read_examples
 from lmjax.tasks.task import Answer, ReadOptions, Task
 from lmjax.tasks.text_predictor import make_predictor

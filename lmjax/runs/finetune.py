@@ -26,9 +26,11 @@ from lmjax.runs.workdir import REPORT, open_workdir
 from lmjax.storage import staged_folder
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.custom import FileTask
+from lmjax.tasks.head import Head
+from lmjax.tasks.head_predictor import HeadPredictor
 from lmjax.tasks.layer_cache import cache_layers
 from lmjax.tasks.objective import FineTuning, Tuning
-from lmjax.tasks.predictor import Head, HeadPredictor, Predictor, Tally
+from lmjax.tasks.predictor import Predictor, Tally
 from lmjax.tasks.splits import DataFiles, hold_out, read_examples, text_key
 from lmjax.tasks.table import TableTask
 from lmjax.tasks.task import Task, Window

@@ -24,7 +24,7 @@ from lmjax.runs.baselines import READOUTS, choose_readout
 from lmjax.runs.finetune_config import FinetuneConfig
 from lmjax.runs.task_words import as_vectors, fit_vocabulary, no_vectors
 from lmjax.tasks.catalog import find_task
-from lmjax.tasks.predictor import Head
+from lmjax.tasks.head import Head
 from lmjax.tasks.tag import Tag
 from lmjax.tasks.task import Task
 from lmjax.tasks.text_to_text import can_be_text

@@ -15,7 +15,8 @@ from lmjax.data.epochs import ROW_MULTIPLES, Epochs
 from lmjax.models import lora, tuned_rows
 from lmjax.models.encoders import plain
 from lmjax.settings import settings
-from lmjax.tasks.predictor import HeadPredictor, Predictor, Scored, Tally
+from lmjax.tasks.head_predictor import HeadPredictor
+from lmjax.tasks.predictor import Predictor, Scored, Tally
 from lmjax.tasks.task import Task, Window
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.training.config import TrainConfig

@@ -57,6 +57,10 @@ class TableTask(Task):
         return [self.text] if self.text_pair is None else [self.text, self.text_pair]
 
     @property
+    def input_columns(self) -> Sequence[str]:
+        return self.text_columns
+
+    @property
     def target_columns(self) -> Sequence[str]:
         return [self.label]
 

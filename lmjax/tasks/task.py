@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import flax.linen as nn
 
 from lmjax.arrays import Array, Inputs, Values
-from lmjax.data.reading import Reading
+from lmjax.data.reading import Omission, Reading
 from lmjax.data.tables import TableOptions
 from lmjax.errors import require
 from lmjax.settings import settings
@@ -133,6 +133,19 @@ class Task(ABC):
     def empty_answer(self) -> Answer:
         """What `predict` gives for an input that holds no text. It has the keys of any other answer."""
         return {"label": None, "score": None}
+
+    @property
+    def input_columns(self) -> Sequence[str]:
+        """The columns of a table that hold an input's parts, in the order that `example` takes them."""
+        return [getattr(self, "text", "text")]
+
+    def for_output(self, suffix: str) -> "Task | None":
+        """The task whose `write` gives a file with this suffix, or None if the task has no such format of its own."""
+        return self if suffix == self.suffix else None
+
+    def training_omission(self, example: Any) -> Omission | None:
+        """Why a labelled example cannot be trained on, if it cannot. It is scored all the same."""
+        return None
 
     def with_options(self, options: ReadOptions) -> "Task":
         """The task with the settings that the user gave."""

@@ -15,7 +15,9 @@ from lmjax.models.weights import Blueprint
 from lmjax.models.writer import Decoding, Writer, generate
 from lmjax.tasks import text_to_text
 from lmjax.tasks.batching import BatchRunner
-from lmjax.tasks.predictor import Head, HeadPredictor, Predictor
+from lmjax.tasks.head import Head
+from lmjax.tasks.head_predictor import HeadPredictor
+from lmjax.tasks.predictor import Predictor
 from lmjax.tasks.task import Answer, Loss, Window
 from lmjax.text.tokenizer import Framed, Tokenizer
 

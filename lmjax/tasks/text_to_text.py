@@ -11,7 +11,7 @@ from lmjax.arrays import Values
 from lmjax.data.formats.squad import Question
 from lmjax.errors import require
 from lmjax.tasks.classify import Classify
-from lmjax.tasks.predictor import Head
+from lmjax.tasks.head import Head
 from lmjax.tasks.regress import Regress
 from lmjax.tasks.spans import covering, question_room, question_windows
 from lmjax.tasks.squad import Squad

@@ -12,7 +12,7 @@ from lmjax.runs.commands import COMMANDS
 from lmjax.runs.presets import flatten
 from lmjax.settings import choices
 from lmjax.tasks.catalog import KINDS, TASKS
-from lmjax.tasks.predictor import Head
+from lmjax.tasks.head import Head
 from lmjax.text.tokenizer import Tokenizer
 from tests.support import ROOT
 

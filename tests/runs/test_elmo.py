@@ -16,7 +16,7 @@ from lmjax.runs.baselines import choose_readout
 from lmjax.runs.task_words import no_vectors
 from lmjax.runs.transfer import with_model_defaults
 from lmjax.tasks.catalog import find_task
-from lmjax.tasks.predictor import Head
+from lmjax.tasks.head import Head
 from tests.runs.test_baselines import TOPIC, write_lookups
 from tests.support import (
     TOPICS,

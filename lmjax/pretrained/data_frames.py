@@ -1,0 +1,51 @@
+"""Tables in memory as a model's inputs: the data frames of pandas and Polars, and Arrow's tables."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from lmjax.data.table_columns import find_column
+from lmjax.errors import UserError
+from lmjax.text.tokenizer import as_list
+
+
+def input_rows(inputs: Iterable[Any], columns: Sequence[str]) -> list[Any]:
+    """Gives a data frame's rows as the texts in `columns`, and any other inputs as they are.
+
+    A row of one column is a string, and one of several a tuple. A missing value is an empty text.
+    """
+    names = _column_names(inputs)
+    if names is None:
+        return _texts(inputs) if hasattr(inputs, "isna") else as_list(inputs)
+    frame: Any = inputs
+    cells = [_texts(frame[name]) for name in _chosen(names, columns)]
+    if len(cells) == 1:
+        return cells[0]
+    return list(zip(*cells, strict=True))
+
+
+def _column_names(inputs: Any) -> list[Any] | None:
+    for attribute in ("column_names", "columns"):  # Arrow's `columns` are the arrays themselves.
+        if hasattr(inputs, attribute):
+            return list(getattr(inputs, attribute))
+    return None
+
+
+def _chosen(names: Sequence[Any], columns: Sequence[str]) -> list[Any]:
+    """A frame of one column needs no particular name."""
+    if len(names) == len(columns) == 1:
+        return list(names)
+    spelled = [str(name) for name in names]
+    places = [find_column("The data frame", spelled, column) for column in columns]
+    if None in places:
+        raise UserError(
+            f"The model reads the columns {list(columns)}, and the data frame has {spelled}."
+            " Rename its columns, or give the texts themselves."
+        )
+    return [names[place] for place in places if place is not None]
+
+
+def _texts(column: Any) -> list[str]:
+    if hasattr(column, "isna"):
+        return ["" if is_missing else str(value) for value, is_missing in zip(column, column.isna(), strict=True)]
+    values = column.to_pylist() if hasattr(column, "to_pylist") else column
+    return ["" if value is None else str(value) for value in values]

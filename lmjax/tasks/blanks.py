@@ -1,0 +1,27 @@
+"""Keeps the place of inputs that hold no text, so that there is one answer for each input."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from lmjax.tasks.task import Answer, Blank, Task
+
+Answered = Iterator[tuple[Any, Answer]]
+
+
+def answer_all(task: Task, inputs: Iterable[Any], answer: Callable[[Iterable[Any]], Answered]) -> Answered:
+    """Streams each input with its answer, in order. `answer` gets the examples, and a `Blank` the empty answer."""
+    waiting: deque[Any] = deque()
+
+    def examples() -> Iterator[Any]:
+        for item in inputs:
+            waiting.append(item)
+            if not isinstance(item, Blank):
+                yield item
+
+    for answered in answer(examples()):
+        while isinstance(item := waiting.popleft(), Blank):
+            yield item, task.empty_answer
+        yield answered
+    for blank in waiting:
+        yield blank, task.empty_answer

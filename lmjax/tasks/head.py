@@ -1,0 +1,25 @@
+"""The description of a fine-tuned model's head, as `lmjax.json` stores it."""
+
+from dataclasses import dataclass
+
+from lmjax.models.baselines import ReadoutConfig
+from lmjax.models.readout import Pooling
+from lmjax.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a fine-tuned model answers, and how it reads a text to do so."""
+
+    task: Task
+    pooling: Pooling | None
+    max_length: int
+    readout: ReadoutConfig | None = None
+    mix: bool = False
+    """Whether it reads a learned mix of the encoder's layers, and not the top one."""
+    words: int = 0
+    """The width of the word vectors that the readout gets beside ELMo's."""
+    neck: bool = False
+    """Whether a dense layer and a norm come before the head, as in ModernBERT."""
+    prompt: str | None = None
+    """If a decoder writes the answers in place of a head, the name of the task whose prompt it reads."""

@@ -1,0 +1,65 @@
+"""A task's answers from a head on an encoder."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lmjax.arrays import Array, Batch, Inputs, Params, Values
+from lmjax.data.packing import Packed
+from lmjax.models.encoders import Encoder
+from lmjax.models.readout import TaskModel
+from lmjax.models.vectors import StaticEncoder, VectorsConfig
+from lmjax.models.weights import Blueprint
+from lmjax.tasks.batching import BatchRunner
+from lmjax.tasks.head import Head
+from lmjax.tasks.layer_cache import LayerCache
+from lmjax.tasks.predictor import Predictor
+from lmjax.tasks.task import Answer, Loss, Window
+from lmjax.text.tokenizer import Tokenizer
+
+
+class HeadPredictor(Predictor):
+    def __init__(self, head: Head, encoder: Encoder, tokenizer: Tokenizer) -> None:
+        super().__init__(head, encoder, tokenizer)
+        self.piece = head.max_length if head.task.sees == "documents" else 0
+        per_token = head.task.sees != "segments"
+        words = (
+            StaticEncoder(VectorsConfig(width=head.words), encoder.dtype, encoder.vocab_size) if head.words else None
+        )
+        self.module = TaskModel(
+            encoder, head.task.head(), head.pooling, per_token, self.piece, head.readout, head.mix, words, head.neck
+        )
+        self.cache: LayerCache | None = None
+        """If set, it holds the layers of every text that is to come."""
+        blank = Inputs.blank(length=self.piece or 4)
+        self.blueprint = Blueprint(self.module, blank, 1, dict.fromkeys(head.task.cues, blank.ids))
+        self._runner = BatchRunner(self._run, head.max_length, piece=self.piece)
+
+    def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
+        return self.task.featurize(examples, self.tokenizer, self.max_length, training)
+
+    def batch(self, packed: Packed, marks: Sequence[Values], only: Collection[str] | None = None) -> Batch:
+        return {
+            "inputs": packed.inputs(),
+            "marks": packed.marks(marks, only),
+            "layers": self.cache.spread(packed) if self.cache else None,
+            "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool),  # only its shape is read
+        }
+
+    def loss(self, params: Params, batch: Batch, keys: Array | None, frozen: bool, smoothing: float) -> Loss:
+        return self.task.loss(self._apply(params, batch, keys, frozen), batch["marks"], batch["inputs"], smoothing)
+
+    def _unpack(self, packed: Packed, outputs: Values) -> Iterable[Values]:
+        return packed.unpack(outputs)
+
+    def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+        return self.task.decode(example, windows, outputs)
+
+    def _apply(self, params: Params, batch: Batch, keys: Array | None = None, frozen: bool = False) -> Any:
+        cues, slots = {name: batch["marks"].token[name] for name in self.task.cues}, batch["slots"].shape[1]
+        return self.module.apply({"params": params}, batch["inputs"], slots, cues, keys, frozen, batch["layers"])
+
+    def _run(self, params: Params, batch: Batch, labelled: bool) -> tuple[Values, Any]:
+        outputs = self._apply(params, batch)
+        return outputs, self.task.loss(outputs, batch["marks"], batch["inputs"]) if labelled else np.zeros(2)
