@@ -1,0 +1,183 @@
+"""Hub names, against a hub of our own on the loopback address."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import huggingface_hub
+import pytest
+from huggingface_hub import constants
+
+from lmjax.errors import UserError
+from lmjax.interop.hub import locate
+
+MAIN, OLD = "a" * 40, "b" * 40
+MODULES = [("Transformer", "body"), ("Pooling", "1_Pooling"), ("Dense", "projection"), ("Normalize", "3_Normalize")]
+
+
+def model_files(architecture="BertModel", folder="", **settings):
+    config = json.dumps({"model_type": "bert", "architectures": [architecture]} | settings)
+    files = {"config.json": config, "model.safetensors": "weights", "vocab.txt": "[UNK]", "tokenizer_config.json": "{}"}
+    return {folder + name: content for name, content in files.items()}
+
+
+def embedder_files():
+    modules = [{"type": f"sentence_transformers.models.{kind}", "path": path} for kind, path in MODULES]
+    names = ["config_sentence_transformers.json", "body/sentence_bert_config.json", "1_Pooling/config.json"]
+    names += ["projection/config.json", "projection/model.safetensors"]
+    return model_files(folder="body/") | dict.fromkeys(names, "{}") | {"modules.json": json.dumps(modules)}
+
+
+class Hub(BaseHTTPRequestHandler):
+    """Has one repository, a/b, whose files the server's `commits` hold."""
+
+    def answer(self):
+        path = unquote(urlsplit(self.path).path)
+        self.server.asked.append(path)
+        if path == "/api/models/a/b" or path.startswith("/api/models/a/b/revision/"):
+            return 200, {}, json.dumps({"id": "a/b"})
+        for revision, commit in {"main": MAIN, MAIN: MAIN, "refs/pr/1": OLD, OLD: OLD}.items():
+            files = self.server.commits.get(commit, {})
+            if path == f"/api/models/a/b/tree/{revision}":
+                return 200, {}, json.dumps([{"type": "file", "path": name, "size": 1, "oid": commit} for name in files])
+            before, _, name = path.partition(f"/a/b/resolve/{revision}/")
+            if not before and self.server.gated:
+                return 401, {"X-Error-Code": "GatedRepo"}, ""
+            if not before and name in files:
+                return 200, {"X-Repo-Commit": commit}, files[name]
+            if not before:
+                return 404, {"X-Repo-Commit": commit, "X-Error-Code": "EntryNotFound"}, ""
+        return 404, {"X-Error-Code": "RevisionNotFound" if "/a/b/" in path else "RepoNotFound"}, ""
+
+    def do_HEAD(self):
+        status, headers, text = self.answer()
+        self.body = text.encode()
+        self.send_response(status)
+        headers |= {"Content-Length": len(self.body), "ETag": hashlib.sha1(self.body).hexdigest()}
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(self.body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.asked, server.commits, server.gated = [], {}, False
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.chdir(tmp_path)
+        server.go_offline = lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+        yield server
+        server.shutdown()
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
+
+
+def fetch_as_another_library(names):
+    for name in names:
+        try:
+            huggingface_hub.hf_hub_download("a/b", name)
+        except huggingface_hub.errors.EntryNotFoundError:
+            continue
+
+
+def test_every_module_of_an_embedder_is_downloaded_and_found_again_offline(server, monkeypatch, tmp_path):
+    server.commits[MAIN] = embedder_files() | {"onnx/config.json": "{}", "projection/pytorch_model.bin": "pickle"}
+    folder = locate("a/b", "--model")
+    assert contents(folder) == embedder_files()
+    server.go_offline()
+    monkeypatch.setenv("LMJAX_CACHE", str(tmp_path / "another"))
+    assert locate("a/b", "--model") == folder
+
+
+def test_a_cache_that_has_lost_any_one_file_is_refused_offline(server):
+    server.commits[MAIN] = embedder_files()
+    folder = locate("a/b", "--model")
+    server.go_offline()
+    for name in embedder_files():
+        moved = (folder / name).rename(folder / "moved")
+        with pytest.raises(UserError, match=f"its cache lacks .*{name.rpartition('/')[2]}"):
+            locate("a/b", "--model")
+        moved.rename(folder / name)
+
+
+def test_an_embedder_that_transformers_cached_is_completed_online_and_refused_offline(server, monkeypatch):
+    server.commits[MAIN] = model_files() | {"modules.json": "[]", "1_Pooling/config.json": "{}"}
+    fetch_as_another_library(model_files())
+    server.go_offline()
+    with pytest.raises(UserError, match=r"lacks modules\.json.*give the folder"):
+        locate("a/b", "--model")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    assert contents(locate("a/b", "--model")) == server.commits[MAIN]
+
+
+@pytest.mark.parametrize(
+    ("files", "tried"),
+    [(embedder_files(), []), (model_files(), ["modules.json"]), (model_files("BertForSequenceClassification"), [])],
+)
+def test_a_model_that_another_library_cached_whole_loads_offline(server, files, tried):
+    server.commits[MAIN] = files
+    fetch_as_another_library([*files, *tried])
+    server.go_offline()
+    assert contents(locate("a/b", "--model")) == files
+
+
+def test_a_name_takes_a_subfolder_and_a_revision(server):
+    server.commits[MAIN] = model_files() | model_files("BertForMaskedLM", "runs/best/")
+    server.commits[OLD] = model_files(folder="runs/best/", hidden_size=24)
+    assert contents(locate("a/b/runs/best", "--model")) == model_files("BertForMaskedLM")
+    assert not any(path.endswith((f"{MAIN}/model.safetensors", "main/config.json")) for path in server.asked)
+    old = locate("a/b/runs/best@refs/pr/1", "--model")
+    assert contents(old) == model_files(hidden_size=24)
+    with pytest.raises(UserError, match="it has no revision v2"):
+        locate("a/b@v2", "--model")
+    server.go_offline()
+    assert locate("a/b/runs/best@refs/pr/1", "--model") == locate(f"a/b/runs/best@{OLD}", "--model") == old
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (model_files(model_type="llama"), "'llama' is not supported"),
+        (model_files(position_embedding_type="alibi"), "position_embedding_type"),
+        ({"config.json": '{"model_type": "bert"}', "vocab.txt": "[UNK]", "pytorch_model.bin": "x"}, "pickled weights"),
+    ],
+)
+def test_a_model_that_cannot_load_is_refused_before_its_weights_are_downloaded(server, files, message):
+    server.commits[MAIN] = files
+    for _ in range(2):
+        with pytest.raises(UserError, match=message):
+            locate("a/b", "--model")
+    assert not any(path.endswith((".safetensors", ".bin")) for path in server.asked)
+
+
+@pytest.mark.parametrize(("name", "message"), [("a/b", "it is gated"), ("a/hidden", "it is private")])
+def test_a_gated_or_private_model_says_how_to_log_in(server, name, message):
+    server.commits[MAIN], server.gated = model_files(), True
+    with pytest.raises(UserError, match=f"{message}.*`hf auth login`, or set HF_TOKEN"):
+        locate(name, "--model")
+
+
+def test_a_mistyped_workdir_is_not_sent_to_the_hub(server, tmp_path):
+    (tmp_path / "runs").mkdir()
+    for name in ("runs/typo", "runs/typo/checkpoints/5"):
+        with pytest.raises(UserError, match="no such file or folder in runs"):
+            locate(name, "--model")
+    assert not server.asked
