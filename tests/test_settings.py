@@ -1,5 +1,9 @@
 import dataclasses
+from pathlib import Path
+from typing import get_args
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import lmjax
@@ -34,3 +38,73 @@ def test_a_config_file_may_be_named_from_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "mine.py").write_text("import lmjax\nget_config = lmjax.FinetuneConfig")
     assert lmjax.preset("~/mine.py").workdir == "runs/mine"
+
+
+@pytest.mark.parametrize("kind", CONFIGS, ids=lambda kind: kind.__name__)
+def test_every_setting_refuses_a_value_of_another_type_by_name(kind):
+    for field in dataclasses.fields(kind):
+        types = {field.type, *get_args(field.type)}
+        wrong = [object(), {"a": 1}, b"bytes", float("nan"), [[]], pd.DataFrame({"text": ["a"]})]
+        if types & {bool, int, float}:
+            wrong += ["false", "3"]
+        if bool in types:
+            wrong += [2, 0.5]
+        if types & {int, str}:
+            wrong += [True, 1.5]
+        if type(None) not in types:
+            wrong.append(None)
+        for value in wrong:
+            with pytest.raises(UserError, match=rf"{kind.__name__}'s {field.name} takes"):
+                kind(**{field.name: value})
+            with pytest.raises(UserError, match=f"^{field.name} takes"):
+                lmjax.override(kind(), {field.name: value})
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: lmjax.EmbedConfig(overwrite="false"), "overwrite takes True or False, not 'false'"),
+        (lambda: lmjax.EmbedConfig(output=3), "output takes a string, not 3"),
+        (lambda: lmjax.TrainConfig(step=3), r"no setting TrainConfig.step. Did you mean TrainConfig.steps\?"),
+        (lambda: lmjax.FinetuneConfig(train={"steps": 3}), "train takes a TrainConfig"),
+        (lambda: lmjax.FinetuneConfig(labels={"yes", "no"}), "labels takes a list"),
+        (lambda: lmjax.NeighborsConfig(analogy=["a", "b"]), "analogy takes a list of 3"),
+        (lambda: lmjax.preset("bert_tiny", {"train.steps": "3"}), "train.steps takes a whole number"),
+        (lambda: lmjax.preset("bert_tiny", ["train.steps=3"]), "dict by dotted name"),
+        (lambda: lmjax.preset(None), "a preset's name"),
+        (lambda: lmjax.override(lmjax.TrainConfig, {"steps": 3}), "takes a config"),
+    ],
+)
+def test_a_mistake_in_python_is_named(make, message):
+    with pytest.raises(UserError, match=message):
+        make()
+
+
+@pytest.mark.parametrize("texts", [["One.", "Two."], pd.Series(["One."]), pd.DataFrame({"text": ["One."]})])
+def test_texts_in_place_of_a_file_are_pointed_to_the_models_methods(texts):
+    for kind, name in ((lmjax.PredictConfig, "input"), (lmjax.EmbedConfig, "input"), (lmjax.FinetuneConfig, "data")):
+        with pytest.raises(UserError, match=rf"{name} takes .*to a file.*lmjax\.load\(MODEL\)\.predict.*\.embed"):
+            kind(**{name: texts})
+
+
+def test_values_that_can_mean_one_thing_only_become_the_declared_type():
+    train = lmjax.TrainConfig(steps=1e3, seed=np.int64(7), learning_rate=np.float32(0.5), clip_norm=2, remat=np.True_)
+    given = lmjax.SweepConfig(
+        data=Path("a/b.csv"), text=2, labels=np.arange(2), seeds=range(2), epochs=[1, 2.5], batch_sizes=8, train=train
+    )
+    train = lmjax.TrainConfig(steps=1000, seed=7, learning_rate=0.5, clip_norm=2, remat=True)
+    plain = lmjax.SweepConfig(
+        data="a/b.csv", text="2", labels=("0", "1"), seeds=(0, 1), epochs=(1, 2.5), batch_sizes=(8,), train=train
+    )
+    assert repr(given) == repr(plain)
+    assert lmjax.DataConfig(train=map(Path, "ab"), eval=Path("c")) == lmjax.DataConfig(train=("a", "b"), eval=("c",))
+
+
+def test_the_fields_of_a_users_own_objective_are_checked_too():
+    @dataclasses.dataclass(frozen=True)
+    class Own(lmjax.CustomObjective):
+        rate: "float" = 0.1
+        example = head = loss = None
+
+    with pytest.raises(UserError, match=r"objective\.rate takes a number"):
+        lmjax.preset("bert_tiny", {"objective": Own(), "objective.rate": "0.2"})

@@ -6,8 +6,7 @@ import reprlib
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, get_args
 
 import jax
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from lmjax import limits
 from lmjax.errors import require
 from lmjax.model_files import named_path, read_json
+from lmjax.settings import has_type
 
 _LIMITS = {"layers": "layers", "decoder_layers": "layers", "highways": "layers", "vocab_size": "vocabulary"}
 
@@ -29,27 +29,12 @@ def check_settings(settings: Any, where: object) -> None:
 
 
 def check_setting(name: str, value: Any, hint: Any, where: object) -> None:
-    require(_fits(value, hint), f"{where}: {name} cannot be {reprlib.repr(value)}.")
+    require(has_type(value, hint), f"{where}: {name} cannot be {reprlib.repr(value)}.")
     if hint == tuple[int, ...]:  # each is a layer's size
         limits.check("layers", len(value), where, f"the number of {name}")
         value = max(value, default=0)
     if hint is int or int in get_args(hint):
         limits.check(_LIMITS.get(name, "dimension"), abs(value or 0), where, name)
-
-
-def _fits(value: Any, hint: Any) -> bool:
-    origin, choices = get_origin(hint), get_args(hint)
-    if origin in (Union, UnionType):
-        return any(_fits(value, choice) for choice in choices)
-    if origin is Literal:
-        return value in choices
-    if origin is tuple and choices[-1] is ...:
-        return isinstance(value, tuple) and all(_fits(item, choices[0]) for item in value)
-    if hint is float:
-        return (type(value) is float and not math.isnan(value)) or (type(value) is int and abs(value) < 2**63)
-    if hint is bool:
-        return value in (False, True)
-    return type(value) is hint if hint in (int, str, NoneType) or is_dataclass(hint) else True
 
 
 def check_finite(tensors: Mapping[str, np.ndarray], where: object) -> None:

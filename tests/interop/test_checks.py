@@ -158,7 +158,7 @@ def saved(pretrained, tmp_path):
     [
         ({"layers": 10**9}, ": layers is over the limit of 256.*--limits.layers"),
         ({"max_length": 10**12}, ": max_length is over.*--limits.dimension"),
-        ({"layers": 1.5}, ": layers cannot be 1.5"),
+        ({"layers": 1.5}, " describes no valid model .* layers takes a whole number, not 1.5"),
         ({"norm": "middle"}, " describes no valid model .* norm takes one of post, pre, not 'middle'"),
     ],
 )
