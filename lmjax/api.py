@@ -4,6 +4,7 @@
 from typing import Any
 
 from lmjax.arrays import Inputs
+from lmjax.console import escape_log
 from lmjax.errors import RunError, Stopped, UserError
 from lmjax.limits import limited
 from lmjax.models.baselines import ReadoutConfig
@@ -40,6 +41,8 @@ from lmjax.text.training import TokenizerConfig
 from lmjax.text.word_tokenizer import VocabularyConfig
 from lmjax.training.config import TrainConfig
 from lmjax.vectors.search import WordVectors
+
+escape_log()
 
 
 def run(config: object) -> Any:

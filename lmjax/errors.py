@@ -1,11 +1,20 @@
 """The errors that the commands print without a traceback."""
 
+from lmjax.control_codes import printable
 
-class UserError(ValueError):
+
+class _PrintableError(Exception):
+    """An error whose message may quote a user's text, and is safe to show in a terminal."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+class UserError(_PrintableError, ValueError):
     """A mistake in the files or settings. The message names the cause and the remedy; commands exit with status 2."""
 
 
-class RunError(RuntimeError):
+class RunError(_PrintableError, RuntimeError):
     """A run that could not go on, such as one that diverged or failed to save. Commands exit with status 1."""
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
 
+from lmjax.control_codes import printable
 from lmjax.errors import RunError, Stopped, UserError
 from lmjax.limits import limited
 from lmjax.runs.commands import COMMANDS, find_command
@@ -48,7 +49,8 @@ def run(arguments: Sequence[str], own_process: bool = False) -> int:
                 print(json.dumps(record))
         sys.stdout.flush()
     except Stopped as stop:
-        print(stop, file=sys.stderr)
+        with suppress(OSError):  # After SIGHUP the terminal may be gone.
+            print(stop, file=sys.stderr)
         return 128 + stop.signal
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
@@ -57,7 +59,7 @@ def run(arguments: Sequence[str], own_process: bool = False) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (UserError, RunError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     return 0
 

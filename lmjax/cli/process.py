@@ -5,11 +5,14 @@ import logging
 import os
 import platform
 import sys
+import traceback
+import warnings
 from typing import Any
 
 import jax
 
 from lmjax.cache import cache_folder
+from lmjax.control_codes import printable
 from lmjax.training.gpu_topologies import allow_missing_gpu
 from lmjax.training.hosts import has_tpu
 from lmjax.workers import core_count
@@ -42,6 +45,17 @@ def set_up() -> None:
     for name in ("absl", "asyncio"):  # Orbax logs each failure that it then raises
         logging.getLogger(name).setLevel(logging.CRITICAL)
     sys.unraisablehook = _report
+    # Other libraries' errors and warnings may quote the user's text too.
+    sys.excepthook = _print_traceback
+    warnings.showwarning = _print_warning
+
+
+def _print_traceback(kind: type[BaseException], error: BaseException, frames: Any) -> None:
+    sys.stderr.write(printable("".join(traceback.format_exception(kind, error, frames))))
+
+
+def _print_warning(message: Any, category: Any, filename: str, lineno: int, file: Any = None, line: Any = None) -> None:
+    sys.stderr.write(printable(warnings.formatwarning(message, category, filename, lineno, line)))
 
 
 def _report(fault: Any) -> None:
