@@ -22,6 +22,8 @@ from lmjax.models.weights import Blueprint
 from lmjax.objectives.rows import Corpus, RowsObjective
 from lmjax.text.tokenizer import Tokenizer
 
+_PROBED_ROWS = 4
+
 
 @dataclass(frozen=True)
 class CustomObjective(ABC):
@@ -37,7 +39,11 @@ class CustomObjective(ABC):
 
     @abstractmethod
     def loss(self, outputs: Any, examples: Mapping[str, Array]) -> tuple[Array, Array]:
-        """Losses `[row, ...]`, and their weights. Training lowers the weighted mean."""
+        """Losses `[row, ...]`, and their weights. Training lowers the weighted mean.
+
+        A row's loss may depend on the other rows. It then sees the whole batch, on any number of devices, and
+        `train.accumulation` is refused.
+        """
 
 
 class _Model(nn.Module):
@@ -56,6 +62,7 @@ class CustomRows(RowsObjective):
         self.config, self.module = config, _Model(encoder, config.head(encoder.vocab_size))
         self.blueprint = Blueprint(self.module, self.batch(0, 0.0, np.arange(1)))
         self.coefficients = {"custom": 1.0}
+        self.couples_rows = self._find_coupling()
 
     def examples(self, rows: Rows, keys: np.ndarray, held_out: bool) -> Batch:
         inputs, name = rows.inputs, f"{type(self.config).__name__}.example"
@@ -90,6 +97,47 @@ class CustomRows(RowsObjective):
 
     def baseline(self, batch: Batch) -> Terms:
         return {}
+
+    def held_out_batches(self, available: int) -> tuple[int, int]:
+        """A loss that couples rows is scored on whole batches of the training size, whatever the devices."""
+        if not self.couples_rows:
+            return super().held_out_batches(available)
+        return max(available // self.batch_size, 1) * self.batch_size, self.batch_size
+
+    def _find_coupling(self) -> bool:
+        """Whether a row's loss changes with the batch's other rows, or with their number.
+
+        The head and the loss are tried on a few real examples, with random vectors and random weights.
+        """
+        random = np.random.default_rng(0)
+        batch = self.batch(0, 0.0, np.arange(_PROBED_ROWS))
+        vectors = random.standard_normal((*batch["inputs"].ids.shape, self.encoder.config.width), np.float32)
+        params = jax.tree.map(
+            lambda x: random.normal(0, 0.1, x.shape).astype(x.dtype), self.shapes.get("objective", {})
+        )
+
+        @jax.jit
+        def losses_and_weights(params: Params, vectors: Array, examples: Mapping[str, Array]) -> Array:
+            outputs = self.config.head(self.encoder.vocab_size).apply({"params": params}, vectors, examples)
+            return jnp.stack(jnp.broadcast_arrays(*self.config.loss(outputs, examples))).astype(jnp.float32)
+
+        def tried_on(rows: list[int]) -> np.ndarray:
+            examples = {name: values[rows] for name, values in batch["examples"].items()}
+            found = np.asarray(losses_and_weights(params, vectors[rows], examples))
+            require(
+                found.shape[1:2] == (len(rows),), f"{type(self.config).__name__}.loss must give losses for each row."
+            )
+            return found
+
+        together = tried_on(list(range(_PROBED_ROWS)))
+        for row in range(_PROBED_ROWS):
+            among_copies = tried_on([row] * _PROBED_ROWS)
+            if not np.allclose(together[:, row], among_copies[:, row], rtol=1e-5, atol=1e-7, equal_nan=True):
+                return True
+        # Another number of rows is another program, which may round otherwise.
+        losses = together[0]
+        losses_when_doubled = tried_on(2 * list(range(_PROBED_ROWS)))[0, :_PROBED_ROWS]
+        return bool(np.nansum(np.abs(losses_when_doubled - losses)) > 0.02 * np.nansum(np.abs(losses)))
 
 
 def fingerprint_code(objective: CustomObjective) -> str:

@@ -124,10 +124,14 @@ class RowsObjective(ABC):
     def merit(self, scores: Mapping[str, float]) -> float:
         return -scores["eval_loss"]
 
+    def held_out_batches(self, available: int) -> tuple[int, int]:
+        """Gives the number of held-out rows to score, and the number in a batch."""
+        return available, _EVAL_BATCH * jax.device_count()
+
     def _evaluate(self, params: Params, stream: TokenStream) -> dict[str, float]:
-        corpus, size = self.corpus, _EVAL_BATCH * jax.device_count()
+        corpus = self.corpus
         source = self._rows(stream, corpus.length_at(0.0), _EVAL_SEED, None)
-        count = min(len(source), corpus.eval_rows)
+        count, size = self.held_out_batches(min(len(source), corpus.eval_rows))
 
         def part(start: int) -> Terms:
             numbers = np.arange(start, start + min(size, count))

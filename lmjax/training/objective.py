@@ -42,6 +42,13 @@ class Divisible(Protocol):
     def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch: ...
 
 
+@runtime_checkable
+class MayCoupleRows(Protocol):
+    """One whose loss on a row may depend on the batch's other rows, as a contrastive loss does."""
+
+    couples_rows: bool
+
+
 class Optimized(Trainee, Protocol):
     """A loss of all the parameters, which an optimizer minimises."""
 

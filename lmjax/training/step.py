@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import optax
 
 from lmjax.arrays import Array, Batch, Params, Role, Terms
+from lmjax.errors import require
 from lmjax.training.devices import resized
-from lmjax.training.objective import Objective, RecurrentObjective
+from lmjax.training.objective import MayCoupleRows, Objective, RecurrentObjective
 from lmjax.training.optimizers import make_optimizer, trainable
 from lmjax.training.stepper import DeviceStepper, Placed, State
 
@@ -19,6 +20,12 @@ def gradient(
 ) -> tuple[Params, Terms, Any]:
     """The gradient over micro-batches `[micro-batch, row, ...]`, equal to that of their rows in one batch."""
     parts = len(jax.tree.leaves(batches)[0])
+    if parts > 1 and isinstance(objective, MayCoupleRows):
+        require(
+            not objective.couples_rows,
+            f"The objective's loss on a row depends on the other rows of its batch, so --train.accumulation={parts}"
+            " would change it. Leave that out. To save memory, give --train.remat or take more devices.",
+        )
     roles, inputs = objective.roles, (batches, keys, jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), carry))
 
     def loss(params: Params, part: Any) -> tuple[Terms, Any]:

@@ -10,6 +10,7 @@ import lmjax
 from lmjax import UserError
 from lmjax.cli.flags import parse
 from lmjax.runs.pretrain import method_of
+from lmjax.training.step import gradient
 from tests.support import evaluate, predict, read_rows, report_of, tiny_finetuning, tiny_pretraining, write_rows
 
 TASK = """
@@ -127,3 +128,42 @@ def test_the_fields_of_an_objective_in_a_file_are_flags_with_help(tmp_path, caps
     with pytest.raises(SystemExit):
         parse("pretrain", lmjax.PretrainConfig, [f"--config={file}", "--help"])
     assert "Whither." in capsys.readouterr().out
+
+
+@dataclass(frozen=True)
+class Coupled(Copy):
+    way: str = "none"
+
+    def loss(self, outputs, examples):
+        losses, _ = super().loss(outputs, examples)
+        if self.way == "contrastive":
+            vectors = outputs[:, 0]
+            return optax.softmax_cross_entropy_with_integer_labels(vectors @ vectors.T, np.arange(len(vectors))), 1.0
+        if self.way == "slight":
+            return losses + 0.01 * outputs.var(0).mean(), 1.0
+        if self.way == "balanced":
+            return losses, (examples["noise"] / examples["noise"].sum())[:, None]
+        if self.way == "counted":
+            return losses / len(losses), 1.0
+        return losses, 1.0
+
+
+@pytest.mark.parametrize("way", ["none", "contrastive", "slight", "balanced", "counted"])
+def test_a_loss_that_couples_rows_is_refused_under_accumulation_and_scored_alike_on_any_devices(
+    corpus, tmp_path, monkeypatch, way
+):
+    config = tiny_pretraining(corpus, tmp_path, {"objective": Coupled(way=way)})
+    objective = method_of(config).rehearsal(config, "float32", 1)
+    halves = jax.tree.map(lambda x: x.reshape(2, -1, *x.shape[1:]), objective.batch(0, 0.0))
+
+    def accumulate():
+        return jax.eval_shape(lambda params: gradient(objective, params, halves, None)[0], objective.shapes)
+
+    if way == "none":
+        assert accumulate().keys() == {"encoder", "objective"}
+        return
+    with pytest.raises(UserError, match=r"depends on the other rows.*--train\.accumulation=2"):
+        accumulate()
+    for devices in (1, 4):
+        monkeypatch.setattr(jax, "device_count", lambda devices=devices: devices)
+        assert objective.held_out_batches(21) == (16, 8)
