@@ -20,6 +20,15 @@ def test_no_label_covers_another_even_where_words_share_a_spot():
 
 
 def test_letters_that_the_font_lacks_give_one_warning(tmp_path, caplog):
-    draw_map(tmp_path / "map.svg", [Point("東京", np.ones(1), 0, True)])
+    draw_map(tmp_path / "map.svg", [Point("\U000f1234", np.ones(1), 0, True)])
     assert "<svg" in (tmp_path / "map.svg").read_text()
     assert len(caplog.messages) == 1 and "font" in caplog.text
+
+
+def test_letters_that_the_font_lacks_are_taken_from_another_installed_font(tmp_path, caplog, monkeypatch):
+    points = [Point(word, np.eye(3)[n], 0, False) for n, word in enumerate(["goat", "barn", "\u1d81"])]
+    monkeypatch.setattr("lmjax.figures._FALLBACK_FONTS", ())
+    draw_map(tmp_path / "boxes.png", points)
+    monkeypatch.setattr("lmjax.figures._FALLBACK_FONTS", ("STIXGeneral",))  # It comes with matplotlib.
+    draw_map(tmp_path / "letters.png", points)
+    assert len(caplog.messages) == 1
