@@ -12,6 +12,7 @@ import jax
 
 from lmjax.errors import require
 from lmjax.models.transformer_config import TransformerConfig
+from lmjax.models.vectors import VectorsConfig
 from lmjax.models.weights import count_parameters
 from lmjax.runs.plan_report import show_plan
 from lmjax.runs.presets import override
@@ -178,6 +179,10 @@ def _days(config: PlanConfig, topology: Topology, phases: list[Phase]) -> float 
     train = config.train
     if train.minutes or not topology.chip:
         return train.minutes and train.minutes / 1440
+    if isinstance(
+        config.model, VectorsConfig
+    ):  # Its steps move rows of tables, so their FLOPs say nothing of the time.
+        return None
     flops = _steps(config, phases) * sum(phase["share"] * phase["model_flops"] for phase in phases)
     return flops / (topology.chip.teraflops * 1e12 * len(topology.devices) * config.utilization) / _SECONDS_IN_DAY
 
