@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -128,6 +129,13 @@ class Shelf:
             return {blob.name for blob in blobs(self.place)}
         return {path.name for path in Path(self.place).glob("[!.]*")}
 
+    def paths(self) -> list[str]:
+        """Gives the relative path of every file at any depth, hidden ones included."""
+        if self.remote:
+            return [blob.inside(self.place) for blob in blobs(self.place)]
+        files = (path for path in Path(self.place).rglob("*") if path.is_symlink() or not path.is_dir())
+        return [path.relative_to(self.place).as_posix() for path in files]
+
     def get(self, name: str) -> bytes:
         with (Blob(f"{self.place}/{name}") if self.remote else Path(self.place, name)).open("rb") as file:
             return file.read()
@@ -138,16 +146,20 @@ class Shelf:
         with staged(Path(self.place, name), shared=True) as draft:
             draft.write_bytes(data)
 
-    def move(self, folder: str, other: str) -> None:
+    def move_aside(self, folder: str, into: str) -> str:
+        """Moves an inner folder to a new name with today's date, inside the folder `into`. Gives that place."""
+        source = f"{self.place}/{folder}"
+        target = f"{self.place}/{into}/{Path(folder).name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         if not self.remote:
-            Path(self.place, other).parent.mkdir(exist_ok=True)
-            Path(self.place, folder).rename(Path(self.place, other))
-            return
-        objects = blobs(start := f"{self.place}/{folder}")
+            Path(target).parent.mkdir(exist_ok=True)
+            Path(source).rename(target)
+            return target
+        objects = blobs(source)
         for blob in objects:
             with _client(blob.url) as client:
-                client.cp_file(blob.url, f"{self.place}/{other}/{blob.inside(start)}")
+                client.cp_file(blob.url, f"{target}/{blob.inside(source)}")
         delete(objects)
+        return target
 
     def discard(self, name: str) -> None:
         if self.remote:

@@ -5,42 +5,59 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from lmjax.errors import RunError
+from lmjax.signals import before_termination
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MARK_LENGTH = 8
 
+_open_drafts: set[Path] = set()
+
 
 def remove(path: Path) -> None:
-    if path.is_dir():
+    """Removes a file or a whole folder. Of a link, only the link goes."""
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
 
 
 def remove_drafts(folder: Path, pattern: str = "*") -> None:
-    """Those that killed writers of such names left. The caller must hold a lock that keeps living ones out."""
-    for draft in folder.glob(f".partial{'?' * _MARK_LENGTH}.{pattern}"):
+    """Removes the drafts of such names that killed writers left. The caller's lock must keep living writers out."""
+    for draft in folder.glob(f".partial{'[0-9a-f]' * _MARK_LENGTH}.{pattern}"):
         remove(draft)
+
+
+def _remove_open_drafts() -> None:
+    for draft in list(_open_drafts):
+        for _ in range(3):  # Another thread may still be writing into it.
+            with suppress(OSError):
+                remove(draft)
 
 
 @contextmanager
 def _draft(folder: Path, path: Path) -> Iterator[Path]:
-    """A hidden name in `folder` that no other writer of `path` has."""
+    """Gives a hidden name in `folder` that no other writer of `path` has, and removes it after the block.
+
+    That also happens if SIGTERM or SIGHUP ends the process.
+    """
     draft = folder / f".partial{os.urandom(_MARK_LENGTH // 2).hex()}.{path.name}"
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        yield draft
-    except OSError as error:
-        if error.errno in _NO_ROOM:
-            error.filename = str(path)
-        raise
-    finally:
-        remove(draft)
+    with before_termination(_remove_open_drafts):
+        _open_drafts.add(draft)
+        try:
+            yield draft
+        except OSError as error:
+            if error.errno in _NO_ROOM:
+                error.filename = str(path)
+            raise
+        finally:
+            remove(draft)
+            _open_drafts.discard(draft)
 
 
 @contextmanager
@@ -61,18 +78,17 @@ def staged(path: Path, shared: bool = False) -> Iterator[Path]:
 
 
 @contextmanager
-def staged_folder(folder: Path, outdated: Iterable[str] = ()) -> Iterator[Path]:
-    """The same for a folder that may exist. Its other files stay, but for the `outdated` ones."""
+def staged_folder(folder: Path) -> Iterator[Path]:
+    """The same for a folder that may exist. The files that the block does not write stay."""
     if not folder.exists():
         with staged(folder.resolve()) as draft:
             yield draft
         return
     with _draft(folder, folder.resolve()) as draft:
         yield draft
-        for name in outdated:
-            remove(folder / name)
         for file in [path for path in draft.rglob("*") if path.is_file()]:
-            (target := folder / file.relative_to(draft)).parent.mkdir(parents=True, exist_ok=True)
+            target = folder / file.relative_to(draft)
+            target.parent.mkdir(parents=True, exist_ok=True)
             file.replace(target)
 
 

@@ -17,6 +17,8 @@ from typing import IO, Any
 from lmjax import limits
 from lmjax.errors import RunError
 
+_SECONDS_TO_END = 5
+
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -60,7 +62,11 @@ def in_workers(work: Callable[[Any], Iterator[Any]], jobs: Sequence[Any], count:
 
 
 def _end(worker: subprocess.Popen) -> None:
+    """Ends a worker with SIGTERM, on which it removes what it was writing, and waits for that."""
     with suppress(BrokenPipeError), worker:
+        worker.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            worker.wait(_SECONDS_TO_END)
         worker.kill()
 
 

@@ -7,7 +7,7 @@ to the real folder.
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from lmjax import buckets
 from lmjax.errors import UserError, require
 from lmjax.pretrained.loading import CHECKPOINTS, MODEL
 from lmjax.pretrained.saved import DESCRIPTION_FILE
+from lmjax.runs.bucket_lock import BucketLock
 from lmjax.training import hosts
 from lmjax.training.reporting import METRICS
 
@@ -34,30 +35,60 @@ class Folder(NamedTuple):
 
 @contextmanager
 def open_folder(name: str) -> Iterator[Folder]:
-    if not buckets.is_remote(name) and hosts.is_first():
-        with _locked(Path(name).expanduser()) as path:
-            yield Folder(str(path), path)
-        return
-    name = name.rstrip("/") if buckets.is_remote(name) else str(Path(name).expanduser())
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, Path(name).name)
-        path.mkdir()
-        (_download if buckets.is_remote(name) else _copy)(name, path)
-        if not hosts.is_first():
-            require((path / RUN).exists(), f"--workdir={name} is not shared by the hosts. Give one that is, or gs://.")
-            yield Folder(name, path)
-            return
-        publish = _Uploader(name, path)
-        try:
-            yield Folder(name, path, publish)
-        finally:
-            publish()
+    """Opens a folder on a disk or in a bucket. The first host locks it, so that a second run there is refused."""
+    open_place = _open_bucket if buckets.is_remote(name) else _open_on_disk
+    with open_place(name) as folder:
+        require(
+            hosts.is_first() or (folder.path / RUN).exists(),
+            f"--workdir={folder.name} is not shared by the hosts. Give one that is, or gs://.",
+        )
+        yield folder
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[Path]:
+def _open_on_disk(name: str) -> Iterator[Folder]:
+    path = Path(name).expanduser()
+    if hosts.is_first():
+        with _locked(path):
+            yield Folder(str(path), path)
+        return
+    with _scratch_folder(path.name) as copy:
+        _copy(str(path), copy)
+        yield Folder(str(path), copy)
+
+
+@contextmanager
+def _open_bucket(name: str) -> Iterator[Folder]:
+    url = name.rstrip("/")
+    with ExitStack() as stack:
+        copy = stack.enter_context(_scratch_folder(Path(url).name))
+        if not hosts.is_first():
+            _download(url, copy)
+            yield Folder(url, copy)
+            return
+        lock = stack.enter_context(BucketLock(url))
+        _download(url, copy)
+        publish = _Uploader(url, copy, lock)
+        stack.callback(publish)
+        yield Folder(url, copy, publish)
+
+
+@contextmanager
+def _scratch_folder(name: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, name)
+        path.mkdir(exist_ok=True)
+        yield path
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
     """The system releases the lock when its process ends, however that happens."""
-    existed, lock = path.exists(), FileLock(path / _LOCK, blocking=False)
+    existed = path.exists()
+    lock_file = path / _LOCK
+    is_users_file = lock_file.is_file() and lock_file.stat().st_size > 0 and not (path / RUN).exists()
+    require(not is_users_file, f"--workdir={path} holds {_LOCK}, which a run would overwrite. Give another folder.")
+    lock = FileLock(lock_file, blocking=False)
     try:
         path.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -66,11 +97,11 @@ def _locked(path: Path) -> Iterator[Path]:
     except OSError as error:
         raise UserError(f"--workdir={path} cannot be written to as a folder: {error.strerror}.") from None
     try:
-        yield path
+        yield
     finally:
         if not (path / RUN).exists():  # refused before it began: leave nothing behind
             with suppress(OSError):
-                (path / _LOCK).unlink()
+                lock_file.unlink()
                 if not existed:
                     path.rmdir()
         lock.release()
@@ -97,15 +128,18 @@ def _download(url: str, copy: Path) -> None:
 
 
 class _Uploader:
-    def __init__(self, url: str, copy: Path) -> None:
-        self.url, self.copy = url, copy
+    """Uploads the files of a copy that have changed since it last did. It deletes no object."""
+
+    def __init__(self, url: str, copy: Path, lock: BucketLock) -> None:
+        self.url = url
+        self.copy = copy
+        self.lock = lock
         self.sent = self._files()
 
     def __call__(self) -> None:
-        """A description says that its folder is whole, so it goes last and is deleted first."""
+        self.lock.check()
         files = self._files()
-        gone = sorted(self.sent.keys() - files.keys(), key=lambda name: not name.endswith(DESCRIPTION_FILE))
-        buckets.delete(buckets.Blob(f"{self.url}/{name}") for name in gone)
+        # A description says that its folder is whole, so it goes last.
         for name in sorted(files, key=lambda name: (name != RUN, name.endswith(DESCRIPTION_FILE))):
             if self.sent.get(name) != files[name]:
                 buckets.upload(self.copy / name, f"{self.url}/{name}")

@@ -3,19 +3,21 @@
 import json
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from lmjax.arrays import Params
+from lmjax.buckets import Shelf
 from lmjax.data.reading import RULES_VERSION
-from lmjax.errors import require
+from lmjax.errors import Stopped, require
 from lmjax.model_files import read_json
 from lmjax.pretrained.loading import CHECKPOINTS, MODEL
-from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, save_model, write_description
+from lmjax.pretrained.saved import DESCRIPTION_FILE, TRAINED_TEXTS_FILE, Description, save_model, write_description
 from lmjax.runs.folders import RESULT, RUN, Folder, open_folder
 from lmjax.runs.presets import flatten
 from lmjax.runs.run_record import VERSION, read_record
+from lmjax.signals import stop_requests
 from lmjax.storage import remove, remove_drafts, write_json
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import Tokenizer
@@ -46,14 +48,20 @@ class Workdir:
         contents: Mapping[str, str | None],
         free: Collection[str],
         admit: Callable[[], None],
+        hold_signals: Callable[[], None],
         data: Mapping[str, Any],
     ) -> None:
         """`contents` maps the settings that name files to a hash of those, so that files may move but not change.
 
-        `admit` lets the other hosts in. `data` records how the files were read and split.
+        `admit` lets the other hosts in, and `hold_signals` puts off a stop until the workdir is closed.
+        `data` records how the files were read and split.
         """
-        self.name, self.path, self._folder, self._admit = folder.name, folder.path, folder, admit
-        path, self._replaces = folder.path, False
+        self.name = folder.name
+        self.path = path = folder.path
+        self._folder = folder
+        self._admit = admit
+        self._hold_signals = hold_signals
+        self._replaces = False
         record = {"version": VERSION, "settings": flatten(config), "contents": dict(contents), "data": dict(data)}
         self._run = _as_json(record)
         if (path / RUN).exists():
@@ -123,16 +131,27 @@ class Workdir:
             write_description(self.path / CHECKPOINTS, description, tokenizer)
         self._folder.publish()
         self._admit()
+        self._hold_signals()  # so that none falls between the last step and the saved model
         return fit(objective, config, self.path, f"{self.name}/{CHECKPOINTS}", self._folder.publish)
 
     def claim(self) -> None:
         """Marks the folder as this run's."""
         for name in (RUN, *_OUTPUTS):
             remove_drafts(self.path, name)
+        remove_drafts(self.path / CHECKPOINTS)
+        remove_drafts(self.path / REPORT)
         if self._replaces:
-            remove(self.path / CHECKPOINTS)
+            self._forget_description()
         if self._replaces or not (self.path / RUN).exists():
             write_json(self.path / RUN, self._run)
+
+    def _forget_description(self) -> None:
+        """Removes the description of a run that saved no weights. The next tokenizer is written over its own."""
+        real = Shelf(f"{self.name}/{CHECKPOINTS}")
+        for name in (DESCRIPTION_FILE, TRAINED_TEXTS_FILE):
+            if name in real.paths():
+                real.discard(name)
+            remove(self.path / CHECKPOINTS / name)
 
     def finish(
         self, result: dict[str, Any], description: Description, tokenizer: Tokenizer, weights: Params
@@ -141,11 +160,19 @@ class Workdir:
         result = result | {"model": f"{self.name}/{MODEL}"}
         if not hosts.is_first():
             return result
+        self._clear_model_folder()
         # A run is finished once it has both, and the model appears in one step.
-        remove(self.path / MODEL)
         write_json(self.path / RESULT, result)
         save_model(self.path / MODEL, description, tokenizer, weights)
+        self._folder.publish()
         return result
+
+    def _clear_model_folder(self) -> None:
+        """Moves aside whatever lies where the model goes, since the user may have put it there."""
+        if Shelf(f"{self.name}/{MODEL}").paths() or (self.path / MODEL).is_file() or (self.path / MODEL).is_symlink():
+            aside = Shelf(self.name).move_aside(MODEL, "replaced")
+            logger.warning(f"{self.name}/{MODEL} was in the way of the run's model, and is moved to {aside}.")
+        remove(self.path / MODEL)  # What is left is an empty folder, or a copy of the bucket's files.
 
 
 @contextmanager
@@ -156,6 +183,20 @@ def open_workdir(
     free: Collection[str] = (),
     data: Mapping[str, Any] | None = None,
 ) -> Iterator[Workdir]:
-    """The first host opens it, and the others once that has made the run's vocabulary and tokens."""
-    with hosts.first_host_ahead() as admit, open_folder(str(name)) as folder:
-        yield Workdir(folder, config, contents, free, admit, data or {"rules_version": RULES_VERSION})
+    """The first host opens it, and the others once that has made the run's vocabulary and tokens.
+
+    A signal that comes after the last step lets the block end, so that the run's model and report are saved. It then
+    raises `Stopped`.
+    """
+    with ExitStack() as held:
+        signals: list[int] = []
+
+        def hold_signals() -> None:
+            nonlocal signals
+            signals = held.enter_context(stop_requests())
+
+        with hosts.first_host_ahead() as admit, open_folder(str(name)) as folder:
+            data = data or {"rules_version": RULES_VERSION}
+            yield Workdir(folder, config, contents, free, admit, hold_signals, data)
+        if number := max(hosts.exchange(signals[0] if signals else 0)):
+            raise Stopped("Stopped after the run had finished and saved. The same command gives its result.", number)

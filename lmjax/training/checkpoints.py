@@ -7,7 +7,6 @@ import errno
 import json
 import logging
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -23,6 +22,7 @@ from lmjax.arrays import Params
 from lmjax.buckets import Shelf, is_remote
 from lmjax.errors import RunError, require
 from lmjax.training import hosts
+from lmjax.training.checkpoint_files import KeepNewestAndUsersFiles, clear_unfinished_uploads
 from lmjax.training.stepper import State
 
 logger = logging.getLogger(__name__)
@@ -46,12 +46,19 @@ class Progress:
     """Evaluations since the best."""
     peak_seconds: float | None = None
     """How long the steps so far would take at the chips' peak FLOPs. It is None where that peak is unknown."""
+    out_of_time: bool = False
+    """Whether a run by minutes has taken its last step."""
 
 
 class Checkpoints:
     def __init__(self, folder: str, keep: int) -> None:
         self.folder = epath.Path(folder if is_remote(folder) else Path(folder).resolve())
-        options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
+        if is_remote(folder) and hosts.is_first():
+            clear_unfinished_uploads(folder)
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=KeepNewestAndUsersFiles(self.folder, keep),
+            cleanup_tmp_directories=not is_remote(folder),  # On a disk they have a suffix of Orbax's own.
+        )
         self.manager = ocp.CheckpointManager(self.folder, options=options)
         self._failed = False
 
@@ -102,6 +109,7 @@ class Checkpoints:
         folder, handler = self.folder / str(step), ocp.StandardCheckpointHandler()
         record = json.loads((folder / "progress" / "metadata").read_bytes())
         record.setdefault("peak_seconds", None)  # not every checkpoint of version 1 has it
+        record.setdefault("out_of_time", False)
         require(record.keys() == {*asdict(Progress()), "checksum"}, "its progress is incomplete")
         wanted = {**like._asdict(), "best": record["best_merit"] is not None and like.params}
         parts = {
@@ -116,8 +124,7 @@ class Checkpoints:
                 f" It is moved to {self.folder.parent}/damaged."
             )
             if hosts.is_first():
-                aside = f"damaged/{step}-{time.strftime('%Y%m%d-%H%M%S')}"
-                Shelf(str(self.folder.parent)).move(f"{self.folder.name}/{step}", aside)
+                Shelf(str(self.folder.parent)).move_aside(f"{self.folder.name}/{step}", "damaged")
         if faults:
             hosts.exchange(None)
             self.manager.reload()

@@ -3,8 +3,6 @@
 import logging
 import math
 import re
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +15,7 @@ import jax.numpy as jnp
 
 from lmjax.arrays import Params, Terms
 from lmjax.errors import RunError, Stopped
+from lmjax.signals import stop_requests
 from lmjax.training import hosts
 from lmjax.training.checkpoints import Checkpoints, Progress
 from lmjax.training.config import TrainConfig
@@ -55,15 +54,18 @@ def fit(
     with ExitStack() as stack:
         stack.enter_context(_plain_errors())
         folder = checkpoint_folder or str(workdir / "checkpoints")
+        # Signals are caught until the last checkpoint is written, so that a second one cannot cut its save short.
+        signals = stack.enter_context(stop_requests())
         checkpoints = stack.enter_context(closing(Checkpoints(folder, config.keep_checkpoints)))
         run = _Run(objective, config, checkpoints, publish)
         start = run.progress.step
         reporter = stack.enter_context(closing(Reporter(workdir, start)))
-        with _stop_requests() as signals:
-            run.train(reporter, signals)
-            run.stop_if_asked(signals)
-            params, scores = run.conclude(reporter)
-            run.stop_if_asked(signals)
+        run.train(reporter, signals)
+        run.stop_if_asked(signals)
+        if config.minutes is not None:  # If it is killed from here on, its steps could not be repeated.
+            run.save()
+        params, scores = run.conclude(reporter)
+        run.stop_if_asked(signals)
     progress = run.progress
     speed = run.speed()
     speed["tokens_per_second"] = round(speed["tokens_per_second"], 1)
@@ -86,25 +88,6 @@ def _plain_errors() -> Iterator[None]:
         if hosts.are_several() and re.search("Gloo|NCCL|UNAVAILABLE|DEADLINE_EXCEEDED", str(error)):
             raise hosts.lost(error) from error
         raise
-
-
-@contextmanager
-def _stop_requests() -> Iterator[list[int]]:
-    """Collects SIGINT and SIGTERM, so that the loop can stop between steps. A second Ctrl-C stops at once."""
-    received: list[int] = []
-
-    def note(number: int, frame: object) -> None:
-        if received and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def make_stepper(
@@ -143,6 +126,8 @@ class _Run:
         """The length of the run; for a budget in minutes, as estimated from the pace so far."""
         config = self.config
         if config.minutes is not None:
+            if self.progress.out_of_time:
+                return self.progress.step
             return config.minutes * 60 / self.clock.pace if self.clock.pace else 1000
         return config.steps or math.ceil((config.epochs or 1) * self.objective.steps_per_epoch)
 
@@ -175,15 +160,20 @@ class _Run:
             now = time.perf_counter()
             pace = (progress.seconds + now - clock) / progress.step
             self.clock = shared_clock(hosts.Clock(max(signals, default=0), now - began, pace))
-            stop, save, evaluate = bool(self.clock.signal), self.save_is_due(), self.evaluation_is_due()
+            stop = bool(self.clock.signal)
+            save = self.save_is_due()
+            evaluate = self.evaluation_is_due()
             last = progress.step >= self.total_steps()
+            progress.out_of_time = last and config.minutes is not None
+            show = last or reporter.wants_status()
             read = stop or save or evaluate or last or progress.step == 1 or progress.step % config.log_every == 0
             # The devices stay at most one step ahead of the host, so a signal is answered soon.
-            jax.block_until_ready(self.unread[-1:] if read else self.unread[-2:-1])
+            jax.block_until_ready(self.unread[-1:] if read or show else self.unread[-2:-1])
             progress.seconds += time.perf_counter() - clock
             if read:
                 self.log(reporter, share)
-            self.show(reporter)
+            if show:
+                self.show(reporter, terms)
             if evaluate and not last and (config.patience or not stop) and self.evaluate(reporter):
                 reporter.draw()
             if save:
@@ -244,7 +234,7 @@ class _Run:
     def evaluate(self, reporter: Reporter) -> dict[str, float]:
         progress, scores = self.progress, self.objective.evaluate(self.params)
         self.require_finite(scores)
-        if scores:
+        if scores and not reporter.has_recorded(progress.step, scores):
             reporter.record(progress.step, scores)
         if scores and self.config.patience and progress.evaluated < progress.step:
             merit, progress.waited = self.objective.merit(scores), progress.waited + 1
@@ -281,14 +271,17 @@ class _Run:
             {"train_loss": progress.train_loss, **means, "learning_rate": rate, **self.speed()},
         )
 
-    def show(self, reporter: Reporter) -> None:
-        progress, total = self.progress, max(self.total_steps(), self.progress.step)
+    def show(self, reporter: Reporter, terms: Terms) -> None:
+        """Shows the step that was just taken, with its own loss."""
+        progress = self.progress
+        total = max(self.total_steps(), progress.step)
+        loss = mean_terms([terms])[next(iter(self.objective.coefficients))]
         left = (total / progress.step - 1) * progress.seconds
         speed = self.speed()
         text = f"{speed['tokens_per_second']:,.0f} tokens/s"
         if "utilization" in speed:
             text += f"  {speed['utilization']:.0%} of peak FLOPs"
-        reporter.show(progress.step, total, progress.train_loss or 0, text, left)
+        reporter.show(progress.step, total, loss, text, left)
 
     def require_finite(self, values: dict[str, float]) -> None:
         if bad := [name for name, value in values.items() if not math.isfinite(value)]:

@@ -10,13 +10,15 @@ from pathlib import Path
 from rich.progress import BarColumn, Progress, TextColumn
 
 from lmjax.console import console
-from lmjax.storage import staged
+from lmjax.storage import staged, write_text
 from lmjax.training.events import EventFile
 
 logger = logging.getLogger(__name__)
 
 Record = dict[str, float]
 METRICS, BOARD, CURVE = "metrics.jsonl", "tensorboard", "loss.png"
+_SECONDS_BETWEEN_MOVES = 1
+_SECONDS_BETWEEN_LINES = 15
 
 
 def _read_records(path: Path, last_step: int) -> list[Record]:
@@ -45,24 +47,35 @@ def draw_curve(records: list[Record], path: Path) -> None:
 class Reporter:
     def __init__(self, workdir: Path, step: int) -> None:
         self.workdir, self.metrics = workdir, workdir / METRICS
-        with staged(self.metrics) as draft:
-            draft.write_text("".join(json.dumps(record) + "\n" for record in _read_records(self.metrics, step)))
+        earlier = _read_records(self.metrics, step)
+        write_text(self.metrics, (json.dumps(record) + "\n" for record in earlier))
+        self._resumed_records = [record for record in earlier if record["step"] == step]
         self.board = EventFile(workdir / BOARD, step)
         self.bar = Progress(
             BarColumn(20), TextColumn("{task.description}"), console=console, disable=not console.is_terminal
         )
         self.task = self.bar.add_task("compiling", total=1.0)
-        self.last_line = -float("inf")
+        self.shown_at = -float("inf")
         self.step, self.drawn = step, time.monotonic()
         self.bar.start()
 
+    def wants_status(self) -> bool:
+        """Whether it is time to move the bar or, where standard error is no terminal, to log another line."""
+        interval = _SECONDS_BETWEEN_LINES if self.bar.disable else _SECONDS_BETWEEN_MOVES
+        return time.monotonic() - self.shown_at >= interval
+
     def show(self, step: int, total: float, loss: float, speed: str, seconds_left: float) -> None:
-        """Moves the bar. Where standard error is no terminal, logs a line now and then instead."""
+        """Moves the bar, or logs a line in its place."""
         status = f"step {step:,}/{total:,.0f}  loss {loss:.3f}  {speed}  {timedelta(seconds=round(seconds_left))} left"
-        self.bar.update(self.task, completed=step / total, description=status)
-        if not console.is_terminal and (time.monotonic() - self.last_line > 15 or step >= total):
-            self.last_line = time.monotonic()
+        self.shown_at = time.monotonic()
+        if self.bar.disable:
             logger.info(status)
+        else:
+            self.bar.update(self.task, completed=step / total, description=status)
+
+    def has_recorded(self, step: int, values: Record) -> bool:
+        """Whether an earlier start recorded these names at this step, as it has if it was stopped at its very end."""
+        return any(record["step"] == step and values.keys() <= record.keys() for record in self._resumed_records)
 
     def record(self, step: int, values: Record) -> None:
         self.step = step
@@ -79,6 +92,7 @@ class Reporter:
             draw_curve(records, self.workdir / CURVE)
 
     def close(self) -> None:
-        self.bar.stop()
+        with suppress(OSError):  # The terminal may have closed.
+            self.bar.stop()
         with suppress(OSError):  # a full disk has been reported already, or soon will be
             self.draw(at_once=True)

@@ -5,6 +5,8 @@ import json
 import os
 import re
 import sys
+import time
+from contextlib import suppress
 from http.server import HTTPServer
 from pathlib import Path
 
@@ -58,6 +60,8 @@ with server.create_server("127.0.0.1", 9023, in_memory=True, default_bucket="lab
     import lmjax
     from lmjax import buckets
     from lmjax.data import shards, token_cache
+    from lmjax.runs import bucket_lock
+    from lmjax.runs.folders import open_folder
     from tests.support import tiny_finetuning, tiny_pretraining
 
     buckets.write("gs://lab/corpus/part/text.gz", gzip.compress(corpus.read_bytes()))
@@ -75,7 +79,24 @@ with server.create_server("127.0.0.1", 9023, in_memory=True, default_bucket="lab
 
     buckets.delete([*buckets.blobs("gs://lab/run/model"), *buckets.blobs("gs://lab/run/checkpoints/12/optimizer")])
     lmjax.load("gs://lab/run").save(scratch / "checkpoint")
-    found["resumed"] = on_machine("c", run)
+
+    bucket_lock.RENEWAL_SECONDS = 0.2
+    with open_folder("gs://lab/run"):
+        found["second"] = on_machine("c", run)
+    with suppress(lmjax.RunError), open_folder("gs://lab/silent") as folder:
+        (folder.path / "result.json").touch()
+        while locks := buckets.blobs("gs://lab/silent"):  # as a newcomer does with a lock that has expired
+            buckets.delete(locks)
+            time.sleep(0.5)
+    found["silent"] = [blob.name for blob in buckets.blobs("gs://lab/silent")]
+
+    bucket_lock.EXPIRY_SECONDS = 1
+    buckets.write(f"gs://lab/run/.locks/{'0' * 32}", b"of a run that was killed")
+    buckets.write("gs://lab/run/checkpoints/10/params/_METADATA", b"of a save that was killed")
+    for place in ("checkpoints", "checkpoints/mine", "checkpoints/11", "checkpoints/4", "model", ".locks"):
+        buckets.write(f"gs://lab/run/{place}/notes.txt", b"mine")
+    found["resumed"] = on_machine("c", lmjax.override(run, {"train.keep_checkpoints": 1}))
+    found["after"] = [blob.inside("gs://lab/run") for blob in buckets.blobs("gs://lab/run")]
     lmjax.load("gs://lab/run").save(scratch / "model")
     found["tuned"] = on_machine(
         "d", tiny_finetuning("gs://lab/run", "gs://lab/table.csv", "gs://lab/tuned", {"train.steps": 2})

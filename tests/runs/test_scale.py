@@ -32,6 +32,11 @@ def test_corpus_cache_and_workdir_may_lie_in_a_bucket(corpus, table, pretrained,
     assert "--train.seed was 0 and is now 1" in found["other"] and "matches no object" in found["taken"]
     assert {"loss.png", "metrics.jsonl", "run.json", "model/lmjax.json"} <= set(found["names"])
     assert found["resumed"]["resumed_from"] == 8 and found["tuned"]["examples"] == 20 and found["report"]
+    assert "gs://lab/run is in use by another run" in found["second"] and found["silent"] == []
+    assert sum(name.endswith("notes.txt") for name in found["after"]) == 6
+    assert [name for name in found["after"] if name.startswith(".locks")] == [".locks/notes.txt"]
+    steps = {name.split("/")[1] for name in found["after"] if name.startswith("checkpoints/")}
+    assert set(filter(str.isdecimal, steps)) == {"4", "12"}
     for saved in ("checkpoint", "model"):
         assert_same_bits(lmjax.load(tmp_path / saved).weights, lmjax.load(pretrained).weights)
 

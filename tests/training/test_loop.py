@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import struct
@@ -98,9 +99,10 @@ def test_budgets_in_epochs_and_minutes_stretch_the_schedule(tmp_path):
     assert max(records(tmp_path / "minutes", "learning_rate")) == result["step"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_and_stops_and_the_run_goes_on_exactly(tmp_path, number):
-    before = signal.getsignal(number)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_saves_and_stops_and_the_run_goes_on_exactly(tmp_path, request, number):
+    original = signal.signal(number, before := lambda *_: None)  # The tests may run under nohup.
+    request.addfinalizer(lambda: signal.signal(number, original))
     with pytest.raises(Stopped) as stop:
         fit(Regression(lambda step, _: step == 8 and os.kill(os.getpid(), number)), config(steps=20), tmp_path / "a")
     assert stop.value.signal == number and signal.getsignal(number) is before
@@ -221,3 +223,13 @@ def test_early_stopping_keeps_the_best_weights_also_across_a_restart(tmp_path, s
     resumed, again = fit(Overshooting(), settings, tmp_path / "b")
     assert_same_bits(resumed, params)
     assert (again["step"], again["best_step"]) == (result["step"], result["best_step"])
+
+
+def test_each_progress_line_has_the_loss_of_the_step_that_it_names(tmp_path, monkeypatch, caplog):
+    fit(Regression(), config(steps=9, log_every=1), tmp_path / "every")
+    monkeypatch.setattr("lmjax.training.reporting._SECONDS_BETWEEN_LINES", 0)
+    caplog.set_level("INFO", "lmjax")
+    caplog.clear()
+    fit(Regression(), config(steps=9, log_every=20), tmp_path / "seldom")
+    expected = [(str(step), f"{loss:.3f}") for step, loss in records(tmp_path / "every", "train_loss").items()]
+    assert re.findall(r"step (\d+)/9  loss (\S+)", caplog.text) == expected

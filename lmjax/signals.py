@@ -1,0 +1,83 @@
+"""The signals that stop a process. A handler is installed only for the length of a block, and in the main thread."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+_TERMINATING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class _StopRequests:
+    """A handler that only takes note of each signal. A second Ctrl-C interrupts at once."""
+
+    def __init__(self) -> None:
+        self.received: list[int] = []
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if self.received and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.received.append(number)
+
+
+class _CleanUp:
+    """A handler that calls a function, and then lets the signal end the process as it would have without one."""
+
+    def __init__(self, clean_up: Callable[[], None]) -> None:
+        self.clean_up = clean_up
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        try:
+            self.clean_up()
+        finally:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+
+@contextmanager
+def stop_requests() -> Iterator[list[int]]:
+    """Collects SIGINT, SIGTERM and SIGHUP in a list, so that the block can stop where it suits it.
+
+    A block inside another gets the same list. SIGHUP stays ignored under `nohup`.
+    """
+    handler = signal.getsignal(signal.SIGTERM)
+    if not isinstance(handler, _StopRequests) or not _is_main_thread():
+        handler = _StopRequests()
+    numbers = {signal.SIGINT, signal.SIGTERM}
+    numbers.update(number for number in _TERMINATING if signal.getsignal(number) is not signal.SIG_IGN)
+    with _handled(numbers, handler):
+        yield handler.received
+
+
+@contextmanager
+def before_termination(clean_up: Callable[[], None]) -> Iterator[None]:
+    """Calls `clean_up` if SIGTERM or SIGHUP ends the process within the block. A program's own handlers are kept."""
+    numbers = [number for number in _TERMINATING if signal.getsignal(number) is signal.SIG_DFL]
+    with _handled(numbers, _CleanUp(clean_up)):
+        yield
+
+
+@contextmanager
+def immediate_termination() -> Iterator[None]:
+    """Suspends `before_termination` around a long call to compiled code, during which Python could run no handler."""
+    numbers = [number for number in _TERMINATING if isinstance(signal.getsignal(number), _CleanUp)]
+    with _handled(numbers, signal.SIG_DFL):
+        yield
+
+
+@contextmanager
+def _handled(numbers: Iterable[int], handler: Any) -> Iterator[None]:
+    before = {}
+    if _is_main_thread():
+        before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
