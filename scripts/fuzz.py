@@ -379,18 +379,22 @@ def elmo_options(path: Path, choice: int) -> Any:
 
 
 @target(
-    "modules.json 1_Pooling/config.json sentence_bert_config.json",
+    "modules.json 1_Pooling/config.json sentence_bert_config.json config_sentence_transformers.json",
     (
         0,
-        [{"type": "models.Pooling", "path": "1_Pooling"}, {"type": "models.Normalize", "path": "2"}],
+        [
+            {"type": f"sentence_transformers.models.{kind}", "path": path}
+            for kind, path in (("Transformer", ""), ("Pooling", "1_Pooling"), ("Normalize", "2"))
+        ],
         {"pooling_mode_cls_token": True, "pooling_mode_max_tokens": False},
         {"max_seq_length": 8},
+        {"prompts": {"query": "q: "}, "default_prompt_name": "query", "truncate_dim": 4},
     ),
 )
 def sentence_transformers(path: Path, choice: int) -> Any:
-    from lmjax.interop.sentence_transformers import read_embedding
+    from lmjax.interop.sentence_transformers import read_pipeline
 
-    return read_embedding(path.parent)
+    return read_pipeline(path.parent)
 
 
 ADDED = {"added_tokens_decoder": {"2": {"content": "<x>", "special": True}}, "unk_token": {"content": "[UNK]"}}

@@ -54,8 +54,9 @@ def embedding(gpu: Topology) -> Program:
     sharding = replicated(make_mesh(1, gpu.devices))
     params = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), model.params)
     inputs = lmjax.Inputs.blank(rows=64, length=512)
-    forward = Forward(Embedder(model.module, model.tokenizer).pool)
-    return forward.trace(params, inputs).lower().compile(), inputs.ids.size
+    embedder = Embedder(model.module, model.tokenizer)
+    traced = Forward(embedder.embed_rows).trace({"encoder": params}, inputs, embedder.plan())
+    return traced.lower().compile(), inputs.ids.size
 
 
 ROWS = {

@@ -22,10 +22,14 @@ _LIMITS = {"layers": "layers", "decoder_layers": "layers", "highways": "layers",
 def check_settings(settings: Any, where: object) -> None:
     """Each field of a dataclass that was filled from a file has its declared type, and a size within the limits."""
     for field in fields(settings):
-        if is_dataclass(value := getattr(settings, field.name)):
+        value = getattr(settings, field.name)
+        if is_dataclass(value):
             check_settings(value, where)
-        else:
-            check_setting(field.name, value, field.type, where)
+            continue
+        check_setting(field.name, value, field.type, where)
+        if isinstance(value, tuple):
+            for item in filter(is_dataclass, value):
+                check_settings(item, where)
 
 
 def check_setting(name: str, value: Any, hint: Any, where: object) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lmjax.arrays import Inputs, Params
+from lmjax.models.embedding import Embedding, EmbeddingLayers
 from lmjax.models.heads import Discriminator, MaskedLanguageModel, Neck
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.weights import Blueprint
@@ -16,3 +17,9 @@ def pretrained_shapes(config: TransformerConfig, vocab_size: int) -> Params:
     shapes = Blueprint(MaskedLanguageModel(config, vocab_size=vocab_size), blank, columns, columns).shapes
     heads = {"discriminator": Discriminator(config), "neck": Neck(config)}
     return shapes | {part: Blueprint(module, vector).shapes for part, module in heads.items()}
+
+
+def embedding_shapes(embedding: Embedding, encoder_width: int) -> Params:
+    """Gives the shapes of the part `embedding`: a sentence embedder's dense layers and norms."""
+    pooled = np.zeros((1, embedding.widths(encoder_width)[0]), np.float32)
+    return Blueprint(EmbeddingLayers(embedding), pooled).shapes

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from lmjax.arrays import AnyArray, Array, Inputs, Role, Values
 from lmjax.models.baselines import Baseline, ReadoutConfig
 from lmjax.models.dropout import dropout, fork, split
+from lmjax.models.embedding import Embedding, EmbeddingLayers
 from lmjax.models.encoders import Encoder
 from lmjax.models.heads import Neck
 from lmjax.models.layers import ACTIVATIONS, Dense, declare
@@ -49,20 +50,49 @@ def _chosen(members: AnyArray, pooling: str) -> AnyArray:
     return members.argmax(-1) + (members.sum(-1) - members.any(-1)) * (pooling == "last")
 
 
-def pool_tokens(tokens: Array, members: AnyArray, pooling: str) -> Float[Array, "row slot width"]:
-    if pooling == "max":
-        return jnp.where(members[..., None], tokens[:, None], -jnp.inf).max(2)
-    return average(tokens, members) if pooling == "mean" else gather(tokens, _chosen(members, pooling))
+def pool_tokens(
+    tokens: Array, members: AnyArray, pooling: str, skipped_tokens: int = 0
+) -> Float[Array, "row slot width"]:
+    """Gives one vector for each segment, which is zeros for an empty slot.
+
+    Modes that are joined by `+` are concatenated. The first `skipped_tokens` of each segment, its prompt, are left out.
+    """
+    ranks = jnp.cumsum(members, axis=-1)
+    if skipped_tokens:
+        members = members & (ranks > skipped_tokens)
+    vectors = [_pool_one_way(tokens, members, ranks, mode) for mode in pooling.split("+")]
+    return jnp.concatenate(vectors, axis=-1)
+
+
+def _pool_one_way(tokens: Array, members: AnyArray, ranks: Array, mode: str) -> Float[Array, "row slot width"]:
+    """`ranks` counts each segment's tokens from 1."""
+    if mode == "mean":
+        return average(tokens, members)
+    if mode == "sqrt_mean":
+        return average(tokens, members) * jnp.sqrt(members.sum(-1, keepdims=True))
+    if mode == "weighted_mean":
+        return average(tokens, members * ranks)
+    if mode == "max":
+        vectors = jnp.where(members[..., None], tokens[:, None], -jnp.inf).max(2)
+    else:
+        vectors = gather(tokens, _chosen(members, mode))
+    return jnp.where(members.any(-1)[..., None], vectors, 0)
 
 
 def pool(
-    encoder: Encoder, inputs: Inputs, slots: int, pooling: str, layer: int = -1, keys: Array | None = None
+    encoder: Encoder,
+    inputs: Inputs,
+    slots: int,
+    pooling: str,
+    layer: int = -1,
+    keys: Array | None = None,
+    skipped_tokens: int = 0,
 ) -> Float[Array, "row slot width"]:
-    """One vector for each segment, from a bound encoder, which computes no more of its last layer than that needs."""
+    """Runs a bound encoder and pools one of its layers. It computes no more of the last layer than that needs."""
     members = inputs.members(slots)
-    if layer == -1 and pooling not in ("mean", "max"):
+    if layer == -1 and pooling in ("cls", "last", *POOLERS) and not skipped_tokens:
         return encoder(inputs, keys, at=_chosen(members, pooling))[-1]
-    return pool_tokens(encoder(inputs, keys)[layer], members, pooling)
+    return pool_tokens(encoder(inputs, keys)[layer], members, pooling, skipped_tokens)
 
 
 def read_layers(
@@ -93,7 +123,7 @@ class TaskModel(nn.Module):
 
     encoder: Encoder
     head: nn.Module
-    pooling: Pooling | None
+    pooling: str | None
     per_token: bool = False
     piece: int = 0
     """If set, a row is one document, which the encoder reads in pieces of this length."""
@@ -102,6 +132,10 @@ class TaskModel(nn.Module):
     words: StaticEncoder | None = None
     """Word vectors to set beside the encoder's, at the readout's input."""
     necked: bool = False
+    embedding: Embedding | None = None
+    """A sentence embedder's steps, through which the pooled vector reaches the head."""
+    skipped_tokens: int = 0
+    """The tokens at each segment's start that the pooling leaves out."""
 
     @nn.compact
     def __call__(
@@ -130,22 +164,39 @@ class TaskModel(nn.Module):
 
     @nn.nowrap
     def vectors(self, tokens: Any, inputs: Inputs, slots: int, keys: Array | None) -> tuple[Any, Any]:
-        """The encoder's own, for each token and for each segment. Without `tokens` it computes only what it pools."""
-        config: Any = self.encoder.config
-
-        def dropped(x: Array, name: str) -> Array:
-            x = Neck(config, self.encoder.dtype, name="neck")(x) if self.necked else x
-            return dropout(x, config.dropout, fork(None if keys is None else split(keys, x.shape[1]), name))
-
-        view: dict = {"tokens": None, "segments": None}
+        """Gives the encoder's vectors for each token and for each segment, or None where the head reads none."""
+        token_vectors = None
+        segment_vectors = None
         if self.per_token:
-            view["tokens"] = dropped(tokens, "tokens")
+            token_vectors = self.head_input(tokens, keys, "tokens")
         if self.pooling:
-            if tokens is not None:
-                vectors = pool_tokens(tokens, inputs.members(slots), self.pooling)
-            else:
-                vectors = pool(self.encoder, inputs, slots, self.pooling, keys=keys)
-            if self.pooling in POOLERS:
-                vectors = POOLERS[self.pooling](Dense(config.width, self.encoder.dtype, name="pooler")(vectors))
-            view["segments"] = dropped(vectors, "head")
-        return view["tokens"], view["segments"]
+            pooled = self.pooled(tokens, inputs, slots, self.pooling, keys)
+            segment_vectors = self.head_input(pooled, keys, "head")
+        return token_vectors, segment_vectors
+
+    @nn.nowrap
+    def pooled(self, tokens: Array | None, inputs: Inputs, slots: int, pooling: str, keys: Array | None) -> Array:
+        """Gives each segment's vector. Without `tokens` it runs the encoder."""
+        width = self.encoder.config.width
+        if tokens is None:
+            vectors = pool(self.encoder, inputs, slots, pooling, keys=keys, skipped_tokens=self.skipped_tokens)
+        else:
+            vectors = pool_tokens(tokens, inputs.members(slots), pooling, self.skipped_tokens)
+        if self.embedding:
+            return EmbeddingLayers(self.embedding, name="embedding")(vectors) * self.embedding.head_scale(width)
+        if pooling in POOLERS:
+            return POOLERS[pooling](Dense(width, self.encoder.dtype, name="pooler")(vectors))
+        return vectors
+
+    @nn.nowrap
+    def head_input(self, x: Array, keys: Array | None, name: str) -> Array:
+        """Applies the neck, if there is one, and the head's dropout, whose keys are forked by `name`."""
+        config: Any = self.encoder.config
+        if self.necked:
+            x = Neck(config, self.encoder.dtype, name="neck")(x)
+        if keys is None:
+            return x
+        rate = getattr(config, "head_dropout", None)  # only a transformer's settings have it
+        if rate is None:
+            rate = config.dropout
+        return dropout(x, rate, fork(split(keys, x.shape[1]), name))

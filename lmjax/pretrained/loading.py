@@ -1,5 +1,6 @@
 """From anything that `--model` takes to a `Model`."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -11,22 +12,26 @@ from lmjax.data.files import plain_suffix
 from lmjax.errors import UserError, require
 from lmjax.interop.elmo_files import import_elmo
 from lmjax.interop.hub import locate
+from lmjax.interop.sentence_transformers import encoder_folder
 from lmjax.interop.vector_files import read_vectors
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import plain
-from lmjax.models.parts import pretrained_shapes
+from lmjax.models.parts import embedding_shapes, pretrained_shapes
 from lmjax.models.softmax import WordSoftmax
 from lmjax.models.vectors import VectorsConfig
 from lmjax.models.weights import Blueprint, check_shapes
 from lmjax.pretrained.huggingface import from_huggingface
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, read_description, read_weights
+from lmjax.pretrained.unfinished import PROGRESS_FILE, RUN_FILE, describe_progress
 from lmjax.tasks.custom import FileTask
 from lmjax.tasks.text_predictor import make_predictor
 from lmjax.text.loading import load_tokenizer
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.text.word_tokenizer import FIRST_WORD, WordTokenizer
 from lmjax.training.devices import DTypeName
+
+logger = logging.getLogger(__name__)
 
 MODEL, CHECKPOINTS = "model", "checkpoints"
 """A workdir's final model, and its checkpoints, which share one description and tokenizer."""
@@ -48,12 +53,14 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
         require(not is_part, f"{flag}={name} is one file of a model. Give the model's folder.")
         return _from_vector_file(path, dtype)
     if folder := _described_folder(path):
-        description, weights = read_description(folder), plain(read_weights(_weights_folder(path, folder)))
-        model = Model(description, load_tokenizer(folder), weights, dtype)
+        description = read_description(folder)
+        weights_folder = _weights_folder(path, folder)
+        model = Model(description, load_tokenizer(folder), plain(read_weights(weights_folder)), dtype)
+        _report_checkpoint(name, weights_folder.parent.resolve(), folder.resolve())
     elif elmo := import_elmo(path):
         tokenizer = WordTokenizer([], lowercase=False, spelled=True, treebank=True)
         return Model(Description(elmo[0], FIRST_WORD), tokenizer, {"encoder": elmo[1]}, dtype)
-    elif (path / "config.json").exists():
+    elif (encoder_folder(path) / "config.json").exists():
         model = from_huggingface(path, dtype)
     else:
         raise UserError(f"{flag}={name} holds no model: it has no {DESCRIPTION_FILE}, config.json or ELMo files.")
@@ -64,7 +71,20 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
 def find_tokenizer(name: str, flag: str) -> Tokenizer:
     """The tokenizer in a file, or of any folder or hub name that `load` takes."""
     path = _fetch(name, flag) if buckets.is_remote(name) else locate(name, flag, weights=False)
-    return load_tokenizer(_described_folder(path) or path)
+    return load_tokenizer(_described_folder(path) or encoder_folder(path))
+
+
+def _report_checkpoint(name: str, weights_parent: Path, described: Path) -> None:
+    """Says so if the weights are a checkpoint's. It is a warning unless the user named that checkpoint."""
+    if weights_parent == described or not weights_parent.name.isdecimal():
+        return
+    progress = describe_progress(weights_parent)
+    if Path(name).name == weights_parent.name:
+        logger.info(f"{name} is the checkpoint of {progress}.")
+    elif Path(name).name == CHECKPOINTS:
+        logger.warning(f"Using the newest checkpoint in {name}, of {progress}.")
+    else:
+        logger.warning(f"The run in {name} has not finished. Using its checkpoint of {progress}.")
 
 
 def _check(model: Model, source: str) -> None:
@@ -85,6 +105,9 @@ def _check(model: Model, source: str) -> None:
     else:
         shapes = pretrained_shapes(model.config, model.description.vocab_size)
         expected = {part: shapes[part] for part in shapes if part in ("encoder", "decoder", *model.weights)}
+    embedding = model.description.embedding
+    if embedding and embedding.has_weights:
+        expected = {"embedding": embedding_shapes(embedding, model.config.width)} | expected
     check_shapes(model.weights, expected, source)
     require(
         model.tokenizer.vocab_size <= model.description.vocab_size,
@@ -105,7 +128,7 @@ def _fetch(url: str, flag: str) -> Path:
     elif f"{CHECKPOINTS}/{DESCRIPTION_FILE}" in found:
         whole = (re.fullmatch(rf"{CHECKPOINTS}/(\d+)/commit_success.txt", name) for name in found)
         step = step or max((x[1] for x in whole if x), key=int, default=None)
-        wanted = rf"{CHECKPOINTS}/([^/]*|{step}/params/.*)"
+        wanted = rf"{RUN_FILE}|{CHECKPOINTS}/([^/]*|{step}/params/.*|{step}/{PROGRESS_FILE})"
     return buckets.fetch(workdir, [blob for name, blob in found.items() if re.fullmatch(wanted, name)])
 
 

@@ -19,7 +19,7 @@ from lmjax.models.vectors import VectorsConfig
 from lmjax.outputs import output_path
 from lmjax.pretrained.consecutive import Consecutive
 from lmjax.pretrained.data_frames import input_rows
-from lmjax.pretrained.embedding import Embedder, TextPooling
+from lmjax.pretrained.embedding import Embedder, EmbeddingCounts, TextPooling
 from lmjax.pretrained.guessing import Guesser
 from lmjax.pretrained.saved import Description, save_model
 from lmjax.pretrained.texts import checked_texts, frame_chunks, frame_texts
@@ -81,17 +81,24 @@ class Model:
         return Packed(framed, [[index] for index in range(len(framed))], shape).inputs()
 
     def embed(
-        self, texts: Iterable[str], pooling: TextPooling | None = None, layer: int = -1, normalize: bool | None = None
+        self,
+        texts: Iterable[str],
+        pooling: TextPooling | None = None,
+        layer: int = -1,
+        normalize: bool | None = None,
+        prompt_name: str | None = None,
     ) -> np.ndarray:
-        """`[text, width]`. By default the mean over a layer's tokens, special ones included, or the model's own way.
+        """Gives `[text, width]`: the model's own embedding, or else the mean over a layer's tokens, special ones too.
 
-        For word vectors it is the mean over the known words, or zeros if there are none.
+        `prompt_name` chooses one of a sentence-transformers model's prompts. An empty text gets zeros. With word
+        vectors the mean is over the known words, and a text that has none gets zeros too.
         """
         head = self.description.head
         texts = checked_texts(texts, column=getattr(head and head.task, "text", "text"))
-        vectors = np.empty((len(texts), self.config.width), np.float32)
+        plan = self._embedder.plan(pooling, layer, normalize, prompt_name)
+        vectors = np.empty((len(texts), self._embedder.width(plan)), np.float32)
         start = 0
-        for part in self._embedder.stream(self.params, texts, pooling, layer, normalize):
+        for part in self._embedder.stream(self.weights, texts, plan, EmbeddingCounts()):
             vectors[start : start + len(part)] = part
             start += len(part)
         return vectors

@@ -3,20 +3,22 @@
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 from jax.typing import DTypeLike
 
+from lmjax import limits
 from lmjax.arrays import Params
 from lmjax.errors import UserError, require
 from lmjax.interop.checks import check_finite, check_orbax_names, check_orbax_shapes, check_settings
-from lmjax.interop.sentence_transformers import Embedding
 from lmjax.model_files import read_json, read_whole
 from lmjax.models.baselines import ReadoutConfig
+from lmjax.models.embedding import POOLING_MODES, Embedding, EmbeddingLayer, Prompt
 from lmjax.models.encoders import KINDS, Encoder, EncoderConfig, make_encoder
+from lmjax.models.readout import Pooling
 from lmjax.storage import staged, write_json
 from lmjax.tasks.catalog import task_from_json, task_to_json
 from lmjax.tasks.head import Head
@@ -25,6 +27,8 @@ from lmjax.text.tokenizer import Tokenizer
 VERSION = 1
 DESCRIPTION_FILE = "lmjax.json"
 TRAINED_TEXTS_FILE = "trained_texts.bin"
+EMBEDDING_PARTS = ("embedding",)
+"""The parts of the weights that come from a sentence embedder's modules. The first release loaded none of them."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Description:
     vocab_size: int
     head: Head | None = None
     embedding: Embedding | None = None
-    """How `embed` pools, if the model names its own way."""
+    """How `embed` turns a text into a vector, if the model names its own way."""
     trained_texts: bytes = field(default=b"", repr=False)
     """Eight bytes of a hash for each text that fine-tuning trained on, by which `evaluate` knows those texts."""
 
@@ -70,13 +74,11 @@ def read_description(folder: Path) -> Description:
     path = folder / DESCRIPTION_FILE
     content = read_json(path, VERSION)
     try:
-        encoder, head = dict(content["encoder"]), content["head"]
-        require((kind := encoder.pop("kind")) in KINDS, "its kind of encoder is unknown")
-        if head:
-            readout = head.get("readout") and ReadoutConfig(**head["readout"])
-            require(not readout or readout.hidden, "its readout has no hidden size")
-            head = Head(**{**head, "task": task_from_json(head["task"]), "readout": readout})
-        embedding = content.get("embedding") and Embedding(**content["embedding"])
+        encoder = dict(content["encoder"])
+        kind = encoder.pop("kind")
+        require(kind in KINDS, "its kind of encoder is unknown")
+        head = _read_head(content["head"])
+        embedding = _read_embedding(content.get("embedding"))
         description = Description(KINDS[kind](**encoder), int(content["vocab_size"]), head, embedding)
     except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
         cause = str(error).rstrip(".") if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
@@ -85,6 +87,36 @@ def read_description(folder: Path) -> Description:
     if (folder / TRAINED_TEXTS_FILE).exists():
         description = replace(description, trained_texts=read_whole(folder / TRAINED_TEXTS_FILE))
     return description
+
+
+def _read_head(stored: dict[str, Any] | None) -> Head | None:
+    if not stored:
+        return None
+    readout = stored.get("readout") and ReadoutConfig(**stored["readout"])
+    require(not readout or readout.hidden, "its readout has no hidden size")
+    embedding = _read_embedding(stored.get("embedding"))
+    head = Head(**stored | {"task": task_from_json(stored["task"]), "readout": readout, "embedding": embedding})
+    if embedding:
+        is_known = embedding.is_supported and head.pooling == embedding.pooling
+    else:
+        is_known = head.pooling in (None, *get_args(Pooling))
+    require(is_known, f"its head's pooling cannot be {head.pooling!r:.60}")
+    return head
+
+
+def _read_embedding(stored: dict[str, Any] | None) -> Embedding | None:
+    if not stored:
+        return None
+    if "layers" not in stored:  # The first release stored an embedder's length, but cut texts at the encoder's limit.
+        stored = stored | {"layers": (), "max_length": None}
+    layers = tuple(EmbeddingLayer(**layer) for layer in stored["layers"])
+    limits.check("layers", len(layers), DESCRIPTION_FILE, "the number of its embedding's layers")
+    prompts = tuple(Prompt(**prompt) for prompt in stored.get("prompts", ()))
+    embedding = Embedding(**stored | {"layers": layers, "prompts": prompts})
+    require(len(embedding.modes) <= len(POOLING_MODES), "its embedding has too many pooling modes")
+    sizes = [embedding.max_length, embedding.truncate_dim, *(layer.width for layer in layers if layer.kind == "dense")]
+    require(all(size is None or size > 0 for size in sizes), "its embedding has a size that is not positive")
+    return embedding
 
 
 def save_model(folder: Path, description: Description, tokenizer: Tokenizer, weights: Params) -> None:

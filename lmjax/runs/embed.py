@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from lmjax.data.files import find_files
+from lmjax.data.reading import Reading
 from lmjax.errors import require
+from lmjax.models.vectors import VectorsConfig
 from lmjax.outputs import new_file
-from lmjax.pretrained.embedding import Embedder, TextPooling
+from lmjax.pretrained.embedding import Embedder, EmbeddingCounts, TextPooling
 from lmjax.pretrained.loading import load
 from lmjax.runs.apply import ModelOptions
 from lmjax.settings import settings
@@ -35,6 +37,8 @@ class EmbedConfig(TextOptions, ModelOptions):
     """The layer to pool: 0 is the embeddings, -1 the last."""
     overwrite: bool = False
     """Replace the output if it exists."""
+    prompt_name: str | None = None
+    """Which of a sentence-transformers model's prompts goes before each text; by default the one that it names."""
 
 
 def embed(config: EmbedConfig) -> dict[str, Any]:
@@ -44,8 +48,14 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
     require(output.suffix.lower() == ".npy", f"--output={output} is written as NumPy's format. End its name in .npy.")
     model = load(config.model, config.dtype)
     embedder = Embedder(model.module, model.tokenizer, model.description.embedding)
-    texts = (text for path in files for text in read_texts(path, config.text or "text", config))
-    rows, empty, width = 0, 0, model.config.width
+    plan = embedder.plan(config.pooling, config.layer, config.normalize, config.prompt_name)
+    width = embedder.width(plan)
+    column = config.text or "text"
+    reading = Reading()
+    texts = (text for path in files for text in read_texts(path, column, config))
+    counts = EmbeddingCounts()
+    rows = 0
+    zero_rows = 0
 
     with staged(output) as draft, draft.open("wb") as file:
 
@@ -53,13 +63,21 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
             np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
 
         write_header()
-        for vectors in embedder.stream(model.params, texts, config.pooling, config.layer, config.normalize):
+        for vectors in embedder.stream(model.weights, texts, plan, counts):
             file.write(vectors.astype("<f4", copy=False).data)
             rows += len(vectors)
-            empty += int((~vectors.any(1)).sum())
+            zero_rows += int((~vectors.any(1)).sum())
         require(rows, f"--input={config.input} holds no texts.")
         file.seek(0)
         write_header()
-    if empty:
-        logger.warning(f"{empty:,} of {rows:,} texts have no word that the model knows, and their vectors are zeros.")
-    return {"examples": rows, "width": width, "output": str(output)}
+
+    reading.warn()
+    result = {"examples": rows, "width": width, "cut": counts.cut, "empty": counts.empty, "left_out": reading.counts()}
+    if counts.empty:
+        logger.info(f"{counts.empty:,} of {rows:,} texts are empty, and their vectors are zeros.")
+    if isinstance(model.config, VectorsConfig):
+        unknown = zero_rows - counts.empty
+        result["no_known_word"] = unknown
+        if unknown:
+            logger.warning(f"{unknown:,} of {rows:,} texts have no word that the model knows, so they get zeros.")
+    return result | {"output": str(output)}

@@ -1,5 +1,6 @@
 """What a fine-tuning run takes over from a model, and what it builds on top."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,8 +13,9 @@ from lmjax.interop.families import FAMILIES
 from lmjax.interop.hf_settings import family_of
 from lmjax.metrics.entities import Scheme
 from lmjax.models.elmo import ElmoConfig
-from lmjax.models.encoders import NOUNS
-from lmjax.models.readout import POOLERS, Pooling
+from lmjax.models.embedding import Embedding
+from lmjax.models.encoders import NOUNS, EncoderConfig
+from lmjax.models.readout import POOLERS
 from lmjax.models.transformer_config import FamilyName, TransformerConfig
 from lmjax.models.vectors import VectorsConfig
 from lmjax.pretrained.huggingface import their_head
@@ -22,16 +24,24 @@ from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
 from lmjax.runs.baselines import READOUTS, choose_readout
 from lmjax.runs.finetune_config import FinetuneConfig
+from lmjax.runs.head_rows import head_with_rows, shared_labels
+from lmjax.runs.run_record import recorded_data
 from lmjax.runs.task_words import as_vectors, fit_vocabulary, no_vectors
 from lmjax.tasks.catalog import find_task
+from lmjax.tasks.classify import Classify
 from lmjax.tasks.head import Head
+from lmjax.tasks.multilabel import MultiLabel
+from lmjax.tasks.regress import Regress
 from lmjax.tasks.tag import Tag
 from lmjax.tasks.task import Task
 from lmjax.tasks.text_to_text import can_be_text
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.text.word_tokenizer import WordTokenizer
 
+logger = logging.getLogger(__name__)
+
 _WIDTH = 100
+_LONGEST_DEFAULT = 512  # tokens, for an embedder that reads thousands
 
 
 class Transfer(NamedTuple):
@@ -62,16 +72,30 @@ def starting_model(config: FinetuneConfig) -> Model:
 
 def with_model_defaults(config: FinetuneConfig, model: Model) -> FinetuneConfig:
     """ELMo is frozen, and tags through a CRF, as in its paper. A fine-tuned tagger keeps its CRF and scheme."""
-    elmo, old = isinstance(model.config, ElmoConfig), model.description.head
-    config = replace(config, freeze=elmo and not config.scratch if config.freeze is None else config.freeze)
+    is_elmo = isinstance(model.config, ElmoConfig)
+    old = model.description.head
+    if config.freeze is None:
+        config = replace(config, freeze=is_elmo and not config.scratch)
     if config.layers is None:
-        mix = old.mix if old else model.config.layers and (elmo or config.freeze)
-        config = replace(config, layers="mix" if mix else "top")
+        config = replace(config, layers="mix" if _mixes_by_default(config, model) else "top")
     if old and isinstance(old.task, Tag) and old.task.name == config.task:
         return _with_tagging(config, old.task.crf, old.task.scheme)
-    if elmo and config.readout.kind != "none" and isinstance(find_task(config.task), Tag):
+    if is_elmo and config.readout.kind != "none" and isinstance(find_task(config.task), Tag):
         return _with_tagging(config, True, "bioes")
     return config
+
+
+def _mixes_by_default(config: FinetuneConfig, model: Model) -> bool:
+    """ELMo's layers and a frozen encoder's are mixed, unless the head is to read the model's own embedding."""
+    if model.description.head:
+        return model.description.head.mix
+    if not (model.config.layers and (isinstance(model.config, ElmoConfig) or config.freeze)):
+        return False
+    task = find_task(config.task)
+    if config.readout.kind not in (None, "none") or not _embedding_for_head(model, task, config):
+        return True
+    # The first release mixed an embedder's layers too, and a run that it began goes on as it was.
+    return recorded_data(config.workdir or f"runs/{task.name}")["rules_version"] == 1
 
 
 def _with_tagging(config: FinetuneConfig, crf: bool, scheme: Scheme) -> FinetuneConfig:
@@ -80,41 +104,115 @@ def _with_tagging(config: FinetuneConfig, crf: bool, scheme: Scheme) -> Finetune
 
 
 def transfer(model: Model, task: Task, examples: Iterable[Any], config: FinetuneConfig) -> Transfer:
-    """A head that fits the task is kept."""
-    shape, old, readout = model.config, model.description.head, choose_readout(config.readout, task, model)
+    """A trained head that fits the task is kept. Of one for other labels, the rows of the shared labels are."""
+    readout = choose_readout(config.readout, task, model)
     as_text = _as_text(model, task, config, bool(readout))
-    if isinstance(shape, TransformerConfig) and not as_text:
-        shape = replace(shape, decoder_layers=0)
-    if config.dropout is not None:
-        readout = readout and replace(readout, dropout=config.dropout)
-        if isinstance(shape, TransformerConfig):
-            shape = replace(shape, dropout=config.dropout, attention_dropout=config.dropout)
-        elif isinstance(shape, ElmoConfig):
-            shape = replace(shape, dropout=config.dropout)
-    elmo, length = isinstance(shape, ElmoConfig), window_length(task, config.max_length, shape.max_length)
+    shape = _encoder_config(model.config, config.dropout, keeps_decoder=as_text)
+    if readout and config.dropout is not None:
+        readout = replace(readout, dropout=config.dropout)
+    length = window_length(task, config.max_length, shape.max_length)
     if as_text:
-        head, parts = Head(task, None, length, prompt=task.name), {} if config.scratch else model.weights
-        return Transfer(Description(shape, model.description.vocab_size, head), head, model.tokenizer, parts)
-    vectors = _word_vectors(model, config, bool(readout))
-    if vectors and (elmo or config.scratch or not (config.freeze and config.model)):
-        vectors = fit_vocabulary(vectors, task, examples, config.min_count, config.train.seed)
-    head = Head(task, None, length, readout, config.layers == "mix", vectors.config.width if vectors and elmo else 0)
-    family = family_of(shape) if isinstance(shape, TransformerConfig) else None
-    bare = not (readout or head.mix or config.freeze or config.pooling in POOLERS)
-    head = replace(head, neck=bool(family == "modernbert" and bare and their_head(task)))
-
-    kept = task.through(old.task) if old and _layout(old) == _layout(head) and not config.scratch else None
-    head = replace(head, task=kept or task, pooling=_pooling(model, head, config, bool(kept), family))
-    given = {} if config.scratch else _taken_over(model.weights, bool(old and kept and head.pooling == old.pooling))
-    if not vectors:
+        head = Head(task, None, length, prompt=task.name)
+        given = {} if config.scratch else model.weights
         return Transfer(Description(shape, model.description.vocab_size, head), head, model.tokenizer, given)
+
+    is_elmo = isinstance(shape, ElmoConfig)
+    vectors = _word_vectors(model, config, bool(readout))
+    if vectors and (is_elmo or config.scratch or not (config.freeze and config.model)):
+        vectors = fit_vocabulary(vectors, task, examples, config.min_count, config.train.seed)
+    words = vectors.config.width if vectors and is_elmo else 0
+    family = family_of(shape) if isinstance(shape, TransformerConfig) else None
+    head = Head(task, None, length, readout, mix=config.layers == "mix", words=words)
+    head = _with_lower_layers(head, model, config, family)
+    head, given = _with_trained_weights(head, model, examples, config, family)
+    description = Description(shape, model.description.vocab_size, head, _kept_embedding(model, head, config))
+    if not vectors:
+        return Transfer(description, head, model.tokenizer, given)
     assert isinstance(vectors.tokenizer, WordTokenizer)
-    part, tokenizer = (
-        "words" if elmo else "encoder",
-        replace(vectors.tokenizer, spelled=elmo or bool(readout and readout.spells)),
-    )
-    description, given = Description(shape, vectors.description.vocab_size, head), given | {part: vectors.params}
-    return Transfer(description, head, tokenizer, given)
+    tokenizer = replace(vectors.tokenizer, spelled=is_elmo or bool(readout and readout.spells))
+    given["words" if is_elmo else "encoder"] = vectors.params
+    return Transfer(replace(description, vocab_size=vectors.description.vocab_size), head, tokenizer, given)
+
+
+def _encoder_config(shape: EncoderConfig, dropout: float | None, keeps_decoder: bool) -> EncoderConfig:
+    """Gives the encoder's settings for the run. `dropout` replaces each of the model's own rates."""
+    if isinstance(shape, TransformerConfig) and not keeps_decoder:
+        shape = replace(shape, decoder_layers=0)
+    if dropout is not None and isinstance(shape, TransformerConfig):
+        return replace(shape, dropout=dropout, attention_dropout=dropout, embedding_dropout=None, head_dropout=None)
+    if dropout is not None and isinstance(shape, ElmoConfig):
+        return replace(shape, dropout=dropout)
+    return shape
+
+
+def _embedding_for_head(model: Model, task: Task, config: FinetuneConfig) -> Embedding | None:
+    """Gives a sentence embedder's steps, if a classifier or a regressor on it is to read its vectors."""
+    embedding = model.description.embedding
+    if not (embedding and embedding.is_supported and isinstance(task, Classify | MultiLabel | Regress)):
+        return None
+    if config.scratch or config.pooling not in (None, embedding.pooling):
+        return None
+    old = model.description.head
+    if old and old.pooling and not old.embedding and not config.pooling:  # The encoder was tuned to another pooling.
+        return None
+    return embedding
+
+
+def _with_lower_layers(head: Head, model: Model, config: FinetuneConfig, family: FamilyName | None) -> Head:
+    """Adds what lies between the encoder's top layer and the task's own: an embedder's steps, or ModernBERT's neck."""
+    if head.readout or head.mix:
+        return head
+    if embedding := _embedding_for_head(model, head.task, config):
+        own_length = min(embedding.max_length or model.config.max_length, model.config.max_length)
+        length = config.max_length or min(own_length, _LONGEST_DEFAULT)
+        return replace(head, embedding=embedding, max_length=length)
+    has_neck = family == "modernbert" and not config.freeze and config.pooling not in POOLERS
+    return replace(head, neck=bool(has_neck and their_head(head.task)))
+
+
+def _with_trained_weights(
+    head: Head, model: Model, examples: Iterable[Any], config: FinetuneConfig, family: FamilyName | None
+) -> tuple[Head, Params]:
+    """Completes the head's description from the model's own head, and gives the weights that the run starts from."""
+    old = model.description.head
+    if config.scratch:
+        return replace(head, pooling=_pooling(model, head, config, family)), {}
+    given = _encoder_weights(model.weights)
+    if old and old.activation and head.task.sees == "segments":  # A cross-encoder stays one.
+        head = replace(head, activation="identity")
+    if not old or _layout(old) != _layout(head):
+        return replace(head, pooling=_pooling(model, head, config, family)), given
+
+    keeps_sigmoid = old.activation == "sigmoid" and _has_targets_from_0_to_1(head.task, examples)
+    task = replace(head.task, mean=0.0, std=1.0) if keeps_sigmoid and isinstance(head.task, Regress) else head.task
+    kept = task.through(old.task)
+    shared = {} if kept else shared_labels(task, old.task)
+    trained_pooling = old.pooling if kept or shared else None
+    head = replace(head, task=kept or head.task, pooling=_pooling(model, head, config, family, trained_pooling))
+    if not (kept or shared) or head.pooling != old.pooling:
+        return head, given
+    given |= {part: model.weights[part] for part in ("readout", "mix", "head") if part in model.weights}
+    if shared:
+        given["head"] = head_with_rows(task, model.weights["head"], shared, config.train.seed)
+        logger.info(f"The head keeps what it has learned of {len(shared):,} labels, which the data has too.")
+    if keeps_sigmoid:
+        head = replace(head, activation="sigmoid")
+    return head, given
+
+
+def _has_targets_from_0_to_1(task: Task, examples: Iterable[Any]) -> bool:
+    return isinstance(task, Regress) and all(0 <= example.label <= 1 for example in examples)
+
+
+def _kept_embedding(model: Model, head: Head, config: FinetuneConfig) -> Embedding | None:
+    """Gives the way in which the fine-tuned model embeds texts. It loses the layers that its head does not train."""
+    embedding = model.description.embedding
+    if not embedding or config.scratch:
+        return None
+    if head.embedding or not embedding.has_weights:
+        return embedding
+    logger.info("The head does not read the model's own embedding, so the new model lacks that one's dense layers.")
+    return replace(embedding, layers=(), truncate_dim=None)
 
 
 def window_length(task: Task, asked: int | None, limit: int) -> int:
@@ -138,13 +236,12 @@ def _as_text(model: Model, task: Task, config: FinetuneConfig, has_readout: bool
     return has_decoder and can_be_text(task) and not own_head and config.as_text is not False
 
 
-def _taken_over(weights: Params, with_head: bool) -> Params:
-    """ModernBERT's neck starts as the masked-LM head's own."""
-    parts = ["encoder", "pooler", "neck", *(["readout", "mix", "head"] if with_head else [])]
-    neck = (
-        {"neck": {name: weights["masked_lm"][name] for name in ("transform", "norm")}} if "masked_lm" in weights else {}
-    )
-    return neck | {part: weights[part] for part in parts if part in weights}
+def _encoder_weights(weights: Params) -> Params:
+    """Gives the parts that serve any task. ModernBERT's neck starts as the masked-LM head's own."""
+    parts = {part: weights[part] for part in ("encoder", "pooler", "neck", "embedding") if part in weights}
+    if "masked_lm" in weights:
+        parts.setdefault("neck", {name: weights["masked_lm"][name] for name in ("transform", "norm")})
+    return parts
 
 
 def _word_vectors(model: Model, config: FinetuneConfig, has_readout: bool) -> Model | None:
@@ -168,17 +265,18 @@ def _word_vectors(model: Model, config: FinetuneConfig, has_readout: bool) -> Mo
     return as_vectors(np.asarray(vectors.params["tokens"]), replace(vectors.tokenizer, treebank=True))
 
 
-def _pooling(model: Model, head: Head, config: FinetuneConfig, kept: bool, family: FamilyName | None) -> Pooling | None:
+def _pooling(
+    model: Model, head: Head, config: FinetuneConfig, family: FamilyName | None, trained: str | None = None
+) -> str | None:
+    """`trained` is the pooling of a head whose weights can be kept."""
     if head.task.sees not in ("segments", "both"):
         require(not config.pooling, f"--pooling has no meaning for the task {head.task.name}. Leave it out.")
         return None
-    old, readout = model.description.head, head.readout
-    usual: Pooling = "last" if getattr(model.config, "causal", False) else "mean"
-    if not config.freeze and (family or "pooler" in model.weights):
-        usual = FAMILIES[family].pooling if family else "pooler"
-    pooling = config.pooling or (
-        old.pooling if old and kept else READOUTS[str(readout.kind)].pooling if readout else usual
-    )
+    if head.embedding:
+        return head.embedding.pooling
+    readout = head.readout
+    usual = READOUTS[str(readout.kind)].pooling if readout else _usual_pooling(model, config, family)
+    pooling = config.pooling or trained or usual
     choices = ("mean", "max", "sum") if readout else ("mean", "cls", "last", *map(str, POOLERS))
     require(pooling in choices, f"--pooling must be one of {', '.join(choices)} for this model.")
     blind = getattr(model.config, "causal", False) and pooling in ("cls", *POOLERS)
@@ -186,11 +284,25 @@ def _pooling(model: Model, head: Head, config: FinetuneConfig, kept: bool, famil
     return pooling
 
 
+def _usual_pooling(model: Model, config: FinetuneConfig, family: FamilyName | None) -> str:
+    """A sentence embedder has never trained its pooler, and a frozen encoder cannot adapt to one."""
+    embedding = None if config.scratch else model.description.embedding
+    if embedding and embedding.pooling in ("mean", "cls", "last"):
+        return embedding.pooling
+    if not (config.freeze or embedding):
+        if family:
+            return FAMILIES[family].pooling
+        if "pooler" in model.weights:
+            return "pooler"
+    return "last" if getattr(model.config, "causal", False) else "mean"
+
+
 def _layout(head: Head) -> object:
     """What decides the shapes of the weights between the encoder and the task's own."""
     return (
         head.prompt,
         head.neck,
+        head.embedding,
         head.mix,
         head.words,
         head.readout and (head.readout.kind, head.readout.hidden, head.readout.characters),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lmjax.models.baselines import ReadoutConfig
-from lmjax.models.readout import Pooling
+from lmjax.models.embedding import Activation, Embedding
 from lmjax.tasks.task import Task
 
 
@@ -12,7 +12,8 @@ class Head:
     """What a fine-tuned model answers, and how it reads a text to do so."""
 
     task: Task
-    pooling: Pooling | None
+    pooling: str | None
+    """One of `Pooling`, or that of `embedding`. It is None for a head that reads only tokens."""
     max_length: int
     readout: ReadoutConfig | None = None
     mix: bool = False
@@ -23,3 +24,7 @@ class Head:
     """Whether a dense layer and a norm come before the head, as in ModernBERT."""
     prompt: str | None = None
     """If a decoder writes the answers in place of a head, the name of the task whose prompt it reads."""
+    embedding: Embedding | None = None
+    """A sentence embedder's prompt, pooling and layers, if the head reads that embedder's vector."""
+    activation: Activation | None = None
+    """The function that a cross-encoder applies to its outputs. It is None for any other model."""

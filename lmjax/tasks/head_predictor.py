@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from lmjax.arrays import Array, Batch, Inputs, Params, Values
 from lmjax.data.packing import Packed
+from lmjax.models.embedding import ACTIVATION_FUNCTIONS
 from lmjax.models.encoders import Encoder
 from lmjax.models.readout import TaskModel
 from lmjax.models.vectors import StaticEncoder, VectorsConfig
@@ -15,6 +17,8 @@ from lmjax.tasks.batching import BatchRunner
 from lmjax.tasks.head import Head
 from lmjax.tasks.layer_cache import LayerCache
 from lmjax.tasks.predictor import Predictor
+from lmjax.tasks.prompts import featurize_with_prompt, prompt_length
+from lmjax.tasks.table import TableTask
 from lmjax.tasks.task import Answer, Loss, Window
 from lmjax.text.tokenizer import Tokenizer
 
@@ -23,12 +27,25 @@ class HeadPredictor(Predictor):
     def __init__(self, head: Head, encoder: Encoder, tokenizer: Tokenizer) -> None:
         super().__init__(head, encoder, tokenizer)
         self.piece = head.max_length if head.task.sees == "documents" else 0
-        per_token = head.task.sees != "segments"
-        words = (
-            StaticEncoder(VectorsConfig(width=head.words), encoder.dtype, encoder.vocab_size) if head.words else None
-        )
+        self._prompt = head.embedding.default_prompt if head.embedding else ""
+        skipped_tokens = 0
+        if head.embedding and not head.embedding.include_prompt:
+            skipped_tokens = prompt_length(self._prompt, tokenizer)
+        words = None
+        if head.words:
+            words = StaticEncoder(VectorsConfig(width=head.words), encoder.dtype, encoder.vocab_size)
         self.module = TaskModel(
-            encoder, head.task.head(), head.pooling, per_token, self.piece, head.readout, head.mix, words, head.neck
+            encoder,
+            head.task.head(),
+            head.pooling,
+            per_token=head.task.sees != "segments",
+            piece=self.piece,
+            readout_config=head.readout,
+            mixes=head.mix,
+            words=words,
+            necked=head.neck,
+            embedding=head.embedding,
+            skipped_tokens=skipped_tokens,
         )
         self.cache: LayerCache | None = None
         """If set, it holds the layers of every text that is to come."""
@@ -37,6 +54,8 @@ class HeadPredictor(Predictor):
         self._runner = BatchRunner(self._run, head.max_length, piece=self.piece)
 
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
+        if self._prompt and isinstance(self.task, TableTask):
+            return featurize_with_prompt(self.task, examples, self._prompt, self.tokenizer, self.max_length, training)
         return self.task.featurize(examples, self.tokenizer, self.max_length, training)
 
     def batch(self, packed: Packed, marks: Sequence[Values], only: Collection[str] | None = None) -> Batch:
@@ -57,8 +76,14 @@ class HeadPredictor(Predictor):
         return self.task.decode(example, windows, outputs)
 
     def _apply(self, params: Params, batch: Batch, keys: Array | None = None, frozen: bool = False) -> Any:
-        cues, slots = {name: batch["marks"].token[name] for name in self.task.cues}, batch["slots"].shape[1]
-        return self.module.apply({"params": params}, batch["inputs"], slots, cues, keys, frozen, batch["layers"])
+        cues = {name: batch["marks"].token[name] for name in self.task.cues}
+        slots = batch["slots"].shape[1]
+        variables = {"params": params}
+        outputs: Any = self.module.apply(variables, batch["inputs"], slots, cues, keys, frozen, batch["layers"])
+        if self.head.activation is None:
+            return outputs
+        activate = ACTIVATION_FUNCTIONS[self.head.activation]
+        return outputs._replace(segment=jax.tree.map(activate, outputs.segment))
 
     def _run(self, params: Params, batch: Batch, labelled: bool) -> tuple[Values, Any]:
         outputs = self._apply(params, batch)

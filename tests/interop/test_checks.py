@@ -14,9 +14,10 @@ from lmjax import buckets
 from lmjax.data.tfds import split_files
 from lmjax.errors import UserError
 from lmjax.interop.elmo_files import export_elmo, import_elmo
-from lmjax.interop.sentence_transformers import Embedding, read_embedding, write_embedding
+from lmjax.interop.sentence_transformers import Pipeline, read_pipeline, write_pipeline
 from lmjax.limits import limited
 from lmjax.models.elmo import Elmo, ElmoConfig
+from lmjax.models.embedding import Embedding
 from lmjax.models.weights import Blueprint
 from lmjax.pretrained.saved import read_weights
 from lmjax.text.loading import load_tokenizer
@@ -51,28 +52,25 @@ def test_a_pooling_module_cannot_lie_outside(folder, tmp_path, name):
     (tmp_path / "other").mkdir()
     change(tmp_path / "other/config.json", pooling_mode_cls_token=True)
     (folder / "link").symlink_to("../other")
-    (folder / "modules.json").write_text(json.dumps([{"type": "Pooling", "path": name.format(tmp_path)}]))
+    paths = {"Transformer": "", "Pooling": name.format(tmp_path)}
+    listed = [{"type": f"sentence_transformers.models.{kind}", "path": path} for kind, path in paths.items()]
+    (folder / "modules.json").write_text(json.dumps(listed))
     with pytest.raises(UserError, match=OUTSIDE):
-        read_embedding(folder)
+        read_pipeline(folder)
 
 
 @pytest.mark.parametrize("layout", ["hub", "mirror"])
 def test_a_folder_of_links_to_the_hubs_blobs_or_to_another_folder_is_read(folder, tmp_path, layout):
     (folder / "words.txt").write_text(VOCAB)
     change(folder / "tokenizer_config.json", lmjax_file="words.txt")
-    write_embedding(folder, Embedding("cls", True, 128), 4)
+    write_pipeline(folder, Pipeline(Embedding("cls", True), max_length=128), 4)
     links, blobs = tmp_path / "hub/models--a--b/snapshots/1", tmp_path / "hub/models--a--b/blobs"
     blobs.mkdir(parents=True)
     for number, path in enumerate([path for path in folder.rglob("*") if path.is_file()]):
         (link := links / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(path.rename(blobs / str(number)) if layout == "hub" else path)
     assert load_tokenizer(links).pieces([5]) == ["goat"]
-    assert read_embedding(links) == Embedding("cls", True, 128)
-
-
-def test_a_module_that_is_not_applied_is_named(folder, caplog):
-    (folder / "modules.json").write_text(json.dumps([{"type": "models.Dense", "path": "2_Dense"}]))
-    assert read_embedding(folder).pooling == "Dense" and "lists Dense, which lmjax does not apply" in caplog.text
+    assert read_pipeline(links).embedding == Embedding("cls", True, 128)
 
 
 @pytest.mark.parametrize("name", ["gs://b/model/../../a", "gs://b/model//a"])

@@ -1,7 +1,5 @@
 """Each family, imported from a random transformers model and exported again."""
 
-import json
-
 import jax
 import numpy as np
 import pytest
@@ -136,23 +134,3 @@ def test_t5s_buckets_are_transformers():
     for causal in (False, True):
         found = jax.device_get(distance_buckets(distances, 32, 128, causal))
         np.testing.assert_array_equal(found, theirs(torch.tensor(distances), bidirectional=not causal))
-
-
-def as_sentence_transformer(folder, pooling, *modules):
-    kinds = [("Transformer", ""), ("Pooling", "1_Pooling"), *((name, name) for name in modules)]
-    listed = [{"type": f"sentence_transformers.models.{name}", "path": path} for name, path in kinds]
-    (folder / "modules.json").write_text(json.dumps(listed))
-    (folder / "1_Pooling").mkdir(exist_ok=True)
-    (folder / "1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{pooling}": True}))
-    return lmjax.load(folder)
-
-
-def test_a_sentence_transformers_folder_keeps_its_pooling_through_saving_and_export(tmp_path):
-    top = saved(tmp_path, "Bert", "Model")(torch.tensor([[2, 20, 6, 39, 5, 3]])).last_hidden_state[0]
-    as_sentence_transformer(tmp_path, "max_tokens", "Normalize").save(tmp_path / "ours")
-    export(tmp_path / "ours")
-    model = lmjax.load(tmp_path / "ours/exported")
-    assert_near(model.embed(TEXTS)[2], top.amax(0) / top.amax(0).norm())
-    assert_near(model.embed(TEXTS, "last", normalize=False)[2], top[-1])
-    with pytest.raises(UserError, match=r"own \(cls and Dense\) is not supported"):
-        as_sentence_transformer(tmp_path, "cls_token", "Dense").embed(TEXTS)
