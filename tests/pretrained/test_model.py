@@ -23,6 +23,7 @@ def test_embed_and_encode_agree_with_the_plain_flax_module(model):
     alone = [layers[:, row, inputs.segments[row] > 0] for row in range(len(TEXTS))]
     for encoded, expected in zip(model.encode(TEXTS), alone, strict=True):
         np.testing.assert_allclose(encoded.layers, expected, atol=1e-5)
+    alone[1] = 0 * alone[1]  # the empty text
     np.testing.assert_allclose(model.embed(TEXTS), [x[-1].mean(0) for x in alone], atol=1e-5)
     np.testing.assert_allclose(model.embed(TEXTS, pooling="cls"), [x[-1, 0] for x in alone], atol=1e-5)
     np.testing.assert_allclose(model.embed(TEXTS, layer=0), [x[0].mean(0) for x in alone], atol=1e-5)

@@ -136,7 +136,7 @@ def test_an_accelerators_rows_give_the_values_of_each_text_alone(request, run, a
     last = np.asarray(jax.jit(model.module.apply)({"params": model.params}, inputs)[-1])
     accelerator(80)
     dispatched.clear()  # of the run that made the model
-    expected = [last[row, inputs.segments[row] > 0].mean(0) for row in range(40)]
+    expected = [last[row, inputs.segments[row] > 0].mean(0) * bool(texts[row]) for row in range(40)]
     np.testing.assert_allclose(model.embed(texts), expected, atol=1e-5)
     assert set(dispatched) == {(4, 128)}
 
