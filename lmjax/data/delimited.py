@@ -6,56 +6,72 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from lmjax import limits
 from lmjax.data.files import read_lines
-from lmjax.data.table_columns import HEAD_ROWS, Record, count_named, select, warn
+from lmjax.data.table_columns import HEAD_ROWS, Query, Record, count_named, select
 from lmjax.errors import UserError, require
 
 _SEPARATORS = "\t,;|"
 _ONE_COLUMN = "\x1f"  # No text holds it, so splitting on it leaves a line whole.
+_SAMPLED_CHARACTERS = 1 << 20  # of each line, in the search for the separator
+_MOST_LABELS = 1000
+_LONGEST_LABEL = 50
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?[\s,;]*', re.IGNORECASE)
 _QUOTED_CELL = re.compile(r'"(?:[^"]++|"")*+"')
 
 
-def read_delimited(
-    path: Path,
-    columns: Sequence[str],
-    header: Sequence[str] | None,
-    separator: str | None,
-    encoding: str | None,
-    quoted: bool | None,
-) -> Iterator[Record]:
-    csv.field_size_limit(2**31 - 1)
-    head = list(islice(read_lines(path, encoding), HEAD_ROWS))
-    declared = _SEPARATOR_LINE.fullmatch(head[0]) if head else None
+class Dialect(NamedTuple):
+    """How a file is written. What is None is worked out from the file."""
+
+    separator: str | None
+    encoding: str | None
+    quoted: bool | None
+
+
+def read_delimited(path: Path, query: Query, dialect: Dialect) -> Iterator[Record]:
+    """Streams the wanted cells of each row."""
+    separator, width = find_separator(path, query, dialect)
 
     def lines() -> Iterator[str]:
-        for index, line in enumerate(read_lines(path, encoding)):
-            yield "\n" if declared and index == 0 else line
+        for index, line in enumerate(read_lines(path, dialect.encoding)):
+            is_declaration = index == 0 and _SEPARATOR_LINE.fullmatch(line)
+            yield "\n" if is_declaration else line
 
+    quoted = dialect.quoted
+    if quoted is None:
+        quoted = separator not in ("\t", _ONE_COLUMN) or _is_quoted(path, lines, separator, width)
+    if not quoted:
+        rows = (line.rstrip("\n").split(separator) if line.strip(" \n") else [] for line in lines())
+        return select(path, (Record(number, cells) for number, cells in enumerate(rows, 1)), query)
+    is_unconfirmed = dialect.quoted is None and not query.reading.has_first_rules
+    return select(path, _parse(path, lines(), separator, width if is_unconfirmed else 0), query)
+
+
+def find_separator(path: Path, query: Query, dialect: Dialect) -> tuple[str, int]:
+    """Gives the character between a file's cells, and the number of cells in a row."""
+    csv.field_size_limit(2**31 - 1)
+    head = list(islice(read_lines(path, dialect.encoding), HEAD_ROWS))
+    separator = dialect.separator
     if separator is not None:
-        separator = "\t" if separator.lower() in ("tab", r"\t") else separator
+        if separator.lower() in ("tab", r"\t"):
+            separator = "\t"
         require(
             len(separator) == 1 and separator not in '"\r\n',
             f"--separator={separator!r} cannot separate cells. Give one character, or 'tab'.",
         )
-    separator = separator or (declared[1] if declared else None)
-    separator, width = _layout(head, separator or _SEPARATORS + _ONE_COLUMN, columns, header, quoted)
-    if quoted is False or (
-        quoted is None and separator in ("\t", _ONE_COLUMN) and not _is_quoted(path, lines, separator, width)
-    ):
-        rows = (line.rstrip("\n").split(separator) if line.strip() else [] for line in lines())
-        records: Iterable[Record] = enumerate(rows, 1)
-    else:
-        records = _parse(path, lines(), separator, width if quoted is None else 0)
-    return select(path, records, columns, header)
+    elif head and (declared := _SEPARATOR_LINE.fullmatch(head[0])):
+        separator = declared[1]
+    columns = () if query.is_by_number else query.columns
+    return _layout(head, separator or _SEPARATORS + _ONE_COLUMN, columns, query.header, dialect.quoted)
 
 
 def _layout(
     head: Sequence[str], separators: str, columns: Sequence[str], header: Sequence[str] | None, quoted: bool | None
 ) -> tuple[str, int]:
     """The separator that shows the wanted columns, or else splits the lines most evenly; and the cells in a row."""
+    head = [line[:_SAMPLED_CHARACTERS] for line in head]
     tables = {
         separator: [line.split(separator) for line in head]
         if quoted is False
@@ -113,7 +129,7 @@ def _is_quoted(path: Path, lines: Callable[[], Iterator[str]], separator: str, w
 
 
 def _parse(path: Path, lines: Iterable[str], separator: str, width: int = 0) -> Iterator[Record]:
-    """Rows with quoted cells. Warns of any that spans lines which would each be a row of `width` cells."""
+    """Gives the rows of a file with quoted cells. With the `width` of a row, it looks for quotes that swallow rows."""
     spanned: list[str] = []
 
     def remembered() -> Iterator[str]:
@@ -124,14 +140,19 @@ def _parse(path: Path, lines: Iterable[str], separator: str, width: int = 0) -> 
             spanned.append(line)
             yield line
 
-    start, suspects = 1, []
+    start = 1
+    labels: set[str] = set()
     try:
         for cells in csv.reader(remembered(), delimiter=separator, strict=True, skipinitialspace=separator != " "):
-            if len(spanned) > 1 and width:
-                first, *others = (line.count(separator) + 1 for line in spanned if line.strip())
-                if first >= width and set(others) == {width}:
-                    suspects.append(start)
-            yield start, cells if spanned[0].strip() else []
+            if cells and len(labels) < _MOST_LABELS:
+                labels.update(cell for cell in (cells[0], cells[-1]) if 0 < len(cell) <= _LONGEST_LABEL)
+            if len(spanned) > 1 and width > 1 and _are_rows(spanned, separator, width, labels):
+                raise UserError(
+                    f"{path}, line {start}: a quote opens a cell that runs over {len(spanned)} lines, each of which "
+                    "looks like a row. If they are rows, close the quote or set --quoted=False. If they are one cell, "
+                    "set --quoted=True."
+                )
+            yield Record(start, cells if spanned[0].strip(" \n") else [])
             start += len(spanned)
             spanned.clear()
     except csv.Error:
@@ -139,8 +160,15 @@ def _parse(path: Path, lines: Iterable[str], separator: str, width: int = 0) -> 
             f"{path}, line {start}: a quote opens a cell and does not close at the cell's end. Close it, and double "
             "the quotes inside it; if quotes are ordinary characters in this file, set --quoted=False."
         ) from None
-    warn(
-        path,
-        suspects,
-        "with a quoted cell that spans lines which look like rows; close the quote, or confirm with --quoted=True",
-    )
+
+
+def _are_rows(lines: Sequence[str], separator: str, width: int, labels: set[str]) -> bool:
+    """Whether the lines that one quoted cell spans are rows, swallowed after a stray quote.
+
+    Each must have a row's number of cells. Since lines of prose may have that too, one of the `labels` that other rows
+    start or end with must stand at the first line break.
+    """
+    first, *others = (line.rstrip("\n").split(separator) for line in lines if line.strip())
+    if len(first) < width or {len(cells) for cells in others} != {width}:
+        return False
+    return first[-1] in labels or others[0][0] in labels

@@ -3,18 +3,50 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, dropwhile, islice, takewhile
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from lmjax.data.reading import Omission, Reading
 from lmjax.errors import UserError, require
-
-logger = logging.getLogger(__name__)
-
-Record = tuple[int, Sequence[str]]
-"""The line on which a row starts, and its cells."""
 
 HEAD_ROWS = 100
 """How far down a header is looked for."""
+
+_USUAL_NAMES = {"text", "label", "labels", "sentence", "body", "category", "class", "target", "score", "question"}
+_ABOVE_HEADER = Omission("rows_above_header", "rows above the table, taken for its title")
+_REPEATED_HEADER = Omission("repeated_headers", "rows that repeat the table's header")
+_UNNAMED_CELLS = Omission("unnamed_cells", "the cells of rows that go on past the last named column")
+
+
+class Record(NamedTuple):
+    """One row of a table, and the line on which it starts."""
+
+    line: int
+    cells: Sequence[str]
+    whole: Sequence[tuple[str, Any]] = ()
+    """Every column's name and value, with the type that the file gives it."""
+
+
+@dataclass(frozen=True)
+class Query:
+    """What is wanted of a table."""
+
+    columns: Sequence[str]
+    header: Sequence[str] | None = None
+    """The names of the columns, for a file that has no header."""
+    reading: Reading = field(default_factory=Reading)
+    keep_empty: bool = False
+    """Whether the empty rows between filled ones are given too."""
+    keep_whole: bool = False
+    """Whether each row comes with all its columns."""
+
+    @property
+    def is_by_number(self) -> bool:
+        """Whether the columns are given by their numbers, as they are for a table without a header."""
+        is_numeric = all(column.isdecimal() and 0 < int(column[:9]) < 1000 for column in self.columns)
+        return bool(self.columns) and is_numeric and not (self.header or self.reading.has_first_rules)
 
 
 class MissingColumn(UserError):
@@ -56,62 +88,143 @@ def find_column(table: object, names: Sequence[str], column: str) -> int | None:
     return matches[0]
 
 
-def select(
-    path: Path, records: Iterable[Record], columns: Sequence[str], header: Sequence[str] | None, padded: bool = False
-) -> Iterator[Record]:
-    """The wanted cells of each row under the header. With `padded`, a short row ends in empty cells."""
-    # A lone `""` is how a table of one column holds an empty text.
-    records = (x for x in records if any(map(str.strip, x[1])) or (x[1] == [""] and not padded))
-    head = list(islice(dropwhile(lambda record: record[1] == [""], records), HEAD_ROWS))
+def select(path: Path, records: Iterable[Record], query: Query, is_sheet: bool = False) -> Iterator[Record]:
+    """Gives the wanted cells of each row under the header.
+
+    A sheet's rows may be shorter or longer than its header. In a text file that is a sign of a wrong split.
+    """
+    records = dropwhile(_is_empty, records)
+    head = _head(records)
     require(head, f"{path} is empty.")
-    position, names = _find_header([cells for _, cells in head], columns, header)
-    indices = [locate(path, names, column) for column in columns]
-    needed, named = max(indices, default=-1) + 1, _extent(names)
-    above = [line for line, cells in head[: max(position, 0)] if _extent(cells) >= max(named, 2)]
-    if position < 0 and named > 2:  # With no header to stand above, a title is told by its one cell.
-        titles = list(takewhile(lambda record: _extent(record[1]) == 1, head[:-1]))
-        warn(path, [line for line, _ in titles], "of one cell at the top, passed over as a title")
-        position += len(titles)
-    spilled, repeated = [], []
-    for line, cells in chain(head[position + 1 :], records):
-        if cells == [""] and named > 1:
+    header = _find_header(path, [record for record in head if not _is_empty(record)], query)
+    width = _extent(header.names)
+    for record in head:
+        is_full_row_above = record.line < header.line and _extent(record.cells) >= max(width, 2)
+        may_be_row = record.line <= header.line and not header.is_in_file and not _is_empty(record)
+        if is_full_row_above or may_be_row:
+            query.reading.leave_out(_ABOVE_HEADER, f"{path}, line {record.line}")
+    below = (record for record in chain(head, records) if record.line > header.line)
+    for record in _rows(below, width, query.keep_empty, is_sheet):
+        cells = record.cells
+        if width > 1 and header.is_in_file and cells == header.names:
+            query.reading.leave_out(_REPEATED_HEADER, f"{path}, line {record.line}")
             continue
-        if cells == names and named > 1:
-            repeated.append(line)
-            continue
-        if len(cells) < needed and not padded:
-            raise UserError(
-                f"{path}, line {line}: the row has {len(cells)} of {named} cells, and so no {names[needed - 1]!r}. "
-                "Complete or remove it; if the file is split wrongly, set --separator or --quoted=True|False."
-            )
-        if any(map(str.strip, cells[named:])):
-            spilled.append(line)
-        yield line, [cells[index] if index < len(cells) else "" for index in indices]
-    warn(path, above, "above the header, passed over")
-    warn(path, repeated, "repeating the header, passed over")
-    warn(path, spilled, "spilling into unnamed columns, read without those cells; quote a text that holds a separator")
+        if not (is_sheet or _is_empty(record)):
+            _check_split(path, record, header, query.reading)
+        if _extent(cells) > width and not query.keep_whole:
+            query.reading.leave_out(_UNNAMED_CELLS, f"{path}, line {record.line}")
+        wanted = [cells[index] if index < len(cells) else "" for index in header.indices]
+        yield Record(record.line, wanted, _whole(record, header.names) if query.keep_whole else ())
+
+
+class _Header(NamedTuple):
+    line: int
+    """The rows come after this line. In a file without a header it is that of the title, or 0."""
+    names: Sequence[str]
+    indices: Sequence[int]
+    """The places of the wanted columns."""
+    is_in_file: bool = True
 
 
 def warn(path: Path, lines: Sequence[int], what: str) -> None:
     """One warning for all the rows that have the same fault."""
     if lines:
         rows = "1 row" if len(lines) == 1 else f"{len(lines)} rows"
-        logger.warning("%s has %s (from line %d) %s.", path, rows, lines[0], what)
+        logging.getLogger(__name__).warning("%s has %s (from line %d) %s.", path, rows, lines[0], what)
+
+
+def _is_empty(record: Record) -> bool:
+    return not any(map(str.strip, record.cells))
 
 
 def _extent(cells: Sequence[str]) -> int:
     """The number of cells up to the last that is filled."""
-    return max((index + 1 for index, cell in enumerate(cells) if cell.strip()), default=0)
+    extent = len(cells)
+    while extent and not cells[extent - 1].strip():
+        extent -= 1
+    return extent
 
 
-def _find_header(
-    head: Sequence[Sequence[str]], columns: Sequence[str], header: Sequence[str] | None
-) -> tuple[int, Sequence[str]]:
-    """The position and names of the likeliest header; the position is -1 where `header` stands in for it."""
-    named = [count_named(cells, columns) for cells in head]
-    if max(named) < len(columns) and header and any(len(cells) >= len(header) for cells in head):
-        return -1, header
-    usual = Counter(map(_extent, head)).most_common(1)[0][0]
-    wider_than_title = min(usual, 2) if max(named) else usual // 2 + 1
-    position = max(range(len(head)), key=lambda index: (named[index], _extent(head[index]) >= wider_than_title))
-    return position, head[position]
+def _head(records: Iterator[Record]) -> list[Record]:
+    """Takes the first rows, among which the header stands."""
+    head: list[Record] = []
+    filled = 0
+    while filled < HEAD_ROWS and (more := list(islice(records, HEAD_ROWS - filled))):
+        head += more
+        filled += sum(not _is_empty(record) for record in more)
+    return head
+
+
+def _rows(records: Iterable[Record], width: int, keep_empty: bool, is_sheet: bool) -> Iterator[Record]:
+    """Passes over what is no row: empty rows at the end, and a blank line in a text file of several columns."""
+    gap: list[int] = []
+    for record in records:
+        is_empty_text = width == 1 and record.cells == [""] and not is_sheet  # One column holds it as `""`.
+        if is_empty_text or not _is_empty(record):
+            yield from (Record(line, []) for line in gap)
+            gap.clear()
+            yield record
+        elif keep_empty and (is_sheet or width == 1 or len(record.cells) > 1):
+            gap.append(record.line)
+
+
+def _check_split(path: Path, record: Record, header: _Header, reading: Reading) -> None:
+    """Refuses a line whose cells may stand under the wrong names."""
+    count = len(record.cells)
+    last_wanted = max(header.indices, default=-1)
+    if count <= last_wanted:
+        raise UserError(
+            f"{path}, line {record.line}: the row has {count} of {_extent(header.names)} cells, and so no "
+            f"{header.names[last_wanted]!r}. Complete or remove it; if the file is split wrongly, set --separator or "
+            "--quoted=True|False."
+        )
+    if count > len(header.names) and _extent(record.cells) > len(header.names) and not reading.has_first_rules:
+        raise UserError(
+            f"{path}, line {record.line}: the row has {_extent(record.cells)} cells, and the table has "
+            f"{len(header.names)} columns. Put quotes around a text that holds the separator, or name the further "
+            "column in the header; if the file is split wrongly, set --separator or --quoted=True|False."
+        )
+
+
+def _whole(record: Record, names: Sequence[str]) -> list[tuple[str, Any]]:
+    values = [value for _, value in record.whole] or record.cells
+    count = max(_extent(names), _extent(record.cells))
+    padded_names = chain(names, [""] * count)
+    padded_values = chain(values, [None] * count)
+    return list(islice(zip(padded_names, padded_values, strict=False), count))
+
+
+def _find_header(path: Path, head: Sequence[Record], query: Query) -> _Header:
+    """Finds the likeliest header among a table's first filled rows."""
+    if query.is_by_number and (numbered := _numbered_header(head, query.columns)):
+        return numbered
+    named = [count_named(record.cells, query.columns) for record in head]
+    fits_given_header = query.header and any(len(record.cells) >= len(query.header) for record in head)
+    if query.header and fits_given_header and max(named) < len(query.columns):
+        indices = [locate(path, query.header, column) for column in query.columns]
+        return _Header(_title_line(head, len(query.header)), query.header, indices, is_in_file=False)
+    usual_width = Counter(_extent(record.cells) for record in head).most_common(1)[0][0]
+    wider_than_title = min(usual_width, 2) if max(named) else usual_width // 2 + 1
+    position = max(range(len(head)), key=lambda index: (named[index], _extent(head[index].cells) >= wider_than_title))
+    line, names, _ = head[position]
+    return _Header(line, names, [locate(path, names, column) for column in query.columns])
+
+
+def _title_line(head: Sequence[Record], width: int) -> int:
+    """With no header to stand above, a title is told by its one cell. Gives its last line, or 0."""
+    titles = list(takewhile(lambda record: _extent(record.cells) == 1, head[:-1]))
+    return titles[-1].line if titles and width > 2 else 0
+
+
+def _numbered_header(head: Sequence[Record], columns: Sequence[str]) -> _Header | None:
+    """Names the columns 1, 2, 3 and so on. Gives None where the numbers must be names, as in pandas' header 0, 1, 2."""
+    width = Counter(len(record.cells) for record in head).most_common(1)[0][0]
+    first = next(record for record in head if len(record.cells) == width)
+    filled = [cell.strip() for cell in first.cells if cell.strip()]
+    indices = [int(column) - 1 for column in columns]
+    if max(indices) >= width or (width > 1 and filled == [str(number) for number in range(len(filled))]):
+        return None
+    if any(_key(first.cells[index]) in _USUAL_NAMES for index in indices):
+        return _Header(first.line, first.cells, indices)
+    names = [str(number) for number in range(1, width + 1)]
+    return _Header(_title_line(head, width), names, indices, is_in_file=False)

@@ -11,7 +11,7 @@ from zipfile import ZipFile
 
 from lmjax import limits
 from lmjax.data.files import open_seekable, read_lines, read_whole_text, stored_size
-from lmjax.data.table_columns import HEAD_ROWS, MissingColumn, Record, count_named, locate, select
+from lmjax.data.table_columns import HEAD_ROWS, MissingColumn, Query, Record, count_named, locate, select
 from lmjax.errors import UserError, require
 from lmjax.json_text import json_value
 
@@ -29,22 +29,34 @@ class _WrittenFloat(float):
 _DECODER = json.JSONDecoder(parse_float=_WrittenFloat, strict=False)
 
 
-def read_json_table(path: Path, columns: Sequence[str], encoding: str | None) -> Iterator[Record]:
+def read_json_table(path: Path, query: Query, encoding: str | None) -> Iterator[Record]:
+    """Streams the wanted values of each object. An object without any key is an empty row."""
     names: list[str] = []
+    empty_lines: list[int] = []
     for line, record in json_values(path, encoding):
         require(isinstance(record, dict), f'{path}, line {line}: a row must be a JSON object, such as {{"text": "…"}}.')
         if not record:
+            empty_lines.append(line)
             continue
+        if query.keep_empty:
+            yield from (Record(empty_line, [""] * len(query.columns)) for empty_line in empty_lines)
+        empty_lines.clear()
         if list(record) != names:
-            if names and (missing := [column for column in columns if not count_named(record, [column])]):
+            if names and (missing := [column for column in query.columns if not count_named(record, [column])]):
                 raise UserError(f"{path}, line {line}: the row has no {missing[0]!r}. Complete or remove it.")
             names = list(record)
-            keys = [names[locate(path, names, column)] for column in columns]
-        yield line, [_text(record[key]) for key in keys]
+            keys = [names[locate(path, names, column)] for column in query.columns]
+        yield _record(line, record, keys, query)
     require(names, f"{path} is empty.")
 
 
-def read_xlsx(path: Path, columns: Sequence[str], header: Sequence[str] | None, sheet: str | None) -> Iterator[Record]:
+def _record(line: int, values: dict[str, Any], keys: Sequence[str], query: Query) -> Record:
+    cells = [cell_text(values[key]) for key in keys]
+    return Record(line, cells, list(values.items()) if query.keep_whole else ())
+
+
+def read_xlsx(path: Path, query: Query, sheet: str | None) -> Iterator[Record]:
+    """Streams the wanted cells of the named sheet, or else of the one that has the columns."""
     import openpyxl
     from openpyxl.utils.escape import unescape
 
@@ -53,13 +65,14 @@ def read_xlsx(path: Path, columns: Sequence[str], header: Sequence[str] | None, 
         for line, values in enumerate(book[name].values, 1):
             if line > most:
                 raise limits.refusal("dimension", path, "a row's number")
-            if values:
-                yield line, [unescape(_text(value)) for value in values]
+            values = [unescape(value) if isinstance(value, str) else value for value in values]
+            unnamed = [("", value) for value in values] if query.keep_whole else ()
+            yield Record(line, list(map(cell_text, values)), unnamed)
 
     def fit(name: str) -> tuple[int, int]:
         """The wanted columns that a sheet names, and then how full its top is."""
-        head = [cells for _, cells in islice(records(name), HEAD_ROWS) if any(cells)]
-        return max((count_named(cells, columns) for cells in head), default=-1), sum(map(len, head))
+        head = list(islice((record.cells for record in records(name) if any(record.cells)), HEAD_ROWS))
+        return max((count_named(cells, query.columns) for cells in head), default=-1), sum(map(len, head))
 
     most, remedy = limits.current().dimension, "Save it again as XLSX or CSV."
     with _opened(path, "XLSX workbook", remedy) as file:
@@ -68,33 +81,35 @@ def read_xlsx(path: Path, columns: Sequence[str], header: Sequence[str] | None, 
             names = [worksheet.title for worksheet in book.worksheets]
             if sheet is None:
                 sheet = max(names, key=fit)
-                rivals = [name for name in names if fit(name)[0] == len(columns)]
+                rivals = [name for name in names if fit(name)[0] == len(query.columns)]
                 require(len(rivals) < 2, f"{path} has the columns in the sheets {rivals}. Choose one with --sheet.")
             require(sheet in names, f"{path} has no sheet {sheet!r}. Set --sheet to one of {names}.")
             try:
-                yield from select(path, records(sheet), columns, header, padded=True)
+                yield from select(path, records(sheet), query, is_sheet=True)
             except MissingColumn as error:
                 error.args = (f"{error} That is the sheet {sheet!r}, of {names}.",) if len(names) > 1 else error.args
                 raise
 
 
-def read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Record]:
+def read_parquet(path: Path, query: Query) -> Iterator[Record]:
+    """Streams the wanted cells. A row's "line" is its number, from 1."""
     import pyarrow.parquet
 
     def records() -> Iterator[dict[str, Any]]:
         unpacked = 0
-        for batch in table.iter_batches(_batch_rows(chunks), columns=list(dict.fromkeys(keys))):
+        wanted = None if query.keep_whole else list(dict.fromkeys(keys))
+        for batch in table.iter_batches(_batch_rows(chunks), columns=wanted):
             limits.check_unpacked(unpacked := unpacked + batch.nbytes, stored, path)
             yield from batch.to_pylist()
 
     with _opened(path, "Parquet file", "Write it again.") as file:
         table, stored = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False), stored_size(path)
         names, groups = table.schema_arrow.names, map(table.metadata.row_group, range(table.num_row_groups))
-        keys = [names[locate(path, names, column)] for column in columns]
+        keys = [names[locate(path, names, column)] for column in query.columns]
         chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
         limits.check_unpacked(sum(x.total_uncompressed_size + 4 * x.num_values for x in chunks), stored, path)
         for line, record in enumerate(records(), 1):
-            yield line, [_text(record[key]) for key in keys]
+            yield _record(line, record, keys, query)
 
 
 def _batch_rows(chunks: Sequence[Any]) -> int:
@@ -139,7 +154,8 @@ def _scan(path: Path, text: str, line: int) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _text(value: object) -> str:
+def cell_text(value: object) -> str:
+    """Spells a typed value as a cell of a CSV file would hold it."""
     match value:
         case None:
             return ""

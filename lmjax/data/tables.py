@@ -1,31 +1,32 @@
 """The table reader that every task uses: CSV, TSV, JSON Lines, XLSX and Parquet, as people save them."""
 
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from lmjax import limits
-from lmjax.data.delimited import read_delimited
+from lmjax.data.cells import number_readings
+from lmjax.data.delimited import Dialect, find_separator, read_delimited
 from lmjax.data.files import open_binary, plain_suffix
 from lmjax.data.reading import Reading
-from lmjax.data.table_columns import MissingColumn, Record
+from lmjax.data.table_columns import MissingColumn, Query, Record
 from lmjax.data.table_formats import read_json_table, read_parquet, read_xlsx
 from lmjax.errors import UserError, require
 from lmjax.settings import settings
 
-__all__ = ["MissingColumn", "Row", "TableOptions", "read_table"]
+__all__ = ["MissingColumn", "Row", "TableOptions", "column_names", "read_table", "table_format"]
 
 TABLE_FORMATS = ("csv", "tsv", "json", "jsonl", "xlsx", "parquet")
-
-_PLAIN_SIGNS = str.maketrans("−－＋．，", "--+.,")
-_NUMBERS = {
-    mark: re.compile(rf"[+-]?([1-9]\d{{0,2}}([{other}\s'’]\d{{3}})+|\d+|(?=[{mark}]\d))([{mark}]\d*)?([eE][+-]?\d+)?")
-    for mark, other in (".,", ",.")
+FORMAT_BY_SUFFIX = {f".{name}": name for name in TABLE_FORMATS} | {
+    ".tab": "tsv",
+    ".jsonlines": "jsonl",
+    ".ndjson": "jsonl",
 }
+_FORMULA_GUARD = re.compile(r"'(?='*(\s*[=+@-]|[\t\r]))")
+_NO_SUCH_COLUMN = "\0"
 
 
 @settings
@@ -48,12 +49,15 @@ class TableOptions:
 
 @dataclass(frozen=True)
 class Row:
-    """The wanted cells of one row, and where it starts. `decimal_mark` gives a column's mark, where it is known."""
+    """The wanted cells of one row, and the line on which it starts."""
 
     path: Path
     line: int
     cells: tuple[str, ...]
-    decimal_mark: Callable[[int], str | None] = field(default=lambda index: None, compare=False, repr=False)
+    decimal_mark: Callable[[int], str | None] = field(default=lambda index: ".", compare=False, repr=False)
+    """It gives the decimal mark of a wanted column, or None if nothing shows it."""
+    whole: Sequence[tuple[str, Any]] = ()
+    """Every column's name and value, if they were asked for."""
 
     @property
     def where(self) -> str:
@@ -62,16 +66,17 @@ class Row:
     def number(self, index: int) -> float:
         """A cell as a finite number, written with a decimal point or a decimal comma."""
         cell = self.cells[index]
-        readings = _readings(cell)
+        readings = number_readings(cell)
         require(readings, f"{self.where}: {cell!r} is not a finite number.")
         if len(set(readings.values())) == 1:
             return readings.popitem()[1]
         mark = self.decimal_mark(index)
-        require(
-            mark or "." in cell,
-            f"{self.where}: {cell!r} may be {readings[',']} or {readings['.']}. Set --decimal=comma|point.",
-        )
-        return readings[mark or "."]
+        if mark is None:
+            raise UserError(
+                f"{self.where}: {cell!r} may be {readings[',']:g} or {readings['.']:g}."
+                " Set --decimal=comma for the first, or --decimal=point for the second."
+            )
+        return readings[mark]
 
 
 def read_table(
@@ -81,48 +86,104 @@ def read_table(
     header: Sequence[str] | None = None,
     reading: Reading | None = None,
     keep_empty: bool = False,
+    keep_whole: bool = False,
 ) -> Iterator[Row]:
-    """Streams the rows, with the `columns` in the order asked. `header` names the columns of a file without one."""
+    """Streams the rows, with the `columns` in the order asked. `Query` explains the last four arguments."""
+    query = Query(columns, header, reading or Reading(), keep_empty, keep_whole)
+    form = _content_format(path, options)
 
     @cache
     def decimal_mark(index: int) -> str | None:
-        if options.decimal:
-            return "," if options.decimal == "comma" else "."
-        column = (_readings(cells[index].strip()) for _, cells in _records(path, columns, options, header))
-        return next((readings.popitem()[0] for readings in column if len(readings) == 1), None)
+        return _decimal_mark(path, form, query, options, index)
 
+    is_guarded = form in ("csv", "tsv") and _start(path).startswith(b"\xef\xbb\xbf") and options.quoted is not False
+    is_guarded = is_guarded and not query.reading.has_first_rules
     most = limits.current().field
-    for line, cells in _records(path, columns, options, header):
-        for cell in cells:
-            if len(cell) > most:
-                raise limits.refusal("field", f"{path}, line {line}", "a cell's length")
-        yield Row(path, line, tuple(map(str.strip, cells)), decimal_mark)
+    for line, cells, whole in _records(path, form, query, options):
+        if any(len(cell) > most for cell in cells):
+            raise limits.refusal("field", f"{path}, line {line}", "a cell's length")
+        if is_guarded:
+            cells = [_unguarded(cell) for cell in cells]
+            whole = [(_unguarded(name), value and _unguarded(value)) for name, value in whole]
+        yield Row(path, line, tuple(map(str.strip, cells)), decimal_mark, whole)
 
 
-def _records(
-    path: Path, columns: Sequence[str], options: TableOptions, header: Sequence[str] | None
-) -> Iterator[Record]:
+def column_names(path: Path, options: TableOptions = TableOptions()) -> tuple[str, ...]:
+    """The names in a table's header, which is taken to be its first row that is no title."""
+    try:
+        next(read_table(path, [_NO_SUCH_COLUMN], options), None)
+    except MissingColumn as missing:
+        return missing.found
+    return ()
+
+
+def table_format(path: Path, options: TableOptions = TableOptions()) -> str | None:
+    """The table format that --data_format or a file's name stands for, or None if neither names one."""
+    if options.data_format:
+        return options.data_format if options.data_format in TABLE_FORMATS else None
+    suffix = plain_suffix(path)
+    return "xlsx" if suffix == ".xls" else FORMAT_BY_SUFFIX.get(suffix)
+
+
+def _start(path: Path) -> bytes:
     require(not path.is_fifo(), f"{path} is a pipe, but a table is read more than once. Save it to a file first.")
     with open_binary(path) as file:
-        start = file.read(64)
-    suffix = plain_suffix(path)
+        return file.read(64)
+
+
+def _content_format(path: Path, options: TableOptions) -> str:
+    """The format of a file that is read as a table, whatever its name."""
+    start = _start(path)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise UserError(f"{path} is an Excel 97-2003 workbook, or has a password. Save it as XLSX or CSV.")
+    if options.data_format in TABLE_FORMATS:
+        return str(options.data_format)
+    named = FORMAT_BY_SUFFIX.get(plain_suffix(path))
     if start.startswith(b"PK\x03\x04"):
-        return read_xlsx(path, columns, header, options.sheet)
-    if suffix == ".parquet" or start.startswith(b"PAR1\x15"):
-        return read_parquet(path, columns)
-    if suffix in (".json", ".jsonl", ".jsonlines", ".ndjson") or re.match(rb'[\s\[]*\{\s*"', start):
-        return read_json_table(path, columns, options.encoding)
-    return read_delimited(path, columns, header, options.separator, options.encoding, options.quoted)
+        return "xlsx"
+    if named == "parquet" or start.startswith(b"PAR1\x15"):
+        return "parquet"
+    if named in ("json", "jsonl") or re.match(rb'[\s\[]*\{\s*"', start):
+        return "json"
+    return "csv"
 
 
-def _readings(cell: str) -> dict[str, float]:
-    """The cell's value under each decimal mark that makes it a finite number."""
-    cell = cell.translate(_PLAIN_SIGNS)
-    values = {
-        mark: float(re.sub(rf"[^\d{mark}eE+-]", "", cell).replace(mark, "."))
-        for mark, pattern in _NUMBERS.items()
-        if pattern.fullmatch(cell)
-    }
-    return {mark: value for mark, value in values.items() if math.isfinite(value)}
+def _dialect(form: str, options: TableOptions) -> Dialect:
+    separator = options.separator or ("\t" if form == "tsv" else None)
+    return Dialect(separator, options.encoding, options.quoted)
+
+
+def _records(path: Path, form: str, query: Query, options: TableOptions) -> Iterator[Record]:
+    if form == "xlsx":
+        return read_xlsx(path, query, options.sheet)
+    if form == "parquet":
+        return read_parquet(path, query)
+    if form in ("json", "jsonl"):
+        return read_json_table(path, query, options.encoding)
+    return read_delimited(path, query, _dialect(form, options))
+
+
+def _unguarded(cell: str) -> str:
+    """Takes off the apostrophe that lmjax's CSV files put before a text that a spreadsheet would run as a formula."""
+    return cell[1:] if _FORMULA_GUARD.match(cell) else cell
+
+
+def _decimal_mark(path: Path, form: str, query: Query, options: TableOptions, index: int) -> str | None:
+    """Settles numbers such as 1.200 and 1,200 in one column, by the first of its numbers that has only one reading."""
+    if options.decimal:
+        return "," if options.decimal == "comma" else "."
+    has_whole_numbers = has_commas = False
+    for record in _records(path, form, replace(query, keep_whole=False), options):
+        cell = record.cells[index].strip()
+        readings = number_readings(cell)
+        if len(readings) == 1:
+            return readings.popitem()[0]
+        has_whole_numbers |= cell.lstrip("+-").isdecimal()
+        has_commas |= "," in cell
+    if has_commas:
+        return None
+    if form not in ("csv", "tsv") or query.reading.has_first_rules:
+        return "."
+    # Where commas part the cells, a point is decimal; but 950 beside 1.200 would then have been written as 950.000.
+    separator, _ = find_separator(path, query, _dialect(form, options))
+    return "." if separator == "," and not has_whole_numbers else None

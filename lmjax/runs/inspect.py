@@ -10,6 +10,7 @@ import numpy as np
 
 from lmjax.arrays import chunks
 from lmjax.console import log_table
+from lmjax.data.table_writers import csv_lines
 from lmjax.errors import require
 from lmjax.outputs import new_file
 from lmjax.pretrained.loading import load_model
@@ -19,7 +20,6 @@ from lmjax.runs.transfer import window_length
 from lmjax.settings import settings
 from lmjax.storage import write_text
 from lmjax.tasks.predictor import Tally
-from lmjax.tasks.reports import csv_lines
 from lmjax.tasks.splits import text_key
 from lmjax.tasks.table import TableTask
 from lmjax.tasks.task import Task

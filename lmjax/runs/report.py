@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.console import log_table
+from lmjax.data.table_writers import csv_lines
 from lmjax.storage import write_text
 from lmjax.tasks.predictor import Scored
-from lmjax.tasks.reports import csv_lines
 
 _SHOWN = 50
 

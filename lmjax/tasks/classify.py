@@ -19,13 +19,17 @@ from lmjax.errors import require
 from lmjax.metrics import classification as metrics
 from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import LinearHead
+from lmjax.tasks.confusion import draw_confusions
 from lmjax.tasks.inputs import refuse_label
+from lmjax.tasks.label_spellings import distinct_labels, folded
 from lmjax.tasks.multilabel import MultiLabel, are_lists
-from lmjax.tasks.reports import draw_confusion, write_errors
+from lmjax.tasks.reports import write_errors
 from lmjax.tasks.table import Example, TableTask, mean_logits
 from lmjax.tasks.task import Answer, Loss, ReadOptions, Task, Window
 
 logger = logging.getLogger(__name__)
+
+_NO_SEPARATOR = "none"
 
 
 def _plain(label: str) -> str:
@@ -54,21 +58,22 @@ class Classify(TableTask):
         return ("f1",) if self.class_weights and self.name == "classify" else self.ranked_by
 
     def with_options(self, options: ReadOptions) -> Task:
+        if options.label_separator == _NO_SEPARATOR:
+            options = replace(options, label_separator=None)
         several = (options.label_separator or options.label_columns) and not self.labels
         return self._several().with_options(options) if several else super().with_options(options)
 
     def fitted(self, examples: Iterable[Example]) -> Task:
         examples = list(examples)
-        counts = {example.label for example in examples}
-        if self.name == "classify" and are_lists(counts):
+        cells = [example.label for example in examples]
+        if self.name == "classify" and are_lists(cells):
             return self._several().fitted(examples)
         for example in examples:
             self.require_label(example.label, example.where)
-        task = replace(self, labels=self.labels or tuple(sorted(counts)))
+        task = replace(self, labels=self.labels or distinct_labels(cells))
         labels, rows = task.labels, len(examples)
         require(len(labels) > 1, f"The column {self.label!r} holds only the label {labels[0]!r}. Check --label.")
         if not self.labels:
-            _warn_of_lookalikes(labels)
             require(
                 len(labels) <= max(rows * 0.8, 20),
                 f"The column {self.label!r} holds {len(labels):,} different labels in {rows:,} rows."
@@ -82,7 +87,7 @@ class Classify(TableTask):
     def as_scorer(self, examples: Sequence[Example]) -> Task:
         if are_lists(example.label for example in examples):
             return self._several().fitted(examples)
-        return replace(self, labels=self.labels or tuple(sorted({example.label for example in examples})))
+        return replace(self, labels=self.labels or distinct_labels(example.label for example in examples))
 
     def through(self, trained: Task) -> Task | None:
         if isinstance(trained, MultiLabel) and not self.labels:
@@ -107,7 +112,24 @@ class Classify(TableTask):
 
     def find(self, label: str) -> int | None:
         """A label's place among the head's outputs, by its name, or else by a name that plainly means the same."""
-        return self._numbers.get(label, self._numbers.get(_plain(label)))
+        spellings = (label, folded(label), _plain(label))
+        return next((self._numbers[name] for name in spellings if name in self._numbers), None)
+
+    def census(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
+        number = self.find(example.label)
+        return example.texts, [example.label if number is None else self.labels[number]]
+
+    def check_unambiguous(self, options: ReadOptions) -> None:
+        if options.labels or options.label_separator == _NO_SEPARATOR:
+            return
+        for mark in ";|,":
+            for label in self.labels:
+                parts = [part.strip() for part in label.split(mark)]
+                require(
+                    len(parts) == 1 or not all(part in self._numbers for part in parts),
+                    f"The label {label!r} is made of other labels. If a row may have several, give"
+                    f" --label_separator='{mark}'. If it is one label, give --label_separator={_NO_SEPARATOR}.",
+                )
 
     def number(self, example: Example) -> int:
         self.require_label(example.label, example.where)
@@ -156,7 +178,7 @@ class Classify(TableTask):
 
     def report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
         gold, predicted = self._named(examples), [answer["label"] for answer in answers]
-        draw_confusion(folder, metrics.confusion(gold, predicted, self.labels), self.labels)
+        draw_confusions(folder, zip(gold, predicted, strict=True), self.labels)
         errors = (
             (answer["score"], [*example.texts, label, *self.cells(answer), example.where])
             for example, label, answer in zip(examples, gold, answers, strict=True)
@@ -166,7 +188,7 @@ class Classify(TableTask):
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
-        spellings = (map(_plain, self.meanings), map(_plain, self.labels), self.labels)
+        spellings = (map(_plain, self.meanings), map(_plain, self.labels), map(folded, self.labels), self.labels)
         return {name: number for names in spellings for number, name in enumerate(names)}
 
     def _named(self, examples: Sequence[Example]) -> list[str]:
@@ -175,15 +197,3 @@ class Classify(TableTask):
     def _several(self) -> MultiLabel:
         shared = [field.name for field in fields(TableTask)] + ["labels", "class_weights"]
         return MultiLabel(**{name: getattr(self, name) for name in shared})
-
-
-def _warn_of_lookalikes(labels: Sequence[str]) -> None:
-    spellings: dict[str, list[str]] = {}
-    for label in labels:
-        spellings.setdefault(_plain(label), []).append(repr(label))
-    if twins := [" and ".join(alike) for alike in spellings.values() if len(alike) > 1]:
-        logger.warning(f"{'; '.join(twins[:20])} count as different labels. Spell them alike if they are not.")
-    for mark in ";|,":
-        if joined := [label for label in labels if mark in label and label.split(mark)[0].strip() in labels]:
-            logger.warning(f"{joined[0]!r} counts as one label. If it is several, give --label_separator='{mark}'.")
-            return

@@ -1,11 +1,10 @@
 """Any number of labels for a text, or for a pair of texts."""
 
-import ast
 import json
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,31 +14,19 @@ import numpy as np
 import scipy
 
 from lmjax.arrays import Inputs, Values
+from lmjax.data.cells import as_list
 from lmjax.data.tables import Row
 from lmjax.errors import require
 from lmjax.metrics import classification as metrics
 from lmjax.models.losses import weighted
 from lmjax.models.task_heads import LinearHead
 from lmjax.tasks.inputs import refuse_label
+from lmjax.tasks.label_spellings import distinct_labels, folded
 from lmjax.tasks.reports import write_errors
 from lmjax.tasks.table import Example, TableTask, mean_logits
 from lmjax.tasks.task import Answer, Loss, Recipe, Task, Window
 
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _YES, _NO = ("1", "1.0", "true", "yes", "x"), ("0", "0.0", "false", "no", "")
-
-
-def as_list(cell: str) -> list[str] | None:
-    """The items of a list as JSON writes it, as pandas writes a list or an array, or bare between brackets."""
-    if not (cell.startswith("[") and cell.endswith("]")):
-        return None
-    with suppress(ValueError):
-        return [str(item).strip() for item in json.loads(cell)]
-    if _QUOTED.sub("", cell[1:-1]).strip(", \n"):
-        return [item.strip() for item in cell[1:-1].split(",")]
-    with suppress(ValueError, SyntaxError):
-        return [ast.literal_eval(item).strip() for item in _QUOTED.findall(cell)]
-    return None
 
 
 def are_lists(cells: Iterable[str]) -> bool:
@@ -66,6 +53,10 @@ class MultiLabel(TableTask):
     def target_columns(self) -> Sequence[str]:
         return self.label_columns or [self.label]
 
+    @property
+    def empty_answer(self) -> Answer:
+        return {"labels": [], "scores": []}
+
     def label_of(self, row: Row) -> str:
         """The labels as one cell, which is also how `Classify` reads them before it finds that they are lists."""
         if not self.label_columns:
@@ -83,9 +74,11 @@ class MultiLabel(TableTask):
 
     def fitted(self, examples: Iterable[Example]) -> Task:
         examples = list(examples)
-        found = sorted({label for example in examples for label in self._split(example.label)})
-        require(found, f"No row has a label in {', '.join(map(repr, self.target_columns))}. Check --label.")
-        task = replace(self, labels=self.labels or self.label_columns or tuple(found))
+        found = self.labels or self.label_columns
+        found = found or distinct_labels(label for example in examples for label in self._split(example.label))
+        is_labelled = any(self._split(example.label) for example in examples)
+        require(is_labelled, f"No row has a label in {', '.join(map(repr, self.target_columns))}. Check --label.")
+        task = replace(self, labels=found)
         if self.class_weights:
             counts = np.sum([task.target(example)[0] for example in examples], axis=0)
             task = replace(task, weights=tuple((np.maximum(len(examples) - counts, 1) / counts.clip(1)).tolist()))
@@ -123,7 +116,7 @@ class MultiLabel(TableTask):
         return {"labels": [self.labels[number] for number in chosen], "scores": chances[chosen].tolist()}
 
     def cells(self, answer: Answer) -> list[Any]:
-        return [json.dumps(answer["labels"], ensure_ascii=False), json.dumps(np.round(answer["scores"], 4).tolist())]
+        return [answer["labels"], [round(score, 4) for score in answer["scores"]]]
 
     def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
         sets = [self._split(example.label) for example in examples], [answer["labels"] for answer in answers]
@@ -142,4 +135,10 @@ class MultiLabel(TableTask):
         items = as_list(cell)
         if items is None:
             items = cell.split(self.label_separator) if self.label_separator else [cell]
-        return list(dict.fromkeys(filter(None, map(str.strip, items))))
+        labels = filter(None, map(str.strip, items))
+        return list(dict.fromkeys(self._spellings.get(x) or self._spellings.get(folded(x), x) for x in labels))
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        """Each label, under its own spelling and under its folded one."""
+        return {folded(label): label for label in self.labels} | {label: label for label in self.labels}

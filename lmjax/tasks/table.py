@@ -1,11 +1,10 @@
 """What the tasks on a table's rows share: one text or a pair, and one answer for each row."""
 
-import logging
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, product
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,17 +12,23 @@ import numpy as np
 
 from lmjax.arrays import Values
 from lmjax.data.files import plain_suffix
-from lmjax.data.reading import Reading
-from lmjax.data.table_columns import warn
-from lmjax.data.tables import MissingColumn, Row, TableOptions, read_table
+from lmjax.data.formats.class_folders import read_class_file
+from lmjax.data.formats.fasttext import is_fasttext, read_fasttext
+from lmjax.data.reading import Omission, Reading
+from lmjax.data.table_columns import count_named
+from lmjax.data.table_writers import csv_lines
+from lmjax.data.tables import MissingColumn, Row, TableOptions, column_names, read_table, table_format
 from lmjax.errors import UserError, require
-from lmjax.tasks.inputs import is_table, read_fields, require_one_each, strings
-from lmjax.tasks.reports import csv_lines
-from lmjax.tasks.task import Answer, ReadOptions, Task, Window
+from lmjax.tasks.inputs import is_table, read_input_lines, require_one_each, strings
+from lmjax.tasks.task import Answer, Blank, ReadOptions, Task, Window
 from lmjax.text.tokenizer import Encoding, Framed, Tokenizer
+from lmjax.text.truncation import leading_text
 from lmjax.text.windows import slide
 
-logger = logging.getLogger(__name__)
+_EMPTY_TEXT = Omission("empty_text", "rows whose text is empty")
+_NO_LABEL = Omission("unlabelled", "rows without a label")
+_NO_AGREED_LABEL = Omission("no_agreed_label", "rows that are marked as having no agreed label")
+_PREDICTION_COLUMN = re.compile(r"prediction(_\d+)?", re.IGNORECASE)
 
 
 class Example(NamedTuple):
@@ -49,6 +54,7 @@ class TableTask(Task):
     overlap: int | None = None
 
     suffix = ".csv"
+    formats = ("fasttext", "folders")
     answer_keys: ClassVar[tuple[str, ...]]
     """The prediction first."""
 
@@ -64,25 +70,20 @@ class TableTask(Task):
     def target_columns(self) -> Sequence[str]:
         return [self.label]
 
-    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Example]:
-        count, skipped, empty = len(self.text_columns), 0, []
-        if not labelled:
-            if is_table(path, options):
-                yield from (Example(row.cells, None, row.where) for row in self._rows(path, self.text_columns, options))
-            else:
-                lines = read_fields(path, options, self.text_columns)
-                yield from (Example(tuple(texts), None, f"{path}, line {number}") for number, texts in lines)
-            return
-        for row in self._rows(path, [*self.text_columns, *self.target_columns], options):
-            if row.cells[-1] == self.no_label:
-                skipped += 1
-            elif self.skip_unlabelled and not any(row.cells[count:]):
-                empty.append(row.line)
-            else:
-                yield Example(row.cells[:count], self.label_of(row), row.where)
-        warn(path, empty, "without a label, passed over")
-        if skipped:
-            logger.warning(f"{path}: skipped {skipped:,} rows labelled {self.no_label!r}, which have no agreed label.")
+    @property
+    def empty_answer(self) -> Answer:
+        return dict.fromkeys(self.answer_keys)
+
+    def read(
+        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+    ) -> Iterator[Example | Blank]:
+        if labelled:
+            return self._read_labelled(path, options, reading)
+        return self._read_inputs(path, options, reading)
+
+    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
+        if self._format(path, options) == "table" and is_table(path, options, self.text_columns):
+            yield from self._rows(path, self.text_columns, options, keep_empty=True, keep_whole=True)
 
     def label_of(self, row: Row) -> Any:
         return row.cells[-1]
@@ -90,9 +91,10 @@ class TableTask(Task):
     def require_label(self, cell: str, where: str) -> None:
         require(cell, f"{where}: the column {self.label!r} is empty. Fill it in, or give --skip_unlabelled.")
 
-    def example(self, given: Any) -> Example:
+    def example(self, given: Any) -> Example | Blank:
         pair = self.any_texts and isinstance(given, tuple | list) and len(given) == 2
-        return Example(strings(given, ("text", "text_pair") if pair else self.text_columns))
+        texts = strings(given, ("text", "text_pair") if pair else self.text_columns)
+        return Example(texts) if _has_text(texts) else Blank()
 
     def census(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
         return example.texts, [example.label]
@@ -107,9 +109,15 @@ class TableTask(Task):
     def featurize(
         self, examples: Sequence[Example], tokenizer: Tokenizer, max_length: int, training: bool = False
     ) -> list[list[Window]]:
-        encodings, windows = iter(tokenizer.encode([text for example in examples for text in example.texts])), []
-        for example in examples:
+        read = [example.texts for example in examples]
+        if not self.windows:
+            read = [tuple(leading_text(text, tokenizer, max_length) for text in texts) for texts in read]
+        encodings = iter(tokenizer.encode(chain.from_iterable(read)))
+        windows = []
+        for example, read_texts in zip(examples, read, strict=True):
             texts = self._frames([next(encodings) for _ in example.texts], tokenizer, max_length)
+            if read_texts != example.texts:
+                texts = [replace(text, cut=True) for text in texts]
             marks = Values()
             if example.label is not None:
                 target, weight = self.target(example)
@@ -124,23 +132,76 @@ class TableTask(Task):
     def cells(self, answer: Answer) -> list[Any]:
         return [answer[key] for key in self.answer_keys]
 
+    def answer_columns(self, example: Example | Blank, answer: Answer) -> Answer:
+        names = ["prediction", *self.answer_keys[1:]]
+        return dict(zip(names, self.cells(answer), strict=True)) | {"source": example.where}
+
     def read_answers(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:
         """Rows are matched by their order, which is checked where the file has the texts too."""
-        for column, texts in product(("prediction", self.answer_keys[0]), (self.text_columns, [])):
-            with suppress(MissingColumn):
-                rows = list(read_table(path, [*texts, column], TableOptions(decimal=options.decimal)))
-                require_one_each(path, rows, examples, "rows")
-                for row, example in zip(rows, examples, strict=True):
-                    same = all(
-                        a.lstrip("'") == b.lstrip("'") for a, b in zip(row.cells[:-1], example.texts, strict=False)
-                    )
-                    require(same, f"{row.where} has another text than {example.where}. Keep the rows in order.")
-                return [{self.answer_keys[0]: self.answer_of(row)} for row in rows]
-        raise UserError(f"{path} has no column 'prediction' or {self.answer_keys[0]!r}. Give what `predict` writes.")
+        names = column_names(path)
+        predictions = [name for name in names if _PREDICTION_COLUMN.fullmatch(name)]
+        key = self.answer_keys[0]
+        require(
+            predictions or count_named(names, [key]),
+            f"{path} has no column 'prediction' or {key!r}. Give what `predict` writes.",
+        )
+        column = predictions[-1] if predictions else key  # `predict` adds its columns after any earlier ones.
+        texts = self.text_columns if count_named(names, self.text_columns) == len(self.text_columns) else []
+        rows = list(read_table(path, [*texts, column], TableOptions(decimal=options.decimal or "point")))
+        if len(rows) != len(examples):  # An input without text is no example, and has an empty answer or any.
+            rows = [row for row in rows if _has_text(row.cells[: len(texts)] or row.cells)]
+        require_one_each(path, rows, examples, "rows")
+        for row, example in zip(rows, examples, strict=True):
+            same = all(a.lstrip("'") == b.lstrip("'") for a, b in zip(row.cells[:-1], example.texts, strict=False))
+            require(same, f"{row.where} has another text than {example.where}. Keep the rows in order.")
+        return [{key: self.answer_of(row)} for row in rows]
 
     def answer_of(self, row: Row) -> Any:
         require(row.cells[-1], f"{row.where}: the prediction is empty. Fill it in.")
-        return self.label_of(replace(row, cells=(*row.cells[:-1], row.cells[-1].removeprefix("'"))))
+        return self.label_of(row)
+
+    def _format(self, path: Path, options: ReadOptions) -> str:
+        """One of `formats`, or else "table"."""
+        if options.data_format in self.formats:
+            require(self.text_pair is None, f"--data_format={options.data_format} has no place for a second text.")
+            return str(options.data_format)
+        may_be_fasttext = not (options.data_format or self.text_pair or table_format(path, options))
+        if may_be_fasttext and not options.text and is_fasttext(path, options.encoding):
+            return "fasttext"
+        return "table"
+
+    def _read_labelled(self, path: Path, options: ReadOptions, reading: Reading) -> Iterator[Example]:
+        require(options.data_format != "lines", "--data_format=lines has no labels, so it is only for `predict`.")
+        form = self._format(path, options)
+        if form == "table":
+            rows = self._rows(path, [*self.text_columns, *self.target_columns], options, reading)
+        else:
+            rows = _TEXT_READERS[form](path, options.encoding)
+        count = len(self.text_columns)
+        for row in rows:
+            texts = row.cells[:count]
+            if form == "fasttext" and not any(row.cells):
+                continue
+            if row.cells[-1] == self.no_label:
+                reading.leave_out(_NO_AGREED_LABEL, row.where)
+            elif self.skip_unlabelled and not any(row.cells[count:]):
+                reading.leave_out(_NO_LABEL, row.where)
+            elif not _has_text(texts) and not reading.has_first_rules:
+                reading.leave_out(_EMPTY_TEXT, row.where)
+            else:
+                yield Example(texts, self.label_of(row), row.where)
+
+    def _read_inputs(self, path: Path, options: ReadOptions, reading: Reading) -> Iterator[Example | Blank]:
+        form = self._format(path, options)
+        if form != "table":
+            rows = _TEXT_READERS[form](path, options.encoding)
+        elif is_table(path, options, self.text_columns):
+            rows = self._rows(path, self.text_columns, options, reading, keep_empty=True)
+        else:
+            rows = read_input_lines(path, self.text_columns, options)
+        for row in rows:
+            texts = row.cells[: len(self.text_columns)]
+            yield Example(texts, None, row.where) if _has_text(texts) else Blank(row.where)
 
     def _frames(self, parts: list[Encoding], tokenizer: Tokenizer, max_length: int) -> list[Framed]:
         """With windows the longer text slides, beside as much of the other as fills half of each."""
@@ -158,16 +219,29 @@ class TableTask(Task):
         pairs = [(kept, long[tokens]) if long is second else (long[tokens], kept) for tokens, _ in stretches]
         return [replace(tokenizer.frame(*pair, max_length), cut=len(kept.ids) < len(short.ids)) for pair in pairs]
 
-    def _rows(self, path: Path, columns: list[str], options: ReadOptions) -> Iterator[Row]:
-        if options.quoted is None and plain_suffix(path) in (".tsv", ".txt"):
-            options = replace(options, quoted=self.quoted)
+    def _rows(
+        self, path: Path, columns: list[str], options: ReadOptions, reading: Reading | None = None, **keep: bool
+    ) -> Iterator[Row]:
+        if self.quoted is not None and plain_suffix(path) in (".tsv", ".txt"):  # These are GLUE's own files.
+            quoted = self.quoted if options.quoted is None else options.quoted
+            options = replace(options, quoted=quoted, decimal=options.decimal or "point")
         try:
-            yield from read_table(path, columns, options, self.header or None)
+            yield from read_table(path, columns, options, self.header or None, reading, **keep)
         except MissingColumn as error:
             flags = {self.label: "--label", self.text_pair: "--text_pair", self.text: "--text"}
             flag = flags.get(error.column, "--label_columns")
-            unlabelled = " Rows without labels are for `lmjax predict`." if flag == "--label" else ""
-            raise UserError(f"{error} Name the column with {flag}.{unlabelled}") from None
+            by_number = "--text=2 --label=1" if len(columns) > len(self.text_columns) else "--text=2"
+            remedy = f"Name the column with {flag}. If the table has no header, give numbers, such as {by_number}."
+            if flag == "--label":
+                remedy += " Rows without labels are for `lmjax predict`."
+            raise UserError(f"{error} {remedy}") from None
+
+
+_TEXT_READERS = {"fasttext": read_fasttext, "folders": read_class_file}
+
+
+def _has_text(texts: Sequence[str]) -> bool:
+    return any(text and not text.isspace() for text in texts)
 
 
 def mean_logits(outputs: Sequence[Values]) -> np.ndarray:

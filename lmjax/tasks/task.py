@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -10,7 +11,7 @@ import flax.linen as nn
 
 from lmjax.arrays import Array, Inputs, Values
 from lmjax.data.reading import Omission, Reading
-from lmjax.data.tables import TableOptions
+from lmjax.data.tables import TABLE_FORMATS, MissingColumn, Row, TableOptions, read_table, table_format
 from lmjax.errors import require
 from lmjax.settings import settings
 from lmjax.text.tokenizer import Framed, Tokenizer
@@ -35,7 +36,7 @@ class ReadOptions(TextOptions):
     label: str | None = None
     """The column that holds the label or the number, else `label`. In a CoNLL file, its number or CoNLL-U name."""
     label_separator: str | None = None
-    """Several labels to a row: the text between them in the column."""
+    """Several labels to a row: the text between them in the column; `none` if each cell is one label."""
     label_columns: tuple[str, ...] = ()
     """Several labels to a row: one column of 0 and 1 for each."""
     labels: tuple[str, ...] = ()
@@ -139,6 +140,16 @@ class Task(ABC):
         """The columns of a table that hold an input's parts, in the order that `example` takes them."""
         return [getattr(self, "text", "text")]
 
+    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
+        """Streams a table of inputs with all of the user's columns. A file of any other kind gives no rows."""
+        if table_format(path, options) or options.text:
+            with suppress(MissingColumn):
+                yield from read_table(path, self.input_columns, options, keep_empty=True, keep_whole=True)
+
+    def answer_columns(self, example: Any, answer: Answer) -> Answer:
+        """The columns that an answer adds to a table, the prediction itself first."""
+        return answer
+
     def for_output(self, suffix: str) -> "Task | None":
         """The task whose `write` gives a file with this suffix, or None if the task has no such format of its own."""
         return self if suffix == self.suffix else None
@@ -156,6 +167,11 @@ class Task(ABC):
                 name in vars(self),
                 f"--{name} has no meaning for the task {self.name}. Leave it out, or the --config that sets it.",
             )
+        formats = [*TABLE_FORMATS, "lines", *self.formats]
+        require(
+            options.data_format in (None, *formats),
+            f"--data_format={options.data_format} is no format of {self.name}. Choose from: {', '.join(formats)}.",
+        )
         require(given.get("overlap", 0) >= 0, "--overlap must be 0 or more.")
         labels = given.get("labels", ("a", "b"))
         require(
@@ -194,6 +210,9 @@ class Task(ABC):
     def fitted(self, examples: Iterable[Any]) -> "Task":
         """The task with what it learns before training, such as the set of labels."""
         return self
+
+    def check_unambiguous(self, options: ReadOptions) -> None:  # noqa: B027
+        """Refuses a fitted task whose labels have a second reading, which the options do not settle."""
 
     def as_scorer(self, examples: Sequence[Any]) -> "Task":
         """The task with what it needs to score a file of predictions on these examples, without a model."""

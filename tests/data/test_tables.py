@@ -12,7 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lmjax.data.tables import MissingColumn, Row, TableOptions, read_table
+from lmjax.data.reading import Reading
+from lmjax.data.tables import MissingColumn, Row, TableOptions, column_names, read_table
 from lmjax.errors import UserError
 
 COLUMNS = ("text", "label")
@@ -46,9 +47,9 @@ def parquet(records):
 def rows(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables")
 
-    def read(content, name="a.csv", columns=COLUMNS, header=None, **options):
+    def read(content, name="a.csv", columns=COLUMNS, header=None, reading=None, keep_empty=False, **options):
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return list(read_table(folder / name, columns, TableOptions(**options), header))
+        return list(read_table(folder / name, columns, TableOptions(**options), header, reading, keep_empty))
 
     return read
 
@@ -73,7 +74,6 @@ SAVED = {
     "reordered.csv": written([("", " LABEL", "Text ", ""), *((7, label, text, "") for text, label in ROWS)]),
     "bom.csv": CSV.encode("utf-8-sig"),
     "utf16.csv": CSV.encode("utf-16"),
-    "cp1252.csv": CSV.encode("cp1252"),
     "mac.csv": CSV.replace("\r\n", "\r"),
     "lines.jsonl": "\n\n".join(map(json.dumps, RECORDS)),
     "lines.txt": "\n".join(map(json.dumps, RECORDS)),
@@ -125,12 +125,21 @@ def test_an_unclosed_quote_in_a_csv_is_refused_at_its_line(cells, rest):
         cells('text,label\na,1\n"open,1\n' + rest)
 
 
-def test_a_quote_that_a_later_row_happens_to_close_is_warned_of(cells, caplog):
-    content = 'text,label\n"open,1\nb,0\nsize 5",1\n'
-    assert cells(content, quoted=True) == [("open,1\nb,0\nsize 5", "1")]
-    assert not caplog.records
-    cells(content)
-    assert "1 row (from line 2) with a quoted cell that spans lines" in caplog.text
+@pytest.mark.parametrize("content", ['text,label\n"open,1\nb,0\nsize 5",1\n', 'label,text\n1,"open\n1,b\n0,size 5"\n'])
+def test_a_quote_that_a_later_row_happens_to_close_needs_the_flag(cells, content):
+    assert len(cells(content, quoted=True)) == 1
+    assert len(cells(content, quoted=False)) == 3
+    with pytest.raises(UserError, match=r"line 2: .*3 lines.*--quoted=False.*--quoted=True"):
+        cells(content)
+
+
+def test_a_letter_with_a_comma_on_each_line_is_one_cell(cells):
+    assert cells('text,label\n"Hi, there\nthanks",bug\n') == [("Hi, there\nthanks", "bug")]
+
+
+def test_a_western_code_page_needs_no_flag(cells):
+    table = [("Le café était très bon, et la crème brûlée aussi", "oui"), ("Ça ne marche déjà plus à Noël", "non")]
+    assert cells(written([COLUMNS, *table]).encode("cp1252")) == table
 
 
 @pytest.mark.parametrize("name", ["a.tsv", "a.jsonl"])
@@ -167,17 +176,70 @@ def test_rows_know_the_line_on_which_they_start(rows, content, lines):
 
 
 @pytest.mark.parametrize(
-    ("content", "warning"),
+    ("content", "left_out"),
     [
-        ("label,text,,\n1,a,x\n0,b,,y\n", "2 rows (from line 2) spilling"),
-        ("text,label\na,1\ntext,label\nb,0\n", "1 row (from line 3) repeating the header"),
-        ("c,1\ntext,label\na,1\nb,0\n", "1 row (from line 1) above the header"),
+        ("label,text,,\n1,a,x\n0,b,,y\n", {"unnamed_cells": 2}),
+        ("text,label\na,1\ntext,label\nb,0\n", {"repeated_headers": 1}),
+        ("c,1\ntext,label\na,1\nb,0\n", {"rows_above_header": 1}),
     ],
 )
-def test_whatever_is_left_out_is_counted_in_one_warning(cells, caplog, content, warning):
-    assert cells(content) == [("a", "1"), ("b", "0")]
-    [message] = caplog.messages
-    assert warning in message
+def test_whatever_is_left_out_is_counted_once(cells, content, left_out):
+    reading = Reading()
+    assert cells(content, reading=reading) == cells(content, reading=reading) == [("a", "1"), ("b", "0")]
+    assert reading.counts() == left_out
+
+
+def test_an_unquoted_separator_in_a_text_is_refused_and_not_read_as_the_label(cells):
+    content = "text,label\na,1\nHello, world,0\n"
+    with pytest.raises(UserError, match=r"line 3: the row has 3 cells.*quotes"):
+        cells(content)
+    assert cells(content, reading=Reading(rules_version=1)) == [("a", "1"), ("Hello", "world")]
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ("id,text\n,\n1,a\n,\n3,b\n4,\n,\n,\n", ["", "a", "", "b", ""]),
+        ("id,text\r\r\n1,a\r\r\n2,b\r\r\n", ["a", "b"]),
+        ("id\ttext\n1\ta\n\t\n3\tb\n\t\n", ["a", "", "b"]),
+        ('text\na\n\nb\n""\n\n', ["a", "", "b", ""]),
+        ('{"text": "a"}\n\n{}\n{"text": null}\n{}\n', ["a", "", ""]),
+        (workbook(data=[["id", "text"], [1, "a"], [], [3, "b"], [None, None]]), ["a", "", "b"]),
+    ],
+    ids=["csv", "doubled line ends", "tsv", "one column", "jsonl", "xlsx"],
+)
+def test_empty_rows_keep_their_place_except_at_the_end(cells, content, texts):
+    assert cells(content, "a.txt", ["text"], keep_empty=True) == [(text,) for text in texts]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1,a\n2,b\n",
+        "1\ta\n2\tb\n",
+        "label;text\n1;a\n2;b\n",
+        workbook(data=[[1, "a"], [2, "b"]]),
+        "1,a,x\n2,b,y\n",
+    ],
+    ids=["csv", "tsv", "header", "xlsx", "three columns"],
+)
+def test_columns_are_taken_by_number(cells, content):
+    assert cells(content, columns=["2", "1"]) == [("a", "1"), ("b", "2")]
+
+
+def test_the_numbers_in_a_header_by_pandas_are_names(cells):
+    assert cells("0,1\na,x\nb,y\n", columns=["0", "1"]) == [("a", "x"), ("b", "y")]
+    assert cells(",0,1\n0,a,x\n1,b,y\n", columns=["1"]) == [("x",), ("y",)]
+
+
+@pytest.mark.parametrize("name", ["plain.csv", "lines.jsonl", "book.xlsx", "frame.parquet"])
+def test_the_names_of_the_columns_are_found(tmp_path, name):
+    (tmp_path / name).write_bytes(SAVED[name] if isinstance(SAVED[name], bytes) else SAVED[name].encode())
+    assert [name.lower() for name in column_names(tmp_path / name)] == list(COLUMNS)
+
+
+def test_a_given_format_overrules_the_name(cells):
+    assert cells("text\tlabel\na,b\t1\n", "a.json", data_format="tsv") == [("a,b", "1")]
 
 
 @pytest.mark.parametrize(
@@ -299,6 +361,13 @@ def test_an_ambiguous_number_is_settled_by_its_column_or_by_the_flag(rows):
     assert numbers("1,234", decimal="point") == [1234]
     with pytest.raises(UserError, match=r"line 2: '1,234'.*--decimal"):
         numbers("1,234", "7")
+    with pytest.raises(UserError, match=r"line 3: '1.200' may be 1200 or 1.2.*--decimal"):
+        numbers("950", "1.200")
+
+
+def test_a_point_is_decimal_in_typed_numbers_and_beside_commas_between_cells(rows):
+    for content in ('{"text": "a", "label": 3.125}\n{"text": "a", "label": 4}', "text,label\na,3.125\na,4.000\n"):
+        assert [row.number(1) for row in rows(content)] == [3.125, 4]
 
 
 @pytest.mark.parametrize("row", ['"{}",1\n', "{}\t1\n", '{{"text": "{}", "label": 1}}\n'], ids=["csv", "tsv", "jsonl"])

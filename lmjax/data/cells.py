@@ -1,0 +1,43 @@
+"""The values that a table's cells spell: numbers and lists."""
+
+import ast
+import json
+import math
+import re
+from contextlib import suppress
+
+_PLAIN_SIGNS = str.maketrans("−－＋．，", "--+.,")
+_NUMBERS = {
+    mark: re.compile(rf"[+-]?([1-9]\d{{0,2}}([{other}\s'’]\d{{3}})+|\d+|(?=[{mark}]\d))([{mark}]\d*)?([eE][+-]?\d+)?")
+    for mark, other in (".,", ",.")
+}
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+_NUMPY_INTEGERS = re.compile(r"\s*-?\d+(\s+-?\d+)+\s*")
+
+
+def number_readings(cell: str) -> dict[str, float]:
+    """Gives the cell's value under each decimal mark, "." or ",", that makes it a finite number."""
+    cell = cell.translate(_PLAIN_SIGNS)
+    values = {
+        mark: float(re.sub(rf"[^\d{mark}eE+-]", "", cell).replace(mark, "."))
+        for mark, pattern in _NUMBERS.items()
+        if pattern.fullmatch(cell)
+    }
+    return {mark: value for mark, value in values.items() if math.isfinite(value)}
+
+
+def as_list(cell: str) -> list[str] | None:
+    """Gives the items of a list as JSON, pandas or NumPy writes it, or bare between brackets. Other cells give None."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    with suppress(ValueError, RecursionError):
+        return [str(item) for item in json.loads(cell)]
+    inside = cell[1:-1]
+    if _NUMPY_INTEGERS.fullmatch(inside):
+        return inside.split()
+    has_bare_items = bool(_QUOTED.sub("", inside).strip(", \n"))
+    if has_bare_items:
+        return [item.strip() for item in inside.split(",")]
+    with suppress(ValueError, SyntaxError):
+        return [ast.literal_eval(item) for item in _QUOTED.findall(cell)]
+    return None

@@ -1,0 +1,30 @@
+"""A folder for each class, with a file for each text, as IMDb's reviews and the 20 Newsgroups come."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from lmjax.data.files import read_whole_text
+from lmjax.data.formats.fasttext import is_fasttext
+from lmjax.data.tables import Row, table_format
+
+_UNLABELLED = "unsup"  # IMDb keeps its reviews without a rating in a folder of this name.
+
+
+def class_files(files: Sequence[Path]) -> list[Path]:
+    """The files that lie in a class's folder, which are the deepest. Notes and lists may lie above them."""
+    depth = max(len(file.parts) for file in files)
+    return [file for file in files if len(file.parts) == depth and file.parent.name != _UNLABELLED]
+
+
+def are_class_folders(files: Sequence[Path], encoding: str | None) -> bool:
+    """Whether the files are plain texts in two or more folders that lie side by side."""
+    texts = class_files(files)
+    folders = {file.parent for file in texts}
+    if len(folders) < 2 or len({folder.parent for folder in folders}) > 1:
+        return False
+    return not (any(map(table_format, texts)) or is_fasttext(texts[0], encoding))
+
+
+def read_class_file(path: Path, encoding: str | None) -> Iterator[Row]:
+    """Gives the file as one row: its text, and its folder's name."""
+    yield Row(path, 1, (read_whole_text(path, encoding).strip(), path.absolute().parent.name))

@@ -1,0 +1,27 @@
+"""fastText's format for classification: a text on each line, with each of its labels written as `__label__NAME`."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from lmjax.data.files import read_lines
+from lmjax.data.formats.fields import text_start
+from lmjax.data.tables import Row
+
+_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
+_FIRST_LINE = re.compile(r"\s*(__label__[^\s,;]+[ \t]|[^\n]*[ \t]__label__[^\s,;\"]+[ \t]*(\n|$))")
+
+
+def is_fasttext(path: Path, encoding: str | None) -> bool:
+    """Whether a file's first line starts or ends with a label."""
+    return bool(_FIRST_LINE.match(text_start(path, encoding)))
+
+
+def read_fasttext(path: Path, encoding: str | None) -> Iterator[Row]:
+    """Streams each line as a text and a label. Several labels are given as a JSON list, and none as an empty cell."""
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        labels = _LABEL.findall(line)
+        text = _LABEL.sub("", line).strip()
+        label = json.dumps(labels, ensure_ascii=False) if len(labels) > 1 else "".join(labels)
+        yield Row(path, number, (text, label))
