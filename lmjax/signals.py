@@ -52,6 +52,18 @@ def stop_requests() -> Iterator[list[int]]:
 
 
 @contextmanager
+def postponed() -> Iterator[None]:
+    """Delivers SIGINT, SIGTERM and SIGHUP only after the block, which must be short."""
+    received: list[int] = []
+    try:
+        with _handled([signal.SIGINT, *_TERMINATING], lambda number, frame: received.append(number)):
+            yield
+    finally:
+        for number in received:
+            signal.raise_signal(number)
+
+
+@contextmanager
 def before_termination(clean_up: Callable[[], None]) -> Iterator[None]:
     """Calls `clean_up` if SIGTERM or SIGHUP ends the process within the block. A program's own handlers are kept."""
     numbers = [number for number in _TERMINATING if signal.getsignal(number) is signal.SIG_DFL]

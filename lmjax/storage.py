@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.errors import RunError
-from lmjax.signals import before_termination
+from lmjax.signals import before_termination, postponed
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MARK_LENGTH = 8
@@ -86,10 +86,11 @@ def staged_folder(folder: Path) -> Iterator[Path]:
         return
     with _draft(folder, folder.resolve()) as draft:
         yield draft
-        for file in [path for path in draft.rglob("*") if path.is_file()]:
-            target = folder / file.relative_to(draft)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            file.replace(target)
+        with postponed():  # A signal must not leave some files new and others old.
+            for file in [path for path in draft.rglob("*") if path.is_file()]:
+                target = folder / file.relative_to(draft)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
 
 
 def write_text(path: Path, parts: Iterable[str], shared: bool = False) -> None:

@@ -3,11 +3,12 @@
 import os
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
 from lmjax.signals import immediate_termination, stop_requests
-from lmjax.storage import staged
+from lmjax.storage import staged, staged_folder
 from lmjax.workers import in_workers
 from tests.support import start
 
@@ -45,6 +46,20 @@ def test_handlers_last_only_as_long_as_a_draft_and_a_programs_own_are_kept(tmp_p
         assert received == [signal.SIGTERM] and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
     finally:
         signal.signal(signal.SIGHUP, before)
+
+
+def test_a_signal_waits_until_all_the_files_of_a_folder_are_replaced(tmp_path, monkeypatch):
+    replace = Path.replace
+    monkeypatch.setattr(Path, "replace", lambda *paths: (replace(*paths), os.kill(os.getpid(), signal.SIGTERM)))
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), staged_folder(tmp_path) as draft:
+            draft.mkdir()
+            for name in "abc":
+                (draft / name).touch()
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "c"]
 
 
 def write_slowly(path):
