@@ -14,6 +14,7 @@ from tokenizers import models, pre_tokenizers, trainers
 
 from lmjax.errors import require
 from lmjax.settings import settings
+from lmjax.signals import immediate_termination
 from lmjax.text.offsets import without_surrogates
 from lmjax.text.pipeline_tokenizer import PipelineTokenizer
 from lmjax.text.pipelines import byte_pipeline, wordpiece_pipeline
@@ -50,6 +51,7 @@ class TokenizerConfig:
         require(self.sample_mb >= 1, f"--tokenizer.sample_mb must be at least 1, not {self.sample_mb}.")
 
 
+@immediate_termination()
 def train_tokenizer(texts: Iterable[str], config: TokenizerConfig) -> Tokenizer:
     """Trains on paragraphs. A small corpus may give fewer than `config.vocab_size` entries."""
     train = {"wordpiece": _train_wordpiece, "bpe": _train_bpe, "sentencepiece": _train_sentencepiece}[config.kind]
