@@ -1,15 +1,24 @@
 """Writing text with a causal model or an encoder-decoder."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 from lmjax.arrays import chunks
 from lmjax.data.files import find_files
+from lmjax.data.reading import Reading
 from lmjax.errors import require
+from lmjax.models.transformer_config import TransformerConfig
 from lmjax.pretrained.loading import load
+from lmjax.pretrained.model import Model
 from lmjax.settings import settings
-from lmjax.tasks.inputs import read_texts
+from lmjax.tasks.inputs import read_inputs
 from lmjax.tasks.task import TextOptions
+from lmjax.text.tokenizer import Tokenizer
 from lmjax.training.devices import DTypeName
+
+logger = logging.getLogger(__name__)
 
 _CHUNK = 256
 
@@ -34,17 +43,59 @@ class GenerateConfig(TextOptions):
     """The type of the matrix products."""
 
 
-def generate(config: GenerateConfig) -> Iterator[dict[str, str]]:
+def generate(config: GenerateConfig) -> Iterator[dict[str, Any]]:
+    """Gives one object for each prompt, in order. That of a prompt which was cut has `cut` set to true."""
     require((config.prompt is None) != (config.input is None), "Give either --prompt or --input.")
-    files = find_files(str(config.input), "--input") if config.input is not None else []
-    model = load(config.model, config.dtype)
-    lines = (text for path in files for text in read_texts(path, config.text or "text", config))
-    return (
-        {"prompt": prompt, "text": text}
-        for number, chunk in enumerate(chunks(lines if config.prompt is None else [config.prompt], _CHUNK))
-        for prompt, text in zip(
-            chunk,
-            model.generate(chunk, config.max_tokens, config.temperature, config.seed + (number << 32)),
-            strict=True,
-        )
-    )
+    if config.prompt is not None:
+        return _outputs(load(config.model, config.dtype), [config.prompt], config)
+    files = find_files(str(config.input), "--input")
+    return _outputs(load(config.model, config.dtype), _read_prompts(files, config), config)
+
+
+def _read_prompts(files: Sequence[Path], config: GenerateConfig) -> Iterator[str]:
+    reading = Reading()
+    for path in files:
+        for row in read_inputs(path, [config.text or "text"], config, reading):
+            yield row.cells[0]
+    reading.warn()
+
+
+def _outputs(model: Model, prompts: Iterable[str], config: GenerateConfig) -> Iterator[dict[str, Any]]:
+    is_causal = isinstance(model.config, TransformerConfig) and model.config.causal
+    length = model.config.max_length
+    if is_causal:  # The prompt and what is written after it share the model's length.
+        length -= config.max_tokens
+    room = model.tokenizer.room(length)
+    require(room > 0, f"--max_tokens={config.max_tokens} exceeds the model's {model.config.max_length}. Lower it.")
+
+    cut_count = 0
+    for number, chunk in enumerate(chunks(prompts, _CHUNK)):
+        # An empty --prompt asks for free text, but an empty line of a file asks for nothing.
+        asked = {index: prompt for index, prompt in enumerate(chunk) if prompt.strip() or config.input is None}
+        fitted = {index: _fitted(model.tokenizer, prompt, room, is_causal) for index, prompt in asked.items()}
+        seed = config.seed + (number << 32)
+        texts = model.generate(list(fitted.values()), config.max_tokens, config.temperature, seed)
+        written = dict(zip(fitted, texts, strict=True))
+        for index, prompt in enumerate(chunk):
+            output: dict[str, Any] = {"prompt": prompt, "text": written.get(index, "")}
+            if fitted.get(index, prompt) != prompt:
+                output["cut"] = True
+                cut_count += 1
+            yield output
+    if cut_count:
+        kept = "last" if is_causal else "first"
+        logger.warning(f'Prompts cut to their {kept} {room} tokens: {cut_count:,}. Their outputs have "cut": true.')
+
+
+def _fitted(tokenizer: Tokenizer, prompt: str, room: int, keep_end: bool) -> str:
+    """Cuts a prompt to `room` tokens. A causal model goes on from the prompt's end, so it must keep that."""
+    while True:  # What remains may be tokenized otherwise, so it is counted again.
+        offsets = tokenizer.encode([prompt])[0].offsets
+        if len(offsets) <= room:
+            return prompt
+        if keep_end:
+            end_of_dropped = offsets[-room - 1, 1]
+            prompt = prompt[max(end_of_dropped, 1) :]
+        else:
+            start_of_dropped = offsets[room, 0]
+            prompt = prompt[: min(start_of_dropped, len(prompt) - 1)]
