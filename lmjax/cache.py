@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import logging
 import os
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,10 +14,13 @@ from filelock import FileLock
 
 from lmjax.storage import remove, remove_drafts, staged
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 """Part of every key. Raise it when a reader or a layout changes what the cache holds."""
+_BLOCK_BYTES = 1 << 16
 
 
 def cache_folder() -> Path:
@@ -37,10 +42,40 @@ def cached(parent: Path, key: list, build: Callable[[Path], None], open_: Callab
     folder = parent / entry_name(key)
     parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        with suppress(OSError, ValueError):
-            return open_(folder)
-        remove(folder)
+        if folder.exists():
+            with suppress(OSError, ValueError):
+                if json.loads(_checksum_file(folder).read_bytes()) == _checksums(folder):
+                    return open_(folder)
+            logger.warning(f"{folder} is damaged, and is made again.")
+        remove_entry(folder)
         remove_drafts(parent, folder.name)
         with staged(folder) as draft:
             build(draft)
+            _checksum_file(folder).write_text(json.dumps(_checksums(draft)))
         return open_(folder)
+
+
+def remove_entry(folder: Path) -> None:
+    remove(folder)
+    remove(_checksum_file(folder))
+
+
+def _checksum_file(folder: Path) -> Path:
+    return folder.with_suffix(".crc32")
+
+
+def _checksums(folder: Path) -> dict[str, int]:
+    """Every byte is read, since a crash can leave zeros in a file whose size and time look right.
+
+    Links are passed over: they lead to other entries, which have checksums of their own.
+    """
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
+    return {path.relative_to(folder).as_posix(): _crc32(path) for path in files}
+
+
+def _crc32(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

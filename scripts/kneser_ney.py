@@ -49,7 +49,8 @@ def main() -> None:
     config = lmjax.preset(options.config, {"data.train": options.train, "data.eval": options.eval})
     sources = Sources.of(config, lmjax.ElmoConfig, paragraphs=True)
     tokenizer = vocabulary(sources, config.tokenizer)
-    train, held_out = map(words_of, spelled_texts(sources, tokenizer, config.data.eval_rows * config.data.length))
+    texts, _ = spelled_texts(sources, tokenizer, config.data.eval_rows * config.data.length)
+    train, held_out = map(words_of, texts)
     ways = {"forward_perplexity": 1, "backward_perplexity": -1}
     print(
         json.dumps(

@@ -164,7 +164,7 @@ def files_of(folder):
 
 def stream_of(documents, first_id=5):
     """A token stream whose ids count up, from each document's length. Words have 2 tokens and sentences 6."""
-    from lmjax.data.token_cache import TokenStream
+    from lmjax.data.token_stream import TokenStream
 
     places = np.concatenate([np.arange(length) for length in documents])
     starts = (places % 2 == 0).astype(np.uint8) + (places % 6 == 0)

@@ -2,32 +2,40 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby, pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, groupby, islice
 from operator import itemgetter
+from pathlib import Path
 from typing import Literal, assert_never
 from xml.sax.saxutils import unescape
 
 from lmjax.data import tfds
-from lmjax.data.files import File, plain_suffix, read_lines, read_text
-from lmjax.data.wikipedia import Page, read_pages
+from lmjax.data.files import File, detect_encoding, first_release_encoding, plain_suffix, read_lines, read_text
+from lmjax.data.plain_text import MAX_PARAGRAPH_CHARACTERS, read_plain
+from lmjax.data.reading import Omission
+from lmjax.data.wikipedia import NON_ARTICLES, Page, read_pages
 from lmjax.errors import UserError, require
 from lmjax.json_text import parse_json
 from lmjax.settings import settings
 
-MAX_PARAGRAPH_CHARACTERS = 20_000
+EMPTY_FILES = Omission("empty_files", "files that hold no text")
+EMPTY_RECORDS = Omission("empty_text", "records whose text is empty")
+OMISSIONS = (EMPTY_FILES, EMPTY_RECORDS, NON_ARTICLES)
+"""All that a corpus's readers pass over."""
 
-_SAMPLE_CHARACTERS = 200_000
+_RECORDS_JUDGED = 100
 _TABLES = (".csv", ".tsv")
+_WEB_PAGES = (".html", ".htm", ".xhtml")
 _NOT_TEXT = (".xlsx", ".xls", ".ods", ".parquet", ".pdf", ".docx", ".doc", ".odt", ".epub")
-_WIKITEXT_TITLE = re.compile(r"= [^=].* =|= [^=] =")
-_SENTENCE_END = re.compile(r"""[.!?。！？]["'”’)\]]*$""")
 _UP_TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
+_OPENING_TAG = re.compile(r"<([a-z][\w:-]*)[\s>]")
+_CLOSING_TAG = re.compile(r"</([a-z][\w:-]*)>")
 
 # A text and the number of the line, or of the document, that it belongs to.
 _Numbered = tuple[int, str]
-Passage = tuple[int, str | Page]
-"""Text that has been read and no more, with a number that its document alone has."""
+Passage = tuple[int, str | Page | Omission]
+"""Text that has been read and no more, or the reason why there is none, with a number that its document alone has."""
 
 
 @settings
@@ -39,7 +47,22 @@ class CorpusOptions:
     text_field: str = "text"
     """The field of a JSON Lines record that holds its text."""
     encoding: str | None = None
-    """The files' encoding, such as cp1251; UTF-8, UTF-16 and Latin-1 (cp1252) are recognised without it."""
+    """The files' encoding, such as cp1251; by default each file's is detected."""
+
+
+@dataclass(frozen=True)
+class CorpusRules:
+    """What a resumed run holds fixed, so that its files give the text that they gave when it began."""
+
+    has_first_rules: bool
+    """Whether the files are read as lmjax's first release read them."""
+    encodings: Mapping[File, str]
+
+    def encoding_of(self, path: File) -> str | None:
+        return first_release_encoding(path) if self.has_first_rules else self.encodings.get(path)
+
+
+CURRENT_RULES = CorpusRules(has_first_rules=False, encodings={})
 
 
 def read_documents(paths: Sequence[File], options: CorpusOptions = CorpusOptions()) -> Iterator[tuple[int, str]]:
@@ -48,51 +71,67 @@ def read_documents(paths: Sequence[File], options: CorpusOptions = CorpusOptions
     return ((number, paragraph) for number, (_, paragraphs) in enumerate(documents) for _, paragraph in paragraphs)
 
 
-def read_passages(paths: Sequence[File], options: CorpusOptions) -> Iterator[Passage]:
+def read_passages(
+    paths: Sequence[File], options: CorpusOptions, rules: CorpusRules = CURRENT_RULES
+) -> Iterator[Passage]:
     for index, path in enumerate(paths):
-        yield from ((index << 40 | key, text) for key, text in _read_file(path, options))
+        passages = _read_file(path, options, rules)
+        first = next(passages, (0, EMPTY_FILES))
+        yield from ((index << 40 | key, text) for key, text in chain([first], passages))
 
 
 def paragraphs_of(passages: Iterable[Passage]) -> Iterator[_Numbered]:
     for key, passage in passages:
+        if isinstance(passage, Omission):
+            continue
         for text in [passage] if isinstance(passage, str) else [passage.title, *passage.paragraphs()]:
             yield from ((key, paragraph) for piece in _cut(text) if (paragraph := piece.strip()))
 
 
-def _read_file(path: File, options: CorpusOptions) -> Iterator[Passage]:
+def detect_encodings(paths: Sequence[File]) -> dict[int, str]:
+    """The encoding of each text file on a disk that is not UTF-8, by its index. A bucket's files are not fetched."""
+    encodings = {
+        index: detect_encoding(path)
+        for index, path in enumerate(paths)
+        if isinstance(path, Path) and not tfds.is_records(path) and plain_suffix(path) not in _NOT_TEXT
+    }
+    return {index: encoding for index, encoding in encodings.items() if encoding != "utf-8"}
+
+
+def _read_file(path: File, options: CorpusOptions, rules: CorpusRules) -> Iterator[Passage]:
     if tfds.is_records(path):
-        texts = enumerate(tfds.read_texts(path, options.text_field))
-        return ((number, line) for number, text in texts for line in _lines_of(text))
+        return _record_lines(enumerate(tfds.read_texts(path, options.text_field)))
     require(
         plain_suffix(path) not in _NOT_TEXT,
         f"{path} is not a text file. Save its text as plain text or JSON Lines, or leave it out of the corpus.",
     )
-    match form := _detect_format(path, options.encoding) if options.format == "auto" else options.format:
+    encoding = options.encoding or rules.encoding_of(path)
+    match form := _detect_format(path, encoding, rules) if options.format == "auto" else options.format:
         case "text":
-            return _read_plain(_text_lines(path, options.encoding))
+            return read_plain(_text_lines(path, encoding), one_layout=rules.has_first_rules)
         case "lines":
-            return _text_lines(path, options.encoding)
+            return _text_lines(path, encoding)
         case "jsonl":
-            return _read_records(path, options)
+            if options.format == "auto" and not rules.has_first_rules:
+                _refuse_marked_up_records(path, options.text_field, encoding)
+            return _record_lines(_read_records(path, options.text_field, encoding))
         case "wikiextractor":
-            return _read_extracted(_text_lines(path, options.encoding))
+            return _read_extracted(_text_lines(path, encoding))
         case "mediawiki":
-            return enumerate(read_pages(path, options.encoding))
+            return enumerate(read_pages(path, encoding))
         case _:
             assert_never(form)
 
 
-def _detect_format(path: File, encoding: str | None) -> Literal["text", "jsonl", "wikiextractor", "mediawiki"]:
+def _detect_format(
+    path: File, encoding: str | None, rules: CorpusRules
+) -> Literal["text", "jsonl", "wikiextractor", "mediawiki"]:
     head = next(read_text(path, encoding)).lstrip()
     force = "--data.format=text reads it as it is."
     if re.match(r"(?><\?.*?\?>\s*|<!--.*?-->\s*){0,3}<mediawiki\b", head[:4096], re.DOTALL):
         return "mediawiki"
     if re.match(r"<doc [^\n>]*\bid=", head):
         return "wikiextractor"
-    require(
-        not re.match(r"<(\?xml|!doctype|html)\b", head, re.IGNORECASE),
-        f"{path} is XML or HTML, and not a MediaWiki dump. Extract its text first; {force}",
-    )
     require(
         not re.match(r'\[\s*\{\s*"', head) and not (head.startswith("[") and plain_suffix(path) == ".json"),
         f"{path} is a JSON array. Write one record a line (JSON Lines), as `jq -c '.[]'` does; {force}",
@@ -104,7 +143,21 @@ def _detect_format(path: File, encoding: str | None) -> Literal["text", "jsonl",
         f"{path} is a table, not a corpus. Save its text column as plain text or JSON Lines; "
         "--data.format=lines trains on its raw rows, each as a document, and --data.format=text as running text.",
     )
+    is_page = re.match(r"<(\?xml|!doctype|html)\b", head, re.IGNORECASE) or plain_suffix(path) in _WEB_PAGES
+    require(
+        rules.has_first_rules or not (is_page or _is_markup(head)),
+        f"{path} is XML or HTML, and not a MediaWiki dump. Extract its text first; {force}",
+    )
     return "text"
+
+
+def _is_markup(text: str) -> bool:
+    """Whether a text is HTML or XML, and not prose with a stray tag. <s> and </s> mark sentences in some corpora."""
+    text = text.lower()
+    opened = set(_OPENING_TAG.findall(text)) - {"s"}
+    elements = sum(name in opened for name in _CLOSING_TAG.findall(text))
+    characters_per_element = 5000 if text.startswith("<") else 500
+    return elements * characters_per_element > len(text)
 
 
 def _cut(text: str) -> list[str]:
@@ -130,62 +183,6 @@ def _text_lines(path: File, encoding: str | None) -> Iterator[_Numbered]:
         yield from ((number, text) for piece in pieces if (text := piece.strip()))
 
 
-def _after_blank(lines: Iterable[_Numbered]) -> Iterator[tuple[bool, str]]:
-    """Each line, and whether a blank line or the start of the file comes before it."""
-    previous = -1
-    for number, text in lines:
-        yield number > previous + 1, text
-        previous = number
-
-
-def _read_plain(numbered: Iterator[_Numbered]) -> Iterator[_Numbered]:
-    rest = _after_blank(numbered)
-    sample = list(_sample(rest))
-    lines = chain(sample, rest)
-    has_titles = any(opens and _WIKITEXT_TITLE.fullmatch(text) for opens, text in sample)
-    if not has_titles and _is_wrapped(sample):
-        yield from ((0, paragraph) for paragraph in _unwrap(lines))
-        return
-    alone = sum(opens and closes for (opens, _), (closes, _) in pairwise([*sample, (True, "")]))
-    blanks_end_documents = 2 * alone <= len(sample)
-    document = 0
-    for opens, text in lines:
-        if opens and (_WIKITEXT_TITLE.fullmatch(text) if has_titles else blanks_end_documents):
-            document += 1
-        yield document, text
-
-
-def _sample(lines: Iterator[tuple[bool, str]]) -> Iterator[tuple[bool, str]]:
-    size = 0
-    while size < _SAMPLE_CHARACTERS and (line := next(lines, None)):
-        size += len(line[1])
-        yield line
-
-
-def _is_wrapped(sample: Sequence[tuple[bool, str]]) -> bool:
-    """Whether most of the line breaks inside blocks fall in mid-sentence, near one right margin."""
-    breaks = [(text, following) for (_, text), (opens, following) in pairwise(sample) if not opens]
-    if not breaks:
-        return False
-    margin = sorted(len(text) for _, text in sample)[len(sample) * 19 // 20]
-    forced = sum(
-        len(text) + 1 + len(following.split()[0]) > 0.85 * margin and not _SENTENCE_END.search(text)
-        for text, following in breaks
-    )
-    return 30 <= margin <= 132 and 2 * forced > len(breaks)
-
-
-def _unwrap(lines: Iterable[tuple[bool, str]]) -> Iterator[str]:
-    paragraph = ""
-    for opens, text in lines:
-        if opens or len(paragraph) + len(text) >= MAX_PARAGRAPH_CHARACTERS:
-            yield paragraph
-            paragraph = text
-        else:
-            paragraph += " " + text
-    yield paragraph
-
-
 def _read_extracted(lines: Iterable[_Numbered]) -> Iterator[_Numbered]:
     start = 0
     for number, text in lines:
@@ -195,15 +192,27 @@ def _read_extracted(lines: Iterable[_Numbered]) -> Iterator[_Numbered]:
             yield start, unescape(text)
 
 
-def _read_records(path: File, options: CorpusOptions) -> Iterator[_Numbered]:
-    for number, line in enumerate(read_lines(path, options.encoding), 1):
+def _read_records(path: File, text_field: str, encoding: str | None) -> Iterator[_Numbered]:
+    for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
-            text = _record_text(line, options.text_field, f"{path}, line {number}")
-            yield from ((number, paragraph) for paragraph in _lines_of(text))
+            yield number, _record_text(line, text_field, f"{path}, line {number}")
 
 
-def _lines_of(text: str) -> list[str]:
-    return text.replace("\r", "\n").split("\n")
+def _refuse_marked_up_records(path: File, text_field: str, encoding: str | None) -> None:
+    first_records = islice(_read_records(path, text_field, encoding), _RECORDS_JUDGED)
+    marked_up = [_is_markup(text) for _, text in first_records]
+    require(
+        2 * sum(marked_up) <= len(marked_up),
+        f"{path}: the field {text_field!r} holds HTML. Extract its text first; --data.format=jsonl reads it as it is.",
+    )
+
+
+def _record_lines(records: Iterable[_Numbered]) -> Iterator[Passage]:
+    for number, text in records:
+        if text.strip():
+            yield from ((number, line) for line in text.replace("\r", "\n").split("\n"))
+        else:
+            yield number, EMPTY_RECORDS
 
 
 def _record_text(line: str, field: str, place: str) -> str:

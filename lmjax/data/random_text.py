@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from lmjax.data.lanes import SpelledText
-from lmjax.data.token_cache import TokenStream
+from lmjax.data.token_stream import TokenStream
 from lmjax.text.pipeline_tokenizer import PipelineTokenizer
 from lmjax.text.pipelines import wordpiece_pipeline
 from lmjax.text.tokenizer import SPECIAL_NAMES, Tokenizer

@@ -11,7 +11,7 @@ import numpy as np
 
 from lmjax import randomness
 from lmjax.arrays import Inputs
-from lmjax.data.token_cache import TokenStream
+from lmjax.data.token_stream import TokenStream
 from lmjax.text.tokenizer import CASE, Frame, Specials
 
 _SCAN = 64  # tokens searched for a sentence's start

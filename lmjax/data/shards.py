@@ -17,7 +17,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lmjax.buckets import Shelf
-from lmjax.data.corpus import CorpusOptions, Passage, paragraphs_of, read_passages
+from lmjax.data.corpus import (
+    CURRENT_RULES,
+    OMISSIONS,
+    CorpusOptions,
+    CorpusRules,
+    Passage,
+    paragraphs_of,
+    read_passages,
+)
 from lmjax.data.files import File, stored_size
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.workers import in_workers
@@ -35,6 +43,7 @@ class Source(NamedTuple):
     options: CorpusOptions
     paragraphs: bool = False
     """Whether each paragraph counts as a document."""
+    rules: CorpusRules = CURRENT_RULES
 
 
 class Shard(NamedTuple):
@@ -43,6 +52,8 @@ class Shard(NamedTuple):
     documents: np.ndarray
     borders: np.ndarray
     """The numbers of its first and its last document, which may go on in the shards beside it."""
+    left_out: np.ndarray
+    """How often the reader met each of the `OMISSIONS`."""
 
 
 class _Job(NamedTuple):
@@ -124,7 +135,8 @@ class Shards:
     def _work(self, job: _Job) -> Iterator[int]:
         """Yields each shard's tokens, or 0 for one that is passed over."""
         count = 0
-        for count, passages in enumerate(_runs(read_passages(job.files, self.source.options), _SHARD_CHARACTERS), 1):
+        all_passages = read_passages(job.files, self.source.options, self.source.rules)
+        for count, passages in enumerate(_runs(all_passages, _SHARD_CHARACTERS), 1):
             if (count - 1) % job.stride != job.first or (name := _name(job.group, count - 1)) in job.done:
                 yield 0
                 continue
@@ -145,7 +157,8 @@ class Shards:
         opens = (np.diff(keys, prepend=-1) != 0) | self.source.paragraphs
         documents = np.cumsum(list(map(len, ids)), dtype="<i8")[:-1][opens]
         borders = [-1, -2] if self.source.paragraphs or not keys else [keys[0], keys[-1]]
-        return Shard(np.concatenate(ids), np.concatenate(starts), documents, np.array(borders))
+        left_out = [sum(passage == omission for _, passage in passages) for omission in OMISSIONS]
+        return Shard(np.concatenate(ids), np.concatenate(starts), documents, np.array(borders), np.array(left_out))
 
 
 def _name(group: int, number: int) -> str:

@@ -4,15 +4,19 @@ import logging
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lmjax.buckets import Shelf, is_remote
 from lmjax.cache import CACHE_VERSION, cache_folder, cached, entry_name
+from lmjax.data.corpus import OMISSIONS
+from lmjax.data.held_out import held_out_spans, move_to_end, spans_between
+from lmjax.data.reading import Omission
 from lmjax.data.shards import Shards, Source
+from lmjax.data.token_stream import TokenStream
 from lmjax.model_files import read_json
 from lmjax.storage import write_json
 from lmjax.text.loading import load_tokenizer
@@ -22,32 +26,9 @@ from lmjax.text.word_tokenizer import VocabularyConfig, learn_words
 
 logger = logging.getLogger(__name__)
 
-Reader = Callable[[], Iterable[tuple[int, str]]]
+UNKNOWN_TOKENS = Omission("unknown_tokens", "tokens that the vocabulary lacks")
 
-
-@dataclass(frozen=True)
-class TokenStream:
-    """A corpus as one run of tokens. Only a language model's has special tokens."""
-
-    ids: np.ndarray
-    starts: np.ndarray
-    """What each token begins: a SENTENCE, a WORD, or nothing (0). A tokenizer that marks case adds it, times CASE."""
-    documents: np.ndarray
-    """The index of each document's first token."""
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def document_ends(self, documents: np.ndarray) -> np.ndarray:
-        following = documents + 1
-        return np.where(following < len(self.documents), self.documents.take(following, mode="clip"), len(self))
-
-    def split(self, at: int) -> tuple["TokenStream", "TokenStream"]:
-        before, after = np.searchsorted(self.documents, [at, at + 1])
-        return (
-            TokenStream(self.ids[:at], self.starts[:at], self.documents[:before]),
-            TokenStream(self.ids[at:], self.starts[at:], np.concatenate([[0], self.documents[after:] - at])),
-        )
+Reader = Callable[[], Iterable[str]]
 
 
 def sample_counts(ids: np.ndarray, vocab_size: int) -> np.ndarray:
@@ -71,20 +52,22 @@ class Cache(NamedTuple):
 
 
 def cached_tokenizer(
-    read: Reader, corpus_key: str, config: TokenizerConfig | VocabularyConfig, cache: Cache
+    read: Reader, corpus_key: str, config: TokenizerConfig | VocabularyConfig, cache: Cache, any_script: bool = True
 ) -> Tokenizer:
-    """A tokenizer trained on what `read` gives. `corpus_key` must change whenever that does."""
-    key = [corpus_key, asdict(config)]
+    """A tokenizer trained on what `read` gives. `corpus_key` must change whenever that does.
+
+    `any_script` is a word vocabulary's setting of that name.
+    """
+    key = [corpus_key, asdict(config), any_script]
     shelf = Shelf(f"{cache.shared}/tokenizers/{entry_name(key)}")
 
     def train(folder: Path) -> None:
-        texts = (text for _, text in read())
         if isinstance(config, VocabularyConfig):
             logger.info("Counting words.")
-            learn_words(texts, config).save(folder)
+            learn_words(read(), config, any_script).save(folder)
         else:
             logger.info(f"Training a {config.kind} vocabulary of up to {config.vocab_size:,} entries.")
-            train_tokenizer(texts, config).save(folder)
+            train_tokenizer(read(), config).save(folder)
 
     def fetch_or_train(folder: Path) -> None:
         if SETTINGS_FILE in (names := shelf.names()):
@@ -99,10 +82,24 @@ def cached_tokenizer(
     return cached(cache.local / "tokenizers", key, fetch_or_train if shelf.remote else train, load_tokenizer)
 
 
+class TokenizedText(NamedTuple):
+    stream: TokenStream
+    held_out: int
+    """How many tokens were moved to the stream's end, to be held out."""
+    left_out: dict[str, int]
+    """What the reader passed over, and the unknown tokens, under their keys in a result."""
+
+
 class CachedTokens:
-    def __init__(self, source: Source, corpus_key: str, tokenizer: Tokenizer, cache: Cache, workers: int) -> None:
-        self.key, self.parent, self.workers = [corpus_key, tokenizer.fingerprint], cache.local / "tokens", workers
-        self.key += ["cases"] * tokenizer.marks_case
+    """With `holds_out`, passages from all over the corpus are moved to its end, where they can be split off."""
+
+    def __init__(
+        self, source: Source, corpus_key: str, tokenizer: Tokenizer, cache: Cache, workers: int, holds_out: bool = False
+    ) -> None:
+        self.key = [corpus_key, tokenizer.fingerprint, tokenizer.marks_case, holds_out]
+        self.parent = cache.local / "tokens"
+        self.workers = workers
+        self.holds_out = holds_out
         self.shards = Shards(source, tokenizer, Shelf(f"{cache.shared}/shards/{entry_name(self.key)}"))
 
     def prepare(self, part: int, parts: int) -> bool:
@@ -113,35 +110,66 @@ class CachedTokens:
         self.shards.make(self.workers, part, parts)
         return self.shards.listed() is not None or joined.exists()
 
-    def open(self) -> TokenStream:
-        stream = cached(self.parent, self.key, self._join, _open)
+    def open(self) -> TokenizedText:
+        text = cached(self.parent, self.key, self._build, _open)
         if not self.shards.shelf.remote:
             shutil.rmtree(self.shards.shelf.place, ignore_errors=True)
-        return stream
+        return text
 
-    def _join(self, folder: Path) -> None:
+    def _build(self, folder: Path) -> None:
         self.shards.make(self.workers)
         folder.mkdir()
-        dtypes, listed = {"ids": self.shards.id_type, "starts": "u1", "documents": "<i8"}, self.shards.listed()
+        dtypes = {"ids": self.shards.id_type, "starts": "u1", "documents": "<i8"}
+        left_out = self._join(folder, dtypes)
+        stream = _mapped_stream(folder, dtypes, "r+")
+        held_out = _move_held_out_to_end(stream, folder) if self.holds_out and len(stream) else 0
+        index = {"version": CACHE_VERSION, "dtypes": dtypes, "held_out": held_out, "left_out": left_out}
+        write_json(folder / "index.json", index)
+
+    def _join(self, folder: Path, fields: Iterable[str]) -> dict[str, int]:
+        """Writes each field of the shards into one file, and gives the counts of what was left out."""
+        listed = self.shards.listed()
         assert listed is not None
-        counts, last = dict.fromkeys(dtypes, 0), None
+        omitted = np.zeros(len(OMISSIONS), int)
+        tokens = 0
+        unknown = 0
+        last_document = None
         with ExitStack() as stack:
-            files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in dtypes}
+            files = {field: stack.enter_context((folder / f"{field}.bin").open("wb")) for field in fields}
             for group, name in listed:
                 shard = self.shards.read(name, self.workers)
-                goes_on = int(last == (group, shard.borders[0]))
-                last = (group, shard.borders[1]) if len(shard.ids) else last
-                shard = shard._replace(documents=shard.documents[goes_on:] + counts["ids"])
+                goes_on = int(last_document == (group, shard.borders[0]))
+                if len(shard.ids):
+                    last_document = (group, shard.borders[1])
+                shard = shard._replace(documents=shard.documents[goes_on:] + tokens)
                 for field, file in files.items():
-                    counts[field] += len(array := getattr(shard, field))
-                    file.write(array.tobytes())
-        arrays = {name: {"dtype": dtype, "count": counts[name]} for name, dtype in dtypes.items()}
-        write_json(folder / "index.json", {"version": CACHE_VERSION, "arrays": arrays})
+                    file.write(getattr(shard, field).tobytes())
+                tokens += len(shard.ids)
+                omitted += shard.left_out
+                unknown += int(np.count_nonzero(shard.ids == self.shards.tokenizer.specials.unk))
+        counts = {omission.key: int(count) for omission, count in zip(OMISSIONS, omitted, strict=True)}
+        counts[UNKNOWN_TOKENS.key] = unknown
+        return {key: count for key, count in counts.items() if count}
 
 
-def _open(folder: Path) -> TokenStream:
-    def mapped(name: str, dtype: str, count: int) -> np.ndarray:
-        return np.asarray(np.memmap(folder / f"{name}.bin", dtype, "r", shape=count)) if count else np.zeros(0, dtype)
+def _move_held_out_to_end(stream: TokenStream, folder: Path) -> int:
+    """Rearranges the files under a mapped stream, and gives the number of tokens that were moved."""
+    spans = held_out_spans(stream)
+    documents = stream.documents_of([*spans_between(spans, len(stream)), *spans])
+    move_to_end(stream.ids, spans)
+    move_to_end(stream.starts, spans)
+    with (folder / "documents.bin").open("r+b") as file:  # There are never fewer documents than before.
+        file.write(documents.astype("<i8").tobytes())
+    return sum(end - start for start, end in spans)
 
-    arrays = read_json(folder / "index.json", CACHE_VERSION)["arrays"]
-    return TokenStream(**{name: mapped(name, **array) for name, array in arrays.items()})
+
+def _mapped_stream(folder: Path, dtypes: dict[str, str], mode: Any) -> TokenStream:
+    def mapped(path: Path, dtype: str) -> np.ndarray:
+        return np.asarray(np.memmap(path, dtype, mode)) if path.stat().st_size else np.zeros(0, dtype)
+
+    return TokenStream(**{field: mapped(folder / f"{field}.bin", dtype) for field, dtype in dtypes.items()})
+
+
+def _open(folder: Path) -> TokenizedText:
+    index = read_json(folder / "index.json", CACHE_VERSION)
+    return TokenizedText(_mapped_stream(folder, index["dtypes"], "r"), index["held_out"], index["left_out"])

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from lmjax.data.files import File, read_text
+from lmjax.data.reading import Omission
 from lmjax.data.xml_text import xml_events
 from lmjax.errors import UserError, require
+
+NON_ARTICLES = Omission("non_article_pages", "pages that are redirects or no articles")
 
 _MEDIA_NAMESPACE_KEYS = ("6", "14")
 _MEDIA_NAMESPACES = ("file", "image", "category")
@@ -31,11 +34,11 @@ class Page:
 
 def read_articles(path: File, encoding: str | None = None) -> Iterator[tuple[str, list[str]]]:
     """Streams the title and paragraphs of each article."""
-    return ((page.title, page.paragraphs()) for page in read_pages(path, encoding))
+    return ((page.title, page.paragraphs()) for page in read_pages(path, encoding) if isinstance(page, Page))
 
 
-def read_pages(path: File, encoding: str | None = None) -> Iterator[Page]:
-    """Those of namespace 0 that are not redirects."""
+def read_pages(path: File, encoding: str | None = None) -> Iterator[Page | Omission]:
+    """Streams the pages of namespace 0 that are not redirects, and `NON_ARTICLES` in place of each other page."""
     media = set(_MEDIA_NAMESPACES)
     markup = ""
     for name, element in _elements(path, encoding):
@@ -47,6 +50,8 @@ def read_pages(path: File, encoding: str | None = None) -> Iterator[Page]:
             redirects = element.find("{*}redirect") is not None or markup[:9].upper() == "#REDIRECT"
             if element.findtext("{*}ns", "0").strip() == "0" and not redirects:
                 yield Page(element.findtext("{*}title", "").strip(), markup, media)
+            else:
+                yield NON_ARTICLES
             markup = ""
 
 

@@ -14,7 +14,8 @@ from lmjax import randomness
 from lmjax.arrays import Array, Batch, Params, Terms
 from lmjax.data.mixture import Mixture
 from lmjax.data.rows import Rows, RowSource
-from lmjax.data.token_cache import TokenStream, sample_counts
+from lmjax.data.token_cache import sample_counts
+from lmjax.data.token_stream import TokenStream
 from lmjax.models.local_start import started_locally
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lmjax.data.token_cache import TokenStream
+from lmjax.data.token_stream import TokenStream
 from lmjax.objectives.spectral import spectral_vectors
 from lmjax.objectives.vector_configs import SpectralConfig
 from lmjax.vectors.corpus import WordCorpus
@@ -19,8 +19,8 @@ _SPECTRAL = SpectralConfig(window=2, iterations=4)
 
 
 def token_vectors(streams: Sequence[TokenStream], vocab_size: int, width: int, seed: int) -> np.ndarray:
-    """Of unit length, from the start of each stream. A token that is not there gets zeros."""
-    ids = np.concatenate([stream.ids[: _MOST_TOKENS // len(streams)] for stream in streams])
+    """Of unit length, from a sample of each stream. A token that is not there gets zeros."""
+    ids = np.concatenate([stream.sample(_MOST_TOKENS // len(streams)).ids for stream in streams])
     with tempfile.TemporaryDirectory() as folder:
         corpus = WordCorpus(TokenStream(ids, ids[:0], np.zeros(1, int)), None, vocab_size, "", Path(folder))
         rank = min(width, int(np.count_nonzero(corpus.counts)) // 2)

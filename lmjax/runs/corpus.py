@@ -1,25 +1,30 @@
 """The corpus of a pretraining run: its settings, its files and its cached tokens."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from itertools import chain, repeat
 from pathlib import Path
+from typing import Any
 
 from lmjax.arrays import SHORTEST_ROW
 from lmjax.cache import digest
-from lmjax.data.corpus import CorpusOptions, read_documents
-from lmjax.data.files import find_corpus, fingerprint
+from lmjax.data.corpus import CorpusOptions, CorpusRules, Passage, detect_encodings, paragraphs_of, read_passages
+from lmjax.data.files import File, find_corpus, fingerprint, stored_size
 from lmjax.data.mixture import shares
 from lmjax.data.shards import Source
-from lmjax.data.token_cache import Cache, CachedTokens, TokenStream
+from lmjax.data.token_cache import Cache, CachedTokens, TokenizedText
 from lmjax.errors import require
 from lmjax.settings import settings
+from lmjax.text.sampling import sample_stream, utf8_size
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.workers import core_count
 
 WIKIPEDIA = "data/enwiki-latest-pages-articles.xml.bz2"
 _DOWNLOAD = f"curl -L --create-dirs -o {WIKIPEDIA} https://dumps.wikimedia.org/enwiki/latest/{Path(WIKIPEDIA).name}"
 _FEWEST_TOKENS = 20
+_FEWEST_SAMPLED_FILES = 256
+_READ_PER_SAMPLED_BYTE = 20
 
 
 @settings
@@ -29,7 +34,7 @@ class CorpusConfig(CorpusOptions):
     train: tuple[str, ...] = ()
     """Files, folders or globs, also under gs://; or tfds:NAME."""
     eval: tuple[str, ...] = ()
-    """Held-out text. Without it the last 2% are held out, up to 250,000 tokens; for word vectors, nothing."""
+    """Held-out text. By default 2% from all over the corpus, up to 250,000 tokens; for word vectors, none."""
     cache: str | None = None
     """Where tokenized text is kept, on a disk or under gs://; by default $LMJAX_CACHE, else ~/.cache/lmjax."""
 
@@ -68,58 +73,98 @@ class DataConfig(CorpusConfig):
         return self.length if self.final_length is None or progress < 1 - self.final_share else self.final_length
 
 
-def held_out_size(tokens: int) -> int:
-    """How much of a corpus's end is held out where no other text is."""
-    return min(max(tokens // 50, 10), 250_000)
+def find_text_files(patterns: Sequence[str], flag: str) -> list[File]:
+    require(patterns, f"{flag} is missing. Give a file, a folder or a glob of text.")
+    require(
+        WIKIPEDIA not in patterns or Path(WIKIPEDIA).exists(),
+        f"This preset trains on English Wikipedia, and {WIKIPEDIA} is absent. Give your own text with {flag},"
+        f" or download the dump (over 20 GB):\n  {_DOWNLOAD}",
+    )
+    return find_corpus(patterns, flag)
 
 
 class Text:
-    """The files of one corpus, and what identifies them. With `paragraphs`, each of those counts as a document."""
+    """The files of one corpus, and what identifies them."""
 
     def __init__(
         self,
-        patterns: Sequence[str],
-        flag: str,
+        name: str,
+        files: Sequence[File],
         data: CorpusConfig,
-        paragraphs: bool = False,
-        workers: int | None = None,
+        recorded: Mapping[str, Any],
+        *,
+        paragraphs: bool,
+        holds_out: bool,
+        workers: int | None,
     ) -> None:
-        require(patterns, f"{flag} is missing. Give a file, a folder or a glob of text.")
-        require(
-            WIKIPEDIA not in patterns or Path(WIKIPEDIA).exists(),
-            f"This preset trains on English Wikipedia, and {WIKIPEDIA} is absent. Give your own text with {flag},"
-            f" or download the dump (over 20 GB):\n  {_DOWNLOAD}",
-        )
-        self.name, self.files, self.paragraphs = f"{flag}={' '.join(patterns)}", find_corpus(patterns, flag), paragraphs
-        self.options = CorpusOptions(**{option.name: getattr(data, option.name) for option in fields(CorpusOptions)})
-        require(next(self.read(), None), f"{self.name} is empty: it holds no text.")
-        self.contents = fingerprint(self.files)
-        self.key = digest([self.contents, asdict(self.options), paragraphs])
+        """`recorded` is what `run.json` says of the data. With `paragraphs`, each of those counts as a document.
+
+        With `holds_out`, passages from all over the text are moved to the end of its tokens.
+        """
+        self.name = name
+        self.files = files
         self.cache = Cache.at(data.cache)
-        self.workers = workers or core_count()
+        self.contents = fingerprint(files)
+        self._holds_out = holds_out
+        self._workers = workers or core_count()
 
-    def read(self) -> Iterator[tuple[int, str]]:
-        documents = read_documents(self.files, self.options)
-        return enumerate(text for _, text in documents) if self.paragraphs else documents
+        # A run that has begun keeps its encodings, which another release of the detector may judge otherwise.
+        has_first_rules = recorded["rules_version"] == 1
+        kept = recorded.get("encodings", {}).get(self.contents, {})
+        rules = CorpusRules(has_first_rules, {files[int(index)]: encoding for index, encoding in kept.items()})
+        options = CorpusOptions(**{option.name: getattr(data, option.name) for option in fields(CorpusOptions)})
+        self._source = Source(files, options, paragraphs, rules)
+        require(next(self.read(), None), f"{name} is empty: it holds no text.")
 
-    def tokens(self, tokenizer: Tokenizer) -> TokenStream:
-        stream = self._cached(tokenizer).open()
-        require(len(stream) >= _FEWEST_TOKENS, f"{self.name} holds only {len(stream)} tokens. Give more text.")
-        return stream
+        self.encodings: dict[str, str] = kept
+        """The encoding of each file that is not UTF-8, by its index among the files."""
+        if not (has_first_rules or data.encoding or self.contents in recorded.get("encodings", {})):
+            self.encodings = {str(index): encoding for index, encoding in detect_encodings(files).items()}
+        self.key = digest([self.contents, asdict(options), paragraphs, recorded["rules_version"], self.encodings])
+
+    def read(self) -> Iterator[str]:
+        """Streams the paragraphs."""
+        return (paragraph for _, paragraph in paragraphs_of(self._passages(self.files)))
+
+    def sample(self, size: int) -> Iterator[str]:
+        """Paragraphs of about this many bytes in all, from all over the corpus.
+
+        Of a corpus that is far larger and has many files, only evenly spaced files are read.
+        """
+        files = self.files
+        surplus = sum(map(stored_size, files)) // (_READ_PER_SAMPLED_BYTE * size)
+        stride = max(min(surplus, len(files) // _FEWEST_SAMPLED_FILES), 1)
+        # Sampling comes before a dump's pages are rendered, which is most of the work of reading one.
+        passages = sample_stream(self._passages(files[::stride]), _size_of, size)
+        return (paragraph for _, paragraph in paragraphs_of(passages))
+
+    def tokens(self, tokenizer: Tokenizer) -> TokenizedText:
+        text = self._cached(tokenizer).open()
+        count = len(text.stream)
+        require(count >= _FEWEST_TOKENS, f"{self.name} holds only {count} tokens. Give more text.")
+        return text
 
     def prepare(self, tokenizer: Tokenizer, part: int, parts: int) -> bool:
         return self._cached(tokenizer).prepare(part, parts)
 
+    def _passages(self, files: Sequence[File]) -> Iterator[Passage]:
+        return read_passages(files, self._source.options, self._source.rules)
+
     def _cached(self, tokenizer: Tokenizer) -> CachedTokens:
-        source = Source(self.files, self.options, self.paragraphs)
-        return CachedTokens(source, self.key, tokenizer, self.cache, self.workers)
+        return CachedTokens(self._source, self.key, tokenizer, self.cache, self._workers, self._holds_out)
 
 
-def mixed_sample(texts: Sequence[Text], temperature: float, megabytes: int) -> Iterator[tuple[int, str]]:
-    """What one vocabulary is learned from: each corpus's start, repeated if it is short of its share."""
-    sizes = [sum(len(paragraph.encode(errors="replace")) for _, paragraph in text.read()) for text in texts]
-    for text, room in zip(texts, shares(sizes, temperature) * min(sum(sizes), megabytes * 10**6), strict=True):
-        for document, paragraph in chain.from_iterable(read() for read in repeat(text.read)):
-            yield document, paragraph
-            if (room := room - len(paragraph.encode(errors="replace"))) <= 0:
-                break
+def _size_of(passage: Passage) -> int:
+    _, text = passage
+    return utf8_size(text) if isinstance(text, str) else len(text)
+
+
+def mixed_sample(texts: Sequence[Text], temperature: float, size: int) -> Iterator[str]:
+    """The text that one vocabulary is learned from: a sample of each corpus, repeated if it is short of its share."""
+    sizes = [sum(map(utf8_size, text.read())) for text in texts]
+    for text, share in zip(texts, shares(sizes, temperature), strict=True):
+        wanted = math.ceil(share * min(sum(sizes), size))
+        sample = list(text.sample(wanted))
+        sampled = sum(map(utf8_size, sample))
+        copies = round(wanted / sampled) if sampled else 0
+        yield from chain.from_iterable(repeat(sample, max(copies, 1)))

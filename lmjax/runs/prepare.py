@@ -29,6 +29,6 @@ def prepare(config: PrepareConfig) -> dict[str, Any]:
     pairs = method_of(config).tokenizers(config)
     complete = all([text.prepare(tokenizer, config.part, config.parts) for text, tokenizer in pairs])  # noqa: C419
     counted = complete and not is_remote(config.data.cache)
-    tokens = sum(len(text.tokens(tokenizer)) for text, tokenizer in pairs) if counted else None
+    tokens = sum(len(text.tokens(tokenizer).stream) for text, tokenizer in pairs) if counted else None
     logger.info("The corpus is ready." if complete else "This part is done, and others are not yet.")
     return {"complete": complete, "tokens": tokens, "cache": pairs[0][0].cache.shared}

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from lmjax.models.elmo import Elmo, ElmoConfig
 from lmjax.models.weights import count_parameters
 from lmjax.objectives.language_model import LanguageModel
 from lmjax.pretrained.saved import Description
-from lmjax.runs.corpus import Text, held_out_size
+from lmjax.runs.corpus import Text
 from lmjax.runs.sources import Sources, initial_model
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.text.word_tokenizer import FIRST_WORD, VocabularyConfig, WordTokenizer
@@ -37,13 +38,12 @@ def pretrain(config: Any) -> dict[str, Any]:
     with sources.open(config) as workdir:
         if result := workdir.result:
             return result
-        # Imported and fine-tuned models have no softmax, so they get a new vocabulary.
         given = {part: start.weights[part] for part in ("encoder", "softmax") if part in start.weights} if start else {}
-        tokenizer = start.tokenizer if start and "softmax" in given else vocabulary(sources, config.tokenizer)
+        tokenizer = workdir.tokenizer or vocabulary(sources, config.tokenizer)
         assert isinstance(tokenizer, WordTokenizer)
         shape: Any = replace(start.config, dropout=config.model.dropout) if start else config.model
         description = Description(shape, tokenizer.vocab_size)
-        texts = spelled_texts(sources, tokenizer, data.eval_rows * data.length)
+        texts, report = spelled_texts(sources, tokenizer, data.eval_rows * data.length)
         encoder = Elmo(shape, config.dtype or fastest_dtype(), tokenizer.vocab_size)
         objective = LanguageModel(config.objective, encoder, texts, data.length, train, given, jax.device_count())
         logger.info(
@@ -52,14 +52,13 @@ def pretrain(config: Any) -> dict[str, Any]:
             f" in {encoder.dtype}."
         )
         params, result = workdir.train(objective, train, description, tokenizer)
-        return workdir.finish(result, description, tokenizer, params)
+        return workdir.finish(result | report, description, tokenizer, params)
 
 
 def tokenizers(config: Any) -> list[tuple[Text, Tokenizer]]:
     sources = Sources.of(config, ElmoConfig, paragraphs=True)
-    if not (sources.start and "softmax" in sources.start.weights):
-        vocabulary(sources, config.tokenizer)
-    return [(text, _lexicon(text)) for text in sources.texts]
+    any_script = vocabulary(sources, config.tokenizer).any_script
+    return [(text, _lexicon(text, any_script)) for text in sources.texts]
 
 
 def rehearsal(config: Any, dtype: DTypeName, devices: int) -> LanguageModel:
@@ -70,28 +69,40 @@ def rehearsal(config: Any, dtype: DTypeName, devices: int) -> LanguageModel:
     return LanguageModel(config.objective, encoder, (text, text), config.data.length, config.train, {}, devices)
 
 
-def _lexicon(text: Text) -> WordTokenizer:
-    lexicon = cached_tokenizer(text.read, text.key, _EVERY_WORD, text.cache)
+def _lexicon(text: Text, any_script: bool) -> WordTokenizer:
+    """Every word of a text, however rare."""
+    lexicon = cached_tokenizer(text.read, text.key, _EVERY_WORD, text.cache, any_script)
     assert isinstance(lexicon, WordTokenizer)
     return lexicon
 
 
 def vocabulary(sources: Sources, config: VocabularyConfig) -> WordTokenizer:
-    words = cached_tokenizer(sources.text.read, sources.text.key, config, sources.text.cache)
+    """The words that the softmax predicts. Imported and fine-tuned models have no softmax, so they get new ones."""
+    if sources.start and "softmax" in sources.start.weights:
+        assert isinstance(sources.start.tokenizer, WordTokenizer)
+        return sources.start.tokenizer
+    (text,) = sources.train
+    words = cached_tokenizer(text.read, text.key, config, text.cache)
     assert isinstance(words, WordTokenizer)
-    require(
-        words.words, f"No word of {sources.text.name} occurs {config.min_count} times. Lower --tokenizer.min_count."
-    )
+    require(words.words, f"No word of {text.name} occurs {config.min_count} times. Lower --tokenizer.min_count.")
     return replace(words, spelled=True)
 
 
-def spelled_texts(sources: Sources, tokenizer: WordTokenizer, most_held_out: int) -> tuple[SpelledText, SpelledText]:
-    """The text to learn from and the one to score. The CNN reads every word, also those that the softmax lacks."""
-    texts = []
-    for text in sources.texts:
-        lexicon = _lexicon(text)
+def spelled_texts(
+    sources: Sources, tokenizer: WordTokenizer, most_held_out: int
+) -> tuple[tuple[SpelledText, SpelledText], dict[str, Any]]:
+    """The text to learn from and the one to score, with what the result says of them.
+
+    The CNN reads every word, also those that the softmax lacks.
+    """
+    lexicon_of = cache(partial(_lexicon, any_script=tokenizer.any_script))
+    (train,), (held_out,), report = sources.tokens(lexicon_of)
+    if not sources.has_first_rules:  # The first release scored the held-out text's start.
+        held_out = held_out.sample(most_held_out)
+
+    def spelled(ids: np.ndarray, text: Text) -> SpelledText:
+        lexicon = lexicon_of(text)
         targets = np.concatenate([np.arange(FIRST_WORD), tokenizer.look_up(lexicon.words)])
-        texts.append(SpelledText(text.tokens(lexicon).ids, lexicon.spellings(), targets))
-    if not sources.held_out:
-        texts = [replace(texts[0], ids=ids) for ids in np.split(texts[0].ids, [-held_out_size(len(texts[0]))])]
-    return texts[0], replace(texts[1], ids=texts[1].ids[:most_held_out])
+        return SpelledText(ids, lexicon.spellings(), targets)
+
+    return (spelled(train.ids, sources.texts[0]), spelled(held_out.ids[:most_held_out], sources.texts[-1])), report

@@ -24,7 +24,7 @@ from lmjax.objectives.span_corruption import SpanCorruption, SpanCorruptionConfi
 from lmjax.pretrained.loading import find_tokenizer
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
-from lmjax.runs.corpus import Text, held_out_size, mixed_sample
+from lmjax.runs.corpus import Text, mixed_sample
 from lmjax.runs.sources import Sources, initial_model
 from lmjax.text.tokenizer import Frame, Tokenizer
 from lmjax.training.devices import DTypeName, check_batch_size, fastest_dtype
@@ -54,13 +54,10 @@ def pretrain(config: Any) -> dict[str, Any]:
     with sources.open(config, **contents) as workdir:
         if result := workdir.result:
             return result
-        texts, held_out_texts = sources.apart(data)
+        texts = sources.train
         tokenizer = workdir.tokenizer or _tokenizer(config, start, partial(_learned, texts, config))
         require(tokenizer.sentinels or not shape.decoder_layers, f"--init={config.init} has no sentinel tokens.")
-        streams, held_out = ([text.tokens(tokenizer) for text in each] for each in (texts, held_out_texts))
-        if not held_out:
-            parts = [stream.split(len(stream) - held_out_size(len(stream))) for stream in streams]
-            streams, held_out = [part[0] for part in parts], [part[1] for part in parts]
+        streams, held_out, report = sources.tokens(lambda _: tokenizer)
         for text, share in zip(texts, shares(list(map(len, streams)), data.temperature or 1), strict=True):
             if len(texts) > 1:
                 logger.info(f"{share:.1%} of the rows come from {text.name}.")
@@ -78,15 +75,14 @@ def pretrain(config: Any) -> dict[str, Any]:
         )
         params, result = workdir.train(objective, train, description, tokenizer)
         weights = {part: value for part, value in params.items() if part not in objective.dropped_parts}
-        return workdir.finish(result, description, tokenizer, weights)
+        return workdir.finish(result | report, description, tokenizer, weights)
 
 
 def tokenizers(config: Any) -> list[tuple[Text, Tokenizer]]:
     sources = Sources.of(config, TransformerConfig)
     _shape(config, sources.start)  # what the run would refuse is refused before the work
-    texts, held_out = sources.apart(config.data)
-    tokenizer = _tokenizer(config, sources.start, partial(_learned, texts, config))
-    return [(text, tokenizer) for text in [*texts, *held_out]]
+    tokenizer = _tokenizer(config, sources.start, partial(_learned, sources.train, config))
+    return [(text, tokenizer) for text in sources.texts]
 
 
 def rehearsal(config: Any, dtype: DTypeName, devices: int) -> Any:
@@ -139,11 +135,13 @@ def _shape(config: Any, start: Model | None) -> TransformerConfig:
 
 
 def _learned(texts: Sequence[Text], config: Any) -> Tokenizer:
-    (first, *others), temperature = texts, config.data.temperature
-    if not others:
-        return cached_tokenizer(first.read, first.key, config.tokenizer, first.cache)
-    read = partial(mixed_sample, texts, temperature, config.tokenizer.sample_mb)
-    return cached_tokenizer(read, digest([temperature, *(text.key for text in texts)]), config.tokenizer, first.cache)
+    first = texts[0]
+    size = config.tokenizer.sample_mb * 10**6
+    if len(texts) == 1:
+        return cached_tokenizer(partial(first.sample, size), first.key, config.tokenizer, first.cache)
+    temperature = config.data.temperature
+    key = digest([temperature, *(text.key for text in texts)])
+    return cached_tokenizer(partial(mixed_sample, texts, temperature, size), key, config.tokenizer, first.cache)
 
 
 def _fitted(tokenizer: Tokenizer, shape: TransformerConfig) -> Tokenizer:

@@ -20,7 +20,7 @@ from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
 from lmjax.runs.corpus import Text
 from lmjax.runs.pretrain_config import PretrainConfig
-from lmjax.runs.sources import Sources, initial_model
+from lmjax.runs.sources import Sources, Tokens, initial_model
 from lmjax.text.tokenizer import Tokenizer
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.training import hosts
@@ -40,15 +40,18 @@ def pretrain(config: PretrainConfig) -> dict[str, Any]:
     if getattr(method, "backend", None) != "flax":
         hosts.require_one("A CPU kernel or an SVD")
         require(not train.fsdp, "--train.fsdp has no meaning for a CPU kernel or an SVD. Leave it out.")
-    text, held_out, start = sources = Sources.of(config, VectorsConfig, paragraphs=True)
+    sources = Sources.of(config, VectorsConfig, paragraphs=True)
+    start = sources.start
     if start:
         logger.info(f"The width and the vocabulary are those of {config.init}.")
     with sources.open(replace(config, objective=method)) as workdir:
         if result := workdir.result:
             return result
-        tokenizer = _tokenizer(config, sources)
+        tokenizer = workdir.tokenizer or _tokenizer(config, sources)
+        tokens = sources.tokens(lambda _: tokenizer)
         description = Description(start.config if start else config.model, tokenizer.vocab_size)
-        corpus, width = _corpus(text, held_out, tokenizer, bool(start)), description.config.width
+        corpus = _corpus(sources, tokens, tokenizer)
+        width = description.config.width
         words = int(corpus.counts.sum())
         logger.info(f"Learning {tokenizer.vocab_size - FIRST_WORD:,} vectors of width {width} from {words:,} words.")
 
@@ -61,7 +64,7 @@ def pretrain(config: PretrainConfig) -> dict[str, Any]:
             objective = _objective(method, corpus, width, train, start)
             params, trained = workdir.train(objective, train, description, tokenizer)
             weights, result = objective.finished(params), result | trained
-        return workdir.finish(result, description, tokenizer, weights)
+        return workdir.finish(result | tokens.report, description, tokenizer, weights)
 
 
 def tokenizers(config: PretrainConfig) -> list[tuple[Text, Tokenizer]]:
@@ -81,8 +84,10 @@ def rehearsal(config: Any, dtype: DTypeName, devices: int) -> FlaxWord2Vec:
 
 
 def _tokenizer(config: Any, sources: Sources) -> Tokenizer:
-    text, _, start = sources
-    return start.tokenizer if start else cached_tokenizer(text.read, text.key, config.tokenizer, text.cache)
+    if sources.start:
+        return sources.start.tokenizer
+    (text,) = sources.train
+    return cached_tokenizer(text.read, text.key, config.tokenizer, text.cache)
 
 
 def _objective(method: Any, corpus: WordCorpus, width: int, train: TrainConfig, start: Model | None) -> Any:
@@ -92,13 +97,17 @@ def _objective(method: Any, corpus: WordCorpus, width: int, train: TrainConfig, 
     return kind(method, corpus, width, train, start.weights if start else None)
 
 
-def _corpus(text: Text, held_out: Text | None, tokenizer: Tokenizer, given: bool) -> WordCorpus:
-    streams = text.tokens(tokenizer), held_out.tokens(tokenizer) if held_out else None
-    corpus = WordCorpus(*streams, tokenizer.vocab_size, digest([text.key, tokenizer.fingerprint]), text.cache.local)
-    rule = "that --init knows" if given else "that occur --tokenizer.min_count times. Lower that, or give more text"
+def _corpus(sources: Sources, tokens: Tokens, tokenizer: Tokenizer) -> WordCorpus:
+    (text,) = sources.train
+    held_out = tokens.held_out[0] if tokens.held_out else None
+    key = digest([text.key, tokenizer.fingerprint])
+    corpus = WordCorpus(tokens.train[0], held_out, tokenizer.vocab_size, key, text.cache.local)
+    rule = "that occur --tokenizer.min_count times. Lower that, or give more text"
+    if sources.start:
+        rule = "that --init knows"
     require((corpus.counts > 0).sum() > 1, f"{text.name} has fewer than two words {rule}.")
-    if held_out and corpus.held_out:
-        require(corpus.held_out.ids.max() >= FIRST_WORD, f"{held_out.name} has no word of the vocabulary.")
+    if held_out:
+        require(held_out.ids.max() >= FIRST_WORD, f"{sources.eval[0].name} has no word of the vocabulary.")
     return corpus
 
 

@@ -35,7 +35,7 @@ def fit_vocabulary(model: Model, task: Task, examples: Iterable[Any], min_count:
     """
     old = model.tokenizer
     assert isinstance(old, WordTokenizer)
-    counts = count_words(_distinct_texts(task, examples), old.lowercase, old.treebank).most_common()
+    counts = count_words(_distinct_texts(task, examples), old).most_common()
     words = [word for word, _ in counts]
     new = [
         word

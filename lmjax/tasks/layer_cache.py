@@ -14,11 +14,10 @@ import flax.linen as nn
 import numpy as np
 
 from lmjax.arrays import Array, Inputs, Params
-from lmjax.cache import cache_folder, cached, digest
+from lmjax.cache import cache_folder, cached, digest, remove_entry
 from lmjax.data.packing import Packed
 from lmjax.models.readout import TaskModel, read_layers
 from lmjax.models.weights import fingerprint_weights
-from lmjax.storage import remove
 from lmjax.tasks.batching import BatchRunner
 from lmjax.text.tokenizer import Framed
 
@@ -102,4 +101,4 @@ def _shrink(parent: Path, room: float) -> None:
         files = sorted(parent.glob(f"[!.]*/{_FILE}"), key=lambda file: -file.stat().st_mtime)
         for file, total in zip(files, accumulate(file.stat().st_size for file in files), strict=True):
             if total > room:
-                remove(file.parent)
+                remove_entry(file.parent)

@@ -52,4 +52,5 @@ def _is_blank(character: str) -> bool:
 
 @cache
 def _is_mark(character: str) -> bool:
-    return unicodedata.category(character) == "Mn"
+    """Whether normalisation may drop it, or join it to the letter before, as it does a Hangul vowel or final."""
+    return unicodedata.category(character) in ("Mn", "Mc") or "\u1160" <= character <= "\u11ff"

@@ -5,9 +5,9 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from itertools import chain, repeat
+from itertools import accumulate, chain, pairwise, repeat
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from lmjax.errors import require
 from lmjax.settings import settings
 from lmjax.text.offsets import as_offsets
 from lmjax.text.tokenizer import SENTENCE, SPECIAL_NAMES, WORD, Encoding, Specials, Tokenizer
+from lmjax.text.unspaced import has_unspaced_script, segment
 from lmjax.text.words import Words, sentences_of, split_words
 
 VERSION = 1
@@ -64,21 +65,27 @@ class WordTokenizer(Tokenizer):
     """Encodings also give each token's bytes."""
     treebank: bool = False
     """Tokens are a treebank's words instead, and words that are given apart are never split."""
+    any_script: bool = True
+    """Text without spaces, such as Chinese or Thai, is segmented, and the marks of every script stay in their word.
+
+    It is false for the vocabularies that lmjax's first release saved.
+    """
 
     def __post_init__(self) -> None:
         self.words, self.vocab_size = list(self.words), FIRST_WORD + len(self.words)
         self.specials, self.special_ids = SPECIALS, frozenset(range(FIRST_WORD))
-        self.fingerprint = digest([self.words, self.lowercase, self.treebank])
+        self.fingerprint = digest([self.words, self.lowercase, self.treebank, self.any_script])
 
     @classmethod
     def from_json(cls, text: bytes) -> "WordTokenizer":
         content = json.loads(text)
         require(content["version"] <= VERSION, f"it has format version {content['version']}. Upgrade lmjax")
         require(all(isinstance(word, str) for word in content["words"]), "its words are not all text")
-        return cls(content["words"], *(bool(content[name]) for name in ("lowercase", "spelled", "treebank")))
+        flags = {name: bool(content[name]) for name in ("lowercase", "spelled", "treebank")}
+        return cls(content["words"], **flags, any_script=bool(content.get("any_script", False)))
 
     def _encode_texts(self, texts: Sequence[str]) -> list[Encoding]:
-        return [self._encode(_words(text, self.treebank)) for text in texts]
+        return [self._encode(self._find_words(text)) for text in texts]
 
     def _encode_words(self, sentences: Sequence[Sequence[str]]) -> list[Encoding]:
         if not self.treebank:
@@ -92,7 +99,7 @@ class WordTokenizer(Tokenizer):
         """
         for text in texts:
             parts = sentences_of(text) if self.treebank else [text]
-            sentences = [tokens for part in parts if (tokens := _split(part, self.lowercase, self.treebank))]
+            sentences = [tokens for part in parts if (tokens := self.split(part))]
             ids = self.look_up(list(chain.from_iterable(sentences)))
             if self.treebank and sentences:
                 borders = np.cumsum([0, *map(len, sentences[:-1])])
@@ -100,6 +107,18 @@ class WordTokenizer(Tokenizer):
             starts = np.full(len(ids), WORD, np.uint8)
             starts[:1] = SENTENCE
             yield ids, starts
+
+    def split(self, text: str) -> list[str]:
+        """A text's tokens, spelled as the vocabulary spells them."""
+        if self.treebank:
+            tokens = split_words(_composed(text))
+            if self.lowercase:
+                tokens = list(map(self._normalized, tokens))
+        else:
+            tokens = _pattern(text, self.any_script).findall(self._normalized(text))
+        if self.any_script and has_unspaced_script(text):
+            return [part for token in tokens for part in self._segment(token)]
+        return tokens
 
     def spellings(self) -> np.ndarray:
         """`[id, byte]`"""
@@ -131,59 +150,80 @@ class WordTokenizer(Tokenizer):
 
     def _model_file(self) -> tuple[str, bytes]:
         settings = {"lowercase": self.lowercase, "spelled": self.spelled, "treebank": self.treebank}
+        settings["any_script"] = self.any_script
         return FILE, json.dumps({"version": VERSION, **settings, "words": self.words}).encode()
+
+    def _normalized(self, text: str) -> str:
+        return _composed(text.lower() if self.lowercase else text)
+
+    def _segment(self, token: str) -> list[str]:
+        if self.treebank:  # ELMo reads spellings, which must not depend on the words that its softmax has.
+            return segment(token, lambda _: False)
+        return segment(token, lambda word: self._normalized(word) in self._index)
+
+    def _find_words(self, text: str) -> Words:
+        if self.any_script and (composed := _composed(text)) != text:
+            # Words are found in the composed text, and their places are carried over by way of the decomposed one.
+            spans = _decomposed_offsets(composed)[self._find_words(composed).spans]
+            return Words(text, np.searchsorted(_decomposed_offsets(text), spans))
+        if self.treebank:
+            words = Words.split(text)
+        else:
+            words = Words(text, as_offsets([match.span() for match in _pattern(text, self.any_script).finditer(text)]))
+        if not (self.any_script and has_unspaced_script(text)):
+            return words
+        parts: list[tuple[int, int]] = []
+        for start, end in words.spans.tolist():
+            parts += pairwise(accumulate(map(len, self._segment(text[start:end])), initial=start))
+        return Words(text, as_offsets(parts))
 
     def _encode(self, words: Words) -> Encoding:
         tokens = list(map(_composed, words.strings))
-        ids = self.look_up([token.lower() for token in tokens] if self.lowercase else tokens)
+        ids = self.look_up(list(map(self._normalized, tokens)))
         numbers = np.arange(len(ids), dtype=np.int32)
         return Encoding(ids, words.spans.astype(np.int32), numbers, _spell(tokens) if self.spelled else None)
 
 
-def learn_words(texts: Iterable[str], config: VocabularyConfig) -> WordTokenizer:
-    """The commonest first."""
-    counts = count_words(texts, config.lowercase, config.treebank).most_common()
+def learn_words(texts: Iterable[str], config: VocabularyConfig, any_script: bool = True) -> WordTokenizer:
+    """Learns a vocabulary, with the commonest word first."""
+    empty = WordTokenizer([], config.lowercase, treebank=config.treebank, any_script=any_script)
+    counts = count_words(texts, empty).most_common()
     words = [word for word, count in counts if count >= config.min_count and (config.treebank or re.match(r"\w", word))]
-    return WordTokenizer(words[: config.vocab_size], config.lowercase, treebank=config.treebank)
+    return replace(empty, words=words[: config.vocab_size])
 
 
-def count_words(texts: Iterable[str], lowercase: bool, treebank: bool) -> Counter[str]:
-    """Past ten million different tokens the rarest are forgotten, to bound memory."""
+def count_words(texts: Iterable[str], tokenizer: WordTokenizer) -> Counter[str]:
+    """Counts tokens, known or not. Past ten million different ones the rarest are forgotten, to bound memory."""
     counts: Counter[str] = Counter()
     forgotten = 0
     for text in texts:
-        counts.update(_split(text, lowercase, treebank))
+        counts.update(tokenizer.split(text))
         while len(counts) > _MOST_COUNTED:
             forgotten += 1
             counts = Counter({word: count for word, count in counts.items() if count > forgotten})
     return counts
 
 
-def _words(text: str, treebank: bool) -> Words:
-    if treebank:
-        return Words.split(text)
-    return Words(text, as_offsets([match.span() for match in _pattern(text).finditer(text)]))
-
-
-def _split(text: str, lowercase: bool, treebank: bool) -> list[str]:
-    if not treebank:
-        return _pattern(text).findall(_composed(text.lower() if lowercase else text))
-    tokens = split_words(_composed(text))
-    return [token.lower() for token in tokens] if lowercase else tokens
-
-
 def _composed(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
-def _pattern(text: str) -> re.Pattern[str]:
-    return _ASCII if text.isascii() else _unicode_pattern()
+def _decomposed_offsets(text: str) -> np.ndarray:
+    """Where each character begins in the text's decomposed form, and where that ends."""
+    return np.cumsum([0, *(len(unicodedata.normalize("NFD", character)) for character in text)])
+
+
+def _pattern(text: str, any_script: bool) -> re.Pattern[str]:
+    return _ASCII if text.isascii() else _unicode_pattern(any_script)
 
 
 @cache
-def _unicode_pattern() -> re.Pattern[str]:
+def _unicode_pattern(any_script: bool) -> re.Pattern[str]:
     r"""Python's `\w` lacks the combining marks, and would cut a Hindi word at each vowel."""
-    marks = "".join(c for c in map(chr, range(0x300, 0x10000)) if unicodedata.category(c).startswith("M"))
+    codes = chain(range(0x300, 0x20000), range(0xE0100, 0xE01F0)) if any_script else range(0x300, 0x10000)
+    mark_codes = [code for code in codes if unicodedata.category(chr(code)).startswith("M")]
+    runs = np.split(mark_codes, np.flatnonzero(np.diff(mark_codes) > 1) + 1)
+    marks = "".join(f"{chr(run[0])}-{chr(run[-1])}" for run in runs)
     return re.compile(rf"\w[\w{marks}\u200c\u200d]*|[^\s\u200b\ufeff][{marks}]*")
 
 

@@ -13,7 +13,7 @@ import numba
 import numpy as np
 
 from lmjax.cache import cached
-from lmjax.data.token_cache import TokenStream
+from lmjax.data.token_stream import TokenStream
 from lmjax.model_files import read_json
 from lmjax.storage import write_json
 from lmjax.text.word_tokenizer import FIRST_WORD

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lmjax.data.token_cache import TokenStream
+from lmjax.data.token_stream import TokenStream
 from lmjax.errors import UserError
 from lmjax.text.word_tokenizer import FIRST_WORD
 

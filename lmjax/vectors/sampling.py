@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from lmjax.data.token_cache import TokenStream
+from lmjax.data.token_stream import TokenStream
 
 ROW = 256
 """Tokens in a row."""

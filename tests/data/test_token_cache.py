@@ -40,7 +40,7 @@ def small_shards(monkeypatch):
 
 
 def test_tokens_keep_their_documents_and_sentences(tmp_path):
-    stream = tokens([write(tmp_path, DOCUMENTS)], numbered_tokenizer(tmp_path, 10)).open()
+    stream = tokens([write(tmp_path, DOCUMENTS)], numbered_tokenizer(tmp_path, 10)).open().stream
     assert stream.ids.tolist() == [5, 6, 1, 7, 8, 9, 7, 7]
     assert stream.starts.tolist() == [SENTENCE, WORD, WORD, SENTENCE, WORD, SENTENCE, SENTENCE, WORD]
     assert stream.documents.tolist() == [0, 6]
@@ -51,7 +51,7 @@ def test_tokens_keep_their_documents_and_sentences(tmp_path):
 def test_word_starts_come_from_the_tokenizers_words(tmp_path, corpus, kind, size):
     tokenizer = train_tokenizer([corpus.read_text()], TokenizerConfig(kind=kind, vocab_size=size))
     words = ["harbour", "tractor", "the", "planet"]
-    stream = tokens([write(tmp_path, [" ".join(words)])], tokenizer).open()
+    stream = tokens([write(tmp_path, [" ".join(words)])], tokenizer).open().stream
     assert len(stream) > len(words)
     assert [tokenizer.decode(ids).strip() for ids in np.split(stream.ids, np.flatnonzero(stream.starts)[1:])] == words
 
@@ -77,7 +77,7 @@ def test_shards_from_any_number_of_machines_join_into_the_corpus(tmp_path_factor
         patch.setattr(shards, "_GROUP_BYTES", 200)
         assert [cached.prepare(part, parts) for part in reversed(range(parts))][-1]
         patch.setattr(shards, "read_passages", unreadable)
-        stream = cached.open()
+        stream = cached.open().stream
     assert [ids.tolist() for ids in np.split(stream.ids, stream.documents)[1:]] == documents
 
 
@@ -85,7 +85,7 @@ def test_workers_give_the_same_tokens_and_their_errors(tmp_path):
     ids = random.Random(0).choices(range(5, 10), k=60_000)
     documents = [" ".join(f"w{x}".ljust(80) for x in ids[n : n + 100]) for n in range(0, len(ids), 100)]
     tokenizer = numbered_tokenizer(tmp_path, 10)
-    stream = tokens([path := write(tmp_path, documents)], tokenizer, workers=2).open()
+    stream = tokens([path := write(tmp_path, documents)], tokenizer, workers=2).open().stream
     assert stream.ids.tolist() == ids and stream.documents.tolist() == list(range(0, len(ids), 100))
     path.write_text("{}\n" + path.read_text())
     with pytest.raises(UserError, match="line 1: there is no field 'text'"):
@@ -95,18 +95,18 @@ def test_workers_give_the_same_tokens_and_their_errors(tmp_path):
 def test_the_cache_serves_only_the_same_corpus_and_tokenizer(tmp_path):
     tokenizer = numbered_tokenizer(tmp_path, 10)
     tokens([write(tmp_path, ["w9"])], tokenizer).open()
-    assert tokens([tmp_path / "absent"], tokenizer).open().ids.tolist() == [9]
-    assert tokens([write(tmp_path, ["w8"])], tokenizer, "other").open().ids.tolist() == [8]
-    assert tokens([write(tmp_path, ["w9"])], numbered_tokenizer(tmp_path, 9)).open().ids.tolist() == [1]
+    assert tokens([tmp_path / "absent"], tokenizer).open().stream.ids.tolist() == [9]
+    assert tokens([write(tmp_path, ["w8"])], tokenizer, "other").open().stream.ids.tolist() == [8]
+    assert tokens([write(tmp_path, ["w9"])], numbered_tokenizer(tmp_path, 9)).open().stream.ids.tolist() == [1]
 
 
 def test_a_trained_tokenizer_is_kept_for_its_corpus_and_settings(tmp_path, corpus):
     def train(read, size):
         return cached_tokenizer(read, "key", TokenizerConfig(vocab_size=size), Cache.at(tmp_path))
 
-    first = train(lambda: [(0, corpus.read_text())], 60)
+    first = train(lambda: [corpus.read_text()], 60)
     assert train(unreadable, 60).fingerprint == first.fingerprint
-    assert train(lambda: [(0, corpus.read_text())], 70).vocab_size == 70
+    assert train(lambda: [corpus.read_text()], 70).vocab_size == 70
 
 
 def test_only_what_is_missing_or_damaged_is_made_again(tmp_path, monkeypatch, small_shards):
@@ -123,10 +123,10 @@ def test_only_what_is_missing_or_damaged_is_made_again(tmp_path, monkeypatch, sm
     with pytest.raises(KeyboardInterrupt):
         cached.open()
     (shard := next(tmp_path.rglob("0-1.npz"))).write_bytes(shard.read_bytes().replace(b"\6\0\6", b"\7\0\6", 1))
-    assert cached.open().ids.tolist() == np.repeat(range(5, 10), 40).tolist()
+    assert cached.open().stream.ids.tolist() == np.repeat(range(5, 10), 40).tolist()
     assert made == [0, 1, 2, 3, 3, 4, 1]
     next(tmp_path.rglob("ids.bin")).write_bytes(b"\0\0")
-    assert len(cached.open()) == 200
+    assert len(cached.open().stream) == 200
 
 
 def test_tokenizing_streams(tmp_path, monkeypatch):
@@ -137,7 +137,7 @@ def test_tokenizing_streams(tmp_path, monkeypatch):
     def peak(count):
         path = write(tmp_path, ["w5 w6 " * 50] * count)
         tracemalloc.start()
-        stream = tokens([path], tokenizer, str(count)).open()
+        stream = tokens([path], tokenizer, str(count)).open().stream
         used = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert len(stream) == 100 * count

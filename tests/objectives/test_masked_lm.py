@@ -6,7 +6,7 @@ import pytest
 
 import lmjax
 from lmjax.arrays import Inputs
-from lmjax.data.token_cache import TokenStream
+from lmjax.data.token_stream import TokenStream
 from lmjax.models.losses import cross_entropy
 from lmjax.models.transformer import Transformer
 from lmjax.objectives.masked_lm import MaskedLM, repeated

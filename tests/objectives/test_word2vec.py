@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.special import log_expit
 
-from lmjax.data.token_cache import TokenStream
+from lmjax.data.token_stream import TokenStream
 from lmjax.objectives.vector_configs import Word2VecConfig
 from lmjax.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec
 from lmjax.training.config import TrainConfig

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import lmjax
 from lmjax import UserError
 from lmjax.data.rows import RowSource
-from lmjax.data.token_cache import TokenStream
+from lmjax.data.token_stream import TokenStream
 from lmjax.objectives.masking import Masker
 from lmjax.objectives.vector_start import token_vectors
 from lmjax.text.offsets import letter_cases

@@ -1,9 +1,12 @@
 import gzip
 import itertools
+import unicodedata
 
+import numpy as np
 import pytest
 
 from lmjax.errors import UserError
+from lmjax.text.sampling import sample_stream
 from lmjax.text.tokenizer import Specials
 from lmjax.text.training import TokenizerConfig, train_tokenizer
 
@@ -23,7 +26,8 @@ def test_case_is_folded_only_when_asked(trained, kind, lowercase):
 def test_cased_bpe_loses_nothing(trained, awkward):
     tokenizer = trained("bpe", False)
     texts = awkward[:-1]
-    assert [tokenizer.decode(encoding.ids) for encoding in tokenizer.encode(texts)] == texts
+    composed = [unicodedata.normalize("NFC", text) for text in texts]
+    assert [tokenizer.decode(encoding.ids) for encoding in tokenizer.encode(texts)] == composed
 
 
 def test_the_same_text_gives_the_same_vocabulary_in_silence(kind, sst2, capfd):
@@ -56,10 +60,18 @@ def test_one_paragraph_is_enough(kind, text):
     assert tokenizer.specials.unk not in tokenizer.encode([text])[0].ids
 
 
-def test_reading_stops_at_the_sample_size():
-    paragraphs = iter(["é" + " " * 99_998] * 10 + ["unread"])
-    train_tokenizer(paragraphs, TokenizerConfig(sample_mb=1))
-    assert list(paragraphs) == ["unread"]
+def test_a_corpus_larger_than_the_sample_is_sampled_to_its_end():
+    paragraphs = [word.ljust(1000) for word in ("alpha", "βήτα", "гамма") for _ in range(1500)]
+    tokenizer = train_tokenizer(paragraphs, TokenizerConfig(sample_mb=1))
+    assert tokenizer.pieces(tokenizer.encode(["alpha βήτα гамма"])[0].ids) == ["alpha", "βήτα", "гамма"]
+
+
+def test_a_sample_is_even_repeatable_and_within_its_budget():
+    sample = list(sample_stream(range(100_000), lambda _: 1, 10_000))
+    assert sample == sorted(sample) == list(sample_stream(range(100_000), lambda _: 1, 10_000))
+    assert 9_900 < len(sample) <= 10_000
+    assert all(700 < count < 1300 for count in np.bincount(np.array(sample) // 10_000))
+    assert list(sample_stream(range(500), lambda _: 1, 500)) == list(range(500))
 
 
 @pytest.mark.parametrize("texts", [[], ["", " \n"]])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lmjax.cache import digest
-from lmjax.data.token_cache import TokenStream
+from lmjax.data.token_stream import TokenStream
 from lmjax.text.word_tokenizer import FIRST_WORD
 from lmjax.vectors.corpus import WordCorpus
 

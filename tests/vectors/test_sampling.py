@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmjax import randomness
-from lmjax.data.token_cache import TokenStream
+from lmjax.data.token_stream import TokenStream
 from lmjax.vectors.sampling import ROW, draw, make_sampler, row_sizes
 
 COUNTS = np.array([0, 0, 0, 0, 0, 5000, 900, 90, 9, 1])
