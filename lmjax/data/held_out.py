@@ -2,13 +2,17 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from lmjax.data.token_stream import TokenStream, spread_spans
 from lmjax.text.tokenizer import CASE, SENTENCE, Tokenizer
 
 _BLOCK_TOKENS = 1 << 20
+_WINDOW = 32
+_TRAIN_STRIDE = 8
 _PLACE_HASHES = np.random.default_rng(0).integers(2**64, size=1 << 12, dtype=np.uint64) | np.uint64(1)
 
 
@@ -50,33 +54,60 @@ def spans_between(spans: Sequence[tuple[int, int]], length: int) -> list[tuple[i
 
 
 def overlap(train: Sequence[tuple[TokenStream, Tokenizer]], held_out: Sequence[tuple[TokenStream, Tokenizer]]) -> float:
-    """The share of held-out tokens, from 0 to 100, whose whole sentence is also in the training text."""
-    parts = [part for stream, tokenizer in held_out for part in _sentence_hashes(stream, tokenizer)]
-    sentences, inverse = np.unique(np.concatenate([hashes for hashes, _ in parts]), return_inverse=True)
-    lengths = np.concatenate([lengths for _, lengths in parts])
-    is_trained_on = np.zeros(len(sentences), bool)
-    for stream, tokenizer in train:
-        for hashes, _ in _sentence_hashes(stream, tokenizer):
-            places = np.searchsorted(sentences, hashes).clip(max=len(sentences) - 1)
-            is_trained_on[places[sentences[places] == hashes]] = True
-    return float(100 * lengths[is_trained_on[inverse]].sum() / lengths.sum())
+    """The share of held-out tokens, from 0 to 100, that lie in a sentence or a long run that the training text has too.
 
-
-def _sentence_hashes(stream: TokenStream, tokenizer: Tokenizer) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yields the hashes and the lengths of a stream's sentences, a block at a time.
-
-    Tokens are hashed by their spelling, since ELMo numbers the words of each text apart.
+    Of a very long held-out text, a sample is measured.
     """
+    scored = [
+        block
+        for stream, tokenizer in held_out
+        for block in _hashed_blocks(stream.sample(_BLOCK_TOKENS), tokenizer, stride=1)
+    ]
+    wanted = np.unique(np.concatenate([block.hashes for block in scored]))
+    is_trained_on = np.zeros(len(wanted), bool)
+    for stream, tokenizer in train:
+        for block in _hashed_blocks(stream, tokenizer, _TRAIN_STRIDE):
+            places = np.searchsorted(wanted, block.hashes).clip(max=len(wanted) - 1)
+            is_trained_on[places[wanted[places] == block.hashes]] = True
+
+    repeated = 0
+    for block in scored:
+        found = is_trained_on[np.searchsorted(wanted, block.hashes)]
+        opened = np.bincount(block.starts[found], minlength=block.tokens + 1)
+        closed = np.bincount(block.ends[found], minlength=block.tokens + 1)
+        repeated += int(np.count_nonzero(np.cumsum(opened - closed)))
+    return 100 * repeated / sum(block.tokens for block in scored)
+
+
+class _HashedBlock(NamedTuple):
+    """A stretch of a stream, with the hash, the start and the end of each of its sentences and windows."""
+
+    tokens: int
+    hashes: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+
+def _hashed_blocks(stream: TokenStream, tokenizer: Tokenizer, stride: int) -> Iterator[_HashedBlock]:
+    """Tokens are hashed by their spelling, since ELMo numbers the words of each text apart."""
     pieces = tokenizer.pieces(range(tokenizer.vocab_size))
     token_hashes = np.array([zlib.crc32(piece.encode(errors="replace")) for piece in pieces], np.uint64)
     start = 0
     while start < len(stream):
         end = _next_sentence(stream, min(start + _BLOCK_TOKENS, len(stream)), _BLOCK_TOKENS)
-        opens = stream.starts[start:end] % CASE == SENTENCE
-        opens[0] = True
-        firsts = np.flatnonzero(opens)
-        lengths = np.diff(firsts, append=end - start)
-        places = np.arange(end - start) - np.repeat(firsts, lengths)
-        terms = token_hashes[stream.ids[start:end]] * _PLACE_HASHES[places % len(_PLACE_HASHES)]
-        yield np.add.reduceat(terms, firsts), lengths
+        yield _hash_block(token_hashes[stream.ids[start:end]], stream.starts[start:end] % CASE == SENTENCE, stride)
         start = end
+
+
+def _hash_block(tokens: np.ndarray, opens_sentence: np.ndarray, stride: int) -> _HashedBlock:
+    """Windows find a repeated passage in text that marks no sentences. One is taken every `stride` tokens."""
+    starts = np.union1d([0], np.flatnonzero(opens_sentence))
+    ends = np.append(starts[1:], len(tokens))
+    places = np.arange(len(tokens)) - np.repeat(starts, ends - starts)
+    hashes = np.add.reduceat(tokens * _PLACE_HASHES[places % len(_PLACE_HASHES)], starts)
+    if len(tokens) >= _WINDOW:
+        window_starts = np.arange(0, len(tokens) - _WINDOW + 1, stride)
+        hashes = np.append(hashes, sliding_window_view(tokens, _WINDOW)[::stride] @ _PLACE_HASHES[:_WINDOW])
+        starts = np.append(starts, window_starts)
+        ends = np.append(ends, window_starts + _WINDOW)
+    return _HashedBlock(len(tokens), hashes, starts, ends)

@@ -21,7 +21,8 @@ from lmjax.vectors.glove_kernel import Side, learn_pairs
 
 _SIDES = ("encoder", "contexts")
 _LARGEST_BATCH, _FEWEST_STEPS = 1 << 18, 8
-_EVAL_TOKENS, _EVAL_PAIRS, _EVAL_LOGITS = 100_000, 1000, 1 << 22
+EVAL_TOKENS = 100_000
+_EVAL_PAIRS, _EVAL_LOGITS = 1000, 1 << 22
 
 
 class Glove:
@@ -101,7 +102,7 @@ class Glove:
         nothing = np.zeros(0, int), np.zeros(0, int)
         if self.corpus.held_out is None:
             return nothing
-        text, _ = self.corpus.held_out.split(_EVAL_TOKENS)
+        text, _ = self.corpus.held_out.split(EVAL_TOKENS)
         corpus = replace(self.corpus, train=text, key=digest([text.ids.tolist(), text.documents.tolist()]))
         pairs = Cooccurrence(corpus, self.config.window, harmonic=True).pairs()
         if not len(pairs):

@@ -23,6 +23,7 @@ from lmjax.vectors.simd import as_rows
 from lmjax.vectors.word2vec_kernel import descend
 
 _EVAL_BATCH, _EVAL_ROWS = 64, 1024
+EVAL_TOKENS = _EVAL_ROWS * ROW
 _FEWEST_STEPS = 50  # in an epoch, so that on a small text the rate still falls smoothly
 
 

@@ -12,6 +12,7 @@ from lmjax.data.random_text import random_stream, stated_vocabulary
 from lmjax.data.token_cache import cached_tokenizer
 from lmjax.errors import require
 from lmjax.models.vectors import VectorsConfig
+from lmjax.objectives import glove, word2vec
 from lmjax.objectives.glove import Glove
 from lmjax.objectives.spectral import spectral_vectors
 from lmjax.objectives.vector_configs import GloveConfig, SpectralConfig, Word2VecConfig
@@ -50,7 +51,7 @@ def pretrain(config: PretrainConfig) -> dict[str, Any]:
         tokenizer = workdir.tokenizer or _tokenizer(config, sources)
         tokens = sources.tokens(lambda _: tokenizer)
         description = Description(start.config if start else config.model, tokenizer.vocab_size)
-        corpus = _corpus(sources, tokens, tokenizer)
+        corpus = _corpus(method, sources, tokens, tokenizer)
         width = description.config.width
         words = int(corpus.counts.sum())
         logger.info(f"Learning {tokenizer.vocab_size - FIRST_WORD:,} vectors of width {width} from {words:,} words.")
@@ -97,9 +98,11 @@ def _objective(method: Any, corpus: WordCorpus, width: int, train: TrainConfig, 
     return kind(method, corpus, width, train, start.weights if start else None)
 
 
-def _corpus(sources: Sources, tokens: Tokens, tokenizer: Tokenizer) -> WordCorpus:
+def _corpus(method: Any, sources: Sources, tokens: Tokens, tokenizer: Tokenizer) -> WordCorpus:
     (text,) = sources.train
     held_out = tokens.held_out[0] if tokens.held_out else None
+    if held_out and not sources.has_first_rules:  # The objectives score only so many tokens, from the start.
+        held_out = held_out.sample(glove.EVAL_TOKENS if isinstance(method, GloveConfig) else word2vec.EVAL_TOKENS)
     key = digest([text.key, tokenizer.fingerprint])
     corpus = WordCorpus(tokens.train[0], held_out, tokenizer.vocab_size, key, text.cache.local)
     rule = "that occur --tokenizer.min_count times. Lower that, or give more text"

@@ -172,7 +172,7 @@ class Sources:
         parent = self.train[0].cache.local / "overlaps"
         share = cached(parent, key, measure, lambda folder: read_json(folder / "overlap.json")["share"])
         if share >= _NOTABLE_OVERLAP:
-            logger.warning(f"{share:.0f}% of the held-out text is in sentences that the training text has too.")
+            logger.warning(f"{share:.0f}% of the held-out text stands in the training text too.")
         return share
 
 

@@ -127,12 +127,35 @@ def test_files_of_different_formats_never_share_a_document(tmp_path):
         ("a.TSV", "id\ttext\n1\ta\n", r"a\.TSV is a table"),
         ("a.json", '[\n  {"text": "a"}\n]', r"a\.json is a JSON array"),
         ("a.html", "<!DOCTYPE html>\n<p>a</p>", r"a\.html is XML or HTML"),
+        ("a.htm", "One.<br>Two.", r"a\.htm is XML or HTML"),
+        ("a.txt", f"<P>\n{PROSE[0] * 9}\n</P>", r"a\.txt is XML or HTML"),
+        ("a.txt", 'See <a href="b">the <b>map</b></a>.', r"a\.txt is XML or HTML"),
+        ("a.jsonl", '{"text": "<p>One.</p>"}', r"a\.jsonl: the field 'text' holds HTML.*--data\.format=jsonl"),
     ],
 )
 def test_structured_text_is_refused_unless_its_format_is_forced(read, name, text, message):
     with pytest.raises(UserError, match=message):
         read(text, name)
     assert read(text, name, format="lines") == [[line.strip()] for line in text.splitlines()]
+
+
+def test_an_html_fragment_is_refused_under_any_name(cases, read):
+    for name in ("fragment.html", "fragment"):
+        with pytest.raises(UserError, match="is XML or HTML"):
+            read((cases / "corpora/fragment.html").read_text(), name)
+
+
+@pytest.mark.parametrize("text", ["<s> One <unk> . </s>", "If a < b and c > d.", f"{PROSE[0] * 3} <i>Fin.</i>"])
+def test_text_with_marks_or_a_stray_tag_is_text(read, text):
+    assert read(text) == [[text]]
+
+
+def test_each_part_of_a_joined_file_keeps_its_own_layout(read):
+    wrapped = "\n\n".join(textwrap.fill(paragraph, 60) for paragraph in PROSE * 500)
+    sentences = ["The river rose through the night.", "Nobody had expected it."]
+    found = read(wrapped + "\n\n" + "\n\n".join(["\n".join(sentences)] * 8000))
+    assert found[0][:900] == PROSE * 450
+    assert found[-4000:] == [sentences] * 4000
 
 
 @pytest.mark.parametrize("name", ["a.xlsx", "a.pdf", "a.docx"])

@@ -225,6 +225,9 @@ def test_the_cache_changes_nothing_keeps_to_its_size_and_is_never_stale(
     cached, computed, (file,) = run(pretrained, "a", 1.0)
     size = file.stat().st_size / 1e9
     assert computed and run(pretrained, "b", 1.0)[1:] == (False, [file])
+    whole = file.read_bytes()
+    file.write_bytes(whole[:4096] + bytes(4096) + whole[8192:])
+    assert run(pretrained, "zeros", 1.0)[1:] == (True, [file]) and file.read_bytes() == whole
     plain, *_ = run(pretrained, "c", 0.9 * size)
     assert "each step computes its own" in caplog.text and len(plain["mix"]) == 2
     assert_close(lmjax.load(cached["model"]).weights, lmjax.load(plain["model"]).weights, 1e-5)

@@ -78,6 +78,7 @@ def test_a_finished_run_gives_its_result_again_even_when_moved(corpus, pretraine
     result = lmjax.run(tiny_pretraining(moved, workdir, {"train.log_every": 7, "train.checkpoint_every": 3}))
     assert result == json.loads((pretrained / "result.json").read_text()) | {"model": str(workdir / "model")}
     assert result.keys() >= {"step", "resumed_from", "train_loss", "eval_loss", "tokens_per_second"}
+    assert result.keys() >= {"left_out", "eval_overlap"}
     assert files_of(workdir) == before
 
 

@@ -31,6 +31,16 @@ def test_a_window_skips_what_is_no_word_and_stops_at_the_documents_end(tmp_path)
     assert Cooccurrence(corpus, 2, harmonic=True).pairs().tolist() == [(a, a, 1.0), (a, b, 2.0)]
 
 
+def test_cached_counts_with_a_stretch_of_zeros_are_made_again(tmp_path):
+    counter = Cooccurrence(word_corpus(random_documents(50, 10), 50, tmp_path), 2, harmonic=False)
+    expected = counter.pairs().tolist()
+    (file,) = tmp_path.rglob("pairs.bin")
+    with file.open("r+b") as stream:
+        stream.seek(120)
+        stream.write(bytes(120))
+    assert counter.pairs().tolist() == expected
+
+
 def test_ids_past_sixteen_bits_keep_their_identity(tmp_path):
     corpus = word_corpus([[300_000, 70_000, 299_999]], 300_001, tmp_path)
     assert Cooccurrence(corpus, 1, False).pairs().tolist() == [(70_000, 299_999, 1.0), (70_000, 300_000, 1.0)]
