@@ -1,6 +1,5 @@
 """Several hosts, buckets and failures. Each runs where no address but loopback can be reached."""
 
-import json
 import signal
 import time
 from pathlib import Path
@@ -201,7 +200,7 @@ def test_prepare_leaves_pretraining_nothing_to_tokenize(cli, corpus, tmp_path, m
     given = f"--config={preset} --data.train={corpus} --data.cache={tmp_path}/cache"
     status, (result,), _ = cli(f"prepare {given}")
     (index,) = tmp_path.glob("cache/tokens/*/index.json")
-    assert status == 0 and result["tokens"] == json.loads(index.read_text())["arrays"]["ids"]["count"] > 1000
+    assert status == 0 and result["tokens"] == index.with_name("starts.bin").stat().st_size > 1000
     assert not (tmp_path / "runs").exists()
     for name in ("token_cache.train_tokenizer", "token_cache.learn_words", "shards.Shards.make"):
         monkeypatch.setattr(f"lmjax.data.{name}", lambda *_: pytest.fail("made again"))
