@@ -1,10 +1,15 @@
 import gzip
+import io
 from functools import cache
 
 import pytest
+import sentencepiece
 
+from lmjax.text.sentencepiece_tokenizer import SentencePieceTokenizer
+from lmjax.text.tokenizer import SPECIAL_NAMES
 from lmjax.text.training import TokenizerConfig, train_tokenizer
 
+KINDS = ["wordpiece", "bpe", "sentencepiece"]
 PARAGRAPHS = [
     "The quick brown fox jumps over the lazy dog, and the dog doesn't mind.",
     "Paris is the capital of France. The café by the river serves crème brûlée!",
@@ -24,14 +29,39 @@ def trained():
     return train
 
 
-@pytest.fixture(scope="session", params=["wordpiece", "bpe", "sentencepiece"])
+@pytest.fixture(scope="session", params=KINDS)
 def kind(request):
     return request.param
 
 
-@pytest.fixture(scope="session", params=[True, False], ids=["uncased", "cased"])
-def tokenizer(request, trained, kind):
-    return trained(kind, request.param)
+def sentencepiece_model():
+    """A .model file, as published models and the first release's have."""
+    model = io.BytesIO()
+    ids = {"pad_id": 0, "unk_id": 1, "bos_id": 2, "eos_id": 3}
+    names = {"pad_piece": "[PAD]", "unk_piece": "[UNK]", "bos_piece": "[CLS]", "eos_piece": "[SEP]"}
+    sentencepiece.SentencePieceTrainer.Train(
+        sentence_iterator=iter(PARAGRAPHS * 5),
+        model_writer=model,
+        vocab_size=400,
+        hard_vocab_limit=False,
+        normalization_rule_name="nmt_nfkc_cf",
+        control_symbols=["[MASK]"],
+        minloglevel=2,
+        **ids,
+        **names,
+    )
+    return model.getvalue()
+
+
+@pytest.fixture(
+    scope="session",
+    params=[*(f"{case}-{kind}" for case in ("uncased", "cased") for kind in KINDS), "uncased-model_file"],
+)
+def tokenizer(request, trained):
+    case, kind = request.param.split("-")
+    if kind == "model_file":
+        return SentencePieceTokenizer(sentencepiece_model(), SPECIAL_NAMES)
+    return trained(kind, case == "uncased")
 
 
 @pytest.fixture(scope="session")
