@@ -61,10 +61,10 @@ def test_a_run_that_was_interrupted_in_its_report_writes_it_when_started_again(t
     changes = {"train.steps": 2, "train.checkpoint_every": 2}
     config = tiny_finetuning(STORED / "bert", STORED / "table.csv", tmp_path, changes)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("lmjax.tasks.classify.draw_confusion", interrupt)
+        patch.setattr("lmjax.tasks.classify.draw_confusions", interrupt)
         lmjax.run(config)
-    assert not (tmp_path / "report").exists()
-    assert lmjax.run(config)["resumed_from"] == 2 and (tmp_path / "report/confusion.png").exists()
+    assert (tmp_path / "model/lmjax.json").exists() and not (tmp_path / "report").exists()
+    assert lmjax.run(config)["step"] == 2 and (tmp_path / "report/confusion.png").exists()
 
 
 def files(folder):

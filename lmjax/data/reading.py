@@ -2,12 +2,15 @@
 
 import logging
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 logger = logging.getLogger(__name__)
 
 RULES_VERSION = 2
 """The version of the rules by which files become examples. `run.json` records it."""
+
+_SHOWN_PLACES = 3
 
 
 class Omission(NamedTuple):
@@ -40,7 +43,14 @@ class Reading:
         """The value of `left_out` in a result."""
         return {omission.key: len(places) for omission, places in self._places.items()}
 
+    def places(self, omission: Omission) -> list[str]:
+        """Everything that was left out for one reason."""
+        return list(self._places.get(omission, ()))
+
     def warn(self) -> None:
-        """Logs one warning for each reason, with the first place that it applies to."""
+        """Logs one warning for each reason, with the first places that it applies to."""
         for omission, places in self._places.items():
-            logger.warning(f"Left out: {omission.description} ({len(places):,}, the first at {next(iter(places))}).")
+            shown = "; ".join(islice(places, _SHOWN_PLACES))
+            if len(places) > _SHOWN_PLACES:
+                shown += f"; and {len(places) - _SHOWN_PLACES:,} more"
+            logger.warning(f"Left out, {omission.description} ({len(places):,}): {shown}.")

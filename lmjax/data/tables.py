@@ -125,6 +125,11 @@ def table_format(path: Path, options: TableOptions = TableOptions()) -> str | No
     return "xlsx" if suffix == ".xls" else FORMAT_BY_SUFFIX.get(suffix)
 
 
+def is_binary_table(path: Path) -> bool:
+    """Whether a file is a workbook or a Parquet file, which have no encoding to find."""
+    return _start(path).startswith((b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0"))
+
+
 def _start(path: Path) -> bytes:
     require(not path.is_fifo(), f"{path} is a pipe, but a table is read more than once. Save it to a file first.")
     with open_binary(path) as file:

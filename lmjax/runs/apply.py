@@ -1,9 +1,10 @@
 """Using a model on files: `evaluate` and `predict`."""
 
-import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from lmjax.data import tfds
@@ -16,25 +17,29 @@ from lmjax.outputs import new_file, output_path
 from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.schemas import SchemaCloze
+from lmjax.runs.prediction_files import PredictionFile
 from lmjax.runs.report import show_scores, write_report
+from lmjax.runs.task_splits import omissions
 from lmjax.runs.transfer import window_length
 from lmjax.runs.word_scores import WORD_TASKS, evaluate_words
 from lmjax.settings import settings
-from lmjax.storage import staged_folder, write_text
+from lmjax.storage import staged_folder
+from lmjax.tasks.blanks import answer_all
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.custom import FileTask
+from lmjax.tasks.duplicates import keyed, split_keys, warn_of_duplicates
+from lmjax.tasks.examples import UNUSED_FILE, read_examples
 from lmjax.tasks.head import Head
 from lmjax.tasks.predictor import Predictor, Scored, Tally
-from lmjax.tasks.splits import DataFiles, read_examples
-from lmjax.tasks.task import Answer, ReadOptions, Task
+from lmjax.tasks.splits import DataFiles
+from lmjax.tasks.tag import Tag
+from lmjax.tasks.task import Answer, Blank, ReadOptions, Task
 from lmjax.tasks.text_predictor import make_predictor
 from lmjax.tasks.text_to_text import can_be_text
 from lmjax.tasks.winograd import Winograd
 from lmjax.training.devices import DTypeName
 
 logger = logging.getLogger(__name__)
-
-_FORMATS = (".csv", ".tsv", ".json", ".xlsx", ".parquet", ".conll")
 
 
 @settings
@@ -79,7 +84,7 @@ class PredictConfig(_Answering):
     input: str = ""
     """A text file with one input a line (a tab between its texts), a table, or a file in the task's format."""
     output: str | None = None
-    """A file to write the answers to instead: in the task's own format, or as printed if it ends in .jsonl."""
+    """A file to write instead: a table, with the answers beside the input's columns, or the task's own format."""
     overwrite: bool = False
     """Replace the output if it exists."""
 
@@ -93,47 +98,81 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
     report = output_path(config.report, "--report") if config.report else None
     is_free = not report or not report.exists() or (report.is_dir() and not any(report.iterdir()))
     require(is_free, f"--report={report} exists. Give a new folder.")
-    named = find_task(config.task or "") if config.task or config.predictions else None
-    if named and config.predictions:
-        require(not config.model, "--predictions scores a file in place of --model. --report writes a model's own.")
-        require(not report, "--report is for a model's predictions. Leave it out, or give --model.")
-        (path, *others), task = find_files(config.predictions, "--predictions"), named.with_options(config)
-        require(not others, f"--predictions={config.predictions} names several files. Give one.")
-        examples = list(map(task.gold, _labelled(task, config)))
-        answers = (task := task.as_scorer(examples)).read_answers(path, examples, config)
-        scored = Scored.of(task, examples, answers)
+    reading = Reading()
+    if config.predictions:
+        scored = _score_file(config, reading)
+        counts: dict[str, Any] = {}
     else:
-        model, tally = load(config.model, config.dtype), Tally()
-        is_bare = isinstance(model.config, VectorsConfig) and not model.description.head
-        require(not is_bare, "Word vectors are scored with --task=similarity or --task=analogy, or after `finetune`.")
-        answerer = _answerer(model, named, config)
-        scored = answerer.score(model.weights, _labelled(answerer.task, config), tally)
-        tally.warn_if_cut(answerer.max_length, answerer.task)
+        scored, counts = _score_model(config, reading)
     show_scores(scored.scores)
+    result = scored.scores | counts | omissions(reading)
+    warn_of_duplicates(result, scored.task.main_scores)
     if report:
         with staged_folder(report) as folder:
             write_report(folder, scored)
-    return scored.scores
+    return result
+
+
+def _score_file(config: EvaluateConfig, reading: Reading) -> Scored:
+    task = find_task(config.task or "").with_options(config)
+    require(not config.model, "--predictions scores a file in place of --model. --report writes a model's own.")
+    require(not config.report, "--report is for a model's predictions. Leave it out, or give --model.")
+    path, *others = find_files(config.predictions or "", "--predictions")
+    require(not others, f"--predictions={config.predictions} names several files. Give one.")
+    examples = list(map(task.gold, read_examples(task, _split_files(task, config, reading), config, reading)))
+    task = task.as_scorer(examples)
+    return Scored.of(task, examples, task.read_answers(path, examples, config))
+
+
+def _score_model(config: EvaluateConfig, reading: Reading) -> tuple[Scored, dict[str, Any]]:
+    """Gives the scores, and the counts of the examples that were cut and of those that the model was trained on."""
+    named = find_task(config.task) if config.task else None
+    model = load(config.model, config.dtype)
+    is_bare = isinstance(model.config, VectorsConfig) and not model.description.head
+    require(not is_bare, "Word vectors are scored with --task=similarity or --task=analogy, or after `finetune`.")
+    task = named or model.description.task_head.task
+    files = _split_files(task, config, reading)
+    names_tags = isinstance(task, Tag) and config.labels and task.names_file_tags(files[0], config)
+    answerer = _answerer(model, named, replace(config, labels=()) if names_tags else config)
+    options = config if names_tags else replace(config, labels=())
+    keys: list[bytes] = []
+    tally = Tally()
+    examples = read_examples(answerer.task, files, options, reading)
+    scored = answerer.score(model.weights, keyed(answerer.task, examples, keys), tally)
+    tally.warn_if_cut(answerer.max_length, answerer.task)
+    counts = {"cut": tally.cut}
+    if trained_texts := split_keys(model.description.trained_texts):
+        counts |= scored.duplicates([key in trained_texts for key in keys])
+    return scored, counts
 
 
 def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     """Streams an answer for each input row, in order; or writes them, and says how many."""
-    named, from_tfds = find_task(config.task) if config.task else None, str(config.input).startswith(tfds.PREFIX)
-    files = [] if from_tfds else find_files(str(config.input), "--input")
+    named = find_task(config.task) if config.task else None
+    is_tfds = str(config.input).startswith(tfds.PREFIX)
+    files = [] if is_tfds else find_files(str(config.input), "--input")
     output = new_file(config.output, config.overwrite, inputs=files) if config.output else None
-    model, tally = load(config.model, config.dtype), Tally()
+    model = load(config.model, config.dtype)
     answerer = _answerer(model, named, config)
     task = answerer.task
     files = files or DataFiles(config.input, task, "--input").split_or_all("test", "Name one after an @.")
-    if output and output.suffix.lower() in _FORMATS:
-        require(output.suffix.lower() == task.suffix, f"--output is written as {task.suffix} or .jsonl. Name it so.")
-    examples = (example for file in files for example in task.read(file, config, Reading(), labelled=False))
-    answered = answerer.predict(model.weights, examples, tally)
+    reading = Reading()
+    tally = Tally()
+    blanks = 0
+
+    def answered() -> Iterator[tuple[Any, Answer]]:
+        nonlocal blanks
+        inputs = (item for file in files for item in task.read(file, config, reading, labelled=False))
+        for item, answer in answer_all(task, inputs, partial(answerer.predict, model.weights, tally=tally)):
+            blanks += isinstance(item, Blank)
+            yield item, answer
+        reading.warn()
+
     if output is None:
-        return (answer for _, answer in answered)
-    as_printed = output.suffix == ".jsonl" != task.suffix
-    write_text(output, (json.dumps(answer) + "\n" for _, answer in answered) if as_printed else task.write(answered))
-    return {"examples": tally.examples, "output": str(output)}
+        return (answer for _, answer in answered())
+    PredictionFile(output, task, files, config).write(answered())
+    counts = {"examples": tally.examples + blanks, "empty": blanks, "cut": tally.cut, "left_out": reading.counts()}
+    return counts | {"output": str(output)}
 
 
 def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor | SchemaCloze:
@@ -153,6 +192,8 @@ def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor
         own = getattr(trained, "labels", ())
         require(len(own) == len(config.labels), f"--labels names {len(config.labels)}, and the model has {len(own)}.")
         trained = trained.with_options(ReadOptions(labels=config.labels))
+        renamed = ", ".join(f"{old!r} as {new!r}" for old, new in zip(own, config.labels, strict=True))
+        logger.info(f"--labels renames the model's outputs, and changes nothing of what they mean: {renamed}.")
     options = replace(config, labels=())
     asked = trained if named is None or named.name == trained.name else named
     if (task := asked.with_options(options).through(trained)) is None:
@@ -173,9 +214,17 @@ def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor
     return predictor
 
 
-def _labelled(task: Task, config: EvaluateConfig) -> Iterable[Any]:
+def _split_files(task: Task, config: EvaluateConfig, reading: Reading) -> list[Path]:
     data = DataFiles(config.data, task)
-    files = data.split_or_all(config.split, "Set --split.")
-    if config.split != "dev" and not data.split(config.split):
-        logger.warning(f"--data={config.data} has no {config.split} split, so all of it is scored.")
-    return read_examples(task, files, config, Reading())
+    if config.split == "dev":
+        files = data.split_or_all("dev", "Set --split.")
+    else:
+        files = data.split(config.split)
+        is_one_file = not data.folder and len(data.files) == 1
+        require(
+            files or is_one_file, f"--data={config.data} has no {config.split} split. Set --split, or give the file."
+        )
+        files = files or data.files
+    for file in data.strays(files):
+        reading.leave_out(UNUSED_FILE, str(file))
+    return files

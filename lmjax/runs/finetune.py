@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,28 +11,32 @@ from typing import Any
 import jax
 
 from lmjax.arrays import Params
+from lmjax.buckets import Shelf
 from lmjax.data.files import fingerprint
-from lmjax.data.reading import Reading
 from lmjax.errors import require
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import EncoderConfig, plain
 from lmjax.models.weights import fingerprint_weights
+from lmjax.pretrained.loading import CHECKPOINTS, MODEL, load
+from lmjax.pretrained.model import Model
+from lmjax.pretrained.saved import EMBEDDING_PARTS, read_description
 from lmjax.runs.baselines import READOUTS, with_readout_defaults
-from lmjax.runs.finetune_config import FinetuneConfig, TaskData
+from lmjax.runs.finetune_config import FinetuneConfig
 from lmjax.runs.presets import override
 from lmjax.runs.report import show_scores, write_report
-from lmjax.runs.transfer import starting_model, transfer, with_model_defaults
-from lmjax.runs.workdir import REPORT, open_workdir
+from lmjax.runs.run_record import recorded_data
+from lmjax.runs.task_splits import Splits, omissions, read_splits
+from lmjax.runs.transfer import Transfer, starting_model, transfer, with_model_defaults
+from lmjax.runs.workdir import REPORT, Workdir, open_workdir
 from lmjax.storage import staged_folder
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.custom import FileTask
+from lmjax.tasks.duplicates import joined_keys, keyed, split_keys, warn_of_duplicates
 from lmjax.tasks.head import Head
 from lmjax.tasks.head_predictor import HeadPredictor
 from lmjax.tasks.layer_cache import cache_layers
 from lmjax.tasks.objective import FineTuning, Tuning
-from lmjax.tasks.predictor import Predictor, Tally
-from lmjax.tasks.splits import DataFiles, hold_out, read_examples, text_key
-from lmjax.tasks.table import TableTask
+from lmjax.tasks.predictor import Predictor, Scored, Tally
 from lmjax.tasks.task import Task, Window
 from lmjax.tasks.text_predictor import make_predictor
 from lmjax.training import hosts
@@ -42,96 +46,163 @@ from lmjax.training.devices import check_batch_size, fastest_dtype
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Splits:
-    task: Task
-    """As fitted to the examples."""
-    train: Iterable[Any]
-    dev: dict[str, Iterable[Any]]
-    """Each split to score, by the suffix of its scores' names."""
-    train_files: list[Path]
-    dev_files: list[Path]
-
-
-def read_splits(config: TaskData) -> Splits:
-    task = find_task(config.task).with_options(config)
-    train_files, dev_files = _find_files(config, task)
-    reading = Reading()
-    train = read_examples(task, train_files, config, reading)
-    task = task.fitted(train)
-    dev = {suffix: read_examples(task, files, config, reading) for suffix, files in dev_files.items()}
-    if not dev:
-        train, dev[""] = hold_out(task, train)
-    return Splits(task, train, dev, train_files, [file for files in dev_files.values() for file in files])
-
-
 def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     """Starts or resumes the run, and gives its scores on the dev split."""
     hosts.join(config.train)
     model = starting_model(config)
     config = with_model_defaults(config, model)
-    splits = read_splits(config)
-    recipe, parts = splits.task.recipe, jax.device_count() * config.train.accumulation
-    train = replace(config.train, batch_size=config.train.batch_size or -(-recipe.batch_size // parts) * parts)
-    check_batch_size(train)
+    name = config.workdir or f"runs/{find_task(config.task).name}"
+    splits = read_splits(config, recorded_data(name))
+    parts = jax.device_count() * config.train.accumulation
+    batch_size = config.train.batch_size or math.ceil(splits.task.recipe.batch_size / parts) * parts
+    config = replace(config, train=replace(config.train, batch_size=batch_size))
+    check_batch_size(config.train)
     require(splits.task.smooths or not config.label_smoothing, "--label_smoothing has no meaning for this head.")
-    description, head, tokenizer, given = transfer(model, splits.task, splits.train, config)
-    encoder, words = description.encoder(config.dtype or fastest_dtype()), given.get("words", {})
+    start = transfer(model, splits.task, splits.train, config)
+    contents = _contents(config, model, splits, start)
+    with open_workdir(name, config, contents, free=["cache_gb"], data=splits.record) as workdir:
+        if result := workdir.result:
+            _finish_report(workdir, config, splits)
+            return result
+        earlier_texts = b"" if config.scratch else model.description.trained_texts
+        return _train(workdir, config, splits, _as_begun(start, workdir), earlier_texts)
+
+
+def _contents(config: FinetuneConfig, model: Model, splits: Splits, start: Transfer) -> dict[str, str | None]:
+    """Hashes what the settings name, by which a resumed run knows that it has the same weights and files."""
+    weights = model.weights
+    if splits.reading.has_first_rules:
+        weights = {part: tensors for part, tensors in weights.items() if part not in EMBEDDING_PARTS}
     contents = {
-        "model": fingerprint_weights(model.weights),
-        "vectors": fingerprint_weights(words) if config.vectors else None,
+        "model": fingerprint_weights(weights),
+        "vectors": fingerprint_weights(start.given.get("words", {})) if config.vectors else None,
         "data": fingerprint(splits.train_files),
         "eval_data": fingerprint(splits.dev_files),
     }
-    contents |= {"task": fingerprint([Path(config.task).expanduser()])} if isinstance(head.task, FileTask) else {}
-    name = config.workdir or f"runs/{head.task.name}"
-    with open_workdir(name, replace(config, train=train), contents, free=["cache_gb"]) as workdir:
-        if result := workdir.result:
-            return result
-        _warn_of_duplicates(splits)
-        predictor = make_predictor(head, encoder, tokenizer)
-        held_out = sum(_windows(predictor, dev, False)[0] for dev in splits.dev.values())
-        count, windows = _windows(predictor, splits.train, True)
-        chosen = workdir.keep(_choose(train, head, description.config, len(windows), config))
-        tuning = override(replace(config, train=train), chosen)
-        train = tuning.train
-        if (
-            config.freeze
-            and config.cache_gb
-            and description.config.layers
-            and "encoder" in given
-            and not hosts.are_several()
-        ):
-            assert isinstance(predictor, HeadPredictor)
-            dev = (x for split in splits.dev.values() for _, chunk in predictor.windows(split) for x in chunk)
-            texts = [window.text for group in chain([windows], dev) for window in group]
-            predictor.cache = cache_layers(predictor.module, given["encoder"], texts, config.cache_gb)
-        objective = FineTuning(predictor, windows, splits.dev, given, train, tuning)
-        logger.info(
-            f"Fine-tuning on {count:,} examples{f' in {len(windows):,} windows' * (count != len(windows))}"
-            f" ({held_out:,} held out) at a rate of {train.learning_rate:g}"
-            + (f", through the {head.readout.kind} readout" if head.readout else "")
-            + (f", with {head.pooling} pooling." if head.pooling else ", as text to text." if head.prompt else ".")
-        )
-        params, result = workdir.train(objective, train, description, tokenizer)
-        description = replace(description, head=replace(head, task=objective.scored[""].task))
-        with staged_folder(workdir.path / REPORT) as report:
-            for suffix, scored in objective.scored.items():
-                write_report(report / suffix.lstrip("_"), scored)
-        result = workdir.finish(result | objective.scores | _mix(params), description, tokenizer, plain(params))
-        show_scores(objective.scored[""].scores)
-        logger.info(f"The held-out predictions and their report are in {workdir.name}/{REPORT}.")
-        return result
+    if isinstance(splits.task, FileTask):
+        contents["task"] = fingerprint([Path(config.task).expanduser()])
+    return contents
 
 
-def _warn_of_duplicates(splits: Splits) -> None:
-    if isinstance(splits.task, TableTask) and not splits.dev_files:
-        seen = {text_key(example.texts) for example in splits.train}
-        if count := sum(text_key(example.texts) in seen for example in splits.dev[""]):
-            logger.warning(
-                f"{count:,} of the held-out rows repeat a text that is trained on, which flatters the scores."
-                " Remove the duplicates, or give --eval_data."
-            )
+def _as_begun(start: Transfer, workdir: Workdir) -> Transfer:
+    """A resumed run keeps its head, task and tokenizer, whatever lmjax would choose for a new run."""
+    tokenizer = workdir.tokenizer
+    if tokenizer is None:
+        return start
+    description = read_description(workdir.path / CHECKPOINTS)
+    head = _with_code(description.task_head, start.head.task)
+    given = start.given
+    if head != start.head:
+        given = {part: weights for part, weights in given.items() if part != "head"}
+    return Transfer(replace(description, head=head), head, tokenizer, given)
+
+
+def _train(
+    workdir: Workdir, config: FinetuneConfig, splits: Splits, start: Transfer, earlier_texts: bytes
+) -> dict[str, Any]:
+    """Trains, saves the model with its result, and then writes the report."""
+    description, head, tokenizer, given = start
+    predictor = make_predictor(head, description.encoder(config.dtype or fastest_dtype()), tokenizer)
+    dev = {suffix: _survey(predictor, examples, training=False) for suffix, examples in splits.dev.items()}
+    train = _survey(predictor, splits.train, training=True)
+    trained_texts = {*train.keys, *split_keys(earlier_texts)}
+    description = replace(description, trained_texts=joined_keys(trained_texts))
+    tallies = [survey.tally for survey in [train, *dev.values()]]
+    cut = Tally(examples=sum(tally.examples for tally in tallies), cut=sum(tally.cut for tally in tallies))
+    cut.warn_if_cut(head.max_length, head.task, " --max_length sets the limit.")
+    summary = {"train_examples": train.count, "cut": cut.cut, **omissions(splits.reading)}
+
+    config = override(config, workdir.keep(_choose(config.train, head, description.config, len(train.windows), config)))
+    if config.freeze and config.cache_gb and description.config.layers and "encoder" in given:
+        _cache_frozen_layers(predictor, given["encoder"], train.windows, splits, config.cache_gb)
+    objective = FineTuning(predictor, train.windows, splits.dev, given, config.train, config)
+    _log_start(head, train, sum(survey.count for survey in dev.values()), config.train)
+    params, result = workdir.train(objective, config.train, description, tokenizer)
+
+    result |= objective.scores | summary | _mix(params)
+    for suffix, scored in objective.scored.items():
+        duplicates = scored.duplicates([key in trained_texts for key in dev[suffix].keys])
+        result |= {key + suffix: value for key, value in duplicates.items()}
+    description = replace(description, head=replace(head, task=objective.scored[""].task))
+    result = workdir.finish(result, description, tokenizer, plain(params))
+    _write_reports(workdir, objective.scored)
+    show_scores(objective.scored[""].scores)
+    warn_of_duplicates(result, head.task.main_scores)
+    logger.info(f"The held-out predictions and their report are in {workdir.name}/{REPORT}.")
+    return result
+
+
+def _write_reports(workdir: Workdir, scored: Mapping[str, Scored]) -> None:
+    with staged_folder(workdir.path / REPORT) as report:
+        for suffix, split in scored.items():
+            write_report(report / suffix.lstrip("_"), split)
+
+
+def _finish_report(workdir: Workdir, config: FinetuneConfig, splits: Splits) -> None:
+    """Writes the report of a run that was killed after it had saved its model."""
+    if hosts.are_several() or Shelf(f"{workdir.name}/{REPORT}").paths():
+        return
+    model = load(f"{workdir.name}/{MODEL}", config.dtype or fastest_dtype())
+    predictor = make_predictor(_with_code(model.description.task_head, splits.task), model.module, model.tokenizer)
+    scored = {
+        suffix: predictor.score(model.weights, dev, Tally(), calibrate=True) for suffix, dev in splits.dev.items()
+    }
+    _write_reports(workdir, scored)
+
+
+def _with_code(stored: Head, task: Task) -> Head:
+    """A stored head lacks the code of a task that is in the user's own file."""
+    return replace(stored, task=task) if isinstance(task, FileTask) else stored
+
+
+@dataclass
+class _Survey:
+    """What one pass over a split finds."""
+
+    count: int = 0
+    tally: Tally = field(default_factory=Tally)
+    keys: list[bytes] = field(default_factory=list)
+    """The hash of each example's texts."""
+    windows: list[Window] = field(default_factory=list)
+    """These are kept only for the training split."""
+
+
+def _survey(predictor: Predictor, examples: Iterable[Any], training: bool) -> _Survey:
+    """Featurizes every example, so that a fault in any is found before training."""
+    survey = _Survey()
+    for chunk, grouped in predictor.windows(keyed(predictor.task, examples, survey.keys), training):
+        survey.count += sum(map(predictor.task.count, chunk))
+        for windows in grouped:
+            survey.tally.add(window.text for window in windows)
+            if training:
+                survey.windows += windows
+    require(survey.windows or not training, "--data holds no text to train on.")
+    return survey
+
+
+def _cache_frozen_layers(
+    predictor: Predictor, encoder: Params, train: list[Window], splits: Splits, gigabytes: float
+) -> None:
+    if hosts.are_several():
+        return
+    assert isinstance(predictor, HeadPredictor)
+    dev = (windows for split in splits.dev.values() for _, chunk in predictor.windows(split) for windows in chunk)
+    texts = [window.text for windows in chain([train], dev) for window in windows]
+    predictor.cache = cache_layers(predictor.module, encoder, texts, gigabytes)
+
+
+def _log_start(head: Head, train: _Survey, held_out: int, config: TrainConfig) -> None:
+    message = f"Fine-tuning on {train.count:,} examples"
+    if train.count != len(train.windows):
+        message += f" in {len(train.windows):,} windows"
+    message += f" ({held_out:,} held out) at a rate of {config.learning_rate:g}"
+    if head.readout:
+        message += f", through the {head.readout.kind} readout"
+    if head.pooling:
+        message += f", with {head.pooling} pooling"
+    elif head.prompt:
+        message += ", as text to text"
+    logger.info(f"{message}.")
 
 
 def _mix(params: Params) -> dict[str, Any]:
@@ -141,19 +212,6 @@ def _mix(params: Params) -> dict[str, Any]:
     shares, gamma = jax.nn.softmax(params["mix"]["logits"]).tolist(), float(params["mix"]["gamma"])
     logger.info(f"The layers are mixed as {' : '.join(f'{share:.2f}' for share in shares)}, times {gamma:.2f}.")
     return {"mix": shares, "gamma": gamma}
-
-
-def _windows(predictor: Predictor, examples: Iterable[Any], training: bool) -> tuple[int, list[Window]]:
-    """Checks and counts the examples, and gives the windows of those to train on."""
-    head, tally, count, kept = predictor.head, Tally(), 0, []
-    for chunk, grouped in predictor.windows(examples, training):
-        count += sum(map(head.task.count, chunk))
-        for windows in grouped:
-            tally.add(window.text for window in windows)
-            kept += windows if training else []
-    tally.warn_if_cut(head.max_length, head.task, " --max_length sets the limit.")
-    require(kept or not training, "--data holds no text to train on.")
-    return count, kept
 
 
 def _choose(train: TrainConfig, head: Head, shape: EncoderConfig, windows: int, tuning: Tuning) -> dict[str, Any]:
@@ -189,15 +247,3 @@ def _head_rate(head: Head, shape: EncoderConfig, tuning: Tuning) -> float:
     if not shape.layers or (tuning.freeze and head.readout):
         return 0
     return READOUTS[str(head.readout.kind)].rate if head.readout else head.task.recipe.head_rate or 0
-
-
-def _find_files(config: TaskData, task: Task) -> tuple[list[Path], dict[str, list[Path]]]:
-    """The training files, and each split to score by the suffix of its scores' names."""
-    data = DataFiles(config.data, task)
-    train = data.split_or_all("train", "Give the file.")
-    if config.eval_data:
-        return train, {"": DataFiles(config.eval_data, task, "--eval_data").split_or_all("dev", "Give the file.")}
-    if train == data.files:
-        return train, {}
-    dev = {"": data.split("dev"), "_mismatched": data.split("dev_mismatched")}
-    return train, {suffix: files for suffix, files in dev.items() if files and dev[""] not in ([], train)}

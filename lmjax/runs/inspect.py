@@ -10,17 +10,19 @@ import numpy as np
 
 from lmjax.arrays import chunks
 from lmjax.console import log_table
-from lmjax.data.table_writers import csv_lines
+from lmjax.data.files import plain_suffix
+from lmjax.data.table_writers import write_table
+from lmjax.data.tables import table_format
 from lmjax.errors import require
 from lmjax.outputs import new_file
 from lmjax.pretrained.loading import load_model
-from lmjax.runs.finetune import read_splits
 from lmjax.runs.finetune_config import TaskData
+from lmjax.runs.task_splits import omissions, read_splits
 from lmjax.runs.transfer import window_length
 from lmjax.settings import settings
-from lmjax.storage import write_text
+from lmjax.tasks.duplicates import text_key
+from lmjax.tasks.multilabel import MultiLabel
 from lmjax.tasks.predictor import Tally
-from lmjax.tasks.splits import text_key
 from lmjax.tasks.table import TableTask
 from lmjax.tasks.task import Task
 from lmjax.text.tokenizer import Tokenizer
@@ -38,7 +40,7 @@ class InspectConfig(TaskData):
     model: str | None = None
     """The model whose tokenizer measures the texts; without one they are measured in words."""
     output: str | None = None
-    """For a task on a table: a CSV to write the rows to, as they were read."""
+    """For a task on a table: a table to write the rows to, as they were read. Its name gives its format."""
     overwrite: bool = False
     """Replace the output if it exists."""
 
@@ -49,7 +51,7 @@ class _Census:
     labels: Counter[str] = field(default_factory=Counter)
     numbers: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
-    keys: list[int] = field(default_factory=list)
+    keys: list[bytes] = field(default_factory=list)
     cuts: Tally = field(default_factory=Tally)
 
 
@@ -60,6 +62,7 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
     output = new_file(config.output, config.overwrite, inputs=files) if config.output else None
     task, tokenizer, unit = splits.task, model.tokenizer if model else None, "tokens" if model else "words"
     require(not output or isinstance(task, TableTask), f"--output is for tasks on a table, and {task.name} is none.")
+    require(not output or plain_suffix(output) not in (".xls", ".ods"), "End the name of --output in .xlsx or .csv.")
     limit = window_length(task, config.max_length, model.config.max_length if model else 2**31)
     train, dev = (_count(task, examples, tokenizer, limit) for examples in (splits.train, splits.dev[""]))
     whole = [train] if splits.dev_files else [train, dev]
@@ -75,7 +78,8 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
         "max_length": limit,
         "cut": sum(part.cuts.cut for part in whole),
         "duplicates": sum(key in seen for key in dev.keys),
-        "repeats": len(train.keys) - len(seen),
+        "repeats": sum(len(part.keys) for part in whole) - len({key for part in whole for key in part.keys}),
+        **omissions(splits.reading),
     }
     if numbers:
         result["values"] = _spread(numbers)
@@ -83,8 +87,8 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
         result["columns"] = [*task.text_columns, *task.target_columns]
         log_table([*task.text_columns, "label"], _rows(task, next(chunks(splits.train, _SHOWN_ROWS)), 60))
         if output:
-            rows = [row for examples in [splits.train, splits.dev[""]][: len(whole)] for row in _rows(task, examples)]
-            write_text(output, csv_lines([[*task.text_columns, "label"], *rows]))
+            rows = _rows(task, splits.trainable)
+            write_table(output, table_format(output) or "csv", [*task.text_columns, "label"], rows)
     if names := [name for name, _ in (train.labels + dev.labels).most_common(_SHOWN_LABELS)]:
         log_table(["label", "train", "dev"], [[name, train.labels[name], dev.labels[name]] for name in names])
     source = ", ".join(file.name for file in splits.dev_files[:3]) or "a held-out tenth"
@@ -93,7 +97,7 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
         f"Lengths in {unit}: {', '.join(f'{name} {value:,g}' for name, value in result['lengths'].items())}.\n"
         f"{result['cut']:,} will be cut at {limit} tokens{'' if model else ', or more; --model counts tokens'}.\n"
         f"{result['duplicates']:,} of those to score also stand among those to train on.\n"
-        f"{result['repeats']:,} of those to train on repeat another."
+        f"{result['repeats']:,} of the training file's examples repeat another."
     )
     return result
 
@@ -109,10 +113,13 @@ def _spread(values: list[Any]) -> dict[str, float]:
 
 
 def _rows(task: TableTask, examples: Iterable[Any], most: int | None = None) -> list[list[Any]]:
-    return [
-        [*(text[:most] for text in example.texts), str(example.label) if most else example.label]
-        for example in examples
-    ]
+    """Each example's texts, cut to `most` characters, and its label as it is understood."""
+    rows = []
+    for example in examples:
+        texts, labels = task.census(example)
+        label = labels if isinstance(task, MultiLabel) else labels[0]
+        rows.append([*(text[:most] for text in texts), str(label) if most else label])
+    return rows
 
 
 def _count(task: Task, examples: Iterable[Any], tokenizer: Tokenizer | None, limit: int) -> _Census:

@@ -27,9 +27,13 @@ def show_scores(scores: Mapping[str, Any]) -> None:
         log_table(rows[0], sorted(rows[1:], key=lambda row: -row[-1])[:_SHOWN])
 
 
+def _rounded(cell: Any) -> Any:
+    return round(cell, 4) if isinstance(cell, float) else cell
+
+
 def write_report(folder: Path, scored: Scored) -> None:
     task, examples, answers, scores = scored
     write_text(folder / f"predictions{task.suffix}", task.write(zip(examples, answers, strict=True)))
     if rows := _by_label(scores):
-        write_text(folder / "classes.csv", csv_lines(rows))
+        write_text(folder / "classes.csv", csv_lines([[_rounded(cell) for cell in row] for row in rows]))
     task.report(folder, examples, answers)

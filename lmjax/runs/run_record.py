@@ -1,15 +1,18 @@
 """`run.json`, the record of a run's settings and data, as it is read before the run goes on."""
 
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from lmjax import buckets
 from lmjax.data.reading import RULES_VERSION
+from lmjax.errors import require
 from lmjax.model_files import read_json
 
 RUN_FILE = "run.json"
 VERSION = 2
+_SAVED_WEIGHTS = re.compile(r"checkpoints/\d|model/|result\.json")
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -17,18 +20,19 @@ def read_record(path: Path) -> dict[str, Any]:
     record = read_json(path, VERSION)
     if record["version"] == 1:
         record["data"] = {"rules_version": 1}
+    data = record.get("data")
+    require(isinstance(data, dict) and "rules_version" in data, f"{path} does not say how the run's data was read.")
     return record
 
 
 def recorded_data(workdir: str | Path) -> dict[str, Any]:
-    """How the run in a workdir read its data. For a run that has not begun, it is the current rules' version alone."""
-    new_run = {"rules_version": RULES_VERSION}
-    if not buckets.is_remote(workdir):
-        path = Path(workdir).expanduser() / RUN_FILE
-        return read_record(path)["data"] if path.is_file() else new_run
-    url = f"{str(workdir).rstrip('/')}/{RUN_FILE}"
-    if not buckets.blobs(url):
-        return new_run
+    """How the run in a workdir read its data. A run that has saved no weights starts anew, by the current rules."""
+    folder = buckets.Shelf(str(workdir).rstrip("/"))
+    has_begun = RUN_FILE in folder.names()
+    if not (has_begun and any(map(_SAVED_WEIGHTS.match, folder.paths()))):
+        return {"rules_version": RULES_VERSION}
+    if not folder.remote:
+        return read_record(Path(folder.place, RUN_FILE))["data"]
     with tempfile.TemporaryDirectory() as scratch:
-        buckets.Blob(url).download(Path(scratch, RUN_FILE))
+        Path(scratch, RUN_FILE).write_bytes(folder.get(RUN_FILE))
         return read_record(Path(scratch, RUN_FILE))["data"]

@@ -19,10 +19,12 @@ from lmjax.errors import require
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.pretrained.loading import load
 from lmjax.runs.apply import PredictConfig, predict
-from lmjax.runs.finetune import finetune_task, read_splits
+from lmjax.runs.finetune import finetune_task
 from lmjax.runs.finetune_config import FinetuneConfig
 from lmjax.runs.folders import RUN
 from lmjax.runs.presets import override
+from lmjax.runs.run_record import recorded_data
+from lmjax.runs.task_splits import read_splits
 from lmjax.settings import settings
 from lmjax.tasks.catalog import GLUE, find_task, plain_name
 from lmjax.tasks.objective import main_score, main_scores
@@ -89,7 +91,7 @@ def _sweep_task(config: SweepConfig) -> dict[str, Any]:
 
     plan = {(a, b, c): [run(a, b, c, seed) for seed in grid[3]] for a, b, c in itertools.product(*grid[:3])}
     settings: list[dict[str, Any]] = []
-    task, best_runs = read_splits(base).task, []
+    task, best_runs = read_splits(base, recorded_data(next(iter(plan.values()))[0].workdir or "")).task, []
     for (size, rate, epochs), runs in plan.items():
         logger.info(f"\nSetting {len(settings) + 1} of {len(plan)}: batch {size}, rate {rate:g}, {epochs:g} epochs")
         results = list(map(finetune_task, runs))
@@ -139,7 +141,7 @@ def _glue(config: Config, run: Callable[[Config], dict[str, Any]]) -> dict[str, 
         f"--workdir={workdir} holds {_SUBMISSION}, which the run would overwrite. Give another folder.",
     )
     for task_config in runs.values():  # a fault in the last task's files is found before the first is trained
-        read_splits(task_config)
+        read_splits(task_config, recorded_data(task_config.workdir or ""))
     results: dict[str, dict[str, Any]] = {}
     rows = []
     for name, task_config in runs.items():

@@ -73,7 +73,7 @@ class Workdir:
             self._run["chosen"] = None if differences else before.get("chosen")
             # A run that failed before it saved any weights has nothing to lose.
             saved = (path / MODEL).exists() or (path / RESULT).exists() or any((path / CHECKPOINTS).glob("[0-9]*"))
-            self._replaces = bool(differences) and not saved
+            self._replaces = not saved and (bool(differences) or before["data"] != self._run["data"])
             require(
                 self._replaces or not differences,
                 f"{self.name} holds a different run: {'; '.join(differences[:6])}.\nGive another --workdir."

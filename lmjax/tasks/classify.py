@@ -74,6 +74,7 @@ class Classify(TableTask):
         labels, rows = task.labels, len(examples)
         require(len(labels) > 1, f"The column {self.label!r} holds only the label {labels[0]!r}. Check --label.")
         if not self.labels:
+            _warn_of_lookalikes(labels)
             require(
                 len(labels) <= max(rows * 0.8, 20),
                 f"The column {self.label!r} holds {len(labels):,} different labels in {rows:,} rows."
@@ -197,3 +198,12 @@ class Classify(TableTask):
     def _several(self) -> MultiLabel:
         shared = [field.name for field in fields(TableTask)] + ["labels", "class_weights"]
         return MultiLabel(**{name: getattr(self, name) for name in shared})
+
+
+def _warn_of_lookalikes(labels: Sequence[str]) -> None:
+    """Names the labels that are kept apart although they may mean the same, such as `1` and `1.0`."""
+    spellings: dict[str, list[str]] = {}
+    for label in labels:
+        spellings.setdefault(_plain(label), []).append(repr(label))
+    if twins := [" and ".join(alike) for alike in spellings.values() if len(alike) > 1]:
+        logger.warning(f"{'; '.join(twins[:20])} count as different labels. Spell them alike if they are not.")

@@ -19,6 +19,8 @@ from lmjax.text.tokenizer import Framed, Tokenizer
 
 logger = logging.getLogger(__name__)
 
+_FOLDS = 5
+
 
 @dataclass
 class Tally:
@@ -56,6 +58,20 @@ class Scored(NamedTuple):
     def of(cls, task: Task, examples: Sequence[Any], answers: Sequence[Answer], **more: float) -> "Scored":
         scores = task.score(examples, answers) | {"examples": sum(map(task.count, examples))}
         return cls(task, examples, answers, scores | more)
+
+    def duplicates(self, were_trained_on: Sequence[bool]) -> dict[str, Any]:
+        """Counts the examples that were trained on, and if there are any, scores the others alone."""
+        count = sum(map(self.task.count, itertools.compress(self.examples, were_trained_on)))
+        if not count:
+            return {"duplicates": 0}
+        are_new = [not is_duplicate for is_duplicate in were_trained_on]
+        if not any(are_new):
+            return {"duplicates": count, "without_duplicates": None}
+        examples = list(itertools.compress(self.examples, are_new))
+        answers = list(itertools.compress(self.answers, are_new))
+        scores = Scored.of(self.task, examples, answers).scores
+        numbers = {name: value for name, value in scores.items() if not isinstance(value, dict)}
+        return {"duplicates": count, "without_duplicates": numbers}
 
 
 class Predictor(ABC):
@@ -123,11 +139,26 @@ class Predictor(ABC):
         tally.warn_if_cut(self.max_length, self.task)
 
     def score(self, params: Params, examples: Iterable[Any], tally: Tally, calibrate: bool = False) -> Scored:
-        """With `calibrate`, at the thresholds that suit these examples best."""
+        """With `calibrate`, the task that comes back has the thresholds that suit these examples best.
+
+        The scores are then those of thresholds that were chosen on other folds of the examples.
+        """
         pairs = [(self.task.gold(x), answer) for x, answer in self.answers(params, examples, tally, labelled=True)]
-        gold, answers = [x for x, _ in pairs], [answer for _, answer in pairs]
+        gold = [example for example, _ in pairs]
+        answers = [answer for _, answer in pairs]
         task = self.task.calibrated(gold, answers) if calibrate else self.task
-        return Scored.of(task, gold, list(map(task.decide, answers)), eval_loss=tally.loss / max(tally.weight, 1e-9))
+        decided = list(map(task.decide, answers)) if task is self.task else _cross_fitted(self.task, gold, answers)
+        return Scored.of(task, gold, decided, eval_loss=tally.loss / max(tally.weight, 1e-9))
+
+
+def _cross_fitted(task: Task, examples: Sequence[Any], answers: Sequence[Answer]) -> list[Answer]:
+    """Decides each answer by the thresholds that suit the examples outside its fold."""
+    deciders = []
+    for fold in range(_FOLDS):
+        others = [index for index in range(len(examples)) if index % _FOLDS != fold]
+        chosen_on = [examples[index] for index in others], [answers[index] for index in others]
+        deciders.append(task.calibrated(*chosen_on) if others else task)
+    return [deciders[index % _FOLDS].decide(answer) for index, answer in enumerate(answers)]
 
 
 def _as_chunk(examples: Sequence[Any], grouped: Sequence[list[Window]]) -> Chunk:

@@ -1,41 +1,46 @@
-"""A task's examples: its train, dev and test files by their usual names, and a tenth held out."""
+"""Finds a task's train, dev and test files by their usual names."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from lmjax.data.files import find_files, local_path
+from lmjax.data.files import find_files, local_path, plain_suffix
+from lmjax.data.formats.class_folders import are_class_folders
 from lmjax.data.formats.tfds_tasks import glue_files, task_files
-from lmjax.data.reading import Reading
 from lmjax.data.tfds import PREFIX
 from lmjax.errors import require
+from lmjax.tasks import first_release
 from lmjax.tasks.catalog import plain_name
-from lmjax.tasks.task import ReadOptions, Task
+from lmjax.tasks.classify import Classify
+from lmjax.tasks.task import Task
 
 _USUAL_NAMES = {
     "train": ("train", "training"),
     "dev": ("dev", "dev_matched", "validation", "valid", "val", "development", "testa"),
     "test": ("test", "test_matched", "testb"),
 }
-_NAMED = re.compile(rf"(?<![a-z])({'|'.join(sum(_USUAL_NAMES.values(), ()))})(?![a-z])", re.IGNORECASE)
-_SHARD = re.compile(r"[-_]\d+(-of-\d+)?(?=(\.[a-z]\w*)+$)")
+_KNOWN_SPLITS = (*_USUAL_NAMES, "dev_mismatched", "test_mismatched")
+_ANY_NAME = "|".join(name for names in _USUAL_NAMES.values() for name in names)
+_NAMED = re.compile(rf"(?<![a-z])({_ANY_NAME})(?![a-z])", re.IGNORECASE)
+_PART = re.compile(r"([-_ ]|(?<!\d)\.|(?<=train)|(?<=dev)|(?<=test))((part|shard)[-_ ]?)?\d+(-of-\d+(-[0-9a-f]+)?)?$")
 _NOTES = re.compile(r"(readme|licen[cs]e|icon\s)(\..*)?", re.IGNORECASE)
 
 
 class DataFiles:
     """The files that `--data` names. In a folder of several tasks' folders, as GLUE comes, those of the task."""
 
-    def __init__(self, data: str | Path, task: Task, flag: str = "--data") -> None:
+    def __init__(self, data: str | Path, task: Task, flag: str = "--data", first_rules: bool = False) -> None:
+        """With `first_rules`, splits are found as in lmjax's first release."""
         require(str(data), f"{flag} is missing. Give the task's folder, or a file.")
-        self.task, self.named = task, f"{flag}={data}"
+        self.task = task
+        self.named = f"{flag}={data}"
+        self._first_rules = first_rules
         if str(data).startswith(PREFIX):
             data = task_files(str(data), task.name, flag)
         path = local_path(data, flag)
+        self._is_glob = bool(re.search(r"[*?[]", str(data))) and not Path(data).expanduser().exists()
         self.folder = (task_folder(path, task.name) or path) if path.is_dir() else None
         files = find_files(str(self.folder or data), flag)
         self.files = [file for file in files if not _NOTES.fullmatch(file.name)] or files
@@ -44,25 +49,47 @@ class DataFiles:
     def split(self, name: str) -> list[Path]:
         """The files named after the split; else a subfolder that is. GLUE keeps `original/` copies further down."""
         levels = [list(level) for _, level in groupby(sorted(self.files, key=_depth), _depth)]
-        named = next((level for level in levels if any(map(_NAMED.search, (x.name for x in level)))), levels[0])
+        named = next((level for level in levels if any(_NAMED.search(file.name) for file in level)), levels[0])
         names = _names(name, self.task.name)
-        inside = [
-            file for file in self.files if _depth(file) > self._root + 1 and file.parts[self._root].lower() in names
-        ]
+        inside = [file for file in self.files if self._subfolder(file) in names]
         if inside and _depth(named[0]) > self._root + 1:
             return inside
+        if self._first_rules:
+            return _one_format(first_release.split_files(named, names)) or inside
         return find_split(named, name, self.task.name) or inside
 
     def split_or_all(self, name: str, remedy: str) -> list[Path]:
-        """One file or a glob is taken whole, and so is a folder of documents that has no splits, as LitBank comes."""
+        """One file or a glob is taken whole, and so is a folder without splits, of documents or of classes."""
+        if not self._first_rules and (self._is_glob or self._holds_classes()):
+            return self.files
         if (self.folder or len(self.files) > 1) and (found := self.split(name)):
             return found
         if self.folder:
-            several_tables = self.task.sees == "segments" and len(self.files) > 1
+            several_tables = self.task.sees == "segments" and len({_stem(file) for file in self.files}) > 1
             names = ", ".join(file.name for file in self.files[:8])
             is_split = several_tables or any(map(self.split, _USUAL_NAMES))
             require(not is_split, f"{self.named} has no file named as a {name} split (it has {names}). {remedy}")
         return self.files
+
+    def strays(self, used: Sequence[Path]) -> list[Path]:
+        """The files that are neither used nor one of the usual splits."""
+        accounted = set(used)
+        if len(accounted) < len(self.files) and not self._holds_classes():
+            for split in _KNOWN_SPLITS:
+                names = _names(split, self.task.name)
+                others = _matching(self.files, names) or [x for x in self.files if self._subfolder(x) in names]
+                if accounted.isdisjoint(others):
+                    accounted.update(others)
+        return [file for file in self.files if file not in accounted]
+
+    def _subfolder(self, file: Path) -> str | None:
+        return file.parts[self._root].lower() if _depth(file) > self._root + 1 else None
+
+    def _holds_classes(self) -> bool:
+        """Whether the subfolders are classes, and not splits."""
+        subfolders = {self._subfolder(file) or "" for file in self.files}
+        are_splits = any(re.fullmatch(_ANY_NAME, name) for name in subfolders)
+        return isinstance(self.task, Classify) and not are_splits and are_class_folders(self.files, None)
 
 
 def _depth(file: Path) -> int:
@@ -80,63 +107,45 @@ def glue_folder(data: str, flag: str = "--data") -> Path:
 
 
 def task_folder(parent: Path, task: str) -> Path | None:
-    return next(
-        (inner for inner in sorted(parent.iterdir()) if inner.is_dir() and plain_name(inner.name) == task), None
-    )
+    folders = (inner for inner in sorted(parent.iterdir()) if inner.is_dir())
+    return next((folder for folder in folders if plain_name(folder.name) == task), None)
 
 
 def find_split(files: Sequence[Path], split: str, task: str = "") -> list[Path]:
     """The file named after the split, as `dev.tsv` is; failing that, with it as a word, as `reviews-dev.csv` has.
 
-    Numbered shards are one split.
+    Numbered parts, such as `train_2`, `train_part1` and `train-00001`, are one split.
     """
-    names = _names(split, task)
+    found = _one_format(_matching(files, _names(split, task)))
+    for file in found[1:]:
+        is_further_part = _stem(file) == _stem(found[0]) and _base(file) != _base(found[0])
+        require(is_further_part, f"Both {found[0]} and {file} look like the {split} split. Give the files themselves.")
+    return found
+
+
+def _matching(files: Sequence[Path], names: Sequence[str]) -> list[Path]:
+    """The files that fit the closest of the patterns which any of them fits."""
+    for name in names:
+        if found := [file for file in files if name in (_base(file), _stem(file))]:
+            return found
     patterns = [rf"{re.escape(name)}(\..*)?" for name in names]
     patterns += [rf"(.*[-_. \d])?{re.escape(name)}([-. ].*|_\d.*)?" for name in names]
     for pattern in patterns:
-        if found := [file for file in files if re.fullmatch(pattern, file.name.lower())]:
-            if all(file.name.startswith("snli_") for file in found):  # SNLI has each split in two formats
-                found = found[:1]
-            require(
-                len({_SHARD.sub("", file.name) for file in found}) == 1,
-                f"Both {found[0]} and {found[-1]} look like the {split} split. Give the files themselves.",
-            )
+        if found := [file for file in files if re.fullmatch(pattern, _stem(file) + plain_suffix(file))]:
             return found
     return []
 
 
-class Stream:
-    """Examples that are read again for each pass."""
-
-    def __init__(self, read: Callable[[], Iterator[Any]]) -> None:
-        self._read = read
-
-    def __iter__(self) -> Iterator[Any]:
-        return self._read()
+def _one_format(found: list[Path]) -> list[Path]:
+    """SNLI has each split in two formats."""
+    return found[:1] if all(file.name.startswith("snli_") for file in found) else found
 
 
-def read_examples(task: Task, files: Sequence[Path], options: ReadOptions, reading: Reading) -> Iterable[Any]:
-    """Labelled examples, which can be gone through more than once."""
-    stream = Stream(lambda: (example for file in files for example in task.read(file, options, reading)))
-    examples = stream if task.streamed else list(stream)
-    require(next(iter(examples), None) is not None, f"{', '.join(map(str, files))} holds no examples.")
-    return examples
+def _base(file: Path) -> str:
+    """The file's name in lower case, without the suffixes of its format and its compression."""
+    return re.sub(r"(\.[a-z]\w*)?(\.(gz|bz2|xz))?$", "", file.name.lower(), count=1)
 
 
-def hold_out(task: Task, examples: Iterable[Any]) -> tuple[Iterable[Any], Iterable[Any]]:
-    """Nine tenths and one. It is the same tenth in every run, so that runs with different seeds can be compared."""
-    numbers: dict[Any, int] = {}
-    groups = [numbers.setdefault(task.group(x) or index, len(numbers)) for index, x in enumerate(examples)]
-    require(len(numbers) > 1, "--data holds too few different examples to hold any out. Give more, or --eval_data.")
-    held = np.isin(groups, np.random.default_rng(0).permutation(len(numbers))[: max(round(len(numbers) / 10), 1)])
-
-    def part(wanted: bool) -> Iterable[Any]:
-        stream = Stream(lambda: (x for x, is_held in zip(examples, held, strict=True) if is_held == wanted))
-        return stream if task.streamed else list(stream)
-
-    return part(False), part(True)
-
-
-def text_key(texts: Sequence[str]) -> int:
-    """The same for duplicates, whose texts differ at most in letter case and white space."""
-    return hash(tuple(" ".join(text.casefold().split()) for text in texts))
+def _stem(file: Path) -> str:
+    """The same without the number of a part."""
+    return _PART.sub("", _base(file))

@@ -81,6 +81,9 @@ class TableTask(Task):
             return self._read_labelled(path, options, reading)
         return self._read_inputs(path, options, reading)
 
+    def input_texts(self, example: Example) -> Sequence[str]:
+        return example.texts
+
     def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
         if self._format(path, options) == "table" and is_table(path, options, self.text_columns):
             yield from self._rows(path, self.text_columns, options, keep_empty=True, keep_whole=True)

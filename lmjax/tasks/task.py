@@ -140,6 +140,11 @@ class Task(ABC):
         """The columns of a table that hold an input's parts, in the order that `example` takes them."""
         return [getattr(self, "text", "text")]
 
+    def input_texts(self, example: Any) -> Sequence[str]:
+        """What an unlabelled example has in the `input_columns`."""
+        texts, _ = self.census(example)
+        return texts
+
     def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
         """Streams a table of inputs with all of the user's columns. A file of any other kind gives no rows."""
         if table_format(path, options) or options.text:

@@ -17,7 +17,7 @@ from accelerator_parts.kernels import require_fused
 from accelerator_parts.sizes import SIZES, pretraining_config, sized_preset
 from lmjax.models.weights import Blueprint
 from lmjax.pretrained.saved import Description
-from lmjax.runs.finetune import read_splits
+from lmjax.runs.task_splits import read_splits
 from lmjax.runs.transfer import transfer, with_model_defaults
 from lmjax.tasks.objective import FineTuning
 from lmjax.tasks.text_predictor import make_predictor

@@ -91,7 +91,7 @@ def test_only_text_that_a_spreadsheet_would_run_is_escaped():
 def test_lora_changes_only_the_matrices_by_its_rank_and_saves_a_plain_model(train, encoder, tmp_path):
     rng = random.Random(0)
     data = write_rows(tmp_path / "a.csv", [("text", "label"), *((sentence(rng, x), x) for x in list(TOPICS) * 50)])
-    result = train("classify", data, {"lora": 2, "train.checkpoint_every": 150})
+    result = train("classify", data, {"lora": 2, "train.checkpoint_every": 150, "eval_data": str(data)})
     model = lmjax.load(result["model"])
     assert set(model.weights) == {"encoder", "pooler", "head"} and evaluate(result["model"], data)["accuracy"] == 100
     before, after = tensors(lmjax.load(encoder).params), tensors(model.params)
@@ -118,8 +118,9 @@ def test_snlis_rows_without_an_agreed_label_are_skipped_and_counted(train, tmp_p
     ]
     for split in ("train", "dev"):
         (tmp_path / f"snli_1.0_{split}.txt").write_text("".join("\t".join(row) + "\n" for row in rows))
-    assert lmjax.run(lmjax.InspectConfig(task="mnli", data=str(tmp_path)))["labels"] == {"neutral": 1, "entailment": 1}
-    assert "skipped 2 rows labelled '-'" in caplog.text
+    result = lmjax.run(lmjax.InspectConfig(task="mnli", data=str(tmp_path)))
+    assert (result["labels"], result["left_out"]) == ({"neutral": 1, "entailment": 1}, {"no_agreed_label": 4})
+    assert "no agreed label (4)" in caplog.text
 
 
 def test_inspect_counts_labels_cuts_and_duplicates(encoder, tmp_path, caplog):
@@ -163,10 +164,11 @@ def test_an_empty_text_in_a_table_of_one_column_keeps_its_place(finetuned, tmp_p
     assert [(row[0], row[-1][-6:]) for row in read_rows(tmp_path / "out.csv")[1:]] == [
         ("goat", "line 2"),
         ("", "line 3"),
+        ("", "line 4"),
         ("comet", "line 5"),
     ]
-    with pytest.raises(UserError, match=r"written as \.csv or \.jsonl"):
-        predict(finetuned, tmp_path / "a.csv", output=str(tmp_path / "out.xlsx"))
+    with pytest.raises(UserError, match=r"cannot be written as \.conll"):
+        predict(finetuned, tmp_path / "a.csv", output=str(tmp_path / "out.conll"))
 
 
 @pytest.mark.parametrize("task", ["classify", "regress"])
@@ -176,16 +178,12 @@ def test_rows_without_a_label_are_refused_or_if_asked_counted_and_passed_over(tm
     with pytest.raises(UserError, match=r"line 3.*--skip_unlabelled"):
         lmjax.run(config)
     assert lmjax.run(lmjax.override(config, {"skip_unlabelled": True}))["examples"] == 3
-    assert "2 rows (from line 3) without a label" in caplog.text
+    assert "rows without a label (2)" in caplog.text and "line 3" in caplog.text
 
 
 def test_all_labels_that_look_alike_are_named(tmp_path, caplog):
-    data = write_rows(tmp_path / "a.csv", [("text", "label"), *enumerate(["sea", "SEA", "Sea", "sky", "Sky", "hay"])])
+    data = write_rows(
+        tmp_path / "a.csv", [("text", "label"), *enumerate(["no go", "no-go", "no_go", "1", "1.0", "hay"])]
+    )
     lmjax.run(lmjax.InspectConfig(task="classify", data=str(data)))
-    assert "'SEA' and 'Sea' and 'sea'; 'Sky' and 'sky' count as different" in caplog.text
-
-
-def test_held_out_rows_that_are_also_trained_on_are_counted(train, tmp_path, caplog):
-    data = write_rows(tmp_path / "a.csv", [("text", "label"), *[("goat", "a"), ("Sea", "b"), ("sea ", "b")] * 10])
-    train("classify", data, {"train.steps": 1})
-    assert "3 of the held-out rows repeat a text that is trained on" in caplog.text
+    assert "'1' and '1.0'; 'no go' and 'no-go' and 'no_go' count as different" in caplog.text

@@ -1,0 +1,129 @@
+"""What `predict --output` writes: the user's rows with the answers beside them, or a task's official format."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
+from pathlib import Path
+from typing import Any
+
+from lmjax.data.files import plain_suffix
+from lmjax.data.reading import Reading
+from lmjax.data.table_writers import distinct_names, free_name, json_parts, write_parts, write_table
+from lmjax.data.tables import FORMAT_BY_SUFFIX
+from lmjax.errors import require
+from lmjax.tasks.table import TableTask
+from lmjax.tasks.task import Answer, Blank, ReadOptions, Task
+
+Column = tuple[str, int]
+"""A column's name, and how many columns before it in its row have that name too."""
+
+_OTHER_FORMATS = (".conll", ".conllu", ".xls", ".ods", ".npy")
+
+
+class PredictionFile:
+    """The output's name decides its format. An unknown name, such as `answers.txt`, gets the task's own."""
+
+    def __init__(self, path: Path, task: Task, inputs: Sequence[Path], options: ReadOptions) -> None:
+        self._path = path
+        self._task = task
+        self._inputs = inputs
+        self._options = options
+        suffix = plain_suffix(path)
+        if suffix not in FORMAT_BY_SUFFIX and suffix not in _OTHER_FORMATS:
+            suffix = task.suffix
+        self._official = None if isinstance(task, TableTask) else task.for_output(suffix)
+        self._format = FORMAT_BY_SUFFIX.get(suffix, "")
+        names = ", ".join(dict.fromkeys([task.suffix, ".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl"]))
+        require(self._official or self._format, f"--output cannot be written as {suffix}. End its name in {names}.")
+
+    def write(self, answered: Iterable[tuple[Any, Answer]]) -> None:
+        if self._official:
+            examples = (pair for pair in answered if not isinstance(pair[0], Blank))
+            write_parts(self._path, self._official.write(examples))
+            return
+        columns = self._own_columns()
+        if self._format in ("json", "jsonl"):
+            write_parts(self._path, json_parts(self._records(columns, answered), as_array=self._format == "json"))
+        else:
+            self._write_table(columns, iter(answered))
+
+    def _own_columns(self) -> list[Column]:
+        """All the columns of the inputs, if those are tables in which each row is one example."""
+        columns: dict[Column, None] = {}
+        for path in self._inputs:
+            rows = 0
+            for row in self._task.whole_rows(path, self._options):
+                columns |= dict.fromkeys(_by_column(row.whole))
+                rows += 1
+            if path.is_fifo() or not columns or rows != self._count_examples(path, rows):
+                return []
+        return list(columns)
+
+    def _count_examples(self, path: Path, rows: int) -> int:
+        """A table of words has several rows to an example, and SQuAD's JSON many examples to a row."""
+        if isinstance(self._task, TableTask) and rows:
+            return rows
+        return sum(1 for _ in self._task.read(path, self._options, Reading(), labelled=False))
+
+    def _own_rows(self) -> Iterator[dict[Column, Any]]:
+        for path in self._inputs:
+            yield from (_by_column(row.whole) for row in self._task.whole_rows(path, self._options))
+
+    def _records(self, columns: list[Column], answered: Iterable[tuple[Any, Answer]]) -> Iterator[dict[str, Any]]:
+        """Each answer has the keys that `predict` prints, except for those that the user's columns have taken."""
+        names = distinct_names([name for name, _ in columns])
+        keys = dict(zip(columns, names, strict=True))
+        rows = self._own_rows() if columns else repeat({})
+        added: dict[str, str] = {}
+        for (_, answer), row in zip(answered, rows, strict=bool(columns)):
+            if columns:
+                answer = {key: value for key, value in answer.items() if key != "id"}
+                added = added or _added_keys(list(answer), names)
+            own = {keys[column]: value for column, value in row.items()}
+            yield own | {added.get(key, key): value for key, value in answer.items()}
+
+    def _write_table(self, columns: list[Column], answered: Iterator[tuple[Any, Answer]]) -> None:
+        """Where the input is no table, its texts stand in for the user's columns."""
+        task = self._task
+        names = [name for name, _ in columns] or list(task.input_columns)
+        if first := next(answered, None):
+            answered = chain([first], answered)
+        keys = list(task.answer_columns(*(first or (Blank(), task.empty_answer))))
+        if columns:
+            keys = [key for key in keys if key != "id"]
+        text_count = len(names)
+        for key in keys:
+            names.append(free_name(key, names))
+
+        def rows() -> Iterator[list[Any]]:
+            own_rows = self._own_rows() if columns else repeat({})
+            for (example, answer), row in zip(answered, own_rows, strict=bool(columns)):
+                own = [row.get(column) for column in columns] or _texts(task, example, text_count)
+                added = task.answer_columns(example, answer)
+                yield [*own, *map(added.get, keys)]
+
+        write_table(self._path, self._format, names, rows())
+
+
+def _by_column(whole: Sequence[tuple[str, Any]]) -> dict[Column, Any]:
+    seen: Counter[str] = Counter()
+    values = {}
+    for name, value in whole:
+        values[name, seen[name]] = value
+        seen[name] += 1
+    return values
+
+
+def _added_keys(keys: Sequence[str], taken: Sequence[str]) -> dict[str, str]:
+    """A prediction whose own key is taken is called `prediction`, so that it is never mistaken for the true label."""
+    first = keys[0]
+    is_ambiguous = free_name(first, taken) != first or free_name("prediction", taken) != "prediction"
+    added = {first: free_name("prediction", taken) if is_ambiguous else first}
+    for key in keys[1:]:
+        added[key] = free_name(key, [*taken, *added.values()])
+    return added
+
+
+def _texts(task: Task, example: Any, count: int) -> list[str]:
+    texts = [] if isinstance(example, Blank) else task.input_texts(example)
+    return [*texts, *[""] * count][:count]
