@@ -91,13 +91,13 @@ def test_only_text_that_a_spreadsheet_would_run_is_escaped():
 def test_lora_changes_only_the_matrices_by_its_rank_and_saves_a_plain_model(train, encoder, tmp_path):
     rng = random.Random(0)
     data = write_rows(tmp_path / "a.csv", [("text", "label"), *((sentence(rng, x), x) for x in list(TOPICS) * 50)])
-    result = train("classify", data, {"lora": 2, "train.checkpoint_every": 150, "eval_data": str(data)})
+    result = train("classify", data, {"lora": 2, "train.checkpoint_every": 400}, steps=400)
     model = lmjax.load(result["model"])
     assert set(model.weights) == {"encoder", "pooler", "head"} and evaluate(result["model"], data)["accuracy"] == 100
     before, after = tensors(lmjax.load(encoder).params), tensors(model.params)
     ranks = {name: np.linalg.matrix_rank(np.atleast_2d(after[name] - before[name]), 1e-4) for name in before}
     assert ranks == {name: 2 if name.endswith("kernel") else 0 for name in before}
-    checkpoint = lmjax.load(report_of(result).parent / "checkpoints" / "150")
+    checkpoint = lmjax.load(report_of(result).parent / "checkpoints" / "400")
     np.testing.assert_allclose(checkpoint.embed(["goat"]), model.embed(["goat"]), atol=1e-6)
 
 
