@@ -9,6 +9,7 @@ from lmjax.errors import UserError, require
 from lmjax.interop.elmo_files import FILES, export_elmo
 from lmjax.interop.outdated_files import move_outdated_files
 from lmjax.interop.vector_files import VectorFormat, write_vectors
+from lmjax.metrics.entities import is_chunked
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import NOUNS
 from lmjax.models.transformer_config import TransformerConfig
@@ -19,6 +20,7 @@ from lmjax.pretrained.model import Matrix, Model
 from lmjax.pretrained.saved import DESCRIPTION_FILE
 from lmjax.settings import settings
 from lmjax.storage import staged_folder
+from lmjax.tasks.task import Task
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +87,23 @@ def _export_huggingface(model: Model, config: ExportConfig) -> dict[str, Any]:
         names = ", ".join(path.name for path in moved)
         logger.warning(f"Moved to {moved[0].parent}, since they would change how the new model is read: {names}.")
         result["moved_aside"] = [str(path) for path in moved]
+    head = model.description.head
+    if head and config.head and (steps := _steps_around_logits(head.task)):
+        logger.warning(
+            f"The format has no place for the model's {' and '.join(steps)}, so its answers may differ there."
+        )
+        result["not_exported"] = steps
     return result
+
+
+def _steps_around_logits(task: Task) -> list[str]:
+    """Names what lmjax does for this task that no class of transformers does."""
+    is_used = {
+        "windows": getattr(task, "windows", False),
+        "threshold": getattr(task, "threshold", None) is not None,
+        "legal transitions": getattr(task, "constrained", False) and is_chunked(getattr(task, "labels", ())),
+    }
+    return [step for step, used in is_used.items() if used]
 
 
 def _source(config: ExportConfig) -> list[Path]:
