@@ -15,7 +15,7 @@ from lmjax.pretrained.loading import load
 from lmjax.runs.apply import ModelOptions
 from lmjax.settings import settings
 from lmjax.storage import staged
-from lmjax.tasks.inputs import read_texts
+from lmjax.tasks.inputs import read_inputs
 from lmjax.tasks.task import TextOptions
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
     width = embedder.width(plan)
     column = config.text or "text"
     reading = Reading()
-    texts = (text for path in files for text in read_texts(path, column, config))
+    texts = (row.cells[0] for path in files for row in read_inputs(path, [column], config, reading))
     counts = EmbeddingCounts()
     rows = 0
     zero_rows = 0
