@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,3 +61,23 @@ def read_json(path: Path, newest_version: int | None = None) -> dict[str, Any]:
             f"{path} has format version {version}, and this lmjax reads up to {newest_version}. Upgrade lmjax.",
         )
     return content
+
+
+def refuse_other_settings(
+    settings: Mapping[str, Any], known: Collection[str], neutral: Mapping[str, Any], where: object
+) -> None:
+    """Refuses, by name, each setting that could change a model's outputs and that lmjax does not follow.
+
+    `known` has the keys that are followed or harmless, and `neutral` those that are supported at one value only.
+    A null or empty setting asks for nothing, and a key that begins with `_` is its writer's own note.
+    """
+    for key, value in settings.items():
+        if value in (None, [], {}) or key.startswith("_"):
+            continue
+        if key in neutral:
+            require(value == neutral[key], f"{where}: {key}={value!r:.80} is not supported.")
+        elif key not in known:
+            raise UserError(
+                f"{where}: lmjax does not follow the setting {key!r:.80}, which may change the model's outputs."
+                " If you know that it does not, delete it from a copy of the folder."
+            )

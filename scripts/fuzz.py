@@ -345,7 +345,8 @@ ROPES = {"full_attention": {"rope_theta": 1e4, "rope_type": "default"}}
     (0, HEAD | {"model_type": "modernbert", "rope_parameters": ROPES, "classifier_pooling": "mean"}),
 )
 def hf_config(path: Path, choice: int) -> Any:
-    from lmjax.interop.huggingface import read_config, read_head
+    from lmjax.interop.hf_heads import read_head
+    from lmjax.interop.huggingface import read_config
 
     settings, config, _ = read_config(path)
     return read_head(config.family, settings, {}, path)
@@ -411,9 +412,10 @@ WORDS = {"version": 1, "words": ["a"], "lowercase": True, "spelled": False, "tre
     (0, {"add_prefix_space": True}, "", "", "", "", {"a": 0, "Ġ": 1, "Ġa": 2}, "#version\nĠ a\n"),
 )
 def tokenizer(path: Path, choice: int) -> Any:
-    from lmjax.text.loading import load_tokenizer
+    from lmjax.text.loading import load_model_tokenizer, load_tokenizer
 
-    return load_tokenizer(path.parent, defaults=pick(choice, None, {}))
+    family = pick(choice, None, "bert", "roberta", "gpt2", "t5")
+    return load_model_tokenizer(path.parent, {"model_type": family}) if family else load_tokenizer(path.parent)
 
 
 def feed(name: str, data: bytes, folder: Path) -> Any:

@@ -24,8 +24,28 @@ class Family(NamedTuple):
     """Our settings that it has no choice in, where they differ from BERT's."""
     plain: Mapping[str, Any] = {}
     """Their settings that we have no choice in."""
-    tokens: Mapping[str, Any] = {}
-    """Tokenizer settings that transformers keeps in its code."""
+    vocab_size: int = 30522
+    """Its default."""
+    aliases: Mapping[str, str] = {}
+    """Other names under which transformers takes a setting: the setting's own name."""
+    head_dropouts: Mapping[str, tuple[str, float | None]] = {}
+    """For the heads `segment`, `token` and `span`: the setting of their dropout, and its default."""
+    head_activation: str | None = None
+    """The activation of its masked-LM head, if that does not follow the blocks'."""
+
+    @property
+    def embeddings(self) -> str:
+        """The name of its token embeddings."""
+        return self.body["encoder/embeddings/tokens"]
+
+    @property
+    def output_table(self) -> str:
+        """The name of the tensor that scores the vocabulary. Where it is tied to the embeddings, files leave it out."""
+        return self.heads.get("masked_lm/table") or f"{self.heads['output']}.weight"
+
+    @property
+    def output_bias(self) -> str:
+        return self.output_table.removesuffix("weight") + "bias"
 
 
 def _blocks(ours: str, theirs: str, **names: str) -> dict[str, str]:
@@ -39,6 +59,7 @@ _SHAPE = {
     "feed_forward": ("intermediate_size", 3072),
     "max_length": ("max_position_embeddings", 512),
     "init_std": ("initializer_range", 0.02),
+    "tied": ("tie_word_embeddings", True),
 }
 _EMBEDDINGS = {
     "encoder/embeddings/tokens": "embeddings.word_embeddings.weight",
@@ -62,8 +83,22 @@ _TASKS = {"segment": "classifier", "token": "classifier", "span": "qa_outputs"}
 _OWN_POOLER = _TASKS | {"pooler": "classifier.dense", "segment": "classifier.out_proj"}
 
 
-def _masked_lm(transform: str, norm: str, bias: str) -> dict[str, str]:
-    return {"masked_lm/transform": transform, "masked_lm/norm": norm, "masked_lm/bias": bias}
+def _masked_lm(transform: str, norm: str, decoder: str, bias: str = "") -> dict[str, str]:
+    """`bias` is the name that the decoder's bias is saved under, if it has another."""
+    return {
+        "masked_lm/transform": transform,
+        "masked_lm/norm": norm,
+        "masked_lm/table": f"{decoder}.weight",
+        "masked_lm/bias": bias or f"{decoder}.bias",
+    }
+
+
+def _head_dropouts(key: str, default: float | None, heads: str = "segment token") -> dict[str, tuple[str, Any]]:
+    return dict.fromkeys(heads.split(), (key, default))
+
+
+def _aliases(width: str, heads: str, layers: str, **others: str) -> dict[str, str]:
+    return {"hidden_size": width, "num_attention_heads": heads, "num_hidden_layers": layers, **others}
 
 
 BERT = Family(
@@ -79,9 +114,15 @@ BERT = Family(
     },
     _BERT_BODY | {"pooler": "pooler.dense"},
     _TASKS
-    | _masked_lm("cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm", "cls.predictions.bias")
+    | _masked_lm(
+        "cls.predictions.transform.dense",
+        "cls.predictions.transform.LayerNorm",
+        "cls.predictions.decoder",
+        "cls.predictions.bias",
+    )
     | {"next_sentence": "cls.seq_relationship"},
     plain={"position_embedding_type": "absolute", "is_decoder": False},
+    head_dropouts=_head_dropouts("classifier_dropout", None),
 )
 DISTILBERT = Family(
     "DistilBert",
@@ -109,21 +150,33 @@ DISTILBERT = Family(
         down="ffn.lin2",
         feed_forward_norm="output_layer_norm",
     ),
-    _TASKS | _masked_lm("vocab_transform", "vocab_layer_norm", "vocab_projector.bias") | {"pooler": "pre_classifier"},
+    _TASKS | _masked_lm("vocab_transform", "vocab_layer_norm", "vocab_projector") | {"pooler": "pre_classifier"},
     "relu_pooler",
     fixed={"token_types": 0},
+    aliases=_aliases("dim", "n_heads", "n_layers"),
+    head_dropouts={"segment": ("seq_classif_dropout", 0.2), "span": ("qa_dropout", 0.1)},
 )
 ROBERTA = BERT._replace(
     title="Roberta",
     prefix="roberta",
     body=_BERT_BODY,
-    heads=_OWN_POOLER | _masked_lm("lm_head.dense", "lm_head.layer_norm", "lm_head.bias"),
-    tokens={"frame": (1, 2, 1)},
+    heads=_OWN_POOLER | _masked_lm("lm_head.dense", "lm_head.layer_norm", "lm_head.decoder", "lm_head.bias"),
+    vocab_size=50265,
+    head_activation="gelu",
 )
 ALBERT = BERT._replace(
     title="Albert",
     prefix="albert",
-    settings={**BERT.settings, "embedding_width": ("embedding_size", 128), "activation": ("hidden_act", "gelu_new")},
+    settings={
+        **BERT.settings,
+        "width": ("hidden_size", 4096),
+        "heads": ("num_attention_heads", 64),
+        "feed_forward": ("intermediate_size", 16384),
+        "embedding_width": ("embedding_size", 128),
+        "activation": ("hidden_act", "gelu_new"),
+        "dropout": ("hidden_dropout_prob", 0.0),
+        "attention_dropout": ("attention_probs_dropout_prob", 0.0),
+    },
     body=_EMBEDDINGS
     | {"encoder/embeddings/projection": "encoder.embedding_hidden_mapping_in", "pooler": "pooler"}
     | _blocks(
@@ -139,23 +192,32 @@ ALBERT = BERT._replace(
         feed_forward_norm="full_layer_layer_norm",
     ),
     heads=_TASKS
-    | _masked_lm("predictions.dense", "predictions.LayerNorm", "predictions.bias")
+    | _masked_lm("predictions.dense", "predictions.LayerNorm", "predictions.decoder", "predictions.bias")
     | {"next_sentence": "sop_classifier.classifier"},
     fixed={"shared": True},
     plain={"position_embedding_type": "absolute", "num_hidden_groups": 1, "inner_group_num": 1},
+    vocab_size=30000,
+    head_dropouts=_head_dropouts("classifier_dropout_prob", 0.1),
 )
 ELECTRA = BERT._replace(
     title="Electra",
     prefix="electra",
-    settings={**BERT.settings, "embedding_width": ("embedding_size", 128)},
+    settings={
+        **BERT.settings,
+        "width": ("hidden_size", 256),
+        "heads": ("num_attention_heads", 4),
+        "feed_forward": ("intermediate_size", 1024),
+        "embedding_width": ("embedding_size", 128),
+    },
     body=_BERT_BODY | {"encoder/embeddings/projection": "embeddings_project"},
     heads=_OWN_POOLER
-    | _masked_lm("generator_predictions.dense", "generator_predictions.LayerNorm", "generator_lm_head.bias")
+    | _masked_lm("generator_predictions.dense", "generator_predictions.LayerNorm", "generator_lm_head")
     | {
         "discriminator/transform": "discriminator_predictions.dense",
         "discriminator/score": "discriminator_predictions.dense_prediction",
     },
     pooling="gelu_pooler",
+    head_activation="gelu",
 )
 MODERNBERT = Family(
     "ModernBert",
@@ -168,7 +230,9 @@ MODERNBERT = Family(
         "norm_epsilon": ("norm_eps", 1e-5),
         "activation": ("hidden_activation", "gelu"),
         "bias": ("norm_bias", False),
+        "head_activation": ("classifier_activation", "gelu"),
         "dropout": ("mlp_dropout", 0.0),
+        "embedding_dropout": ("embedding_dropout", 0.0),
         "attention_dropout": ("attention_dropout", 0.0),
     },
     {
@@ -190,11 +254,12 @@ MODERNBERT = Family(
         feed_forward_norm="mlp_norm",
     ),
     _TASKS
-    | _masked_lm("head.dense", "head.norm", "decoder.bias")
+    | _masked_lm("head.dense", "head.norm", "decoder")
     | {"span": "classifier", "neck/transform": "head.dense", "neck/norm": "head.norm"},
     "mean",
     fixed={"positions": "rotary", "token_types": 0, "norm": "pre", "gated": True},
-    plain={"decoder_bias": True},
+    vocab_size=50368,
+    head_dropouts=_head_dropouts("classifier_dropout", 0.0, "segment token span"),
 )
 GPT2 = Family(
     "GPT2",
@@ -209,6 +274,7 @@ GPT2 = Family(
         "activation": ("activation_function", "gelu_new"),
         "tied": ("tie_word_embeddings", True),
         "dropout": ("resid_pdrop", 0.1),
+        "embedding_dropout": ("embd_pdrop", 0.1),
         "attention_dropout": ("attn_pdrop", 0.1),
         "init_std": ("initializer_range", 0.02),
     },
@@ -230,7 +296,9 @@ GPT2 = Family(
     "last",
     fixed={"causal": True, "token_types": 0, "norm": "pre", "embedding_norm": False},
     plain={"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False, "add_cross_attention": False},
-    tokens={"frame": (0, 0, 0)} | {f"{x}_token": "<|endoftext|>" for x in ("pad", "unk", "cls", "sep", "mask")},
+    vocab_size=50257,
+    aliases=_aliases("n_embd", "n_head", "n_layer", max_position_embeddings="n_positions"),
+    head_dropouts=_head_dropouts("classifier_dropout", None),
 )
 
 
@@ -269,13 +337,15 @@ T5 = Family(
     "mean",
     fixed={"positions": "relative", "token_types": 0, "norm": "pre", "rms_norm": True}
     | {"embedding_norm": False, "bias": False},
-    tokens={"frame": (0, 1, 1), "cls_token": "<pad>", "mask_token": "<extra_id_0>", "split_at_spaces": True},
+    vocab_size=32128,
+    aliases=_aliases("d_model", "num_heads", "num_layers", head_dim="d_kv"),
+    head_dropouts=_head_dropouts("classifier_dropout", None),
 )
 FAMILIES: dict[FamilyName, Family] = {
     "bert": BERT,
     "distilbert": DISTILBERT,
     "roberta": ROBERTA,
-    "xlm-roberta": ROBERTA._replace(title="XLMRoberta"),
+    "xlm-roberta": ROBERTA._replace(title="XLMRoberta", vocab_size=30522),
     "albert": ALBERT,
     "electra": ELECTRA,
     "modernbert": MODERNBERT,

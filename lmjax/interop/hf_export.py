@@ -12,9 +12,11 @@ from tokenizers import pre_tokenizers, processors
 from lmjax.arrays import Params
 from lmjax.errors import RunError, UserError, require
 from lmjax.interop.families import FAMILIES
-from lmjax.interop.hf_settings import Settings, family_of, first_position, misfits, write_settings
+from lmjax.interop.hf_generation import write_generation
+from lmjax.interop.hf_heads import TaskHead
+from lmjax.interop.hf_settings import Settings, family_of, first_position, fits_masked_lm, misfits, write_settings
 from lmjax.interop.hf_tensors import Link, link
-from lmjax.interop.huggingface import Checkpoint, TaskHead
+from lmjax.interop.huggingface import Checkpoint
 from lmjax.models.transformer_config import FamilyName, TransformerConfig
 from lmjax.storage import write_json
 from lmjax.text.tokenizer import Tokenizer
@@ -51,8 +53,13 @@ def export_model(folder: Path, model: Checkpoint) -> str:
         full = found.name if bare or not found.in_body else f"{family.prefix}.{found.name}"
         links[full], pieces[full, found.part] = found, tensor
     tensors = {full: x.write([pieces[full, part] for part in range(x.parts)]) for full, x in links.items()}
+    if "masked_lm" in parts and not config.tied:  # Untied, the decoder has a bias of its own, which is the one used.
+        tensors[family.output_bias] = tensors[family.heads["masked_lm/bias"]].copy()
     folder.mkdir()
-    _write_tokenizer(folder, tokenizer, config, (head and head.cut) or config.max_length)
+    cut = head.cut if head else tokenizer.model_max_length
+    _write_tokenizer(folder, tokenizer, config, cut or config.max_length)
+    if suffix in ("LMHeadModel", "ForConditionalGeneration"):
+        write_generation(folder, tokenizer, config)
     write_json(folder / "config.json", settings)
     try:
         save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
@@ -80,8 +87,10 @@ def _pretrained_class(name: FamilyName, config: TransformerConfig, weights: Para
         "gpt2": [("LMHeadModel", output)],
         "t5": [("ForConditionalGeneration", ["decoder", *output]), ("EncoderModel", [])],
         "electra": [("ForPreTraining", ["discriminator"])],
-    }.get(name, [("ForPreTraining", ["masked_lm", "pooler", "next_sentence"])] * (name in ("bert", "albert")))
-    if name != "electra" or config.activation == "gelu":  # ELECTRA's masked-LM head has no other
+    }.get(name, [])
+    if fits_masked_lm(name, config):
+        if name in ("bert", "albert"):
+            classes.append(("ForPreTraining", ["masked_lm", "pooler", "next_sentence"]))
         classes.append(("ForMaskedLM", ["masked_lm"]))
     classes += [("Model", ["pooler"])] * ("pooler" in FAMILIES[name].body) + [("Model", [])]
     return next((suffix, parts) for suffix, parts in classes if set(parts) <= weights.keys())
@@ -140,5 +149,7 @@ def _write_tokenizer(folder: Path, tokenizer: Tokenizer, config: TransformerConf
     pipeline.post_processor = processors.Sequence([*trims, template])
     (folder / "tokenizer.json").write_text(pipeline.to_str(), "utf-8")
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "model_max_length": max_length, "eos_token": sep}
+    settings["truncation_side"] = tokenizer.truncation_side
+    settings["clean_up_tokenization_spaces"] = tokenizer.generation.clean_up_tokenization_spaces
     inputs = ["input_ids", *["token_type_ids"] * second, "attention_mask"]
     write_json(folder / "tokenizer_config.json", settings | roles | {"model_input_names": inputs})

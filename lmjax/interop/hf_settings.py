@@ -11,7 +11,9 @@ Settings = dict[str, Any]
 
 _THEIR_ACTIVATIONS = {"gelu": "gelu", "gelu_tanh": "gelu_new", "relu": "relu", "silu": "silu"}
 _OUR_ACTIVATIONS = {theirs: ours for ours, theirs in _THEIR_ACTIVATIONS.items()}
-_OUR_ACTIVATIONS |= {"gelu_pytorch_tanh": "gelu_tanh", "swish": "silu"}
+_OUR_ACTIVATIONS |= {"gelu_pytorch_tanh": "gelu_tanh", "gelu_fast": "gelu_tanh", "gelu_python": "gelu", "swish": "silu"}
+_SPECIAL_CASES = {"embedding_dropout": "dropout", "head_dropout": "dropout", "head_activation": "activation"}
+"""Our settings that are None unless they differ from another."""
 _BIASES = ("attention_bias", "mlp_bias", "classifier_bias")
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 
@@ -21,12 +23,17 @@ def first_position(name: FamilyName, settings: Settings) -> int:
     return settings.get("pad_token_id", 1) + 1 if name.endswith("roberta") else 0
 
 
-def read_settings(name: FamilyName, settings: Settings) -> TransformerConfig:
+def read_settings(name: FamilyName, settings: Settings, head: str = "segment") -> TransformerConfig:
+    """`head` is the kind of head whose dropout is wanted: `segment`, `token` or `span`."""
     family = FAMILIES[name]
-    for key, plain in family.plain.items():
-        require(settings.get(key, plain) == plain, f"{key}={settings.get(key)!r} is not supported")
+    settings = settings | {key: settings[alias] for alias, key in family.aliases.items() if alias in settings}
     values = {ours: settings.get(theirs, default) for ours, (theirs, default) in family.settings.items()}
     values["max_length"] -= first_position(name, settings)
+    values.setdefault("head_activation", family.head_activation)
+    if head in family.head_dropouts:
+        values["head_dropout"] = settings.get(*family.head_dropouts[head])
+    require(values.get("token_types", 1), "type_vocab_size must be 1 or more")
+
     if name == "electra" and values["embedding_width"] == values["width"]:
         values["embedding_width"] = None
     elif name == "gpt2":
@@ -34,41 +41,47 @@ def read_settings(name: FamilyName, settings: Settings) -> TransformerConfig:
     elif name == "modernbert":
         values |= _read_modernbert(settings, values)
     elif name == "t5":
-        kind = settings.get("feed_forward_proj", "relu")
-        values["activation"] = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
-        values["gated"], values["tied"] = (
-            kind.startswith("gated-"),
-            settings.get("scale_decoder_outputs", values["tied"]),
-        )
-        values["decoder_layers"] = values["layers"] if values["decoder_layers"] is None else values["decoder_layers"]
-    activation = values.pop("activation")
-    require(
-        activation in _OUR_ACTIVATIONS, f"the activation {activation!r} is not one of {', '.join(_OUR_ACTIVATIONS)}"
-    )
-    require(values.get("token_types", 1), "it needs a token type")
-    return TransformerConfig(**values, **family.fixed, activation=_OUR_ACTIVATIONS[activation], family=name)  # type: ignore[arg-type]
+        values |= _read_t5(settings, values)
+
+    for ours in ("activation", "head_activation"):
+        if ours in family.settings:
+            values[ours] = _our_activation(family.settings[ours][0], values[ours])
+    for special, general in _SPECIAL_CASES.items():
+        if values.get(special) == values[general]:
+            values[special] = None
+    return TransformerConfig(**values, **family.fixed, family=name)
 
 
-def write_settings(name: FamilyName, c: TransformerConfig, pad: int = 0) -> Settings:
-    family, activation = FAMILIES[name], _THEIR_ACTIVATIONS[c.activation]
-    values: Settings = asdict(c) | {"activation": activation, "head_size": c.size, "embedding_width": c.table_width}
-    values["max_length"] += first_position(name, {"pad_token_id": pad})
+def write_settings(name: FamilyName, config: TransformerConfig, pad: int = 0) -> Settings:
+    family = FAMILIES[name]
+    values: Settings = asdict(config) | {
+        "activation": _THEIR_ACTIVATIONS[config.activation],
+        "head_activation": _THEIR_ACTIVATIONS[config.head_activation or config.activation],
+        "head_size": config.size,
+        "embedding_width": config.table_width,
+        "embedding_dropout": config.embedding_dropout_rate,
+        "max_length": config.max_length + first_position(name, {"pad_token_id": pad}),
+    }
     settings = {theirs: values[ours] for ours, (theirs, _) in family.settings.items()}
-    if name == "gpt2":
-        settings["embd_pdrop"] = c.dropout
-    elif name == "modernbert":
-        settings |= dict.fromkeys(_BIASES, c.bias) | {
-            "classifier_activation": activation,
-            "embedding_dropout": c.dropout,
-            "local_attention": 2 * (c.local_window or c.max_length),
-            "global_attn_every_n_layers": c.global_every if c.local_window else 1,
-            "global_rope_theta": c.rotary_base,
-            "local_rope_theta": c.local_rotary_base,
+    settings |= {key: config.head_dropout_rate for key, _ in family.head_dropouts.values()}
+    if name == "modernbert":
+        settings |= dict.fromkeys(_BIASES, config.bias) | {
+            "decoder_bias": True,
+            "local_attention": 2 * (config.local_window or config.max_length),
+            "global_attn_every_n_layers": config.global_every if config.local_window else 1,
+            "global_rope_theta": config.rotary_base,
+            "local_rope_theta": config.local_rotary_base,
         }
     elif name == "t5":
-        kind = "gated-" * c.gated + activation
+        kind = "gated-" * config.gated + values["activation"]
         settings |= {"feed_forward_proj": kind.replace("gated-gelu_new", "gated-gelu"), "decoder_start_token_id": pad}
     return {"model_type": name, **settings, **family.plain, "pad_token_id": pad}
+
+
+def fits_masked_lm(name: FamilyName, config: TransformerConfig) -> bool:
+    """Whether the family's masked-LM head has the activation that this model's has."""
+    theirs = read_settings(name, write_settings(name, config))
+    return (theirs.head_activation or theirs.activation) == (config.head_activation or config.activation)
 
 
 def misfits(name: FamilyName, config: TransformerConfig) -> list[str]:
@@ -89,6 +102,7 @@ def _essence(c: TransformerConfig) -> Settings:
     """The settings that change what a trained model computes."""
     local = any(map(c.is_local, range(c.layers)))
     unused = {"dropout", "attention_dropout", "init_std", "local_start", "vector_start", "family"}
+    unused |= {"embedding_dropout", "head_dropout", "head_activation"}
     unused |= set() if c.positions == "rotary" else {"rotary_base", "local_rotary_base"}
     unused |= set() if c.positions == "relative" else {"relative_buckets", "relative_distance"}
     unused |= set() if local else {"global_every", "local_rotary_base"}
@@ -96,23 +110,48 @@ def _essence(c: TransformerConfig) -> Settings:
     return {key: value for key, value in asdict(same).items() if key not in unused}
 
 
+def _our_activation(key: str, name: str) -> str:
+    require(
+        name in _OUR_ACTIVATIONS, f"the activation {name!r:.80} in {key} is not one of {', '.join(_OUR_ACTIVATIONS)}"
+    )
+    return _OUR_ACTIVATIONS[name]
+
+
+def _read_t5(settings: Settings, values: Settings) -> Settings:
+    """transformers derives three settings from others, but takes them from the file where that states them."""
+    kind = settings.get("feed_forward_proj", "relu")
+    activation = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
+    key = "dense_act_fn" if "dense_act_fn" in settings else "feed_forward_proj"
+    return {
+        "activation": _our_activation(key, settings.get("dense_act_fn", activation)),
+        "gated": settings.get("is_gated_act", kind.startswith("gated-")),
+        "tied": settings.get("scale_decoder_outputs", values["tied"] is not False),
+        "decoder_layers": values["layers"] if values["decoder_layers"] is None else values["decoder_layers"],
+    }
+
+
 def _read_modernbert(settings: Settings, values: Settings) -> Settings:
-    same = dict.fromkeys(_BIASES, (False, "bias")) | {"classifier_activation": ("gelu", "activation")}
-    for key, (default, ours) in same.items():
-        require(settings.get(key, default) == values[ours], f"{key} differs from the rest of the model")
-    every, layers = settings.get("global_attn_every_n_layers", 3), range(values["layers"])
+    for key in _BIASES:
+        require(settings.get(key, False) == values["bias"], f"{key} differs from norm_bias, which is not supported")
+    every = settings.get("global_attn_every_n_layers", 3)
     if kinds := settings.get("layer_types"):
         every = [*kinds[1:], _GLOBAL].index(_GLOBAL) + 1
-        require(kinds == [_LOCAL if n % every else _GLOBAL for n in layers], "its layer_types have no regular period")
-    ropes = {kind: (settings.get("rope_parameters") or {}).get(kind) or {} for kind in (_GLOBAL, _LOCAL)}
-    unscaled = not settings.get("rope_scaling") and all(
-        x.get("rope_type", "default") == "default" for x in ropes.values()
-    )
-    require(unscaled, "scaled rotary positions are not supported")
-    base = ropes[_GLOBAL].get("rope_theta", settings.get("global_rope_theta", 160_000.0))
+        regular = [_LOCAL if layer % every else _GLOBAL for layer in range(values["layers"])]
+        require(kinds == regular, "its layer_types are not num_hidden_layers long, or have no regular period")
+    window = settings.get("local_attention", 128) // 2
+    require(window > 0, "local_attention must be 2 or more")
+    base = _rotary_base(settings, _GLOBAL, settings.get("global_rope_theta", 160_000.0))
     return {
-        "local_window": settings.get("local_attention", 128) // 2,
+        "local_window": window,
         "global_every": every,
         "rotary_base": base,
-        "local_rotary_base": ropes[_LOCAL].get("rope_theta", settings.get("local_rope_theta", 10_000.0)) or base,
+        "local_rotary_base": _rotary_base(settings, _LOCAL, settings.get("local_rope_theta", 10_000.0)) or base,
     }
+
+
+def _rotary_base(settings: Settings, kind: str, default: float) -> float:
+    stated = (settings.get("rope_parameters") or {}).get(kind) or {}
+    rope: Settings = {"rope_type": "default", "rope_theta": default, **stated}
+    base = rope.pop("rope_theta")
+    require(rope == {"rope_type": "default"}, "its rope_parameters scale the rotary positions, which is not supported")
+    return base

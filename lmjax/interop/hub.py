@@ -120,10 +120,10 @@ def _download_files(model: HubName, files: Sequence[str]) -> Path:
 
 def _check_settings(folder: Path) -> None:
     require(any((folder / name).exists() for name in _CONFIGS), "it has no config.json, so it is no transformer.")
-    if isinstance(_peek(folder / "config.json"), dict):
-        from lmjax.interop.huggingface import read_config
+    if any(isinstance(_peek(folder / name), dict) for name in _CONFIGS):
+        from lmjax.interop.huggingface import check_small_files  # It finds an adapter's base through this module.
 
-        read_config(folder / "config.json")
+        check_small_files(folder)
 
 
 def _explain(error: Exception, model: HubName) -> str:

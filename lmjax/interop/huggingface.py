@@ -1,54 +1,25 @@
-"""Reading a Hugging Face checkpoint from safetensors."""
+"""Reading a Hugging Face folder: its config, its tokenizer and its weights, or an adapter with those of its base."""
 
-import logging
-import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
-
-import jax
-import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
+from typing import Any, NamedTuple
 
 from lmjax import limits
 from lmjax.arrays import SHORTEST_ROW, Params
 from lmjax.errors import UserError, require
-from lmjax.interop.checks import check_finite, check_setting, check_settings
+from lmjax.interop import peft_adapters
+from lmjax.interop.checks import check_setting, check_settings
 from lmjax.interop.families import FAMILIES
+from lmjax.interop.hf_generation import read_generation
+from lmjax.interop.hf_heads import TaskHead, head_layer, read_head
+from lmjax.interop.hf_known_keys import check_config_keys
 from lmjax.interop.hf_settings import Settings, first_position, read_settings
-from lmjax.interop.hf_tensors import link
+from lmjax.interop.hf_weights import Tensors, convert_weights, fit_to_tensors, read_tensors
 from lmjax.model_files import read_json
-from lmjax.models.parts import pretrained_shapes
-from lmjax.models.readout import POOLERS, Pooling
 from lmjax.models.transformer_config import FamilyName, TransformerConfig
-from lmjax.text.loading import load_tokenizer
-from lmjax.text.tokenizer import SETTINGS_FILE, Tokenizer
-
-logger = logging.getLogger(__name__)
-
-_IN_A_BLOCK = re.compile(r"(^|\.)(layer|layers|h|block)\.\d+\.(?!.*EncDecAttention.relative).*weight$")
-
-
-class TaskHead(NamedTuple):
-    """A head that transformers has a class for."""
-
-    kind: Literal["label", "labels", "number", "tags", "span"]
-    labels: tuple[str, ...]
-    pooling: Pooling | None = None
-    cut: int | None = None
-    """The tokens after which a head for texts reads no further, if not the model's limit."""
-
-    @property
-    def layers(self) -> tuple[str, str]:
-        """Its layer's name in our weights, and in a family's table."""
-        level = "segment" if self.pooling else "token"
-        return level, "span" if self.kind == "span" else level
-
-    def parts(self, family: FamilyName) -> list[str]:
-        """What lies between it and the encoder."""
-        return ["neck"] if family == "modernbert" else ["pooler"] * (self.pooling in POOLERS)
+from lmjax.text.loading import load_model_tokenizer
+from lmjax.text.published import ModelTokenizer, has_vocabulary
+from lmjax.text.tokenizer import Tokenizer
 
 
 class Checkpoint(NamedTuple):
@@ -59,117 +30,133 @@ class Checkpoint(NamedTuple):
     head: TaskHead | None
 
 
+def holds_model(folder: Path) -> bool:
+    """Whether the folder is a transformers model or a PEFT adapter."""
+    return (folder / "config.json").exists() or (folder / peft_adapters.CONFIG_FILE).exists()
+
+
+def config_file(folder: Path) -> Path:
+    """The config.json that describes a folder's model. An adapter that has none has its base's."""
+    if (folder / "config.json").exists() or not (folder / peft_adapters.CONFIG_FILE).exists():
+        return folder / "config.json"
+    return peft_adapters.find_base(folder, peft_adapters.read_adapter(folder)) / "config.json"
+
+
 def read_config(path: Path) -> tuple[Settings, TransformerConfig, int]:
     """config.json's content, the shape that it gives, and the vocabulary's size."""
     settings = read_json(path)
     name: Any = str(settings.get("model_type", "bert" if "num_hidden_layers" in settings else None))
-    require(name in FAMILIES, f"{path}: the architecture {name!r} is not supported. Supported: {', '.join(FAMILIES)}.")
-    if isinstance(layers := settings.get(theirs := FAMILIES[name].settings["layers"][0]), int):
-        limits.check("layers", layers, path, theirs)  # ahead of the rest, since ModernBERT's layers are listed
+    require(name in FAMILIES, f"{path}: the model_type {name!r} is not supported. Supported: {', '.join(FAMILIES)}.")
+    settings["model_type"] = name
+    check_config_keys(name, settings, path)
+    vocab_size = settings.get("vocab_size", FAMILIES[name].vocab_size)
+    check_setting("vocab_size", vocab_size, int, path)
+    require(vocab_size > 0, f"{path}: vocab_size cannot be {vocab_size}.")
+    return settings, _transformer_config(settings, path), vocab_size
+
+
+def check_small_files(folder: Path) -> None:
+    """Refuses a model, before its weights are downloaded, for whatever its other files show."""
+    if (folder / peft_adapters.CONFIG_FILE).exists():
+        peft_adapters.read_adapter(folder)
+        return
+    settings, config, vocab_size = read_config(folder / "config.json")
+    head = read_head(settings["model_type"], settings, {}, folder / "config.json")
+    tokenizer = load_model_tokenizer(folder, settings).tokenizer
+    if config.writes and not head:
+        read_generation(folder, settings, vocab_size, tokenizer)
+
+
+def import_model(folder: Path) -> Checkpoint:
+    """With whichever heads the files hold. An adapter is merged into its base."""
+    adapter = None
+    base = folder
+    if (folder / peft_adapters.CONFIG_FILE).exists():
+        adapter = peft_adapters.read_adapter(folder)
+        base = peft_adapters.find_base(folder, adapter)
+    path = config_file(folder)
+    settings, config, vocab_size = read_config(path)
+    name: FamilyName = settings["model_type"]
+    tensors = read_tensors(base, FAMILIES[name])
+    if adapter:
+        settings = _apply_adapter(folder, adapter, settings, tensors)
+        config = _transformer_config(settings, path)
+        vocab_size = len(tensors.get(FAMILIES[name].embeddings, range(vocab_size)))  # An adapter may add tokens.
+
+    config = fit_to_tensors(name, config, tensors)
+    head = read_head(name, settings, tensors, path)
+    weights = convert_weights(name, config, vocab_size, settings, tensors, head, folder)
+    found = load_model_tokenizer(folder if has_vocabulary(folder) else base, settings)
+    _check_tokenizer(found, settings, head, path)
+    tokenizer = found.tokenizer
+
+    # A new head gets the types that the model was pretrained with, and a trained one those that transformers gives it.
+    sees_token_types = found.has_token_types and not (head and found.passes_token_types is False)
+    if config.token_types > 1 and not sees_token_types:
+        config = replace(config, token_types=1)
+        embeddings = weights["encoder"]["embeddings"]
+        embeddings["token_types"] = embeddings["token_types"][:1]
+    if name == "t5" and tokenizer.model_max_length:  # Relative positions set no limit of their own.
+        config = replace(config, max_length=max(config.max_length, tokenizer.model_max_length))
+    if not SHORTEST_ROW <= (tokenizer.model_max_length or 0) < config.max_length:
+        tokenizer = tokenizer.with_settings(model_max_length=None)
+
+    if head:
+        head = head._replace(cut=tokenizer.model_max_length)
+    else:  # GPT-2 joins a pair's texts with nothing, from which a new head could not learn where they part.
+        tokenizer = tokenizer.with_framing(tokenizer.framing._replace(between=tokenizer.framing.between or 1))
+        if config.writes:
+            generation = read_generation(base, settings, vocab_size, tokenizer)
+            tokenizer = tokenizer.with_settings(generation=generation)
+    return Checkpoint(config, vocab_size, weights, tokenizer, head)
+
+
+def _transformer_config(settings: Settings, path: Path) -> TransformerConfig:
+    name = settings["model_type"]
+    key = FAMILIES[name].settings["layers"][0]
+    if isinstance(settings.get(key), int):  # This comes first, since ModernBERT's layers are listed.
+        limits.check("layers", settings[key], path, key)
     try:
-        config, vocab_size = read_settings(name, settings), settings.get("vocab_size", 30522)
+        config = read_settings(name, settings, head_layer(settings) or "segment")
         require(first_position(name, settings) >= 0, "pad_token_id is negative")
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise UserError(f"{path} cannot be followed: {str(error).rstrip('.')}.") from None
     check_settings(config, path)
-    check_setting("vocab_size", vocab_size, int, path)
-    require(vocab_size > 0, f"{path}: vocab_size cannot be {vocab_size}.")
-    return settings, config, vocab_size
+    return config
 
 
-def import_model(folder: Path) -> Checkpoint:
-    """With whichever heads the files hold."""
-    settings, config, vocab_size = read_config(path := folder / "config.json")
-    name: Any = config.family
-    tensors = _read_tensors(folder, FAMILIES[name].prefix)
-    if "predictions.decoder.bias" in tensors:  # ALBERT's published files have two, and transformers uses this one
-        tensors["predictions.bias"] = tensors["predictions.decoder.bias"]
-    if not any(x.startswith("decoder.block") for x in tensors):
-        config = replace(config, decoder_layers=0)
-    elif not config.tied:  # newer files leave out a table that equals the embeddings
-        tensors.setdefault("lm_head.weight", tensors.get("shared.weight", np.zeros(0)))
-
-    shapes, head = pretrained_shapes(config, vocab_size), read_head(name, settings, tensors, path)
-    links = {x: link(x, name, config, first_position(name, settings)) for x in flatten_dict(shapes, sep="/")}
-    parts = {"encoder"} | {ours.split("/")[0] for ours, found in links.items() if found and found.name in tensors}
-    parts -= {"neck"} if settings.get("tie_word_embeddings", True) else {"neck", "masked_lm"}
-    if head:
-        (level, theirs), count = head.layers, len(head.labels)
-        sizes = {"kernel": (config.width, count), "bias": (count,)}
-        shapes["head"] = {level: {leaf: jax.ShapeDtypeStruct(size, np.float32) for leaf, size in sizes.items()}}
-        links |= {f"head/{level}/{leaf}": link(f"{theirs}/{leaf}", name, config) for leaf in sizes}
-        parts = {"encoder", "head", *head.parts(name)}
-        tensors.setdefault("score.bias", np.zeros(count))  # GPT-2's has none
-
-    weights, used = {}, set()
-    for ours, like in flatten_dict({part: shapes[part] for part in sorted(parts)}, sep="/").items():
-        found = links[ours]
-        assert found
-        require(found.name in tensors, f"{folder} lacks the tensor {found.name}. The checkpoint is incomplete.")
-        shape, wanted = tensors[found.name].shape, found.their_shape(like.shape)
-        require(shape == wanted, f"{folder}: {found.name} has shape {shape}, and config.json implies {wanted}.")
-        weights[ours] = found.read(tensors[found.name])
-        check_finite({found.name: weights[ours]}, folder)
-        used.add(found.name)
-    extra = next(filter(_IN_A_BLOCK.search, sorted(tensors.keys() - used)), None)
-    require(extra is None, f"{folder} holds the tensor {extra}, for which config.json has no place.")
-    tokenizer = load_tokenizer(folder, defaults=dict(FAMILIES[name].tokens))
-    if not head:  # GPT-2 joins a pair's texts with nothing, from which a new head could not learn where they part
-        tokenizer = tokenizer.with_framing(tokenizer.framing._replace(between=tokenizer.framing.between or 1))
-    elif head.pooling:
-        head = head._replace(cut=_read_cut(folder / SETTINGS_FILE, config))
-    return Checkpoint(config, vocab_size, unflatten_dict(weights, sep="/"), tokenizer, head)
+def _apply_adapter(folder: Path, adapter: Settings, settings: Settings, tensors: Tensors) -> Settings:
+    """Merges the adapter into the tensors, and gives the config of the result."""
+    name = settings["model_type"]
+    peft_adapters.merge_adapter(folder, adapter, name, tensors)
+    adapted = peft_adapters.adapted_settings(name, settings, adapter)
+    weight = tensors.get(f"{FAMILIES[name].heads.get(head_layer(adapted) or '')}.weight")
+    labels = adapted.get("id2label")
+    if weight is not None and isinstance(labels, dict) and len(labels) != len(weight):  # They name the base's outputs.
+        return adapted | {"id2label": None, "problem_type": None}
+    return adapted
 
 
-def read_head(name: FamilyName, settings: Settings, tensors: Params, path: Path) -> TaskHead | None:
-    """Heads for texts and for tokens name their tensors alike, so only the config tells them apart."""
-    family, classes = FAMILIES[name], settings.get("architectures") or []
-    architecture = " ".join(map(str, classes if isinstance(classes, list) else [classes]))
-    kinds = {"QuestionAnswering": "span", "TokenClassification": "token", "SequenceClassification": "segment"}
-    layer = next((layer for suffix, layer in kinds.items() if suffix in architecture), None)
-    if not layer or layer not in family.heads:
-        if layer:
-            logger.warning(f"{path}: the head of {architecture} is not supported, and is left out.")
-        return None
-    if layer == "span":
-        return TaskHead("span", ("start", "end"))
-    count = len(np.atleast_1d(tensors.get(f"{family.heads[layer]}.weight", [0, 1])))
-    limits.check("dimension", count, path.parent, "the number of labels")
-    names = settings.get("id2label") or {str(index): f"LABEL_{index}" for index in range(count)}
-    require(isinstance(names, dict), f"{path}: id2label is not a JSON object.")
-    labels = tuple(str(names[str(index)]) for index in range(len(names)) if str(index) in names)
-    require(len(labels) == len(names), f"{path}: id2label does not number its labels from 0.")
-    if layer == "token":
-        return TaskHead("tags", labels)
-    pooling = settings.get("classifier_pooling", "cls") if name == "modernbert" else family.pooling
-    check_setting("classifier_pooling", pooling, Pooling, path)
-    if settings.get("problem_type") == "multi_label_classification":
-        return TaskHead("labels", labels, pooling)
-    if len(labels) > 1 and settings.get("problem_type") == "regression":  # several numbers at once: the encoder alone
-        return None
-    return TaskHead("label" if len(labels) > 1 else "number", labels, pooling)
-
-
-def _read_cut(path: Path, config: TransformerConfig) -> int | None:
-    """A tokenizer without a limit states a huge one."""
-    length = read_json(path).get("model_max_length") if path.exists() else None
-    return length if type(length) is int and SHORTEST_ROW <= length < config.max_length else None
-
-
-def _read_tensors(folder: Path, prefix: str) -> dict[str, np.ndarray]:
-    """Shards are found by their names. Their index, which could name any path, is not read."""
-    files = sorted(folder.glob("model.safetensors")) or sorted(folder.glob("model-*.safetensors"))
-    require(files, f"{folder} has no model.safetensors. Pickled weights are not read: save the model as safetensors.")
-    tensors: dict[str, np.ndarray] = {}
-    for file in files:
-        require(file.is_file(), f"{file} is not a regular file, or is a link to one that is gone.")
-        try:
-            tensors |= load_file(file)
-        except (SafetensorError, AttributeError, OSError, TypeError, ValueError) as error:  # or a type that NumPy lacks
-            raise UserError(f"{file} is damaged or cut short ({error}). Download it again.") from None
-    return {_modern(name).removeprefix(f"{prefix}."): tensor for name, tensor in tensors.items()}
-
-
-def _modern(name: str) -> str:
-    """Checkpoints converted from TensorFlow call a norm's tensors gamma and beta."""
-    return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+def _check_tokenizer(found: ModelTokenizer, settings: Settings, head: TaskHead | None, path: Path) -> None:
+    """Refuses a tokenizer with which transformers gives this model inputs that lmjax cannot."""
+    name = settings["model_type"]
+    tokenizer = found.tokenizer
+    specials = tokenizer.specials
+    if head and head.kind != "tags":
+        require(found.fits_pairs, f"{path.parent}: the tokenizer's post_processor frames pairs in an unsupported way.")
+    if name.endswith("roberta"):  # The token that pad_token_id names takes no position.
+        pad = settings.get("pad_token_id", 1)
+        (entry,) = tokenizer.pieces([max(pad, 0)])
+        require(
+            pad in (-1, specials.pad, specials.unk) or entry.startswith("[unused"),
+            f"{path}: pad_token_id={pad} is the token {entry!r}, and not the tokenizer's padding.",
+        )
+    if name == "gpt2" and head:
+        require(
+            not found.passes_token_types,
+            f"{path.parent}: token_type_ids in the tokenizer's model_input_names are not supported for GPT-2.",
+        )
+        require(
+            not (head.pooling and tokenizer.framing.closing and settings.get("pad_token_id") == specials.sep),
+            f"{path}: pad_token_id is also the token that closes each text, which is not supported for GPT-2.",
+        )

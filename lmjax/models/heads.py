@@ -25,8 +25,9 @@ class Neck(Part):
 
     @nn.nowrap
     def transformed(self, x: Array) -> Array:
-        c = self.config
-        return self.norm("norm")(ACTIVATIONS[c.activation](self.dense("transform", c.table_width, Role.TABLE)(x)))
+        activation = ACTIVATIONS[self.config.head_activation or self.config.activation]
+        x = self.dense("transform", self.config.table_width, Role.TABLE)(x)
+        return self.norm("norm")(activation(x))
 
 
 class TokenHead(Neck):

@@ -87,7 +87,9 @@ class Embeddings(Part):
         elif c.positions == "sinusoidal":  # scaled to the size of fresh embeddings, which they would drown
             x += sinusoids(inputs.positions, width, c.max_length) * (c.init_std * 2**0.5)
         x = x.astype(activation_dtype(self.dtype))
-        x = dropout(self.norm("norm")(x) if c.embedding_norm else x, c.dropout, keys)
+        if c.embedding_norm:
+            x = self.norm("norm")(x)
+        x = dropout(x, c.embedding_dropout_rate, keys)
         return self.dense("projection", c.width, Role.TABLE)(x).astype(x.dtype) if c.embedding_width else x
 
 

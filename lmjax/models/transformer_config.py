@@ -6,6 +6,7 @@ from lmjax.errors import require
 from lmjax.settings import settings
 
 FamilyName = Literal["bert", "distilbert", "roberta", "xlm-roberta", "albert", "electra", "modernbert", "gpt2", "t5"]
+Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
 
 
 @settings
@@ -46,7 +47,7 @@ class TransformerConfig:
     """Normalise the embeddings."""
     norm_epsilon: float = 1e-12
     """Added to the variance in each norm."""
-    activation: Literal["gelu", "gelu_tanh", "relu", "silu"] = "gelu"
+    activation: Activation = "gelu"
     """`gelu` is the exact form, with erf."""
     gated: bool = False
     """Multiply the activation by a second projection (GeGLU, with `gelu`)."""
@@ -84,14 +85,17 @@ class TransformerConfig:
     """Add spectral vectors of the corpus's tokens, of this length, to fresh token embeddings."""
     family: FamilyName | None = None
     """The Hugging Face architecture that gives tasks their heads and export its names; by default the first to fit."""
+    head_activation: Activation | None = None
+    """The activation in the masked-LM head and in ModernBERT's other heads, where it differs from `activation`."""
 
     def __post_init__(self) -> None:
         sizes = "layers width heads head_size feed_forward max_length embedding_width global_every"
         for name in (*sizes.split(), "rotary_base", "local_rotary_base", "init_std"):
             value = getattr(self, name)
             require(value is None or value > 0, f"--model.{name} must be positive, not {value}.")
-        for name in ("dropout", "attention_dropout"):
-            require(0 <= getattr(self, name) < 1, f"--model.{name} must be from 0 to under 1.")
+        for name in ("dropout", "attention_dropout", "embedding_dropout", "head_dropout"):
+            rate = getattr(self, name)
+            require(rate is None or 0 <= rate < 1, f"--model.{name} must be from 0 to under 1.")
         for name in ("token_types", "decoder_layers", "local_window", "vector_start"):
             require(getattr(self, name) >= 0, f"--model.{name} must be 0 or more.")
         require(self.positions == "learned" or not self.local_start, "--model.local_start needs learned positions.")
@@ -119,6 +123,14 @@ class TransformerConfig:
     @property
     def table_width(self) -> int:
         return self.embedding_width or self.width
+
+    @property
+    def embedding_dropout_rate(self) -> float:
+        return self.dropout if self.embedding_dropout is None else self.embedding_dropout
+
+    @property
+    def head_dropout_rate(self) -> float:
+        return self.dropout if self.head_dropout is None else self.head_dropout
 
     @property
     def writes(self) -> bool:

@@ -72,7 +72,7 @@ class Guesser:
         sentinel, masked = self.tokenizer.sentinels[0], inputs.ids == specials.mask
         segments = gather(inputs.segments * masked, columns).repeat(2, axis=1)
         second = jnp.broadcast_to(jnp.arange(segments.shape[1]) % 2, segments.shape)
-        written = Inputs(jnp.where(second, sentinel, specials.pad), segments, second, second)
+        written = Inputs(jnp.where(second, sentinel, self.tokenizer.decoder_start), segments, second, second)
         source = inputs._replace(ids=jnp.where(masked, sentinel, inputs.ids))
         logits = Writer(*self._shape).apply(variables, written, source)
         return jax.nn.log_softmax(logits[:, 1::2])

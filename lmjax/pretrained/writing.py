@@ -1,6 +1,7 @@
 """Generating text."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,11 +10,14 @@ from lmjax import randomness
 from lmjax.arrays import Array, Inputs, Params
 from lmjax.data.packing import Packed
 from lmjax.errors import require
+from lmjax.models.generation import Decoding, generate
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.models.writer import Decoding, Writer, generate
+from lmjax.models.writer import Writer
 from lmjax.tasks.batching import BatchRunner, Chunk
 from lmjax.text.tokenizer import Framed, Tokenizer
+
+_NEEDLESS_SPACE = re.compile(r" (?=[.?!,]|n't|'m|'s|'ve|'re)")
 
 
 def can_write(config: object, weights: Params) -> bool:
@@ -29,7 +33,8 @@ class Writing:
         self, weights: Params, prompts: Sequence[Framed], most: int, temperature: float, seed: int
     ) -> list[list[int]]:
         """Up to the end mark. What is drawn for a prompt depends on the seed and on its number."""
-        config, specials = self.writer.config, self.tokenizer.specials
+        config = self.writer.config
+        tokenizer = self.tokenizer
         require(0 <= temperature < math.inf, f"--temperature must be 0 or more, not {temperature}.")
         longest = max((len(prompt.ids) for prompt in prompts), default=0) * config.causal
         require(most > 0, f"--max_tokens must be positive, not {most}.")
@@ -38,7 +43,9 @@ class Writing:
             f"--max_tokens={most}{f' after a prompt of {longest} tokens' * config.causal} exceeds the model's"
             f" {config.max_length}. Lower it.",
         )
-        how = Decoding(specials.pad, specials.sep, most, temperature)
+        how = Decoding(
+            tokenizer.decoder_start, tokenizer.specials.sep, most, temperature, settings=tokenizer.generation
+        )
 
         def make_batch(packed: Packed, chunk: Chunk) -> tuple[Inputs, np.ndarray]:
             numbers = np.resize(packed.layout.indices, packed.shape.rows)
@@ -52,8 +59,12 @@ class Writing:
     def text(self, prompt: Framed, tokens: list[int]) -> str:
         """A causal model's begins with the space, if any, that parts it from the prompt."""
         before = prompt.ids.tolist() if self.writer.config.causal else []
-        lead, whole = self.tokenizer.decode(before), self.tokenizer.decode(before + tokens)
-        return whole[len(lead) :] if whole.startswith(lead) else self.tokenizer.decode(tokens)
+        lead = self.tokenizer.decode(before)
+        whole = self.tokenizer.decode(before + tokens)
+        text = whole[len(lead) :] if whole.startswith(lead) else self.tokenizer.decode(tokens)
+        if self.tokenizer.generation.clean_up_tokenization_spaces:
+            text = _NEEDLESS_SPACE.sub("", text.replace(" ' ", "'"))
+        return text
 
     def _generate(self, weights: Params, batch: tuple[Inputs, Array], how: Decoding) -> Array:
         return generate(self.writer, weights, batch[0], how, batch[1])[0]

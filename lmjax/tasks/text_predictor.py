@@ -9,10 +9,11 @@ import numpy as np
 from lmjax.arrays import Array, Batch, Inputs, Params, Values
 from lmjax.data.packing import Packed
 from lmjax.models.encoders import Encoder
+from lmjax.models.generation import Decoding, generate
 from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
-from lmjax.models.writer import Decoding, Writer, generate
+from lmjax.models.writer import Writer
 from lmjax.tasks import text_to_text
 from lmjax.tasks.batching import BatchRunner
 from lmjax.tasks.head import Head
@@ -37,7 +38,7 @@ class TextPredictor(Predictor):
         self._choices, specials = text_to_text.choices(head.task, tokenizer), tokenizer.specials
         most = max(map(len, self._choices), default=text_to_text.ANSWER_TOKENS)
         filled = tuple((*tokens, *[specials.sep] * (most - len(tokens))) for tokens in self._choices)
-        self._decoding = Decoding(specials.pad, specials.sep, most, choices=filled)
+        self._decoding = Decoding(tokenizer.decoder_start, specials.sep, most, choices=filled)
         self._runner = BatchRunner(self._run, head.max_length, packs=False)
 
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:

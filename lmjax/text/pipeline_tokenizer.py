@@ -10,7 +10,7 @@ import tokenizers
 from lmjax.cache import digest
 from lmjax.errors import require
 from lmjax.text.offsets import as_offsets, cover_accents, trim_blanks, without_surrogates
-from lmjax.text.tokenizer import SENTINELS, Encoding, Frame, Specials, Tokenizer, special_names
+from lmjax.text.tokenizer import SENTINELS, Encoding, Specials, Tokenizer, special_names
 
 
 class PipelineTokenizer(Tokenizer):
@@ -43,8 +43,6 @@ class PipelineTokenizer(Tokenizer):
         self.fingerprint = digest(
             [names, *(steps[k] for k in ("added_tokens", "normalizer", "pre_tokenizer", "model"))]
         )
-        self.own_framing = _framing(pipeline, names["unk"]) if pipeline.post_processor else None
-        """What the file's own post-processor adds."""
         # Post-processors trim offsets each in its own way, even when they add no tokens.
         pipeline.post_processor = None
         self._pipeline = pipeline
@@ -93,12 +91,6 @@ def _check_vocabulary(pipeline: tokenizers.Tokenizer) -> None:
     require(pipeline.get_vocab_size(with_added_tokens=False), "its vocabulary is empty")
     unk = getattr(pipeline.model, "unk_token", None)
     require(not unk or pipeline.model.token_to_id(unk) is not None, f"its vocabulary has no {unk} entry")
-
-
-def _framing(pipeline: tokenizers.Tokenizer, token: str) -> Frame:
-    texts = pipeline.encode(token, token).sequence_ids
-    first, second = texts.index(0), texts.index(1)
-    return Frame(first, texts[first:second].count(None), texts[second:].count(None))
 
 
 def _id_of(pipeline: tokenizers.Tokenizer, name: str) -> int:

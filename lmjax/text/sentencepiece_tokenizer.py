@@ -63,6 +63,12 @@ class SentencePieceTokenizer(Tokenizer):
         return SentencePieceTokenizer(self._model, self._names, len(SENTINELS))
 
     def as_pipeline(self) -> tokenizers.Tokenizer:
+        pipeline = self.unigram_pipeline()
+        pipeline.add_special_tokens(self.pieces(sorted(self.special_ids)))
+        return pipeline
+
+    def unigram_pipeline(self, prefix_space: bool = True) -> tokenizers.Tokenizer:
+        """The model's own entries and normalisation as an object of `tokenizers`, with no token added."""
         from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
         model = ModelProto.FromString(self._model)
@@ -76,9 +82,10 @@ class SentencePieceTokenizer(Tokenizer):
         pipeline = tokenizers.Tokenizer(tokenizers.models.Unigram(entries, self.specials.unk, trained.byte_fallback))
         if spec.precompiled_charsmap:
             pipeline.normalizer = normalizers.Precompiled(spec.precompiled_charsmap)
-        pipeline.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
-        pipeline.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace()])
-        pipeline.add_special_tokens(self.pieces(sorted(self.special_ids)))
+        scheme = "always" if prefix_space else "never"
+        steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(prepend_scheme=scheme)]
+        pipeline.pre_tokenizer = pre_tokenizers.Sequence(steps)
+        pipeline.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace(prepend_scheme=scheme)])
         return pipeline
 
     def _model_file(self) -> tuple[str, bytes]:

@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import tokenizers
 
 from lmjax.errors import UserError, require
+from lmjax.text.generation_settings import GenerationSettings
 from lmjax.text.offsets import letter_cases
 
 SETTINGS_FILE = "tokenizer_config.json"
@@ -108,6 +109,12 @@ class Tokenizer(ABC):
     framing: Frame = Frame()
     marks_case: bool = False
     """Whether its encodings have `cases`."""
+    truncation_side: Literal["right", "left"] = "right"
+    """The end at which a text that is too long loses tokens."""
+    model_max_length: int | None = None
+    """The length at which a published model's tokenizer cuts texts, if that is less than the model takes."""
+    generation: GenerationSettings = GenerationSettings()
+    """How a published model chooses the tokens that it writes."""
 
     def encode(self, texts: Iterable[str]) -> list[Encoding]:
         """Never pads or truncates. A special token written in a text becomes its id."""
@@ -144,6 +151,12 @@ class Tokenizer(ABC):
         known = dict(zip(self.pieces(ids), ids, strict=True))
         return [known[name] for name in takewhile(known.__contains__, SENTINELS)]
 
+    @property
+    def decoder_start(self) -> int:
+        """The token that a decoder begins with."""
+        stated = self.generation.decoder_start_token_id
+        return self.specials.pad if stated is None else stated
+
     def with_sentinels(self) -> "Tokenizer":
         """A copy that has them after its last entry, where they count down from the top."""
         raise UserError("Span corruption needs a tokenizer of subwords, not of words.")
@@ -153,14 +166,21 @@ class Tokenizer(ABC):
         raise UserError("A vocabulary of words has no form in Hugging Face's tokenizers.")
 
     def with_framing(self, framing: Frame) -> Self:
-        other = copy.copy(self)
-        other.framing = framing
-        return other
+        return self.with_settings(framing=framing)
 
     def with_case_marks(self, marks: bool) -> Self:
+        return self.with_settings(marks_case=marks)
+
+    def with_settings(self, **settings: Any) -> Self:
+        """A copy with other values of attributes that do not affect the ids of `encode`."""
         other = copy.copy(self)
-        other.marks_case = marks
+        vars(other).update(settings)
         return other
+
+    def with_settings_of(self, other: "Tokenizer") -> Self:
+        """A copy that frames, cuts and generates as the other tokenizer does."""
+        names = ("framing", "marks_case", "truncation_side", "model_max_length", "generation")
+        return self.with_settings(**{name: getattr(other, name) for name in names})
 
     def _encoding(self, text: str, ids: np.ndarray, offsets: np.ndarray, words: np.ndarray) -> Encoding:
         return Encoding(ids, offsets, words, cases=letter_cases(text, offsets) if self.marks_case else None)
@@ -184,6 +204,9 @@ class Tokenizer(ABC):
         name, content = self._model_file()
         settings = {"lmjax_file": name, **self.roles(), "frame": self.framing, "extra_ids": len(self.sentinels)}
         settings["marks_case"] = self.marks_case
+        settings["truncation_side"] = self.truncation_side
+        settings["model_max_length"] = self.model_max_length
+        settings["generation"] = self.generation.stated()
         folder.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
         (folder / SETTINGS_FILE).write_text(json.dumps(settings, indent=2), encoding="utf-8")
@@ -216,9 +239,12 @@ class Tokenizer(ABC):
         start = opening
         for part, n in zip(parts, kept, strict=True):
             place = slice(start, start + n)
-            ids[place], offsets[place], words[place] = part.ids[:n], part.offsets[:n], part.words[:n]
+            truncated = self._truncate(part, n)
+            ids[place] = truncated.ids
+            offsets[place] = truncated.offsets
+            words[place] = truncated.words
             for name, field in extras.items():
-                field[place] = getattr(part, name)[:n]
+                field[place] = getattr(truncated, name)
             start += n + between
         return Framed(ids, token_types, offsets, words, kept != lengths, **extras)
 
@@ -231,7 +257,7 @@ class Tokenizer(ABC):
             raise UserError(f"A maximum length of {max_length} leaves no room for the {added} special tokens.")
         room = max_length - added
         cut = [len(encoding.ids) > room for encoding in encodings]
-        encodings = [x[:room] if is_cut else x for x, is_cut in zip(encodings, cut, strict=True)]
+        encodings = [self._truncate(encoding, room) for encoding in encodings]
         lengths = np.array([len(encoding.ids) for encoding in encodings])
         sizes = np.maximum(lengths + added, 1)  # where nothing frames it, an empty text is one [SEP]
         ends = np.cumsum(sizes)
@@ -261,6 +287,14 @@ class Tokenizer(ABC):
         words = joined("words", -1, np.int32)
         fields = each(ids), each(token_types), each(offsets), each(words), cut, optional("spellings"), optional("cases")
         return list(map(Framed, *fields))
+
+    def _truncate(self, encoding: Encoding, length: int) -> Encoding:
+        excess = len(encoding.ids) - length
+        if excess <= 0:
+            return encoding
+        if self.truncation_side == "left":
+            return encoding[excess:]
+        return encoding[:length]
 
 
 def as_list(texts: Iterable[Any]) -> list[Any]:

@@ -12,6 +12,7 @@ from huggingface_hub import constants
 
 from lmjax.errors import UserError
 from lmjax.interop.hub import locate
+from lmjax.interop.huggingface import config_file
 
 MAIN, OLD = "a" * 40, "b" * 40
 MODULES = [("Transformer", "body"), ("Pooling", "1_Pooling"), ("Dense", "projection"), ("Normalize", "3_Normalize")]
@@ -157,6 +158,7 @@ def test_a_name_takes_a_subfolder_and_a_revision(server):
     [
         (model_files(model_type="llama"), "'llama' is not supported"),
         (model_files(position_embedding_type="alibi"), "position_embedding_type"),
+        (model_files(tokenizer_class="BertJapaneseTokenizer"), "BertJapaneseTokenizer"),
         ({"config.json": '{"model_type": "bert"}', "vocab.txt": "[UNK]", "pytorch_model.bin": "x"}, "pickled weights"),
     ],
 )
@@ -181,3 +183,14 @@ def test_a_mistyped_workdir_is_not_sent_to_the_hub(server, tmp_path):
         with pytest.raises(UserError, match="no such file or folder in runs"):
             locate(name, "--model")
     assert not server.asked
+
+
+def test_an_adapter_brings_the_revision_of_its_base_that_it_names(server):
+    adapter = {"peft_type": "LORA", "base_model_name_or_path": "a/b", "revision": "refs/pr/1"}
+    server.commits[MAIN] = {"adapter_config.json": json.dumps(adapter), "adapter_model.safetensors": "weights"}
+    server.commits[OLD] = model_files()
+    for _ in ("online", "offline"):
+        folder = locate("a/b", "--model")
+        assert contents(folder) == server.commits[MAIN]
+        assert contents(config_file(folder).parent) == model_files()
+        server.go_offline()

@@ -1,0 +1,111 @@
+"""Which task's head a Hugging Face model has, and its labels."""
+
+import re
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from lmjax import limits
+from lmjax.arrays import Params
+from lmjax.errors import require
+from lmjax.interop.checks import check_setting
+from lmjax.interop.families import FAMILIES
+from lmjax.interop.hf_settings import Settings
+from lmjax.models.readout import POOLERS, Pooling
+from lmjax.models.transformer_config import FamilyName
+
+_LAYERS = {
+    "QuestionAnswering": "span",
+    "TokenClassification": "token",
+    "SequenceClassification|Multi_?[Ll]abel|MultipleChoice": "segment",
+}
+_MULTI_LABEL = "multi_label_classification"
+_PROBLEM_TYPES = (None, "regression", "single_label_classification", _MULTI_LABEL)
+_OWN_CHOICE_HEADS = ("roberta", "xlm-roberta", "electra", "gpt2")
+"""In the other families, the head for multiple choice is the head for texts with one output."""
+ENCODER_ALONE = "To use the encoder alone, delete `architectures` from config.json in a copy of the folder."
+
+
+class TaskHead(NamedTuple):
+    """A head that transformers has a class for."""
+
+    kind: Literal["label", "labels", "number", "tags", "span"]
+    labels: tuple[str, ...]
+    pooling: Pooling | None = None
+    cut: int | None = None
+    """The most tokens that it reads at once, if not the model's limit."""
+
+    @property
+    def layers(self) -> tuple[str, str]:
+        """Its layer's name in our weights, and in a family's table."""
+        level = "segment" if self.pooling else "token"
+        return level, "span" if self.kind == "span" else level
+
+    def parts(self, family: FamilyName) -> list[str]:
+        """What lies between it and the encoder."""
+        return ["neck"] if family == "modernbert" else ["pooler"] * (self.pooling in POOLERS)
+
+
+def architecture_of(settings: Settings) -> str:
+    classes = settings.get("architectures") or []
+    return " ".join(map(str, classes)) if isinstance(classes, list) else str(classes)
+
+
+def head_layer(settings: Settings) -> str | None:
+    """`segment`, `token` or `span`. The first two name their tensors alike, so only the class tells them apart."""
+    return next((layer for pattern, layer in _LAYERS.items() if re.search(pattern, architecture_of(settings))), None)
+
+
+def read_head(name: FamilyName, settings: Settings, tensors: Params, path: Path) -> TaskHead | None:
+    """None if the model has no task's head. One that lmjax cannot compute is refused."""
+    family = FAMILIES[name]
+    architecture = architecture_of(settings)
+    layer = head_layer(settings)
+    if layer is None:
+        return None
+    is_choice = "MultipleChoice" in architecture
+    require(
+        layer in family.heads and not (is_choice and name in _OWN_CHOICE_HEADS),
+        f"{path}: the head of {architecture:.80} is not supported. {ENCODER_ALONE}",
+    )
+    if layer == "span":
+        return TaskHead("span", ("start", "end"))
+    labels = _read_labels(settings, tensors.get(f"{family.heads[layer]}.weight"), path)
+    if layer == "token":
+        return TaskHead("tags", labels)
+
+    pooling = settings.get("classifier_pooling", "cls") if name == "modernbert" else family.pooling
+    check_setting("classifier_pooling", pooling, Pooling, path)
+    problem = settings.get("problem_type")
+    require(problem in _PROBLEM_TYPES, f"{path}: problem_type={problem!r:.80} is not supported.")
+    # simpletransformers and others say it only by the name of a class of their own.
+    if problem == _MULTI_LABEL or (problem is None and re.search("multi_?label", architecture, re.IGNORECASE)):
+        return TaskHead("labels", labels, pooling)
+    if len(labels) == 1:
+        return TaskHead("number", labels, pooling)
+    require(
+        problem != "regression",
+        f"{path}: problem_type=regression is supported with one output, and not with {len(labels)}. {ENCODER_ALONE}",
+    )
+    return TaskHead("label", labels, pooling)
+
+
+def _read_labels(settings: Settings, weight: np.ndarray | None, path: Path) -> tuple[str, ...]:
+    """A name for each row of the head's weight."""
+    names = settings.get("id2label") or {}
+    require(isinstance(names, dict), f"{path}: id2label is not a JSON object.")
+    labels = tuple(str(names[str(index)]) for index in range(len(names)) if str(index) in names)
+    require(len(labels) == len(names), f"{path}: id2label does not number its labels from 0.")
+    if weight is None:
+        return labels or _placeholders(2)
+    count = len(np.atleast_1d(weight))
+    limits.check("dimension", count, path.parent, "the number of labels")
+    if labels == _placeholders(len(labels)):  # Older files keep two of these, whatever the head's size.
+        return _placeholders(count)
+    require(len(labels) == count, f"{path}: id2label has {len(labels)} labels, and the head {count} outputs.")
+    return labels
+
+
+def _placeholders(count: int) -> tuple[str, ...]:
+    return tuple(f"LABEL_{index}" for index in range(count))

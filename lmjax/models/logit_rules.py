@@ -1,0 +1,85 @@
+"""What a model's generation settings do to the scores of the next token. They act in transformers' order."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Bool, Float, Int
+
+from lmjax.arrays import Array
+from lmjax.text.generation_settings import GenerationSettings
+
+
+class History(NamedTuple):
+    """Each row's tokens so far: a prefix, which is padded on the right, and then `step` written ones."""
+
+    prefix: Int[Array, "row token"]
+    prefix_lengths: Int[Array, " row"]
+    written: Int[Array, "row most"]
+    step: Array
+
+    def lengths(self) -> Int[Array, "row 1"]:
+        return self.prefix_lengths[:, None] + self.step
+
+    def tokens(self) -> Int[Array, "row place"]:
+        """The written tokens straight after the prefix. Places past `lengths` hold anything."""
+        rows, most = self.written.shape
+        places = self.prefix_lengths[:, None] + jnp.arange(most)
+        return jnp.pad(self.prefix, ((0, 0), (0, most))).at[jnp.arange(rows)[:, None], places].set(self.written)
+
+
+def apply_rules(
+    scores: Float[Array, "row vocab"], history: History, settings: GenerationSettings, end_tokens: tuple[int, ...]
+) -> Float[Array, "row vocab"]:
+    vocabulary = jnp.arange(scores.shape[1])
+    if settings.repetition_penalty != 1:
+        penalised = jnp.where(scores < 0, scores * settings.repetition_penalty, scores / settings.repetition_penalty)
+        scores = jnp.where(_repeats_ngram(history, 1, len(vocabulary)), penalised, scores)
+    if settings.no_repeat_ngram_size:
+        scores = jnp.where(_repeats_ngram(history, settings.no_repeat_ngram_size, len(vocabulary)), -jnp.inf, scores)
+    if settings.min_length or settings.min_new_tokens:
+        too_short = (history.lengths() < settings.min_length) | (history.step < settings.min_new_tokens)
+        scores = jnp.where(too_short & is_among(vocabulary, end_tokens), -jnp.inf, scores)
+    if settings.forced_bos_token_id is not None:
+        scores = jnp.where(history.lengths() == 1, _only(vocabulary, (settings.forced_bos_token_id,)), scores)
+    if settings.forced_eos_token_id:
+        is_last = history.step == history.written.shape[1] - 1
+        scores = jnp.where(is_last, _only(vocabulary, settings.forced_eos_token_id), scores)
+    if settings.suppress_tokens:
+        scores = jnp.where(is_among(vocabulary, settings.suppress_tokens), -jnp.inf, scores)
+    return scores
+
+
+def keep_likeliest(logits: Float[Array, "row vocab"], settings: GenerationSettings) -> Float[Array, "row vocab"]:
+    """Rules out, for sampling, the tokens beyond `top_k` and then those beyond `top_p`."""
+    if 0 < settings.top_k < logits.shape[1]:
+        lowest = jax.lax.top_k(logits, settings.top_k)[0][:, -1:]
+        logits = jnp.where(logits < lowest, -jnp.inf, logits)
+    if settings.top_p < 1:
+        descending = -jnp.sort(-logits)
+        probabilities = jax.nn.softmax(descending.astype(jnp.float32))
+        mass_before = jnp.cumsum(probabilities, axis=1) - probabilities
+        lowest = jnp.where(mass_before < settings.top_p, descending, descending[:, :1]).min(1, keepdims=True)
+        logits = jnp.where(logits < lowest, -jnp.inf, logits)
+    return logits
+
+
+def is_among(tokens: Array, chosen: tuple[int, ...]) -> Array:
+    return (tokens[..., None] == jnp.asarray(chosen, int)).any(-1)
+
+
+def _only(vocabulary: Array, chosen: tuple[int, ...]) -> Array:
+    return jnp.where(is_among(vocabulary, chosen), 0.0, -jnp.inf)
+
+
+def _repeats_ngram(history: History, size: int, vocab_size: int) -> Bool[Array, "row vocab"]:
+    """Which next tokens would complete a run of `size` tokens that the row already has."""
+    tokens = history.tokens()
+    lengths = history.lengths()
+    places = jnp.arange(tokens.shape[1])
+    # A place counts if the tokens before it are the same as the row's last ones.
+    matches = (places >= size - 1) & (places < lengths)
+    for back in range(1, min(size, len(places))):
+        recent = jnp.take_along_axis(tokens, jnp.maximum(lengths - back, 0), axis=1)
+        matches &= jnp.roll(tokens, back, axis=1) == recent
+    return jnp.zeros((len(tokens), vocab_size), bool).at[jnp.arange(len(tokens))[:, None], tokens].max(matches)
