@@ -101,7 +101,11 @@ def _find_source(folder: Path, settings: Settings, config: Settings, for_model: 
     with reading(file):
         vocabulary = read_vocabulary(file)
     if tokenizer_class and tokenizer_class.kind != vocabulary.kind:
-        require(not stated, f"{folder}: the tokenizer_class {stated} cannot read the {vocabulary.kind} in {file.name}.")
+        require(
+            not stated,
+            f"{folder}: the tokenizer_class {stated} cannot read the {vocabulary.kind} vocabulary in {file.name}."
+            " With PreTrainedTokenizerFast in its place, a tokenizer.json is taken as it is.",
+        )
         tokenizer_class = None
     return _Source(file, vocabulary, tokenizer_class, is_generic and has_pipeline)
 
