@@ -234,7 +234,7 @@ def winograd(path: Path, choice: int) -> Any:
     from lmjax.data.formats.winograd import is_winograd, nli_pairs, read_schemas
 
     is_winograd(path)
-    return map(nli_pairs, read_schemas(path, None, choice % 2 == 0))
+    return map(nli_pairs, read_schemas(path, labelled=choice % 2 == 0))
 
 
 FACT = {"obj_label": "Italy", "sub_label": "Rome", "predicate_id": "P17"}

@@ -27,7 +27,7 @@ _BLOCK_LINES = 256
 _BLOCK_BYTES = 1 << 20
 _HEADER = r"[ \t]*(\d{1,30})[ \t]+(\d{1,30})[ \t\r]*"
 _NUMBER = re.compile(r"[+-]?((\d++\.?\d*+|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.ASCII | re.IGNORECASE)
-_WRITABLE = re.compile(r"[^ \t\r\n\ud800-\udfff]+")
+_UNWRITABLE = re.compile(r"[ \t\r\n\ud800-\udfff]")
 _FOREIGN = {
     b"\xba\x16\x4f\x2f": "is a whole fastText model. Give the .vec file that comes with it",
     b"\x80": "is a pickle, as gensim's save() writes, and is not read. Write it with save_word2vec_format()",
@@ -67,22 +67,34 @@ def read_vectors(path: Path, zero_rows: int = 0) -> tuple[list[str], np.ndarray]
 
 
 def write_vectors(path: Path, words: Sequence[str], matrix: np.ndarray, form: VectorFormat) -> int:
-    """Gives the number of words written. The name's suffix chooses the compression."""
-    kept = [index for index, word in enumerate(words) if _WRITABLE.fullmatch(word)]
-    require(kept, f"Every word holds white space, which the {form} format cannot tell from its separators.")
-    if unfit := [word for word in words if not _WRITABLE.fullmatch(word)]:
-        logger.warning(
-            f"Left out {_count(len(unfit), 'word')} that the {form} format cannot hold, such as {unfit[0]!r}:"
-            " other programs end a word at a space, a tab or a line break."
-        )
+    """Writes every word, and gives their number. The name's suffix chooses the compression."""
     with staged(path) as draft, draft.open("wb") as stored, _compressing(stored, path.suffix.lower()) as file:
         if form != "glove":
-            file.write(f"{len(kept)} {matrix.shape[1]}\n".encode())
-        for index in kept:
-            row = matrix[index].astype("<f4")
+            file.write(f"{len(words)} {matrix.shape[1]}\n".encode())
+        for word, vector in zip(_writable_spellings(words), matrix, strict=True):
+            row = vector.astype("<f4")
             numbers = row.tobytes() if form == "word2vec_binary" else " ".join(map(str, row)).encode()
-            file.write(b"%b %b\n" % (words[index].encode(), numbers))
-    return len(kept)
+            file.write(b"%b %b\n" % (word.encode(), numbers))
+    return len(words)
+
+
+def _writable_spellings(words: Sequence[str]) -> list[str]:
+    """Other programs end a word at white space, so an underscore stands for it, as in word2vec's own phrases."""
+    taken = set(words)
+    spellings = []
+    changed = []
+    for word in words:
+        spelling = _UNWRITABLE.sub("_", word)
+        if spelling != word:
+            while spelling in taken:
+                spelling += "_"
+            taken.add(spelling)
+            changed.append((word, spelling))
+        spellings.append(spelling)
+    if changed:
+        word, spelling = changed[0]
+        logger.info(f"White space is written as _ in {_count(len(changed), 'word')}, such as {word!r} as {spelling!r}.")
+    return spellings
 
 
 def _compressing(file: BufferedIOBase, suffix: str) -> AbstractContextManager[BufferedIOBase]:

@@ -11,6 +11,8 @@ from lmjax.metrics.classification import percent, precision_recall_f1
 
 Clusters = Sequence[Collection[Hashable]]
 """The mentions of each entity in one document."""
+Verdicts = tuple[bool | None, bool | None]
+"""Whether a pronoun refers to the first name, and to the second. None stands where a system gave no answer."""
 
 _GENDERS = dict.fromkeys(["he", "him", "his"], "masculine") | dict.fromkeys(["she", "her", "hers"], "feminine")
 
@@ -29,20 +31,22 @@ def coreference_scores(gold: Sequence[Clusters], predicted: Sequence[Clusters]) 
 
 
 def gap_scores(
-    golds: Sequence[tuple[bool, bool]], predicted: Sequence[tuple[bool, bool]], pronouns: Sequence[str]
+    golds: Sequence[tuple[bool, bool]], predicted: Sequence[Verdicts], pronouns: Sequence[str]
 ) -> dict[str, float]:
     """Scores each of an example's two names as a decision. `bias` is the feminine F1 over the masculine; 1 is even.
 
-    A pronoun of neither gender counts in the overall scores only.
+    As in the official scorer, a decision that is None is a false negative, whatever the truth. A pronoun of neither
+    gender counts in the overall scores only.
     """
     if not len(golds) == len(predicted) == len(pronouns):
         raise ValueError(f"got {len(golds)} gold pairs, {len(predicted)} predicted pairs and {len(pronouns)} pronouns")
-    wanted, given = (np.array(pairs, bool).reshape(-1, 2) for pairs in (golds, predicted))
-    counts = np.stack([wanted & given, given, wanted], axis=1).sum(-1)
+    wanted = np.array(golds, bool).reshape(-1, 2)
+    given = np.array(predicted, bool).reshape(-1, 2)
+    missing = np.array([verdict is None for pair in predicted for verdict in pair], bool).reshape(-1, 2)
+    counts = np.stack([wanted & given, given, wanted | missing], axis=1).sum(-1)
     genders = np.array([_GENDERS.get(pronoun.lower(), "") for pronoun in pronouns], str)
-    masculine, feminine = (
-        precision_recall_f1(*counts[genders == gender].sum(0))["f1"] for gender in ("masculine", "feminine")
-    )
+    masculine = precision_recall_f1(*counts[genders == "masculine"].sum(0))["f1"]
+    feminine = precision_recall_f1(*counts[genders == "feminine"].sum(0))["f1"]
     bias = feminine / masculine if masculine else 0.0
     return precision_recall_f1(*counts.sum(0)) | {"f1_masculine": masculine, "f1_feminine": feminine, "bias": bias}
 

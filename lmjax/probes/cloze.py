@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from lmjax.data.formats.lama import MASK, Fact
 from lmjax.pretrained.guessing import Guesser
 from lmjax.pretrained.model import Model
 from lmjax.probes.progress import logged
+from lmjax.tasks.predictor import Tally
 from lmjax.text.tokenizer import Framed, Tokenizer
 
 SKIPS = {
@@ -31,12 +33,19 @@ def answer_tokens(tokenizer: Tokenizer, facts: Sequence[Fact]) -> list[list[int]
     return spelled
 
 
-def rank_answers(model: Model, facts: Sequence[Fact]) -> list[int | str]:
-    """Each answer's rank from 1 in the whole vocabulary, or the key in `SKIPS` of why it has none."""
+def rank_answers(model: Model, facts: Sequence[Fact], tally: Tally | None = None) -> list[int | str]:
+    """Each answer's rank from 1 in the whole vocabulary, or the key in `SKIPS` of why it has none.
+
+    `tally` counts the statements that are asked, and those of them that are cut at the model's length.
+    """
     guesser = Guesser(model.module, model.tokenizer, model.weights)
-    texts, answers = guesser.with_masks([fact.statement for fact in facts]), answer_tokens(model.tokenizer, facts)
+    texts = guesser.with_masks([fact.statement for fact in facts])
+    answers = answer_tokens(model.tokenizer, facts)
     outcomes: list[int | str] = [_obstacle(guesser, *pair) or 0 for pair in zip(texts, answers, strict=True)]
     asked = [index for index, outcome in enumerate(outcomes) if not outcome]
+    if tally:
+        for index in asked:
+            tally.add([texts[index]])
     masks = sum(int((texts[index].ids == model.tokenizer.specials.mask).sum()) for index in asked)
     for number, column, scores in logged(guesser(model.weights, [texts[index] for index in asked]), masks, "masks"):
         index = asked[number]
@@ -49,9 +58,13 @@ def cloze_scores(facts: Sequence[Fact], outcomes: Sequence[int | str]) -> dict[s
     grouped = defaultdict(list)
     for fact, outcome in zip(facts, outcomes, strict=True):
         grouped[fact.relation].append(outcome)
+    relations = {relation: _precisions(group) for relation, group in grouped.items()}
+    at_1 = [scores["precision_at_1"] for scores in relations.values() if scores["examples"]]
     return _precisions(outcomes) | {
+        "macro_precision_at_1": fmean(at_1) if at_1 else None,
+        "without_template": sum(fact.lacks_template for fact in facts),
         "skipped_because": {reason: outcomes.count(reason) for reason in SKIPS},
-        "relations": {relation: _precisions(group) for relation, group in grouped.items()},
+        "relations": relations,
     }
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from lmjax.console import log_table
 from lmjax.data.formats.lama import read_facts
 from lmjax.data.formats.trees import ROOT, Tree, read_trees
-from lmjax.data.tables import TableOptions
+from lmjax.data.reading import Omission, Reading
+from lmjax.data.tables import TABLE_FORMATS, TableOptions
 from lmjax.errors import require
 from lmjax.figures import PICTURES
 from lmjax.outputs import new_file, output_path
@@ -23,11 +24,13 @@ from lmjax.probes.eisner import best_tree
 from lmjax.probes.heads import attentions, head_scores
 from lmjax.probes.page import write_page
 from lmjax.probes.syntax import CHAINS, attachment_scores, impacts
-from lmjax.runs.finetune import read_splits
 from lmjax.runs.finetune_config import TaskData
+from lmjax.runs.task_splits import omissions, read_splits
 from lmjax.settings import settings
+from lmjax.tasks.examples import UNUSED_FILE
+from lmjax.tasks.predictor import Tally
 from lmjax.tasks.splits import DataFiles
-from lmjax.tasks.tag import Tag
+from lmjax.tasks.tag import Passage, Tag
 from lmjax.text.tokenizer import Encoding, Framed
 from lmjax.text.words import split_words
 from lmjax.training.devices import DTypeName
@@ -36,7 +39,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_TABLE_FLAGS = ("text", "label", "separator", "quoted", "decimal", "sheet")
+_TABLE_FLAGS = ("data_format", "text", "label", "separator", "quoted", "decimal", "sheet")
 _SAMPLE_FLAGS = ("sample", "max_words", "seed")
 _FLAGS = {
     "cloze": ("relation", *_TABLE_FLAGS),
@@ -46,6 +49,11 @@ _FLAGS = {
 }
 """The settings that only some probes take."""
 _MOST_TOKENS = 128  # of --sentence
+_FORMATS = {"cloze": ("lama", *TABLE_FORMATS), "layers": (*Tag.formats, *TABLE_FORMATS)}
+"""The values of --data_format that each probe knows."""
+_TOO_MANY_WORDS = Omission("over_max_words", "sentences of more words than --max_words")
+_TOO_MANY_TOKENS = Omission("too_long", "sentences of more tokens than the model reads")
+_ALSO_SCORED = Omission("also_scored", "training sentences that are also among those to score")
 
 
 @settings
@@ -94,14 +102,14 @@ class ProbeConfig(TableOptions, _Probing):
 def probe(config: ProbeConfig) -> dict[str, Any]:
     """The probe's scores, and as `picture` the file that shows them."""
     _check(config)
-    path, whole = _new_picture(config), config.sentence is None
-    run = {
-        "cloze": _cloze,
-        "syntax": _syntax if whole else _one_tree,
-        "heads": _heads if whole else _attention_page,
-        "layers": _layers,
-    }
-    result = run[str(config.kind)](config, path)
+    path = _new_picture(config)
+    if config.sentence is None:
+        run = {"cloze": _cloze, "syntax": _syntax, "heads": _heads, "layers": _layers}[str(config.kind)]
+        result = run(config, path)
+    elif config.kind == "syntax":
+        result = _one_tree(config, path)
+    else:
+        result = _attention_page(config, path)
     logger.info(f"The picture is {path}.")
     return result | {"picture": str(path)}
 
@@ -110,9 +118,13 @@ def _cloze(config: ProbeConfig, path: Path) -> dict[str, Any]:
     from lmjax.probes.pictures import draw_cloze
 
     files = DataFiles(config.data, Tag("tag")).files
-    facts = list(read_facts(files, config, (config.text, config.label, config.relation)))
+    reading = Reading()
+    facts = list(read_facts(files, config, (config.text, config.label, config.relation), reading))
     require(facts, f"--data={config.data} holds no facts. Give LAMA's folder, or statements with their answers.")
-    result = cloze_scores(facts, rank_answers(load(config.model, config.dtype), facts))
+    tally = Tally()
+    outcomes = rank_answers(load(config.model, config.dtype), facts, tally)
+    result = cloze_scores(facts, outcomes)
+    result["cut"] = tally.cut
     skipped = "; ".join(f"{n:,} since {SKIPS[reason]}" for reason, n in result["skipped_because"].items() if n)
     require(result["examples"], f"Every fact of --data={config.data} is skipped: {skipped}.")
     columns = ["precision_at_1", "precision_at_10", "examples", "skipped"]
@@ -120,13 +132,14 @@ def _cloze(config: ProbeConfig, path: Path) -> dict[str, Any]:
     if skipped:
         logger.info(f"Of {len(facts):,} facts, {result['skipped']:,} are skipped: {skipped}.")
     draw_cloze(path, result)
-    return result
+    return result | omissions(reading)
 
 
 def _syntax(config: ProbeConfig, path: Path) -> dict[str, Any]:
     from lmjax.probes.pictures import draw_syntax
 
-    model, trees, texts, sample = _treebank(config, config.sample or 100, config.max_words or 20)
+    reading = Reading()
+    model, trees, texts, sample = _treebank(config, config.sample or 100, config.max_words or 20, reading)
     matrices = impacts(model, texts, config.layer)
     heads = [best_tree(matrix, tree.heads.index(ROOT)) for matrix, tree in zip(matrices, trees, strict=True)]
     result = attachment_scores(trees, heads)
@@ -141,7 +154,7 @@ def _syntax(config: ProbeConfig, path: Path) -> dict[str, Any]:
         " (closed {closed_left_chain:.1f}), right chain {right_chain:.1f} (closed {closed_right_chain:.1f})"
     ).format_map(result)
     draw_syntax(path, title, trees[shown].words, matrices[shown], heads[shown], trees[shown].heads)
-    return result | {"root": "gold", "sample": sample}
+    return result | {"root": "gold", "sample": sample} | omissions(reading)
 
 
 def _one_tree(config: ProbeConfig, path: Path) -> dict[str, Any]:
@@ -158,11 +171,12 @@ def _one_tree(config: ProbeConfig, path: Path) -> dict[str, Any]:
 def _heads(config: ProbeConfig, path: Path) -> dict[str, Any]:
     from lmjax.probes.pictures import draw_heads
 
-    model, trees, texts, sample = _treebank(config, config.sample, config.max_words)
+    reading = Reading()
+    model, trees, texts, sample = _treebank(config, config.sample, config.max_words, reading)
     result = head_scores(model, trees, texts)
     _show(result, ["accuracy", "layer", "head", "direction", "offset_accuracy", "offset", "arcs"])
     draw_heads(path, result)
-    return result | {"sample": sample}
+    return result | {"sample": sample} | omissions(reading)
 
 
 def _attention_page(config: ProbeConfig, path: Path) -> dict[str, Any]:
@@ -180,11 +194,14 @@ def _layers(config: ProbeConfig, path: Path) -> dict[str, Any]:
     from lmjax.probes.pictures import draw_layers
 
     shared = {name: getattr(config, name) for name in ("data", "eval_data", "encoding", *_TABLE_FLAGS)}
-    splits, size = read_splits(TaskData(task="tag", **shared)), config.sample or 1000
-    whole = list(splits.train), list(splits.dev[""])
-    train, dev = (_draw(examples, size, config.seed) for examples in whole)
+    splits = read_splits(TaskData(task="tag", **shared))
+    size = config.sample or 1000
+    all_dev = list(splits.dev[""])
+    dev = _draw(all_dev, size, config.seed)
+    all_train = list(splits.train)
+    train = _without_copies(_draw(all_train, size, config.seed), dev, splits.reading)
     logger.info(
-        f"Training on {len(train):,} of {len(whole[0]):,} sentences, and scoring {len(dev):,} of {len(whole[1]):,}"
+        f"Training on {len(train):,} of {len(all_train):,} sentences, and scoring {len(dev):,} of {len(all_dev):,}"
         f" (--sample={size}, --seed={config.seed})."
     )
     assert isinstance(splits.task, Tag)
@@ -192,7 +209,27 @@ def _layers(config: ProbeConfig, path: Path) -> dict[str, Any]:
     rows = [[str(layer), score] for layer, score in enumerate(result["layers"])]
     log_table(["layer", result["metric"]], [*rows, ["each word's commonest tag", result["commonest_tag"]]])
     draw_layers(path, result)
-    return result | {"sample": {"sentences": size, "seed": config.seed}}
+    trained_on = set(map(_words_key, train))
+    duplicates = sum(_words_key(example) in trained_on for example in dev)
+    sample = {"sentences": size, "of": len(all_dev), "train_of": len(all_train), "seed": config.seed}
+    return result | {"duplicates": duplicates, "sample": sample} | omissions(splits.reading)
+
+
+def _without_copies(train: list[Passage], dev: Sequence[Passage], reading: Reading) -> list[Passage]:
+    """The training sentences that are not also scored. If there is no other to train on, they all stay."""
+    scored = set(map(_words_key, dev))
+    kept = [example for example in train if _words_key(example) not in scored]
+    if not kept:
+        logger.warning("Every training sentence is also scored, so the scores show only what a layer can memorise.")
+        return train
+    for example in train:
+        if _words_key(example) in scored:
+            reading.leave_out(_ALSO_SCORED, example.where)
+    return kept
+
+
+def _words_key(example: Passage) -> tuple[str, ...]:
+    return tuple(word.casefold() for word in example.words.strings)
 
 
 def _check(config: ProbeConfig) -> None:
@@ -202,6 +239,8 @@ def _check(config: ProbeConfig) -> None:
     for name in filter(others.__contains__, given):
         require(name in own, f"--{name} has no meaning for `probe {config.kind}`. Leave it out.")
         require(config.sentence is None or name not in _SAMPLE_FLAGS, f"--{name} is for --data, not for --sentence.")
+    formats = _FORMATS.get(str(config.kind), ())
+    require(config.data_format in (None, *formats), f"--data_format must be one of {', '.join(formats)}.")
     require(config.data or "sentence" in own, "--data is missing. Give a file or a folder.")
     require(bool(config.data) == (config.sentence is None), "Give either --data or --sentence.")
     require(config.sentence is None or split_words(config.sentence), "--sentence has no words.")
@@ -227,15 +266,25 @@ def _draw(items: Sequence[T], size: int | None, seed: int) -> list[T]:
 
 
 def _treebank(
-    config: ProbeConfig, size: int | None, max_words: int | None
+    config: ProbeConfig, size: int | None, max_words: int | None, reading: Reading
 ) -> tuple[Model, list[Tree], list[Framed], dict[str, Any]]:
     """The model, the sampled trees with their tokens, and how they were chosen."""
-    files = DataFiles(config.data, Tag("tag")).split_or_all("dev", "Give the file.")
+    data = DataFiles(config.data, Tag("tag"))
+    files = data.split_or_all("dev", "Give the file.")
+    for stray in data.strays(files):
+        reading.leave_out(UNUSED_FILE, str(stray))
     trees = [tree for file in files for tree in read_trees(file, config.encoding)]
     model = load(config.model, config.dtype)
     encodings = model.tokenizer.encode_words([tree.words for tree in trees])
     texts = [model.tokenizer.frame(encoding, None, model.config.max_length) for encoding in encodings]
-    fitting = [n for n, tree in enumerate(trees) if not texts[n].cut and len(tree.words) <= (max_words or np.inf)]
+    fitting = []
+    for index, (tree, text) in enumerate(zip(trees, texts, strict=True)):
+        if max_words and len(tree.words) > max_words:
+            reading.leave_out(_TOO_MANY_WORDS, tree.where)
+        elif text.cut:
+            reading.leave_out(_TOO_MANY_TOKENS, tree.where)
+        else:
+            fitting.append(index)
     limits = f"--max_words={max_words} and " * bool(max_words) + f"the model's {model.config.max_length} tokens"
     require(fitting, f"No sentence of --data={config.data} is within {limits}.")
     chosen = _draw(fitting, size, config.seed)

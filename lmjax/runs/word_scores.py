@@ -6,6 +6,8 @@ from typing import Any
 from lmjax.console import log_table
 from lmjax.data.files import find_files
 from lmjax.data.formats.word_sets import read_analogies, read_pairs
+from lmjax.data.reading import Reading
+from lmjax.data.tables import TABLE_FORMATS
 from lmjax.errors import require
 from lmjax.pretrained.loading import load
 from lmjax.tasks.task import ReadOptions
@@ -20,10 +22,14 @@ WORD_TASKS = {"similarity": 300_000, "analogy": 30_000}
 def evaluate_words(model: str, task: str, data: str, limit: int | None, options: ReadOptions) -> dict[str, Any]:
     """The scores over what the vocabulary covers, and how much of the file that is."""
     require(limit is None or limit > 0, "--restrict_vocab must be positive.")
-    (path, *others), limit = find_files(data, "--data"), limit or WORD_TASKS[task]
+    limit = limit or WORD_TASKS[task]
+    path, *others = find_files(data, "--data")
     require(not others, f"--data={data} names several files. Give one.")
+    formats = ("lines", *TABLE_FORMATS) if task == "similarity" else ("lines",)
+    require(options.data_format in (None, *formats), f"--data_format must be one of {', '.join(formats)}.")
+    reading = Reading()
     if task == "similarity":
-        pairs = read_pairs(path, options, (options.text, options.text_pair, options.label))
+        pairs = read_pairs(path, options, (options.text, options.text_pair, options.label), reading)
         scores = score_similarity(vectors := load(model).vectors(), pairs, limit)
     else:
         sections = read_analogies(path, options.encoding)
@@ -38,4 +44,5 @@ def evaluate_words(model: str, task: str, data: str, limit: int | None, options:
     rows = [*scores.get("sections", {}).items(), ("all", scores)]
     log_table(["section", *columns], [[name, *(row[column] for column in columns)] for name, row in rows])
     logger.info(f"{covered}. Only those are scored.")
-    return scores
+    reading.warn()
+    return scores | {"left_out": reading.counts()}

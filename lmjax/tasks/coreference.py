@@ -1,9 +1,11 @@
 """Coreference: a document's mentions, and which of them name the same thing."""
 
+import json
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,13 +18,18 @@ import optax
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats import Span
 from lmjax.data.formats.conll2012 import Document, document_lines, is_conll2012, read_documents
-from lmjax.data.reading import Reading
-from lmjax.errors import require
+from lmjax.data.formats.fields import Fields
+from lmjax.data.formats.ids import DistinctKeys
+from lmjax.data.reading import Omission, Reading
+from lmjax.data.tables import Row
+from lmjax.errors import UserError, require
+from lmjax.json_text import parse_json
 from lmjax.metrics.coreference import coreference_scores
 from lmjax.models.task_heads import AntecedentHead
 from lmjax.models.transformer import gather
-from lmjax.tasks.inputs import by_id, read_texts, strings
-from lmjax.tasks.task import Answer, Loss, ReadOptions, Recipe, Task, Window
+from lmjax.tasks.answer_tables import AnswerTable
+from lmjax.tasks.inputs import by_id, read_inputs, strings
+from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
 from lmjax.text.tokenizer import Encoding, Framed, Tokenizer
 from lmjax.text.words import Words
 
@@ -33,10 +40,47 @@ class Story(NamedTuple):
     words: Words
     document: Document
     labelled: bool = False
+    group: Hashable | None = None
+    """Stories of one group are held out together."""
 
 
-def _key(document: Document) -> str:
-    return f"{document.name} part {document.part.lstrip('0') or 0}"
+def _story(document: Document) -> Story:
+    return Story(Words.join([word for words in document.sentences for word in words]), document)
+
+
+def _raw_story(text: str, name: str, where: str) -> Story | Blank:
+    words = Words.split(text)
+    spelled = words.strings
+    if not spelled:
+        return Blank(where)
+    ends = [number for number, word in enumerate(spelled, 1) if word in (".", "!", "?")]
+    sentences = tuple(tuple(spelled[start:end]) for start, end in pairwise(sorted({0, *ends, len(spelled)})))
+    return Story(words, Document(name, "0", sentences, (), where))
+
+
+def _is_conll(path: Path, options: ReadOptions) -> bool:
+    if options.data_format:
+        return options.data_format == "conll"
+    return is_conll2012(path, options.encoding)
+
+
+def _clusters_in(row: Row) -> list[list[dict[str, int]]]:
+    """From the JSON that `predict` writes under `clusters`."""
+    remedy = "Give the clusters as `predict` writes them."
+    try:
+        record = Fields({"clusters": parse_json(row.cells[0], row.where)}, row.where, remedy)
+    except json.JSONDecodeError:
+        raise UserError(f"{row.where}: 'clusters' is not JSON. {remedy}") from None
+    clusters = []
+    for cluster in record.items("clusters", list):
+        mentions = Fields({"cluster": cluster}, row.where, remedy).children("cluster")
+        clusters.append([{edge: mention.get(edge, int) for edge in ("start", "end")} for mention in mentions])
+    return clusters
+
+
+def _keys(documents: Sequence[Document]) -> list[str]:
+    names = (f"{document.name} part {document.part.lstrip('0') or 0}" for document in documents)
+    return list(map(DistinctKeys(), names))
 
 
 @dataclass(frozen=True)
@@ -51,6 +95,7 @@ class Coreference(Task):
     cues = ("first", "last", "spelling")
     chunk = 32
     suffix = ".conll"
+    formats = ("conll",)
 
     @property
     def recipe(self) -> Recipe:
@@ -60,19 +105,27 @@ class Coreference(Task):
     def smooths(self) -> bool:
         return False
 
-    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Story]:
-        if labelled or is_conll2012(path, options.encoding):
-            for document in read_documents(path, options.encoding):
-                yield Story(Words.join([word for words in document.sentences for word in words]), document, labelled)
-            return
-        for number, story in enumerate(map(self.example, read_texts(path, self.text, options)), 1):
-            yield story._replace(document=story.document._replace(name=f"{path.name}:{number}"))
+    @property
+    def empty_answer(self) -> Answer:
+        return {"clusters": []}
 
-    def example(self, given: Any) -> Story:
-        words = Words.split(*strings(given, ["text"]))
-        spelled = words.strings
-        borders = sorted({0, *(n for n, word in enumerate(spelled, 1) if word in (".", "!", "?")), len(spelled)})
-        return Story(words, Document("", "0", tuple(tuple(spelled[a:b]) for a, b in pairwise(borders)), (), ""))
+    def read(
+        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+    ) -> Iterator[Story | Blank]:
+        if labelled:
+            yield from self._read_labelled(path, options, reading)
+        elif _is_conll(path, options):
+            yield from map(_story, read_documents(path, options.encoding))
+        else:
+            for number, row in enumerate(read_inputs(path, [self.text], options, reading), 1):
+                yield _raw_story(row.cells[0], f"{path.name}:{number}", row.where)
+
+    def example(self, given: Any) -> Story | Blank:
+        (text,) = strings(given, ["text"])
+        return _raw_story(text, "", "")
+
+    def group(self, example: Story) -> Hashable | None:
+        return example.group
 
     def census(self, example: Story) -> tuple[Sequence[str], Sequence[str]]:
         clusters = example.document.clusters
@@ -124,13 +177,34 @@ class Coreference(Task):
             yield document_lines(example.document._replace(clusters=self._predicted(example, answer)))
 
     def read_answers(self, path: Path, examples: Sequence[Story], options: ReadOptions) -> list[Answer]:
-        found, answers = {_key(document): document for document in read_documents(path)}, []
-        for example, document in zip(examples, by_id(path, found, [_key(x.document) for x in examples]), strict=True):
+        table = AnswerTable(self.text, answer="clusters", marker="clusters")
+        if rows := table.read(path, [example.words.text for example in examples]):
+            return [{"clusters": _clusters_in(row)} for row in rows]
+        documents = list(read_documents(path))
+        found = dict(zip(_keys(documents), documents, strict=True))
+        keys = _keys([example.document for example in examples])
+        answers = []
+        for example, document in zip(examples, by_id(path, found, keys), strict=True):
             if document:
                 same = [word for words in document.sentences for word in words] == example.words.strings
                 require(same, f"{document.where} has other words than {example.document.where}.")
             answers.append(self._answer(example, document.clusters if document else ()))
         return answers
+
+    def _read_labelled(self, path: Path, options: ReadOptions, reading: Reading) -> Iterator[Story]:
+        """A document's parts form a group, unless all in the file have the one name, which then tells nothing."""
+        documents = list(read_documents(path, options.encoding, reading))
+        parts = Counter(document.name for document in documents)
+        groups_parts = len(parts) > 1 and not reading.has_first_rules
+        too_wide = Omission(
+            "long_mentions", f"mentions of over {self.widest} words, which are not trained on and are scored as misses"
+        )
+        for document in documents:
+            for start, end in chain(*document.clusters):
+                if end - start > self.widest:
+                    reading.leave_out(too_wide, f"{document.where}, words {start + 1} to {end}")
+            group = (path, document.name) if groups_parts and parts[document.name] > 1 else None
+            yield _story(document)._replace(labelled=True, group=group)
 
     def _answer(self, example: Story, clusters: Sequence[Sequence[Span]]) -> Answer:
         return {"clusters": [[example.words.mention(*span) for span in cluster] for cluster in clusters]}

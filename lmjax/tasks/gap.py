@@ -1,5 +1,6 @@
 """GAP: which of two names a pronoun refers to, if either."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,25 +11,49 @@ import numpy as np
 import scipy
 
 from lmjax.arrays import Inputs, Values
-from lmjax.data.formats.gap import Snippet, read_snippets, read_verdicts
+from lmjax.data.formats.gap import COLUMNS, Snippet, read_snippets, read_verdicts
+from lmjax.data.formats.ids import DistinctKeys
 from lmjax.data.reading import Reading
-from lmjax.metrics.coreference import gap_scores
+from lmjax.data.tables import Row
+from lmjax.errors import require
+from lmjax.metrics.coreference import Verdicts, gap_scores
 from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import ReferentHead
-from lmjax.tasks.inputs import by_id, is_table, read_fields
-from lmjax.tasks.pronouns import FIELDS, linked, locate
+from lmjax.tasks.answer_tables import AnswerTable
+from lmjax.tasks.inputs import by_id, is_table
+from lmjax.tasks.pronouns import Located, linked, locate, locate_row, read_pronoun_lines
 from lmjax.tasks.spans import covering
-from lmjax.tasks.task import Answer, Loss, ReadOptions, Recipe, Task, Window
+from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
 from lmjax.text.tokenizer import Encoding, Tokenizer
 
 _LABELS = ("A", "B", "neither")
+_TABLE = AnswerTable(text="Text", answer="label", marker="score")
 
 
 def _choice(snippet: Snippet) -> int:
     return [*(snippet.truths or (False, False)), True].index(True)
 
 
-def _verdicts(answer: Answer) -> tuple[bool, bool]:
+def _snippet(located: Located | None, id: str, where: str) -> Snippet | Blank:
+    if located is None:
+        return Blank(where)
+    first, second = located.candidates
+    return Snippet(id, located.text, located.pronoun, (first, second), None, where)
+
+
+def _with_spans(row: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A data frame's row in GAP's columns, as its text and the `(start, end)` of each mention."""
+    text, *cells = row
+    spans = []
+    for words, offset in zip(cells[::2], cells[1::2], strict=True):
+        digits = re.fullmatch(r"([0-9]{1,15})(\.0)?", str(offset))
+        start = int(digits[1]) if digits else len(text)
+        require(not text or text.startswith(words, start), f"{text!r:.60} does not have {words!r} at {offset!r}.")
+        spans.append((start, start + len(words)))
+    return (text, *spans)
+
+
+def _verdicts(answer: Answer) -> Verdicts:
     return answer.get("verdicts") or (answer["label"] == "A", answer["label"] == "B")
 
 
@@ -42,15 +67,37 @@ class Gap(Task):
     def recipe(self) -> Recipe:
         return Recipe(max_length=256, batch_size=16, head_rate=1e-3)
 
-    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Snippet]:
-        if labelled or is_table(path, options):
-            return read_snippets(path, options, labelled)
-        lines = read_fields(path, options, FIELDS)
-        return (self.example(fields)._replace(id=str(number)) for number, fields in lines)
+    @property
+    def empty_answer(self) -> Answer:
+        return {"label": None, "score": None, "clusters": []}
 
-    def example(self, given: Any) -> Snippet:
-        text, pronoun, (first, second) = locate(given, [2])
-        return Snippet("", text, pronoun, (first, second), None, "")
+    @property
+    def input_columns(self) -> Sequence[str]:
+        return COLUMNS
+
+    def input_texts(self, example: Snippet) -> Sequence[str]:
+        cells = [example.text]
+        for start, end in (example.pronoun, *example.candidates):
+            cells += [example.text[start:end], str(start)]
+        return cells
+
+    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
+        return _TABLE.whole_rows(path, options)
+
+    def read(
+        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+    ) -> Iterator[Snippet | Blank]:
+        if not labelled and not is_table(path, options, COLUMNS):
+            for number, row in enumerate(read_pronoun_lines(path, options), 1):
+                yield _snippet(locate_row(row, [2]), str(number), row.where)
+            return
+        for snippet in read_snippets(path, options, labelled, reading):
+            yield snippet if snippet.text else Blank(snippet.where)
+
+    def example(self, given: Any) -> Snippet | Blank:
+        if isinstance(given, tuple) and len(given) == len(COLUMNS):
+            given = _with_spans(given)
+        return _snippet(locate(given, [2]), "", "")
 
     def census(self, example: Snippet) -> tuple[Sequence[str], Sequence[str]]:
         return [example.text], [_LABELS[_choice(example)]]
@@ -82,8 +129,13 @@ class Gap(Task):
             yield "\t".join([example.id, *(str(verdict).upper() for verdict in _verdicts(answer))]) + "\n"
 
     def read_answers(self, path: Path, examples: Sequence[Snippet], options: ReadOptions) -> list[Answer]:
-        found = by_id(path, read_verdicts(path, ReadOptions()), [example.id for example in examples])
-        return [{"verdicts": verdicts or (False, False)} for verdicts in found]
+        if rows := _TABLE.read(path, [example.text for example in examples]):
+            for row in rows:
+                require(row.cells[0] in _LABELS, f"{row.where}: {row.cells[0]!r} is not one of {', '.join(_LABELS)}.")
+            return [{"label": row.cells[0]} for row in rows]
+        keys = list(map(DistinctKeys(), (example.id for example in examples)))
+        found = by_id(path, read_verdicts(path, ReadOptions()), keys)
+        return [{"verdicts": verdicts or (None, None)} for verdicts in found]
 
 
 def _window(example: Snippet, encoding: Encoding, tokenizer: Tokenizer, max_length: int) -> Window:

@@ -6,7 +6,7 @@ Each top-level candidate is read beside the question on its own, so a window is 
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from pathlib import Path
@@ -18,22 +18,45 @@ import scipy
 
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats import Span
-from lmjax.data.formats.fields import text_start
-from lmjax.data.formats.natural_questions import Annotation, Guess, Page, guess_record, read_guesses, read_pages
+from lmjax.data.formats.ids import DistinctKeys
+from lmjax.data.formats.natural_questions import (
+    Annotation,
+    Guess,
+    Page,
+    guess_record,
+    is_natural_questions,
+    read_guesses,
+    read_pages,
+)
+from lmjax.data.formats.squad import Question
 from lmjax.data.reading import Reading
+from lmjax.data.tables import Row
+from lmjax.errors import UserError
+from lmjax.json_text import parse_json
 from lmjax.metrics.natural_questions import nq_scores
 from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import PassageHead
-from lmjax.tasks.inputs import by_id, strings
-from lmjax.tasks.spans import best_span, chance, covering, question_windows, span_losses
-from lmjax.tasks.squad import Squad
-from lmjax.tasks.task import Answer, Loss, ReadOptions, Recipe, Task, Window
+from lmjax.tasks.answer_tables import AnswerTable
+from lmjax.tasks.inputs import by_id
+from lmjax.tasks.spans import (
+    BERT_QUESTION_TOKENS,
+    WindowRules,
+    answer_length_limit,
+    best_span,
+    chance,
+    covering,
+    question_windows,
+    span_losses,
+)
+from lmjax.tasks.squad import Squad, read_unlabelled_questions
+from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
 from lmjax.text.tokenizer import Framed, Tokenizer
 from lmjax.text.words import Words
 
 _KINDS = ("none", "long", "short", "yes", "no")
 _NEGATIVES = 5  # candidates without the answer that training reads from each page
 _STEM = 5  # letters that two forms of a word are taken to share
+_TABLE = AnswerTable(text="question", answer="guess", marker="guess")
 _NOTHING = Guess(None, -1e9, (), None, -1e9)
 
 
@@ -49,17 +72,55 @@ def _kind(label: Annotation) -> str:
     return (label.yes_no or ("short" if label.shorts else "long" if label.long else "none")).lower()
 
 
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
+
+
+def _guess_in(row: Row) -> Guess:
+    """From the JSON that `predict` writes under `guess`."""
+    try:
+        guess = Guess(**parse_json(row.cells[0], row.where))
+        long = None
+        if guess.long:
+            start, end = guess.long
+            long = (int(start), int(end))
+        shorts = tuple((int(start), int(end)) for start, end in guess.shorts)
+        return Guess(long, float(guess.long_score), shorts, str(guess.yes_no or "") or None, float(guess.short_score))
+    except UserError:
+        raise
+    except (TypeError, ValueError, OverflowError):
+        raise UserError(f"{row.where}: 'guess' is not as `predict` writes it.") from None
+
+
+def _as_page(question: Question | Blank) -> Page | Blank:
+    """The candidates are the context's paragraphs: parted by blank lines, or failing those by line ends."""
+    if isinstance(question, Blank):
+        return question
+    text = question.context
+    spans = Words.split(text).spans
+    separator = r"\n\s*\n" if re.search(r"\S\s*\n\s*\n\s*\S", text) else "\n"
+    breaks = [match.start() for match in re.finditer(separator, text)]
+    borders = sorted({0, *np.searchsorted(spans[:, 0], breaks).tolist(), len(spans)})
+    markup = np.zeros(len(spans), bool)
+    return Page(question.id, question.question, text, spans, markup, tuple(pairwise(borders)), None, question.where)
+
+
 @dataclass(frozen=True)
 class NaturalQuestions(Task):
     long_threshold: float = 0.0
     short_threshold: float = -2.0
     overlap: int | None = None
+    max_question_tokens: int | None = BERT_QUESTION_TOKENS
+    """Where a question is cut. Training sets it to None, which lets a question fill half of a window."""
+    max_answer_characters: int = 0
+    """A short answer of more than 30 tokens may have about this many characters. Training sets it from its answers."""
 
     sees = "both"
     cues = ("asked",)
     streamed = True
     chunk = 64
     suffix = ".json"
+    formats = ("nq", "squad")
 
     @property
     def recipe(self) -> Recipe:
@@ -69,21 +130,42 @@ class NaturalQuestions(Task):
     def main_scores(self) -> tuple[str, ...]:
         return ("long_f1", "short_f1")
 
-    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Page]:
-        if labelled or re.search(r'"(document_\w+|question_text|annotations)"\s*:', text_start(path, options.encoding)):
-            return read_pages(path, options.encoding, labelled)
-        questions = Squad(self.name).read(path, options, reading, labelled=False)
-        return (replace(self.example((x.question, x.context)), id=x.id) for x in questions)
+    @property
+    def empty_answer(self) -> Answer:
+        return {"answer": "", "start": None, "end": None, "long_answer": None, "guess": None}
 
-    def example(self, given: Any) -> Page:
-        """The candidates are the text's paragraphs: parted by blank lines, or failing those by line ends."""
-        question, text = strings(given, ("question", "context"))
-        spans = Words.split(text).spans
-        breaks = [
-            match.start() for match in re.finditer(r"\n\s*\n" if re.search(r"\S\s*\n\s*\n\s*\S", text) else "\n", text)
-        ]
-        borders = sorted({0, *np.searchsorted(spans[:, 0], breaks).tolist(), len(spans)})
-        return Page("", question, text, spans, np.zeros(len(spans), bool), tuple(pairwise(borders)), None, "")
+    @property
+    def input_columns(self) -> Sequence[str]:
+        return ("question", "context")
+
+    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
+        return _TABLE.whole_rows(path, options)
+
+    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Page | Blank]:
+        if labelled:
+            pages = read_pages(path, options.encoding, reading=reading)
+            if reading.has_first_rules:
+                return pages
+            return (replace(page, group=_checksum(page.text)) for page in pages)
+        if is_natural_questions(path, options):
+            pages = read_pages(path, options.encoding, labelled=False)
+            return (Blank(page.where) if page.is_blank else page for page in pages)
+        return map(_as_page, read_unlabelled_questions(path, options, reading))
+
+    def example(self, given: Any) -> Page | Blank:
+        return _as_page(Squad(self.name).example(given))
+
+    def group(self, example: Page) -> Hashable | None:
+        return example.group
+
+    def fitted(self, examples: Iterable[Page]) -> Task:
+        lengths = []
+        for page in examples:
+            if shorts := _label(page).shorts:
+                start = page.offsets[min(shorts)[0], 0]
+                end = page.offsets[max(shorts)[1] - 1, 1]
+                lengths.append(int(end - start))
+        return replace(self, max_question_tokens=None, max_answer_characters=answer_length_limit(lengths))
 
     def gold(self, example: Page) -> Page:
         return replace(example, text="", offsets=np.zeros((0, 2), int), markup=np.zeros(0, bool), candidates=())
@@ -158,7 +240,10 @@ class NaturalQuestions(Task):
         yield "\n]}\n"
 
     def read_answers(self, path: Path, examples: Sequence[Page], options: ReadOptions) -> list[Answer]:
-        guesses = by_id(path, read_guesses(path), [page.id for page in examples])
+        if rows := _TABLE.read(path, [page.question for page in examples]):
+            return [{"guess": _guess_in(row)._asdict()} for row in rows]
+        keys = list(map(DistinctKeys(), (page.id for page in examples)))
+        guesses = by_id(path, read_guesses(path), keys)
         return [{"guess": (guess or _NOTHING)._asdict()} for guess in guesses]
 
     def _windows(self, page: Page, tokenizer: Tokenizer, max_length: int, training: bool) -> Iterator[Window]:
@@ -170,6 +255,7 @@ class NaturalQuestions(Task):
             others = [number for number in chosen if not holds[number]]
             drawn = np.random.default_rng(zlib.crc32(str(page.id).encode())).permutation(others)[:_NEGATIVES]
             chosen = [number for number in chosen if holds[number] or number in drawn]
+        rules = WindowRules(max_length, self.overlap, self.max_question_tokens, self.max_answer_characters)
         short = (min(label.shorts)[0], max(label.shorts)[1]) if label.shorts else None
         for number in chosen:
             start, end = page.candidates[number]
@@ -180,7 +266,7 @@ class NaturalQuestions(Task):
             question, passage = tokenizer.encode_words([asked, [words[index] for index in plain]])
             passage = replace(passage, words=plain[passage.words].astype(np.int32))
             answer = covering(passage.words[:, None] + np.arange(2), short) if holds[number] else None
-            windows = question_windows(question, passage, answer, tokenizer, max_length, self.overlap)
+            windows = question_windows(question, passage, answer, tokenizer, rules)
             for text, marks in islice(windows, 1 if training and not holds[number] else None):
                 kind = _kind(label) if holds[number] else "none"
                 if kind == "short" and marks.token["edges"][0, 0]:

@@ -1,6 +1,7 @@
 """What the tasks that answer with a span of a passage share."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,7 +16,19 @@ from lmjax.tasks.task import Window
 from lmjax.text.tokenizer import Encoding, Tokenizer
 from lmjax.text.windows import slide
 
-_QUESTION_TOKENS, _ANSWER_TOKENS = 64, 30
+BERT_QUESTION_TOKENS = 64
+"""Where BERT's own scripts cut a question."""
+_SHORT_ANSWER_TOKENS = 30
+"""An answer of this length is always allowed."""
+
+
+class WindowRules(NamedTuple):
+    """How a question and its passage are cut into windows. The last three are the task's fields of those names."""
+
+    max_length: int
+    overlap: int | None
+    max_question_tokens: int | None
+    max_answer_characters: int
 
 
 class Best(NamedTuple):
@@ -31,24 +44,69 @@ def covering(tokens: np.ndarray, span: Span | None) -> Span | None:
     return (int(inside[0]), int(inside[-1]) + 1) if len(inside) else None
 
 
-def question_room(tokenizer: Tokenizer, length: int) -> int:
-    return min(_QUESTION_TOKENS, tokenizer.room(length, pair=True) // 2)
+def answer_length_limit(lengths: Sequence[int]) -> int:
+    """The most characters that an answer may have: a little more than 99 in 100 of the training answers have."""
+    if not lengths:
+        return 0
+    return math.ceil(1.2 * np.percentile(lengths, 99, method="higher"))
+
+
+def question_room(tokenizer: Tokenizer, passage: Encoding, rules: WindowRules) -> int:
+    """A question may fill half of a window, and whatever else a short passage leaves free."""
+    room = tokenizer.room(rules.max_length, pair=True)
+    if rules.max_question_tokens:
+        return min(rules.max_question_tokens, room // 2)
+    return max(room // 2, room - max(len(passage.ids), 1))
 
 
 def question_windows(
-    question: Encoding, passage: Encoding, answer: Span | None, tokenizer: Tokenizer, length: int, overlap: int | None
+    question: Encoding, passage: Encoding, answer: Span | None, tokenizer: Tokenizer, rules: WindowRules
 ) -> Iterator[Window]:
-    """The question beside each stretch of the passage. A window without the whole answer points at its first token."""
-    asked = question[: question_room(tokenizer, length)]
+    """The question beside each stretch of the passage. A window without the answer points at its first token.
+
+    An answer that no window holds whole is taught as far as it reaches in the window that owns its start.
+    """
+    asked = question[: question_room(tokenizer, passage, rules)]
     lead = tokenizer.framing.opening + len(asked.ids) + tokenizer.framing.between
-    for tokens, owned in slide(len(passage.ids), length - lead - tokenizer.framing.closing, overlap):
-        text = replace(tokenizer.frame(asked, passage[tokens], length), cut=len(asked.ids) < len(question.ids))
-        (inside, starts), edges = np.zeros((2, len(text.ids)), bool), np.zeros(2, int)
-        inside[lead : lead + tokens.stop - tokens.start], starts[lead:][owned] = True, True
-        if answer and tokens.start <= answer[0] and answer[1] <= tokens.stop:
+    size = rules.max_length - lead - tokenizer.framing.closing
+    answer_tokens = _answer_tokens(passage, rules)
+    stretches = slide(len(passage.ids), size, _overlap(rules, size, len(asked.ids), answer_tokens))
+    is_cut = len(asked.ids) < len(question.ids)
+    if answer and not any(_holds(stretch.tokens, answer) for stretch in stretches):
+        owner = next(tokens for tokens, owned in stretches if answer[0] < tokens.start + owned.stop)
+        answer = (answer[0], owner.stop)
+        is_cut = True
+    for tokens, owned in stretches:
+        text = replace(tokenizer.frame(asked, passage[tokens], rules.max_length), cut=is_cut)
+        columns = np.arange(len(text.ids))
+        edges = np.zeros(2, int)
+        if answer and _holds(tokens, answer):
             edges = np.array([answer[0], answer[1] - 1]) + lead - tokens.start
-        marks = {"passage": inside, "owned": starts, "edges": np.arange(len(inside))[:, None] == edges}
-        yield Window(text, Values(marks, {"weight": np.float32(1)}))
+        marks = {
+            "passage": (lead <= columns) & (columns < lead + tokens.stop - tokens.start),
+            "owned": (lead + owned.start <= columns) & (columns < lead + owned.stop),
+            "edges": columns[:, None] == edges,
+        }
+        yield Window(text, Values(marks, {"weight": np.float32(1), "answer_tokens": np.int32(answer_tokens)}))
+
+
+def _holds(tokens: slice, answer: Span) -> bool:
+    return bool(tokens.start <= answer[0] and answer[1] <= tokens.stop)
+
+
+def _answer_tokens(passage: Encoding, rules: WindowRules) -> int:
+    """The most tokens in an answer: the limit in characters, at this passage's rate of tokens to a character."""
+    characters = int(passage.offsets[:, 1].max(initial=1))
+    return max(_SHORT_ANSWER_TOKENS, math.ceil(rules.max_answer_characters * len(passage.ids) / characters))
+
+
+def _overlap(rules: WindowRules, size: int, question_tokens: int, answer_tokens: int) -> int | None:
+    """The tokens that neighbouring stretches of `size` tokens share. None stands for the usual number."""
+    if rules.overlap is not None and question_tokens > BERT_QUESTION_TOKENS:
+        return min(rules.overlap, size * 3 // 4)  # one long question must not make --overlap an error
+    if rules.overlap is None and answer_tokens > max(_SHORT_ANSWER_TOKENS, min(size // 3, 128)):
+        return min(answer_tokens, size * 3 // 4)  # so that a long answer lies whole in some window
+    return rules.overlap
 
 
 def span_losses(outputs: Values, marks: Values, inputs: Inputs) -> Float[Array, "row slot"]:
@@ -60,14 +118,22 @@ def span_losses(outputs: Values, marks: Values, inputs: Inputs) -> Float[Array, 
 
 
 def best_span(window: Window, output: Values) -> Best | None:
-    """The span with the highest sum of logits, of those that start at a token which the window owns."""
-    logits, marks = output.token["logits"], window.marks.token
+    """The span of the passage with the highest sum of logits.
+
+    A short span must start at a token that the window owns. A long one may start anywhere, since it need not lie whole
+    in the window that owns its start.
+    """
+    logits = output.token["logits"]
+    marks = window.marks.token
     if not marks["owned"].any():
         return None
-    starts = np.where(marks["owned"], logits[:, 0], -np.inf)
-    ends = np.append(np.where(marks["passage"], logits[:, 1], -np.inf), np.full(_ANSWER_TOKENS - 1, -np.inf))
-    sums = starts[:, None] + np.lib.stride_tricks.sliding_window_view(ends, _ANSWER_TOKENS)
-    first, width = divmod(int(sums.argmax()), _ANSWER_TOKENS)
+    longest = min(int(window.marks.segment["answer_tokens"]), len(logits))
+    is_long = np.arange(longest) >= _SHORT_ANSWER_TOKENS
+    may_start = marks["owned"][:, None] | (marks["passage"][:, None] & is_long)
+    starts = np.where(may_start, logits[:, :1], -np.inf)
+    ends = np.append(np.where(marks["passage"], logits[:, 1], -np.inf), np.full(longest - 1, -np.inf))
+    sums = starts + np.lib.stride_tricks.sliding_window_view(ends, longest)
+    first, width = divmod(int(sums.argmax()), longest)
     return Best(float(sums[first, width]), first, first + width)
 
 

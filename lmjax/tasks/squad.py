@@ -7,22 +7,48 @@ from pathlib import Path
 from typing import Any, Self
 
 import flax.linen as nn
+import numpy as np
 
 from lmjax.arrays import Inputs, Values
-from lmjax.data.formats.squad import Question, read_answers, read_questions
-from lmjax.data.reading import Reading
+from lmjax.data.formats.ids import DistinctKeys
+from lmjax.data.formats.squad import Question, is_squad_json, read_answers, read_questions
+from lmjax.data.reading import Omission, Reading
+from lmjax.data.tables import Row
+from lmjax.errors import UserError, require
 from lmjax.metrics.squad import answer_f1, answer_scores, best_threshold
 from lmjax.models.losses import weighted
 from lmjax.models.task_heads import LinearHead
-from lmjax.tasks.inputs import by_id, is_table, read_fields, strings
+from lmjax.tasks.answer_tables import AnswerTable
+from lmjax.tasks.inputs import by_id, is_table, read_input_lines, strings
 from lmjax.tasks.reports import write_errors
-from lmjax.tasks.spans import best_span, chance, covering, question_windows, span_losses
-from lmjax.tasks.task import Answer, Loss, ReadOptions, Recipe, Task, Window
+from lmjax.tasks.spans import (
+    BERT_QUESTION_TOKENS,
+    WindowRules,
+    answer_length_limit,
+    best_span,
+    chance,
+    covering,
+    question_windows,
+    span_losses,
+)
+from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
 from lmjax.text.tokenizer import Tokenizer
 
 _INPUTS = ("question", "context")
+_TABLE = AnswerTable(text="question", answer="answer", marker="score")
 _MISSING = "\0"  # equals no answer, not even the empty one
 _NO_ANSWER = {"answer": "", "start": None, "end": None}
+_ANSWER_NOT_IN_CONTEXT = Omission("answer_not_in_context", "training questions whose answer is not in their context")
+
+
+def read_unlabelled_questions(path: Path, options: ReadOptions, reading: Reading) -> Iterator[Question | Blank]:
+    """From SQuAD's JSON, a table, or lines of a question, a tab and a context."""
+    if is_squad_json(path, options) or is_table(path, options, _INPUTS):
+        questions = read_questions(path, options, labelled=False, reading=reading)
+    else:
+        rows = enumerate(read_input_lines(path, _INPUTS, options), 1)
+        questions = (Question(str(number), row.cells[0], row.cells[1], None, None, row.where) for number, row in rows)
+    return (Blank(question.where) if question.is_blank else question for question in questions)
 
 
 @dataclass(frozen=True)
@@ -30,10 +56,19 @@ class Squad(Task):
     threshold: float | None = None
     """Without one, every question gets an answer."""
     overlap: int | None = None
+    max_question_tokens: int | None = BERT_QUESTION_TOKENS
+    """Where a question is cut. Training sets it to None, which lets a question fill half of a window."""
+    max_answer_characters: int = 0
+    """An answer of more than 30 tokens may have about this many characters. Training sets it from its answers."""
+    keeps_threshold: bool = False
+    """Whether the user gave the threshold, so that none is chosen on dev."""
+    has_one_context: bool = False
+    """Whether all training questions are on one context, which then cannot be held out whole."""
 
     sees = "tokens"
     suffix = ".json"
     chunk = 1024
+    formats = ("squad",)
 
     @property
     def recipe(self) -> Recipe:
@@ -43,30 +78,59 @@ class Squad(Task):
     def smooths(self) -> bool:
         return False
 
-    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Question]:
-        if labelled or is_table(path, options):
-            return read_questions(path, options, labelled)
-        lines = read_fields(path, options, _INPUTS)
-        return (self.example(texts)._replace(id=str(number)) for number, texts in lines)
+    @property
+    def empty_answer(self) -> Answer:
+        return {"id": None, **_NO_ANSWER, "score": None, "no_answer_score": None}
 
-    def example(self, given: Any) -> Question:
-        question, context = strings(given, _INPUTS)
-        return Question("", question, context, None, None, "")
+    @property
+    def input_columns(self) -> Sequence[str]:
+        return _INPUTS
+
+    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
+        return _TABLE.whole_rows(path, options)
+
+    def window_rules(self, max_length: int) -> WindowRules:
+        return WindowRules(max_length, self.overlap, self.max_question_tokens, self.max_answer_characters)
+
+    def read(
+        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+    ) -> Iterator[Question | Blank]:
+        if labelled:
+            return read_questions(path, options, reading=reading)
+        return read_unlabelled_questions(path, options, reading)
+
+    def example(self, given: Any) -> Question | Blank:
+        text, context = strings(given, _INPUTS)
+        question = Question("", text, context, None, None, "")
+        return Blank() if question.is_blank else question
 
     def group(self, example: Question) -> Hashable:
-        return example.context
+        return example.question if self.has_one_context else example.context
 
     def census(self, example: Question) -> tuple[Sequence[str], Sequence[str]]:
         return [example.question, example.context], ["answerable" if example.answers else "unanswerable"]
 
+    def training_omission(self, example: Question) -> Omission | None:
+        return _ANSWER_NOT_IN_CONTEXT if example.lacks_its_answer else None
+
     def fitted(self, examples: Iterable[Question]) -> Task:
-        abstains = self.threshold is None and not all(example.answers for example in examples)
-        return replace(self, threshold=0.0) if abstains else self
+        questions = list(examples)
+        _require_extractive(questions)
+        lengths = [question.span[1] - question.span[0] for question in questions if question.span]
+        task = replace(self, max_question_tokens=None, max_answer_characters=answer_length_limit(lengths))
+        task = replace(task, has_one_context=len({question.context for question in questions}) == 1)
+        if self.threshold is not None:
+            return replace(task, keeps_threshold=True)
+        if all(question.answers for question in questions):
+            return task
+        return replace(task, threshold=0.0)
 
     def through(self, trained: Task) -> Task | None:
         if not isinstance(trained, Squad):
             return None
-        return replace(self, threshold=trained.threshold) if self.threshold is None else self
+        threshold = trained.threshold if self.threshold is None else self.threshold
+        characters = max(self.max_answer_characters, trained.max_answer_characters)
+        return replace(self, threshold=threshold, max_answer_characters=characters)
 
     def head(self) -> nn.Module:
         return LinearHead(per_token=2)
@@ -75,12 +139,18 @@ class Squad(Task):
         self, examples: Sequence[Question], tokenizer: Tokenizer, max_length: int, training: bool = False
     ) -> list[list[Window]]:
         contexts = list(dict.fromkeys(example.context for example in examples))
-        passages, windows = dict(zip(contexts, tokenizer.encode(contexts), strict=True)), []
-        for example, question in zip(examples, tokenizer.encode([x.question for x in examples]), strict=True):
+        passages = dict(zip(contexts, tokenizer.encode(contexts), strict=True))
+        questions = tokenizer.encode([example.question for example in examples])
+        rules = self.window_rules(max_length)
+        grouped = []
+        for example, question in zip(examples, questions, strict=True):
             passage = passages[example.context]
             answer = covering(passage.offsets, example.span)
-            windows.append(list(question_windows(question, passage, answer, tokenizer, max_length, self.overlap)))
-        return windows
+            windows = list(question_windows(question, passage, answer, tokenizer, rules))
+            if example.lacks_its_answer:  # it is scored, but has no loss
+                windows = list(map(_without_weight, windows))
+            grouped.append(windows)
+        return grouped
 
     def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         return weighted(span_losses(outputs, marks, inputs), marks.segment["weight"])
@@ -100,9 +170,10 @@ class Squad(Task):
         return {**named, "answer": text, "start": start, "end": start + len(text), **scores}
 
     def calibrated(self, examples: Sequence[Question], answers: Sequence[Answer]) -> Self:
-        if all(example.answers for example in examples):
+        if self.keeps_threshold or all(example.answers for example in examples):
             return self
-        spans, scores = ([answer[key] for answer in answers] for key in ("answer", "no_answer_score"))
+        spans = [answer["answer"] for answer in answers]
+        scores = [answer["no_answer_score"] for answer in answers]
         return replace(self, threshold=best_threshold([example.answers or () for example in examples], spans, scores))
 
     def decide(self, answer: Answer) -> Answer:
@@ -115,14 +186,32 @@ class Squad(Task):
         return scores if self.threshold is None else scores | {"threshold": self.threshold}
 
     def write(self, answered: Iterable[tuple[Question, Answer]]) -> Iterator[str]:
+        """One object from ids to answers. A report on labelled questions numbers a repeated id, as in `q1#2`."""
+        keys = DistinctKeys()
         yield "{"
         for number, (example, answer) in enumerate(answered):
-            yield f"{',' if number else ''}\n  {json.dumps(example.id)}: {json.dumps(answer['answer'])}"
+            key = keys(example.id)
+            require(
+                key == example.id or example.answers is not None,
+                f"{example.where}: the id {example.id!r} is used twice, and a .json output has one answer for each id."
+                " Give each question an id of its own, or name --output with .jsonl.",
+            )
+            separator = "," if number else ""
+            yield f"{separator}\n  {json.dumps(key)}: {json.dumps(answer['answer'])}"
         yield "\n}\n"
 
     def read_answers(self, path: Path, examples: Sequence[Question], options: ReadOptions) -> list[Answer]:
-        texts = by_id(path, read_answers(path), [example.id for example in examples])
-        return [{"answer": _MISSING if text is None else text} for text in texts]
+        if rows := _TABLE.read(path, [example.question for example in examples]):
+            return [{"answer": row.cells[0]} for row in rows]
+        found = read_answers(path)
+        keys = list(map(DistinctKeys(), (example.id for example in examples)))
+        for key, example in zip(keys, examples, strict=True):
+            require(
+                key in found or example.id not in found,
+                f"{example.where}: the id {example.id!r} is used twice, and {path} has one answer for it."
+                " Give each question an id of its own.",
+            )
+        return [{"answer": _MISSING if text is None else text} for text in by_id(path, found, keys)]
 
     def report(self, folder: Path, examples: Sequence[Question], answers: Sequence[Answer]) -> None:
         errors = (
@@ -134,3 +223,19 @@ class Squad(Task):
             if (f1 := answer_f1(x.answers or (), answer["answer"])) < 100
         )
         write_errors(folder, ["question", "true", "predicted", "context", "source"], errors)
+
+
+def _without_weight(window: Window) -> Window:
+    return Window(window.text, Values(window.marks.token, {**window.marks.segment, "weight": np.float32(0)}))
+
+
+def _require_extractive(questions: Sequence[Question]) -> None:
+    """A few answers that are not in their context are slips. Over a third mean that the data suits another task."""
+    answerable = [question for question in questions if question.answers]
+    lacking = [question for question in answerable if question.lacks_its_answer]
+    if len(lacking) > max(len(answerable) / 3, 1) or 0 < len(lacking) == len(answerable):
+        first = lacking[0]
+        raise UserError(
+            f"{first.where}: the answer {(first.answers or ('',))[0]!r:.80} is not in the context. That is so for"
+            f" {len(lacking):,} of {len(answerable):,} answers, too many to leave out. Copy them from their contexts."
+        )

@@ -36,7 +36,7 @@ class TextPredictor(Predictor):
         self.module = Writer(encoder.config, encoder.dtype, encoder.vocab_size)
         self.blueprint = Blueprint(self.module, Inputs.blank(), Inputs.blank())
         self._choices, specials = text_to_text.choices(head.task, tokenizer), tokenizer.specials
-        most = max(map(len, self._choices), default=text_to_text.ANSWER_TOKENS)
+        most = max(map(len, self._choices), default=text_to_text.answer_tokens(head.task))
         filled = tuple((*tokens, *[specials.sep] * (most - len(tokens))) for tokens in self._choices)
         self._decoding = Decoding(tokenizer.decoder_start, specials.sep, most, choices=filled)
         self._runner = BatchRunner(self._run, head.max_length, packs=False)

@@ -19,7 +19,8 @@ from lmjax.tasks.table import Example
 from lmjax.tasks.task import Answer, Task, Window
 from lmjax.text.tokenizer import Frame, Tokenizer
 
-ANSWER_TOKENS = 48
+_ANSWER_TOKENS = 48
+_CHARACTERS_PER_TOKEN = 3  # English has about four
 _SENTENCES = ("sentence1", "sentence2")
 _FIELDS = {
     "cola": ("sentence",),
@@ -35,6 +36,12 @@ _NO_ANSWER = "unanswerable"
 
 def can_be_text(task: Task) -> bool:
     return isinstance(task, Classify | Squad) or (isinstance(task, Regress) and task.name == "stsb")
+
+
+def answer_tokens(task: Task) -> int:
+    """The most tokens that the model may write for an answer, with its end mark."""
+    characters = task.max_answer_characters if isinstance(task, Squad) else 0
+    return max(_ANSWER_TOKENS, characters // _CHARACTERS_PER_TOKEN)
 
 
 def choices(task: Task, tokenizer: Tokenizer) -> list[list[int]]:
@@ -99,19 +106,24 @@ def _question_windows(
     """Training leaves out the windows that lack the answer, unless the model is to abstain."""
     said = example.context[slice(*example.span)] if example.span else _NO_ANSWER
     texts = [f"question: {example.question} context:", "context:", example.context, said, _NO_ANSWER]
-    question, marker, passage, *answers = tokenizer.encode(texts)
-    room, places = question_room(tokenizer, length), np.arange(len(question.ids))
+    question, marker, passage, answer, nothing = tokenizer.encode(texts)
+    rules = task.window_rules(length)
+    room = question_room(tokenizer, passage, rules)
+    places = np.arange(len(question.ids))
     question = question[(places < room - len(marker.ids)) | (places >= len(places) - len(marker.ids))]
-    answer, nothing = ([*x.ids[: ANSWER_TOKENS - 1].tolist(), tokenizer.specials.sep] for x in answers)
+    answer_room = answer_tokens(task) - 1
+    is_cut = len(places) > room or len(answer.ids) > answer_room
+    is_labelled = example.answers is not None and not example.lacks_its_answer
     windows = []
-    for text, marks in question_windows(
-        question, passage, covering(passage.offsets, example.span), tokenizer, length, task.overlap
-    ):
-        holds, scored = not marks.token["edges"][0, 0], example.answers is not None
-        scored &= holds or task.threshold is not None
-        if scored or not training:
-            marks = Values({}, {"answer": answer if holds else nothing} if scored else {})
-            windows.append(Window(replace(text, cut=len(places) > room), marks))
+    for text, marks in question_windows(question, passage, covering(passage.offsets, example.span), tokenizer, rules):
+        text = replace(text, cut=is_cut)
+        holds_answer = not marks.token["edges"][0, 0]
+        if is_labelled and (holds_answer or task.threshold is not None):
+            target = answer if holds_answer else nothing
+            ids = [*target.ids[:answer_room].tolist(), tokenizer.specials.sep]
+            windows.append(Window(text, Values({}, {"answer": ids})))
+        elif not training:
+            windows.append(Window(text, Values({}, {})))
     return windows
 
 

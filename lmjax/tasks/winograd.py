@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,20 +14,26 @@ import scipy
 
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats import Span
-from lmjax.data.formats.winograd import Schema, is_winograd, nli_pairs, read_schemas, substitute
-from lmjax.data.reading import Reading
-from lmjax.data.tables import MissingColumn, read_table
+from lmjax.data.formats.fields import TRUTHS, has_column
+from lmjax.data.formats.ids import DistinctKeys
+from lmjax.data.formats.winograd import FORMATS, Schema, is_winograd, nli_pairs, read_schemas, substitute
+from lmjax.data.reading import Omission, Reading
+from lmjax.data.tables import Row, read_table
 from lmjax.metrics.classification import accuracy
 from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import LinearHead
+from lmjax.tasks.answer_tables import AnswerTable
 from lmjax.tasks.classify import Classify
-from lmjax.tasks.inputs import read_fields, require_one_each
-from lmjax.tasks.pronouns import FIELDS, linked, locate, occurrences
+from lmjax.tasks.inputs import is_table, require_one_each
+from lmjax.tasks.pronouns import Located, linked, locate, locate_row, occurrences, read_pronoun_lines
 from lmjax.tasks.table import Example
-from lmjax.tasks.task import Answer, Loss, ReadOptions, Recipe, Task, Window
+from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
 from lmjax.text.tokenizer import Tokenizer
 
-_TWINS_SHARE = 30  # characters: a schema's twin differs in a word near the end
+_TWINS_SHARE = 30  # characters: most twins differ in a word near the end
+_CANDIDATE_COUNTS = range(1, 27)  # they are labelled A to Z
+_TABLE = AnswerTable(text="text", answer="label", marker="score")
+_EMPTY_TEXT = Omission("empty_text", "rows whose text is empty")
 # Without a parser: a name inside a sentence, or a determiner and the word after it.
 _PHRASE = re.compile(r"\b(?:[Tt]he|[Aa]n?|[Hh]is|[Hh]er|[Tt]heir|[Mm]y) \w+|\b[A-Z][a-z]+(?: [A-Z][a-z]+)*")
 _NO_NAME = re.compile(
@@ -40,13 +46,20 @@ _NO_NAME = re.compile(
 class Wnli(Classify):
     """GLUE's pairs, or those that a file of schemas reduces to."""
 
-    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Example]:
-        if not is_winograd(path, options.encoding):
+    formats = FORMATS
+
+    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Any]:
+        """A schema with several candidates gives a pair for each."""
+        if not is_winograd(path, options):
             yield from super().read(path, options, reading, labelled)
             return
-        for schema in read_schemas(path, options.encoding, labelled):
+        for schema in _schemas_or_blanks(path, options, reading, labelled):
+            if isinstance(schema, Blank):
+                yield schema
+                continue
             for number, pair in enumerate(nli_pairs(schema)):
-                yield Example(pair, str(int(schema.truths[number])) if schema.truths else None, schema.where)
+                label = str(int(schema.truths[number])) if schema.truths else None
+                yield Example(pair, label, schema.where)
 
     def group(self, example: Example) -> Hashable:
         return example.texts[0][:_TWINS_SHARE]
@@ -59,6 +72,7 @@ class Winograd(Task):
     """The head's output that stands for entailment."""
 
     suffix = ".jsonl"
+    formats = FORMATS
 
     @property
     def recipe(self) -> Recipe:
@@ -68,17 +82,38 @@ class Winograd(Task):
     def main_scores(self) -> tuple[str, ...]:
         return ("accuracy",)
 
-    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Schema]:
-        if labelled or is_winograd(path, options.encoding):
-            return read_schemas(path, options.encoding, labelled)
-        return (self.example(fields) for _, fields in read_fields(path, options, FIELDS, optional=1))
+    @property
+    def empty_answer(self) -> Answer:
+        return {"label": None, "score": None, "clusters": []}
 
-    def example(self, given: Any) -> Schema:
-        text, pronoun, candidates = locate(given, range(1, 100))
-        return Schema(text, pronoun, tuple(text[start:end] for start, end in candidates), None, "")
+    @property
+    def input_columns(self) -> Sequence[str]:
+        return ("text", "pronoun", "A", "B")
+
+    def input_texts(self, example: Schema) -> Sequence[str]:
+        return [example.text, example.text[slice(*example.pronoun)], *example.candidates]
+
+    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
+        return _TABLE.whole_rows(path, options)
+
+    def read(
+        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+    ) -> Iterator[Schema | Blank]:
+        """A schema that has no `idx` gets its row's number from 0."""
+        if labelled or is_winograd(path, options) or _is_table_with(path, options, "span2_index"):
+            schemas = _schemas_or_blanks(path, options, reading, labelled)
+            return schemas if reading.has_first_rules else _with_twins_grouped(schemas)
+        if _is_table_with(path, options, "pronoun"):
+            rows = read_table(path, self.input_columns, options, reading=reading, keep_empty=True)
+        else:
+            rows = read_pronoun_lines(path, options)
+        return (_schema(locate_row(row, _CANDIDATE_COUNTS), row.where, number) for number, row in enumerate(rows))
+
+    def example(self, given: Any) -> Schema | Blank:
+        return _schema(locate(given, _CANDIDATE_COUNTS), "", None)
 
     def group(self, example: Schema) -> Hashable:
-        return example.text[:_TWINS_SHARE]
+        return example.group or example.text[:_TWINS_SHARE]
 
     def census(self, example: Schema) -> tuple[Sequence[str], Sequence[str]]:
         return [example.text], [_label(example.truths or ())]
@@ -114,39 +149,94 @@ class Winograd(Task):
         )
         return _answer(example, chances / chances.sum() if len(chances) > 1 else np.append(chances, 1 - chances))
 
-    def by_cloze(
-        self, examples: Sequence[Schema], likelihoods: Callable[[list[tuple[str, Span]]], Any]
-    ) -> list[Answer]:
-        """Answers from a language model's mean log-likelihood of each candidate in the pronoun's place.
+    def cloze_texts(self, example: Schema) -> list[tuple[str, Span]]:
+        """The text with each candidate in the pronoun's place, and the candidate's characters there.
 
-        A lone candidate is right if it beats every other phrase of the text that might be one.
+        A lone candidate is followed by every other phrase of the text that might be one.
         """
-        choices = [[*x.candidates, *(_rivals(x) if len(x.candidates) == 1 else ())] for x in examples]
-        pairs = list(zip(examples, choices, strict=True))
-        found, answers = iter(likelihoods([substitute(x, choice) for x, each in pairs for choice in each])), []
-        for example, each in pairs:
-            scores = [next(found) for _ in each]
-            lone = [scores[0], max(scores[1:], default=-np.inf)]
-            answers.append(_answer(example, scipy.special.softmax(lone if len(example.candidates) == 1 else scores)))
-        return answers
+        rivals = _rivals(example) if len(example.candidates) == 1 else []
+        return [substitute(example, phrase) for phrase in [*example.candidates, *rivals]]
+
+    def answer_by_cloze(self, example: Schema, likelihoods: Sequence[float]) -> Answer:
+        """From a language model's mean log-likelihood of the phrase in each of `cloze_texts`."""
+        if len(example.candidates) == 1:
+            likelihoods = [likelihoods[0], max(likelihoods[1:], default=-np.inf)]
+        return _answer(example, scipy.special.softmax(likelihoods))
 
     def score(self, examples: Sequence[Schema], answers: Sequence[Answer]) -> dict[str, Any]:
         return {"accuracy": accuracy([_label(x.truths or ()) for x in examples], [x["label"] for x in answers])}
 
     def write(self, answered: Iterable[tuple[Schema, Answer]]) -> Iterator[str]:
         """As SuperGLUE takes them."""
-        return (
-            json.dumps({"idx": index, "label": answer["label"]}) + "\n" for index, (_, answer) in enumerate(answered)
-        )
+        for example, answer in answered:
+            yield json.dumps({"idx": example.id, "label": answer["label"]}) + "\n"
 
     def read_answers(self, path: Path, examples: Sequence[Schema], options: ReadOptions) -> list[Answer]:
-        try:
-            rows = sorted(read_table(path, ["label", "idx"]), key=lambda row: row.number(1))
-        except MissingColumn:
-            rows = list(read_table(path, ["label"]))
-        answers = [{"label": row.cells[0].title()} for row in rows]
-        require_one_each(path, answers, examples, "rows")
-        return answers
+        rows = _TABLE.read(path, [example.text for example in examples]) or _official_rows(path, examples)
+        labels = (row.cells[0] for row in rows)
+        return [{"label": str(TRUTHS.get(label.lower(), label.upper()))} for label in labels]
+
+
+def _official_rows(path: Path, examples: Sequence[Schema]) -> list[Row]:
+    """The row with each example's label. Rows are matched by `idx` if they have every example's, and else in order."""
+    has_ids = has_column(path, ReadOptions(), ["label"], "idx")
+    rows = list(read_table(path, ["label", "idx"] if has_ids else ["label"]))
+    if has_ids:
+        rows.sort(key=lambda row: row.number(1))
+        by_key = dict(zip(map(DistinctKeys(), (int(row.number(1)) for row in rows)), rows, strict=True))
+        keys = list(map(DistinctKeys(), (example.id for example in examples)))
+        if all(key in by_key for key in keys):
+            return [by_key[key] for key in keys]
+    require_one_each(path, rows, examples, "rows")
+    return rows
+
+
+def _is_table_with(path: Path, options: ReadOptions, column: str) -> bool:
+    return is_table(path, options, ["text", column]) and has_column(path, options, ["text"], column)
+
+
+def _schemas_or_blanks(path: Path, options: ReadOptions, reading: Reading, labelled: bool) -> Iterator[Schema | Blank]:
+    for number, schema in enumerate(read_schemas(path, options, labelled, reading)):
+        if schema.text:
+            yield schema._replace(id=number) if schema.id is None else schema
+        elif labelled:
+            reading.leave_out(_EMPTY_TEXT, schema.where)
+        else:
+            yield Blank(schema.where)
+
+
+def _with_twins_grouped(schemas: Iterable[Schema | Blank]) -> Iterator[Schema | Blank]:
+    """A schema's twin differs from it in a word or two. It starts alike, or else stands right after it."""
+    groups: dict[str, str] = {}
+    unpaired = ""
+    for schema in schemas:
+        if isinstance(schema, Blank):
+            yield schema
+            continue
+        opening = schema.text[:_TWINS_SHARE]
+        if opening in groups:
+            unpaired = unpaired if unpaired == schema.text else ""
+        elif _are_twins(unpaired, schema.text):
+            groups[opening] = unpaired[:_TWINS_SHARE]
+            unpaired = ""
+        else:
+            groups[opening] = opening
+            unpaired = schema.text
+        yield schema._replace(group=groups[opening])
+
+
+def _are_twins(first: str, second: str) -> bool:
+    """Whether they share over half of their words."""
+    first_words = set(first.lower().split())
+    second_words = set(second.lower().split())
+    return 2 * len(first_words & second_words) > len(first_words | second_words)
+
+
+def _schema(located: Located | None, where: str, id: int | None) -> Schema | Blank:
+    if located is None:
+        return Blank(where)
+    candidates = tuple(located.text[start:end] for start, end in located.candidates)
+    return Schema(located.text, located.pronoun, candidates, None, where, id)
 
 
 def _label(truths: Sequence[bool]) -> str:

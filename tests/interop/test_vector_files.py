@@ -171,8 +171,9 @@ def test_what_is_written_is_read_back_exactly_here_and_by_gensim(tmp_path_factor
 
 
 @pytest.mark.parametrize("form", FORMATS)
-def test_a_word_that_the_format_cannot_hold_is_left_out_with_a_warning(tmp_path, caplog, form):
-    assert write_vectors(tmp_path / "vectors", [". . .", "kept", "a\nb"], ROWS, form) == 1
-    words, matrix = read_vectors(tmp_path / "vectors")
-    assert (words, matrix.tolist()) == (["kept"], ROWS[1:2].tolist())
-    assert "Left out 2 words" in caplog.text and "'. . .'" in caplog.text
+def test_a_word_with_white_space_is_written_with_underscores_and_none_is_lost(tmp_path, form):
+    path = tmp_path / "vectors"
+    assert write_vectors(path, ["New York", "a_b", "a\nb"], ROWS, form) == 3
+    theirs = KeyedVectors.load_word2vec_format(path, binary=form == "word2vec_binary", no_header=form == "glove")
+    for words, matrix in (read_vectors(path), (theirs.index_to_key, theirs.vectors)):
+        assert (words, matrix.tolist()) == (["New_York", "a_b", "a_b_"], ROWS.tolist())

@@ -54,9 +54,9 @@ def test_attention_in_packed_rows_is_that_of_transformers(tiny, family):
         assert_near(found[index], reference_attention(reference, text.ids.tolist()))
 
 
-def test_each_relations_best_head_is_that_of_a_count_over_transformers_attention(cli, tiny, treebank, spell):
+def test_each_sentence_is_scored_by_the_head_that_is_best_on_the_others(cli, tiny, treebank, spell):
     (folder, reference), (path, trees), hits = tiny(), treebank, Counter()
-    for tree in trees[:-1]:
+    for sentence, tree in enumerate(trees[:-1]):
         ids, places = spell([word for word, _, _ in tree])
         weights = reference_attention(reference, ids)
         for layer, head in product((1, 2), repeat=2):
@@ -64,8 +64,8 @@ def test_each_relations_best_head_is_that_of_a_count_over_transformers_attention
             shares = [[own[np.ix_(a, b)].sum() / len(a) if a != b else 0 for b in places] for a in places]
             chosen = np.argmax(shares, axis=1) + 1
             for word, (_, parent, name) in enumerate(tree, 1):
-                hits[name, "dependent_to_head", layer, head] += chosen[word - 1] == parent
-                hits[name, "head_to_dependent", layer, head] += chosen[parent - 1] == word
+                hits[name, sentence, ("dependent_to_head", layer, head)] += chosen[word - 1] == parent
+                hits[name, sentence, ("head_to_dependent", layer, head)] += chosen[parent - 1] == word
 
     _, (result,), _ = cli(f"probe heads --model={folder} --data={path}")
     assert_has_pinned_keys("probe heads", result)
@@ -77,10 +77,25 @@ def test_each_relations_best_head_is_that_of_a_count_over_transformers_attention
         "nsubj": (2, 1, 100),
         "amod": (1, 1, 100),
     }
+    choices = list(product(("dependent_to_head", "head_to_dependent"), (1, 2), (1, 2)))
+
+    def count(names, sentences, choice):
+        return sum(hits[name, sentence, choice] for name in names for sentence in sentences)
+
     for name, row in rows.items():
-        best = max(count for key, count in hits.items() if key[0] == name)
-        assert hits[name, row["direction"], row["layer"], row["head"]] == best
-        assert row["accuracy"] == pytest.approx(100 * best / row["arcs"])
+        named = row["direction"], row["layer"], row["head"]
+        assert count([name], range(3), named) == max(count([name], range(3), choice) for choice in choices)
+        right = 0
+        for sentence in range(3):
+            others = {0, 1, 2} - {sentence}
+            best = max(choices, key=lambda choice: (count([name], others, choice), count(rows, others, choice)))
+            right += hits[name, sentence, best]
+        assert row["accuracy"] == pytest.approx(100 * right / row["arcs"])
+
+
+def test_sentences_that_are_too_long_are_counted(cli, tiny, treebank):
+    _, (result,), _ = cli(f"probe heads --model={tiny()[0]} --data={treebank[0]} --max_words=4")
+    assert (result["examples"], result["left_out"]) == (3, {"over_max_words": 1})
 
 
 def test_in_a_browser_the_page_draws_the_chosen_head_and_keeps_markup_as_text(tiny, tmp_path):

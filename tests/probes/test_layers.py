@@ -61,6 +61,15 @@ def test_word_vectors_are_one_layer_and_entities_are_scored_by_f1(cli):
     assert (result["train_examples"], result["examples"]) == (20, 1)
 
 
+def test_a_sentence_that_is_scored_is_not_trained_on(cli):
+    Path("vectors.txt").write_text("ann 1 0 0\nsaw 0 1 0\nrome 0 0 1\n")
+    scored = [("Rome", "PLACE"), ("saw", "VERB")]
+    write_tagged("train.conll", [[("Ann", "NAME"), ("saw", "VERB")]] * 30 + [scored] * 30)
+    write_tagged("dev.conll", [scored])
+    _, (result,), _ = cli("probe layers --model=vectors.txt --data=train.conll --eval_data=dev.conll")
+    assert (result["accuracy"], result["duplicates"], result["left_out"]) == (50, 0, {"also_scored": 30})
+
+
 def test_elmo_has_a_score_for_each_layer_and_no_other_probe(cli, shared, treebank):
     write_tagged("tags.conll", [[("the", "DET"), ("goat", "NOUN"), ("ran", "VERB")]] * 20)
     model = f"--model={shared}/elmo_fixture"

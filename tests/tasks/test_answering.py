@@ -55,7 +55,8 @@ def test_offsets_index_the_users_context(reader, tmp_path):
 
 def test_predictions_are_written_and_scored_in_the_official_format(reader, tmp_path, caplog):
     data, output = write_squad(tmp_path / "dev.json", 20, seed=2), tmp_path / "answers.json"
-    assert predict(reader["model"], data, output=str(output)) == {"examples": 20, "output": str(output)}
+    counts = {"examples": 20, "empty": 0, "cut": 0, "left_out": {}}
+    assert predict(reader["model"], data, output=str(output)) == counts | {"output": str(output)}
     answers = json.loads(output.read_text())
     assert list(answers) == [f"q{number}" for number in range(20)] and set(answers.values()) == {"", "Rome", "New York"}
     assert rescore("squad", data, output)["exact_match"] == 100

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lmjax.data.files import read_lines
 from lmjax.data.formats import Span
 from lmjax.data.formats.fields import text_start
-from lmjax.data.table_columns import warn
+from lmjax.data.reading import Omission, Reading
 from lmjax.errors import UserError, require
 
 _BEGIN = re.compile(r"# ?begin document\b\s*+(?:\((.*)\)|([^;]*+));?\s*+(?:part\s*+(\S{0,100}+))?\s*+")
@@ -18,6 +18,7 @@ _END = re.compile(r"# ?end document\b")
 _MARK = re.compile(r"(\(?)(\d{1,18})(\)?)")
 _MARKS = re.compile(r"(?:(?:\(\d{1,18}+\)?|\d{1,18}+\))\|?)+")
 _WORD_COLUMN = 3
+_REPEATED_MENTION = Omission("repeated_mentions", "second marks of a mention, which stays in its first cluster")
 _LAYOUT = (
     "A CoNLL-2012 document stands between '#begin document (NAME); part 0' and '#end document', "
     "with the word in the fourth column and marks such as (3, 3), (3) or - in the last."
@@ -34,9 +35,9 @@ class Document(NamedTuple):
     where: str
 
 
-def read_documents(path: Path, encoding: str | None = None) -> Iterator[Document]:
+def read_documents(path: Path, encoding: str | None = None, reading: Reading | None = None) -> Iterator[Document]:
+    reading = reading or Reading()
     draft: _Draft | None = None
-    repeats: list[int] = []
     found = False
     for number, line in enumerate(read_lines(path, encoding), 1):
         if begin := _BEGIN.fullmatch(line):
@@ -46,7 +47,7 @@ def read_documents(path: Path, encoding: str | None = None) -> Iterator[Document
             is_filler = not line.strip() or (line.startswith("#") and not _END.match(line))
             require(is_filler, f"{path}, line {number}: the line is outside any document. {_LAYOUT}")
         elif _END.match(line):
-            yield draft.finish(repeats)
+            yield draft.finish(reading)
             draft, found = None, True
         elif not line.strip():
             draft.sentences.append([])
@@ -55,7 +56,6 @@ def read_documents(path: Path, encoding: str | None = None) -> Iterator[Document
     if draft:
         raise UserError(f"{draft.where}: the document has no '#end document'. If the file is whole, add that line.")
     require(found, f"{path} has no document. {_LAYOUT}")
-    warn(path, sorted(repeats), "with a mention that is marked twice, kept once, in the first of its clusters")
 
 
 def is_conll2012(path: Path, encoding: str | None = None) -> bool:
@@ -117,8 +117,8 @@ class _Draft:
                 require(starts, f"{where}: '{cluster})' closes a mention that is not open. Open it, or remove this.")
                 self.mentions.append((int(cluster), (starts.pop(), position + 1)))
 
-    def finish(self, repeats: list[int]) -> Document:
-        """The document. Adds to `repeats` the line of each mention that was marked more than once."""
+    def finish(self, reading: Reading) -> Document:
+        """The document. A mention that is marked more than once stays in the first of its clusters."""
         require(self.word_lines, f"{self.where}: the document has no words. Complete or remove it.")
         for cluster, starts in self.open_starts.items():
             if starts:
@@ -128,7 +128,7 @@ class _Draft:
         seen: set[Span] = set()
         for cluster, span in sorted(self.mentions):
             if span in seen:
-                repeats.append(self.word_lines[span[0]])
+                reading.leave_out(_REPEATED_MENTION, f"{self.path}, line {self.word_lines[span[0]]}")
             else:
                 clusters[cluster].append(span)
                 seen.add(span)

@@ -2,16 +2,20 @@
 
 import re
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from lmjax.data.files import read_text
 from lmjax.data.table_formats import json_values
+from lmjax.data.tables import MissingColumn, TableOptions, read_table
 from lmjax.errors import UserError, require
 
 T = TypeVar("T")
+
+TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False, "1.0": True, "0.0": False}
+"""The ways to write true and false, in lower case."""
 
 _KINDS = {
     str: "a text",
@@ -41,6 +45,26 @@ class Fields:
 
     def items(self, key: str, kind: type[T]) -> list[T]:
         return [self._checked(value, kind, key) for value in self.get(key, list)]
+
+    def one_or_more(self, key: str, kind: type[T]) -> list[T]:
+        """A list's items, or a lone value as the only one."""
+        if isinstance(self.values.get(key), list):
+            return self.items(key, kind)
+        return [self.get(key, kind)]
+
+    def text_or_empty(self, key: str) -> str:
+        """A text, for which a null or a wholly empty record may stand."""
+        is_null = key in self.values and key not in self
+        if is_null or not self.values:
+            return ""
+        return self.get(key, str)
+
+    def flag(self, key: str) -> bool:
+        """True or false, which may also be written as a text, or as 1 or 0."""
+        spelling = str(self.values.get(key)).lower()
+        if spelling in TRUTHS:
+            return TRUTHS[spelling]
+        return self.get(key, bool)
 
     def child(self, key: str) -> "Fields":
         return Fields(self.get(key, dict), self.where, self.remedy)
@@ -72,6 +96,27 @@ def read_objects(path: Path, encoding: str | None, remedy: str) -> Iterator[Fiel
     require(where, f"{path} is empty. {remedy}")
 
 
+def read_rows(path: Path, encoding: str | None, remedy: str) -> Iterator[Fields]:
+    """The objects of a file that has one for each example. As in a table, empty ones at its end are no rows."""
+    empty: list[Fields] = []
+    for record in read_objects(path, encoding, remedy):
+        if record.values:
+            yield from empty
+            empty.clear()
+            yield record
+        else:
+            empty.append(record)
+
+
+def has_column(path: Path, options: TableOptions, known: Sequence[str], name: str) -> bool:
+    """Whether a table has an optional column. The `known` ones show which sheet and row its header is in."""
+    try:
+        next(read_table(path, [name, *known], options), None)
+    except MissingColumn as missing:
+        return missing.column != name
+    return True
+
+
 def text_start(path: Path, encoding: str | None) -> str:
     """A file's first block of text; empty if it cannot be read as text, which the reader that follows will report.
 
@@ -85,9 +130,3 @@ def text_start(path: Path, encoding: str | None) -> str:
 
 def is_json(path: Path, encoding: str | None) -> bool:
     return bool(re.match(r'[\s\[]*\{\s*"[^"\n]*"\s*:', text_start(path, encoding)))
-
-
-def require_new(seen: set[str], id: str, where: str) -> None:
-    """Adds an id to those seen. Scores are kept by id, so a repeat would hide an example."""
-    require(id not in seen, f"{where}: the id {id!r} is used twice. Remove the repeat, or give it an id of its own.")
-    seen.add(id)

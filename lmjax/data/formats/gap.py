@@ -5,13 +5,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lmjax.data.formats import Span
-from lmjax.data.formats.fields import require_new
+from lmjax.data.formats.fields import TRUTHS, has_column
+from lmjax.data.formats.ids import DistinctKeys
+from lmjax.data.reading import Omission, Reading
 from lmjax.data.tables import Row, TableOptions, read_table
-from lmjax.errors import require
+from lmjax.errors import UserError, require
 
-_COLUMNS = ("ID", "Text", "Pronoun", "Pronoun-offset", "A", "A-offset", "B", "B-offset")
+COLUMNS = ("Text", "Pronoun", "Pronoun-offset", "A", "A-offset", "B", "B-offset")
+
 _TRUTH_COLUMNS = ("A-coref", "B-coref")
-_TRUTHS = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}
+_MOST_INDENT = 16
+_EMPTY_TEXT = Omission("empty_text", "rows whose text is empty")
 
 
 class Snippet(NamedTuple):
@@ -25,47 +29,76 @@ class Snippet(NamedTuple):
     where: str
 
 
-def read_snippets(path: Path, options: TableOptions, labelled: bool = True) -> Iterator[Snippet]:
-    seen: set[str] = set()
-    row = None
-    for row in read_table(path, _COLUMNS + _TRUTH_COLUMNS if labelled else _COLUMNS, options):
-        id, text = row.cells[:2]
-        if labelled:
-            require_new(seen, id, row.where)
-        pronoun, first, second = (_span(row, text, column) for column in ("Pronoun", "A", "B"))
-        yield Snippet(id, text, pronoun, (first, second), _truths(row) if labelled else None, row.where)
-    require(row, f"{path} has no rows under its header. Add some, or leave the file out.")
+def read_snippets(
+    path: Path, options: TableOptions, labelled: bool = True, reading: Reading | None = None
+) -> Iterator[Snippet]:
+    """A row that has no ID gets its number from 1. Without labels, rows whose text is empty are given too."""
+    reading = reading or Reading()
+    columns = [*COLUMNS, *_TRUTH_COLUMNS] if labelled else [*COLUMNS]
+    if has_column(path, options, COLUMNS, "ID"):
+        columns.append("ID")
+    number = 0
+    for number, row in enumerate(read_table(path, columns, options, reading=reading, keep_empty=True), 1):
+        cells = dict(zip(columns, row.cells, strict=True))
+        id = " ".join(cells.get("ID", "").split()) or str(number)
+        if cells["Text"]:
+            pronoun, first, second = _spans(row)
+            truths = _truths(cells, row.where) if labelled else None
+            yield Snippet(id, cells["Text"], pronoun, (first, second), truths, row.where)
+        elif labelled:
+            reading.leave_out(_EMPTY_TEXT, row.where)
+        else:
+            yield Snippet(id, "", (0, 0), ((0, 0), (0, 0)), None, row.where)
+    require(number, f"{path} has no rows under its header. Add some, or leave the file out.")
 
 
-def read_verdicts(path: Path, options: TableOptions) -> dict[str, tuple[bool, bool]]:
-    """The official system output: for each id, whether the pronoun refers to A, and to B."""
+def read_verdicts(path: Path, options: TableOptions) -> dict[str, tuple[bool | None, bool | None]]:
+    """The official system output, by the `DistinctKeys` of its ids: whether the pronoun refers to A, and to B.
+
+    An empty cell gives None.
+    """
     columns = ("ID", *_TRUTH_COLUMNS)
-    verdicts: dict[str, tuple[bool, bool]] = {}
-    seen: set[str] = set()
+    keys = DistinctKeys()
+    verdicts = {}
     for row in read_table(path, columns, options, header=columns):
-        require_new(seen, row.cells[0], row.where)
-        verdicts[row.cells[0]] = _truths(row)
+        id, first_cell, second_cell = row.cells
+        first = _truth(first_cell, "A-coref", row.where) if first_cell else None
+        second = _truth(second_cell, "B-coref", row.where) if second_cell else None
+        verdicts[keys(" ".join(id.split()))] = (first, second)
     require(verdicts, f"{path} has no rows under its header. Give an id and two of TRUE or FALSE on each line.")
     return verdicts
 
 
-def _span(row: Row, text: str, column: str) -> Span:
-    index = _COLUMNS.index(column)
-    mention, written = row.cells[index : index + 2]
-    require(mention, f"{row.where}: {column} is empty. Complete or remove the row.")
-    require(written[:1].isdigit(), f"{row.where}: {column}-offset is {written!r}. Give a count of characters.")
-    offset = row.number(index + 1)
-    start, end = int(offset), int(offset) + len(mention)
-    require(
-        start == offset and text[start:end] == mention,
-        f"{row.where}: Text has {text[start:end]!r} at {column}-offset {written}, not {mention!r}. "
-        "Count characters from 0, starting at the first that is not white space.",
+def _spans(row: Row) -> list[Span]:
+    """Those of the pronoun, A and B. The offsets may count white space before the text, which its cell has lost."""
+    text = row.cells[0]
+    mentions = {column: _mention(row, column) for column in ("Pronoun", "A", "B")}
+    for indent in range(_MOST_INDENT):
+        if all(start >= indent and text.startswith(words, start - indent) for words, start in mentions.values()):
+            return [(start - indent, start - indent + len(words)) for words, start in mentions.values()]
+    column = next(column for column, (words, start) in mentions.items() if not text.startswith(words, start))
+    words, start = mentions[column]
+    raise UserError(
+        f"{row.where}: Text has {text[start : start + len(words)]!r} at {column}-offset {start}, not {words!r}."
+        " Count characters from 0."
     )
-    return start, end
 
 
-def _truths(row: Row) -> tuple[bool, bool]:
-    first, second = row.cells[-2:]
-    for column, cell in zip(_TRUTH_COLUMNS, (first, second), strict=True):
-        require(cell.lower() in _TRUTHS, f"{row.where}: {column} is {cell!r}. Give TRUE or FALSE.")
-    return _TRUTHS[first.lower()], _TRUTHS[second.lower()]
+def _mention(row: Row, column: str) -> tuple[str, int]:
+    """Its words and its offset."""
+    index = COLUMNS.index(column)
+    words, offset = row.cells[index : index + 2]
+    require(words, f"{row.where}: {column} is empty. Complete or remove the row.")
+    is_count = offset[:1].isdigit() and row.number(index + 1).is_integer()
+    require(is_count, f"{row.where}: {column}-offset is {offset!r}. Give a count of characters.")
+    return words, int(row.number(index + 1))
+
+
+def _truths(cells: dict[str, str], where: str) -> tuple[bool, bool]:
+    first, second = (_truth(cells[column], column, where) for column in _TRUTH_COLUMNS)
+    return first, second
+
+
+def _truth(cell: str, column: str, where: str) -> bool:
+    require(cell.lower() in TRUTHS, f"{where}: {column} is {cell!r}. Give TRUE or FALSE.")
+    return TRUTHS[cell.lower()]

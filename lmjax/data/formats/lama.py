@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lmjax.data.formats.fields import Fields, is_json, read_objects, text_start
+from lmjax.data.reading import Omission, Reading
 from lmjax.data.tables import MissingColumn, TableOptions, read_table
 from lmjax.errors import require
 
@@ -23,6 +24,7 @@ _GOOGLE_RE = {
     "/people/deceased_person/place_of_death": "[X] died in [Y] .",
 }
 _USUAL = (("statement", "text", "sentence"), ("answer", "label"), ("relation",))
+_EMPTY_STATEMENT = Omission("empty_text", "rows whose statement is empty")
 _FLAGS = ("--text", "--label", "--relation")
 _REMEDY = 'Give LAMA\'s rows, or rows such as {"statement": "Rome is in [MASK].", "answer": "Italy"}.'
 _TEMPLATES = 'Give rows such as {"relation": "P19", "template": "[X] was born in [Y] ."}.'
@@ -37,18 +39,39 @@ class Fact(NamedTuple):
     answer: str
     relation: str
     where: str
+    lacks_template: bool = False
+    """Whether a sentence of evidence stands in for the template of a T-REx fact."""
 
 
-def read_facts(files: Sequence[Path], options: TableOptions, columns: Columns = (None, None, None)) -> Iterator[Fact]:
+def read_facts(
+    files: Sequence[Path], options: TableOptions, columns: Columns = (None, None, None), reading: Reading | None = None
+) -> Iterator[Fact]:
     """Facts that name no relation get their file's name. LAMA's list of relations holds none, and is passed over."""
+    reading = reading or Reading()
     for path in files:
         if _RELATIONS.fullmatch(path.name):
             continue
-        read = _from_json if is_json(path, options.encoding) else _from_table
-        for statement, answer, relation, where in read(path, options, columns):
-            require(MASK in statement, f"{where}: {statement!r:.60} has no {MASK}. Write it in the answer's place.")
-            require(answer.strip(), f"{where}: the answer is empty. Complete or remove the row.")
-            yield Fact(" ".join(statement.split()), answer.strip(), relation.strip() or path.name.split(".")[0], where)
+        if _is_json(path, options):
+            facts = _from_json(path, options, columns)
+        else:
+            facts = _from_table(path, options, columns, reading)
+        for fact in facts:
+            statement = " ".join(fact.statement.split())
+            if not statement:
+                reading.leave_out(_EMPTY_STATEMENT, fact.where)
+                continue
+            require(
+                MASK in statement, f"{fact.where}: {statement!r:.60} has no {MASK}. Write it in the answer's place."
+            )
+            require(fact.answer.strip(), f"{fact.where}: the answer is empty. Complete or remove the row.")
+            relation = fact.relation.strip() or path.name.split(".")[0]
+            yield fact._replace(statement=statement, answer=fact.answer.strip(), relation=relation)
+
+
+def _is_json(path: Path, options: TableOptions) -> bool:
+    if options.data_format:
+        return options.data_format in ("lama", "json", "jsonl")
+    return is_json(path, options.encoding)
 
 
 def _choose(names: Iterable[str], columns: Columns) -> list[str | None]:
@@ -60,7 +83,7 @@ def _choose(names: Iterable[str], columns: Columns) -> list[str | None]:
     ]
 
 
-def _from_table(path: Path, options: TableOptions, columns: Columns) -> Iterator[Fact]:
+def _from_table(path: Path, options: TableOptions, columns: Columns, reading: Reading) -> Iterator[Fact]:
     wanted, header = [given or usual[0] for given, usual in zip(columns, _USUAL, strict=True)], None
     try:
         next(read_table(path, wanted, options), None)
@@ -79,7 +102,7 @@ def _from_table(path: Path, options: TableOptions, columns: Columns) -> Iterator
                     f" Name it with {flag}; or give lines of a statement with {MASK}, a tab and the answer.",
                 )
             wanted = [name for name in chosen if name]
-    for row in read_table(path, wanted, options, header):
+    for row in read_table(path, wanted, options, header, reading):
         yield Fact(row.cells[0], row.cells[1], "".join(row.cells[2:]), row.where)
 
 
@@ -99,15 +122,17 @@ def _from_lama(path: Path, records: Iterable[Fields], templates: dict[str, str])
     lacking = set()
     for record in records:
         relation = next((record.get(key, str) for key in ("predicate_id", "pred") if key in record), "")
+        lacks_template = False
         if template := templates.get(relation) or _GOOGLE_RE.get(relation):
             statement = template.replace("[Y]", MASK).replace("[X]", record.get("sub_label", str))
         elif "masked_sentences" in record or "evidences" not in record:
             statement = " ".join(record.items("masked_sentences", str))
         else:
             statement = "".join(evidence.get("masked_sentence", str) for evidence in record.children("evidences")[:1])
+            lacks_template = True
             lacking.add(relation)
         name = relation.rpartition("/")[2] or ("Squad" if record.values.get("sub_label") == "Squad" else "")
-        yield Fact(statement, str(record.id("obj_label")), name, record.where)
+        yield Fact(statement, str(record.id("obj_label")), name, record.where, lacks_template)
     if lacking:
         logger.warning(
             f"No relations.jsonl beside or above {path} has a template for {', '.join(sorted(lacking))},"

@@ -10,10 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lmjax.data.formats import Span
-from lmjax.data.formats.fields import Fields, read_objects, require_new
+from lmjax.data.formats.fields import Fields, read_objects, read_rows, text_start
+from lmjax.data.formats.ids import DistinctKeys
+from lmjax.data.reading import Omission, Reading
+from lmjax.data.tables import TableOptions
 from lmjax.errors import UserError, require
 
 _TAG = re.compile(r"</?[A-Za-z][^<>]*>")
+_PAGE_KEY = re.compile(r'"(document_(html|text|title|tokens|url)|question_text|annotations)"\s*:')
+_EMPTY_PAGE = Omission("empty_text", "pages whose text or question is empty")
 _PAGES = "Give Natural Questions' JSON Lines, original or simplified, with annotations if they are to train or score."
 _PREDICTIONS = 'Give the official {"predictions": [...]} file, with spans in tokens.'
 
@@ -41,6 +46,12 @@ class Page:
     """The possible long answers that lie inside no other, in tokens."""
     annotations: tuple[Annotation, ...] | None
     where: str
+    group: int | None = None
+    """Pages of one group are held out together."""
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.question.strip() and self.text.strip())
 
 
 class Guess(NamedTuple):
@@ -53,28 +64,42 @@ class Guess(NamedTuple):
     short_score: float
 
 
-def read_pages(path: Path, encoding: str | None = None, labelled: bool = True) -> Iterator[Page]:
-    seen: set[str] = set()
-    for record in read_objects(path, encoding, _PAGES):
-        page = _page(record, labelled)
-        if labelled:
-            require_new(seen, str(page.id), page.where)
-        yield page
+def read_pages(
+    path: Path, encoding: str | None = None, labelled: bool = True, reading: Reading | None = None
+) -> Iterator[Page]:
+    """A page that has no id gets its number from 1. Without labels, blank pages are given too."""
+    reading = reading or Reading()
+    for number, record in enumerate(read_rows(path, encoding, _PAGES), 1):
+        page = _page(record, number)
+        if not labelled:
+            yield page
+        elif page.is_blank:
+            reading.leave_out(_EMPTY_PAGE, page.where)
+        else:
+            annotations = tuple(_annotation(entry, len(page.offsets)) for entry in record.children("annotations"))
+            require(annotations, f"{record.where}: 'annotations' is empty. {_PAGES}")
+            yield replace(page, annotations=annotations)
+
+
+def is_natural_questions(path: Path, options: TableOptions) -> bool:
+    if options.data_format not in (None, "json", "jsonl"):
+        return options.data_format == "nq"
+    return bool(_PAGE_KEY.search(text_start(path, options.encoding)))
 
 
 def read_guesses(path: Path, encoding: str | None = None) -> dict[str, Guess]:
-    """The guesses in an official predictions file, by the text of their ids."""
+    """The guesses in an official predictions file, by the `DistinctKeys` of their ids."""
     guesses: dict[str, Guess] = {}
-    seen: set[str] = set()
+    keys = DistinctKeys()
     for record in read_objects(path, encoding, _PREDICTIONS):
         for entry in record.children("predictions"):
-            id = str(entry.id("example_id"))
+            id = entry.id("example_id")
             entry = replace(entry, where=f"{path}, question {id}")
-            require_new(seen, id, entry.where)
             long, shorts, yes_no = _annotation(entry, math.inf)
             require(not (shorts and yes_no), f"{entry.where}: the short answer is both spans and {yes_no}. Keep one.")
-            long_score, short_score = _score(entry, "long_answer_score"), _score(entry, "short_answers_score")
-            guesses[id] = Guess(long, long_score, shorts, yes_no, short_score)
+            long_score = _score(entry, "long_answer_score")
+            short_score = _score(entry, "short_answers_score")
+            guesses[keys(id)] = Guess(long, long_score, shorts, yes_no, short_score)
     return guesses
 
 
@@ -94,34 +119,29 @@ def guess_record(id: int | str, guess: Guess) -> dict[str, Any]:
     }
 
 
-def _page(record: Fields, labelled: bool) -> Page:
+def _page(record: Fields, number: int) -> Page:
+    """The page without its annotations."""
     if "document_tokens" in record:
         entries = record.children("document_tokens")
         tokens = [entry.get("token", str) for entry in entries]
         markup = [entry.get("html_token", bool) for entry in entries]
         text = " ".join(tokens)
     else:
-        text = record.get("document_text", str)
+        text = record.text_or_empty("document_text")
         tokens = text.split(" ")  # Tokens may hold any other white space.
         markup = [token[:1] == "<" and bool(_TAG.fullmatch(token)) for token in tokens]
-    question = record.get("question_text", str)
-    require(text.strip(), f"{record.where}: the page has no text. Complete or remove it.")
-    require(question.strip(), f"{record.where}: the question is empty. Complete or remove it.")
     lengths = np.fromiter(map(len, tokens), np.int64, len(tokens))
     ends = np.cumsum(lengths + 1) - 1
-    top_level = (entry for entry in record.children("long_answer_candidates") if entry.get("top_level", bool))
-    annotations = None
-    if labelled:
-        annotations = tuple(_annotation(entry, len(tokens)) for entry in record.children("annotations"))
-        require(annotations, f"{record.where}: 'annotations' is empty. {_PAGES}")
+    candidates = record.children("long_answer_candidates") if text.strip() else []
+    top_level = (entry for entry in candidates if entry.get("top_level", bool))
     return Page(
-        id=record.id("example_id"),
-        question=question,
+        id=record.id("example_id") if "example_id" in record else number,
+        question=record.text_or_empty("question_text"),
         text=text,
         offsets=np.stack([ends - lengths, ends], axis=1),
         markup=np.array(markup, bool),
         candidates=tuple(span for entry in top_level if (span := _span(entry, len(tokens)))),
-        annotations=annotations,
+        annotations=None,
         where=record.where,
     )
 

@@ -1,69 +1,94 @@
 """Questions whose answer is a span of a context: SQuAD's JSON, Hugging Face's flat rows, and tables."""
 
-import json
 import logging
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from lmjax.data.cells import as_list
 from lmjax.data.formats import Span
-from lmjax.data.formats.fields import Fields, is_json, read_objects, require_new
-from lmjax.data.tables import MissingColumn, Row, TableOptions, read_table
+from lmjax.data.formats.answer_fields import GivenAnswer, cell_answers, json_answers
+from lmjax.data.formats.answer_spans import find_answer
+from lmjax.data.formats.fields import Fields, has_column, is_json, read_objects, read_rows
+from lmjax.data.reading import Omission, Reading
+from lmjax.data.tables import TableOptions, read_table
 from lmjax.errors import UserError, require
-from lmjax.json_text import parse_json
 
 logger = logging.getLogger(__name__)
 
+EMPTY_QUESTION = Omission("empty_text", "questions whose text or context is empty")
+
 _LAYOUT = "Give SQuAD's JSON, or rows with a question, a context and an answer (empty if there is none)."
-_ANSWERS = 'Write it as {"text": ["Paris"], "answer_start": [12]}, or give plain text in a column named answer.'
 _PREDICTIONS = 'Give one JSON object from ids to answers, such as {"q1": "Paris", "q2": ""}.'
+_NESTING_KEYS = ("data", "paragraphs", "qas")
+_COLUMNS = {
+    "context": ("context", "passage", "paragraph"),
+    "id": ("id",),
+    "answer": ("answer", "answers", "answer_text", "answers.text"),
+    "start": ("answer_start", "answer start", "answers.answer_start"),
+}
+"""The names that a table may have for each column but `question`."""
 
 
 class Question(NamedTuple):
-    """`answers` is empty if the context holds none, and None if unlabelled. `span` is the first one's characters."""
-
     id: str
+    """The file's own, or else the question's number from 1. Several questions may have the same."""
     question: str
     context: str
     answers: tuple[str, ...] | None
+    """The accepted answers. It is empty if the question is unanswerable, and None if it is unlabelled."""
     span: Span | None
+    """The characters of the first answer that is in the context."""
     where: str
 
+    @property
+    def is_blank(self) -> bool:
+        return not (self.question.strip() and self.context.strip())
 
-class _Answer(NamedTuple):
-    text: str
-    start: int | None
+    @property
+    def lacks_its_answer(self) -> bool:
+        """Whether it has answers, of which none is in its context."""
+        return bool(self.answers) and self.span is None
 
 
-_Entry = tuple[Question, Sequence[_Answer]]
+_Entry = tuple[Question, Sequence[GivenAnswer]]
 """A question without its labels, and the answers that the file gives for it."""
 
 
-def read_questions(path: Path, options: TableOptions, labelled: bool = True) -> Iterator[Question]:
-    """The questions in the file's order. Rows stream; SQuAD's own JSON is one value, and is read whole."""
-    seen: set[str] = set()
+def read_questions(
+    path: Path, options: TableOptions, labelled: bool = True, reading: Reading | None = None
+) -> Iterator[Question]:
+    """The questions in the file's order. Rows stream; SQuAD's own JSON is one value, and is read whole.
+
+    Without labels, blank questions are given too.
+    """
+    reading = reading or Reading()
     moved: list[str] = []
-    question = None
-    for question, answers in _entries(path, options, labelled):
-        for name, text in (("question", question.question), ("context", question.context)):
-            require(text.strip(), f"{question.where}: the {name} is empty. Complete or remove it.")
+    count = 0
+    for question, given in _entries(path, options, labelled, reading):
+        count += 1
         if not labelled:
             yield question
-            continue
-        require_new(seen, question.id, question.where)
-        answers = [answer for answer in answers if answer.text.strip()]
-        spans = [_locate(question, answer) for answer in answers]
-        if spans and answers[0].start not in (None, spans[0][0]):
-            moved.append(question.id)
-        yield question._replace(answers=tuple(answer.text for answer in answers), span=spans[0] if spans else None)
-    require(question, f"{path} has no questions. {_LAYOUT}")
+        elif question.is_blank:
+            reading.leave_out(EMPTY_QUESTION, question.where)
+        else:
+            question = _with_answers(question, given, reading.has_first_rules)
+            if question.span and given[0].start not in (None, question.span[0]):
+                moved.append(question.id)
+            yield question
+    require(count, f"{path} has no questions. {_LAYOUT}")
     if moved:
         message = "%s: answer_start is off in %d of %d questions (first in %s); the nearest occurrence is taken."
-        logger.warning(message, path, len(moved), len(seen), moved[0])
+        logger.warning(message, path, len(moved), count, moved[0])
+
+
+def is_squad_json(path: Path, options: TableOptions) -> bool:
+    """Whether a file is JSON, which may hold its questions as rows or inside paragraphs and articles."""
+    if options.data_format:
+        return options.data_format in ("squad", "json", "jsonl")
+    return is_json(path, options.encoding)
 
 
 def read_answers(path: Path, encoding: str | None = None) -> dict[str, str]:
@@ -74,93 +99,90 @@ def read_answers(path: Path, encoding: str | None = None) -> dict[str, str]:
     return {key: record.get(key, str) for key in record.values}
 
 
-def _locate(question: Question, answer: _Answer) -> Span:
-    text, start = answer
-    if start is None or start < 0 or not question.context.startswith(text, start):
-        starts = [match.start() for match in re.finditer(f"(?={re.escape(text)})", question.context)]
-        require(starts, f"{question.where}: the answer {text!r} is not in the context. Copy it from there exactly.")
-        if start is None:
-            whole_words = re.search(rf"(?<!\w){re.escape(text)}(?!\w)", question.context)
-            start = whole_words.start() if whole_words else starts[0]
-        else:
-            start = min((abs(found - start), found) for found in starts)[1]
-    return start, start + len(text)
+def _with_answers(question: Question, given: Sequence[GivenAnswer], exact_only: bool) -> Question:
+    """An answer is spelled as the context spells it, since that is all that a model can give."""
+    texts = []
+    spans = []
+    for text, start in given:
+        if not text.strip():
+            continue
+        if span := find_answer(question.context, text, start, exact_only):
+            text = question.context[slice(*span)]
+            spans.append(span)
+        texts.append(text)
+    return question._replace(answers=tuple(texts), span=next(iter(spans), None))
 
 
-def _entries(path: Path, options: TableOptions, labelled: bool) -> Iterator[_Entry]:
-    if is_json(path, options.encoding):
-        records = read_objects(path, options.encoding, _LAYOUT)
-        first = next(records)
+def _entries(path: Path, options: TableOptions, labelled: bool, reading: Reading) -> Iterator[_Entry]:
+    if is_squad_json(path, options):
+        records = read_rows(path, options.encoding, _LAYOUT)
+        first = next(records, Fields({}, str(path), _LAYOUT))
+        # A table's cells lose their outer white space, which would shift these rows' offsets.
         is_flat = "question" in first and "context" in first and ("answers" in first or not labelled)
-        if is_flat or "data" in first or "paragraphs" in first:
+        if is_flat or _is_nested(first) or options.data_format == "squad":
             return _from_json(path, chain([first], records), labelled)
-    return _from_table(path, options, labelled)
+    return _from_table(path, options, labelled, reading)
+
+
+def _is_nested(record: Fields) -> bool:
+    return "question" not in record and any(key in record for key in _NESTING_KEYS)
+
+
+def _flattened(record: Fields) -> Iterator[Fields]:
+    """The questions of a whole set, an article, a paragraph or a row, each with its context."""
+    if not _is_nested(record):
+        yield record
+    elif "qas" in record:
+        context = record.get("context", str)
+        for entry in record.children("qas"):
+            yield replace(entry, values={**entry.values, "context": context})
+    else:
+        for child in record.children("paragraphs" if "paragraphs" in record else "data"):
+            yield from _flattened(child)
 
 
 def _from_json(path: Path, records: Iterator[Fields], labelled: bool) -> Iterator[_Entry]:
-    def questions(record: Fields) -> Iterator[Fields]:
-        for article in [record] if "paragraphs" in record else record.children("data"):
-            if "question" in article:
-                yield article
-                continue
-            for paragraph in article.children("paragraphs"):
-                for entry in paragraph.children("qas"):
-                    yield replace(entry, values={**entry.values, "context": paragraph.values.get("context")})
-
-    numbers = count(1)
-    for record in records:
-        is_nested = "data" in record or "paragraphs" in record
-        for entry in questions(record) if is_nested else [record]:
-            number = next(numbers)
-            id = str(entry.id("id") if "id" in entry else number)
-            if is_nested:
-                entry = replace(entry, where=f"{path}, question {id}")
-            question = Question(id, entry.get("question", str), entry.get("context", str), None, None, entry.where)
-            yield question, _json_answers(entry) if labelled else ()
+    entries = ((entry, _is_nested(record)) for record in records for entry in _flattened(record))
+    for number, (entry, is_nested) in enumerate(entries, 1):
+        id = str(entry.id("id")) if "id" in entry else ""
+        if is_nested:
+            entry = replace(entry, where=f"{path}, question {number}" + (f" (id {id})" if id else ""))
+        text = entry.text_or_empty("question")
+        context = entry.text_or_empty("context")
+        question = Question(id or str(number), text, context, None, None, entry.where)
+        has_answers = labelled and not question.is_blank
+        yield question, json_answers(entry) if has_answers else ()
 
 
-def _json_answers(entry: Fields) -> list[_Answer]:
-    if "is_impossible" in entry and entry.get("is_impossible", bool):
-        return []
-    if not isinstance(entry.values.get("answers"), dict):
-        return [
-            _Answer(answer.get("text", str), answer.get("answer_start", int) if "answer_start" in answer else None)
-            for answer in entry.children("answers")
-        ]
-    answers = entry.child("answers")
-    texts = answers.items("text", str)
-    if "answer_start" not in answers:
-        return [_Answer(text, None) for text in texts]
-    starts = answers.items("answer_start", int)
-    require(len(starts) == len(texts), f"{entry.where}: 'answers' has lists of unequal length. {_ANSWERS}")
-    return list(map(_Answer, texts, starts))
-
-
-def _from_table(path: Path, options: TableOptions, labelled: bool) -> Iterator[_Entry]:
-    columns = ["question", "context"]
-
-    def add_if_present(column: str) -> bool:
-        with suppress(MissingColumn):
-            next(read_table(path, [*columns, column], options), None)
-            columns.append(column)
-        return column in columns
-
-    add_if_present("id")
-    if labelled and add_if_present("answer"):
-        any(map(add_if_present, ("answer_start", "answer start")))
-    elif labelled and not add_if_present("answers"):
-        columns.append("answer")  # So that the reader reports it as missing.
-    for number, row in enumerate(read_table(path, columns, options), 1):
+def _from_table(path: Path, options: TableOptions, labelled: bool, reading: Reading) -> Iterator[_Entry]:
+    columns = _choose_columns(path, options, labelled)
+    rows = read_table(path, list(columns.values()), options, reading=reading, keep_empty=True)
+    for number, row in enumerate(rows, 1):
         cells = dict(zip(columns, row.cells, strict=True))
         question = Question(cells.get("id") or str(number), cells["question"], cells["context"], None, None, row.where)
-        yield question, _table_answers(row, cells) if labelled else ()
+        if not cells.get("answer"):
+            yield question, ()
+            continue
+        starts: Any = None
+        if cells.get("start", "").startswith("["):
+            starts = as_list(cells["start"])
+        elif cells.get("start"):
+            starts = [int(row.number(list(cells).index("start")))]
+        yield question, cell_answers(cells["answer"], starts, question.context, row.where)
 
 
-def _table_answers(row: Row, cells: dict[str, str]) -> list[_Answer]:
-    if "answer" in cells:
-        start = int(row.number(-1)) if cells.get("answer_start") or cells.get("answer start") else None
-        return [_Answer(cells["answer"], start)]
-    try:
-        return _json_answers(Fields({"answers": parse_json(cells["answers"] or "[]", row.where)}, row.where, _ANSWERS))
-    except json.JSONDecodeError:
-        raise UserError(f"{row.where}: 'answers' is not JSON. {_ANSWERS}") from None
+def _choose_columns(path: Path, options: TableOptions, labelled: bool) -> dict[str, str]:
+    """A column that is needed and absent keeps its usual name, for the table's reader to report."""
+    needed = ["context"]
+    optional = ["id"]
+    if labelled:
+        needed.append("answer")
+        optional.append("start")
+    columns = {"question": "question"}
+    for role in needed + optional:
+        known = list(columns.values())
+        if found := next((name for name in _COLUMNS[role] if has_column(path, options, known, name)), None):
+            columns[role] = found
+        elif role in needed:
+            columns[role] = role
+    return columns

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
@@ -11,13 +11,17 @@ from xml.parsers.expat import ErrorString
 
 from lmjax.data.files import read_lines
 from lmjax.data.formats import Span
-from lmjax.data.formats.fields import Fields, is_json, read_objects, text_start
+from lmjax.data.formats.fields import Fields, has_column, is_json, read_rows, text_start
+from lmjax.data.reading import Reading
+from lmjax.data.tables import TableOptions, read_table
 from lmjax.data.xml_text import xml_events
 from lmjax.errors import UserError, require
 
 logger = logging.getLogger(__name__)
 
-_LAYOUT = "Give schemas as in WSCollection.xml, or as in SuperGLUE's WSC JSON Lines."
+FORMATS = ("wsc_xml", "superglue")
+
+_LAYOUT = "Give schemas as in WSCollection.xml, or rows with the fields of SuperGLUE's WSC."
 _POSSESSIVE = re.compile(r"my|your|his|its|our|their|mine|yours|hers|ours|theirs", re.IGNORECASE)
 _DETERMINER = re.compile(r"(The|An?|This|That|These|Those|My|Your|His|Her|Its|Our|Their|Some|All|Each|Every) ")
 # "her" is an object, and not a possessive, before punctuation or a word that cannot start a noun phrase's rest.
@@ -38,21 +42,44 @@ class Schema(NamedTuple):
     candidates: tuple[str, ...]
     truths: tuple[bool, ...] | None
     where: str
+    id: int | None = None
+    """SuperGLUE's `idx`."""
+    group: str | None = None
+    """Schemas of one group are held out together."""
 
 
-def read_schemas(path: Path, encoding: str | None = None, labelled: bool = True) -> Iterator[Schema]:
+def read_schemas(
+    path: Path, options: TableOptions = TableOptions(), labelled: bool = True, reading: Reading | None = None
+) -> Iterator[Schema]:
+    """A row whose text is empty gives a schema without candidates."""
     require(not path.is_fifo(), f"{path} is a pipe, but it is read more than once. Save it to a file first.")
-    start = text_start(path, encoding).lstrip()
-    require(not start or start[0] in "<[{", f"{path} starts as neither XML nor JSON. {_LAYOUT}")
-    is_xml = start.startswith("<")
-    return (_from_xml if is_xml else _from_json)(path, encoding, labelled)
+    if _is_xml(path, options):
+        return _from_xml(path, options.encoding, labelled)
+    if _is_json(path, options):
+        return _from_records(read_rows(path, options.encoding, _LAYOUT), labelled)
+    return _from_records(_table_records(path, options, labelled, reading), labelled)
 
 
-def is_winograd(path: Path, encoding: str | None = None) -> bool:
-    start = text_start(path, encoding)
-    if is_json(path, encoding):
-        return bool(re.search(r'"span2_index"\s*:', start))
-    return start.lstrip().startswith("<") and "<schema" in start and "<pron" in start
+def is_winograd(path: Path, options: TableOptions = TableOptions()) -> bool:
+    """Whether a file holds schemas in the layout of WSCollection.xml or SuperGLUE."""
+    if options.data_format in FORMATS:
+        return True
+    start = text_start(path, options.encoding)
+    if _is_xml(path, options):
+        return "<schema" in start and "<pron" in start
+    return _is_json(path, options) and bool(re.search(r'"span2_index"\s*:', start))
+
+
+def _is_xml(path: Path, options: TableOptions) -> bool:
+    if options.data_format:
+        return options.data_format == "wsc_xml"
+    return text_start(path, options.encoding).lstrip().startswith("<")
+
+
+def _is_json(path: Path, options: TableOptions) -> bool:
+    if options.data_format:
+        return options.data_format in ("superglue", "json", "jsonl")
+    return is_json(path, options.encoding)
 
 
 def substitute(schema: Schema, candidate: str) -> tuple[str, Span]:
@@ -98,17 +125,37 @@ def _clause(schema: Schema) -> Span:
     return start, end
 
 
-def _from_json(path: Path, encoding: str | None, labelled: bool) -> Iterator[Schema]:
+def _table_records(path: Path, options: TableOptions, labelled: bool, reading: Reading | None) -> Iterator[Fields]:
+    """The rows of a table with SuperGLUE's fields as its columns, as Hugging Face has them."""
+    columns = ["text", "span1_text", "span2_text", "span2_index"]
+    is_schemas = has_column(path, options, ["text"], "span2_index")
+    require(is_schemas, f"{path} is neither XML nor JSON nor a table of schemas. {_LAYOUT}")
+    if labelled:
+        columns.append("label")
+    if has_column(path, options, columns, "idx"):
+        columns.append("idx")
+    for row in read_table(path, columns, options, reading=reading, keep_empty=True):
+        cells = {column: cell or None for column, cell in zip(columns, row.cells, strict=True)}
+        yield Fields(cells, row.where, _LAYOUT)
+
+
+def _from_records(records: Iterable[Fields], labelled: bool) -> Iterator[Schema]:
     moved: list[str] = []
-    for record in read_objects(path, encoding, _LAYOUT):
-        text = record.get("text", str)
+    for record in records:
+        text = record.text_or_empty("text")
+        if not text.strip():
+            yield Schema("", (0, 0), (), None, record.where)
+            continue
         target = record if "span2_text" in record else record.child("target")
         pronoun, is_in_place = _find_pronoun(text, target)
         if not is_in_place:
             moved.append(record.where)
         candidate = target.get("span1_text", str).strip()
         require(candidate, f"{record.where}: 'span1_text' is empty. Give the words that the pronoun may refer to.")
-        yield Schema(text, pronoun, (candidate,), (_label(record),) if labelled else None, record.where)
+        truths = (record.flag("label"),) if labelled else None
+        idx = str(record.values.get("idx"))
+        id = int(idx) if re.fullmatch(r"[0-9]{1,18}", idx) else None
+        yield Schema(text, pronoun, (candidate,), truths, record.where, id)
     if moved:
         message = "%s: span2_index misses the pronoun (rows in all: %d); the nearest occurrence is taken."
         logger.warning(message, moved[0], len(moved))
@@ -122,11 +169,6 @@ def _find_pronoun(text: str, target: Fields) -> tuple[Span, bool]:
     require(pronoun and places, f"{target.where}: the pronoun {pronoun!r} is not in the text. Correct 'span2_text'.")
     distance, span = min(places)
     return span, distance == 0
-
-
-def _label(record: Fields) -> bool:
-    label = record.values.get("label")
-    return bool(label) if label in (0, 1) else record.get("label", bool)
 
 
 def _from_xml(path: Path, encoding: str | None, labelled: bool) -> Iterator[Schema]:

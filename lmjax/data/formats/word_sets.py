@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lmjax.data.files import read_lines
+from lmjax.data.reading import Omission, Reading
 from lmjax.data.tables import MissingColumn, Row, TableOptions, read_table
 from lmjax.errors import UserError, require
 
@@ -18,6 +19,7 @@ Analogy = tuple[str, ...]
 # No word of a language is among these, so a row of data is never taken for the header.
 _WORD_COLUMNS = [[f"{stem}{n}" for stem in ("word", "word ", "word_", "# word ", "#word ", "w")] for n in (1, 2)]
 _RATING_COLUMNS = ["simlex999", "human (mean)", "similarity", "score", "rating", "sim", "mean", "label"]
+_COMMENT = Omission("comments", "rows that start with #")
 _NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 
 
@@ -28,15 +30,25 @@ class RatedPair(NamedTuple):
 
 
 def read_pairs(
-    path: Path, options: TableOptions, columns: Sequence[str | None] = (None, None, None)
+    path: Path,
+    options: TableOptions,
+    columns: Sequence[str | None] = (None, None, None),
+    reading: Reading | None = None,
 ) -> list[RatedPair]:
     """Lines of two words and a rating, or a table. `columns` names those of a table's three that are not usual."""
-    is_list = not any(columns) and not options.separator and _is_list(path, options.encoding)
+    reading = reading or Reading()
+    if options.data_format:
+        is_list = options.data_format == "lines"
+    else:
+        is_list = not any(columns) and not options.separator and _is_list(path, options.encoding)
+    rows = _listed_rows(path, options) if is_list else _table_rows(path, options, columns, reading)
     pairs = []
-    for row in _listed_rows(path, options) if is_list else _table_rows(path, options, columns):
-        if not row.cells[0].startswith("#"):
-            require(all(row.cells), f"{row.where}: a word or the rating is missing. Complete or remove the row.")
-            pairs.append(RatedPair(row.cells[0], row.cells[1], row.number(2)))
+    for row in rows:
+        if row.cells[0].startswith("#"):
+            reading.leave_out(_COMMENT, row.where)
+            continue
+        require(all(row.cells), f"{row.where}: a word or the rating is missing. Complete or remove the row.")
+        pairs.append(RatedPair(row.cells[0], row.cells[1], row.number(2)))
     require(pairs, f"{path} holds no pairs of words.")
     return pairs
 
@@ -88,16 +100,16 @@ def _listed_rows(path: Path, options: TableOptions) -> Iterator[Row]:
         yield row
 
 
-def _table_rows(path: Path, options: TableOptions, given: Sequence[str | None]) -> Iterator[Row]:
+def _table_rows(path: Path, options: TableOptions, given: Sequence[str | None], reading: Reading) -> Iterator[Row]:
     names = _first_row(path, options, [name for name in given if name])
     if len(names) == 1 and not options.separator:
-        return _table_rows(path, replace(options, separator=" "), given)
+        return _table_rows(path, replace(options, separator=" "), given, reading)
     start = int(len(names) > 3 and names[0].isdecimal())  # after a column of row numbers
     numeric = [index for index, name in enumerate(names) if index > start + 1 and _NUMBER.fullmatch(name)]
     usual = [_named(names, choices) for choices in (*_WORD_COLUMNS, _RATING_COLUMNS)]
     if numeric and not usual[0] and not any(given):
         header = [f"column {index + 1}" for index in range(len(names))]
-        return read_table(path, [*header[start : start + 2], header[numeric[0]]], options, header)
+        return read_table(path, [*header[start : start + 2], header[numeric[0]]], options, header, reading)
     chosen = [name or found for name, found in zip(given, usual, strict=True)]
     others = [name for name in names if not any(column and _named([name], [column]) for column in chosen)]
     require(
@@ -105,7 +117,7 @@ def _table_rows(path: Path, options: TableOptions, given: Sequence[str | None]) 
         f"{path} starts with {', '.join(map(repr, names)):.200}, which do not show two words and a rating."
         " Name their columns with --text, --text_pair and --label.",
     )
-    return read_table(path, [name or others.pop(0) for name in chosen], options)
+    return read_table(path, [name or others.pop(0) for name in chosen], options, reading=reading)
 
 
 def _first_row(path: Path, options: TableOptions, expected: Sequence[str]) -> Sequence[str]:

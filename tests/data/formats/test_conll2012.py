@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmjax.data.formats.conll2012 import Document, document_lines, is_conll2012, read_documents
+from lmjax.data.reading import Reading
 from lmjax.errors import UserError
 
 ONTONOTES = """\
@@ -49,10 +50,11 @@ def test_nested_mentions_count_words_through_the_document(write):
     ]
 
 
-def test_a_mention_in_two_clusters_stays_in_the_first(write, caplog):
-    (document,) = read_documents(write(marked("(0)|(1)", "", "(1)")))
+def test_a_mention_in_two_clusters_stays_in_the_first(write):
+    reading = Reading()
+    (document,) = read_documents(write(marked("(0)|(1)", "", "(1)")), reading=reading)
     assert document.clusters == (((0, 1),), ((2, 3),))
-    assert "1 row (from line 2)" in caplog.text
+    assert reading.counts() == {"repeated_mentions": 1}
 
 
 def test_the_format_is_known_by_content(write):

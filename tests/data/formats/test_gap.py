@@ -25,6 +25,11 @@ def test_offsets_count_characters_and_quotes_are_text(write):
     assert read(path) == [Snippet("x-1", '"Zoë told Ann she won.', *spans, (True, False), f"{path}, line 2")]
 
 
+def test_offsets_may_count_white_space_before_the_text(write):
+    (snippet,) = read(write(HEADER + ROW.replace('"', " ")))
+    assert [snippet.text[slice(*span)] for span in (snippet.pronoun, *snippet.candidates)] == ["she", "Zoë", "Ann"]
+
+
 def test_unlabelled_rows_need_no_truths(write):
     path = write((HEADER + ROW).replace("\tA-coref\tB-coref", "").replace("\tTRUE\tFALSE", ""))
     assert read(path, labelled=False)[0].truths is None
@@ -34,9 +39,7 @@ def test_unlabelled_rows_need_no_truths(write):
     ("rows", "message"),
     [
         ("", "no rows"),
-        (ROW * 2, "line 3: .*used twice"),
         (ROW.replace("14", "13"), "line 2: Text has ' sh' at Pronoun-offset 13, not 'she'"),
-        (ROW.replace('"', " "), "not white space"),
         (ROW.replace("TRUE", "maybe"), "line 2: A-coref is 'maybe'"),
     ],
 )

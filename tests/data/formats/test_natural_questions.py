@@ -64,7 +64,6 @@ def test_only_spaces_split_tokens_and_only_tags_are_markup(write):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({}, "used twice"),
         ({"example_id": 5.2e18}, "'example_id' has 5.2e"),
         ({"document_text": "too short"}, "tokens 0 to 5 are no span"),
         ({"annotations": [{"yes_no_answer": "maybe"}]}, "'yes_no_answer' is 'MAYBE'"),

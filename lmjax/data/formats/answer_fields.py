@@ -1,0 +1,73 @@
+"""A question's answers, as a JSON record or a table's cells give them."""
+
+import ast
+import json
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from lmjax.data.cells import as_list
+from lmjax.data.formats.fields import Fields
+from lmjax.errors import UserError, require
+from lmjax.json_text import parse_json
+
+_REMEDY = 'Write the answers as {"text": ["Paris"], "answer_start": [12]}, or give one answer as plain text.'
+_OPENS_AN_OBJECT = re.compile(r"""\[?\s*\{\s*["']""")
+
+
+class GivenAnswer(NamedTuple):
+    text: str
+    start: int | None
+
+
+def json_answers(entry: Fields) -> list[GivenAnswer]:
+    """A record's `answers`: a list of objects as in SQuAD, an object of lists as in Hugging Face's rows, or texts."""
+    if "is_impossible" in entry and entry.flag("is_impossible"):
+        return []
+    answers = entry.values.get("answers")
+    if isinstance(answers, dict):
+        return _paired(entry.child("answers"))
+    if isinstance(answers, str):
+        return cell_answers(answers, None, entry.text_or_empty("context"), entry.where)
+    if all(isinstance(answer, str) for answer in entry.get("answers", list)):
+        return [GivenAnswer(text, None) for text in entry.items("answers", str)]
+    return [answer for child in entry.children("answers") for answer in _paired(child)]
+
+
+def cell_answers(answer: str, starts: list[Any] | None, context: str, where: str) -> list[GivenAnswer]:
+    """From a cell with one answer, a list of them or a whole `answers` value, and their starts, if they are given."""
+    is_plain_text = answer in context  # also where it looks like a list, as the citation [1] does
+    if not is_plain_text and _OPENS_AN_OBJECT.match(answer):
+        return json_answers(Fields({"answers": _parse_objects(answer, where)}, where, _REMEDY))
+    texts = None if is_plain_text else as_list(answer)
+    if texts is None:
+        texts = [answer]
+    return _paired(Fields({"text": [str(text) for text in texts], "answer_start": starts}, where, _REMEDY))
+
+
+def _paired(answers: Fields) -> list[GivenAnswer]:
+    """From an object whose `text` and `answer_start` are each one value, or a list of them."""
+    texts = answers.one_or_more("text", str)
+    if "answer_start" not in answers:
+        return [GivenAnswer(text, None) for text in texts]
+    starts = answers.one_or_more("answer_start", int)
+    require(len(starts) == len(texts), f"{answers.where}: the answers and their starts have unequal lengths. {_REMEDY}")
+    return list(map(GivenAnswer, texts, starts))
+
+
+class _WithoutNumpy(ast.NodeTransformer):
+    """Turns `array([12], dtype=int32)` into `[12]`, and `np.int64(12)` into `12`."""
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        return self.visit(node.args[0]) if node.args else node
+
+
+def _parse_objects(cell: str, where: str) -> Any:
+    """An object or a list of them, as JSON or as Python prints it, which is how pandas writes it. Nothing is run."""
+    with suppress(json.JSONDecodeError):
+        return parse_json(cell, where)
+    with_commas = re.sub(r"\}\r?\n *\{", "}, {", cell)  # NumPy prints an array of objects without them
+    try:
+        return ast.literal_eval(_WithoutNumpy().visit(ast.parse(with_commas, mode="eval")))
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise UserError(f"{where}: the answers {cell!r:.60} cannot be read. {_REMEDY}") from None

@@ -1,0 +1,22 @@
+"""Keys that tell examples apart where a file gives several of them the same id."""
+
+from collections import Counter
+
+
+class DistinctKeys:
+    """Gives an id as it is the first time, and then as `q1#2`, `q1#3` and so on.
+
+    Two files that hold the same ids in the same order get the same keys, so their examples can be matched.
+    """
+
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+        self._taken: set[str] = set()
+
+    def __call__(self, id: object) -> str:
+        key = name = str(id)
+        while key in self._taken:
+            self._uses[name] += 1
+            key = f"{name}#{self._uses[name] + 1}"
+        self._taken.add(key)
+        return key

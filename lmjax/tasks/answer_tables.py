@@ -1,0 +1,50 @@
+"""The tables that `predict` writes in place of a task's official format: the user's rows, with the answers added."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from lmjax.data.table_columns import count_named
+from lmjax.data.tables import MissingColumn, Row, column_names, read_table, table_format
+from lmjax.errors import require
+from lmjax.tasks.inputs import is_table, require_one_each
+from lmjax.tasks.task import ReadOptions
+
+
+class AnswerTable(NamedTuple):
+    """The columns by which a task's answers are read from such a table."""
+
+    text: str
+    """An input's column. Every table of the task's inputs has it."""
+    answer: str
+    """The key of an answer that is scored."""
+    marker: str
+    """The key of an answer that is empty only where the input was."""
+
+    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
+        """Streams a table of inputs with all of its columns. A file of any other kind gives no rows."""
+        if is_table(path, options, [self.text]):
+            with suppress(MissingColumn):
+                yield from read_table(path, [self.text], options, keep_empty=True, keep_whole=True)
+
+    def read(self, path: Path, texts: Sequence[str]) -> list[Row] | None:
+        """The row for each example's text, with the answer as its first cell; or None if the file is no such table."""
+        names = column_names(path) if table_format(path) else ()
+        answer = _last_named(names, f"{self.answer}|prediction")
+        marker = _last_named(names, self.marker)
+        if not (answer and marker):
+            return None
+        columns = [answer, marker, self.text] if count_named(names, [self.text]) else [answer, marker]
+        rows = [row for row in read_table(path, columns) if row.cells[1]]
+        require_one_each(path, rows, texts, "rows")
+        for row, text in zip(rows, texts, strict=True):
+            is_in_place = len(row.cells) == 2 or row.cells[2].split() == text.split()
+            require(is_in_place, f"{row.where} has another {self.text} than --data has there. Keep the rows in order.")
+        return rows
+
+
+def _last_named(names: Sequence[str], pattern: str) -> str | None:
+    """`predict` adds its columns after the user's, and numbers a name that is taken, as in `answer_2`."""
+    return next((name for name in reversed(names) if re.fullmatch(rf"({pattern})(_\d+)?", name)), None)
