@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
+from safetensors.numpy import save
 
 from lmjax.arrays import Params
 from lmjax.errors import UserError, require
 from lmjax.interop.checks import check_finite
+from lmjax.interop.hf_weights import read_safetensors
 from lmjax.interop.stated_settings import StatedSettings
 from lmjax.model_files import named_path
 from lmjax.models.embedding import Activation, Embedding, EmbeddingLayer
@@ -139,10 +139,7 @@ def _read_tensors(config_path: Path, listing: Path, shapes: dict[str, tuple[int,
         f"{folder} has no model.safetensors. Pickled weights (pytorch_model.bin) are not read:"
         " load the model in sentence-transformers and save it again.",
     )
-    try:
-        tensors = load_file(path)
-    except (SafetensorError, AttributeError, OSError, TypeError, ValueError) as error:  # or a type that NumPy lacks
-        raise UserError(f"{path} is damaged or cut short ({error}). Download it again.") from None
+    tensors = read_safetensors([path])
     for name in sorted(tensors.keys() | shapes.keys()):
         require(name in tensors, f"{path} lacks the tensor {name}.")
         require(name in shapes, f"{path} holds the tensor {name}, for which config.json has no place.")

@@ -14,7 +14,8 @@ from lmjax import limits
 from lmjax.arrays import Params
 from lmjax.errors import UserError, require
 from lmjax.interop import sentence_modules
-from lmjax.interop.huggingface import TaskHead
+from lmjax.interop.hf_heads import TaskHead
+from lmjax.interop.huggingface import config_file
 from lmjax.interop.sentence_modules import SCORES, SENTENCE, TORCH_ACTIVATIONS, Module, read_activation
 from lmjax.interop.stated_settings import StatedSettings
 from lmjax.model_files import load_json, named_path, read_json, read_whole
@@ -100,7 +101,7 @@ def read_pipeline(folder: Path) -> Pipeline:
     pooling, include_prompt = sentence_modules.read_pooling(paths[0])
     modules = [_READERS[entry.kind](path, listing) for entry, path in zip(listed[1:], paths[1:], strict=True)]
     head = None
-    if is_cross_encoder or (not embedding.truncate_dim and _ends_in_classifier(modules, encoder / "config.json")):
+    if is_cross_encoder or (not embedding.truncate_dim and _ends_in_classifier(modules, encoder)):
         head = _read_head(modules, is_cross_encoder, listing)
         modules.pop()
     require(
@@ -213,11 +214,11 @@ def _is_linear(module: Module) -> bool:
     return module.layer.kind == "dense" and module.layer.activation == "identity" and not module.layer.residual
 
 
-def _ends_in_classifier(modules: list[Module], config_path: Path) -> bool:
+def _ends_in_classifier(modules: list[Module], encoder: Path) -> bool:
     """Tells whether the last module is a linear layer whose outputs config.json names, as in a classifier's export."""
     if not (modules and _is_linear(modules[-1])):
         return False
-    config = read_json(config_path)
+    config = read_json(config_file(encoder))
     labels = config.get("id2label")
     return bool(config.get("problem_type")) and isinstance(labels, dict) and len(labels) == modules[-1].layer.width
 

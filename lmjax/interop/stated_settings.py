@@ -4,9 +4,9 @@ import reprlib
 from pathlib import Path
 from typing import Any, Self
 
-from lmjax.errors import UserError, require
+from lmjax.errors import require
 from lmjax.interop.checks import check_setting
-from lmjax.model_files import read_json
+from lmjax.model_files import read_json, refuse_other_settings
 
 
 class StatedSettings:
@@ -49,5 +49,4 @@ class StatedSettings:
             self._unread.pop(name, None)
 
     def refuse_others(self) -> None:
-        for name, value in self._unread.items():
-            raise UserError(f"{self.where}: the setting {name:.80}={reprlib.repr(value)} is not supported.")
+        refuse_other_settings(self._unread, known=(), neutral={}, where=self.where)

@@ -53,7 +53,7 @@ class Embedder:
     def __init__(self, encoder: Encoder, tokenizer: Tokenizer, own: Embedding | None = None) -> None:
         self._encoder = encoder
         self._tokenizer = tokenizer
-        self._own = own or Embedding()
+        self._own = own or Embedding(max_length=tokenizer.model_max_length)
         self._runner = BatchRunner(self.embed_rows, encoder.config.max_length)
 
     def plan(

@@ -10,7 +10,8 @@ from lmjax.arrays import Params
 from lmjax.errors import UserError, require
 from lmjax.interop.cross_encoders import activation_settings, read_output_activation
 from lmjax.interop.hf_export import HEADLESS, export_model
-from lmjax.interop.huggingface import Checkpoint, TaskHead, import_model
+from lmjax.interop.hf_heads import TaskHead
+from lmjax.interop.huggingface import Checkpoint, config_file, import_model
 from lmjax.interop.sentence_transformers import (
     Pipeline,
     encoder_folder,
@@ -38,8 +39,8 @@ from lmjax.training.devices import DTypeName
 
 def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
     pipeline = read_pipeline(folder)
-    config_path = encoder_folder(folder) / "config.json"
-    checkpoint = import_model(config_path.parent)
+    checkpoint = import_model(encoder_folder(folder))
+    config_path = config_file(encoder_folder(folder))
     config = checkpoint.config
     if pipeline.max_length and config.positions in ("relative", "rotary"):  # no table of positions limits these
         config = replace(config, max_length=max(config.max_length, pipeline.max_length))
@@ -59,7 +60,7 @@ def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
     elif theirs := checkpoint.head:
         task = _our_task(theirs)
         if theirs.kind == "span":
-            max_length = min(task.recipe.max_length, config.max_length)
+            max_length = min(task.recipe.max_length, theirs.cut or config.max_length)
         elif not pipeline.max_length:
             max_length = theirs.cut or max_length
         head = Head(task, theirs.pooling, max_length, neck="neck" in weights)

@@ -12,6 +12,7 @@ from lmjax.data.files import plain_suffix
 from lmjax.errors import UserError, require
 from lmjax.interop.elmo_files import import_elmo
 from lmjax.interop.hub import locate
+from lmjax.interop.huggingface import holds_model
 from lmjax.interop.sentence_transformers import encoder_folder
 from lmjax.interop.vector_files import read_vectors
 from lmjax.models.elmo import ElmoConfig
@@ -60,7 +61,7 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
     elif elmo := import_elmo(path):
         tokenizer = WordTokenizer([], lowercase=False, spelled=True, treebank=True)
         return Model(Description(elmo[0], FIRST_WORD), tokenizer, {"encoder": elmo[1]}, dtype)
-    elif (encoder_folder(path) / "config.json").exists():
+    elif holds_model(encoder_folder(path)):
         model = from_huggingface(path, dtype)
     else:
         raise UserError(f"{flag}={name} holds no model: it has no {DESCRIPTION_FILE}, config.json or ELMo files.")

@@ -14,4 +14,4 @@ def lowercasing(tokenizer: Tokenizer) -> Tokenizer:
         steps.append(pipeline.normalizer)
     pipeline.normalizer = normalizers.Sequence(steps)
     names = {role.removesuffix("_token"): token for role, token in tokenizer.roles().items()}
-    return PipelineTokenizer(pipeline, names).with_framing(tokenizer.framing)
+    return PipelineTokenizer(pipeline, names).with_settings_of(tokenizer)

@@ -17,7 +17,7 @@ from lmjax.tasks.table import Example
 from lmjax.tasks.tag import Tag
 from lmjax.tasks.text_predictor import make_predictor
 from tests.interop.references import assert_near, saved, torch, transformers
-from tests.support import files_of, write_rows
+from tests.support import ROOT, files_of, write_rows
 
 st = pytest.importorskip("sentence_transformers")
 modules = pytest.importorskip("sentence_transformers.sentence_transformer.modules")
@@ -111,6 +111,12 @@ def folder(tmp_path, plain):
 )
 def test_a_setting_is_followed(folder, file, settings):
     change(folder / file, **settings)
+    assert_near(lmjax.load(folder).embed(TEXTS), reference(folder).encode(TEXTS))
+
+
+def test_a_model_without_modules_is_cut_where_its_tokenizer_says(encoder, tmp_path):
+    folder = shutil.copytree(encoder, tmp_path / "model")
+    change(folder / "tokenizer_config.json", model_max_length=9)
     assert_near(lmjax.load(folder).embed(TEXTS), reference(folder).encode(TEXTS))
 
 
@@ -236,6 +242,7 @@ def untrained(model, task, examples=(), **settings):
     return lmjax.Model(description, tokenizer, {part: given.get(part, fresh[part]) for part in shapes}, "float32")
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_classifier_exports_with_its_head_as_dense_and_loads_back(full, tmp_path):
     table = write_rows(tmp_path / "table.csv", [["text", "label"], *[[f"w{n}", "xyz"[n % 3]] for n in range(5, 35)]])
     train = lmjax.TrainConfig(steps=2, batch_size=4, learning_rate=1e-2)
@@ -260,6 +267,14 @@ def test_a_regressor_starts_from_the_embedders_own_vectors(plain, tmp_path, free
     values = (4 * reference(plain).encode(PAIRS) @ layer["kernel"] + layer["bias"]) * 7 + 50  # 4 is the width's root
     assert_near([answer["value"] for answer in model.predict(PAIRS)], values[:, 0])
     assert_near(reference(exported(model, tmp_path / "exported")).encode(PAIRS), values)
+
+
+def test_a_frozen_run_that_the_first_release_began_goes_on_mixing_the_layers(plain, tmp_path):
+    model = lmjax.load(plain)
+    config = lmjax.FinetuneConfig(model=str(plain), task="classify", freeze=True, workdir=str(tmp_path))
+    assert with_model_defaults(config, model).layers == "top"
+    shutil.copy(ROOT / "tests/promises/v1/finetuning/run.json", tmp_path)
+    assert with_model_defaults(config, model).layers == "mix"
 
 
 def test_the_pooler_gives_transformers_own_class(plain, tmp_path):
