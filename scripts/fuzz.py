@@ -135,19 +135,42 @@ def json_table(path: Path, choice: int) -> Any:
         "# text = a\n1-2\tab\t_\t_\t_\t_\t_\t_\t_\t_\n"
         "1\ta\ta\tX\tX\t_\t2\tdet\t_\t_\n2\tb\tb\tX\tX\t_\t0\troot\t_\t_\n",
     ),
-    (3, "sentence,word,tag\n1,Ann,B-PER\n,left,O\n2,Bo came,B-PER O\n"),
+    (3, "sentence,word,tag\n1,Ann,B-PER\n,left,O\n2,Bo,B-Full Name\n"),
+    (3, "tokens,ner_tags\n\"['Ann', 'left']\",[1 0]\n"),
+    (0, "PER-B\ten:Ann\nO\ten:\nO\ten:left\n"),
+    (4, "0 Ann B-Full Name\n0 left O\n1 . O\n"),
+    (192, "1\tAnn\t_\tX\t_\t_\t0\troot\t_\tname=S-PER\n"),
 )
 def conll(path: Path, choice: int) -> Any:
-    from lmjax.data.formats import conll, tagged_table, trees
-    from lmjax.data.tables import TableOptions
+    from lmjax.data.formats import trees
 
-    return pick(
-        choice,
-        lambda: conll.read_sentences(path, None, pick(choice // 64, None, None, "2", "xpos")),
-        lambda: conll.is_conll(path) and conll.read_sentences(path, labelled=False),
-        lambda: trees.read_trees(path),
-        lambda: tagged_table.read_tagged_rows(path, TableOptions(), None, None),
-    )()
+    if choice % 4 == 2:
+        return trees.read_trees(path)
+    return tagged(path, label=pick(choice // 64, None, None, "2", "name"), labelled=choice % 8 != 4)
+
+
+def tagged(path: Path, labelled: bool, **flags: Any) -> Any:
+    from lmjax.data.reading import Reading
+    from lmjax.tasks.catalog import TASKS
+    from lmjax.tasks.task import ReadOptions
+
+    return TASKS["tag"].read(path, ReadOptions(**flags), Reading(), labelled)
+
+
+RESULT = {"type": "labels", "value": {"start": 3, "end": 6, "text": "Ann", "labels": ["PER"]}}
+
+
+@target(
+    "spans.txt",
+    (0, {"text": "🙂 Ann\r\nleft", "label": [[3, 6, "PER"]], "Comments": []}),
+    (0, {"text": "Ann left", "spans": [{"start": 0, "end": 2, "label": "PER"}], "answer": "accept"}),
+    (1, [{"data": {"body": "🙂 Ann"}, "annotations": [{"result": [RESULT], "was_cancelled": False}]}]),
+    (0, [{"data": {"text": "🙂 Ann"}, "annotations": [{"result": [RESULT], "ground_truth": True}]}]),
+    (2, [["Ann left", {"entities": [[0, 3, "PER"]]}]]),
+    (0, "text,entities\nAnn left,\"[(0, 3, 'PER')]\"\nIt rained,[]\n"),
+)
+def spans(path: Path, choice: int) -> Any:
+    return tagged(path, labelled=choice % 2 == 0, data_format=pick(choice // 2, None, "spans"))
 
 
 @target(

@@ -31,6 +31,9 @@ _ITERATIONS = 200
 def layer_scores(model: Model, task: Tag, train: Sequence[Passage], dev: Sequence[Passage]) -> dict[str, Any]:
     """The task's main score for each layer from the embeddings up, and for giving each word its commonest tag."""
     length, (metric,) = min(model.config.max_length, _MAX_LENGTH), task.main_scores
+    # Texts with spans are probed on their words too, so that the commonest tag of each word can be counted.
+    train = [example._replace(is_raw=False) for example in train]
+    dev = [example._replace(is_raw=False) for example in dev]
     taught = [window for group in task.featurize(train, model.tokenizer, length, True) for window in group]
     # Without their tags, so that one which training never saw is a miss and not an error.
     asked = task.featurize([example._replace(tags=None) for example in dev], model.tokenizer, length)

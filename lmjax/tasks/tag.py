@@ -1,21 +1,22 @@
 """A tag for each word: named entities, chunks, parts of speech."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, groupby, islice, pairwise
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
 from lmjax.arrays import Inputs, Values
-from lmjax.data.files import plain_suffix
-from lmjax.data.formats.conll import Sentence, is_conll, read_sentences, sentence_lines
-from lmjax.data.formats.tagged_table import read_tagged_rows
+from lmjax.data.formats.tag_spelling import Spelling, TagSet
+from lmjax.data.formats.tagged_file import TaggedFile
 from lmjax.data.reading import Reading
+from lmjax.data.tables import Row, TableOptions
 from lmjax.errors import require
 from lmjax.metrics import classification as metrics
 from lmjax.metrics import entities
@@ -23,34 +24,32 @@ from lmjax.metrics.entities import Entity, Scheme
 from lmjax.models.crf import chain_loss, viterbi
 from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import LinearHead
-from lmjax.tasks.inputs import read_texts, refuse_label, require_one_each, strings
+from lmjax.storage import write_text
+from lmjax.tasks.inputs import refuse_label, strings
 from lmjax.tasks.reports import draw_confusion, write_errors
-from lmjax.tasks.task import Answer, Loss, ReadOptions, Recipe, Task, Window
-from lmjax.text.tokenizer import Encoding, Tokenizer
+from lmjax.tasks.tag_passages import (
+    Passage,
+    are_integers,
+    has_integer_tags,
+    raw_passage,
+    read_labelled,
+    read_unlabelled,
+    whole_rows,
+    word_runs,
+)
+from lmjax.tasks.tag_predictions import as_answer, conll_lines, entities_of, read_predictions, span_line, tagged_words
+from lmjax.tasks.tag_units import Unit, Units, choose_unit, encode_units
+from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
+from lmjax.text.tokenizer import Framed, Tokenizer
 from lmjax.text.windows import slide
-from lmjax.text.words import Words
 
-_MOST_SENTENCES = 64  # in one passage, since many files mark no documents
-
-
-class Passage(NamedTuple):
-    """A sentence; with `context`, a document's sentences."""
-
-    words: Words
-    borders: tuple[int, ...]
-    """The word at which each sentence starts, and then the number of words."""
-    tags: tuple[str, ...] | None = None
-    where: str = ""
-
-    @classmethod
-    def of(cls, sentences: Sequence[Sentence]) -> "Passage":
-        words = Words.join([word for sentence in sentences for word in sentence.words])
-        tags = tuple(tag for sentence in sentences for tag in sentence.tags or ())
-        return cls(words, (0, *accumulate(len(one.words) for one in sentences)), tags or None, sentences[0].where)
+_PLACEHOLDER = re.compile(r"(LABEL_)?\d+")
 
 
 @dataclass(frozen=True)
 class Tag(Task):
+    """Finds entities, or gives each word a tag of its own. Answers and scores are in characters of the text."""
+
     text: str = "text"
     label: str | None = None
     labels: tuple[str, ...] = ()
@@ -60,9 +59,19 @@ class Tag(Task):
     """Whether decoding keeps to legal transitions. An imported head's scheme is unknown, so its tags stand as given."""
     context: bool = False
     overlap: int | None = None
+    spelling: tuple[str, ...] = tuple(Spelling())
+    """The fields of the training file's `Spelling`. The labels of a trained model are in the standard one."""
+    unit: Unit = "word"
+    """What gets one tag in a raw text."""
+    writes_spans: bool = False
+    """Whether its predictions are written as character spans, as its training data was, and not as CoNLL columns."""
 
     sees = "tokens"
-    suffix = ".conll"
+    formats = ("conll", "conllu", "spans")
+
+    @property
+    def suffix(self) -> str:  # type: ignore[override]
+        return ".jsonl" if self.writes_spans else ".conll"
 
     @property
     def recipe(self) -> Recipe:
@@ -71,46 +80,85 @@ class Tag(Task):
 
     @property
     def main_scores(self) -> tuple[str, ...]:
-        return ("f1",) if self._chunked else ("accuracy",)
+        return ("f1",) if self._finds_entities else ("accuracy",)
 
     @property
     def smooths(self) -> bool:
         return not self.crf
 
-    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Passage]:
-        is_sheet = plain_suffix(path) in (".csv", ".xlsx", ".parquet")
-        if not labelled and (is_sheet or options.text or not is_conll(path, options.encoding)):
-            yield from map(self.example, read_texts(path, self.text, options))
-            return
-        if is_sheet:
-            sentences = read_tagged_rows(path, options, options.text, self.label)
-        else:
-            sentences = read_sentences(path, options.encoding, self.label, labelled)
-        for _, document in groupby(sentences, lambda sentence: sentence.document):
-            while part := list(islice(document, _MOST_SENTENCES if self.context else 1)):
-                yield Passage.of(part)
+    @property
+    def empty_answer(self) -> Answer:
+        return {"entities": []}
 
-    def example(self, given: Any) -> Passage:
-        words = Words.split(*strings(given, ["text"]))
-        return Passage(words, (0, len(words.spans)))
+    def for_output(self, suffix: str) -> "Tag | None":
+        """JSON Lines is no format of its own here, since it is written with the user's columns."""
+        return replace(self, writes_spans=False) if suffix == ".conll" else None
+
+    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
+        """A model that learned from spans keeps each raw line beside its answer, which makes a file of spans again."""
+        return whole_rows(self._file(path, options, Reading()), options, self.labels, with_lines=self.writes_spans)
+
+    def read(
+        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+    ) -> Iterator[Passage | Blank]:
+        file = self._file(path, options, reading)
+        if not labelled:
+            yield from read_unlabelled(file, options, self.context, self.labels)
+            return
+        passages = list(read_labelled(file, options, self.context))
+        tag_set = passages[0].tag_set if passages else None
+        wants_names = self.name == "ner" or (self.labels and not are_integers(self.labels))
+        require(
+            reading.has_first_rules or not (wants_names and tag_set and are_integers(tag_set.standard)),
+            f"The tags of {path} are integers. Name them in order with --labels, as in --labels O B-PER I-PER.",
+        )
+        yield from passages
+
+    def names_file_tags(self, path: Path, options: ReadOptions) -> bool:
+        """Whether --labels names the file's integer tags. It does not where the model's outputs lack names."""
+        if all(map(_PLACEHOLDER.fullmatch, self.labels)) and len(self.labels) == len(options.labels):
+            return False
+        return has_integer_tags(self._file(path, options, Reading()))
+
+    def example(self, given: Any) -> Passage | Blank:
+        (text,) = strings(given, ["text"])
+        return raw_passage(text)
 
     def census(self, example: Passage) -> tuple[Sequence[str], Sequence[str]]:
-        return [example.words.text], [kind for _, _, kind in self._spans(example, example.tags or ())]
+        return [example.words.text], [kind for _, _, kind in self._true_entities(example)]
 
     def count(self, example: Passage) -> int:
         return len(example.borders) - 1
 
     def fitted(self, examples: Iterable[Passage]) -> Task:
-        found = sorted({tag for example in examples for tag in example.tags or ()})
-        require(len(found) > 1, f"Every word has the tag {found[0]!r}. Name the column of tags with --label.")
+        passages = list(examples)
+        found = sorted({tag for passage in passages for tag in passage.tags or ()})
+        has_spans = any(passage.is_raw for passage in passages)
+        require(found != ["O"] or not has_spans, "No text has an entity. Name the column of spans with --label.")
         require(
-            self.name != "ner" or "O" in found or entities.is_chunked(found),
+            len(found) > 1 or has_spans,
+            f"Every word has the tag {found[0]!r}. Name the column of tags, or their key in MISC, with --label.",
+        )
+        tag_sets = list(dict.fromkeys(passage.tag_set for passage in passages if passage.tag_set))
+        has_only_roles = all(tag_set.has_only_roles for tag_set in tag_sets)
+        require(
+            self.name != "ner" or has_only_roles or any(tag_set.has_outside for tag_set in tag_sets),
             f"Tags such as {', '.join(found[:4])} spell no entities. Use --task=tag, or name the column with --label.",
         )
-        tags = self.labels or tuple(found)
-        if self.name == "ner" or entities.is_chunked(tags):
-            tags = entities.scheme_labels((kind for _, _, kind in entities.to_entities(tags)), self.scheme)
-        return replace(self, labels=tags)
+        if self.name != "ner" and not has_only_roles:
+            return replace(self, labels=self.labels or tuple(found))
+
+        types = {kind for tag_set in tag_sets for kind in tag_set.types}
+        if self.labels:
+            types = TagSet.of(self.labels).types
+        spellings = [tag_set.spelling for tag_set in tag_sets if tag_set.spelling]
+        return replace(
+            self,
+            labels=entities.scheme_labels(types, self.scheme),
+            spelling=tuple(max(spellings, key=lambda spelling: spelling.has_types, default=Spelling())),
+            unit=choose_unit(passages),
+            writes_spans=has_spans,
+        )
 
     def as_scorer(self, examples: Sequence[Passage]) -> Task:
         return self.fitted(examples)
@@ -120,8 +168,12 @@ class Tag(Task):
             return None
         if not self.labels:
             return replace(trained, name=self.name)
-        fits = (set(self.labels), self.crf, self.scheme) == (set(trained.labels), trained.crf, trained.scheme)
-        return replace(self, labels=trained.labels) if fits else None
+        if (self.crf, self.scheme) != (trained.crf, trained.scheme):
+            return None
+        for labels in (trained.labels, trained.standard_labels):
+            if sorted(labels) == sorted(self.labels):
+                return replace(self, labels=labels)
+        return None
 
     def head(self) -> nn.Module:
         return LinearHead(per_token=len(self.labels), chain=self.crf)
@@ -130,10 +182,11 @@ class Tag(Task):
         self, examples: Sequence[Passage], tokenizer: Tokenizer, max_length: int, training: bool = False
     ) -> list[list[Window]]:
         """Training windows do not overlap, since each word is scored once anyway."""
-        encodings = tokenizer.encode_words([example.words.strings for example in examples])
+        overlap = 0 if training else self.overlap
+        all_units = encode_units(examples, tokenizer, self.unit, training)
         return [
-            list(self._windows(example, encoding, tokenizer, max_length, 0 if training else self.overlap))
-            for example, encoding in zip(examples, encodings, strict=True)
+            list(self._windows(example, units, tokenizer, max_length, overlap))
+            for example, units in zip(examples, all_units, strict=True)
         ]
 
     def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
@@ -145,117 +198,179 @@ class Tag(Task):
         return chain_loss(logits, transitions, token["tag"], *flags).sum(), token["scored"].sum(dtype=jnp.float32)
 
     def decode(self, example: Passage, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
-        parts = zip(windows, outputs, strict=True)
-        logits = np.concatenate([output.token["logits"][window.marks.token["scored"]] for window, output in parts])
+        scored = [window.marks.token["scored"] for window in windows]
+        logits = np.concatenate([output.token["logits"][own] for output, own in zip(outputs, scored, strict=True)])
+        spans = np.concatenate([window.text.offsets[own] for window, own in zip(windows, scored, strict=True)]).tolist()
         transitions = np.where(self._legal, outputs[0].shared.get("transitions", 0.0), -np.inf)
-        numbers = [tag for start, end in pairwise(example.borders) for tag in viterbi(logits[start:end], transitions)]
-        return self._answer(example, [self.labels[number] for number in numbers])
+
+        found = []
+        for start, end in pairwise(_borders(example, len(spans))):
+            numbers = viterbi(logits[start:end], transitions)
+            if self._finds_entities:
+                runs = entities.to_entities(self.standard_labels[number] for number in numbers)
+            else:
+                runs = [(word, word + 1, self.labels[number]) for word, number in enumerate(numbers)]
+            found += [(spans[start + first][0], spans[start + after - 1][1], kind) for first, after, kind in runs]
+        return as_answer(example.words.text, found)
 
     def score(self, examples: Sequence[Passage], answers: Sequence[Answer]) -> dict[str, Any]:
-        gold, predicted = self._compared(examples, answers)
-        scores = entities.entity_scores(gold, predicted)
-        return scores if self._chunked else {"accuracy": scores["recall"], "classes": scores["classes"]}
+        scores = entities.entity_scores(list(map(self._true_entities, examples)), list(map(entities_of, answers)))
+        if self._finds_entities:
+            return scores
+        return {"accuracy": scores["recall"], "classes": scores["classes"]}
 
     def write(self, answered: Iterable[tuple[Passage, Answer]]) -> Iterator[str]:
-        """The word, the file's tag if it has one, and the predicted tag, as conlleval reads them."""
+        """JSON Lines of spans; or the word, its true tag if it has one, and the predicted tag, as conlleval reads."""
         for example, answer in answered:
-            words, spans = example.words.strings, self._predicted(example, answer)
-            tags = entities.to_tags(spans, len(words), "iob2") if self._chunked else [kind for _, _, kind in spans]
-            columns = [words, *([example.tags] if example.tags else []), tags]
-            for start, end in pairwise(example.borders):
-                yield sentence_lines(*(column[start:end] for column in columns))
+            if self.writes_spans:
+                yield span_line(example, answer)
+            else:
+                yield from conll_lines(example, answer, self._spelling_for(example), self.unit)
 
     def read_answers(self, path: Path, examples: Sequence[Passage], options: ReadOptions) -> list[Answer]:
-        sentences = list(read_sentences(path))
-        require_one_each(path, sentences, range(sum(map(self.count, examples))), "sentences")
-        answers, unread = [], iter(sentences)
-        for example in examples:
-            given = Passage.of(list(islice(unread, self.count(example))))
-            same = (given.borders, given.words.text.split()) == (example.borders, example.words.text.split())
-            require(same, f"{given.where} has other words than {example.where}. Keep the sentences in order.")
-            answers.append(self._answer(example, given.tags or ()))
-        return answers
+        file = TaggedFile(path, TableOptions(), Reading(), self.text)
+        predicted = read_predictions(file, examples, options, self._finds_entities)
+        return [as_answer(example.words.text, found) for example, found in zip(examples, predicted, strict=True)]
 
     def report(self, folder: Path, examples: Sequence[Passage], answers: Sequence[Answer]) -> None:
-        errors, pairs = [], []
-        for example, gold, predicted in zip(examples, *self._compared(examples, answers), strict=True):
-            true, given = ({(start, end): kind for start, end, kind in spans} for spans in (gold, predicted))
-            pairs += [(true.get(span, "(none)"), given.get(span, "(none)")) for span in true | given]
-            missed, added = sorted({*gold} - {*predicted}), sorted({*predicted} - {*gold})
-            if missed or added:
-                words = example.words
-                shown = (
-                    "; ".join(f"{words.mention(a, b)['text']} ({kind})" for a, b, kind in x) for x in (missed, added)
-                )
-                errors.append((len(missed) + len(added), [words.text, *shown, example.where]))
+        """Writes the worst errors and the confusions, and the predictions in the data's format if that is another."""
+        as_data = replace(self, writes_spans=any(example.is_raw for example in examples))
+        if as_data.suffix != self.suffix:
+            write_text(folder / f"predictions{as_data.suffix}", as_data.write(zip(examples, answers, strict=True)))
+
+        errors = []
+        true_kinds, predicted_kinds = [], []
+        for example, answer in zip(examples, answers, strict=True):
+            true, predicted = set(self._true_entities(example)), set(entities_of(answer))
+            true_by_span = {(start, end): kind for start, end, kind in true}
+            predicted_by_span = {(start, end): kind for start, end, kind in predicted}
+            for span in true_by_span | predicted_by_span:
+                true_kinds.append(true_by_span.get(span, "(none)"))
+                predicted_kinds.append(predicted_by_span.get(span, "(none)"))
+            if true != predicted:
+                text = example.words.text
+                row = [text, _listed(text, true - predicted), _listed(text, predicted - true), example.where]
+                errors.append((len(true ^ predicted), row))
         write_errors(folder, ["text", "missed", "wrongly added", "source"], errors)
-        if kinds := sorted({kind for pair in pairs for kind in pair}):
-            draw_confusion(folder, metrics.confusion([a for a, _ in pairs], [b for _, b in pairs], kinds), kinds)
+        if kinds := sorted({*true_kinds, *predicted_kinds}):
+            draw_confusion(folder, metrics.confusion(true_kinds, predicted_kinds, kinds), kinds)
 
     @cached_property
-    def _chunked(self) -> bool:
-        return entities.is_chunked(self.labels) or (self.name == "ner" and "O" in self.labels)
+    def standard_labels(self) -> tuple[str, ...]:
+        """The labels as `O`, `B-PER` and so on, however an imported head spells them."""
+        if not self._finds_entities:
+            return self.labels
+        return tuple(self._label_set.standard[label] for label in self.labels)
+
+    @cached_property
+    def _label_set(self) -> TagSet:
+        # Training leaves labels that are not in the standard spelling only where it took them for no entities' tags.
+        was_renamed = tuple(self.spelling) != Spelling() and not entities.is_chunked(self.labels)
+        if self.constrained and not was_renamed:
+            return TagSet.standard_only(self.labels)
+        return TagSet.of(self.labels)
+
+    @cached_property
+    def _finds_entities(self) -> bool:
+        if self._label_set.with_role and self._label_set.has_only_roles:
+            return True
+        if self.name == "ner":
+            return self._label_set.has_outside
+        return not self.constrained and "O" in self.labels  # as transformers' pipeline takes an imported head
 
     @cached_property
     def _legal(self) -> np.ndarray:
-        if self._chunked and self.constrained:
-            return entities.legal_moves(self.labels, self.scheme)
+        if self._finds_entities and self.constrained:
+            return entities.legal_moves(self.standard_labels, self.scheme)
         return np.ones((len(self.labels) + 1,) * 2, bool)
 
-    def _spans(self, example: Passage, tags: Sequence[str]) -> list[Entity]:
-        """The entities; or, where the tags spell none, each word."""
-        if not self._chunked:
-            return [(word, word + 1, tag) for word, tag in enumerate(tags)]
-        return [
-            (start + first, start + after, kind)
-            for start, end in pairwise(example.borders)
-            for first, after, kind in entities.to_entities(tags[start:end])
-        ]
+    def _file(self, path: Path, options: ReadOptions, reading: Reading) -> TaggedFile:
+        text = options.text or self.text
+        return TaggedFile(path, options, reading, text, bool(options.text), options.label or self.label)
 
-    def _answer(self, example: Passage, tags: Sequence[str]) -> Answer:
-        spans = self._spans(example, tags)
-        return {"entities": [example.words.mention(first, after) | {"label": kind} for first, after, kind in spans]}
+    def _spelling_for(self, example: Passage) -> Spelling | None:
+        """That of the example's file if it can say what the model finds, and else the model's own."""
+        if not self._finds_entities:
+            return None
+        own = self._label_set.spelling or Spelling(*self.spelling)
+        tag_set = example.tag_set
+        if not (tag_set and tag_set.spelling):
+            return own
+        # The last column of a file that is given to `predict` may hold other things, such as parts of speech.
+        if not tag_set.has_only_roles and tag_set.types.isdisjoint(self._label_set.types):
+            return own
+        loses_types = own.has_types and not tag_set.spelling.has_types
+        return own if loses_types else tag_set.spelling
 
-    def _predicted(self, example: Passage, answer: Answer) -> list[Entity]:
-        return [(*example.words.place(entity), entity["label"]) for entity in answer["entities"]]
+    def _true_entities(self, example: Passage) -> list[Entity]:
+        """The entities in characters; or, where the tags spell none, each word."""
+        return example.character_entities() if self._finds_entities else tagged_words(example)
 
-    def _compared(self, examples: Sequence[Passage], answers: Sequence[Answer]) -> tuple[list[list[Entity]], ...]:
-        gold = [self._spans(example, example.tags or ()) for example in examples]
-        return gold, [self._predicted(*pair) for pair in zip(examples, answers, strict=True)]
-
-    def _targets(self, example: Passage, tags: Sequence[str]) -> np.ndarray:
-        """Each word's tag, respelled in the model's scheme. An imported head may lack a B- tag, or have no prefixes."""
-        if self._chunked:
-            sentences = (tags[start:end] for start, end in pairwise(example.borders))
-            tags = [t for old in sentences for t in entities.to_tags(entities.to_entities(old), len(old), self.scheme)]
-        numbers = {}
-        for tag in dict.fromkeys(tags):
-            choices = (tag, f"I{tag[1:]}", tag[2:]) if self._chunked and not self.constrained else (tag,)
-            known = next((choice for choice in choices if choice in self.labels), None)
-            numbers[tag] = self.labels.index(known) if known else refuse_label(example.where, tag, self.labels)
+    def _targets(self, example: Passage, units: Units) -> np.ndarray:
+        """The number of each unit's true label, in the model's scheme."""
+        tags = list(example.tags or ())
+        if example.is_raw:
+            runs = word_runs(units.words, example.character_entities())
+            tags = entities.to_tags(runs, len(units.words.spans), self.scheme)
+        elif self._finds_entities and example.tag_set:
+            for start, end in pairwise(example.borders):
+                tags[start:end] = entities.to_tags(example.tag_set.entities(tags[start:end]), end - start, self.scheme)
+        numbers = {tag: self._label_number(tag, example.where) for tag in dict.fromkeys(tags)}
         return np.array([numbers[tag] for tag in tags], np.int32)
 
+    def _label_number(self, tag: str, where: str) -> int:
+        choices = [tag]
+        if self._finds_entities and not self.constrained:  # An imported head may lack some roles of a type.
+            choices += [f"{role}{tag[1:]}" for role in "IEBS"]
+        for choice in choices:
+            if choice in self.standard_labels:
+                return self.standard_labels.index(choice)
+        refuse_label(where, tag, self.labels)
+
     def _windows(
-        self, example: Passage, encoding: Encoding, tokenizer: Tokenizer, max_length: int, overlap: int | None
+        self, example: Passage, units: Units, tokenizer: Tokenizer, max_length: int, overlap: int | None
     ) -> Iterator[Window]:
-        """A word is scored at its first token, in the window that owns that token."""
-        leads = np.diff(encoding.words, prepend=-1) > 0
-        targets = None if example.tags is None else self._targets(example, example.tags)
-        is_border = np.zeros(len(example.words.spans) + 1, bool)
-        is_border[list(example.borders)] = True
+        """A unit is scored at its first token, in the window that owns that token."""
+        encoding, spans = units.encoding, units.words.spans
+        is_asked = np.diff(encoding.words, prepend=-1) > 0
+        if example.document:
+            numbers = encoding.words - example.first_word
+            is_asked &= (numbers >= 0) & (numbers < example.borders[-1])
+            spans = spans - spans[example.first_word, 0]
+        # Each token gets its unit's place in the example's text, where `decode` finds it.
+        encoding = replace(encoding, offsets=spans[encoding.words].astype(np.int32))
+        targets = None if example.tags is None else self._targets(example, units)
+        is_border = np.zeros(len(spans) + 1, bool)
+        is_border[list(_borders(example, len(spans)))] = True
+
         for tokens, owned in slide(len(encoding.ids), tokenizer.room(max_length), overlap):
+            if example.document and not is_asked[tokens][owned].any():
+                continue
             text = tokenizer.frame(encoding[tokens], None, max_length)
             scored = np.zeros(len(text.ids), bool)
-            scored[tokenizer.framing.opening :][owned] = leads[tokens][owned]
+            scored[tokenizer.framing.opening :][owned] = is_asked[tokens][owned]
             marks = {"scored": scored}
             if targets is not None:
                 marks["tag"] = targets[text.words]
             if targets is not None and self.crf:
-                opens, closes, rank = (
-                    scored & is_border[text.words],
-                    scored & is_border[text.words + 1],
-                    scored.cumsum(),
-                )
-                first, last = opens | scored & (rank == 1), closes | scored & (rank == rank[-1])
-                marks |= {"opens": opens, "closes": closes, "first": first, "last": last}
+                marks |= _chain_marks(text, scored, is_border)
             yield Window(text, Values(marks))
+
+
+def _borders(example: Passage, unit_count: int) -> tuple[int, ...]:
+    """The unit at which each sentence starts, and then the number of units. A raw text is one chain of tags."""
+    return (0, unit_count) if example.is_raw else example.borders
+
+
+def _chain_marks(text: Framed, scored: np.ndarray, is_border: np.ndarray) -> dict[str, np.ndarray]:
+    """Where a window's sentences open and close, and where the CRF's chains do, which the window's edges also end."""
+    opens = scored & is_border[text.words]
+    closes = scored & is_border[text.words + 1]
+    rank = scored.cumsum()
+    first = opens | (scored & (rank == 1))
+    last = closes | (scored & (rank == rank[-1]))
+    return {"opens": opens, "closes": closes, "first": first, "last": last}
+
+
+def _listed(text: str, found: Iterable[Entity]) -> str:
+    return "; ".join(f"{text[start:end]} ({kind})" for start, end, kind in sorted(found))

@@ -1,3 +1,4 @@
+import json
 import random
 import unicodedata
 
@@ -8,7 +9,7 @@ import lmjax
 from lmjax import UserError
 from lmjax.data.reading import Reading
 from lmjax.tasks.catalog import TASKS
-from lmjax.tasks.task import ReadOptions
+from lmjax.tasks.task import Blank, ReadOptions
 from tests.promises.interface import assert_has_pinned_keys
 from tests.support import evaluate, predict, report_of, rescore
 
@@ -139,6 +140,29 @@ def test_a_spreadsheet_holds_a_word_or_a_sentence_on_each_row(tmp_path, content)
 )
 def test_short_raw_lines_are_not_taken_for_columns(tmp_path, content):
     (tmp_path / "a.txt").write_text(content)
-    assert [
-        x.words.text for x in TASKS["ner"].read(tmp_path / "a.txt", ReadOptions(), Reading(), False)
-    ] == content.split("\n")
+    inputs = TASKS["ner"].read(tmp_path / "a.txt", ReadOptions(), Reading(), False)
+    assert ["" if isinstance(x, Blank) else x.words.text for x in inputs] == content.split("\n")
+
+
+@pytest.mark.slow
+def test_a_tagger_learns_spans_that_cut_words_and_scores_them_as_it_predicts_them(train, tmp_path):
+    rng = random.Random(0)
+    phrases = [("Anns ", 3, "PER"), ("Rome-", 4, "LOC"), ("New York ", 8, "LOC"), ("saw ", 0, ""), ("goats ", 0, "")]
+    rows = []
+    for _ in range(120):
+        text, spans = "", []
+        for phrase, length, kind in rng.choices(phrases, k=rng.randint(1, 20)):
+            spans += [[len(text), len(text) + length, kind]] if kind else []
+            text += phrase
+        rows.append({"text": text, "label": spans})
+    data = tmp_path / "doccano.jsonl"
+    data.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    result = train("ner", data, steps=80)
+    assert result["f1"] == 100
+    assert evaluate(result["model"], data, report=str(tmp_path / "report"))["f1"] == 100
+    written = tmp_path / "report" / "predictions.jsonl"
+    scored = [json.loads(line)["entities"] for line in written.read_text().splitlines()]
+    assert scored == [answer["entities"] for answer in predict(result["model"], data)]
+    assert [[[x["start"], x["end"], x["label"]] for x in row] for row in scored] == [row["label"] for row in rows]
+    assert rescore("ner", data, written)["f1"] == 100

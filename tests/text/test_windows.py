@@ -44,3 +44,22 @@ def test_words_are_split_as_treebanks_split_them(text, words):
 @given(st.text())
 def test_words_keep_every_visible_character(text):
     assert "".join(Words.split(text).strings) == "".join(c for c in text if not c.isspace() and c not in "\u200b\ufeff")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("Oslo-based U.S. 5mg #OsloRocks NATO", "Oslo - based U . S . 5 mg # Oslo Rocks NATO"),
+        ("東京タワーへ LG전자에서 हिंदी", "東 京 タ ワ ー へ LG 전자에서 हिंदी"),
+        ("ที่ลาว", "ที่ ล า ว"),
+    ],
+)
+def test_words_are_split_finely_at_every_seam(text, words):
+    assert Words.split_finely(text).strings == words.split()
+
+
+@given(st.text(), st.lists(st.integers(0, 20)))
+def test_finely_split_and_cut_words_keep_every_visible_character(text, cuts):
+    words = Words.split_finely(text).cut_at(cuts)
+    assert all(words.strings) and "".join(words.strings) == "".join(Words.split(text).strings)
+    assert not words.cuts_among(cuts).size

@@ -1,49 +1,143 @@
-"""Tagged sentences in a spreadsheet: a word on each row, or a sentence on each row."""
+"""Tagged sentences in a table: a word on each row, or a sentence on each row."""
 
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
+from itertools import islice, pairwise
 
+from lmjax.data.cells import as_list
 from lmjax.data.formats.conll import Sentence
-from lmjax.data.tables import MissingColumn, Row, TableOptions, read_table
-from lmjax.errors import UserError, require
+from lmjax.data.formats.tagged_file import TaggedFile, first_named
+from lmjax.data.formats.word_lists import TAG_KEYS, WORD_KEYS
+from lmjax.data.tables import Row
+from lmjax.errors import require
 
-_WORDS, _TAGS = ("word", "token", "words", "tokens", "text"), ("tag", "label", "tags", "labels", "ner")
-_SENTENCES = ("sentence", "sentence #", "sentence_id", "sentence id", "sent_id")
+WORD_COLUMNS = ("word", "token", "words", "tokens", "text", "sentence")
+TAG_COLUMNS = ("tag", "label", "tags", "labels", "ner", "ner_tag", "ner_tags", "ner_label", "word_labels", "entity")
+_NUMBER = r"[\s_.-]*(#|id|idx|index|no|nr|num|number)[.:]?"
+_SENTENCE_COLUMN = re.compile(rf"sentence|(sentence|sent|s){_NUMBER}", re.IGNORECASE)
+_OTHER_NUMBERS = re.compile(rf"[a-z]*{_NUMBER}", re.IGNORECASE)
+_FIRST_SENTENCE_COLUMNS = ("sentence", "sentence #", "sentence_id", "sentence id", "sent_id")
+_HEAD_ROWS = 100
 
 
-def read_tagged_rows(path: Path, options: TableOptions, text: str | None, label: str | None) -> Iterator[Sentence]:
-    """An empty row starts a sentence, or a new value in a column of sentence numbers does."""
+def names_sentences(name: str) -> bool:
+    """Whether a column of this name gives each word's sentence."""
+    return bool(_SENTENCE_COLUMN.fullmatch(name.strip()))
 
-    def first_of(names: Sequence[str]) -> str | None:
-        for name in names:
-            with suppress(MissingColumn):
-                next(read_table(path, [name], options), None)
-                return name
-        return None
 
-    text, label, numbers = text or first_of(_WORDS) or "word", label or first_of(_TAGS) or "tag", first_of(_SENTENCES)
+def has_words(file: TaggedFile) -> bool:
+    """Whether an unlabelled table holds words that are given apart, and not raw texts."""
+    column = _list_columns(file)[0]
+    if column:
+        return True
+    column = file.text_column(file.names, ("text", *WORD_COLUMNS))
+    if column is None or column.strip().lower() not in ("word", "token", "words", "tokens"):
+        return False
+    return bool(_sentence_column(file, column)) or not file.needs_text
+
+
+def read_tagged_rows(file: TaggedFile, labelled: bool = True) -> Iterator[Sentence]:
+    """Streams the sentences. A tag that is an integer is given as its digits."""
+    list_of_words, list_of_tags = _list_columns(file)
+    words = list_of_words or file.text_column(file.names, WORD_COLUMNS) or (file.text if file.needs_text else "word")
+    columns = [words]
+    if labelled:
+        columns.append(tag_column(file, list_of_tags))
+
+    head = [row.cells for row in islice(file.rows(columns), _HEAD_ROWS)]
+    with_several = sum(all(len(_items(cell, ",")) > 1 for cell in cells) for cells in head)
+    if list_of_words or (2 * with_several >= len(head) and not file.reading.has_first_rules):
+        return (_sentence_in(row) for row in file.rows(columns, keep_empty=not labelled))
+    return _sentences_of_word_rows(file, columns)
+
+
+def tag_column(file: TaggedFile, list_of_tags: str | None = None) -> str:
+    """The name of the column of tags."""
+    return file.label or list_of_tags or _list_columns(file)[1] or first_named(file.names, TAG_COLUMNS) or "tag"
+
+
+def _list_columns(file: TaggedFile) -> tuple[str | None, str | None]:
+    """The columns of words and of tags whose cells are lists, where there are such."""
+    if file.reading.has_first_rules:
+        return None, None
+    usual = {file.text.lower(), *WORD_KEYS, *TAG_KEYS}
+    names = [name for name in file.names if name.strip().lower() in usual]
+    head = [row.cells for row in islice(file.rows(names), _HEAD_ROWS)] if names else []
+    lists = []
+    for name, cells in zip(names, zip(*head, strict=True), strict=False):
+        if 2 * sum(map(_is_list, cells)) > sum(map(bool, cells)):
+            lists.append(name)
+    return file.text_column(lists, WORD_KEYS), first_named(lists, TAG_KEYS)
+
+
+def _is_list(cell: str) -> bool:
+    return cell.startswith("[") and cell.endswith("]") and as_list(cell) is not None
+
+
+def _items(cell: str, other_separator: str = " ") -> tuple[str, ...]:
+    """The words or tags in a cell: a list, or a text with spaces between them."""
+    if _is_list(cell):
+        return tuple(map(str, as_list(cell) or ()))
+    if " " not in cell:
+        return tuple(cell.replace(other_separator, " ").split())
+    return tuple(cell.split())
+
+
+def _sentence_in(row: Row) -> Sentence:
+    words = _items(row.cells[0])
+    if len(row.cells) == 1:
+        return Sentence(words, None, 0, row.where)
+    tags = _items(row.cells[1])
+    if len(tags) < len(words):
+        tags = _items(row.cells[1], ",")
+    require(len(words) == len(tags), f"{row.where}: {len(words)} words have {len(tags)} tags. Give one a word.")
+    return Sentence(words, tags, 0, row.where)
+
+
+def _sentence_column(file: TaggedFile, word_column: str) -> str | None:
+    """The column whose value changes where a sentence starts."""
+    names = [name for name in file.names if name != word_column]
+    if file.reading.has_first_rules:
+        return first_named(names, _FIRST_SENTENCE_COLUMNS)
+    if named := sorted(filter(names_sentences, names), key=lambda name: name.strip().lower() == "sentence"):
+        return named[0]
+    # Under a name such as `id` or `doc_id`, numbers are those of texts if they repeat, and else those of words.
+    for name in filter(_OTHER_NUMBERS.fullmatch, names):
+        numbers = [row.cells[0] for row in islice(file.rows([name, word_column]), _HEAD_ROWS)]
+        repeats = sum(following in (number, "") for number, following in pairwise(numbers))
+        if 2 * repeats >= len(numbers):
+            return name
+    return None
+
+
+def _sentences_of_word_rows(file: TaggedFile, columns: Sequence[str]) -> Iterator[Sentence]:
+    """A new value in the column of sentences starts a sentence. Without such a column, an empty row does."""
+    number_column = _sentence_column(file, columns[0])
+    ignores_gaps = number_column is not None and names_sentences(number_column)
+    is_labelled = len(columns) > 1
     rows: list[Row] = []
-    try:
-        for row in read_table(path, [text, label, numbers] if numbers and numbers != text else [text, label], options):
-            word, tag, *number = row.cells
-            require(word and tag, f"{row.where}: {label if word else text!r} is empty. Complete or remove the row.")
-            words, tags = tuple(word.split()), tuple(tag.split())
-            if rows and (
-                len(tags) > 1 or (number[0] not in ("", rows[0].cells[2]) if number else row.line > rows[-1].line + 1)
-            ):
-                yield _joined(rows)
-                rows = []
-            if len(tags) == 1:
-                rows.append(row)
-                continue
-            require(len(words) == len(tags), f"{row.where}: {len(words)} words have {len(tags)} tags. Give one a word.")
-            yield Sentence(words, tags, 0, row.where)
-    except MissingColumn as error:
-        raise UserError(f"{error} Name the column with {'--text' if error.column == text else '--label'}.") from None
+    number = ""
+    for row in file.rows([*columns, number_column] if number_column else columns):
+        if not any(row.cells[: len(columns)]) and (is_labelled or not number_column):
+            continue
+        require(not is_labelled or row.cells[1], f"{row.where}: the word has no tag. Complete or remove the row.")
+        # The first release took any row with several tags for a sentence.
+        is_sentence = file.reading.has_first_rules and is_labelled and len(row.cells[1].split()) > 1
+        has_new_number = number_column is not None and row.cells[-1] not in ("", number)
+        follows_gap = bool(rows) and row.line > rows[-1].line + 1 and not ignores_gaps
+        if rows and (is_sentence or has_new_number or follows_gap):
+            yield _joined(rows, is_labelled)
+            rows = []
+        if not rows:
+            number = row.cells[-1]
+        if is_sentence:
+            yield _sentence_in(row)
+        else:
+            rows.append(row)
     if rows:
-        yield _joined(rows)
+        yield _joined(rows, is_labelled)
 
 
-def _joined(rows: Sequence[Row]) -> Sentence:
-    return Sentence(tuple(row.cells[0] for row in rows), tuple(row.cells[1] for row in rows), 0, rows[0].where)
+def _joined(rows: Sequence[Row], is_labelled: bool) -> Sentence:
+    tags = tuple(row.cells[1] for row in rows) if is_labelled else None
+    return Sentence(tuple(row.cells[0] for row in rows), tags, 0, rows[0].where)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from lmjax.data.formats.conll import is_conllu, read_sentences
+from lmjax.data.formats.conllu import is_conllu, read_conllu
 from lmjax.errors import require
 
 ROOT = -1
@@ -24,7 +24,7 @@ def read_trees(path: Path, encoding: str | None = None) -> Iterator[Tree]:
         f"{path} is not CoNLL-U. Give ten columns for each word, with its head in the seventh and its relation in the"
         " eighth, and an empty line after each sentence.",
     )
-    columns = (read_sentences(path, encoding, column) for column in ("head", "deprel"))
+    columns = (read_conllu(path, encoding, column) for column in ("head", "deprel"))
     for (words, cells, _, where), related in zip(*columns, strict=True):
         for number, (word, cell) in enumerate(zip(words, cells or (), strict=True), 1):
             require(

@@ -2,7 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lmjax.data.formats.conll import is_conll, read_sentences, sentence_lines
+from lmjax.data.formats.conll import sentence_lines
+from lmjax.data.formats.tagged_file import TaggedFile
+from lmjax.data.formats.tagged_formats import read_split_sentences, recognise
+from lmjax.data.reading import Reading
+from lmjax.data.tables import TableOptions
 from lmjax.errors import UserError
 
 PLAIN = "Zoë B-PER\nleft O\n\nIn O\nKöln B-LOC\n"
@@ -15,6 +19,16 @@ CONLLU = """\
 1.1\tgo\tgo\tVERB\tVB\t_\t_\t_\t_\t_
 2\tn't\tnot\tPART\tRB\t_\t1\tadvmod\t_\t_
 """
+
+
+def read_sentences(path, column=None, labelled=True, data_format=None):
+    file = TaggedFile(path, TableOptions(data_format=data_format), Reading(), label=column)
+    return read_split_sentences(file, recognise(file, labelled), labelled)
+
+
+def is_conll(path):
+    """Whether `predict` takes the file's words as they are given."""
+    return recognise(TaggedFile(path, TableOptions(), Reading()), labelled=False) not in ("texts", "spans")
 
 
 def read(path, **options):
@@ -94,7 +108,14 @@ def test_a_column_is_chosen_by_number_or_key(write):
         read(write("Ann NNP B-PER\n"), column="4")
 
 
-@pytest.mark.parametrize("text", [PLAIN, "Zoë\nleft\n\nIn\nKöln\n", "1\tZoë\n2\tleft\n\n1\tIn\n2\tKöln\n"])
+def test_lines_of_one_word_are_texts_until_a_full_stop_or_a_flag_says_otherwise(write):
+    path = write("Zoë\nleft\n\nIn\nKöln\n")
+    assert not is_conll(path)
+    assert read(path, labelled=False, data_format="conll") == [(words, None) for words, _ in SENTENCES]
+    assert is_conll(write("Zoë\nleft\n.\n\nIn\nKöln\n.\n"))
+
+
+@pytest.mark.parametrize("text", [PLAIN, "1\tZoë\n2\tleft\n\n1\tIn\n2\tKöln\n"])
 def test_unlabelled_files_need_only_words(write, text):
     assert read(write(text), labelled=False) == [(words, None) for words, _ in SENTENCES]
     assert is_conll(write(text))
@@ -107,6 +128,9 @@ def test_unlabelled_files_need_only_words(write, text):
         "Ann left.\nBob stayed.\n",
         "Ann left\nBob stayed\n\nCats purr\nDogs bark\n",
         "Paris\nLondon\n",
+        "Paris\tTX\nPortland\tOR\n\nAustin\tTX\nSalem\tOR\n",
+        "Vitamin B\nHepatitis B\nType O\n",
+        "1 onion\n2 eggs\n\n1 lemon\n2 limes\n",
         "1 cup of flour\n2 eggs to beat\n",
         "I met Ann in Paris.\n\nShe works for the UN\n",
         "sentence\tlabel\na fine and moving film\t1\nnot worth the time at all\t0\n",
@@ -129,7 +153,7 @@ def test_raw_texts_are_not_taken_for_words(write, text):
         ("Ann left for Paris today\nBob stayed at home again\n", "whole texts"),
         ("a fine and moving film\t1\n", "whole texts"),
         ("#begin document (a); part 0\na 0 0 Ann (0)\n", "coreference"),
-        ('{"tokens": ["Ann"], "ner_tags": [1]}', "line 1: 'ner_tags' has 1 in place of a text.*by name"),
+        ('{"tokens": ["Ann"], "ner_tags": [1.5]}', "line 1: 'ner_tags' has .1.5. in place of a text"),
         ('{"tokens": ["Ann"], "ner_tags": []}', "1 words have 0 tags"),
     ],
 )

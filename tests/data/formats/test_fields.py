@@ -3,7 +3,9 @@ from contextlib import suppress
 
 import pytest
 
-from lmjax.data.formats import conll, conll2012, gap, natural_questions, squad, winograd
+from lmjax.data.formats import conll2012, gap, natural_questions, squad, winograd, word_lists
+from lmjax.data.formats.tagged_file import TaggedFile
+from lmjax.data.reading import Reading
 from lmjax.data.tables import TableOptions
 from lmjax.errors import UserError
 
@@ -11,7 +13,10 @@ SPAN = {"start_token": 0, "end_token": 1, "start_byte": 0, "top_level": True}
 ANSWER = {"long_answer": SPAN, "short_answers": [SPAN], "yes_no_answer": "NONE"}
 QUESTION = {"id": "a", "question": "Who?", "is_impossible": False, "answers": [{"text": "Ann", "answer_start": 0}]}
 RECORDS = {
-    conll.read_sentences: {"tokens": ["Ann"], "ner_tags": ["B-PER"]},
+    lambda path: word_lists.read_word_lists(TaggedFile(path, TableOptions(), Reading())): {
+        "tokens": ["Ann"],
+        "ner_tags": ["B-PER"],
+    },
     lambda path: squad.read_questions(path, TableOptions()): {
         "data": [{"paragraphs": [{"context": "Ann", "qas": [QUESTION]}]}]
     },

@@ -1,0 +1,81 @@
+"""A file of tagged text together with what the user said about it, as its readers need both."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from lmjax.data.files import plain_suffix
+from lmjax.data.formats.conll import MissingTags
+from lmjax.data.formats.fields import is_json
+from lmjax.data.reading import Omission, Reading
+from lmjax.data.tables import TABLE_FORMATS, MissingColumn, Row, TableOptions, read_table
+from lmjax.errors import UserError
+
+EMPTY_TEXT = Omission("empty_text", "rows whose text is empty")
+_USUAL_NAMES = ("word", "token", "words", "tokens", "text", "tag", "label", "tags", "labels")
+_NO_SUCH_NAME = "\0"
+
+
+@dataclass(frozen=True)
+class TaggedFile:
+    path: Path
+    options: TableOptions
+    reading: Reading
+    text: str = "text"
+    """The column of the words or the texts, as --text or the model names it."""
+    needs_text: bool = False
+    """Whether --text names it, so that no other column will do."""
+    label: str | None = None
+    """The column of the tags or the spans, if one is named."""
+
+    @cached_property
+    def is_json(self) -> bool:
+        if self.options.data_format in TABLE_FORMATS:
+            return self.options.data_format in ("json", "jsonl")
+        if is_json(self.path, self.options.encoding):
+            return True
+        has_suffix = plain_suffix(self.path) in (".json", ".jsonl", ".jsonlines", ".ndjson")
+        return has_suffix and not self.reading.has_first_rules
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The names of a table's columns. Its sheet and its header are those that have most of the usual names."""
+        wanted = [_NO_SUCH_NAME, *_USUAL_NAMES, self.text, self.label or "label"]
+        try:
+            next(read_table(self.path, wanted, self.table_options), None)
+        except MissingColumn as missing:
+            return list(missing.found)
+        return []
+
+    @property
+    def table_options(self) -> TableOptions:
+        """The options for the table reader, which knows no format of this task's own."""
+        if self.options.data_format in TABLE_FORMATS:
+            return self.options
+        return replace(self.options, data_format=None)
+
+    def rows(self, columns: Sequence[str], keep_empty: bool = False, keep_whole: bool = False) -> Iterator[Row]:
+        """Streams a table's rows. If a column is missing, the error names the flag that sets it."""
+        try:
+            yield from read_table(self.path, columns, self.table_options, None, self.reading, keep_empty, keep_whole)
+        except MissingColumn as error:
+            if error.column in (self.text, "word"):
+                remedy = "Name the column with --text, or the file's format with --data_format."
+                raise UserError(f"{error} {remedy}") from None
+            raise MissingTags(f"{error} Name the column with --label.") from None
+
+    def text_column(self, names: Iterable[str], usual: Sequence[str]) -> str | None:
+        """Which of the names is that of the words or the texts: the one asked for, else the first of the usual ones."""
+        if self.needs_text:
+            return first_named(names, [self.text])
+        if self.text == "text":
+            return first_named(names, usual)
+        return first_named(names, [self.text, *usual])
+
+
+def first_named(names: Iterable[str], wanted: Iterable[str]) -> str | None:
+    """The name that matches the first wanted one to have a match, whatever its case and outer white space."""
+    by_key = {name.strip().casefold(): name for name in names}
+    keys = (name.strip().casefold() for name in wanted)
+    return next((by_key[key] for key in keys if key in by_key), None)

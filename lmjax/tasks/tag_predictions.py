@@ -1,0 +1,192 @@
+"""A tagger's predictions as files: CoNLL columns, or JSON Lines of character spans. Both are read back for scoring."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from lmjax.data.formats.conll import sentence_lines
+from lmjax.data.formats.entity_spans import predicted_column, read_predicted_spans, read_spans
+from lmjax.data.formats.span_offsets import SpannedText, with_exact_offsets
+from lmjax.data.formats.tag_spelling import Spelling
+from lmjax.data.formats.tagged_file import TaggedFile
+from lmjax.data.formats.tagged_formats import recognise
+from lmjax.data.table_formats import json_values
+from lmjax.data.tables import table_format
+from lmjax.errors import UserError, require
+from lmjax.metrics.entities import Entity
+from lmjax.tasks.inputs import require_one_each
+from lmjax.tasks.tag_passages import Passage, read_labelled, word_runs
+from lmjax.tasks.tag_units import Unit, split_text
+from lmjax.tasks.task import Answer, ReadOptions
+from lmjax.text.words import Words
+
+T = TypeVar("T")
+
+
+def as_answer(text: str, entities: Sequence[Entity]) -> Answer:
+    """What `predict` gives for these entities in characters."""
+    found = [{"start": start, "end": end, "text": text[start:end], "label": kind} for start, end, kind in entities]
+    return {"entities": found}
+
+
+def entities_of(answer: Answer) -> list[Entity]:
+    """The inverse of `as_answer`."""
+    return [(entity["start"], entity["end"], entity["label"]) for entity in answer["entities"]]
+
+
+def tagged_words(passage: Passage) -> list[Entity]:
+    """Each word in characters with its tag, for tags that spell no entities."""
+    spans = passage.words.spans.tolist()
+    return [(start, end, tag) for (start, end), tag in zip(spans, passage.tags or (), strict=False)]
+
+
+def span_line(passage: Passage, answer: Answer) -> str:
+    """One line of JSON, with the text and its predicted entities."""
+    return json.dumps({"text": passage.words.text, **answer}) + "\n"
+
+
+def conll_lines(passage: Passage, answer: Answer, spelling: Spelling | None, unit: Unit) -> Iterator[str]:
+    """Each word, its true tag if it has one, and its predicted tag. Without a spelling, a tag is a word's label."""
+    predicted = entities_of(answer)
+    words, borders, true_tags = passage.words, passage.borders, passage.tags
+    if passage.is_raw:
+        true = passage.character_entities()
+        edges = (offset for start, end, _ in predicted + true for offset in (start, end))
+        words = split_text(words.text, unit).cut_at(edges)
+        borders = (0, len(words.spans))
+        if true_tags and spelling:
+            true_tags = tuple(spelling.write(word_runs(words, true), borders[-1]))
+
+    runs = word_runs(words, predicted)
+    strings = words.strings
+    for start, end in pairwise(borders):
+        own = [(first - start, after - start, kind) for first, after, kind in runs if start <= first < end]
+        tags = spelling.write(own, end - start) if spelling else [kind for _, _, kind in own]
+        true_column = [true_tags[start:end]] if true_tags else []
+        yield sentence_lines(strings[start:end], *true_column, tags)
+
+
+def read_predictions(
+    file: TaggedFile, passages: Sequence[Passage], options: ReadOptions, spells_entities: bool
+) -> list[list[Entity]]:
+    """The predicted entities of each passage, in characters."""
+    column = predicted_column(_names(file))
+    if column:
+        return _from_spans(file, list(read_predicted_spans(file, column)), passages)
+    if recognise(file, labelled=True) == "spans":
+        return _from_spans(file, list(read_spans(file, file.reading)), passages, are_exact=True)
+    sentences = list(read_labelled(file, replace(options, label=None), context=False))
+    return _from_tags(file.path, sentences, passages, spells_entities)
+
+
+def _names(file: TaggedFile) -> list[str]:
+    """The names of the file's columns, if it is a table."""
+    if file.is_json:
+        _, first = next(json_values(file.path, file.options.encoding), (0, None))
+        return list(first) if isinstance(first, dict) else []
+    return file.names if table_format(file.path, file.options) else []
+
+
+def _from_spans(
+    file: TaggedFile, rows: Sequence[SpannedText], passages: Sequence[Passage], are_exact: bool = False
+) -> list[list[Entity]]:
+    """`predict` answers each row of its input, and so also those that scoring leaves out."""
+    if all(passage.is_raw for passage in passages) and any(row.text for row in rows):
+        rows = _matching(file.path, [(row.text, row) for row in rows], passages)
+        if not are_exact:
+            rows = with_exact_offsets(rows, is_table=not file.is_json, from_browser=False)
+        pairs = zip(rows, passages, strict=True)
+        return [_moved(row.text, [span[:3] for span in row.spans], passage.words.text) for row, passage in pairs]
+
+    sentence_count = sum(len(passage.borders) - 1 for passage in passages)
+    numbers = [passage.row for passage in passages if passage.row is not None]
+    if len(rows) > len(passages) == len(set(numbers)) and max(numbers) < len(rows):
+        rows = [rows[number] for number in numbers]
+    require_one_each(file.path, rows, range(sentence_count), "rows")
+
+    found = []
+    unread = iter(rows)
+    for passage in passages:
+        entities = []
+        for first in passage.borders[:-1]:
+            shift = 0 if passage.is_raw else int(passage.words.spans[first, 0])
+            entities += [(span.start + shift, span.end + shift, span.label) for span in next(unread).spans]
+        found.append(entities)
+    return found
+
+
+def _from_tags(
+    path: Path, sentences: Sequence[Passage], passages: Sequence[Passage], spells_entities: bool
+) -> list[list[Entity]]:
+    if all(passage.is_raw for passage in passages):
+        sentences = _matching(path, [(sentence.words.text, sentence) for sentence in sentences], passages)
+    require_one_each(path, sentences, range(sum(len(passage.borders) - 1 for passage in passages)), "sentences")
+
+    # A few predicted tags may not show their spelling, which the true ones then do.
+    true_set = passages[0].tag_set
+    predicted_tags = {tag for sentence in sentences for tag in sentence.tags or ()}
+    if true_set and predicted_tags <= true_set.standard.keys():
+        sentences = [sentence._replace(tag_set=true_set) for sentence in sentences]
+
+    found = []
+    unread = iter(sentences)
+    for passage in passages:
+        given = list(islice(unread, len(passage.borders) - 1))
+        entities = []
+        for sentence, (first, after) in zip(given, pairwise(passage.borders), strict=True):
+            start, end = int(passage.words.spans[first, 0]), int(passage.words.spans[after - 1, 1])
+            text = passage.words.text[start:end]
+            has_same_words = (after - first, text.split()) == (sentence.borders[-1], sentence.words.text.split())
+            require(
+                has_same_words or (passage.is_raw and _letters(text) == _letters(sentence.words.text)),
+                f"{sentence.where} has other words than {passage.where}. Keep the sentences in order.",
+            )
+            own = sentence.character_entities() if spells_entities else tagged_words(sentence)
+            moved = _moved(sentence.words.text, own, text)
+            entities += [(start + low, start + high, kind) for low, high, kind in moved]
+        found.append(entities)
+    return found
+
+
+def _matching(path: Path, candidates: Sequence[tuple[str, T]], passages: Sequence[Passage]) -> list[T]:
+    """For each passage in turn, the next candidate that has its text."""
+    matches = []
+    unread = iter(candidates)
+    for passage in passages:
+        wanted = _letters(passage.words.text)
+        match = next((candidate for text, candidate in unread if _letters(text) == wanted), None)
+        if match is None:
+            raise UserError(f"{path} has no prediction for the text of {passage.where}. Keep the texts in order.")
+        matches.append(match)
+    return matches
+
+
+def _letter_places(text: str) -> np.ndarray:
+    """The offsets of the characters that belong to words."""
+    is_in_word = np.zeros(len(text), bool)
+    for start, end in Words.split(text).spans.tolist():
+        is_in_word[start:end] = True
+    return np.flatnonzero(is_in_word)
+
+
+def _letters(text: str) -> str:
+    """The text without its white space."""
+    return "".join(Words.split(text).strings)
+
+
+def _moved(source: str, entities: Sequence[Entity], target: str) -> list[Entity]:
+    """Moves entities to the same characters of a text that differs from theirs in its white space."""
+    if source == target:
+        return list(entities)
+    old, new = _letter_places(source), _letter_places(target)
+    moved = []
+    for start, end, kind in entities:
+        first, after = np.searchsorted(old, [start, end])
+        if first < after:
+            moved.append((int(new[first]), int(new[after - 1]) + 1, kind))
+    return moved

@@ -1,0 +1,96 @@
+"""The stretches of a text that a tagger gives one tag each, and their tokens.
+
+They are words, unless the model learned from spans that start or end inside words. How a text is split never depends
+on its true spans, except in training.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from lmjax.tasks.tag_passages import Passage
+from lmjax.text.tokenizer import Encoding, Tokenizer
+from lmjax.text.words import Words, is_unspaced
+
+Unit = Literal["word", "part", "token"]
+"""A word as treebanks have it, a word as `Words.split_finely` has it, or each of the latter's subword tokens."""
+
+
+class Units(NamedTuple):
+    """A text's units, and its tokens, whose `words` number those units."""
+
+    words: Words
+    encoding: Encoding
+
+
+def choose_unit(passages: Iterable[Passage]) -> Unit:
+    """The largest unit in which all spans of these passages can be told."""
+    unit: Unit = "word"
+    for passage in passages:
+        edges = _edges(passage) if passage.is_raw else []
+        if edges and Words.split_finely(passage.words.text).cuts_among(edges).size:
+            return "token"
+        if edges and Words.split(passage.words.text).cuts_among(edges).size:
+            unit = "part"
+    return unit
+
+
+def split_text(text: str, unit: Unit) -> Words:
+    """The words that a tagger with this unit gives its tokenizer."""
+    return Words.split(text) if unit == "word" else Words.split_finely(text)
+
+
+def encode_units(passages: Sequence[Passage], tokenizer: Tokenizer, unit: Unit, training: bool) -> list[Units]:
+    """Each passage's units. For a sentence that has a document around it, they are the document's."""
+    all_words = [_words_to_encode(passage, unit) for passage in passages]
+    distinct = {id(words): words for words in all_words}  # A document is tokenized once for all its sentences.
+    encodings = dict(zip(distinct, tokenizer.encode_words([x.strings for x in distinct.values()]), strict=True))
+
+    all_units = []
+    for passage, words in zip(passages, all_words, strict=True):
+        units = Units(words, encodings[id(words)])
+        if passage.is_raw:
+            units = _with_tokens_as_units(units, unit)
+        cuts = units.words.cuts_among(_edges(passage)) if training and passage.is_raw else ()
+        if len(cuts):
+            words = words.cut_at(cuts)
+            units = _with_tokens_as_units(Units(words, tokenizer.encode_words([words.strings])[0]), unit)
+        all_units.append(units)
+    return all_units
+
+
+def _edges(passage: Passage) -> list[int]:
+    return [offset for start, end, _ in passage.character_entities() for offset in (start, end)]
+
+
+def _words_to_encode(passage: Passage, unit: Unit) -> Words:
+    if passage.document:
+        return passage.document
+    if passage.is_raw and (passage.tags or unit != "word"):
+        return split_text(passage.words.text, unit)
+    return passage.words
+
+
+def _with_tokens_as_units(units: Units, unit: Unit) -> Units:
+    """Makes each token a unit if the tagger's unit is the token, or else where a word may be a whole clause."""
+    words, encoding = units
+    if unit == "token":
+        is_divided = np.ones(len(words.spans), bool)
+    elif any(map(is_unspaced, set(words.text))):
+        is_divided = np.array([any(map(is_unspaced, word)) for word in words.strings])
+    else:
+        return units
+
+    # The tokens' offsets are those in the words as joined by spaces.
+    shifts = words.spans[:, 0] - Words.join(words.strings).spans[:, 0]
+    starts, ends = (encoding.offsets + shifts[encoding.words, None]).T
+    word_starts, word_ends = words.spans[encoding.words].T
+    begins_word = np.diff(encoding.words, prepend=-1) > 0
+    # The tokens of one character's bytes share its offsets, and a token for the space before a word has none.
+    covered = np.concatenate([[0], np.maximum.accumulate(ends)[:-1]])
+    has_new_text = (starts >= covered) & (starts > word_starts) & (starts < np.minimum(ends, word_ends))
+    begins_inside = ~begins_word & is_divided[encoding.words] & has_new_text
+    numbers = np.cumsum(begins_word | begins_inside, dtype=np.int32) - 1
+    return Units(words.cut_at(starts[begins_inside]), replace(encoding, words=numbers))
