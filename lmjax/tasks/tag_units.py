@@ -4,6 +4,7 @@ They are words, unless the model learned from spans that start or end inside wor
 on its true spans, except in training.
 """
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -13,6 +14,8 @@ import numpy as np
 from lmjax.tasks.tag_passages import Passage
 from lmjax.text.tokenizer import Encoding, Tokenizer
 from lmjax.text.words import Words, is_unspaced
+
+logger = logging.getLogger(__name__)
 
 Unit = Literal["word", "part", "token"]
 """A word as treebanks have it, a word as `Words.split_finely` has it, or each of the latter's subword tokens."""
@@ -49,15 +52,22 @@ def encode_units(passages: Sequence[Passage], tokenizer: Tokenizer, unit: Unit, 
     encodings = dict(zip(distinct, tokenizer.encode_words([x.strings for x in distinct.values()]), strict=True))
 
     all_units = []
+    with_cut_tokens = []
     for passage, words in zip(passages, all_words, strict=True):
         units = Units(words, encodings[id(words)])
         if passage.is_raw:
             units = _with_tokens_as_units(units, unit)
         cuts = units.words.cuts_among(_edges(passage)) if training and passage.is_raw else ()
         if len(cuts):
+            with_cut_tokens.append(passage.where)
             words = words.cut_at(cuts)
             units = _with_tokens_as_units(Units(words, tokenizer.encode_words([words.strings])[0]), unit)
         all_units.append(units)
+    if with_cut_tokens:
+        logger.warning(
+            f"{len(with_cut_tokens):,} texts (from {with_cut_tokens[0]}) have a span that starts or ends inside one of "
+            "the model's tokens. Training splits the word there, but a prediction holds whole tokens."
+        )
     return all_units
 
 

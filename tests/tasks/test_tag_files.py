@@ -33,7 +33,7 @@ def tokenizer(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vocabulary")
     pieces = "[PAD] [UNK] [CLS] [SEP] [MASK] ann saw rome oslo ##s based - . mira kenyan"
     (folder / "vocab.txt").write_text("\n".join(pieces.split()))
-    return load_tokenizer(folder, defaults={})
+    return load_tokenizer(folder / "vocab.txt")
 
 
 def read(path, task=NER, labelled=True, reading=None, **options):
@@ -429,7 +429,7 @@ def test_true_spans_split_a_text_in_training_and_never_in_scoring(tmp_path, toke
 def test_a_thai_clause_is_tagged_by_its_tokens_under_a_model_of_words(tmp_path):
     (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nไป\n##ลาว", encoding="utf-8")
     task = replace(NER, labels=NAMES)
-    ((window,),) = task.featurize([task.example("ไปลาว")], load_tokenizer(tmp_path, defaults={}), 16)
+    ((window,),) = task.featurize([task.example("ไปลาว")], load_tokenizer(tmp_path / "vocab.txt"), 16)
     assert window.text.offsets[window.marks.token["scored"]].tolist() == [[0, 2], [2, 5]]
 
 
