@@ -13,8 +13,11 @@ def leading_text(text: str, tokenizer: Tokenizer, max_length: int) -> str:
     """Gives a start of the text that has the same first `max_length` tokens as the whole.
 
     It has at least twice as many tokens, so that the word in which it ends plays no part. A text in which a million
-    characters give fewer, such as one endless word, ends there all the same.
+    characters give fewer, such as one endless word, ends there all the same. A tokenizer that truncates on the left
+    keeps a text's end, and gets the whole text.
     """
+    if tokenizer.truncation_side == "left":
+        return text
     size = _FIRST_CHARACTERS_PER_TOKEN * max_length
     while size < len(text):
         start = text[:size]

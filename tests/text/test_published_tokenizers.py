@@ -11,7 +11,9 @@ import tokenizers
 import transformers
 
 from lmjax.errors import UserError
+from lmjax.pretrained.texts import frame_texts
 from lmjax.text.loading import load_model_tokenizer, load_tokenizer
+from lmjax.text.lowercasing import lowercasing
 from tests.text.conftest import PARAGRAPHS
 
 TEXTS = [
@@ -178,6 +180,15 @@ def test_a_class_that_splits_otherwise_is_refused_by_name(vocabularies, tmp_path
     for read in (load, load_tokenizer):
         with pytest.raises(UserError, match=f"tokenizer_class '?{name}"):
             read(tmp_path)
+
+
+def test_a_very_long_text_keeps_its_end_where_the_tokenizer_truncates_on_the_left(vocabularies, tmp_path):
+    vocabularies("bert", tmp_path)
+    change(tmp_path / "tokenizer_config.json", truncation_side="left")
+    text = "the dog " * 500 + "quick brown fox"
+    expected = transformers.AutoTokenizer.from_pretrained(tmp_path)(text, truncation=True, max_length=8).input_ids
+    (framed,) = frame_texts(lowercasing(load(tmp_path).tokenizer), [text], 8)
+    assert framed.ids.tolist() == expected
 
 
 def test_a_model_may_name_another_familys_class(vocabularies, tmp_path):
