@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+import lmjax
 from lmjax import UserError
 from lmjax.interop.hf_export import export_model
 from lmjax.interop.huggingface import import_model
@@ -55,6 +56,18 @@ def test_a_merged_adapter_computes_what_peft_does(tmp_path, classes, settings):
     export_model(tmp_path / "merged", import_model(tmp_path / "adapter"))
     inputs = {"input_ids": IDS} | ({"decoder_input_ids": IDS} if classes[0] == "T5" else {})
     assert_near(reloaded(tmp_path / "merged")(**inputs).logits, reference(**inputs).logits)
+
+
+@SLOW
+def test_an_adapter_loads_as_a_model_that_cuts_texts_as_its_tokenizer_does(tmp_path):
+    reference = save_adapter(tmp_path, "Bert", "Model", "ForSequenceClassification", task_type="SEQ_CLS")
+    (tmp_path / "base/tokenizer_config.json").write_text('{"model_max_length": 8, "truncation_side": "left"}')
+    text = "w20 w21 w22 w7 w9 w12 w5 w6 w8"
+    inputs = transformers.AutoTokenizer.from_pretrained(tmp_path / "base")(text, truncation=True, return_tensors="pt")
+    output = reference(**inputs, output_hidden_states=True)
+    model = lmjax.load(tmp_path / "adapter")
+    assert_near(model.predict([text])[0]["score"], output.logits.softmax(1).max())
+    assert_near(model.embed([text]), output.hidden_states[-1].mean(1))
 
 
 def test_each_setting_that_is_not_plain_lora_is_refused_by_name(tmp_path):
