@@ -382,6 +382,7 @@ def test_random_spans_are_read_predicted_and_written_in_every_format(tmp_path, t
     entities = [[(text[start:end], kind) for start, end, kind in spans] for text, spans in rows]
     passages = read(save(tmp_path / name, SPAN_FORMATS[name](rows)))
     assert found(passages) == entities
+    assert found(read(save(tmp_path / "export", SPAN_FORMATS[name](rows)), data_format="spans")) == entities
     assert [x.words.text for x in read(tmp_path / name, labelled=False)] == [x.words.text for x in passages]
 
     task = NER.fitted(passages)

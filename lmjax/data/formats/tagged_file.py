@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lmjax.data.files import plain_suffix
 from lmjax.data.formats.conll import MissingTags
-from lmjax.data.formats.fields import is_json
+from lmjax.data.formats.fields import is_json, text_start
 from lmjax.data.reading import Omission, Reading
 from lmjax.data.tables import TABLE_FORMATS, MissingColumn, Row, TableOptions, read_table
 from lmjax.errors import UserError
@@ -33,6 +33,8 @@ class TaggedFile:
     def is_json(self) -> bool:
         if self.options.data_format in TABLE_FORMATS:
             return self.options.data_format in ("json", "jsonl")
+        if self.options.data_format == "spans":  # spaCy's pairs are arrays, and not objects
+            return text_start(self.path, self.options.encoding).lstrip().startswith(("[", "{"))
         if is_json(self.path, self.options.encoding):
             return True
         has_suffix = plain_suffix(self.path) in (".json", ".jsonl", ".jsonlines", ".ndjson")
