@@ -76,7 +76,7 @@ def _pool_one_way(tokens: Array, members: AnyArray, ranks: Array, mode: str) -> 
         vectors = jnp.where(members[..., None], tokens[:, None], -jnp.inf).max(2)
     else:
         vectors = gather(tokens, _chosen(members, mode))
-    return jnp.where(members.any(-1)[..., None], vectors, 0)
+    return jnp.where(members.any(-1, keepdims=True), vectors, 0)
 
 
 def pool(

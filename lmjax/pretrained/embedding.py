@@ -110,7 +110,7 @@ class Embedder:
         encoder_limit = self._encoder.config.max_length
         limit = min(plan.embedding.max_length or encoder_limit, encoder_limit)
         chunks = frame_chunks(self._tokenizer, prompted(), limit, needs_offsets=False)
-        needed = {part: weights[part] for part in ("encoder", "embedding") if part in weights}
+        needed: Params = {part: weights[part] for part in ("encoder", "embedding") if part in weights}
         for chunk, rows in self._runner.stream(needed, chunks, unpack, plan):
             vectors = np.array(rows, np.float32)
             are_empty = [emptiness.popleft() for _ in rows]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from lmjax.interop.sentence_transformers import (
 )
 from lmjax.model_files import read_json
 from lmjax.models.encoders import NOUNS
+from lmjax.models.readout import Pooling
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
@@ -136,7 +137,9 @@ def to_huggingface(folder: Path, model: Model, with_head: bool) -> str:
 
 def _export_with_their_head(folder: Path, checkpoint: Checkpoint, head: Head) -> str:
     """Writes the model as one of transformers' classes for a task."""
-    theirs = _exportable_head(head)._replace(pooling=head.pooling, cut=head.max_length if head.pooling else None)
+    theirs = _exportable_head(head)
+    if head.pooling:
+        theirs = theirs._replace(pooling=cast(Pooling, head.pooling), cut=head.max_length)
     if isinstance(head.task, Regress):
         layer = _in_data_units(checkpoint.weights["head"]["segment"], head.task)
         checkpoint = checkpoint._replace(weights=checkpoint.weights | {"head": {"segment": layer}})

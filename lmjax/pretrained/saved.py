@@ -95,7 +95,7 @@ def _read_head(stored: dict[str, Any] | None) -> Head | None:
     readout = stored.get("readout") and ReadoutConfig(**stored["readout"])
     require(not readout or readout.hidden, "its readout has no hidden size")
     embedding = _read_embedding(stored.get("embedding"))
-    head = Head(**stored | {"task": task_from_json(stored["task"]), "readout": readout, "embedding": embedding})
+    head = Head(**{**stored, "task": task_from_json(stored["task"]), "readout": readout, "embedding": embedding})
     if embedding:
         is_known = embedding.is_supported and head.pooling == embedding.pooling
     else:
@@ -112,7 +112,7 @@ def _read_embedding(stored: dict[str, Any] | None) -> Embedding | None:
     layers = tuple(EmbeddingLayer(**layer) for layer in stored["layers"])
     limits.check("layers", len(layers), DESCRIPTION_FILE, "the number of its embedding's layers")
     prompts = tuple(Prompt(**prompt) for prompt in stored.get("prompts", ()))
-    embedding = Embedding(**stored | {"layers": layers, "prompts": prompts})
+    embedding = Embedding(**{**stored, "layers": layers, "prompts": prompts})
     require(len(embedding.modes) <= len(POOLING_MODES), "its embedding has too many pooling modes")
     sizes = [embedding.max_length, embedding.truncate_dim, *(layer.width for layer in layers if layer.kind == "dense")]
     require(all(size is None or size > 0 for size in sizes), "its embedding has a size that is not positive")

@@ -238,7 +238,7 @@ def _as_text(model: Model, task: Task, config: FinetuneConfig, has_readout: bool
 
 def _encoder_weights(weights: Params) -> Params:
     """Gives the parts that serve any task. ModernBERT's neck starts as the masked-LM head's own."""
-    parts = {part: weights[part] for part in ("encoder", "pooler", "neck", "embedding") if part in weights}
+    parts: Params = {part: weights[part] for part in ("encoder", "pooler", "neck", "embedding") if part in weights}
     if "masked_lm" in weights:
         parts.setdefault("neck", {name: weights["masked_lm"][name] for name in ("transform", "norm")})
     return parts
