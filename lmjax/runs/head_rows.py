@@ -14,7 +14,7 @@ _FRESH_STD = 0.02  # as in any new head
 def shared_labels(task: Task, trained: Task) -> dict[int, int]:
     """Maps the place of each of the task's labels that the trained task has too to its place there."""
     if isinstance(task, Tag) and isinstance(trained, Tag):
-        return _same_names(task.labels, trained.labels)
+        return _same_names(task.labels, trained.standard_labels) | _same_names(task.labels, trained.labels)
     if not (isinstance(task, Classify | MultiLabel) and isinstance(trained, Classify | MultiLabel)):
         return {}
     if not task.takes_texts_of(trained):

@@ -273,7 +273,7 @@ def test_a_frozen_run_that_the_first_release_began_goes_on_mixing_the_layers(pla
     model = lmjax.load(plain)
     config = lmjax.FinetuneConfig(model=str(plain), task="classify", freeze=True, workdir=str(tmp_path))
     assert with_model_defaults(config, model).layers == "top"
-    shutil.copy(ROOT / "tests/promises/v1/finetuning/run.json", tmp_path)
+    shutil.copytree(ROOT / "tests/promises/v1/finetuning", tmp_path, dirs_exist_ok=True)
     assert with_model_defaults(config, model).layers == "mix"
 
 

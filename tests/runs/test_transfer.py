@@ -77,6 +77,13 @@ def test_a_tagger_keeps_the_rows_and_the_transitions_of_the_tags_that_it_knows(t
             assert new["transitions"][source, target] == expected
 
 
+def test_an_imported_taggers_tags_are_matched_in_the_standard_spelling(tokenizer):
+    model = trained(Tag("tag", labels=("O", "B_LOC", "I_LOC", "B_PER", "I_PER"), constrained=False), tokenizer)
+    start = transferred(model, Tag("ner", labels=("O", "B-PER", "I-PER")))
+    expected = np.asarray(model.weights["head"]["token"]["bias"])[[0, 3, 4]]
+    np.testing.assert_array_equal(start.given["head"]["token"]["bias"], expected)
+
+
 @pytest.mark.parametrize(("dropout", "head_dropout", "expected"), [(0.0, 0.5, 0.5), (0.2, None, 0.2), (0.2, 0.0, 0.0)])
 def test_the_head_has_its_own_dropout_rate(tokenizer, monkeypatch, dropout, head_dropout, expected):
     rates = []
