@@ -142,6 +142,7 @@ def _parse(path: Path, lines: Iterable[str], separator: str, width: int = 0) -> 
 
     start = 1
     labels: set[str] = set()
+    is_padded = None  # whether the first row has a space after its separators, which then belongs to no cell
     try:
         for cells in csv.reader(remembered(), delimiter=separator, strict=True, skipinitialspace=separator != " "):
             if cells and len(labels) < _MOST_LABELS:
@@ -152,6 +153,10 @@ def _parse(path: Path, lines: Iterable[str], separator: str, width: int = 0) -> 
                     "looks like a row. If they are rows, close the quote or set --quoted=False. If they are one cell, "
                     "set --quoted=True."
                 )
+            if is_padded is None and len(cells) > 1:
+                is_padded = f"{separator} " in spanned[0]
+            if not is_padded:
+                cells = _with_initial_spaces(cells, spanned, separator)
             yield Record(start, cells if spanned[0].strip(" \n") else [])
             start += len(spanned)
             spanned.clear()
@@ -160,6 +165,15 @@ def _parse(path: Path, lines: Iterable[str], separator: str, width: int = 0) -> 
             f"{path}, line {start}: a quote opens a cell and does not close at the cell's end. Close it, and double "
             "the quotes inside it; if quotes are ordinary characters in this file, set --quoted=False."
         ) from None
+
+
+def _with_initial_spaces(cells: list[str], lines: Sequence[str], separator: str) -> list[str]:
+    """Gives back the spaces at the start of unquoted cells, which the offsets of spans count."""
+    if not any(line.startswith(" ") or f"{separator} " in line for line in lines):
+        return cells
+    exact = next(csv.reader(lines, delimiter=separator), [])
+    is_same = [cell.lstrip(" ") for cell in exact] == [cell.lstrip(" ") for cell in cells]
+    return exact if is_same else cells
 
 
 def _are_rows(lines: Sequence[str], separator: str, width: int, labels: set[str]) -> bool:

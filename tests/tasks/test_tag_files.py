@@ -520,3 +520,8 @@ def test_the_spans_that_are_predicted_for_raw_lines_can_be_trained_on(cases, tmp
     answered = zip(read(path, task, labelled=False), best_answers(task, passages, tokenizer), strict=True)
     PredictionFile(tmp_path / f"out{suffix}", task, [path], ReadOptions()).write(answered)
     assert found(read(tmp_path / f"out{suffix}")) == ENTITIES
+
+
+def test_offsets_count_the_spaces_at_the_start_of_an_unquoted_cell(tmp_path):
+    content = as_csv([["id", "text", "entities"], [1, "  Ann left", [[2, 5, "PER"]]]])
+    assert found(read(save(tmp_path / "a.csv", content))) == [[("Ann", "PER")]]
