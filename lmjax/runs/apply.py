@@ -132,9 +132,11 @@ def _score_model(config: EvaluateConfig, reading: Reading) -> tuple[Scored, dict
     require(not is_bare, "Word vectors are scored with --task=similarity or --task=analogy, or after `finetune`.")
     task = named or model.description.task_head.task
     files = _split_files(task, config, reading)
-    names_tags = isinstance(task, Tag) and config.labels and task.names_file_tags(files[0], config)
+    trained = model.description.head.task if model.description.head else task
+    names_tags = isinstance(trained, Tag) and config.labels and trained.names_file_tags(files[0], config)
     answerer = _answerer(model, named, replace(config, labels=()) if names_tags else config)
-    options = config if names_tags else replace(config, labels=())
+    # A tagger whose outputs are numbered, as LABEL_0 is, takes the names both for them and for the file's integers.
+    options = config if isinstance(trained, Tag) else replace(config, labels=())
     keys: list[bytes] = []
     tally = Tally()
     examples = read_examples(answerer.task, files, options, reading)
