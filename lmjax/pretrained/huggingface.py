@@ -26,6 +26,7 @@ from lmjax.models.readout import Pooling
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import Description
+from lmjax.pretrained.squad_settings import imported_squad, squad_settings
 from lmjax.storage import write_json
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.head import Head
@@ -61,6 +62,7 @@ def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
     elif theirs := checkpoint.head:
         task = _our_task(theirs)
         if theirs.kind == "span":
+            task = imported_squad(config_path)
             max_length = min(task.recipe.max_length, theirs.cut or config.max_length)
         elif not pipeline.max_length:
             max_length = theirs.cut or max_length
@@ -148,6 +150,8 @@ def _export_with_their_head(folder: Path, checkpoint: Checkpoint, head: Head) ->
         _add_to_config(folder, activation_settings(head.activation or "identity"))
     elif head.activation and isinstance(head.task, MultiLabel):
         _add_to_config(folder, activation_settings("sigmoid"))
+    elif isinstance(head.task, Squad):
+        _add_to_config(folder, squad_settings(head.task))
     return architecture
 
 

@@ -49,7 +49,7 @@ _OTHERS: list[Task] = [
     Regress("regress"),
     Tag("ner"),
     Tag("tag"),
-    Squad("squad"),
+    Squad("squad", max_question_tokens=None),
     NaturalQuestions("nq"),
     Coreference("coref"),
     Gap("gap"),
