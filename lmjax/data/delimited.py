@@ -28,6 +28,8 @@ class Dialect(NamedTuple):
     separator: str | None
     encoding: str | None
     quoted: bool | None
+    has_bom: bool = False
+    """Spreadsheets and lmjax write one, and they also quote their cells."""
 
 
 def read_delimited(path: Path, query: Query, dialect: Dialect) -> Iterator[Record]:
@@ -41,7 +43,7 @@ def read_delimited(path: Path, query: Query, dialect: Dialect) -> Iterator[Recor
 
     quoted = dialect.quoted
     if quoted is None:
-        quoted = separator not in ("\t", _ONE_COLUMN) or _is_quoted(path, lines, separator, width)
+        quoted = separator not in ("\t", _ONE_COLUMN) or _is_quoted(path, lines, separator, width, dialect.has_bom)
     if not quoted:
         rows = (line.rstrip("\n").split(separator) if line.strip(" \n") else [] for line in lines())
         return select(path, (Record(number, cells) for number, cells in enumerate(rows, 1)), query)
@@ -100,10 +102,10 @@ def _heads(rows: Sequence[Sequence[str]], position: int) -> bool:
     return width > 1 and 2 * sum(len(cells) == width for cells in rows[position + 1 :]) >= sum(map(bool, rows))
 
 
-def _is_quoted(path: Path, lines: Callable[[], Iterator[str]], separator: str, width: int) -> bool:
+def _is_quoted(path: Path, lines: Callable[[], Iterator[str]], separator: str, width: int, has_bom: bool) -> bool:
     """Whether quotes wrap cells, as spreadsheets write them, or are ordinary characters, as in GLUE."""
     stray = escaped = 0  # The first line with a quote that wraps no cell, and the first with a doubled quote in a cell.
-    rows_are_whole = width > 1
+    rows_are_whole = width > 1 and not has_bom
     for number, line in enumerate(lines(), 1):
         if '"' not in line:
             continue

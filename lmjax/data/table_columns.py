@@ -1,6 +1,5 @@
 """Finds a table's header, and picks the wanted columns from the rows under it."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -124,13 +123,6 @@ class _Header(NamedTuple):
     indices: Sequence[int]
     """The places of the wanted columns."""
     is_in_file: bool = True
-
-
-def warn(path: Path, lines: Sequence[int], what: str) -> None:
-    """One warning for all the rows that have the same fault."""
-    if lines:
-        rows = "1 row" if len(lines) == 1 else f"{len(lines)} rows"
-        logging.getLogger(__name__).warning("%s has %s (from line %d) %s.", path, rows, lines[0], what)
 
 
 def _is_empty(record: Record) -> bool:

@@ -1,5 +1,6 @@
 """The table reader that every task uses: CSV, TSV, JSON Lines, XLSX and Parquet, as people save them."""
 
+import codecs
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -96,8 +97,8 @@ def read_table(
     def decimal_mark(index: int) -> str | None:
         return _decimal_mark(path, form, query, options, index)
 
-    is_guarded = form in ("csv", "tsv") and _start(path).startswith(b"\xef\xbb\xbf") and options.quoted is not False
-    is_guarded = is_guarded and not query.reading.has_first_rules
+    may_be_ours = form in ("csv", "tsv") and options.quoted is not False
+    is_guarded = may_be_ours and _dialect(path, form, query, options).has_bom
     most = limits.current().field
     for line, cells, whole in _records(path, form, query, options):
         if any(len(cell) > most for cell in cells):
@@ -153,9 +154,10 @@ def _content_format(path: Path, options: TableOptions) -> str:
     return "csv"
 
 
-def _dialect(form: str, options: TableOptions) -> Dialect:
+def _dialect(path: Path, form: str, query: Query, options: TableOptions) -> Dialect:
     separator = options.separator or ("\t" if form == "tsv" else None)
-    return Dialect(separator, options.encoding, options.quoted)
+    has_bom = _start(path).startswith(codecs.BOM_UTF8) and not query.reading.has_first_rules
+    return Dialect(separator, options.encoding, options.quoted, has_bom)
 
 
 def _records(path: Path, form: str, query: Query, options: TableOptions) -> Iterator[Record]:
@@ -165,7 +167,7 @@ def _records(path: Path, form: str, query: Query, options: TableOptions) -> Iter
         return read_parquet(path, query)
     if form in ("json", "jsonl"):
         return read_json_table(path, query, options.encoding)
-    return read_delimited(path, query, _dialect(form, options))
+    return read_delimited(path, query, _dialect(path, form, query, options))
 
 
 def _unguarded(cell: str) -> str:
@@ -190,5 +192,5 @@ def _decimal_mark(path: Path, form: str, query: Query, options: TableOptions, in
     if form not in ("csv", "tsv") or query.reading.has_first_rules:
         return "."
     # Where commas part the cells, a point is decimal; but 950 beside 1.200 would then have been written as 950.000.
-    separator, _ = find_separator(path, query, _dialect(form, options))
+    separator, _ = find_separator(path, query, _dialect(path, form, query, options))
     return "." if separator == "," and not has_whole_numbers else None

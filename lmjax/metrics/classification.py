@@ -58,17 +58,6 @@ def multilabel(
     }
 
 
-def confusion(gold: Sequence[Hashable], predicted: Sequence[Hashable], labels: Sequence[Hashable]) -> NDArray[np.int64]:
-    """Counts `[gold, predicted]` in the order of `labels`, which must hold every label that occurs."""
-    if unknown := {*gold, *predicted} - {*labels}:
-        raise ValueError(f"{sorted(unknown, key=str)} are not among the labels {list(labels)}")
-    index = {label: number for number, label in enumerate(labels)}
-    counts = np.zeros((len(labels), len(labels)), np.int64)
-    for wanted, given in zip(gold, predicted, strict=True):
-        counts[index[wanted], index[given]] += 1
-    return counts
-
-
 def precision_recall_f1(hits: float, predicted: float, gold: float) -> dict[str, float]:
     """From the counts of correct, predicted and gold items."""
     return {

@@ -23,7 +23,7 @@ class _Files:
     eval_data: str | None = None
     """A file to score on, in place of the dev split or the held-out tenth."""
     max_length: int | None = None
-    """The most tokens that the encoder reads at once; by default the task's own, or the model's limit if lower."""
+    """The most tokens that the encoder reads at once; by default a sentence embedder's own number, else the task's."""
 
 
 @settings
@@ -44,13 +44,13 @@ class FinetuneConfig(Tuning, TaskData, _Encoder):
     scratch: bool = False
     """Keep the encoder's shape and tokenizer, and start from fresh weights."""
     pooling: Pooling | None = None
-    """A text's vector; by default that of the model's family, or for a frozen encoder the mean."""
+    """A text's vector; by default a sentence embedder's own, else its family's, or for a frozen encoder the mean."""
     as_text: bool | None = None
     """Have an encoder-decoder write its answers; by default for one label, stsb and squad. Else its encoder serves."""
     dropout: float | None = None
     """Dropout everywhere; by default the model's own."""
     layers: Literal["mix", "top"] | None = None
-    """A learned mix of the encoder's layers, or the top one; by default the mix for ELMo and for a frozen encoder."""
+    """A learned mix of the layers, or the top one; by default the mix for ELMo and frozen encoders, but no embedder."""
     cache_gb: float = 10.0
     """The most disk that frozen encoders' layers may take, so that they are computed once. 0 keeps none."""
     readout: ReadoutConfig = field(default_factory=ReadoutConfig)

@@ -67,30 +67,6 @@ def read_input_lines(path: Path, columns: Sequence[str], options: TextOptions, o
         yield Row(path, number, tuple(parts))
 
 
-def read_fields(
-    path: Path, options: TextOptions, names: Sequence[str], optional: int = 0
-) -> Iterator[tuple[int, list[str]]]:
-    """Each line's number and its texts, which tabs part if there are several. The last `optional` may be left out."""
-    for number, line in enumerate(read_lines(path, options.encoding), 1):
-        texts = line.rstrip("\n").split("\t") if len(names) > 1 else [line.rstrip("\n")]
-        require(
-            0 <= len(names) - len(texts) <= optional,
-            f"{path}, line {number}: the model takes {' and '.join(names)}, with a tab between.",
-        )
-        yield number, texts
-
-
-def read_texts(path: Path, column: str, options: TextOptions) -> Iterator[str]:
-    """A table's column, or each line of another file."""
-    if not is_table(path, options):
-        yield from (text for _, (text,) in read_fields(path, options, [column]))
-        return
-    try:
-        yield from (row.cells[0] for row in read_table(path, [column], options))
-    except MissingColumn as error:
-        raise UserError(f"{error} Name the column with --text.") from None
-
-
 def strings(given: Any, names: Sequence[str]) -> tuple[str, ...]:
     """What a user passed for one example: a string, a tuple of them, or a dict by these names."""
     if isinstance(given, Mapping):

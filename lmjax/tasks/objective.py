@@ -87,6 +87,8 @@ class FineTuning:
             self.roles[lora.PART] = jax.tree.map(lambda _: Role.TABLE, self.shapes[lora.PART])
         if tuning.freeze or tuning.lora:
             self.roles["encoder"] = jax.tree.map(lambda _: Role.FROZEN, self.roles["encoder"])
+        if tuning.freeze and "embedding" in self.roles:  # A sentence embedder's own layers belong to its vector.
+            self.roles["embedding"] = jax.tree.map(lambda _: Role.FROZEN, self.roles["embedding"])
         self.trained = predictor
         """What the steps run."""
         self.rows: np.ndarray | None = None

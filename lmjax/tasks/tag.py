@@ -18,15 +18,15 @@ from lmjax.data.formats.tagged_file import TaggedFile
 from lmjax.data.reading import Reading
 from lmjax.data.tables import Row, TableOptions
 from lmjax.errors import require
-from lmjax.metrics import classification as metrics
 from lmjax.metrics import entities
 from lmjax.metrics.entities import Entity, Scheme
 from lmjax.models.crf import chain_loss, viterbi
 from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import LinearHead
 from lmjax.storage import write_text
+from lmjax.tasks.confusion import draw_confusions
 from lmjax.tasks.inputs import refuse_label, strings
-from lmjax.tasks.reports import draw_confusion, write_errors
+from lmjax.tasks.reports import write_errors
 from lmjax.tasks.tag_passages import (
     Passage,
     are_integers,
@@ -253,7 +253,7 @@ class Tag(Task):
                 errors.append((len(true ^ predicted), row))
         write_errors(folder, ["text", "missed", "wrongly added", "source"], errors)
         if kinds := sorted({*true_kinds, *predicted_kinds}):
-            draw_confusion(folder, metrics.confusion(true_kinds, predicted_kinds, kinds), kinds)
+            draw_confusions(folder, zip(true_kinds, predicted_kinds, strict=True), kinds)
 
     @cached_property
     def standard_labels(self) -> tuple[str, ...]:

@@ -48,6 +48,8 @@ class Progress:
     """How long the steps so far would take at the chips' peak FLOPs. It is None where that peak is unknown."""
     out_of_time: bool = False
     """Whether a run by minutes has taken its last step."""
+    total_steps: int | None = None
+    """The length of the run, which for one by minutes is an estimate. It is for those who load an unfinished run."""
 
 
 class Checkpoints:
@@ -110,6 +112,7 @@ class Checkpoints:
         record = json.loads((folder / "progress" / "metadata").read_bytes())
         record.setdefault("peak_seconds", None)  # not every checkpoint of version 1 has it
         record.setdefault("out_of_time", False)
+        record.setdefault("total_steps", None)
         require(record.keys() == {*asdict(Progress()), "checksum"}, "its progress is incomplete")
         wanted = {**like._asdict(), "best": record["best_merit"] is not None and like.params}
         parts = {

@@ -209,6 +209,7 @@ class _Run:
                 self.publish()
             except OSError as error:
                 logger.warning(f"The metrics are not uploaded yet: {error}")
+            self.progress.total_steps = math.ceil(self.total_steps())
             self.checkpoints.save(self.stepper.exported(self.state), self.progress, self.best)
         self.saved_at = self.clock.seconds
 

@@ -8,7 +8,6 @@ from sklearn.preprocessing import MultiLabelBinarizer
 
 from lmjax.metrics.classification import (
     accuracy,
-    confusion,
     matthews,
     multilabel,
     pearson,
@@ -84,13 +83,3 @@ def test_scores_of_label_sets_match_scikit_learn(rows):
             "macro_f1": 100 * metrics.f1_score(*pair, average="macro", zero_division=0),
         }
     )
-
-
-@given(pairs(st.sampled_from(LABELS[:3])))
-def test_the_confusion_matrix_matches_scikit_learn(pair):
-    np.testing.assert_array_equal(confusion(*pair, LABELS), metrics.confusion_matrix(*pair, labels=LABELS))
-
-
-def test_the_confusion_matrix_refuses_to_drop_a_row_with_an_unlisted_label():
-    with pytest.raises(ValueError, match="weather"):
-        confusion(["weather"], ["art"], LABELS)
