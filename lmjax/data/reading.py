@@ -22,9 +22,15 @@ class Omission(NamedTuple):
     """What is left out, in the plural, such as "rows whose text is empty"."""
 
 
+EMPTY_TEXT = Omission("empty_text", "rows whose text is empty")
+
+
 @dataclass
 class Reading:
-    """Readers get one of these beside the user's options, and tell it of everything that they pass over."""
+    """The version of the rules by which files are read, and a count of the rows and files that were left out.
+
+    One object is passed to every reader that a command calls. Readers report what they skip with `leave_out`.
+    """
 
     rules_version: int = RULES_VERSION
     """A resumed run keeps the version that it began with, so that it goes on with the same examples."""
@@ -40,11 +46,11 @@ class Reading:
         self._places.setdefault(omission, {})[where] = None
 
     def counts(self) -> dict[str, int]:
-        """The value of `left_out` in a result."""
+        """Gives how many places were left out for each reason, which a result reports under `left_out`."""
         return {omission.key: len(places) for omission, places in self._places.items()}
 
     def places(self, omission: Omission) -> list[str]:
-        """Everything that was left out for one reason."""
+        """Gives every place that was left out for one reason."""
         return list(self._places.get(omission, ()))
 
     def warn(self) -> None:

@@ -14,7 +14,7 @@ from lmjax.arrays import Values
 from lmjax.data.files import plain_suffix
 from lmjax.data.formats.class_folders import read_class_file
 from lmjax.data.formats.fasttext import is_fasttext, read_fasttext
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.reading import EMPTY_TEXT, Omission, Reading
 from lmjax.data.table_columns import count_named
 from lmjax.data.table_writers import csv_lines
 from lmjax.data.tables import MissingColumn, Row, TableOptions, column_names, read_table, table_format
@@ -25,7 +25,6 @@ from lmjax.text.tokenizer import Encoding, Framed, Tokenizer
 from lmjax.text.truncation import leading_text
 from lmjax.text.windows import slide
 
-_EMPTY_TEXT = Omission("empty_text", "rows whose text is empty")
 _NO_LABEL = Omission("unlabelled", "rows without a label")
 _NO_AGREED_LABEL = Omission("no_agreed_label", "rows that are marked as having no agreed label")
 _PREDICTION_COLUMN = re.compile(r"prediction(_\d+)?", re.IGNORECASE)
@@ -190,7 +189,7 @@ class TableTask(Task):
             elif self.skip_unlabelled and not any(row.cells[count:]):
                 reading.leave_out(_NO_LABEL, row.where)
             elif not _has_text(texts) and not reading.has_first_rules:
-                reading.leave_out(_EMPTY_TEXT, row.where)
+                reading.leave_out(EMPTY_TEXT, row.where)
             else:
                 yield Example(texts, self.label_of(row), row.where)
 

@@ -6,19 +6,19 @@ from dataclasses import replace
 from itertools import accumulate, groupby, islice, pairwise
 from typing import NamedTuple
 
-from lmjax.data.formats.conll import MissingTags, Sentence
+from lmjax.data.formats.conll import Sentence
 from lmjax.data.formats.entity_spans import read_span_texts, read_spans, read_whole_rows
 from lmjax.data.formats.span_offsets import SpannedText
 from lmjax.data.formats.tag_spelling import Spelling, TagSet
-from lmjax.data.formats.tagged_file import EMPTY_TEXT, TaggedFile
+from lmjax.data.formats.tagged_file import MissingTags, TaggedFile
 from lmjax.data.formats.tagged_formats import (
     Format,
-    name_other_reading,
+    log_ambiguous_format,
     read_split_sentences,
     recognise,
     stored_tag_names,
 )
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.reading import EMPTY_TEXT, Omission, Reading
 from lmjax.data.tables import Row
 from lmjax.errors import UserError, require
 from lmjax.metrics.entities import Entity, to_tags
@@ -100,7 +100,7 @@ def read_unlabelled(
     if _is_table_of_texts(file, form, options):
         yield from (raw_passage(text, where) for text, where in read_span_texts(file))
         return
-    name_other_reading(file, form)
+    log_ambiguous_format(file, form)
     if form == "texts":
         rows = read_input_lines(file.path, [file.text], options)
         yield from (raw_passage(row.cells[0], row.where) for row in rows)

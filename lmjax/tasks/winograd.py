@@ -17,7 +17,7 @@ from lmjax.data.formats import Span
 from lmjax.data.formats.fields import TRUTHS, has_column
 from lmjax.data.formats.ids import DistinctKeys
 from lmjax.data.formats.winograd import FORMATS, Schema, is_winograd, nli_pairs, read_schemas, substitute
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.reading import EMPTY_TEXT, Reading
 from lmjax.data.tables import Row, read_table
 from lmjax.metrics.classification import accuracy
 from lmjax.models.losses import cross_entropy, weighted
@@ -33,7 +33,6 @@ from lmjax.text.tokenizer import Tokenizer
 _TWINS_SHARE = 30  # characters: most twins differ in a word near the end
 _CANDIDATE_COUNTS = range(1, 27)  # they are labelled A to Z
 _TABLE = AnswerTable(text="text", answer="label", marker="score")
-_EMPTY_TEXT = Omission("empty_text", "rows whose text is empty")
 # Without a parser: a name inside a sentence, or a determiner and the word after it.
 _PHRASE = re.compile(r"\b(?:[Tt]he|[Aa]n?|[Hh]is|[Hh]er|[Tt]heir|[Mm]y) \w+|\b[A-Z][a-z]+(?: [A-Z][a-z]+)*")
 _NO_NAME = re.compile(
@@ -200,7 +199,7 @@ def _schemas_or_blanks(path: Path, options: ReadOptions, reading: Reading, label
         if schema.text:
             yield schema._replace(id=number) if schema.id is None else schema
         elif labelled:
-            reading.leave_out(_EMPTY_TEXT, schema.where)
+            reading.leave_out(EMPTY_TEXT, schema.where)
         else:
             yield Blank(schema.where)
 

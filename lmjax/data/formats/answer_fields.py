@@ -16,12 +16,14 @@ _OPENS_AN_OBJECT = re.compile(r"""\[?\s*\{\s*["']""")
 
 
 class GivenAnswer(NamedTuple):
+    """An answer as the file gives it, with the offset of its first character in the context, if there is one."""
+
     text: str
     start: int | None
 
 
 def json_answers(entry: Fields) -> list[GivenAnswer]:
-    """A record's `answers`: a list of objects as in SQuAD, an object of lists as in Hugging Face's rows, or texts."""
+    """Reads a record's `answers`: a list of objects as in SQuAD, an object of lists as in Hugging Face, or texts."""
     if "is_impossible" in entry and entry.flag("is_impossible"):
         return []
     answers = entry.values.get("answers")
@@ -35,7 +37,10 @@ def json_answers(entry: Fields) -> list[GivenAnswer]:
 
 
 def cell_answers(answer: str, starts: list[Any] | None, context: str, where: str) -> list[GivenAnswer]:
-    """From a cell with one answer, a list of them or a whole `answers` value, and their starts, if they are given."""
+    """Reads a cell that holds one answer, a list of them, or SQuAD's whole `answers` value.
+
+    `starts` holds the answers' offsets, if another column gives them.
+    """
     is_plain_text = answer in context  # also where it looks like a list, as the citation [1] does
     if not is_plain_text and _OPENS_AN_OBJECT.match(answer):
         return json_answers(Fields({"answers": _parse_objects(answer, where)}, where, _REMEDY))
@@ -46,7 +51,7 @@ def cell_answers(answer: str, starts: list[Any] | None, context: str, where: str
 
 
 def _paired(answers: Fields) -> list[GivenAnswer]:
-    """From an object whose `text` and `answer_start` are each one value, or a list of them."""
+    """Pairs an object's `text` with its `answer_start`. Each is one value, or a list of them."""
     texts = answers.one_or_more("text", str)
     if "answer_start" not in answers:
         return [GivenAnswer(text, None) for text in texts]
@@ -63,7 +68,7 @@ class _WithoutNumpy(ast.NodeTransformer):
 
 
 def _parse_objects(cell: str, where: str) -> Any:
-    """An object or a list of them, as JSON or as Python prints it, which is how pandas writes it. Nothing is run."""
+    """Parses an object or a list of them, written as JSON or as pandas prints it. No code is run."""
     with suppress(json.JSONDecodeError):
         return parse_json(cell, where)
     with_commas = re.sub(r"\}\r?\n *\{", "}, {", cell)  # NumPy prints an array of objects without them

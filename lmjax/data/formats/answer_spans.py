@@ -15,7 +15,7 @@ Search = Callable[[str, str], Iterator[Span]]
 
 
 class _Folded(NamedTuple):
-    """A text without its case, its Unicode form and the kinds of its white space and quotation marks."""
+    """A text in a normal form that ignores letter case, Unicode form, and kinds of white space and quotes."""
 
     text: str
     places: dict[int, int]
@@ -35,8 +35,11 @@ def find_answer(context: str, answer: str, start: int | None, exact_only: bool =
         return _first_span(context, answer, searches)
     found = [list(search(context, answer)) for search in searches]
     at_start = [span for spans in found for span in spans if span[0] == start]
-    closest_in_spelling = next(filter(None, [at_start, *found]), [])
-    return min(closest_in_spelling, key=lambda span: abs(span[0] - start), default=None)
+    # A match at the given start is best, then the nearest exact one, and then the nearest in another spelling.
+    for spans in (at_start, *found):
+        if spans:
+            return min(spans, key=lambda span: abs(span[0] - start))
+    return None
 
 
 def _first_span(context: str, answer: str, searches: list[Search]) -> Span | None:
@@ -69,7 +72,7 @@ def _folded_spans(context: str, answer: str) -> Iterator[Span]:
 
 @lru_cache(maxsize=4)  # the questions on one context follow each other
 def _fold(text: str) -> _Folded:
-    """A letter is folded together with its accents, so that no match ends between them."""
+    """Normalises a text. A letter is taken together with its accents, so that no match ends between them."""
     starts = [index for index, character in enumerate(text) if index == 0 or not unicodedata.combining(character)]
     parts: list[str] = []
     places: dict[int, int] = {}

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
-from lmjax.data.formats.conll import Line, MissingTags, Sentence, read_blocks, read_head
+from lmjax.data.formats.conll import Sentence, read_blocks, read_head
+from lmjax.data.formats.conll_layout import Line, split_at_tabs
+from lmjax.data.formats.tagged_file import MissingTags
 from lmjax.errors import require
 
 _COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -17,7 +19,8 @@ _RANGE_OR_EMPTY_NODE = re.compile(r"\d+[-.]\d+")
 def is_conllu(path: Path, encoding: str | None = None) -> bool:
     """Whether the first sentence has ten columns, and numbers its words."""
     lines = (line.strip() for line in read_head(path, encoding) if not line.startswith(("#", "-DOCSTART-")))
-    rows = list(map(_split, takewhile(bool, dropwhile(lambda line: not line, lines))))
+    from_first_word = dropwhile(lambda line: not line, lines)
+    rows = [_split(line) for line in takewhile(bool, from_first_word)]
     words = [row for row in rows if not _RANGE_OR_EMPTY_NODE.fullmatch(row[0])]
     if not words or len(words[0]) != len(_COLUMNS):
         return False
@@ -54,7 +57,7 @@ def read_conllu(
 
 def _split(line: str) -> list[str]:
     if "\t" in line:
-        return [cell.strip(" ") or cell for cell in re.split(r"\t+", line.lstrip("\t"))]
+        return split_at_tabs(line)
     return re.split(" +", line.lstrip(" "))
 
 

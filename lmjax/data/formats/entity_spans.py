@@ -8,17 +8,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from lmjax.data.formats.conll import MissingTags
 from lmjax.data.formats.fields import Fields
 from lmjax.data.formats.span_offsets import Span, SpannedText, with_exact_offsets
-from lmjax.data.formats.tagged_file import EMPTY_TEXT, TaggedFile, first_named
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.formats.tagged_file import MissingTags, TaggedFile, first_named
+from lmjax.data.reading import EMPTY_TEXT, Omission, Reading
 from lmjax.data.table_formats import json_values
 from lmjax.data.tables import Row
 from lmjax.errors import UserError, require
 
 SPAN_COLUMNS = ("label", "labels", "spans", "entities", "ents", "annotations", "annotation", "ner")
 _TEXT_COLUMNS = ("text", "data", "content", "sentence")
+_LABEL_STUDIO_COLUMNS = ("annotations", "completions")
 _REVIEW_COLUMNS = ("answer", "annotator", "annotation_id")
 _START_KEYS = ("start", "start_offset", "startOffset", "start_char", "begin")
 _END_KEYS = ("end", "end_offset", "endOffset", "end_char")
@@ -35,26 +35,27 @@ _EMPTY_SPANS = Omission("empty_spans", "spans that cover nothing but white space
 
 
 class _Record(NamedTuple):
-    """A row, with the fields of Label Studio's `data` and of spaCy's pair among its own."""
+    """A row's fields. Label Studio's `data` object and spaCy's `[text, annotation]` pair are flattened into them."""
 
     values: dict[str, Any]
     where: str
 
 
 def has_spans_cells(file: TaggedFile) -> bool:
-    """Whether a table's column of labels holds lists of spans."""
+    """Whether a table's column of labels holds lists of spans. One that holds only empty lists counts too."""
     for column in _span_columns(file):
         cells = (row.cells[0] for row in file.rows([column]))
-        first = next((cell for cell in cells if cell), "")
+        filled = filter(None, cells)
+        first = next(filled, "")
         if first == "[]":
-            first = next((cell for cell in cells if cell not in ("", "[]")), "[[")
-        if _SPANS_CELL.match(first):
+            first = next((cell for cell in filled if cell != "[]"), first)
+        if first == "[]" or _SPANS_CELL.match(first):
             return True
     return False
 
 
 def read_spans(file: TaggedFile, reading: Reading) -> Iterator[SpannedText]:
-    """The annotated rows, with their spans in order. Spans that overlap are refused."""
+    """Streams the annotated rows, with their spans in order. Spans that overlap are refused."""
     records = list(_records(file, [] if file.is_json else _span_columns(file)))
     column = _choose_column(file, records)
     rows = []
@@ -70,12 +71,12 @@ def read_spans(file: TaggedFile, reading: Reading) -> Iterator[SpannedText]:
 
     # These are the marks of doccano's exports, whose offsets are JavaScript's.
     from_browser = any("Comments" in record.values for record in records)
-    for row in with_exact_offsets(rows, not file.is_json, from_browser):
-        yield row._replace(spans=_apart(row, reading))
+    for row in with_exact_offsets(rows, is_table=not file.is_json, from_browser=from_browser):
+        yield row._replace(spans=_disjoint_spans(row, reading))
 
 
 def read_whole_rows(file: TaggedFile) -> Iterator[Row]:
-    """Each row with all its columns, in step with `read_span_texts`."""
+    """Streams each row with all its columns. The rows are the same as those of `read_span_texts`."""
     if not file.is_json:
         yield from file.rows([_text_column(file)], keep_empty=True, keep_whole=True)
         return
@@ -85,7 +86,7 @@ def read_whole_rows(file: TaggedFile) -> Iterator[Row]:
 
 
 def read_span_texts(file: TaggedFile) -> Iterator[tuple[str, str]]:
-    """Each row's text and its place, whatever became of its annotation."""
+    """Streams each row's text and its place in the file, also for rows that are rejected or not annotated."""
     for record in _records(file, []):
         yield _text(file, record), record.where
 
@@ -96,7 +97,7 @@ def predicted_column(names: Iterable[str]) -> str | None:
 
 
 def read_predicted_spans(file: TaggedFile, column: str) -> Iterator[SpannedText]:
-    """Every row with its spans as they are written. Its text is empty if the file has none."""
+    """Streams every row with its spans' offsets unchanged. The text is empty if the file has none."""
     for number, record in enumerate(_records(file, [column], needs_text=False)):
         text_column = file.text_column(record.values, ("text",))
         text = str(record.values[text_column] or "") if text_column else ""
@@ -160,7 +161,7 @@ def _as_record(value: Any, where: str) -> _Record:
     raise UserError(f"{where}: this is not a JSON object. {_REMEDY}")
 
 
-def _only_text(record: _Record) -> str | None:
+def _only_text_key(record: _Record) -> str | None:
     """The key of the one text in Label Studio's `data`, which each project names as it likes."""
     data = record.values.get("data")
     keys = [key for key, value in data.items() if isinstance(value, str)] if isinstance(data, dict) else []
@@ -169,7 +170,7 @@ def _only_text(record: _Record) -> str | None:
 
 def _text(file: TaggedFile, record: _Record) -> str:
     texts = {key: value for key, value in record.values.items() if not isinstance(value, dict | list)}
-    key = file.text_column(texts, _TEXT_COLUMNS) or (None if file.needs_text else _only_text(record))
+    key = file.text_column(texts, _TEXT_COLUMNS) or (None if file.needs_text else _only_text_key(record))
     if key not in texts:
         require(not texts, f"{record.where}: the row has no {file.text!r}. Name its text with --text. {_REMEDY}")
         require(not record.values, f"{record.where}: the row has no text. {_REMEDY}")
@@ -178,8 +179,11 @@ def _text(file: TaggedFile, record: _Record) -> str:
 
 
 def _choose_column(file: TaggedFile, records: Sequence[_Record]) -> str:
-    """The one field that holds spans. In Label Studio's full export, --label names a kind of result instead."""
-    for column in ("annotations", "completions"):
+    """Chooses the field that holds the spans.
+
+    In Label Studio's full export that is always the list of annotations, and --label names a labelling tool in it.
+    """
+    for column in _LABEL_STUDIO_COLUMNS:
         if any(isinstance(record.values.get("data"), dict) and column in record.values for record in records):
             names = _result_names(records, column)
             if file.label and file.label not in (column, *names):
@@ -230,7 +234,7 @@ def _holds_spans(value: Any) -> bool:
 def _annotation(record: _Record, column: str, label: str | None, reading: Reading) -> list[Any] | None:
     """A row's spans as they are written, or None if the row is left out."""
     values = record.values
-    if isinstance(values.get("data"), dict) and column in ("annotations", "completions"):
+    if isinstance(values.get("data"), dict) and column in _LABEL_STUDIO_COLUMNS:
         return _label_studio_results(Fields(values, record.where, _REMEDY), column, label, reading)
     if values.get("answer") in ("reject", "ignore") or values.get("was_cancelled") is True:
         reading.leave_out(_REJECTED, record.where)
@@ -246,13 +250,15 @@ def _annotation(record: _Record, column: str, label: str | None, reading: Readin
 
 
 def _label_studio_results(task: Fields, column: str, label: str | None, reading: Reading) -> list[Any] | None:
+    """Gives the spans of a task's ground truth or else its last annotation, or None if it has neither."""
     annotations = task.children(column) if column in task else []
     finished = [x for x in annotations if not (x.values.get("was_cancelled") or x.values.get("skipped"))]
     if not finished:
         was_skipped = annotations or task.values.get("cancelled_annotations")
         reading.leave_out(_REJECTED if was_skipped else _NOT_ANNOTATED, task.where)
         return None
-    chosen = next((x for x in finished if x.values.get("ground_truth")), finished[-1])
+    ground_truths = (annotation for annotation in finished if annotation.values.get("ground_truth"))
+    chosen = next(ground_truths, finished[-1])
     for number in range(2, len(finished) + 1):
         reading.leave_out(_OTHER_ANNOTATIONS, f"{task.where}, annotation {number}")
 
@@ -312,8 +318,8 @@ def _labels(span: Fields) -> list[str]:
     return labels
 
 
-def _apart(row: SpannedText, reading: Reading) -> list[Span]:
-    """The row's spans in order, each once."""
+def _disjoint_spans(row: SpannedText, reading: Reading) -> list[Span]:
+    """Gives the row's spans in order, without repeats or empty ones. Spans that overlap are refused."""
     spans = []
     for span in sorted({span._replace(text=None) for span in row.spans}):
         if span.start == span.end:

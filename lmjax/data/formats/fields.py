@@ -47,20 +47,20 @@ class Fields:
         return [self._checked(value, kind, key) for value in self.get(key, list)]
 
     def one_or_more(self, key: str, kind: type[T]) -> list[T]:
-        """A list's items, or a lone value as the only one."""
+        """Gives the items of a list. A value that is no list is taken as a list of one."""
         if isinstance(self.values.get(key), list):
             return self.items(key, kind)
         return [self.get(key, kind)]
 
     def text_or_empty(self, key: str) -> str:
-        """A text, for which a null or a wholly empty record may stand."""
+        """Gives a text. It is empty if the value is null, or if the record has no keys at all."""
         is_null = key in self.values and key not in self
         if is_null or not self.values:
             return ""
         return self.get(key, str)
 
     def flag(self, key: str) -> bool:
-        """True or false, which may also be written as a text, or as 1 or 0."""
+        """Gives a boolean, which may also be written as a text, or as 1 or 0."""
         spelling = str(self.values.get(key)).lower()
         if spelling in TRUTHS:
             return TRUTHS[spelling]
@@ -126,6 +126,13 @@ def text_start(path: Path, encoding: str | None) -> str:
         return "" if path.is_fifo() else next(read_text(path, encoding), "")
     except UserError:
         return ""
+
+
+def is_read_as_json(path: Path, options: TableOptions, own_format: str) -> bool:
+    """Whether --data_format names JSON or a task's `own_format` of JSON. Without that flag, the content decides."""
+    if options.data_format:
+        return options.data_format in (own_format, "json", "jsonl")
+    return is_json(path, options.encoding)
 
 
 def is_json(path: Path, encoding: str | None) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lmjax.data.formats import Span
 from lmjax.data.formats.fields import TRUTHS, has_column
 from lmjax.data.formats.ids import DistinctKeys
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.reading import EMPTY_TEXT, Reading
 from lmjax.data.tables import Row, TableOptions, read_table
 from lmjax.errors import UserError, require
 
@@ -15,7 +15,6 @@ COLUMNS = ("Text", "Pronoun", "Pronoun-offset", "A", "A-offset", "B", "B-offset"
 
 _TRUTH_COLUMNS = ("A-coref", "B-coref")
 _MOST_INDENT = 16
-_EMPTY_TEXT = Omission("empty_text", "rows whose text is empty")
 
 
 class Snippet(NamedTuple):
@@ -32,7 +31,10 @@ class Snippet(NamedTuple):
 def read_snippets(
     path: Path, options: TableOptions, labelled: bool = True, reading: Reading | None = None
 ) -> Iterator[Snippet]:
-    """A row that has no ID gets its number from 1. Without labels, rows whose text is empty are given too."""
+    """Streams the rows of a GAP file.
+
+    A row that has no ID gets its number from 1. If `labelled` is false, rows whose text is empty are given too.
+    """
     reading = reading or Reading()
     columns = [*COLUMNS, *_TRUTH_COLUMNS] if labelled else [*COLUMNS]
     if has_column(path, options, COLUMNS, "ID"):
@@ -46,16 +48,16 @@ def read_snippets(
             truths = _truths(cells, row.where) if labelled else None
             yield Snippet(id, cells["Text"], pronoun, (first, second), truths, row.where)
         elif labelled:
-            reading.leave_out(_EMPTY_TEXT, row.where)
+            reading.leave_out(EMPTY_TEXT, row.where)
         else:
             yield Snippet(id, "", (0, 0), ((0, 0), (0, 0)), None, row.where)
     require(number, f"{path} has no rows under its header. Add some, or leave the file out.")
 
 
 def read_verdicts(path: Path, options: TableOptions) -> dict[str, tuple[bool | None, bool | None]]:
-    """The official system output, by the `DistinctKeys` of its ids: whether the pronoun refers to A, and to B.
+    """Reads the official system output: for each id, whether the pronoun refers to A, and whether to B.
 
-    An empty cell gives None.
+    An id that repeats is numbered, as in `test-1#2`. An empty cell gives None.
     """
     columns = ("ID", *_TRUTH_COLUMNS)
     keys = DistinctKeys()
@@ -70,7 +72,10 @@ def read_verdicts(path: Path, options: TableOptions) -> dict[str, tuple[bool | N
 
 
 def _spans(row: Row) -> list[Span]:
-    """Those of the pronoun, A and B. The offsets may count white space before the text, which its cell has lost."""
+    """Gives the character spans of the pronoun, A and B.
+
+    The table reader strips cells, but the offsets may count white space before the text, so each indent is tried.
+    """
     text = row.cells[0]
     mentions = {column: _mention(row, column) for column in ("Pronoun", "A", "B")}
     for indent in range(_MOST_INDENT):
@@ -85,7 +90,7 @@ def _spans(row: Row) -> list[Span]:
 
 
 def _mention(row: Row, column: str) -> tuple[str, int]:
-    """Its words and its offset."""
+    """Gives the words and the offset of the pronoun or the name in a column."""
     index = COLUMNS.index(column)
     words, offset = row.cells[index : index + 2]
     require(words, f"{row.where}: {column} is empty. Complete or remove the row.")

@@ -1,6 +1,7 @@
 """Keys that tell examples apart where a file gives several of them the same id."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 
 class DistinctKeys:
@@ -20,3 +21,8 @@ class DistinctKeys:
             key = f"{name}#{self._uses[name] + 1}"
         self._taken.add(key)
         return key
+
+
+def distinct_keys(ids: Iterable[object]) -> list[str]:
+    """Gives a key for each id: the id itself, numbered as in `q1#2` where it repeats."""
+    return list(map(DistinctKeys(), ids))

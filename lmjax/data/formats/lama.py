@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from lmjax.data.formats.fields import Fields, is_json, read_objects, text_start
+from lmjax.data.formats.fields import Fields, is_read_as_json, read_objects, text_start
 from lmjax.data.reading import Omission, Reading
 from lmjax.data.tables import MissingColumn, TableOptions, read_table
 from lmjax.errors import require
@@ -51,7 +51,7 @@ def read_facts(
     for path in files:
         if _RELATIONS.fullmatch(path.name):
             continue
-        if _is_json(path, options):
+        if is_read_as_json(path, options, "lama"):
             facts = _from_json(path, options, columns)
         else:
             facts = _from_table(path, options, columns, reading)
@@ -66,12 +66,6 @@ def read_facts(
             require(fact.answer.strip(), f"{fact.where}: the answer is empty. Complete or remove the row.")
             relation = fact.relation.strip() or path.name.split(".")[0]
             yield fact._replace(statement=statement, answer=fact.answer.strip(), relation=relation)
-
-
-def _is_json(path: Path, options: TableOptions) -> bool:
-    if options.data_format:
-        return options.data_format in ("lama", "json", "jsonl")
-    return is_json(path, options.encoding)
 
 
 def _choose(names: Iterable[str], columns: Columns) -> list[str | None]:

@@ -67,7 +67,7 @@ class Guess(NamedTuple):
 def read_pages(
     path: Path, encoding: str | None = None, labelled: bool = True, reading: Reading | None = None
 ) -> Iterator[Page]:
-    """A page that has no id gets its number from 1. Without labels, blank pages are given too."""
+    """Streams the pages. One without an id gets its number from 1. Blank ones are left out if `labelled` is set."""
     reading = reading or Reading()
     for number, record in enumerate(read_rows(path, encoding, _PAGES), 1):
         page = _page(record, number)
@@ -88,7 +88,7 @@ def is_natural_questions(path: Path, options: TableOptions) -> bool:
 
 
 def read_guesses(path: Path, encoding: str | None = None) -> dict[str, Guess]:
-    """The guesses in an official predictions file, by the `DistinctKeys` of their ids."""
+    """Reads an official predictions file, by id. An id that repeats is numbered, as in `17#2`."""
     guesses: dict[str, Guess] = {}
     keys = DistinctKeys()
     for record in read_objects(path, encoding, _PREDICTIONS):

@@ -59,12 +59,17 @@ class _Counting(NamedTuple):
 
 
 def with_exact_offsets(rows: Sequence[SpannedText], is_table: bool, from_browser: bool) -> list[SpannedText]:
-    """The rows, with spans that slice their texts and have no outer white space. A span that cannot fit is refused."""
-    specials = [("", 1), (r"\r(?=\n)", 0)]
+    """Gives the rows with spans that slice their texts and have no outer white space.
+
+    A span that cannot fit is refused. `is_table` says that the file is not JSON. `from_browser` says that its tool is
+    known to count an emoji as two characters, so that this way of counting is tried first.
+    """
+    # Each rule is a pattern and the width of what it matches: every character counts, or the CR of CRLF does not.
+    line_break_rules = [("", 1), (r"\r(?=\n)", 0)]
     if is_table:  # The CRLF in its cells is read as LF.
-        specials.append((r"\n", 2))
-    wides = (2, 1) if from_browser else (1, 2)
-    countings = [_Counting(wide, *special) for special in specials for wide in wides]
+        line_break_rules.append((r"\n", 2))
+    emoji_widths = (2, 1) if from_browser else (1, 2)
+    countings = [_Counting(emoji_width, *rule) for rule in line_break_rules for emoji_width in emoji_widths]
 
     doubtful = [row for row in rows if _depends_on_counting(row.text) and any(x.text is None for x in row.spans)]
     best = _best_counting(doubtful, countings, from_browser)
@@ -77,7 +82,7 @@ def _depends_on_counting(text: str) -> bool:
 
 
 def _best_counting(rows: Sequence[SpannedText], countings: Sequence[_Counting], from_browser: bool) -> _Counting:
-    """The first counting, unless another puts more of the spans' ends on the edges of words, and nearly all of them."""
+    """Chooses the first way to count, unless another puts more span ends, and nearly all, on word boundaries."""
     on_edges: Counter[_Counting] = Counter()
     for row in rows:
         starts, ends = map(set, Words.split_finely(row.text).spans.T.tolist())
@@ -113,7 +118,7 @@ def _exact_spans(row: SpannedText, countings: Sequence[_Counting]) -> list[Span]
             readings = [_convert(span, row.text, positions) for positions in all_positions]
         found = next((reading for reading in readings if reading and _has_own_text(reading, row.text)), None)
         if found is None:
-            raise UserError(_misfit(row, span))
+            raise UserError(_misfit_message(row, span))
         exact.append(found)
     return exact
 
@@ -130,10 +135,11 @@ def _convert(span: Span, text: str, positions: np.ndarray) -> Span | None:
 
 
 def _has_own_text(span: Span, text: str) -> bool:
+    """Whether the span covers the text that the file gives for it, if it gives any. White space is ignored."""
     return span.text is None or _BLANKS.sub("", span.text) == _BLANKS.sub("", text[span.start : span.end])
 
 
-def _misfit(row: SpannedText, span: Span) -> str:
+def _misfit_message(row: SpannedText, span: Span) -> str:
     named = f"{row.where}: the span from {span.start} to {span.end}"
     remedy = "Offsets count characters from 0, and the end is the character after the last. Correct them."
     if 0 <= span.start <= span.end <= len(row.text):

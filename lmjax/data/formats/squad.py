@@ -11,14 +11,14 @@ from lmjax.data.cells import as_list
 from lmjax.data.formats import Span
 from lmjax.data.formats.answer_fields import GivenAnswer, cell_answers, json_answers
 from lmjax.data.formats.answer_spans import find_answer
-from lmjax.data.formats.fields import Fields, has_column, is_json, read_objects, read_rows
+from lmjax.data.formats.fields import Fields, has_column, is_read_as_json, read_objects, read_rows
 from lmjax.data.reading import Omission, Reading
 from lmjax.data.tables import TableOptions, read_table
 from lmjax.errors import UserError, require
 
 logger = logging.getLogger(__name__)
 
-EMPTY_QUESTION = Omission("empty_text", "questions whose text or context is empty")
+_EMPTY_QUESTION = Omission("empty_text", "questions whose text or context is empty")
 
 _LAYOUT = "Give SQuAD's JSON, or rows with a question, a context and an answer (empty if there is none)."
 _PREDICTIONS = 'Give one JSON object from ids to answers, such as {"q1": "Paris", "q2": ""}.'
@@ -72,7 +72,7 @@ def read_questions(
         if not labelled:
             yield question
         elif question.is_blank:
-            reading.leave_out(EMPTY_QUESTION, question.where)
+            reading.leave_out(_EMPTY_QUESTION, question.where)
         else:
             question = _with_answers(question, given, reading.has_first_rules)
             if question.span and given[0].start not in (None, question.span[0]):
@@ -86,9 +86,7 @@ def read_questions(
 
 def is_squad_json(path: Path, options: TableOptions) -> bool:
     """Whether a file is JSON, which may hold its questions as rows or inside paragraphs and articles."""
-    if options.data_format:
-        return options.data_format in ("squad", "json", "jsonl")
-    return is_json(path, options.encoding)
+    return is_read_as_json(path, options, "squad")
 
 
 def read_answers(path: Path, encoding: str | None = None) -> dict[str, str]:
@@ -100,7 +98,7 @@ def read_answers(path: Path, encoding: str | None = None) -> dict[str, str]:
 
 
 def _with_answers(question: Question, given: Sequence[GivenAnswer], exact_only: bool) -> Question:
-    """An answer is spelled as the context spells it, since that is all that a model can give."""
+    """Adds the answers and the first one's span. Each is respelled as in the context, which a model copies from."""
     texts = []
     spans = []
     for text, start in given:
@@ -150,8 +148,10 @@ def _from_json(path: Path, records: Iterator[Fields], labelled: bool) -> Iterato
         text = entry.text_or_empty("question")
         context = entry.text_or_empty("context")
         question = Question(id or str(number), text, context, None, None, entry.where)
-        has_answers = labelled and not question.is_blank
-        yield question, json_answers(entry) if has_answers else ()
+        if labelled and not question.is_blank:
+            yield question, json_answers(entry)
+        else:
+            yield question, ()
 
 
 def _from_table(path: Path, options: TableOptions, labelled: bool, reading: Reading) -> Iterator[_Entry]:
@@ -167,12 +167,13 @@ def _from_table(path: Path, options: TableOptions, labelled: bool, reading: Read
         if cells.get("start", "").startswith("["):
             starts = as_list(cells["start"])
         elif cells.get("start"):
-            starts = [int(row.number(list(cells).index("start")))]
+            start_index = list(cells).index("start")
+            starts = [int(row.number(start_index))]
         yield question, cell_answers(cells["answer"], starts, question.context, row.where)
 
 
 def _choose_columns(path: Path, options: TableOptions, labelled: bool) -> dict[str, str]:
-    """A column that is needed and absent keeps its usual name, for the table's reader to report."""
+    """Gives the table's name for each column. A needed one that is absent keeps its usual name, to be reported."""
     needed = ["context"]
     optional = ["id"]
     if labelled:

@@ -47,6 +47,8 @@ class Spelling(NamedTuple):
 
 
 class _Parts(NamedTuple):
+    """A tag split into its role's letter and its type. `template` is the tag with `{}` in the type's place."""
+
     letter: str
     """The role's letter as it is written, in upper case."""
     type: str
@@ -80,12 +82,12 @@ class TagSet:
         if inside:
             has_bare_types = 2 * len(parts) <= len(inside)
             spelling = Spelling(begin="B-{}", inside="{}") if has_bare_types else _spelling_of(parts.values())
-            spelling = spelling._replace(outside=[*outside, "O"][0])
+            spelling = spelling._replace(outside=next(iter(outside), "O"))
         return cls(standard, frozenset(parts), spelling)
 
     @classmethod
     def standard_only(cls, tags: Iterable[str]) -> "TagSet":
-        """Knows no spelling but the standard one, in which a trained model's labels are stored."""
+        """Takes the tags as they are, in the standard spelling, in which a trained model's labels are stored."""
         standard = {tag: tag for tag in tags}
         return cls(standard, frozenset(tag for tag in standard if is_chunked([tag])), None)
 
@@ -124,10 +126,10 @@ def _split_all(tags: Collection[str], has_outside: bool) -> dict[str, _Parts]:
     if len(alone) == len(tags) and is_whole_scheme and (has_outside or len(letters) > 1):
         return alone
 
-    def merit(parts: dict[str, _Parts]) -> tuple[int, int]:
+    def fit(parts: dict[str, _Parts]) -> tuple[int, int]:
         return len(parts), -len({part.type for part in parts.values()})
 
-    best = max(_split(tags, _ROLE_FIRST), _split(tags, _ROLE_LAST), key=merit)
+    best = max(_split(tags, _ROLE_FIRST), _split(tags, _ROLE_LAST), key=fit)
     has_beginnings = any(part.letter == "B" for part in best.values())
     if 2 * len(best) > len(tags) and (has_outside or has_beginnings or is_chunked(tags)):
         return best
@@ -160,12 +162,12 @@ def _split(tags: Iterable[str], pattern: re.Pattern[str]) -> dict[str, _Parts]:
 def _spelling_of(parts: Collection[_Parts]) -> Spelling:
     """The spelling that these tags share. A role that none of them has is spelled after the others."""
     letters = {part.letter for part in parts}
-    model = next(iter(parts))
+    example = next(iter(parts))
 
     def template(letter: str) -> str:
-        if model.template.islower():
-            return model.template.replace(model.letter.lower(), letter.lower())
-        return model.template.replace(model.letter, letter)
+        if example.template.islower():
+            return example.template.replace(example.letter.lower(), letter.lower())
+        return example.template.replace(example.letter, letter)
 
     inside = "M" if "M" in letters else "I"
     if letters & {"L", "U"}:

@@ -6,19 +6,23 @@ from functools import cached_property
 from pathlib import Path
 
 from lmjax.data.files import plain_suffix
-from lmjax.data.formats.conll import MissingTags
 from lmjax.data.formats.fields import is_json, text_start
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.reading import Reading
 from lmjax.data.tables import TABLE_FORMATS, MissingColumn, Row, TableOptions, read_table
 from lmjax.errors import UserError
 
-EMPTY_TEXT = Omission("empty_text", "rows whose text is empty")
 _USUAL_NAMES = ("word", "token", "words", "tokens", "text", "tag", "label", "tags", "labels")
 _NO_SUCH_NAME = "\0"
 
 
+class MissingTags(UserError):
+    """A file lacks the column of tags that was asked for."""
+
+
 @dataclass(frozen=True)
 class TaggedFile:
+    """A file of words with tags or of texts with spans, and the user's options for reading it."""
+
     path: Path
     options: TableOptions
     reading: Reading
@@ -43,6 +47,7 @@ class TaggedFile:
     @cached_property
     def names(self) -> list[str]:
         """The names of a table's columns. Its sheet and its header are those that have most of the usual names."""
+        # The table reader lists the header in its error, so one column is asked for that no table has.
         wanted = [_NO_SUCH_NAME, *_USUAL_NAMES, self.text, self.label or "label"]
         try:
             next(read_table(self.path, wanted, self.table_options), None)
@@ -68,7 +73,7 @@ class TaggedFile:
             raise MissingTags(f"{error} Name the column with --label.") from None
 
     def text_column(self, names: Iterable[str], usual: Sequence[str]) -> str | None:
-        """Which of the names is that of the words or the texts: the one asked for, else the first of the usual ones."""
+        """Picks the column of words or texts among `names`: the one asked for, or else the first `usual` one."""
         if self.needs_text:
             return first_named(names, [self.text])
         if self.text == "text":
@@ -77,7 +82,7 @@ class TaggedFile:
 
 
 def first_named(names: Iterable[str], wanted: Iterable[str]) -> str | None:
-    """The name that matches the first wanted one to have a match, whatever its case and outer white space."""
+    """Finds the first of `wanted` that is among `names`, ignoring case and outer spaces, and spells it as they do."""
     by_key = {name.strip().casefold(): name for name in names}
     keys = (name.strip().casefold() for name in wanted)
     return next((by_key[key] for key in keys if key in by_key), None)

@@ -1,4 +1,4 @@
-"""Tells the format of a file of tagged text, and reads the formats that give their words apart."""
+"""Tells the format of a file of tagged text, and reads the formats whose text is already split into words."""
 
 import json
 import logging
@@ -9,6 +9,7 @@ from typing import Any, Literal
 from lmjax.data.files import open_seekable, plain_suffix
 from lmjax.data.formats import conll
 from lmjax.data.formats.conll import Sentence
+from lmjax.data.formats.conll_layout import Layout
 from lmjax.data.formats.conllu import is_conllu, read_conllu
 from lmjax.data.formats.entity_spans import SPAN_COLUMNS, has_spans_cells
 from lmjax.data.formats.tagged_file import TaggedFile, first_named
@@ -16,7 +17,7 @@ from lmjax.data.formats.tagged_table import (
     TAG_COLUMNS,
     WORD_COLUMNS,
     has_words,
-    names_sentences,
+    is_sentence_column,
     read_tagged_rows,
     tag_column,
 )
@@ -34,9 +35,9 @@ _NAMED_FORMATS: dict[str | None, Format] = {"conll": "conll", "conllu": "conllu"
 
 
 def recognise(file: TaggedFile, labelled: bool, known_tags: Collection[str] = ()) -> Format:
-    """The format that --data_format names, or else the first whose test the file passes.
+    """Gives the format that --data_format names, or else the first whose test the file passes.
 
-    `known_tags` are a model's, which tell a column of them from the last words of raw lines.
+    `known_tags` are the model's labels. They help to tell a column of tags from the last words of raw lines.
     """
     named = file.options.data_format
     if named in _NAMED_FORMATS:
@@ -53,13 +54,13 @@ def recognise(file: TaggedFile, labelled: bool, known_tags: Collection[str] = ()
     return _text_format(file, labelled, known_tags)
 
 
-def name_other_reading(file: TaggedFile, form: Format) -> None:
+def log_ambiguous_format(file: TaggedFile, form: Format) -> None:
     """Says how an unlabelled text file is read, if its lines could be either words or texts."""
     is_settled = file.options.data_format or plain_suffix(file.path) in conll.SUFFIXES or file.path.is_fifo()
     if form == "conll" and not is_settled:
         logger.info(f"{file.path} is read as CoNLL columns. If each line is a text, set --data_format=lines.")
     if form == "texts" and not is_settled:
-        layout = conll.Layout(conll.read_head(file.path, file.options.encoding))
+        layout = Layout(conll.read_head(file.path, file.options.encoding))
         if layout.has_even_columns and layout.width <= 4 and 1 < len(layout.blocks) < len(layout.rows):
             logger.warning(
                 f"{file.path} is read as one text a line. If each line is a word, and an empty line ends a sentence, "
@@ -68,7 +69,7 @@ def name_other_reading(file: TaggedFile, form: Format) -> None:
 
 
 def read_split_sentences(file: TaggedFile, form: Format, labelled: bool) -> Iterator[Sentence]:
-    """Streams the sentences of a file that gives its words apart."""
+    """Streams the sentences of a file whose text is already split into words."""
     encoding = file.options.encoding
     if form == "word_lists":
         return read_word_lists(file, labelled)
@@ -122,7 +123,8 @@ def _json_format(file: TaggedFile, labelled: bool) -> Format:
         return "spans"
     if has_word_lists(file, first):
         return "word_lists"
-    tags = first.get(first_named(first, [file.label] if file.label else TAG_COLUMNS))
+    tag_keys = [file.label] if file.label else TAG_COLUMNS
+    tags = first.get(first_named(first, tag_keys))
     is_flat = isinstance(tags, str | int) and tags != "" and not any(isinstance(x, list) for x in first.values())
     return _table_format(file, labelled) if is_flat else "spans"
 
@@ -139,7 +141,7 @@ def _text_format(file: TaggedFile, labelled: bool, known_tags: Collection[str]) 
     if file.needs_text and not file.text.isdecimal():
         return _table_format(file, labelled)
 
-    if conll.Layout(head).is_conll(known_tags):
+    if Layout(head).is_conll(known_tags):
         return "conll"
     return _table_format(file, labelled) if table_format(file.path, file.options) else "texts"
 
@@ -151,9 +153,9 @@ def _starts_with_header(file: TaggedFile, head: list[str]) -> bool:
     names = [name.strip('" ') for name in re.split(separator, lines[0])]
     words = file.text_column(names, WORD_COLUMNS)
     others = [name for name in names if name != words]
-    has_sentences = any(map(names_sentences, others))
+    has_sentences = any(map(is_sentence_column, others))
     if not words or not (has_sentences or first_named(others, [file.label or "tag", *TAG_COLUMNS, *SPAN_COLUMNS])):
         return False
     # CoNLL columns may have a header too, and unlike in a table their quotes are words.
     has_single_words = not any(re.match(r"\[.|[^\t]* ", line) for line in lines[1:3])
-    return has_sentences or not (separator == "\t" and conll.Layout(head).header and has_single_words)
+    return has_sentences or not (separator == "\t" and Layout(head).header and has_single_words)

@@ -16,19 +16,19 @@ TAG_COLUMNS = ("tag", "label", "tags", "labels", "ner", "ner_tag", "ner_tags", "
 _NUMBER = r"[\s_.-]*(#|id|idx|index|no|nr|num|number)[.:]?"
 _SENTENCE_COLUMN = re.compile(rf"sentence|(sentence|sent|s){_NUMBER}", re.IGNORECASE)
 _OTHER_NUMBERS = re.compile(rf"[a-z]*{_NUMBER}", re.IGNORECASE)
-_FIRST_SENTENCE_COLUMNS = ("sentence", "sentence #", "sentence_id", "sentence id", "sent_id")
+_FIRST_RELEASE_SENTENCE_COLUMNS = ("sentence", "sentence #", "sentence_id", "sentence id", "sent_id")
 _HEAD_ROWS = 100
 
 
-def names_sentences(name: str) -> bool:
+def is_sentence_column(name: str) -> bool:
     """Whether a column of this name gives each word's sentence."""
     return bool(_SENTENCE_COLUMN.fullmatch(name.strip()))
 
 
 def has_words(file: TaggedFile) -> bool:
     """Whether an unlabelled table holds words that are given apart, and not raw texts."""
-    column = _list_columns(file)[0]
-    if column:
+    list_of_words, _ = _list_columns(file)
+    if list_of_words:
         return True
     column = file.text_column(file.names, ("text", *WORD_COLUMNS))
     if column is None or column.strip().lower() not in ("word", "token", "words", "tokens"):
@@ -84,6 +84,7 @@ def _items(cell: str, other_separator: str = " ") -> tuple[str, ...]:
 
 
 def _sentence_in(row: Row) -> Sentence:
+    """Reads a row that holds a whole sentence: its words, and its tags if there is a second cell."""
     words = _items(row.cells[0])
     if len(row.cells) == 1:
         return Sentence(words, None, 0, row.where)
@@ -98,9 +99,10 @@ def _sentence_column(file: TaggedFile, word_column: str) -> str | None:
     """The column whose value changes where a sentence starts."""
     names = [name for name in file.names if name != word_column]
     if file.reading.has_first_rules:
-        return first_named(names, _FIRST_SENTENCE_COLUMNS)
-    if named := sorted(filter(names_sentences, names), key=lambda name: name.strip().lower() == "sentence"):
-        return named[0]
+        return first_named(names, _FIRST_RELEASE_SENTENCE_COLUMNS)
+    if named := list(filter(is_sentence_column, names)):
+        # A column called just "sentence" may hold the sentence's text, so one such as "sentence_id" is preferred.
+        return min(named, key=lambda name: name.strip().lower() == "sentence")
     # Under a name such as `id` or `doc_id`, numbers are those of texts if they repeat, and else those of words.
     for name in filter(_OTHER_NUMBERS.fullmatch, names):
         numbers = [row.cells[0] for row in islice(file.rows([name, word_column]), _HEAD_ROWS)]
@@ -111,9 +113,12 @@ def _sentence_column(file: TaggedFile, word_column: str) -> str | None:
 
 
 def _sentences_of_word_rows(file: TaggedFile, columns: Sequence[str]) -> Iterator[Sentence]:
-    """A new value in the column of sentences starts a sentence. Without such a column, an empty row does."""
+    """Streams the sentences of a table with a word on each row.
+
+    A new value in the column of sentences starts a sentence. Without such a column, an empty row does.
+    """
     number_column = _sentence_column(file, columns[0])
-    ignores_gaps = number_column is not None and names_sentences(number_column)
+    ignores_gaps = number_column is not None and is_sentence_column(number_column)
     is_labelled = len(columns) > 1
     rows: list[Row] = []
     number = ""

@@ -11,7 +11,7 @@ from xml.parsers.expat import ErrorString
 
 from lmjax.data.files import read_lines
 from lmjax.data.formats import Span
-from lmjax.data.formats.fields import Fields, has_column, is_json, read_rows, text_start
+from lmjax.data.formats.fields import Fields, has_column, is_read_as_json, read_rows, text_start
 from lmjax.data.reading import Reading
 from lmjax.data.tables import TableOptions, read_table
 from lmjax.data.xml_text import xml_events
@@ -51,11 +51,11 @@ class Schema(NamedTuple):
 def read_schemas(
     path: Path, options: TableOptions = TableOptions(), labelled: bool = True, reading: Reading | None = None
 ) -> Iterator[Schema]:
-    """A row whose text is empty gives a schema without candidates."""
+    """Streams the schemas of an XML file, a JSON file or a table. An empty text gives one without candidates."""
     require(not path.is_fifo(), f"{path} is a pipe, but it is read more than once. Save it to a file first.")
     if _is_xml(path, options):
         return _from_xml(path, options.encoding, labelled)
-    if _is_json(path, options):
+    if is_read_as_json(path, options, "superglue"):
         return _from_records(read_rows(path, options.encoding, _LAYOUT), labelled)
     return _from_records(_table_records(path, options, labelled, reading), labelled)
 
@@ -67,19 +67,13 @@ def is_winograd(path: Path, options: TableOptions = TableOptions()) -> bool:
     start = text_start(path, options.encoding)
     if _is_xml(path, options):
         return "<schema" in start and "<pron" in start
-    return _is_json(path, options) and bool(re.search(r'"span2_index"\s*:', start))
+    return is_read_as_json(path, options, "superglue") and bool(re.search(r'"span2_index"\s*:', start))
 
 
 def _is_xml(path: Path, options: TableOptions) -> bool:
     if options.data_format:
         return options.data_format == "wsc_xml"
     return text_start(path, options.encoding).lstrip().startswith("<")
-
-
-def _is_json(path: Path, options: TableOptions) -> bool:
-    if options.data_format:
-        return options.data_format in ("superglue", "json", "jsonl")
-    return is_json(path, options.encoding)
 
 
 def substitute(schema: Schema, candidate: str) -> tuple[str, Span]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lmjax.data.formats.conll import MissingTags, Sentence
+from lmjax.data.formats.conll import Sentence
 from lmjax.data.formats.fields import Fields, read_objects
-from lmjax.data.formats.tagged_file import TaggedFile, first_named
+from lmjax.data.formats.tagged_file import MissingTags, TaggedFile, first_named
 from lmjax.errors import require
 
 WORD_KEYS = ("tokens", "words", "token", "word", "text", "sentence")
