@@ -7,9 +7,10 @@ import re
 from contextlib import suppress
 
 _PLAIN_SIGNS = str.maketrans("−－＋．，", "--+.,")
+# For each decimal mark, the pattern of a number. The other mark, a space or an apostrophe may separate thousands.
 _NUMBERS = {
     mark: re.compile(rf"[+-]?([1-9]\d{{0,2}}([{other}\s'’]\d{{3}})+|\d+|(?=[{mark}]\d))([{mark}]\d*)?([eE][+-]?\d+)?")
-    for mark, other in (".,", ",.")
+    for mark, other in ((".", ","), (",", "."))
 }
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 _NUMPY_INTEGERS = re.compile(r"\s*-?\d+(\s+-?\d+)+\s*")

@@ -35,7 +35,7 @@ _CLOSING_TAG = re.compile(r"</([a-z][\w:-]*)>")
 # A text and the number of the line, or of the document, that it belongs to.
 _Numbered = tuple[int, str]
 Passage = tuple[int, str | Page | Omission]
-"""Text that has been read and no more, or the reason why there is none, with a number that its document alone has."""
+"""A document's unique number, and some of its raw text, its unparsed wiki page, or the reason why it has no text."""
 
 
 @settings
@@ -59,6 +59,7 @@ class CorpusRules:
     encodings: Mapping[File, str]
 
     def encoding_of(self, path: File) -> str | None:
+        """Gives the encoding that is fixed for a file, or None if it is to be detected."""
         return first_release_encoding(path) if self.has_first_rules else self.encodings.get(path)
 
 
@@ -74,6 +75,7 @@ def read_documents(paths: Sequence[File], options: CorpusOptions = CorpusOptions
 def read_passages(
     paths: Sequence[File], options: CorpusOptions, rules: CorpusRules = CURRENT_RULES
 ) -> Iterator[Passage]:
+    """Streams the raw text of the files. A passage's number holds its file's index above the lowest 40 bits."""
     for index, path in enumerate(paths):
         passages = _read_file(path, options, rules)
         first = next(passages, (0, EMPTY_FILES))

@@ -16,6 +16,7 @@ from lmjax.errors import UserError, require
 _SEPARATORS = "\t,;|"
 _ONE_COLUMN = "\x1f"  # No text holds it, so splitting on it leaves a line whole.
 _SAMPLED_CHARACTERS = 1 << 20  # of each line, in the search for the separator
+# Short first and last cells are remembered as likely labels, by which `_are_rows` tells rows from lines of prose.
 _MOST_LABELS = 1000
 _LONGEST_LABEL = 50
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?[\s,;]*', re.IGNORECASE)
@@ -29,7 +30,7 @@ class Dialect(NamedTuple):
     encoding: str | None
     quoted: bool | None
     has_bom: bool = False
-    """Spreadsheets and lmjax write one, and they also quote their cells."""
+    """Whether the file starts with a byte-order mark. Spreadsheets and lmjax write one, and also quote their cells."""
 
 
 def read_delimited(path: Path, query: Query, dialect: Dialect) -> Iterator[Record]:
@@ -47,8 +48,10 @@ def read_delimited(path: Path, query: Query, dialect: Dialect) -> Iterator[Recor
     if not quoted:
         rows = (line.rstrip("\n").split(separator) if line.strip(" \n") else [] for line in lines())
         return select(path, (Record(number, cells) for number, cells in enumerate(rows, 1)), query)
-    is_unconfirmed = dialect.quoted is None and not query.reading.has_first_rules
-    return select(path, _parse(path, lines(), separator, width if is_unconfirmed else 0), query)
+    checks_for_stray_quotes = dialect.quoted is None and not query.reading.has_first_rules
+    if checks_for_stray_quotes:
+        return select(path, _parse(path, lines(), separator, width), query)
+    return select(path, _parse(path, lines(), separator), query)
 
 
 def find_separator(path: Path, query: Query, dialect: Dialect) -> tuple[str, int]:
@@ -131,7 +134,10 @@ def _is_quoted(path: Path, lines: Callable[[], Iterator[str]], separator: str, w
 
 
 def _parse(path: Path, lines: Iterable[str], separator: str, width: int = 0) -> Iterator[Record]:
-    """Gives the rows of a file with quoted cells. With the `width` of a row, it looks for quotes that swallow rows."""
+    """Streams the rows of a file with quoted cells.
+
+    If `width`, the number of cells in a row, is given, it refuses a stray quote that joins several rows into one cell.
+    """
     spanned: list[str] = []
 
     def remembered() -> Iterator[str]:

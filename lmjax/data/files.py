@@ -190,7 +190,7 @@ def read_text(path: File, encoding: str | None = None) -> Iterator[str]:
 
 
 def detect_encoding(path: File) -> str:
-    """The name of the codec that `read_text` uses for a file when it is given none. For ASCII it is "utf-8"."""
+    """Gives the codec that `read_text` uses for a file when it is given none. For ASCII it is "utf-8"."""
     with open_binary(path) as stream:
         for block in _blocks(stream):
             if not _is_plain_ascii(block):
@@ -199,7 +199,7 @@ def detect_encoding(path: File) -> str:
 
 
 def first_release_encoding(path: File) -> str | None:
-    """The encoding to give so that a file reads as in lmjax's first release, which knew only Unicode and cp1252."""
+    """Gives "cp1252" for a file that is not Unicode, as lmjax's first release assumed, and else None."""
     if _is_unicode(detect_encoding(path)):
         return None
     return "cp1252"
@@ -284,7 +284,7 @@ def _is_unicode(encoding: str) -> bool:
 
 
 def _is_plain_ascii(data: bytes) -> bool:
-    """UTF-16 may hold no byte beyond ASCII, but it is then full of control codes."""
+    """Whether the data is ASCII text. UTF-16 may hold no byte beyond ASCII, but is then full of control codes."""
     return data.isascii() and not _is_binary(data)
 
 

@@ -13,16 +13,17 @@ from lmjax.text.tokenizer import CASE, SENTENCE, Tokenizer
 _BLOCK_TOKENS = 1 << 20
 _WINDOW = 32
 _TRAIN_STRIDE = 8
+# A run of tokens is hashed as the sum of each token's hash times the random odd number for its position in the run.
 _PLACE_HASHES = np.random.default_rng(0).integers(2**64, size=1 << 12, dtype=np.uint64) | np.uint64(1)
 
 
 def held_out_size(tokens: int) -> int:
-    """How many of a corpus's tokens are held out where no other text is."""
+    """Gives how many of a corpus's tokens are held out when the user gives no text to evaluate on."""
     return min(max(tokens // 50, 10), 250_000, tokens)
 
 
 def held_out_spans(stream: TokenStream) -> list[tuple[int, int]]:
-    """Passages from all over a corpus. Its end alone may be one topic, one language, or a book's licence."""
+    """Chooses passages from all over a corpus, since its end alone may be one topic, language or licence."""
     spans = []
     for start, end in spread_spans(len(stream), held_out_size(len(stream))):
         reach = (end - start) // 2
@@ -30,9 +31,14 @@ def held_out_spans(stream: TokenStream) -> list[tuple[int, int]]:
     return spans
 
 
+def _opens_sentence(stream: TokenStream, start: int, end: int) -> np.ndarray:
+    """Marks the tokens that begin a sentence. The remainder drops the letter case, which `starts` may hold too."""
+    return stream.starts[start:end] % CASE == SENTENCE
+
+
 def _next_sentence(stream: TokenStream, place: int, reach: int) -> int:
     """The place where the next sentence begins, or this place if none does within reach."""
-    found = np.flatnonzero(stream.starts[place : place + reach] % CASE == SENTENCE)
+    found = np.flatnonzero(_opens_sentence(stream, place, place + reach))
     return place + int(found[0]) if found.size else place
 
 
@@ -47,7 +53,7 @@ def move_to_end(array: np.ndarray, spans: Sequence[tuple[int, int]]) -> None:
 
 
 def spans_between(spans: Sequence[tuple[int, int]], length: int) -> list[tuple[int, int]]:
-    """What the spans leave of the range from 0 to `length`."""
+    """Gives the parts of the range from 0 to `length` that the sorted spans do not cover."""
     starts = [0, *(end for _, end in spans)]
     ends = [*(start for start, _ in spans), length]
     return [(start, end) for start, end in zip(starts, ends, strict=True) if start < end]
@@ -89,13 +95,16 @@ class _HashedBlock(NamedTuple):
 
 
 def _hashed_blocks(stream: TokenStream, tokenizer: Tokenizer, stride: int) -> Iterator[_HashedBlock]:
-    """Tokens are hashed by their spelling, since ELMo numbers the words of each text apart."""
+    """Streams the hashes of a corpus, block by block.
+
+    Tokens are hashed by their spelling and not by their id, since ELMo gives each text a numbering of its own.
+    """
     pieces = tokenizer.pieces(range(tokenizer.vocab_size))
     token_hashes = np.array([zlib.crc32(piece.encode(errors="replace")) for piece in pieces], np.uint64)
     start = 0
     while start < len(stream):
         end = _next_sentence(stream, min(start + _BLOCK_TOKENS, len(stream)), _BLOCK_TOKENS)
-        yield _hash_block(token_hashes[stream.ids[start:end]], stream.starts[start:end] % CASE == SENTENCE, stride)
+        yield _hash_block(token_hashes[stream.ids[start:end]], _opens_sentence(stream, start, end), stride)
         start = end
 
 

@@ -50,6 +50,7 @@ def _mark_blanks(numbered_lines: Iterable[tuple[int, str]]) -> Iterator[_Line]:
 
 
 def _with_layouts(lines: Iterator[_Line], one_layout: bool) -> Iterator[tuple[_Line, Layout]]:
+    """Streams each line with the layout of the stretch of the file that it is in."""
     stretch = _next_stretch(lines)
     layout = _judge_layout(stretch)
     if one_layout:

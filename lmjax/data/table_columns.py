@@ -63,13 +63,13 @@ def _key(name: str) -> str:
 
 
 def count_named(names: Iterable[str], columns: Sequence[str]) -> int:
-    """How many of the wanted columns are among the names."""
+    """Counts the wanted columns that are among the names, whatever their case and white space."""
     keys = {_key(name) for name in names}
     return sum(_key(column) in keys for column in columns)
 
 
 def locate(path: Path, names: Sequence[str], column: str) -> int:
-    """The index of a column that the table must have."""
+    """Gives the index of a column that the table must have."""
     index = find_column(path, names, column)
     if index is None:
         raise MissingColumn(path, column, names)
@@ -96,9 +96,9 @@ def select(path: Path, records: Iterable[Record], query: Query, is_sheet: bool =
     head = _head(records)
     require(head, f"{path} is empty.")
     header = _find_header(path, [record for record in head if not _is_empty(record)], query)
-    width = _extent(header.names)
+    width = _filled_width(header.names)
     for record in head:
-        is_full_row_above = record.line < header.line and _extent(record.cells) >= max(width, 2)
+        is_full_row_above = record.line < header.line and _filled_width(record.cells) >= max(width, 2)
         may_be_row = record.line <= header.line and not header.is_in_file and not _is_empty(record)
         if is_full_row_above or may_be_row:
             query.reading.leave_out(_ABOVE_HEADER, f"{path}, line {record.line}")
@@ -110,7 +110,7 @@ def select(path: Path, records: Iterable[Record], query: Query, is_sheet: bool =
             continue
         if not (is_sheet or _is_empty(record)):
             _check_split(path, record, header, query.reading)
-        if _extent(cells) > width and not query.keep_whole:
+        if _filled_width(cells) > width and not query.keep_whole:
             query.reading.leave_out(_UNNAMED_CELLS, f"{path}, line {record.line}")
         wanted = [cells[index] if index < len(cells) else "" for index in header.indices]
         yield Record(record.line, wanted, _whole(record, header.names) if query.keep_whole else ())
@@ -129,7 +129,7 @@ def _is_empty(record: Record) -> bool:
     return not any(map(str.strip, record.cells))
 
 
-def _extent(cells: Sequence[str]) -> int:
+def _filled_width(cells: Sequence[str]) -> int:
     """The number of cells up to the last that is filled."""
     extent = len(cells)
     while extent and not cells[extent - 1].strip():
@@ -166,21 +166,22 @@ def _check_split(path: Path, record: Record, header: _Header, reading: Reading) 
     last_wanted = max(header.indices, default=-1)
     if count <= last_wanted:
         raise UserError(
-            f"{path}, line {record.line}: the row has {count} of {_extent(header.names)} cells, and so no "
+            f"{path}, line {record.line}: the row has {count} of {_filled_width(header.names)} cells, and so no "
             f"{header.names[last_wanted]!r}. Complete or remove it; if the file is split wrongly, set --separator or "
             "--quoted=True|False."
         )
-    if count > len(header.names) and _extent(record.cells) > len(header.names) and not reading.has_first_rules:
+    if count > len(header.names) and _filled_width(record.cells) > len(header.names) and not reading.has_first_rules:
         raise UserError(
-            f"{path}, line {record.line}: the row has {_extent(record.cells)} cells, and the table has "
+            f"{path}, line {record.line}: the row has {_filled_width(record.cells)} cells, and the table has "
             f"{len(header.names)} columns. Put quotes around a text that holds the separator, or name the further "
             "column in the header; if the file is split wrongly, set --separator or --quoted=True|False."
         )
 
 
 def _whole(record: Record, names: Sequence[str]) -> list[tuple[str, Any]]:
+    """Pairs each of a row's values with its column's name. A missing name is empty, and a missing value is None."""
     values = [value for _, value in record.whole] or record.cells
-    count = max(_extent(names), _extent(record.cells))
+    count = max(_filled_width(names), _filled_width(record.cells))
     padded_names = chain(names, [""] * count)
     padded_values = chain(values, [None] * count)
     return list(islice(zip(padded_names, padded_values, strict=False), count))
@@ -195,16 +196,18 @@ def _find_header(path: Path, head: Sequence[Record], query: Query) -> _Header:
     if query.header and fits_given_header and max(named) < len(query.columns):
         indices = [locate(path, query.header, column) for column in query.columns]
         return _Header(_title_line(head, len(query.header)), query.header, indices, is_in_file=False)
-    usual_width = Counter(_extent(record.cells) for record in head).most_common(1)[0][0]
+    usual_width = Counter(_filled_width(record.cells) for record in head).most_common(1)[0][0]
     wider_than_title = min(usual_width, 2) if max(named) else usual_width // 2 + 1
-    position = max(range(len(head)), key=lambda index: (named[index], _extent(head[index].cells) >= wider_than_title))
+    position = max(
+        range(len(head)), key=lambda index: (named[index], _filled_width(head[index].cells) >= wider_than_title)
+    )
     line, names, _ = head[position]
     return _Header(line, names, [locate(path, names, column) for column in query.columns])
 
 
 def _title_line(head: Sequence[Record], width: int) -> int:
-    """With no header to stand above, a title is told by its one cell. Gives its last line, or 0."""
-    titles = list(takewhile(lambda record: _extent(record.cells) == 1, head[:-1]))
+    """Gives the last line of the title above a table without a header, or 0. A title's rows have one cell each."""
+    titles = list(takewhile(lambda record: _filled_width(record.cells) == 1, head[:-1]))
     return titles[-1].line if titles and width > 2 else 0
 
 

@@ -20,8 +20,10 @@ from lmjax.storage import staged
 
 Rows = Iterable[Sequence[Any]]
 
+# A text that a spreadsheet would run as a formula, also after apostrophes. A signed number is none.
 _FORMULA = re.compile(r"(?![+-][\d.,]+([eE][+-]?\d+)?\Z)'*(\s*[=+@-]|[\t\r])")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# What XLSX must escape as _xHHHH_: the characters that XML forbids, and an underscore that looks like such an escape.
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _MOST_SHEET_ROWS = 1_048_576
 _LONGEST_SHEET_CELL = 32_767
@@ -36,8 +38,9 @@ def write_table(path: Path, form: str, names: Sequence[str], rows: Rows) -> None
         keys = distinct_names(names)
         write_parts(path, json_parts((dict(zip(keys, row, strict=True)) for row in rows), as_array=form == "json"))
     else:
+        write = {"xlsx": _write_xlsx, "parquet": _write_parquet}[form]
         with staged(path) as draft, _open(path, draft) as file:
-            {"xlsx": _write_xlsx, "parquet": _write_parquet}[form](file, names, rows)
+            write(file, names, rows)
 
 
 def write_parts(path: Path, parts: Iterable[str]) -> None:
@@ -48,7 +51,7 @@ def write_parts(path: Path, parts: Iterable[str]) -> None:
 
 
 def csv_lines(rows: Rows, separator: str = ",") -> Iterator[str]:
-    """CSV that a spreadsheet opens as UTF-8, with an apostrophe before any text that it would run as a formula."""
+    """Streams CSV that spreadsheets open as UTF-8. A text that they would run as a formula gets an apostrophe."""
     yield "\ufeff"
     for row in rows:
         line = io.StringIO()
@@ -57,7 +60,7 @@ def csv_lines(rows: Rows, separator: str = ",") -> Iterator[str]:
 
 
 def json_parts(records: Iterable[dict[str, Any]], as_array: bool = False) -> Iterator[str]:
-    """JSON Lines, or one array with an object on each line."""
+    """Streams the text of JSON Lines, or of one array with an object on each line."""
     lines = (json.dumps(record, default=cell_text) for record in records)
     if not as_array:
         yield from (line + "\n" for line in lines)
@@ -84,6 +87,7 @@ def distinct_names(names: Sequence[str]) -> list[str]:
 
 
 def _open(path: Path, draft: Path) -> IO[bytes]:
+    """Opens the temporary file `draft` for writing, with the compression that the final `path` asks for."""
     return _OPENERS.get(path.suffix.lower(), open)(draft, "wb")
 
 

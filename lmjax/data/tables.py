@@ -27,7 +27,9 @@ FORMAT_BY_SUFFIX = {f".{name}": name for name in TABLE_FORMATS} | {
     ".ndjson": "jsonl",
 }
 _FORMULA_GUARD = re.compile(r"'(?='*(\s*[=+@-]|[\t\r]))")
-_NO_SUCH_COLUMN = "\0"
+_NO_SUCH_COLUMN = "\0"  # Asking for it raises `MissingColumn`, which lists the header.
+_ZIP_SIGNATURE = b"PK\x03\x04"  # An XLSX workbook is a ZIP file.
+_OLD_EXCEL_SIGNATURE = b"\xd0\xcf\x11\xe0"
 
 
 @settings
@@ -89,7 +91,11 @@ def read_table(
     keep_empty: bool = False,
     keep_whole: bool = False,
 ) -> Iterator[Row]:
-    """Streams the rows, with the `columns` in the order asked. `Query` explains the last four arguments."""
+    """Streams the rows, with the `columns` in the order asked.
+
+    `header` names the columns of a file that has no header row, and `reading` counts what is left out. `keep_empty`
+    also gives the empty rows between filled ones. `keep_whole` puts all of a row's columns in `Row.whole`.
+    """
     query = Query(columns, header, reading or Reading(), keep_empty, keep_whole)
     form = _content_format(path, options)
 
@@ -97,13 +103,13 @@ def read_table(
     def decimal_mark(index: int) -> str | None:
         return _decimal_mark(path, form, query, options, index)
 
-    may_be_ours = form in ("csv", "tsv") and options.quoted is not False
-    is_guarded = may_be_ours and _dialect(path, form, query, options).has_bom
+    may_be_written_by_lmjax = form in ("csv", "tsv") and options.quoted is not False
+    has_formula_guards = may_be_written_by_lmjax and _dialect(path, form, query, options).has_bom
     most = limits.current().field
     for line, cells, whole in _records(path, form, query, options):
         if any(len(cell) > most for cell in cells):
             raise limits.refusal("field", f"{path}, line {line}", "a cell's length")
-        if is_guarded:
+        if has_formula_guards:
             cells = [_unguarded(cell) for cell in cells]
             whole = [(_unguarded(name), value and _unguarded(value)) for name, value in whole]
         yield Row(path, line, tuple(map(str.strip, cells)), decimal_mark, whole)
@@ -128,7 +134,7 @@ def table_format(path: Path, options: TableOptions = TableOptions()) -> str | No
 
 def is_binary_table(path: Path) -> bool:
     """Whether a file is a workbook or a Parquet file, which have no encoding to find."""
-    return _start(path).startswith((b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0"))
+    return _start(path).startswith((_ZIP_SIGNATURE, b"PAR1", _OLD_EXCEL_SIGNATURE))
 
 
 def _start(path: Path) -> bytes:
@@ -140,12 +146,12 @@ def _start(path: Path) -> bytes:
 def _content_format(path: Path, options: TableOptions) -> str:
     """The format of a file that is read as a table, whatever its name."""
     start = _start(path)
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
+    if start.startswith(_OLD_EXCEL_SIGNATURE):
         raise UserError(f"{path} is an Excel 97-2003 workbook, or has a password. Save it as XLSX or CSV.")
     if options.data_format in TABLE_FORMATS:
         return str(options.data_format)
     named = FORMAT_BY_SUFFIX.get(plain_suffix(path))
-    if start.startswith(b"PK\x03\x04"):
+    if start.startswith(_ZIP_SIGNATURE):
         return "xlsx"
     if named == "parquet" or start.startswith(b"PAR1\x15"):
         return "parquet"

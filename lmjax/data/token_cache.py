@@ -91,7 +91,10 @@ class TokenizedText(NamedTuple):
 
 
 class CachedTokens:
-    """With `holds_out`, passages from all over the corpus are moved to its end, where they can be split off."""
+    """A corpus's tokens, which are computed once and then read from the cache.
+
+    With `holds_out`, passages from all over the corpus are moved to its end, where they can be split off.
+    """
 
     def __init__(
         self, source: Source, corpus_key: str, tokenizer: Tokenizer, cache: Cache, workers: int, holds_out: bool = False
@@ -138,10 +141,10 @@ class CachedTokens:
             files = {field: stack.enter_context((folder / f"{field}.bin").open("wb")) for field in fields}
             for group, name in listed:
                 shard = self.shards.read(name, self.workers)
-                goes_on = int(last_document == (group, shard.borders[0]))
+                continues_document = int(last_document == (group, shard.borders[0]))
                 if len(shard.ids):
                     last_document = (group, shard.borders[1])
-                shard = shard._replace(documents=shard.documents[goes_on:] + tokens)
+                shard = shard._replace(documents=shard.documents[continues_document:] + tokens)
                 for field, file in files.items():
                     file.write(getattr(shard, field).tobytes())
                 tokens += len(shard.ids)

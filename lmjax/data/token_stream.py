@@ -34,7 +34,7 @@ class TokenStream:
         )
 
     def sample(self, size: int) -> "TokenStream":
-        """At most this many tokens, in passages from all over the stream."""
+        """Gives at most `size` tokens, in passages from all over the stream."""
         if len(self) <= size:
             return self
         spans = spread_spans(len(self), size)
@@ -43,7 +43,7 @@ class TokenStream:
         return TokenStream(ids, starts, self.documents_of(spans))
 
     def documents_of(self, spans: Sequence[tuple[int, int]]) -> np.ndarray:
-        """Where documents begin once these spans are laid end to end. Each span begins one."""
+        """Gives the index at which each document begins once the spans are joined. Each span begins a new one."""
         parts = []
         filled = 0
         for start, end in spans:
@@ -54,7 +54,7 @@ class TokenStream:
 
 
 def spread_spans(length: int, size: int) -> list[tuple[int, int]]:
-    """Spans that cover at most `size` of `length` places, one in the middle of each equal part."""
+    """Gives evenly spaced spans that cover at most `size` of `length` tokens."""
     count = min(max(size // _SHORTEST_SPAN, 1), _MOST_SPANS)
     span = size // count
     margin = (length // count - span) // 2
