@@ -150,8 +150,10 @@ class TableTask(Task):
         column = predictions[-1] if predictions else key  # `predict` adds its columns after any earlier ones.
         texts = self.text_columns if count_named(names, self.text_columns) == len(self.text_columns) else []
         rows = list(read_table(path, [*texts, column], TableOptions(decimal=options.decimal or "point")))
-        if len(rows) != len(examples):  # An input without text is no example, and has an empty answer or any.
-            rows = [row for row in rows if _has_text(row.cells[: len(texts)] or row.cells)]
+        if len(rows) != len(examples):
+            # An input without text is no example. If the file lacks the texts, its empty prediction gives it away.
+            telling_cells = len(texts) or 1
+            rows = [row for row in rows if _has_text(row.cells[:telling_cells])]
         require_one_each(path, rows, examples, "rows")
         for row, example in zip(rows, examples, strict=True):
             same = all(a.lstrip("'") == b.lstrip("'") for a, b in zip(row.cells[:-1], example.texts, strict=False))
@@ -163,7 +165,7 @@ class TableTask(Task):
         return self.label_of(row)
 
     def _format(self, path: Path, options: ReadOptions) -> str:
-        """One of `formats`, or else "table"."""
+        """Gives "fasttext" or "folders" for a file in one of those formats, and "table" for any other."""
         if options.data_format in self.formats:
             require(self.text_pair is None, f"--data_format={options.data_format} has no place for a second text.")
             return str(options.data_format)

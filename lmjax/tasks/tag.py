@@ -91,11 +91,11 @@ class Tag(Task):
         return {"entities": []}
 
     def for_output(self, suffix: str) -> "Tag | None":
-        """JSON Lines is no format of its own here, since it is written with the user's columns."""
+        """Gives the task that writes CoNLL columns, or None. JSON Lines is written with the user's columns."""
         return replace(self, writes_spans=False) if suffix == ".conll" else None
 
     def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
-        """A model that learned from spans keeps each raw line beside its answer, which makes a file of spans again."""
+        """Streams the input's rows. For a model trained on spans, each raw line is a row too, with its text."""
         return whole_rows(self._file(path, options, Reading()), options, self.labels, with_lines=self.writes_spans)
 
     def read(
@@ -108,8 +108,9 @@ class Tag(Task):
         passages = list(read_labelled(file, options, self.context))
         tag_set = passages[0].tag_set if passages else None
         wants_names = self.name == "ner" or (self.labels and not are_integers(self.labels))
+        lacks_names = wants_names and tag_set and are_integers(tag_set.standard)
         require(
-            reading.has_first_rules or not (wants_names and tag_set and are_integers(tag_set.standard)),
+            reading.has_first_rules or not lacks_names,
             f"The tags of {path} are integers. Name them in order with --labels, as in --labels O B-PER I-PER.",
         )
         yield from passages
@@ -128,7 +129,7 @@ class Tag(Task):
         return [example.words.text], [kind for _, _, kind in self._true_entities(example)]
 
     def count(self, example: Passage) -> int:
-        return len(example.borders) - 1
+        return example.sentence_count
 
     def fitted(self, examples: Iterable[Passage]) -> Task:
         passages = list(examples)
@@ -264,7 +265,7 @@ class Tag(Task):
 
     @cached_property
     def _label_set(self) -> TagSet:
-        # Training leaves labels that are not in the standard spelling only where it took them for no entities' tags.
+        # Training stores entities' tags in the standard spelling, so only imported or renamed labels need recognising.
         was_renamed = tuple(self.spelling) != Spelling() and not entities.is_chunked(self.labels)
         if self.constrained and not was_renamed:
             return TagSet.standard_only(self.labels)
@@ -289,7 +290,7 @@ class Tag(Task):
         return TaggedFile(path, options, reading, text, bool(options.text), options.label or self.label)
 
     def _spelling_for(self, example: Passage) -> Spelling | None:
-        """That of the example's file if it can say what the model finds, and else the model's own."""
+        """Chooses how to spell predicted tags: as the example's file does if that can, and else as the model does."""
         if not self._finds_entities:
             return None
         own = self._label_set.spelling or Spelling(*self.spelling)
@@ -332,10 +333,10 @@ class Tag(Task):
     ) -> Iterator[Window]:
         """A unit is scored at its first token, in the window that owns that token."""
         encoding, spans = units.encoding, units.words.spans
-        is_asked = np.diff(encoding.words, prepend=-1) > 0
+        is_tagged = np.diff(encoding.words, prepend=-1) > 0
         if example.document:
             numbers = encoding.words - example.first_word
-            is_asked &= (numbers >= 0) & (numbers < example.borders[-1])
+            is_tagged &= (numbers >= 0) & (numbers < example.borders[-1])
             spans = spans - spans[example.first_word, 0]
         # Each token gets its unit's place in the example's text, where `decode` finds it.
         encoding = replace(encoding, offsets=spans[encoding.words].astype(np.int32))
@@ -344,11 +345,11 @@ class Tag(Task):
         is_border[list(_borders(example, len(spans)))] = True
 
         for tokens, owned in slide(len(encoding.ids), tokenizer.room(max_length), overlap):
-            if example.document and not is_asked[tokens][owned].any():
+            if example.document and not is_tagged[tokens][owned].any():
                 continue
             text = tokenizer.frame(encoding[tokens], None, max_length)
             scored = np.zeros(len(text.ids), bool)
-            scored[tokenizer.framing.opening :][owned] = is_asked[tokens][owned]
+            scored[tokenizer.framing.opening :][owned] = is_tagged[tokens][owned]
             marks = {"scored": scored}
             if targets is not None:
                 marks["tag"] = targets[text.words]
@@ -363,7 +364,10 @@ def _borders(example: Passage, unit_count: int) -> tuple[int, ...]:
 
 
 def _chain_marks(text: Framed, scored: np.ndarray, is_border: np.ndarray) -> dict[str, np.ndarray]:
-    """Where a window's sentences open and close, and where the CRF's chains do, which the window's edges also end."""
+    """Marks the tokens that open and close each sentence, and the first and last of each chain of the CRF.
+
+    A chain is as much of a sentence as lies in this window.
+    """
     opens = scored & is_border[text.words]
     closes = scored & is_border[text.words + 1]
     rank = scored.cumsum()

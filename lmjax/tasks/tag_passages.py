@@ -32,7 +32,7 @@ _BLANK_WORDS = Omission("blank_words", "tags whose word is blank")
 
 
 class Passage(NamedTuple):
-    """A sentence or a raw text; with `context`, also a run of a document's sentences."""
+    """One example of a tagger: a sentence, a raw text or, with --context, several sentences of a document."""
 
     words: Words
     borders: tuple[int, ...]
@@ -43,7 +43,7 @@ class Passage(NamedTuple):
     tag_set: TagSet | None = None
     """What the file's tags mean. An unlabelled passage may have it too, for the spelling of its predictions."""
     is_raw: bool = False
-    """Whether the file gives a text and not its words. The model then splits it anew, since `words` follow `tags`."""
+    """Whether the file gives an unsplit text. The model splits it anew, since `words` are cut at the true spans."""
     row: int | None = None
     """In a file of spans, its place among the rows, of which some may be left out."""
     document: Words | None = None
@@ -57,6 +57,10 @@ class Passage(NamedTuple):
         borders = (0, *accumulate(len(sentence.words) for sentence in sentences))
         tags = tuple(tag for sentence in sentences for tag in sentence.tags or ())
         return cls(words, borders, tags or None, sentences[0].where, tag_set)
+
+    @property
+    def sentence_count(self) -> int:
+        return len(self.borders) - 1
 
     def word_entities(self) -> list[Entity]:
         """The true entities, as runs of words."""
@@ -75,7 +79,7 @@ class Passage(NamedTuple):
 
 
 def raw_passage(text: str, where: str = "", tag_set: TagSet | None = None) -> Passage | Blank:
-    """An unlabelled text."""
+    """Makes an unlabelled passage of a text, or a `Blank` if the text has no words."""
     words = Words.split(text)
     if not len(words.spans):
         return Blank(where)
@@ -83,7 +87,7 @@ def raw_passage(text: str, where: str = "", tag_set: TagSet | None = None) -> Pa
 
 
 def read_labelled(file: TaggedFile, options: ReadOptions, context: bool) -> Iterator[Passage]:
-    """The file's passages. A column of tags that only the model names need not be there."""
+    """Reads the file's passages. If it lacks the column of tags that the model names, the usual one is read."""
     try:
         return iter(_labelled_passages(file, options, context))
     except MissingTags:
@@ -95,7 +99,7 @@ def read_labelled(file: TaggedFile, options: ReadOptions, context: bool) -> Iter
 def read_unlabelled(
     file: TaggedFile, options: ReadOptions, context: bool, known_tags: Collection[str]
 ) -> Iterator[Passage | Blank]:
-    """One item for each sentence, row or line."""
+    """Streams a passage for each sentence, row or line, or a `Blank` where that holds no words."""
     form = recognise(file, labelled=False, known_tags=known_tags)
     if _is_table_of_texts(file, form, options):
         yield from (raw_passage(text, where) for text, where in read_span_texts(file))
@@ -106,8 +110,9 @@ def read_unlabelled(
         yield from (raw_passage(row.cells[0], row.where) for row in rows)
         return
     tag_set = _sampled_tag_set(file, form, options)
-    sentences = (_without_blank_words(x, None, file.reading) for x in read_split_sentences(file, form, labelled=False))
-    for run in _runs(sentences, context):
+    as_written = read_split_sentences(file, form, labelled=False)
+    sentences = (_without_blank_words(sentence, None, file.reading) for sentence in as_written)
+    for run in _context_groups(sentences, context):
         document = Words.join([word for sentence in run for word in sentence.words]) if len(run) > 1 else None
         first_word = 0
         for sentence in run:
@@ -165,7 +170,7 @@ def _labelled_passages(file: TaggedFile, options: ReadOptions, context: bool) ->
         if not sentence.words:
             reading.leave_out(EMPTY_TEXT, sentence.where)
     filled = (sentence for sentence in sentences if sentence.words)
-    return [Passage.of(run, tag_set) for run in _runs(filled, context)]
+    return [Passage.of(run, tag_set) for run in _context_groups(filled, context)]
 
 
 def _span_passages(rows: Sequence[SpannedText], reading: Reading) -> list[Passage]:
@@ -185,7 +190,7 @@ def _span_passages(rows: Sequence[SpannedText], reading: Reading) -> list[Passag
 
 
 def word_runs(words: Words, entities: Iterable[Entity]) -> list[Entity]:
-    """Entities in characters as runs of whole words. A word that two of them share goes to the first."""
+    """Converts entities from character offsets to word indices. A word that two of them share goes to the first."""
     runs = []
     free = 0
     for start, end, kind in sorted(entities):
@@ -196,8 +201,8 @@ def word_runs(words: Words, entities: Iterable[Entity]) -> list[Entity]:
     return runs
 
 
-def _runs(sentences: Iterable[Sentence], context: bool) -> Iterator[list[Sentence]]:
-    """The sentences that the model reads together."""
+def _context_groups(sentences: Iterable[Sentence], context: bool) -> Iterator[list[Sentence]]:
+    """Groups the sentences that the model reads together: a document's with `context`, and else each alone."""
     for _, document in groupby(sentences, lambda sentence: sentence.document):
         while run := list(islice(document, _MOST_SENTENCES if context else 1)):
             yield run
@@ -231,7 +236,7 @@ def _with_named_tags(sentences: list[Sentence], file: TaggedFile, options: ReadO
 
 
 def _sampled_tag_set(file: TaggedFile, form: Format, options: ReadOptions) -> TagSet | None:
-    """The tags of a file that is given to `predict`, if it has any."""
+    """Gives the set of tags in the first sentences of a file that is given to `predict`, if it has any."""
     uncounted = replace(file, reading=Reading())
     with suppress(UserError):
         sentences = list(islice(read_split_sentences(uncounted, form, labelled=True), _SAMPLED_SENTENCES))
@@ -241,7 +246,8 @@ def _sampled_tag_set(file: TaggedFile, form: Format, options: ReadOptions) -> Ta
 
 def _without_blank_words(sentence: Sentence, tag_set: TagSet | None, reading: Reading) -> Sentence:
     """Passes over the blank words. An entity that starts or ends at one keeps its other words."""
-    kept = [index for index, word in enumerate(sentence.words) if word.strip(" \t\r\n")]
+    is_filled = [bool(word.strip(" \t\r\n")) for word in sentence.words]
+    kept = [index for index, filled in enumerate(is_filled) if filled]
     if len(kept) == len(sentence.words):
         return sentence
     for index in sorted(set(range(len(sentence.words))).difference(kept)):
@@ -252,7 +258,7 @@ def _without_blank_words(sentence: Sentence, tag_set: TagSet | None, reading: Re
 
     tags = [sentence.tags[index] for index in kept]
     if tag_set.has_only_roles:
-        kept_before = list(accumulate((bool(word.strip(" \t\r\n")) for word in sentence.words), initial=0))
+        kept_before = list(accumulate(map(int, is_filled), initial=0))
         moved = [
             (kept_before[first], kept_before[after], kind) for first, after, kind in tag_set.entities(sentence.tags)
         ]

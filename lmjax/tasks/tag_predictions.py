@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 def as_answer(text: str, entities: Sequence[Entity]) -> Answer:
-    """What `predict` gives for these entities in characters."""
+    """Builds the answer that `predict` gives, from entities in character offsets."""
     found = [{"start": start, "end": end, "text": text[start:end], "label": kind} for start, end, kind in entities]
     return {"entities": found}
 
@@ -40,7 +40,7 @@ def entities_of(answer: Answer) -> list[Entity]:
 
 
 def tagged_words(passage: Passage) -> list[Entity]:
-    """Each word in characters with its tag, for tags that spell no entities."""
+    """Gives each word's character offsets and its tag, for tags such as parts of speech that mark no entities."""
     spans = passage.words.spans.tolist()
     return [(start, end, tag) for (start, end), tag in zip(spans, passage.tags or (), strict=False)]
 
@@ -51,7 +51,10 @@ def span_line(passage: Passage, answer: Answer) -> str:
 
 
 def conll_lines(passage: Passage, answer: Answer, spelling: Spelling | None, unit: Unit) -> Iterator[str]:
-    """Each word, its true tag if it has one, and its predicted tag. Without a spelling, a tag is a word's label."""
+    """Streams each sentence as lines of a word, its true tag if it has one, and its predicted tag.
+
+    `spelling` says how entities are written as tags. Without one, each word has a label of its own.
+    """
     predicted = entities_of(answer)
     words, borders, true_tags = passage.words, passage.borders, passage.tags
     if passage.is_raw:
@@ -95,7 +98,11 @@ def _names(file: TaggedFile) -> list[str]:
 def _from_spans(
     file: TaggedFile, rows: Sequence[SpannedText], passages: Sequence[Passage], are_exact: bool = False
 ) -> list[list[Entity]]:
-    """`predict` answers each row of its input, and so also those that scoring leaves out."""
+    """Gives each passage's predicted entities from rows of character spans.
+
+    There may be more rows than passages, since `predict` also answers the rows that scoring leaves out. `are_exact`
+    says that the offsets are already indices of Python's strings.
+    """
     if all(passage.is_raw for passage in passages) and any(row.text for row in rows):
         rows = _matching(file.path, [(row.text, row) for row in rows], passages)
         if not are_exact:
@@ -103,9 +110,10 @@ def _from_spans(
         pairs = zip(rows, passages, strict=True)
         return [_moved(row.text, [span[:3] for span in row.spans], passage.words.text) for row, passage in pairs]
 
-    sentence_count = sum(len(passage.borders) - 1 for passage in passages)
+    sentence_count = sum(passage.sentence_count for passage in passages)
     numbers = [passage.row for passage in passages if passage.row is not None]
-    if len(rows) > len(passages) == len(set(numbers)) and max(numbers) < len(rows):
+    all_know_their_rows = len(set(numbers)) == len(passages)
+    if len(rows) > len(passages) and all_know_their_rows and max(numbers) < len(rows):
         rows = [rows[number] for number in numbers]
     require_one_each(file.path, rows, range(sentence_count), "rows")
 
@@ -123,9 +131,11 @@ def _from_spans(
 def _from_tags(
     path: Path, sentences: Sequence[Passage], passages: Sequence[Passage], spells_entities: bool
 ) -> list[list[Entity]]:
+    """Gives each passage's predicted entities from tagged sentences, which must have the passages' words."""
     if all(passage.is_raw for passage in passages):
         sentences = _matching(path, [(sentence.words.text, sentence) for sentence in sentences], passages)
-    require_one_each(path, sentences, range(sum(len(passage.borders) - 1 for passage in passages)), "sentences")
+    sentence_count = sum(passage.sentence_count for passage in passages)
+    require_one_each(path, sentences, range(sentence_count), "sentences")
 
     # A few predicted tags may not show their spelling, which the true ones then do.
     true_set = passages[0].tag_set
@@ -136,12 +146,13 @@ def _from_tags(
     found = []
     unread = iter(sentences)
     for passage in passages:
-        given = list(islice(unread, len(passage.borders) - 1))
+        given = list(islice(unread, passage.sentence_count))
         entities = []
         for sentence, (first, after) in zip(given, pairwise(passage.borders), strict=True):
             start, end = int(passage.words.spans[first, 0]), int(passage.words.spans[after - 1, 1])
             text = passage.words.text[start:end]
-            has_same_words = (after - first, text.split()) == (sentence.borders[-1], sentence.words.text.split())
+            has_same_count = after - first == sentence.borders[-1]
+            has_same_words = has_same_count and text.split() == sentence.words.text.split()
             require(
                 has_same_words or (passage.is_raw and _letters(text) == _letters(sentence.words.text)),
                 f"{sentence.where} has other words than {passage.where}. Keep the sentences in order.",

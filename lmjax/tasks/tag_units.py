@@ -18,7 +18,7 @@ from lmjax.text.words import Words, is_unspaced
 logger = logging.getLogger(__name__)
 
 Unit = Literal["word", "part", "token"]
-"""A word as treebanks have it, a word as `Words.split_finely` has it, or each of the latter's subword tokens."""
+"""What gets one tag: a word as treebanks split them, a smaller part of such a word, or a subword token."""
 
 
 class Units(NamedTuple):
@@ -29,10 +29,10 @@ class Units(NamedTuple):
 
 
 def choose_unit(passages: Iterable[Passage]) -> Unit:
-    """The largest unit in which all spans of these passages can be told."""
+    """Chooses the largest unit that no span of these passages starts or ends inside."""
     unit: Unit = "word"
     for passage in passages:
-        edges = _edges(passage) if passage.is_raw else []
+        edges = _span_edges(passage) if passage.is_raw else []
         if edges and Words.split_finely(passage.words.text).cuts_among(edges).size:
             return "token"
         if edges and Words.split(passage.words.text).cuts_among(edges).size:
@@ -46,7 +46,7 @@ def split_text(text: str, unit: Unit) -> Words:
 
 
 def encode_units(passages: Sequence[Passage], tokenizer: Tokenizer, unit: Unit, training: bool) -> list[Units]:
-    """Each passage's units. For a sentence that has a document around it, they are the document's."""
+    """Tokenizes each passage and finds its units. A sentence that is read in its document gets the document's."""
     all_words = [_words_to_encode(passage, unit) for passage in passages]
     distinct = {id(words): words for words in all_words}  # A document is tokenized once for all its sentences.
     encodings = dict(zip(distinct, tokenizer.encode_words([x.strings for x in distinct.values()]), strict=True))
@@ -57,7 +57,7 @@ def encode_units(passages: Sequence[Passage], tokenizer: Tokenizer, unit: Unit, 
         units = Units(words, encodings[id(words)])
         if passage.is_raw:
             units = _with_tokens_as_units(units, unit)
-        cuts = units.words.cuts_among(_edges(passage)) if training and passage.is_raw else ()
+        cuts = units.words.cuts_among(_span_edges(passage)) if training and passage.is_raw else ()
         if len(cuts):
             with_cut_tokens.append(passage.where)
             words = words.cut_at(cuts)
@@ -71,7 +71,7 @@ def encode_units(passages: Sequence[Passage], tokenizer: Tokenizer, unit: Unit, 
     return all_units
 
 
-def _edges(passage: Passage) -> list[int]:
+def _span_edges(passage: Passage) -> list[int]:
     return [offset for start, end, _ in passage.character_entities() for offset in (start, end)]
 
 
@@ -84,7 +84,7 @@ def _words_to_encode(passage: Passage, unit: Unit) -> Words:
 
 
 def _with_tokens_as_units(units: Units, unit: Unit) -> Units:
-    """Makes each token a unit if the tagger's unit is the token, or else where a word may be a whole clause."""
+    """Makes each token a unit: everywhere if `unit` is "token", and else in scripts written without spaces."""
     words, encoding = units
     if unit == "token":
         is_divided = np.ones(len(words.spans), bool)

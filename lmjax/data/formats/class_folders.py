@@ -11,7 +11,7 @@ _UNLABELLED = "unsup"  # IMDb keeps its reviews without a rating in a folder of 
 
 
 def class_files(files: Sequence[Path]) -> list[Path]:
-    """The files that lie in a class's folder, which are the deepest. Notes and lists may lie above them."""
+    """Picks the files that lie in a class's folder, which are the deepest. Notes and lists may lie above them."""
     depth = max(len(file.parts) for file in files)
     return [file for file in files if len(file.parts) == depth and file.parent.name != _UNLABELLED]
 

@@ -13,14 +13,13 @@ from lmjax.errors import require
 
 SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes", ".bmes", ".bilou")
 
-
 _HEAD_LINES = 2000
 _HEAD_LINE_LENGTH = 10_000
 _LANGUAGE_PREFIX = re.compile(r"([a-z]{2,3}(-[a-z]+)*|simple):")
 
 
 class Sentence(NamedTuple):
-    """Words that a file gives apart, with their tags as it spells them. A word may be blank."""
+    """A sentence that its file has already split into words, with their tags as written. A word may be blank."""
 
     words: tuple[str, ...]
     tags: tuple[str, ...] | None
@@ -106,7 +105,7 @@ def sentence_lines(words: Sequence[str], *tag_columns: Sequence[str]) -> str:
 
 
 def _sentence_lines(path: Path, encoding: str | None, layout: Layout) -> Iterator[tuple[int, list[Line]]]:
-    """Each sentence's document and lines, without the header."""
+    """Streams each sentence's document number and lines, without the header."""
     blocks = read_blocks(path, encoding, layout.is_comment, spaces_are_words=layout.width == 1)
     for index, (document, lines) in enumerate(blocks):
         first = lines[0][1]

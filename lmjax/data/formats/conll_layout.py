@@ -20,7 +20,12 @@ Line = tuple[int, str]
 
 
 class Layout:
-    """What a file's columns hold, judged from its first lines."""
+    """What a file's columns hold, judged from its first lines.
+
+    `rows` are those lines split into cells, and `blocks` are the runs of rows between empty lines. `width` is the usual
+    number of cells, and `full_rows` are the rows that have it. With `first_rules`, the columns are judged as lmjax's
+    first release judged them, for resuming its runs.
+    """
 
     def __init__(self, head: Sequence[str], first_rules: bool = False) -> None:
         self._first_rules = first_rules
@@ -67,8 +72,9 @@ class Layout:
         if self.ends_in_entities and any(len(tag) > 1 for tag in self._last_column.with_role):
             return True
         # A raw line may end in a lone letter or in a tag's name too, as "Vitamin B" and "Washington DC" do.
-        has_tags = self.starts_with_entities or self.ends_in_entities or 3 * last_cells.count("O") > len(self.rows)
-        has_tags = has_tags or _mostly(cell in known_tags for cell in last_cells)
+        often_ends_in_o = 3 * last_cells.count("O") > len(self.rows)
+        ends_in_known_tags = _mostly(cell in known_tags for cell in last_cells)
+        has_tags = self.starts_with_entities or self.ends_in_entities or often_ends_in_o or ends_in_known_tags
         return has_tags and (has_sentences or self.tabbed)
 
     @property
@@ -217,7 +223,7 @@ def split_at_tabs(line: str) -> list[str]:
 
 
 def _without_comments(head: Sequence[str]) -> list[str]:
-    """A line that starts with "#" may be a word or a comment, so it is kept only where there is no other."""
+    """Drops the lines that start with "#". Such a line may be a word, so they stay if there is no other."""
     lines = [line.rstrip(" \t\n") for line in head if not line.startswith("-DOCSTART-")]
     plain = [line for line in lines if not line.startswith("#")]
     if any(plain):

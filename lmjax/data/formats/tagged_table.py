@@ -26,7 +26,7 @@ def is_sentence_column(name: str) -> bool:
 
 
 def has_words(file: TaggedFile) -> bool:
-    """Whether an unlabelled table holds words that are given apart, and not raw texts."""
+    """Whether an unlabelled table holds text that is already split into words, and not raw texts."""
     list_of_words, _ = _list_columns(file)
     if list_of_words:
         return True
@@ -39,14 +39,15 @@ def has_words(file: TaggedFile) -> bool:
 def read_tagged_rows(file: TaggedFile, labelled: bool = True) -> Iterator[Sentence]:
     """Streams the sentences. A tag that is an integer is given as its digits."""
     list_of_words, list_of_tags = _list_columns(file)
-    words = list_of_words or file.text_column(file.names, WORD_COLUMNS) or (file.text if file.needs_text else "word")
+    name_to_report = file.text if file.needs_text else "word"  # The table reader refuses it as missing.
+    words = list_of_words or file.text_column(file.names, WORD_COLUMNS) or name_to_report
     columns = [words]
     if labelled:
         columns.append(tag_column(file, list_of_tags))
 
     head = [row.cells for row in islice(file.rows(columns), _HEAD_ROWS)]
-    with_several = sum(all(len(_items(cell, ",")) > 1 for cell in cells) for cells in head)
-    if list_of_words or (2 * with_several >= len(head) and not file.reading.has_first_rules):
+    rows_with_sentences = sum(all(len(_items(cell, ",")) > 1 for cell in cells) for cells in head)
+    if list_of_words or (2 * rows_with_sentences >= len(head) and not file.reading.has_first_rules):
         return (_sentence_in(row) for row in file.rows(columns, keep_empty=not labelled))
     return _sentences_of_word_rows(file, columns)
 

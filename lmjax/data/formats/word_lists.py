@@ -45,7 +45,7 @@ def read_word_lists(file: TaggedFile, labelled: bool = True) -> Iterator[Sentenc
 
 
 def _flat_lists(row: dict[str, Any]) -> list[str]:
-    """The keys whose values are lists of words or tags, and not of spans or of Prodigy's objects for words."""
+    """Gives the keys whose values are lists of words or tags, and not of spans or Prodigy's token objects."""
     lists = {key: value for key, value in row.items() if isinstance(value, list)}
     return [key for key, value in lists.items() if not (value and isinstance(value[0], list | dict))]
 
