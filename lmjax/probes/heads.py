@@ -44,7 +44,7 @@ def between_words(weights: np.ndarray, words: np.ndarray) -> np.ndarray:
 
 @dataclass
 class _Hits:
-    """How many of some arcs each head gets right, and each fixed offset. They are counted apart for each fold."""
+    """Counts of the dependency arcs that each attention head, and each fixed offset, predicts, fold by fold."""
 
     heads: np.ndarray
     """[fold, direction, layer, head]"""
@@ -66,8 +66,8 @@ def head_scores(model: Model, trees: Sequence[Tree], texts: Sequence[Framed]) ->
     the other folds.
     """
     folds = _assign_folds(trees)
-    reach = max(len(tree.words) for tree in trees)
-    offsets = sorted(range(-reach, reach + 1), key=lambda offset: (abs(offset), -offset))  # the nearest wins a tie
+    longest = max(len(tree.words) for tree in trees)
+    offsets = sorted(range(-longest, longest + 1), key=lambda offset: (abs(offset), -offset))  # the nearest wins a tie
     hits: dict[str, _Hits] = {}
     for index, weights in logged(attentions(model, texts), len(texts), "sentences"):
         tree = trees[index]
@@ -95,7 +95,7 @@ def _assign_folds(trees: Sequence[Tree]) -> dict[tuple[str, ...], int]:
 
 
 def _most_attended(weights: np.ndarray, words: np.ndarray) -> np.ndarray:
-    """`[layer, head, word]`: the other word that each attends to most. A causal model's first word has none."""
+    """Gives `[layer, head, word]`: the other word that each word attends to most, or ROOT if there is none."""
     between = between_words(weights, words)
     others = between * (1 - np.eye(between.shape[-1]))
     return np.where(others.any(-1), others.argmax(-1), ROOT)

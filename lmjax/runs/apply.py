@@ -27,7 +27,7 @@ from lmjax.storage import staged_folder
 from lmjax.tasks.blanks import answer_all
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.custom import FileTask
-from lmjax.tasks.duplicates import keyed, split_keys, warn_of_duplicates
+from lmjax.tasks.duplicates import recording_keys, split_keys, warn_of_duplicates
 from lmjax.tasks.examples import UNUSED_FILE, read_examples
 from lmjax.tasks.head import Head
 from lmjax.tasks.predictor import Predictor, Scored, Tally
@@ -119,7 +119,8 @@ def _score_file(config: EvaluateConfig, reading: Reading) -> Scored:
     require(not config.report, "--report is for a model's predictions. Leave it out, or give --model.")
     path, *others = find_files(config.predictions or "", "--predictions")
     require(not others, f"--predictions={config.predictions} names several files. Give one.")
-    examples = list(map(task.gold, read_examples(task, _split_files(task, config, reading), config, reading)))
+    files = _split_files(task, config, reading)
+    examples = [task.gold(example) for example in read_examples(task, files, config, reading)]
     task = task.as_scorer(examples)
     return Scored.of(task, examples, task.read_answers(path, examples, config))
 
@@ -133,19 +134,31 @@ def _score_model(config: EvaluateConfig, reading: Reading) -> tuple[Scored, dict
     task = named or model.description.task_head.task
     files = _split_files(task, config, reading)
     trained = model.description.head.task if model.description.head else task
-    names_tags = isinstance(trained, Tag) and config.labels and trained.names_file_tags(files[0], config)
-    answerer = _answerer(model, named, replace(config, labels=()) if names_tags else config)
-    # A tagger whose outputs are numbered, as LABEL_0 is, takes the names both for them and for the file's integers.
-    options = config if isinstance(trained, Tag) else replace(config, labels=())
+    model_options, file_options = _assign_labels(config, trained, files)
+    answerer = _answerer(model, named, model_options)
     keys: list[bytes] = []
     tally = Tally()
-    examples = read_examples(answerer.task, files, options, reading)
-    scored = answerer.score(model.weights, keyed(answerer.task, examples, keys), tally)
+    examples = read_examples(answerer.task, files, file_options, reading)
+    scored = answerer.score(model.weights, recording_keys(answerer.task, examples, keys), tally)
     tally.warn_if_cut(answerer.max_length, answerer.task)
     counts = {"cut": tally.cut}
     if trained_texts := split_keys(model.description.trained_texts):
         counts |= scored.duplicates([key in trained_texts for key in keys])
     return scored, counts
+
+
+def _assign_labels(config: EvaluateConfig, trained: Task, files: list[Path]) -> tuple[EvaluateConfig, EvaluateConfig]:
+    """Gives the options for the model and those for its files. Each keeps --labels only if that applies to it.
+
+    The flag renames the model's outputs, but for a tagger it may name the file's integer tags instead. A tagger whose
+    outputs are numbered, as LABEL_0 is, takes the names for both.
+    """
+    without_labels = replace(config, labels=())
+    if not isinstance(trained, Tag):
+        return config, without_labels
+    if config.labels and trained.names_file_tags(files[0], config):
+        return without_labels, config
+    return config, config
 
 
 def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
@@ -217,6 +230,7 @@ def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor
 
 
 def _split_files(task: Task, config: EvaluateConfig, reading: Reading) -> list[Path]:
+    """Finds the files of the split that --split names, and tells `reading` of those that belong to no split."""
     data = DataFiles(config.data, task)
     if config.split == "dev":
         files = data.split_or_all("dev", "Set --split.")

@@ -31,7 +31,7 @@ from lmjax.runs.workdir import REPORT, Workdir, open_workdir
 from lmjax.storage import staged_folder
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.custom import FileTask
-from lmjax.tasks.duplicates import joined_keys, keyed, split_keys, warn_of_duplicates
+from lmjax.tasks.duplicates import joined_keys, recording_keys, split_keys, warn_of_duplicates
 from lmjax.tasks.head import Head
 from lmjax.tasks.head_predictor import HeadPredictor
 from lmjax.tasks.layer_cache import cache_layers
@@ -59,17 +59,17 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     check_batch_size(config.train)
     require(splits.task.smooths or not config.label_smoothing, "--label_smoothing has no meaning for this head.")
     start = transfer(model, splits.task, splits.train, config)
-    contents = _contents(config, model, splits, start)
+    contents = _fingerprints(config, model, splits, start)
     with open_workdir(name, config, contents, free=["cache_gb"], data=splits.record) as workdir:
         if result := workdir.result:
             _finish_report(workdir, config, splits)
             return result
         earlier_texts = b"" if config.scratch else model.description.trained_texts
-        return _train(workdir, config, splits, _as_begun(start, workdir), earlier_texts)
+        return _train(workdir, config, splits, _with_stored_head(start, workdir), earlier_texts)
 
 
-def _contents(config: FinetuneConfig, model: Model, splits: Splits, start: Transfer) -> dict[str, str | None]:
-    """Hashes what the settings name, by which a resumed run knows that it has the same weights and files."""
+def _fingerprints(config: FinetuneConfig, model: Model, splits: Splits, start: Transfer) -> dict[str, str | None]:
+    """Hashes the weights and the files that the settings name, so that a resumed run can check them."""
     weights = model.weights
     if splits.reading.has_first_rules:
         weights = {part: tensors for part, tensors in weights.items() if part not in EMBEDDING_PARTS}
@@ -84,8 +84,8 @@ def _contents(config: FinetuneConfig, model: Model, splits: Splits, start: Trans
     return contents
 
 
-def _as_begun(start: Transfer, workdir: Workdir) -> Transfer:
-    """A resumed run keeps its head, task and tokenizer, whatever lmjax would choose for a new run."""
+def _with_stored_head(start: Transfer, workdir: Workdir) -> Transfer:
+    """Gives a resumed run the head, task and tokenizer that it stored, whatever a new run would choose."""
     tokenizer = workdir.tokenizer
     if tokenizer is None:
         return start
@@ -108,11 +108,12 @@ def _train(
     trained_texts = {*train.keys, *split_keys(earlier_texts)}
     description = replace(description, trained_texts=joined_keys(trained_texts))
     tallies = [survey.tally for survey in [train, *dev.values()]]
-    cut = Tally(examples=sum(tally.examples for tally in tallies), cut=sum(tally.cut for tally in tallies))
-    cut.warn_if_cut(head.max_length, head.task, " --max_length sets the limit.")
-    summary = {"train_examples": train.count, "cut": cut.cut, **omissions(splits.reading)}
+    total = Tally(examples=sum(tally.examples for tally in tallies), cut=sum(tally.cut for tally in tallies))
+    total.warn_if_cut(head.max_length, head.task, " --max_length sets the limit.")
+    summary = {"train_examples": train.count, "cut": total.cut, **omissions(splits.reading)}
 
-    config = override(config, workdir.keep(_choose(config.train, head, description.config, len(train.windows), config)))
+    defaults = _choose(config.train, head, description.config, len(train.windows), config)
+    config = override(config, workdir.keep(defaults))
     if config.freeze and config.cache_gb and description.config.layers and "encoder" in given:
         _cache_frozen_layers(predictor, given["encoder"], train.windows, splits, config.cache_gb)
     objective = FineTuning(predictor, train.windows, splits.dev, given, config.train, config)
@@ -151,13 +152,13 @@ def _finish_report(workdir: Workdir, config: FinetuneConfig, splits: Splits) -> 
 
 
 def _with_code(stored: Head, task: Task) -> Head:
-    """A stored head lacks the code of a task that is in the user's own file."""
+    """Puts back the code of a task that is defined in the user's own file, which a stored head lacks."""
     return replace(stored, task=task) if isinstance(task, FileTask) else stored
 
 
 @dataclass
 class _Survey:
-    """What one pass over a split finds."""
+    """The counts, hashes and windows that one pass over a split collects."""
 
     count: int = 0
     tally: Tally = field(default_factory=Tally)
@@ -170,7 +171,7 @@ class _Survey:
 def _survey(predictor: Predictor, examples: Iterable[Any], training: bool) -> _Survey:
     """Featurizes every example, so that a fault in any is found before training."""
     survey = _Survey()
-    for chunk, grouped in predictor.windows(keyed(predictor.task, examples, survey.keys), training):
+    for chunk, grouped in predictor.windows(recording_keys(predictor.task, examples, survey.keys), training):
         survey.count += sum(map(predictor.task.count, chunk))
         for windows in grouped:
             survey.tally.add(window.text for window in windows)
@@ -183,6 +184,7 @@ def _survey(predictor: Predictor, examples: Iterable[Any], training: bool) -> _S
 def _cache_frozen_layers(
     predictor: Predictor, encoder: Params, train: list[Window], splits: Splits, gigabytes: float
 ) -> None:
+    """Runs the frozen encoder over every text once, so that training reads its outputs from memory."""
     if hosts.are_several():
         return
     assert isinstance(predictor, HeadPredictor)

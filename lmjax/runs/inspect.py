@@ -68,6 +68,7 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
     whole = [train] if splits.dev_files else [train, dev]
     labels, numbers = sum((part.labels for part in whole), Counter[str]()), [x for part in whole for x in part.numbers]
     seen, lengths = set(train.keys), [length for part in whole for length in part.lengths]
+    keys = [key for part in whole for key in part.keys]
     result: dict[str, Any] = {
         "examples": sum(part.examples for part in whole),
         "labels": dict(labels.most_common()),
@@ -78,7 +79,7 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
         "max_length": limit,
         "cut": sum(part.cuts.cut for part in whole),
         "duplicates": sum(key in seen for key in dev.keys),
-        "repeats": sum(len(part.keys) for part in whole) - len({key for part in whole for key in part.keys}),
+        "repeats": len(keys) - len(set(keys)),
         **omissions(splits.reading),
     }
     if numbers:
@@ -112,13 +113,16 @@ def _spread(values: list[Any]) -> dict[str, float]:
     )
 
 
-def _rows(task: TableTask, examples: Iterable[Any], most: int | None = None) -> list[list[Any]]:
-    """Each example's texts, cut to `most` characters, and its label as it is understood."""
+def _rows(task: TableTask, examples: Iterable[Any], max_characters: int | None = None) -> list[list[Any]]:
+    """Gives each example's texts and its label as it is understood. With `max_characters`, the texts are cut."""
     rows = []
     for example in examples:
         texts, labels = task.census(example)
         label = labels if isinstance(task, MultiLabel) else labels[0]
-        rows.append([*(text[:most] for text in texts), str(label) if most else label])
+        if max_characters:
+            rows.append([*(text[:max_characters] for text in texts), str(label)])
+        else:
+            rows.append([*texts, label])
     return rows
 
 

@@ -21,7 +21,7 @@ _OTHER_FORMATS = (".conll", ".conllu", ".xls", ".ods", ".npy")
 
 
 class PredictionFile:
-    """The output's name decides its format. An unknown name, such as `answers.txt`, gets the task's own."""
+    """Writes answers in the format that the output's suffix names, or else in the task's own format."""
 
     def __init__(self, path: Path, task: Task, inputs: Sequence[Path], options: ReadOptions) -> None:
         self._path = path
@@ -41,14 +41,14 @@ class PredictionFile:
             examples = (pair for pair in answered if not isinstance(pair[0], Blank))
             write_parts(self._path, self._official.write(examples))
             return
-        columns = self._own_columns()
+        columns = self._user_columns()
         if self._format in ("json", "jsonl"):
             write_parts(self._path, json_parts(self._records(columns, answered), as_array=self._format == "json"))
         else:
             self._write_table(columns, iter(answered))
 
-    def _own_columns(self) -> list[Column]:
-        """All the columns of the inputs, if those are tables in which each row is one example."""
+    def _user_columns(self) -> list[Column]:
+        """Gives all the columns of the inputs, or none unless they are tables with one example in each row."""
         columns: dict[Column, None] = {}
         for path in self._inputs:
             rows = 0
@@ -60,20 +60,20 @@ class PredictionFile:
         return list(columns)
 
     def _count_examples(self, path: Path, rows: int) -> int:
-        """A table of words has several rows to an example, and SQuAD's JSON many examples to a row."""
+        """Counts a file's examples. A table of words has fewer than its `rows`, and SQuAD's JSON has more."""
         if isinstance(self._task, TableTask) and rows:
             return rows
         return sum(1 for _ in self._task.read(path, self._options, Reading(), labelled=False))
 
-    def _own_rows(self) -> Iterator[dict[Column, Any]]:
+    def _user_rows(self) -> Iterator[dict[Column, Any]]:
         for path in self._inputs:
             yield from (_by_column(row.whole) for row in self._task.whole_rows(path, self._options))
 
     def _records(self, columns: list[Column], answered: Iterable[tuple[Any, Answer]]) -> Iterator[dict[str, Any]]:
-        """Each answer has the keys that `predict` prints, except for those that the user's columns have taken."""
+        """Streams the JSON objects: the user's columns, then the answer's keys, renamed where they are taken."""
         names = distinct_names([name for name, _ in columns])
         keys = dict(zip(columns, names, strict=True))
-        rows = self._own_rows() if columns else repeat({})
+        rows = self._user_rows() if columns else repeat({})
         added: dict[str, str] = {}
         for (_, answer), row in zip(answered, rows, strict=bool(columns)):
             if columns:
@@ -83,12 +83,14 @@ class PredictionFile:
             yield own | {added.get(key, key): value for key, value in answer.items()}
 
     def _write_table(self, columns: list[Column], answered: Iterator[tuple[Any, Answer]]) -> None:
-        """Where the input is no table, its texts stand in for the user's columns."""
+        """Writes the user's columns and then the answers. An input that is no table has its texts as columns."""
         task = self._task
         names = [name for name, _ in columns] or list(task.input_columns)
         if first := next(answered, None):
             answered = chain([first], answered)
-        keys = list(task.answer_columns(*(first or (Blank(), task.empty_answer))))
+        else:
+            first = (Blank(), task.empty_answer)
+        keys = list(task.answer_columns(*first))
         if columns:
             keys = [key for key in keys if key != "id"]
         text_count = len(names)
@@ -96,8 +98,8 @@ class PredictionFile:
             names.append(free_name(key, names))
 
         def rows() -> Iterator[list[Any]]:
-            own_rows = self._own_rows() if columns else repeat({})
-            for (example, answer), row in zip(answered, own_rows, strict=bool(columns)):
+            user_rows = self._user_rows() if columns else repeat({})
+            for (example, answer), row in zip(answered, user_rows, strict=bool(columns)):
                 own = [row.get(column) for column in columns] or _texts(task, example, text_count)
                 added = task.answer_columns(example, answer)
                 yield [*own, *map(added.get, keys)]
@@ -106,6 +108,7 @@ class PredictionFile:
 
 
 def _by_column(whole: Sequence[tuple[str, Any]]) -> dict[Column, Any]:
+    """Keys a row's values by their columns, so that columns of the same name stay apart."""
     seen: Counter[str] = Counter()
     values = {}
     for name, value in whole:
@@ -115,7 +118,10 @@ def _by_column(whole: Sequence[tuple[str, Any]]) -> dict[Column, Any]:
 
 
 def _added_keys(keys: Sequence[str], taken: Sequence[str]) -> dict[str, str]:
-    """A prediction whose own key is taken is called `prediction`, so that it is never mistaken for the true label."""
+    """Gives each key of an answer a name that the user's columns have not taken.
+
+    The first key holds the prediction. If it is taken, it becomes `prediction`, so as not to look like the true label.
+    """
     first = keys[0]
     is_ambiguous = free_name(first, taken) != first or free_name("prediction", taken) != "prediction"
     added = {first: free_name("prediction", taken) if is_ambiguous else first}
@@ -125,5 +131,6 @@ def _added_keys(keys: Sequence[str], taken: Sequence[str]) -> dict[str, str]:
 
 
 def _texts(task: Task, example: Any, count: int) -> list[str]:
+    """Gives an example's texts as exactly `count` cells."""
     texts = [] if isinstance(example, Blank) else task.input_texts(example)
     return [*texts, *[""] * count][:count]

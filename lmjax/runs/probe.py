@@ -216,7 +216,7 @@ def _layers(config: ProbeConfig, path: Path) -> dict[str, Any]:
 
 
 def _without_copies(train: list[Passage], dev: Sequence[Passage], reading: Reading) -> list[Passage]:
-    """The training sentences that are not also scored. If there is no other to train on, they all stay."""
+    """Drops the training sentences that are also scored, unless that would leave none to train on."""
     scored = set(map(_words_key, dev))
     kept = [example for example in train if _words_key(example) not in scored]
     if not kept:

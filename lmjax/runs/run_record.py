@@ -26,7 +26,7 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def recorded_data(workdir: str | Path) -> dict[str, Any]:
-    """How the run in a workdir read its data. A run that has saved no weights starts anew, by the current rules."""
+    """Gives the record of how a workdir's run read its data, or the current rules if it saved no weights."""
     folder = buckets.Shelf(str(workdir).rstrip("/"))
     has_begun = RUN_FILE in folder.names()
     if not (has_begun and any(map(_SAVED_WEIGHTS.match, folder.paths()))):

@@ -22,8 +22,10 @@ _MOST_NAMED_FILES = 100
 
 @dataclass(frozen=True)
 class Splits:
+    """The examples that a fine-tuning run trains on and scores, and the files that they come from."""
+
     task: Task
-    """As fitted to the examples."""
+    """The task with what it learned from the training examples, such as their labels."""
     trainable: Iterable[Any]
     """The training files' examples in their order, with any that are held out."""
     train: Iterable[Any]
@@ -34,7 +36,7 @@ class Splits:
     """These are none if the dev split is held out from the training files."""
     reading: Reading
     encodings: Mapping[Path, str]
-    """Those of the files that are not UTF-8."""
+    """The encoding of each file that is not in a Unicode encoding."""
 
     @property
     def record(self) -> dict[str, Any]:
@@ -50,7 +52,10 @@ class Splits:
 
 
 def read_splits(config: TaskData, recorded: Mapping[str, Any] | None = None) -> Splits:
-    """`recorded` is the `record` of a run that is resumed, which must get the examples that it began with."""
+    """Finds and reads the training and dev examples, and holds out a tenth if there is no dev split.
+
+    `recorded` is the `Splits.record` of a run that is resumed, which must get the examples that it began with.
+    """
     recorded = recorded or {"rules_version": RULES_VERSION}
     reading = Reading(recorded["rules_version"])
     task = find_task(config.task).with_options(config)
@@ -77,15 +82,17 @@ def omissions(reading: Reading) -> dict[str, Any]:
 
 def _find_files(config: TaskData, task: Task, reading: Reading) -> tuple[list[Path], dict[str, list[Path]]]:
     """Gives the training files, and each split to score by the suffix of its scores' names."""
-    sources = [DataFiles(config.data, task, "--data", reading.has_first_rules)]
-    train = sources[0].split_or_all("train", "Give the file.")
+    data = DataFiles(config.data, task, "--data", reading.has_first_rules)
+    sources = [data]
+    train = data.split_or_all("train", "Give the file.")
     dev = {}
     if config.eval_data:
-        sources.append(DataFiles(config.eval_data, task, "--eval_data", reading.has_first_rules))
-        dev[""] = sources[1].split_or_all("dev", "Give the file.")
-    elif train != sources[0].files and sources[0].split("dev") not in ([], train):
-        dev[""] = sources[0].split("dev")
-        if mismatched := sources[0].split("dev_mismatched"):
+        eval_data = DataFiles(config.eval_data, task, "--eval_data", reading.has_first_rules)
+        sources.append(eval_data)
+        dev[""] = eval_data.split_or_all("dev", "Give the file.")
+    elif train != data.files and data.split("dev") not in ([], train):
+        dev[""] = data.split("dev")
+        if mismatched := data.split("dev_mismatched"):
             dev["_mismatched"] = mismatched
     used = [*train, *(file for files in dev.values() for file in files)]
     for source in sources:
@@ -103,14 +110,17 @@ def _encodings(files: Sequence[Path], recorded: Mapping[str, Any]) -> dict[Path,
             continue
         if recorded["rules_version"] == 1:
             encoding = first_release_encoding(file)
+        elif earlier:
+            encoding = earlier.get(fingerprint([file])) or detect_encoding(file)
         else:
-            encoding = (earlier and earlier.get(fingerprint([file]))) or detect_encoding(file)
+            encoding = detect_encoding(file)
         if encoding and not encoding.lower().startswith("utf"):
             encodings[file] = encoding
     return encodings
 
 
 def _trainable(task: Task, examples: Iterable[Any], reading: Reading) -> Iterator[Any]:
+    """Streams the examples that the task can train on, and tells `reading` of the others."""
     for example in examples:
         if omission := task.training_omission(example):
             reading.leave_out(omission, example.where)
@@ -119,6 +129,7 @@ def _trainable(task: Task, examples: Iterable[Any], reading: Reading) -> Iterato
 
 
 def _hold_out(task: Task, examples: Iterable[Any], reading: Reading) -> tuple[Iterable[Any], Iterable[Any]]:
+    """Splits the examples into those to train on and a tenth to score."""
     choose = first_release.held_out_mask if reading.has_first_rules else held_out_mask
     held = choose(task, examples)
     return collect(task, lambda: compress(examples, ~held)), collect(task, lambda: compress(examples, held))

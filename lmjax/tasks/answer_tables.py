@@ -14,7 +14,7 @@ from lmjax.tasks.task import ReadOptions
 
 
 class AnswerTable(NamedTuple):
-    """The columns by which a task's answers are read from such a table."""
+    """Names the columns by which a task's answers are read back from a table that `predict` wrote."""
 
     text: str
     """An input's column. Every table of the task's inputs has it."""
@@ -30,13 +30,15 @@ class AnswerTable(NamedTuple):
                 yield from read_table(path, [self.text], options, keep_empty=True, keep_whole=True)
 
     def read(self, path: Path, texts: Sequence[str]) -> list[Row] | None:
-        """The row for each example's text, with the answer as its first cell; or None if the file is no such table."""
+        """Reads one row for each of the texts, with the answer as its first cell. Other files give None."""
         names = column_names(path) if table_format(path) else ()
         answer = _last_named(names, f"{self.answer}|prediction")
         marker = _last_named(names, self.marker)
         if not (answer and marker):
             return None
-        columns = [answer, marker, self.text] if count_named(names, [self.text]) else [answer, marker]
+        columns = [answer, marker]
+        if count_named(names, [self.text]):
+            columns.append(self.text)
         rows = [row for row in read_table(path, columns) if row.cells[1]]
         require_one_each(path, rows, texts, "rows")
         for row, text in zip(rows, texts, strict=True):
@@ -46,5 +48,5 @@ class AnswerTable(NamedTuple):
 
 
 def _last_named(names: Sequence[str], pattern: str) -> str | None:
-    """`predict` adds its columns after the user's, and numbers a name that is taken, as in `answer_2`."""
+    """Finds the last name that fits, since `predict` adds its columns last and numbers them, as in `answer_2`."""
     return next((name for name in reversed(names) if re.fullmatch(rf"({pattern})(_\d+)?", name)), None)

@@ -10,7 +10,10 @@ Answered = Iterator[tuple[Any, Answer]]
 
 
 def answer_all(task: Task, inputs: Iterable[Any], answer: Callable[[Iterable[Any]], Answered]) -> Answered:
-    """Streams each input with its answer, in order. `answer` gets the examples, and a `Blank` the empty answer."""
+    """Streams each input with its answer, in order.
+
+    `answer` is given only the inputs that hold text. Each `Blank` gets the task's empty answer.
+    """
     waiting: deque[Any] = deque()
 
     def examples() -> Iterator[Any]:

@@ -37,7 +37,10 @@ def draw_confusions(folder: Path, pairs: Iterable[tuple[str, str]], labels: Sequ
 
 
 def _drawable_names(folder: Path, labels: Sequence[str]) -> dict[str, str]:
-    """Gives each label's name in the picture. One that the font lacks is numbered, and listed in `confusion.txt`."""
+    """Gives each label's name in the picture.
+
+    A label with a character that the font lacks gets a number, which `confusion.txt` explains.
+    """
     from matplotlib.font_manager import findfont, get_font
 
     in_font = get_font(findfont("DejaVu Sans")).get_charmap()

@@ -19,7 +19,7 @@ from lmjax.arrays import Inputs, Values
 from lmjax.data.formats import Span
 from lmjax.data.formats.conll2012 import Document, document_lines, is_conll2012, read_documents
 from lmjax.data.formats.fields import Fields
-from lmjax.data.formats.ids import DistinctKeys
+from lmjax.data.formats.ids import distinct_keys
 from lmjax.data.reading import Omission, Reading
 from lmjax.data.tables import Row
 from lmjax.errors import UserError, require
@@ -65,7 +65,7 @@ def _is_conll(path: Path, options: ReadOptions) -> bool:
 
 
 def _clusters_in(row: Row) -> list[list[dict[str, int]]]:
-    """From the JSON that `predict` writes under `clusters`."""
+    """Parses the JSON that `predict` writes in the column `clusters`."""
     remedy = "Give the clusters as `predict` writes them."
     try:
         record = Fields({"clusters": parse_json(row.cells[0], row.where)}, row.where, remedy)
@@ -80,7 +80,7 @@ def _clusters_in(row: Row) -> list[list[dict[str, int]]]:
 
 def _keys(documents: Sequence[Document]) -> list[str]:
     names = (f"{document.name} part {document.part.lstrip('0') or 0}" for document in documents)
-    return list(map(DistinctKeys(), names))
+    return distinct_keys(names)
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,7 @@ class Coreference(Task):
         return answers
 
     def _read_labelled(self, path: Path, options: ReadOptions, reading: Reading) -> Iterator[Story]:
-        """A document's parts form a group, unless all in the file have the one name, which then tells nothing."""
+        """Streams the documents. Parts of one name are held out together, unless the file has no other name."""
         documents = list(read_documents(path, options.encoding, reading))
         parts = Counter(document.name for document in documents)
         groups_parts = len(parts) > 1 and not reading.has_first_rules

@@ -18,24 +18,21 @@ def text_key(texts: Sequence[str]) -> bytes:
     return hashlib.blake2b(plain.encode(errors="surrogatepass"), digest_size=_KEY_BYTES).digest()
 
 
-def example_key(task: Task, example: Any) -> bytes:
-    texts, _ = task.census(example)
-    return text_key(texts)
-
-
 def joined_keys(keys: Iterable[bytes]) -> bytes:
-    """The keys as a saved model stores them."""
+    """Joins the distinct hashes into the bytes that a saved model stores."""
     return b"".join(sorted(set(keys)))
 
 
 def split_keys(stored: bytes) -> set[bytes]:
+    """Gives back the hashes that `joined_keys` joined."""
     return {stored[start : start + _KEY_BYTES] for start in range(0, len(stored), _KEY_BYTES)}
 
 
-def keyed(task: Task, examples: Iterable[Any], keys: list[bytes]) -> Iterator[Any]:
-    """Streams the examples, and adds the key of each to `keys` on the way."""
+def recording_keys(task: Task, examples: Iterable[Any], keys: list[bytes]) -> Iterator[Any]:
+    """Streams the examples, and appends the hash of each one's texts to `keys` on the way."""
     for example in examples:
-        keys.append(example_key(task, example))
+        texts, _ = task.census(example)
+        keys.append(text_key(texts))
         yield example
 
 

@@ -36,7 +36,7 @@ def read_examples(
     reading: Reading,
     encodings: Mapping[Path, str] | None = None,
 ) -> Iterable[Any]:
-    """Reads the files one after another. `encodings` names those of the files that have one settled beforehand."""
+    """Reads the files one after another. `encodings` gives the encoding of any file for which it is known."""
     if _are_texts_by_class(task, files, options):
         texts = class_files(files)
         for stray in sorted(set(files) - set(texts)):
@@ -46,8 +46,10 @@ def read_examples(
 
     def read() -> Iterator[Any]:
         for file in files:
-            encoding = (encodings or {}).get(file)
-            yield from task.read(file, replace(options, encoding=encoding) if encoding else options, reading)
+            file_options = options
+            if encodings and (encoding := encodings.get(file)):
+                file_options = replace(options, encoding=encoding)
+            yield from task.read(file, file_options, reading)
 
     examples = collect(task, read)
     require(next(iter(examples), None) is not None, f"{', '.join(map(str, files[:8]))} holds no examples.")

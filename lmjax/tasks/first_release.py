@@ -11,7 +11,7 @@ from lmjax.tasks.task import Task
 
 
 def split_files(files: Sequence[Path], names: Sequence[str]) -> list[Path]:
-    """A file with exactly the split's name was taken alone, without the numbered parts beside it."""
+    """Finds a split's files by its names. A file with exactly such a name is taken without its numbered parts."""
     patterns = [rf"{re.escape(name)}(\..*)?" for name in names]
     patterns += [rf"(.*[-_. \d])?{re.escape(name)}([-. ].*|_\d.*)?" for name in names]
     for pattern in patterns:
@@ -21,7 +21,7 @@ def split_files(files: Sequence[Path], names: Sequence[str]) -> list[Path]:
 
 
 def held_out_mask(task: Task, examples: Iterable[Any]) -> np.ndarray:
-    """The tenth was drawn without regard to labels or duplicates."""
+    """Marks a random tenth of the examples or their groups, without regard to labels or duplicates."""
     numbers: dict[Any, int] = {}
     keys = (task.group(example) or index for index, example in enumerate(examples))
     groups = [numbers.setdefault(key, len(numbers)) for key in keys]

@@ -12,7 +12,7 @@ import scipy
 
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats.gap import COLUMNS, Snippet, read_snippets, read_verdicts
-from lmjax.data.formats.ids import DistinctKeys
+from lmjax.data.formats.ids import distinct_keys
 from lmjax.data.reading import Reading
 from lmjax.data.tables import Row
 from lmjax.errors import require
@@ -42,7 +42,7 @@ def _snippet(located: Located | None, id: str, where: str) -> Snippet | Blank:
 
 
 def _with_spans(row: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A data frame's row in GAP's columns, as its text and the `(start, end)` of each mention."""
+    """Turns a data frame's row in GAP's columns into its text and the `(start, end)` of each mention."""
     text, *cells = row
     spans = []
     for words, offset in zip(cells[::2], cells[1::2], strict=True):
@@ -133,7 +133,7 @@ class Gap(Task):
             for row in rows:
                 require(row.cells[0] in _LABELS, f"{row.where}: {row.cells[0]!r} is not one of {', '.join(_LABELS)}.")
             return [{"label": row.cells[0]} for row in rows]
-        keys = list(map(DistinctKeys(), (example.id for example in examples)))
+        keys = distinct_keys(example.id for example in examples)
         found = by_id(path, read_verdicts(path, ReadOptions()), keys)
         return [{"verdicts": verdicts or (None, None)} for verdicts in found]
 

@@ -24,6 +24,8 @@ from lmjax.text.tokenizer import Tokenizer
 
 
 class HeadPredictor(Predictor):
+    """Runs an encoder with a task's head on top, to train it or to answer examples."""
+
     def __init__(self, head: Head, encoder: Encoder, tokenizer: Tokenizer) -> None:
         super().__init__(head, encoder, tokenizer)
         self.piece = head.max_length if head.task.sees == "documents" else 0

@@ -58,6 +58,7 @@ def held_out_mask(task: Task, examples: Iterable[Any]) -> np.ndarray:
 
 
 def _groups(task: Task, examples: Iterable[Any], join_duplicates: bool) -> list[_Group]:
+    """Gathers the examples by the task's own groups. Others stand alone, or with their duplicates."""
     groups: dict[Hashable, _Group] = {}
     for index, example in enumerate(examples):
         texts, labels = task.census(example)
@@ -73,7 +74,7 @@ def _groups(task: Task, examples: Iterable[Any], join_duplicates: bool) -> list[
 
 
 def _strata(groups: Sequence[_Group]) -> list[Hashable]:
-    """Gives each group's rarest label, or for numbers the decile of its lowest."""
+    """Gives each group's stratum: its rarest label or, where labels are numbers, the decile of its lowest."""
     counts = Counter(label for group in groups for label in group.labels)
     if all(isinstance(label, str) for label in counts):
         return [min(group.labels, key=lambda label: (counts[label], label), default=None) for group in groups]

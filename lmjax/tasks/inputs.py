@@ -22,8 +22,8 @@ _LONGEST_HEADER = 1 << 16
 def is_table(path: Path, options: TextOptions, columns: Sequence[str] = ()) -> bool:
     """Whether a file of inputs is a table, and not one input a line.
 
-    A table is known by its name, by --text, or by a first line that names the `columns` between tabs, as Excel's text
-    files have.
+    A table is known by --data_format, --text or --separator, by its suffix, or by a first line that names the `columns`
+    between tabs, as Excel's text files have.
     """
     if options.data_format:
         return table_format(path, options) is not None

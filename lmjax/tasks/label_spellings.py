@@ -11,7 +11,7 @@ _SHOWN = 10
 
 
 def folded(label: str) -> str:
-    """The same for all spellings of one label."""
+    """Gives the form that all spellings of a label share: its lower case, unless it has very few letters."""
     is_word = sum(map(str.isalpha, label)) >= _FEWEST_LETTERS
     return label.casefold() if is_word else label
 

@@ -18,7 +18,7 @@ import scipy
 
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats import Span
-from lmjax.data.formats.ids import DistinctKeys
+from lmjax.data.formats.ids import distinct_keys
 from lmjax.data.formats.natural_questions import (
     Annotation,
     Guess,
@@ -77,7 +77,7 @@ def _checksum(text: str) -> int:
 
 
 def _guess_in(row: Row) -> Guess:
-    """From the JSON that `predict` writes under `guess`."""
+    """Parses the JSON that `predict` writes in the column `guess`."""
     try:
         guess = Guess(**parse_json(row.cells[0], row.where))
         long = None
@@ -242,7 +242,7 @@ class NaturalQuestions(Task):
     def read_answers(self, path: Path, examples: Sequence[Page], options: ReadOptions) -> list[Answer]:
         if rows := _TABLE.read(path, [page.question for page in examples]):
             return [{"guess": _guess_in(row)._asdict()} for row in rows]
-        keys = list(map(DistinctKeys(), (page.id for page in examples)))
+        keys = distinct_keys(page.id for page in examples)
         guesses = by_id(path, read_guesses(path), keys)
         return [{"guess": (guess or _NOTHING)._asdict()} for guess in guesses]
 

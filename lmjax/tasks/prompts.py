@@ -21,7 +21,7 @@ def prompt_length(prompt: str, tokenizer: Tokenizer) -> int:
 def featurize_with_prompt(
     task: TableTask, examples: Sequence[Example], prompt: str, tokenizer: Tokenizer, max_length: int, training: bool
 ) -> list[list[Window]]:
-    """The prompt goes before each example's first text. Where that is read in windows, each of them has the prompt."""
+    """Featurizes the examples with the prompt before each one's first text, and at the start of every window."""
     prompted = [example._replace(texts=(prompt + example.texts[0], *example.texts[1:])) for example in examples]
     grouped = task.featurize(prompted, tokenizer, max_length, training)
     (encoding,) = tokenizer.encode([prompt.rstrip()])
@@ -36,7 +36,7 @@ def featurize_with_prompt(
 
 
 def _inserted(text: Framed, place: int, ids: np.ndarray) -> Framed:
-    """Gives the text with tokens that stand for none of its characters."""
+    """Inserts tokens at a position in the text. They stand for none of its characters or words."""
     places = np.full(len(ids), place)
     return replace(
         text,

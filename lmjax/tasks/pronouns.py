@@ -25,7 +25,7 @@ class Located(NamedTuple):
 
 
 def occurrences(text: str, phrase: str) -> list[Span]:
-    """As a whole word, in the same letter case if it stands so. In a script without spaces, it may stand anywhere."""
+    """Finds a phrase as whole words, or anywhere in a script without spaces. Case is ignored if that fails."""
     pattern = re.escape(phrase.strip())
     if not _UNSPACED_LETTER.search(phrase):
         pattern = rf"(?<!\w){pattern}(?!\w)"
@@ -34,10 +34,10 @@ def occurrences(text: str, phrase: str) -> list[Span]:
 
 
 def locate(given: Any, counts: Sequence[int]) -> Located | None:
-    """From `(text, pronoun, candidate, ...)` or a dict with `candidates`; each is a string or `(start, end)`.
+    """Finds the pronoun and the candidates in `(text, pronoun, candidate, ...)`, or in a dict with `candidates`.
 
-    A candidate's string means its first place in the text, and the pronoun's its first after theirs, else its last.
-    It gives None if the text is empty.
+    Each is a string or a `(start, end)`. A candidate's string means its first occurrence. The pronoun's means its first
+    after the candidates, or else its last. `counts` holds the allowed numbers of candidates. An empty text gives None.
     """
     if isinstance(given, Mapping):
         given = (given.get("text"), given.get("pronoun"), *given.get("candidates", ()))
@@ -56,7 +56,7 @@ def locate(given: Any, counts: Sequence[int]) -> Located | None:
 
 
 def locate_row(row: Row, counts: Sequence[int]) -> Located | None:
-    """As `locate`, from the cells of a file's row or line, of which the last may be empty."""
+    """Does what `locate` does for the cells of a row. Empty cells after the text are passed over."""
     text, *cells = row.cells
     phrases = [cell for cell in cells if cell.strip()]
     require(
@@ -70,7 +70,7 @@ def locate_row(row: Row, counts: Sequence[int]) -> Located | None:
 
 
 def read_pronoun_lines(path: Path, options: ReadOptions) -> Iterator[Row]:
-    """Lines of a text, a pronoun and any number of candidates, with tabs between."""
+    """Streams lines of a text, a pronoun and any number of candidates, with tabs between."""
     for row in read_input_lines(path, ["text"], options):
         yield replace(row, cells=tuple(row.cells[0].split("\t")))
 

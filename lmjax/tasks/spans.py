@@ -23,12 +23,15 @@ _SHORT_ANSWER_TOKENS = 30
 
 
 class WindowRules(NamedTuple):
-    """How a question and its passage are cut into windows. The last three are the task's fields of those names."""
+    """How a question and its passage are cut into windows."""
 
     max_length: int
     overlap: int | None
+    """The tokens that neighbouring windows share. None leaves the number to be chosen."""
     max_question_tokens: int | None
+    """Where a question is cut. With None it may fill half of a window, or more beside a short passage."""
     max_answer_characters: int
+    """An answer of more than 30 tokens may have about this many characters."""
 
 
 class Best(NamedTuple):
@@ -52,7 +55,7 @@ def answer_length_limit(lengths: Sequence[int]) -> int:
 
 
 def question_room(tokenizer: Tokenizer, passage: Encoding, rules: WindowRules) -> int:
-    """A question may fill half of a window, and whatever else a short passage leaves free."""
+    """Gives the most tokens that a question may have: half of a window, and what a short passage leaves free."""
     room = tokenizer.room(rules.max_length, pair=True)
     if rules.max_question_tokens:
         return min(rules.max_question_tokens, room // 2)
@@ -62,9 +65,10 @@ def question_room(tokenizer: Tokenizer, passage: Encoding, rules: WindowRules) -
 def question_windows(
     question: Encoding, passage: Encoding, answer: Span | None, tokenizer: Tokenizer, rules: WindowRules
 ) -> Iterator[Window]:
-    """The question beside each stretch of the passage. A window without the answer points at its first token.
+    """Streams a window for each stretch of the passage, with the question before it.
 
-    An answer that no window holds whole is taught as far as it reaches in the window that owns its start.
+    A window without the answer has its first token as the target. Where windows overlap, each token is owned by one of
+    them. An answer that fits in no window is cut at the end of the window that owns its start.
     """
     asked = question[: question_room(tokenizer, passage, rules)]
     lead = tokenizer.framing.opening + len(asked.ids) + tokenizer.framing.between

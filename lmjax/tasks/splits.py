@@ -24,6 +24,7 @@ _USUAL_NAMES = {
 _KNOWN_SPLITS = (*_USUAL_NAMES, "dev_mismatched", "test_mismatched")
 _ANY_NAME = "|".join(name for names in _USUAL_NAMES.values() for name in names)
 _NAMED = re.compile(rf"(?<![a-z])({_ANY_NAME})(?![a-z])", re.IGNORECASE)
+# The number of a part at a name's end, as in train_2, train2, train_part1 and train-00001-of-00004.
 _PART = re.compile(r"([-_ ]|(?<!\d)\.|(?<=train)|(?<=dev)|(?<=test))((part|shard)[-_ ]?)?\d+(-of-\d+(-[0-9a-f]+)?)?$")
 _NOTES = re.compile(r"(readme|licen[cs]e|icon\s)(\..*)?", re.IGNORECASE)
 
@@ -59,7 +60,7 @@ class DataFiles:
         return find_split(named, name, self.task.name) or inside
 
     def split_or_all(self, name: str, remedy: str) -> list[Path]:
-        """One file or a glob is taken whole, and so is a folder without splits, of documents or of classes."""
+        """Gives the files of a split. One file, a glob, and a folder that has no splits are taken whole."""
         if not self._first_rules and (self._is_glob or self._holds_classes()):
             return self.files
         if (self.folder or len(self.files) > 1) and (found := self.split(name)):
@@ -72,7 +73,7 @@ class DataFiles:
         return self.files
 
     def strays(self, used: Sequence[Path]) -> list[Path]:
-        """The files that are neither used nor one of the usual splits."""
+        """Gives the files that are not `used` and belong to none of the usual splits."""
         accounted = set(used)
         if len(accounted) < len(self.files) and not self._holds_classes():
             for split in _KNOWN_SPLITS:
@@ -83,6 +84,7 @@ class DataFiles:
         return [file for file in self.files if file not in accounted]
 
     def _subfolder(self, file: Path) -> str | None:
+        """Gives the name of the top subfolder that a file lies in, in lower case, or None if it lies in none."""
         return file.parts[self._root].lower() if _depth(file) > self._root + 1 else None
 
     def _holds_classes(self) -> bool:
@@ -124,7 +126,7 @@ def find_split(files: Sequence[Path], split: str, task: str = "") -> list[Path]:
 
 
 def _matching(files: Sequence[Path], names: Sequence[str]) -> list[Path]:
-    """The files that fit the closest of the patterns which any of them fits."""
+    """Gives the files named after a split: exactly, or else at the name's start, or else as a word in it."""
     for name in names:
         if found := [file for file in files if name in (_base(file), _stem(file))]:
             return found
@@ -137,7 +139,7 @@ def _matching(files: Sequence[Path], names: Sequence[str]) -> list[Path]:
 
 
 def _one_format(found: list[Path]) -> list[Path]:
-    """SNLI has each split in two formats."""
+    """Keeps only the first of SNLI's files, since it has each split in two formats."""
     return found[:1] if all(file.name.startswith("snli_") for file in found) else found
 
 
@@ -147,5 +149,5 @@ def _base(file: Path) -> str:
 
 
 def _stem(file: Path) -> str:
-    """The same without the number of a part."""
+    """Gives the file's name in lower case, without its suffixes and without the number of a part."""
     return _PART.sub("", _base(file))

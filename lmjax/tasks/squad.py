@@ -10,7 +10,7 @@ import flax.linen as nn
 import numpy as np
 
 from lmjax.arrays import Inputs, Values
-from lmjax.data.formats.ids import DistinctKeys
+from lmjax.data.formats.ids import DistinctKeys, distinct_keys
 from lmjax.data.formats.squad import Question, is_squad_json, read_answers, read_questions
 from lmjax.data.reading import Omission, Reading
 from lmjax.data.tables import Row
@@ -42,7 +42,7 @@ _ANSWER_NOT_IN_CONTEXT = Omission("answer_not_in_context", "training questions w
 
 
 def read_unlabelled_questions(path: Path, options: ReadOptions, reading: Reading) -> Iterator[Question | Blank]:
-    """From SQuAD's JSON, a table, or lines of a question, a tab and a context."""
+    """Streams the questions of SQuAD's JSON, of a table, or of lines with a question, a tab and a context."""
     if is_squad_json(path, options) or is_table(path, options, _INPUTS):
         questions = read_questions(path, options, labelled=False, reading=reading)
     else:
@@ -117,8 +117,13 @@ class Squad(Task):
         questions = list(examples)
         _require_extractive(questions)
         lengths = [question.span[1] - question.span[0] for question in questions if question.span]
-        task = replace(self, max_question_tokens=None, max_answer_characters=answer_length_limit(lengths))
-        task = replace(task, has_one_context=len({question.context for question in questions}) == 1)
+        contexts = {question.context for question in questions}
+        task = replace(
+            self,
+            max_question_tokens=None,
+            max_answer_characters=answer_length_limit(lengths),
+            has_one_context=len(contexts) == 1,
+        )
         if self.threshold is not None:
             return replace(task, keeps_threshold=True)
         if all(question.answers for question in questions):
@@ -204,7 +209,7 @@ class Squad(Task):
         if rows := _TABLE.read(path, [example.question for example in examples]):
             return [{"answer": row.cells[0]} for row in rows]
         found = read_answers(path)
-        keys = list(map(DistinctKeys(), (example.id for example in examples)))
+        keys = distinct_keys(example.id for example in examples)
         for key, example in zip(keys, examples, strict=True):
             require(
                 key in found or example.id not in found,
@@ -230,7 +235,7 @@ def _without_weight(window: Window) -> Window:
 
 
 def _require_extractive(questions: Sequence[Question]) -> None:
-    """A few answers that are not in their context are slips. Over a third mean that the data suits another task."""
+    """Refuses the data if over a third of its answers are not in their contexts. Fewer are taken for slips."""
     answerable = [question for question in questions if question.answers]
     lacking = [question for question in answerable if question.lacks_its_answer]
     if len(lacking) > max(len(answerable) / 3, 1) or 0 < len(lacking) == len(answerable):

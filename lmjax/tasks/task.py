@@ -141,7 +141,7 @@ class Task(ABC):
         return [getattr(self, "text", "text")]
 
     def input_texts(self, example: Any) -> Sequence[str]:
-        """What an unlabelled example has in the `input_columns`."""
+        """Gives the cells that an unlabelled example has in the `input_columns`."""
         texts, _ = self.census(example)
         return texts
 
@@ -160,7 +160,7 @@ class Task(ABC):
         return self if suffix == self.suffix else None
 
     def training_omission(self, example: Any) -> Omission | None:
-        """Why a labelled example cannot be trained on, if it cannot. It is scored all the same."""
+        """Gives the reason why a labelled example cannot be trained on, or None. It is scored all the same."""
         return None
 
     def with_options(self, options: ReadOptions) -> "Task":
@@ -217,7 +217,7 @@ class Task(ABC):
         return self
 
     def check_unambiguous(self, options: ReadOptions) -> None:  # noqa: B027
-        """Refuses a fitted task whose labels have a second reading, which the options do not settle."""
+        """Raises an error if the labels could be read in two ways, as `a;b` could, and no option says which."""
 
     def as_scorer(self, examples: Sequence[Any]) -> "Task":
         """The task with what it needs to score a file of predictions on these examples, without a model."""

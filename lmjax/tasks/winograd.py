@@ -15,7 +15,7 @@ import scipy
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats import Span
 from lmjax.data.formats.fields import TRUTHS, has_column
-from lmjax.data.formats.ids import DistinctKeys
+from lmjax.data.formats.ids import distinct_keys
 from lmjax.data.formats.winograd import FORMATS, Schema, is_winograd, nli_pairs, read_schemas, substitute
 from lmjax.data.reading import EMPTY_TEXT, Reading
 from lmjax.data.tables import Row, read_table
@@ -182,8 +182,9 @@ def _official_rows(path: Path, examples: Sequence[Schema]) -> list[Row]:
     rows = list(read_table(path, ["label", "idx"] if has_ids else ["label"]))
     if has_ids:
         rows.sort(key=lambda row: row.number(1))
-        by_key = dict(zip(map(DistinctKeys(), (int(row.number(1)) for row in rows)), rows, strict=True))
-        keys = list(map(DistinctKeys(), (example.id for example in examples)))
+        row_keys = distinct_keys(int(row.number(1)) for row in rows)
+        by_key = dict(zip(row_keys, rows, strict=True))
+        keys = distinct_keys(example.id for example in examples)
         if all(key in by_key for key in keys):
             return [by_key[key] for key in keys]
     require_one_each(path, rows, examples, "rows")
@@ -205,7 +206,10 @@ def _schemas_or_blanks(path: Path, options: ReadOptions, reading: Reading, label
 
 
 def _with_twins_grouped(schemas: Iterable[Schema | Blank]) -> Iterator[Schema | Blank]:
-    """A schema's twin differs from it in a word or two. It starts alike, or else stands right after it."""
+    """Puts each schema in one group with its twin, so that both are held out or neither is.
+
+    A twin differs in a word or two. It starts with the same characters, or else stands right after the schema.
+    """
     groups: dict[str, str] = {}
     unpaired = ""
     for schema in schemas:
@@ -214,7 +218,8 @@ def _with_twins_grouped(schemas: Iterable[Schema | Blank]) -> Iterator[Schema | 
             continue
         opening = schema.text[:_TWINS_SHARE]
         if opening in groups:
-            unpaired = unpaired if unpaired == schema.text else ""
+            if unpaired != schema.text:
+                unpaired = ""
         elif _are_twins(unpaired, schema.text):
             groups[opening] = unpaired[:_TWINS_SHARE]
             unpaired = ""
