@@ -25,11 +25,11 @@ class Family(NamedTuple):
     plain: Mapping[str, Any] = {}
     """Their settings that we have no choice in."""
     vocab_size: int = 30522
-    """Its default."""
+    """The size of the vocabulary where config.json states none."""
     aliases: Mapping[str, str] = {}
-    """Other names under which transformers takes a setting: the setting's own name."""
+    """Maps each other name under which transformers takes a setting to the setting's own name."""
     head_dropouts: Mapping[str, tuple[str, float | None]] = {}
-    """For the heads `segment`, `token` and `span`: the setting of their dropout, and its default."""
+    """Maps the head for texts (`segment`), tokens (`token`) or answers (`span`) to its dropout's key and default."""
     head_activation: str | None = None
     """The activation of its masked-LM head, if that does not follow the blocks'."""
 
@@ -84,7 +84,7 @@ _OWN_POOLER = _TASKS | {"pooler": "classifier.dense", "segment": "classifier.out
 
 
 def _masked_lm(transform: str, norm: str, decoder: str, bias: str = "") -> dict[str, str]:
-    """`bias` is the name that the decoder's bias is saved under, if it has another."""
+    """Maps our masked-LM head's parts to theirs. `bias` is the saved name of the decoder's bias, if it has another."""
     return {
         "masked_lm/transform": transform,
         "masked_lm/norm": norm,
@@ -93,8 +93,9 @@ def _masked_lm(transform: str, norm: str, decoder: str, bias: str = "") -> dict[
     }
 
 
-def _head_dropouts(key: str, default: float | None, heads: str = "segment token") -> dict[str, tuple[str, Any]]:
-    return dict.fromkeys(heads.split(), (key, default))
+def _head_dropouts(key: str, default: float | None) -> dict[str, tuple[str, Any]]:
+    """Gives the heads for texts and for tokens the same dropout setting."""
+    return dict.fromkeys(("segment", "token"), (key, default))
 
 
 def _aliases(width: str, heads: str, layers: str, **others: str) -> dict[str, str]:
@@ -259,7 +260,7 @@ MODERNBERT = Family(
     "mean",
     fixed={"positions": "rotary", "token_types": 0, "norm": "pre", "gated": True},
     vocab_size=50368,
-    head_dropouts=_head_dropouts("classifier_dropout", 0.0, "segment token span"),
+    head_dropouts=dict.fromkeys(("segment", "token", "span"), ("classifier_dropout", 0.0)),
 )
 GPT2 = Family(
     "GPT2",

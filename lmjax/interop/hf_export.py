@@ -13,7 +13,7 @@ from lmjax.arrays import Params
 from lmjax.errors import RunError, UserError, require
 from lmjax.interop.families import FAMILIES
 from lmjax.interop.hf_generation import write_generation
-from lmjax.interop.hf_heads import TaskHead
+from lmjax.interop.hf_heads import PROBLEM_TYPES, TaskHead
 from lmjax.interop.hf_settings import Settings, family_of, first_position, fits_masked_lm, misfits, write_settings
 from lmjax.interop.hf_tensors import Link, link
 from lmjax.interop.huggingface import Checkpoint
@@ -23,7 +23,6 @@ from lmjax.text.tokenizer import Tokenizer
 
 HEADLESS = "--head=false writes the encoder alone."
 _TASK_CLASSES = {"tags": "ForTokenClassification", "span": "ForQuestionAnswering"}
-_PROBLEMS = {"label": "single_label_classification", "labels": "multi_label_classification", "number": "regression"}
 
 
 def export_model(folder: Path, model: Checkpoint) -> str:
@@ -118,7 +117,7 @@ def _head_settings(name: FamilyName, head: TaskHead) -> Settings:
     settings: Settings = {"id2label": dict(enumerate(head.labels))}
     settings["label2id"] = {label: number for number, label in enumerate(head.labels)}
     if head.pooling:
-        settings |= {"problem_type": _PROBLEMS[head.kind]} | (
+        settings |= {"problem_type": PROBLEM_TYPES[head.kind]} | (
             {"classifier_pooling": head.pooling} if name == "modernbert" else {}
         )
     return settings

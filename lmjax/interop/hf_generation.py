@@ -13,6 +13,7 @@ from lmjax.text.tokenizer import Tokenizer
 
 FILE = "generation_config.json"
 
+# A key must be followed, replaced by an argument of `generate`, harmless, or at its neutral value. Others are refused.
 _FROM_THE_TOKENIZER = "clean_up_tokenization_spaces"
 _FOLLOWED = {field.name for field in fields(GenerationSettings)} - {_FROM_THE_TOKENIZER} | {"bad_words_ids"}
 _SET_BY_THE_CALL = "do_sample temperature max_length max_new_tokens num_return_sequences"
@@ -44,13 +45,13 @@ _NEUTRAL = {
     "stop_strings": None,
 }
 GENERATION_KEYS = {*_FOLLOWED, *_SET_BY_THE_CALL.split(), *_HARMLESS.split(), *_NEUTRAL}
-"""Older models keep these in config.json."""
+"""Every key that generation_config.json may hold. Older models keep them in config.json."""
 
 
 def read_generation(
     folder: Path, model_settings: Settings, vocab_size: int, tokenizer: Tokenizer
 ) -> GenerationSettings:
-    """From generation_config.json, or, only where there is none, from config.json's `model_settings`."""
+    """Reads generation_config.json or, only where there is none, `model_settings`, which is config.json's content."""
     path = folder / FILE
     if path.exists():
         settings = read_json(path)
@@ -62,7 +63,7 @@ def read_generation(
 
     followed = {key: value for key, value in settings.items() if key in _FOLLOWED and value is not None}
     followed.setdefault("eos_token_id", [])
-    if "min_new_tokens" in followed:  # It takes the place of the other minimum.
+    if "min_new_tokens" in followed:  # transformers then disregards min_length.
         followed.pop("min_length", None)
     try:
         generation = GenerationSettings.from_json(followed)
@@ -80,6 +81,7 @@ def read_generation(
 
 
 def write_generation(folder: Path, tokenizer: Tokenizer, config: TransformerConfig) -> None:
+    """Writes generation_config.json with the special tokens' ids and the settings that differ from the defaults."""
     settings: Settings = {"pad_token_id": tokenizer.specials.pad, "eos_token_id": tokenizer.specials.sep}
     if config.decoder_layers:
         settings["decoder_start_token_id"] = tokenizer.specials.pad

@@ -15,13 +15,13 @@ from lmjax.interop.hf_settings import Settings
 from lmjax.models.readout import POOLERS, Pooling
 from lmjax.models.transformer_config import FamilyName
 
-_LAYERS = {
+_LAYER_OF_CLASS = {
     "QuestionAnswering": "span",
     "TokenClassification": "token",
     "SequenceClassification|Multi_?[Ll]abel|MultipleChoice": "segment",
 }
-_MULTI_LABEL = "multi_label_classification"
-_PROBLEM_TYPES = (None, "regression", "single_label_classification", _MULTI_LABEL)
+PROBLEM_TYPES = {"label": "single_label_classification", "labels": "multi_label_classification", "number": "regression"}
+"""The `problem_type` in config.json of each kind of head for texts."""
 _OWN_CHOICE_HEADS = ("roberta", "xlm-roberta", "electra", "gpt2")
 """In the other families, the head for multiple choice is the head for texts with one output."""
 ENCODER_ALONE = "To use the encoder alone, delete `architectures` from config.json in a copy of the folder."
@@ -38,27 +38,39 @@ class TaskHead(NamedTuple):
 
     @property
     def layers(self) -> tuple[str, str]:
-        """Its layer's name in our weights, and in a family's table."""
+        """Gives the name of the head's last layer in our weights, and its key in `Family.heads`."""
         level = "segment" if self.pooling else "token"
         return level, "span" if self.kind == "span" else level
 
     def parts(self, family: FamilyName) -> list[str]:
-        """What lies between it and the encoder."""
-        return ["neck"] if family == "modernbert" else ["pooler"] * (self.pooling in POOLERS)
+        """Names the parts of the weights that lie between the encoder and the head's last layer."""
+        if family == "modernbert":
+            return ["neck"]  # a dense layer and a norm
+        if self.pooling in POOLERS:
+            return ["pooler"]
+        return []
 
 
 def architecture_of(settings: Settings) -> str:
+    """Gives the names of the classes in config.json's `architectures` as one string."""
     classes = settings.get("architectures") or []
     return " ".join(map(str, classes)) if isinstance(classes, list) else str(classes)
 
 
 def head_layer(settings: Settings) -> str | None:
-    """`segment`, `token` or `span`. The first two name their tensors alike, so only the class tells them apart."""
-    return next((layer for pattern, layer in _LAYERS.items() if re.search(pattern, architecture_of(settings))), None)
+    """Tells whether the head is for texts (`segment`), tokens (`token`) or answers (`span`). It is None for no head.
+
+    The first two name their tensors alike, so only the model's class tells them apart.
+    """
+    architecture = architecture_of(settings)
+    for pattern, layer in _LAYER_OF_CLASS.items():
+        if re.search(pattern, architecture):
+            return layer
+    return None
 
 
 def read_head(name: FamilyName, settings: Settings, tensors: Params, path: Path) -> TaskHead | None:
-    """None if the model has no task's head. One that lmjax cannot compute is refused."""
+    """Describes the model's task head, or gives None if it has none. One that lmjax cannot compute is refused."""
     family = FAMILIES[name]
     architecture = architecture_of(settings)
     layer = head_layer(settings)
@@ -78,9 +90,10 @@ def read_head(name: FamilyName, settings: Settings, tensors: Params, path: Path)
     pooling = settings.get("classifier_pooling", "cls") if name == "modernbert" else family.pooling
     check_setting("classifier_pooling", pooling, Pooling, path)
     problem = settings.get("problem_type")
-    require(problem in _PROBLEM_TYPES, f"{path}: problem_type={problem!r:.80} is not supported.")
+    require(problem in (None, *PROBLEM_TYPES.values()), f"{path}: problem_type={problem!r:.80} is not supported.")
     # simpletransformers and others say it only by the name of a class of their own.
-    if problem == _MULTI_LABEL or (problem is None and re.search("multi_?label", architecture, re.IGNORECASE)):
+    is_named_multi_label = problem is None and re.search("multi_?label", architecture, re.IGNORECASE)
+    if problem == PROBLEM_TYPES["labels"] or is_named_multi_label:
         return TaskHead("labels", labels, pooling)
     if len(labels) == 1:
         return TaskHead("number", labels, pooling)
@@ -92,20 +105,20 @@ def read_head(name: FamilyName, settings: Settings, tensors: Params, path: Path)
 
 
 def _read_labels(settings: Settings, weight: np.ndarray | None, path: Path) -> tuple[str, ...]:
-    """A name for each row of the head's weight."""
+    """Gives a label for each row of the head's weight, which is None before the weights are downloaded."""
     names = settings.get("id2label") or {}
     require(isinstance(names, dict), f"{path}: id2label is not a JSON object.")
     labels = tuple(str(names[str(index)]) for index in range(len(names)) if str(index) in names)
     require(len(labels) == len(names), f"{path}: id2label does not number its labels from 0.")
     if weight is None:
-        return labels or _placeholders(2)
+        return labels or _default_labels(2)
     count = len(np.atleast_1d(weight))
     limits.check("dimension", count, path.parent, "the number of labels")
-    if labels == _placeholders(len(labels)):  # Older files keep two of these, whatever the head's size.
-        return _placeholders(count)
+    if labels == _default_labels(len(labels)):  # Older files keep two of these, whatever the head's size.
+        return _default_labels(count)
     require(len(labels) == count, f"{path}: id2label has {len(labels)} labels, and the head {count} outputs.")
     return labels
 
 
-def _placeholders(count: int) -> tuple[str, ...]:
+def _default_labels(count: int) -> tuple[str, ...]:
     return tuple(f"LABEL_{index}" for index in range(count))

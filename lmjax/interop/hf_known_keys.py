@@ -13,7 +13,7 @@ _FOLLOWED = """
     model_type architectures vocab_size id2label problem_type pad_token_id tokenizer_class
     sentence_transformers sbert_ce_default_activation_function
 """
-"""Beside those in the families' tables."""
+"""lmjax follows these keys, and also those that each `Family` lists."""
 _FOLLOWED_BY_FAMILY = {
     "modernbert": """
         attention_bias mlp_bias classifier_bias decoder_bias classifier_pooling local_attention layer_types
@@ -71,6 +71,7 @@ _NEUTRAL = {
 
 
 def check_config_keys(name: FamilyName, settings: Settings, path: Path) -> None:
+    """Refuses a key of config.json that is unknown, or that is supported only at another value."""
     known = {*_FOLLOWED.split(), *_FOLLOWED_BY_FAMILY.get(name, "").split(), *_HARMLESS.split(), *GENERATION_KEYS}
     known |= _NEUTRAL.keys() | FAMILIES[name].aliases.keys()
     for family in FAMILIES.values():  # Converted models keep other families' keys, which their own does not read.

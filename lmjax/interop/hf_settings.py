@@ -12,8 +12,8 @@ Settings = dict[str, Any]
 _THEIR_ACTIVATIONS = {"gelu": "gelu", "gelu_tanh": "gelu_new", "relu": "relu", "silu": "silu"}
 _OUR_ACTIVATIONS = {theirs: ours for ours, theirs in _THEIR_ACTIVATIONS.items()}
 _OUR_ACTIVATIONS |= {"gelu_pytorch_tanh": "gelu_tanh", "gelu_fast": "gelu_tanh", "gelu_python": "gelu", "swish": "silu"}
-_SPECIAL_CASES = {"embedding_dropout": "dropout", "head_dropout": "dropout", "head_activation": "activation"}
-"""Our settings that are None unless they differ from another."""
+_FALLS_BACK_TO = {"embedding_dropout": "dropout", "head_dropout": "dropout", "head_activation": "activation"}
+"""Each of these settings of ours is None where it equals the one that it falls back to."""
 _BIASES = ("attention_bias", "mlp_bias", "classifier_bias")
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 
@@ -24,7 +24,7 @@ def first_position(name: FamilyName, settings: Settings) -> int:
 
 
 def read_settings(name: FamilyName, settings: Settings, head: str = "segment") -> TransformerConfig:
-    """`head` is the kind of head whose dropout is wanted: `segment`, `token` or `span`."""
+    """Converts config.json's content. `head` says whose dropout is read: `segment` (texts), `token` or `span`."""
     family = FAMILIES[name]
     settings = settings | {key: settings[alias] for alias, key in family.aliases.items() if alias in settings}
     values = {ours: settings.get(theirs, default) for ours, (theirs, default) in family.settings.items()}
@@ -46,13 +46,14 @@ def read_settings(name: FamilyName, settings: Settings, head: str = "segment") -
     for ours in ("activation", "head_activation"):
         if ours in family.settings:
             values[ours] = _our_activation(family.settings[ours][0], values[ours])
-    for special, general in _SPECIAL_CASES.items():
+    for special, general in _FALLS_BACK_TO.items():
         if values.get(special) == values[general]:
             values[special] = None
     return TransformerConfig(**values, **family.fixed, family=name)
 
 
 def write_settings(name: FamilyName, config: TransformerConfig, pad: int = 0) -> Settings:
+    """Gives config.json's content for a model of this family, whose padding token has the id `pad`."""
     family = FAMILIES[name]
     values: Settings = asdict(config) | {
         "activation": _THEIR_ACTIVATIONS[config.activation],

@@ -24,20 +24,21 @@ from lmjax.models.transformer_config import FamilyName, TransformerConfig
 Tensors = dict[str, np.ndarray]
 
 _IN_A_BLOCK = re.compile(r"(^|\.)(layer|layers|h|block)\.\d+\.(?!.*EncDecAttention.relative).*weight$")
+"""The weights of a transformer block, but for a cross-attention position bias that old T5 files hold and none uses."""
 _TASK_CLASS = re.compile(
     f"({'|'.join(family.title for family in FAMILIES.values())})"
     "For(SequenceClassification|TokenClassification|QuestionAnswering|MultipleChoice)"
 )
 """transformers' own classes, which pass over a tensor that they have no use for."""
-_IDLE_BESIDE_A_HEAD = re.compile(
+_UNUSED_BY_TASK_HEADS = re.compile(
     r"(pooler|cls|lm_head|predictions|decoder|vocab_\w+|\w+_predictions|generator_lm_head)\."
     r"|.*(_ids|embed_tokens\.weight|attn\.(masked_)?bias|inv_freq|pos_weight|class_weights?|loss\w*\.weight)$"
 )
-"""Heads of pretraining, buffers and a loss's weights."""
+"""A fine-tuned model's file may still hold pretraining heads, buffers and a loss's weights."""
 
 
 def weight_files(folder: Path) -> list[Path]:
-    """Shards are found by their names. Their index, which could name any path, is not read."""
+    """Lists the safetensors files. Shards are found by name, since their index could name any path."""
     return sorted(folder.glob("model.safetensors")) or sorted(folder.glob("model-*.safetensors"))
 
 
@@ -53,10 +54,10 @@ def read_safetensors(files: Iterable[Path]) -> Tensors:
 
 
 def read_tensors(folder: Path, family: Family) -> Tensors:
-    """Under the names of the family's tables."""
+    """Reads all of a folder's tensors, each under its `canonical_name`."""
     files = weight_files(folder)
     require(files, f"{folder} has no model.safetensors. Pickled weights are not read: save the model as safetensors.")
-    tensors = {table_name(name, family): tensor for name, tensor in read_safetensors(files).items()}
+    tensors = {canonical_name(name, family): tensor for name, tensor in read_safetensors(files).items()}
     # Of tensors that are tied, a file may keep any one.
     for twin in ("encoder.embed_tokens.weight", family.output_table):
         if twin in tensors:
@@ -64,14 +65,14 @@ def read_tensors(folder: Path, family: Family) -> Tensors:
     return tensors
 
 
-def table_name(name: str, family: Family) -> str:
-    """Checkpoints converted from TensorFlow call a norm's tensors gamma and beta."""
+def canonical_name(name: str, family: Family) -> str:
+    """Drops the base model's prefix, such as `bert.`, and renames TensorFlow's gamma and beta to weight and bias."""
     name = name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
     return name.removeprefix(f"{family.prefix}.")
 
 
 def fit_to_tensors(name: FamilyName, config: TransformerConfig, tensors: Tensors) -> TransformerConfig:
-    """The config with what only the tensors show: whether T5 has a decoder, and whether the output table is tied.
+    """Adds to the config what only the tensors show: whether T5 has a decoder, and whether the output is tied.
 
     It adds to `tensors` those that files may leave out.
     """
@@ -100,7 +101,7 @@ def convert_weights(
     head: TaskHead | None,
     folder: Path,
 ) -> Params:
-    """The encoder's weights with those of the task's head, or else of whichever pretraining heads the files hold."""
+    """Gives our weights for the encoder and the task's head, or else for the pretraining heads in the files."""
     shapes = pretrained_shapes(config, vocab_size)
     links = {ours: link(ours, name, config, first_position(name, settings)) for ours in flatten_dict(shapes, sep="/")}
     if head:
@@ -141,7 +142,7 @@ def _check_unused(names: list[str], settings: Settings, folder: Path) -> None:
     for name in names:
         require(not _IN_A_BLOCK.search(name), f"{folder} holds the tensor {name}, for which config.json has no place.")
         require(
-            not has_own_head or _IDLE_BESIDE_A_HEAD.match(name),
+            not has_own_head or _UNUSED_BY_TASK_HEADS.match(name),
             f"{folder}: the head of {architecture_of(settings):.80} has the tensor {name}, and is not supported."
             f" {ENCODER_ALONE}",
         )

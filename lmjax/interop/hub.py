@@ -39,7 +39,7 @@ class HubName(NamedTuple):
 
 
 def locate(name: str, flag: str, weights: bool = True) -> Path:
-    """A local path as it is. For a hub name, the model's folder in the hub's cache, downloaded if need be."""
+    """Gives a local path as it is, and for a hub name the model's folder in the hub's cache, downloaded if need be."""
     require(name, f"{flag} is missing. Give a workdir, a model's folder or a hub name.")
     path = Path(name).expanduser() if name.startswith("~/") else Path(name)
     if path.exists():
@@ -68,7 +68,7 @@ def locate(name: str, flag: str, weights: bool = True) -> Path:
 
 
 def download(name: str, patterns: Sequence[str]) -> Path:
-    """The folder of a repository's matching files, all of one commit. A pattern's `*` stops at a slash."""
+    """Downloads the matching files, all of one commit, and gives their folder. A pattern's `*` stops at a slash."""
     import huggingface_hub as hub
 
     return _download_files(HubName(name), _matching(hub.list_repo_files(name), patterns))
@@ -85,15 +85,15 @@ def _download_model(model: HubName, weights: bool) -> Path:
     with suppress(OSError):  # The cache may be read-only.
         write_text(_listing_path(snapshot), [json.dumps({"files": files})], shared=True)
 
-    folders = _folders(snapshot / model.subfolder)
+    folders = _folder_patterns(snapshot / model.subfolder)
     pinned = model._replace(revision=snapshot.name)
     for file in _matching(files, _patterns(model, folders, _SMALL_FILES)):
         _download_files(pinned, [file])
     if weights:
-        body = _transformer_folder(snapshot / model.subfolder)
-        _check_settings(snapshot / model.subfolder / body)
+        encoder = _transformer_folder(snapshot / model.subfolder)
+        _check_settings(snapshot / model.subfolder / encoder)
         require(
-            _matching(files, _patterns(model, [body], _WEIGHTS)),
+            _matching(files, _patterns(model, [encoder], _WEIGHTS)),
             "it has no model.safetensors, and pickled weights are not read. If a pull request on the hub converts them,"
             f" name it, as in {model.repo}@refs/pr/1.",
         )
@@ -119,14 +119,16 @@ def _download_files(model: HubName, files: Sequence[str]) -> Path:
 
 
 def _check_settings(folder: Path) -> None:
+    """Refuses a model whose config or tokenizer lmjax cannot follow."""
     require(any((folder / name).exists() for name in _CONFIGS), "it has no config.json, so it is no transformer.")
-    if any(isinstance(_peek(folder / name), dict) for name in _CONFIGS):
+    if any(isinstance(_json_or_none(folder / name), dict) for name in _CONFIGS):
         from lmjax.interop.huggingface import check_small_files  # It finds an adapter's base through this module.
 
         check_small_files(folder)
 
 
 def _explain(error: Exception, model: HubName) -> str:
+    """Says in a few words why the hub did not give the model."""
     from huggingface_hub import errors
 
     log_in = "log in with `hf auth login`, or set HF_TOKEN"
@@ -150,18 +152,18 @@ def _cached_snapshot(model: HubName) -> Path | None:
 
 
 def _listing_path(snapshot: Path) -> Path:
-    """Where the names of a commit's files are kept. It lies in the hub's cache, so that a copy of that is enough."""
+    """Gives the file that lists a commit's files. It lies in the hub's cache, so that a copy of that is enough."""
     return snapshot.parents[1] / "lmjax" / f"{snapshot.name}.json"
 
 
 def _missing_files(snapshot: Path, model: HubName, weights: bool) -> list[str] | None:
-    """The model's files that the cache lacks, or None if lmjax has never seen the list of them."""
+    """Lists the model's files that the cache lacks, or gives None if lmjax has never seen the list of them."""
     try:
         files = read_json(_listing_path(snapshot))["files"]
     except (UserError, KeyError):
         return None
     names = _SMALL_FILES + _WEIGHTS if weights else _SMALL_FILES
-    folders = _folders(snapshot / model.subfolder)
+    folders = _folder_patterns(snapshot / model.subfolder)
     wanted = _matching(files, _patterns(model, folders, names))
     if not wanted or (weights and not _matching(files, _patterns(model, folders, _WEIGHTS))):
         return None
@@ -169,7 +171,7 @@ def _missing_files(snapshot: Path, model: HubName, weights: bool) -> list[str] |
 
 
 def _use_offline(snapshot: Path, model: HubName, weights: bool, failure: str) -> Path:
-    """The cached folder, unless a file that it lacks could make it another model.
+    """Gives the cached folder, unless a file that it lacks could make it another model.
 
     Each library downloads only the files that it reads. transformers, for one, leaves out an embedder's pooling.
     """
@@ -189,21 +191,21 @@ def _use_offline(snapshot: Path, model: HubName, weights: bool, failure: str) ->
 
 
 def _unaccounted_files(snapshot: Path, model: HubName, weights: bool) -> list[str]:
-    """The files that matter, and that another library has neither downloaded nor found to be absent from the hub."""
+    """Lists the files that matter, and that another library has neither downloaded nor found absent from the hub."""
     import huggingface_hub as hub
 
     folder = snapshot / model.subfolder
-    body = _transformer_folder(folder)
+    encoder = _transformer_folder(folder)
     required = [_CONFIGS, _WEIGHTS] if weights else []
     optional = []
-    if not (folder / body / "adapter_config.json").exists():  # An adapter may use its base's tokenizer.
+    if not (folder / encoder / "adapter_config.json").exists():  # An adapter may use its base's tokenizer.
         required.append(_VOCABULARIES)
-        optional.append(_join(body, "tokenizer_config.json"))
-    missing = [names[0] for names in required if not any(any((folder / body).glob(name)) for name in names)]
+        optional.append(_join(encoder, "tokenizer_config.json"))
+    missing = [alternatives[0] for alternatives in required if not _holds_any(folder / encoder, alternatives)]
     if weights:
         optional.append("modules.json")
     if weights and (folder / "modules.json").exists():
-        optional += ["config_sentence_transformers.json", _join(body, "sentence_bert_config.json")]
+        optional += ["config_sentence_transformers.json", _join(encoder, "sentence_bert_config.json")]
         configs = [_join(path, "config.json") for kind, path in _modules(folder) if kind != "Normalize"]
         missing += [name for name in configs if not (folder / name).exists()]
     if (snapshot / ".gitattributes").exists():  # Only a download of the whole repository brings this file.
@@ -218,22 +220,33 @@ def _may_be_embedder(folder: Path, model: HubName) -> bool:
     """Whether it is from sentence-transformers, has one of its files, or has no head."""
     if model.repo.startswith("sentence-transformers/"):
         return True
-    if any(any(folder.glob(pattern)) for pattern in [*_SENTENCE_SETTINGS, _MODULE_FOLDER]):
+    if _holds_any(folder, [*_SENTENCE_SETTINGS, _MODULE_FOLDER]):
         return True
-    config = _peek(folder / "config.json")
+    config = _json_or_none(folder / "config.json")
     return not (isinstance(config, dict) and re.search("For[A-Z]|LMHead", str(config.get("architectures"))))
 
 
+def _holds_any(folder: Path, patterns: Sequence[str]) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in patterns)
+
+
 def _modules(folder: Path) -> list[tuple[str, str]]:
-    """The class and the folder of each of a sentence-transformers model's modules."""
-    listed = _peek(folder / "modules.json")
+    """Lists the class and the folder of each of a sentence-transformers model's modules."""
+    listed = _json_or_none(folder / "modules.json")
     if not isinstance(listed, list):
         return []
-    modules = [(str(x.get("type")).rpartition(".")[2], str(x.get("path") or "")) for x in listed if isinstance(x, dict)]
-    return [(kind, path) for kind, path in modules if is_inner(path) and path.isprintable()]
+    modules = []
+    for entry in listed:
+        if not isinstance(entry, dict):
+            continue
+        kind = str(entry.get("type")).rpartition(".")[2]
+        path = str(entry.get("path") or "")
+        if is_inner(path) and path.isprintable():
+            modules.append((kind, path))
+    return modules
 
 
-def _folders(folder: Path) -> list[str]:
+def _folder_patterns(folder: Path) -> list[str]:
     return ["", _MODULE_FOLDER, *(path for _, path in _modules(folder))]
 
 
@@ -241,8 +254,8 @@ def _transformer_folder(folder: Path) -> str:
     return next((path for kind, path in _modules(folder) if kind.endswith("Transformer")), "")
 
 
-def _peek(path: Path) -> Any:
-    """A JSON file's content, or None. A damaged file is reported when the model is loaded."""
+def _json_or_none(path: Path) -> Any:
+    """Reads a JSON file, if it can. A damaged file is reported when the model is loaded."""
     with suppress(UserError):
         return load_json(read_whole(path), path)
     return None

@@ -36,7 +36,7 @@ def holds_model(folder: Path) -> bool:
 
 
 def config_file(folder: Path) -> Path:
-    """The config.json that describes a folder's model. An adapter that has none has its base's."""
+    """Finds the config.json that describes a folder's model. For an adapter that has none, it is the base's."""
     if (folder / "config.json").exists() or not (folder / peft_adapters.CONFIG_FILE).exists():
         return folder / "config.json"
     return peft_adapters.find_base(folder, peft_adapters.read_adapter(folder)) / "config.json"
@@ -68,7 +68,7 @@ def check_small_files(folder: Path) -> None:
 
 
 def import_model(folder: Path) -> Checkpoint:
-    """With whichever heads the files hold. An adapter is merged into its base."""
+    """Reads a folder's model, with whichever heads its files hold. An adapter is merged into its base."""
     adapter = None
     base = folder
     if (folder / peft_adapters.CONFIG_FILE).exists():
@@ -90,7 +90,7 @@ def import_model(folder: Path) -> Checkpoint:
     _check_tokenizer(found, settings, head, path)
     tokenizer = found.tokenizer
 
-    # A new head gets the types that the model was pretrained with, and a trained one those that transformers gives it.
+    # A new head gets the token types of pretraining. A trained one gets them only if transformers passes them to it.
     sees_token_types = found.has_token_types and not (head and found.passes_token_types is False)
     if config.token_types > 1 and not sees_token_types:
         config = replace(config, token_types=1)
@@ -114,7 +114,7 @@ def import_model(folder: Path) -> Checkpoint:
 def _transformer_config(settings: Settings, path: Path) -> TransformerConfig:
     name = settings["model_type"]
     key = FAMILIES[name].settings["layers"][0]
-    if isinstance(settings.get(key), int):  # This comes first, since ModernBERT's layers are listed.
+    if isinstance(settings.get(key), int):  # Checked first, since reading ModernBERT's config loops over the layers.
         limits.check("layers", settings[key], path, key)
     try:
         config = read_settings(name, settings, head_layer(settings) or "segment")
@@ -130,7 +130,8 @@ def _apply_adapter(folder: Path, adapter: Settings, settings: Settings, tensors:
     name = settings["model_type"]
     peft_adapters.merge_adapter(folder, adapter, name, tensors)
     adapted = peft_adapters.adapted_settings(name, settings, adapter)
-    weight = tensors.get(f"{FAMILIES[name].heads.get(head_layer(adapted) or '')}.weight")
+    last_layer = FAMILIES[name].heads.get(head_layer(adapted) or "")
+    weight = tensors.get(f"{last_layer}.weight")
     labels = adapted.get("id2label")
     if weight is not None and isinstance(labels, dict) and len(labels) != len(weight):  # They name the base's outputs.
         return adapted | {"id2label": None, "problem_type": None}

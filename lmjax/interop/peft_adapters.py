@@ -10,7 +10,7 @@ from lmjax.interop.checks import check_setting
 from lmjax.interop.families import FAMILIES
 from lmjax.interop.hf_heads import head_layer
 from lmjax.interop.hf_settings import Settings
-from lmjax.interop.hf_weights import Tensors, read_safetensors, table_name, weight_files
+from lmjax.interop.hf_weights import Tensors, canonical_name, read_safetensors, weight_files
 from lmjax.interop.hub import locate
 from lmjax.model_files import read_json, refuse_other_settings
 from lmjax.models.transformer_config import FamilyName
@@ -29,7 +29,7 @@ _HARMLESS = """
     peft_version inference_mode lora_dropout merge_weights megatron_core qalora_group_size runtime_config eva_config
 """
 _NEUTRAL = {"peft_type": "LORA", "use_dora": False, "use_qalora": False, "ensure_weight_tying": False}
-_PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
+_INITS_THAT_KEEP_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")
 """The other values of `init_lora_weights` change the base's weights too."""
 _TASK_CLASSES = {
     "SEQ_CLS": "ForSequenceClassification",
@@ -40,18 +40,21 @@ _TASK_CLASSES = {
     "FEATURE_EXTRACTION": "Model",
 }
 _NOT_A_BASE_TENSOR = re.compile(r"\.(lora_|modules_to_save\.|original_module\.)")
-_FACTOR = re.compile(r"(?P<module>.+)\.(lora_A\.weight|(?P<embedding>lora_embedding_A))")
+_LORA_A = re.compile(r"(?P<module>.+)\.(lora_A\.weight|(?P<embedding>lora_embedding_A))")
 
 
 def read_adapter(folder: Path) -> Settings:
-    """The adapter's settings. Any kind but plain LoRA is refused."""
+    """Reads adapter_config.json. Any kind of adapter but plain LoRA is refused."""
     path = folder / CONFIG_FILE
     adapter = read_json(path)
     kind = adapter.get("peft_type")
     require(kind == "LORA", f"{path}: peft_type={kind!r:.80} is not supported. Only LoRA adapters are.")
     refuse_other_settings(adapter, (_FOLLOWED + _SHOWN_BY_THE_WEIGHTS + _HARMLESS).split(), _NEUTRAL, path)
-    start = adapter.get("init_lora_weights", True)
-    require(start in _PLAIN_STARTS, f"{path}: init_lora_weights={start!r:.80} changes the base, and is not supported.")
+    init = adapter.get("init_lora_weights", True)
+    require(
+        init in _INITS_THAT_KEEP_THE_BASE,
+        f"{path}: init_lora_weights={init!r:.80} changes the base, and is not supported.",
+    )
     task = adapter.get("task_type")
     require(task in (None, *_TASK_CLASSES), f"{path}: task_type={task!r:.80} is not supported.")
     for key in ("alpha_pattern", "auto_mapping"):
@@ -60,7 +63,7 @@ def read_adapter(folder: Path) -> Settings:
 
 
 def find_base(folder: Path, adapter: Settings) -> Path:
-    """The folder of the model that was adapted, downloaded if need be. It may be the adapter's own."""
+    """Finds the folder of the model that was adapted, and downloads it if need be. It may be the adapter's own."""
     if (folder / "config.json").exists() and weight_files(folder):
         return folder
     flag = f"{folder / CONFIG_FILE}: base_model_name_or_path"
@@ -74,7 +77,7 @@ def find_base(folder: Path, adapter: Settings) -> Path:
 
 
 def adapted_settings(name: FamilyName, settings: Settings, adapter: Settings) -> Settings:
-    """The base's config, naming the class that the adapter was trained in."""
+    """Gives the base's config, changed to name the class that the adapter was trained in."""
     architecture = (adapter.get("auto_mapping") or {}).get("base_model_class")
     if task := adapter.get("task_type"):
         architecture = FAMILIES[name].title + _TASK_CLASSES[task]
@@ -94,12 +97,12 @@ def merge_adapter(folder: Path, adapter: Settings, name: FamilyName, tensors: Te
         tensors.setdefault(family.output_table, tensors[family.embeddings])
     for key, tensor in own.items():
         if not _NOT_A_BASE_TENSOR.search(key):
-            tensors[table_name(key.replace(".base_layer.", "."), family)] = tensor
+            tensors[canonical_name(key.replace(".base_layer.", "."), family)] = tensor
 
     merged = set()
-    for match in filter(None, map(_FACTOR.fullmatch, own)):
+    for match in filter(None, map(_LORA_A.fullmatch, own)):
         module = match["module"]
-        target = table_name(module, family)
+        target = canonical_name(module, family)
         factors = [match[0], match[0].replace(".lora_A.", ".lora_B.").replace("embedding_A", "embedding_B")]
         # T5 has three embedding modules over one table, of which an adapter changes one.
         has_place = f"{target}.weight" in tensors and not (name == "t5" and match["embedding"])
@@ -120,7 +123,7 @@ def merge_adapter(folder: Path, adapter: Settings, name: FamilyName, tensors: Te
 
 
 def _scale(adapter: Settings, module: str, rank: int) -> np.float32:
-    """A key of `alpha_pattern` is a regular expression for the last parts of a module's name."""
+    """Gives the factor on a module's low-rank product. `alpha_pattern`'s keys are regexes for the end of its name."""
     patterns = adapter.get("alpha_pattern") or {}
     matching = (alpha for pattern, alpha in patterns.items() if re.fullmatch(rf"(.*\.)?({pattern})", module))
     alpha = next(matching, adapter.get("lora_alpha", 8))

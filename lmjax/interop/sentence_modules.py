@@ -84,7 +84,7 @@ def read_pooling(path: Path) -> tuple[str, bool]:
 
 
 def read_dense(path: Path, listing: Path) -> Module:
-    """`path` is the module's config.json, and `listing` the modules.json that names it."""
+    """Reads a Dense module. `path` is its config.json, and `listing` the modules.json that names it."""
     settings = StatedSettings.read(path)
     inputs = settings.take("in_features", int, 0)
     outputs = settings.take("out_features", int, 0)
@@ -165,7 +165,8 @@ def write_pooling(folder: Path, embedding: Embedding, encoder_width: int) -> Non
 
 
 def write_module(folder: Path, module: Module) -> None:
-    layer, weights = module.layer, module.weights
+    layer = module.layer
+    weights = module.weights
     settings: dict[str, Any] = {}
     tensors = {}
     if layer.kind == "layer_norm":

@@ -14,7 +14,7 @@ from lmjax import limits
 from lmjax.arrays import Params
 from lmjax.errors import UserError, require
 from lmjax.interop import sentence_modules
-from lmjax.interop.hf_heads import TaskHead
+from lmjax.interop.hf_heads import PROBLEM_TYPES, TaskHead
 from lmjax.interop.huggingface import config_file
 from lmjax.interop.sentence_modules import SCORES, SENTENCE, TORCH_ACTIVATIONS, Module, read_activation
 from lmjax.interop.stated_settings import StatedSettings
@@ -40,11 +40,6 @@ _TASK_OUTPUTS = {
     "sequence-classification": ("logits", SCORES),
 }
 """For each task of the Transformer module: which of the encoder's outputs it takes, and the name that it gives it."""
-_PROBLEM_TYPES = {
-    "label": "single_label_classification",
-    "labels": "multi_label_classification",
-    "number": "regression",
-}
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,7 @@ class Pipeline:
 
     embedding: Embedding | None = None
     weights: Params = field(default_factory=dict)
-    """Those of the embedding's layers."""
+    """The weights of the dense layers and norms that follow the pooling."""
     head: Params | None = None
     """The kernel and the bias of a last Dense module that gives a task's outputs, and so is no part of `embedding`."""
     max_length: int | None = None
@@ -224,6 +219,7 @@ def _ends_in_classifier(modules: list[Module], encoder: Path) -> bool:
 
 
 def _read_head(modules: list[Module], is_cross_encoder: bool, listing: Path) -> Params:
+    """Gives the last module's kernel and bias. The bias is zeros if the module has none."""
     output_name = SCORES if is_cross_encoder else SENTENCE
     if not (modules and _is_linear(modules[-1]) and modules[-1].output_name == output_name):
         raise UserError(
@@ -231,7 +227,8 @@ def _read_head(modules: list[Module], is_cross_encoder: bool, listing: Path) -> 
             " whose activation_function is Identity."
         )
     weights = modules[-1].weights
-    return {"bias": 0 * weights["kernel"][0]} | weights
+    zero_bias = 0 * weights["kernel"][0]
+    return {"bias": zero_bias} | weights
 
 
 def read_pipeline_head(config_path: Path, outputs: int) -> TaskHead:
@@ -244,7 +241,7 @@ def read_pipeline_head(config_path: Path, outputs: int) -> TaskHead:
     require(all(number in names for number in numbers), f"{config_path}: id2label does not number its labels from 0.")
     labels = tuple(str(names[number]) for number in numbers)
     problem_type = config.get("problem_type")
-    if problem_type == _PROBLEM_TYPES["labels"]:
+    if problem_type == PROBLEM_TYPES["labels"]:
         return TaskHead("labels", labels)
     if outputs == 1:
         return TaskHead("number", labels)
@@ -257,7 +254,7 @@ def label_settings(head: TaskHead) -> dict[str, Any]:
     return {
         "id2label": dict(enumerate(head.labels)),
         "label2id": {label: number for number, label in enumerate(head.labels)},
-        "problem_type": _PROBLEM_TYPES[head.kind],
+        "problem_type": PROBLEM_TYPES[head.kind],
     }
 
 
