@@ -47,7 +47,7 @@ class GenerationSettings:
         return cls(**values)
 
     def stated(self) -> dict[str, Any]:
-        """The settings that differ from the defaults."""
+        """Gives the settings that differ from the defaults."""
         defaults = {field.name: field.default for field in fields(self)}
         return {key: value for key, value in vars(self).items() if value != defaults[key]}
 

@@ -6,7 +6,7 @@ from lmjax.errors import require
 from lmjax.model_files import named_path
 from lmjax.text.generation_settings import GenerationSettings
 from lmjax.text.published import ModelTokenizer, load_published
-from lmjax.text.single_files import load_file, reading
+from lmjax.text.single_files import errors_naming, load_file
 from lmjax.text.tokenizer import SETTINGS_FILE, Frame, Tokenizer
 from lmjax.text.tokenizer_settings import Settings, read_optional
 
@@ -18,25 +18,28 @@ def load_tokenizer(path: Path, lowercase: bool | None = None) -> Tokenizer:
     """
     require(path.exists(), f"There is no tokenizer at {path}: no such file or folder.")
     if not path.is_dir():
-        with reading(path):
+        with errors_naming(path):
             return load_file(path, {"do_lower_case": lowercase} if path.suffix == ".txt" else {})
     return _load_saved(path) or load_published(path, read_optional(path / "config.json"), for_model=False).tokenizer
 
 
 def load_model_tokenizer(folder: Path, config: Settings) -> ModelTokenizer:
-    """The tokenizer of the Hugging Face model that has this config. It gains no tokens, and frames texts as theirs."""
+    """Reads a Hugging Face model's tokenizer, given the content of its config.json.
+
+    No token is added to it, and it puts the same special tokens around a text as transformers does.
+    """
     if saved := _load_saved(folder):
         return ModelTokenizer(saved)
     return load_published(folder, config, for_model=True)
 
 
 def _load_saved(folder: Path) -> Tokenizer | None:
-    """None if lmjax did not save the folder's tokenizer."""
+    """Reads a tokenizer that lmjax saved, or gives None if the folder holds none."""
     settings = read_optional(folder / SETTINGS_FILE)
     if "lmjax_file" not in settings:
         return None
     file = named_path(folder / SETTINGS_FILE, settings["lmjax_file"])
-    with reading(file):
+    with errors_naming(file):
         framing = Frame(*settings.get("frame", ()))
         require(all(count in (0, 1, 2) for count in framing), "its frame of special tokens is not supported")
         length = settings.get("model_max_length")

@@ -11,7 +11,7 @@ from lmjax.errors import UserError, require
 from lmjax.text import tokenizer_classes as classes
 from lmjax.text.generation_settings import GenerationSettings
 from lmjax.text.pipeline_tokenizer import PipelineTokenizer
-from lmjax.text.single_files import load_sentencepiece, plain_pipeline, reading, stated_roles
+from lmjax.text.single_files import errors_naming, load_sentencepiece, plain_pipeline, stated_roles
 from lmjax.text.templates import Template, bos_eos_processor, read_template
 from lmjax.text.tokenizer import SENTINELS, SETTINGS_FILE, Tokenizer, special_names
 from lmjax.text.tokenizer_classes import TokenizerClass
@@ -24,7 +24,7 @@ from lmjax.text.tokenizer_settings import (
     special_tokens,
     token_name,
 )
-from lmjax.text.vocabularies import EXPECTED, KINDS_OF_FILES, Vocabulary, read_vocabulary
+from lmjax.text.vocabularies import EXPECTED_FILES, KINDS_OF_FILES, Vocabulary, read_vocabulary
 
 
 class ModelTokenizer(NamedTuple):
@@ -32,11 +32,11 @@ class ModelTokenizer(NamedTuple):
 
     tokenizer: Tokenizer
     has_token_types: bool = True
-    """Whether its frame gives a pair's second text the type 1."""
+    """Whether a pair's second text has the token type 1."""
     passes_token_types: bool | None = None
     """Whether transformers passes the types on to the model. None if transformers cannot read these files."""
     fits_pairs: bool = True
-    """Whether it frames a pair as transformers does."""
+    """Whether it puts the same special tokens around a pair as transformers does."""
 
 
 class _Source(NamedTuple):
@@ -55,10 +55,13 @@ def has_vocabulary(folder: Path) -> bool:
 
 
 def load_published(folder: Path, config: Settings, for_model: bool) -> ModelTokenizer:
-    """`config` is config.json's content. Unless it is for that model, the tokenizer gains special tokens it lacks."""
+    """Reads the folder's tokenizer. `config` is the content of its config.json.
+
+    With `for_model` it is to serve that model, and gains no tokens. Otherwise it gains the special ones that it lacks.
+    """
     settings = read_tokenizer_settings(folder)
     source = _find_source(folder, settings, config, for_model)
-    with reading(source.file):
+    with errors_naming(source.file):
         if source.tokenizer_class:
             settings = source.tokenizer_class.tokens | settings
         if padding := (source.vocabulary.pipeline or {}).get("padding"):
@@ -79,6 +82,7 @@ def load_published(folder: Path, config: Settings, for_model: bool) -> ModelToke
 
 
 def _find_source(folder: Path, settings: Settings, config: Settings, for_model: bool) -> _Source:
+    """Finds the vocabulary, and the class of transformers that would read it. An unknown class is refused."""
     stated = settings.get("tokenizer_class") or config.get("tokenizer_class")
     name = str(stated).removesuffix("Fast")
     family = str(config.get("model_type"))
@@ -96,9 +100,11 @@ def _find_source(folder: Path, settings: Settings, config: Settings, for_model: 
     else:
         check_tokenizer_settings(settings, folder / SETTINGS_FILE)
 
-    tokenizer_class = None if is_generic else classes.CLASSES.get(name) or classes.FAMILY_CLASSES.get(family)
+    tokenizer_class = None
+    if not is_generic:
+        tokenizer_class = classes.CLASSES.get(name) or classes.FAMILY_CLASSES.get(family)
     file = _find_file(folder, tokenizer_class)
-    with reading(file):
+    with errors_naming(file):
         vocabulary = read_vocabulary(file)
     if tokenizer_class and tokenizer_class.kind != vocabulary.kind:
         require(
@@ -111,14 +117,14 @@ def _find_source(folder: Path, settings: Settings, config: Settings, for_model: 
 
 
 def _find_file(folder: Path, tokenizer_class: TokenizerClass | None) -> Path:
-    """tokenizer.json if it is there, and else the class's own kind of file before any other."""
+    """Finds the vocabulary's file: tokenizer.json, else the class's own kind of file, else any other kind."""
     own = [pattern for pattern, kind in KINDS_OF_FILES.items() if tokenizer_class and kind == tokenizer_class.kind]
     for pattern in ["tokenizer.json", *own, *KINDS_OF_FILES]:
         files = sorted(folder.glob(pattern))
         require(len(files) < 2, f"{folder} holds several tokenizers ({', '.join(f.name for f in files)}): name one.")
         if files:
             return files[0]
-    raise UserError(f"There is no tokenizer in {folder}: expected {EXPECTED}.")
+    raise UserError(f"There is no tokenizer in {folder}: expected {EXPECTED_FILES}.")
 
 
 def _build(source: _Source, settings: Settings, listed: dict[int, Settings]) -> tokenizers.Tokenizer:
@@ -134,11 +140,14 @@ def _build(source: _Source, settings: Settings, listed: dict[int, Settings]) -> 
 
 
 def _own_sentencepiece(file: Path, settings: Settings, listed: dict[int, Settings]) -> Tokenizer:
-    """A SentencePiece model that no class renumbers. Only `tokenizers` can add tokens to it."""
+    """Reads a SentencePiece model with its own ids. If tokens must be added, it is converted to `tokenizers`."""
     tokenizer = load_sentencepiece(file, settings)
     special = special_tokens(settings)
     own_special = tokenizer.pieces(sorted(tokenizer.special_ids))
-    has_listed = all(tokenizer.pieces([i]) == [x["content"]] and i in tokenizer.special_ids for i, x in listed.items())
+    has_listed = all(
+        tokenizer.pieces([token_id]) == [token["content"]] and token_id in tokenizer.special_ids
+        for token_id, token in listed.items()
+    )
     prefix_space = settings.get("add_prefix_space", True)
     if has_listed and prefix_space and all(token_name(token) in own_special for token in special):
         return tokenizer
@@ -150,6 +159,7 @@ def _own_sentencepiece(file: Path, settings: Settings, listed: dict[int, Setting
 def _model_tokenizer(
     pipeline: tokenizers.Tokenizer, source: _Source, settings: Settings, family_class: TokenizerClass
 ) -> ModelTokenizer:
+    """Gives the tokenizer the special tokens and the token types that its model gets in transformers."""
     conventions = source.tokenizer_class or family_class
     template = _template(pipeline, source, settings, conventions)
     roles = stated_roles(settings)
@@ -173,27 +183,35 @@ def _model_tokenizer(
 def _template(
     pipeline: tokenizers.Tokenizer, source: _Source, settings: Settings, conventions: TokenizerClass
 ) -> Template:
-    """The frame that the files state where transformers reads that, and else the class's own."""
+    """Gives the special tokens around a text: those in the files where transformers reads them, else the class's."""
     content = source.vocabulary.pipeline
     if conventions.keeps_post_processor or not source.tokenizer_class:
         if content and (content.get("post_processor") or source.is_generic):
             return read_template(_post_processor(content), pipeline)
         if not content and settings.keys() & {"add_bos_token", "add_eos_token"}:
-            ends = [settings.get(f"add_{end}_token") and settings.get(f"{end}_token") for end in ("bos", "eos")]
-            bos, eos = (token_name(token) if token else None for token in ends)
+            bos = _token_to_add(settings, "bos")
+            eos = _token_to_add(settings, "eos")
             return read_template(bos_eos_processor(bos, eos, pipeline), pipeline)
     return Template(conventions.frame, None, None, conventions.has_token_types)
 
 
+def _token_to_add(settings: Settings, role: str) -> str | None:
+    """Gives the token for `bos` or `eos`, if `add_bos_token` or `add_eos_token` asks for it."""
+    token = settings.get(f"{role}_token")
+    if token and settings.get(f"add_{role}_token"):
+        return token_name(token)
+    return None
+
+
 def _post_processor(content: Settings) -> Any:
-    """A tokenizer.json's, without the cost of its vocabulary."""
+    """Builds a tokenizer.json's post-processor alone, without the cost of loading its vocabulary."""
     model = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
     bare = {"model": model, "post_processor": content.get("post_processor")}
     return tokenizers.Tokenizer.from_str(json.dumps(bare)).post_processor
 
 
 def _fill_roles(roles: dict[str, str], pipeline: tokenizers.Tokenizer) -> dict[str, str]:
-    """The model has no embedding for a new token, so a role that has no token borrows another's."""
+    """Gives each role, such as `pad`, a token. One that has none borrows another's, as a new one has no embedding."""
     added = {token.content for token in pipeline.get_added_tokens_decoder().values()}
     if SENTINELS[0] in added:
         roles = {"mask": SENTINELS[0]} | roles
@@ -205,7 +223,7 @@ def _fill_roles(roles: dict[str, str], pipeline: tokenizers.Tokenizer) -> dict[s
 
 
 def _with_limits(tokenizer: Tokenizer, vocabulary: Vocabulary, settings: Settings) -> Tokenizer:
-    """With the settings that say where a text is cut, and how written tokens are joined."""
+    """Adds the settings that say where a text is truncated, and whether decoding cleans up spaces."""
     truncation = (vocabulary.pipeline or {}).get("truncation") or {}
     side = settings.get("truncation_side", truncation.get("direction", "right").lower())
     require(side in ("right", "left"), f"truncation_side cannot be {side!r:.80}")

@@ -19,7 +19,7 @@ def sample_stream(items: Iterable[T], size_of: Callable[[T], int], budget: int) 
     So every part of the stream has the same chance, and the same stream always gives the same sample.
     """
     priorities = random.Random(0)
-    kept: list[tuple[float, int, int, bytes]] = []
+    kept: list[tuple[float, int, int, bytes]] = []  # a heap of each block's priority, position, size and items
     total = 0
     lowest_priority = 0.0
     block_size = min(budget // _FEWEST_BLOCKS, _LARGEST_BLOCK)

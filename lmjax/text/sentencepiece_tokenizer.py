@@ -68,7 +68,7 @@ class SentencePieceTokenizer(Tokenizer):
         return pipeline
 
     def unigram_pipeline(self, prefix_space: bool = True) -> tokenizers.Tokenizer:
-        """The model's own entries and normalisation as an object of `tokenizers`, with no token added."""
+        """Converts the model's own entries and normalisation to an object of `tokenizers`, and adds no token."""
         from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
         model = ModelProto.FromString(self._model)

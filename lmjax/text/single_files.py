@@ -25,7 +25,7 @@ _NORMALIZER_FIELDS = {
 
 
 @contextmanager
-def reading(file: Path) -> Iterator[None]:
+def errors_naming(file: Path) -> Iterator[None]:
     """Reports any failure as one to read this file."""
     try:
         yield
@@ -44,11 +44,12 @@ def load_file(file: Path, settings: Settings) -> Tokenizer:
 
 
 def stated_roles(settings: Settings) -> dict[str, str]:
+    """Maps each role that the settings name a token for, such as `pad` for `pad_token`, to that token."""
     return {role: token_name(token) for role in SPECIAL_NAMES if (token := settings.get(f"{role}_token"))}
 
 
 def load_sentencepiece(file: Path, settings: Settings) -> SentencePieceTokenizer:
-    """With the model's own ids and normalisation."""
+    """Reads a SentencePiece model, and keeps its own ids and normalisation."""
     try:
         tokenizer = SentencePieceTokenizer(read_whole(file), stated_roles(settings), settings.get("extra_ids", 0))
     except RuntimeError as error:
@@ -63,7 +64,7 @@ def load_sentencepiece(file: Path, settings: Settings) -> SentencePieceTokenizer
 
 
 def plain_pipeline(vocabulary: Vocabulary, settings: Settings) -> tokenizers.Tokenizer:
-    """A tokenizer.json's own steps, BERT's around a vocab.txt, and GPT-2's around a vocab.json."""
+    """Builds a tokenizer.json's own steps, BERT's around a vocab.txt, or GPT-2's around a vocab.json."""
     if vocabulary.pipeline is not None:
         pipeline = tokenizers.Tokenizer.from_str(json.dumps(vocabulary.pipeline))
         if isinstance(pipeline.normalizer, tokenizers.normalizers.BertNormalizer):

@@ -13,6 +13,7 @@ _TEXT = 2**31 - 1  # an id that stands for a whole text
 
 class Template(NamedTuple):
     frame: Frame
+    """How many special tokens stand before a text, between a pair's texts, and at the end."""
     opening: str | None
     """The token that opens a text, if there is one."""
     closing: str | None
@@ -24,14 +25,15 @@ class Template(NamedTuple):
 
 
 def read_template(post_processor: Any, pipeline: tokenizers.Tokenizer) -> Template:
-    """Finds it by framing a text and a pair. Without a post-processor nothing is added."""
+    """Finds what a post-processor adds, by running it on a text and on a pair. Without one, nothing is added."""
     probe = tokenizers.Tokenizer(tokenizers.models.WordLevel({"text": _TEXT}, "text"))
     probe.post_processor = post_processor
     single = probe.encode("text")
     pair = probe.encode("text", "text")
 
     start = single.ids.index(_TEXT)
-    before, after = single.ids[:start], single.ids[start + 1 :]
+    before = single.ids[:start]
+    after = single.ids[start + 1 :]
     is_plain = all(len(ids) <= 2 and len(set(ids)) <= 1 for ids in (before, after)) and not any(single.type_ids)
     require(is_plain, "its post_processor puts a frame around a text that is not supported")
 
@@ -56,7 +58,7 @@ def read_template(post_processor: Any, pipeline: tokenizers.Tokenizer) -> Templa
 
 
 def bos_eos_processor(bos: str | None, eos: str | None, pipeline: tokenizers.Tokenizer) -> Any:
-    """The post-processor that `add_bos_token` and `add_eos_token` ask for."""
+    """Builds the post-processor that `add_bos_token` and `add_eos_token` ask for."""
     ids = {role: pipeline.token_to_id(name) for role, name in {"bos": bos, "eos": eos}.items() if name}
     first = [piece for piece in ("bos", "$A", "eos") if piece in ids or piece == "$A"]
     second = [f"{piece.replace('$A', '$B')}:1" for piece in first]

@@ -172,13 +172,13 @@ class Tokenizer(ABC):
         return self.with_settings(marks_case=marks)
 
     def with_settings(self, **settings: Any) -> Self:
-        """A copy with other values of attributes that do not affect the ids of `encode`."""
+        """Gives a copy with new values for these attributes, which must not affect the ids of `encode`."""
         other = copy.copy(self)
         vars(other).update(settings)
         return other
 
     def with_settings_of(self, other: "Tokenizer") -> Self:
-        """A copy that frames, cuts and generates as the other tokenizer does."""
+        """Gives a copy that adds special tokens, truncates and generates as the other tokenizer does."""
         names = ("framing", "marks_case", "truncation_side", "model_max_length", "generation")
         return self.with_settings(**{name: getattr(other, name) for name in names})
 

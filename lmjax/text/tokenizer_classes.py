@@ -14,22 +14,25 @@ from lmjax.text.vocabularies import Vocabulary, bpe_model
 
 
 class TokenizerClass(NamedTuple):
+    """What one of transformers' classes, such as BertTokenizer, does with a vocabulary."""
+
     kind: str
     """The kind of vocabulary that it takes."""
     build: Callable[[Vocabulary, Settings], tokenizers.Tokenizer]
     tokens: dict[str, str]
     """The special tokens that it has unless the settings name others."""
     frame: Frame
+    """How many special tokens stand before a text, between a pair's texts, and at the end."""
     opening: str = "cls_token"
     """The setting that names the token which opens a text."""
     closing: str = "sep_token"
     """The setting that names the token which parts and closes texts."""
     has_token_types: bool = False
-    """Whether its frame gives a pair's second text the type 1."""
+    """Whether a pair's second text has the token type 1."""
     passes_token_types: bool = False
     """Whether the model gets those types where `model_input_names` is not stated."""
     keeps_post_processor: bool = False
-    """Whether a frame that the files state comes before its own."""
+    """Whether a post-processor in the files is used in place of the class's own."""
 
 
 def _bert(vocabulary: Vocabulary, settings: Settings) -> tokenizers.Tokenizer:
@@ -143,7 +146,7 @@ CLASSES = {
     "GPT2Tokenizer": GPT2,
     "T5Tokenizer": T5,
 }
-"""By name, without the ending `Fast`."""
+"""The supported classes, by their names without the ending `Fast`."""
 GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend", "PythonBackend")
 """These take a tokenizer.json as it is."""
 PYTHON_CLASSES = ("BertJapaneseTokenizer", "BertweetTokenizer", "PhobertTokenizer", "RoFormerTokenizer")

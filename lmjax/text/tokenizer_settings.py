@@ -48,12 +48,12 @@ _NEUTRAL = {"split_special_tokens": False, "fix_mistral_regex": False}
 
 
 def read_optional(file: Path) -> Settings:
-    """A JSON object, which is empty if the file is absent."""
+    """Reads a JSON object, or gives an empty one if the file is absent."""
     return read_json(file) if file.exists() else {}
 
 
 def read_tokenizer_settings(folder: Path) -> Settings:
-    """The stated settings of tokenizer_config.json. The older files count only where it lists no added tokens."""
+    """Reads tokenizer_config.json. The older special_tokens_map.json counts only where that lists no added tokens."""
     settings = read_optional(folder / SETTINGS_FILE)
     if "added_tokens_decoder" not in settings:
         token_map = read_optional(folder / _TOKEN_MAP_FILE)
@@ -73,7 +73,7 @@ def token_name(token: str | Settings) -> str:
 
 
 def listed_tokens(folder: Path, settings: Settings, pipeline_file: Settings | None) -> dict[int, Settings]:
-    """The tokens that the folder's files add to the vocabulary, by id."""
+    """Gives the tokens that the folder's files add to the vocabulary, by id."""
     if "added_tokens_decoder" in settings:
         return {int(i): token for i, token in settings["added_tokens_decoder"].items()}
     listed = {i: {"content": name} for name, i in read_optional(folder / "added_tokens.json").items()}
@@ -81,7 +81,7 @@ def listed_tokens(folder: Path, settings: Settings, pipeline_file: Settings | No
 
 
 def special_tokens(settings: Settings) -> list[str | Settings]:
-    """Every token that the settings call special."""
+    """Lists every token that the settings call special."""
     tokens = [settings[key] for key in _named_tokens(settings)]
     extra = settings.get("extra_special_tokens")
     if extra and isinstance(extra, list):  # This is the newer name of the same list.
@@ -106,7 +106,7 @@ def add_tokens(pipeline: tokenizers.Tokenizer, listed: dict[int, Settings], spec
 
 
 def _named_tokens(settings: Settings) -> list[str]:
-    """transformers takes any key that ends in `_token` for a special token."""
+    """Lists the keys that name a special token. transformers takes any key that ends in `_token` for one."""
     keys = dict.fromkeys([*_NAMED_TOKENS, *(key for key in settings if key.endswith("_token"))])
     return [key for key in keys if isinstance(settings.get(key), str | dict)]
 

@@ -74,7 +74,7 @@ def _cleaning_steps() -> list[normalizers.Normalizer]:
 
 
 def _folding_steps(config: TokenizerConfig) -> list[normalizers.Normalizer]:
-    """NFC unites only the spellings that Unicode calls the same. NFKC would also merge "x²" with "x2"."""
+    """Gives the steps that fold case and accents. They end in NFC, since NFKC would also merge "x²" with "x2"."""
     steps: list[normalizers.Normalizer] = []
     if config.lowercase:
         steps.append(normalizers.Lowercase())
@@ -111,6 +111,7 @@ def _train_wordpiece(sample: Sequence[str], config: TokenizerConfig) -> tokenize
     normalizer = normalizers.Sequence([*_cleaning_steps(), space_chinese, *_folding_steps(config)])
     alphabet = _choose_alphabet(_count_characters(sample, normalizer), config.vocab_size)
     split_words = pre_tokenizers.BertPreTokenizer()
+    # The letters are the characters that can continue a word, unlike punctuation and Chinese characters.
     letters = [c for c in alphabet if len(split_words.pre_tokenize_str(normalizer.normalize_str(f"a{c}"))) == 1]
 
     # WordPiece makes one [UNK] of a whole word that is too long or has an unknown character, so such words are cut.
@@ -141,7 +142,7 @@ def _train_wordpiece(sample: Sequence[str], config: TokenizerConfig) -> tokenize
 
 
 def _character_class(characters: Iterable[str]) -> str:
-    """The inside of a character class, in the syntax of the regular expressions of `tokenizers`."""
+    """Writes the inside of a character class, in the syntax of the regular expressions of `tokenizers`."""
     return "".join(rf"\x{{{ord(character):x}}}" for character in characters)
 
 
@@ -206,7 +207,10 @@ def _train_unigram(sample: Sequence[str], config: TokenizerConfig) -> tokenizers
 def _counted_words(
     sample: Sequence[str], normalizer: normalizers.Normalizer, alphabet: Sequence[str]
 ) -> Iterator[tuple[str, int]]:
-    """Counted words train in a fraction of running text's time and memory. The trainer would skip very long ones."""
+    """Counts the sample's words, on which SentencePiece trains in a fraction of running text's time and memory.
+
+    Very long words are split, since the trainer would skip them.
+    """
     written: Counter[str] = Counter()
     for text in sample:
         written.update(text.split())

@@ -21,6 +21,7 @@ _HAS_HAN = re.compile(f"[{_HAN}]")
 _CLUSTER = re.compile(
     f"[{_LEADING_VOWELS}]?[{_LETTERS}](?:[{_STACKERS}][{_CONSONANTS}]|[{_TRAILING_SIGNS}])*|[^{_LETTERS}]+"
 )
+# These lengths are in clusters.
 _LONGEST_HAN_WORD = 4
 _LONGEST_OTHER_WORD = 8
 _LONGEST_MATCH = 12

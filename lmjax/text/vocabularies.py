@@ -11,7 +11,7 @@ from lmjax import limits
 from lmjax.errors import UserError, require
 from lmjax.model_files import load_json, read_whole
 
-EXPECTED = "tokenizer.json, vocab.txt, vocab.json with merges.txt, or a SentencePiece .model file"
+EXPECTED_FILES = "tokenizer.json, vocab.txt, vocab.json with merges.txt, or a SentencePiece .model file"
 KINDS_OF_FILES = {"vocab.txt": "WordPiece", "vocab.json": "BPE", "*.model": "Unigram"}
 
 
@@ -43,7 +43,7 @@ def read_vocabulary(file: Path) -> Vocabulary:
             if isinstance(content.get("model"), dict):
                 return _read_pipeline(content, file)
             return _read_bpe(content, file)
-    raise UserError(f"expected {EXPECTED}")
+    raise UserError(f"expected {EXPECTED_FILES}")
 
 
 def bpe_model(vocabulary: Vocabulary) -> tokenizers.models.BPE:
@@ -62,7 +62,7 @@ def _read_wordpiece(file: Path) -> Vocabulary:
 
 
 def _read_bpe(ids: dict[str, Any], file: Path) -> Vocabulary:
-    require(all(isinstance(i, int) for i in ids.values()), f"expected {EXPECTED}")
+    require(all(isinstance(i, int) for i in ids.values()), f"expected {EXPECTED_FILES}")
     _check_ids(ids, file)
     merges = file.with_name("merges.txt")
     require(merges.is_file(), f"it needs {merges} beside it")
@@ -108,11 +108,11 @@ def _charsmap(pipeline: dict[str, Any]) -> bytes:
 
 
 def _check_ids(ids: object, file: Path) -> None:
-    """`tokenizers` makes room for every id below the highest."""
+    """Refuses a huge id, since `tokenizers` allocates memory for every id below the highest."""
     if isinstance(ids, dict):
         limits.check("vocabulary", max(ids.values(), default=0), file, "the highest id")
 
 
 def _read_lines(file: Path) -> list[str]:
-    """Not `splitlines`, which also breaks at U+2028 and U+0085."""
+    """Splits a file at line ends only. `splitlines` would also break at U+2028 and U+0085."""
     return io.TextIOWrapper(io.BytesIO(read_whole(file)), "utf-8-sig").read().removesuffix("\n").split("\n")

@@ -109,7 +109,7 @@ class WordTokenizer(Tokenizer):
             yield ids, starts
 
     def split(self, text: str) -> list[str]:
-        """A text's tokens, spelled as the vocabulary spells them."""
+        """Gives a text's tokens, spelled as the vocabulary spells them."""
         if self.treebank:
             tokens = split_words(_composed(text))
             if self.lowercase:
@@ -209,7 +209,7 @@ def _composed(text: str) -> str:
 
 
 def _decomposed_offsets(text: str) -> np.ndarray:
-    """Where each character begins in the text's decomposed form, and where that ends."""
+    """Gives the offset of each character in the text's NFD form, and last that form's length."""
     return np.cumsum([0, *(len(unicodedata.normalize("NFD", character)) for character in text)])
 
 

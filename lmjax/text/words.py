@@ -42,7 +42,11 @@ def _stand_in(character: str) -> str:
 
 @cache
 def _character_class(character: str) -> str:
-    """One letter for the kind of a character: a capital, a digit, Hangul, a mark, another letter, or one of its own."""
+    """Gives one letter for the kind of a character.
+
+    It is `A` for a capital, `a` for another letter, `0` for a digit, `h` for Hangul, `m` for a combining mark, a space
+    for white space, and `*` for a character that stands alone.
+    """
     category = unicodedata.category(character)
     name = unicodedata.name(character, "")
     if character.isspace() or character in "\u200b\ufeff":
@@ -100,20 +104,20 @@ class Words(NamedTuple):
         return [self.text[start:end] for start, end in self.spans.tolist()]
 
     def cuts_among(self, offsets: Iterable[int]) -> np.ndarray:
-        """Those of the character offsets that fall inside a word, in order and each once."""
+        """Gives those of the character offsets that fall inside a word, in order and each once."""
         wanted = np.unique(np.fromiter(offsets, int))
         begun = np.searchsorted(self.spans[:, 0], wanted, side="left")
         ended = np.searchsorted(self.spans[:, 1], wanted, side="right")
         return wanted[begun > ended]
 
     def cut_at(self, offsets: Iterable[int]) -> Self:
-        """The words, with each that holds one of the character offsets split there."""
+        """Gives the words, with each that holds one of the character offsets split there."""
         cuts = self.cuts_among(offsets)
         spans = np.concatenate([self.spans, np.stack([cuts, cuts], axis=1)])
         return type(self)(self.text, np.sort(spans, axis=0))
 
     def covering(self, start: int, end: int) -> tuple[int, int]:
-        """The first word that has one of these characters, and the word after the last that has."""
+        """Gives the range of the words that overlap the characters from `start` to `end`. Neither includes its end."""
         first = np.searchsorted(self.spans[:, 1], start, side="right")
         after = np.searchsorted(self.spans[:, 0], end, side="left")
         return int(first), int(after)
