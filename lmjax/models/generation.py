@@ -24,10 +24,11 @@ class Decoding(NamedTuple):
     """The token that a decoder begins with."""
     end: int
     """The token that ends a text, unless the settings name others. It also fills up a finished one."""
-    most: int
+    max_tokens: int
+    """How many tokens may be generated for each row."""
     temperature: float = 0.0
     choices: tuple[tuple[int, ...], ...] = ()
-    """If given, the only texts that may be written, each of `most` tokens and filled up with `end`."""
+    """If given, the only texts that may be written, each of `max_tokens` tokens and filled up with `end`."""
     settings: GenerationSettings = GenerationSettings()
 
     @property
@@ -35,6 +36,7 @@ class Decoding(NamedTuple):
         return (self.end,) if self.settings.eos_token_id is None else self.settings.eos_token_id
 
     def until_end(self, tokens: list[int]) -> list[int]:
+        """Gives the tokens before the first that ends the text."""
         return list(takewhile(lambda token: token not in self.end_tokens, tokens))
 
 
@@ -42,18 +44,20 @@ class _Context(NamedTuple):
     """What stays the same for each row while it is written."""
 
     prefix: Int[Array, "row token"]
-    """What the writing stack has read before its first token: a causal model's prompt, or a decoder's start."""
+    """The tokens before the first generated one: a causal model's prompt, or a decoder's start token."""
     lengths: Int[Array, " row"]
-    """The tokens of each prefix."""
+    """The number of tokens in each prefix."""
     memory: Any
     """The encoder's output, if the model has a decoder."""
 
 
-class _Progress(NamedTuple):
+class _State(NamedTuple):
+    """The state of the decoding loop. `logits` are those of the next token, and `scores` the sums so far."""
+
     step: Array
     logits: Float[Array, "row vocab"]
     cache: Params
-    tokens: Int[Array, "row most"]
+    tokens: Int[Array, "row max_tokens"]
     scores: Float[Array, " row"]
     done: Bool[Array, " row"]
 
@@ -61,45 +65,53 @@ class _Progress(NamedTuple):
 class _Beams(NamedTuple):
     """The best finished texts of each prompt, best first."""
 
-    tokens: Int[Array, "prompt beam most"]
+    tokens: Int[Array, "prompt beam max_tokens"]
     scores: Float[Array, "prompt beam"]
     filled: Bool[Array, "prompt beam"]
 
 
 def generate(
-    writer: Writer, params: Params, prompts: Inputs, how: Decoding, keys: UInt32[Array, " row"] | None = None
-) -> tuple[Int[Array, "row most"], Float[Array, " row"]]:
-    """What follows each row's one text, and its log-probability. Each step reads one token."""
+    writer: Writer, params: Params, prompts: Inputs, decoding: Decoding, keys: UInt32[Array, " row"] | None = None
+) -> tuple[Int[Array, "row max_tokens"], Float[Array, " row"]]:
+    """Generates the tokens that follow each row's prompt, and gives them with their log-probability.
+
+    A row holds one prompt. `keys` has a random seed for each row, and is needed only for sampling.
+    """
     rows, length = prompts.ids.shape
     lengths = (prompts.segments > 0).sum(1)
+    # `room` is the length of the key-value cache.
     if writer.config.causal:
-        writer = writer.clone(room=how.most + length)
+        writer = writer.clone(room=decoding.max_tokens + length)
         context = _Context(jnp.asarray(prompts.ids), lengths, None)
     else:
-        writer = writer.clone(room=how.most)
+        writer = writer.clone(room=decoding.max_tokens)
         memory = writer.apply({"params": params}, prompts, method="read")
-        context = _Context(jnp.full((rows, 1), how.start), jnp.ones(rows, int), memory)
+        context = _Context(jnp.full((rows, 1), decoding.start), jnp.ones(rows, int), memory)
 
     # A prompt's padding lies in the cache after it, where each place is overwritten before any token sees it.
     last = jnp.maximum(context.lengths - 1, 0)[:, None] if writer.config.causal else None
-    logits, cache = _read(writer, params, {}, context.memory, context.prefix, jnp.arange(context.prefix.shape[1]), last)
-    tokens = jnp.full((rows, how.most), how.end)
-    start = _Progress(jnp.zeros((), int), logits, cache, tokens, jnp.zeros(rows), done=lengths == 0)
-    if how.settings.num_beams > 1 and not how.temperature:
-        return _search_beams(writer, params, context, start, how)
+    logits, cache = _run_decoder(
+        writer, params, {}, context.memory, context.prefix, jnp.arange(context.prefix.shape[1]), last
+    )
+    tokens = jnp.full((rows, decoding.max_tokens), decoding.end)
+    start = _State(jnp.zeros((), int), logits, cache, tokens, jnp.zeros(rows), done=lengths == 0)
+    if decoding.settings.num_beams > 1 and not decoding.temperature:
+        return _search_beams(writer, params, context, start, decoding)
 
-    def advance(now: _Progress) -> _Progress:
-        return _choose(_read_last_token(writer, params, context, now), context, how, keys)
+    def advance(state: _State) -> _State:
+        return _choose(_feed_last_token(writer, params, context, state), context, decoding, keys)
 
-    final = jax.lax.while_loop(lambda now: _goes_on(now, how), advance, _choose(start, context, how, keys))
+    final = jax.lax.while_loop(
+        lambda state: _is_unfinished(state, decoding), advance, _choose(start, context, decoding, keys)
+    )
     return final.tokens, final.scores
 
 
-def _goes_on(now: _Progress, how: Decoding) -> Array:
-    return (now.step < how.most) & ~now.done.all()
+def _is_unfinished(state: _State, decoding: Decoding) -> Array:
+    return (state.step < decoding.max_tokens) & ~state.done.all()
 
 
-def _read(
+def _run_decoder(
     writer: Writer, params: Params, cache: Params, memory: Any, ids: AnyArray, positions: Array, at: Array | None = None
 ) -> tuple[Float[Array, "row vocab"], Params]:
     """Adds tokens to the cache, and gives the logits of the token after them."""
@@ -109,110 +121,114 @@ def _read(
     return logits[:, 0], dict(updated)
 
 
-def _read_last_token(writer: Writer, params: Params, context: _Context, now: _Progress) -> _Progress:
-    ids = now.tokens[:, now.step - 1, None]
-    positions = context.lengths[:, None] - 1 + now.step
-    logits, cache = _read(writer, params, now.cache, context.memory, ids, positions)
-    return now._replace(logits=logits, cache=cache)
+def _feed_last_token(writer: Writer, params: Params, context: _Context, state: _State) -> _State:
+    ids = state.tokens[:, state.step - 1, None]
+    positions = context.lengths[:, None] - 1 + state.step
+    logits, cache = _run_decoder(writer, params, state.cache, context.memory, ids, positions)
+    return state._replace(logits=logits, cache=cache)
 
 
-def _constrain(scores: Array, now: _Progress, context: _Context, how: Decoding) -> Float[Array, "row vocab"]:
-    if how.choices:
-        choices = jnp.asarray(how.choices)
-        alive = ((choices == now.tokens[:, None]) | (jnp.arange(how.most) >= now.step)).all(-1)
-        allowed = jnp.zeros(scores.shape, bool).at[:, choices[:, now.step]].max(alive)
+def _constrain(scores: Array, state: _State, context: _Context, decoding: Decoding) -> Float[Array, "row vocab"]:
+    """Rules out the tokens that continue none of the choices or, without choices, applies the settings' rules."""
+    if decoding.choices:
+        choices = jnp.asarray(decoding.choices)
+        alive = ((choices == state.tokens[:, None]) | (jnp.arange(decoding.max_tokens) >= state.step)).all(-1)
+        allowed = jnp.zeros(scores.shape, bool).at[:, choices[:, state.step]].max(alive)
         return jnp.where(allowed, scores, -jnp.inf)
-    history = logit_rules.History(context.prefix, context.lengths, now.tokens, now.step)
-    return logit_rules.apply_rules(scores, history, how.settings, how.end_tokens)
+    history = logit_rules.History(context.prefix, context.lengths, state.tokens, state.step)
+    return logit_rules.apply_rules(scores, history, decoding.settings, decoding.end_tokens)
 
 
-def _choose(now: _Progress, context: _Context, how: Decoding, keys: Array | None) -> _Progress:
+def _choose(state: _State, context: _Context, decoding: Decoding, keys: Array | None) -> _State:
     """Adds each row's likeliest token, or one that is drawn."""
-    logits = _constrain(now.logits, now, context, how)
+    logits = _constrain(state.logits, state, context, decoding)
     ranking = logits
-    if how.temperature and keys is not None:
-        ranking = logit_rules.keep_likeliest(logits / how.temperature, how.settings)
-        ranking += gumbel(keys + now.step.astype(jnp.uint32), logits.shape[1])
-    token = jnp.where(now.done, how.end, ranking.argmax(-1))
-    score = jnp.where(now.done, 0, jax.nn.log_softmax(logits)[jnp.arange(len(token)), token])
-    return now._replace(
-        step=now.step + 1,
-        tokens=now.tokens.at[:, now.step].set(token),
-        scores=now.scores + score,
-        done=now.done | logit_rules.is_among(token, how.end_tokens),
+    if decoding.temperature and keys is not None:
+        ranking = logit_rules.keep_likeliest(logits / decoding.temperature, decoding.settings)
+        ranking += gumbel(keys + state.step.astype(jnp.uint32), logits.shape[1])
+    token = jnp.where(state.done, decoding.end, ranking.argmax(-1))
+    score = jnp.where(state.done, 0, jax.nn.log_softmax(logits)[jnp.arange(len(token)), token])
+    return state._replace(
+        step=state.step + 1,
+        tokens=state.tokens.at[:, state.step].set(token),
+        scores=state.scores + score,
+        done=state.done | logit_rules.is_among(token, decoding.end_tokens),
     )
 
 
 def _search_beams(
-    writer: Writer, params: Params, context: _Context, start: _Progress, how: Decoding
-) -> tuple[Int[Array, "prompt most"], Float[Array, " prompt"]]:
-    """Each prompt's best text, and its log-probability over its length to the power of the length penalty."""
+    writer: Writer, params: Params, context: _Context, start: _State, decoding: Decoding
+) -> tuple[Int[Array, "prompt max_tokens"], Float[Array, " prompt"]]:
+    """Gives each prompt's best text, and its log-probability over its length to the power of the length penalty."""
     prompts = len(start.tokens)
-    width = how.settings.num_beams
-    context, start = jax.tree.map(lambda x: jnp.repeat(x, width, axis=0) if x.ndim else x, (context, start))
-    is_first_beam = jnp.arange(prompts * width) % width == 0  # The others would only repeat it.
+    num_beams = decoding.settings.num_beams
+    context, start = jax.tree.map(lambda x: jnp.repeat(x, num_beams, axis=0) if x.ndim else x, (context, start))
+    is_first_beam = jnp.arange(prompts * num_beams) % num_beams == 0  # The others would only repeat it.
     start = start._replace(scores=jnp.where(is_first_beam, 0.0, _EXCLUDED))
     none_finished = _Beams(
-        start.tokens.reshape(prompts, width, -1),
-        jnp.full((prompts, width), _EXCLUDED),
-        jnp.zeros((prompts, width), bool),
+        start.tokens.reshape(prompts, num_beams, -1),
+        jnp.full((prompts, num_beams), _EXCLUDED),
+        jnp.zeros((prompts, num_beams), bool),
     )
 
-    def advance(state: tuple[_Progress, _Beams]) -> tuple[_Progress, _Beams]:
-        now, finished = state
-        return _extend_beams(_read_last_token(writer, params, context, now), finished, context, how)
+    def advance(carry: tuple[_State, _Beams]) -> tuple[_State, _Beams]:
+        state, finished = carry
+        return _extend_beams(_feed_last_token(writer, params, context, state), finished, context, decoding)
 
-    first = _extend_beams(start, none_finished, context, how)
-    _, finished = jax.lax.while_loop(lambda state: _goes_on(state[0], how), advance, first)
+    first = _extend_beams(start, none_finished, context, decoding)
+    _, finished = jax.lax.while_loop(lambda carry: _is_unfinished(carry[0], decoding), advance, first)
     return finished.tokens[:, 0], finished.scores[:, 0]
 
 
-def _extend_beams(now: _Progress, finished: _Beams, context: _Context, how: Decoding) -> tuple[_Progress, _Beams]:
-    """One step of beam search, with transformers' rules for ranking texts and for stopping."""
-    prompts, width = finished.scores.shape
-    vocab_size = now.logits.shape[1]
-    length = now.step + 1
-    done = now.done.reshape(prompts, width)[:, 0]
+def _extend_beams(state: _State, finished: _Beams, context: _Context, decoding: Decoding) -> tuple[_State, _Beams]:
+    """Takes one step of beam search, with transformers' rules for ranking texts and for stopping."""
+    prompts, num_beams = finished.scores.shape
+    vocab_size = state.logits.shape[1]
+    length = state.step + 1
+    done = state.done.reshape(prompts, num_beams)[:, 0]
 
-    # There are enough candidates that `width` of them go on, even if every beam also ends in every way.
-    log_probs = _constrain(jax.nn.log_softmax(now.logits.astype(jnp.float32)), now, context, how)
-    totals = (now.scores[:, None] + log_probs).reshape(prompts, -1)
-    scores, best = jax.lax.top_k(totals, min(max(2, 1 + len(how.end_tokens)), vocab_size) * width)
-    parents = jnp.arange(prompts)[:, None] * width + best // vocab_size
-    tokens = now.tokens[parents].at[:, :, now.step].set(best % vocab_size)
-    ends = logit_rules.is_among(best % vocab_size, how.end_tokens) | (length == how.most)
+    log_probs = _constrain(jax.nn.log_softmax(state.logits.astype(jnp.float32)), state, context, decoding)
+    totals = (state.scores[:, None] + log_probs).reshape(prompts, -1)
+    # There are enough candidates that `num_beams` of them go on, even if every beam also ends in every way.
+    candidates_per_beam = min(max(2, 1 + len(decoding.end_tokens)), vocab_size)
+    scores, best = jax.lax.top_k(totals, candidates_per_beam * num_beams)
+    parents = jnp.arange(prompts)[:, None] * num_beams + best // vocab_size
+    tokens = state.tokens[parents].at[:, :, state.step].set(best % vocab_size)
+    ends = logit_rules.is_among(best % vocab_size, decoding.end_tokens) | (length == decoding.max_tokens)
 
-    just_finished = ends & (jnp.arange(ends.shape[1]) < width) & ~done[:, None]
-    final_scores = jnp.where(just_finished, scores / _length_norm(length, how), _EXCLUDED)
+    just_finished = ends & (jnp.arange(ends.shape[1]) < num_beams) & ~done[:, None]
+    final_scores = jnp.where(just_finished, scores / _length_norm(length, decoding), _EXCLUDED)
     joined = jax.tree.map(
         lambda old, new: jnp.concatenate([old, new], axis=1), finished, _Beams(tokens, final_scores, just_finished)
     )
-    kept = jax.lax.top_k(joined.scores, width)[1]
+    kept = jax.lax.top_k(joined.scores, num_beams)[1]
     finished = jax.tree.map(lambda field: _take(field, kept), joined)
 
-    running_scores, running = jax.lax.top_k(scores + ends * _EXCLUDED, width)
+    running_scores, running = jax.lax.top_k(scores + ends * _EXCLUDED, num_beams)
     parents = _take(parents, running).reshape(-1)
-    done |= _cannot_improve(finished, running_scores[:, 0], length, how)
-    return now._replace(
+    done |= _cannot_improve(finished, running_scores[:, 0], length, decoding)
+    state = state._replace(
         step=length,
-        cache=jax.tree.map(lambda field: field[parents], now.cache),
-        tokens=_take(tokens, running).reshape(now.tokens.shape),
+        cache=jax.tree.map(lambda field: field[parents], state.cache),
+        tokens=_take(tokens, running).reshape(state.tokens.shape),
         scores=running_scores.reshape(-1),
-        done=jnp.repeat(done, width),
-    ), finished
+        done=jnp.repeat(done, num_beams),
+    )
+    return state, finished
 
 
-def _cannot_improve(finished: _Beams, best_running: Array, length: Array, how: Decoding) -> Bool[Array, " prompt"]:
+def _cannot_improve(finished: _Beams, best_running: Array, length: Array, decoding: Decoding) -> Bool[Array, " prompt"]:
+    """Tells for each prompt whether its search may stop, by the rule that `early_stopping` names."""
     is_full = finished.filled.all(1)
-    if how.settings.early_stopping is True:
+    if decoding.settings.early_stopping is True:
         return is_full
-    if how.settings.early_stopping == "never" and how.settings.length_penalty > 0:
-        length = jnp.asarray(how.most)
-    return is_full & (best_running / _length_norm(length, how) <= finished.scores.min(1))
+    if decoding.settings.early_stopping == "never" and decoding.settings.length_penalty > 0:
+        length = jnp.asarray(decoding.max_tokens)
+    return is_full & (best_running / _length_norm(length, decoding) <= finished.scores.min(1))
 
 
-def _length_norm(length: Array, how: Decoding) -> Array:
-    return length.astype(jnp.float32) ** how.settings.length_penalty
+def _length_norm(length: Array, decoding: Decoding) -> Array:
+    return length.astype(jnp.float32) ** decoding.settings.length_penalty
 
 
 def _take(field: Array, chosen: Int[Array, "prompt beam"]) -> Array:

@@ -15,22 +15,23 @@ class History(NamedTuple):
 
     prefix: Int[Array, "row token"]
     prefix_lengths: Int[Array, " row"]
-    written: Int[Array, "row most"]
+    written: Int[Array, "row max_tokens"]
     step: Array
 
     def lengths(self) -> Int[Array, "row 1"]:
         return self.prefix_lengths[:, None] + self.step
 
     def tokens(self) -> Int[Array, "row place"]:
-        """The written tokens straight after the prefix. Places past `lengths` hold anything."""
-        rows, most = self.written.shape
-        places = self.prefix_lengths[:, None] + jnp.arange(most)
-        return jnp.pad(self.prefix, ((0, 0), (0, most))).at[jnp.arange(rows)[:, None], places].set(self.written)
+        """Joins each row's prefix and its generated tokens. The places past `lengths` hold anything."""
+        rows, max_tokens = self.written.shape
+        places = self.prefix_lengths[:, None] + jnp.arange(max_tokens)
+        return jnp.pad(self.prefix, ((0, 0), (0, max_tokens))).at[jnp.arange(rows)[:, None], places].set(self.written)
 
 
 def apply_rules(
     scores: Float[Array, "row vocab"], history: History, settings: GenerationSettings, end_tokens: tuple[int, ...]
 ) -> Float[Array, "row vocab"]:
+    """Applies the repetition penalty, and sets the score of each token that may not come next to minus infinity."""
     vocabulary = jnp.arange(scores.shape[1])
     if settings.repetition_penalty != 1:
         penalised = jnp.where(scores < 0, scores * settings.repetition_penalty, scores / settings.repetition_penalty)
@@ -73,7 +74,7 @@ def _only(vocabulary: Array, chosen: tuple[int, ...]) -> Array:
 
 
 def _repeats_ngram(history: History, size: int, vocab_size: int) -> Bool[Array, "row vocab"]:
-    """Which next tokens would complete a run of `size` tokens that the row already has."""
+    """Marks the next tokens that would complete a run of `size` tokens that the row already has."""
     tokens = history.tokens()
     lengths = history.lengths()
     places = jnp.arange(tokens.shape[1])

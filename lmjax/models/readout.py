@@ -65,7 +65,7 @@ def pool_tokens(
 
 
 def _pool_one_way(tokens: Array, members: AnyArray, ranks: Array, mode: str) -> Float[Array, "row slot width"]:
-    """`ranks` counts each segment's tokens from 1."""
+    """Pools by one mode. `members` marks each text's tokens in a packed row, and `ranks` counts them from 1."""
     if mode == "mean":
         return average(tokens, members)
     if mode == "sqrt_mean":

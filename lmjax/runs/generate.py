@@ -65,14 +65,17 @@ def _outputs(model: Model, prompts: Iterable[str], config: GenerateConfig) -> It
     length = model.config.max_length
     if is_causal:  # The prompt and what is written after it share the model's length.
         length -= config.max_tokens
-    room = model.tokenizer.room(length)
-    require(room > 0, f"--max_tokens={config.max_tokens} exceeds the model's {model.config.max_length}. Lower it.")
+    token_limit = model.tokenizer.room(length)
+    require(
+        token_limit > 0,
+        f"--max_tokens={config.max_tokens} exceeds the model's {model.config.max_length}. Lower it.",
+    )
 
     cut_count = 0
     for number, chunk in enumerate(chunks(prompts, _CHUNK)):
         # An empty --prompt asks for free text, but an empty line of a file asks for nothing.
         asked = {index: prompt for index, prompt in enumerate(chunk) if prompt.strip() or config.input is None}
-        fitted = {index: _fitted(model.tokenizer, prompt, room, is_causal) for index, prompt in asked.items()}
+        fitted = {index: _truncated(model.tokenizer, prompt, token_limit, is_causal) for index, prompt in asked.items()}
         seed = config.seed + (number << 32)
         texts = model.generate(list(fitted.values()), config.max_tokens, config.temperature, seed)
         written = dict(zip(fitted, texts, strict=True))
@@ -84,18 +87,20 @@ def _outputs(model: Model, prompts: Iterable[str], config: GenerateConfig) -> It
             yield output
     if cut_count:
         kept = "last" if is_causal else "first"
-        logger.warning(f'Prompts cut to their {kept} {room} tokens: {cut_count:,}. Their outputs have "cut": true.')
+        logger.warning(
+            f'Prompts cut to their {kept} {token_limit} tokens: {cut_count:,}. Their outputs have "cut": true.'
+        )
 
 
-def _fitted(tokenizer: Tokenizer, prompt: str, room: int, keep_end: bool) -> str:
-    """Cuts a prompt to `room` tokens. A causal model goes on from the prompt's end, so it must keep that."""
+def _truncated(tokenizer: Tokenizer, prompt: str, token_limit: int, keep_end: bool) -> str:
+    """Cuts a prompt to that many tokens. A causal model goes on from the prompt's end, so it must keep that."""
     while True:  # What remains may be tokenized otherwise, so it is counted again.
         offsets = tokenizer.encode([prompt])[0].offsets
-        if len(offsets) <= room:
+        if len(offsets) <= token_limit:
             return prompt
         if keep_end:
-            end_of_dropped = offsets[-room - 1, 1]
+            end_of_dropped = offsets[-token_limit - 1, 1]
             prompt = prompt[max(end_of_dropped, 1) :]
         else:
-            start_of_dropped = offsets[room, 0]
+            start_of_dropped = offsets[token_limit, 0]
             prompt = prompt[: min(start_of_dropped, len(prompt) - 1)]

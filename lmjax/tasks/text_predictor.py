@@ -50,7 +50,7 @@ class TextPredictor(Predictor):
             index: Framed.of(marks[index].segment.get("answer", [])) for row in packed.rows for index in row
         }
         longest = max(sum(len(answers[index].ids) for index in row) for row in packed.rows)
-        shape = packed.shape._replace(length=1 << max(longest - 1, self._decoding.most - 1, 1).bit_length())
+        shape = packed.shape._replace(length=1 << max(longest - 1, self._decoding.max_tokens - 1, 1).bit_length())
         targets = replace(packed, texts=answers, shape=shape).inputs()
         return {"inputs": packed.inputs(), "written": targets.shifted(self._decoding.start), "targets": targets.ids}
 
