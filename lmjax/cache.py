@@ -65,7 +65,7 @@ def _checksum_file(folder: Path) -> Path:
 
 
 def _checksums(folder: Path) -> dict[str, int]:
-    """Every byte is read, since a crash can leave zeros in a file whose size and time look right.
+    """Gives each file's CRC-32, since a crash can leave zeros in a file whose size and time look right.
 
     Links are passed over: they lead to other entries, which have checksums of their own.
     """

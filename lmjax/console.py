@@ -58,7 +58,10 @@ def show_log() -> None:
 
 
 class _EscapingHandler(logging.Handler):
-    """Rewrites each record for the handlers after it. A logger's filter would not see its children's records."""
+    """Escapes the control codes in each record, for the handlers after it.
+
+    It is no filter, because a logger's filter would not see its children's records.
+    """
 
     def emit(self, record: logging.LogRecord) -> None:
         record.msg = printable(record.getMessage())

@@ -45,8 +45,9 @@ def settings(cls: T) -> T:
 def unknown_setting(name: str, known: Collection[str], prefix: str) -> UserError:
     """Gives the error for a name that is no setting, with the nearest one that is. `prefix` leads both names."""
     message = f"There is no setting {prefix}{name}."
-    for nearest in difflib.get_close_matches(name.partition(".")[0], known, 1):
-        message += f" Did you mean {prefix}{nearest}?"
+    nearest = difflib.get_close_matches(name.partition(".")[0], known, n=1)
+    if nearest:
+        message += f" Did you mean {prefix}{nearest[0]}?"
     return UserError(message)
 
 

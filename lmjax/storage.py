@@ -16,6 +16,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MARK_LENGTH = 8
 
 _open_drafts: set[Path] = set()
+"""The temporary files and folders that this process is writing, and has not yet moved into place."""
 
 
 def remove(path: Path) -> None:
@@ -79,7 +80,7 @@ def staged(path: Path, shared: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def staged_folder(folder: Path) -> Iterator[Path]:
-    """The same for a folder that may exist. The files that the block does not write stay."""
+    """Gives a draft folder, whose files move into `folder` after the block. Other files already there stay."""
     if not folder.exists():
         with staged(folder.resolve()) as draft:
             yield draft

@@ -23,6 +23,8 @@ from lmjax.objectives.rows import Corpus, RowsObjective
 from lmjax.text.tokenizer import Tokenizer
 
 _PROBED_ROWS = 4
+_ROUNDING_SHARE = 0.02
+"""The share by which losses may differ between two batch sizes through rounding alone."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class CustomRows(RowsObjective):
         self.config, self.module = config, _Model(encoder, config.head(encoder.vocab_size))
         self.blueprint = Blueprint(self.module, self.batch(0, 0.0, np.arange(1)))
         self.coefficients = {"custom": 1.0}
-        self.couples_rows = self._find_coupling()
+        self.couples_rows = self._loss_couples_rows()
 
     def examples(self, rows: Rows, keys: np.ndarray, held_out: bool) -> Batch:
         inputs, name = rows.inputs, f"{type(self.config).__name__}.example"
@@ -104,7 +106,7 @@ class CustomRows(RowsObjective):
             return super().held_out_batches(available)
         return max(available // self.batch_size, 1) * self.batch_size, self.batch_size
 
-    def _find_coupling(self) -> bool:
+    def _loss_couples_rows(self) -> bool:
         """Whether a row's loss changes with the batch's other rows, or with their number.
 
         The head and the loss are tried on a few real examples, with random vectors and random weights.
@@ -137,7 +139,8 @@ class CustomRows(RowsObjective):
         # Another number of rows is another program, which may round otherwise.
         losses = together[0]
         losses_when_doubled = tried_on(2 * list(range(_PROBED_ROWS)))[0, :_PROBED_ROWS]
-        return bool(np.nansum(np.abs(losses_when_doubled - losses)) > 0.02 * np.nansum(np.abs(losses)))
+        change = np.nansum(np.abs(losses_when_doubled - losses))
+        return bool(change > _ROUNDING_SHARE * np.nansum(np.abs(losses)))
 
 
 def fingerprint_code(objective: CustomObjective) -> str:

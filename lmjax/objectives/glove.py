@@ -22,7 +22,8 @@ from lmjax.vectors.glove_kernel import Side, learn_pairs
 _SIDES = ("encoder", "contexts")
 _LARGEST_BATCH, _FEWEST_STEPS = 1 << 18, 8
 EVAL_TOKENS = 100_000
-_EVAL_PAIRS, _EVAL_LOGITS = 1000, 1 << 22
+_EVAL_PAIRS = 1000
+_EVAL_LOGITS = 1 << 22
 
 
 class Glove:

@@ -19,7 +19,7 @@ _SPECTRAL = SpectralConfig(window=2, iterations=4)
 
 
 def token_vectors(streams: Sequence[TokenStream], vocab_size: int, width: int, seed: int) -> np.ndarray:
-    """Of unit length, from a sample of each stream. A token that is not there gets zeros."""
+    """Learns a unit vector for each token from a sample of each stream. A token that is not there gets zeros."""
     ids = np.concatenate([stream.sample(_MOST_TOKENS // len(streams)).ids for stream in streams])
     with tempfile.TemporaryDirectory() as folder:
         corpus = WordCorpus(TokenStream(ids, ids[:0], np.zeros(1, int)), None, vocab_size, "", Path(folder))

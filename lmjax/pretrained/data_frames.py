@@ -17,7 +17,7 @@ def input_rows(inputs: Iterable[Any], columns: Sequence[str]) -> list[Any]:
     if names is None:
         return _texts(inputs) if hasattr(inputs, "isna") else as_list(inputs)
     frame: Any = inputs
-    cells = [_texts(frame[name]) for name in _chosen(names, columns)]
+    cells = [_texts(frame[name]) for name in _find_columns(names, columns)]
     if len(cells) == 1:
         return cells[0]
     return list(zip(*cells, strict=True))
@@ -30,8 +30,8 @@ def _column_names(inputs: Any) -> list[Any] | None:
     return None
 
 
-def _chosen(names: Sequence[Any], columns: Sequence[str]) -> list[Any]:
-    """A frame of one column needs no particular name."""
+def _find_columns(names: Sequence[Any], columns: Sequence[str]) -> list[Any]:
+    """Finds the frame's names for the wanted columns. A frame of one column needs no particular name."""
     if len(names) == len(columns) == 1:
         return list(names)
     spelled = [str(name) for name in names]

@@ -63,7 +63,10 @@ class Embedder:
         normalize: bool | None = None,
         prompt_name: str | None = None,
     ) -> EmbeddingPlan:
-        """Another pooling or layer leaves out the model's dense layers, which were trained on its own."""
+        """Changes the model's own steps by the caller's options.
+
+        Another pooling or layer leaves out the model's dense layers, which were trained on its own pooling.
+        """
         embedding = self._own
         count = self._encoder.config.layers + 1
         choices = ", ".join(get_args(TextPooling))
@@ -75,7 +78,8 @@ class Embedder:
         )
         require(pooling in (None, "mean") or count > 1, "Word vectors are pooled by their mean. Use --pooling=mean.")
         require(-count <= layer < count, f"--layer={layer} is outside this model's layers, 0 to {count - 1}.")
-        layer = layer % count - count
+        if layer >= 0:
+            layer -= count
         if pooling not in (None, embedding.pooling) or layer != -1:
             embedding = replace(embedding, pooling=pooling or embedding.pooling, layers=(), truncate_dim=None)
         if normalize is not None:

@@ -1,4 +1,4 @@
-"""Between a `Model` and a folder of transformers or sentence-transformers: which of our tasks are which heads."""
+"""Converts between a `Model` and a transformers or sentence-transformers folder, matching our tasks to their heads."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -57,6 +57,7 @@ def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
         embedding = pipeline.embedding
         task = _our_task(read_pipeline_head(config_path, len(pipeline.head["bias"])))
         head = Head(task, embedding.pooling, max_length, embedding=embedding)
+        # Our head multiplies its input by this scale, and theirs does not.
         kernel = pipeline.head["kernel"] / np.float32(embedding.head_scale(config.width))
         weights["head"] = {"segment": {"kernel": kernel, "bias": pipeline.head["bias"]}}
     elif theirs := checkpoint.head:
@@ -179,6 +180,7 @@ def _export_with_dense_head(folder: Path, encoder: Checkpoint, head: Head, weigh
 
 
 def _exportable_head(head: Head) -> TaskHead:
+    """Gives transformers' head for this one, or raises an error that names what transformers lacks."""
     theirs = their_head(head.task)
     if head.readout:
         lacking = "a readout"

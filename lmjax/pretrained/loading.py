@@ -76,7 +76,7 @@ def find_tokenizer(name: str, flag: str) -> Tokenizer:
 
 
 def _report_checkpoint(name: str, weights_parent: Path, described: Path) -> None:
-    """Says so if the weights are a checkpoint's. It is a warning unless the user named that checkpoint."""
+    """Logs that the weights are a checkpoint's, if they are. It warns unless the user named that checkpoint."""
     if weights_parent == described or not weights_parent.name.isdecimal():
         return
     progress = describe_progress(weights_parent)

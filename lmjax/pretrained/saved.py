@@ -92,7 +92,9 @@ def read_description(folder: Path) -> Description:
 def _read_head(stored: dict[str, Any] | None) -> Head | None:
     if not stored:
         return None
-    readout = stored.get("readout") and ReadoutConfig(**stored["readout"])
+    readout = stored.get("readout")
+    if readout:
+        readout = ReadoutConfig(**readout)
     require(not readout or readout.hidden, "its readout has no hidden size")
     embedding = _read_embedding(stored.get("embedding"))
     head = Head(**{**stored, "task": task_from_json(stored["task"]), "readout": readout, "embedding": embedding})

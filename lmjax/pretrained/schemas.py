@@ -29,7 +29,7 @@ class _Cloze(NamedTuple):
 
 
 def _mask_span(model: Model, text: str, span: Span, encoding: Encoding) -> _Cloze:
-    """Of a text that is longer than the model, the stretch around the span is kept."""
+    """Masks the span's tokens. Of a text that is longer than the model takes, the stretch around the span is kept."""
     tokenizer = model.tokenizer
     room = tokenizer.room(model.config.max_length)
     start, end = covering(encoding.offsets, span) or (0, 0)
@@ -71,7 +71,7 @@ class SchemaCloze:
         return [_mask_span(self._model, *pair, encoding) for pair, encoding in zip(marked, encodings, strict=True)]
 
     def _likelihoods(self, params: Params, clozes: Sequence[_Cloze]) -> list[float]:
-        """For each text, the mean log-probability of its masked tokens."""
+        """Gives for each text the mean log-probability of its masked tokens."""
         means = [0.0] * len(clozes)
         for index, column, scores in self._guesser(params, [cloze.text for cloze in clozes]):
             hidden = clozes[index].hidden

@@ -13,7 +13,7 @@ _OUR_KEY = "lmjax_squad"
 
 
 def imported_squad(config_path: Path) -> Squad:
-    """The task with the settings that an export stored. Another SQuAD 2.0 model gets transformers' threshold of 0."""
+    """Gives the task with the settings that an export stored. Another SQuAD 2.0 model gets a threshold of 0."""
     by_task = read_json(config_path).get(_CONFIG_KEY)
     if not isinstance(by_task, dict) or _OUR_KEY not in by_task:
         threshold = 0.0 if was_trained_to_abstain(config_path.parent) else None
@@ -28,5 +28,5 @@ def imported_squad(config_path: Path) -> Squad:
 
 
 def squad_settings(task: Squad) -> dict[str, Any]:
-    """The entries of config.json from which `imported_squad` gives the task back."""
+    """Gives the entries of config.json from which `imported_squad` restores the task."""
     return {_CONFIG_KEY: {_OUR_KEY: {"threshold": task.threshold, "max_answer_characters": task.max_answer_characters}}}

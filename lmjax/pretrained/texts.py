@@ -16,7 +16,7 @@ _CHUNK = 4096  # texts to tokenize at a time
 
 
 def checked_texts(texts: Iterable[Any], split: bool = False, column: str = "text") -> list[Any]:
-    """The texts as a list. Each must be a string, or with `split` a list of words. A data frame gives `column`."""
+    """Lists the texts. Each must be a string, or with `split` a list of words. A data frame gives `column`."""
     texts = input_rows(texts, [column])
     for index, text in enumerate(texts):
         if isinstance(text, str):

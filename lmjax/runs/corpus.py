@@ -23,6 +23,7 @@ from lmjax.workers import core_count
 WIKIPEDIA = "data/enwiki-latest-pages-articles.xml.bz2"
 _DOWNLOAD = f"curl -L --create-dirs -o {WIKIPEDIA} https://dumps.wikimedia.org/enwiki/latest/{Path(WIKIPEDIA).name}"
 _FEWEST_TOKENS = 20
+# A sample skips files only while it still reads this many of them, and this many bytes for each byte that it keeps.
 _FEWEST_SAMPLED_FILES = 256
 _READ_PER_SAMPLED_BYTE = 20
 
@@ -108,8 +109,9 @@ class Text:
         self._holds_out = holds_out
         self._workers = workers or core_count()
 
-        # A run that has begun keeps its encodings, which another release of the detector may judge otherwise.
+        # A run that lmjax's first release began goes on reading its text by that release's rules.
         has_first_rules = recorded["rules_version"] == 1
+        # A run that has begun keeps its encodings, which another release of the detector may judge otherwise.
         kept = recorded.get("encodings", {}).get(self.contents, {})
         rules = CorpusRules(has_first_rules, {files[int(index)]: encoding for index, encoding in kept.items()})
         options = CorpusOptions(**{option.name: getattr(data, option.name) for option in fields(CorpusOptions)})
@@ -127,7 +129,7 @@ class Text:
         return (paragraph for _, paragraph in paragraphs_of(self._passages(self.files)))
 
     def sample(self, size: int) -> Iterator[str]:
-        """Paragraphs of about this many bytes in all, from all over the corpus.
+        """Yields paragraphs of about this many bytes in all, from all over the corpus.
 
         Of a corpus that is far larger and has many files, only evenly spaced files are read.
         """
@@ -160,7 +162,7 @@ def _size_of(passage: Passage) -> int:
 
 
 def mixed_sample(texts: Sequence[Text], temperature: float, size: int) -> Iterator[str]:
-    """The text that one vocabulary is learned from: a sample of each corpus, repeated if it is short of its share."""
+    """Yields the text to learn one vocabulary from: a sample of each corpus, repeated if short of its share."""
     sizes = [sum(map(utf8_size, text.read())) for text in texts]
     for text, share in zip(texts, shares(sizes, temperature), strict=True):
         wanted = math.ceil(share * min(sum(sizes), size))

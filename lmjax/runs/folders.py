@@ -83,7 +83,7 @@ def _scratch_folder(name: str) -> Iterator[Path]:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """The system releases the lock when its process ends, however that happens."""
+    """Locks a folder on a disk. The system releases the lock when its process ends, however that happens."""
     existed = path.exists()
     lock_file = path / _LOCK
     is_users_file = lock_file.is_file() and lock_file.stat().st_size > 0 and not (path / RUN).exists()
@@ -139,7 +139,7 @@ class _Uploader:
     def __call__(self) -> None:
         self.lock.check()
         files = self._files()
-        # A description says that its folder is whole, so it goes last.
+        # A model's lmjax.json says that its folder is whole, so it goes last.
         for name in sorted(files, key=lambda name: (name != RUN, name.endswith(DESCRIPTION_FILE))):
             if self.sent.get(name) != files[name]:
                 buckets.upload(self.copy / name, f"{self.url}/{name}")

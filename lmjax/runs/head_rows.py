@@ -12,7 +12,7 @@ _FRESH_STD = 0.02  # as in any new head
 
 
 def shared_labels(task: Task, trained: Task) -> dict[int, int]:
-    """Maps the place of each of the task's labels that the trained task has too to its place there."""
+    """Maps the index of each label that both tasks have, in the new task, to its index in the trained one."""
     if isinstance(task, Tag) and isinstance(trained, Tag):
         return _same_names(task.labels, trained.standard_labels) | _same_names(task.labels, trained.labels)
     if not (isinstance(task, Classify | MultiLabel) and isinstance(trained, Classify | MultiLabel)):

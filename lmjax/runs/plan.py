@@ -179,9 +179,8 @@ def _days(config: PlanConfig, topology: Topology, phases: list[Phase]) -> float 
     train = config.train
     if train.minutes or not topology.chip:
         return train.minutes and train.minutes / 1440
-    if isinstance(
-        config.model, VectorsConfig
-    ):  # Its steps move rows of tables, so their FLOPs say nothing of the time.
+    # Word vectors' steps move rows of tables, so their FLOPs say nothing of the time.
+    if isinstance(config.model, VectorsConfig):
         return None
     flops = _steps(config, phases) * sum(phase["share"] * phase["model_flops"] for phase in phases)
     return flops / (topology.chip.teraflops * 1e12 * len(topology.devices) * config.utilization) / _SECONDS_IN_DAY

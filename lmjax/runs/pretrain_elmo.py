@@ -70,14 +70,14 @@ def rehearsal(config: Any, dtype: DTypeName, devices: int) -> LanguageModel:
 
 
 def _lexicon(text: Text, any_script: bool) -> WordTokenizer:
-    """Every word of a text, however rare."""
+    """Gives a vocabulary of every word of a text, however rare."""
     lexicon = cached_tokenizer(text.read, text.key, _EVERY_WORD, text.cache, any_script)
     assert isinstance(lexicon, WordTokenizer)
     return lexicon
 
 
 def vocabulary(sources: Sources, config: VocabularyConfig) -> WordTokenizer:
-    """The words that the softmax predicts. Imported and fine-tuned models have no softmax, so they get new ones."""
+    """Gives the words that the softmax predicts. Imported and fine-tuned models have no softmax, and get new ones."""
     if sources.start and "softmax" in sources.start.weights:
         assert isinstance(sources.start.tokenizer, WordTokenizer)
         return sources.start.tokenizer
@@ -91,7 +91,7 @@ def vocabulary(sources: Sources, config: VocabularyConfig) -> WordTokenizer:
 def spelled_texts(
     sources: Sources, tokenizer: WordTokenizer, most_held_out: int
 ) -> tuple[tuple[SpelledText, SpelledText], dict[str, Any]]:
-    """The text to learn from and the one to score, with what the result says of them.
+    """Gives the training text and the held-out one, and the counts that the run's result reports of them.
 
     The CNN reads every word, also those that the softmax lacks.
     """
@@ -105,4 +105,6 @@ def spelled_texts(
         targets = np.concatenate([np.arange(FIRST_WORD), tokenizer.look_up(lexicon.words)])
         return SpelledText(ids, lexicon.spellings(), targets)
 
-    return (spelled(train.ids, sources.texts[0]), spelled(held_out.ids[:most_held_out], sources.texts[-1])), report
+    train_text = spelled(train.ids, sources.texts[0])
+    held_out_text = spelled(held_out.ids[:most_held_out], sources.texts[-1])
+    return (train_text, held_out_text), report

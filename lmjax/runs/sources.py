@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 EVAL_FILES = Omission("eval_files_in_train", "files of --data.train that --data.eval names too")
 
 _DEFAULT_WORKDIR = "runs/pretrain"
-_NOTABLE_OVERLAP = 5
+_NOTABLE_OVERLAP_PERCENT = 5
 
 
 def initial_model(config: PretrainConfig, kind: type[EncoderConfig]) -> Model | None:
@@ -56,6 +56,8 @@ class Tokens(NamedTuple):
 
 @dataclass(frozen=True)
 class Sources:
+    """A pretraining run's corpora, and the model that it starts from, if any."""
+
     train: list[Text]
     """One corpus, or with a temperature one for each entry of --data.train."""
     eval: list[Text]
@@ -63,6 +65,7 @@ class Sources:
     holds_out: bool
     """Whether a part of the training text is set aside to be scored."""
     rules_version: int
+    """The version of the rules by which text is read and held out. A resumed run keeps those that it began with."""
     contents: dict[str, str | None]
     """The hashes of all the files that --data.train and --data.eval name."""
     shared_files: int
@@ -101,7 +104,7 @@ class Sources:
 
         train = corpora(data.train, "--data.train", train_files)
         held_out = corpora(data.eval, "--data.eval", eval_files)
-        contents = {"data.train": _contents(train_files, train), "data.eval": _contents(eval_files, held_out)}
+        contents = {"data.train": _hash_of_files(train_files, train), "data.eval": _hash_of_files(eval_files, held_out)}
         start = initial_model(config, kind)
         return cls(train, held_out, start, holds_out, recorded["rules_version"], contents, len(dropped))
 
@@ -111,6 +114,7 @@ class Sources:
 
     @property
     def has_first_rules(self) -> bool:
+        """Whether lmjax's first release began the run, so that it goes on reading its text as that release did."""
         return self.rules_version == 1
 
     def open(self, config: PretrainConfig, **more: str | None) -> AbstractContextManager[Workdir]:
@@ -151,6 +155,7 @@ class Sources:
         return Tokens([stream for stream, _ in train], [stream for stream, _ in held_out], report)
 
     def _held_out_name(self) -> str | None:
+        """Says, for run.json, where the held-out text comes from."""
         if self.holds_out:
             return "end" if self.has_first_rules else "spread"
         return "data.eval" if self.eval else None
@@ -158,6 +163,7 @@ class Sources:
     def _overlap(
         self, train: Sequence[tuple[TokenStream, Tokenizer]], held_out: Sequence[tuple[TokenStream, Tokenizer]]
     ) -> float | None:
+        """Gives the percentage of the held-out text that is in the training text too, and warns if it is notable."""
         if not held_out:
             return None
 
@@ -171,7 +177,7 @@ class Sources:
         ]
         parent = self.train[0].cache.local / "overlaps"
         share = cached(parent, key, measure, lambda folder: read_json(folder / "overlap.json")["share"])
-        if share >= _NOTABLE_OVERLAP:
+        if share >= _NOTABLE_OVERLAP_PERCENT:
             logger.warning(f"{share:.0f}% of the held-out text stands in the training text too.")
         return share
 
@@ -184,8 +190,8 @@ def _without(files: Sequence[File], others: Sequence[File]) -> list[File]:
     return [file for file in files if identity(file) not in excluded]
 
 
-def _contents(files: Sequence[File], texts: Sequence[Text]) -> str | None:
-    """The hash of all of a flag's files. A text of the same files has it already."""
+def _hash_of_files(files: Sequence[File], texts: Sequence[Text]) -> str | None:
+    """Gives the hash of all of a flag's files. A corpus of the same files has computed it already."""
     if not files:
         return None
     return next((text.contents for text in texts if text.files == files), None) or fingerprint(files)

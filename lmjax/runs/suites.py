@@ -91,7 +91,9 @@ def _sweep_task(config: SweepConfig) -> dict[str, Any]:
 
     plan = {(a, b, c): [run(a, b, c, seed) for seed in grid[3]] for a, b, c in itertools.product(*grid[:3])}
     settings: list[dict[str, Any]] = []
-    task, best_runs = read_splits(base, recorded_data(next(iter(plan.values()))[0].workdir or "")).task, []
+    first_run = next(iter(plan.values()))[0]
+    task = read_splits(base, recorded_data(first_run.workdir or "")).task
+    best_runs = []
     for (size, rate, epochs), runs in plan.items():
         logger.info(f"\nSetting {len(settings) + 1} of {len(plan)}: batch {size}, rate {rate:g}, {epochs:g} epochs")
         results = list(map(finetune_task, runs))

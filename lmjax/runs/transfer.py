@@ -104,7 +104,10 @@ def _with_tagging(config: FinetuneConfig, crf: bool, scheme: Scheme) -> Finetune
 
 
 def transfer(model: Model, task: Task, examples: Iterable[Any], config: FinetuneConfig) -> Transfer:
-    """A trained head that fits the task is kept. Of one for other labels, the rows of the shared labels are."""
+    """Describes the model to fine-tune, and gives the weights that it starts from.
+
+    A trained head that fits the task is kept. Of a head for other labels, the rows of the shared labels are kept.
+    """
     readout = choose_readout(config.readout, task, model)
     as_text = _as_text(model, task, config, bool(readout))
     shape = _encoder_config(model.config, config.dropout, keeps_decoder=as_text)
@@ -184,8 +187,10 @@ def _with_trained_weights(
         return replace(head, pooling=_pooling(model, head, config, family)), given
 
     keeps_sigmoid = old.activation == "sigmoid" and _has_targets_from_0_to_1(head.task, examples)
-    task = replace(head.task, mean=0.0, std=1.0) if keeps_sigmoid and isinstance(head.task, Regress) else head.task
-    kept = task.through(old.task)
+    task = head.task
+    if keeps_sigmoid and isinstance(task, Regress):  # A sigmoid cannot give standardised targets.
+        task = replace(task, mean=0.0, std=1.0)
+    kept = task.through(old.task)  # the task as the trained head answers it, or None if that head does not fit
     shared = {} if kept else shared_labels(task, old.task)
     trained_pooling = old.pooling if kept or shared else None
     head = replace(head, task=kept or head.task, pooling=_pooling(model, head, config, family, trained_pooling))
@@ -268,7 +273,7 @@ def _word_vectors(model: Model, config: FinetuneConfig, has_readout: bool) -> Mo
 def _pooling(
     model: Model, head: Head, config: FinetuneConfig, family: FamilyName | None, trained: str | None = None
 ) -> str | None:
-    """`trained` is the pooling of a head whose weights can be kept."""
+    """Chooses how the head pools a text's tokens. `trained` is the pooling of a head whose weights can be kept."""
     if head.task.sees not in ("segments", "both"):
         require(not config.pooling, f"--pooling has no meaning for the task {head.task.name}. Leave it out.")
         return None
@@ -285,7 +290,7 @@ def _pooling(
 
 
 def _usual_pooling(model: Model, config: FinetuneConfig, family: FamilyName | None) -> str:
-    """A sentence embedder has never trained its pooler, and a frozen encoder cannot adapt to one."""
+    """Gives the default pooling. An embedder has never trained its pooler, and a frozen encoder cannot adapt to one."""
     embedding = None if config.scratch else model.description.embedding
     if embedding and embedding.pooling in ("mean", "cls", "last"):
         return embedding.pooling

@@ -183,7 +183,7 @@ def open_workdir(
     free: Collection[str] = (),
     data: Mapping[str, Any] | None = None,
 ) -> Iterator[Workdir]:
-    """The first host opens it, and the others once that has made the run's vocabulary and tokens.
+    """Opens a run's folder: on the first host, and on the others once that has made the vocabulary and tokens.
 
     A signal that comes after the last step lets the block end, so that the run's model and report are saved. It then
     raises `Stopped`.
@@ -198,5 +198,6 @@ def open_workdir(
         with hosts.first_host_ahead() as admit, open_folder(str(name)) as folder:
             data = data or {"rules_version": RULES_VERSION}
             yield Workdir(folder, config, contents, free, admit, hold_signals, data)
-        if number := max(hosts.exchange(signals[0] if signals else 0)):
+        own_signal = signals[0] if signals else 0
+        if number := max(hosts.exchange(own_signal)):  # A signal to any host stops them all.
             raise Stopped("Stopped after the run had finished and saved. The same command gives its result.", number)

@@ -47,7 +47,7 @@ class KeepNewestAndUsersFiles:
 def clear_unfinished_uploads(url: str) -> None:
     """Deletes the checkpoints that killed runs began in a bucket. One with a file of the user's is moved aside.
 
-    Orbax would take every folder without its commit file for one of those, whatever its name.
+    Orbax's own clean-up would delete every folder that has no commit file, whatever its name.
     """
     by_step = defaultdict(list)
     for path in buckets.Shelf(url).paths():

@@ -276,7 +276,8 @@ class _Run:
         """Shows the step that was just taken, with its own loss."""
         progress = self.progress
         total = max(self.total_steps(), progress.step)
-        loss = mean_terms([terms])[next(iter(self.objective.coefficients))]
+        main_term = next(iter(self.objective.coefficients))
+        loss = mean_terms([terms])[main_term]
         left = (total / progress.step - 1) * progress.seconds
         speed = self.speed()
         text = f"{speed['tokens_per_second']:,.0f} tokens/s"

@@ -44,7 +44,7 @@ class Divisible(Protocol):
 
 @runtime_checkable
 class MayCoupleRows(Protocol):
-    """One whose loss on a row may depend on the batch's other rows, as a contrastive loss does."""
+    """An objective whose loss on a row may depend on the batch's other rows, as a contrastive loss does."""
 
     couples_rows: bool
 

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 Record = dict[str, float]
 METRICS, BOARD, CURVE = "metrics.jsonl", "tensorboard", "loss.png"
-_SECONDS_BETWEEN_MOVES = 1
+_SECONDS_BETWEEN_BAR_UPDATES = 1
 _SECONDS_BETWEEN_LINES = 15
 
 
@@ -61,7 +61,7 @@ class Reporter:
 
     def wants_status(self) -> bool:
         """Whether it is time to move the bar or, where standard error is no terminal, to log another line."""
-        interval = _SECONDS_BETWEEN_LINES if self.bar.disable else _SECONDS_BETWEEN_MOVES
+        interval = _SECONDS_BETWEEN_LINES if self.bar.disable else _SECONDS_BETWEEN_BAR_UPDATES
         return time.monotonic() - self.shown_at >= interval
 
     def show(self, step: int, total: float, loss: float, speed: str, seconds_left: float) -> None:
@@ -74,7 +74,7 @@ class Reporter:
             self.bar.update(self.task, completed=step / total, description=status)
 
     def has_recorded(self, step: int, values: Record) -> bool:
-        """Whether an earlier start recorded these names at this step, as it has if it was stopped at its very end."""
+        """Whether these metrics were recorded at this step before a resume, as for a run that stopped at its end."""
         return any(record["step"] == step and values.keys() <= record.keys() for record in self._resumed_records)
 
     def record(self, step: int, values: Record) -> None:
