@@ -97,7 +97,7 @@ def choices(hint: Any) -> tuple[Any, ...]:
 
 
 def _have_types(items: tuple, hints: tuple) -> bool:
-    if hints[-1] is ...:
+    if hints[-1] is ... or len(set(hints)) == 1:  # A config that wants so many of one type checks their number.
         return all(has_type(item, hints[0]) for item in items)
     return len(items) == len(hints) and all(map(has_type, items, hints))
 

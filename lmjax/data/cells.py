@@ -32,7 +32,7 @@ def as_list(cell: str) -> list[str] | None:
     if not (cell.startswith("[") and cell.endswith("]")):
         return None
     with suppress(ValueError, RecursionError):
-        return [str(item) for item in json.loads(cell)]
+        return ["" if item is None else str(item) for item in json.loads(cell, parse_float=str)]
     inside = cell[1:-1]
     if _NUMPY_INTEGERS.fullmatch(inside):
         return inside.split()

@@ -190,6 +190,14 @@ def read_text(path: File, encoding: str | None = None) -> Iterator[str]:
 
 
 def detect_encoding(path: File) -> str:
+    """Gives the codec that `read_text` would choose for a file, and logs it unless it is Unicode."""
+    encoding = _detected_encoding(path)
+    if not _is_unicode(encoding):
+        _log_encoding(str(path), encoding)
+    return encoding
+
+
+def _detected_encoding(path: File) -> str:
     """Gives the codec that `read_text` uses for a file when it is given none. For ASCII it is "utf-8"."""
     with open_binary(path) as stream:
         for block in _blocks(stream):
@@ -200,7 +208,7 @@ def detect_encoding(path: File) -> str:
 
 def first_release_encoding(path: File) -> str | None:
     """Gives "cp1252" for a file that is not Unicode, as lmjax's first release assumed, and else None."""
-    if _is_unicode(detect_encoding(path)):
+    if _is_unicode(_detected_encoding(path)):
         return None
     return "cp1252"
 

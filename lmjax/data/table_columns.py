@@ -13,6 +13,7 @@ from lmjax.errors import UserError, require
 HEAD_ROWS = 100
 """How far down a header is looked for."""
 
+_MOST_TITLE_ROWS = 5
 _USUAL_NAMES = {"text", "label", "labels", "sentence", "body", "category", "class", "target", "score", "question"}
 _ABOVE_HEADER = Omission("rows_above_header", "rows above the table, taken for its title")
 _REPEATED_HEADER = Omission("repeated_headers", "rows that repeat the table's header")
@@ -110,7 +111,7 @@ def select(path: Path, records: Iterable[Record], query: Query, is_sheet: bool =
             continue
         if not (is_sheet or _is_empty(record)):
             _check_split(path, record, header, query.reading)
-        if _filled_width(cells) > width and not query.keep_whole:
+        if _filled_width(cells) > width and not query.keep_empty:
             query.reading.leave_out(_UNNAMED_CELLS, f"{path}, line {record.line}")
         wanted = [cells[index] if index < len(cells) else "" for index in header.indices]
         yield Record(record.line, wanted, _whole(record, header.names) if query.keep_whole else ())
@@ -201,6 +202,10 @@ def _find_header(path: Path, head: Sequence[Record], query: Query) -> _Header:
     position = max(
         range(len(head)), key=lambda index: (named[index], _filled_width(head[index].cells) >= wider_than_title)
     )
+    full_rows_above = [record for record in head[:position] if _filled_width(record.cells) >= max(usual_width, 2)]
+    is_among_rows = len(full_rows_above) > max(1, min(len(head) - position - 1, _MOST_TITLE_ROWS))
+    if is_among_rows and usual_width > 2 and not query.reading.has_first_rules:  # A cell happens to spell a name.
+        position = head.index(full_rows_above[0])
     line, names, _ = head[position]
     return _Header(line, names, [locate(path, names, column) for column in query.columns])
 
@@ -219,7 +224,8 @@ def _numbered_header(head: Sequence[Record], columns: Sequence[str]) -> _Header 
     indices = [int(column) - 1 for column in columns]
     if max(indices) >= width or (width > 1 and filled == [str(number) for number in range(len(filled))]):
         return None
-    if any(_key(first.cells[index]) in _USUAL_NAMES for index in indices):
+    below = {cell for record in head if record is not first for cell in record.cells}
+    if any(_key(cell) in _USUAL_NAMES and cell not in below for cell in first.cells):  # A label would stand again.
         return _Header(first.line, first.cells, indices)
     names = [str(number) for number in range(1, width + 1)]
     return _Header(_title_line(head, width), names, indices, is_in_file=False)

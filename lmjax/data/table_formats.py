@@ -10,12 +10,15 @@ from typing import IO, Any
 from zipfile import ZipFile
 
 from lmjax import limits
-from lmjax.data.files import open_seekable, read_lines, read_whole_text, stored_size
+from lmjax.data.files import open_seekable, plain_suffix, read_lines, read_whole_text, stored_size
+from lmjax.data.reading import Omission
 from lmjax.data.table_columns import HEAD_ROWS, MissingColumn, Query, Record, count_named, locate, select
 from lmjax.errors import UserError, require
 from lmjax.json_text import json_value
 
 _BATCH_ROWS, _BATCH_BYTES = 1024, 1 << 28
+_SHEET_ERRORS = {"#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#N/A"}
+_OTHER_SHEETS = Omission("other_sheets", "sheets that have only some of the columns")
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
@@ -33,7 +36,7 @@ def read_json_table(path: Path, query: Query, encoding: str | None) -> Iterator[
     """Streams the wanted values of each object. An object without any key is an empty row."""
     names: list[str] = []
     empty_lines: list[int] = []
-    for line, record in json_values(path, encoding):
+    for line, record in _json_rows(path, query, encoding):
         require(isinstance(record, dict), f'{path}, line {line}: a row must be a JSON object, such as {{"text": "…"}}.')
         if not record:
             empty_lines.append(line)
@@ -48,6 +51,29 @@ def read_json_table(path: Path, query: Query, encoding: str | None) -> Iterator[
             keys = [names[locate(path, names, column)] for column in query.columns]
         yield _record(line, record, keys, query)
     require(names, f"{path} is empty.")
+
+
+def _json_rows(path: Path, query: Query, encoding: str | None) -> Iterator[tuple[int, Any]]:
+    """Streams a file's values; or the rows of its one object of columns, as pandas writes a table by default."""
+    values = json_values(path, encoding)
+    head = list(islice(values, 2))
+    if len(head) > 1 or not head or query.reading.has_first_rules or not _holds_columns(path, head[0][1]):
+        yield from chain(head, values)
+        return
+    columns = {name: list(cells.values() if isinstance(cells, dict) else cells) for name, cells in head[0][1].items()}
+    for number, cells in enumerate(zip(*columns.values(), strict=True), 1):
+        yield number, dict(zip(columns, cells, strict=True))
+
+
+def _holds_columns(path: Path, value: Any) -> bool:
+    """Whether each of an object's values has the same row labels, or in a `.json` file is a list of the same length."""
+    if not isinstance(value, dict) or not value:
+        return False
+    if all(isinstance(cells, dict) for cells in value.values()):
+        return len({tuple(cells) for cells in value.values()}) == 1
+    are_lists = all(isinstance(cells, list) for cells in value.values())
+    has_rows = are_lists and not any(isinstance(cell, dict) for cells in value.values() for cell in cells[:1])
+    return has_rows and plain_suffix(path) == ".json" and len(set(map(len, value.values()))) == 1
 
 
 def _record(line: int, values: dict[str, Any], keys: Sequence[str], query: Query) -> Record:
@@ -67,7 +93,7 @@ def read_xlsx(path: Path, query: Query, sheet: str | None) -> Iterator[Record]:
                 raise limits.refusal("dimension", path, "a row's number")
             values = [unescape(value) if isinstance(value, str) else value for value in values]
             unnamed = [("", value) for value in values] if query.keep_whole else ()
-            yield Record(line, list(map(cell_text, values)), unnamed)
+            yield Record(line, [_sheet_text(value, query) for value in values], unnamed)
 
     def fit(name: str) -> tuple[int, int]:
         """The wanted columns that a sheet names, and then how full its top is."""
@@ -83,12 +109,21 @@ def read_xlsx(path: Path, query: Query, sheet: str | None) -> Iterator[Record]:
                 sheet = max(names, key=fit)
                 rivals = [name for name in names if fit(name)[0] == len(query.columns)]
                 require(len(rivals) < 2, f"{path} has the columns in the sheets {rivals}. Choose one with --sheet.")
+                for name in names:
+                    if name != sheet and fit(name)[0] > 0:
+                        query.reading.leave_out(_OTHER_SHEETS, f"{path}, sheet {name!r}")
             require(sheet in names, f"{path} has no sheet {sheet!r}. Set --sheet to one of {names}.")
             try:
                 yield from select(path, records(sheet), query, is_sheet=True)
             except MissingColumn as error:
                 error.args = (f"{error} That is the sheet {sheet!r}, of {names}.",) if len(names) > 1 else error.args
                 raise
+
+
+def _sheet_text(value: Any, query: Query) -> str:
+    """A formula's error, such as #N/A, stands for a missing value."""
+    text = cell_text(value)
+    return "" if text in _SHEET_ERRORS and not query.reading.has_first_rules else text
 
 
 def read_parquet(path: Path, query: Query) -> Iterator[Record]:
@@ -136,6 +171,9 @@ def json_values(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
     if text.lstrip().startswith("["):
         require(text.rstrip().endswith("]"), f"{path}: the JSON array that opens on line {first[0]} is not closed.")
         text = text.rstrip()[:-1].replace("[", " ", 1)
+        if "\n" not in text.strip():  # The rows of an array on one line are told apart by their numbers.
+            yield from enumerate((value for _, value in _scan(path, text, 1)), 1)
+            return
     yield from _scan(path, text, 1)
 
 

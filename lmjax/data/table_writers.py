@@ -61,7 +61,7 @@ def csv_lines(rows: Rows, separator: str = ",") -> Iterator[str]:
 
 def json_parts(records: Iterable[dict[str, Any]], as_array: bool = False) -> Iterator[str]:
     """Streams the text of JSON Lines, or of one array with an object on each line."""
-    lines = (json.dumps(record, default=cell_text) for record in records)
+    lines = (json.dumps(_without_nans(record), default=cell_text) for record in records)
     if not as_array:
         yield from (line + "\n" for line in lines)
         return
@@ -89,6 +89,11 @@ def distinct_names(names: Sequence[str]) -> list[str]:
 def _open(path: Path, draft: Path) -> IO[bytes]:
     """Opens the temporary file `draft` for writing, with the compression that the final `path` asks for."""
     return _OPENERS.get(path.suffix.lower(), open)(draft, "wb")
+
+
+def _without_nans(record: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no NaN, which stands for a missing value in other formats."""
+    return {key: None if isinstance(value, float) and math.isnan(value) else value for key, value in record.items()}
 
 
 def _csv_cell(value: Any) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from lmjax.errors import UserError, require
+from lmjax.interop.model_card import CARD_FILE
 from lmjax.model_files import is_inner, load_json, read_json, read_whole
 from lmjax.storage import write_text
 
@@ -19,7 +20,8 @@ _CONFIGS = ["config.json", "adapter_config.json"]
 _VOCABULARIES = ["tokenizer.json", "vocab.txt", "vocab.json", "merges.txt", "*.model"]
 _SENTENCE_SETTINGS = ["modules.json", "sentence_*_config.json", "config_sentence_transformers.json"]
 _TOKENIZER_SETTINGS = ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"]
-_SMALL_FILES = [*_CONFIGS, "generation_config.json", *_TOKENIZER_SETTINGS, *_VOCABULARIES, *_SENTENCE_SETTINGS]
+_OTHER_FILES = ["generation_config.json", CARD_FILE]
+_SMALL_FILES = [*_CONFIGS, *_OTHER_FILES, *_TOKENIZER_SETTINGS, *_VOCABULARIES, *_SENTENCE_SETTINGS]
 _WEIGHTS = ["model.safetensors", "model-*.safetensors", "adapter_model.safetensors"]
 _MODULE_FOLDER = "[0-9]*_*"  # how sentence-transformers names them, as in 1_Pooling
 

@@ -1,6 +1,7 @@
 """Tables in memory as a model's inputs: the data frames of pandas and Polars, and Arrow's tables."""
 
 from collections.abc import Iterable, Sequence
+from numbers import Number
 from typing import Any
 
 from lmjax.data.table_columns import find_column
@@ -36,6 +37,8 @@ def _find_columns(names: Sequence[Any], columns: Sequence[str]) -> list[Any]:
         return list(names)
     spelled = [str(name) for name in names]
     places = [find_column("The data frame", spelled, column) for column in columns]
+    if places == [None]:
+        places = [find_column("The data frame", spelled, "text")]
     if None in places:
         raise UserError(
             f"The model reads the columns {list(columns)}, and the data frame has {spelled}."
@@ -44,8 +47,13 @@ def _find_columns(names: Sequence[Any], columns: Sequence[str]) -> list[Any]:
     return [names[place] for place in places if place is not None]
 
 
-def _texts(column: Any) -> list[str]:
+def _texts(column: Any) -> list[Any]:
     if hasattr(column, "isna"):
-        return ["" if is_missing else str(value) for value, is_missing in zip(column, column.isna(), strict=True)]
+        return ["" if is_missing else _text(value) for value, is_missing in zip(column, column.isna(), strict=True)]
     values = column.to_pylist() if hasattr(column, "to_pylist") else column
-    return ["" if value is None else str(value) for value in values]
+    return ["" if value is None else _text(value) for value in values]
+
+
+def _text(value: Any) -> Any:
+    """A number in a column of texts stands for its digits. A pair or a list stays one, for the task to judge."""
+    return str(value) if isinstance(value, Number) else value

@@ -231,7 +231,7 @@ def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor
 
 def _split_files(task: Task, config: EvaluateConfig, reading: Reading) -> list[Path]:
     """Finds the files of the split that --split names, and tells `reading` of those that belong to no split."""
-    data = DataFiles(config.data, task)
+    data = DataFiles(config.data, task, data_format=config.data_format)
     if config.split == "dev":
         files = data.split_or_all("dev", "Set --split.")
     else:

@@ -115,7 +115,7 @@ def _spread(values: list[Any]) -> dict[str, float]:
 
 def _rows(task: TableTask, examples: Iterable[Any], max_characters: int | None = None) -> list[list[Any]]:
     """Gives each example's texts and its label as it is understood. With `max_characters`, the texts are cut."""
-    rows = []
+    rows: list[list[Any]] = []
     for example in examples:
         texts, labels = task.census(example)
         label = labels if isinstance(task, MultiLabel) else labels[0]

@@ -9,8 +9,8 @@ from typing import Any
 from lmjax.data.files import plain_suffix
 from lmjax.data.reading import Reading
 from lmjax.data.table_writers import distinct_names, free_name, json_parts, write_parts, write_table
-from lmjax.data.tables import FORMAT_BY_SUFFIX
-from lmjax.errors import require
+from lmjax.data.tables import FORMAT_BY_SUFFIX, table_format
+from lmjax.errors import UserError, require
 from lmjax.tasks.table import TableTask
 from lmjax.tasks.task import Answer, Blank, ReadOptions, Task
 
@@ -41,22 +41,33 @@ class PredictionFile:
             examples = (pair for pair in answered if not isinstance(pair[0], Blank))
             write_parts(self._path, self._official.write(examples))
             return
-        columns = self._user_columns()
+        by_row = self._task.answers_by_row(self._inputs, self._options, answered)
+        answered = by_row or answered
+        columns = self._user_columns(is_by_row=by_row is not None)
         if self._format in ("json", "jsonl"):
             write_parts(self._path, json_parts(self._records(columns, answered), as_array=self._format == "json"))
         else:
             self._write_table(columns, iter(answered))
 
-    def _user_columns(self) -> list[Column]:
-        """Gives all the columns of the inputs, or none unless they are tables with one example in each row."""
+    def _user_columns(self, is_by_row: bool) -> list[Column]:
+        """Gives all the columns of the inputs, or none unless they are tables with one answer for each row."""
         columns: dict[Column, None] = {}
+        others = []
         for path in self._inputs:
             rows = 0
+            own: dict[Column, None] = {}
             for row in self._task.whole_rows(path, self._options):
-                columns |= dict.fromkeys(_by_column(row.whole))
+                own |= dict.fromkeys(_by_column(row.whole))
                 rows += 1
-            if path.is_fifo() or not columns or rows != self._count_examples(path, rows):
-                return []
+            if rows and (is_by_row or rows == self._count_examples(path, rows)):
+                columns |= own
+            elif rows or not table_format(path, self._options):
+                others.append(path)
+        if columns and others:
+            raise UserError(
+                f"--input names tables, and {others[0]}, whose inputs are no rows with columns."
+                " Answer the two kinds of file apart, so that the tables' columns are kept."
+            )
         return list(columns)
 
     def _count_examples(self, path: Path, rows: int) -> int:

@@ -1,6 +1,5 @@
 """`run.json`, the record of a run's settings and data, as it is read before the run goes on."""
 
-import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from lmjax.model_files import read_json
 
 RUN_FILE = "run.json"
 VERSION = 2
-_SAVED_WEIGHTS = re.compile(r"checkpoints/\d|model/|result\.json")
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -28,11 +26,16 @@ def read_record(path: Path) -> dict[str, Any]:
 def recorded_data(workdir: str | Path) -> dict[str, Any]:
     """Gives the record of how a workdir's run read its data, or the current rules if it saved no weights."""
     folder = buckets.Shelf(str(workdir).rstrip("/"))
-    has_begun = RUN_FILE in folder.names()
-    if not (has_begun and any(map(_SAVED_WEIGHTS.match, folder.paths()))):
+    if RUN_FILE not in folder.names() or not _has_weights(folder):
         return {"rules_version": RULES_VERSION}
     if not folder.remote:
         return read_record(Path(folder.place, RUN_FILE))["data"]
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, RUN_FILE).write_bytes(folder.get(RUN_FILE))
         return read_record(Path(scratch, RUN_FILE))["data"]
+
+
+def _has_weights(workdir: buckets.Shelf) -> bool:
+    checkpoints = buckets.Shelf(f"{workdir.place}/checkpoints")
+    steps = checkpoints.paths() if workdir.remote else checkpoints.names()
+    return any(step[0].isdecimal() for step in steps) or "result.json" in workdir.names()

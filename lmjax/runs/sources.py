@@ -84,7 +84,14 @@ class Sources:
 
         def corpus(patterns: Sequence[str], flag: str, files: list[File]) -> Text:
             if flag == "--data.train" and not has_first_rules:
-                kept = _without(files, eval_files) or files
+                kept = _without(files, eval_files)
+                has_other_corpora = bool(_without(train_files, eval_files))
+                require(
+                    kept or not has_other_corpora,
+                    f"--data.eval names all of {' '.join(patterns)}, so none of it is left to train on."
+                    " Take it out of one of the two flags.",
+                )
+                kept = kept or files
                 dropped.update(set(files) - set(kept))
                 files = kept
             return Text(

@@ -82,12 +82,12 @@ def omissions(reading: Reading) -> dict[str, Any]:
 
 def _find_files(config: TaskData, task: Task, reading: Reading) -> tuple[list[Path], dict[str, list[Path]]]:
     """Gives the training files, and each split to score by the suffix of its scores' names."""
-    data = DataFiles(config.data, task, "--data", reading.has_first_rules)
+    data = DataFiles(config.data, task, "--data", reading.has_first_rules, config.data_format)
     sources = [data]
     train = data.split_or_all("train", "Give the file.")
     dev = {}
     if config.eval_data:
-        eval_data = DataFiles(config.eval_data, task, "--eval_data", reading.has_first_rules)
+        eval_data = DataFiles(config.eval_data, task, "--eval_data", reading.has_first_rules, config.data_format)
         sources.append(eval_data)
         dev[""] = eval_data.split_or_all("dev", "Give the file.")
     elif train != data.files and data.split("dev") not in ([], train):

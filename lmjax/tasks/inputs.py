@@ -2,28 +2,34 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence, Sized
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from lmjax.data.files import read_lines
+from lmjax.data.formats.class_folders import read_class_file
+from lmjax.data.formats.fasttext import is_fasttext, read_fasttext
 from lmjax.data.reading import Reading
 from lmjax.data.table_columns import count_named
-from lmjax.data.tables import MissingColumn, Row, read_table, table_format
+from lmjax.data.tables import TABLE_FORMATS, MissingColumn, Row, read_table, table_format
 from lmjax.errors import UserError, require
 from lmjax.tasks.task import TextOptions
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
+PLAIN_TEXT_FORMATS = ("fasttext", "folders")
+_HEADER_LINES = 4
 _LONGEST_HEADER = 1 << 16
+_LONGEST_NAME = 50
 
 
 def is_table(path: Path, options: TextOptions, columns: Sequence[str] = ()) -> bool:
     """Whether a file of inputs is a table, and not one input a line.
 
-    A table is known by --data_format, --text or --separator, by its suffix, or by a first line that names the `columns`
-    between tabs, as Excel's text files have.
+    A table is known by --data_format, --text or --separator, by its suffix, or by a header that names the `columns`, as
+    Excel's text files have.
     """
     if options.data_format:
         return table_format(path, options) is not None
@@ -31,15 +37,39 @@ def is_table(path: Path, options: TextOptions, columns: Sequence[str] = ()) -> b
         return True
     if not columns or path.is_fifo():
         return False
-    first_line = "".join(islice(read_lines(path, options.encoding), 1))[:_LONGEST_HEADER]
-    names = [name.strip('"\n') for name in first_line.split("\t")]
-    return len(names) > 1 and count_named(names, columns) == len(columns)
+    lines = [line[:_LONGEST_HEADER].strip("\n") for line in islice(read_lines(path, options.encoding), _HEADER_LINES)]
+    return any(_is_header(line, columns) for line in lines)
+
+
+def _is_header(line: str, columns: Sequence[str]) -> bool:
+    """Whether a line names the columns between separators. Prose would have a space after its commas."""
+    for separator in "\t;,|":
+        names = [name.strip('"') for name in line.split(separator)]
+        are_names = all(len(name) <= _LONGEST_NAME and not name.startswith(" ") for name in names)
+        if len(names) > 1 and are_names and count_named(names, columns) == len(columns):
+            return True
+    return False
+
+
+def plain_text_rows(path: Path, options: TextOptions) -> Iterator[Row] | None:
+    """Streams the texts and labels of fastText's file or of a class's file. A file of any other format gives None."""
+    if options.data_format == "folders":
+        return read_class_file(path, options.encoding)
+    is_unnamed = not (options.data_format or options.text or table_format(path, options))
+    if options.data_format == "fasttext" or (is_unnamed and is_fasttext(path, options.encoding)):
+        return read_fasttext(path, options.encoding)
+    return None
 
 
 def read_inputs(
     path: Path, columns: Sequence[str], options: TextOptions, reading: Reading, optional: int = 0
 ) -> Iterator[Row]:
     """Streams a table's rows or a file's lines, with the empty ones. A line may lack its last `optional` parts."""
+    formats = [*TABLE_FORMATS, "lines", *PLAIN_TEXT_FORMATS]
+    require(options.data_format in (None, *formats), f"--data_format takes one of {', '.join(formats)} here.")
+    if len(columns) == 1 and (rows := plain_text_rows(path, options)):
+        yield from (replace(row, cells=row.cells[:1]) for row in rows)
+        return
     if not is_table(path, options, columns):
         yield from read_input_lines(path, columns, options, optional)
         return

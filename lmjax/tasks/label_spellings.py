@@ -1,6 +1,7 @@
 """Labels that people spell in several ways, such as `billing` and `Billing`."""
 
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
@@ -12,6 +13,7 @@ _SHOWN = 10
 
 def folded(label: str) -> str:
     """Gives the form that all spellings of a label share: its lower case, unless it has very few letters."""
+    label = unicodedata.normalize("NFC", label)
     is_word = sum(map(str.isalpha, label)) >= _FEWEST_LETTERS
     return label.casefold() if is_word else label
 

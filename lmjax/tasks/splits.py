@@ -32,12 +32,20 @@ _NOTES = re.compile(r"(readme|licen[cs]e|icon\s)(\..*)?", re.IGNORECASE)
 class DataFiles:
     """The files that `--data` names. In a folder of several tasks' folders, as GLUE comes, those of the task."""
 
-    def __init__(self, data: str | Path, task: Task, flag: str = "--data", first_rules: bool = False) -> None:
+    def __init__(
+        self,
+        data: str | Path,
+        task: Task,
+        flag: str = "--data",
+        first_rules: bool = False,
+        data_format: str | None = None,
+    ) -> None:
         """With `first_rules`, splits are found as in lmjax's first release."""
         require(str(data), f"{flag} is missing. Give the task's folder, or a file.")
         self.task = task
         self.named = f"{flag}={data}"
         self._first_rules = first_rules
+        self._data_format = data_format
         if str(data).startswith(PREFIX):
             data = task_files(str(data), task.name, flag)
         path = local_path(data, flag)
@@ -88,9 +96,14 @@ class DataFiles:
         return file.parts[self._root].lower() if _depth(file) > self._root + 1 else None
 
     def _holds_classes(self) -> bool:
-        """Whether the subfolders are classes, and not splits."""
-        subfolders = {self._subfolder(file) or "" for file in self.files}
-        are_splits = any(re.fullmatch(_ANY_NAME, name) for name in subfolders)
+        """Whether the subfolders are classes, and not splits. A class may be called `dev`, beside others."""
+        subfolders = set(filter(None, map(self._subfolder, self.files)))
+        splits = {name for name in subfolders if re.fullmatch(_ANY_NAME, name)}
+        if splits and max(map(_depth, self.files)) > self._root + 2:
+            return False
+        if self._data_format:
+            return self._data_format == "folders"
+        are_splits = "train" in splits or splits == subfolders
         return isinstance(self.task, Classify) and not are_splits and are_class_folders(self.files, None)
 
 

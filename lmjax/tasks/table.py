@@ -12,14 +12,19 @@ import numpy as np
 
 from lmjax.arrays import Values
 from lmjax.data.files import plain_suffix
-from lmjax.data.formats.class_folders import read_class_file
-from lmjax.data.formats.fasttext import is_fasttext, read_fasttext
 from lmjax.data.reading import EMPTY_TEXT, Omission, Reading
 from lmjax.data.table_columns import count_named
 from lmjax.data.table_writers import csv_lines
-from lmjax.data.tables import MissingColumn, Row, TableOptions, column_names, read_table, table_format
+from lmjax.data.tables import MissingColumn, Row, TableOptions, column_names, read_table
 from lmjax.errors import UserError, require
-from lmjax.tasks.inputs import is_table, read_input_lines, require_one_each, strings
+from lmjax.tasks.inputs import (
+    PLAIN_TEXT_FORMATS,
+    is_table,
+    plain_text_rows,
+    read_input_lines,
+    require_one_each,
+    strings,
+)
 from lmjax.tasks.task import Answer, Blank, ReadOptions, Task, Window
 from lmjax.text.tokenizer import Encoding, Framed, Tokenizer
 from lmjax.text.truncation import leading_text
@@ -53,7 +58,7 @@ class TableTask(Task):
     overlap: int | None = None
 
     suffix = ".csv"
-    formats = ("fasttext", "folders")
+    formats = PLAIN_TEXT_FORMATS
     answer_keys: ClassVar[tuple[str, ...]]
     """The prediction first."""
 
@@ -84,7 +89,7 @@ class TableTask(Task):
         return example.texts
 
     def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
-        if self._format(path, options) == "table" and is_table(path, options, self.text_columns):
+        if not self._plain_rows(path, options) and is_table(path, options, self.text_columns):
             yield from self._rows(path, self.text_columns, options, keep_empty=True, keep_whole=True)
 
     def label_of(self, row: Row) -> Any:
@@ -164,27 +169,21 @@ class TableTask(Task):
         require(row.cells[-1], f"{row.where}: the prediction is empty. Fill it in.")
         return self.label_of(row)
 
-    def _format(self, path: Path, options: ReadOptions) -> str:
-        """Gives "fasttext" or "folders" for a file in one of those formats, and "table" for any other."""
-        if options.data_format in self.formats:
-            require(self.text_pair is None, f"--data_format={options.data_format} has no place for a second text.")
-            return str(options.data_format)
-        may_be_fasttext = not (options.data_format or self.text_pair or table_format(path, options))
-        if may_be_fasttext and not options.text and is_fasttext(path, options.encoding):
-            return "fasttext"
-        return "table"
+    def _plain_rows(self, path: Path, options: ReadOptions) -> Iterator[Row] | None:
+        """Streams a file in fastText's format or in a class's folder. Any other gives None."""
+        if self.text_pair is None:
+            return plain_text_rows(path, options)
+        require(options.data_format not in self.formats, f"--data_format={options.data_format} has no second text.")
+        return None
 
     def _read_labelled(self, path: Path, options: ReadOptions, reading: Reading) -> Iterator[Example]:
         require(options.data_format != "lines", "--data_format=lines has no labels, so it is only for `predict`.")
-        form = self._format(path, options)
-        if form == "table":
-            rows = self._rows(path, [*self.text_columns, *self.target_columns], options, reading)
-        else:
-            rows = _TEXT_READERS[form](path, options.encoding)
+        rows = self._plain_rows(path, options)
+        rows = rows or self._rows(path, [*self.text_columns, *self.target_columns], options, reading)
         count = len(self.text_columns)
         for row in rows:
             texts = row.cells[:count]
-            if form == "fasttext" and not any(row.cells):
+            if not any(row.cells) and not reading.has_first_rules:
                 continue
             if row.cells[-1] == self.no_label:
                 reading.leave_out(_NO_AGREED_LABEL, row.where)
@@ -196,13 +195,10 @@ class TableTask(Task):
                 yield Example(texts, self.label_of(row), row.where)
 
     def _read_inputs(self, path: Path, options: ReadOptions, reading: Reading) -> Iterator[Example | Blank]:
-        form = self._format(path, options)
-        if form != "table":
-            rows = _TEXT_READERS[form](path, options.encoding)
-        elif is_table(path, options, self.text_columns):
+        rows = self._plain_rows(path, options)
+        if not rows and is_table(path, options, self.text_columns):
             rows = self._rows(path, self.text_columns, options, reading, keep_empty=True)
-        else:
-            rows = read_input_lines(path, self.text_columns, options)
+        rows = rows or read_input_lines(path, self.text_columns, options)
         for row in rows:
             texts = row.cells[: len(self.text_columns)]
             yield Example(texts, None, row.where) if _has_text(texts) else Blank(row.where)
@@ -229,6 +225,10 @@ class TableTask(Task):
         if self.quoted is not None and plain_suffix(path) in (".tsv", ".txt"):  # These are GLUE's own files.
             quoted = self.quoted if options.quoted is None else options.quoted
             options = replace(options, quoted=quoted, decimal=options.decimal or "point")
+        if self.text.isdecimal() and not options.text and count_named(column_names(path, options), ["text"]):
+            # The model learned from a table without a header, and this one has the usual names.
+            usual = {self.text: "text", self.text_pair: "text_pair", self.label: options.label or "label"}
+            columns = [usual.get(column, column) for column in columns]
         try:
             yield from read_table(path, columns, options, self.header or None, reading, **keep)
         except MissingColumn as error:
@@ -239,9 +239,6 @@ class TableTask(Task):
             if flag == "--label":
                 remedy += " Rows without labels are for `lmjax predict`."
             raise UserError(f"{error} {remedy}") from None
-
-
-_TEXT_READERS = {"fasttext": read_fasttext, "folders": read_class_file}
 
 
 def _has_text(texts: Sequence[str]) -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 from lmjax.arrays import Inputs, Values
 from lmjax.data.formats.tag_spelling import Spelling, TagSet
 from lmjax.data.formats.tagged_file import TaggedFile
+from lmjax.data.formats.tagged_table import word_rows
 from lmjax.data.reading import Reading
 from lmjax.data.tables import Row, TableOptions
 from lmjax.errors import require
@@ -31,13 +32,23 @@ from lmjax.tasks.tag_passages import (
     Passage,
     are_integers,
     has_integer_tags,
+    has_word_rows,
     raw_passage,
     read_labelled,
     read_unlabelled,
     whole_rows,
     word_runs,
 )
-from lmjax.tasks.tag_predictions import as_answer, conll_lines, entities_of, read_predictions, span_line, tagged_words
+from lmjax.tasks.tag_predictions import (
+    PREDICTED_TAG,
+    as_answer,
+    conll_lines,
+    entities_of,
+    predicted_tags,
+    read_predictions,
+    span_line,
+    tagged_words,
+)
 from lmjax.tasks.tag_units import Unit, Units, choose_unit, encode_units
 from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
 from lmjax.text.tokenizer import Framed, Tokenizer
@@ -97,6 +108,24 @@ class Tag(Task):
     def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
         """Streams the input's rows. For a model trained on spans, each raw line is a row too, with its text."""
         return whole_rows(self._file(path, options, Reading()), options, self.labels, with_lines=self.writes_spans)
+
+    def answers_by_row(
+        self, paths: Sequence[Path], options: ReadOptions, answered: Iterable[tuple[Any, Answer]]
+    ) -> Iterator[tuple[Any, Answer]] | None:
+        """Gives each row its word's tag, where the inputs are tables with a word on each row."""
+        files = [self._file(path, options, Reading()) for path in paths]
+        if not all(has_word_rows(file, self.labels) for file in files):
+            return None
+        sentences = (pair for pair in answered if not isinstance(pair[0], Blank))
+        tags = (tag for x, answer in sentences for tag in predicted_tags(x, answer, self._spelling_for(x)))
+
+        def rows() -> Iterator[tuple[Any, Answer]]:
+            for file in files:
+                for row in word_rows(file):
+                    yield row, {PREDICTED_TAG: next(tags) if row.cells[0] else None}
+            assert next(tags, None) is None
+
+        return rows()
 
     def read(
         self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True

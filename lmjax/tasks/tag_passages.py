@@ -18,6 +18,7 @@ from lmjax.data.formats.tagged_formats import (
     recognise,
     stored_tag_names,
 )
+from lmjax.data.formats.tagged_table import word_rows
 from lmjax.data.reading import EMPTY_TEXT, Omission, Reading
 from lmjax.data.tables import Row
 from lmjax.errors import UserError, require
@@ -128,11 +129,19 @@ def whole_rows(file: TaggedFile, options: ReadOptions, known_tags: Collection[st
     form = recognise(file, labelled=False, known_tags=known_tags)
     if _is_table_of_texts(file, form, options) or form == "word_lists":
         yield from read_whole_rows(file)
+    elif has_word_rows(file, known_tags):
+        yield from word_rows(file)
     elif form == "word_table":
         yield from file.rows(file.names[:1], keep_empty=True, keep_whole=True)
     elif form == "texts" and with_lines and not file.path.is_fifo():
         for row in read_input_lines(file.path, [file.text], options):
             yield replace(row, whole=[("text", row.cells[0])])
+
+
+def has_word_rows(file: TaggedFile, known_tags: Collection[str]) -> bool:
+    """Whether an input is a table with a word on each row."""
+    form = recognise(file, labelled=False, known_tags=known_tags)
+    return form == "word_table" and next(word_rows(file), None) is not None
 
 
 def has_integer_tags(file: TaggedFile) -> bool:

@@ -1,6 +1,7 @@
 """A tagger's predictions as files: CoNLL columns, or JSON Lines of character spans. Both are read back for scoring."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, pairwise
@@ -27,6 +28,9 @@ from lmjax.text.words import Words
 
 T = TypeVar("T")
 
+PREDICTED_TAG = "predicted_tag"
+"""The column that `predict` adds to a table with a word on each row."""
+
 
 def as_answer(text: str, entities: Sequence[Entity]) -> Answer:
     """Builds the answer that `predict` gives, from entities in character offsets."""
@@ -48,6 +52,12 @@ def tagged_words(passage: Passage) -> list[Entity]:
 def span_line(passage: Passage, answer: Answer) -> str:
     """One line of JSON, with the text and its predicted entities."""
     return json.dumps({"text": passage.words.text, **answer}) + "\n"
+
+
+def predicted_tags(passage: Passage, answer: Answer, spelling: Spelling | None) -> list[str]:
+    """Gives each word's predicted tag, for one sentence that is split into words."""
+    runs = word_runs(passage.words, entities_of(answer))
+    return list(spelling.write(runs, passage.borders[-1])) if spelling else [kind for _, _, kind in runs]
 
 
 def conll_lines(passage: Passage, answer: Answer, spelling: Spelling | None, unit: Unit) -> Iterator[str]:
@@ -78,7 +88,12 @@ def read_predictions(
     file: TaggedFile, passages: Sequence[Passage], options: ReadOptions, spells_entities: bool
 ) -> list[list[Entity]]:
     """The predicted entities of each passage, in characters."""
-    column = predicted_column(_names(file))
+    names = _names(file)
+    if tag_columns := [name for name in names if re.fullmatch(rf"{PREDICTED_TAG}(_\d+)?", name)]:
+        tagged = replace(file, label=tag_columns[-1])
+        sentences = list(read_labelled(tagged, replace(options, label=tagged.label, labels=()), context=False))
+        return _from_tags(file.path, sentences, passages, spells_entities)
+    column = predicted_column(names)
     if column:
         return _from_spans(file, list(read_predicted_spans(file, column)), passages)
     if recognise(file, labelled=True) == "spans":
@@ -139,8 +154,8 @@ def _from_tags(
 
     # A few predicted tags may not show their spelling, which the true ones then do.
     true_set = passages[0].tag_set
-    predicted_tags = {tag for sentence in sentences for tag in sentence.tags or ()}
-    if true_set and predicted_tags <= true_set.standard.keys():
+    given_tags = {tag for sentence in sentences for tag in sentence.tags or ()}
+    if true_set and given_tags <= true_set.standard.keys():
         sentences = [sentence._replace(tag_set=true_set) for sentence in sentences]
 
     found = []

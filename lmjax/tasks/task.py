@@ -151,6 +151,12 @@ class Task(ABC):
             with suppress(MissingColumn):
                 yield from read_table(path, self.input_columns, options, keep_empty=True, keep_whole=True)
 
+    def answers_by_row(
+        self, paths: Sequence[Path], options: ReadOptions, answered: Iterable[tuple[Any, Answer]]
+    ) -> Iterator[tuple[Any, Answer]] | None:
+        """Deals the answers out over `whole_rows`, for tables in which an example spans rows. Others give None."""
+        return None
+
     def answer_columns(self, example: Any, answer: Answer) -> Answer:
         """The columns that an answer adds to a table, the prediction itself first."""
         return answer

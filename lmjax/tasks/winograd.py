@@ -181,12 +181,13 @@ def _official_rows(path: Path, examples: Sequence[Schema]) -> list[Row]:
     has_ids = has_column(path, ReadOptions(), ["label"], "idx")
     rows = list(read_table(path, ["label", "idx"] if has_ids else ["label"]))
     if has_ids:
-        rows.sort(key=lambda row: row.number(1))
         row_keys = distinct_keys(int(row.number(1)) for row in rows)
         by_key = dict(zip(row_keys, rows, strict=True))
         keys = distinct_keys(example.id for example in examples)
         if all(key in by_key for key in keys):
             return [by_key[key] for key in keys]
+        if sorted(row.number(1) for row in rows) == list(range(len(rows))):  # They number the rows, not the examples.
+            rows.sort(key=lambda row: row.number(1))
     require_one_each(path, rows, examples, "rows")
     return rows
 

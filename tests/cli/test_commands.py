@@ -76,7 +76,7 @@ def test_predict_embed_and_evaluate_answer_every_row_in_order(cli, finetuned, ta
     assert status == 0 and len(answers) == 5
     assert [answer["label"] for answer in answers[::2]] == ["sky", "farm", "sea"]
     result = cli(f"embed --model={finetuned} --input=texts.txt --pooling=cls --output=v.npy")[1]
-    assert result == [{"examples": 5, "width": 16, "output": "v.npy"}]
+    assert result == [{"examples": 5, "width": 16, "cut": 0, "empty": 1, "left_out": {}, "output": "v.npy"}]
     np.testing.assert_allclose(np.load("v.npy"), model.embed(texts, "cls"), atol=1e-5)
     assert cli(f"evaluate --model={finetuned} --task=classify --data={table}")[1][0]["examples"] == 200
 

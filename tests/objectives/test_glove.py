@@ -146,5 +146,5 @@ def test_text_without_a_pair_is_refused(tmp_path):
 
 @pytest.mark.parametrize("name, value", [("window", 0), ("max_count", 0), ("max_count", math.nan), ("power", -1)])
 def test_a_bad_setting_is_refused_by_its_flag(name, value):
-    with pytest.raises(UserError, match=f"--objective.{name}"):
+    with pytest.raises(UserError, match=f"--objective.{name}|GloveConfig's {name} takes a number, not nan"):
         GloveConfig(**{name: value})

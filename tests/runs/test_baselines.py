@@ -35,7 +35,7 @@ def run(preset, data, workdir, changes, steps=100):
 
 def test_a_bag_of_words_is_linear_in_the_counts(table, tmp_path):
     result = run("bow", table, tmp_path, {"task": "regress", "text": "body", "label": "price", "vector_width": 8})
-    texts = ["", "goat", "comet whale", "whale goat comet goat", "xyz goat"]
+    texts = ["xyz", "goat", "comet whale", "whale goat comet goat", "xyz goat"]
     empty, goat, others, together, unknown = (x["value"] for x in lmjax.load(result["model"]).predict(texts))
     assert abs(goat - empty) > 10 and unknown == pytest.approx(goat)
     assert together - empty == pytest.approx(2 * (goat - empty) + others - empty, abs=0.1)

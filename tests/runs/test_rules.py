@@ -202,3 +202,36 @@ def test_of_many_classes_the_commonest_confusions_are_drawn(tmp_path):
     draw_confusions(tmp_path, pairs, labels)
     assert (tmp_path / "confusion.txt").read_text().split()[2::3] == ["类7", "类9", "类1", "类2"]
     assert (tmp_path / "confusion.png").read_bytes().startswith(b"\x89PNG")
+
+
+WORD_TABLES = {
+    "documents.csv": "doc_id,sentence_id,word,tag\n1,1,The,O\n1,1,goat,B-FARM\n2,1,The,O\n2,1,barn,B-FARM\n",
+    "numbered.csv": "Satz,token,label\n1,The,O\n1,goat,B-FARM\n2,The,O\n2,barn,B-FARM\n",
+    "gaps.csv": "word,tag\nThe,O\ngoat,B-FARM\n\nThe,O\nbarn,B-FARM\n",
+    "array.json": json.dumps(
+        [{"word": word, "tag": word and "O"} for word in ("The", "goat", "", "The", "barn")], indent=1
+    ).replace('"goat",\n  "tag": "O"', '"goat", "tag": "B-FARM"'),
+}
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+@pytest.mark.parametrize("name", WORD_TABLES)
+def test_a_table_of_words_keeps_its_rows_and_gets_a_tag_on_each(tmp_path, name, suffix):
+    task, options, path = TASKS["ner"], ReadOptions(), tmp_path / name
+    path.write_text(WORD_TABLES[name])
+    examples = list(task.read(path, options, Reading()))
+    assert [example.words.text for example in examples] == ["The goat", "The barn"]
+    task = task.fitted(examples)
+    answer = {"entities": [{"start": 4, "end": 8, "label": "FARM"}]}
+    answered = ((example, answer) for example in task.read(path, options, Reading(), labelled=False))
+    PredictionFile(tmp_path / f"out{suffix}", task, [path], options).write(answered)
+    found = load(tmp_path / f"out{suffix}")
+    assert list(found.columns) == [*load(path).columns, "predicted_tag"]
+    assert [tag for tag in found["predicted_tag"] if tag] == ["O", "B-FARM"] * 2
+    answers = task.read_answers(tmp_path / f"out{suffix}", examples, options)
+    assert [entity["text"] for answer in answers for entity in answer["entities"]] == ["goat", "barn"]
+
+
+def test_a_series_of_pairs_stays_pairs():
+    model, pairs = lmjax.load(STORED / "squad"), [("goat", "The goat.")]
+    assert model.predict(pandas.Series(pairs)) == model.predict(pairs)

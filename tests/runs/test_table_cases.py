@@ -5,10 +5,15 @@ import logging
 import shutil
 
 import numpy as np
+import openpyxl
 import pytest
 
 import lmjax
 from lmjax import UserError
+from lmjax.data.reading import Reading
+from lmjax.tasks.catalog import TASKS
+from lmjax.tasks.inputs import read_inputs
+from lmjax.tasks.task import ReadOptions
 from tests.support import evaluate, predict, read_rows, rescore, tiny_finetuning, write_rows
 
 CLEAN = {"billing": 3, "bug": 3}
@@ -174,3 +179,64 @@ def test_renamed_outputs_are_logged(finetuned, tmp_path, caplog):
 def test_an_unknown_format_is_refused_with_the_choices(cases):
     with pytest.raises(UserError, match=r"--data_format=conll .*fasttext"):
         inspect(cases / "tables/clean.csv", data_format="conll")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "id;text\n1;refund me\n2;app crashes\n"),
+        ("a.txt", "Export of March\n\nid\ttext\n1\trefund me\n2\tapp crashes\n"),
+        ("a.txt", "__label__a refund me\n__label__b app crashes\n"),
+        ("a.json", '{"id":{"0":1,"1":2},"text":{"0":"refund me","1":"app crashes"}}'),
+        ("a.json", '{"text": ["refund me", "app crashes"]}'),
+        ("a.json", '[{"text": "refund me"}, {"text": "app crashes"}]'),
+    ],
+)
+def test_inputs_of_other_layouts_give_their_texts_from_places_of_their_own(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    rows = list(read_inputs(tmp_path / name, ["text"], ReadOptions(), Reading()))
+    examples = TASKS["classify"].read(tmp_path / name, ReadOptions(), Reading(), labelled=False)
+    assert [row.cells for row in rows] == [x.texts for x in examples] == [("refund me",), ("app crashes",)]
+    assert rows[0].where != rows[1].where
+
+
+def test_prose_is_no_header_and_nor_is_a_row_that_spells_a_name(tmp_path):
+    (tmp_path / "a.txt").write_text("text, please\nthanks, bye\n")
+    assert len(list(read_inputs(tmp_path / "a.txt", ["text"], ReadOptions(), Reading()))) == 2
+    (tmp_path / "a.csv").write_text("1,refund me,mail\n2,app crashes,phone\n3,invoice,text\n4,error,mail\n")
+    with pytest.raises(UserError, match="--text=2"):
+        list(TASKS["classify"].read(tmp_path / "a.csv", ReadOptions(), Reading(), labelled=False))
+    (tmp_path / "a.csv").write_text("question,why\nbug,it fails\nquestion,how\n")
+    assert inspect(tmp_path / "a.csv", text=2, label=1)["labels"] == {"question": 2, "bug": 1}
+
+
+def test_a_model_of_numbered_columns_reads_a_header_with_the_usual_names(tmp_path):
+    task = TASKS["classify"].with_options(ReadOptions(text="2", label="1"))
+    (tmp_path / "a.csv").write_text("text,who\nrefund,ann\ncrash,bob\n")
+    examples = task.read(tmp_path / "a.csv", ReadOptions(), Reading(), labelled=False)
+    assert [example.texts for example in examples] == [("refund",), ("crash",)]
+
+
+@pytest.mark.parametrize(("name", "settings"), [("dev", {}), ("train", {"data_format": "folders"})])
+def test_a_class_may_have_a_splits_name_and_a_stray_table(cases, tmp_path, name, settings):
+    shutil.copytree(cases / "tables/folder_per_class/bug", tmp_path / name)
+    shutil.copytree(cases / "tables/folder_per_class/billing", tmp_path / "billing")
+    shutil.copy(cases / "tables/clean.csv", tmp_path / "billing")
+    result = inspect(tmp_path, **settings)
+    assert (result["labels"], result["left_out"]) == ({"billing": 3, name: 3}, {"unused_files": 1})
+
+
+def test_a_workbooks_errors_are_no_labels_and_its_other_sheets_are_counted(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("text", "label"), ("a", "caf\u00e9"), ("b", "cafe\u0301"), ("c", "#N/A"), ("d", "tea")]:
+        book.active.append(row)
+    book.create_sheet("Feb").append(["body", "label"])
+    book.save(tmp_path / "a.xlsx")
+    result = inspect(tmp_path / "a.xlsx", skip_unlabelled=True)
+    assert (result["labels"], result["left_out"]) == ({"café": 2, "tea": 1}, {"other_sheets": 1, "unlabelled": 1})
+
+
+def test_the_encoding_is_logged_before_training(cases, tmp_path, caplog):
+    with caplog.at_level(logging.INFO, "lmjax"):
+        inspect(shutil.copy(cases / "tables/czech_cp1250.csv", tmp_path))
+    assert "as cp1250" in caplog.text

@@ -105,6 +105,7 @@ def test_words_may_stand_before_between_or_after_the_flags(line):
 def test_evaluate_reports_coverage_with_the_score(cli):
     # The cosines are 0, 0.5 and 0.949 for the ratings 1, 3 and 2.
     scores = cli("evaluate --model=small.txt --task=similarity --data=pairs.txt")[1]
+    assert scores.pop("left_out") == {}
     expected = {"spearman": 50, "pearson": 52.68, "coverage": 75, "examples": 3, "total": 4}
     assert scores == pytest.approx(expected, abs=0.01)
     _, scores, err = cli("evaluate --model=small.txt --task=analogy --data=questions.txt")

@@ -11,9 +11,10 @@ _UNLABELLED = "unsup"  # IMDb keeps its reviews without a rating in a folder of 
 
 
 def class_files(files: Sequence[Path]) -> list[Path]:
-    """Picks the files that lie in a class's folder, which are the deepest. Notes and lists may lie above them."""
+    """Picks the texts that lie in a class's folder, which are the deepest. Notes and lists may lie above them."""
     depth = max(len(file.parts) for file in files)
-    return [file for file in files if len(file.parts) == depth and file.parent.name != _UNLABELLED]
+    deepest = (file for file in files if len(file.parts) == depth)
+    return [file for file in deepest if file.parent.name != _UNLABELLED and not table_format(file)]
 
 
 def are_class_folders(files: Sequence[Path], encoding: str | None) -> bool:
@@ -22,7 +23,8 @@ def are_class_folders(files: Sequence[Path], encoding: str | None) -> bool:
     folders = {file.parent for file in texts}
     if len(folders) < 2 or len({folder.parent for folder in folders}) > 1:
         return False
-    return not (any(map(table_format, texts)) or is_fasttext(texts[0], encoding))
+    tables = sum(bool(table_format(file)) for file in files)
+    return tables < len(texts) and not is_fasttext(texts[0], encoding)
 
 
 def read_class_file(path: Path, encoding: str | None) -> Iterator[Row]:

@@ -12,7 +12,7 @@ from lmjax.errors import UserError, require
 
 REMEDY = "Give one word and its tag on each line, and an empty line after each sentence."
 METADATA_LINE = re.compile(r"# (newdoc|newpar|id |[\w. -]+ =( |$))")
-_HEADER = re.compile(r"(word|token)s?\s(.*\s)?(ner[_ ]?)?(tag|label|ner)s?", re.IGNORECASE)
+_HEADER = re.compile(r"(word|token)s?\s(.*\s)?(ner[_ ]?)?(tag|label|ner|ne|entity|bio|iob)s?", re.IGNORECASE)
 _SENTENCE_ENDS = {".", "!", "?", "。", "！", "？", "।"}
 
 Line = tuple[int, str]

@@ -45,6 +45,11 @@ class TaggedFile:
         return has_suffix and not self.reading.has_first_rules
 
     @cached_property
+    def is_json_array(self) -> bool:
+        """Whether the rows stand in one JSON array, where blank lines mean nothing."""
+        return self.is_json and text_start(self.path, self.options.encoding).lstrip().startswith("[")
+
+    @cached_property
     def names(self) -> list[str]:
         """The names of a table's columns. Its sheet and its header are those that have most of the usual names."""
         # The table reader lists the header in its error, so one column is asked for that no table has.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice, pairwise
 
 from lmjax.data.cells import as_list
@@ -16,6 +17,7 @@ TAG_COLUMNS = ("tag", "label", "tags", "labels", "ner", "ner_tag", "ner_tags", "
 _NUMBER = r"[\s_.-]*(#|id|idx|index|no|nr|num|number)[.:]?"
 _SENTENCE_COLUMN = re.compile(rf"sentence|(sentence|sent|s){_NUMBER}", re.IGNORECASE)
 _OTHER_NUMBERS = re.compile(rf"[a-z]*{_NUMBER}", re.IGNORECASE)
+_DOCUMENT_COLUMN = re.compile(rf"(doc|document)({_NUMBER})?", re.IGNORECASE)
 _FIRST_RELEASE_SENTENCE_COLUMNS = ("sentence", "sentence #", "sentence_id", "sentence id", "sent_id")
 _HEAD_ROWS = 100
 
@@ -45,11 +47,32 @@ def read_tagged_rows(file: TaggedFile, labelled: bool = True) -> Iterator[Senten
     if labelled:
         columns.append(tag_column(file, list_of_tags))
 
-    head = [row.cells for row in islice(file.rows(columns), _HEAD_ROWS)]
-    rows_with_sentences = sum(all(len(_items(cell, ",")) > 1 for cell in cells) for cells in head)
-    if list_of_words or (2 * rows_with_sentences >= len(head) and not file.reading.has_first_rules):
+    if list_of_words or _holds_sentences(file, columns):
         return (_sentence_in(row) for row in file.rows(columns, keep_empty=not labelled))
     return _sentences_of_word_rows(file, columns)
+
+
+def word_rows(file: TaggedFile) -> Iterator[Row]:
+    """Streams a table that has a word on each row, with all its columns. Any other table gives no rows.
+
+    A row's one cell is its word. A blank line between sentences is given as an empty row.
+    """
+    column = file.text_column(file.names, WORD_COLUMNS)
+    if column is None or _list_columns(file)[0] or _holds_sentences(file, [column]):
+        return
+    previous = None
+    for row in file.rows([column], keep_empty=True, keep_whole=True):
+        if previous and row.line > previous.line + 1 and not file.is_json_array:
+            yield replace(row, cells=("",), whole=[(name, None) for name, _ in row.whole])
+        yield row
+        previous = row
+
+
+def _holds_sentences(file: TaggedFile, columns: Sequence[str]) -> bool:
+    """Whether most rows have several words or tags in each of the columns."""
+    head = [row.cells for row in islice(file.rows(columns), _HEAD_ROWS)]
+    rows_with_sentences = sum(all(len(_items(cell, ",")) > 1 for cell in cells) for cells in head)
+    return 2 * rows_with_sentences >= len(head) and not file.reading.has_first_rules
 
 
 def tag_column(file: TaggedFile, list_of_tags: str | None = None) -> str:
@@ -105,12 +128,19 @@ def _sentence_column(file: TaggedFile, word_column: str) -> str | None:
         # A column called just "sentence" may hold the sentence's text, so one such as "sentence_id" is preferred.
         return min(named, key=lambda name: name.strip().lower() == "sentence")
     # Under a name such as `id` or `doc_id`, numbers are those of texts if they repeat, and else those of words.
-    for name in filter(_OTHER_NUMBERS.fullmatch, names):
+    # Under any other name they must also count up.
+    for name in sorted(names, key=lambda name: not _OTHER_NUMBERS.fullmatch(name)):
         numbers = [row.cells[0] for row in islice(file.rows([name, word_column]), _HEAD_ROWS)]
         repeats = sum(following in (number, "") for number, following in pairwise(numbers))
-        if 2 * repeats >= len(numbers):
+        may_number = _OTHER_NUMBERS.fullmatch(name) or (name.lower() not in TAG_COLUMNS and _count_up(numbers))
+        if 2 * repeats >= len(numbers) and may_number:
             return name
     return None
+
+
+def _count_up(cells: Sequence[str]) -> bool:
+    numbers = [int(cell[:18]) for cell in cells if cell.isdecimal()]
+    return len(numbers) == sum(map(bool, cells)) and len(set(numbers)) > 1 and numbers == sorted(numbers)
 
 
 def _sentences_of_word_rows(file: TaggedFile, columns: Sequence[str]) -> Iterator[Sentence]:
@@ -123,14 +153,26 @@ def _sentences_of_word_rows(file: TaggedFile, columns: Sequence[str]) -> Iterato
     is_labelled = len(columns) > 1
     rows: list[Row] = []
     number = ""
-    for row in file.rows([*columns, number_column] if number_column else columns):
+    document = ""
+    follows_empty_row = False
+    numbering = [name for name in file.names if _DOCUMENT_COLUMN.fullmatch(name) and name != number_column][:1]
+    has_documents = bool(numbering) and not file.reading.has_first_rules
+    if number_column:
+        numbering.append(number_column)
+    for row in file.rows([*columns, *numbering]):
         if not any(row.cells[: len(columns)]) and (is_labelled or not number_column):
+            follows_empty_row = True
             continue
         require(not is_labelled or row.cells[1], f"{row.where}: the word has no tag. Complete or remove the row.")
         # The first release took any row with several tags for a sentence.
         is_sentence = file.reading.has_first_rules and is_labelled and len(row.cells[1].split()) > 1
         has_new_number = number_column is not None and row.cells[-1] not in ("", number)
-        follows_gap = bool(rows) and row.line > rows[-1].line + 1 and not ignores_gaps
+        if has_documents and row.cells[len(columns)] not in ("", document):  # Each may number its sentences from 1.
+            document = row.cells[len(columns)]
+            has_new_number = True
+        follows_blank_line = bool(rows) and row.line > rows[-1].line + 1 and not file.is_json_array
+        follows_gap = (follows_empty_row or follows_blank_line) and not ignores_gaps
+        follows_empty_row = False
         if rows and (is_sentence or has_new_number or follows_gap):
             yield _joined(rows, is_labelled)
             rows = []

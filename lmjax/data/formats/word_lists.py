@@ -30,6 +30,10 @@ def read_word_lists(file: TaggedFile, labelled: bool = True) -> Iterator[Sentenc
     for record in read_objects(file.path, file.options.encoding, _REMEDY):
         lists = _flat_lists(record.values)
         word_key = file.text_column(lists, WORD_KEYS) or first_named(record.values, WORD_KEYS) or WORD_KEYS[0]
+        is_empty = not record.values or (word_key in record.values and word_key not in record)
+        if is_empty and not labelled:
+            yield Sentence((), None, 0, record.where)
+            continue
         words = _strings(record, word_key)
         tags = None
         if labelled:
