@@ -75,6 +75,13 @@ def read_head(name: FamilyName, settings: Settings, tensors: Params, path: Path)
     architecture = architecture_of(settings)
     layer = head_layer(settings)
     if layer is None:
+        has_head = any(f"{last_layer}.weight" in tensors for last_layer in family.heads.values())
+        require(
+            not (has_head and architecture) or re.search("For[A-Z]|LMHead|Model$", architecture),
+            f"{path}: the class {architecture:.80} has a head, and its name does not tell for which task. If it"
+            " computes what one of transformers' classes does, such as BertForSequenceClassification, name that"
+            f" one under `architectures`. {ENCODER_ALONE}",
+        )
         return None
     is_choice = "MultipleChoice" in architecture
     require(

@@ -184,6 +184,9 @@ def _use_offline(snapshot: Path, model: HubName, weights: bool, failure: str) ->
         if missing == ["modules.json"] and not _may_be_embedder(folder, model):
             logger.warning(f"{failure}. The cached files are read, as a model without sentence-transformers' modules.")
             return folder
+        if missing == ["config_sentence_transformers.json"]:  # Many embedders have none.
+            logger.warning(f"{failure}. The cached files are read, as an embedder without prompts.")
+            return folder
     require(
         not missing,
         f"{failure}, and its cache lacks {', '.join(missing)}, without which it may be another model."
@@ -201,8 +204,7 @@ def _unaccounted_files(snapshot: Path, model: HubName, weights: bool) -> list[st
     required = [_CONFIGS, _WEIGHTS] if weights else []
     optional = []
     if not (folder / encoder / "adapter_config.json").exists():  # An adapter may use its base's tokenizer.
-        required.append(_VOCABULARIES)
-        optional.append(_join(encoder, "tokenizer_config.json"))
+        required.append(_VOCABULARIES)  # Whoever fetched a vocabulary has fetched the tokenizer's settings too.
     missing = [alternatives[0] for alternatives in required if not _holds_any(folder / encoder, alternatives)]
     if weights:
         optional.append("modules.json")
@@ -219,13 +221,14 @@ def _unaccounted_files(snapshot: Path, model: HubName, weights: bool) -> list[st
 
 
 def _may_be_embedder(folder: Path, model: HubName) -> bool:
-    """Whether it is from sentence-transformers, has one of its files, or has no head."""
+    """Whether it is from sentence-transformers, has one of its files, or was saved from a class without a head."""
     if model.repo.startswith("sentence-transformers/"):
         return True
     if _holds_any(folder, [*_SENTENCE_SETTINGS, _MODULE_FOLDER]):
         return True
     config = _json_or_none(folder / "config.json")
-    return not (isinstance(config, dict) and re.search("For[A-Z]|LMHead", str(config.get("architectures"))))
+    classes = config.get("architectures") if isinstance(config, dict) else None
+    return bool(classes) and not re.search("For[A-Z]|LMHead", str(classes))
 
 
 def _holds_any(folder: Path, patterns: Sequence[str]) -> bool:

@@ -52,7 +52,8 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     model = starting_model(config)
     config = with_model_defaults(config, model)
     name = config.workdir or f"runs/{find_task(config.task).name}"
-    splits = read_splits(config, recorded_data(name))
+    recorded = recorded_data(name)
+    splits = read_splits(config, recorded)
     parts = jax.device_count() * config.train.accumulation
     batch_size = config.train.batch_size or math.ceil(splits.task.recipe.batch_size / parts) * parts
     config = replace(config, train=replace(config.train, batch_size=batch_size))
@@ -60,6 +61,9 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     require(splits.task.smooths or not config.label_smoothing, "--label_smoothing has no meaning for this head.")
     start = transfer(model, splits.task, splits.train, config)
     contents = _fingerprints(config, model, splits, start)
+    first_model = recorded.get("first_model", {})
+    if first_model.get("name") == config.model and getattr(model.config, "token_types", None) == 1:
+        contents["model"] = first_model["hash"]  # The first release also loaded and hashed a token type that is unused.
     with open_workdir(name, config, contents, free=["cache_gb"], data=splits.record) as workdir:
         if result := workdir.result:
             _finish_report(workdir, config, splits)
@@ -94,6 +98,8 @@ def _with_stored_head(start: Transfer, workdir: Workdir) -> Transfer:
     given = start.given
     if head != start.head:
         given = {part: weights for part, weights in given.items() if part != "head"}
+    if getattr(description.config, "token_types", 0) != getattr(start.description.config, "token_types", 0):
+        given = given | {"encoder": load(workdir.name).params}  # The run's own weights have the type that it uses.
     return Transfer(replace(description, head=head), head, tokenizer, given)
 
 

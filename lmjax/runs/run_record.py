@@ -17,7 +17,8 @@ def read_record(path: Path) -> dict[str, Any]:
     """Reads a `run.json` of any released version as one of the current version."""
     record = read_json(path, VERSION)
     if record["version"] == 1:
-        record["data"] = {"rules_version": 1}
+        model = {"name": record.get("settings", {}).get("model"), "hash": record.get("contents", {}).get("model")}
+        record["data"] = {"rules_version": 1, "first_model": model}
     data = record.get("data")
     require(isinstance(data, dict) and "rules_version" in data, f"{path} does not say how the run's data was read.")
     return record

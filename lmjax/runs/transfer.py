@@ -186,17 +186,23 @@ def _with_trained_weights(
     if not old or _layout(old) != _layout(head):
         return replace(head, pooling=_pooling(model, head, config, family)), given
 
-    keeps_sigmoid = old.activation == "sigmoid" and _has_targets_from_0_to_1(head.task, examples)
+    if old.activation and not config.max_length:
+        head = replace(head, max_length=min(old.max_length, _LONGEST_DEFAULT))
+    keeps_sigmoid = _ends_in_sigmoid(old, head.task, examples)
     task = head.task
     if keeps_sigmoid and isinstance(task, Regress):  # A sigmoid cannot give standardised targets.
         task = replace(task, mean=0.0, std=1.0)
     kept = task.through(old.task)  # the task as the trained head answers it, or None if that head does not fit
+    rescaled = None if kept else _rescaled_regressor(task, old.task, model.weights.get("head", {}))
+    kept = task if rescaled else kept
     shared = {} if kept else shared_labels(task, old.task)
     trained_pooling = old.pooling if kept or shared else None
     head = replace(head, task=kept or head.task, pooling=_pooling(model, head, config, family, trained_pooling))
     if not (kept or shared) or head.pooling != old.pooling:
         return head, given
     given |= {part: model.weights[part] for part in ("readout", "mix", "head") if part in model.weights}
+    if rescaled:
+        given["head"] = rescaled
     if shared:
         given["head"] = head_with_rows(task, model.weights["head"], shared, config.train.seed)
         logger.info(f"The head keeps what it has learned of {len(shared):,} labels, which the data has too.")
@@ -205,8 +211,24 @@ def _with_trained_weights(
     return head, given
 
 
-def _has_targets_from_0_to_1(task: Task, examples: Iterable[Any]) -> bool:
-    return isinstance(task, Regress) and all(0 <= example.label <= 1 for example in examples)
+def _ends_in_sigmoid(trained: Head, task: Task, examples: Iterable[Any]) -> bool:
+    """Whether a cross-encoder's logits meet the targets through a sigmoid: its own, or one for targets of 0 and 1."""
+    if not (isinstance(task, Regress) and isinstance(trained.task, Regress)):
+        return False
+    if trained.activation == "sigmoid":
+        return all(0 <= example.label <= 1 for example in examples)
+    gives_logits = trained.activation == "identity" and (trained.task.mean, trained.task.std) == (0, 1)
+    return gives_logits and all(example.label in (0, 1) for example in examples)
+
+
+def _rescaled_regressor(task: Task, trained: Task, weights: Params) -> Params | None:
+    """Gives the head that starts from an imported regressor's very values, in the task's standardised units."""
+    if not (isinstance(task, Regress) and isinstance(trained, Regress) and task.takes_texts_of(trained)):
+        return None
+    if not trained.any_texts:  # A regressor of our own whose scale is so different has learned another quantity.
+        return None
+    layer = weights["segment"]
+    return {"segment": {"kernel": layer["kernel"] / task.std, "bias": (layer["bias"] - task.mean) / task.std}}
 
 
 def _kept_embedding(model: Model, head: Head, config: FinetuneConfig) -> Embedding | None:

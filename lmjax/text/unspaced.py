@@ -41,8 +41,7 @@ def segment(run: str, is_known: Callable[[str], bool]) -> list[str]:
         return [run]
     clusters = _CLUSTER.findall(run)
     parts = _longest_matches(clusters, is_known)
-    longest_word = _LONGEST_HAN_WORD if _HAS_HAN.search(run) else _LONGEST_OTHER_WORD
-    if len(clusters) <= longest_word and not any(map(is_known, parts)):
+    if len(clusters) <= _longest_word(run) and not any(map(is_known, parts)):
         return [run]
     return parts
 
@@ -57,3 +56,14 @@ def _longest_matches(clusters: list[str], is_known: Callable[[str], bool]) -> li
         parts.append("".join(clusters[start:end]))
         start = end
     return parts
+
+
+def is_spaced(text: str) -> bool:
+    """Whether a segmenter has put spaces between a text's words, so that most stretches between spaces are short."""
+    stretches = [stretch for stretch in text.split() if has_unspaced_script(stretch)]
+    short = sum(len(_CLUSTER.findall(stretch)) <= _longest_word(stretch) for stretch in stretches)
+    return len(stretches) > 1 and 2 * short >= len(stretches)
+
+
+def _longest_word(run: str) -> int:
+    return _LONGEST_HAN_WORD if _HAS_HAN.search(run) else _LONGEST_OTHER_WORD

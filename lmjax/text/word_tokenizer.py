@@ -16,7 +16,7 @@ from lmjax.errors import require
 from lmjax.settings import settings
 from lmjax.text.offsets import as_offsets
 from lmjax.text.tokenizer import SENTENCE, SPECIAL_NAMES, WORD, Encoding, Specials, Tokenizer
-from lmjax.text.unspaced import has_unspaced_script, segment
+from lmjax.text.unspaced import has_unspaced_script, is_spaced, segment
 from lmjax.text.words import Words, sentences_of, split_words
 
 VERSION = 1
@@ -108,15 +108,15 @@ class WordTokenizer(Tokenizer):
             starts[:1] = SENTENCE
             yield ids, starts
 
-    def split(self, text: str) -> list[str]:
-        """Gives a text's tokens, spelled as the vocabulary spells them."""
+    def split(self, text: str, segments: bool = True) -> list[str]:
+        """Gives a text's tokens as the vocabulary spells them. Without `segments`, a run of letters stays whole."""
         if self.treebank:
             tokens = split_words(_composed(text))
             if self.lowercase:
                 tokens = list(map(self._normalized, tokens))
         else:
             tokens = _pattern(text, self.any_script).findall(self._normalized(text))
-        if self.any_script and has_unspaced_script(text):
+        if segments and self.any_script and has_unspaced_script(text):
             return [part for token in tokens for part in self._segment(token)]
         return tokens
 
@@ -197,7 +197,8 @@ def count_words(texts: Iterable[str], tokenizer: WordTokenizer) -> Counter[str]:
     counts: Counter[str] = Counter()
     forgotten = 0
     for text in texts:
-        counts.update(tokenizer.split(text))
+        has_whole_words = not tokenizer.treebank and has_unspaced_script(text) and is_spaced(text)
+        counts.update(tokenizer.split(text, segments=not has_whole_words))
         while len(counts) > _MOST_COUNTED:
             forgotten += 1
             counts = Counter({word: count for word, count in counts.items() if count > forgotten})

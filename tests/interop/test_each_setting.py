@@ -15,6 +15,9 @@ from lmjax.interop.hf_heads import read_head
 from lmjax.interop.hf_settings import write_settings
 from lmjax.interop.huggingface import check_small_files, import_model, read_config
 from lmjax.models.transformer import Embeddings
+from lmjax.runs.transfer import transfer
+from lmjax.tasks.catalog import TASKS
+from lmjax.tasks.table import Example
 from tests.interop.references import SHAPES, VOCAB, assert_near, ids_of, reloaded, saved, torch, transformers
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
@@ -179,6 +182,7 @@ def test_the_embeddings_drop_their_own_share():
         ("bert", {"architectures": ["BertForMultiLabelClassification"]}, "labels"),
         ("bert", {"architectures": ["BertForSequenceClassification"]}, "label"),
         ("bert", {"architectures": ["BertForSequenceClassification"], "problem_type": "regression"}, "problem_type"),
+        ("bert", {"architectures": ["WeightedBert"]}, "WeightedBert has a head"),
         ("roberta", {"architectures": ["RobertaForMultipleChoice"]}, "RobertaForMultipleChoice"),
         ("t5", {"architectures": ["T5ForSequenceClassification"]}, "T5ForSequenceClassification"),
     ],
@@ -190,6 +194,20 @@ def test_a_head_is_known_by_its_class_or_refused_by_name(name, settings, expecte
     else:
         with pytest.raises(UserError, match=f"{expected}.*encoder alone"):
             read_head(*arguments)
+
+
+@pytest.mark.parametrize(("activation", "targets"), [(None, [900, 2000]), ("Identity", [0, 1])])
+def test_fine_tuning_starts_from_an_imported_regressors_values(tmp_path, activation, targets):
+    reference = saved(tmp_path, "Bert", "ForSequenceClassification", "x")
+    value = reference(torch.tensor([[2, 7, 3]])).logits
+    if activation:
+        change(tmp_path / "config.json", sbert_ce_default_activation_function=f"torch.nn.modules.linear.{activation}")
+        value = value.sigmoid()
+    examples = [Example(("w7",), target) for target in targets]
+    config = lmjax.FinetuneConfig(task="regress", layers="top")
+    start = transfer(lmjax.load(tmp_path), TASKS["regress"].fitted(examples), examples, config)
+    model = lmjax.Model(start.description, start.tokenizer, start.given, "float32")
+    assert model.predict(["w7"]) == [{"value": pytest.approx(value.item(), abs=1e-3)}]
 
 
 def test_a_roberta_with_two_token_types_reads_a_pair_with_the_first(tmp_path):

@@ -140,6 +140,14 @@ def test_a_model_that_another_library_cached_whole_loads_offline(server, files, 
     assert contents(locate("a/b", "--model")) == files
 
 
+def test_an_embedder_without_prompts_loads_offline_from_another_librarys_cache(server):
+    files = {name: content for name, content in embedder_files().items() if name != "config_sentence_transformers.json"}
+    server.commits[MAIN] = files
+    fetch_as_another_library(files)
+    server.go_offline()
+    assert contents(locate("a/b", "--model")) == files
+
+
 def test_a_name_takes_a_subfolder_and_a_revision(server):
     server.commits[MAIN] = model_files() | model_files("BertForMaskedLM", "runs/best/")
     server.commits[OLD] = model_files(folder="runs/best/", hidden_size=24)

@@ -37,8 +37,11 @@ def test_a_released_model_gives_the_same_outputs(path):
     assert_as_stored(lmjax.load(path), path.parent, path.name, 1e-4)
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [(release, name) for release in RELEASES for name in RUNS if (release / name).exists()],
+    ids=lambda value: Path(value).name,
+)
 def test_a_released_run_goes_on_to_the_same_model(release, name, tmp_path, monkeypatch):
     result = lmjax.run(resumed(release, name, tmp_path, monkeypatch))
     assert (result["resumed_from"], result["step"]) == (8, 12)

@@ -76,3 +76,9 @@ def test_treebank_words_split_off_clitics_and_stream_with_their_borders():
     assert pieces(tokenizer, text) == words
     ((ids, _),) = tokenizer.stream([text])
     assert tokenizer.pieces(ids) == ["[CLS]", *words[:6], "[SEP]", *words[6:]]
+
+
+def test_a_long_word_in_segmented_text_gets_a_place_in_the_vocabulary():
+    words = ["我们", "是", "中华人民共和国", "的", "公民", "นายกรัฐมนตรี", "ของ", "ไทย"]
+    tokenizer = learn_words([" ".join(words)] * 5, VocabularyConfig())
+    assert tokenizer.split(" ".join(words)) == words and sorted(tokenizer.words) == sorted(words)
