@@ -68,7 +68,9 @@ def test_the_student_compares_three_encoders_and_looks_inside(follow):
 def test_the_engineer_gets_the_same_answers_from_transformers(follow, hub):
     pytest.importorskip("transformers")
     results = follow("engineer.md", str(hub("google/bert_uncased_L-2_H-128_A-2", weights=True, required=False)))
-    assert results[2]["labels"] == dict.fromkeys(TOPICS, 32) and len(read_rows(Path("routed.csv"))) == 97
+    assert results[2]["labels"] == dict.fromkeys(TOPICS, 32)
+    _, *routed = read_rows(Path("routed.csv"))  # The sheet has an empty row before each of its two parts.
+    assert [bool(row[3]) for row in routed] == [bool(row[1]) for row in routed] and len(routed) == 96 + 2
     (ours,), (theirs,) = lmjax.load("runs/tickets").predict(["The crew landed on the Moon."]), eval(results[-1])
     assert theirs == pytest.approx(ours, abs=1e-4)
 

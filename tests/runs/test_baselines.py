@@ -141,7 +141,8 @@ def test_the_reader_finds_the_questions_word_in_the_passage(tmp_path):
 def test_word_vectors_serve_natural_questions_and_whole_documents(vectors, tmp_path):
     rng = random.Random(0)
     pages = write_records(tmp_path / "nq.jsonl", [page(rng, number) for number in range(120)])
-    assert run("reader", pages, tmp_path / "nq", {"model": str(vectors), "task": "nq"})["long_f1"] == 100
+    changes = {"model": str(vectors), "task": "nq", "train.learning_rate": 0.01}  # Twice that stalls for some seeds.
+    assert run("reader", pages, tmp_path / "nq", changes, 250)["long_f1"] == 100
     changes = {"model": str(vectors), "task": "coref", "max_length": 32, "dropout": 0.0, "train.learning_rate": 5e-3}
     assert run("bilstm", write_stories(tmp_path / "stories.conll", 30), tmp_path / "coref", changes, 200)["f1"] > 90
 
