@@ -36,7 +36,7 @@ def as_list(cell: str) -> list[str] | None:
     inside = cell[1:-1]
     if _NUMPY_INTEGERS.fullmatch(inside):
         return inside.split()
-    has_bare_items = bool(_QUOTED.sub("", inside).strip(", \n"))
+    has_bare_items = bool(_QUOTED.sub("", inside).replace(",", "").strip())
     if has_bare_items:
         return [item.strip() for item in inside.split(",")]
     with suppress(ValueError, SyntaxError):

@@ -20,6 +20,7 @@ _SAMPLED_CHARACTERS = 1 << 20  # of each line, in the search for the separator
 _MOST_LABELS = 1000
 _LONGEST_LABEL = 50
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?[\s,;]*', re.IGNORECASE)
+_CODE_FENCE = re.compile(r"```\w*\s*")  # around a table that was copied from Markdown
 _QUOTED_CELL = re.compile(r'"(?:[^"]++|"")*+"')
 
 
@@ -38,9 +39,12 @@ def read_delimited(path: Path, query: Query, dialect: Dialect) -> Iterator[Recor
     separator, width = find_separator(path, query, dialect)
 
     def lines() -> Iterator[str]:
+        is_fenced = False
         for index, line in enumerate(read_lines(path, dialect.encoding)):
+            is_fence = _CODE_FENCE.fullmatch(line) and (index == 0 or is_fenced) and not query.reading.has_first_rules
+            is_fenced = is_fenced or bool(is_fence)
             is_declaration = index == 0 and _SEPARATOR_LINE.fullmatch(line)
-            yield "\n" if is_declaration else line
+            yield "\n" if is_declaration or is_fence else line
 
     quoted = dialect.quoted
     if quoted is None:

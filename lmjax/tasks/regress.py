@@ -1,6 +1,7 @@
 """A number for a text, or for a pair of texts."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lmjax.arrays import Inputs, Values
+from lmjax.data.reading import Omission, Reading
 from lmjax.data.tables import Row
 from lmjax.errors import require
 from lmjax.metrics import classification as metrics
@@ -17,7 +19,9 @@ from lmjax.models.losses import weighted
 from lmjax.models.task_heads import LinearHead
 from lmjax.tasks.reports import write_errors
 from lmjax.tasks.table import Example, TableTask, mean_logits
-from lmjax.tasks.task import Answer, Loss, Task, Window
+from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Task, Window
+
+_TOTAL = Omission("total_rows", "last rows that hold the sum of the others")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,14 @@ class Regress(TableTask):
     @property
     def smooths(self) -> bool:
         return False
+
+    def read(
+        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+    ) -> Iterator[Example | Blank]:
+        examples = super().read(path, options, reading, labelled)
+        if labelled and not reading.has_first_rules:
+            return _without_total(examples, reading)
+        return examples
 
     def label_of(self, row: Row) -> float:
         self.require_label(row.cells[-1], row.where)
@@ -81,3 +93,21 @@ class Regress(TableTask):
             for example, answer in zip(examples, answers, strict=True)
         )
         write_errors(folder, [*self.text_columns, "true", "predicted", "source"], errors)
+
+
+def _without_total(examples: Iterable[Any], reading: Reading) -> Iterator[Example]:
+    """Leaves out a spreadsheet's last row if it is called a total, and its number is the sum of those above."""
+    previous = None
+    total = 0.0
+    for example in examples:
+        if previous:
+            total += previous.label
+            yield previous
+        previous = example
+    if previous is None:
+        return
+    is_called_total = any(word in previous.texts[0][:20].casefold() for word in ("total", "sum"))
+    if is_called_total and total and math.isclose(previous.label, total, rel_tol=1e-4):
+        reading.leave_out(_TOTAL, previous.where)
+    else:
+        yield previous

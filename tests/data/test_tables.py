@@ -69,6 +69,7 @@ SAVED = {
     "pipe.txt": written([COLUMNS, *ROWS], delimiter="|"),
     "declared.csv": "sep=:\n" + written([COLUMNS, *ROWS], delimiter=":"),
     "all_quoted.tsv": written([COLUMNS, *ROWS], delimiter="\t", quoting=csv.QUOTE_ALL),
+    "fenced.csv": f"```csv\n{CSV}```\n",
     "titled.csv": "Reviews; text; 2024\n\n" + CSV,
     "empty_rows.csv": CSV.replace("\r\n", "\n,\n \n\n"),
     "reordered.csv": written([("", " LABEL", "Text ", ""), *((7, label, text, "") for text, label in ROWS)]),

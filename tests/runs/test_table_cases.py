@@ -186,6 +186,7 @@ def test_an_unknown_format_is_refused_with_the_choices(cases):
     [
         ("a.txt", "id;text\n1;refund me\n2;app crashes\n"),
         ("a.txt", "Export of March\n\nid\ttext\n1\trefund me\n2\tapp crashes\n"),
+        ("a.txt", "refund me\napp crashes\n \n\n"),
         ("a.txt", "__label__a refund me\n__label__b app crashes\n"),
         ("a.json", '{"id":{"0":1,"1":2},"text":{"0":"refund me","1":"app crashes"}}'),
         ("a.json", '{"text": ["refund me", "app crashes"]}'),
@@ -240,3 +241,10 @@ def test_the_encoding_is_logged_before_training(cases, tmp_path, caplog):
     with caplog.at_level(logging.INFO, "lmjax"):
         inspect(shutil.copy(cases / "tables/czech_cp1250.csv", tmp_path))
     assert "as cp1250" in caplog.text
+
+
+@pytest.mark.parametrize(("last", "examples"), [(("Total", 6), 3), (("Total", 7), 4), (("a barn", 6), 4)])
+def test_a_row_of_totals_is_no_example(tmp_path, last, examples):
+    path = write_rows(tmp_path / "a.csv", [("text", "label"), ("a", 1), ("b", 2), ("c", 3), last])
+    result = inspect(path, "regress")
+    assert (result["examples"], sum(result["left_out"].values())) == (examples, 4 - examples)
