@@ -1,7 +1,7 @@
 """Checks and readers that the tasks share."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -82,7 +82,7 @@ def read_inputs(
 
 def read_input_lines(path: Path, columns: Sequence[str], options: TextOptions, optional: int = 0) -> Iterator[Row]:
     """Streams a file with one input a line, whose parts are between tabs if the model takes several."""
-    for number, line in _without_blank_end(read_lines(path, options.encoding)):
+    for number, line in enumerate(read_lines(path, options.encoding), 1):
         line = line.removesuffix("\n")
         if len(columns) == 1:
             parts = [line]
@@ -95,16 +95,6 @@ def read_input_lines(path: Path, columns: Sequence[str], options: TextOptions, o
             f"{path}, line {number}: the model takes {' and '.join(columns)}, with a tab between.",
         )
         yield Row(path, number, tuple(parts))
-
-
-def _without_blank_end(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Numbers the lines. The blank ones at a file's end are no inputs, and the others are given as empty."""
-    given = 0
-    for number, line in enumerate(lines, 1):
-        if not line.isspace():
-            yield from ((blank, "") for blank in range(given + 1, number))
-            yield number, line
-            given = number
 
 
 def strings(given: Any, names: Sequence[str]) -> tuple[str, ...]:

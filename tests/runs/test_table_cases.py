@@ -186,7 +186,6 @@ def test_an_unknown_format_is_refused_with_the_choices(cases):
     [
         ("a.txt", "id;text\n1;refund me\n2;app crashes\n"),
         ("a.txt", "Export of March\n\nid\ttext\n1\trefund me\n2\tapp crashes\n"),
-        ("a.txt", "refund me\napp crashes\n \n\n"),
         ("a.txt", "__label__a refund me\n__label__b app crashes\n"),
         ("a.json", '{"id":{"0":1,"1":2},"text":{"0":"refund me","1":"app crashes"}}'),
         ("a.json", '{"text": ["refund me", "app crashes"]}'),
