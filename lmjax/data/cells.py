@@ -1,10 +1,13 @@
-"""The values that a table's cells spell: numbers and lists."""
+"""The values that a table's cells spell: numbers, lists and formulas."""
 
 import ast
 import json
 import math
 import re
 from contextlib import suppress
+
+FORMULA_START = r"'*(\s*[=+@-]|[\t\r])"
+"""The pattern of how a text starts that a spreadsheet would run as a formula, also after apostrophes."""
 
 _PLAIN_SIGNS = str.maketrans("−－＋．，", "--+.,")
 # For each decimal mark, the pattern of a number. The other mark, a space or an apostrophe may separate thousands.

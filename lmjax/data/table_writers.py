@@ -14,14 +14,14 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
+from lmjax.data.cells import FORMULA_START
 from lmjax.data.table_formats import cell_text
 from lmjax.errors import require
 from lmjax.storage import staged
 
 Rows = Iterable[Sequence[Any]]
 
-# A text that a spreadsheet would run as a formula, also after apostrophes. A signed number is none.
-_FORMULA = re.compile(r"(?![+-][\d.,]+([eE][+-]?\d+)?\Z)'*(\s*[=+@-]|[\t\r])")
+_FORMULA = re.compile(rf"(?![+-][\d.,]+([eE][+-]?\d+)?\Z){FORMULA_START}")  # A signed number is no formula.
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # What XLSX must escape as _xHHHH_: the characters that XML forbids, and an underscore that looks like such an escape.
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lmjax import limits
-from lmjax.data.cells import number_readings
+from lmjax.data.cells import FORMULA_START, number_readings
 from lmjax.data.delimited import Dialect, find_separator, read_delimited
 from lmjax.data.files import open_binary, plain_suffix
 from lmjax.data.reading import Reading
@@ -26,7 +26,7 @@ FORMAT_BY_SUFFIX = {f".{name}": name for name in TABLE_FORMATS} | {
     ".jsonlines": "jsonl",
     ".ndjson": "jsonl",
 }
-_FORMULA_GUARD = re.compile(r"'(?='*(\s*[=+@-]|[\t\r]))")
+_FORMULA_GUARD = re.compile(f"'(?={FORMULA_START})")
 _NO_SUCH_COLUMN = "\0"  # Asking for it raises `MissingColumn`, which lists the header.
 _ZIP_SIGNATURE = b"PK\x03\x04"  # An XLSX workbook is a ZIP file.
 _OLD_EXCEL_SIGNATURE = b"\xd0\xcf\x11\xe0"
@@ -115,10 +115,10 @@ def read_table(
         yield Row(path, line, tuple(map(str.strip, cells)), decimal_mark, whole)
 
 
-def column_names(path: Path, options: TableOptions = TableOptions()) -> tuple[str, ...]:
-    """The names in a table's header, which is taken to be its first row that is no title."""
+def column_names(path: Path, options: TableOptions = TableOptions(), likely: Sequence[str] = ()) -> tuple[str, ...]:
+    """Gives the names in a table's header: the row with most of the `likely` names, or the first that is no title."""
     try:
-        next(read_table(path, [_NO_SUCH_COLUMN], options), None)
+        next(read_table(path, [_NO_SUCH_COLUMN, *likely], options), None)
     except MissingColumn as missing:
         return missing.found
     return ()

@@ -196,7 +196,5 @@ class TaskModel(nn.Module):
             x = Neck(config, self.encoder.dtype, name="neck")(x)
         if keys is None:
             return x
-        rate = getattr(config, "head_dropout", None)  # only a transformer's settings have it
-        if rate is None:
-            rate = config.dropout
+        rate = getattr(config, "head_dropout_rate", config.dropout)  # Only a transformer has a rate for its head.
         return dropout(x, rate, fork(split(keys, x.shape[1]), name))

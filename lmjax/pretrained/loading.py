@@ -24,7 +24,8 @@ from lmjax.models.weights import Blueprint, check_shapes
 from lmjax.pretrained.huggingface import from_huggingface
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import DESCRIPTION_FILE, Description, read_description, read_weights
-from lmjax.pretrained.unfinished import PROGRESS_FILE, RUN_FILE, describe_progress
+from lmjax.pretrained.unfinished import PROGRESS_FILE, describe_progress
+from lmjax.pretrained.workdir_names import CHECKPOINTS, MODEL, RUN
 from lmjax.tasks.custom import FileTask
 from lmjax.tasks.text_predictor import make_predictor
 from lmjax.text.loading import load_tokenizer
@@ -33,9 +34,6 @@ from lmjax.text.word_tokenizer import FIRST_WORD, WordTokenizer
 from lmjax.training.devices import DTypeName
 
 logger = logging.getLogger(__name__)
-
-MODEL, CHECKPOINTS = "model", "checkpoints"
-"""A workdir's final model, and its checkpoints, which share one description and tokenizer."""
 
 
 def load(model: str | Path, dtype: DTypeName = "float32") -> Model:
@@ -129,7 +127,7 @@ def _fetch(url: str, flag: str) -> Path:
     elif f"{CHECKPOINTS}/{DESCRIPTION_FILE}" in found:
         whole = (re.fullmatch(rf"{CHECKPOINTS}/(\d+)/commit_success.txt", name) for name in found)
         step = step or max((x[1] for x in whole if x), key=int, default=None)
-        wanted = rf"{RUN_FILE}|{CHECKPOINTS}/([^/]*|{step}/params/.*|{step}/{PROGRESS_FILE})"
+        wanted = rf"{RUN}|{CHECKPOINTS}/([^/]*|{step}/params/.*|{step}/{PROGRESS_FILE})"
     return buckets.fetch(workdir, [blob for name, blob in found.items() if re.fullmatch(wanted, name)])
 
 

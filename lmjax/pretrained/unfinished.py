@@ -5,8 +5,8 @@ from pathlib import Path
 
 from lmjax.errors import UserError
 from lmjax.model_files import read_json
+from lmjax.pretrained.workdir_names import RUN
 
-RUN_FILE = "run.json"
 PROGRESS_FILE = "progress/metadata"
 
 
@@ -16,7 +16,7 @@ def describe_progress(checkpoint: Path) -> str:
     with suppress(UserError, KeyError, TypeError, ValueError):
         return f"{step} of {read_json(checkpoint / PROGRESS_FILE)['total_steps']:,.0f}"
     with suppress(UserError, KeyError, TypeError, ValueError):  # Not every checkpoint has a total.
-        record = read_json(checkpoint.parent.parent / RUN_FILE)
+        record = read_json(checkpoint.parent.parent / RUN)
         settings = record["settings"] | (record.get("chosen") or {})
         if settings.get("train.steps"):
             return f"{step} of {settings['train.steps']:,}"

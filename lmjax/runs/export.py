@@ -15,9 +15,10 @@ from lmjax.models.encoders import NOUNS
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.outputs import new_file, output_path, require_not_input
 from lmjax.pretrained.huggingface import to_huggingface
-from lmjax.pretrained.loading import CHECKPOINTS, MODEL, load
+from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Matrix, Model
 from lmjax.pretrained.saved import DESCRIPTION_FILE
+from lmjax.pretrained.workdir_names import CHECKPOINTS, MODEL
 from lmjax.settings import settings
 from lmjax.storage import staged_folder
 from lmjax.tasks.task import Task

@@ -17,9 +17,10 @@ from lmjax.errors import require
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import EncoderConfig, plain
 from lmjax.models.weights import fingerprint_weights
-from lmjax.pretrained.loading import CHECKPOINTS, MODEL, load
+from lmjax.pretrained.loading import load
 from lmjax.pretrained.model import Model
 from lmjax.pretrained.saved import EMBEDDING_PARTS, read_description
+from lmjax.pretrained.workdir_names import CHECKPOINTS, MODEL
 from lmjax.runs.baselines import READOUTS, with_readout_defaults
 from lmjax.runs.finetune_config import FinetuneConfig
 from lmjax.runs.presets import override
@@ -29,7 +30,6 @@ from lmjax.runs.task_splits import Splits, omissions, read_splits
 from lmjax.runs.transfer import Transfer, starting_model, transfer, with_model_defaults
 from lmjax.runs.workdir import REPORT, Workdir, open_workdir
 from lmjax.storage import staged_folder
-from lmjax.tasks.catalog import find_task
 from lmjax.tasks.custom import FileTask
 from lmjax.tasks.duplicates import joined_keys, recording_keys, split_keys, warn_of_duplicates
 from lmjax.tasks.head import Head
@@ -51,8 +51,7 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     hosts.join(config.train)
     model = starting_model(config)
     config = with_model_defaults(config, model)
-    name = config.workdir or f"runs/{find_task(config.task).name}"
-    recorded = recorded_data(name)
+    recorded = recorded_data(config.workdir_name)
     splits = read_splits(config, recorded)
     parts = jax.device_count() * config.train.accumulation
     batch_size = config.train.batch_size or math.ceil(splits.task.recipe.batch_size / parts) * parts
@@ -60,11 +59,8 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     check_batch_size(config.train)
     require(splits.task.smooths or not config.label_smoothing, "--label_smoothing has no meaning for this head.")
     start = transfer(model, splits.task, splits.train, config)
-    contents = _fingerprints(config, model, splits, start)
-    first_model = recorded.get("first_model", {})
-    if first_model.get("name") == config.model and getattr(model.config, "token_types", None) == 1:
-        contents["model"] = first_model["hash"]  # The first release also loaded and hashed a token type that is unused.
-    with open_workdir(name, config, contents, free=["cache_gb"], data=splits.record) as workdir:
+    contents = {"model": _model_hash(config, model, recorded), **_other_hashes(config, splits, start)}
+    with open_workdir(config.workdir_name, config, contents, free=["cache_gb"], data=splits.record) as workdir:
         if result := workdir.result:
             _finish_report(workdir, config, splits)
             return result
@@ -72,13 +68,21 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
         return _train(workdir, config, splits, _with_stored_head(start, workdir), earlier_texts)
 
 
-def _fingerprints(config: FinetuneConfig, model: Model, splits: Splits, start: Transfer) -> dict[str, str | None]:
-    """Hashes the weights and the files that the settings name, so that a resumed run can check them."""
-    weights = model.weights
-    if splits.reading.has_first_rules:
-        weights = {part: tensors for part, tensors in weights.items() if part not in EMBEDDING_PARTS}
+def _model_hash(config: FinetuneConfig, model: Model, recorded: Mapping[str, Any]) -> str:
+    """Hashes the starting weights. For a run that lmjax's first release began, it is the hash that that one took."""
+    if recorded["rules_version"] != 1:
+        return fingerprint_weights(model.weights)
+    first_model = recorded.get("first_model", {})
+    if first_model.get("name") == config.model and getattr(model.config, "token_types", None) == 1:
+        return first_model["hash"]  # That release may have hashed a second token type, which is no longer loaded.
+    return fingerprint_weights(
+        {part: tensors for part, tensors in model.weights.items() if part not in EMBEDDING_PARTS}
+    )
+
+
+def _other_hashes(config: FinetuneConfig, splits: Splits, start: Transfer) -> dict[str, str | None]:
+    """Hashes the word vectors and the files that the settings name, so that a resumed run can check them."""
     contents = {
-        "model": fingerprint_weights(weights),
         "vectors": fingerprint_weights(start.given.get("words", {})) if config.vectors else None,
         "data": fingerprint(splits.train_files),
         "eval_data": fingerprint(splits.dev_files),
@@ -190,7 +194,7 @@ def _survey(predictor: Predictor, examples: Iterable[Any], training: bool) -> _S
 def _cache_frozen_layers(
     predictor: Predictor, encoder: Params, train: list[Window], splits: Splits, gigabytes: float
 ) -> None:
-    """Runs the frozen encoder over every text once, so that training reads its outputs from memory."""
+    """Runs the frozen encoder over every text once, and keeps its outputs on disk for training to read."""
     if hosts.are_several():
         return
     assert isinstance(predictor, HeadPredictor)

@@ -8,6 +8,7 @@ from lmjax.errors import require
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.readout import Pooling
 from lmjax.settings import settings
+from lmjax.tasks.catalog import find_task
 from lmjax.tasks.objective import Tuning
 from lmjax.tasks.task import TaskOptions
 from lmjax.training.config import TrainConfig
@@ -67,7 +68,6 @@ class FinetuneConfig(Tuning, TaskData, _Encoder):
     """The run's folder; by default runs/ and the config's name, or else the task's."""
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         for name in ("dropout", "label_smoothing"):
             require(0 <= (getattr(self, name) or 0) < 1, f"--{name} must be from 0 to under 1.")
         for name in ("lora", "head_learning_rate", "min_count"):
@@ -79,3 +79,8 @@ class FinetuneConfig(Tuning, TaskData, _Encoder):
             "--vector_width is for random word vectors, and --vectors has its own.",
         )
         require(not (self.lora and self.freeze), "--lora changes the encoder, and --freeze keeps it. Give one of them.")
+
+    @property
+    def workdir_name(self) -> str:
+        """The folder that `workdir` names, or else the task's own under `runs/`."""
+        return self.workdir or f"runs/{find_task(self.task).name}"

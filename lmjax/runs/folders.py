@@ -15,13 +15,12 @@ from filelock import FileLock, Timeout
 
 from lmjax import buckets
 from lmjax.errors import UserError, require
-from lmjax.pretrained.loading import CHECKPOINTS, MODEL
 from lmjax.pretrained.saved import DESCRIPTION_FILE
+from lmjax.pretrained.workdir_names import CHECKPOINTS, MODEL, RESULT, RUN
 from lmjax.runs.bucket_lock import BucketLock
 from lmjax.training import hosts
 from lmjax.training.reporting import METRICS
 
-RUN, RESULT = "run.json", "result.json"
 _LOCK = ".lock"
 _READ_BACK = (RUN, RESULT, METRICS, f"{MODEL}/{DESCRIPTION_FILE}")
 

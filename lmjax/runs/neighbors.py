@@ -42,7 +42,6 @@ class NeighborsConfig:
     """Replace the map if it exists."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "words", (self.words,) if isinstance(self.words, str) else tuple(self.words))
         require(self.analogy is None or len(self.analogy) == 3, "--analogy takes three words, as in man king woman.")
         require(self.top_k > 0, "--top_k must be positive.")
         require(self.restrict_vocab is None or self.restrict_vocab > 0, "--restrict_vocab must be positive.")

@@ -8,8 +8,8 @@ from lmjax import buckets
 from lmjax.data.reading import RULES_VERSION
 from lmjax.errors import require
 from lmjax.model_files import read_json
+from lmjax.pretrained.workdir_names import CHECKPOINTS, RESULT, RUN
 
-RUN_FILE = "run.json"
 VERSION = 2
 
 
@@ -27,16 +27,16 @@ def read_record(path: Path) -> dict[str, Any]:
 def recorded_data(workdir: str | Path) -> dict[str, Any]:
     """Gives the record of how a workdir's run read its data, or the current rules if it saved no weights."""
     folder = buckets.Shelf(str(workdir).rstrip("/"))
-    if RUN_FILE not in folder.names() or not _has_weights(folder):
+    if RUN not in folder.names() or not _has_weights(folder):
         return {"rules_version": RULES_VERSION}
     if not folder.remote:
-        return read_record(Path(folder.place, RUN_FILE))["data"]
+        return read_record(Path(folder.place, RUN))["data"]
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, RUN_FILE).write_bytes(folder.get(RUN_FILE))
-        return read_record(Path(scratch, RUN_FILE))["data"]
+        Path(scratch, RUN).write_bytes(folder.get(RUN))
+        return read_record(Path(scratch, RUN))["data"]
 
 
 def _has_weights(workdir: buckets.Shelf) -> bool:
-    checkpoints = buckets.Shelf(f"{workdir.place}/checkpoints")
+    checkpoints = buckets.Shelf(f"{workdir.place}/{CHECKPOINTS}")
     steps = checkpoints.paths() if workdir.remote else checkpoints.names()
-    return any(step[0].isdecimal() for step in steps) or "result.json" in workdir.names()
+    return any(step[0].isdecimal() for step in steps) or RESULT in workdir.names()

@@ -18,10 +18,10 @@ from lmjax.console import log_table
 from lmjax.errors import require
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.pretrained.loading import load
+from lmjax.pretrained.workdir_names import RUN
 from lmjax.runs.apply import PredictConfig, predict
 from lmjax.runs.finetune import finetune_task
 from lmjax.runs.finetune_config import FinetuneConfig
-from lmjax.runs.folders import RUN
 from lmjax.runs.presets import override
 from lmjax.runs.run_record import recorded_data
 from lmjax.runs.task_splits import read_splits

@@ -95,7 +95,7 @@ def _mixes_by_default(config: FinetuneConfig, model: Model) -> bool:
     if config.readout.kind not in (None, "none") or not _embedding_for_head(model, task, config):
         return True
     # The first release mixed an embedder's layers too, and a run that it began goes on as it was.
-    return recorded_data(config.workdir or f"runs/{task.name}")["rules_version"] == 1
+    return recorded_data(config.workdir_name)["rules_version"] == 1
 
 
 def _with_tagging(config: FinetuneConfig, crf: bool, scheme: Scheme) -> FinetuneConfig:

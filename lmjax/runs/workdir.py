@@ -12,9 +12,9 @@ from lmjax.buckets import Shelf
 from lmjax.data.reading import RULES_VERSION
 from lmjax.errors import Stopped, require
 from lmjax.model_files import read_json
-from lmjax.pretrained.loading import CHECKPOINTS, MODEL
 from lmjax.pretrained.saved import DESCRIPTION_FILE, TRAINED_TEXTS_FILE, Description, save_model, write_description
-from lmjax.runs.folders import RESULT, RUN, Folder, open_folder
+from lmjax.pretrained.workdir_names import CHECKPOINTS, MODEL, RESULT, RUN
+from lmjax.runs.folders import Folder, open_folder
 from lmjax.runs.presets import flatten
 from lmjax.runs.run_record import VERSION, read_record
 from lmjax.signals import stop_requests

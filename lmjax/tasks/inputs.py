@@ -61,17 +61,15 @@ def plain_text_rows(path: Path, options: TextOptions) -> Iterator[Row] | None:
     return None
 
 
-def read_inputs(
-    path: Path, columns: Sequence[str], options: TextOptions, reading: Reading, optional: int = 0
-) -> Iterator[Row]:
-    """Streams a table's rows or a file's lines, with the empty ones. A line may lack its last `optional` parts."""
+def read_inputs(path: Path, columns: Sequence[str], options: TextOptions, reading: Reading) -> Iterator[Row]:
+    """Streams a table's rows or a file's lines, with the empty ones."""
     formats = [*TABLE_FORMATS, "lines", *PLAIN_TEXT_FORMATS]
     require(options.data_format in (None, *formats), f"--data_format takes one of {', '.join(formats)} here.")
     if len(columns) == 1 and (rows := plain_text_rows(path, options)):
         yield from (replace(row, cells=row.cells[:1]) for row in rows)
         return
     if not is_table(path, options, columns):
-        yield from read_input_lines(path, columns, options, optional)
+        yield from read_input_lines(path, columns, options)
         return
     try:
         yield from read_table(path, columns, options, reading=reading, keep_empty=True)
@@ -80,7 +78,7 @@ def read_inputs(
         raise UserError(f"{error} {remedy}") from None
 
 
-def read_input_lines(path: Path, columns: Sequence[str], options: TextOptions, optional: int = 0) -> Iterator[Row]:
+def read_input_lines(path: Path, columns: Sequence[str], options: TextOptions) -> Iterator[Row]:
     """Streams a file with one input a line, whose parts are between tabs if the model takes several."""
     for number, line in enumerate(read_lines(path, options.encoding), 1):
         line = line.removesuffix("\n")
@@ -91,7 +89,7 @@ def read_input_lines(path: Path, columns: Sequence[str], options: TextOptions, o
         else:
             parts = [""] * len(columns)
         require(
-            0 <= len(columns) - len(parts) <= optional,
+            len(parts) == len(columns),
             f"{path}, line {number}: the model takes {' and '.join(columns)}, with a tab between.",
         )
         yield Row(path, number, tuple(parts))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,7 @@ from lmjax.models.crf import chain_loss, viterbi
 from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import LinearHead
 from lmjax.storage import write_text
-from lmjax.tasks.confusion import draw_confusions
 from lmjax.tasks.inputs import refuse_label, strings
-from lmjax.tasks.reports import write_errors
 from lmjax.tasks.tag_passages import (
     Passage,
     are_integers,
@@ -49,6 +47,7 @@ from lmjax.tasks.tag_predictions import (
     span_line,
     tagged_words,
 )
+from lmjax.tasks.tag_report import write_tagging_report
 from lmjax.tasks.tag_units import Unit, Units, choose_unit, encode_units
 from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
 from lmjax.text.tokenizer import Framed, Tokenizer
@@ -117,7 +116,9 @@ class Tag(Task):
         if not all(has_word_rows(file, self.labels) for file in files):
             return None
         sentences = (pair for pair in answered if not isinstance(pair[0], Blank))
-        tags = (tag for x, answer in sentences for tag in predicted_tags(x, answer, self._spelling_for(x)))
+        tags = chain.from_iterable(
+            predicted_tags(sentence, answer, self._spelling_for(sentence)) for sentence, answer in sentences
+        )
 
         def rows() -> Iterator[tuple[Any, Answer]]:
             for file in files:
@@ -268,22 +269,11 @@ class Tag(Task):
         if as_data.suffix != self.suffix:
             write_text(folder / f"predictions{as_data.suffix}", as_data.write(zip(examples, answers, strict=True)))
 
-        errors = []
-        true_kinds, predicted_kinds = [], []
-        for example, answer in zip(examples, answers, strict=True):
-            true, predicted = set(self._true_entities(example)), set(entities_of(answer))
-            true_by_span = {(start, end): kind for start, end, kind in true}
-            predicted_by_span = {(start, end): kind for start, end, kind in predicted}
-            for span in true_by_span | predicted_by_span:
-                true_kinds.append(true_by_span.get(span, "(none)"))
-                predicted_kinds.append(predicted_by_span.get(span, "(none)"))
-            if true != predicted:
-                text = example.words.text
-                row = [text, _listed(text, true - predicted), _listed(text, predicted - true), example.where]
-                errors.append((len(true ^ predicted), row))
-        write_errors(folder, ["text", "missed", "wrongly added", "source"], errors)
-        if kinds := sorted({*true_kinds, *predicted_kinds}):
-            draw_confusions(folder, zip(true_kinds, predicted_kinds, strict=True), kinds)
+        compared = (
+            (example, set(self._true_entities(example)), set(entities_of(answer)))
+            for example, answer in zip(examples, answers, strict=True)
+        )
+        write_tagging_report(folder, compared)
 
     @cached_property
     def standard_labels(self) -> tuple[str, ...]:
@@ -403,7 +393,3 @@ def _chain_marks(text: Framed, scored: np.ndarray, is_border: np.ndarray) -> dic
     first = opens | (scored & (rank == 1))
     last = closes | (scored & (rank == rank[-1]))
     return {"opens": opens, "closes": closes, "first": first, "last": last}
-
-
-def _listed(text: str, found: Iterable[Entity]) -> str:
-    return "; ".join(f"{text[start:end]} ({kind})" for start, end, kind in sorted(found))

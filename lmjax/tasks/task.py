@@ -52,11 +52,6 @@ class ReadOptions(TextOptions):
     threshold: float | None = None
     """squad: give no answer where the no-answer score is above this; by default as chosen on dev."""
 
-    def __post_init__(self) -> None:
-        for name in ("labels", "label_columns"):
-            given = getattr(self, name) or ()
-            object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(map(str, given)))
-
 
 @settings
 class TaskOptions(ReadOptions):

@@ -8,11 +8,10 @@ from pathlib import Path
 from lmjax.data.files import plain_suffix
 from lmjax.data.formats.fields import is_json, text_start
 from lmjax.data.reading import Reading
-from lmjax.data.tables import TABLE_FORMATS, MissingColumn, Row, TableOptions, read_table
+from lmjax.data.tables import TABLE_FORMATS, MissingColumn, Row, TableOptions, column_names, read_table
 from lmjax.errors import UserError
 
 _USUAL_NAMES = ("word", "token", "words", "tokens", "text", "tag", "label", "tags", "labels")
-_NO_SUCH_NAME = "\0"
 
 
 class MissingTags(UserError):
@@ -52,13 +51,7 @@ class TaggedFile:
     @cached_property
     def names(self) -> list[str]:
         """The names of a table's columns. Its sheet and its header are those that have most of the usual names."""
-        # The table reader lists the header in its error, so one column is asked for that no table has.
-        wanted = [_NO_SUCH_NAME, *_USUAL_NAMES, self.text, self.label or "label"]
-        try:
-            next(read_table(self.path, wanted, self.table_options), None)
-        except MissingColumn as missing:
-            return list(missing.found)
-        return []
+        return list(column_names(self.path, self.table_options, [*_USUAL_NAMES, self.text, self.label or "label"]))
 
     @property
     def table_options(self) -> TableOptions:
