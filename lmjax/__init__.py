@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lmjax.api import *  # noqa: F403
+    from lmjax.commands.api import *  # noqa: F403
 
 __version__ = "0.1.0"
 __all__ = [  # noqa: F405
@@ -60,7 +60,7 @@ def __getattr__(name: str) -> Any:
     """Imports on first use, so that `lmjax --help` does not wait for JAX."""
     if name not in __all__:
         raise AttributeError(f"module 'lmjax' has no attribute {name!r}")
-    return getattr(importlib.import_module("lmjax.api"), name)
+    return getattr(importlib.import_module("lmjax.commands.api"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,6 +1,6 @@
 """`python -m lmjax`, the same as `lmjax`."""
 
-from lmjax.cli.main import main
+from lmjax.commands.main import main
 
 if __name__ == "__main__":
     main()

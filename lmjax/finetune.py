@@ -1,6 +1,6 @@
 """`python -m lmjax.finetune`, the same as `lmjax finetune`."""
 
-from lmjax.cli.main import main
+from lmjax.commands.main import main
 
 if __name__ == "__main__":
     main("finetune")

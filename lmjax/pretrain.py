@@ -1,6 +1,6 @@
 """`python -m lmjax.pretrain`, the same as `lmjax pretrain`."""
 
-from lmjax.cli.main import main
+from lmjax.commands.main import main
 
 if __name__ == "__main__":
     main("pretrain")

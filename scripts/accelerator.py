@@ -45,7 +45,7 @@ PROCESSES = {
     "cuda": Processes("spawn", sides=12, plans=4, checks=6),
     "cpu": Processes("forkserver", sides=2, plans=1, checks=2),
 }
-_PRELOADED = ["lmjax.api", "orbax.checkpoint", "matplotlib.figure", "numba", "torch._dynamo"]
+_PRELOADED = ["lmjax.commands.api", "orbax.checkpoint", "matplotlib.figure", "numba", "torch._dynamo"]
 
 
 def set_environment(device: str, scratch: str) -> None:

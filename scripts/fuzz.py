@@ -22,7 +22,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lmjax.errors import UserError
+from lmjax.common.errors import UserError
 
 HANG_SECONDS = 10
 MOST_BYTES = 1 << 14
@@ -70,7 +70,7 @@ def pick(choice: int, *options: Any) -> Any:
     (2, "One.\nTwo.\n".encode("utf-16")),
 )
 def corpus(path: Path, choice: int) -> Any:
-    from lmjax.data.corpus import CorpusOptions, read_documents
+    from lmjax.data.corpus.documents import CorpusOptions, read_documents
 
     form = pick(choice, "auto", "text", "lines", "jsonl", "wikiextractor")
     return read_documents(
@@ -90,13 +90,13 @@ MARKUP = (
 
 @target("dump.xml", (0, DUMP.format("Goats eat [[hay]].")), (1, MARKUP))
 def wikipedia(path: Path, choice: int) -> Any:
-    from lmjax.data.wikipedia import Page, read_articles
+    from lmjax.data.corpus.wikipedia import Page, read_articles
 
     return Page("A", path.read_text("utf-8", "ignore"), ["file"]).paragraphs() if choice % 2 else read_articles(path)
 
 
 def table_rows(path: Path, choice: int) -> Iterator:
-    from lmjax.data.tables import TableOptions, read_table
+    from lmjax.data.tables.reader import TableOptions, read_table
 
     options = TableOptions(
         separator=pick(choice // 32, *[None] * 6, "tab", " "), quoted=pick(choice, None, True, False)
@@ -197,7 +197,7 @@ QUESTION = {"id": "q", "question": "Who?", "answers": [{"text": "Ann", "answer_s
 )
 def squad(path: Path, choice: int) -> Any:
     from lmjax.data.formats.squad import read_answers, read_questions
-    from lmjax.data.tables import TableOptions
+    from lmjax.data.tables.reader import TableOptions
 
     return read_answers(path) if choice % 3 == 2 else read_questions(path, TableOptions(), choice % 3 == 0)
 
@@ -230,7 +230,7 @@ def nq(path: Path, choice: int) -> Any:
 )
 def gap(path: Path, choice: int) -> Any:
     from lmjax.data.formats.gap import read_snippets, read_verdicts
-    from lmjax.data.tables import TableOptions
+    from lmjax.data.tables.reader import TableOptions
 
     options = TableOptions()
     return read_verdicts(path, options) if choice % 3 == 2 else read_snippets(path, options, choice % 3 == 0)
@@ -274,7 +274,7 @@ FACT = {"obj_label": "Italy", "sub_label": "Rome", "predicate_id": "P17"}
 )
 def lama(path: Path, choice: int) -> Any:
     from lmjax.data.formats.lama import read_facts
-    from lmjax.data.tables import TableOptions
+    from lmjax.data.tables.reader import TableOptions
 
     return read_facts([path], TableOptions(), (pick(choice, None, "text"), None, None))
 
@@ -289,7 +289,7 @@ def lama(path: Path, choice: int) -> Any:
 )
 def word_sets(path: Path, choice: int) -> Any:
     from lmjax.data.formats.word_sets import read_analogies, read_pairs
-    from lmjax.data.tables import TableOptions
+    from lmjax.data.tables.reader import TableOptions
 
     columns = ("a" if choice % 3 else None, None, None)
     return read_analogies(path) if choice % 3 == 2 else read_pairs(path, TableOptions(), columns)
@@ -338,10 +338,10 @@ for end in ("start_token", "end_token"):
     (4, example(**NQ_FIELDS), INFO),
 )
 def tfds(path: Path, choice: int) -> Any:
+    from lmjax.data.corpus.tfds import read_texts, split_files
     from lmjax.data.formats.tfds_tasks import task_files
-    from lmjax.data.tfds import read_texts, split_files
-    from lmjax.storage import remove
-    from lmjax.tfrecord import record_checksum
+    from lmjax.io.storage import remove
+    from lmjax.io.tfrecord import record_checksum
 
     data = path.read_bytes()
     head, rest = (len(data).to_bytes(8, "little"), data) if choice < 200 else (data[:8], data[8:])
@@ -368,8 +368,8 @@ ROPES = {"full_attention": {"rope_theta": 1e4, "rope_type": "default"}}
     (0, HEAD | {"model_type": "modernbert", "rope_parameters": ROPES, "classifier_pooling": "mean"}),
 )
 def hf_config(path: Path, choice: int) -> Any:
-    from lmjax.interop.hf_heads import read_head
-    from lmjax.interop.huggingface import read_config
+    from lmjax.interop.hf.heads import read_head
+    from lmjax.interop.hf.reading import read_config
 
     settings, config, _ = read_config(path)
     return read_head(config.family, settings, {}, path)
@@ -386,7 +386,7 @@ TASK = {"task": {"kind": "classify", "name": "classify", "labels": ["a", "b"]}, 
     (0, SAVED | {"encoder": {"kind": "vectors", "width": 4}, "head": TASK | {"readout": {"kind": "bag", "hidden": 4}}}),
 )
 def saved_model(path: Path, choice: int) -> Any:
-    from lmjax.pretrained.saved import read_description
+    from lmjax.inference.saved_model import read_description
 
     return read_description(path.parent)
 
@@ -435,7 +435,7 @@ WORDS = {"version": 1, "words": ["a"], "lowercase": True, "spelled": False, "tre
     (0, {"add_prefix_space": True}, "", "", "", "", {"a": 0, "Ġ": 1, "Ġa": 2}, "#version\nĠ a\n"),
 )
 def tokenizer(path: Path, choice: int) -> Any:
-    from lmjax.text.loading import load_model_tokenizer, load_tokenizer
+    from lmjax.tokenizers.loading import load_model_tokenizer, load_tokenizer
 
     family = pick(choice, None, "bert", "roberta", "gpt2", "t5")
     return load_model_tokenizer(path.parent, {"model_type": family}) if family else load_tokenizer(path.parent)

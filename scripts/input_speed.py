@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import lmjax
-from lmjax.cli.process import set_up
-from lmjax.runs import pretrain_transformer
+from lmjax.commands.process import set_up
+from lmjax.pretraining.recipes import transformer
 from lmjax.training.loop import make_stepper
 
 
@@ -23,8 +23,8 @@ def main() -> None:
     options = parser.parse_args()
     set_up()
     config = lmjax.preset(options.config, {"data.train": str(options.data / "wikipedia")})
-    ((text, tokenizer),) = pretrain_transformer.tokenizers(config)
-    objective = pretrain_transformer.rehearsal(config, "bfloat16", 1)
+    ((text, tokenizer),) = transformer.tokenizers(config)
+    objective = transformer.rehearsal(config, "bfloat16", 1)
     objective.corpus = replace(objective.corpus, train=[text.tokens(tokenizer)])
     stepper = make_stepper(objective, config.train)
     for progress in (0.0, 1.0):

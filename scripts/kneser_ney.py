@@ -11,10 +11,10 @@ import json
 import numpy as np
 
 import lmjax
-from lmjax.data.lanes import SpelledText
-from lmjax.runs.pretrain_elmo import spelled_texts, vocabulary
-from lmjax.runs.sources import Sources
-from lmjax.text.word_tokenizer import SPECIALS
+from lmjax.data.batching.lanes import SpelledText
+from lmjax.pretraining.recipes.elmo import spelled_texts, vocabulary
+from lmjax.pretraining.sources import Sources
+from lmjax.tokenizers.word_tokenizer import SPECIALS
 
 
 def perplexity(train: np.ndarray, held_out: np.ndarray, size: int) -> float:

@@ -43,7 +43,7 @@ LAYOUTS = {
 
 def work(options: argparse.Namespace) -> None:
     import lmjax
-    from lmjax.cli.process import set_up
+    from lmjax.commands.process import set_up
 
     set_up()
     folder, changes, workdirs = json.loads(options.worker)

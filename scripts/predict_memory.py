@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from lmjax.data.tables import read_table
+from lmjax.data.tables.reader import read_table
 
 
 def peak_mb(model: str, texts: list[str], rows: int) -> int:

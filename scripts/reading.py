@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.data.reading import Reading
-from lmjax.data.table_writers import write_table
-from lmjax.runs.finetune_config import TaskData
-from lmjax.runs.task_splits import read_splits
+from lmjax.data.tables.writers import write_table
+from lmjax.finetuning.config import TaskData
+from lmjax.finetuning.splits import read_splits
 from lmjax.tasks.catalog import TASKS
 from lmjax.tasks.task import ReadOptions
 

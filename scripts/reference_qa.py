@@ -18,7 +18,7 @@ import numpy as np
 import torch
 import transformers
 
-from lmjax.cli.process import keep_freed_memory
+from lmjax.commands.process import keep_freed_memory
 from lmjax.data.files import read_text
 from lmjax.training.devices import fastest_dtype
 

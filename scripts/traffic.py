@@ -20,7 +20,7 @@ from accelerator_parts.sizes import pretraining_config
 from benchmarks.steps import random_batches
 
 import lmjax
-from lmjax.pretrained.embedding import Embedder
+from lmjax.inference.embedding import Embedder
 from lmjax.training.devices import make_mesh, replicated
 from lmjax.training.hlo import parse_hlo
 from lmjax.training.inference import Forward

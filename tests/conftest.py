@@ -9,8 +9,8 @@ import pytest
 from hypothesis import settings
 
 import lmjax
-from lmjax.cli.main import run
-from lmjax.interop.hub import download
+from lmjax.commands.main import run
+from lmjax.interop.hf.hub import download
 from tests.support import ROOT, absent, tiny_elmo, tiny_finetuning, tiny_pretraining, write_corpus, write_table
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # JAX_PLATFORMS=cuda runs the tests on a GPU

@@ -164,7 +164,7 @@ def files_of(folder):
 
 def stream_of(documents, first_id=5):
     """A token stream whose ids count up, from each document's length. Words have 2 tokens and sentences 6."""
-    from lmjax.data.token_stream import TokenStream
+    from lmjax.data.corpus.token_stream import TokenStream
 
     places = np.concatenate([np.arange(length) for length in documents])
     starts = (places % 2 == 0).astype(np.uint8) + (places % 6 == 0)
@@ -173,7 +173,7 @@ def stream_of(documents, first_id=5):
 
 def numbered_tokenizer(folder, size):
     """[PAD] [UNK] [CLS] [SEP] [MASK], then w5, w6 and so on."""
-    from lmjax.text.loading import load_tokenizer
+    from lmjax.tokenizers.loading import load_tokenizer
 
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{index}" for index in range(5, size))]
     (folder / "vocab.txt").write_text("\n".join(words))

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lmjax.tfrecord import record_checksum
+from lmjax.io.tfrecord import record_checksum
 from tests.support import result_of, start
 
 WITHOUT_LIBRARIES = """

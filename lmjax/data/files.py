@@ -18,10 +18,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NoReturn
 
-from lmjax import buckets, limits
-from lmjax.data import tfds
+from lmjax.common.errors import UserError, require
+from lmjax.data.corpus import tfds
 from lmjax.data.unpacking import unpacked
-from lmjax.errors import UserError, require
+from lmjax.io import buckets, limits
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ File = Path | buckets.Blob
 
 _BLOCK_BYTES = 1 << 18
 _HEAD_BYTES = 1 << 12
-_ENCODING_FLAGS = "--data.encoding in pretraining, --encoding elsewhere"
+_ENCODING_FLAGS = "`data.encoding` in pretraining, `encoding` elsewhere"
 _detected: dict[bytes, str | None] = {}
 """chardet's answer for each sample's hash, since readers open a file several times."""
 

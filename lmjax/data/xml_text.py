@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 from xml.etree.ElementTree import Element, XMLPullParser
 
-from lmjax import limits
+from lmjax.io import limits
 
 
 def xml_events(pieces: Iterable[str], records: Collection[str], where: object) -> Iterator[tuple[bool, str, Element]]:

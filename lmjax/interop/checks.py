@@ -11,10 +11,10 @@ from typing import Any, get_args
 import jax
 import numpy as np
 
-from lmjax import limits
-from lmjax.errors import require
-from lmjax.model_files import named_path, read_json
-from lmjax.settings import has_type
+from lmjax.common.errors import require
+from lmjax.config.settings import has_type
+from lmjax.io import limits
+from lmjax.io.model_files import named_path, read_json
 
 _LIMITS = {"layers": "layers", "decoder_layers": "layers", "highways": "layers", "vocab_size": "vocabulary"}
 

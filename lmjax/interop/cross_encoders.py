@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from lmjax.interop.hf.stated_settings import StatedSettings
 from lmjax.interop.sentence_modules import TORCH_ACTIVATIONS, read_activation
 from lmjax.interop.sentence_transformers import Pipeline
-from lmjax.interop.stated_settings import StatedSettings
-from lmjax.model_files import read_json
-from lmjax.models.embedding import Activation
+from lmjax.io.model_files import read_json
+from lmjax.models.sentence_embedding import Activation
 
 _OLD_KEY = "sbert_ce_default_activation_function"
 _NEW_KEY = "sentence_transformers"

@@ -12,15 +12,15 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from lmjax import limits
-from lmjax.arrays import Inputs, Params
+from lmjax.common.arrays import Inputs, Params
+from lmjax.common.errors import UserError, require
 from lmjax.data.files import open_binary, open_seekable, read_whole_text, stored_size
-from lmjax.errors import UserError, require
 from lmjax.interop.checks import check_finite, check_settings
-from lmjax.json_text import parse_json
+from lmjax.io import limits
+from lmjax.io.json_text import parse_json
+from lmjax.io.storage import write_json
 from lmjax.models.elmo import CHARACTERS, WAYS, Elmo, ElmoConfig
 from lmjax.models.weights import Blueprint
-from lmjax.storage import write_json
 
 FILES = ("options.json", "weights.hdf5")
 _HDF5, _MOST_OPTIONS = b"\x89HDF\r\n\x1a\n", 1 << 16
@@ -145,7 +145,7 @@ def read_options(path: Path) -> ElmoConfig:
     except KeyError as error:
         raise UserError(f"{path} lacks the option {error.args[0]}.") from None
     except (OverflowError, TypeError, ValueError) as error:
-        raise UserError(f"{path} holds no valid ELMo options: {str(error).replace('--model.', '')}") from None
+        raise UserError(f"{path} holds no valid ELMo options: {str(error).replace('`model`.', '')}") from None
     check_settings(config, path)
     return config
 

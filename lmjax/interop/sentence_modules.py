@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
-from lmjax.arrays import Params
-from lmjax.errors import UserError, require
+from lmjax.common.arrays import Params
+from lmjax.common.errors import UserError, require
 from lmjax.interop.checks import check_finite
-from lmjax.interop.hf_weights import read_safetensors
-from lmjax.interop.stated_settings import StatedSettings
-from lmjax.model_files import named_path
-from lmjax.models.embedding import Activation, Embedding, EmbeddingLayer
-from lmjax.storage import write_json
+from lmjax.interop.hf.stated_settings import StatedSettings
+from lmjax.interop.hf.weights import read_safetensors
+from lmjax.io.model_files import named_path
+from lmjax.io.storage import write_json
+from lmjax.models.sentence_embedding import Activation, Embedding, EmbeddingLayer
 
 SENTENCE = "sentence_embedding"
 SCORES = "scores"

@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 
 import jax
 
-from lmjax import limits
-from lmjax.arrays import Params
-from lmjax.errors import UserError, require
+from lmjax.common.arrays import Params
+from lmjax.common.errors import UserError, require
 from lmjax.interop import sentence_modules
-from lmjax.interop.hf_heads import PROBLEM_TYPES, TaskHead
-from lmjax.interop.huggingface import config_file
+from lmjax.interop.hf.heads import PROBLEM_TYPES, TaskHead
+from lmjax.interop.hf.reading import config_file
+from lmjax.interop.hf.stated_settings import StatedSettings
 from lmjax.interop.sentence_modules import SCORES, SENTENCE, TORCH_ACTIVATIONS, Module, read_activation
-from lmjax.interop.stated_settings import StatedSettings
-from lmjax.model_files import load_json, named_path, read_json, read_whole
-from lmjax.models.embedding import EMPTY_PROMPTS, Activation, Embedding, EmbeddingLayer, Prompt
-from lmjax.storage import write_json, write_text
-from lmjax.text.tokenizer import SETTINGS_FILE
+from lmjax.io import limits
+from lmjax.io.model_files import load_json, named_path, read_json, read_whole
+from lmjax.io.storage import write_json, write_text
+from lmjax.models.sentence_embedding import EMPTY_PROMPTS, Activation, Embedding, EmbeddingLayer, Prompt
+from lmjax.tokenizers.tokenizer import SETTINGS_FILE
 
 MODULES_FILE = "modules.json"
 MODEL_SETTINGS_FILE = "config_sentence_transformers.json"

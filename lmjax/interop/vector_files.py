@@ -14,10 +14,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lmjax import limits
+from lmjax.common.errors import UserError, require
 from lmjax.data.files import open_binary, read_lines
-from lmjax.errors import UserError, require
-from lmjax.storage import staged
+from lmjax.io import limits
+from lmjax.io.storage import staged
 
 logger = logging.getLogger(__name__)
 

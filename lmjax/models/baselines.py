@@ -10,13 +10,13 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, UInt8
 
-from lmjax.arrays import AnyArray, Array, Inputs, Role
-from lmjax.errors import require
-from lmjax.models.dropout import dropout, fork, split
-from lmjax.models.layers import Dense, declare
-from lmjax.models.lstm import BiLSTM
-from lmjax.models.products import product
-from lmjax.settings import settings
+from lmjax.common.arrays import AnyArray, Array, Inputs, Role
+from lmjax.common.errors import require
+from lmjax.config.settings import settings
+from lmjax.nn.dropout import dropout, fork, split
+from lmjax.nn.layers import Dense, declare
+from lmjax.nn.lstm import BiLSTM
+from lmjax.nn.matmul import product
 
 _STEM = 5  # bytes that two forms of a word are taken to share
 _END = 10  # bytes of a long word that are read at its start, and at its end
@@ -39,10 +39,10 @@ class ReadoutConfig:
     """The share of word vectors that training drops, as if unknown; by default 0.1, or 0.35 for a tagger on ELMo."""
 
     def __post_init__(self) -> None:
-        require(self.hidden is None or self.hidden > 0, f"--readout.hidden must be positive, not {self.hidden}.")
-        require((self.characters or 0) >= 0, "--readout.characters must be 0 or more.")
+        require(self.hidden is None or self.hidden > 0, f"`readout.hidden` must be positive, not {self.hidden}.")
+        require((self.characters or 0) >= 0, "`readout.characters` must be 0 or more.")
         for name in ("dropout", "word_dropout"):
-            require(0 <= (getattr(self, name) or 0) < 1, f"--readout.{name} must be from 0 to under 1.")
+            require(0 <= (getattr(self, name) or 0) < 1, f"`readout.{name}` must be from 0 to under 1.")
 
     @property
     def spells(self) -> bool:

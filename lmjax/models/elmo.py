@@ -10,15 +10,15 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, UInt8
 
-from lmjax.arrays import AnyArray, Array, Inputs, Role
-from lmjax.errors import require
-from lmjax.models.dropout import dropout, fork, split
-from lmjax.models.layers import Dense, declare
-from lmjax.models.lstm import Cell, ProjectedLSTM, joined_runs
-from lmjax.models.products import product
+from lmjax.common.arrays import AnyArray, Array, Inputs, Role
+from lmjax.common.errors import require
+from lmjax.config.settings import settings
 from lmjax.models.transformer import gather
-from lmjax.settings import settings
-from lmjax.text.word_tokenizer import CLOSING, OPENING, SPECIALS, SPELLING_BYTES
+from lmjax.nn.dropout import dropout, fork, split
+from lmjax.nn.layers import Dense, declare
+from lmjax.nn.lstm import Cell, ProjectedLSTM, joined_runs
+from lmjax.nn.matmul import product
+from lmjax.tokenizers.word_tokenizer import CLOSING, OPENING, SPECIALS, SPELLING_BYTES
 
 WAYS = ("forward", "backward")
 CHARACTERS = 261
@@ -66,17 +66,17 @@ class ElmoConfig:
         for name in ("filters", "filter_widths"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
         for name in ("character_width", "projection", "cells", "layers"):
-            require(getattr(self, name) > 0, f"--model.{name} must be positive, not {getattr(self, name)}.")
+            require(getattr(self, name) > 0, f"`model.{name}` must be positive, not {getattr(self, name)}.")
         for name in ("highways", "cell_clip", "projection_clip"):
-            require(0 <= getattr(self, name) < math.inf, f"--model.{name} must be 0 or more.")
-        require(0 <= self.dropout < 1, "--model.dropout must be from 0 to under 1.")
-        require(self.activation in ("relu", "tanh"), f"--model.activation is relu or tanh, not {self.activation}.")
+            require(0 <= getattr(self, name) < math.inf, f"`model.{name}` must be 0 or more.")
+        require(0 <= self.dropout < 1, "`model.dropout` must be from 0 to under 1.")
+        require(self.activation in ("relu", "tanh"), f"`model.activation` is relu or tanh, not {self.activation}.")
         require(
             len(self.filters) == len(self.filter_widths) and min(self.filters + self.filter_widths, default=0) > 0,
-            "--model.filters and --model.filter_widths take equally many positive numbers.",
+            "`model.filters` and `model.filter_widths` take equally many positive numbers.",
         )
         fewest, most = max(3, *self.filter_widths), SPELLING_BYTES + 2
-        require(fewest <= self.characters <= most, f"--model.characters must be from {fewest} to {most}.")
+        require(fewest <= self.characters <= most, f"`model.characters` must be from {fewest} to {most}.")
 
     @property
     def width(self) -> int:

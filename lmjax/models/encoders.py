@@ -2,13 +2,13 @@
 
 from jax.typing import DTypeLike
 
-from lmjax.arrays import Params
+from lmjax.common.arrays import Params
 from lmjax.models import lora
 from lmjax.models.elmo import Elmo, ElmoConfig
+from lmjax.models.static_encoder import StaticEncoder, VectorsConfig
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.tuned_rows import joined
-from lmjax.models.vectors import StaticEncoder, VectorsConfig
 
 Encoder = Transformer | StaticEncoder | Elmo
 EncoderConfig = TransformerConfig | VectorsConfig | ElmoConfig

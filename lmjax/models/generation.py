@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int, UInt32
 
-from lmjax.arrays import AnyArray, Array, Inputs, Params
+from lmjax.common.arrays import AnyArray, Array, Inputs, Params
 from lmjax.models import logit_rules
-from lmjax.models.dropout import gumbel
+from lmjax.models.language_model import Writer
 from lmjax.models.transformer import CACHE
-from lmjax.models.writer import Writer
-from lmjax.text.generation_settings import GenerationSettings
+from lmjax.nn.dropout import gumbel
+from lmjax.tokenizers.generation_settings import GenerationSettings
 
 _EXCLUDED = -1e9  # added to the score of a beam that may not be chosen
 

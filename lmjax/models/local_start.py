@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from lmjax.arrays import Params
+from lmjax.common.arrays import Params
 from lmjax.models.transformer_config import TransformerConfig
 
 _AMPLITUDE = 0.15  # of the positions, which must stand out beside token embeddings that have begun to grow

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
-from lmjax.arrays import Array
-from lmjax.text.generation_settings import GenerationSettings
+from lmjax.common.arrays import Array
+from lmjax.tokenizers.generation_settings import GenerationSettings
 
 
 class History(NamedTuple):

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from lmjax.arrays import Params, Role
-from lmjax.models.products import product
+from lmjax.common.arrays import Params, Role
+from lmjax.nn.matmul import product
 
 PART = "lora"
 _SCALE = 2.0  # alpha over the rank. Checkpoints rely on it.

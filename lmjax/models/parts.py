@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from lmjax.arrays import Inputs, Params
-from lmjax.models.embedding import Embedding, EmbeddingLayers
-from lmjax.models.heads import Discriminator, MaskedLanguageModel, Neck
+from lmjax.common.arrays import Inputs, Params
+from lmjax.models.language_model import Writer
+from lmjax.models.pretraining_heads import Discriminator, MaskedLanguageModel, Neck
+from lmjax.models.sentence_embedding import Embedding, EmbeddingLayers
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.weights import Blueprint
-from lmjax.models.writer import Writer
 
 
 def pretrained_shapes(config: TransformerConfig, vocab_size: int) -> Params:

@@ -9,16 +9,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from lmjax.arrays import AnyArray, Array, Inputs, Role, Values
+from lmjax.common.arrays import AnyArray, Array, Inputs, Role, Values
 from lmjax.models.baselines import Baseline, ReadoutConfig
-from lmjax.models.dropout import dropout, fork, split
-from lmjax.models.embedding import Embedding, EmbeddingLayers
 from lmjax.models.encoders import Encoder
-from lmjax.models.heads import Neck
-from lmjax.models.layers import ACTIVATIONS, Dense, declare
-from lmjax.models.products import product
+from lmjax.models.pretraining_heads import Neck
+from lmjax.models.sentence_embedding import Embedding, EmbeddingLayers
+from lmjax.models.static_encoder import StaticEncoder
 from lmjax.models.transformer import gather
-from lmjax.models.vectors import StaticEncoder
+from lmjax.nn.dropout import dropout, fork, split
+from lmjax.nn.layers import ACTIVATIONS, Dense, declare
+from lmjax.nn.matmul import product
 
 Pooling = Literal["mean", "cls", "last", "pooler", "relu_pooler", "gelu_pooler", "max", "sum"]
 """The mean of a text's tokens; its first or its last token; or a dense layer over the first.

@@ -5,10 +5,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float, Int
 
-from lmjax.arrays import Array, Role, Values
-from lmjax.models.layers import Dense, declare
+from lmjax.common.arrays import Array, Role, Values
 from lmjax.models.readout import View, average
 from lmjax.models.transformer import gather
+from lmjax.nn.layers import Dense, declare
 
 _BUCKETS = 16
 _TRUST = 8.0  # logits between a passage with all of a question's words and one with none

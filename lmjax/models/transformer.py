@@ -9,16 +9,16 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Float, Int, UInt32
 
-from lmjax.arrays import AnyArray, Array, Inputs, Role
-from lmjax.models.attention import AttentionPattern, attend, attention_weights
-from lmjax.models.depth import run_layers
-from lmjax.models.dropout import dropout, fork, label, split
-from lmjax.models.fused_attention import FusedAttention, choose_kernel
-from lmjax.models.layers import ACTIVATIONS, Dense, Norm, declare, joint_projection
-from lmjax.models.positions import distance_buckets, rotate, rotate_qkv, sinusoids
-from lmjax.models.products import activation_dtype, product
+from lmjax.common.arrays import AnyArray, Array, Inputs, Role
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.target import spread, target, whole
+from lmjax.nn.attention import AttentionPattern, attend, attention_weights
+from lmjax.nn.dropout import dropout, fork, label, split
+from lmjax.nn.execution import spread, target, whole
+from lmjax.nn.fused_attention import FusedAttention, choose_kernel
+from lmjax.nn.layer_stack import run_layers
+from lmjax.nn.layers import ACTIVATIONS, Dense, Norm, declare, joint_projection
+from lmjax.nn.matmul import activation_dtype, product
+from lmjax.nn.positions import distance_buckets, rotate, rotate_qkv, sinusoids
 
 CACHE, ATTENTION = "cache", "attention"
 """Flax collections. Where one is mutable, blocks keep their keys and values in it, or their attention weights."""

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from lmjax.errors import require
-from lmjax.settings import settings
+from lmjax.common.errors import require
+from lmjax.config.settings import settings
 
 FamilyName = Literal["bert", "distilbert", "roberta", "xlm-roberta", "albert", "electra", "modernbert", "gpt2", "t5"]
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
@@ -92,28 +92,28 @@ class TransformerConfig:
         sizes = "layers width heads head_size feed_forward max_length embedding_width global_every"
         for name in (*sizes.split(), "rotary_base", "local_rotary_base", "init_std"):
             value = getattr(self, name)
-            require(value is None or value > 0, f"--model.{name} must be positive, not {value}.")
+            require(value is None or value > 0, f"`model.{name}` must be positive, not {value}.")
         for name in ("dropout", "attention_dropout", "embedding_dropout", "head_dropout"):
             rate = getattr(self, name)
-            require(rate is None or 0 <= rate < 1, f"--model.{name} must be from 0 to under 1.")
+            require(rate is None or 0 <= rate < 1, f"`model.{name}` must be from 0 to under 1.")
         for name in ("token_types", "decoder_layers", "local_window", "vector_start"):
-            require(getattr(self, name) >= 0, f"--model.{name} must be 0 or more.")
-        require(self.positions == "learned" or not self.local_start, "--model.local_start needs learned positions.")
-        require(not (self.causal and self.decoder_layers), "--model.causal is for a model without a decoder.")
+            require(getattr(self, name) >= 0, f"`model.{name}` must be 0 or more.")
+        require(self.positions == "learned" or not self.local_start, "`model.local_start` needs learned positions.")
+        require(not (self.causal and self.decoder_layers), "`model.causal` is for a model without a decoder.")
         require(
             not (self.writes and self.tied and self.embedding_width),
-            "With --model.embedding_width, a model that writes text needs --model.tied=false.",
+            "With `model.embedding_width`, a model that writes text needs `model.tied=false`.",
         )
         require(
             4 <= self.relative_buckets < 2 * self.relative_distance,
-            "--model.relative_buckets must be 4 or more, and under twice --model.relative_distance.",
+            "`model.relative_buckets` must be 4 or more, and under twice `model.relative_distance`.",
         )
         require(
             self.head_size or self.width % self.heads == 0,
-            f"--model.heads={self.heads} does not divide --model.width={self.width}. Change one of them.",
+            f"`model.heads={self.heads}` does not divide `model.width={self.width}`. Change one of them.",
         )
         paired = {"rotary": self.size, "sinusoidal": self.table_width}.get(self.positions, 0)
-        require(paired % 2 == 0, f"{self.positions} positions need an even size, not {paired}. Change --model.width.")
+        require(paired % 2 == 0, f"{self.positions} positions need an even size, not {paired}. Change `model.width`.")
 
     @property
     def size(self) -> int:

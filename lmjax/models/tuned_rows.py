@@ -5,7 +5,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.core import Tracer
 
-from lmjax.arrays import AnyArray, Params
+from lmjax.common.arrays import AnyArray, Params
 
 PART = "tuned"
 """It has the `rows` in rising order, and their own `table`."""

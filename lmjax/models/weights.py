@@ -12,8 +12,8 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from lmjax.arrays import Params, Role
-from lmjax.errors import require
+from lmjax.common.arrays import Params, Role
+from lmjax.common.errors import require
 
 logger = logging.getLogger(__name__)
 

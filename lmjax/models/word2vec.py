@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 from jaxtyping import Float, Int
 
-from lmjax.arrays import AnyArray, Array, Role
-from lmjax.models.layers import declare
-from lmjax.models.losses import weighted
+from lmjax.common.arrays import AnyArray, Array, Role
+from lmjax.nn.layers import declare
+from lmjax.nn.losses import weighted
 
 
 class Table(nn.Module):

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from lmjax.data.formats.lama import MASK, Fact
-from lmjax.pretrained.guessing import Guesser
-from lmjax.pretrained.model import Model
+from lmjax.inference.fill_mask import Guesser
+from lmjax.inference.model import Model
+from lmjax.inference.predictor import Tally
 from lmjax.probes.progress import logged
-from lmjax.tasks.predictor import Tally
-from lmjax.text.tokenizer import Framed, Tokenizer
+from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 
 SKIPS = {
     "several_tokens": "the answer is several tokens",

@@ -9,14 +9,14 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from lmjax.arrays import Array, Inputs, Params
+from lmjax.common.arrays import Array, Inputs, Params
+from lmjax.common.errors import require
 from lmjax.data.formats.trees import ROOT, Tree
-from lmjax.errors import require
+from lmjax.inference.batching import BatchRunner
+from lmjax.inference.model import Model
 from lmjax.models.transformer import ATTENTION, Transformer
-from lmjax.pretrained.model import Model
 from lmjax.probes.progress import logged
-from lmjax.tasks.batching import BatchRunner
-from lmjax.text.tokenizer import Framed
+from lmjax.tokenizers.tokenizer import Framed
 
 DIRECTIONS = ("dependent_to_head", "head_to_dependent")
 
@@ -89,7 +89,7 @@ def head_scores(model: Model, trees: Sequence[Tree], texts: Sequence[Framed]) ->
 def _assign_folds(trees: Sequence[Tree]) -> dict[tuple[str, ...], int]:
     """The sentences that have arcs are dealt out in turn. Copies of a sentence share its fold."""
     sentences = dict.fromkeys(tree.words for tree in trees if len(tree.words) > 1)
-    require(sentences, "No sentence of --data has more than one word, so there is no arc to score.")
+    require(sentences, "No sentence of `data` has more than one word, so there is no arc to score.")
     require(len(sentences) > 1, "A head is chosen on some sentences and scored on others. Give at least two.")
     return {words: number % _FOLDS for number, words in enumerate(sentences)}
 

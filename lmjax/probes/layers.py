@@ -11,11 +11,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from lmjax.arrays import Array, Inputs, Params, Values
+from lmjax.common.arrays import Array, Inputs, Params, Values
+from lmjax.inference.batching import BatchRunner
+from lmjax.inference.model import Model
 from lmjax.models.readout import read_layers
-from lmjax.pretrained.model import Model
 from lmjax.probes.progress import logged
-from lmjax.tasks.batching import BatchRunner
 from lmjax.tasks.tag import Passage, Tag
 from lmjax.tasks.task import Window
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lmjax.storage import write_text
+from lmjax.io.storage import write_text
 
 
 def write_page(path: Path, sentence: str, tokens: Sequence[str], weights: np.ndarray) -> None:

@@ -13,8 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from lmjax.data.formats.trees import ROOT
-from lmjax.figures import picture_file
-from lmjax.text.offsets import without_surrogates
+from lmjax.display.figures import picture_file
+from lmjax.tokenizers.offsets import without_surrogates
 
 _BLUE, _PALE, _RED, _GREY = "#1f5fa8", "#a9c6e8", "#c4420f", "#777777"
 _MOST_BARS = 45

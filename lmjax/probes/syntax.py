@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.arrays import Array, Inputs, Params, chunks
+from lmjax.common.arrays import Array, Inputs, Params, chunks
+from lmjax.common.errors import require
+from lmjax.data.batching.packing import Packed
 from lmjax.data.formats.trees import ROOT, Tree
-from lmjax.data.packing import Packed
-from lmjax.errors import require
+from lmjax.inference.batching import BatchRunner, Chunk
+from lmjax.inference.model import Model
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.pretrained.model import Model
 from lmjax.probes.progress import logged
-from lmjax.tasks.batching import BatchRunner, Chunk
-from lmjax.text.tokenizer import Framed
+from lmjax.tokenizers.tokenizer import Framed
 
 CHAINS = {
     "left_chain": (-1, False),
@@ -33,7 +33,7 @@ def impacts(model: Model, texts: Sequence[Framed], layer: int = -1) -> list[np.n
         "Perturbed masking needs a transformer that was trained with [MASK] and sees both sides, such as BERT.",
     )
     count = model.config.layers + 1
-    require(layer % count > 0 and -count < layer < count, f"--layer={layer} is outside the layers 1 to {count - 1}.")
+    require(layer % count > 0 and -count < layer < count, f"`layer={layer}` is outside the layers 1 to {count - 1}.")
     matrices = [np.zeros((text.words.max() + 1,) * 2) for text in texts]
     # One copy with both words masked serves [i, j] and [j, i].
     copies = [

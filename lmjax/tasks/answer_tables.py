@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from lmjax.data.table_columns import count_named
-from lmjax.data.tables import MissingColumn, Row, column_names, read_table, table_format
-from lmjax.errors import require
+from lmjax.common.errors import require
+from lmjax.data.tables.columns import count_named
+from lmjax.data.tables.reader import MissingColumn, Row, column_names, read_table, table_format
 from lmjax.tasks.inputs import is_table, require_one_each
 from lmjax.tasks.task import ReadOptions
 
@@ -43,7 +43,7 @@ class AnswerTable(NamedTuple):
         require_one_each(path, rows, texts, "rows")
         for row, text in zip(rows, texts, strict=True):
             is_in_place = len(row.cells) == 2 or row.cells[2].split() == text.split()
-            require(is_in_place, f"{row.where} has another {self.text} than --data has there. Keep the rows in order.")
+            require(is_in_place, f"{row.where} has another {self.text} than `data` has there. Keep the rows in order.")
         return rows
 
 

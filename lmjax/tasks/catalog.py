@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from lmjax.errors import require
+from lmjax.common.errors import require
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.coreference import Coreference
 from lmjax.tasks.custom import FileTask, task_in_file
@@ -79,8 +79,8 @@ def plain_name(name: str) -> str:
 def find_task(name: str) -> Task:
     if str(name).endswith(".py"):
         return task_in_file(Path(name).expanduser())
-    problem = f"--task={name} is unknown" if name else "--task is missing"
-    require(plain_name(name) != "glue", "--task=glue is for `finetune` and `sweep`. Name one of its tasks here.")
+    problem = f"`task={name}` is unknown" if name else "`task` is missing"
+    require(plain_name(name) != "glue", "`task=glue` is for `finetune` and `sweep`. Name one of its tasks here.")
     require(
         plain_name(name) in TASKS,
         f"{problem}. Choose from: {', '.join(TASKS)}, glue; or give a Python file."

@@ -13,12 +13,12 @@ import flax.linen as nn
 import numpy as np
 import scipy
 
-from lmjax.arrays import Inputs, Values
-from lmjax.data.tables import Row
-from lmjax.errors import require
+from lmjax.common.arrays import Inputs, Values
+from lmjax.common.errors import require
+from lmjax.data.tables.reader import Row
 from lmjax.metrics import classification as metrics
-from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import LinearHead
+from lmjax.nn.losses import cross_entropy, weighted
 from lmjax.tasks.confusion import draw_confusions
 from lmjax.tasks.inputs import refuse_label
 from lmjax.tasks.label_spellings import distinct_labels, folded
@@ -72,13 +72,13 @@ class Classify(TableTask):
             self.require_label(example.label, example.where)
         task = replace(self, labels=self.labels or distinct_labels(cells))
         labels, rows = task.labels, len(examples)
-        require(len(labels) > 1, f"The column {self.label!r} holds only the label {labels[0]!r}. Check --label.")
+        require(len(labels) > 1, f"The column {self.label!r} holds only the label {labels[0]!r}. Check `label`.")
         if not self.labels:
             _warn_of_lookalikes(labels)
             require(
                 len(labels) <= max(rows * 0.8, 20),
                 f"The column {self.label!r} holds {len(labels):,} different labels in {rows:,} rows."
-                " Check --label, or use --task=regress for numbers.",
+                " Check `label`, or use `task=regress` for numbers.",
             )
         if self.class_weights:
             totals = np.bincount([task.number(example) for example in examples], minlength=len(labels))
@@ -129,7 +129,7 @@ class Classify(TableTask):
                 require(
                     len(parts) == 1 or not all(part in self._numbers for part in parts),
                     f"The label {label!r} is made of other labels. If a row may have several, give"
-                    f" --label_separator='{mark}'. If it is one label, give --label_separator={_NO_SEPARATOR}.",
+                    f" `label_separator='{mark}'`. If it is one label, give `label_separator={_NO_SEPARATOR}`.",
                 )
 
     def number(self, example: Example) -> int:
@@ -160,7 +160,7 @@ class Classify(TableTask):
         answers = super().read_answers(path, examples, options)
         if strays := [answer["label"] for answer in answers if answer["label"] not in self.labels]:
             logger.warning(
-                f"{path} has {len(strays):,} labels that --data lacks, such as {strays[0]!r}. They are wrong."
+                f"{path} has {len(strays):,} labels that `data` lacks, such as {strays[0]!r}. They are wrong."
             )
         return answers
 

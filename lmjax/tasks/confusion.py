@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lmjax.storage import staged, write_text
+from lmjax.io.storage import staged, write_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

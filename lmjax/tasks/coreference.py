@@ -15,23 +15,23 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from lmjax.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, Values
+from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
 from lmjax.data.formats.conll2012 import Document, document_lines, is_conll2012, read_documents
 from lmjax.data.formats.fields import Fields
 from lmjax.data.formats.ids import distinct_keys
 from lmjax.data.reading import Omission, Reading
-from lmjax.data.tables import Row
-from lmjax.errors import UserError, require
-from lmjax.json_text import parse_json
+from lmjax.data.tables.reader import Row
+from lmjax.io.json_text import parse_json
 from lmjax.metrics.coreference import coreference_scores
 from lmjax.models.task_heads import AntecedentHead
 from lmjax.models.transformer import gather
 from lmjax.tasks.answer_tables import AnswerTable
 from lmjax.tasks.inputs import by_id, read_inputs, strings
 from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
-from lmjax.text.tokenizer import Encoding, Framed, Tokenizer
-from lmjax.text.words import Words
+from lmjax.tokenizers.tokenizer import Encoding, Framed, Tokenizer
+from lmjax.tokenizers.words import Words
 
 _PART_WORDS = 6000  # every kept span is scored against every other, so a longer document is read in parts
 
@@ -133,7 +133,7 @@ class Coreference(Task):
 
     def fitted(self, examples: Iterable[Story]) -> Task:
         sizes = {len(cluster) for example in examples for cluster in example.document.clusters}
-        require(sizes - {1}, "No document in --data has two mentions in one cluster. Check its last column.")
+        require(sizes - {1}, "No document in `data` has two mentions in one cluster. Check its last column.")
         return replace(self, singletons=1 in sizes)
 
     def head(self) -> nn.Module:

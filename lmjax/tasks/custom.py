@@ -12,18 +12,18 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from lmjax.arrays import Array, Inputs, Values
-from lmjax.errors import UserError, require
-from lmjax.models.losses import weighted, where_weighted
+from lmjax.common.arrays import Array, Inputs, Values
+from lmjax.common.errors import UserError, require
+from lmjax.config.user_code import call_in_file
 from lmjax.models.readout import View
+from lmjax.nn.losses import weighted, where_weighted
 from lmjax.tasks.reports import write_errors
 from lmjax.tasks.table import Example, TableTask, mean_logits
 from lmjax.tasks.task import Answer, Loss, Task, Window
-from lmjax.user_code import call_in_file
 
 
 class CustomTask(ABC):
-    """What `get_task()` returns in a file that is given as --task. Each method is about one example."""
+    """What `get_task()` returns in a file that is given as `task`. Each method is about one example."""
 
     main_score = "accuracy"
     """The score that ranks models, where higher is better. Give an error as its negative."""
@@ -65,7 +65,7 @@ class FileTask(TableTask):
     @property
     def own(self) -> CustomTask:
         if self.code is None:
-            raise UserError(f"This model's task is in a file of its own. Give --task={self.name}.py.")
+            raise UserError(f"This model's task is in a file of its own. Give `task={self.name}.py`.")
         return self.code
 
     @property
@@ -123,7 +123,7 @@ class FileTask(TableTask):
 
 
 def task_in_file(path: Path) -> FileTask:
-    require(path.is_file(), f"--task={path}: there is no such file.")
+    require(path.is_file(), f"`task={path}:` there is no such file.")
     return _task_in(path, path.read_bytes())
 
 

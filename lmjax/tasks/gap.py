@@ -10,21 +10,21 @@ import flax.linen as nn
 import numpy as np
 import scipy
 
-from lmjax.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, Values
+from lmjax.common.errors import require
 from lmjax.data.formats.gap import COLUMNS, Snippet, read_snippets, read_verdicts
 from lmjax.data.formats.ids import distinct_keys
 from lmjax.data.reading import Reading
-from lmjax.data.tables import Row
-from lmjax.errors import require
+from lmjax.data.tables.reader import Row
 from lmjax.metrics.coreference import Verdicts, gap_scores
-from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import ReferentHead
+from lmjax.nn.losses import cross_entropy, weighted
 from lmjax.tasks.answer_tables import AnswerTable
 from lmjax.tasks.inputs import by_id, is_table
 from lmjax.tasks.pronouns import Located, linked, locate, locate_row, read_pronoun_lines
 from lmjax.tasks.spans import covering
 from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
-from lmjax.text.tokenizer import Encoding, Tokenizer
+from lmjax.tokenizers.tokenizer import Encoding, Tokenizer
 
 _LABELS = ("A", "B", "neither")
 _TABLE = AnswerTable(text="Text", answer="label", marker="score")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lmjax.models.baselines import ReadoutConfig
-from lmjax.models.embedding import Activation, Embedding
+from lmjax.models.sentence_embedding import Activation, Embedding
 from lmjax.tasks.task import Task
 
 

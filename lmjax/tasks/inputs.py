@@ -7,13 +7,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
+from lmjax.common.errors import UserError, require
 from lmjax.data.files import read_lines
 from lmjax.data.formats.class_folders import read_class_file
 from lmjax.data.formats.fasttext import is_fasttext, read_fasttext
 from lmjax.data.reading import Reading
-from lmjax.data.table_columns import count_named
-from lmjax.data.tables import TABLE_FORMATS, MissingColumn, Row, read_table, table_format
-from lmjax.errors import UserError, require
+from lmjax.data.tables.columns import count_named
+from lmjax.data.tables.reader import TABLE_FORMATS, MissingColumn, Row, read_table, table_format
 from lmjax.tasks.task import TextOptions
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ _LONGEST_NAME = 50
 def is_table(path: Path, options: TextOptions, columns: Sequence[str] = ()) -> bool:
     """Whether a file of inputs is a table, and not one input a line.
 
-    A table is known by --data_format, --text or --separator, by its suffix, or by a header that names the `columns`, as
+    A table is known by `data_format`, `text` or `separator`, by its suffix, or by a header that names the `columns`, as
     Excel's text files have.
     """
     if options.data_format:
@@ -64,7 +64,7 @@ def plain_text_rows(path: Path, options: TextOptions) -> Iterator[Row] | None:
 def read_inputs(path: Path, columns: Sequence[str], options: TextOptions, reading: Reading) -> Iterator[Row]:
     """Streams a table's rows or a file's lines, with the empty ones."""
     formats = [*TABLE_FORMATS, "lines", *PLAIN_TEXT_FORMATS]
-    require(options.data_format in (None, *formats), f"--data_format takes one of {', '.join(formats)} here.")
+    require(options.data_format in (None, *formats), f"`data_format` takes one of {', '.join(formats)} here.")
     if len(columns) == 1 and (rows := plain_text_rows(path, options)):
         yield from (replace(row, cells=row.cells[:1]) for row in rows)
         return
@@ -74,7 +74,7 @@ def read_inputs(path: Path, columns: Sequence[str], options: TextOptions, readin
     try:
         yield from read_table(path, columns, options, reading=reading, keep_empty=True)
     except MissingColumn as error:
-        remedy = "Name the column with --text, or give --data_format=lines for a text on each line."
+        remedy = "Name the column with `text`, or give `data_format=lines` for a text on each line."
         raise UserError(f"{error} {remedy}") from None
 
 
@@ -110,18 +110,18 @@ def strings(given: Any, names: Sequence[str]) -> tuple[str, ...]:
 def refuse_label(where: str, label: str, labels: Sequence[str]) -> NoReturn:
     known = ", ".join(map(repr, labels[:20])) + (", ..." if len(labels) > 20 else "")
     raise UserError(
-        f"{where}: the label {label!r} is not one of {known}. Correct it, or name the model's labels with --labels."
+        f"{where}: the label {label!r} is not one of {known}. Correct it, or name the model's labels with `labels`."
     )
 
 
 def require_one_each(path: Path, found: Sized, wanted: Sized, unit: str) -> None:
-    require(len(found) == len(wanted), f"{path} holds {len(found):,} {unit}, and --data holds {len(wanted):,}.")
+    require(len(found) == len(wanted), f"{path} holds {len(found):,} {unit}, and `data` holds {len(wanted):,}.")
 
 
 def by_id(path: Path, found: Mapping[str, T], ids: Sequence[Any]) -> list[T | None]:
     """The prediction for each id. As in the official scorers, a missing one is allowed, and is wrong."""
     missing = [id for id in map(str, ids) if id not in found]
-    require(len(missing) < len(ids), f"{path} answers none of the ids in --data, such as {missing and missing[0]}.")
+    require(len(missing) < len(ids), f"{path} answers none of the ids in `data`, such as {missing and missing[0]}.")
     if missing:
         logger.warning(
             f"{path} has no prediction for {len(missing):,} examples (from {missing[0]}). They count as unanswered."

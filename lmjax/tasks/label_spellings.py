@@ -26,5 +26,5 @@ def distinct_labels(labels: Iterable[str]) -> tuple[str, ...]:
     merged = [alike for alike in spellings.values() if len(alike) > 1]
     if merged:
         notes = [f"{' and '.join(map(repr, others))} as {usual!r}" for usual, *others in merged[:_SHOWN]]
-        logger.info(f"Reading {'; '.join(notes)}. To keep such spellings apart, name them all with --labels.")
+        logger.info(f"Reading {'; '.join(notes)}. To keep such spellings apart, name them all with `labels`.")
     return tuple(sorted(alike[0] for alike in spellings.values()))

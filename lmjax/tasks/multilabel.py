@@ -13,13 +13,13 @@ import jax
 import numpy as np
 import scipy
 
-from lmjax.arrays import Inputs, Values
-from lmjax.data.cells import as_list
-from lmjax.data.tables import Row
-from lmjax.errors import require
+from lmjax.common.arrays import Inputs, Values
+from lmjax.common.errors import require
+from lmjax.data.tables.cells import as_list
+from lmjax.data.tables.reader import Row
 from lmjax.metrics import classification as metrics
-from lmjax.models.losses import weighted
 from lmjax.models.task_heads import LinearHead
+from lmjax.nn.losses import weighted
 from lmjax.tasks.inputs import refuse_label
 from lmjax.tasks.label_spellings import distinct_labels, folded
 from lmjax.tasks.reports import write_errors
@@ -77,7 +77,7 @@ class MultiLabel(TableTask):
         found = self.labels or self.label_columns
         found = found or distinct_labels(label for example in examples for label in self._split(example.label))
         is_labelled = any(self._split(example.label) for example in examples)
-        require(is_labelled, f"No row has a label in {', '.join(map(repr, self.target_columns))}. Check --label.")
+        require(is_labelled, f"No row has a label in {', '.join(map(repr, self.target_columns))}. Check `label`.")
         task = replace(self, labels=found)
         if self.class_weights:
             counts = np.sum([task.target(example)[0] for example in examples], axis=0)

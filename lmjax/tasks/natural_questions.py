@@ -16,7 +16,8 @@ import flax.linen as nn
 import numpy as np
 import scipy
 
-from lmjax.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, Values
+from lmjax.common.errors import UserError
 from lmjax.data.formats import Span
 from lmjax.data.formats.ids import distinct_keys
 from lmjax.data.formats.natural_questions import (
@@ -30,12 +31,11 @@ from lmjax.data.formats.natural_questions import (
 )
 from lmjax.data.formats.squad import Question
 from lmjax.data.reading import Reading
-from lmjax.data.tables import Row
-from lmjax.errors import UserError
-from lmjax.json_text import parse_json
+from lmjax.data.tables.reader import Row
+from lmjax.io.json_text import parse_json
 from lmjax.metrics.natural_questions import nq_scores
-from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import PassageHead
+from lmjax.nn.losses import cross_entropy, weighted
 from lmjax.tasks.answer_tables import AnswerTable
 from lmjax.tasks.inputs import by_id
 from lmjax.tasks.spans import (
@@ -50,8 +50,8 @@ from lmjax.tasks.spans import (
 )
 from lmjax.tasks.squad import Squad, read_unlabelled_questions
 from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
-from lmjax.text.tokenizer import Framed, Tokenizer
-from lmjax.text.words import Words
+from lmjax.tokenizers.tokenizer import Framed, Tokenizer
+from lmjax.tokenizers.words import Words
 
 _KINDS = ("none", "long", "short", "yes", "no")
 _NEGATIVES = 5  # candidates without the answer that training reads from each page

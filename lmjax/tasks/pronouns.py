@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
-from lmjax.data.tables import Row
-from lmjax.errors import UserError, require
+from lmjax.data.tables.reader import Row
 from lmjax.tasks.inputs import read_input_lines
 from lmjax.tasks.task import Answer, ReadOptions
 

@@ -10,13 +10,13 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from lmjax.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, Values
+from lmjax.common.errors import require
 from lmjax.data.reading import Omission, Reading
-from lmjax.data.tables import Row
-from lmjax.errors import require
+from lmjax.data.tables.reader import Row
 from lmjax.metrics import classification as metrics
-from lmjax.models.losses import weighted
 from lmjax.models.task_heads import LinearHead
+from lmjax.nn.losses import weighted
 from lmjax.tasks.reports import write_errors
 from lmjax.tasks.table import Example, TableTask, mean_logits
 from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Task, Window
@@ -55,7 +55,7 @@ class Regress(TableTask):
 
     def fitted(self, examples: Iterable[Example]) -> Task:
         values = np.array([example.label for example in examples])
-        require(np.ptp(values) > 0, f"The column {self.label!r} holds only the value {values[0]}. Check --label.")
+        require(np.ptp(values) > 0, f"The column {self.label!r} holds only the value {values[0]}. Check `label`.")
         return replace(self, mean=float(values.mean()), std=float(values.std()))
 
     def through(self, trained: Task) -> Task | None:

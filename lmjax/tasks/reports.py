@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from lmjax.data.table_writers import csv_lines
-from lmjax.storage import write_text
+from lmjax.data.tables.writers import csv_lines
+from lmjax.io.storage import write_text
 
 _WORST = 500
 

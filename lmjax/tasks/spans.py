@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from lmjax.arrays import Array, Inputs, Values
+from lmjax.common.arrays import Array, Inputs, Values
 from lmjax.data.formats import Span
 from lmjax.tasks.task import Window
-from lmjax.text.tokenizer import Encoding, Tokenizer
-from lmjax.text.windows import slide
+from lmjax.tokenizers.tokenizer import Encoding, Tokenizer
+from lmjax.tokenizers.windows import slide
 
 BERT_QUESTION_TOKENS = 64
 """Where BERT's own scripts cut a question."""
@@ -107,7 +107,7 @@ def _answer_tokens(passage: Encoding, rules: WindowRules) -> int:
 def _overlap(rules: WindowRules, size: int, question_tokens: int, answer_tokens: int) -> int | None:
     """The tokens that neighbouring stretches of `size` tokens share. None stands for the usual number."""
     if rules.overlap is not None and question_tokens > BERT_QUESTION_TOKENS:
-        return min(rules.overlap, size * 3 // 4)  # one long question must not make --overlap an error
+        return min(rules.overlap, size * 3 // 4)  # one long question must not make `overlap` an error
     if rules.overlap is None and answer_tokens > max(_SHORT_ANSWER_TOKENS, min(size // 3, 128)):
         return min(answer_tokens, size * 3 // 4)  # so that a long answer lies whole in some window
     return rules.overlap

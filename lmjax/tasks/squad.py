@@ -9,15 +9,15 @@ from typing import Any, Self
 import flax.linen as nn
 import numpy as np
 
-from lmjax.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, Values
+from lmjax.common.errors import UserError, require
 from lmjax.data.formats.ids import DistinctKeys, distinct_keys
 from lmjax.data.formats.squad import Question, is_squad_json, read_answers, read_questions
 from lmjax.data.reading import Omission, Reading
-from lmjax.data.tables import Row
-from lmjax.errors import UserError, require
+from lmjax.data.tables.reader import Row
 from lmjax.metrics.squad import answer_f1, answer_scores, best_threshold
-from lmjax.models.losses import weighted
 from lmjax.models.task_heads import LinearHead
+from lmjax.nn.losses import weighted
 from lmjax.tasks.answer_tables import AnswerTable
 from lmjax.tasks.inputs import by_id, is_table, read_input_lines, strings
 from lmjax.tasks.reports import write_errors
@@ -32,7 +32,7 @@ from lmjax.tasks.spans import (
     span_losses,
 )
 from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
-from lmjax.text.tokenizer import Tokenizer
+from lmjax.tokenizers.tokenizer import Tokenizer
 
 _INPUTS = ("question", "context")
 _TABLE = AnswerTable(text="question", answer="answer", marker="score")
@@ -199,7 +199,7 @@ class Squad(Task):
             require(
                 key == example.id or example.answers is not None,
                 f"{example.where}: the id {example.id!r} is used twice, and a .json output has one answer for each id."
-                " Give each question an id of its own, or name --output with .jsonl.",
+                " Give each question an id of its own, or name `output` with .jsonl.",
             )
             separator = "," if number else ""
             yield f"{separator}\n  {json.dumps(key)}: {json.dumps(answer['answer'])}"

@@ -10,13 +10,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from lmjax.arrays import Values
+from lmjax.common.arrays import Values
+from lmjax.common.errors import UserError, require
 from lmjax.data.files import plain_suffix
 from lmjax.data.reading import EMPTY_TEXT, Omission, Reading
-from lmjax.data.table_columns import count_named
-from lmjax.data.table_writers import csv_lines
-from lmjax.data.tables import MissingColumn, Row, TableOptions, column_names, read_table
-from lmjax.errors import UserError, require
+from lmjax.data.tables.columns import count_named
+from lmjax.data.tables.reader import MissingColumn, Row, TableOptions, column_names, read_table
+from lmjax.data.tables.writers import csv_lines
 from lmjax.tasks.inputs import (
     PLAIN_TEXT_FORMATS,
     is_table,
@@ -26,9 +26,9 @@ from lmjax.tasks.inputs import (
     strings,
 )
 from lmjax.tasks.task import Answer, Blank, ReadOptions, Task, Window
-from lmjax.text.tokenizer import Encoding, Framed, Tokenizer
-from lmjax.text.truncation import leading_text
-from lmjax.text.windows import slide
+from lmjax.tokenizers.tokenizer import Encoding, Framed, Tokenizer
+from lmjax.tokenizers.truncation import leading_text
+from lmjax.tokenizers.windows import slide
 
 _NO_LABEL = Omission("unlabelled", "rows without a label")
 _NO_AGREED_LABEL = Omission("no_agreed_label", "rows that are marked as having no agreed label")
@@ -96,7 +96,7 @@ class TableTask(Task):
         return row.cells[-1]
 
     def require_label(self, cell: str, where: str) -> None:
-        require(cell, f"{where}: the column {self.label!r} is empty. Fill it in, or give --skip_unlabelled.")
+        require(cell, f"{where}: the column {self.label!r} is empty. Fill it in, or give `skip_unlabelled`.")
 
     def example(self, given: Any) -> Example | Blank:
         pair = self.any_texts and isinstance(given, tuple | list) and len(given) == 2
@@ -173,11 +173,11 @@ class TableTask(Task):
         """Streams a file in fastText's format or in a class's folder. Any other gives None."""
         if self.text_pair is None:
             return plain_text_rows(path, options)
-        require(options.data_format not in self.formats, f"--data_format={options.data_format} has no second text.")
+        require(options.data_format not in self.formats, f"`data_format={options.data_format}` has no second text.")
         return None
 
     def _read_labelled(self, path: Path, options: ReadOptions, reading: Reading) -> Iterator[Example]:
-        require(options.data_format != "lines", "--data_format=lines has no labels, so it is only for `predict`.")
+        require(options.data_format != "lines", "`data_format=lines` has no labels, so it is only for `predict`.")
         rows = self._plain_rows(path, options)
         rows = rows or self._rows(path, [*self.text_columns, *self.target_columns], options, reading)
         count = len(self.text_columns)
@@ -232,11 +232,11 @@ class TableTask(Task):
         try:
             yield from read_table(path, columns, options, self.header or None, reading, **keep)
         except MissingColumn as error:
-            flags = {self.label: "--label", self.text_pair: "--text_pair", self.text: "--text"}
-            flag = flags.get(error.column, "--label_columns")
-            by_number = "--text=2 --label=1" if len(columns) > len(self.text_columns) else "--text=2"
+            flags = {self.label: "`label`", self.text_pair: "`text_pair`", self.text: "`text`"}
+            flag = flags.get(error.column, "`label_columns`")
+            by_number = "`text=2` `label=1`" if len(columns) > len(self.text_columns) else "`text=2`"
             remedy = f"Name the column with {flag}. If the table has no header, give numbers, such as {by_number}."
-            if flag == "--label":
+            if flag == "`label`":
                 remedy += " Rows without labels are for `lmjax predict`."
             raise UserError(f"{error} {remedy}") from None
 

@@ -12,19 +12,19 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from lmjax.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, Values
+from lmjax.common.errors import require
 from lmjax.data.formats.tag_spelling import Spelling, TagSet
 from lmjax.data.formats.tagged_file import TaggedFile
 from lmjax.data.formats.tagged_table import word_rows
 from lmjax.data.reading import Reading
-from lmjax.data.tables import Row, TableOptions
-from lmjax.errors import require
+from lmjax.data.tables.reader import Row, TableOptions
+from lmjax.io.storage import write_text
 from lmjax.metrics import entities
 from lmjax.metrics.entities import Entity, Scheme
-from lmjax.models.crf import chain_loss, viterbi
-from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import LinearHead
-from lmjax.storage import write_text
+from lmjax.nn.crf import chain_loss, viterbi
+from lmjax.nn.losses import cross_entropy, weighted
 from lmjax.tasks.inputs import refuse_label, strings
 from lmjax.tasks.tag_passages import (
     Passage,
@@ -50,8 +50,8 @@ from lmjax.tasks.tag_predictions import (
 from lmjax.tasks.tag_report import write_tagging_report
 from lmjax.tasks.tag_units import Unit, Units, choose_unit, encode_units
 from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
-from lmjax.text.tokenizer import Framed, Tokenizer
-from lmjax.text.windows import slide
+from lmjax.tokenizers.tokenizer import Framed, Tokenizer
+from lmjax.tokenizers.windows import slide
 
 _PLACEHOLDER = re.compile(r"(LABEL_)?\d+")
 
@@ -141,12 +141,12 @@ class Tag(Task):
         lacks_names = wants_names and tag_set and are_integers(tag_set.standard)
         require(
             reading.has_first_rules or not lacks_names,
-            f"The tags of {path} are integers. Name them in order with --labels, as in --labels O B-PER I-PER.",
+            f"The tags of {path} are integers. Name them in order with `labels`, as in `labels` O B-PER I-PER.",
         )
         yield from passages
 
     def names_file_tags(self, path: Path, options: ReadOptions) -> bool:
-        """Whether --labels names the file's integer tags. It does not where the model's outputs lack names."""
+        """Whether `labels` names the file's integer tags. It does not where the model's outputs lack names."""
         if all(map(_PLACEHOLDER.fullmatch, self.labels)) and len(self.labels) == len(options.labels):
             return False
         return has_integer_tags(self._file(path, options, Reading()))
@@ -165,16 +165,16 @@ class Tag(Task):
         passages = list(examples)
         found = sorted({tag for passage in passages for tag in passage.tags or ()})
         has_spans = any(passage.is_raw for passage in passages)
-        require(found != ["O"] or not has_spans, "No text has an entity. Name the column of spans with --label.")
+        require(found != ["O"] or not has_spans, "No text has an entity. Name the column of spans with `label`.")
         require(
             len(found) > 1 or has_spans,
-            f"Every word has the tag {found[0]!r}. Name the column of tags, or their key in MISC, with --label.",
+            f"Every word has the tag {found[0]!r}. Name the column of tags, or their key in MISC, with `label`.",
         )
         tag_sets = list(dict.fromkeys(passage.tag_set for passage in passages if passage.tag_set))
         has_only_roles = all(tag_set.has_only_roles for tag_set in tag_sets)
         require(
             self.name != "ner" or has_only_roles or any(tag_set.has_outside for tag_set in tag_sets),
-            f"Tags such as {', '.join(found[:4])} spell no entities. Use --task=tag, or name the column with --label.",
+            f"Tags such as {', '.join(found[:4])} spell no entities. Use `task=tag`, or name the column with `label`.",
         )
         if self.name != "ner" and not has_only_roles:
             return replace(self, labels=self.labels or tuple(found))

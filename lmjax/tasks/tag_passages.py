@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import accumulate, groupby, islice, pairwise
 from typing import NamedTuple
 
+from lmjax.common.errors import UserError, require
 from lmjax.data.formats.conll import Sentence
 from lmjax.data.formats.entity_spans import read_span_texts, read_spans, read_whole_rows
 from lmjax.data.formats.span_offsets import SpannedText
@@ -20,12 +21,11 @@ from lmjax.data.formats.tagged_formats import (
 )
 from lmjax.data.formats.tagged_table import word_rows
 from lmjax.data.reading import EMPTY_TEXT, Omission, Reading
-from lmjax.data.tables import Row
-from lmjax.errors import UserError, require
+from lmjax.data.tables.reader import Row
 from lmjax.metrics.entities import Entity, to_tags
 from lmjax.tasks.inputs import is_table, read_input_lines
 from lmjax.tasks.task import Blank, ReadOptions
-from lmjax.text.words import Words
+from lmjax.tokenizers.words import Words
 
 _MOST_SENTENCES = 64  # in one passage, since many files mark no documents
 _SAMPLED_SENTENCES = 5000
@@ -33,7 +33,7 @@ _BLANK_WORDS = Omission("blank_words", "tags whose word is blank")
 
 
 class Passage(NamedTuple):
-    """One example of a tagger: a sentence, a raw text or, with --context, several sentences of a document."""
+    """One example of a tagger: a sentence, a raw text or, with `context`, several sentences of a document."""
 
     words: Words
     borders: tuple[int, ...]
@@ -222,7 +222,7 @@ def _distinct_tags(sentences: Iterable[Sentence]) -> list[str]:
 
 
 def _with_named_tags(sentences: list[Sentence], file: TaggedFile, options: ReadOptions) -> list[Sentence]:
-    """Replaces integer tags by the names that --labels or a Parquet file's schema gives them."""
+    """Replaces integer tags by the names that `labels` or a Parquet file's schema gives them."""
     found = _distinct_tags(sentences)
     if not are_integers(found):
         return sentences
@@ -238,7 +238,7 @@ def _with_named_tags(sentences: list[Sentence], file: TaggedFile, options: ReadO
         require(
             unknown is None,
             f"{sentence.where}: the tag {unknown} has no name, since {len(names)} names stand for 0 to "
-            f"{len(names) - 1}. Give all of them, in order, with --labels.",
+            f"{len(names) - 1}. Give all of them, in order, with `labels`.",
         )
         named.append(sentence._replace(tags=tuple(by_number[tag] for tag in sentence.tags or ())))
     return named

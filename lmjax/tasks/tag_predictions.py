@@ -10,21 +10,21 @@ from typing import TypeVar
 
 import numpy as np
 
+from lmjax.common.errors import UserError, require
 from lmjax.data.formats.conll import sentence_lines
 from lmjax.data.formats.entity_spans import predicted_column, read_predicted_spans, read_spans
 from lmjax.data.formats.span_offsets import SpannedText, with_exact_offsets
 from lmjax.data.formats.tag_spelling import Spelling
 from lmjax.data.formats.tagged_file import TaggedFile
 from lmjax.data.formats.tagged_formats import recognise
-from lmjax.data.table_formats import json_values
-from lmjax.data.tables import table_format
-from lmjax.errors import UserError, require
+from lmjax.data.tables.reader import table_format
+from lmjax.data.tables.typed_formats import json_values
 from lmjax.metrics.entities import Entity
 from lmjax.tasks.inputs import require_one_each
 from lmjax.tasks.tag_passages import Passage, read_labelled, word_runs
 from lmjax.tasks.tag_units import Unit, split_text
 from lmjax.tasks.task import Answer, ReadOptions
-from lmjax.text.words import Words
+from lmjax.tokenizers.words import Words
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lmjax.tasks.tag_passages import Passage
-from lmjax.text.tokenizer import Encoding, Tokenizer
-from lmjax.text.words import Words, is_unspaced
+from lmjax.tokenizers.tokenizer import Encoding, Tokenizer
+from lmjax.tokenizers.words import Words, is_unspaced
 
 logger = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import flax.linen as nn
 
-from lmjax.arrays import Array, Inputs, Values
+from lmjax.common.arrays import Array, Inputs, Values
+from lmjax.common.errors import require
+from lmjax.config.settings import settings
 from lmjax.data.reading import Omission, Reading
-from lmjax.data.tables import TABLE_FORMATS, MissingColumn, Row, TableOptions, read_table, table_format
-from lmjax.errors import require
-from lmjax.settings import settings
-from lmjax.text.tokenizer import Framed, Tokenizer
+from lmjax.data.tables.reader import TABLE_FORMATS, MissingColumn, Row, TableOptions, read_table, table_format
+from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 
 Answer = dict[str, Any]
 """What `predict` gives for one example."""
@@ -109,7 +109,7 @@ class Task(ABC):
     suffix: ClassVar[str]
     """That of the file which `write` writes."""
     formats: ClassVar[tuple[str, ...]] = ()
-    """The values of --data_format that `read` knows, beside those of tables and `lines`."""
+    """The values of `data_format` that `read` knows, beside those of tables and `lines`."""
 
     @property
     def recipe(self) -> Recipe:
@@ -171,17 +171,17 @@ class Task(ABC):
         for name in given:
             require(
                 name in vars(self),
-                f"--{name} has no meaning for the task {self.name}. Leave it out, or the --config that sets it.",
+                f"`{name}` has no meaning for the task {self.name}. Leave it out, or the `config` that sets it.",
             )
         formats = [*TABLE_FORMATS, "lines", *self.formats]
         require(
             options.data_format in (None, *formats),
-            f"--data_format={options.data_format} is no format of {self.name}. Choose from: {', '.join(formats)}.",
+            f"`data_format={options.data_format}` is no format of {self.name}. Choose from: {', '.join(formats)}.",
         )
-        require(given.get("overlap", 0) >= 0, "--overlap must be 0 or more.")
+        require(given.get("overlap", 0) >= 0, "`overlap` must be 0 or more.")
         labels = given.get("labels", ("a", "b"))
         require(
-            1 < len(labels) == len(set(labels)), "--labels takes two or more different labels, with spaces between."
+            1 < len(labels) == len(set(labels)), "`labels` takes two or more different labels, with spaces between."
         )
         return replace(self, **given)
 

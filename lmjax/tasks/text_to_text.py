@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.arrays import Values
+from lmjax.common.arrays import Values
+from lmjax.common.errors import require
 from lmjax.data.formats.squad import Question
-from lmjax.errors import require
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.head import Head
 from lmjax.tasks.regress import Regress
@@ -17,7 +17,7 @@ from lmjax.tasks.spans import covering, question_room, question_windows
 from lmjax.tasks.squad import Squad
 from lmjax.tasks.table import Example
 from lmjax.tasks.task import Answer, Task, Window
-from lmjax.text.tokenizer import Frame, Tokenizer
+from lmjax.tokenizers.tokenizer import Frame, Tokenizer
 
 _ANSWER_TOKENS = 48
 _CHARACTERS_PER_TOKEN = 3  # English has about four
@@ -49,12 +49,12 @@ def choices(task: Task, tokenizer: Tokenizer) -> list[list[int]]:
     if isinstance(task, Squad):
         return []
     names = _names(task)
-    require(names, "This model answers in words, so it must be told the labels. Give --labels.")
+    require(names, "This model answers in words, so it must be told the labels. Give `labels`.")
     spelled = [[*x.ids.tolist(), tokenizer.specials.sep] for x in tokenizer.encode(names)]
     for name, tokens in zip(names, spelled, strict=True):
         require(
             spelled.count(tokens) == 1,
-            f"The tokenizer cannot tell the label {name!r} from another. Rename it, or give --as_text=false.",
+            f"The tokenizer cannot tell the label {name!r} from another. Rename it, or give `as_text=false`.",
         )
     return spelled
 
@@ -64,7 +64,7 @@ def featurize(head: Head, examples: Sequence[Any], tokenizer: Tokenizer, trainin
     task, length, joined = head.task, head.max_length, tokenizer.with_framing(Frame(0, 0, 1))
     if isinstance(task, Squad):
         return [_question_windows(task, example, joined, length, training) for example in examples]
-    require(not getattr(task, "windows", False), "--windows needs --as_text=false.")
+    require(not getattr(task, "windows", False), "`windows` needs `as_text=false`.")
     answers, prompts = choices(task, tokenizer), [_prompt(str(head.prompt), example.texts) for example in examples]
     encodings, windows = iter(joined.encode([text for prompt in prompts for text in prompt])), []
     for example, prompt in zip(examples, prompts, strict=True):

@@ -12,23 +12,23 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
-from lmjax.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, Values
 from lmjax.data.formats import Span
 from lmjax.data.formats.fields import TRUTHS, has_column
 from lmjax.data.formats.ids import distinct_keys
 from lmjax.data.formats.winograd import FORMATS, Schema, is_winograd, nli_pairs, read_schemas, substitute
 from lmjax.data.reading import EMPTY_TEXT, Reading
-from lmjax.data.tables import Row, read_table
+from lmjax.data.tables.reader import Row, read_table
 from lmjax.metrics.classification import accuracy
-from lmjax.models.losses import cross_entropy, weighted
 from lmjax.models.task_heads import LinearHead
+from lmjax.nn.losses import cross_entropy, weighted
 from lmjax.tasks.answer_tables import AnswerTable
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.inputs import is_table, require_one_each
 from lmjax.tasks.pronouns import Located, linked, locate, locate_row, occurrences, read_pronoun_lines
 from lmjax.tasks.table import Example
 from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
-from lmjax.text.tokenizer import Tokenizer
+from lmjax.tokenizers.tokenizer import Tokenizer
 
 _TWINS_SHARE = 30  # characters: most twins differ in a word near the end
 _CANDIDATE_COUNTS = range(1, 27)  # they are labelled A to Z

@@ -8,7 +8,7 @@ from typing import Any
 
 from etils import epath
 
-from lmjax import buckets
+from lmjax.io import buckets
 
 logger = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from lmjax.arrays import Params
-from lmjax.buckets import Shelf, is_remote
-from lmjax.errors import RunError, require
+from lmjax.common.arrays import Params
+from lmjax.common.errors import RunError, require
+from lmjax.io.buckets import Shelf, is_remote
 from lmjax.training import hosts
 from lmjax.training.checkpoint_files import KeepNewestAndUsersFiles, clear_unfinished_uploads
 from lmjax.training.stepper import State
@@ -103,7 +103,7 @@ class Checkpoints:
                 return like._replace(**parts), Progress(**record), best
         raise RunError(
             f"No checkpoint in {self.folder} can be read (the newest: {faults[max(faults)]})."
-            " Restore them from a copy, or give another --workdir."
+            " Restore them from a copy, or give another `workdir`."
         )
 
     def _read(self, step: int, like: State) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lmjax.target import Target
+from lmjax.nn.execution import Target
 
 
 def compiler_options(target: Target) -> dict[str, Any]:

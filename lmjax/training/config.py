@@ -3,8 +3,8 @@
 import math
 from typing import Literal
 
-from lmjax.errors import require
-from lmjax.settings import settings
+from lmjax.common.errors import require
+from lmjax.config.settings import settings
 
 BUDGETS = ("steps", "epochs", "minutes")
 _COUNTS = (
@@ -98,23 +98,23 @@ class TrainConfig:
     """Early stopping: end after this many evaluations without a better score, and keep the best weights."""
 
     def __post_init__(self) -> None:
-        given = [f"--train.{name}" for name in BUDGETS if getattr(self, name) is not None]
+        given = [f"`train.{name}`" for name in BUDGETS if getattr(self, name) is not None]
         require(len(given) <= 1, f"Give one budget, not {' and '.join(given)}.")
         sizes = ("batch_size", "accumulation", "learning_rate", "muon_learning_rate", "epsilon", "patience")
         for name in (*BUDGETS, *_COUNTS, *sizes):
             value = getattr(self, name)
-            require(value is None or 0 < value < math.inf, f"--train.{name} must be positive, not {value}.")
+            require(value is None or 0 < value < math.inf, f"`train.{name}` must be positive, not {value}.")
         for name in ("seed", "warmup_steps", "weight_decay", "clip_norm"):
-            require(0 <= (getattr(self, name) or 0) < 2**32, f"--train.{name} must be from 0 to under 2^32.")
+            require(0 <= (getattr(self, name) or 0) < 2**32, f"`train.{name}` must be from 0 to under 2^32.")
         for name in ("warmup", "beta1", "beta2"):
-            require(0 <= (getattr(self, name) or 0) < 1, f"--train.{name} must be from 0 to under 1.")
+            require(0 <= (getattr(self, name) or 0) < 1, f"`train.{name}` must be from 0 to under 1.")
         if self.host is not None or (self.hosts or 1) > 1:
             require(
                 self.coordinator and self.host in range(self.hosts or 0),
-                "Give --train.coordinator=HOST:PORT, --train.hosts=N and a --train.host from 0 to under N together.",
+                "Give `train.coordinator=HOST:PORT`, `train.hosts=N` and a `train.host` from 0 to under N together.",
             )
         port = (self.coordinator or ":1").rpartition(":")
-        require(port[1] and port[2].isdecimal(), f"--train.coordinator takes HOST:PORT, not {self.coordinator}.")
+        require(port[1] and port[2].isdecimal(), f"`train.coordinator` takes HOST:PORT, not {self.coordinator}.")
 
     @property
     def batch(self) -> int:

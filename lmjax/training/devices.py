@@ -13,9 +13,9 @@ from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from lmjax.arrays import AnyArray, Array
-from lmjax.errors import require
-from lmjax.target import ROWS
+from lmjax.common.arrays import AnyArray, Array
+from lmjax.common.errors import require
+from lmjax.nn.execution import ROWS
 from lmjax.training.config import TrainConfig
 
 DTypeName = Literal["float32", "bfloat16"]
@@ -69,7 +69,7 @@ def training_mesh(config: TrainConfig, shapes: Any, devices: Sequence[jax.Device
     """The mesh for training weights of these shapes. Its fsdp axis has the config's size, or one that suits them."""
     devices = devices or jax.devices()
     shards = config.fsdp or default_shards(shapes, len(devices), _slice_size(devices))
-    require(len(devices) % shards == 0, f"--train.fsdp={shards} does not divide the {len(devices)} device(s).")
+    require(len(devices) % shards == 0, f"`train.fsdp={shards}` does not divide the {len(devices)} device(s).")
     return make_mesh(shards, devices)
 
 
@@ -150,8 +150,8 @@ def check_batch_size(config: TrainConfig, devices: int | None = None) -> None:
     devices = devices or jax.device_count()
     require(
         config.batch % (devices * config.accumulation) == 0,
-        f"--train.batch_size={config.batch} does not divide over {devices} device(s) and"
-        f" --train.accumulation={config.accumulation}. Use a multiple of {devices * config.accumulation}.",
+        f"`train.batch_size={config.batch}` does not divide over {devices} device(s) and"
+        f" `train.accumulation={config.accumulation}`. Use a multiple of {devices * config.accumulation}.",
     )
 
 

@@ -18,7 +18,7 @@ from jax._src.xla_bridge import backends_are_initialized
 from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh
 
-from lmjax.errors import RunError, UserError, require
+from lmjax.common.errors import RunError, UserError, require
 from lmjax.training.config import TrainConfig
 from lmjax.training.devices import by_rows, make_mesh, replicated
 
@@ -62,7 +62,7 @@ def _disable_compilation_cache() -> None:
 
 def _connect(config: TrainConfig) -> None:
     method = "deactivate" if config.hosts else _cluster()
-    require(method or not config.coordinator, "--train.coordinator needs --train.hosts and --train.host.")
+    require(method or not config.coordinator, "`train.coordinator` needs `train.hosts` and `train.host`.")
     if method is None or config.hosts == 1 or jax.distributed.is_initialized():
         return
     if method == "gcetpu" and backends_are_initialized() and jax.process_count() == 1:  # a program has used its one TPU

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from lmjax.arrays import Params, Terms
-from lmjax.target import Target
+from lmjax.common.arrays import Params, Terms
+from lmjax.nn.execution import Target
 from lmjax.training.compiler import compiler_options
 from lmjax.training.devices import batch_sharding, make_mesh, replicated, shard_rows
 

@@ -6,11 +6,11 @@ from itertools import pairwise
 import jax
 import numpy as np
 
-from lmjax.arrays import Batch, Params
+from lmjax.common.arrays import Batch, Params
+from lmjax.io.workers import core_count
 from lmjax.training.config import TrainConfig
 from lmjax.training.objective import KernelObjective
 from lmjax.training.stepper import State
-from lmjax.workers import core_count
 
 _PARTS_PER_THREAD = 4  # so that a thread which falls behind holds up little
 _CACHE_LINE = 64

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from lmjax.arrays import Params, Terms
-from lmjax.errors import RunError, Stopped
-from lmjax.signals import stop_requests
+from lmjax.common.arrays import Params, Terms
+from lmjax.common.errors import RunError, Stopped
+from lmjax.io.signals import stop_requests
 from lmjax.training import hosts
 from lmjax.training.checkpoints import Checkpoints, Progress
 from lmjax.training.config import TrainConfig
@@ -83,7 +83,7 @@ def _plain_errors() -> Iterator[None]:
         if "RESOURCE_EXHAUSTED" in str(error):
             raise RunError(
                 f"The devices ran out of memory ({str(error).splitlines()[0][:200]})."
-                " Give --train.remat, or a higher --train.accumulation or --train.fsdp; the run stays the same."
+                " Give `train.remat`, or a higher `train.accumulation` or `train.fsdp`; the run stays the same."
             ) from error
         if hosts.are_several() and re.search("Gloo|NCCL|UNAVAILABLE|DEADLINE_EXCEEDED", str(error)):
             raise hosts.lost(error) from error
@@ -291,5 +291,5 @@ class _Run:
             kept = "" if newest is None else f" The checkpoint of step {newest:,} is kept."
             raise RunError(
                 f"The run diverged by step {self.progress.step:,}: {bad[0]} is {values[bad[0]]}.{kept}"
-                " Start a new run with a lower --train.learning_rate."
+                " Start a new run with a lower `train.learning_rate`."
             )

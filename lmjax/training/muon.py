@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Float
 
-from lmjax.arrays import Array, Params, chunks
-from lmjax.target import over_shards, target
+from lmjax.common.arrays import Array, Params, chunks
+from lmjax.nn.execution import over_shards, target
 
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)

@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from lmjax.arrays import Array, Batch, Params, Terms
+from lmjax.common.arrays import Array, Batch, Params, Terms
 
 
 class Trainee(Protocol):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from lmjax.arrays import Params, Role
+from lmjax.common.arrays import Params, Role
 from lmjax.training.config import TrainConfig
 from lmjax.training.muon import muon
 

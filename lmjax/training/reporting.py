@@ -9,8 +9,8 @@ from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from lmjax.console import console
-from lmjax.storage import staged, write_text
+from lmjax.display.console import console
+from lmjax.io.storage import staged, write_text
 from lmjax.training.events import EventFile
 
 logger = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from lmjax.arrays import Array, Params, Role, Terms
-from lmjax.target import spread, whole
+from lmjax.common.arrays import Array, Params, Role, Terms
+from lmjax.nn.execution import spread, whole
 from lmjax.training.objective import RowObjective
 from lmjax.training.stepper import DeviceStepper, Placed, State
 

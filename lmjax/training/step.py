@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from lmjax.arrays import Array, Batch, Params, Role, Terms
-from lmjax.errors import require
+from lmjax.common.arrays import Array, Batch, Params, Role, Terms
+from lmjax.common.errors import require
 from lmjax.training.devices import resized
 from lmjax.training.objective import MayCoupleRows, Objective, RecurrentObjective
 from lmjax.training.optimizers import make_optimizer, trainable
@@ -23,8 +23,8 @@ def gradient(
     if parts > 1 and isinstance(objective, MayCoupleRows):
         require(
             not objective.couples_rows,
-            f"The objective's loss on a row depends on the other rows of its batch, so --train.accumulation={parts}"
-            " would change it. Leave that out. To save memory, give --train.remat or take more devices.",
+            f"The objective's loss on a row depends on the other rows of its batch, so `train.accumulation={parts}`"
+            " would change it. Leave that out. To save memory, give `train.remat` or take more devices.",
         )
     roles, inputs = objective.roles, (batches, keys, jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), carry))
 

@@ -11,9 +11,9 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
-from lmjax import randomness
-from lmjax.arrays import Array, Batch, Params, Terms
-from lmjax.target import Target
+from lmjax.common import randomness
+from lmjax.common.arrays import Array, Batch, Params, Terms
+from lmjax.nn.execution import Target
 from lmjax.training import devices, hosts
 from lmjax.training.chips import find_chip
 from lmjax.training.compiler import compiler_options
@@ -140,7 +140,7 @@ class DeviceStepper(ABC, Generic[T]):
             fits = False
         if all(hosts.exchange(fits)):
             return CompiledStep(program, remat=False)
-        logger.info(f"A step needs more than {memory / 2**30:.1f} GiB, so it is compiled with --train.remat.")
+        logger.info(f"A step needs more than {memory / 2**30:.1f} GiB, so it is compiled with `train.remat`.")
         return CompiledStep(self.trace(placed, remat=True).lower().compile(), remat=True)
 
     def flops(self, placed: Placed, remat: bool = False) -> tuple[float, float]:
@@ -158,7 +158,7 @@ class DeviceStepper(ABC, Generic[T]):
             if (needed := program_bytes(step.program)) > memory:
                 logger.warning(
                     f"A step needs {needed / 2**30:.1f} GiB on a device that has {memory / 2**30:.1f} to spare."
-                    " `lmjax plan --topology=local` finds flags with which it fits, such as --train.accumulation."
+                    " `lmjax plan --topology=local` finds flags with which it fits, such as `train.accumulation`."
                 )
             for name, choice in self.target.notes.items() - logged.items():
                 logger.info(f"{name.capitalize()}: {choice}.")

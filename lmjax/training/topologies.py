@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from lmjax.errors import RunError, UserError
+from lmjax.common.errors import RunError, UserError
 from lmjax.training.chips import Chip, find_chip
 from lmjax.training.gpu_topologies import GPUS, GPUS_PER_MACHINE, compile_only_gpus
 from lmjax.training.hosts import has_tpu
@@ -77,7 +77,7 @@ def find_topology(name: str) -> Topology:
     gpus = re.fullmatch(rf"({'|'.join(GPUS)})-([1-9][0-9]{{0,3}})", plain_name)
     if gpus and _is_whole_machines(int(gpus[2])):
         return _gpu_topology(gpus[1], int(gpus[2]))
-    problem = f"--topology={name} is unknown" if name else "--topology is missing"
+    problem = f"`topology={name}` is unknown" if name else "`topology` is missing"
     raise UserError(f"{problem}. Give {_known_topologies(plain_name)}.")
 
 

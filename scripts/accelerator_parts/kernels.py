@@ -10,7 +10,7 @@ from benchmarks.settings import start_jax
 import lmjax
 from accelerator_parts.comparison import judged, relative_error
 from lmjax.models.transformer import Transformer
-from lmjax.target import Target
+from lmjax.nn.execution import Target
 from lmjax.training.devices import make_mesh
 
 _VOCAB_SIZE = 512

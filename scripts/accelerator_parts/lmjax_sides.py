@@ -15,13 +15,13 @@ import lmjax
 from accelerator_parts import text
 from accelerator_parts.kernels import require_fused
 from accelerator_parts.sizes import SIZES, pretraining_config, sized_preset
+from lmjax.finetuning.objective import FineTuning
+from lmjax.finetuning.splits import read_splits
+from lmjax.finetuning.transfer import transfer, with_model_defaults
+from lmjax.inference.saved_model import Description
+from lmjax.inference.text_predictor import make_predictor
 from lmjax.models.weights import Blueprint
-from lmjax.pretrained.saved import Description
-from lmjax.runs.task_splits import read_splits
-from lmjax.runs.transfer import transfer, with_model_defaults
-from lmjax.tasks.objective import FineTuning
-from lmjax.tasks.text_predictor import make_predictor
-from lmjax.text.loading import load_tokenizer
+from lmjax.tokenizers.loading import load_tokenizer
 from lmjax.training.chips import find_chip
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from benchmarks.settings import start_jax
 
-from lmjax.workers import core_count
+from lmjax.io.workers import core_count
 
 
 def describe(device: str) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from benchmarks.turns import Turn
 import lmjax
 from accelerator_parts import text
 from accelerator_parts.sizes import SIZES, pretraining_config, sized_preset
-from lmjax.data.packing import pack
+from lmjax.data.batching.packing import pack
 
 Arrays = dict[str, np.ndarray]
 

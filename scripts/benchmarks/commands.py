@@ -39,7 +39,7 @@ def _finetuner(arguments: list[str], score: str, device: str) -> Turn:
 
 
 def finetuning(task: str, options: argparse.Namespace) -> list[dict[str, Any]]:
-    from lmjax.interop.hub import download
+    from lmjax.interop.hf.hub import download
 
     name, data, score, epochs, rate = RUNS[task]
     model = str(download(name, ["*.json", "vocab.txt", "model.safetensors"]))

@@ -13,7 +13,7 @@ import numpy as np
 import lmjax
 from benchmarks.settings import Torch, start_jax, torch_settings
 from benchmarks.turns import Turn, contest
-from lmjax.data.corpus import read_documents
+from lmjax.data.corpus.documents import read_documents
 from lmjax.data.files import find_files
 
 MODEL = "google-bert/bert-base-uncased"

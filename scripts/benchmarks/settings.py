@@ -49,7 +49,7 @@ def start_jax(device: str) -> str:
     os.environ["JAX_PLATFORMS"] = platforms
     import jax
 
-    from lmjax.cli.process import set_up
+    from lmjax.commands.process import set_up
     from lmjax.training.devices import fastest_dtype
 
     jax.config.update("jax_platforms", platforms)

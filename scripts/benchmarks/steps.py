@@ -20,7 +20,7 @@ _CPU_ROWS = {"bert_base": 32}
 
 def random_batches(config: Any, dtype: str, count: int) -> tuple[Any, list[Any]]:
     """A pretraining config's objective on random text, and its first batches."""
-    from lmjax.runs.pretrain import method_of
+    from lmjax.pretraining.run import method_of
 
     objective = method_of(config).rehearsal(config, dtype, 1)
     return objective, [objective.batch(step, 0.0) for step in range(count)]
@@ -40,7 +40,7 @@ def _product_rate(dtype: str, device: str) -> Callable[[], float]:
     """Measures the FLOPs a second of a large product, at the best of a few."""
     import jax
 
-    from lmjax.models.products import product
+    from lmjax.nn.matmul import product
 
     size = 2048 if device == "cpu" else 8192
     x, multiply = jax.numpy.ones((size, size), dtype), jax.jit(lambda x: product(x, x, dtype, narrow=True))

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional
 
 from benchmarks.settings import Torch
-from lmjax.models.softmax import log_uniform_strata
+from lmjax.models.sampled_softmax import log_uniform_strata
 
 
 class TorchElmo(nn.Module):

@@ -60,7 +60,7 @@ def command(*arguments: Any) -> tuple[str, dict[str, float]]:
 
 def _with_our_allocator(make: Callable[[], Turn]) -> Turn:
     """Every side gets the allocator settings of lmjax's commands."""
-    from lmjax.cli.process import keep_freed_memory
+    from lmjax.commands.process import keep_freed_memory
 
     keep_freed_memory()
     return make()

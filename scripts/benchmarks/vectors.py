@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.turns import Turn, command, contest
-from lmjax.data.corpus import read_documents
+from lmjax.data.corpus.documents import read_documents
 from lmjax.data.files import find_files
-from lmjax.workers import core_count
+from lmjax.io.workers import core_count
 
 
 def write_words(corpus: str, folder: Path) -> Path:

@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lmjax.common.errors import UserError
 from lmjax.data.files import (
     detect_encoding,
     find_files,
@@ -22,7 +23,6 @@ from lmjax.data.files import (
     plain_suffix,
     read_lines,
 )
-from lmjax.errors import UserError
 
 COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress]
 
@@ -145,7 +145,7 @@ def test_the_latin_1_book_is_read_whole(shared):
 
 @pytest.mark.parametrize("lines", [2, 100_000])
 def test_a_bad_byte_in_utf_8_is_reported_with_its_line(write, lines):
-    with pytest.raises(UserError, match=rf"sample\.txt, line {lines + 1}: byte 0xe9.*--data\.encoding.*--encoding"):
+    with pytest.raises(UserError, match=rf"sample\.txt, line {lines + 1}: byte 0xe9.*`data\.encoding`.*`encoding`"):
         list(read_lines(write("café\r\n".encode() * lines + b"caf\xe9\r\n")))
 
 

@@ -10,17 +10,17 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import lmjax
-from lmjax import buckets
-from lmjax.data.tfds import split_files
-from lmjax.errors import UserError
+from lmjax.common.errors import UserError
+from lmjax.data.corpus.tfds import split_files
+from lmjax.inference.saved_model import read_weights
 from lmjax.interop.elmo_files import export_elmo, import_elmo
 from lmjax.interop.sentence_transformers import Pipeline, read_pipeline, write_pipeline
-from lmjax.limits import limited
+from lmjax.io import buckets
+from lmjax.io.limits import limited
 from lmjax.models.elmo import Elmo, ElmoConfig
-from lmjax.models.embedding import Embedding
+from lmjax.models.sentence_embedding import Embedding
 from lmjax.models.weights import Blueprint
-from lmjax.pretrained.saved import read_weights
-from lmjax.text.loading import load_tokenizer
+from lmjax.tokenizers.loading import load_tokenizer
 from tests.support import assert_same_bits
 
 VOCAB = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\ngoat\n"
@@ -184,7 +184,7 @@ def test_orbaxs_tensors_are_finite_and_no_larger_than_their_files_allow(tmp_path
         writer.save(tmp_path / "params", {"encoder": {"tokens": np.full(10**6, np.nan, np.float32)}})
     with pytest.raises(UserError, match="encoder/tokens holds NaN"):
         read_weights(tmp_path / "params")
-    with limited(unpacked=10**6), pytest.raises(UserError, match=r"--limits\.unpacked"):
+    with limited(unpacked=10**6), pytest.raises(UserError, match=r"`limits\.unpacked`"):
         read_weights(tmp_path / "params")
 
 
@@ -211,5 +211,5 @@ def test_hugging_faces_weights_are_finite_in_the_folder_and_never_a_pickle(pretr
             lmjax.load(path)
     assert not (tmp_path / "sprung").exists()
     change(folder / "config.json", model_type="modernbert", num_hidden_layers=10**12, layer_types=["full_attention"])
-    with pytest.raises(UserError, match=r"config\.json: num_hidden_layers .*--limits\.layers"):
+    with pytest.raises(UserError, match=r"config\.json: num_hidden_layers .*`limits\.layers`"):
         lmjax.load(folder)

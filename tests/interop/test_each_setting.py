@@ -11,11 +11,11 @@ from safetensors.numpy import load_file, save_file
 
 import lmjax
 from lmjax import UserError
-from lmjax.interop.hf_heads import read_head
-from lmjax.interop.hf_settings import write_settings
-from lmjax.interop.huggingface import check_small_files, import_model, read_config
+from lmjax.finetuning.transfer import transfer
+from lmjax.interop.hf.config import write_settings
+from lmjax.interop.hf.heads import read_head
+from lmjax.interop.hf.reading import check_small_files, import_model, read_config
 from lmjax.models.transformer import Embeddings
-from lmjax.runs.transfer import transfer
 from lmjax.tasks.catalog import TASKS
 from lmjax.tasks.table import Example
 from tests.interop.references import SHAPES, VOCAB, assert_near, ids_of, reloaded, saved, torch, transformers

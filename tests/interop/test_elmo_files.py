@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lmjax
-from lmjax.errors import UserError
+from lmjax.common.errors import UserError
 from tests.support import assert_same_bits
 
 

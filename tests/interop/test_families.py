@@ -6,8 +6,8 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.models.heads import Discriminator
 from lmjax.models.parts import pretrained_shapes
+from lmjax.models.pretraining_heads import Discriminator
 from lmjax.models.weights import count_parameters
 from tests.interop.references import assert_near, assert_same_layers, ids_of, reloaded, saved, torch, transformers
 
@@ -128,7 +128,7 @@ def test_paper_size_presets_have_as_many_parameters_as_in_transformers(preset, f
 
 
 def test_t5s_buckets_are_transformers():
-    from lmjax.models.positions import distance_buckets
+    from lmjax.nn.positions import distance_buckets
 
     distances, theirs = np.arange(-600, 600), transformers.models.t5.modeling_t5.T5Attention._relative_position_bucket
     for causal in (False, True):

@@ -8,10 +8,10 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.interop.hf_generation import read_generation, write_generation
+from lmjax.interop.hf.generation_config import read_generation, write_generation
 from lmjax.models.logit_rules import keep_likeliest
-from lmjax.text.generation_settings import GenerationSettings
-from lmjax.text.loading import load_tokenizer
+from lmjax.tokenizers.generation_settings import GenerationSettings
+from lmjax.tokenizers.loading import load_tokenizer
 from tests.interop.references import ids_of, saved, torch, transformers
 from tests.support import numbered_tokenizer
 

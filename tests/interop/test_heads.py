@@ -108,7 +108,7 @@ def test_labels_in_another_order_are_matched_by_name(tmp_path):
         0,
         100,
     ]
-    with pytest.raises(UserError, match=r"\(bad, good\).*--labels"):
+    with pytest.raises(UserError, match=r"\(bad, good\).*`labels`"):
         accuracy(["bad", "good"])
     assert accuracy(["bad", "good"], labels=("0", "1")) == 100
 

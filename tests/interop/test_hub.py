@@ -49,7 +49,7 @@ def mirror(monkeypatch, tmp_path):
 
 def test_only_a_models_own_files_are_downloaded_and_only_once(mirror, tmp_path):
     def locate():
-        out, err = start("-c", "from lmjax.interop.hub import locate; print(locate('a/b', '--model'))").communicate()
+        out, err = start("-c", "from lmjax.interop.hf.hub import locate; print(locate('a/b', '--model'))").communicate()
         assert out.strip() == str(folder), err
 
     folder = tmp_path / "models--a--b/snapshots" / COMMIT

@@ -10,9 +10,9 @@ import huggingface_hub
 import pytest
 from huggingface_hub import constants
 
-from lmjax.errors import UserError
-from lmjax.interop.hub import locate
-from lmjax.interop.huggingface import config_file
+from lmjax.common.errors import UserError
+from lmjax.interop.hf.hub import locate
+from lmjax.interop.hf.reading import config_file
 
 MAIN, OLD = "a" * 40, "b" * 40
 MODULES = [("Transformer", "body"), ("Pooling", "1_Pooling"), ("Dense", "projection"), ("Normalize", "3_Normalize")]

@@ -78,10 +78,10 @@ def test_truncated_or_pickled_weights_are_refused(folder):
 
 def test_a_hub_that_never_answers_is_given_up_on_and_loading_imports_no_torch(folder, monkeypatch):
     program = f"""
-import sys, lmjax, lmjax.interop.hub
+import sys, lmjax, lmjax.interop.hf.hub
 lmjax.load({str(folder)!r})
 assert not {{"torch", "transformers", "tensorflow"}} & set(sys.modules)
-lmjax.interop.hub._TIMEOUT_SECONDS = 0.5
+lmjax.interop.hf.hub._TIMEOUT_SECONDS = 0.5
 lmjax.load("nobody/nothing")
 """
     with socket.create_server(("127.0.0.1", 0)) as silent:

@@ -1,6 +1,6 @@
 import pytest
 
-from lmjax.interop.model_card import was_trained_to_abstain
+from lmjax.interop.hf.model_card import was_trained_to_abstain
 
 
 @pytest.mark.parametrize(

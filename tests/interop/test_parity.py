@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import lmjax
-from lmjax.arrays import Inputs
-from lmjax.interop.hf_tensors import link
-from lmjax.models.heads import MaskedLanguageModel
+from lmjax.common.arrays import Inputs
+from lmjax.interop.hf.tensors import link
+from lmjax.models.pretraining_heads import MaskedLanguageModel
 from lmjax.models.weights import Blueprint
-from lmjax.objectives.masked_lm import MaskedLM
-from lmjax.objectives.rows import Corpus
+from lmjax.pretraining.objectives.masked_lm import MaskedLM
+from lmjax.pretraining.objectives.transformer_objective import Corpus
 from lmjax.training.devices import make_mesh
 from lmjax.training.optimizers import rate_share
 from lmjax.training.step import GradientStepper, gradient

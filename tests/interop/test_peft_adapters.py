@@ -7,9 +7,9 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.interop.hf_export import export_model
-from lmjax.interop.huggingface import import_model
-from lmjax.interop.peft_adapters import find_base, read_adapter
+from lmjax.interop.hf.export import export_model
+from lmjax.interop.hf.peft_adapters import find_base, read_adapter
+from lmjax.interop.hf.reading import import_model
 from tests.interop.references import assert_near, reloaded, saved, torch, transformers
 
 peft = pytest.importorskip("peft")

@@ -9,13 +9,13 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.pretrained.huggingface import to_huggingface
-from lmjax.runs.transfer import transfer, with_model_defaults
+from lmjax.finetuning.transfer import transfer, with_model_defaults
+from lmjax.inference.huggingface import to_huggingface
+from lmjax.inference.text_predictor import make_predictor
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.regress import Regress
 from lmjax.tasks.table import Example
 from lmjax.tasks.tag import Tag
-from lmjax.tasks.text_predictor import make_predictor
 from tests.interop.references import assert_near, saved, torch, transformers
 from tests.support import ROOT, files_of, write_rows
 
@@ -132,7 +132,7 @@ def test_every_module_and_pooling_mode_is_followed_also_once_saved_and_exported(
     assert_near(again.encode(TEXTS), theirs.encode(TEXTS))
     assert (again.prompts["passage"], again.similarity_fn_name) == ("w13 ", "dot")
     assert lmjax.load(tmp_path / "exported").description == model.description
-    with pytest.raises(UserError, match="--prompt_name must be one of query, document, passage"):
+    with pytest.raises(UserError, match="`prompt_name` must be one of query, document, passage"):
         model.embed(TEXTS, prompt_name="title")
 
 

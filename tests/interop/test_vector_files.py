@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from lmjax.errors import UserError
+from lmjax.common.errors import UserError
 from lmjax.interop.vector_files import read_vectors, write_vectors
 
 FORMATS = ["word2vec", "word2vec_binary", "glove"]

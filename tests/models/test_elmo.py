@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lmjax
-from lmjax.data.packing import Packed, Shape
-from lmjax.models.lstm import Cell, recur
-from lmjax.models.softmax import WordSoftmax, log_uniform_strata
+from lmjax.data.batching.packing import Packed, Shape
+from lmjax.models.sampled_softmax import WordSoftmax, log_uniform_strata
+from lmjax.nn.lstm import Cell, recur
 from tests.support import tensors
 
 torch = pytest.importorskip("torch")

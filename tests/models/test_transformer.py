@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import lmjax
-from lmjax.arrays import Inputs
-from lmjax.models.dropout import dropout, fork, split
+from lmjax.common.arrays import Inputs
 from lmjax.models.local_start import started_locally
-from lmjax.models.positions import sinusoids
 from lmjax.models.transformer import ATTENTION, Transformer
-from lmjax.target import Target
+from lmjax.nn.dropout import dropout, fork, split
+from lmjax.nn.execution import Target
+from lmjax.nn.positions import sinusoids
 
 IDS = np.random.default_rng(0).integers(0, 20, (1, 12))
 PACKED = Inputs(IDS, np.array([[1] * 5 + [2] * 4 + [0] * 3]), np.array([[*range(5), *range(4), 0, 0, 0]]), IDS % 2)

@@ -5,7 +5,7 @@ import pytest
 import lmjax
 from lmjax.data.formats.lama import Fact
 from lmjax.probes.cloze import answer_tokens, rank_answers
-from lmjax.text.loading import load_tokenizer
+from lmjax.tokenizers.loading import load_tokenizer
 from tests.interop.references import torch, transformers
 from tests.promises.interface import assert_has_pinned_keys
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import lmjax
-from lmjax.pretrained.texts import frame_texts
+from lmjax.inference.texts import frame_texts
 from lmjax.probes.heads import attentions
 from tests.interop.references import assert_near, torch
 from tests.promises.interface import assert_has_pinned_keys

@@ -6,14 +6,14 @@ import json
 from pathlib import Path
 
 import lmjax
+from lmjax.commands.registry import COMMANDS
+from lmjax.config.presets import flatten
+from lmjax.config.settings import choices
 from lmjax.interop.sentence_transformers import Embedding
-from lmjax.limits import Limits
-from lmjax.runs.commands import COMMANDS
-from lmjax.runs.presets import flatten
-from lmjax.settings import choices
+from lmjax.io.limits import Limits
 from lmjax.tasks.catalog import KINDS, TASKS
 from lmjax.tasks.head import Head
-from lmjax.text.tokenizer import Tokenizer
+from lmjax.tokenizers.tokenizer import Tokenizer
 from tests.support import ROOT
 
 FILE = Path(__file__).with_name("interface.json")

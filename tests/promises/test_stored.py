@@ -69,7 +69,7 @@ def test_a_model_with_a_newer_setting_asks_for_an_upgrade(tmp_path):
 
 
 def test_a_run_keeps_its_rate_when_the_default_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr("lmjax.runs.finetune._with_defaults", lambda train, *_: replace(train, learning_rate=0.5))
+    monkeypatch.setattr("lmjax.finetuning.run._with_defaults", lambda train, *_: replace(train, learning_rate=0.5))
     result = lmjax.run(resumed(RELEASES[0], "finetuning", tmp_path, monkeypatch))
     assert_as_stored(lmjax.load(result["model"]), RELEASES[0], "finetuning", 1e-3)
 
@@ -77,7 +77,7 @@ def test_a_run_keeps_its_rate_when_the_default_changes(tmp_path, monkeypatch):
 def test_a_setting_that_is_newer_than_a_run_must_have_its_default(tmp_path, monkeypatch):
     config = resumed(RELEASES[0], "pretraining", tmp_path, monkeypatch)
     change_json("pretraining/run.json", lambda content: content["settings"].pop("train.beta1"))
-    with pytest.raises(UserError, match=r"--train.beta1 was 0.9 and is now 0.5"):
+    with pytest.raises(UserError, match=r"`train.beta`1 was 0.9 and is now 0.5"):
         lmjax.run(lmjax.override(config, {"train.beta1": 0.5}))
     assert lmjax.run(config)["resumed_from"] == 8
 
@@ -85,5 +85,5 @@ def test_a_setting_that_is_newer_than_a_run_must_have_its_default(tmp_path, monk
 def test_a_run_is_not_taken_for_one_with_another_objective(tmp_path, monkeypatch):
     config = resumed(RELEASES[0], "pretraining", tmp_path, monkeypatch)
     change_json("pretraining/run.json", lambda content: content["contents"].update(objective="ReplacedTokenConfig"))
-    with pytest.raises(UserError, match="holds a different run: --objective"):
+    with pytest.raises(UserError, match="holds a different run: `objective`"):
         lmjax.run(config)

@@ -29,8 +29,8 @@ def follow(cli, capsys, monkeypatch):
         (topic, [f"In the war over water number {n}, the {words[n % 6]} met the {words[n % 5]}." for n in range(60)])
         for topic, words in TOPICS.items()
     ]
-    monkeypatch.setattr("lmjax.runs.demo._find_dump", lambda: None)
-    monkeypatch.setattr("lmjax.runs.demo.read_articles", lambda _: articles)
+    monkeypatch.setattr("lmjax.commands.demo._find_dump", lambda: None)
+    monkeypatch.setattr("lmjax.commands.demo.read_articles", lambda _: articles)
     monkeypatch.setattr("lmjax.training.topologies.find_spec", lambda _: None)
 
     def command(line):

@@ -63,7 +63,7 @@ def test_predictions_are_written_and_scored_in_the_official_format(reader, tmp_p
     output.write_text(json.dumps({id: text for id, text in answers.items() if text}))
     assert rescore("squad", data, output)["exact_match"] == 5 * sum(map(bool, answers.values()))
     assert "has no prediction for" in caplog.text
-    with pytest.raises(UserError, match="--overwrite"):
+    with pytest.raises(UserError, match="`overwrite`"):
         predict(reader["model"], data, output=str(output))
 
 

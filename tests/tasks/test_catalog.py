@@ -7,8 +7,8 @@ import pytest
 
 from lmjax import UserError
 from lmjax.data.reading import Reading
+from lmjax.finetuning.split_files import DataFiles, find_split
 from lmjax.tasks.catalog import TASKS, find_task, task_from_json, task_to_json
-from lmjax.tasks.splits import DataFiles, find_split
 from lmjax.tasks.task import ReadOptions
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.data.batch_shapes import document_batches
+from lmjax.data.batching.shapes import document_batches
 from lmjax.data.reading import Reading
 from lmjax.models.readout import read_layers
 from lmjax.tasks.catalog import TASKS

@@ -8,10 +8,10 @@ import lmjax
 from lmjax import UserError
 from lmjax.data.formats.natural_questions import Guess
 from lmjax.data.reading import Reading
-from lmjax.data.tables import column_names
-from lmjax.runs.finetune_config import TaskData
-from lmjax.runs.prediction_files import PredictionFile
-from lmjax.runs.task_splits import read_splits
+from lmjax.data.tables.reader import column_names
+from lmjax.finetuning.config import TaskData
+from lmjax.finetuning.splits import read_splits
+from lmjax.inference.prediction_files import PredictionFile
 from lmjax.tasks.catalog import TASKS
 from lmjax.tasks.task import Blank, ReadOptions
 from tests.support import TOPICS, rescore, write_records, write_rows

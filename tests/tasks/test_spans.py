@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from lmjax.arrays import Values
+from lmjax.common.arrays import Values
 from lmjax.data.formats.squad import Question
 from lmjax.tasks.squad import Squad
 from tests.support import numbered_tokenizer

@@ -6,7 +6,7 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.data.table_writers import csv_lines
+from lmjax.data.tables.writers import csv_lines
 from tests.promises.interface import assert_has_pinned_keys
 from tests.support import TOPICS, evaluate, predict, read_rows, report_of, rescore, sentence, tensors, write_rows
 
@@ -139,7 +139,7 @@ def test_inspect_counts_labels_cuts_and_duplicates(encoder, tmp_path, caplog):
 
 
 def test_a_flag_of_another_task_is_refused(train, table):
-    with pytest.raises(UserError, match="--crf has no meaning for the task classify"):
+    with pytest.raises(UserError, match="`crf` has no meaning for the task classify"):
         train("classify", table, {"crf": True})
 
 
@@ -175,7 +175,7 @@ def test_an_empty_text_in_a_table_of_one_column_keeps_its_place(finetuned, tmp_p
 def test_rows_without_a_label_are_refused_or_if_asked_counted_and_passed_over(tmp_path, caplog, task):
     rows = [("text", "label"), ("goat", 1), ("sea", ""), ("barn", 2), ("moon", " "), ("hay", 1)]
     config = lmjax.InspectConfig(task=task, data=str(write_rows(tmp_path / "a.csv", rows)))
-    with pytest.raises(UserError, match=r"line 3.*--skip_unlabelled"):
+    with pytest.raises(UserError, match=r"line 3.*`skip_unlabelled`"):
         lmjax.run(config)
     assert lmjax.run(lmjax.override(config, {"skip_unlabelled": True}))["examples"] == 3
     assert "rows without a label (2)" in caplog.text and "line 3" in caplog.text

@@ -111,7 +111,7 @@ def test_parts_of_speech_are_scored_by_accuracy(train, tmp_path):
     found = lmjax.load(result["model"]).predict(["Ann the goats"])[0]["entities"]
     assert [(x["text"], x["label"]) for x in found] == [("Ann", "PROPN"), ("the", "DET"), ("goats", "NOUN")]
     assert (report_of(result) / "confusion.png").read_bytes().startswith(b"\x89PNG")
-    with pytest.raises(UserError, match=r"spell no entities\. Use --task=tag"):
+    with pytest.raises(UserError, match=r"spell no entities\. Use `task=tag`"):
         train("ner", tmp_path / "a.conllu")
 
 

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 from lmjax import UserError
-from lmjax.arrays import Values
+from lmjax.common.arrays import Values
 from lmjax.data.reading import Reading
-from lmjax.runs.prediction_files import PredictionFile
+from lmjax.inference.prediction_files import PredictionFile
 from lmjax.tasks.catalog import TASKS, task_from_json, task_to_json
 from lmjax.tasks.tag import Tag
 from lmjax.tasks.task import Blank, ReadOptions
-from lmjax.text.loading import load_tokenizer
+from lmjax.tokenizers.loading import load_tokenizer
 
 NER = TASKS["ner"]
 NAMES = ("O", "B-PER", "I-PER", "B-LOC", "I-LOC")
@@ -244,7 +244,7 @@ def test_an_entity_that_starts_at_a_blank_word_stays_apart_from_the_one_before(t
 
 def test_integer_tags_need_names_which_are_matched_to_a_models_by_name(cases):
     path = cases / "tags" / "integer_tags.jsonl"
-    with pytest.raises(UserError, match=r"integers\. Name them in order with --labels"):
+    with pytest.raises(UserError, match=r"integers\. Name them in order with `labels`"):
         read(path)
     with pytest.raises(UserError, match="line 1: the tag 3 has no name"):
         read(path, labels=NAMES[:3])

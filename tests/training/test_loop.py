@@ -16,8 +16,8 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
 
 from lmjax import RunError, Stopped, TrainConfig
-from lmjax.arrays import Role
-from lmjax.pretrained.saved import read_weights
+from lmjax.common.arrays import Role
+from lmjax.inference.saved_model import read_weights
 from lmjax.training.loop import fit
 from lmjax.training.step import gradient
 from tests.support import assert_same_bits, records

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from lmjax.target import Target
+from lmjax.nn.execution import Target
 from lmjax.training import muon
 
 

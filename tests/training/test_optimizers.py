@@ -4,8 +4,8 @@ import optax
 import pytest
 
 import lmjax
-from lmjax.arrays import Inputs, Role
-from lmjax.models.heads import MaskedLanguageModel
+from lmjax.common.arrays import Inputs, Role
+from lmjax.models.pretraining_heads import MaskedLanguageModel
 from lmjax.models.weights import Blueprint
 from lmjax.training.optimizers import make_optimizer, rate_share
 from tests.support import assert_close, tensors

@@ -6,10 +6,10 @@ import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from lmjax.data.cells import as_list
+from lmjax.common.errors import UserError, require
 from lmjax.data.formats.fields import Fields
-from lmjax.errors import UserError, require
-from lmjax.json_text import parse_json
+from lmjax.data.tables.cells import as_list
+from lmjax.io.json_text import parse_json
 
 _REMEDY = 'Write the answers as {"text": ["Paris"], "answer_start": [12]}, or give one answer as plain text.'
 _OPENS_AN_OBJECT = re.compile(r"""\[?\s*\{\s*["']""")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lmjax.data.files import read_whole_text
 from lmjax.data.formats.fasttext import is_fasttext
-from lmjax.data.tables import Row, table_format
+from lmjax.data.tables.reader import Row, table_format
 
 _UNLABELLED = "unsup"  # IMDb keeps its reviews without a rating in a folder of this name.
 

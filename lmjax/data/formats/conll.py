@@ -6,10 +6,10 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from lmjax.common.errors import require
 from lmjax.data.files import read_lines
 from lmjax.data.formats.conll_layout import METADATA_LINE, REMEDY, Layout, Line
 from lmjax.data.formats.tagged_file import MissingTags
-from lmjax.errors import require
 
 SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes", ".bmes", ".bilou")
 
@@ -47,7 +47,7 @@ def read_sentences(
     require(layout.rows, f"{path} has no words. {REMEDY}")
     require(
         not layout.holds_texts,
-        f"{path}, line 1: the lines hold whole texts. {REMEDY} For a file of another kind, set --data_format.",
+        f"{path}, line 1: the lines hold whole texts. {REMEDY} For a file of another kind, set `data_format`.",
     )
     word_index, tag_index = layout.choose_columns(path, word_column, column)
     if labelled and tag_index == word_index:

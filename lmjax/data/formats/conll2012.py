@@ -7,11 +7,11 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from lmjax.common.errors import UserError, require
 from lmjax.data.files import read_lines
 from lmjax.data.formats import Span
 from lmjax.data.formats.fields import text_start
 from lmjax.data.reading import Omission, Reading
-from lmjax.errors import UserError, require
 
 _BEGIN = re.compile(r"# ?begin document\b\s*+(?:\((.*)\)|([^;]*+));?\s*+(?:part\s*+(\S{0,100}+))?\s*+")
 _END = re.compile(r"# ?end document\b")

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby, pairwise
 from pathlib import Path
 
+from lmjax.common.errors import UserError, require
 from lmjax.data.formats.tag_spelling import TagSet, starts_with_role
 from lmjax.data.formats.tagged_file import MissingTags
-from lmjax.errors import UserError, require
 
 REMEDY = "Give one word and its tag on each line, and an empty line after each sentence."
 METADATA_LINE = re.compile(r"# (newdoc|newpar|id |[\w. -]+ =( |$))")
@@ -105,7 +105,7 @@ class Layout:
             columns |= zip(self._split(self.header.lower()), range(self.width), strict=False)
         if words and not self._first_rules:
             known = words.strip().lower() in columns
-            require(known, f"{path} has no column {words!r}. Set --text to one of {', '.join(columns)}.")
+            require(known, f"{path} has no column {words!r}. Set `text` to one of {', '.join(columns)}.")
             word_index = columns[words.strip().lower()]
             if tag_index == word_index:
                 tag_index = 0

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
+from lmjax.common.errors import require
 from lmjax.data.formats.conll import Sentence, read_blocks, read_head
 from lmjax.data.formats.conll_layout import Line, split_at_tabs
 from lmjax.data.formats.tagged_file import MissingTags
-from lmjax.errors import require
 
 _COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _FORM, _FEATS, _MISC = map(_COLUMNS.index, ("form", "feats", "misc"))
@@ -51,7 +51,7 @@ def read_conllu(
     if not has_key:
         raise MissingTags(
             f"{path} has no tags in a column {column!r}. Choose one of {', '.join(_COLUMNS[_FORM + 1 :])}, "
-            "or a key of MISC, as --label=name is for name=B-PER."
+            "or a key of MISC, as `label=name` is for name=B-PER."
         )
 
 

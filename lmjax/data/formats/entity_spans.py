@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from lmjax.common.errors import UserError, require
 from lmjax.data.formats.fields import Fields
 from lmjax.data.formats.span_offsets import Span, SpannedText, with_exact_offsets
 from lmjax.data.formats.tagged_file import MissingTags, TaggedFile, first_named
 from lmjax.data.reading import EMPTY_TEXT, Omission, Reading
-from lmjax.data.table_formats import json_values
-from lmjax.data.tables import Row
-from lmjax.errors import UserError, require
+from lmjax.data.tables.reader import Row
+from lmjax.data.tables.typed_formats import json_values
 
 SPAN_COLUMNS = ("label", "labels", "spans", "entities", "ents", "annotations", "annotation", "ner")
 _TEXT_COLUMNS = ("text", "data", "content", "sentence")
@@ -172,7 +172,7 @@ def _text(file: TaggedFile, record: _Record) -> str:
     texts = {key: value for key, value in record.values.items() if not isinstance(value, dict | list)}
     key = file.text_column(texts, _TEXT_COLUMNS) or (None if file.needs_text else _only_text_key(record))
     if key not in texts:
-        require(not texts, f"{record.where}: the row has no {file.text!r}. Name its text with --text. {_REMEDY}")
+        require(not texts, f"{record.where}: the row has no {file.text!r}. Name its text with `text`. {_REMEDY}")
         require(not record.values, f"{record.where}: the row has no text. {_REMEDY}")
         return ""
     return "" if texts[key] is None else str(texts[key])
@@ -181,19 +181,19 @@ def _text(file: TaggedFile, record: _Record) -> str:
 def _choose_column(file: TaggedFile, records: Sequence[_Record]) -> str:
     """Chooses the field that holds the spans.
 
-    In Label Studio's full export that is always the list of annotations, and --label names a labelling tool in it.
+    In Label Studio's full export that is always the list of annotations, and `label` names a labelling tool in it.
     """
     for column in _LABEL_STUDIO_COLUMNS:
         if any(isinstance(record.values.get("data"), dict) and column in record.values for record in records):
             names = _result_names(records, column)
             if file.label and file.label not in (column, *names):
-                raise MissingTags(f"{file.path} has no {file.label!r}. Set --label to one of {', '.join(names)}.")
+                raise MissingTags(f"{file.path} has no {file.label!r}. Set `label` to one of {', '.join(names)}.")
             return column
     names = list(dict.fromkeys(name for record in records for name in record.values))
     if file.label:
         named = first_named(names, [file.label])
         if named is None:
-            raise MissingTags(f"{file.path} has no {file.label!r}. Set --label to one of {', '.join(names)}.")
+            raise MissingTags(f"{file.path} has no {file.label!r}. Set `label` to one of {', '.join(names)}.")
         return named
 
     if not file.is_json:
@@ -201,10 +201,10 @@ def _choose_column(file: TaggedFile, records: Sequence[_Record]) -> str:
     filled = [name for name in names if any(_holds_spans(record.values.get(name)) for record in records)]
     usual = [name for name in filled if name.lower() in SPAN_COLUMNS or "entities" in name.lower()]
     choices = usual or filled
-    require(len(choices) < 2, f"{file.path} has spans under {' and '.join(choices)}. Choose one with --label.")
+    require(len(choices) < 2, f"{file.path} has spans under {' and '.join(choices)}. Choose one with `label`.")
     chosen = next(iter(choices), None) or first_named(names, SPAN_COLUMNS)
     if chosen is None:
-        raise MissingTags(f"{file.path} has no entities. Name their column with --label. {_REMEDY}")
+        raise MissingTags(f"{file.path} has no entities. Name their column with `label`. {_REMEDY}")
     return chosen
 
 

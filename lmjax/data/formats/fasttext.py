@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lmjax.data.files import read_lines
 from lmjax.data.formats.fields import text_start
-from lmjax.data.tables import Row
+from lmjax.data.tables.reader import Row
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 _FIRST_LINE = re.compile(r"\s*(__label__[^\s,;]+[ \t]|[^\n]*[ \t]__label__[^\s,;\"]+[ \t]*(\n|$))")

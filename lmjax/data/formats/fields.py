@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from lmjax.common.errors import UserError, require
 from lmjax.data.files import read_text
-from lmjax.data.table_formats import json_values
-from lmjax.data.tables import MissingColumn, TableOptions, read_table
-from lmjax.errors import UserError, require
+from lmjax.data.tables.reader import MissingColumn, TableOptions, read_table
+from lmjax.data.tables.typed_formats import json_values
 
 T = TypeVar("T")
 
@@ -129,7 +129,7 @@ def text_start(path: Path, encoding: str | None) -> str:
 
 
 def is_read_as_json(path: Path, options: TableOptions, own_format: str) -> bool:
-    """Whether --data_format names JSON or a task's `own_format` of JSON. Without that flag, the content decides."""
+    """Whether `data_format` names JSON or a task's `own_format` of JSON. Without that flag, the content decides."""
     if options.data_format:
         return options.data_format in (own_format, "json", "jsonl")
     return is_json(path, options.encoding)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
 from lmjax.data.formats.fields import TRUTHS, has_column
 from lmjax.data.formats.ids import DistinctKeys
 from lmjax.data.reading import EMPTY_TEXT, Reading
-from lmjax.data.tables import Row, TableOptions, read_table
-from lmjax.errors import UserError, require
+from lmjax.data.tables.reader import Row, TableOptions, read_table
 
 COLUMNS = ("Text", "Pronoun", "Pronoun-offset", "A", "A-offset", "B", "B-offset")
 

@@ -8,10 +8,10 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from lmjax.common.errors import require
 from lmjax.data.formats.fields import Fields, is_read_as_json, read_objects, text_start
 from lmjax.data.reading import Omission, Reading
-from lmjax.data.tables import MissingColumn, TableOptions, read_table
-from lmjax.errors import require
+from lmjax.data.tables.reader import MissingColumn, TableOptions, read_table
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ _GOOGLE_RE = {
 }
 _USUAL = (("statement", "text", "sentence"), ("answer", "label"), ("relation",))
 _EMPTY_STATEMENT = Omission("empty_text", "rows whose statement is empty")
-_FLAGS = ("--text", "--label", "--relation")
+_FLAGS = ("`text`", "`label`", "`relation`")
 _REMEDY = 'Give LAMA\'s rows, or rows such as {"statement": "Rome is in [MASK].", "answer": "Italy"}.'
 _TEMPLATES = 'Give rows such as {"relation": "P19", "template": "[X] was born in [Y] ."}.'
 

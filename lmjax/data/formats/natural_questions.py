@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
 from lmjax.data.formats.fields import Fields, read_objects, read_rows, text_start
 from lmjax.data.formats.ids import DistinctKeys
 from lmjax.data.reading import Omission, Reading
-from lmjax.data.tables import TableOptions
-from lmjax.errors import UserError, require
+from lmjax.data.tables.reader import TableOptions
 
 _TAG = re.compile(r"</?[A-Za-z][^<>]*>")
 _PAGE_KEY = re.compile(r'"(document_(html|text|title|tokens|url)|question_text|annotations)"\s*:')

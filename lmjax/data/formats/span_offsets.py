@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmjax.errors import UserError
-from lmjax.text.words import Words
+from lmjax.common.errors import UserError
+from lmjax.tokenizers.words import Words
 
 logger = logging.getLogger(__name__)
 

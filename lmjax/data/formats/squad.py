@@ -7,14 +7,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lmjax.data.cells import as_list
+from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
 from lmjax.data.formats.answer_fields import GivenAnswer, cell_answers, json_answers
 from lmjax.data.formats.answer_spans import find_answer
 from lmjax.data.formats.fields import Fields, has_column, is_read_as_json, read_objects, read_rows
 from lmjax.data.reading import Omission, Reading
-from lmjax.data.tables import TableOptions, read_table
-from lmjax.errors import UserError, require
+from lmjax.data.tables.cells import as_list
+from lmjax.data.tables.reader import TableOptions, read_table
 
 logger = logging.getLogger(__name__)
 

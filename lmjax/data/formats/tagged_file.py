@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from lmjax.common.errors import UserError
 from lmjax.data.files import plain_suffix
 from lmjax.data.formats.fields import is_json, text_start
 from lmjax.data.reading import Reading
-from lmjax.data.tables import TABLE_FORMATS, MissingColumn, Row, TableOptions, column_names, read_table
-from lmjax.errors import UserError
+from lmjax.data.tables.reader import TABLE_FORMATS, MissingColumn, Row, TableOptions, column_names, read_table
 
 _USUAL_NAMES = ("word", "token", "words", "tokens", "text", "tag", "label", "tags", "labels")
 
@@ -26,9 +26,9 @@ class TaggedFile:
     options: TableOptions
     reading: Reading
     text: str = "text"
-    """The column of the words or the texts, as --text or the model names it."""
+    """The column of the words or the texts, as `text` or the model names it."""
     needs_text: bool = False
-    """Whether --text names it, so that no other column will do."""
+    """Whether `text` names it, so that no other column will do."""
     label: str | None = None
     """The column of the tags or the spans, if one is named."""
 
@@ -66,9 +66,9 @@ class TaggedFile:
             yield from read_table(self.path, columns, self.table_options, None, self.reading, keep_empty, keep_whole)
         except MissingColumn as error:
             if error.column in (self.text, "word"):
-                remedy = "Name the column with --text, or the file's format with --data_format."
+                remedy = "Name the column with `text`, or the file's format with `data_format`."
                 raise UserError(f"{error} {remedy}") from None
-            raise MissingTags(f"{error} Name the column with --label.") from None
+            raise MissingTags(f"{error} Name the column with `label`.") from None
 
     def text_column(self, names: Iterable[str], usual: Sequence[str]) -> str | None:
         """Picks the column of words or texts among `names`: the one asked for, or else the first `usual` one."""

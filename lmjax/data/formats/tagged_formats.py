@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, Literal
 
+from lmjax.common.errors import require
 from lmjax.data.files import open_seekable, plain_suffix
 from lmjax.data.formats import conll
 from lmjax.data.formats.conll import Sentence
@@ -22,9 +23,8 @@ from lmjax.data.formats.tagged_table import (
     tag_column,
 )
 from lmjax.data.formats.word_lists import has_word_lists, read_word_lists
-from lmjax.data.table_formats import json_values
-from lmjax.data.tables import TABLE_FORMATS, table_format
-from lmjax.errors import require
+from lmjax.data.tables.reader import TABLE_FORMATS, table_format
+from lmjax.data.tables.typed_formats import json_values
 
 logger = logging.getLogger(__name__)
 
@@ -35,13 +35,13 @@ _NAMED_FORMATS: dict[str | None, Format] = {"conll": "conll", "conllu": "conllu"
 
 
 def recognise(file: TaggedFile, labelled: bool, known_tags: Collection[str] = ()) -> Format:
-    """Gives the format that --data_format names, or else the first whose test the file passes.
+    """Gives the format that `data_format` names, or else the first whose test the file passes.
 
     `known_tags` are the model's labels. They help to tell a column of tags from the last words of raw lines.
     """
     named = file.options.data_format
     if named in _NAMED_FORMATS:
-        require(not (labelled and named == "lines"), f"--data_format=lines gives {file.path} no tags. Leave it out.")
+        require(not (labelled and named == "lines"), f"`data_format=lines` gives {file.path} no tags. Leave it out.")
         return _NAMED_FORMATS[named]
     if file.path.is_fifo() and not labelled and plain_suffix(file.path) not in conll.SUFFIXES:
         return "texts"
@@ -58,13 +58,13 @@ def log_ambiguous_format(file: TaggedFile, form: Format) -> None:
     """Says how an unlabelled text file is read, if its lines could be either words or texts."""
     is_settled = file.options.data_format or plain_suffix(file.path) in conll.SUFFIXES or file.path.is_fifo()
     if form == "conll" and not is_settled:
-        logger.info(f"{file.path} is read as CoNLL columns. If each line is a text, set --data_format=lines.")
+        logger.info(f"{file.path} is read as CoNLL columns. If each line is a text, set `data_format=lines`.")
     if form == "texts" and not is_settled:
         layout = Layout(conll.read_head(file.path, file.options.encoding))
         if layout.has_even_columns and layout.width <= 4 and 1 < len(layout.blocks) < len(layout.rows):
             logger.warning(
                 f"{file.path} is read as one text a line. If each line is a word, and an empty line ends a sentence, "
-                "set --data_format=conll."
+                "set `data_format=conll`."
             )
 
 

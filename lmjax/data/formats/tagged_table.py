@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, pairwise
 
-from lmjax.data.cells import as_list
+from lmjax.common.errors import require
 from lmjax.data.formats.conll import Sentence
 from lmjax.data.formats.tagged_file import TaggedFile, first_named
 from lmjax.data.formats.word_lists import TAG_KEYS, WORD_KEYS
-from lmjax.data.tables import Row
-from lmjax.errors import require
+from lmjax.data.tables.cells import as_list
+from lmjax.data.tables.reader import Row
 
 WORD_COLUMNS = ("word", "token", "words", "tokens", "text", "sentence")
 TAG_COLUMNS = ("tag", "label", "tags", "labels", "ner", "ner_tag", "ner_tags", "ner_label", "word_labels", "entity")

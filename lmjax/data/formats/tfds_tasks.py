@@ -8,13 +8,13 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lmjax.buckets import Blob
-from lmjax.cache import cache_folder, cached
+from lmjax.common.errors import UserError, require
+from lmjax.data.corpus.tfds import PREFIX, Dataset, Name, Record, find_dataset, prepared_configs, read_records
 from lmjax.data.formats.conll import sentence_lines
-from lmjax.data.tfds import PREFIX, Dataset, Name, Record, find_dataset, prepared_configs, read_records
-from lmjax.errors import UserError, require
-from lmjax.model_files import read_json
-from lmjax.storage import write_json, write_text
+from lmjax.io.buckets import Blob
+from lmjax.io.cache import cache_folder, cached
+from lmjax.io.model_files import read_json
+from lmjax.io.storage import write_json, write_text
 
 logger = logging.getLogger(__name__)
 
@@ -169,7 +169,7 @@ def glue_files(data: str, flag: str) -> Path:
     name = Name.parse(data, flag)
     require(
         name == Name("glue", "", name.version, ""),
-        f"{flag}={data} is not all of GLUE. Give {PREFIX}glue, or name one task in --task.",
+        f"{flag}={data} is not all of GLUE. Give {PREFIX}glue, or name one task in `task`.",
     )
     prepared = prepared_configs("glue")
     configs = [task for task in _GLUE if task in prepared] or ["cola"]  # Its absence gives the usual error.

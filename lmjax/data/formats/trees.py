@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from lmjax.common.errors import require
 from lmjax.data.formats.conllu import is_conllu, read_conllu
-from lmjax.errors import require
 
 ROOT = -1
 

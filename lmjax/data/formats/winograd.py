@@ -9,13 +9,13 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element, ParseError
 from xml.parsers.expat import ErrorString
 
+from lmjax.common.errors import UserError, require
 from lmjax.data.files import read_lines
 from lmjax.data.formats import Span
 from lmjax.data.formats.fields import Fields, has_column, is_read_as_json, read_rows, text_start
 from lmjax.data.reading import Reading
-from lmjax.data.tables import TableOptions, read_table
+from lmjax.data.tables.reader import TableOptions, read_table
 from lmjax.data.xml_text import xml_events
-from lmjax.errors import UserError, require
 
 logger = logging.getLogger(__name__)
 

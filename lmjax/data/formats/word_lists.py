@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from lmjax.common.errors import require
 from lmjax.data.formats.conll import Sentence
 from lmjax.data.formats.fields import Fields, read_objects
 from lmjax.data.formats.tagged_file import MissingTags, TaggedFile, first_named
-from lmjax.errors import require
 
 WORD_KEYS = ("tokens", "words", "token", "word", "text", "sentence")
 TAG_KEYS = ("ner_tags", "tags", "labels", "ner_tag", "ner_labels", "ner", "tag", "label")
@@ -40,7 +40,7 @@ def read_word_lists(file: TaggedFile, labelled: bool = True) -> Iterator[Sentenc
             tag_key = first_named(lists, [file.label] if file.label else TAG_KEYS)
             if tag_key is None:
                 missing = file.label or TAG_KEYS[0]
-                raise MissingTags(f"{record.where} has no list {missing!r}. Name the tags with --label. {_REMEDY}")
+                raise MissingTags(f"{record.where} has no list {missing!r}. Name the tags with `label`. {_REMEDY}")
             tags = _strings(record, tag_key)
             require(
                 len(tags) == len(words), f"{record.where}: {len(words)} words have {len(tags)} tags. Give one a word."

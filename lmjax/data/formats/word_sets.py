@@ -8,10 +8,10 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from lmjax.common.errors import UserError, require
 from lmjax.data.files import read_lines
 from lmjax.data.reading import Omission, Reading
-from lmjax.data.tables import MissingColumn, Row, TableOptions, read_table
-from lmjax.errors import UserError, require
+from lmjax.data.tables.reader import MissingColumn, Row, TableOptions, read_table
 
 Analogy = tuple[str, ...]
 """Four words: the first is to the second as the third is to the fourth."""
@@ -115,7 +115,7 @@ def _table_rows(path: Path, options: TableOptions, given: Sequence[str | None], 
     require(
         all(chosen) or len(others) == chosen.count(None),
         f"{path} starts with {', '.join(map(repr, names)):.200}, which do not show two words and a rating."
-        " Name their columns with --text, --text_pair and --label.",
+        " Name their columns with `text`, `text_pair` and `label`.",
     )
     return read_table(path, [name or others.pop(0) for name in chosen], options, reading=reading)
 

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lmjax.common.errors import UserError
 from lmjax.data.formats.conll import sentence_lines
 from lmjax.data.formats.tagged_file import TaggedFile
 from lmjax.data.formats.tagged_formats import read_split_sentences, recognise
 from lmjax.data.reading import Reading
-from lmjax.data.tables import TableOptions
-from lmjax.errors import UserError
+from lmjax.data.tables.reader import TableOptions
 
 PLAIN = "Zoë B-PER\nleft O\n\nIn O\nKöln B-LOC\n"
 SENTENCES = [(("Zoë", "left"), ("B-PER", "O")), (("In", "Köln"), ("O", "B-LOC"))]

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lmjax.common.errors import UserError
 from lmjax.data.formats.conll2012 import Document, document_lines, is_conll2012, read_documents
 from lmjax.data.reading import Reading
-from lmjax.errors import UserError
 
 ONTONOTES = """\
 #begin document (bc/show/00/show_0001); part 002

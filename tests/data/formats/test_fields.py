@@ -3,11 +3,11 @@ from contextlib import suppress
 
 import pytest
 
+from lmjax.common.errors import UserError
 from lmjax.data.formats import conll2012, gap, natural_questions, squad, winograd, word_lists
 from lmjax.data.formats.tagged_file import TaggedFile
 from lmjax.data.reading import Reading
-from lmjax.data.tables import TableOptions
-from lmjax.errors import UserError
+from lmjax.data.tables.reader import TableOptions
 
 SPAN = {"start_token": 0, "end_token": 1, "start_byte": 0, "top_level": True}
 ANSWER = {"long_answer": SPAN, "short_answers": [SPAN], "yes_no_answer": "NONE"}

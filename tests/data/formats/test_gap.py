@@ -1,8 +1,8 @@
 import pytest
 
+from lmjax.common.errors import UserError
 from lmjax.data.formats.gap import Snippet, read_snippets, read_verdicts
-from lmjax.data.tables import TableOptions
-from lmjax.errors import UserError
+from lmjax.data.tables.reader import TableOptions
 
 HEADER = "ID\tText\tPronoun\tPronoun-offset\tA\tA-offset\tB\tB-offset\tA-coref\tB-coref\n"
 ROW = 'x-1\t"Zoë told Ann she won.\tshe\t14\tZoë\t1\tAnn\t10\tTRUE\tFALSE\n'

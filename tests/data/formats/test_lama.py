@@ -1,9 +1,9 @@
 import pytest
 
+from lmjax.common.errors import UserError
 from lmjax.data.files import find_files
 from lmjax.data.formats.lama import read_facts
-from lmjax.data.tables import TableOptions
-from lmjax.errors import UserError
+from lmjax.data.tables.reader import TableOptions
 from tests.support import write_records
 
 ROME = ("Rome, é, is in [MASK].", "Italy")

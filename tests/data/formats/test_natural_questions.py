@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lmjax.common.errors import UserError
 from lmjax.data.formats.natural_questions import Annotation, Guess, guess_record, read_guesses, read_pages
-from lmjax.errors import UserError
 
 
 def span(start, end, **others):

@@ -8,11 +8,11 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from lmjax.common.errors import UserError
 from lmjax.data.formats.answer_spans import find_answer
 from lmjax.data.formats.squad import read_answers, read_questions
 from lmjax.data.reading import Reading
-from lmjax.data.tables import TableOptions
-from lmjax.errors import UserError
+from lmjax.data.tables.reader import TableOptions
 
 CONTEXT = "Anna met Ann, and Ann left."
 EXPECTED = [("a", "Who left?", CONTEXT, ("Ann",), (18, 21)), ("b", "Why?", CONTEXT, (), None)]

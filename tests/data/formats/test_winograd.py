@@ -2,9 +2,9 @@ import re
 
 import pytest
 
+from lmjax.common.errors import UserError
 from lmjax.data.formats.winograd import Schema, is_winograd, nli_pairs, read_schemas, substitute
-from lmjax.data.tables import read_table
-from lmjax.errors import UserError
+from lmjax.data.tables.reader import read_table
 
 XML = """\
 <?xml version="1.0" encoding="ISO-8859-1"?>

@@ -1,9 +1,9 @@
 import openpyxl
 import pytest
 
+from lmjax.common.errors import UserError
 from lmjax.data.formats.word_sets import read_analogies, read_pairs
-from lmjax.data.tables import TableOptions
-from lmjax.errors import UserError
+from lmjax.data.tables.reader import TableOptions
 
 PAIRS = [("love", "sex", 6.77), ("score", "similarity", 10.0), ("null", "café", 0.5)]
 
@@ -45,7 +45,7 @@ def test_pairs_are_read_from_a_workbook(tmp_path):
 
 def test_columns_that_cannot_be_told_apart_are_asked_for_by_name(write):
     path = write("a,b,spread,mark\n" + rows("{},{},1.5,{}"))
-    with pytest.raises(UserError, match=r"'spread', 'mark'.*--text, --text_pair and --label"):
+    with pytest.raises(UserError, match=r"'spread', 'mark'.*`text`, `text_pair` and `label`"):
         read_pairs(path, TableOptions())
     assert read_pairs(path, TableOptions(), ("a", "b", "mark")) == PAIRS
 

@@ -1,1 +1,0 @@
-"""Flags in, JSON out."""

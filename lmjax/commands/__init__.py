@@ -1,0 +1,1 @@
+"""A file for each command: flags in, JSON out."""

@@ -1,0 +1,1 @@
+"""The errors, array types and random numbers that every other package uses."""

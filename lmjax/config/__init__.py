@@ -1,0 +1,1 @@
+"""How configs are declared, checked and changed."""

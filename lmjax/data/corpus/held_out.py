@@ -1,0 +1,122 @@
+"""Chooses the tokens that are held out of a corpus, and measures how many of them were trained on all the same."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from lmjax.data.corpus.token_stream import TokenStream, spread_spans
+from lmjax.tokenizers.tokenizer import CASE, SENTENCE, Tokenizer
+
+_BLOCK_TOKENS = 1 << 20
+_WINDOW = 32
+_TRAIN_STRIDE = 8
+# A run of tokens is hashed as the sum of each token's hash times the random odd number for its position in the run.
+_PLACE_HASHES = np.random.default_rng(0).integers(2**64, size=1 << 12, dtype=np.uint64) | np.uint64(1)
+
+
+def held_out_size(tokens: int) -> int:
+    """Gives how many of a corpus's tokens are held out when the user gives no text to evaluate on."""
+    return min(max(tokens // 50, 10), 250_000, tokens)
+
+
+def held_out_spans(stream: TokenStream) -> list[tuple[int, int]]:
+    """Chooses passages from all over a corpus, since its end alone may be one topic, language or licence."""
+    spans = []
+    for start, end in spread_spans(len(stream), held_out_size(len(stream))):
+        reach = (end - start) // 2
+        spans.append((_next_sentence(stream, start, reach), _next_sentence(stream, end, reach)))
+    return spans
+
+
+def _opens_sentence(stream: TokenStream, start: int, end: int) -> np.ndarray:
+    """Marks the tokens that begin a sentence. The remainder drops the letter case, which `starts` may hold too."""
+    return stream.starts[start:end] % CASE == SENTENCE
+
+
+def _next_sentence(stream: TokenStream, place: int, reach: int) -> int:
+    """The place where the next sentence begins, or this place if none does within reach."""
+    found = np.flatnonzero(_opens_sentence(stream, place, place + reach))
+    return place + int(found[0]) if found.size else place
+
+
+def move_to_end(array: np.ndarray, spans: Sequence[tuple[int, int]]) -> None:
+    """Moves the spans to the array's end, in place. Only they are held in memory, so the array may be a mapped file."""
+    moved = np.concatenate([array[start:end] for start, end in spans])
+    filled = 0
+    for start, end in spans_between(spans, len(array)):
+        array[filled : filled + end - start] = array[start:end]
+        filled += end - start
+    array[filled:] = moved
+
+
+def spans_between(spans: Sequence[tuple[int, int]], length: int) -> list[tuple[int, int]]:
+    """Gives the parts of the range from 0 to `length` that the sorted spans do not cover."""
+    starts = [0, *(end for _, end in spans)]
+    ends = [*(start for start, _ in spans), length]
+    return [(start, end) for start, end in zip(starts, ends, strict=True) if start < end]
+
+
+def overlap(train: Sequence[tuple[TokenStream, Tokenizer]], held_out: Sequence[tuple[TokenStream, Tokenizer]]) -> float:
+    """The share of held-out tokens, from 0 to 100, that lie in a sentence or a long run that the training text has too.
+
+    Of a very long held-out text, a sample is measured.
+    """
+    scored = [
+        block
+        for stream, tokenizer in held_out
+        for block in _hashed_blocks(stream.sample(_BLOCK_TOKENS), tokenizer, stride=1)
+    ]
+    wanted = np.unique(np.concatenate([block.hashes for block in scored]))
+    is_trained_on = np.zeros(len(wanted), bool)
+    for stream, tokenizer in train:
+        for block in _hashed_blocks(stream, tokenizer, _TRAIN_STRIDE):
+            places = np.searchsorted(wanted, block.hashes).clip(max=len(wanted) - 1)
+            is_trained_on[places[wanted[places] == block.hashes]] = True
+
+    repeated = 0
+    for block in scored:
+        found = is_trained_on[np.searchsorted(wanted, block.hashes)]
+        opened = np.bincount(block.starts[found], minlength=block.tokens + 1)
+        closed = np.bincount(block.ends[found], minlength=block.tokens + 1)
+        repeated += int(np.count_nonzero(np.cumsum(opened - closed)))
+    return 100 * repeated / sum(block.tokens for block in scored)
+
+
+class _HashedBlock(NamedTuple):
+    """A stretch of a stream, with the hash, the start and the end of each of its sentences and windows."""
+
+    tokens: int
+    hashes: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+
+def _hashed_blocks(stream: TokenStream, tokenizer: Tokenizer, stride: int) -> Iterator[_HashedBlock]:
+    """Streams the hashes of a corpus, block by block.
+
+    Tokens are hashed by their spelling and not by their id, since ELMo gives each text a numbering of its own.
+    """
+    pieces = tokenizer.pieces(range(tokenizer.vocab_size))
+    token_hashes = np.array([zlib.crc32(piece.encode(errors="replace")) for piece in pieces], np.uint64)
+    start = 0
+    while start < len(stream):
+        end = _next_sentence(stream, min(start + _BLOCK_TOKENS, len(stream)), _BLOCK_TOKENS)
+        yield _hash_block(token_hashes[stream.ids[start:end]], _opens_sentence(stream, start, end), stride)
+        start = end
+
+
+def _hash_block(tokens: np.ndarray, opens_sentence: np.ndarray, stride: int) -> _HashedBlock:
+    """Windows find a repeated passage in text that marks no sentences. One is taken every `stride` tokens."""
+    starts = np.union1d([0], np.flatnonzero(opens_sentence))
+    ends = np.append(starts[1:], len(tokens))
+    places = np.arange(len(tokens)) - np.repeat(starts, ends - starts)
+    hashes = np.add.reduceat(tokens * _PLACE_HASHES[places % len(_PLACE_HASHES)], starts)
+    if len(tokens) >= _WINDOW:
+        window_starts = np.arange(0, len(tokens) - _WINDOW + 1, stride)
+        hashes = np.append(hashes, sliding_window_view(tokens, _WINDOW)[::stride] @ _PLACE_HASHES[:_WINDOW])
+        starts = np.append(starts, window_starts)
+        ends = np.append(ends, window_starts + _WINDOW)
+    return _HashedBlock(len(tokens), hashes, starts, ends)

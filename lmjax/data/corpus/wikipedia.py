@@ -1,0 +1,67 @@
+"""Reads the running text of the articles in a MediaWiki XML dump."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from xml.etree import ElementTree
+
+from lmjax.common.errors import UserError, require
+from lmjax.data.files import File, read_text
+from lmjax.data.reading import Omission
+from lmjax.data.xml_text import xml_events
+
+NON_ARTICLES = Omission("non_article_pages", "pages that are redirects or no articles")
+
+_MEDIA_NAMESPACE_KEYS = ("6", "14")
+_MEDIA_NAMESPACES = ("file", "image", "category")
+
+
+@dataclass(frozen=True)
+class Page:
+    """An article as the dump has it. Rendering it is most of the work of reading a dump."""
+
+    title: str
+    markup: str
+    media: Collection[str]
+
+    def __len__(self) -> int:
+        return len(self.markup)
+
+    def paragraphs(self) -> list[str]:
+        from lmjax.data.corpus.wikitext import render_paragraphs  # Only a dump needs its parser, mwparserfromhell.
+
+        return render_paragraphs(self.markup, self.media)
+
+
+def read_articles(path: File, encoding: str | None = None) -> Iterator[tuple[str, list[str]]]:
+    """Streams the title and paragraphs of each article."""
+    return ((page.title, page.paragraphs()) for page in read_pages(path, encoding) if isinstance(page, Page))
+
+
+def read_pages(path: File, encoding: str | None = None) -> Iterator[Page | Omission]:
+    """Streams the pages of namespace 0 that are not redirects, and `NON_ARTICLES` in place of each other page."""
+    media = set(_MEDIA_NAMESPACES)
+    markup = ""
+    for name, element in _elements(path, encoding):
+        if name == "namespace" and element.get("key") in _MEDIA_NAMESPACE_KEYS:
+            media.add((element.text or "").lower())
+        elif name == "revision":
+            markup = element.findtext("{*}text", "")
+        elif name == "page":
+            redirects = element.find("{*}redirect") is not None or markup[:9].upper() == "#REDIRECT"
+            if element.findtext("{*}ns", "0").strip() == "0" and not redirects:
+                yield Page(element.findtext("{*}title", "").strip(), markup, media)
+            else:
+                yield NON_ARTICLES
+            markup = ""
+
+
+def _elements(path: File, encoding: str | None) -> Iterator[tuple[str, ElementTree.Element]]:
+    """Each element as it closes, with its bare name. Pages and revisions are then dropped, to bound memory."""
+    try:
+        events = xml_events(read_text(path, encoding), ("page", "revision"), path)
+        for index, (opens, name, element) in enumerate(events):
+            require(index or name == "mediawiki", f"{path} is not a MediaWiki dump: its root is <{name}>.")
+            if not opens:
+                yield name, element
+    except ElementTree.ParseError as error:
+        raise UserError(f"{path} is not a whole MediaWiki XML dump ({error}). Download it again.") from error

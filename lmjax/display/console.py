@@ -1,0 +1,85 @@
+"""Standard error, shared by log lines and progress bars so that neither garbles the other."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from lmjax.common.control_codes import printable
+
+console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+
+
+def log_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Logs a table, with numbers to the right and scores to one decimal."""
+    rows = list(rows)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for index, name in enumerate(header):
+        numeric = any(isinstance(row[index], int | float) for row in rows)
+        table.add_column(printable(name), justify="right" if numeric else "left")
+    for row in rows:
+        table.add_row(*map(_cell_text, row))
+    plain = Console(width=max(console.width, 100), color_system=None, markup=False, emoji=False)
+    with plain.capture() as drawn:
+        plain.print(table)
+    logging.getLogger("lmjax").info("\n".join(["", *map(str.rstrip, drawn.get().splitlines()), ""]))
+
+
+def _cell_text(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:,.1f}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return printable(str(value))
+
+
+class _ConsoleHandler(logging.Handler):
+    def __init__(self, rewrite: Callable[[str], str]) -> None:
+        super().__init__()
+        self.rewrite = rewrite
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = printable(self.rewrite(record.getMessage()))
+        with suppress(OSError):  # A run whose terminal has closed must still get to save.
+            if record.levelno >= logging.WARNING:
+                console.print(f"warning: {message}", style="yellow")
+            else:
+                console.print(message)
+
+
+def show_log(rewrite: Callable[[str], str] = str) -> None:
+    """Prints the package's log, which a Python program otherwise routes as it likes."""
+    logger = logging.getLogger("lmjax")
+    logger.handlers = [_ConsoleHandler(rewrite)]
+    logger.propagate = False
+    logger.setLevel(logging.INFO)
+
+
+class _EscapingHandler(logging.Handler):
+    """Escapes the control codes in each record, for the handlers after it.
+
+    It is no filter, because a logger's filter would not see its children's records.
+    """
+
+    def emit(self, record: logging.LogRecord) -> None:
+        record.msg = printable(record.getMessage())
+        record.args = ()
+        # Python prints a warning that no handler gets, and this handler must not count as one.
+        logger: logging.Logger | None = logging.getLogger(record.name)
+        while logger:
+            if any(handler is not self for handler in logger.handlers):
+                return
+            logger = logger.parent if logger.propagate else None
+        if logging.lastResort and record.levelno >= logging.lastResort.level:
+            logging.lastResort.handle(record)
+
+
+def escape_log() -> None:
+    """Has the package's log records show control codes as text, wherever a Python program routes them."""
+    logging.getLogger("lmjax").handlers.insert(0, _EscapingHandler())

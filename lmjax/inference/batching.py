@@ -1,0 +1,204 @@
+"""Running a model on many texts: in batches that fit the devices, several at a time, while more texts are tokenized."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+from jax.sharding import Mesh
+
+from lmjax.common.arrays import Inputs, Params
+from lmjax.data.batching.packing import Packed, power_of_two, round_up
+from lmjax.data.batching.prefetch import look_ahead, prefetch_on_thread
+from lmjax.data.batching.shapes import (
+    AcceleratorShapes,
+    CpuShapes,
+    Shapes,
+    document_batches,
+    packed_batches,
+    prompt_batches,
+)
+from lmjax.tokenizers.tokenizer import Framed
+from lmjax.training.inference import Forward, mesh_of
+from lmjax.training.memory import free_bytes
+from lmjax.training.peak_memory import array_bytes, peak_bytes
+
+_IN_FLIGHT = 4  # batches that are queued behind the one whose result the host waits for
+_MEMORY_SHARE = 0.25  # of what is free; the rest is for copies of weights, fragmentation and the compiler's tuning
+_TRANSFER_BYTES = 512 << 20  # a batch and its result, which the host holds too
+_BATCHES_IN_CHUNK = 8  # the last batch of a chunk is part padding, so a chunk should fill several
+_CHUNK_TOKENS = 4 << 20  # however many devices there are, which bounds the host's memory
+
+
+class Chunk(NamedTuple):
+    """Some tokenized texts out of a stream, and what the caller keeps with them."""
+
+    texts: Sequence[Framed]
+    marks: Sequence[Any] = ()
+    """A task's extra inputs and targets for each text, if it has any."""
+    examples: Sequence[Any] = ()
+    """Whatever the texts were made from."""
+
+
+MakeBatch = Callable[[Packed, Chunk], Any]
+"""Gives a tree of arrays whose first axis is the row."""
+Unpack = Callable[[Packed, Any, Chunk], Iterable[Any]]
+"""Gives each text's part of a batch's result, in the order of `Packed.layout`."""
+
+
+class _Dispatched(NamedTuple):
+    """A batch that the devices have been given. One without `packed` marks the end of its chunk."""
+
+    chunk: Chunk
+    packed: Packed | None = None
+    result: Any = None
+
+
+def _inputs_alone(packed: Packed, chunk: Chunk) -> Inputs:
+    return packed.inputs()
+
+
+def is_accelerator(mesh: Mesh) -> bool:
+    return mesh.devices.flat[0].platform != "cpu"
+
+
+class BatchRunner:
+    """Runs `function(params, batch, *static)` over texts, on the devices that hold the weights.
+
+    With several hosts, each gives all the texts and gets all the results.
+    """
+
+    def __init__(self, function: Callable[..., Any], max_length: int, piece: int = 0, packs: bool = True) -> None:
+        """`max_length` is the most tokens in a text. With `packs=False`, each text gets a row of its own.
+
+        With `piece`, the texts are documents that the encoder reads in pieces of that length.
+        """
+        self._forward = Forward(function)
+        self._max_length = max_length
+        self._piece = piece
+        self._packs = packs
+        self._fitting_rows: dict[Any, int] = {}
+        """For each shape of batch that has been estimated, how many of its rows fit in memory."""
+        self._row_limits: dict[Any, int] = {}
+        """For each row length at which a batch has had to be split, the rows to split the next one into."""
+
+    def run(
+        self, params: Params, texts: Sequence[Framed], *static: Any, make_batch: MakeBatch = _inputs_alone
+    ) -> Iterator[tuple[Packed, Any]]:
+        """Yields each batch of the texts with its result, in NumPy arrays. The texts come in no particular order."""
+        for _, packed, result in look_ahead(self._dispatch(params, [Chunk(texts)], make_batch, static), _IN_FLIGHT):
+            if packed is not None:
+                yield packed, jax.device_get(result)
+
+    def stream(
+        self,
+        params: Params,
+        chunks: Iterable[Chunk],
+        unpack: Unpack,
+        *static: Any,
+        make_batch: MakeBatch = _inputs_alone,
+    ) -> Iterator[tuple[Chunk, list[Any]]]:
+        """Yields the chunks in order, each with a result for each of its texts. Small chunks may be joined into one.
+
+        `chunks` is advanced on another thread. An error in it is raised after the results of the chunks before it.
+        """
+        tokens = min(_BATCHES_IN_CHUNK * self._shapes(mesh_of(params)).tokens, _CHUNK_TOKENS)
+        if self._piece:  # documents are not packed, so nothing is gained by joining them
+            tokens = 0
+        with closing(prefetch_on_thread(_joined(chunks, tokens))) as upcoming:
+            found: dict[int, Any] = {}
+            for chunk, packed, result in look_ahead(self._dispatch(params, upcoming, make_batch, static), _IN_FLIGHT):
+                if packed is None:
+                    yield chunk, [found.pop(index) for index in range(len(chunk.texts))]
+                else:
+                    parts = unpack(packed, jax.device_get(result), chunk)
+                    found.update(zip(packed.layout.indices, parts, strict=True))
+
+    def _shapes(self, mesh: Mesh) -> Shapes:
+        if is_accelerator(mesh):
+            return AcceleratorShapes(self._max_length, mesh.size)
+        return CpuShapes(mesh.size)
+
+    def _batches(self, texts: Sequence[Framed], shapes: Shapes) -> Iterator[Packed]:
+        if self._piece:
+            return document_batches(texts, self._piece, shapes.devices)
+        if self._packs:
+            return packed_batches(texts, shapes)
+        return prompt_batches(texts, shapes)
+
+    def _dispatch(
+        self, params: Params, chunks: Iterable[Chunk], make_batch: MakeBatch, static: tuple
+    ) -> Iterator[_Dispatched]:
+        """Gives the devices one more batch each time that it is advanced."""
+        mesh = mesh_of(params)
+        shapes = self._shapes(mesh)
+
+        def within_memory(packed: Packed, chunk: Chunk) -> Iterator[_Dispatched]:
+            limit_key = (packed.shape.length, static)
+            rows = self._row_limits.get(limit_key, packed.shape.rows)
+            if rows >= packed.shape.rows:
+                batch = make_batch(packed, chunk)
+                rows = self._rows_that_fit(params, batch, static, mesh)
+                if rows >= packed.shape.rows:
+                    yield _Dispatched(chunk, packed, self._forward.dispatch(params, batch, *static))
+                    return
+                self._row_limits[limit_key] = rows
+            for part in packed.split(rows):
+                yield from within_memory(part, chunk)
+
+        for chunk in chunks:
+            for packed in self._batches(chunk.texts, shapes):
+                yield from within_memory(packed, chunk)
+            yield _Dispatched(chunk)
+            shapes = replace(shapes, always_full_size=True)
+
+    def _rows_that_fit(self, params: Params, batch: Any, static: tuple, mesh: Mesh) -> int:
+        """All the batch's rows if they fit, and otherwise a half, a quarter or fewer, down to one for each device.
+
+        The need is estimated from the traced program, so it follows the model, its attention and its outputs.
+        """
+        arrays = jax.tree.leaves(batch)
+        rows = len(arrays[0])
+        if rows <= mesh.size or not is_accelerator(mesh):
+            return rows
+        key = (tuple(array.shape for array in arrays), static)
+        if key not in self._fitting_rows:
+            program = self._forward.trace(params, batch, *static).jaxpr
+            computed = peak_bytes(program.jaxpr, weight_count=len(jax.tree.leaves(params)))
+            transferred = array_bytes(arrays) + array_bytes(program.out_avals)
+            # The rows are spread over the devices, but with several hosts every device gets the whole result.
+            needed = computed / mesh.size + (_IN_FLIGHT + 1) * transferred
+            available = max(_MEMORY_SHARE * free_bytes(mesh), 1)
+            excess = max(needed / available, transferred / _TRANSFER_BYTES)
+            parts = power_of_two(int(excess) + 1)
+            self._fitting_rows[key] = round_up(max(rows // parts, 1), mesh.size)
+        return self._fitting_rows[key]
+
+
+def _joined(chunks: Iterable[Chunk], tokens: int) -> Iterator[Chunk]:
+    """Joins neighbouring chunks until they hold that many tokens. What came before an error is yielded before it."""
+    waiting: list[Chunk] = []
+    count = 0
+    try:
+        for chunk in chunks:
+            waiting.append(chunk)
+            count += len(chunk.examples) + sum(len(text.ids) for text in chunk.texts)  # an example may have no text
+            if count >= tokens:
+                yield _concatenate(waiting)
+                waiting = []
+                count = 0
+    except Exception:
+        if waiting:
+            yield _concatenate(waiting)
+        raise
+    if waiting:
+        yield _concatenate(waiting)
+
+
+def _concatenate(chunks: Sequence[Chunk]) -> Chunk:
+    return Chunk(
+        texts=[text for chunk in chunks for text in chunk.texts],
+        marks=[marks for chunk in chunks for marks in chunk.marks],
+        examples=[example for chunk in chunks for example in chunk.examples],
+    )

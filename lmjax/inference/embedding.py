@@ -1,0 +1,147 @@
+"""One vector for each text."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+import flax.linen as nn
+import numpy as np
+
+from lmjax.common.arrays import Array, Inputs, Params
+from lmjax.common.errors import require
+from lmjax.data.batching.packing import Packed
+from lmjax.data.batching.shapes import slots_in_row
+from lmjax.inference.batching import BatchRunner, Chunk
+from lmjax.inference.prompts import prompt_length
+from lmjax.inference.texts import frame_chunks
+from lmjax.models.encoders import Encoder
+from lmjax.models.readout import average, pool
+from lmjax.models.sentence_embedding import EMPTY_PROMPTS, Embedding, EmbeddingLayers, unit_length
+from lmjax.models.static_encoder import StaticEncoder
+from lmjax.tokenizers.tokenizer import Tokenizer
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD
+
+TextPooling = Literal["mean", "cls", "last", "max"]
+
+
+@dataclass(frozen=True)
+class EmbeddingPlan:
+    """The steps from a text to its vector: the model's own, as the caller's options change them."""
+
+    embedding: Embedding
+    layer: int = -1
+    """The encoder's layer that is pooled. It counts back from the last, at -1."""
+    prompt: str = ""
+    skipped_tokens: int = 0
+    """The tokens at each text's start that the pooling leaves out."""
+    normalize_truncated: bool = False
+    """Whether the vector is scaled to length 1 after `truncate_dim` has cut it."""
+
+
+@dataclass
+class EmbeddingCounts:
+    """The texts of a stream that the model did not read whole."""
+
+    cut: int = 0
+    empty: int = 0
+
+
+class Embedder:
+    """Runs an encoder over texts and pools its vectors. `own` is the model's own way to do so, if it has one."""
+
+    def __init__(self, encoder: Encoder, tokenizer: Tokenizer, own: Embedding | None = None) -> None:
+        self._encoder = encoder
+        self._tokenizer = tokenizer
+        self._own = own or Embedding(max_length=tokenizer.model_max_length)
+        self._runner = BatchRunner(self.embed_rows, encoder.config.max_length)
+
+    def plan(
+        self,
+        pooling: TextPooling | None = None,
+        layer: int = -1,
+        normalize: bool | None = None,
+        prompt_name: str | None = None,
+    ) -> EmbeddingPlan:
+        """Changes the model's own steps by the caller's options.
+
+        Another pooling or layer leaves out the model's dense layers, which were trained on its own pooling.
+        """
+        embedding = self._own
+        count = self._encoder.config.layers + 1
+        choices = ", ".join(get_args(TextPooling))
+        require(pooling in (None, *get_args(TextPooling)), f"`pooling` must be one of {choices}, not {pooling!r}.")
+        require(
+            pooling or embedding.is_supported,
+            f"The model was saved without its own pooling ({embedding.pooling})."
+            f" Load the original folder, or give `pooling`, one of {choices}.",
+        )
+        require(pooling in (None, "mean") or count > 1, "Word vectors are pooled by their mean. Use `pooling=mean`.")
+        require(-count <= layer < count, f"`layer={layer}` is outside this model's layers, 0 to {count - 1}.")
+        if layer >= 0:
+            layer -= count
+        if pooling not in (None, embedding.pooling) or layer != -1:
+            embedding = replace(embedding, pooling=pooling or embedding.pooling, layers=(), truncate_dim=None)
+        if normalize is not None:
+            embedding = replace(embedding, normalize=normalize)
+        prompt = self._prompt(prompt_name)
+        skipped_tokens = 0 if embedding.include_prompt else prompt_length(prompt, self._tokenizer)
+        return EmbeddingPlan(embedding, layer, prompt, skipped_tokens, bool(normalize and embedding.truncate_dim))
+
+    def width(self, plan: EmbeddingPlan) -> int:
+        """Gives the size of the vectors."""
+        whole = plan.embedding.widths(self._encoder.config.width)[-1]
+        return min(whole, plan.embedding.truncate_dim or whole)
+
+    def stream(
+        self, weights: Params, texts: Iterable[str], plan: EmbeddingPlan, counts: EmbeddingCounts
+    ) -> Iterator[np.ndarray]:
+        """Yields `[text, width]` in float32 for some thousands of texts at a time, in their order.
+
+        A text that is empty, or all white space, gets zeros.
+        """
+        emptiness: deque[bool] = deque()  # The texts are read on another thread, ahead of their vectors.
+
+        def prompted() -> Iterator[str]:
+            for text in texts:
+                is_empty = not text or text.isspace()
+                emptiness.append(is_empty)
+                yield "" if is_empty else plan.prompt + text
+
+        def unpack(packed: Packed, vectors: np.ndarray, chunk: Chunk) -> np.ndarray:
+            return packed.per_text(vectors)
+
+        encoder_limit = self._encoder.config.max_length
+        limit = min(plan.embedding.max_length or encoder_limit, encoder_limit)
+        chunks = frame_chunks(self._tokenizer, prompted(), limit, needs_offsets=False)
+        needed: Params = {part: weights[part] for part in ("encoder", "embedding") if part in weights}
+        for chunk, rows in self._runner.stream(needed, chunks, unpack, plan):
+            vectors = np.array(rows, np.float32)
+            are_empty = [emptiness.popleft() for _ in rows]
+            vectors[are_empty] = 0
+            counts.empty += sum(are_empty)
+            counts.cut += sum(text.cut for text in chunk.texts)
+            yield vectors
+
+    def embed_rows(self, weights: Params, inputs: Inputs, plan: EmbeddingPlan) -> Array:
+        """Gives `[row, slot, width]` for packed rows. This is what the devices run."""
+        embedding = plan.embedding
+        slots = slots_in_row(inputs.ids.shape[1])
+        if isinstance(self._encoder, StaticEncoder):
+            known_words = inputs.members(slots) & (inputs.ids >= FIRST_WORD)[:, None]
+            pooled = average(weights["encoder"]["tokens"][inputs.ids], known_words)
+        else:
+            run_encoder = nn.apply(pool, self._encoder)
+            variables = {"params": weights["encoder"]}
+            pooled = run_encoder(variables, inputs, slots, embedding.pooling, plan.layer, None, plan.skipped_tokens)
+        vectors = EmbeddingLayers(embedding).apply({"params": weights.get("embedding", {})}, pooled)
+        assert isinstance(vectors, Array)
+        vectors = vectors[..., : embedding.truncate_dim]
+        return unit_length(vectors) if plan.normalize_truncated else vectors
+
+    def _prompt(self, name: str | None) -> str:
+        if name is None:
+            return self._own.default_prompt
+        prompts = dict.fromkeys(EMPTY_PROMPTS, "") | {prompt.name: prompt.text for prompt in self._own.prompts}
+        require(name in prompts, f"`prompt_name` must be one of {', '.join(prompts)} for this model, not {name!r}.")
+        return prompts[name]

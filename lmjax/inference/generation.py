@@ -1,0 +1,70 @@
+"""Generating text."""
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from lmjax.common import randomness
+from lmjax.common.arrays import Array, Inputs, Params
+from lmjax.common.errors import require
+from lmjax.data.batching.packing import Packed
+from lmjax.inference.batching import BatchRunner, Chunk
+from lmjax.models.generation import Decoding, generate
+from lmjax.models.language_model import Writer
+from lmjax.models.transformer import Transformer
+from lmjax.models.transformer_config import TransformerConfig
+from lmjax.tokenizers.tokenizer import Framed, Tokenizer
+
+_NEEDLESS_SPACE = re.compile(r" (?=[.?!,]|n't|'m|'s|'ve|'re)")
+
+
+def can_write(config: object, weights: Params) -> bool:
+    return isinstance(config, TransformerConfig) and config.writes and (config.tied or "output" in weights)
+
+
+class Writing:
+    def __init__(self, encoder: Transformer, tokenizer: Tokenizer) -> None:
+        self.writer, self.tokenizer = Writer(encoder.config, encoder.dtype, encoder.vocab_size), tokenizer
+        self._runner = BatchRunner(self._generate, encoder.config.max_length, packs=False)
+
+    def tokens(
+        self, weights: Params, prompts: Sequence[Framed], most: int, temperature: float, seed: int
+    ) -> list[list[int]]:
+        """Up to the end mark. What is drawn for a prompt depends on the seed and on its number."""
+        config = self.writer.config
+        tokenizer = self.tokenizer
+        require(0 <= temperature < math.inf, f"`temperature` must be 0 or more, not {temperature}.")
+        longest = max((len(prompt.ids) for prompt in prompts), default=0) * config.causal
+        require(most > 0, f"`max_tokens` must be positive, not {most}.")
+        require(
+            longest + most <= config.max_length,
+            f"`max_tokens={most}`{f' after a prompt of {longest} tokens' * config.causal} exceeds the model's"
+            f" {config.max_length}. Lower it.",
+        )
+        how = Decoding(
+            tokenizer.decoder_start, tokenizer.specials.sep, most, temperature, settings=tokenizer.generation
+        )
+
+        def make_batch(packed: Packed, chunk: Chunk) -> tuple[Inputs, np.ndarray]:
+            numbers = np.resize(packed.layout.indices, packed.shape.rows)
+            return packed.inputs(), randomness.bits(seed, "generate", numbers).astype(np.uint32)
+
+        found: dict[int, list[int]] = {}
+        for packed, tokens in self._runner.run(weights, prompts, how, make_batch=make_batch):
+            found |= {index: how.until_end(tokens[row].tolist()) for index, row, _, _ in packed.places()}
+        return [found[index] for index in range(len(prompts))]
+
+    def text(self, prompt: Framed, tokens: list[int]) -> str:
+        """A causal model's begins with the space, if any, that parts it from the prompt."""
+        before = prompt.ids.tolist() if self.writer.config.causal else []
+        lead = self.tokenizer.decode(before)
+        whole = self.tokenizer.decode(before + tokens)
+        text = whole[len(lead) :] if whole.startswith(lead) else self.tokenizer.decode(tokens)
+        if self.tokenizer.generation.clean_up_tokenization_spaces:
+            text = _NEEDLESS_SPACE.sub("", text.replace(" ' ", "'"))
+        return text
+
+    def _generate(self, weights: Params, batch: tuple[Inputs, Array], how: Decoding) -> Array:
+        return generate(self.writer, weights, batch[0], how, batch[1])[0]

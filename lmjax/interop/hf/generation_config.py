@@ -1,0 +1,100 @@
+"""Reading and writing generation_config.json."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+
+from lmjax.common.errors import UserError, require
+from lmjax.interop.hf.config import Settings
+from lmjax.io.model_files import read_json, refuse_other_settings
+from lmjax.io.storage import write_json
+from lmjax.models.transformer_config import TransformerConfig
+from lmjax.tokenizers.generation_settings import GenerationSettings
+from lmjax.tokenizers.tokenizer import Tokenizer
+
+FILE = "generation_config.json"
+
+# A key must be followed, replaced by an argument of `generate`, harmless, or at its neutral value. Others are refused.
+_FROM_THE_TOKENIZER = "clean_up_tokenization_spaces"
+_FOLLOWED = {field.name for field in fields(GenerationSettings)} - {_FROM_THE_TOKENIZER} | {"bad_words_ids"}
+_SET_BY_THE_CALL = "do_sample temperature max_length max_new_tokens num_return_sequences"
+_HARMLESS = """
+    transformers_version pad_token_id bos_token_id use_cache cache_implementation cache_config max_cache_len low_memory
+    compile_config disable_compile prefill_chunk_size remove_invalid_values output_attentions output_hidden_states
+    output_scores output_logits return_dict_in_generate num_assistant_tokens num_assistant_tokens_schedule
+    assistant_confidence_threshold assistant_lookbehind target_lookbehind prompt_lookup_num_tokens
+    max_matching_ngram_size
+"""
+_NEUTRAL = {
+    "typical_p": 1.0,
+    "min_p": 0.0,
+    "epsilon_cutoff": 0.0,
+    "eta_cutoff": 0.0,
+    "penalty_alpha": 0.0,
+    "guidance_scale": 1.0,
+    "num_beam_groups": 1,
+    "diversity_penalty": 0.0,
+    "encoder_repetition_penalty": 1.0,
+    "encoder_no_repeat_ngram_size": 0,
+    "renormalize_logits": False,
+    "token_healing": False,
+    "force_bos_token_to_be_generated": False,
+    "begin_suppress_tokens": None,
+    "exponential_decay_length_penalty": None,
+    "sequence_bias": None,
+    "force_words_ids": None,
+    "stop_strings": None,
+}
+GENERATION_KEYS = {*_FOLLOWED, *_SET_BY_THE_CALL.split(), *_HARMLESS.split(), *_NEUTRAL}
+"""Every key that generation_config.json may hold. Older models keep them in config.json."""
+
+
+def read_generation(
+    folder: Path, model_settings: Settings, vocab_size: int, tokenizer: Tokenizer
+) -> GenerationSettings:
+    """Reads generation_config.json or, only where there is none, `model_settings`, which is config.json's content."""
+    path = folder / FILE
+    if path.exists():
+        settings = read_json(path)
+    else:
+        path = folder / "config.json"
+        settings = {key: value for key, value in model_settings.items() if key in GENERATION_KEYS}
+        settings.setdefault("eos_token_id", tokenizer.specials.sep)
+    refuse_other_settings(settings, GENERATION_KEYS, _NEUTRAL, path)
+
+    followed = {key: value for key, value in settings.items() if key in _FOLLOWED and value is not None}
+    followed.setdefault("eos_token_id", [])
+    if "min_new_tokens" in followed:  # transformers then disregards min_length.
+        followed.pop("min_length", None)
+    try:
+        generation = GenerationSettings.from_json(followed)
+        generation = _suppress_bad_words(generation, followed.get("bad_words_ids", []))
+    except UserError as error:
+        raise UserError(f"{path}: {error}.") from None
+    for key in ("decoder_start_token_id", "forced_bos_token_id"):
+        require(followed.get(key, 0) < vocab_size, f"{path}: {key} is beyond the vocabulary.")
+
+    if generation.eos_token_id == (tokenizer.specials.sep,):
+        generation = replace(generation, eos_token_id=None)
+    if generation.decoder_start_token_id == tokenizer.specials.pad:
+        generation = replace(generation, decoder_start_token_id=None)
+    return replace(generation, clean_up_tokenization_spaces=tokenizer.generation.clean_up_tokenization_spaces)
+
+
+def write_generation(folder: Path, tokenizer: Tokenizer, config: TransformerConfig) -> None:
+    """Writes generation_config.json with the special tokens' ids and the settings that differ from the defaults."""
+    settings: Settings = {"pad_token_id": tokenizer.specials.pad, "eos_token_id": tokenizer.specials.sep}
+    if config.decoder_layers:
+        settings["decoder_start_token_id"] = tokenizer.specials.pad
+    settings |= tokenizer.generation.stated()
+    settings.pop(_FROM_THE_TOKENIZER, None)
+    if settings["eos_token_id"] == ():
+        del settings["eos_token_id"]
+    write_json(folder / FILE, settings)
+
+
+def _suppress_bad_words(generation: GenerationSettings, words: object) -> GenerationSettings:
+    """A bad word of one token is a suppressed token, unless it is one that ends the text."""
+    if not (isinstance(words, list) and all(isinstance(word, list) and len(word) == 1 for word in words)):
+        raise UserError("bad_words_ids of several tokens are not supported")
+    banned = [token for (token,) in words if token not in (generation.eos_token_id or ())]
+    return GenerationSettings.from_json(vars(generation) | {"suppress_tokens": [*generation.suppress_tokens, *banned]})

@@ -1,0 +1,1 @@
+"""Files, buckets, caches and processes."""

@@ -1,0 +1,148 @@
+"""A sentence embedder's steps around its encoder: a prompt, pooling, dense layers and normalisation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from lmjax.common.arrays import Array
+from lmjax.nn.layers import ACTIVATIONS, Dense, Norm
+
+POOLING_MODES = ("cls", "max", "mean", "sqrt_mean", "weighted_mean", "last")
+"""`sqrt_mean` divides the tokens' sum by the root of their number, and `weighted_mean` weighs each by its position."""
+
+EMPTY_PROMPTS = ("query", "document")
+"""The names of prompts that every model has, as in sentence-transformers. They are empty by default."""
+
+Activation = Literal["identity", "tanh", "sigmoid", "relu", "leaky_relu", "elu", "gelu", "silu", "softplus"]
+ACTIVATION_FUNCTIONS: dict[Activation, Callable[[Array], Array]] = {
+    "identity": lambda x: x,
+    "tanh": jnp.tanh,
+    "sigmoid": jax.nn.sigmoid,
+    "relu": jax.nn.relu,
+    "leaky_relu": jax.nn.leaky_relu,
+    "elu": jax.nn.elu,
+    "gelu": ACTIVATIONS["gelu"],
+    "silu": jax.nn.silu,
+    "softplus": jax.nn.softplus,
+}
+
+_LAYER_NORM_EPSILON = 1e-5  # PyTorch's default, which sentence-transformers keeps
+
+
+@dataclass(frozen=True)
+class EmbeddingLayer:
+    """One step on a text's pooled vector. All fields but `kind` describe a dense layer."""
+
+    kind: Literal["dense", "layer_norm", "normalize"]
+    width: int = 0
+    bias: bool = True
+    activation: Activation = "identity"
+    residual: bool = False
+    """Whether its input is added to its output, through a projection if their widths differ."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A text that is put before each input."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """How a model turns a text into one vector."""
+
+    pooling: str = "mean"
+    """One of `POOLING_MODES`, or several joined by `+`, whose vectors are concatenated."""
+    normalize: bool = False
+    """Whether the last step scales the vector to length 1."""
+    max_length: int | None = None
+    """The tokens at which a text is cut, if the model names fewer than its encoder takes."""
+    layers: tuple[EmbeddingLayer, ...] = ()
+    """The steps between the pooling and the last normalisation."""
+    truncate_dim: int | None = None
+    """How many of the finished vector's first elements `embed` gives. A task's head reads them all."""
+    prompts: tuple[Prompt, ...] = ()
+    default_prompt_name: str | None = None
+    include_prompt: bool = True
+    """Whether the prompt's tokens are pooled with the text's."""
+    similarity: str | None = None
+    """The name of the function by which the model's vectors are meant to be compared."""
+
+    @property
+    def modes(self) -> list[str]:
+        return self.pooling.split("+")
+
+    @property
+    def is_supported(self) -> bool:
+        """It is false for a model that was saved without some of its steps, whose `pooling` then names them."""
+        return all(mode in POOLING_MODES for mode in self.modes)
+
+    @property
+    def has_weights(self) -> bool:
+        return any(layer.kind != "normalize" for layer in self.layers)
+
+    @property
+    def default_prompt(self) -> str:
+        return next((prompt.text for prompt in self.prompts if prompt.name == self.default_prompt_name), "")
+
+    def widths(self, encoder_width: int) -> list[int]:
+        """The size of the pooled vector, and then its size after each layer."""
+        widths = [encoder_width * len(self.modes)]
+        for layer in self.layers:
+            widths.append(layer.width if layer.kind == "dense" else widths[-1])
+        return widths
+
+    def head_scale(self, encoder_width: int) -> float:
+        """The factor by which a task's head multiplies the vector first.
+
+        The elements of a unit vector are so small that a linear head on them learns very slowly at the encoder's rate.
+        The factor brings them to about 1, as a layer norm leaves them.
+        """
+        scale = 1.0
+        widths = self.widths(encoder_width)
+        for layer, width in zip(self.layers, widths[1:], strict=True):
+            if layer.kind == "normalize":
+                scale = width**0.5
+            elif layer.kind == "layer_norm":
+                scale = 1.0
+        return widths[-1] ** 0.5 if self.normalize else scale
+
+
+class EmbeddingLayers(nn.Module):
+    """The steps from a text's pooled vector to its embedding. They compute in float32."""
+
+    embedding: Embedding
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch pooled"]) -> Float[Array, "*batch width"]:
+        x = x.astype(jnp.float32)
+        for number, layer in enumerate(self.embedding.layers):
+            if layer.kind == "dense":
+                x = self.dense(x, layer, number)
+            elif layer.kind == "layer_norm":
+                x = Norm(_LAYER_NORM_EPSILON, name=f"layer_{number}")(x)
+            else:
+                x = unit_length(x)
+        return unit_length(x) if self.embedding.normalize else x
+
+    @nn.nowrap
+    def dense(self, x: Array, layer: EmbeddingLayer, number: int) -> Array:
+        linear = Dense(layer.width, bias=layer.bias, name=f"layer_{number}")
+        output = ACTIVATION_FUNCTIONS[layer.activation](linear(x))
+        if not layer.residual:
+            return output
+        if x.shape[-1] != layer.width:
+            x = Dense(layer.width, bias=False, name=f"residual_{number}")(x)
+        return output + x
+
+
+def unit_length(x: Array) -> Array:
+    """Scales each vector to length 1. A vector of zeros stays as it is, and has a finite gradient."""
+    return x * jax.lax.rsqrt(jnp.maximum(jnp.square(x).sum(-1, keepdims=True), 1e-24))

@@ -1,0 +1,46 @@
+"""Word vectors as an encoder: one layer, which is a look-up."""
+
+from typing import ClassVar
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Float
+
+from lmjax.common.arrays import AnyArray, Array, Inputs, Role
+from lmjax.common.errors import require
+from lmjax.config.settings import settings
+from lmjax.models.transformer import gather
+from lmjax.nn.layers import declare
+from lmjax.tokenizers.word_tokenizer import UNKNOWN
+
+
+@settings
+class VectorsConfig:
+    """The shape of word vectors."""
+
+    width: int = 100
+    """Size of each word's vector."""
+
+    layers: ClassVar[int] = 0
+    max_length: ClassVar[int] = 4096
+    dropout: ClassVar[float] = 0.0
+
+    def __post_init__(self) -> None:
+        require(self.width > 0, f"The vectors' width must be positive, not {self.width}.")
+
+
+class StaticEncoder(nn.Module):
+    """An unknown word's vector is zeros."""
+
+    config: VectorsConfig
+    dtype: DTypeLike = jnp.float32
+    vocab_size: int = 0
+
+    @nn.compact
+    def __call__(
+        self, inputs: Inputs, keys: Array | None = None, at: AnyArray | None = None
+    ) -> list[Float[Array, "row token width"]]:
+        ids = inputs.ids if at is None else gather(inputs.ids, at)
+        table = declare(self, "tokens", nn.initializers.normal(0.1), (self.vocab_size, self.config.width), Role.TABLE)
+        return [jnp.where(ids[..., None] == UNKNOWN, 0, jnp.asarray(table)[ids])]

@@ -1,0 +1,1 @@
+"""The layers that models are built from, and the kernels behind them."""

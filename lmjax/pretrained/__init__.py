@@ -1,1 +1,0 @@
-"""The object that `lmjax.load` returns, and its format on disk."""

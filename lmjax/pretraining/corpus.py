@@ -1,0 +1,179 @@
+"""The corpus of a pretraining run: its settings, its files and its cached tokens."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, fields
+from itertools import chain, repeat
+from pathlib import Path
+from typing import Any
+
+from lmjax.common.arrays import SHORTEST_ROW
+from lmjax.common.errors import require
+from lmjax.config.settings import settings
+from lmjax.data.batching.mixture import shares
+from lmjax.data.corpus.documents import (
+    CorpusOptions,
+    CorpusRules,
+    Passage,
+    detect_encodings,
+    paragraphs_of,
+    read_passages,
+)
+from lmjax.data.corpus.shards import Source
+from lmjax.data.corpus.token_cache import Cache, CachedTokens, TokenizedText
+from lmjax.data.files import File, find_corpus, fingerprint, stored_size
+from lmjax.io.cache import digest
+from lmjax.io.workers import core_count
+from lmjax.tokenizers.sampling import sample_stream, utf8_size
+from lmjax.tokenizers.tokenizer import Tokenizer
+
+WIKIPEDIA = "data/enwiki-latest-pages-articles.xml.bz2"
+_DOWNLOAD = f"curl -L --create-dirs -o {WIKIPEDIA} https://dumps.wikimedia.org/enwiki/latest/{Path(WIKIPEDIA).name}"
+_FEWEST_TOKENS = 20
+# A sample skips files only while it still reads this many of them, and this many bytes for each byte that it keeps.
+_FEWEST_SAMPLED_FILES = 256
+_READ_PER_SAMPLED_BYTE = 20
+
+
+@settings
+class CorpusConfig(CorpusOptions):
+    """The text to pretrain on."""
+
+    train: tuple[str, ...] = ()
+    """Files, folders or globs, also under gs://; or tfds:NAME."""
+    eval: tuple[str, ...] = ()
+    """Held-out text. By default 2% from all over the corpus, up to 250,000 tokens; for word vectors, none."""
+    cache: str | None = None
+    """Where tokenized text is kept, on a disk or under gs://; by default $LMJAX_CACHE, else ~/.cache/lmjax."""
+
+    def __post_init__(self) -> None:
+        for name in ("train", "eval"):
+            given = getattr(self, name)
+            object.__setattr__(self, name, tuple(map(str, [given] if isinstance(given, str | Path) else given)))
+
+
+@settings
+class DataConfig(CorpusConfig):
+    """The text to pretrain on, and the rows that it is cut into."""
+
+    length: int = 128
+    """Tokens in a row."""
+    final_length: int | None = None
+    """Tokens in a row at the end of the run, if they differ."""
+    final_share: float = 0.1
+    """The share of the run that uses the final length."""
+    eval_rows: int = 1024
+    """The most rows of held-out text to score."""
+    temperature: float | None = None
+    """Take each entry of `train` as a corpus, and draw from it by its size to the power of one over this."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            min(self.length_at(0), self.length_at(2)) >= SHORTEST_ROW,
+            f"`data.length` and `data.final_length` start at {SHORTEST_ROW}.",
+        )
+        require(0 <= self.final_share < 1, "`data.final_share` must be from 0 to under 1.")
+        require(self.temperature is None or self.temperature > 0, "`data.temperature` must be positive.")
+        require(self.eval_rows > 0, "`data.eval_rows` must be positive.")
+
+    def length_at(self, progress: float) -> int:
+        return self.length if self.final_length is None or progress < 1 - self.final_share else self.final_length
+
+
+def find_text_files(patterns: Sequence[str], flag: str) -> list[File]:
+    require(patterns, f"{flag} is missing. Give a file, a folder or a glob of text.")
+    require(
+        WIKIPEDIA not in patterns or Path(WIKIPEDIA).exists(),
+        f"This preset trains on English Wikipedia, and {WIKIPEDIA} is absent. Give your own text with {flag},"
+        f" or download the dump (over 20 GB):\n  {_DOWNLOAD}",
+    )
+    return find_corpus(patterns, flag)
+
+
+class Text:
+    """The files of one corpus, and what identifies them."""
+
+    def __init__(
+        self,
+        name: str,
+        files: Sequence[File],
+        data: CorpusConfig,
+        recorded: Mapping[str, Any],
+        *,
+        paragraphs: bool,
+        holds_out: bool,
+        workers: int | None,
+    ) -> None:
+        """`recorded` is what `run.json` says of the data. With `paragraphs`, each of those counts as a document.
+
+        With `holds_out`, passages from all over the text are moved to the end of its tokens.
+        """
+        self.name = name
+        self.files = files
+        self.cache = Cache.at(data.cache)
+        self.contents = fingerprint(files)
+        self._holds_out = holds_out
+        self._workers = workers or core_count()
+
+        # A run that lmjax's first release began goes on reading its text by that release's rules.
+        has_first_rules = recorded["rules_version"] == 1
+        # A run that has begun keeps its encodings, which another release of the detector may judge otherwise.
+        kept = recorded.get("encodings", {}).get(self.contents, {})
+        rules = CorpusRules(has_first_rules, {files[int(index)]: encoding for index, encoding in kept.items()})
+        options = CorpusOptions(**{option.name: getattr(data, option.name) for option in fields(CorpusOptions)})
+        self._source = Source(files, options, paragraphs, rules)
+        require(next(self.read(), None), f"{name} is empty: it holds no text.")
+
+        self.encodings: dict[str, str] = kept
+        """The encoding of each file that is not UTF-8, by its index among the files."""
+        if not (has_first_rules or data.encoding or self.contents in recorded.get("encodings", {})):
+            self.encodings = {str(index): encoding for index, encoding in detect_encodings(files).items()}
+        self.key = digest([self.contents, asdict(options), paragraphs, recorded["rules_version"], self.encodings])
+
+    def read(self) -> Iterator[str]:
+        """Streams the paragraphs."""
+        return (paragraph for _, paragraph in paragraphs_of(self._passages(self.files)))
+
+    def sample(self, size: int) -> Iterator[str]:
+        """Yields paragraphs of about this many bytes in all, from all over the corpus.
+
+        Of a corpus that is far larger and has many files, only evenly spaced files are read.
+        """
+        files = self.files
+        surplus = sum(map(stored_size, files)) // (_READ_PER_SAMPLED_BYTE * size)
+        stride = max(min(surplus, len(files) // _FEWEST_SAMPLED_FILES), 1)
+        # Sampling comes before a dump's pages are rendered, which is most of the work of reading one.
+        passages = sample_stream(self._passages(files[::stride]), _size_of, size)
+        return (paragraph for _, paragraph in paragraphs_of(passages))
+
+    def tokens(self, tokenizer: Tokenizer) -> TokenizedText:
+        text = self._cached(tokenizer).open()
+        count = len(text.stream)
+        require(count >= _FEWEST_TOKENS, f"{self.name} holds only {count} tokens. Give more text.")
+        return text
+
+    def prepare(self, tokenizer: Tokenizer, part: int, parts: int) -> bool:
+        return self._cached(tokenizer).prepare(part, parts)
+
+    def _passages(self, files: Sequence[File]) -> Iterator[Passage]:
+        return read_passages(files, self._source.options, self._source.rules)
+
+    def _cached(self, tokenizer: Tokenizer) -> CachedTokens:
+        return CachedTokens(self._source, self.key, tokenizer, self.cache, self._workers, self._holds_out)
+
+
+def _size_of(passage: Passage) -> int:
+    _, text = passage
+    return utf8_size(text) if isinstance(text, str) else len(text)
+
+
+def mixed_sample(texts: Sequence[Text], temperature: float, size: int) -> Iterator[str]:
+    """Yields the text to learn one vocabulary from: a sample of each corpus, repeated if short of its share."""
+    sizes = [sum(map(utf8_size, text.read())) for text in texts]
+    for text, share in zip(texts, shares(sizes, temperature), strict=True):
+        wanted = math.ceil(share * min(sum(sizes), size))
+        sample = list(text.sample(wanted))
+        sampled = sum(map(utf8_size, sample))
+        copies = round(wanted / sampled) if sampled else 0
+        yield from chain.from_iterable(repeat(sample, max(copies, 1)))

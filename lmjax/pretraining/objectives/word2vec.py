@@ -1,0 +1,109 @@
+"""word2vec as an objective: by the Flax module on any device, or by the CPU kernel. Both get the same examples."""
+
+import math
+from collections.abc import Mapping
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lmjax.common import randomness
+from lmjax.common.arrays import Batch, Params, Terms
+from lmjax.common.errors import require
+from lmjax.models.weights import Blueprint
+from lmjax.models.word2vec import Word2Vec
+from lmjax.pretraining.objectives.vector_configs import Word2VecConfig
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD
+from lmjax.training.config import TrainConfig
+from lmjax.training.inference import Forward, mean_terms
+from lmjax.word_vectors.corpus import WordCorpus
+from lmjax.word_vectors.sampling import ROW, draw, make_sampler, row_sizes
+from lmjax.word_vectors.simd import as_rows
+from lmjax.word_vectors.word2vec_kernel import descend
+
+_EVAL_BATCH, _EVAL_ROWS = 64, 1024
+EVAL_TOKENS = _EVAL_ROWS * ROW
+_FEWEST_STEPS = 50  # in an epoch, so that on a small text the rate still falls smoothly
+
+
+class _Word2Vec:
+    batch_size: int
+    """By default; a row is `ROW` tokens."""
+    coefficients: ClassVar = {"word2vec": 1.0}
+
+    def __init__(
+        self, config: Word2VecConfig, corpus: WordCorpus, width: int, train: TrainConfig, given: Params | None = None
+    ) -> None:
+        corpus.require_pairs()
+        self.config, self.seed, self.given = config, train.seed, given or {}
+        settings = (corpus.counts, config.window, config.negatives, config.subsample, config.negative_power)
+        self.sampler = make_sampler(corpus.train, *settings)
+        self.held_out = corpus.held_out and make_sampler(corpus.held_out, *settings)
+        kept = corpus.counts @ (self.sampler.keep / 2**32)
+        require(
+            kept >= 2,
+            f"`objective.subsample={config.subsample:g}` drops every word of this text. Raise it, or set it to 0.",
+        )
+        self.epoch_rows = -(-len(corpus.train) // ROW)
+        self.batch_size = train.batch_size or min(self.batch_size, math.ceil(self.epoch_rows / _FEWEST_STEPS))
+        self.steps_per_epoch = self.epoch_rows / self.batch_size
+        skipgram = config.kind == "skipgram"
+        self.module = Word2Vec(corpus.vocab_size, width, config.window, skipgram, config.divide_gradient)
+        self.blueprint = Blueprint(self.module, *np.zeros((2, 1, 1, 2), np.int32))
+        self.shapes = self.blueprint.shapes
+        self._held_out_loss = Forward(lambda params, x: {"eval_loss": self.module.apply({"params": params}, *x)})
+        self.batch(0, 0.0)  # numba compiles here, and not on the run's clock
+
+    def init(self) -> Params:
+        params = self.blueprint.start(self.seed, self.given)
+        if "encoder" not in self.given:
+            params["encoder"]["tokens"] = params["encoder"]["tokens"].at[:FIRST_WORD].set(0)
+        return params
+
+    def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch:
+        """Each epoch visits the rows in an order of its own."""
+        numbers = step * self.batch_size + (np.arange(self.batch_size) if rows is None else rows)
+        epochs, places = np.divmod(numbers, self.epoch_rows)
+        starts = ROW * randomness.shuffled(places, self.epoch_rows, randomness.bits(self.seed, "order", epochs))
+        keys = randomness.bits(self.seed, "examples", numbers)
+        return {"starts": starts, "keys": keys, "tokens": row_sizes(self.sampler, starts)}
+
+    def evaluate(self, params: Params) -> dict[str, float]:
+        """On the first rows of the held-out text, if there is one, with draws that the seed does not change."""
+        if not (sampler := self.held_out):
+            return {}
+        weights, rows = jax.tree.map(jnp.asarray, params), min(-(-len(sampler.ids) // ROW), _EVAL_ROWS)
+        batches = np.arange(-(-rows // _EVAL_BATCH) * _EVAL_BATCH).reshape(-1, _EVAL_BATCH)
+        examples = (draw(sampler, ROW * numbers, randomness.bits("held out", numbers)) for numbers in batches)
+        return mean_terms(self._held_out_loss(weights, batch) for batch in examples)
+
+    def merit(self, scores: Mapping[str, float]) -> float:
+        return -scores["eval_loss"]
+
+    def finished(self, params: Params) -> Params:
+        return params
+
+
+class FlaxWord2Vec(_Word2Vec):
+    batch_size = 64
+
+    def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch:
+        text = super().batch(step, progress, rows)
+        return draw(self.sampler, text["starts"], text["keys"])._asdict() | {"tokens": text["tokens"]}
+
+    def rows(self, batch: Batch) -> Params:
+        return {"encoder": {"tokens": batch["targets"][..., 0]}, "contexts": {"tokens": batch["targets"]}}
+
+    def row_loss(self, rows: Params, batch: Batch) -> Terms:
+        inputs, outputs = rows["encoder"]["tokens"], rows["contexts"]["tokens"]
+        return {"word2vec": self.module.loss(inputs, outputs, batch["targets"], batch["reach"])}
+
+
+class KernelWord2Vec(_Word2Vec):
+    batch_size = 2048
+
+    def update(self, params: Params, batch: Batch, rate: float) -> tuple[float, float]:
+        inputs, outputs = (as_rows(params[part]["tokens"]) for part in ("encoder", "contexts"))
+        examples = draw(self.sampler, batch["starts"], batch["keys"])
+        return descend(inputs, outputs, examples, np.float32(rate), self.module.skipgram, self.module.divide)

@@ -1,1 +1,0 @@
-"""The Python form of each command."""

@@ -1,0 +1,118 @@
+"""Reads the files that hold a tokenizer's entries: tokenizer.json, vocab.txt, vocab.json and SentencePiece's."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tokenizers
+
+from lmjax.common.errors import UserError, require
+from lmjax.io import limits
+from lmjax.io.model_files import load_json, read_whole
+
+EXPECTED_FILES = "tokenizer.json, vocab.txt, vocab.json with merges.txt, or a SentencePiece .model file"
+KINDS_OF_FILES = {"vocab.txt": "WordPiece", "vocab.json": "BPE", "*.model": "Unigram"}
+
+
+class Vocabulary(NamedTuple):
+    """A tokenizer's entries, without the steps that come before and after them."""
+
+    kind: str
+    """The class in `tokenizers.models` that they are for."""
+    entries: Any
+    """Each entry's id, or for a unigram model the entries in order with their scores."""
+    merges: Any = ()
+    charsmap: bytes = b""
+    """SentencePiece's table of normalisation."""
+    control_symbols: tuple[str, ...] = ()
+    """SentencePiece's special tokens."""
+    pipeline: dict[str, Any] | None = None
+    """The whole content, if the file is a tokenizer.json."""
+
+
+def read_vocabulary(file: Path) -> Vocabulary:
+    match file.suffix:
+        case ".txt":
+            return _read_wordpiece(file)
+        case ".model":
+            return _read_sentencepiece(file)
+        case ".json":
+            content = load_json(read_whole(file), file)
+            require(isinstance(content, dict), "it is not a JSON object")
+            if isinstance(content.get("model"), dict):
+                return _read_pipeline(content, file)
+            return _read_bpe(content, file)
+    raise UserError(f"expected {EXPECTED_FILES}")
+
+
+def bpe_model(vocabulary: Vocabulary) -> tokenizers.models.BPE:
+    try:
+        return tokenizers.models.BPE(vocabulary.entries, vocabulary.merges)
+    except Exception as error:  # `tokenizers` raises plain Exception.
+        raise UserError(f"its merges (merges.txt) are damaged, or belong to another vocabulary ({error})") from error
+
+
+def _read_wordpiece(file: Path) -> Vocabulary:
+    entries = _read_lines(file)
+    last = {entry: i for i, entry in enumerate(entries)}
+    # A repeated entry means its last line. The earlier ones keep their ids, under names that no word can match.
+    ids = {entry if last[entry] == i else f"[repeated {i}]": i for i, entry in enumerate(entries)}
+    return Vocabulary("WordPiece", ids)
+
+
+def _read_bpe(ids: dict[str, Any], file: Path) -> Vocabulary:
+    require(all(isinstance(i, int) for i in ids.values()), f"expected {EXPECTED_FILES}")
+    _check_ids(ids, file)
+    merges = file.with_name("merges.txt")
+    require(merges.is_file(), f"it needs {merges} beside it")
+    pairs = [tuple(line.split(" ")) for line in _read_lines(merges) if line and not line.startswith("#version")]
+    return Vocabulary("BPE", ids, pairs)
+
+
+def _read_sentencepiece(file: Path) -> Vocabulary:
+    from google.protobuf.message import DecodeError
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+    try:
+        model = ModelProto.FromString(read_whole(file))
+    except DecodeError:
+        model = ModelProto()
+    require(model.pieces, "it is damaged, or not a SentencePiece model")
+    return Vocabulary(
+        "Unigram",
+        [(entry.piece, entry.score) for entry in model.pieces],
+        charsmap=model.normalizer_spec.precompiled_charsmap,
+        control_symbols=tuple(entry.piece for entry in model.pieces if entry.type == entry.CONTROL),
+    )
+
+
+def _read_pipeline(content: dict[str, Any], file: Path) -> Vocabulary:
+    model = content["model"]
+    entries = model.get("vocab")
+    _check_ids(entries, file)
+    if isinstance(entries, list):
+        return Vocabulary("Unigram", list(map(tuple, entries)), charsmap=_charsmap(content), pipeline=content)
+    if "merges" in model:
+        merges = [tuple(pair.split(" ") if isinstance(pair, str) else pair) for pair in model["merges"]]
+        return Vocabulary("BPE", entries, merges, pipeline=content)
+    return Vocabulary(model.get("type", "WordPiece"), entries, pipeline=content)  # The oldest files name no type.
+
+
+def _charsmap(pipeline: dict[str, Any]) -> bytes:
+    normalizer = pipeline.get("normalizer") or {}
+    for step in normalizer.get("normalizers", [normalizer]):
+        if step.get("precompiled_charsmap"):
+            return base64.b64decode(step["precompiled_charsmap"])
+    return b""
+
+
+def _check_ids(ids: object, file: Path) -> None:
+    """Refuses a huge id, since `tokenizers` allocates memory for every id below the highest."""
+    if isinstance(ids, dict):
+        limits.check("vocabulary", max(ids.values(), default=0), file, "the highest id")
+
+
+def _read_lines(file: Path) -> list[str]:
+    """Splits a file at line ends only. `splitlines` would also break at U+2028 and U+0085."""
+    return io.TextIOWrapper(io.BytesIO(read_whole(file)), "utf-8-sig").read().removesuffix("\n").split("\n")

@@ -1,1 +1,0 @@
-"""Static word vectors: counting, CPU kernels and search. NumPy and numba only."""

@@ -1,0 +1,1 @@
+"""The folder in which a run keeps its record, checkpoints and result."""

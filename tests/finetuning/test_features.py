@@ -1,0 +1,61 @@
+"""The case and match features, and the start from spectral vectors."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import lmjax
+from lmjax import UserError
+from lmjax.data.batching.pretraining_rows import RowSource
+from lmjax.data.corpus.token_stream import TokenStream
+from lmjax.pretraining.objectives.masking import Masker
+from lmjax.pretraining.spectral_init import token_vectors
+from lmjax.tokenizers.offsets import letter_cases
+from tests.support import numbered_tokenizer, tiny_finetuning, tiny_pretraining, write_rows
+
+
+@given(st.text(max_size=12), st.data())
+def test_a_tokens_case_is_that_of_its_first_and_last_characters(text, data):
+    start = data.draw(st.integers(0, len(text)))
+    token = text[start : (end := data.draw(st.integers(start, len(text))))]
+    expected = token[:1].isupper() * (1 + token[-1:].isupper())
+    assert letter_cases(text, np.array([[start, end]])).tolist() == [expected]
+
+
+def test_rows_carry_each_tokens_case_and_a_mask_hides_it(tmp_path):
+    tokenizer = numbered_tokenizer(tmp_path, 12).with_case_marks(True)
+    ((ids, starts),) = tokenizer.stream(["W5 w6 W5 w7. " * 50])
+    source = RowSource(TokenStream(ids, starts, np.array([0])), tokenizer.specials, 32, 0, "next", cases=True)
+    rows = source.rows(np.arange(4))
+    assert (rows.inputs.cases == (rows.inputs.ids == 5)).all()
+    masked = Masker(tokenizer, 0.5, shares=(1.0, 0.0)).batch(rows, np.arange(4, dtype=np.uint64))["inputs"]
+    assert (masked.cases == (masked.ids == 5)).all() and 0 < masked.cases.sum() < rows.inputs.cases.sum()
+
+
+@pytest.mark.slow
+def test_a_saved_model_tells_capitals_and_shared_words(corpus, tmp_path):
+    lmjax.run(tiny_pretraining(corpus, tmp_path / "run", {"data.final_length": None}, "fast_hour"))
+    words = ["goat", "barn", "whale", "storm", "comet", "orbit"]
+    rows = [
+        [f(a), b, f"{a == b} {f.__name__}"] for a in words for b in [*words, *[a] * 4] for f in (str.lower, str.title)
+    ]
+    table = write_rows(tmp_path / "a.csv", [["body", "other", "topic"], *rows])
+    result = lmjax.run(tiny_finetuning(tmp_path / "run", table, tmp_path / "tuned", {"text_pair": "other"}))
+    answers = lmjax.load(result["model"]).predict([("Pilot", "pilot"), ("pilot", "anchor")])
+    assert [answer["label"] for answer in answers] == ["True title", "False lower"]
+    with pytest.raises(UserError, match="case_feature"):
+        lmjax.run(lmjax.ExportConfig(model=result["model"], output=str(tmp_path / "hf")))
+
+
+def test_other_objectives_refuse_the_features(corpus, tmp_path):
+    with pytest.raises(UserError, match="for a masked LM"):
+        lmjax.run(tiny_pretraining(corpus, tmp_path, {"model.case_feature": True}, "electra_tiny"))
+
+
+def test_tokens_with_like_neighbours_start_alike():
+    random = np.random.default_rng(0)
+    ids = (5 + 10 * random.integers(0, 2, (400, 1)) + random.integers(0, 10, (400, 20))).ravel().astype(np.uint16)
+    vectors = token_vectors([TokenStream(ids, ids, np.array([0]))], 27, 2, 0)
+    cosines = vectors[5:25] @ vectors[5:25].T
+    assert cosines[:10, :10].min() > 0.9 and abs(cosines[:10, 10:]).max() < 0.4 and not vectors[25:].any()

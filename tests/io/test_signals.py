@@ -1,0 +1,76 @@
+"""A process that is told to end leaves no draft behind."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from lmjax.io.signals import immediate_termination, stop_requests
+from lmjax.io.storage import staged, staged_folder
+from lmjax.io.workers import in_workers
+from tests.support import start
+
+WRITER = """
+import os, pathlib, signal, sys
+from lmjax.io.storage import staged, staged_folder
+
+with staged_folder(pathlib.Path("report")) as folder, staged(pathlib.Path("old.txt")) as draft:
+    draft.write_text("new")
+    with staged(folder / "inner.txt") as inner:
+        inner.write_text("new")
+        os.kill(os.getpid(), int(sys.argv[1]))
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_ends_a_writer_and_leaves_only_what_was_there(tmp_path, number):
+    (tmp_path / "old.txt").write_text("old")
+    process = start("-c", WRITER, int(number), cwd=tmp_path, before=["env", "--default-signal"])
+    process.communicate()
+    assert process.returncode == -number
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old.txt": "old"}
+
+
+def test_handlers_last_only_as_long_as_a_draft_and_a_programs_own_are_kept(tmp_path):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as under nohup
+    try:
+        with staged(tmp_path / "a") as draft:
+            draft.touch()
+            with immediate_termination():
+                assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+            with stop_requests() as received:
+                os.kill(os.getpid(), signal.SIGHUP)
+                os.kill(os.getpid(), signal.SIGTERM)
+        assert received == [signal.SIGTERM] and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
+def test_a_signal_waits_until_all_the_files_of_a_folder_are_replaced(tmp_path, monkeypatch):
+    replace = Path.replace
+    monkeypatch.setattr(Path, "replace", lambda *paths: (replace(*paths), os.kill(os.getpid(), signal.SIGTERM)))
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), staged_folder(tmp_path) as draft:
+            draft.mkdir()
+            for name in "abc":
+                (draft / name).touch()
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "c"]
+
+
+def write_slowly(path):
+    with staged(path) as draft:
+        draft.touch()
+        yield "begun"
+        time.sleep(60)
+
+
+def test_a_worker_that_is_ended_removes_its_draft(tmp_path):
+    messages = in_workers(write_slowly, [tmp_path / "shard"], 1)
+    assert next(messages) == "begun" and len(list(tmp_path.iterdir())) == 1
+    messages.close()
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,60 @@
+"""The batches of the causal and the span-corruption objectives."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import lmjax
+from lmjax.models.transformer import Transformer
+from lmjax.pretraining.objectives.causal_lm import CausalLM
+from lmjax.pretraining.objectives.span_corruption import SpanCorruption
+from lmjax.pretraining.objectives.transformer_objective import Corpus
+from lmjax.tokenizers.tokenizer import Frame
+from tests.support import numbered_tokenizer, stream_of
+
+SEP, WORDS = 3, 1005
+DOCUMENTS = st.lists(st.integers(2, 120), min_size=1, max_size=8)
+
+
+@pytest.fixture(scope="module")
+def tokenizer(tmp_path_factory):
+    return numbered_tokenizer(tmp_path_factory.mktemp("vocab"), WORDS).with_sentinels().with_framing(Frame(0, 1, 1))
+
+
+def batch_of(kind, preset, tokenizer, documents, rows):
+    config, stream = lmjax.preset(preset), stream_of(documents)
+    corpus = Corpus(tokenizer, [stream], [stream], lambda _: 64, rows, 1)
+    return kind(config.objective, Transformer(config.model, vocab_size=WORDS + 100), corpus, 0, {}).batch(0, 0.0)
+
+
+@given(DOCUMENTS)
+def test_each_target_is_the_next_token_or_the_true_end_of_a_document(tokenizer, documents):
+    batch = batch_of(CausalLM, "gpt_tiny", tokenizer, documents, 16)
+    read, targets = (x[batch["weights"] > 0] for x in (batch["inputs"].ids, batch["targets"]))
+    np.testing.assert_array_equal(targets, np.where(np.isin(read, 4 + np.cumsum(documents)), SEP, read + 1))
+    assert (targets == SEP).any()
+
+
+@given(DOCUMENTS)
+def test_the_spans_put_back_in_their_sentinels_places_give_the_text(tokenizer, documents):
+    batch = batch_of(SpanCorruption, "t5_base", tokenizer, documents, 4)
+    source, written = batch["inputs"], batch["written"]
+    for row in np.flatnonzero(written.segments[:, -1] == 0):
+        for segment in range(1, source.segments[row].max() + 1):
+            here, there = source.segments[row] == segment, written.segments[row] == segment
+            text, spans = source.ids[row, here].tolist(), batch["targets"][row, there].tolist()
+            assert text.pop() == spans.pop() == SEP and written.ids[row, there].tolist() == [0, *spans]
+            assert source.positions[row, here].tolist() == list(range(len(text) + 1))
+            marks = [token for token in text if token >= WORDS]
+            assert marks == list(range(WORDS + 99, WORDS + 99 - len(marks), -1)) == [x for x in spans if x >= WORDS]
+            parts = dict(zip(marks, np.split(spans, [spans.index(mark) for mark in marks])[1:], strict=True))
+            whole = [x for token in text for x in (parts[token][1:] if token in parts else [token])]
+            assert whole == list(range(whole[0], whole[0] + len(whole)))
+
+
+def test_fifteen_percent_go_in_spans_of_about_three(tokenizer):
+    batch = batch_of(SpanCorruption, "t5_base", tokenizer, [1000], 2000)
+    targets = batch["targets"][batch["weights"] > 0]
+    gone, spans = ((targets > SEP) & (targets < WORDS)).sum(), (targets >= WORDS).sum()
+    assert gone / (batch["tokens"] - 1).sum() == pytest.approx(0.15, abs=0.005) and 2.3 < gone / spans < 3.3
