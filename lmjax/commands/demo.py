@@ -50,7 +50,7 @@ class DemoConfig:
 
 def demo(config: DemoConfig) -> dict[str, Any]:
     require(config.steps > 0, "`steps` must be positive.")
-    folder = output_path(config.workdir, "`workdir`")
+    folder = output_path(config.workdir, "workdir")
     corpus, held_out, task = folder / "corpus.jsonl", folder / "held_out.jsonl", folder / "sentences"
     if not (corpus.exists() and held_out.exists() and task.exists()):
         taken = next((path for path in (corpus, held_out, task) if path.exists()), None)

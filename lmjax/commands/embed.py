@@ -12,8 +12,8 @@ from lmjax.data.files import find_files
 from lmjax.data.reading import Reading
 from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling
 from lmjax.inference.loading import load
-from lmjax.io.outputs import new_file
-from lmjax.io.storage import staged
+from lmjax.io.outputs import output_file
+from lmjax.io.storage import atomic_write
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.tasks.inputs import read_inputs
 from lmjax.tasks.task import TextOptions
@@ -44,7 +44,7 @@ class EmbedConfig(TextOptions, ModelOptions):
 def embed(config: EmbedConfig) -> dict[str, Any]:
     """Streams the vectors to the output, which appears only once it is whole."""
     files = find_files(str(config.input), "`input`")
-    output = new_file(config.output, config.overwrite, inputs=files)
+    output = output_file(config.output, config.overwrite, inputs=files)
     require(output.suffix.lower() == ".npy", f"`output={output}` is written as NumPy's format. End its name in .npy.")
     model = load(config.model, config.dtype)
     embedder = Embedder(model.module, model.tokenizer, model.description.embedding)
@@ -57,7 +57,7 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
     rows = 0
     zero_rows = 0
 
-    with staged(output) as draft, draft.open("wb") as file:
+    with atomic_write(output) as draft, draft.open("wb") as file:
 
         def write_header() -> None:  # NumPy pads it to one size for any number of rows
             np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})

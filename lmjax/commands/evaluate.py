@@ -25,8 +25,8 @@ from lmjax.inference.prediction_files import PredictionFile
 from lmjax.inference.predictor import Predictor, Scored, Tally
 from lmjax.inference.text_likelihood import SchemaCloze
 from lmjax.inference.text_predictor import make_predictor
-from lmjax.io.outputs import new_file, output_path
-from lmjax.io.storage import staged_folder
+from lmjax.io.outputs import output_file, output_path
+from lmjax.io.storage import atomic_folder_update
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.models.weights import check_shapes
 from lmjax.probes.word_scores import WORD_TASKS, evaluate_words
@@ -95,7 +95,7 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
         require(not (config.predictions or config.report), f"`task={name}` takes neither `predictions` nor `report`.")
         return evaluate_words(config.model, name, str(config.data), config.restrict_vocab, config)
     require(config.restrict_vocab is None, "`restrict_vocab` is for `task=similarity` and `task=analogy`.")
-    report = output_path(config.report, "`report`") if config.report else None
+    report = output_path(config.report, "report") if config.report else None
     is_free = not report or not report.exists() or (report.is_dir() and not any(report.iterdir()))
     require(is_free, f"`report={report}` exists. Give a new folder.")
     reading = Reading()
@@ -108,7 +108,7 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
     result = scored.scores | counts | omissions(reading)
     warn_of_duplicates(result, scored.task.main_scores)
     if report:
-        with staged_folder(report) as folder:
+        with atomic_folder_update(report) as folder:
             write_report(folder, scored)
     return result
 
@@ -166,7 +166,7 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     named = find_task(config.task) if config.task else None
     is_tfds = str(config.input).startswith(tfds.PREFIX)
     files = [] if is_tfds else find_files(str(config.input), "`input`")
-    output = new_file(config.output, config.overwrite, inputs=files) if config.output else None
+    output = output_file(config.output, config.overwrite, inputs=files) if config.output else None
     model = load(config.model, config.dtype)
     answerer = _answerer(model, named, config)
     task = answerer.task

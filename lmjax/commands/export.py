@@ -14,8 +14,8 @@ from lmjax.inference.saved_model import DESCRIPTION_FILE
 from lmjax.interop.elmo_files import FILES, export_elmo
 from lmjax.interop.hf.outdated_files import move_outdated_files
 from lmjax.interop.vector_files import VectorFormat, write_vectors
-from lmjax.io.outputs import new_file, output_path, require_not_input
-from lmjax.io.storage import staged_folder
+from lmjax.io.outputs import output_file, output_path, require_not_input
+from lmjax.io.storage import atomic_folder_update
 from lmjax.io.workdir_names import CHECKPOINTS, MODEL
 from lmjax.metrics.entities import is_chunked
 from lmjax.models.elmo import ElmoConfig
@@ -67,7 +67,7 @@ def export(config: ExportConfig) -> dict[str, Any]:
     unnamed = config.format is None and plain_suffix(Path(config.output)) not in _BY_SUFFIX
     if config.format == "hf" or (unnamed and isinstance(model.config, TransformerConfig)):
         return _export_huggingface(model, config)
-    output = new_file(config.output, config.overwrite, inputs=_source(config))
+    output = output_file(config.output, config.overwrite, inputs=_source(config))
     form = config.format or _format_of(output)
     vectors = model.vectors(config.matrix)
     written = write_vectors(output, vectors.words, vectors.matrix, form)
@@ -80,7 +80,7 @@ def _export_huggingface(model: Model, config: ExportConfig) -> dict[str, Any]:
     folder = _folder(config)
     is_new = not (folder.exists() and any(folder.iterdir()))
     require(is_new or config.overwrite, f"{folder} is not empty. Give another `output`, or `overwrite`.")
-    with staged_folder(folder) as draft:
+    with atomic_folder_update(folder) as draft:
         architecture = to_huggingface(draft, model, config.head)
         moved = move_outdated_files(folder, draft)
     result: dict[str, Any] = {"format": "hf", "architecture": architecture, "output": str(folder)}
@@ -125,8 +125,8 @@ def _export_elmo(model: Model, config: ExportConfig) -> dict[str, Any]:
     if not isinstance(model.config, ElmoConfig):
         raise UserError(f"`format=elmo` takes an ELMo encoder, and {config.model} holds {NOUNS[type(model.config)]}.")
     folder = _folder(config)
-    options, weights = (str(new_file(folder / name, config.overwrite)) for name in FILES)
-    with staged_folder(folder) as draft:
+    options, weights = (str(output_file(folder / name, config.overwrite)) for name in FILES)
+    with atomic_folder_update(folder) as draft:
         export_elmo(draft, model.config, model.params)
     return {"format": "elmo", "options": options, "weights": weights, "output": str(folder)}
 

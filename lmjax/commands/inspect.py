@@ -21,7 +21,7 @@ from lmjax.finetuning.splits import omissions, read_splits
 from lmjax.finetuning.transfer import window_length
 from lmjax.inference.loading import load_model
 from lmjax.inference.predictor import Tally
-from lmjax.io.outputs import new_file
+from lmjax.io.outputs import output_file
 from lmjax.tasks.multilabel import MultiLabel
 from lmjax.tasks.table import TableTask
 from lmjax.tasks.task import Task
@@ -59,7 +59,7 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
     """`examples` and `labels` cover all of `data` that is trained on or held out from it."""
     splits, model = read_splits(config), load_model(config.model, "`model`") if config.model else None
     files = splits.train_files + splits.dev_files
-    output = new_file(config.output, config.overwrite, inputs=files) if config.output else None
+    output = output_file(config.output, config.overwrite, inputs=files) if config.output else None
     task, tokenizer, unit = splits.task, model.tokenizer if model else None, "tokens" if model else "words"
     require(not output or isinstance(task, TableTask), f"`output` is for tasks on a table, and {task.name} is none.")
     require(not output or plain_suffix(output) not in (".xls", ".ods"), "End the name of `output` in .xlsx or .csv.")

@@ -12,7 +12,7 @@ from importlib.metadata import version
 
 from lmjax.commands.flag_names import spell_flags
 from lmjax.commands.registry import COMMANDS, find_command
-from lmjax.common.control_codes import printable
+from lmjax.common.control_codes import escape_control_codes
 from lmjax.common.errors import RunError, Stopped, UserError
 from lmjax.io.limits import limited
 
@@ -63,7 +63,7 @@ def run(arguments: Sequence[str], own_process: bool = False) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (UserError, RunError, OSError) as error:
-        print(printable(with_flags(f"error: {error}")), file=sys.stderr)
+        print(escape_control_codes(with_flags(f"error: {error}")), file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     return 0
 

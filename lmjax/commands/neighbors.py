@@ -10,10 +10,10 @@ from rich.cells import cell_len
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.display.console import log_table
-from lmjax.display.figures import PICTURES
+from lmjax.display.figures import PICTURE_SUFFIXES
 from lmjax.inference.loading import load
 from lmjax.inference.model import Matrix
-from lmjax.io.outputs import new_file, output_path
+from lmjax.io.outputs import output_file, output_path
 from lmjax.word_vectors.search import Term, WordVectors, direction, nearest, parse_sum
 
 _MOST_DRAWN = 400
@@ -65,13 +65,13 @@ def neighbors(config: NeighborsConfig) -> dict[str, Any]:
 
 
 def _new_picture(config: NeighborsConfig) -> Path:
-    path = output_path(str(config.map), "`map`")
-    require(path.suffix.lower() in PICTURES, f"`map={path}` must end in one of {', '.join(PICTURES)}.")
+    path = output_path(str(config.map), "map")
+    require(path.suffix.lower() in PICTURE_SUFFIXES, f"`map={path}` must end in one of {', '.join(PICTURE_SUFFIXES)}.")
     points = (len(config.words) + bool(config.analogy)) * (config.top_k + 1)
     require(
         points <= _MOST_DRAWN, f"`map` draws up to {_MOST_DRAWN} words, not {points}. Give fewer, or lower `top_k`."
     )
-    return new_file(path, config.overwrite, "`map`")
+    return output_file(path, config.overwrite, "map")
 
 
 def _title(terms: Sequence[Term]) -> str:

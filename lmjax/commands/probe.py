@@ -16,7 +16,7 @@ from lmjax.data.formats.trees import ROOT, Tree, read_trees
 from lmjax.data.reading import Omission, Reading
 from lmjax.data.tables.reader import TABLE_FORMATS, TableOptions
 from lmjax.display.console import log_table
-from lmjax.display.figures import PICTURES
+from lmjax.display.figures import PICTURE_SUFFIXES
 from lmjax.finetuning.config import TaskData
 from lmjax.finetuning.examples import UNUSED_FILE
 from lmjax.finetuning.split_files import DataFiles
@@ -24,7 +24,7 @@ from lmjax.finetuning.splits import omissions, read_splits
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
 from lmjax.inference.predictor import Tally
-from lmjax.io.outputs import new_file, output_path
+from lmjax.io.outputs import output_file, output_path
 from lmjax.probes.cloze import SKIPS, cloze_scores, rank_answers
 from lmjax.probes.eisner import best_tree
 from lmjax.probes.heads import attentions, head_scores
@@ -251,13 +251,13 @@ def _check(config: ProbeConfig) -> None:
 
 def _new_picture(config: ProbeConfig) -> Path:
     """In a folder, the first name that is free."""
-    suffixes = (".html",) if config.kind == "heads" and config.sentence else PICTURES
+    suffixes = (".html",) if config.kind == "heads" and config.sentence else PICTURE_SUFFIXES
     path = output_path(config.output or f"runs/probe-{config.kind}")
     if path.is_dir() or not path.suffix:
         names = (path / f"{config.kind}{f'-{number}' * (number > 1)}{suffixes[0]}" for number in count(1))
         path = next(name for name in names if config.overwrite or not name.exists())
     require(path.suffix.lower() in suffixes, f"`output={path}` must be a folder, or end in {' or '.join(suffixes)}.")
-    return new_file(path, config.overwrite)
+    return output_file(path, config.overwrite)
 
 
 def _draw(items: Sequence[T], size: int | None, seed: int) -> list[T]:

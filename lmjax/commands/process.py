@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from lmjax.common.control_codes import printable
+from lmjax.common.control_codes import escape_control_codes
 from lmjax.io.cache import cache_folder
 from lmjax.io.workers import core_count
 from lmjax.training.gpu_topologies import allow_missing_gpu
@@ -51,11 +51,11 @@ def set_up() -> None:
 
 
 def _print_traceback(kind: type[BaseException], error: BaseException, frames: Any) -> None:
-    sys.stderr.write(printable("".join(traceback.format_exception(kind, error, frames))))
+    sys.stderr.write(escape_control_codes("".join(traceback.format_exception(kind, error, frames))))
 
 
 def _print_warning(message: Any, category: Any, filename: str, lineno: int, file: Any = None, line: Any = None) -> None:
-    sys.stderr.write(printable(warnings.formatwarning(message, category, filename, lineno, line)))
+    sys.stderr.write(escape_control_codes(warnings.formatwarning(message, category, filename, lineno, line)))
 
 
 def _report(fault: Any) -> None:

@@ -1,13 +1,13 @@
 """The errors that the commands print without a traceback."""
 
-from lmjax.common.control_codes import printable
+from lmjax.common.control_codes import escape_control_codes
 
 
 class _PrintableError(Exception):
     """An error whose message may quote a user's text, and is safe to show in a terminal."""
 
     def __str__(self) -> str:
-        return printable(super().__str__())
+        return escape_control_codes(super().__str__())
 
 
 class UserError(_PrintableError, ValueError):

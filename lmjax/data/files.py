@@ -71,7 +71,7 @@ def local_path(name: str | Path, flag: str) -> Path:
 
 
 def _objects(url: str, flag: str) -> list[buckets.Blob]:
-    found = [blob for blob in buckets.blobs(url) if "/." not in f"/{blob.inside(url)}"]
+    found = [blob for blob in buckets.list_blobs(url) if "/." not in f"/{blob.relative_to(url)}"]
     require(found, f"{flag}={url} matches no object. Give one, a folder that holds some, or a glob.")
     return found
 

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from lmjax.common.control_codes import printable
+from lmjax.common.control_codes import escape_control_codes
 
 console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
@@ -20,7 +20,7 @@ def log_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for index, name in enumerate(header):
         numeric = any(isinstance(row[index], int | float) for row in rows)
-        table.add_column(printable(name), justify="right" if numeric else "left")
+        table.add_column(escape_control_codes(name), justify="right" if numeric else "left")
     for row in rows:
         table.add_row(*map(_cell_text, row))
     plain = Console(width=max(console.width, 100), color_system=None, markup=False, emoji=False)
@@ -36,7 +36,7 @@ def _cell_text(value: Any) -> str:
         return f"{value:,.1f}"
     if isinstance(value, int):
         return f"{value:,}"
-    return printable(str(value))
+    return escape_control_codes(str(value))
 
 
 class _ConsoleHandler(logging.Handler):
@@ -45,7 +45,7 @@ class _ConsoleHandler(logging.Handler):
         self.rewrite = rewrite
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = printable(self.rewrite(record.getMessage()))
+        message = escape_control_codes(self.rewrite(record.getMessage()))
         with suppress(OSError):  # A run whose terminal has closed must still get to save.
             if record.levelno >= logging.WARNING:
                 console.print(f"warning: {message}", style="yellow")
@@ -68,7 +68,7 @@ class _EscapingHandler(logging.Handler):
     """
 
     def emit(self, record: logging.LogRecord) -> None:
-        record.msg = printable(record.getMessage())
+        record.msg = escape_control_codes(record.getMessage())
         record.args = ()
         # Python prints a warning that no handler gets, and this handler must not count as one.
         logger: logging.Logger | None = logging.getLogger(record.name)

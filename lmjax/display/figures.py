@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lmjax.io.storage import staged
+from lmjax.io.storage import atomic_write
 
 logger = logging.getLogger(__name__)
 
-PICTURES = (".png", ".svg", ".pdf")
+PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 # The starts of the names of Linux's, macOS's and Windows's fonts for the scripts that matplotlib's own font lacks.
 _FALLBACK_FONTS = (
     "Noto Sans",
@@ -36,7 +36,7 @@ def picture_file(path: Path) -> Iterator[dict[str, Any]]:
 
     fallbacks = sorted(name for name in fontManager.get_font_names() if name.startswith(_FALLBACK_FONTS))
     fonts = matplotlib.rc_context({"font.family": [*matplotlib.rcParams["font.family"], *fallbacks]})
-    with fonts, warnings.catch_warnings(record=True) as caught, staged(path) as draft:
+    with fonts, warnings.catch_warnings(record=True) as caught, atomic_write(path) as draft:
         warnings.simplefilter("always")
         yield {"fname": draft, "format": path.suffix[1:].lower()}
     if any("missing from font" in str(warning.message) for warning in caught):

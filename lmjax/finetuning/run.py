@@ -28,8 +28,8 @@ from lmjax.inference.model import Model
 from lmjax.inference.predictor import Predictor, Scored, Tally
 from lmjax.inference.saved_model import EMBEDDING_PARTS, read_description
 from lmjax.inference.text_predictor import make_predictor
-from lmjax.io.buckets import Shelf
-from lmjax.io.storage import staged_folder
+from lmjax.io.buckets import Directory
+from lmjax.io.storage import atomic_folder_update
 from lmjax.io.workdir_names import CHECKPOINTS, MODEL
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import EncoderConfig, plain
@@ -41,7 +41,7 @@ from lmjax.training import hosts
 from lmjax.training.config import TrainConfig
 from lmjax.training.devices import check_batch_size, fastest_dtype
 from lmjax.workdir.run_folder import REPORT, Workdir, open_workdir
-from lmjax.workdir.run_record import recorded_data
+from lmjax.workdir.run_record import read_data_record
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     hosts.join(config.train)
     model = starting_model(config)
     config = with_model_defaults(config, model)
-    recorded = recorded_data(config.workdir_name)
+    recorded = read_data_record(config.workdir_name)
     splits = read_splits(config, recorded)
     parts = jax.device_count() * config.train.accumulation
     batch_size = config.train.batch_size or math.ceil(splits.task.recipe.batch_size / parts) * parts
@@ -60,7 +60,7 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     require(splits.task.smooths or not config.label_smoothing, "`label_smoothing` has no meaning for this head.")
     start = transfer(model, splits.task, splits.train, config)
     contents = {"model": _model_hash(config, model, recorded), **_other_hashes(config, splits, start)}
-    with open_workdir(config.workdir_name, config, contents, free=["cache_gb"], data=splits.record) as workdir:
+    with open_workdir(config.workdir_name, config, contents, may_change=["cache_gb"], data=splits.record) as workdir:
         if result := workdir.result:
             _finish_report(workdir, config, splits)
             return result
@@ -123,7 +123,7 @@ def _train(
     summary = {"train_examples": train.count, "cut": total.cut, **omissions(splits.reading)}
 
     defaults = _choose(config.train, head, description.config, len(train.windows), config)
-    config = override(config, workdir.keep(defaults))
+    config = override(config, workdir.record_defaults(defaults))
     if config.freeze and config.cache_gb and description.config.layers and "encoder" in given:
         _cache_frozen_layers(predictor, given["encoder"], train.windows, splits, config.cache_gb)
     objective = FineTuning(predictor, train.windows, splits.dev, given, config.train, config)
@@ -144,14 +144,14 @@ def _train(
 
 
 def _write_reports(workdir: Workdir, scored: Mapping[str, Scored]) -> None:
-    with staged_folder(workdir.path / REPORT) as report:
+    with atomic_folder_update(workdir.path / REPORT) as report:
         for suffix, split in scored.items():
             write_report(report / suffix.lstrip("_"), split)
 
 
 def _finish_report(workdir: Workdir, config: FinetuneConfig, splits: Splits) -> None:
     """Writes the report of a run that was killed after it had saved its model."""
-    if hosts.are_several() or Shelf(f"{workdir.name}/{REPORT}").paths():
+    if hosts.are_several() or Directory(f"{workdir.name}/{REPORT}").paths():
         return
     model = load(f"{workdir.name}/{MODEL}", config.dtype or fastest_dtype())
     predictor = make_predictor(_with_code(model.description.task_head, splits.task), model.module, model.tokenizer)

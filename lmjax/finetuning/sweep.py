@@ -24,12 +24,12 @@ from lmjax.finetuning.run import finetune_task
 from lmjax.finetuning.split_files import DataFiles, glue_folder, task_folder
 from lmjax.finetuning.splits import read_splits
 from lmjax.inference.loading import load
-from lmjax.io.buckets import Shelf
+from lmjax.io.buckets import Directory
 from lmjax.io.workdir_names import RUN
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.catalog import GLUE, find_task, plain_name
 from lmjax.training import hosts
-from lmjax.workdir.run_record import recorded_data
+from lmjax.workdir.run_record import read_data_record
 
 logger = logging.getLogger(__name__)
 Config = TypeVar("Config", bound=FinetuneConfig)
@@ -92,7 +92,7 @@ def _sweep_task(config: SweepConfig) -> dict[str, Any]:
     plan = {(a, b, c): [run(a, b, c, seed) for seed in grid[3]] for a, b, c in itertools.product(*grid[:3])}
     settings: list[dict[str, Any]] = []
     first_run = next(iter(plan.values()))[0]
-    task = read_splits(base, recorded_data(first_run.workdir or "")).task
+    task = read_splits(base, read_data_record(first_run.workdir or "")).task
     best_runs = []
     for (size, rate, epochs), runs in plan.items():
         logger.info(f"\nSetting {len(settings) + 1} of {len(plan)}: batch {size}, rate {rate:g}, {epochs:g} epochs")
@@ -137,13 +137,13 @@ def _glue(config: Config, run: Callable[[Config], dict[str, Any]]) -> dict[str, 
         if folder and DataFiles(folder, find_task(name)).split("train")
     }
     require(runs, f"`data={config.data}` has none of GLUE's folders (CoLA, SST-2, ...) with a train file in it.")
-    shelf = Shelf(workdir)
+    shelf = Directory(workdir)
     require(
-        _SUBMISSION not in shelf.names() or any(RUN in Shelf(f"{workdir}/{name}").names() for name in folders),
+        _SUBMISSION not in shelf.names() or any(RUN in Directory(f"{workdir}/{name}").names() for name in folders),
         f"`workdir={workdir}` holds {_SUBMISSION}, which the run would overwrite. Give another folder.",
     )
     for task_config in runs.values():  # a fault in the last task's files is found before the first is trained
-        read_splits(task_config, recorded_data(task_config.workdir or ""))
+        read_splits(task_config, read_data_record(task_config.workdir or ""))
     results: dict[str, dict[str, Any]] = {}
     rows = []
     for name, task_config in runs.items():
@@ -170,7 +170,7 @@ def _test_sets(data: Path, models: dict[str, str]) -> Iterator[tuple[str, str, l
             yield "AX", task, sorted([*data.glob("diagnostic/diagnostic.tsv*"), *data.glob("AX/*.tsv*")])
 
 
-def _write_submission(workdir: Shelf, data: Path, models: dict[str, str]) -> str | None:
+def _write_submission(workdir: Directory, data: Path, models: dict[str, str]) -> str | None:
     sets = {name: (task, files[0]) for name, task, files in _test_sets(data, models) if files}
     if lacking := [name for name in [*_SUBMITTED.values(), "MNLI-mm", "AX"] if name not in sets]:
         logger.warning(f"GLUE's server wants every test set, and the submission lacks {', '.join(lacking)}.")
@@ -183,5 +183,5 @@ def _write_submission(workdir: Shelf, data: Path, models: dict[str, str]) -> str
             cells = (f"{min(max(x['value'], 0), 5):.3f}" if "value" in x else x["label"] for x in answers)
             archive.writestr(f"{name}.tsv", "index\tprediction\n" + "".join(f"{n}\t{x}\n" for n, x in enumerate(cells)))
     if hosts.is_first():
-        workdir.put(_SUBMISSION, content.getvalue())
-    return f"{workdir.place}/{_SUBMISSION}"
+        workdir.write_bytes(_SUBMISSION, content.getvalue())
+    return f"{workdir.location}/{_SUBMISSION}"

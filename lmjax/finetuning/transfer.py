@@ -36,7 +36,7 @@ from lmjax.tasks.task import Task
 from lmjax.tasks.text_to_text import can_be_text
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import WordTokenizer
-from lmjax.workdir.run_record import recorded_data
+from lmjax.workdir.run_record import read_data_record
 
 logger = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ def _mixes_by_default(config: FinetuneConfig, model: Model) -> bool:
     if config.readout.kind not in (None, "none") or not _embedding_for_head(model, task, config):
         return True
     # The first release mixed an embedder's layers too, and a run that it began goes on as it was.
-    return recorded_data(config.workdir_name)["rules_version"] == 1
+    return read_data_record(config.workdir_name)["rules_version"] == 1
 
 
 def _with_tagging(config: FinetuneConfig, crf: bool, scheme: Scheme) -> FinetuneConfig:

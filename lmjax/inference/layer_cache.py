@@ -16,7 +16,7 @@ import numpy as np
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.data.batching.packing import Packed
 from lmjax.inference.batching import BatchRunner
-from lmjax.io.cache import cache_folder, cached, digest, remove_entry
+from lmjax.io.cache import cache_folder, digest, load_or_build, remove_entry
 from lmjax.models.readout import TaskModel, read_layers
 from lmjax.models.weights import fingerprint_weights
 from lmjax.tokenizers.tokenizer import Framed
@@ -82,7 +82,7 @@ def cache_layers(model: TaskModel, params: Params, texts: Iterable[Framed], giga
         digest([*named]),
     ]
     try:
-        return LayerCache(cached(parent, key, build, open_), dict(zip(named, starts, strict=True)))
+        return LayerCache(load_or_build(parent, key, build, open_), dict(zip(named, starts, strict=True)))
     except OSError as error:
         logger.warning(f"The frozen layers cannot be kept in {parent} ({error}), so each step computes its own.")
         return None

@@ -119,7 +119,7 @@ def _fetch(url: str, flag: str) -> Path:
     """A copy of a bucket's file or folder. Of a workdir, only the weights that would be loaded."""
     url = url.rstrip("/")
     workdir, step = match.groups() if (match := re.fullmatch(rf"(.*)/{CHECKPOINTS}/(\d+)", url)) else (url, None)
-    found = {blob.inside(workdir): blob for blob in buckets.blobs(workdir)}
+    found = {blob.relative_to(workdir): blob for blob in buckets.list_blobs(workdir)}
     require(found, f"{flag}={url}: there is no such object or folder.")
     wanted = ".*"
     if f"{MODEL}/{DESCRIPTION_FILE}" in found and not step:

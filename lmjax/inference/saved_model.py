@@ -14,8 +14,8 @@ from lmjax.common.arrays import Params
 from lmjax.common.errors import UserError, require
 from lmjax.interop.checks import check_finite, check_orbax_names, check_orbax_shapes, check_settings
 from lmjax.io import limits
-from lmjax.io.model_files import read_json, read_whole
-from lmjax.io.storage import staged, write_json
+from lmjax.io.model_files import read_json, read_small_file
+from lmjax.io.storage import atomic_write, write_json
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.encoders import KINDS, Encoder, EncoderConfig, make_encoder
 from lmjax.models.readout import Pooling
@@ -57,7 +57,7 @@ def write_description(folder: Path, description: Description, tokenizer: Tokeniz
     """The description goes last, so a folder that has one has its tokenizer too."""
     tokenizer.save(folder)
     if description.trained_texts:
-        with staged(folder / TRAINED_TEXTS_FILE) as draft:
+        with atomic_write(folder / TRAINED_TEXTS_FILE) as draft:
             draft.write_bytes(description.trained_texts)
     head, kind = description.head, next(name for name, cls in KINDS.items() if isinstance(description.config, cls))
     content = {
@@ -85,7 +85,7 @@ def read_description(folder: Path) -> Description:
         raise UserError(f"{path} describes no valid model ({cause}). If a newer lmjax saved it, upgrade.") from None
     check_settings(description, path)
     if (folder / TRAINED_TEXTS_FILE).exists():
-        description = replace(description, trained_texts=read_whole(folder / TRAINED_TEXTS_FILE))
+        description = replace(description, trained_texts=read_small_file(folder / TRAINED_TEXTS_FILE))
     return description
 
 
@@ -129,7 +129,10 @@ def save_model(folder: Path, description: Description, tokenizer: Tokenizer, wei
     require(not folder.exists(), f"{folder} exists. Remove it or choose another folder.")
     own = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
-    with staged(folder) as draft, closing(ocp.StandardCheckpointHandler(multiprocessing_options=alone)) as handler:
+    with (
+        atomic_write(folder) as draft,
+        closing(ocp.StandardCheckpointHandler(multiprocessing_options=alone)) as handler,
+    ):
         write_description(draft, description, tokenizer)
         (path := epath.Path(draft.resolve() / "params")).mkdir()
         handler.save(path, args=ocp.args.StandardSave(jax.device_get(weights)))

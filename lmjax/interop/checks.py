@@ -14,7 +14,7 @@ import numpy as np
 from lmjax.common.errors import require
 from lmjax.config.settings import has_type
 from lmjax.io import limits
-from lmjax.io.model_files import named_path, read_json
+from lmjax.io.model_files import read_json, referenced_path
 
 _LIMITS = {"layers": "layers", "decoder_layers": "layers", "highways": "layers", "vocab_size": "vocabulary"}
 
@@ -56,7 +56,7 @@ def check_orbax_names(folder: Path) -> None:
         for key in entry["key_metadata"]:
             require(re.fullmatch(r"[\w-]+", key["key"]), f"{listing} has {key['key']!r:.80} for a tensor's name.")
     for path in folder.rglob("*"):
-        named_path(listing, str(path.relative_to(folder)))
+        referenced_path(listing, str(path.relative_to(folder)))
 
 
 def check_orbax_shapes(tree: Any, folder: Path) -> None:

@@ -13,7 +13,7 @@ from lmjax.common.errors import UserError, require
 from lmjax.interop.checks import check_finite
 from lmjax.interop.hf.stated_settings import StatedSettings
 from lmjax.interop.hf.weights import read_safetensors
-from lmjax.io.model_files import named_path
+from lmjax.io.model_files import referenced_path
 from lmjax.io.storage import write_json
 from lmjax.models.sentence_embedding import Activation, Embedding, EmbeddingLayer
 
@@ -133,7 +133,7 @@ def read_normalize(path: Path, listing: Path) -> Module:
 def _read_tensors(config_path: Path, listing: Path, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
     """Gives the tensors beside a module's config.json in float32. They must be exactly those in `shapes`."""
     folder = config_path.parent
-    path = named_path(listing, str(folder.relative_to(listing.parent) / "model.safetensors"))
+    path = referenced_path(listing, str(folder.relative_to(listing.parent) / "model.safetensors"))
     require(
         path.is_file(),
         f"{folder} has no model.safetensors. Pickled weights (pytorch_model.bin) are not read:"

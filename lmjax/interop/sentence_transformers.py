@@ -18,7 +18,7 @@ from lmjax.interop.hf.reading import config_file
 from lmjax.interop.hf.stated_settings import StatedSettings
 from lmjax.interop.sentence_modules import SCORES, SENTENCE, TORCH_ACTIVATIONS, Module, read_activation
 from lmjax.io import limits
-from lmjax.io.model_files import load_json, named_path, read_json, read_whole
+from lmjax.io.model_files import load_json, read_json, read_small_file, referenced_path
 from lmjax.io.storage import write_json, write_text
 from lmjax.models.sentence_embedding import EMPTY_PROMPTS, Activation, Embedding, EmbeddingLayer, Prompt
 from lmjax.tokenizers.tokenizer import SETTINGS_FILE
@@ -70,7 +70,7 @@ def encoder_folder(folder: Path) -> Path:
     listing = folder / MODULES_FILE
     if not listing.exists():
         return folder
-    return named_path(listing, str(Path(_read_listing(listing)[0].folder, "config.json"))).parent
+    return referenced_path(listing, str(Path(_read_listing(listing)[0].folder, "config.json"))).parent
 
 
 def read_pipeline(folder: Path) -> Pipeline:
@@ -92,7 +92,7 @@ def read_pipeline(folder: Path) -> Pipeline:
         return pipeline
     require(task == "feature-extraction", f"{listing} lists Pooling after a Transformer whose task is {task}.")
 
-    paths = [named_path(listing, str(Path(entry.folder, "config.json"))) for entry in listed]
+    paths = [referenced_path(listing, str(Path(entry.folder, "config.json"))) for entry in listed]
     pooling, include_prompt = sentence_modules.read_pooling(paths[0])
     modules = [_READERS[entry.kind](path, listing) for entry, path in zip(listed[1:], paths[1:], strict=True)]
     head = None
@@ -119,7 +119,7 @@ def read_pipeline(folder: Path) -> Pipeline:
 
 def _read_listing(path: Path) -> list[_Listed]:
     """Gives the modules that act in inference: a Transformer, and then either none or a Pooling and its followers."""
-    entries = load_json(read_whole(path), path)
+    entries = load_json(read_small_file(path), path)
     require(isinstance(entries, list) and entries, f"{path} is no list of modules.")
     limits.check("layers", len(entries), path, "the number of modules")
     listed = []

@@ -17,7 +17,7 @@ import numpy as np
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import open_binary, read_lines
 from lmjax.io import limits
-from lmjax.io.storage import staged
+from lmjax.io.storage import atomic_write
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def read_vectors(path: Path, zero_rows: int = 0) -> tuple[list[str], np.ndarray]
 
 def write_vectors(path: Path, words: Sequence[str], matrix: np.ndarray, form: VectorFormat) -> int:
     """Writes every word, and gives their number. The name's suffix chooses the compression."""
-    with staged(path) as draft, draft.open("wb") as stored, _compressing(stored, path.suffix.lower()) as file:
+    with atomic_write(path) as draft, draft.open("wb") as stored, _compressing(stored, path.suffix.lower()) as file:
         if form != "glove":
             file.write(f"{len(words)} {matrix.shape[1]}\n".encode())
         for word, vector in zip(_writable_spellings(words), matrix, strict=True):

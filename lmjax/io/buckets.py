@@ -15,8 +15,8 @@ from filelock import FileLock
 
 from lmjax.common.errors import UserError, require
 from lmjax.io.cache import cache_folder
-from lmjax.io.model_files import is_inner
-from lmjax.io.storage import remove, remove_drafts, staged
+from lmjax.io.model_files import stays_in_folder
+from lmjax.io.storage import atomic_write, remove, remove_partial_files
 
 _SCHEME = "gs://"
 _BLOCK_BYTES = 16 << 20
@@ -66,17 +66,17 @@ class Blob:
         return io.BufferedReader(raw)
 
     def download(self, path: Path) -> None:
-        with staged(path) as draft, _client(self.url) as client:
+        with atomic_write(path) as draft, _client(self.url) as client:
             client.get_file(self.url, str(draft))
 
-    def inside(self, folder: str) -> str:
+    def relative_to(self, folder: str) -> str:
         """Its name within a folder's URL, fit to be a path within a folder on a disk."""
         name = self.url.removeprefix(_SCHEME).removeprefix(folder.removeprefix("gs:").strip("/") + "/")
-        require(is_inner(name), f"{self.url} has a name that leads out of {folder}. Rename or remove it.")
+        require(stays_in_folder(name), f"{self.url} has a name that leads out of {folder}. Rename or remove it.")
         return name
 
 
-def blobs(url: str, depth: int | None = None) -> list[Blob]:
+def list_blobs(url: str, depth: int | None = None) -> list[Blob]:
     """The object of that name, those that a glob matches, or those in that folder down to some depth; sorted."""
     with _client(url) as client:
         found = client.glob(url, detail=True) if re.search(r"[*?[]", url) else client.find(url, depth, detail=True)
@@ -110,59 +110,59 @@ def fetch(url: str, objects: Iterable[Blob]) -> Path:
     folder = cache_folder() / "buckets" / hashlib.sha256(repr(objects).encode()).hexdigest()[:32]
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        absent = {path: blob for blob in objects if not (path := folder / blob.inside(parent)).exists()}
+        absent = {path: blob for blob in objects if not (path := folder / blob.relative_to(parent)).exists()}
         for place in {path.parent for path in absent}:
-            remove_drafts(place)
+            remove_partial_files(place)
         for path, blob in absent.items():
             blob.download(path)
     return folder / url.rstrip("/").rpartition("/")[2]
 
 
-class Shelf:
+class Directory:
     """A folder of whole files, on a disk or in a bucket."""
 
     def __init__(self, place: str) -> None:
-        self.place, self.remote = os.path.expanduser(place), is_remote(place)  # noqa: PTH111
+        self.location, self.is_remote = os.path.expanduser(place), is_remote(place)  # noqa: PTH111
 
     def names(self) -> set[str]:
-        if self.remote:
-            return {blob.name for blob in blobs(self.place)}
-        return {path.name for path in Path(self.place).glob("[!.]*")}
+        if self.is_remote:
+            return {blob.name for blob in list_blobs(self.location)}
+        return {path.name for path in Path(self.location).glob("[!.]*")}
 
     def paths(self) -> list[str]:
         """Gives the relative path of every file at any depth, hidden ones included."""
-        if self.remote:
-            return [blob.inside(self.place) for blob in blobs(self.place)]
-        files = (path for path in Path(self.place).rglob("*") if path.is_symlink() or not path.is_dir())
-        return [path.relative_to(self.place).as_posix() for path in files]
+        if self.is_remote:
+            return [blob.relative_to(self.location) for blob in list_blobs(self.location)]
+        files = (path for path in Path(self.location).rglob("*") if path.is_symlink() or not path.is_dir())
+        return [path.relative_to(self.location).as_posix() for path in files]
 
-    def get(self, name: str) -> bytes:
-        with (Blob(f"{self.place}/{name}") if self.remote else Path(self.place, name)).open("rb") as file:
+    def read_bytes(self, name: str) -> bytes:
+        with (Blob(f"{self.location}/{name}") if self.is_remote else Path(self.location, name)).open("rb") as file:
             return file.read()
 
-    def put(self, name: str, data: bytes) -> None:
-        if self.remote:
-            return write(f"{self.place}/{name}", data)
-        with staged(Path(self.place, name), shared=True) as draft:
+    def write_bytes(self, name: str, data: bytes) -> None:
+        if self.is_remote:
+            return write(f"{self.location}/{name}", data)
+        with atomic_write(Path(self.location, name), shared=True) as draft:
             draft.write_bytes(data)
 
     def move_aside(self, folder: str, into: str) -> str:
         """Moves an inner folder to a new name with today's date, inside the folder `into`. Gives that place."""
-        source = f"{self.place}/{folder}"
-        target = f"{self.place}/{into}/{Path(folder).name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-        if not self.remote:
+        source = f"{self.location}/{folder}"
+        target = f"{self.location}/{into}/{Path(folder).name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+        if not self.is_remote:
             Path(target).parent.mkdir(exist_ok=True)
             Path(source).rename(target)
             return target
-        objects = blobs(source)
+        objects = list_blobs(source)
         for blob in objects:
             with _client(blob.url) as client:
-                client.cp_file(blob.url, f"{target}/{blob.inside(source)}")
+                client.cp_file(blob.url, f"{target}/{blob.relative_to(source)}")
         delete(objects)
         return target
 
-    def discard(self, name: str) -> None:
-        if self.remote:
-            delete([Blob(f"{self.place}/{name}")])
+    def delete(self, name: str) -> None:
+        if self.is_remote:
+            delete([Blob(f"{self.location}/{name}")])
         else:
-            remove(Path(self.place, name))
+            remove(Path(self.location, name))

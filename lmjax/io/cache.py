@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
-from lmjax.io.storage import remove, remove_drafts, staged
+from lmjax.io.storage import atomic_write, remove, remove_partial_files
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def entry_name(key: list) -> str:
     return digest([CACHE_VERSION, key])[:32]
 
 
-def cached(parent: Path, key: list, build: Callable[[Path], None], open_: Callable[[Path], T]) -> T:
+def load_or_build(parent: Path, key: list, build: Callable[[Path], None], open_: Callable[[Path], T]) -> T:
     """Opens an entry, after building it if it is absent or damaged. Of several processes, one builds."""
     folder = parent / entry_name(key)
     parent.mkdir(parents=True, exist_ok=True)
@@ -48,8 +48,8 @@ def cached(parent: Path, key: list, build: Callable[[Path], None], open_: Callab
                     return open_(folder)
             logger.warning(f"{folder} is damaged, and is made again.")
         remove_entry(folder)
-        remove_drafts(parent, folder.name)
-        with staged(folder) as draft:
+        remove_partial_files(parent, folder.name)
+        with atomic_write(folder) as draft:
             build(draft)
             _checksum_file(folder).write_text(json.dumps(_checksums(draft)))
         return open_(folder)

@@ -28,7 +28,7 @@ def json_value(text: str, start: int, where: object, decoder: json.JSONDecoder =
         raise
     except ValueError:
         raise json.JSONDecodeError("A number has thousands of digits", text, start) from None
-    raise limits.refusal("nesting", where, "the JSON's nesting")
+    raise limits.limit_error("nesting", where, "the JSON's nesting")
 
 
 def _depth(value: Any) -> int:

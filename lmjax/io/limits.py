@@ -57,7 +57,7 @@ def limited(**changes: int) -> Iterator[None]:
         _current = before
 
 
-def refusal(name: str, where: object, what: str) -> UserError:
+def limit_error(name: str, where: object, what: str) -> UserError:
     """`what` says what is too large, as "the line's length" does."""
     return UserError(
         f"{where}: {what} is over the limit of {getattr(_current, name):,}."
@@ -67,7 +67,7 @@ def refusal(name: str, where: object, what: str) -> UserError:
 
 def check(name: str, amount: int, where: object, what: str) -> None:
     if amount > getattr(_current, name):
-        raise refusal(name, where, what)
+        raise limit_error(name, where, what)
 
 
 def check_unpacked(unpacked: int, stored: int, where: object) -> None:

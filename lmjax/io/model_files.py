@@ -11,13 +11,13 @@ from lmjax.io import limits
 from lmjax.io.json_text import parse_json
 
 
-def named_path(source: Path, name: object) -> Path:
+def referenced_path(source: Path, name: object) -> Path:
     """What a model's file names beside itself. Neither the name nor a link may lead out of the folder.
 
     But a folder may be all links to another, or to the blobs of the hub's cache.
     """
     folder, refusal = source.parent, f"{source} names {name!r:.80}, which is not inside the model's folder."
-    if not isinstance(name, str) or not name.isprintable() or not is_inner(name):
+    if not isinstance(name, str) or not name.isprintable() or not stays_in_folder(name):
         raise UserError(refusal)
     homes = [folder.resolve(), Path(os.path.realpath(source)).parent / name]
     for snapshots in homes[0].parents:
@@ -27,12 +27,12 @@ def named_path(source: Path, name: object) -> Path:
     return folder / name
 
 
-def is_inner(name: str) -> bool:
+def stays_in_folder(name: str) -> bool:
     """Whether a name, joined to a folder, stays in it."""
     return not Path(name).anchor and ".." not in Path(name).parts
 
 
-def read_whole(path: Path) -> bytes:
+def read_small_file(path: Path) -> bytes:
     try:
         require(path.is_file() or not path.exists(), f"{path} is not a regular file.")
         limits.check("line", path.stat().st_size, path, "the file's size")
@@ -51,7 +51,7 @@ def load_json(data: bytes, where: object) -> Any:
 
 def read_json(path: Path, newest_version: int | None = None) -> dict[str, Any]:
     """A JSON object. With `newest_version`, its `version` must be one that this release reads."""
-    content = load_json(read_whole(path), path)
+    content = load_json(read_small_file(path), path)
     require(isinstance(content, dict), f"{path} does not hold a JSON object.")
     if newest_version is not None:
         version = content.get("version")

@@ -37,7 +37,7 @@ class _CleanUp:
 
 
 @contextmanager
-def stop_requests() -> Iterator[list[int]]:
+def collect_stop_signals() -> Iterator[list[int]]:
     """Collects SIGINT, SIGTERM and SIGHUP in a list, so that the block can stop where it suits it.
 
     A block inside another gets the same list. SIGHUP stays ignored under `nohup`.
@@ -52,7 +52,7 @@ def stop_requests() -> Iterator[list[int]]:
 
 
 @contextmanager
-def postponed() -> Iterator[None]:
+def defer_signals() -> Iterator[None]:
     """Delivers SIGINT, SIGTERM and SIGHUP only after the block, which must be short."""
     received: list[int] = []
     try:

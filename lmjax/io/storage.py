@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.common.errors import RunError
-from lmjax.io.signals import before_termination, postponed
+from lmjax.io.signals import before_termination, defer_signals
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MARK_LENGTH = 8
@@ -27,7 +27,7 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def remove_drafts(folder: Path, pattern: str = "*") -> None:
+def remove_partial_files(folder: Path, pattern: str = "*") -> None:
     """Removes the drafts of such names that killed writers left. The caller's lock must keep living writers out."""
     for draft in folder.glob(f".partial{'[0-9a-f]' * _MARK_LENGTH}.{pattern}"):
         remove(draft)
@@ -62,7 +62,7 @@ def _draft(folder: Path, path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def staged(path: Path, shared: bool = False) -> Iterator[Path]:
+def atomic_write(path: Path, shared: bool = False) -> Iterator[Path]:
     """Gives a hidden path to write a file or folder at, and renames it to `path` once the block has succeeded.
 
     What appears at `path` meanwhile is kept, unless it is `shared`: other processes may be writing the same bytes.
@@ -79,15 +79,15 @@ def staged(path: Path, shared: bool = False) -> Iterator[Path]:
 
 
 @contextmanager
-def staged_folder(folder: Path) -> Iterator[Path]:
+def atomic_folder_update(folder: Path) -> Iterator[Path]:
     """Gives a draft folder, whose files move into `folder` after the block. Other files already there stay."""
     if not folder.exists():
-        with staged(folder.resolve()) as draft:
+        with atomic_write(folder.resolve()) as draft:
             yield draft
         return
     with _draft(folder, folder.resolve()) as draft:
         yield draft
-        with postponed():  # A signal must not leave some files new and others old.
+        with defer_signals():  # A signal must not leave some files new and others old.
             for file in [path for path in draft.rglob("*") if path.is_file()]:
                 target = folder / file.relative_to(draft)
                 target.parent.mkdir(parents=True, exist_ok=True)
@@ -96,7 +96,7 @@ def staged_folder(folder: Path) -> Iterator[Path]:
 
 def write_text(path: Path, parts: Iterable[str], shared: bool = False) -> None:
     with (
-        staged(path, shared) as draft,
+        atomic_write(path, shared) as draft,
         draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         file.writelines(parts)

@@ -24,7 +24,7 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_workers(work: Callable[[Any], Iterator[Any]], jobs: Sequence[Any], count: int) -> Iterator[Any]:
+def run_in_workers(work: Callable[[Any], Iterator[Any]], jobs: Sequence[Any], count: int) -> Iterator[Any]:
     """All that `work` yields for each job, as it comes. That is never None. An error in a job is raised here."""
     waiting, messages = iter(jobs), queue.SimpleQueue[Any]()
 

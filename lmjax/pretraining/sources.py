@@ -18,7 +18,7 @@ from lmjax.data.files import File, fingerprint
 from lmjax.data.reading import Omission
 from lmjax.inference.loading import load_model
 from lmjax.inference.model import Model
-from lmjax.io.cache import cached
+from lmjax.io.cache import load_or_build
 from lmjax.io.model_files import read_json
 from lmjax.io.storage import write_json
 from lmjax.models.encoders import NOUNS, EncoderConfig
@@ -28,7 +28,7 @@ from lmjax.pretraining.config import PretrainConfig
 from lmjax.pretraining.corpus import Text, find_text_files
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.workdir.run_folder import Workdir, open_workdir
-from lmjax.workdir.run_record import recorded_data
+from lmjax.workdir.run_record import read_data_record
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class Sources:
     def of(cls, config: PretrainConfig, kind: type[EncoderConfig], paragraphs: bool = False) -> Self:
         """Finds the run's texts. They are read as they were when the run in its workdir began."""
         data = config.data
-        recorded = recorded_data(config.workdir or _DEFAULT_WORKDIR)
+        recorded = read_data_record(config.workdir or _DEFAULT_WORKDIR)
         has_first_rules = recorded["rules_version"] == 1
         holds_out = not data.eval and kind is not VectorsConfig
         train_files = find_text_files(data.train, "`data.train`")
@@ -183,7 +183,7 @@ class Sources:
             [tokenizer.fingerprint for _, tokenizer in [*train, *held_out]],
         ]
         parent = self.train[0].cache.local / "overlaps"
-        share = cached(parent, key, measure, lambda folder: read_json(folder / "overlap.json")["share"])
+        share = load_or_build(parent, key, measure, lambda folder: read_json(folder / "overlap.json")["share"])
         if share >= _NOTABLE_OVERLAP_PERCENT:
             logger.warning(f"{share:.0f}% of the held-out text stands in the training text too.")
         return share

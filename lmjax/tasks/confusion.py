@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lmjax.io.storage import staged, write_text
+from lmjax.io.storage import atomic_write, write_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,7 +32,7 @@ def draw_confusions(folder: Path, pairs: Iterable[tuple[str, str]], labels: Sequ
         worst = Counter(dict(confusions.most_common(_MOST_BARS)))
         shown = list(dict.fromkeys(label for pair in worst for label in pair))
         figure = _bars(worst, counts, _drawable_names(folder, shown))
-    with staged(folder / "confusion.png") as draft:
+    with atomic_write(folder / "confusion.png") as draft:
         figure.savefig(draft, dpi=120)
 
 

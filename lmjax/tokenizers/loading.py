@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from lmjax.common.errors import require
-from lmjax.io.model_files import named_path
+from lmjax.io.model_files import referenced_path
 from lmjax.tokenizers.generation_settings import GenerationSettings
 from lmjax.tokenizers.published import ModelTokenizer, load_published
 from lmjax.tokenizers.single_files import errors_naming, load_file
@@ -38,7 +38,7 @@ def _load_saved(folder: Path) -> Tokenizer | None:
     settings = read_optional(folder / SETTINGS_FILE)
     if "lmjax_file" not in settings:
         return None
-    file = named_path(folder / SETTINGS_FILE, settings["lmjax_file"])
+    file = referenced_path(folder / SETTINGS_FILE, settings["lmjax_file"])
     with errors_naming(file):
         framing = Frame(*settings.get("frame", ()))
         require(all(count in (0, 1, 2) for count in framing), "its frame of special tokens is not supported")

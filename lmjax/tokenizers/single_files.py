@@ -8,7 +8,7 @@ from pathlib import Path
 import tokenizers
 
 from lmjax.common.errors import UserError, require
-from lmjax.io.model_files import read_whole
+from lmjax.io.model_files import read_small_file
 from lmjax.tokenizers import word_tokenizer
 from lmjax.tokenizers.pipeline_tokenizer import PipelineTokenizer
 from lmjax.tokenizers.sentencepiece_tokenizer import SentencePieceTokenizer
@@ -37,7 +37,7 @@ def errors_naming(file: Path) -> Iterator[None]:
 
 def load_file(file: Path, settings: Settings) -> Tokenizer:
     if file.name == word_tokenizer.FILE:
-        return word_tokenizer.WordTokenizer.from_json(read_whole(file))
+        return word_tokenizer.WordTokenizer.from_json(read_small_file(file))
     if file.suffix == ".model":
         return load_sentencepiece(file, settings)
     return PipelineTokenizer(plain_pipeline(read_vocabulary(file), settings), stated_roles(settings))
@@ -51,7 +51,7 @@ def stated_roles(settings: Settings) -> dict[str, str]:
 def load_sentencepiece(file: Path, settings: Settings) -> SentencePieceTokenizer:
     """Reads a SentencePiece model, and keeps its own ids and normalisation."""
     try:
-        tokenizer = SentencePieceTokenizer(read_whole(file), stated_roles(settings), settings.get("extra_ids", 0))
+        tokenizer = SentencePieceTokenizer(read_small_file(file), stated_roles(settings), settings.get("extra_ids", 0))
     except RuntimeError as error:
         raise UserError("it is damaged, or not a SentencePiece model") from error
     upper, lower = (encoding.ids.tolist() for encoding in tokenizer.encode(["A", "a"]))

@@ -9,7 +9,7 @@ import tokenizers
 
 from lmjax.common.errors import UserError, require
 from lmjax.io import limits
-from lmjax.io.model_files import load_json, read_whole
+from lmjax.io.model_files import load_json, read_small_file
 
 EXPECTED_FILES = "tokenizer.json, vocab.txt, vocab.json with merges.txt, or a SentencePiece .model file"
 KINDS_OF_FILES = {"vocab.txt": "WordPiece", "vocab.json": "BPE", "*.model": "Unigram"}
@@ -38,7 +38,7 @@ def read_vocabulary(file: Path) -> Vocabulary:
         case ".model":
             return _read_sentencepiece(file)
         case ".json":
-            content = load_json(read_whole(file), file)
+            content = load_json(read_small_file(file), file)
             require(isinstance(content, dict), "it is not a JSON object")
             if isinstance(content.get("model"), dict):
                 return _read_pipeline(content, file)
@@ -75,7 +75,7 @@ def _read_sentencepiece(file: Path) -> Vocabulary:
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     try:
-        model = ModelProto.FromString(read_whole(file))
+        model = ModelProto.FromString(read_small_file(file))
     except DecodeError:
         model = ModelProto()
     require(model.pieces, "it is damaged, or not a SentencePiece model")
@@ -115,4 +115,4 @@ def _check_ids(ids: object, file: Path) -> None:
 
 def _read_lines(file: Path) -> list[str]:
     """Splits a file at line ends only. `splitlines` would also break at U+2028 and U+0085."""
-    return io.TextIOWrapper(io.BytesIO(read_whole(file)), "utf-8-sig").read().removesuffix("\n").split("\n")
+    return io.TextIOWrapper(io.BytesIO(read_small_file(file)), "utf-8-sig").read().removesuffix("\n").split("\n")

@@ -37,7 +37,7 @@ class KeepNewestAndUsersFiles:
 
     def _holds_users_file(self, step: int) -> bool:
         folder = self._folder / str(step)
-        foreign = [name for name in buckets.Shelf(str(folder)).paths() if not _ORBAX_FILE.fullmatch(name)]
+        foreign = [name for name in buckets.Directory(str(folder)).paths() if not _ORBAX_FILE.fullmatch(name)]
         if foreign and step not in self._reported:
             self._reported.add(step)
             logger.info(f"{folder} is not deleted, because lmjax did not write its {foreign[0]}.")
@@ -50,7 +50,7 @@ def clear_unfinished_uploads(url: str) -> None:
     Orbax's own clean-up would delete every folder that has no commit file, whatever its name.
     """
     by_step = defaultdict(list)
-    for path in buckets.Shelf(url).paths():
+    for path in buckets.Directory(url).paths():
         step, _, name = path.partition("/")
         if step.isdecimal() and name:
             by_step[step].append(name)
@@ -61,5 +61,5 @@ def clear_unfinished_uploads(url: str) -> None:
         if all(map(_ORBAX_FILE.fullmatch, names)):
             buckets.delete(buckets.Blob(f"{url}/{step}/{name}") for name in names)
         else:
-            aside = buckets.Shelf(workdir).move_aside(f"{checkpoints}/{step}", "damaged")
+            aside = buckets.Directory(workdir).move_aside(f"{checkpoints}/{step}", "damaged")
             logger.warning(f"{url}/{step} is no whole checkpoint. It is moved to {aside}.")

@@ -20,7 +20,7 @@ from etils import epath
 
 from lmjax.common.arrays import Params
 from lmjax.common.errors import RunError, require
-from lmjax.io.buckets import Shelf, is_remote
+from lmjax.io.buckets import Directory, is_remote
 from lmjax.training import hosts
 from lmjax.training.checkpoint_files import KeepNewestAndUsersFiles, clear_unfinished_uploads
 from lmjax.training.stepper import State
@@ -127,7 +127,7 @@ class Checkpoints:
                 f" It is moved to {self.folder.parent}/damaged."
             )
             if hosts.is_first():
-                Shelf(str(self.folder.parent)).move_aside(f"{self.folder.name}/{step}", "damaged")
+                Directory(str(self.folder.parent)).move_aside(f"{self.folder.name}/{step}", "damaged")
         if faults:
             hosts.exchange(None)
             self.manager.reload()

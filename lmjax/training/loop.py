@@ -15,7 +15,7 @@ import jax.numpy as jnp
 
 from lmjax.common.arrays import Params, Terms
 from lmjax.common.errors import RunError, Stopped
-from lmjax.io.signals import stop_requests
+from lmjax.io.signals import collect_stop_signals
 from lmjax.training import hosts
 from lmjax.training.checkpoints import Checkpoints, Progress
 from lmjax.training.config import TrainConfig
@@ -55,7 +55,7 @@ def fit(
         stack.enter_context(_plain_errors())
         folder = checkpoint_folder or str(workdir / "checkpoints")
         # Signals are caught until the last checkpoint is written, so that a second one cannot cut its save short.
-        signals = stack.enter_context(stop_requests())
+        signals = stack.enter_context(collect_stop_signals())
         checkpoints = stack.enter_context(closing(Checkpoints(folder, config.keep_checkpoints)))
         run = _Run(objective, config, checkpoints, publish)
         start = run.progress.step

@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.progress import BarColumn, Progress, TextColumn
 
 from lmjax.display.console import console
-from lmjax.io.storage import staged, write_text
+from lmjax.io.storage import atomic_write, write_text
 from lmjax.training.events import EventFile
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def draw_curve(records: list[Record], path: Path) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.3)
     axes.legend()
-    with staged(path) as draft:
+    with atomic_write(path) as draft:
         figure.savefig(draft, dpi=120)
 
 

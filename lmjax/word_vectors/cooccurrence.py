@@ -13,7 +13,7 @@ import numba
 import numpy as np
 
 from lmjax.data.corpus.token_stream import TokenStream
-from lmjax.io.cache import cached
+from lmjax.io.cache import load_or_build
 from lmjax.io.model_files import read_json
 from lmjax.io.storage import write_json
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD
@@ -64,7 +64,7 @@ class Cooccurrence:
             return _mapped(folder / "pairs.bin", read_json(folder / "index.json", _VERSION)["pairs"])
 
         key = [_VERSION, self.corpus.key, self.window, self.harmonic, order]
-        return cached(self.corpus.cache / "pairs", key, build, open_)
+        return load_or_build(self.corpus.cache / "pairs", key, build, open_)
 
 
 def row_totals(pairs: np.ndarray, vocab_size: int, of: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:

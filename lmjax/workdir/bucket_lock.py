@@ -54,7 +54,7 @@ class BucketLock:
             raise RunError(f"Another run has taken over {self._folder}, so this one stops.")
 
     def _all(self) -> set[buckets.Blob]:
-        found = buckets.blobs(f"{self._folder}/.locks")
+        found = buckets.list_blobs(f"{self._folder}/.locks")
         return {blob for blob in found if re.fullmatch("[0-9a-f]{32}", blob.name)}
 
     def _others(self) -> set[buckets.Blob]:

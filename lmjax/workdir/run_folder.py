@@ -12,10 +12,10 @@ from lmjax.common.errors import Stopped, require
 from lmjax.config.presets import flatten
 from lmjax.data.reading import RULES_VERSION
 from lmjax.inference.saved_model import DESCRIPTION_FILE, TRAINED_TEXTS_FILE, Description, save_model, write_description
-from lmjax.io.buckets import Shelf
+from lmjax.io.buckets import Directory
 from lmjax.io.model_files import read_json
-from lmjax.io.signals import stop_requests
-from lmjax.io.storage import remove, remove_drafts, write_json
+from lmjax.io.signals import collect_stop_signals
+from lmjax.io.storage import remove, remove_partial_files, write_json
 from lmjax.io.workdir_names import CHECKPOINTS, MODEL, RESULT, RUN
 from lmjax.tokenizers.loading import load_tokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
@@ -23,7 +23,7 @@ from lmjax.training import hosts
 from lmjax.training.config import MAY_CHANGE, TrainConfig
 from lmjax.training.loop import AnyObjective, Trained, fit
 from lmjax.training.reporting import BOARD, CURVE, METRICS
-from lmjax.workdir.mirror import Folder, open_folder
+from lmjax.workdir.local_copy import LocalFolder, open_folder
 from lmjax.workdir.run_record import VERSION, read_record
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def _shown(value: Any) -> Any:
 class Workdir:
     def __init__(
         self,
-        folder: Folder,
+        folder: LocalFolder,
         config: Any,
         contents: Mapping[str, str | None],
         free: Collection[str],
@@ -103,7 +103,7 @@ class Workdir:
             if before["contents"].get(name) != digest
         ]
 
-    def keep(self, chosen: dict[str, Any]) -> dict[str, Any]:
+    def record_defaults(self, chosen: dict[str, Any]) -> dict[str, Any]:
         """What lmjax chose for unset flags when the run began, which a later release may choose otherwise."""
         self._run["chosen"] = self._run.get("chosen") or chosen
         return self._run["chosen"]
@@ -137,9 +137,9 @@ class Workdir:
     def claim(self) -> None:
         """Marks the folder as this run's."""
         for name in (RUN, *_OUTPUTS):
-            remove_drafts(self.path, name)
-        remove_drafts(self.path / CHECKPOINTS)
-        remove_drafts(self.path / REPORT)
+            remove_partial_files(self.path, name)
+        remove_partial_files(self.path / CHECKPOINTS)
+        remove_partial_files(self.path / REPORT)
         if self._replaces:
             self._forget_description()
         if self._replaces or not (self.path / RUN).exists():
@@ -147,10 +147,10 @@ class Workdir:
 
     def _forget_description(self) -> None:
         """Removes the description of a run that saved no weights. The next tokenizer is written over its own."""
-        real = Shelf(f"{self.name}/{CHECKPOINTS}")
+        real = Directory(f"{self.name}/{CHECKPOINTS}")
         for name in (DESCRIPTION_FILE, TRAINED_TEXTS_FILE):
             if name in real.paths():
-                real.discard(name)
+                real.delete(name)
             remove(self.path / CHECKPOINTS / name)
 
     def finish(
@@ -169,8 +169,12 @@ class Workdir:
 
     def _clear_model_folder(self) -> None:
         """Moves aside whatever lies where the model goes, since the user may have put it there."""
-        if Shelf(f"{self.name}/{MODEL}").paths() or (self.path / MODEL).is_file() or (self.path / MODEL).is_symlink():
-            aside = Shelf(self.name).move_aside(MODEL, "replaced")
+        if (
+            Directory(f"{self.name}/{MODEL}").paths()
+            or (self.path / MODEL).is_file()
+            or (self.path / MODEL).is_symlink()
+        ):
+            aside = Directory(self.name).move_aside(MODEL, "replaced")
             logger.warning(f"{self.name}/{MODEL} was in the way of the run's model, and is moved to {aside}.")
         remove(self.path / MODEL)  # What is left is an empty folder, or a copy of the bucket's files.
 
@@ -180,7 +184,7 @@ def open_workdir(
     name: str | Path,
     config: Any,
     contents: Mapping[str, str | None],
-    free: Collection[str] = (),
+    may_change: Collection[str] = (),
     data: Mapping[str, Any] | None = None,
 ) -> Iterator[Workdir]:
     """Opens a run's folder: on the first host, and on the others once that has made the vocabulary and tokens.
@@ -193,11 +197,11 @@ def open_workdir(
 
         def hold_signals() -> None:
             nonlocal signals
-            signals = held.enter_context(stop_requests())
+            signals = held.enter_context(collect_stop_signals())
 
         with hosts.first_host_ahead() as admit, open_folder(str(name)) as folder:
             data = data or {"rules_version": RULES_VERSION}
-            yield Workdir(folder, config, contents, free, admit, hold_signals, data)
+            yield Workdir(folder, config, contents, may_change, admit, hold_signals, data)
         own_signal = signals[0] if signals else 0
         if number := max(hosts.exchange(own_signal)):  # A signal to any host stops them all.
             raise Stopped("Stopped after the run had finished and saved. The same command gives its result.", number)

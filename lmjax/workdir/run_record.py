@@ -24,19 +24,19 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def recorded_data(workdir: str | Path) -> dict[str, Any]:
+def read_data_record(workdir: str | Path) -> dict[str, Any]:
     """Gives the record of how a workdir's run read its data, or the current rules if it saved no weights."""
-    folder = buckets.Shelf(str(workdir).rstrip("/"))
+    folder = buckets.Directory(str(workdir).rstrip("/"))
     if RUN not in folder.names() or not _has_weights(folder):
         return {"rules_version": RULES_VERSION}
-    if not folder.remote:
-        return read_record(Path(folder.place, RUN))["data"]
+    if not folder.is_remote:
+        return read_record(Path(folder.location, RUN))["data"]
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, RUN).write_bytes(folder.get(RUN))
+        Path(scratch, RUN).write_bytes(folder.read_bytes(RUN))
         return read_record(Path(scratch, RUN))["data"]
 
 
-def _has_weights(workdir: buckets.Shelf) -> bool:
-    checkpoints = buckets.Shelf(f"{workdir.place}/{CHECKPOINTS}")
-    steps = checkpoints.paths() if workdir.remote else checkpoints.names()
+def _has_weights(workdir: buckets.Directory) -> bool:
+    checkpoints = buckets.Directory(f"{workdir.location}/{CHECKPOINTS}")
+    steps = checkpoints.paths() if workdir.is_remote else checkpoints.names()
     return any(step[0].isdecimal() for step in steps) or RESULT in workdir.names()

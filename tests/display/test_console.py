@@ -7,7 +7,7 @@ import unicodedata
 import pytest
 
 import lmjax
-from lmjax.common.control_codes import printable
+from lmjax.common.control_codes import escape_control_codes
 from lmjax.display.console import log_table, show_log
 from tests.support import write_rows
 
@@ -26,10 +26,10 @@ def codes_in(text):
 
 def test_all_control_codes_are_spelled_out_and_all_other_text_stays():
     everything = "".join(map(chr, range(min(sys.maxunicode, 0x11000))))
-    assert not codes_in(printable(everything))
+    assert not codes_in(escape_control_codes(everything))
     codes = codes_in(everything)
     rest = "".join(c for c in everything if c not in codes)
-    assert printable(rest) == rest
+    assert escape_control_codes(rest) == rest
 
 
 def test_tables_log_lines_and_warnings_show_codes_as_text(cli, capsys):

@@ -76,7 +76,7 @@ def test_a_folder_of_links_to_the_hubs_blobs_or_to_another_folder_is_read(folder
 @pytest.mark.parametrize("name", ["gs://b/model/../../a", "gs://b/model//a"])
 def test_an_objects_name_cannot_lead_out_of_its_folder(name):
     with pytest.raises(UserError, match="leads out of gs://b/model"):
-        buckets.Blob(name).inside("gs://b/model")
+        buckets.Blob(name).relative_to("gs://b/model")
 
 
 def test_a_whole_bucket_is_copied_into_the_cache(tmp_path, monkeypatch):

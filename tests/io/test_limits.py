@@ -24,7 +24,7 @@ from lmjax.interop.vector_files import read_vectors
 from lmjax.io.limits import Limits, current, limited
 from lmjax.io.model_files import read_json
 from lmjax.io.tfrecord import record_checksum
-from lmjax.io.workers import in_workers
+from lmjax.io.workers import run_in_workers
 from tests.support import ROOT, start
 
 HUGE = (2**60).to_bytes(8, "little")
@@ -162,7 +162,7 @@ next(read_table(pathlib.Path({str(path)!r}), ["text"]))
 def test_workers_inherit_the_limits(tmp_path):
     (path := tmp_path / "a.json").write_text(json.dumps({"a": 1}))
     with limited(line=5), refused(path, "line"):
-        list(in_workers(read_json, [path], 1))
+        list(run_in_workers(read_json, [path], 1))
 
 
 def test_the_flags_are_taken_from_among_a_commands_own():

@@ -9,8 +9,8 @@ import pytest
 import lmjax
 from lmjax import UserError
 from lmjax.common.errors import RunError
-from lmjax.io.cache import cached, entry_name
-from lmjax.io.storage import staged, write_text
+from lmjax.io.cache import entry_name, load_or_build
+from lmjax.io.storage import atomic_write, write_text
 from tests.support import ROOT, tiny_finetuning
 
 STORED = ROOT / "tests/promises/v1"
@@ -72,7 +72,7 @@ def files(folder):
 
 
 def test_two_writers_of_one_file_both_keep_their_whole_output(tmp_path):
-    with pytest.raises(RunError, match="Something else wrote") as refusal, staged(tmp_path / "a.txt") as draft:
+    with pytest.raises(RunError, match="Something else wrote") as refusal, atomic_write(tmp_path / "a.txt") as draft:
         draft.write_text("slow")
         write_text(tmp_path / "a.txt", ["quick"])
     (kept,) = set(tmp_path.iterdir()) - {tmp_path / "a.txt"}
@@ -93,7 +93,7 @@ def test_a_pipe_is_not_replaced(cli):
 
 def test_the_cache_drops_what_a_killed_builder_left(tmp_path):
     (left := tmp_path / f".partial0123abcd.{entry_name(['a'])}").mkdir()
-    assert cached(tmp_path, ["a"], Path.mkdir, os.listdir) == [] and not left.exists()
+    assert load_or_build(tmp_path, ["a"], Path.mkdir, os.listdir) == [] and not left.exists()
 
 
 @pytest.mark.parametrize(("model", "name"), [("bert", "own"), ("elmo", "own"), ("vectors", "own.txt")])

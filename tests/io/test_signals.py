@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from lmjax.io.signals import immediate_termination, stop_requests
-from lmjax.io.storage import staged, staged_folder
-from lmjax.io.workers import in_workers
+from lmjax.io.signals import collect_stop_signals, immediate_termination
+from lmjax.io.storage import atomic_folder_update, atomic_write
+from lmjax.io.workers import run_in_workers
 from tests.support import start
 
 WRITER = """
@@ -36,11 +36,11 @@ def test_a_signal_ends_a_writer_and_leaves_only_what_was_there(tmp_path, number)
 def test_handlers_last_only_as_long_as_a_draft_and_a_programs_own_are_kept(tmp_path):
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as under nohup
     try:
-        with staged(tmp_path / "a") as draft:
+        with atomic_write(tmp_path / "a") as draft:
             draft.touch()
             with immediate_termination():
                 assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-            with stop_requests() as received:
+            with collect_stop_signals() as received:
                 os.kill(os.getpid(), signal.SIGHUP)
                 os.kill(os.getpid(), signal.SIGTERM)
         assert received == [signal.SIGTERM] and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
@@ -53,7 +53,7 @@ def test_a_signal_waits_until_all_the_files_of_a_folder_are_replaced(tmp_path, m
     monkeypatch.setattr(Path, "replace", lambda *paths: (replace(*paths), os.kill(os.getpid(), signal.SIGTERM)))
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with pytest.raises(KeyboardInterrupt), staged_folder(tmp_path) as draft:
+        with pytest.raises(KeyboardInterrupt), atomic_folder_update(tmp_path) as draft:
             draft.mkdir()
             for name in "abc":
                 (draft / name).touch()
@@ -63,14 +63,14 @@ def test_a_signal_waits_until_all_the_files_of_a_folder_are_replaced(tmp_path, m
 
 
 def write_slowly(path):
-    with staged(path) as draft:
+    with atomic_write(path) as draft:
         draft.touch()
         yield "begun"
         time.sleep(60)
 
 
 def test_a_worker_that_is_ended_removes_its_draft(tmp_path):
-    messages = in_workers(write_slowly, [tmp_path / "shard"], 1)
+    messages = run_in_workers(write_slowly, [tmp_path / "shard"], 1)
     assert next(messages) == "begun" and len(list(tmp_path.iterdir())) == 1
     messages.close()
     assert list(tmp_path.iterdir()) == []

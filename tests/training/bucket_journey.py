@@ -61,13 +61,13 @@ with server.create_server("127.0.0.1", 9023, in_memory=True, default_bucket="lab
     from lmjax.data.corpus import shards, token_cache
     from lmjax.io import buckets
     from lmjax.workdir import bucket_lock
-    from lmjax.workdir.mirror import open_folder
+    from lmjax.workdir.local_copy import open_folder
     from tests.support import tiny_finetuning, tiny_pretraining
 
     buckets.write("gs://lab/corpus/part/text.gz", gzip.compress(corpus.read_bytes()))
     for end in b"\0\n\r-":
-        buckets.Shelf("gs://lab").put("bytes", content := b"\r\n\n\r" + bytes([end]))
-        assert buckets.Shelf("gs://lab").get("bytes") == content
+        buckets.Directory("gs://lab").write_bytes("bytes", content := b"\r\n\n\r" + bytes([end]))
+        assert buckets.Directory("gs://lab").read_bytes("bytes") == content
     buckets.upload(table, "gs://lab/table.csv")
     run = tiny_pretraining("gs://lab/corpus/", "gs://lab/run", {"data.cache": "gs://lab/cache"})
     found = {"parts": [on_machine(f"part{n}", lmjax.PrepareConfig(**vars(run), parts=2, part=n)) for n in (1, 0)]}
@@ -75,9 +75,11 @@ with server.create_server("127.0.0.1", 9023, in_memory=True, default_bucket="lab
     found["first"], found["again"] = on_machine("a", run), on_machine("b", run)
     found["other"] = on_machine("b", lmjax.override(run, {"train.seed": 1}))
     found["taken"] = on_machine("b", lmjax.override(run, {"data.train": "gs://lab/absent"}))
-    found["names"] = [blob.inside("gs://lab/run") for blob in buckets.blobs("gs://lab/run")]
+    found["names"] = [blob.relative_to("gs://lab/run") for blob in buckets.list_blobs("gs://lab/run")]
 
-    buckets.delete([*buckets.blobs("gs://lab/run/model"), *buckets.blobs("gs://lab/run/checkpoints/12/optimizer")])
+    buckets.delete(
+        [*buckets.list_blobs("gs://lab/run/model"), *buckets.list_blobs("gs://lab/run/checkpoints/12/optimizer")]
+    )
     lmjax.load("gs://lab/run").save(scratch / "checkpoint")
 
     bucket_lock.RENEWAL_SECONDS = 0.2
@@ -85,10 +87,10 @@ with server.create_server("127.0.0.1", 9023, in_memory=True, default_bucket="lab
         found["second"] = on_machine("c", run)
     with suppress(lmjax.RunError), open_folder("gs://lab/silent") as folder:
         (folder.path / "result.json").touch()
-        while locks := buckets.blobs("gs://lab/silent"):  # as a newcomer does with a lock that has expired
+        while locks := buckets.list_blobs("gs://lab/silent"):  # as a newcomer does with a lock that has expired
             buckets.delete(locks)
             time.sleep(0.5)
-    found["silent"] = [blob.name for blob in buckets.blobs("gs://lab/silent")]
+    found["silent"] = [blob.name for blob in buckets.list_blobs("gs://lab/silent")]
 
     bucket_lock.EXPIRY_SECONDS = 1
     buckets.write(f"gs://lab/run/.locks/{'0' * 32}", b"of a run that was killed")
@@ -96,10 +98,10 @@ with server.create_server("127.0.0.1", 9023, in_memory=True, default_bucket="lab
     for place in ("checkpoints", "checkpoints/mine", "checkpoints/11", "checkpoints/4", "model", ".locks"):
         buckets.write(f"gs://lab/run/{place}/notes.txt", b"mine")
     found["resumed"] = on_machine("c", lmjax.override(run, {"train.keep_checkpoints": 1}))
-    found["after"] = [blob.inside("gs://lab/run") for blob in buckets.blobs("gs://lab/run")]
+    found["after"] = [blob.relative_to("gs://lab/run") for blob in buckets.list_blobs("gs://lab/run")]
     lmjax.load("gs://lab/run").save(scratch / "model")
     found["tuned"] = on_machine(
         "d", tiny_finetuning("gs://lab/run", "gs://lab/table.csv", "gs://lab/tuned", {"train.steps": 2})
     )
-    found["report"] = [blob.name for blob in buckets.blobs("gs://lab/tuned/report")]
+    found["report"] = [blob.name for blob in buckets.list_blobs("gs://lab/tuned/report")]
 print(json.dumps(found))

@@ -26,8 +26,8 @@ from lmjax.data.corpus.documents import (
     read_passages,
 )
 from lmjax.data.files import File, stored_size
-from lmjax.io.buckets import Shelf
-from lmjax.io.workers import in_workers
+from lmjax.io.buckets import Directory
+from lmjax.io.workers import run_in_workers
 from lmjax.tokenizers.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class _Job(NamedTuple):
 class Shards:
     source: Source
     tokenizer: Tokenizer
-    shelf: Shelf
+    shelf: Directory
 
     @property
     def id_type(self) -> str:
@@ -88,14 +88,14 @@ class Shards:
         if not jobs:
             return
         logger.info(
-            f"Tokenizing into {self.shelf.place}{f', beside {len(names):,} files that are there' * bool(names)}."
+            f"Tokenizing into {self.shelf.location}{f', beside {len(names):,} files that are there' * bool(names)}."
         )
         size = sum(stored_size(file) for job in jobs for file in job.files)
         workers = min(workers, 1 + size // _WORKER_BYTES)
         cores = math.ceil(workers / len(jobs))
         jobs = [x._replace(first=x.first + n * x.stride, stride=x.stride * cores) for x in jobs for n in range(cores)]
         tokens, logged = 0, time.monotonic()
-        for count in in_workers(self._work, jobs, workers) if workers > 1 else chain(*map(self._work, jobs)):
+        for count in run_in_workers(self._work, jobs, workers) if workers > 1 else chain(*map(self._work, jobs)):
             tokens += count
             if time.monotonic() - logged > 30:
                 logger.info(f"{tokens:,} tokens so far.")
@@ -112,13 +112,13 @@ class Shards:
         try:
             return self._load(name)
         except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
-            logger.warning(f"{self.shelf.place}/{name} is damaged, and is made again.")
-            self.shelf.discard(name)
+            logger.warning(f"{self.shelf.location}/{name} is damaged, and is made again.")
+            self.shelf.delete(name)
             self.make(workers)
             return self._load(name)
 
     def _load(self, name: str) -> Shard:
-        with np.load(io.BytesIO(self.shelf.get(name))) as arrays:
+        with np.load(io.BytesIO(self.shelf.read_bytes(name))) as arrays:
             return Shard(*(arrays[field] for field in Shard._fields))
 
     def _groups(self) -> list[list[File]]:
@@ -142,9 +142,9 @@ class Shards:
                 continue
             shard, data = self._tokenize(passages), io.BytesIO()
             np.savez(data, **shard._asdict())
-            self.shelf.put(name, data.getvalue())
+            self.shelf.write_bytes(name, data.getvalue())
             yield len(shard.ids)
-        self.shelf.put(f"{job.group}-{count}.end", b"")
+        self.shelf.write_bytes(f"{job.group}-{count}.end", b"")
 
     def _tokenize(self, passages: list[Passage]) -> Shard:
         ids, starts, keys = [np.zeros(0, self.id_type)], [np.zeros(0, np.uint8)], []

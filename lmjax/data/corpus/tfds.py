@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from lmjax.common.errors import UserError, require
 from lmjax.io import limits
-from lmjax.io.buckets import Blob, blobs, is_remote
-from lmjax.io.model_files import load_json, read_whole
+from lmjax.io.buckets import Blob, is_remote, list_blobs
+from lmjax.io.model_files import load_json, read_small_file
 from lmjax.io.tfrecord import record_checksum
 
 PREFIX = "tfds:"
@@ -292,12 +292,12 @@ def _folder(*parts: str) -> str:
 
 
 def _glob(folder: str, pattern: str) -> list[Path | Blob]:
-    return [*blobs(f"{folder}/{pattern}")] if is_remote(folder) else [*sorted(Path(folder).glob(pattern))]
+    return [*list_blobs(f"{folder}/{pattern}")] if is_remote(folder) else [*sorted(Path(folder).glob(pattern))]
 
 
 def _read(file: Path | Blob) -> bytes:
     with _on_disk(file) as path:
-        return read_whole(path)
+        return read_small_file(path)
 
 
 def _json(file: Path | Blob, key: str) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from lmjax.data.corpus.held_out import held_out_spans, move_to_end, spans_betwee
 from lmjax.data.corpus.shards import Shards, Source
 from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.data.reading import Omission
-from lmjax.io.buckets import Shelf, is_remote
-from lmjax.io.cache import CACHE_VERSION, cache_folder, cached, entry_name
+from lmjax.io.buckets import Directory, is_remote
+from lmjax.io.cache import CACHE_VERSION, cache_folder, entry_name, load_or_build
 from lmjax.io.model_files import read_json
 from lmjax.io.storage import write_json
 from lmjax.tokenizers.loading import load_tokenizer
@@ -59,7 +59,7 @@ def cached_tokenizer(
     `any_script` is a word vocabulary's setting of that name.
     """
     key = [corpus_key, asdict(config), any_script]
-    shelf = Shelf(f"{cache.shared}/tokenizers/{entry_name(key)}")
+    shelf = Directory(f"{cache.shared}/tokenizers/{entry_name(key)}")
 
     def train(folder: Path) -> None:
         if isinstance(config, VocabularyConfig):
@@ -73,13 +73,13 @@ def cached_tokenizer(
         if SETTINGS_FILE in (names := shelf.names()):
             folder.mkdir()
             for name in names:
-                (folder / name).write_bytes(shelf.get(name))
+                (folder / name).write_bytes(shelf.read_bytes(name))
             return
         train(folder)
         for file in sorted(folder.iterdir(), key=lambda file: file.name == SETTINGS_FILE):
-            shelf.put(file.name, file.read_bytes())
+            shelf.write_bytes(file.name, file.read_bytes())
 
-    return cached(cache.local / "tokenizers", key, fetch_or_train if shelf.remote else train, load_tokenizer)
+    return load_or_build(cache.local / "tokenizers", key, fetch_or_train if shelf.is_remote else train, load_tokenizer)
 
 
 class TokenizedText(NamedTuple):
@@ -103,20 +103,20 @@ class CachedTokens:
         self.parent = cache.local / "tokens"
         self.workers = workers
         self.holds_out = holds_out
-        self.shards = Shards(source, tokenizer, Shelf(f"{cache.shared}/shards/{entry_name(self.key)}"))
+        self.shards = Shards(source, tokenizer, Directory(f"{cache.shared}/shards/{entry_name(self.key)}"))
 
     def prepare(self, part: int, parts: int) -> bool:
         """Makes one machine's shards, and says whether all are made."""
         joined = self.parent / entry_name(self.key)
-        if joined.exists() and not self.shards.shelf.remote:
+        if joined.exists() and not self.shards.shelf.is_remote:
             return True
         self.shards.make(self.workers, part, parts)
         return self.shards.listed() is not None or joined.exists()
 
     def open(self) -> TokenizedText:
-        text = cached(self.parent, self.key, self._build, _open)
-        if not self.shards.shelf.remote:
-            shutil.rmtree(self.shards.shelf.place, ignore_errors=True)
+        text = load_or_build(self.parent, self.key, self._build, _open)
+        if not self.shards.shelf.is_remote:
+            shutil.rmtree(self.shards.shelf.location, ignore_errors=True)
         return text
 
     def _build(self, folder: Path) -> None:

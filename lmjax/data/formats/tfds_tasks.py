@@ -12,7 +12,7 @@ from lmjax.common.errors import UserError, require
 from lmjax.data.corpus.tfds import PREFIX, Dataset, Name, Record, find_dataset, prepared_configs, read_records
 from lmjax.data.formats.conll import sentence_lines
 from lmjax.io.buckets import Blob
-from lmjax.io.cache import cache_folder, cached
+from lmjax.io.cache import cache_folder, load_or_build
 from lmjax.io.model_files import read_json
 from lmjax.io.storage import write_json, write_text
 
@@ -187,7 +187,7 @@ def glue_files(data: str, flag: str) -> Path:
             _whole(folder / task)
         return folder
 
-    return cached(cache_folder() / "tfds", [*map(str, folders.values())], link, open_)
+    return load_or_build(cache_folder() / "tfds", [*map(str, folders.values())], link, open_)
 
 
 def _converted(name: Name, task: str, flag: str) -> Path:
@@ -217,7 +217,7 @@ def _converted(name: Name, task: str, flag: str) -> Path:
         write_json(folder / _SIZES, {file: (folder / file).stat().st_size for file in names.values()})
 
     key = [form.source, names, dataset.info, [_identity(file) for file in chain(*shards.values())]]
-    folder = cached(cache_folder() / "tfds", key, build, _whole)
+    folder = load_or_build(cache_folder() / "tfds", key, build, _whole)
     return folder / names[name.split] if name.split else folder
 
 

@@ -108,7 +108,7 @@ def read_table(
     most = limits.current().field
     for line, cells, whole in _records(path, form, query, options):
         if any(len(cell) > most for cell in cells):
-            raise limits.refusal("field", f"{path}, line {line}", "a cell's length")
+            raise limits.limit_error("field", f"{path}, line {line}", "a cell's length")
         if has_formula_guards:
             cells = [_unguarded(cell) for cell in cells]
             whole = [(_unguarded(name), value and _unguarded(value)) for name, value in whole]

@@ -90,7 +90,7 @@ def read_xlsx(path: Path, query: Query, sheet: str | None) -> Iterator[Record]:
         book[name].reset_dimensions()  # Some writers state a smaller size than the sheet has.
         for line, values in enumerate(book[name].values, 1):
             if line > most:
-                raise limits.refusal("dimension", path, "a row's number")
+                raise limits.limit_error("dimension", path, "a row's number")
             values = [unescape(value) if isinstance(value, str) else value for value in values]
             unnamed = [("", value) for value in values] if query.keep_whole else ()
             yield Record(line, [_sheet_text(value, query) for value in values], unnamed)

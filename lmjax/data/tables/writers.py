@@ -17,7 +17,7 @@ from typing import IO, Any
 from lmjax.common.errors import require
 from lmjax.data.tables.cells import FORMULA_START
 from lmjax.data.tables.typed_formats import cell_text
-from lmjax.io.storage import staged
+from lmjax.io.storage import atomic_write
 
 Rows = Iterable[Sequence[Any]]
 
@@ -39,13 +39,13 @@ def write_table(path: Path, form: str, names: Sequence[str], rows: Rows) -> None
         write_parts(path, json_parts((dict(zip(keys, row, strict=True)) for row in rows), as_array=form == "json"))
     else:
         write = {"xlsx": _write_xlsx, "parquet": _write_parquet}[form]
-        with staged(path) as draft, _open(path, draft) as file:
+        with atomic_write(path) as draft, _open(path, draft) as file:
             write(file, names, rows)
 
 
 def write_parts(path: Path, parts: Iterable[str]) -> None:
     """Writes text as UTF-8, compressed if the name ends in .gz, .bz2 or .xz."""
-    with staged(path) as draft, _open(path, draft) as file:
+    with atomic_write(path) as draft, _open(path, draft) as file:
         for part in parts:
             file.write(part.encode(errors="backslashreplace"))
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from lmjax.common.errors import UserError, require
 from lmjax.interop.hf.model_card import CARD_FILE
-from lmjax.io.model_files import is_inner, load_json, read_json, read_whole
+from lmjax.io.model_files import load_json, read_json, read_small_file, stays_in_folder
 from lmjax.io.storage import write_text
 
 logger = logging.getLogger(__name__)
@@ -246,7 +246,7 @@ def _modules(folder: Path) -> list[tuple[str, str]]:
             continue
         kind = str(entry.get("type")).rpartition(".")[2]
         path = str(entry.get("path") or "")
-        if is_inner(path) and path.isprintable():
+        if stays_in_folder(path) and path.isprintable():
             modules.append((kind, path))
     return modules
 
@@ -262,7 +262,7 @@ def _transformer_folder(folder: Path) -> str:
 def _json_or_none(path: Path) -> Any:
     """Reads a JSON file, if it can. A damaged file is reported when the model is loaded."""
     with suppress(UserError):
-        return load_json(read_whole(path), path)
+        return load_json(read_small_file(path), path)
     return None
 
 

@@ -25,7 +25,7 @@ _LOCK = ".lock"
 _READ_BACK = (RUN, RESULT, METRICS, f"{MODEL}/{DESCRIPTION_FILE}")
 
 
-class Folder(NamedTuple):
+class LocalFolder(NamedTuple):
     name: str
     path: Path
     publish: Callable[[], None] = lambda: None
@@ -33,7 +33,7 @@ class Folder(NamedTuple):
 
 
 @contextmanager
-def open_folder(name: str) -> Iterator[Folder]:
+def open_folder(name: str) -> Iterator[LocalFolder]:
     """Opens a folder on a disk or in a bucket. The first host locks it, so that a second run there is refused."""
     open_place = _open_bucket if buckets.is_remote(name) else _open_on_disk
     with open_place(name) as folder:
@@ -45,31 +45,31 @@ def open_folder(name: str) -> Iterator[Folder]:
 
 
 @contextmanager
-def _open_on_disk(name: str) -> Iterator[Folder]:
+def _open_on_disk(name: str) -> Iterator[LocalFolder]:
     path = Path(name).expanduser()
     if hosts.is_first():
         with _locked(path):
-            yield Folder(str(path), path)
+            yield LocalFolder(str(path), path)
         return
     with _scratch_folder(path.name) as copy:
         _copy(str(path), copy)
-        yield Folder(str(path), copy)
+        yield LocalFolder(str(path), copy)
 
 
 @contextmanager
-def _open_bucket(name: str) -> Iterator[Folder]:
+def _open_bucket(name: str) -> Iterator[LocalFolder]:
     url = name.rstrip("/")
     with ExitStack() as stack:
         copy = stack.enter_context(_scratch_folder(Path(url).name))
         if not hosts.is_first():
             _download(url, copy)
-            yield Folder(url, copy)
+            yield LocalFolder(url, copy)
             return
         lock = stack.enter_context(BucketLock(url))
         _download(url, copy)
         publish = _Uploader(url, copy, lock)
         stack.callback(publish)
-        yield Folder(url, copy, publish)
+        yield LocalFolder(url, copy, publish)
 
 
 @contextmanager
@@ -115,7 +115,7 @@ def _copy(name: str, copy: Path) -> None:
 
 def _download(url: str, copy: Path) -> None:
     """What a run reads back, and empty folders for what it only looks for."""
-    found = {blob.inside(url): blob for blob in buckets.blobs(url)}
+    found = {blob.relative_to(url): blob for blob in buckets.list_blobs(url)}
     for name, blob in found.items():
         first, *rest = name.split("/")
         if RUN not in found:
