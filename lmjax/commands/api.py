@@ -28,7 +28,7 @@ from lmjax.models.elmo import ElmoConfig
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.pretraining.config import PretrainConfig
-from lmjax.pretraining.corpus import CorpusConfig, DataConfig
+from lmjax.pretraining.data_config import CorpusConfig, DataConfig
 from lmjax.pretraining.objectives.bidirectional_lm import BidirectionalLMConfig
 from lmjax.pretraining.objectives.causal_lm import CausalLMConfig
 from lmjax.pretraining.objectives.custom import CustomObjective

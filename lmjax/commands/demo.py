@@ -14,6 +14,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from lmjax.commands.pretrain import pretrain
 from lmjax.common.errors import UserError, require
 from lmjax.config.presets import preset
 from lmjax.config.settings import settings
@@ -23,7 +24,6 @@ from lmjax.finetuning.run import finetune_task
 from lmjax.inference.loading import load
 from lmjax.io.outputs import output_path
 from lmjax.io.storage import write_text
-from lmjax.pretraining.run import pretrain
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from lmjax.display.figures import PICTURE_SUFFIXES
 from lmjax.inference.loading import load
 from lmjax.inference.model import Matrix
 from lmjax.io.outputs import output_file, output_path
-from lmjax.word_vectors.search import Term, WordVectors, direction, nearest, parse_sum
+from lmjax.word_vectors.search import Term, WordVectors, nearest_words, parse_sum, query_vector
 
 _MOST_DRAWN = 400
 _TABLE_WIDTH = 100
@@ -56,7 +56,9 @@ def neighbors(config: NeighborsConfig) -> dict[str, Any]:
     if config.analogy:
         a, b, c = config.analogy
         queries[f"{b}-{a}+{c}"] = [(1, b), (-1, a), (1, c)]
-    found = {query: nearest(vectors, terms, config.top_k, config.restrict_vocab) for query, terms in queries.items()}
+    found = {
+        query: nearest_words(vectors, terms, config.top_k, config.restrict_vocab) for query, terms in queries.items()
+    }
     _show_side_by_side({_title(queries[query]): near for query, near in found.items()})
     listed = {query: [{"word": word, "cosine": cosine} for word, cosine in near] for query, near in found.items()}
     if picture:
@@ -95,10 +97,10 @@ def _show_side_by_side(found: Mapping[str, Sequence[tuple[str, float]]]) -> None
 
 def _draw(path: Path, vectors: WordVectors, queries: Sequence[Sequence[Term]], found: Sequence[Sequence[str]]) -> None:
     """A word that is near several queries is drawn once, in the first one's colour."""
-    from lmjax.word_vectors.picture import Point, draw_map
+    from lmjax.word_vectors.word_map import Point, draw_map
 
     points = {
-        _title(terms): Point(_title(terms), direction(vectors, terms), n, True) for n, terms in enumerate(queries)
+        _title(terms): Point(_title(terms), query_vector(vectors, terms), n, True) for n, terms in enumerate(queries)
     }
     for group, words in enumerate(found):
         for word in words:

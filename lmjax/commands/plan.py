@@ -18,7 +18,7 @@ from lmjax.models.static_encoder import VectorsConfig
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.weights import count_parameters
 from lmjax.pretraining.config import PretrainConfig
-from lmjax.pretraining.run import method_of
+from lmjax.pretraining.recipes.catalog import abstract_objective
 from lmjax.training.chips import Chip
 from lmjax.training.collectives import collectives
 from lmjax.training.devices import default_shards, fastest_dtype
@@ -98,7 +98,7 @@ def _phase_shares(config: PlanConfig) -> dict[float, float]:
 
 def _plan_phase(config: PlanConfig, topology: Topology, progress: float) -> Phase:
     dtype = config.dtype or (fastest_dtype() if config.topology == "local" else "bfloat16")
-    objective = method_of(config).rehearsal(config, dtype, len(topology.devices))
+    objective = abstract_objective(config, dtype, len(topology.devices))
     train = config.train
     if topology.machine_size and not train.fsdp:
         train = replace(train, fsdp=default_shards(objective.shapes, len(topology.devices), topology.machine_size))

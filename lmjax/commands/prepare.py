@@ -7,7 +7,7 @@ from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.io.buckets import is_remote
 from lmjax.pretraining.config import PretrainConfig
-from lmjax.pretraining.run import method_of
+from lmjax.pretraining.recipes.catalog import recipe_for
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def prepare(config: PrepareConfig) -> dict[str, Any]:
     """`complete` says whether every part is done. `tokens` is known then, unless the cache is a bucket."""
     require(0 <= config.part < config.parts, "`part` must be from 0 to under `parts`.")
     config.check()
-    pairs = method_of(config).tokenizers(config)
+    pairs = recipe_for(config).tokenizers(config)
     complete = all([text.prepare(tokenizer, config.part, config.parts) for text, tokenizer in pairs])  # noqa: C419
     counted = complete and not is_remote(config.data.cache)
     tokens = sum(len(text.tokens(tokenizer).stream) for text, tokenizer in pairs) if counted else None

@@ -25,10 +25,10 @@ from lmjax.inference.loading import load
 from lmjax.inference.model import Model
 from lmjax.inference.predictor import Tally
 from lmjax.io.outputs import output_file, output_path
+from lmjax.probes.attention_page import write_page
 from lmjax.probes.cloze import SKIPS, cloze_scores, rank_answers
 from lmjax.probes.eisner import best_tree
 from lmjax.probes.heads import attentions, head_scores
-from lmjax.probes.page import write_page
 from lmjax.probes.syntax import CHAINS, attachment_scores, impacts
 from lmjax.tasks.tag import Passage, Tag
 from lmjax.tokenizers.tokenizer import Encoding, Framed

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 COMMANDS = {
-    "pretrain": ("pretraining.run", "train an encoder on raw text"),
+    "pretrain": ("commands.pretrain", "train an encoder on raw text"),
     "prepare": ("commands.prepare", "tokenize a corpus ahead of pretraining"),
     "plan": ("commands.plan", "compile a run for GPUs or a TPU slice, and say whether it fits"),
     "finetune": ("finetuning.sweep", "train an encoder on a task, and score it"),

@@ -8,7 +8,7 @@ from lmjax.config.settings import settings
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.pretraining.corpus import CorpusConfig, DataConfig
+from lmjax.pretraining.data_config import CorpusConfig, DataConfig
 from lmjax.pretraining.objectives.bidirectional_lm import BidirectionalLMConfig
 from lmjax.pretraining.objectives.causal_lm import CausalLMConfig
 from lmjax.pretraining.objectives.custom import CustomObjective
@@ -21,12 +21,14 @@ from lmjax.tokenizers.word_tokenizer import VocabularyConfig
 from lmjax.training.config import TrainConfig
 from lmjax.training.devices import DTypeName
 
-TransformerObjective = MaskedLMConfig | ReplacedTokenConfig | CausalLMConfig | SpanCorruptionConfig | CustomObjective
+_TransformerObjectiveConfig = (
+    MaskedLMConfig | ReplacedTokenConfig | CausalLMConfig | SpanCorruptionConfig | CustomObjective
+)
 
 VectorsObjective = Word2VecConfig | GloveConfig | SpectralConfig
 
 _SECTIONS: dict[Any, tuple[type, ...]] = {
-    TransformerObjective: (DataConfig, TokenizerConfig, TransformerConfig),
+    _TransformerObjectiveConfig: (DataConfig, TokenizerConfig, TransformerConfig),
     VectorsObjective: (CorpusConfig, VocabularyConfig, VectorsConfig),
     BidirectionalLMConfig: (DataConfig, VocabularyConfig, ElmoConfig),
 }
@@ -39,7 +41,9 @@ class PretrainConfig:
     data: DataConfig | CorpusConfig = field(default_factory=DataConfig)
     tokenizer: TokenizerConfig | VocabularyConfig = field(default_factory=TokenizerConfig)
     model: TransformerConfig | ElmoConfig | VectorsConfig = field(default_factory=TransformerConfig)
-    objective: TransformerObjective | BidirectionalLMConfig | VectorsObjective = field(default_factory=MaskedLMConfig)
+    objective: _TransformerObjectiveConfig | BidirectionalLMConfig | VectorsObjective = field(
+        default_factory=MaskedLMConfig
+    )
     train: TrainConfig = field(default_factory=lambda: TrainConfig(epochs=1, learning_rate=1e-4))
     init: str | None = None
     """A model to go on from. It supplies the shape, the tokenizer and the weights; the config supplies the recipe."""

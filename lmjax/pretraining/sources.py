@@ -25,7 +25,7 @@ from lmjax.models.encoders import NOUNS, EncoderConfig
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.models.weights import fingerprint_weights
 from lmjax.pretraining.config import PretrainConfig
-from lmjax.pretraining.corpus import Text, find_text_files
+from lmjax.pretraining.text_corpus import TextCorpus, find_text_files
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.workdir.run_folder import Workdir, open_workdir
 from lmjax.workdir.run_record import read_data_record
@@ -58,9 +58,9 @@ class Tokens(NamedTuple):
 class Sources:
     """A pretraining run's corpora, and the model that it starts from, if any."""
 
-    train: list[Text]
+    train: list[TextCorpus]
     """One corpus, or with a temperature one for each entry of `data.train`."""
-    eval: list[Text]
+    eval: list[TextCorpus]
     start: Model | None
     holds_out: bool
     """Whether a part of the training text is set aside to be scored."""
@@ -82,7 +82,7 @@ class Sources:
         eval_files = find_text_files(data.eval, "`data.eval`") if data.eval else []
         dropped: set[File] = set()
 
-        def corpus(patterns: Sequence[str], flag: str, files: list[File]) -> Text:
+        def corpus(patterns: Sequence[str], flag: str, files: list[File]) -> TextCorpus:
             if flag == "`data.train`" and not has_first_rules:
                 kept = _without(files, eval_files)
                 has_other_corpora = bool(_without(train_files, eval_files))
@@ -94,7 +94,7 @@ class Sources:
                 kept = kept or files
                 dropped.update(set(files) - set(kept))
                 files = kept
-            return Text(
+            return TextCorpus(
                 f"{flag}={' '.join(patterns)}",
                 files,
                 data,
@@ -104,7 +104,7 @@ class Sources:
                 workers=config.train.threads,
             )
 
-        def corpora(patterns: Sequence[str], flag: str, files: list[File]) -> list[Text]:
+        def corpora(patterns: Sequence[str], flag: str, files: list[File]) -> list[TextCorpus]:
             if getattr(data, "temperature", None) is None and patterns:
                 return [corpus(patterns, flag, files)]
             return [corpus([pattern], flag, find_text_files([pattern], flag)) for pattern in patterns]
@@ -116,7 +116,7 @@ class Sources:
         return cls(train, held_out, start, holds_out, recorded["rules_version"], contents, len(dropped))
 
     @property
-    def texts(self) -> list[Text]:
+    def texts(self) -> list[TextCorpus]:
         return [*self.train, *self.eval]
 
     @property
@@ -137,7 +137,7 @@ class Sources:
         }
         return open_workdir(config.workdir or _DEFAULT_WORKDIR, config, contents | more, ["data.cache"], data)
 
-    def tokens(self, tokenizer_of: Callable[[Text], Tokenizer]) -> Tokens:
+    def tokens(self, tokenizer_of: Callable[[TextCorpus], Tokenizer]) -> Tokens:
         """Tokenizes each text, or finds it in the cache, and sets the held-out tokens apart."""
         train = []
         held_out = []
@@ -197,7 +197,7 @@ def _without(files: Sequence[File], others: Sequence[File]) -> list[File]:
     return [file for file in files if identity(file) not in excluded]
 
 
-def _hash_of_files(files: Sequence[File], texts: Sequence[Text]) -> str | None:
+def _hash_of_files(files: Sequence[File], texts: Sequence[TextCorpus]) -> str | None:
     """Gives the hash of all of a flag's files. A corpus of the same files has computed it already."""
     if not files:
         return None

@@ -12,7 +12,7 @@ import numpy as np
 from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.pretraining.objectives.spectral import spectral_vectors
 from lmjax.pretraining.objectives.vector_configs import SpectralConfig
-from lmjax.word_vectors.corpus import WordCorpus
+from lmjax.word_vectors.word_corpus import WordCorpus
 
 _MOST_TOKENS = 50_000_000
 _SPECTRAL = SpectralConfig(window=2, iterations=4)

@@ -11,7 +11,7 @@ from lmjax.data.formats.lama import MASK, Fact
 from lmjax.inference.fill_mask import Guesser
 from lmjax.inference.model import Model
 from lmjax.inference.predictor import Tally
-from lmjax.probes.progress import logged
+from lmjax.probes.progress import with_progress
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 
 SKIPS = {
@@ -47,7 +47,9 @@ def rank_answers(model: Model, facts: Sequence[Fact], tally: Tally | None = None
         for index in asked:
             tally.add([texts[index]])
     masks = sum(int((texts[index].ids == model.tokenizer.specials.mask).sum()) for index in asked)
-    for number, column, scores in logged(guesser(model.weights, [texts[index] for index in asked]), masks, "masks"):
+    for number, column, scores in with_progress(
+        guesser(model.weights, [texts[index] for index in asked]), masks, "masks"
+    ):
         index = asked[number]
         if column == np.argmax(texts[index].ids == model.tokenizer.specials.mask):
             outcomes[index] = len(scores) - int((scores < scores[answers[index][0]]).sum())

@@ -15,7 +15,7 @@ from lmjax.data.formats.trees import ROOT, Tree
 from lmjax.inference.batching import BatchRunner
 from lmjax.inference.model import Model
 from lmjax.models.transformer import ATTENTION, Transformer
-from lmjax.probes.progress import logged
+from lmjax.probes.progress import with_progress
 from lmjax.tokenizers.tokenizer import Framed
 
 DIRECTIONS = ("dependent_to_head", "head_to_dependent")
@@ -69,7 +69,7 @@ def head_scores(model: Model, trees: Sequence[Tree], texts: Sequence[Framed]) ->
     longest = max(len(tree.words) for tree in trees)
     offsets = sorted(range(-longest, longest + 1), key=lambda offset: (abs(offset), -offset))  # the nearest wins a tie
     hits: dict[str, _Hits] = {}
-    for index, weights in logged(attentions(model, texts), len(texts), "sentences"):
+    for index, weights in with_progress(attentions(model, texts), len(texts), "sentences"):
         tree = trees[index]
         attended = _most_attended(weights, texts[index].words)
         for word, (head, relation) in enumerate(zip(tree.heads, tree.relations, strict=True)):

@@ -15,7 +15,7 @@ from lmjax.common.arrays import Array, Inputs, Params, Values
 from lmjax.inference.batching import BatchRunner
 from lmjax.inference.model import Model
 from lmjax.models.readout import read_layers
-from lmjax.probes.progress import logged
+from lmjax.probes.progress import with_progress
 from lmjax.tasks.tag import Passage, Tag
 from lmjax.tasks.task import Window
 
@@ -50,7 +50,7 @@ def layer_scores(model: Model, task: Tag, train: Sequence[Passage], dev: Sequenc
 
     scores = [
         score(fit_linear(layer[: len(tags)], tags, classes)(layer[len(tags) :]))
-        for layer in logged(vectors, len(vectors), "layers")
+        for layer in with_progress(vectors, len(vectors), "layers")
     ]
     return {
         "metric": metric,
@@ -75,7 +75,7 @@ def word_vectors(model: Model, windows: Sequence[Window]) -> np.ndarray:
 
     results = BatchRunner(read, model.config.max_length).run(model.params, [window.text for window in windows])
     found = ((index, layers[row, columns]) for packed, layers in results for index, row, _, columns in packed.places())
-    for index, layers in logged(found, len(windows), "windows"):
+    for index, layers in with_progress(found, len(windows), "windows"):
         vectors[:, starts[index] : starts[index + 1]] = layers[scored[index]].swapaxes(0, 1)
     return vectors
 

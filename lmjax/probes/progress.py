@@ -12,7 +12,7 @@ T = TypeVar("T")
 _SECONDS = 15
 
 
-def logged(items: Iterable[T], total: int, noun: str) -> Iterator[T]:
+def with_progress(items: Iterable[T], total: int, noun: str) -> Iterator[T]:
     last = time.monotonic()
     for done, item in enumerate(items, 1):
         if time.monotonic() - last > _SECONDS:

@@ -13,7 +13,7 @@ from lmjax.data.formats.trees import ROOT, Tree
 from lmjax.inference.batching import BatchRunner, Chunk
 from lmjax.inference.model import Model
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.probes.progress import logged
+from lmjax.probes.progress import with_progress
 from lmjax.tokenizers.tokenizer import Framed
 
 CHAINS = {
@@ -44,7 +44,7 @@ def impacts(model: Model, texts: Sequence[Framed], layer: int = -1) -> list[np.n
     ]
     alone = {}
     found = _masked_vectors(model, ((texts[index], words) for index, words in copies), layer)
-    for (index, words), vectors in zip(copies, logged(found, len(copies), "masked copies"), strict=True):
+    for (index, words), vectors in zip(copies, with_progress(found, len(copies), "masked copies"), strict=True):
         if len(words) == 1:
             alone[words[0]] = vectors[0]
             continue

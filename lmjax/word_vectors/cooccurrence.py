@@ -17,7 +17,7 @@ from lmjax.io.cache import load_or_build
 from lmjax.io.model_files import read_json
 from lmjax.io.storage import write_json
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD
-from lmjax.word_vectors.corpus import WordCorpus
+from lmjax.word_vectors.word_corpus import WordCorpus
 
 logger = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ class Side(NamedTuple):
     bias_sums: np.ndarray
 
 
-def learn_pairs(
+def train_on_pairs(
     words: Side, contexts: Side, pairs: np.ndarray, rate: float, max_count: float, power: float
 ) -> tuple[float, float]:
     """Takes a step on `weight * error**2 / 2` for both cells of each pair. Gives that loss's sum and the cells."""

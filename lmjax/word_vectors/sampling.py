@@ -10,7 +10,7 @@ from numba import njit
 
 from lmjax.data.corpus.token_stream import TokenStream
 
-ROW = 256
+ROW_LENGTH = 256
 """Tokens in a row."""
 _ONE = 2**32  # a chance of 1
 
@@ -80,21 +80,24 @@ def _below(bits: np.uint64, limit: int) -> Any:
 
 
 @njit(nogil=True, cache=True)
-def row_sizes(sampler: Sampler, starts: np.ndarray) -> np.ndarray:
+def count_row_words(sampler: Sampler, starts: np.ndarray) -> np.ndarray:
     """Each row's words before subsampling."""
     counts = np.zeros(len(starts), np.int32)
     for row, start in enumerate(starts):
-        for word in sampler.ids[start : start + ROW]:
+        for word in sampler.ids[start : start + ROW_LENGTH]:
             counts[row] += sampler.keep[word] > 0
     return counts
 
 
 @njit(nogil=True, cache=True)
-def draw(sampler: Sampler, starts: np.ndarray, keys: np.ndarray) -> Examples:
+def draw_examples(sampler: Sampler, starts: np.ndarray, keys: np.ndarray) -> Examples:
     ids, paragraphs, keep, aliases, window, negatives = sampler
-    targets, reach = np.zeros((len(starts), ROW, 1 + negatives), np.int32), np.zeros((len(starts), ROW, 2), np.int32)
+    targets, reach = (
+        np.zeros((len(starts), ROW_LENGTH, 1 + negatives), np.int32),
+        np.zeros((len(starts), ROW_LENGTH, 2), np.int32),
+    )
     for row, start in enumerate(starts):
-        end, following = min(start + ROW, len(ids)), np.searchsorted(paragraphs, start, side="right")
+        end, following = min(start + ROW_LENGTH, len(ids)), np.searchsorted(paragraphs, start, side="right")
         first = count = 0
         while start < end:
             stop = min(paragraphs[following], end) if following < len(paragraphs) else end

@@ -11,7 +11,7 @@ import numpy as np
 
 from lmjax.data.formats.word_sets import Analogy, RatedPair
 from lmjax.metrics.classification import pearson, percent, spearman
-from lmjax.word_vectors.search import WordVectors, unit
+from lmjax.word_vectors.search import WordVectors, normalize
 
 _TRIES = 5  # gensim looks no further for an answer that is not a given word in another case
 _MOST_COSINES = 1 << 23
@@ -21,8 +21,8 @@ def score_similarity(vectors: WordVectors, pairs: Sequence[RatedPair], limit: in
     """Correlations over the pairs whose words are both among the first `limit`."""
     index = _caseless(vectors.words[:limit])
     known = [pair for pair in pairs if _key(pair.first) in index and _key(pair.second) in index]
-    first = unit(vectors.matrix[[index[_key(pair.first)] for pair in known]])
-    second = unit(vectors.matrix[[index[_key(pair.second)] for pair in known]])
+    first = normalize(vectors.matrix[[index[_key(pair.first)] for pair in known]])
+    second = normalize(vectors.matrix[[index[_key(pair.second)] for pair in known]])
     ratings, cosines = [pair.rating for pair in known], [x @ y for x, y in zip(first, second, strict=True)]
     correlations = {"spearman": spearman(ratings, cosines), "pearson": pearson(ratings, cosines)}
     return correlations | _coverage(len(known), len(pairs))
@@ -30,7 +30,7 @@ def score_similarity(vectors: WordVectors, pairs: Sequence[RatedPair], limit: in
 
 def score_analogies(vectors: WordVectors, sections: Mapping[str, Sequence[Analogy]], limit: int) -> dict[str, Any]:
     """Accuracy over the questions whose four words are among the first `limit`, which are also the candidates."""
-    index, units = _caseless(vectors.words[:limit]), unit(vectors.matrix[:limit])
+    index, units = _caseless(vectors.words[:limit]), normalize(vectors.matrix[:limit])
     stand_ins = np.array([index[_key(word)] for word in vectors.words[:limit]])
     counts, step = {}, max(_MOST_COSINES // len(units), 1)
     for name, questions in sections.items():

@@ -37,15 +37,15 @@ class WordVectors:
 
     def similarity(self, first: str, second: str) -> float:
         """The cosine of two words."""
-        return float(unit(self[first]) @ unit(self[second]))
+        return float(normalize(self[first]) @ normalize(self[second]))
 
     def neighbors(self, word: str, top_k: int = 8) -> list[tuple[str, float]]:
         """The nearest other words with their cosines, nearest first."""
-        return nearest(self, [(1, word)], top_k)
+        return nearest_words(self, [(1, word)], top_k)
 
     def analogy(self, a: str, b: str, c: str, top_k: int = 8) -> list[tuple[str, float]]:
         """`a` is to `b` as `c` is to what? The other words nearest to b - a + c."""
-        return nearest(self, [(1, b), (-1, a), (1, c)], top_k)
+        return nearest_words(self, [(1, b), (-1, a), (1, c)], top_k)
 
     @cached_property
     def _index(self) -> dict[str, int]:
@@ -72,22 +72,22 @@ class WordVectors:
         return row
 
 
-def unit(vectors: np.ndarray) -> np.ndarray:
+def normalize(vectors: np.ndarray) -> np.ndarray:
     """Each vector scaled to length 1. Zeros stay zeros."""
     return vectors / _lengths(vectors)[..., None]
 
 
-def direction(vectors: WordVectors, terms: Sequence[Term]) -> np.ndarray:
+def query_vector(vectors: WordVectors, terms: Sequence[Term]) -> np.ndarray:
     """The sum of the words' unit vectors, as a unit vector."""
-    return unit(np.sum([sign * unit(vectors[word]) for sign, word in terms], axis=0))
+    return normalize(np.sum([sign * normalize(vectors[word]) for sign, word in terms], axis=0))
 
 
-def nearest(
+def nearest_words(
     vectors: WordVectors, terms: Sequence[Term], top_k: int, limit: int | None = None
 ) -> list[tuple[str, float]]:
     """The words nearest to a sum, among the first `limit`, leaving out those that were summed."""
     require(top_k > 0, f"top_k must be positive, not {top_k}.")
-    cosines = vectors.matrix[:limit] @ direction(vectors, terms) / vectors._lengths[:limit]
+    cosines = vectors.matrix[:limit] @ query_vector(vectors, terms) / vectors._lengths[:limit]
     given = {vectors._row(word) for _, word in terms}
     best = np.argsort(-cosines, kind="stable")[: top_k + len(given)].tolist()
     return [(vectors.words[row], float(cosines[row])) for row in best if row not in given][:top_k]

@@ -38,7 +38,7 @@ def _spread(vectors: np.ndarray) -> np.ndarray:
     return scipy.linalg.lu(vectors, permute_l=True, overwrite_a=True, check_finite=False)[0]
 
 
-def root_product(pairs: np.ndarray, vectors: np.ndarray, threads: int) -> np.ndarray:
+def sqrt_counts_matmul(pairs: np.ndarray, vectors: np.ndarray, threads: int) -> np.ndarray:
     """The square roots of a symmetric matrix's cells, times `vectors`.
 
     Each thread streams all the pairs for columns of its own, so the number of threads does not change the result.

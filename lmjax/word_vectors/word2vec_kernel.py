@@ -53,7 +53,7 @@ def _learn(vector: Any, outputs: Any, targets: np.ndarray, index: int, rate: np.
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
-def descend(
+def train_on_examples(
     inputs: Any, outputs: Any, examples: Examples, rate: np.float32, skipgram: bool, divide: bool
 ) -> tuple[float, int]:
     """Takes a step for each example, on tables from `as_rows`. Gives the summed loss and the number of predictions."""

@@ -20,9 +20,9 @@ _CPU_ROWS = {"bert_base": 32}
 
 def random_batches(config: Any, dtype: str, count: int) -> tuple[Any, list[Any]]:
     """A pretraining config's objective on random text, and its first batches."""
-    from lmjax.pretraining.run import method_of
+    from lmjax.pretraining.recipes.catalog import recipe_for
 
-    objective = method_of(config).rehearsal(config, dtype, 1)
+    objective = recipe_for(config).rehearsal(config, dtype, 1)
     return objective, [objective.batch(step, 0.0) for step in range(count)]
 
 

@@ -26,7 +26,7 @@ def test_bert_base_moves_under_1_9_megabytes_a_token_and_the_bound_follows():
 
 
 def test_a_step_on_two_machines_has_no_array_of_all_queries_by_all_keys():
-    from lmjax.pretraining.run import method_of
+    from lmjax.pretraining.recipes.catalog import abstract_objective
     from lmjax.training.hlo import parse_hlo
     from lmjax.training.loop import make_stepper
     from lmjax.training.topologies import find_topology
@@ -36,7 +36,7 @@ def test_a_step_on_two_machines_has_no_array_of_all_queries_by_all_keys():
     sizes = {"data.length": 160, "data.final_length": None, "tokenizer.vocab_size": 500, "train.batch_size": 48}
     config = lmjax.preset("fast_base", shape | sizes | {"model.attention_dropout": 0.1, "train.fsdp": 8})
     topology = find_topology("a100-16")
-    objective = method_of(config).rehearsal(config, "bfloat16", 16)
+    objective = abstract_objective(config, "bfloat16", 16)
     stepper = make_stepper(objective, config.train, topology.devices)
     text = stepper.compile_within(stepper.batch_shapes(objective.batch(0, 0)), topology.usable_memory).program.as_text()
     written = [array.shape for kernel in kernels(parse_hlo(text)) for array in kernel.instruction.results]

@@ -5,7 +5,7 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.pretraining.run import method_of
+from lmjax.pretraining.recipes.catalog import abstract_objective
 from lmjax.training import chips
 from lmjax.training.collectives import collectives, exchanges
 from lmjax.training.loop import make_stepper
@@ -76,7 +76,7 @@ def test_a_device_kind_has_its_makers_teraflops_and_gibibytes(kind, figures):
 @pytest.mark.slow
 def test_a_sharded_step_holds_an_eighth_of_the_state_and_sends_no_activations():
     config, topology = lmjax.preset("bert_base", SMALL | {"train.fsdp": 8}), find_topology("v5e-8")
-    objective = method_of(config).rehearsal(config, "bfloat16", 8)
+    objective = abstract_objective(config, "bfloat16", 8)
     stepper = make_stepper(objective, config.train, topology.devices, topology.pretend)
     compiled = stepper.trace(stepper.batch_shapes(objective.batch(0, 0))).lower().compile()
     state = 3 * 4 * sum(x.size for x in jax.tree.leaves(objective.shapes))
@@ -89,9 +89,7 @@ def test_a_sharded_step_holds_an_eighth_of_the_state_and_sends_no_activations():
 @pytest.mark.parametrize(("preset", "part", "name"), [("elmo", "softmax", "table"), ("cbow", "contexts", "tokens")])
 def test_word_tables_are_split_by_rows_whatever_their_number(preset, part, name):
     config = lmjax.preset(preset, {"tokenizer.vocab_size": 10_002, "train.fsdp": 8})
-    stepper = make_stepper(
-        method_of(config).rehearsal(config, "bfloat16", 8), config.train, find_topology("v5e-8").devices
-    )
+    stepper = make_stepper(abstract_objective(config, "bfloat16", 8), config.train, find_topology("v5e-8").devices)
     table = stepper.shapes.params[part][name]
     assert table.sharding.shard_shape(table.shape) == (1251, table.shape[1])
     assert stepper.exported_shapes.params[part][name].shape[0] == 10_007
@@ -137,7 +135,7 @@ def test_a_step_gets_remat_only_where_it_would_not_fit_and_the_config_leaves_tha
     def compiled(memory, changes):
         sizes = {"model.layers": 2, "model.width": 8, "model.feed_forward": 8, "train.batch_size": 2}
         config = lmjax.preset("gpt_tiny", SMALL | sizes | {"data.length": 8} | changes)
-        objective = method_of(config).rehearsal(config, "float32", 1)
+        objective = abstract_objective(config, "float32", 1)
         stepper = make_stepper(objective, config.train)
         return stepper.compile_within(stepper.batch_shapes(objective.batch(0, 0)), memory)
 

@@ -10,7 +10,7 @@ from lmjax.interop.hf.tensors import link
 from lmjax.models.pretraining_heads import MaskedLanguageModel
 from lmjax.models.weights import Blueprint
 from lmjax.pretraining.objectives.masked_lm import MaskedLM
-from lmjax.pretraining.objectives.transformer_objective import Corpus
+from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus
 from lmjax.training.devices import make_mesh
 from lmjax.training.optimizers import rate_share
 from lmjax.training.step import GradientStepper, gradient
@@ -43,7 +43,7 @@ def pair(tmp_path):
     tokenizer = numbered_tokenizer(tmp_path, VOCAB)
     model = lmjax.load(tmp_path)
     stream = stream_of([90, 30, 140, 25, 60, 200, 45])
-    corpus = Corpus(tokenizer, [stream], [stream], lambda _: 32, batch_size=6, eval_rows=8)
+    corpus = TokenizedCorpus(tokenizer, [stream], [stream], lambda _: 32, batch_size=6, eval_rows=8)
     return MaskedLM(lmjax.MaskedLMConfig(), model.module, corpus, 0, model.weights), model, reference
 
 

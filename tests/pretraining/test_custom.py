@@ -9,7 +9,7 @@ import pytest
 import lmjax
 from lmjax import UserError
 from lmjax.commands.flags import parse
-from lmjax.pretraining.run import method_of
+from lmjax.pretraining.recipes.catalog import abstract_objective
 from lmjax.training.step import gradient
 from tests.support import evaluate, predict, read_rows, report_of, tiny_finetuning, tiny_pretraining, write_rows
 
@@ -74,7 +74,7 @@ def test_an_objective_of_ones_own_is_learned_and_leaves_a_plain_encoder(corpus, 
 
 def test_its_rows_depend_on_their_numbers_alone_and_padding_counts_for_nothing(corpus, tmp_path):
     config = tiny_pretraining(corpus, tmp_path, {"objective": Copy()})
-    objective = method_of(config).rehearsal(config, "float32", 1)
+    objective = abstract_objective(config, "float32", 1)
     whole, part = objective.batch(3, 0.0), objective.batch(3, 0.0, np.array([2, 5]))
     assert len(set(whole["examples"]["noise"])) == 8
     assert part["examples"]["noise"].tolist() == whole["examples"]["noise"][[2, 5]].tolist()
@@ -153,7 +153,7 @@ def test_a_loss_that_couples_rows_is_refused_under_accumulation_and_scored_alike
     corpus, tmp_path, monkeypatch, way
 ):
     config = tiny_pretraining(corpus, tmp_path, {"objective": Coupled(way=way)})
-    objective = method_of(config).rehearsal(config, "float32", 1)
+    objective = abstract_objective(config, "float32", 1)
     halves = jax.tree.map(lambda x: x.reshape(2, -1, *x.shape[1:]), objective.batch(0, 0.0))
 
     def accumulate():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import lmjax
 from lmjax import UserError
 from lmjax.data.corpus.held_out import held_out_spans, move_to_end, spans_between
-from lmjax.pretraining import corpus as corpus_module
+from lmjax.pretraining import text_corpus as corpus_module
 from lmjax.pretraining.recipes import elmo
 from lmjax.pretraining.sources import Sources
 from lmjax.tokenizers.word_tokenizer import WordTokenizer

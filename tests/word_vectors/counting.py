@@ -5,7 +5,7 @@ import numpy as np
 from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.io.cache import digest
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD
-from lmjax.word_vectors.corpus import WordCorpus
+from lmjax.word_vectors.word_corpus import WordCorpus
 
 
 def stream(documents):

@@ -3,13 +3,13 @@ from itertools import combinations
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from lmjax.word_vectors.picture import Point, draw_map, flatten, map_figure
+from lmjax.word_vectors.word_map import Point, draw_map, map_figure, project_to_plane
 
 
 def test_points_that_lie_in_a_plane_keep_their_distances():
     rng = np.random.default_rng(0)
     vectors = rng.normal(size=(10, 2)) @ rng.normal(size=(2, 6))
-    np.testing.assert_allclose(pdist(flatten(vectors)), pdist(vectors), atol=1e-9)
+    np.testing.assert_allclose(pdist(project_to_plane(vectors)), pdist(vectors), atol=1e-9)
 
 
 def test_no_label_covers_another_even_where_words_share_a_spot():

@@ -3,7 +3,7 @@ import pytest
 from gensim.models import KeyedVectors
 
 from lmjax.common.errors import UserError
-from lmjax.word_vectors.search import WordVectors, nearest, parse_sum
+from lmjax.word_vectors.search import WordVectors, nearest_words, parse_sum
 
 WORDS = "king man woman queen Seattle e-mail e mail c++ café - Apple apple".split()
 VECTORS = WordVectors(WORDS, np.random.default_rng(0).normal(size=(len(WORDS), 5)).astype(np.float32))
@@ -15,7 +15,7 @@ def test_neighbors_analogies_and_similarities_are_gensim_s():
     for found, expected in [
         (VECTORS.neighbors("king"), theirs.most_similar("king", topn=8)),
         (VECTORS.analogy("man", "king", "woman", 50), theirs.most_similar(["king", "woman"], ["man"], topn=50)),
-        (nearest(VECTORS, [(1, "café")], 3, limit=5), theirs.most_similar("café", topn=3, restrict_vocab=5)),
+        (nearest_words(VECTORS, [(1, "café")], 3, limit=5), theirs.most_similar("café", topn=3, restrict_vocab=5)),
     ]:
         assert found == [(word, pytest.approx(cosine, abs=1e-6)) for word, cosine in expected]
     assert VECTORS.similarity("king", "queen") == pytest.approx(theirs.similarity("king", "queen"), abs=1e-6)

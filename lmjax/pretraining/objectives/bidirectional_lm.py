@@ -75,7 +75,7 @@ def _read(encoder: Elmo, batch: Batch, carry: Carry, keys: Array | None) -> tupl
     return dropout(top, c.dropout, None if keys is None else split(split(fork(keys, "softmax"), 2), len(top)).T), carry
 
 
-class LanguageModel:
+class BidirectionalLM:
     def __init__(
         self,
         config: BidirectionalLMConfig,

@@ -12,7 +12,7 @@ from lmjax.models.language_model import Writer
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.nn.losses import cross_entropy, weighted
-from lmjax.pretraining.objectives.transformer_objective import Corpus, RowsObjective
+from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus, TransformerObjective
 from lmjax.tokenizers.tokenizer import Frame
 
 
@@ -27,8 +27,10 @@ class CausalLMConfig:
         require(0 <= self.label_smoothing < 1, "`objective.label_smoothing` must be from 0 to under 1.")
 
 
-class CausalLM(RowsObjective):
-    def __init__(self, config: CausalLMConfig, encoder: Transformer, corpus: Corpus, seed: int, given: Params) -> None:
+class CausalLM(TransformerObjective):
+    def __init__(
+        self, config: CausalLMConfig, encoder: Transformer, corpus: TokenizedCorpus, seed: int, given: Params
+    ) -> None:
         super().__init__(encoder, corpus, seed, given)
         self.config, self.module = config, Writer(encoder.config, encoder.dtype, encoder.vocab_size)
         self.blueprint, self.coefficients = Blueprint(self.module, Inputs.blank()), {"causal_lm": 1.0}

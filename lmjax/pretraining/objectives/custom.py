@@ -19,7 +19,7 @@ from lmjax.io.cache import digest
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.nn.losses import weighted, where_weighted
-from lmjax.pretraining.objectives.transformer_objective import Corpus, RowsObjective
+from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus, TransformerObjective
 from lmjax.tokenizers.tokenizer import Tokenizer
 
 _PROBED_ROWS = 4
@@ -56,10 +56,12 @@ class _Model(nn.Module):
         return self.objective(self.encoder(batch["inputs"], keys)[-1], batch["examples"])
 
 
-class CustomRows(RowsObjective):
-    dropped_parts = ("objective",)
+class UserObjective(TransformerObjective):
+    training_only_parts = ("objective",)
 
-    def __init__(self, config: CustomObjective, encoder: Transformer, corpus: Corpus, seed: int, given: Params) -> None:
+    def __init__(
+        self, config: CustomObjective, encoder: Transformer, corpus: TokenizedCorpus, seed: int, given: Params
+    ) -> None:
         super().__init__(encoder, corpus, seed, given)
         self.config, self.module = config, _Model(encoder, config.head(encoder.vocab_size))
         self.blueprint = Blueprint(self.module, self.batch(0, 0.0, np.arange(1)))

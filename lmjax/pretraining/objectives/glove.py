@@ -16,8 +16,8 @@ from lmjax.pretraining.objectives.vector_configs import GloveConfig
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD
 from lmjax.training.config import TrainConfig
 from lmjax.word_vectors.cooccurrence import Cooccurrence, row_totals
-from lmjax.word_vectors.corpus import WordCorpus
-from lmjax.word_vectors.glove_kernel import Side, learn_pairs
+from lmjax.word_vectors.glove_kernel import Side, train_on_pairs
+from lmjax.word_vectors.word_corpus import WordCorpus
 
 _SIDES = ("encoder", "contexts")
 _LARGEST_BATCH, _FEWEST_STEPS = 1 << 18, 8
@@ -63,7 +63,7 @@ class Glove:
 
     def update(self, params: Params, batch: Batch, rate: float) -> tuple[float, float]:
         words, contexts = _sides(params)
-        return learn_pairs(words, contexts, batch["pairs"], rate, self.config.max_count, self.config.power)
+        return train_on_pairs(words, contexts, batch["pairs"], rate, self.config.max_count, self.config.power)
 
     def evaluate(self, params: Params) -> dict[str, float]:
         """The cross-entropy of a held-out word's neighbour, under the softmax of the log-counts that the model gives.
@@ -84,7 +84,7 @@ class Glove:
     def merit(self, scores: Mapping[str, float]) -> float:
         return -scores["eval_loss"]
 
-    def finished(self, params: Params) -> Params:
+    def final_weights(self, params: Params) -> Params:
         """The model to keep. As in the paper, a word's vector is the sum of its two.
 
         The loss leaves the origin free, since the biases can make up for any shift of a table, but cosines depend on

@@ -18,7 +18,7 @@ from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.nn.losses import cross_entropy, weighted
 from lmjax.pretraining.objectives.masking import Masker
-from lmjax.pretraining.objectives.transformer_objective import EVAL_RATE, Corpus, RowsObjective
+from lmjax.pretraining.objectives.transformer_objective import EVAL_RATE, TokenizedCorpus, TransformerObjective
 
 
 @settings
@@ -60,16 +60,18 @@ class MaskedLMConfig:
         )
 
 
-def repeated(inputs: Inputs) -> Array:
+def is_repeated(inputs: Inputs) -> Array:
     """Whether each token's id stands elsewhere in its segment."""
     ids, segments = jnp.asarray(inputs.ids), jnp.asarray(inputs.segments)
     return ((ids[:, :, None] == ids[:, None, :]) & (segments[:, :, None] == segments[:, None, :])).sum(-1) > 1
 
 
-class MaskedLM(RowsObjective):
-    dropped_parts = ("repeats",)
+class MaskedLM(TransformerObjective):
+    training_only_parts = ("repeats",)
 
-    def __init__(self, config: MaskedLMConfig, encoder: Transformer, corpus: Corpus, seed: int, given: Params) -> None:
+    def __init__(
+        self, config: MaskedLMConfig, encoder: Transformer, corpus: TokenizedCorpus, seed: int, given: Params
+    ) -> None:
         super().__init__(encoder, corpus, seed, given)
         self.config = config
         self.module = MaskedLanguageModel(encoder.config, encoder.dtype, encoder.vocab_size, config.repeats > 0)
@@ -124,6 +126,6 @@ class MaskedLM(RowsObjective):
             name = "next_sentence" if self.pairs == "next" else "sentence_order"
             terms[name] = weighted(losses, batch["pair_weights"])
         if "repeats" in logits:
-            losses = optax.sigmoid_binary_cross_entropy(logits["repeats"], repeated(inputs))
+            losses = optax.sigmoid_binary_cross_entropy(logits["repeats"], is_repeated(inputs))
             terms["repeats"] = weighted(losses, inputs.segments > 0)
         return terms

@@ -17,7 +17,7 @@ from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.nn.losses import cross_entropy, weighted
 from lmjax.pretraining.objectives.masking import Masker
-from lmjax.pretraining.objectives.transformer_objective import EVAL_RATE, Corpus, RowsObjective
+from lmjax.pretraining.objectives.transformer_objective import EVAL_RATE, TokenizedCorpus, TransformerObjective
 
 
 @settings
@@ -37,11 +37,11 @@ class ReplacedTokenConfig:
             require(0 < getattr(self, name) < math.inf, f"`objective.{name}` must be positive.")
 
 
-class ReplacedToken(RowsObjective):
-    dropped_parts = ("generator", "generator_head")
+class ReplacedToken(TransformerObjective):
+    training_only_parts = ("generator", "generator_head")
 
     def __init__(
-        self, config: ReplacedTokenConfig, encoder: Transformer, corpus: Corpus, seed: int, given: Params
+        self, config: ReplacedTokenConfig, encoder: Transformer, corpus: TokenizedCorpus, seed: int, given: Params
     ) -> None:
         super().__init__(encoder, corpus, seed, given)
         self.module = ReplacedTokenModel(encoder.config, encoder.dtype, encoder.vocab_size, config.generator_share)

@@ -14,7 +14,7 @@ from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
 from lmjax.nn.losses import cross_entropy, weighted
 from lmjax.pretraining.objectives.masking import Masker
-from lmjax.pretraining.objectives.transformer_objective import EVAL_RATE, Corpus, RowsObjective
+from lmjax.pretraining.objectives.transformer_objective import EVAL_RATE, TokenizedCorpus, TransformerObjective
 
 
 @settings
@@ -31,9 +31,9 @@ class SpanCorruptionConfig:
         require(1 <= self.span < math.inf, "`objective.span` must be 1 or more.")
 
 
-class SpanCorruption(RowsObjective):
+class SpanCorruption(TransformerObjective):
     def __init__(
-        self, config: SpanCorruptionConfig, encoder: Transformer, corpus: Corpus, seed: int, given: Params
+        self, config: SpanCorruptionConfig, encoder: Transformer, corpus: TokenizedCorpus, seed: int, given: Params
     ) -> None:
         super().__init__(encoder, corpus, seed, given)
         self.module = Writer(encoder.config, encoder.dtype, encoder.vocab_size)

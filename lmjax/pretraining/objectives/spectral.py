@@ -9,9 +9,9 @@ from lmjax.common.errors import require
 from lmjax.io.workers import core_count
 from lmjax.pretraining.objectives.vector_configs import SpectralConfig
 from lmjax.word_vectors.cooccurrence import Cooccurrence, row_totals
-from lmjax.word_vectors.corpus import WordCorpus
-from lmjax.word_vectors.search import unit
-from lmjax.word_vectors.svd import root_product, truncated_svd
+from lmjax.word_vectors.search import normalize
+from lmjax.word_vectors.svd import sqrt_counts_matmul, truncated_svd
+from lmjax.word_vectors.word_corpus import WordCorpus
 
 logger = logging.getLogger(__name__)
 
@@ -32,15 +32,15 @@ def spectral_vectors(
     cores = threads or core_count()
     logger.info(f"Factoring the counts of {len(pairs):,} pairs.")
     left, values, right = truncated_svd(
-        lambda x: word_scale * root_product(pairs, context_scale * x, cores),
-        lambda x: context_scale * root_product(pairs, word_scale * x, cores),
+        lambda x: word_scale * sqrt_counts_matmul(pairs, context_scale * x, cores),
+        lambda x: context_scale * sqrt_counts_matmul(pairs, word_scale * x, cores),
         corpus.vocab_size,
         width,
         config.iterations,
         seed,
     )
     weights = values**config.singular_power * (totals > 0)[:, None]
-    return {"encoder": {"tokens": unit(left * weights)}, "contexts": {"tokens": unit(right * weights)}}
+    return {"encoder": {"tokens": normalize(left * weights)}, "contexts": {"tokens": normalize(right * weights)}}
 
 
 def _scale(totals: np.ndarray, smoothing: float) -> np.ndarray:

@@ -27,7 +27,7 @@ _EVAL_SEED, _EVAL_BATCH = 0, 16
 
 
 @dataclass(frozen=True)
-class Corpus:
+class TokenizedCorpus:
     """The text to learn from, and how it is cut into batches."""
 
     tokenizer: Tokenizer
@@ -43,13 +43,13 @@ class Corpus:
     """Runs of tokens that are masked whole."""
 
 
-class RowsObjective(ABC):
+class TransformerObjective(ABC):
     blueprint: Blueprint
     coefficients: dict[str, float]
-    dropped_parts: ClassVar[tuple[str, ...]] = ()
+    training_only_parts: ClassVar[tuple[str, ...]] = ()
     """Heads that only serve pretraining."""
 
-    def __init__(self, encoder: Transformer, corpus: Corpus, seed: int, given: Params) -> None:
+    def __init__(self, encoder: Transformer, corpus: TokenizedCorpus, seed: int, given: Params) -> None:
         self.encoder, self.corpus, self.seed, self.given = encoder, corpus, seed, given
         self.batch_size = corpus.batch_size
         self.paces: dict[str, float] = {}

@@ -17,13 +17,13 @@ from lmjax.pretraining.objectives.vector_configs import Word2VecConfig
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD
 from lmjax.training.config import TrainConfig
 from lmjax.training.inference import Forward, mean_terms
-from lmjax.word_vectors.corpus import WordCorpus
-from lmjax.word_vectors.sampling import ROW, draw, make_sampler, row_sizes
+from lmjax.word_vectors.sampling import ROW_LENGTH, count_row_words, draw_examples, make_sampler
 from lmjax.word_vectors.simd import as_rows
-from lmjax.word_vectors.word2vec_kernel import descend
+from lmjax.word_vectors.word2vec_kernel import train_on_examples
+from lmjax.word_vectors.word_corpus import WordCorpus
 
 _EVAL_BATCH, _EVAL_ROWS = 64, 1024
-EVAL_TOKENS = _EVAL_ROWS * ROW
+EVAL_TOKENS = _EVAL_ROWS * ROW_LENGTH
 _FEWEST_STEPS = 50  # in an epoch, so that on a small text the rate still falls smoothly
 
 
@@ -45,7 +45,7 @@ class _Word2Vec:
             kept >= 2,
             f"`objective.subsample={config.subsample:g}` drops every word of this text. Raise it, or set it to 0.",
         )
-        self.epoch_rows = -(-len(corpus.train) // ROW)
+        self.epoch_rows = -(-len(corpus.train) // ROW_LENGTH)
         self.batch_size = train.batch_size or min(self.batch_size, math.ceil(self.epoch_rows / _FEWEST_STEPS))
         self.steps_per_epoch = self.epoch_rows / self.batch_size
         skipgram = config.kind == "skipgram"
@@ -65,23 +65,25 @@ class _Word2Vec:
         """Each epoch visits the rows in an order of its own."""
         numbers = step * self.batch_size + (np.arange(self.batch_size) if rows is None else rows)
         epochs, places = np.divmod(numbers, self.epoch_rows)
-        starts = ROW * randomness.shuffled(places, self.epoch_rows, randomness.bits(self.seed, "order", epochs))
+        starts = ROW_LENGTH * randomness.shuffled(places, self.epoch_rows, randomness.bits(self.seed, "order", epochs))
         keys = randomness.bits(self.seed, "examples", numbers)
-        return {"starts": starts, "keys": keys, "tokens": row_sizes(self.sampler, starts)}
+        return {"starts": starts, "keys": keys, "tokens": count_row_words(self.sampler, starts)}
 
     def evaluate(self, params: Params) -> dict[str, float]:
         """On the first rows of the held-out text, if there is one, with draws that the seed does not change."""
         if not (sampler := self.held_out):
             return {}
-        weights, rows = jax.tree.map(jnp.asarray, params), min(-(-len(sampler.ids) // ROW), _EVAL_ROWS)
+        weights, rows = jax.tree.map(jnp.asarray, params), min(-(-len(sampler.ids) // ROW_LENGTH), _EVAL_ROWS)
         batches = np.arange(-(-rows // _EVAL_BATCH) * _EVAL_BATCH).reshape(-1, _EVAL_BATCH)
-        examples = (draw(sampler, ROW * numbers, randomness.bits("held out", numbers)) for numbers in batches)
+        examples = (
+            draw_examples(sampler, ROW_LENGTH * numbers, randomness.bits("held out", numbers)) for numbers in batches
+        )
         return mean_terms(self._held_out_loss(weights, batch) for batch in examples)
 
     def merit(self, scores: Mapping[str, float]) -> float:
         return -scores["eval_loss"]
 
-    def finished(self, params: Params) -> Params:
+    def final_weights(self, params: Params) -> Params:
         return params
 
 
@@ -90,7 +92,7 @@ class FlaxWord2Vec(_Word2Vec):
 
     def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch:
         text = super().batch(step, progress, rows)
-        return draw(self.sampler, text["starts"], text["keys"])._asdict() | {"tokens": text["tokens"]}
+        return draw_examples(self.sampler, text["starts"], text["keys"])._asdict() | {"tokens": text["tokens"]}
 
     def rows(self, batch: Batch) -> Params:
         return {"encoder": {"tokens": batch["targets"][..., 0]}, "contexts": {"tokens": batch["targets"]}}
@@ -105,5 +107,5 @@ class KernelWord2Vec(_Word2Vec):
 
     def update(self, params: Params, batch: Batch, rate: float) -> tuple[float, float]:
         inputs, outputs = (as_rows(params[part]["tokens"]) for part in ("encoder", "contexts"))
-        examples = draw(self.sampler, batch["starts"], batch["keys"])
-        return descend(inputs, outputs, examples, np.float32(rate), self.module.skipgram, self.module.divide)
+        examples = draw_examples(self.sampler, batch["starts"], batch["keys"])
+        return train_on_examples(inputs, outputs, examples, np.float32(rate), self.module.skipgram, self.module.divide)

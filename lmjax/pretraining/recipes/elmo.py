@@ -15,9 +15,9 @@ from lmjax.data.corpus.token_cache import cached_tokenizer
 from lmjax.inference.saved_model import Description
 from lmjax.models.elmo import Elmo, ElmoConfig
 from lmjax.models.weights import count_parameters
-from lmjax.pretraining.corpus import Text
-from lmjax.pretraining.objectives.bidirectional_lm import LanguageModel
+from lmjax.pretraining.objectives.bidirectional_lm import BidirectionalLM
 from lmjax.pretraining.sources import Sources, initial_model
+from lmjax.pretraining.text_corpus import TextCorpus
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD, VocabularyConfig, WordTokenizer
 from lmjax.training.devices import DTypeName, check_batch_size, fastest_dtype
@@ -45,7 +45,7 @@ def pretrain(config: Any) -> dict[str, Any]:
         description = Description(shape, tokenizer.vocab_size)
         texts, report = spelled_texts(sources, tokenizer, data.eval_rows * data.length)
         encoder = Elmo(shape, config.dtype or fastest_dtype(), tokenizer.vocab_size)
-        objective = LanguageModel(config.objective, encoder, texts, data.length, train, given, jax.device_count())
+        objective = BidirectionalLM(config.objective, encoder, texts, data.length, train, given, jax.device_count())
         logger.info(
             f"Pretraining {count_parameters(objective.shapes['encoder']):,} parameters and a softmax over"
             f" {tokenizer.vocab_size - FIRST_WORD:,} words on {len(texts[0]):,} tokens ({len(texts[1]):,} held out),"
@@ -55,21 +55,21 @@ def pretrain(config: Any) -> dict[str, Any]:
         return workdir.finish(result | report, description, tokenizer, params)
 
 
-def tokenizers(config: Any) -> list[tuple[Text, Tokenizer]]:
+def tokenizers(config: Any) -> list[tuple[TextCorpus, Tokenizer]]:
     sources = Sources.of(config, ElmoConfig, paragraphs=True)
     any_script = vocabulary(sources, config.tokenizer).any_script
     return [(text, _lexicon(text, any_script)) for text in sources.texts]
 
 
-def rehearsal(config: Any, dtype: DTypeName, devices: int) -> LanguageModel:
+def rehearsal(config: Any, dtype: DTypeName, devices: int) -> BidirectionalLM:
     check_batch_size(config.train, devices)
     start, size = initial_model(config, ElmoConfig), stated_vocabulary(config.tokenizer)
     size = start.description.vocab_size if start and "softmax" in start.weights else size
     encoder, text = Elmo(start.config if start else config.model, dtype, size), random_spelled_text(size)  # type: ignore[arg-type]
-    return LanguageModel(config.objective, encoder, (text, text), config.data.length, config.train, {}, devices)
+    return BidirectionalLM(config.objective, encoder, (text, text), config.data.length, config.train, {}, devices)
 
 
-def _lexicon(text: Text, any_script: bool) -> WordTokenizer:
+def _lexicon(text: TextCorpus, any_script: bool) -> WordTokenizer:
     """Gives a vocabulary of every word of a text, however rare."""
     lexicon = cached_tokenizer(text.read, text.key, _EVERY_WORD, text.cache, any_script)
     assert isinstance(lexicon, WordTokenizer)
@@ -100,7 +100,7 @@ def spelled_texts(
     if not sources.has_first_rules:  # The first release scored the held-out text's start.
         held_out = held_out.sample(most_held_out)
 
-    def spelled(ids: np.ndarray, text: Text) -> SpelledText:
+    def spelled(ids: np.ndarray, text: TextCorpus) -> SpelledText:
         lexicon = lexicon_of(text)
         targets = np.concatenate([np.arange(FIRST_WORD), tokenizer.look_up(lexicon.words)])
         return SpelledText(ids, lexicon.spellings(), targets)

@@ -18,14 +18,14 @@ from lmjax.io.cache import digest
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.weights import count_parameters
-from lmjax.pretraining.corpus import Text, mixed_sample
 from lmjax.pretraining.objectives.causal_lm import CausalLM, CausalLMConfig
-from lmjax.pretraining.objectives.custom import CustomObjective, CustomRows, fingerprint_code
+from lmjax.pretraining.objectives.custom import CustomObjective, UserObjective, fingerprint_code
 from lmjax.pretraining.objectives.masked_lm import MaskedLM, MaskedLMConfig
 from lmjax.pretraining.objectives.replaced_token import ReplacedToken, ReplacedTokenConfig
 from lmjax.pretraining.objectives.span_corruption import SpanCorruption, SpanCorruptionConfig
-from lmjax.pretraining.objectives.transformer_objective import Corpus
+from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus
 from lmjax.pretraining.sources import Sources, initial_model
+from lmjax.pretraining.text_corpus import TextCorpus, mixed_sample
 from lmjax.tokenizers.tokenizer import Frame, Tokenizer
 from lmjax.training.devices import DTypeName, check_batch_size, fastest_dtype
 
@@ -37,7 +37,7 @@ _OBJECTIVES: dict[type, tuple[Any, str]] = {
     ReplacedTokenConfig: (ReplacedToken, _ENCODER),
     CausalLMConfig: (CausalLM, _CAUSAL),
     SpanCorruptionConfig: (SpanCorruption, _BOTH),
-    CustomObjective: (CustomRows, _ENCODER),
+    CustomObjective: (UserObjective, _ENCODER),
 }
 
 
@@ -63,7 +63,9 @@ def pretrain(config: Any) -> dict[str, Any]:
                 logger.info(f"{share:.1%} of the rows come from {text.name}.")
 
         mixing, runs = data.temperature or 1.0, _spellings(phrases, tokenizer)
-        corpus = Corpus(tokenizer, streams, held_out, data.length_at, train.batch, data.eval_rows, mixing, runs)
+        corpus = TokenizedCorpus(
+            tokenizer, streams, held_out, data.length_at, train.batch, data.eval_rows, mixing, runs
+        )
         description = Description(shape, start.description.vocab_size if start else tokenizer.vocab_size)
         encoder = Transformer(shape, config.dtype or fastest_dtype(), description.vocab_size)
         make, _ = _kind_of(config.objective)
@@ -74,11 +76,11 @@ def pretrain(config: Any) -> dict[str, Any]:
             f" in {encoder.dtype}."
         )
         params, result = workdir.train(objective, train, description, tokenizer)
-        weights = {part: value for part, value in params.items() if part not in objective.dropped_parts}
+        weights = {part: value for part, value in params.items() if part not in objective.training_only_parts}
         return workdir.finish(result | report, description, tokenizer, weights)
 
 
-def tokenizers(config: Any) -> list[tuple[Text, Tokenizer]]:
+def tokenizers(config: Any) -> list[tuple[TextCorpus, Tokenizer]]:
     sources = Sources.of(config, TransformerConfig)
     _shape(config, sources.start)  # what the run would refuse is refused before the work
     tokenizer = _tokenizer(config, sources.start, partial(_learned, sources.train, config))
@@ -91,7 +93,7 @@ def rehearsal(config: Any, dtype: DTypeName, devices: int) -> Any:
     shape = _shape(config, start)
     tokenizer = _tokenizer(config, start, partial(numbered_tokenizer, config.tokenizer.vocab_size))
     streams, size = [random_stream(tokenizer.vocab_size)], (start.description if start else tokenizer).vocab_size
-    corpus = Corpus(tokenizer, streams, streams, config.data.length_at, config.train.batch, 1)
+    corpus = TokenizedCorpus(tokenizer, streams, streams, config.data.length_at, config.train.batch, 1)
     return _kind_of(config.objective)[0](config.objective, Transformer(shape, dtype, size), corpus, 0, {})
 
 
@@ -134,7 +136,7 @@ def _shape(config: Any, start: Model | None) -> TransformerConfig:
     return shape
 
 
-def _learned(texts: Sequence[Text], config: Any) -> Tokenizer:
+def _learned(texts: Sequence[TextCorpus], config: Any) -> Tokenizer:
     first = texts[0]
     size = config.tokenizer.sample_mb * 10**6
     if len(texts) == 1:

@@ -15,19 +15,19 @@ from lmjax.inference.saved_model import Description
 from lmjax.io.cache import cache_folder, digest
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.pretraining.config import PretrainConfig
-from lmjax.pretraining.corpus import Text
 from lmjax.pretraining.objectives import glove, word2vec
 from lmjax.pretraining.objectives.glove import Glove
 from lmjax.pretraining.objectives.spectral import spectral_vectors
 from lmjax.pretraining.objectives.vector_configs import GloveConfig, SpectralConfig, Word2VecConfig
 from lmjax.pretraining.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec
 from lmjax.pretraining.sources import Sources, Tokens, initial_model
+from lmjax.pretraining.text_corpus import TextCorpus
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD
 from lmjax.training import hosts
 from lmjax.training.config import OPTIMIZER, TrainConfig
 from lmjax.training.devices import DTypeName
-from lmjax.word_vectors.corpus import WordCorpus
+from lmjax.word_vectors.word_corpus import WordCorpus
 
 logger = logging.getLogger(__name__)
 
@@ -64,11 +64,11 @@ def pretrain(config: PretrainConfig) -> dict[str, Any]:
         else:
             objective = _objective(method, corpus, width, train, start)
             params, trained = workdir.train(objective, train, description, tokenizer)
-            weights, result = objective.finished(params), result | trained
+            weights, result = objective.final_weights(params), result | trained
         return workdir.finish(result | tokens.report, description, tokenizer, weights)
 
 
-def tokenizers(config: PretrainConfig) -> list[tuple[Text, Tokenizer]]:
+def tokenizers(config: PretrainConfig) -> list[tuple[TextCorpus, Tokenizer]]:
     sources = Sources.of(config, VectorsConfig, paragraphs=True)
     tokenizer = _tokenizer(config, sources)
     return [(text, tokenizer) for text in sources.texts]

@@ -92,7 +92,7 @@ def test_training_on_two_threads_brings_the_words_of_a_topic_together(tmp_path):
     params, result = fit(objective, replace(TRAIN, threads=2), tmp_path / "run")
     assert result["eval_loss"] < math.log(SIZE - FIRST_WORD) - 0.7
 
-    model = objective.finished(params)
+    model = objective.final_weights(params)
     table, contexts = model["encoder"]["tokens"], model["contexts"]["tokens"]
     assert table.dtype == np.float32 and not table[:FIRST_WORD].any() and not contexts[:FIRST_WORD].any()
     unit = table[FIRST_WORD:] / np.linalg.norm(table[FIRST_WORD:], axis=1, keepdims=True)
@@ -104,7 +104,7 @@ def test_training_on_two_threads_brings_the_words_of_a_topic_together(tmp_path):
 def test_a_finished_vector_is_the_sum_of_a_words_two_less_their_weighted_mean_if_asked(tmp_path, center):
     objective = glove(tmp_path, window=3, max_count=8, power=0.6, center=center)
     params = random_params(objective)
-    model = objective.finished(params)
+    model = objective.final_weights(params)
     (w, c, _, _), _ = weights_and_sums(params)
     weights = (np.minimum(counted_by_hand(DOCUMENTS, SIZE, 3, True) / 8, 1) ** 0.6).sum(1)
     for name, table in (("encoder", w + c), ("contexts", c)):

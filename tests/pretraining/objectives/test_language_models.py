@@ -9,7 +9,7 @@ import lmjax
 from lmjax.models.transformer import Transformer
 from lmjax.pretraining.objectives.causal_lm import CausalLM
 from lmjax.pretraining.objectives.span_corruption import SpanCorruption
-from lmjax.pretraining.objectives.transformer_objective import Corpus
+from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus
 from lmjax.tokenizers.tokenizer import Frame
 from tests.support import numbered_tokenizer, stream_of
 
@@ -24,7 +24,7 @@ def tokenizer(tmp_path_factory):
 
 def batch_of(kind, preset, tokenizer, documents, rows):
     config, stream = lmjax.preset(preset), stream_of(documents)
-    corpus = Corpus(tokenizer, [stream], [stream], lambda _: 64, rows, 1)
+    corpus = TokenizedCorpus(tokenizer, [stream], [stream], lambda _: 64, rows, 1)
     return kind(config.objective, Transformer(config.model, vocab_size=WORDS + 100), corpus, 0, {}).batch(0, 0.0)
 
 

@@ -9,8 +9,8 @@ from lmjax.common.arrays import Inputs
 from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.models.transformer import Transformer
 from lmjax.nn.losses import cross_entropy
-from lmjax.pretraining.objectives.masked_lm import MaskedLM, repeated
-from lmjax.pretraining.objectives.transformer_objective import Corpus
+from lmjax.pretraining.objectives.masked_lm import MaskedLM, is_repeated
+from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus
 from tests.support import numbered_tokenizer
 
 IDS = np.random.default_rng(0).choice([5, 6, 7, 8], 4000, p=[0.7, 0.2, 0.05, 0.05])
@@ -18,14 +18,16 @@ IDS = np.random.default_rng(0).choice([5, 6, 7, 8], 4000, p=[0.7, 0.2, 0.05, 0.0
 
 def objective(folder, seed=0, batch_size=4, **settings):
     stream = TokenStream(IDS, np.ones(len(IDS), np.uint8), np.array([0, 1500]))
-    corpus = Corpus(numbered_tokenizer(folder, 10), [stream], [stream], lambda _: 32, batch_size, eval_rows=100)
+    corpus = TokenizedCorpus(
+        numbered_tokenizer(folder, 10), [stream], [stream], lambda _: 32, batch_size, eval_rows=100
+    )
     encoder = Transformer(lmjax.TransformerConfig(layers=1, width=8, heads=1, feed_forward=8), vocab_size=10)
     return MaskedLM(lmjax.MaskedLMConfig(**settings), encoder, corpus, seed, {})
 
 
 def test_a_repeat_counts_only_within_its_segment():
     ids, segments = np.array([[7, 8, 7, 9, 8, 9, 9]]), np.array([[1, 1, 1, 1, 2, 2, 2]])
-    assert repeated(Inputs(ids, segments, ids, ids)).tolist() == [[True, False, True, False, False, True, True]]
+    assert is_repeated(Inputs(ids, segments, ids, ids)).tolist() == [[True, False, True, False, False, True, True]]
 
 
 def test_the_unigram_bias_starts_at_the_corpus_frequencies(tmp_path):

@@ -11,7 +11,7 @@ from lmjax.pretraining.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec
 from lmjax.training.config import TrainConfig
 from lmjax.training.loop import make_stepper
 from lmjax.training.step import State
-from lmjax.word_vectors.corpus import WordCorpus
+from lmjax.word_vectors.word_corpus import WordCorpus
 from tests.support import assert_close
 
 VOCABULARY, WIDTH = 400, 20

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from lmjax.display.figures import picture_file
-from lmjax.word_vectors.search import unit
+from lmjax.word_vectors.search import normalize
 
 _COLOURS = ("#1f5fa8", "#c4420f", "#1d7a3a", "#7b3fa0", "#8a5a00", "#b3236b", "#0b7480", "#444444")
 _DPI = 150
@@ -39,7 +39,7 @@ def map_figure(points: Sequence[Point]) -> Figure:
     figure = Figure((1.4 * side, side), _DPI)
     FigureCanvasAgg(figure)
     axes = figure.add_axes((0, 0, 1, 1))
-    places = flatten(unit(np.array([point.vector for point in points], np.float64)))
+    places = project_to_plane(normalize(np.array([point.vector for point in points], np.float64)))
     colours = [_COLOURS[point.group % len(_COLOURS)] for point in points]
     axes.scatter(places[:, 0], places[:, 1], s=[45 if point.bold else 14 for point in points], c=colours, zorder=3)
     axes.margins(0.1)
@@ -52,7 +52,7 @@ def map_figure(points: Sequence[Point]) -> Figure:
     return figure
 
 
-def flatten(vectors: np.ndarray) -> np.ndarray:
+def project_to_plane(vectors: np.ndarray) -> np.ndarray:
     """`[point, 2]`, with distances near the vectors' own.
 
     Principal components alone would pile each group on one spot, so they only start the stress majorization (SMACOF).
@@ -87,5 +87,5 @@ def _label(axes: Axes, point: Point, place: np.ndarray, colour: str, taken: Sequ
 
 
 def _spots() -> Iterator[tuple[int, np.ndarray]]:
-    ways = unit(np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)], float))
+    ways = normalize(np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)], float))
     return ((ring, way) for ring in count(1) for way in ways)

@@ -7,9 +7,7 @@ from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
-from lmjax.common.arrays import SHORTEST_ROW
 from lmjax.common.errors import require
-from lmjax.config.settings import settings
 from lmjax.data.batching.mixture import shares
 from lmjax.data.corpus.documents import (
     CorpusOptions,
@@ -24,6 +22,7 @@ from lmjax.data.corpus.token_cache import Cache, CachedTokens, TokenizedText
 from lmjax.data.files import File, find_corpus, fingerprint, stored_size
 from lmjax.io.cache import digest
 from lmjax.io.workers import core_count
+from lmjax.pretraining.data_config import CorpusConfig
 from lmjax.tokenizers.sampling import sample_stream, utf8_size
 from lmjax.tokenizers.tokenizer import Tokenizer
 
@@ -33,52 +32,6 @@ _FEWEST_TOKENS = 20
 # A sample skips files only while it still reads this many of them, and this many bytes for each byte that it keeps.
 _FEWEST_SAMPLED_FILES = 256
 _READ_PER_SAMPLED_BYTE = 20
-
-
-@settings
-class CorpusConfig(CorpusOptions):
-    """The text to pretrain on."""
-
-    train: tuple[str, ...] = ()
-    """Files, folders or globs, also under gs://; or tfds:NAME."""
-    eval: tuple[str, ...] = ()
-    """Held-out text. By default 2% from all over the corpus, up to 250,000 tokens; for word vectors, none."""
-    cache: str | None = None
-    """Where tokenized text is kept, on a disk or under gs://; by default $LMJAX_CACHE, else ~/.cache/lmjax."""
-
-    def __post_init__(self) -> None:
-        for name in ("train", "eval"):
-            given = getattr(self, name)
-            object.__setattr__(self, name, tuple(map(str, [given] if isinstance(given, str | Path) else given)))
-
-
-@settings
-class DataConfig(CorpusConfig):
-    """The text to pretrain on, and the rows that it is cut into."""
-
-    length: int = 128
-    """Tokens in a row."""
-    final_length: int | None = None
-    """Tokens in a row at the end of the run, if they differ."""
-    final_share: float = 0.1
-    """The share of the run that uses the final length."""
-    eval_rows: int = 1024
-    """The most rows of held-out text to score."""
-    temperature: float | None = None
-    """Take each entry of `train` as a corpus, and draw from it by its size to the power of one over this."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(
-            min(self.length_at(0), self.length_at(2)) >= SHORTEST_ROW,
-            f"`data.length` and `data.final_length` start at {SHORTEST_ROW}.",
-        )
-        require(0 <= self.final_share < 1, "`data.final_share` must be from 0 to under 1.")
-        require(self.temperature is None or self.temperature > 0, "`data.temperature` must be positive.")
-        require(self.eval_rows > 0, "`data.eval_rows` must be positive.")
-
-    def length_at(self, progress: float) -> int:
-        return self.length if self.final_length is None or progress < 1 - self.final_share else self.final_length
 
 
 def find_text_files(patterns: Sequence[str], flag: str) -> list[File]:
@@ -91,7 +44,7 @@ def find_text_files(patterns: Sequence[str], flag: str) -> list[File]:
     return find_corpus(patterns, flag)
 
 
-class Text:
+class TextCorpus:
     """The files of one corpus, and what identifies them."""
 
     def __init__(
@@ -168,7 +121,7 @@ def _size_of(passage: Passage) -> int:
     return utf8_size(text) if isinstance(text, str) else len(text)
 
 
-def mixed_sample(texts: Sequence[Text], temperature: float, size: int) -> Iterator[str]:
+def mixed_sample(texts: Sequence[TextCorpus], temperature: float, size: int) -> Iterator[str]:
     """Yields the text to learn one vocabulary from: a sample of each corpus, repeated if short of its share."""
     sizes = [sum(map(utf8_size, text.read())) for text in texts]
     for text, share in zip(texts, shares(sizes, temperature), strict=True):

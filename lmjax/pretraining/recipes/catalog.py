@@ -2,12 +2,11 @@
 
 from typing import Any, Protocol
 
-from lmjax.pretraining.config import PretrainConfig, TransformerObjective
-from lmjax.pretraining.corpus import Text
+from lmjax.pretraining.config import PretrainConfig, _TransformerObjectiveConfig
 from lmjax.pretraining.objectives.bidirectional_lm import BidirectionalLMConfig
 from lmjax.pretraining.recipes import elmo, transformer
+from lmjax.pretraining.text_corpus import TextCorpus
 from lmjax.tokenizers.tokenizer import Tokenizer
-from lmjax.training import hosts
 from lmjax.training.devices import DTypeName
 
 
@@ -16,15 +15,15 @@ class Method(Protocol):
 
     def pretrain(self, config: Any) -> dict[str, Any]: ...
 
-    def tokenizers(self, config: Any) -> list[tuple[Text, Tokenizer]]:
+    def tokenizers(self, config: Any) -> list[tuple[TextCorpus, Tokenizer]]:
         """Each text that the run reads, with what tokenizes it."""
 
     def rehearsal(self, config: Any, dtype: DTypeName, devices: int) -> Any:
         """The run's objective on random text, for plans and benchmarks."""
 
 
-def method_of(config: PretrainConfig) -> Method:
-    if isinstance(config.objective, TransformerObjective):
+def recipe_for(config: PretrainConfig) -> Method:
+    if isinstance(config.objective, _TransformerObjectiveConfig):
         return transformer
     if isinstance(config.objective, BidirectionalLMConfig):
         return elmo
@@ -33,8 +32,6 @@ def method_of(config: PretrainConfig) -> Method:
     return word_vectors
 
 
-def pretrain(config: PretrainConfig) -> dict[str, Any]:
-    """Starts or resumes the run, and gives its result."""
-    config.check()
-    hosts.join(config.train)
-    return method_of(config).pretrain(config)
+def abstract_objective(config: PretrainConfig, dtype: DTypeName, devices: int) -> Any:
+    """Returns the run's objective on random text, for compiling or timing a step without reading the corpus."""
+    return recipe_for(config).rehearsal(config, dtype, devices)
