@@ -397,7 +397,7 @@ CNN = {"embedding": {"dim": 4}, "filters": [[1, 4], [2, 8]], "n_highway": 1, "ac
 
 @target("options.json", (0, {"lstm": LSTM, "char_cnn": CNN | {"max_characters_per_token": 50}}))
 def elmo_options(path: Path, choice: int) -> Any:
-    from lmjax.interop.elmo_files import read_options
+    from lmjax.interop.allennlp import read_options
 
     return read_options(path)
 
@@ -416,7 +416,7 @@ def elmo_options(path: Path, choice: int) -> Any:
     ),
 )
 def sentence_transformers(path: Path, choice: int) -> Any:
-    from lmjax.interop.sentence_transformers import read_pipeline
+    from lmjax.interop.sentence_transformers.pipeline import read_pipeline
 
     return read_pipeline(path.parent)
 

@@ -23,8 +23,8 @@ from lmjax.inference.loading import load
 from lmjax.inference.model import Model
 from lmjax.inference.prediction_files import PredictionFile
 from lmjax.inference.predictor import Predictor, Scored, Tally
-from lmjax.inference.text_likelihood import SchemaCloze
 from lmjax.inference.text_predictor import make_predictor
+from lmjax.inference.winograd_cloze import WinogradClozePredictor
 from lmjax.io.outputs import output_file, output_path
 from lmjax.io.storage import atomic_folder_update
 from lmjax.models.static_encoder import VectorsConfig
@@ -190,10 +190,10 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     return counts | {"output": str(output)}
 
 
-def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor | SchemaCloze:
+def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor | WinogradClozePredictor:
     """The model's head, reading the files of the named task. `labels` renames the head's outputs."""
     if model.description.head is None and isinstance(named, Winograd):
-        return SchemaCloze(model, named)
+        return WinogradClozePredictor(model, named)
     if model.description.head is None and named and "decoder" in model.weights:
         spoken, limit = named.with_options(config), model.config.max_length
         if can_be_text(spoken):

@@ -11,7 +11,7 @@ from lmjax.inference.huggingface import to_huggingface
 from lmjax.inference.loading import load
 from lmjax.inference.model import Matrix, Model
 from lmjax.inference.saved_model import DESCRIPTION_FILE
-from lmjax.interop.elmo_files import FILES, export_elmo
+from lmjax.interop.allennlp import ELMO_FILES, export_elmo
 from lmjax.interop.hf.outdated_files import move_outdated_files
 from lmjax.interop.vector_files import VectorFormat, write_vectors
 from lmjax.io.outputs import output_file, output_path, require_not_input
@@ -125,7 +125,7 @@ def _export_elmo(model: Model, config: ExportConfig) -> dict[str, Any]:
     if not isinstance(model.config, ElmoConfig):
         raise UserError(f"`format=elmo` takes an ELMo encoder, and {config.model} holds {NOUNS[type(model.config)]}.")
     folder = _folder(config)
-    options, weights = (str(output_file(folder / name, config.overwrite)) for name in FILES)
+    options, weights = (str(output_file(folder / name, config.overwrite)) for name in ELMO_FILES)
     with atomic_folder_update(folder) as draft:
         export_elmo(draft, model.config, model.params)
     return {"format": "elmo", "options": options, "weights": weights, "output": str(folder)}

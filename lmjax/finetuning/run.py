@@ -112,7 +112,7 @@ def _train(
 ) -> dict[str, Any]:
     """Trains, saves the model with its result, and then writes the report."""
     description, head, tokenizer, given = start
-    predictor = make_predictor(head, description.encoder(config.dtype or fastest_dtype()), tokenizer)
+    predictor = make_predictor(head, description.build_encoder(config.dtype or fastest_dtype()), tokenizer)
     dev = {suffix: _survey(predictor, examples, training=False) for suffix, examples in splits.dev.items()}
     train = _survey(predictor, splits.train, training=True)
     trained_texts = {*train.keys, *split_keys(earlier_texts)}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lmjax.inference.model import Model
-from lmjax.inference.saved_model import Description
+from lmjax.inference.saved_model import ModelDescription
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.tasks.task import Task
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD, WordTokenizer, count_words
@@ -19,7 +19,7 @@ _FRESH_STD = 0.05
 
 
 def as_vectors(table: Any, tokenizer: WordTokenizer) -> Model:
-    description = Description(VectorsConfig(width=table.shape[1]), len(table))
+    description = ModelDescription(VectorsConfig(width=table.shape[1]), len(table))
     return Model(description, tokenizer, {"encoder": {"tokens": table}}, "float32")
 
 

@@ -13,10 +13,10 @@ from lmjax.finetuning.baselines import READOUTS, choose_readout
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.head_rows import head_with_rows, shared_labels
 from lmjax.finetuning.task_words import as_vectors, fit_vocabulary, no_vectors
-from lmjax.inference.huggingface import their_head
+from lmjax.inference.huggingface import hf_head_for
 from lmjax.inference.loading import load_model
 from lmjax.inference.model import Model
-from lmjax.inference.saved_model import Description
+from lmjax.inference.saved_model import ModelDescription
 from lmjax.interop.hf.config import family_of
 from lmjax.interop.hf.families import FAMILIES
 from lmjax.metrics.entities import Scheme
@@ -45,7 +45,7 @@ _LONGEST_DEFAULT = 512  # tokens, for an embedder that reads thousands
 
 
 class Transfer(NamedTuple):
-    description: Description
+    description: ModelDescription
     head: Head
     tokenizer: Tokenizer
     given: Params
@@ -117,7 +117,7 @@ def transfer(model: Model, task: Task, examples: Iterable[Any], config: Finetune
     if as_text:
         head = Head(task, None, length, prompt=task.name)
         given = {} if config.scratch else model.weights
-        return Transfer(Description(shape, model.description.vocab_size, head), head, model.tokenizer, given)
+        return Transfer(ModelDescription(shape, model.description.vocab_size, head), head, model.tokenizer, given)
 
     is_elmo = isinstance(shape, ElmoConfig)
     vectors = _word_vectors(model, config, bool(readout))
@@ -128,7 +128,7 @@ def transfer(model: Model, task: Task, examples: Iterable[Any], config: Finetune
     head = Head(task, None, length, readout, mix=config.layers == "mix", words=words)
     head = _with_lower_layers(head, model, config, family)
     head, given = _with_trained_weights(head, model, examples, config, family)
-    description = Description(shape, model.description.vocab_size, head, _kept_embedding(model, head, config))
+    description = ModelDescription(shape, model.description.vocab_size, head, _kept_embedding(model, head, config))
     if not vectors:
         return Transfer(description, head, model.tokenizer, given)
     assert isinstance(vectors.tokenizer, WordTokenizer)
@@ -170,7 +170,7 @@ def _with_lower_layers(head: Head, model: Model, config: FinetuneConfig, family:
         length = config.max_length or min(own_length, _LONGEST_DEFAULT)
         return replace(head, embedding=embedding, max_length=length)
     has_neck = family == "modernbert" and not config.freeze and config.pooling not in POOLERS
-    return replace(head, neck=bool(has_neck and their_head(head.task)))
+    return replace(head, neck=bool(has_neck and hf_head_for(head.task)))
 
 
 def _with_trained_weights(

@@ -31,31 +31,31 @@ _BATCHES_IN_CHUNK = 8  # the last batch of a chunk is part padding, so a chunk s
 _CHUNK_TOKENS = 4 << 20  # however many devices there are, which bounds the host's memory
 
 
-class Chunk(NamedTuple):
+class TextChunk(NamedTuple):
     """Some tokenized texts out of a stream, and what the caller keeps with them."""
 
     texts: Sequence[Framed]
-    marks: Sequence[Any] = ()
+    features: Sequence[Any] = ()
     """A task's extra inputs and targets for each text, if it has any."""
     examples: Sequence[Any] = ()
     """Whatever the texts were made from."""
 
 
-MakeBatch = Callable[[Packed, Chunk], Any]
+MakeBatch = Callable[[Packed, TextChunk], Any]
 """Gives a tree of arrays whose first axis is the row."""
-Unpack = Callable[[Packed, Any, Chunk], Iterable[Any]]
+Unpack = Callable[[Packed, Any, TextChunk], Iterable[Any]]
 """Gives each text's part of a batch's result, in the order of `Packed.layout`."""
 
 
 class _Dispatched(NamedTuple):
     """A batch that the devices have been given. One without `packed` marks the end of its chunk."""
 
-    chunk: Chunk
+    chunk: TextChunk
     packed: Packed | None = None
     result: Any = None
 
 
-def _inputs_alone(packed: Packed, chunk: Chunk) -> Inputs:
+def _inputs_alone(packed: Packed, chunk: TextChunk) -> Inputs:
     return packed.inputs()
 
 
@@ -69,15 +69,17 @@ class BatchRunner:
     With several hosts, each gives all the texts and gets all the results.
     """
 
-    def __init__(self, function: Callable[..., Any], max_length: int, piece: int = 0, packs: bool = True) -> None:
-        """`max_length` is the most tokens in a text. With `packs=False`, each text gets a row of its own.
+    def __init__(
+        self, function: Callable[..., Any], max_length: int, segment_length: int = 0, pack: bool = True
+    ) -> None:
+        """`max_length` is the most tokens in a text. With `pack=False`, each text gets a row of its own.
 
-        With `piece`, the texts are documents that the encoder reads in pieces of that length.
+        With `segment_length`, the texts are documents, which the encoder reads in segments of that length.
         """
         self._forward = Forward(function)
         self._max_length = max_length
-        self._piece = piece
-        self._packs = packs
+        self._segment_length = segment_length
+        self._pack = pack
         self._fitting_rows: dict[Any, int] = {}
         """For each shape of batch that has been estimated, how many of its rows fit in memory."""
         self._row_limits: dict[Any, int] = {}
@@ -87,24 +89,24 @@ class BatchRunner:
         self, params: Params, texts: Sequence[Framed], *static: Any, make_batch: MakeBatch = _inputs_alone
     ) -> Iterator[tuple[Packed, Any]]:
         """Yields each batch of the texts with its result, in NumPy arrays. The texts come in no particular order."""
-        for _, packed, result in look_ahead(self._dispatch(params, [Chunk(texts)], make_batch, static), _IN_FLIGHT):
+        for _, packed, result in look_ahead(self._dispatch(params, [TextChunk(texts)], make_batch, static), _IN_FLIGHT):
             if packed is not None:
                 yield packed, jax.device_get(result)
 
     def stream(
         self,
         params: Params,
-        chunks: Iterable[Chunk],
+        chunks: Iterable[TextChunk],
         unpack: Unpack,
         *static: Any,
         make_batch: MakeBatch = _inputs_alone,
-    ) -> Iterator[tuple[Chunk, list[Any]]]:
+    ) -> Iterator[tuple[TextChunk, list[Any]]]:
         """Yields the chunks in order, each with a result for each of its texts. Small chunks may be joined into one.
 
         `chunks` is advanced on another thread. An error in it is raised after the results of the chunks before it.
         """
         tokens = min(_BATCHES_IN_CHUNK * self._shapes(mesh_of(params)).tokens, _CHUNK_TOKENS)
-        if self._piece:  # documents are not packed, so nothing is gained by joining them
+        if self._segment_length:  # documents are not packed, so nothing is gained by joining them
             tokens = 0
         with closing(prefetch_on_thread(_joined(chunks, tokens))) as upcoming:
             found: dict[int, Any] = {}
@@ -121,20 +123,20 @@ class BatchRunner:
         return CpuShapes(mesh.size)
 
     def _batches(self, texts: Sequence[Framed], shapes: Shapes) -> Iterator[Packed]:
-        if self._piece:
-            return document_batches(texts, self._piece, shapes.devices)
-        if self._packs:
+        if self._segment_length:
+            return document_batches(texts, self._segment_length, shapes.devices)
+        if self._pack:
             return packed_batches(texts, shapes)
         return prompt_batches(texts, shapes)
 
     def _dispatch(
-        self, params: Params, chunks: Iterable[Chunk], make_batch: MakeBatch, static: tuple
+        self, params: Params, chunks: Iterable[TextChunk], make_batch: MakeBatch, static: tuple
     ) -> Iterator[_Dispatched]:
         """Gives the devices one more batch each time that it is advanced."""
         mesh = mesh_of(params)
         shapes = self._shapes(mesh)
 
-        def within_memory(packed: Packed, chunk: Chunk) -> Iterator[_Dispatched]:
+        def within_memory(packed: Packed, chunk: TextChunk) -> Iterator[_Dispatched]:
             limit_key = (packed.shape.length, static)
             rows = self._row_limits.get(limit_key, packed.shape.rows)
             if rows >= packed.shape.rows:
@@ -176,9 +178,9 @@ class BatchRunner:
         return self._fitting_rows[key]
 
 
-def _joined(chunks: Iterable[Chunk], tokens: int) -> Iterator[Chunk]:
+def _joined(chunks: Iterable[TextChunk], tokens: int) -> Iterator[TextChunk]:
     """Joins neighbouring chunks until they hold that many tokens. What came before an error is yielded before it."""
-    waiting: list[Chunk] = []
+    waiting: list[TextChunk] = []
     count = 0
     try:
         for chunk in chunks:
@@ -196,9 +198,9 @@ def _joined(chunks: Iterable[Chunk], tokens: int) -> Iterator[Chunk]:
         yield _concatenate(waiting)
 
 
-def _concatenate(chunks: Sequence[Chunk]) -> Chunk:
-    return Chunk(
+def _concatenate(chunks: Sequence[TextChunk]) -> TextChunk:
+    return TextChunk(
         texts=[text for chunk in chunks for text in chunk.texts],
-        marks=[marks for chunk in chunks for marks in chunk.marks],
+        features=[marks for chunk in chunks for marks in chunk.features],
         examples=[example for chunk in chunks for example in chunk.examples],
     )

@@ -12,9 +12,9 @@ from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
 from lmjax.data.batching.packing import Packed
 from lmjax.data.batching.shapes import slots_in_row
-from lmjax.inference.batching import BatchRunner, Chunk
+from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.prompts import prompt_length
-from lmjax.inference.texts import frame_chunks
+from lmjax.inference.texts import tokenize_chunks
 from lmjax.models.encoders import Encoder
 from lmjax.models.readout import average, pool
 from lmjax.models.sentence_embedding import EMPTY_PROMPTS, Embedding, EmbeddingLayers, unit_length
@@ -108,12 +108,12 @@ class Embedder:
                 emptiness.append(is_empty)
                 yield "" if is_empty else plan.prompt + text
 
-        def unpack(packed: Packed, vectors: np.ndarray, chunk: Chunk) -> np.ndarray:
+        def unpack(packed: Packed, vectors: np.ndarray, chunk: TextChunk) -> np.ndarray:
             return packed.per_text(vectors)
 
         encoder_limit = self._encoder.config.max_length
         limit = min(plan.embedding.max_length or encoder_limit, encoder_limit)
-        chunks = frame_chunks(self._tokenizer, prompted(), limit, needs_offsets=False)
+        chunks = tokenize_chunks(self._tokenizer, prompted(), limit, needs_offsets=False)
         needed: Params = {part: weights[part] for part in ("encoder", "embedding") if part in weights}
         for chunk, rows in self._runner.stream(needed, chunks, unpack, plan):
             vectors = np.array(rows, np.float32)

@@ -11,9 +11,9 @@ import numpy as np
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
 from lmjax.data.batching.packing import Packed
-from lmjax.inference.batching import BatchRunner, Chunk
-from lmjax.inference.generation import can_write
-from lmjax.inference.texts import frame_texts
+from lmjax.inference.batching import BatchRunner, TextChunk
+from lmjax.inference.generation import can_generate
+from lmjax.inference.texts import tokenize_texts
 from lmjax.models.encoders import Encoder
 from lmjax.models.language_model import Writer
 from lmjax.models.pretraining_heads import MaskedLanguageModel
@@ -21,12 +21,12 @@ from lmjax.models.transformer import Transformer, gather
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 
 
-class Guesser:
+class MaskFiller:
     """A masked LM sees both sides, a causal model only what comes before, and T5 writes a span's first token."""
 
     def __init__(self, encoder: Encoder, tokenizer: Tokenizer, weights: Params) -> None:
         require(
-            "masked_lm" in weights or can_write(encoder.config, weights),
+            "masked_lm" in weights or can_generate(encoder.config, weights),
             "This model has no masked-LM head, and writes no text. Use a pretrained transformer that does.",
         )
         assert isinstance(encoder, Transformer)
@@ -35,11 +35,11 @@ class Guesser:
         self._runner = BatchRunner(self._guess, encoder.config.max_length)
         self._shape = encoder.config, encoder.dtype, encoder.vocab_size
 
-    def with_masks(self, texts: Iterable[str]) -> list[Framed]:
+    def tokenize_with_masks(self, texts: Iterable[str]) -> list[Framed]:
         """Each [MASK], with the space before it, as the model's own mask token."""
         (mask,) = self.tokenizer.pieces([self.tokenizer.specials.mask])
         own = [re.sub(r" ?\[MASK\]", mask, text) if isinstance(text, str) else text for text in texts]
-        return frame_texts(self.tokenizer, own, self.config.max_length)
+        return tokenize_texts(self.tokenizer, own, self.config.max_length)
 
     def __call__(self, weights: Params, texts: Sequence[Framed]) -> Iterator[tuple[int, int, np.ndarray]]:
         """For each mask token: its text's index, its place in that, and the log-probabilities of the vocabulary."""
@@ -53,7 +53,7 @@ class Guesser:
                 for number, (index, place) in enumerate(masks):
                     yield index, place, scores[row, number]
 
-    def _batch(self, packed: Packed, chunk: Chunk) -> tuple[Inputs, np.ndarray]:
+    def _batch(self, packed: Packed, chunk: TextChunk) -> tuple[Inputs, np.ndarray]:
         """The inputs, and for each row the columns of its masks in order. Other columns fill those up."""
         inputs = packed.inputs()
         masked = (inputs.ids == self.tokenizer.specials.mask) & (inputs.segments > 0)

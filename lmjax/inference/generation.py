@@ -10,7 +10,7 @@ from lmjax.common import randomness
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
 from lmjax.data.batching.packing import Packed
-from lmjax.inference.batching import BatchRunner, Chunk
+from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.models.generation import Decoding, generate
 from lmjax.models.language_model import Writer
 from lmjax.models.transformer import Transformer
@@ -20,14 +20,14 @@ from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 _NEEDLESS_SPACE = re.compile(r" (?=[.?!,]|n't|'m|'s|'ve|'re)")
 
 
-def can_write(config: object, weights: Params) -> bool:
+def can_generate(config: object, weights: Params) -> bool:
     return isinstance(config, TransformerConfig) and config.writes and (config.tied or "output" in weights)
 
 
-class Writing:
+class TextGenerator:
     def __init__(self, encoder: Transformer, tokenizer: Tokenizer) -> None:
         self.writer, self.tokenizer = Writer(encoder.config, encoder.dtype, encoder.vocab_size), tokenizer
-        self._runner = BatchRunner(self._generate, encoder.config.max_length, packs=False)
+        self._runner = BatchRunner(self._generate, encoder.config.max_length, pack=False)
 
     def tokens(
         self, weights: Params, prompts: Sequence[Framed], most: int, temperature: float, seed: int
@@ -47,7 +47,7 @@ class Writing:
             tokenizer.decoder_start, tokenizer.specials.sep, most, temperature, settings=tokenizer.generation
         )
 
-        def make_batch(packed: Packed, chunk: Chunk) -> tuple[Inputs, np.ndarray]:
+        def make_batch(packed: Packed, chunk: TextChunk) -> tuple[Inputs, np.ndarray]:
             numbers = np.resize(packed.layout.indices, packed.shape.rows)
             return packed.inputs(), randomness.bits(seed, "generate", numbers).astype(np.uint32)
 

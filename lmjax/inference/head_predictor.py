@@ -53,7 +53,7 @@ class HeadPredictor(Predictor):
         """If set, it holds the layers of every text that is to come."""
         blank = Inputs.blank(length=self.piece or 4)
         self.blueprint = Blueprint(self.module, blank, 1, dict.fromkeys(head.task.cues, blank.ids))
-        self._runner = BatchRunner(self._run, head.max_length, piece=self.piece)
+        self._runner = BatchRunner(self._run, head.max_length, segment_length=self.piece)
 
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
         if self._prompt and isinstance(self.task, TableTask):

@@ -9,13 +9,13 @@ import numpy as np
 from lmjax.common.arrays import Params
 from lmjax.common.errors import UserError, require
 from lmjax.inference.model import Model
-from lmjax.inference.saved_model import Description
+from lmjax.inference.saved_model import ModelDescription
 from lmjax.inference.squad_settings import imported_squad, squad_settings
-from lmjax.interop.cross_encoders import activation_settings, read_output_activation
 from lmjax.interop.hf.export import HEADLESS, export_model
 from lmjax.interop.hf.heads import TaskHead
 from lmjax.interop.hf.reading import Checkpoint, config_file, import_model
-from lmjax.interop.sentence_transformers import (
+from lmjax.interop.sentence_transformers.cross_encoder import activation_settings, read_output_activation
+from lmjax.interop.sentence_transformers.pipeline import (
     Pipeline,
     encoder_folder,
     label_settings,
@@ -70,7 +70,7 @@ def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
         head = Head(task, theirs.pooling, max_length, neck="neck" in weights)
     if head and head.pooling:
         head = _with_activation(head, config_path, pipeline)
-    return Model(Description(config, checkpoint.vocab_size, head, pipeline.embedding), tokenizer, weights, dtype)
+    return Model(ModelDescription(config, checkpoint.vocab_size, head, pipeline.embedding), tokenizer, weights, dtype)
 
 
 def _our_task(theirs: TaskHead) -> Task:
@@ -102,7 +102,7 @@ def _with_activation(head: Head, config_path: Path, pipeline: Pipeline) -> Head:
     return replace(head, activation="identity")
 
 
-def their_head(task: Task) -> TaskHead | None:
+def hf_head_for(task: Task) -> TaskHead | None:
     """Gives transformers' head for the task, without its pooling, or None if it has none."""
     match task:
         case Classify():
@@ -181,7 +181,7 @@ def _export_with_dense_head(folder: Path, encoder: Checkpoint, head: Head, weigh
 
 def _exportable_head(head: Head) -> TaskHead:
     """Gives transformers' head for this one, or raises an error that names what transformers lacks."""
-    theirs = their_head(head.task)
+    theirs = hf_head_for(head.task)
     if head.readout:
         lacking = "a readout"
     elif head.mix:

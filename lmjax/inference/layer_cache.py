@@ -61,7 +61,7 @@ def cache_layers(model: TaskModel, params: Params, texts: Iterable[Framed], giga
             raise OSError(f"its disk has no room for {size / 1e9:.2g} GB")
         logger.info(f"Computing the frozen layers of {tokens:,} tokens, {size / 1e9:.2g} GB, into {parent}.")
         folder.mkdir()
-        runner = BatchRunner(read, encoder.config.max_length, piece=model.piece)
+        runner = BatchRunner(read, encoder.config.max_length, segment_length=model.piece)
         with (folder / _FILE).open("wb") as file:
             for packed, layers in runner.run(params, list(named.values())):
                 for index, row, _, columns in packed.places():

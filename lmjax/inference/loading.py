@@ -9,15 +9,15 @@ import numpy as np
 from lmjax.common.arrays import Inputs
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import plain_suffix
+from lmjax.inference.checkpoint_progress import PROGRESS_FILE, describe_progress
 from lmjax.inference.huggingface import from_huggingface
 from lmjax.inference.model import Model
-from lmjax.inference.saved_model import DESCRIPTION_FILE, Description, read_description, read_weights
+from lmjax.inference.saved_model import DESCRIPTION_FILE, ModelDescription, read_description, read_weights
 from lmjax.inference.text_predictor import make_predictor
-from lmjax.inference.unfinished import PROGRESS_FILE, describe_progress
-from lmjax.interop.elmo_files import import_elmo
-from lmjax.interop.hf.hub import locate
+from lmjax.interop.allennlp import import_elmo
+from lmjax.interop.hf.hub import locate_model
 from lmjax.interop.hf.reading import holds_model
-from lmjax.interop.sentence_transformers import encoder_folder
+from lmjax.interop.sentence_transformers.pipeline import encoder_folder
 from lmjax.interop.vector_files import read_vectors
 from lmjax.io import buckets
 from lmjax.io.workdir_names import CHECKPOINTS, MODEL, RUN
@@ -46,7 +46,7 @@ def load(model: str | Path, dtype: DTypeName = "float32") -> Model:
 
 def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
     require(dtype in ("float32", "bfloat16"), f"`dtype` must be float32 or bfloat16, not {dtype!r}.")
-    path = _fetch(name, flag) if buckets.is_remote(name) else locate(name, flag)
+    path = _fetch(name, flag) if buckets.is_remote(name) else locate_model(name, flag)
     if not path.is_dir():
         is_part = plain_suffix(path) in (".json", ".safetensors", ".hdf5", ".h5") or path.name == "pytorch_model.bin"
         require(not is_part, f"{flag}={name} is one file of a model. Give the model's folder.")
@@ -58,7 +58,7 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
         _report_checkpoint(name, weights_folder.parent.resolve(), folder.resolve())
     elif elmo := import_elmo(path):
         tokenizer = WordTokenizer([], lowercase=False, spelled=True, treebank=True)
-        return Model(Description(elmo[0], FIRST_WORD), tokenizer, {"encoder": elmo[1]}, dtype)
+        return Model(ModelDescription(elmo[0], FIRST_WORD), tokenizer, {"encoder": elmo[1]}, dtype)
     elif holds_model(encoder_folder(path)):
         model = from_huggingface(path, dtype)
     else:
@@ -69,7 +69,7 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
 
 def find_tokenizer(name: str, flag: str) -> Tokenizer:
     """The tokenizer in a file, or of any folder or hub name that `load` takes."""
-    path = _fetch(name, flag) if buckets.is_remote(name) else locate(name, flag, weights=False)
+    path = _fetch(name, flag) if buckets.is_remote(name) else locate_model(name, flag, weights=False)
     return load_tokenizer(_described_folder(path) or encoder_folder(path))
 
 
@@ -134,7 +134,7 @@ def _fetch(url: str, flag: str) -> Path:
 def _from_vector_file(path: Path, dtype: DTypeName) -> Model:
     words, table = read_vectors(path, zero_rows=FIRST_WORD)
     tokenizer = WordTokenizer(words, lowercase=all(word == word.lower() for word in words))
-    description = Description(VectorsConfig(width=table.shape[1]), tokenizer.vocab_size)
+    description = ModelDescription(VectorsConfig(width=table.shape[1]), tokenizer.vocab_size)
     return Model(description, tokenizer, {"encoder": {"tokens": table}}, dtype)
 
 

@@ -17,13 +17,13 @@ from lmjax.inference.batching import BatchRunner
 from lmjax.inference.blanks import answer_all
 from lmjax.inference.data_frames import input_rows
 from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling
-from lmjax.inference.fill_mask import Guesser
-from lmjax.inference.generation import Writing, can_write
+from lmjax.inference.fill_mask import MaskFiller
+from lmjax.inference.generation import TextGenerator, can_generate
 from lmjax.inference.predictor import Predictor, Tally
-from lmjax.inference.saved_model import Description, save_model
-from lmjax.inference.stateful_elmo import Consecutive
+from lmjax.inference.saved_model import ModelDescription, save_model
+from lmjax.inference.stateful_elmo import StatefulElmo
 from lmjax.inference.text_predictor import make_predictor
-from lmjax.inference.texts import checked_texts, frame_chunks, frame_texts
+from lmjax.inference.texts import list_texts, tokenize_chunks, tokenize_texts
 from lmjax.io.outputs import output_path
 from lmjax.models.elmo import Elmo, ElmoConfig
 from lmjax.models.static_encoder import VectorsConfig
@@ -51,11 +51,11 @@ class Encoded:
 class Model:
     """An encoder with its tokenizer, and whichever heads it was trained with."""
 
-    def __init__(self, description: Description, tokenizer: Tokenizer, weights: Params, dtype: DTypeName) -> None:
+    def __init__(self, description: ModelDescription, tokenizer: Tokenizer, weights: Params, dtype: DTypeName) -> None:
         self.description = description
         """The one member that is not offered."""
         self.config, self.tokenizer, self.dtype = description.config, tokenizer, dtype
-        self.module = description.encoder(dtype)
+        self.module = description.build_encoder(dtype)
         self.weights = replicate(weights, make_mesh())
         """All the parameters, by part: `encoder`, `masked_lm`, `head` and so on."""
         self._embedder = Embedder(self.module, tokenizer, description.embedding)
@@ -94,7 +94,7 @@ class Model:
         vectors the mean is over the known words, and a text that has none gets zeros too.
         """
         head = self.description.head
-        texts = checked_texts(texts, column=getattr(head and head.task, "text", "text"))
+        texts = list_texts(texts, column=getattr(head and head.task, "text", "text"))
         plan = self._embedder.plan(pooling, layer, normalize, prompt_name)
         vectors = np.empty((len(texts), self._embedder.width(plan)), np.float32)
         start = 0
@@ -108,14 +108,14 @@ class Model:
 
         With `stateful`, ELMo's LSTMs go on from each text to the next, where they otherwise start each from zeros.
         """
-        texts = checked_texts(texts, split=True)
+        texts = list_texts(texts, split=True)
         require(not stateful or isinstance(self.module, Elmo), "Only ELMo has a state to carry. Leave out stateful.")
         if stateful:
-            framed = frame_texts(self.tokenizer, texts, self.config.max_length, split=True)
+            framed = tokenize_texts(self.tokenizer, texts, self.config.max_length, split=True)
             vectors = self._consecutive(self.params, framed)
         else:
             framed, vectors = [], []
-            chunks = frame_chunks(self.tokenizer, texts, self.config.max_length)
+            chunks = tokenize_chunks(self.tokenizer, texts, self.config.max_length)
             for chunk, found in self._layers.stream(self.params, chunks, lambda packed, x, _: packed.per_token(x)):
                 framed += chunk.texts
                 vectors += found
@@ -127,7 +127,7 @@ class Model:
     def fill_mask(self, text: str, top_k: int = 5) -> list[dict[str, Any]]:
         """The likeliest tokens for each [MASK], best first: `mask` (which one, from 0), `token` and `score`."""
         require(top_k > 0, f"top_k must be positive, not {top_k}.")
-        guesses = list(self._guesser(self.weights, self._guesser.with_masks([text])))
+        guesses = list(self._guesser(self.weights, self._guesser.tokenize_with_masks([text])))
         require(guesses, f"The text holds no [MASK] within the model's {self.config.max_length} tokens.")
         return [
             {"mask": number, "token": self.tokenizer.decode([token]).strip(), "score": float(np.exp(scores[token]))}
@@ -144,13 +144,13 @@ class Model:
         return list(map(self._writing.text, framed, tokens))
 
     @cached_property
-    def _writing(self) -> Writing:
+    def _writing(self) -> TextGenerator:
         require(
-            can_write(self.config, self.weights),
+            can_generate(self.config, self.weights),
             "This model writes no text. Use a causal one such as GPT-2, or an encoder-decoder such as T5.",
         )
         assert isinstance(self.module, Transformer)
-        return Writing(self.module, self.tokenizer)
+        return TextGenerator(self.module, self.tokenizer)
 
     def predict(self, inputs: Iterable[Any]) -> list[Answer]:
         """A fine-tuned model's answer for each input: a text, a tuple of what its task takes, or a data frame's row."""
@@ -180,13 +180,13 @@ class Model:
         return make_predictor(self.description.task_head, self.module, self.tokenizer)
 
     @cached_property
-    def _guesser(self) -> Guesser:
-        return Guesser(self.module, self.tokenizer, self.weights)
+    def _guesser(self) -> MaskFiller:
+        return MaskFiller(self.module, self.tokenizer, self.weights)
 
     @cached_property
-    def _consecutive(self) -> Consecutive:
+    def _consecutive(self) -> StatefulElmo:
         assert isinstance(self.module, Elmo)
-        return Consecutive(self.module)
+        return StatefulElmo(self.module)
 
     def _tokens(self, text: str | Sequence[str], framed: Framed) -> list[str]:
         """ELMo reads any word, whether or not the vocabulary has it."""
@@ -196,7 +196,7 @@ class Model:
         return pieces
 
     def _frame(self, texts: Iterable[str]) -> list[Framed]:
-        return frame_texts(self.tokenizer, texts, self.config.max_length)
+        return tokenize_texts(self.tokenizer, texts, self.config.max_length)
 
     def _stack_layers(self, params: Params, inputs: Inputs) -> Array:
         layers: Any = self.module.apply({"params": params}, inputs)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from lmjax.common.arrays import Array, Batch, Params, Values, chunks
 from lmjax.data.batching.packing import Packed
-from lmjax.inference.batching import BatchRunner, Chunk
+from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.models.encoders import Encoder
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import Blueprint
@@ -117,10 +117,10 @@ class Predictor(ABC):
         """Streams each example with its answer, before any threshold."""
         needed_marks = None if labelled else self.task.cues
 
-        def make_batch(packed: Packed, chunk: Chunk) -> Batch:
-            return self.batch(packed, chunk.marks, needed_marks)
+        def make_batch(packed: Packed, chunk: TextChunk) -> Batch:
+            return self.batch(packed, chunk.features, needed_marks)
 
-        def unpack(packed: Packed, result: tuple[Any, Loss], chunk: Chunk) -> Iterable[Any]:
+        def unpack(packed: Packed, result: tuple[Any, Loss], chunk: TextChunk) -> Iterable[Any]:
             outputs, loss = result
             tally.add_loss(loss)
             return self._unpack(packed, outputs)
@@ -161,8 +161,8 @@ def _cross_fitted(task: Task, examples: Sequence[Any], answers: Sequence[Answer]
     return [deciders[index % _FOLDS].decide(answer) for index, answer in enumerate(answers)]
 
 
-def _as_chunk(examples: Sequence[Any], grouped: Sequence[list[Window]]) -> Chunk:
+def _as_chunk(examples: Sequence[Any], grouped: Sequence[list[Window]]) -> TextChunk:
     windows = [window for group in grouped for window in group]
     texts = [window.text for window in windows]
     marks = [window.marks for window in windows]
-    return Chunk(texts, marks, list(zip(examples, grouped, strict=True)))
+    return TextChunk(texts, marks, list(zip(examples, grouped, strict=True)))

@@ -32,7 +32,7 @@ EMBEDDING_PARTS = ("embedding",)
 
 
 @dataclass(frozen=True)
-class Description:
+class ModelDescription:
     """All of a model but its tokenizer and its weights."""
 
     config: EncoderConfig
@@ -49,11 +49,11 @@ class Description:
             raise UserError("This model has no task head. Give it one with `lmjax finetune`.")
         return self.head
 
-    def encoder(self, dtype: DTypeLike) -> Encoder:
+    def build_encoder(self, dtype: DTypeLike) -> Encoder:
         return make_encoder(self.config, dtype, self.vocab_size)
 
 
-def write_description(folder: Path, description: Description, tokenizer: Tokenizer) -> None:
+def write_description(folder: Path, description: ModelDescription, tokenizer: Tokenizer) -> None:
     """The description goes last, so a folder that has one has its tokenizer too."""
     tokenizer.save(folder)
     if description.trained_texts:
@@ -70,7 +70,7 @@ def write_description(folder: Path, description: Description, tokenizer: Tokeniz
     write_json(folder / DESCRIPTION_FILE, content)
 
 
-def read_description(folder: Path) -> Description:
+def read_description(folder: Path) -> ModelDescription:
     path = folder / DESCRIPTION_FILE
     content = read_json(path, VERSION)
     try:
@@ -79,7 +79,7 @@ def read_description(folder: Path) -> Description:
         require(kind in KINDS, "its kind of encoder is unknown")
         head = _read_head(content["head"])
         embedding = _read_embedding(content.get("embedding"))
-        description = Description(KINDS[kind](**encoder), int(content["vocab_size"]), head, embedding)
+        description = ModelDescription(KINDS[kind](**encoder), int(content["vocab_size"]), head, embedding)
     except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
         cause = str(error).rstrip(".") if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         raise UserError(f"{path} describes no valid model ({cause}). If a newer lmjax saved it, upgrade.") from None
@@ -121,7 +121,7 @@ def _read_embedding(stored: dict[str, Any] | None) -> Embedding | None:
     return embedding
 
 
-def save_model(folder: Path, description: Description, tokenizer: Tokenizer, weights: Params) -> None:
+def save_model(folder: Path, description: ModelDescription, tokenizer: Tokenizer, weights: Params) -> None:
     """By Orbax's handler alone. Its checkpointers count their saves, and every host must have the same count."""
     import orbax.checkpoint as ocp
     from etils import epath

@@ -15,7 +15,7 @@ from lmjax.tokenizers.word_tokenizer import CLOSING, OPENING
 _CHUNK = 64
 
 
-class Consecutive:
+class StatefulElmo:
     """Both directions take the texts in the order given, and start each from the state after the one before."""
 
     def __init__(self, encoder: Elmo) -> None:

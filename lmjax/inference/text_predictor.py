@@ -39,7 +39,7 @@ class TextPredictor(Predictor):
         most = max(map(len, self._choices), default=text_to_text.answer_tokens(head.task))
         filled = tuple((*tokens, *[specials.sep] * (most - len(tokens))) for tokens in self._choices)
         self._decoding = Decoding(tokenizer.decoder_start, specials.sep, most, choices=filled)
-        self._runner = BatchRunner(self._run, head.max_length, packs=False)
+        self._runner = BatchRunner(self._run, head.max_length, pack=False)
 
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
         return text_to_text.featurize(self.head, examples, self.tokenizer, training)

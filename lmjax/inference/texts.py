@@ -6,7 +6,7 @@ from typing import Any
 
 from lmjax.common.arrays import chunks
 from lmjax.common.errors import UserError
-from lmjax.inference.batching import Chunk
+from lmjax.inference.batching import TextChunk
 from lmjax.inference.data_frames import input_rows
 from lmjax.inference.predictor import Tally
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
@@ -15,7 +15,7 @@ from lmjax.tokenizers.truncation import leading_text
 _CHUNK = 4096  # texts to tokenize at a time
 
 
-def checked_texts(texts: Iterable[Any], split: bool = False, column: str = "text") -> list[Any]:
+def list_texts(texts: Iterable[Any], split: bool = False, column: str = "text") -> list[Any]:
     """Lists the texts. Each must be a string, or with `split` a list of words. A data frame gives `column`."""
     texts = input_rows(texts, [column])
     for index, text in enumerate(texts):
@@ -26,9 +26,9 @@ def checked_texts(texts: Iterable[Any], split: bool = False, column: str = "text
     return texts
 
 
-def frame_chunks(
+def tokenize_chunks(
     tokenizer: Tokenizer, texts: Iterable[str | Sequence[str]], limit: int, needs_offsets: bool = True
-) -> Iterator[Chunk]:
+) -> Iterator[TextChunk]:
     """Tokenizes a stream of texts or of lists of words, some thousands at a time. It ends by warning of cut texts."""
     encode = tokenizer.encode if needs_offsets else tokenizer.encode_without_offsets
     tally = Tally()
@@ -42,10 +42,10 @@ def frame_chunks(
                 framed[index] = replace(framed[index], cut=True)
         tally.examples += len(framed)
         tally.cut += sum(text.cut for text in framed)
-        yield Chunk(framed)
+        yield TextChunk(framed)
     tally.warn_if_cut(limit)
 
 
-def frame_texts(tokenizer: Tokenizer, texts: Iterable[Any], limit: int, split: bool = False) -> list[Framed]:
+def tokenize_texts(tokenizer: Tokenizer, texts: Iterable[Any], limit: int, split: bool = False) -> list[Framed]:
     """Checks and tokenizes all the texts at once. With `split`, a text may be a list of words."""
-    return [text for chunk in frame_chunks(tokenizer, checked_texts(texts, split), limit) for text in chunk.texts]
+    return [text for chunk in tokenize_chunks(tokenizer, list_texts(texts, split), limit) for text in chunk.texts]

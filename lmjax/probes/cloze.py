@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lmjax.data.formats.lama import MASK, Fact
-from lmjax.inference.fill_mask import Guesser
+from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.model import Model
 from lmjax.inference.predictor import Tally
 from lmjax.probes.progress import with_progress
@@ -38,8 +38,8 @@ def rank_answers(model: Model, facts: Sequence[Fact], tally: Tally | None = None
 
     `tally` counts the statements that are asked, and those of them that are cut at the model's length.
     """
-    guesser = Guesser(model.module, model.tokenizer, model.weights)
-    texts = guesser.with_masks([fact.statement for fact in facts])
+    guesser = MaskFiller(model.module, model.tokenizer, model.weights)
+    texts = guesser.tokenize_with_masks([fact.statement for fact in facts])
     answers = answer_tokens(model.tokenizer, facts)
     outcomes: list[int | str] = [_obstacle(guesser, *pair) or 0 for pair in zip(texts, answers, strict=True)]
     asked = [index for index, outcome in enumerate(outcomes) if not outcome]
@@ -76,7 +76,7 @@ def _precisions(outcomes: Sequence[int | str]) -> dict[str, Any]:
     return scores | {"examples": len(ranks), "skipped": len(outcomes) - len(ranks)}
 
 
-def _obstacle(guesser: Guesser, text: Framed, answer: Sequence[int]) -> str | None:
+def _obstacle(guesser: MaskFiller, text: Framed, answer: Sequence[int]) -> str | None:
     specials = guesser.tokenizer.specials
     if not answer or specials.unk in answer:
         return "unknown"

@@ -10,7 +10,7 @@ from lmjax.common.arrays import Array, Inputs, Params, chunks
 from lmjax.common.errors import require
 from lmjax.data.batching.packing import Packed
 from lmjax.data.formats.trees import ROOT, Tree
-from lmjax.inference.batching import BatchRunner, Chunk
+from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.model import Model
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.probes.progress import with_progress
@@ -82,13 +82,13 @@ def _masked_vectors(
         layers: Any = model.module.apply({"params": params}, inputs)
         return layers[layer]
 
-    def masked(group: list[tuple[Framed, tuple[int, ...]]]) -> Chunk:
+    def masked(group: list[tuple[Framed, tuple[int, ...]]]) -> TextChunk:
         texts = [text.masked(np.isin(text.words, words), model.tokenizer.specials.mask) for text, words in group]
-        return Chunk(texts, marks=[words for _, words in group])
+        return TextChunk(texts, features=[words for _, words in group])
 
-    def unpack(packed: Packed, vectors: np.ndarray, chunk: Chunk) -> Iterator[list[np.ndarray]]:
+    def unpack(packed: Packed, vectors: np.ndarray, chunk: TextChunk) -> Iterator[list[np.ndarray]]:
         for index, row, _, columns in packed.places():
-            yield [vectors[row, columns][chunk.texts[index].words == word] for word in chunk.marks[index]]
+            yield [vectors[row, columns][chunk.texts[index].words == word] for word in chunk.features[index]]
 
     runner = BatchRunner(read, model.config.max_length)
     for _, found in runner.stream(model.params, map(masked, chunks(copies, _CHUNK)), unpack):

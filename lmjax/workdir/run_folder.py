@@ -11,7 +11,13 @@ from lmjax.common.arrays import Params
 from lmjax.common.errors import Stopped, require
 from lmjax.config.presets import flatten
 from lmjax.data.reading import RULES_VERSION
-from lmjax.inference.saved_model import DESCRIPTION_FILE, TRAINED_TEXTS_FILE, Description, save_model, write_description
+from lmjax.inference.saved_model import (
+    DESCRIPTION_FILE,
+    TRAINED_TEXTS_FILE,
+    ModelDescription,
+    save_model,
+    write_description,
+)
 from lmjax.io.buckets import Directory
 from lmjax.io.model_files import read_json
 from lmjax.io.signals import collect_stop_signals
@@ -123,7 +129,7 @@ class Workdir:
         return load_tokenizer(folder) if (folder / DESCRIPTION_FILE).exists() and not self._replaces else None
 
     def train(
-        self, objective: AnyObjective, config: TrainConfig, description: Description, tokenizer: Tokenizer
+        self, objective: AnyObjective, config: TrainConfig, description: ModelDescription, tokenizer: Tokenizer
     ) -> Trained:
         """Starts or resumes the run."""
         self.claim()
@@ -154,7 +160,7 @@ class Workdir:
             remove(self.path / CHECKPOINTS / name)
 
     def finish(
-        self, result: dict[str, Any], description: Description, tokenizer: Tokenizer, weights: Params
+        self, result: dict[str, Any], description: ModelDescription, tokenizer: Tokenizer, weights: Params
     ) -> dict[str, Any]:
         """Saves the run's model and its result."""
         result = result | {"model": f"{self.name}/{MODEL}"}

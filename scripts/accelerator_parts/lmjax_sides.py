@@ -18,7 +18,7 @@ from accelerator_parts.sizes import SIZES, pretraining_config, sized_preset
 from lmjax.finetuning.objective import FineTuning
 from lmjax.finetuning.splits import read_splits
 from lmjax.finetuning.transfer import transfer, with_model_defaults
-from lmjax.inference.saved_model import Description
+from lmjax.inference.saved_model import ModelDescription
 from lmjax.inference.text_predictor import make_predictor
 from lmjax.models.weights import Blueprint
 from lmjax.tokenizers.loading import load_tokenizer
@@ -51,7 +51,7 @@ def finetuning_objective(model: lmjax.Model, device: str) -> tuple[FineTuning, l
         splits = read_splits(config)
         examples = list(splits.train)
     description, head, tokenizer, given = transfer(model, splits.task, examples, config)
-    predictor = make_predictor(head, description.encoder(model.dtype), tokenizer)
+    predictor = make_predictor(head, description.build_encoder(model.dtype), tokenizer)
     windows = [window for group in predictor.featurize(examples, training=True) for window in group]
     platform = "gpu" if device == "cuda" else device
     return FineTuning(predictor, windows, {}, given, train, config, platform), train
@@ -99,7 +99,7 @@ def random_bert(device: str) -> lmjax.Model:
     config = sized_preset("bert_base", device)
     with tempfile.TemporaryDirectory() as folder:
         tokenizer = load_tokenizer(text.write_vocabulary(Path(folder), config.tokenizer.vocab_size))
-    description = Description(config.model, tokenizer.vocab_size)
+    description = ModelDescription(config.model, tokenizer.vocab_size)
     dtype: Any = SIZES[device].dtype
     random = np.random.default_rng(0)
 
@@ -108,5 +108,5 @@ def random_bert(device: str) -> lmjax.Model:
         mean = 1.0 if path[-1].key == "scale" else 0.0
         return mean + config.model.init_std * random.standard_normal(like.shape, np.float32)
 
-    shapes = Blueprint(description.encoder(dtype), lmjax.Inputs.blank()).shapes
+    shapes = Blueprint(description.build_encoder(dtype), lmjax.Inputs.blank()).shapes
     return lmjax.Model(description, tokenizer, {"encoder": jax.tree.map_with_path(fresh, shapes)}, dtype)

@@ -12,7 +12,7 @@ from lmjax.commands.neighbors import NeighborsConfig
 from lmjax.common.arrays import Inputs
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
-from lmjax.inference.saved_model import Description
+from lmjax.inference.saved_model import ModelDescription
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD, WordTokenizer
@@ -29,10 +29,10 @@ def saved(tmp_path_factory):
     """A folder that holds the models `vectors` and `transformer`."""
     folder, tokenizer = tmp_path_factory.mktemp("saved"), WordTokenizer(WORDS, lowercase=True)
     words, contexts = ({"tokens": np.pad(table, [(FIRST_WORD, 0), (0, 0)])} for table in TABLES.values())
-    vectors = Description(VectorsConfig(width=6), tokenizer.vocab_size)
+    vectors = ModelDescription(VectorsConfig(width=6), tokenizer.vocab_size)
     Model(vectors, tokenizer, {"encoder": words, "contexts": contexts}, "float32").save(folder / "vectors")
-    transformer = Description(TransformerConfig(layers=1, width=8, heads=1, feed_forward=8), tokenizer.vocab_size)
-    shapes = jax.eval_shape(transformer.encoder("float32").init, jax.random.key(0), Inputs.blank())["params"]
+    transformer = ModelDescription(TransformerConfig(layers=1, width=8, heads=1, feed_forward=8), tokenizer.vocab_size)
+    shapes = jax.eval_shape(transformer.build_encoder("float32").init, jax.random.key(0), Inputs.blank())["params"]
     weights = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     Model(transformer, tokenizer, {"encoder": weights}, "float32").save(folder / "transformer")
     return folder

@@ -8,7 +8,7 @@ import pytest
 
 import lmjax
 from lmjax.finetuning.transfer import transfer, with_model_defaults
-from lmjax.inference.saved_model import Description
+from lmjax.inference.saved_model import ModelDescription
 from lmjax.inference.text_predictor import make_predictor
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.classify import Classify
@@ -27,8 +27,8 @@ def tokenizer(tmp_path_factory):
 
 def trained(task, tokenizer, config=CONFIG):
     head = Head(task, "mean" if task.sees == "segments" else None, 16)
-    description = Description(config, 20, head)
-    shapes = make_predictor(head, description.encoder("float32"), tokenizer).blueprint.shapes
+    description = ModelDescription(config, 20, head)
+    shapes = make_predictor(head, description.build_encoder("float32"), tokenizer).blueprint.shapes
     rng = np.random.default_rng(0)
     weights = jax.tree.map(lambda like: rng.normal(size=like.shape).astype(np.float32), shapes)
     return lmjax.Model(description, tokenizer, weights, "float32")

@@ -12,7 +12,7 @@ from lmjax.common.arrays import Inputs
 from lmjax.data.batching.packing import Packed, Shape
 from lmjax.finetuning.objective import FineTuning, Tuning
 from lmjax.inference import batching
-from lmjax.inference.batching import BatchRunner, Chunk
+from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.models.transformer import Transformer
 from lmjax.tokenizers.tokenizer import Framed
 from lmjax.training.inference import Forward
@@ -60,8 +60,8 @@ def test_a_stream_keeps_its_order_in_batches_that_fit(accelerator, dispatched, g
         accelerator(gigabytes)
     lengths = np.random.default_rng(0).integers(1, 100, 400)
     texts = [Framed.of([number] * length) for number, length in enumerate(lengths)]
-    chunks = [Chunk(texts[start : start + 30], examples=[start]) for start in range(0, 400, 30)]
-    found = list(BatchRunner(doubled, 128).stream(PARAMS, [*chunks, Chunk([], examples=["empty"])], per_token))
+    chunks = [TextChunk(texts[start : start + 30], examples=[start]) for start in range(0, 400, 30)]
+    found = list(BatchRunner(doubled, 128).stream(PARAMS, [*chunks, TextChunk([], examples=["empty"])], per_token))
     assert [example for chunk, _ in found for example in chunk.examples] == [*range(0, 400, 30), "empty"]
     assert [part.tolist() for _, parts in found for part in parts] == [(2 * text.ids).tolist() for text in texts]
     assert set(dispatched) == {(rows, 128)}
@@ -72,7 +72,7 @@ def test_batches_of_the_next_chunk_are_in_flight_but_an_endless_stream_is_read_o
 
     def chunks():
         while True:
-            read.append(Chunk([Framed.of([1] * 128)] * 80))  # ten batches
+            read.append(TextChunk([Framed.of([1] * 128)] * 80))  # ten batches
             yield read[-1]
 
     stream = BatchRunner(doubled, 128).stream(PARAMS, chunks(), per_token)
@@ -83,8 +83,8 @@ def test_batches_of_the_next_chunk_are_in_flight_but_an_endless_stream_is_read_o
 
 def test_a_bad_row_is_reported_after_the_answers_before_it():
     def chunks():
-        yield Chunk([Framed.of([1, 2])])
-        yield Chunk([Framed.of([3])])
+        yield TextChunk([Framed.of([1, 2])])
+        yield TextChunk([Framed.of([3])])
         raise lmjax.UserError("line 3")
 
     found = []

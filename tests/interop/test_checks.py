@@ -13,8 +13,8 @@ import lmjax
 from lmjax.common.errors import UserError
 from lmjax.data.corpus.tfds import split_files
 from lmjax.inference.saved_model import read_weights
-from lmjax.interop.elmo_files import export_elmo, import_elmo
-from lmjax.interop.sentence_transformers import Pipeline, read_pipeline, write_pipeline
+from lmjax.interop.allennlp import export_elmo, import_elmo
+from lmjax.interop.sentence_transformers.pipeline import Pipeline, read_pipeline, write_pipeline
 from lmjax.io import buckets
 from lmjax.io.limits import limited
 from lmjax.models.elmo import Elmo, ElmoConfig

@@ -9,7 +9,7 @@ import lmjax
 from lmjax.commands.registry import COMMANDS
 from lmjax.config.presets import flatten
 from lmjax.config.settings import choices
-from lmjax.interop.sentence_transformers import Embedding
+from lmjax.interop.sentence_transformers.pipeline import Embedding
 from lmjax.io.limits import Limits
 from lmjax.tasks.catalog import KINDS, TASKS
 from lmjax.tasks.head import Head

@@ -11,7 +11,7 @@ import tokenizers
 import transformers
 
 from lmjax.common.errors import UserError
-from lmjax.inference.texts import frame_texts
+from lmjax.inference.texts import tokenize_texts
 from lmjax.tokenizers.loading import load_model_tokenizer, load_tokenizer
 from lmjax.tokenizers.lowercasing import lowercasing
 from tests.tokenizers.conftest import PARAGRAPHS
@@ -187,7 +187,7 @@ def test_a_very_long_text_keeps_its_end_where_the_tokenizer_truncates_on_the_lef
     change(tmp_path / "tokenizer_config.json", truncation_side="left")
     text = "the dog " * 500 + "quick brown fox"
     expected = transformers.AutoTokenizer.from_pretrained(tmp_path)(text, truncation=True, max_length=8).input_ids
-    (framed,) = frame_texts(lowercasing(load(tmp_path).tokenizer), [text], 8)
+    (framed,) = tokenize_texts(lowercasing(load(tmp_path).tokenizer), [text], 8)
     assert framed.ids.tolist() == expected
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import lmjax
 from lmjax import Stopped, TrainConfig, UserError
-from lmjax.inference.saved_model import Description, read_weights
+from lmjax.inference.saved_model import ModelDescription, read_weights
 from lmjax.tokenizers.word_tokenizer import WordTokenizer
 from lmjax.training import loop
 from lmjax.training.checkpoints import Checkpoints
@@ -21,7 +21,7 @@ from tests.support import assert_same_bits
 from tests.training.test_loop import Overshooting, Regression, config
 
 TOKENIZER = WordTokenizer(["goat"], lowercase=True)
-DESCRIPTION = Description(lmjax.VectorsConfig(width=3), TOKENIZER.vocab_size)
+DESCRIPTION = ModelDescription(lmjax.VectorsConfig(width=3), TOKENIZER.vocab_size)
 
 
 @dataclass(frozen=True)

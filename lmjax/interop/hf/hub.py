@@ -40,7 +40,7 @@ class HubName(NamedTuple):
     revision: str | None = None
 
 
-def locate(name: str, flag: str, weights: bool = True) -> Path:
+def locate_model(name: str, flag: str, weights: bool = True) -> Path:
     """Gives a local path as it is, and for a hub name the model's folder in the hub's cache, downloaded if need be."""
     require(name, f"{flag} is missing. Give a workdir, a model's folder or a hub name.")
     path = Path(name).expanduser() if name.startswith("~/") else Path(name)

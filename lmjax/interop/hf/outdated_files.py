@@ -3,7 +3,7 @@
 from itertools import count
 from pathlib import Path
 
-from lmjax.interop.elmo_files import FILES as ELMO_FILES
+from lmjax.interop.allennlp import ELMO_FILES
 
 _WEIGHTS = (
     "model*.safetensors",

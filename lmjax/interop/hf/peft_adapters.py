@@ -10,7 +10,7 @@ from lmjax.interop.checks import check_setting
 from lmjax.interop.hf.config import Settings
 from lmjax.interop.hf.families import FAMILIES
 from lmjax.interop.hf.heads import head_layer
-from lmjax.interop.hf.hub import locate
+from lmjax.interop.hf.hub import locate_model
 from lmjax.interop.hf.weights import Tensors, canonical_name, read_safetensors, weight_files
 from lmjax.io.model_files import read_json, refuse_other_settings
 from lmjax.models.transformer_config import FamilyName
@@ -71,7 +71,7 @@ def find_base(folder: Path, adapter: Settings) -> Path:
     check_setting("base_model_name_or_path", name, str, folder / CONFIG_FILE)
     if adapter.get("revision") and not Path(name).exists():
         name = f"{name}@{adapter['revision']}"
-    base = locate(name, flag)
+    base = locate_model(name, flag)
     require((base / "config.json").exists(), f"{flag}={name} has no config.json.")
     return base
 

@@ -12,7 +12,7 @@ from lmjax.common.errors import require
 from lmjax.data.batching.lanes import SpelledText
 from lmjax.data.corpus.random_text import random_spelled_text, stated_vocabulary
 from lmjax.data.corpus.token_cache import cached_tokenizer
-from lmjax.inference.saved_model import Description
+from lmjax.inference.saved_model import ModelDescription
 from lmjax.models.elmo import Elmo, ElmoConfig
 from lmjax.models.weights import count_parameters
 from lmjax.pretraining.objectives.bidirectional_lm import BidirectionalLM
@@ -42,7 +42,7 @@ def pretrain(config: Any) -> dict[str, Any]:
         tokenizer = workdir.tokenizer or vocabulary(sources, config.tokenizer)
         assert isinstance(tokenizer, WordTokenizer)
         shape: Any = replace(start.config, dropout=config.model.dropout) if start else config.model
-        description = Description(shape, tokenizer.vocab_size)
+        description = ModelDescription(shape, tokenizer.vocab_size)
         texts, report = spelled_texts(sources, tokenizer, data.eval_rows * data.length)
         encoder = Elmo(shape, config.dtype or fastest_dtype(), tokenizer.vocab_size)
         objective = BidirectionalLM(config.objective, encoder, texts, data.length, train, given, jax.device_count())

@@ -13,7 +13,7 @@ from lmjax.data.corpus.token_cache import cached_tokenizer
 from lmjax.data.files import find_files, read_lines
 from lmjax.inference.loading import find_tokenizer
 from lmjax.inference.model import Model
-from lmjax.inference.saved_model import Description
+from lmjax.inference.saved_model import ModelDescription
 from lmjax.io.cache import digest
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
@@ -66,7 +66,7 @@ def pretrain(config: Any) -> dict[str, Any]:
         corpus = TokenizedCorpus(
             tokenizer, streams, held_out, data.length_at, train.batch, data.eval_rows, mixing, runs
         )
-        description = Description(shape, start.description.vocab_size if start else tokenizer.vocab_size)
+        description = ModelDescription(shape, start.description.vocab_size if start else tokenizer.vocab_size)
         encoder = Transformer(shape, config.dtype or fastest_dtype(), description.vocab_size)
         make, _ = _kind_of(config.objective)
         objective = make(config.objective, encoder, corpus, train.seed, start.weights if start else {})

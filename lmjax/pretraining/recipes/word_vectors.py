@@ -11,7 +11,7 @@ from lmjax.common.errors import require
 from lmjax.data.corpus.random_text import random_stream, stated_vocabulary
 from lmjax.data.corpus.token_cache import cached_tokenizer
 from lmjax.inference.model import Model
-from lmjax.inference.saved_model import Description
+from lmjax.inference.saved_model import ModelDescription
 from lmjax.io.cache import cache_folder, digest
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.pretraining.config import PretrainConfig
@@ -50,7 +50,7 @@ def pretrain(config: PretrainConfig) -> dict[str, Any]:
             return result
         tokenizer = workdir.tokenizer or _tokenizer(config, sources)
         tokens = sources.tokens(lambda _: tokenizer)
-        description = Description(start.config if start else config.model, tokenizer.vocab_size)
+        description = ModelDescription(start.config if start else config.model, tokenizer.vocab_size)
         corpus = _corpus(method, sources, tokens, tokenizer)
         width = description.config.width
         words = int(corpus.counts.sum())

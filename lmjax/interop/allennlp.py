@@ -22,7 +22,7 @@ from lmjax.io.storage import write_json
 from lmjax.models.elmo import CHARACTERS, WAYS, Elmo, ElmoConfig
 from lmjax.models.weights import Blueprint
 
-FILES = ("options.json", "weights.hdf5")
+ELMO_FILES = ("options.json", "weights.hdf5")
 _HDF5, _MOST_OPTIONS = b"\x89HDF\r\n\x1a\n", 1 << 16
 _OPTIONS = {
     "characters": "char_cnn/max_characters_per_token",
@@ -118,11 +118,11 @@ def export_elmo(folder: Path, config: ElmoConfig, params: Params) -> None:
         for name, tensor in _tensors(config).items():
             file[name] = tensor.join(ours)
     folder.mkdir(exist_ok=True)
-    (folder / FILES[1]).write_bytes(stored.getbuffer())
+    (folder / ELMO_FILES[1]).write_bytes(stored.getbuffer())
     options = {theirs: getattr(config, name) for name, theirs in _OPTIONS.items()}
     options |= {_OPTIONS[name]: getattr(config, name) or None for name in ("cell_clip", "projection_clip")}
     options["char_cnn/filters"] = list(zip(config.filter_widths, config.filters, strict=True))
-    write_json(folder / FILES[0], unflatten_dict(options | {"char_cnn/n_characters": CHARACTERS + 1}, sep="/"))
+    write_json(folder / ELMO_FILES[0], unflatten_dict(options | {"char_cnn/n_characters": CHARACTERS + 1}, sep="/"))
 
 
 def read_options(path: Path) -> ElmoConfig:

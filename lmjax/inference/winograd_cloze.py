@@ -11,7 +11,7 @@ from lmjax.common.arrays import Params, chunks
 from lmjax.common.errors import require
 from lmjax.data.formats import Span
 from lmjax.data.formats.winograd import Schema
-from lmjax.inference.fill_mask import Guesser
+from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.model import Model
 from lmjax.inference.predictor import Scored, Tally
 from lmjax.tasks.spans import covering
@@ -42,7 +42,7 @@ def _mask_span(model: Model, text: str, span: Span, encoding: Encoding) -> _Cloz
     return _Cloze(replace(masked, cut=len(encoding.ids) > room), hidden)
 
 
-class SchemaCloze:
+class WinogradClozePredictor:
     """Answers Winograd schemas as a `Predictor` would, from a model that has no task head."""
 
     def __init__(self, model: Model, task: Winograd) -> None:
@@ -52,7 +52,7 @@ class SchemaCloze:
         self.task = task
         self.max_length = model.config.max_length
         self._model = model
-        self._guesser = Guesser(model.module, model.tokenizer, model.weights)
+        self._guesser = MaskFiller(model.module, model.tokenizer, model.weights)
 
     def predict(self, params: Params, examples: Iterable[Schema], tally: Tally) -> Iterator[tuple[Schema, Answer]]:
         for chunk in chunks(examples, self.task.chunk):

@@ -12,11 +12,11 @@ import jax
 
 from lmjax.common.arrays import Params
 from lmjax.common.errors import UserError, require
-from lmjax.interop import sentence_modules
 from lmjax.interop.hf.heads import PROBLEM_TYPES, TaskHead
 from lmjax.interop.hf.reading import config_file
 from lmjax.interop.hf.stated_settings import StatedSettings
-from lmjax.interop.sentence_modules import SCORES, SENTENCE, TORCH_ACTIVATIONS, Module, read_activation
+from lmjax.interop.sentence_transformers import modules as sentence_modules
+from lmjax.interop.sentence_transformers.modules import SCORES, SENTENCE, TORCH_ACTIVATIONS, Module, read_activation
 from lmjax.io import limits
 from lmjax.io.model_files import load_json, read_json, read_small_file, referenced_path
 from lmjax.io.storage import write_json, write_text

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.interop.hf.stated_settings import StatedSettings
-from lmjax.interop.sentence_modules import TORCH_ACTIVATIONS, read_activation
-from lmjax.interop.sentence_transformers import Pipeline
+from lmjax.interop.sentence_transformers.modules import TORCH_ACTIVATIONS, read_activation
+from lmjax.interop.sentence_transformers.pipeline import Pipeline
 from lmjax.io.model_files import read_json
 from lmjax.models.sentence_embedding import Activation
 

@@ -1,0 +1,1 @@
+"""The files that sentence-transformers adds to a transformers model's folder."""
