@@ -24,7 +24,7 @@ from typing import NamedTuple
 SCRIPTS = Path(__file__).resolve().parent
 sys.path.insert(1, str(SCRIPTS.parent))
 
-from accelerator_parts import catalog, summary  # noqa: E402
+from accelerator_parts import catalog, msgspec_stand_in, summary  # noqa: E402, F401
 from accelerator_parts.results import Results  # noqa: E402
 from accelerator_parts.schedule import Queue, Schedule  # noqa: E402
 from accelerator_parts.sizes import SIZES  # noqa: E402
@@ -45,7 +45,14 @@ PROCESSES = {
     "cuda": Processes("spawn", sides=12, plans=4, checks=6),
     "cpu": Processes("forkserver", sides=2, plans=1, checks=2),
 }
-_PRELOADED = ["lmjax.commands.api", "orbax.checkpoint", "matplotlib.figure", "numba", "torch._dynamo"]
+_PRELOADED = [
+    "accelerator_parts.msgspec_stand_in",
+    "lmjax.commands.api",
+    "orbax.checkpoint",
+    "matplotlib.figure",
+    "numba",
+    "torch._dynamo",
+]
 
 
 def set_environment(device: str, scratch: str) -> None:

@@ -1,49 +1,49 @@
-"""What all configs have in common: they are frozen dataclasses whose values are checked against their types."""
+"""The `@settings` decorator, which makes a config: a frozen dataclass whose keywords are checked."""
 
 import difflib
-import math
 import os
 import reprlib
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields
 from functools import wraps
-from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, dataclass_transform, get_args, get_origin
+from types import NoneType
+from typing import Any, Literal, TypeVar, dataclass_transform, get_args, get_origin
 
 import numpy as np
 
 from lmjax.common.errors import UserError
+from lmjax.config.validation import has_type, union_members
 
 T = TypeVar("T", bound=type)
 
-_NUMBER_OR_NAME = ("text", "text_pair", "label", "label_columns", "labels", "relation", "sheet")
-"""Settings that name a column, a sheet or a label, for which a number stands for its digits."""
-_DATA_FILES = ("input", "data", "eval_data", "train", "eval")
-"""Settings that name files, and might be given the data itself by mistake."""
+_COLUMN_FIELDS = ("text", "text_pair", "label", "label_columns", "labels", "relation", "sheet")
+"""The fields that name a column, a sheet or a label. For them, the number 2 stands for the string "2"."""
+_DATA_FILE_FIELDS = ("input", "data", "eval_data", "train", "eval")
+"""The fields that name files, and might be given the data itself by mistake."""
 _TYPE_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "a string", NoneType: "None"}
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def settings(cls: T) -> T:
-    """Makes a frozen dataclass whose fields are flags. It refuses an unknown keyword, and a value of the wrong type."""
-    made: Any = dataclass(frozen=True, kw_only=True)(cls)
-    unchecked_init = made.__init__
-    hints = {field.name: field.type for field in fields(made)}
+    """Makes a frozen, keyword-only dataclass that refuses an unknown keyword, and a value of the wrong type."""
+    config_class: Any = dataclass(frozen=True, kw_only=True)(cls)
+    unchecked_init = config_class.__init__
+    hints = {field.name: field.type for field in fields(config_class)}
 
     @wraps(unchecked_init)
     def init(self: Any, *positional: Any, **values: Any) -> None:
         for name, value in values.items():
             if name not in hints:
-                raise unknown_setting(name, hints, f"{cls.__name__}.")
-            values[name] = checked_setting(name, value, hints[name], f"{cls.__name__}'s ")
+                raise unknown_setting_error(name, hints, prefix=f"{cls.__name__}.")
+            values[name] = convert_setting(name, value, hints[name], prefix=f"{cls.__name__}'s ")
         unchecked_init(self, *positional, **values)
 
-    made.__init__ = init
-    return made
+    config_class.__init__ = init
+    return config_class
 
 
-def unknown_setting(name: str, known: Collection[str], prefix: str) -> UserError:
-    """Gives the error for a name that is no setting, with the nearest one that is. `prefix` leads both names."""
+def unknown_setting_error(name: str, known: Collection[str], prefix: str) -> UserError:
+    """Returns the error for a name that is not a field, which suggests the nearest field. `prefix` leads both."""
     message = f"There is no setting {prefix}{name}."
     nearest = difflib.get_close_matches(name.partition(".")[0], known, n=1)
     if nearest:
@@ -51,14 +51,18 @@ def unknown_setting(name: str, known: Collection[str], prefix: str) -> UserError
     return UserError(message)
 
 
-def checked_setting(name: str, value: Any, hint: Any, prefix: str) -> Any:
-    """Gives the value as the declared type, or raises a `UserError` that names the setting."""
-    converted = _converted(value, hint, name)
-    if has_type(converted, hint):
-        return converted
-    message = f"{prefix}{name} takes {_describe_type(hint)}, not {_describe_value(value)}."
-    takes_file = name in _DATA_FILES and has_type(_converted("file", hint, name), hint)
-    if takes_file and isinstance(value, Iterable):
+def convert_setting(name: str, value: Any, hint: Any, prefix: str) -> Any:
+    """Returns the value as the type `hint`, or raises a `UserError` that names the field, after `prefix`.
+
+    Only what can mean one thing is converted: a `Path` to a string, 1e5 to an int, a list or an array to a tuple.
+    """
+    for member in union_members(hint):
+        converted = _to_python_type(value, member, name)
+        if has_type(converted, _without_length(member)):
+            return converted
+    message = f"{prefix}{name} takes {describe_type(hint)}, not {_describe_value(value)}."
+    takes_file = has_type("file", hint) or has_type(("file",), hint)
+    if name in _DATA_FILE_FIELDS and takes_file and isinstance(value, Iterable):
         message += (
             " It names a file, a folder or a glob. Save the data to a file first, or for texts in memory call"
             " lmjax.load(MODEL).predict(texts) or .embed(texts)."
@@ -66,68 +70,62 @@ def checked_setting(name: str, value: Any, hint: Any, prefix: str) -> Any:
     raise UserError(message)
 
 
-def has_type(value: Any, hint: Any) -> bool:
-    """Whether a value is of a declared type. Any value passes for a type that neither a flag nor JSON can hold."""
-    origin = get_origin(hint)
-    if origin in (Union, UnionType):
-        return any(has_type(value, alternative) for alternative in get_args(hint))
-    if origin is Literal:
-        return any(isinstance(value, type(choice)) and value == choice for choice in get_args(hint))
-    if origin is tuple:
-        return isinstance(value, tuple) and _have_types(value, get_args(hint))
-    if hint is bool:
-        return isinstance(value, int) and value in (False, True)
-    if hint is int:
-        return type(value) is int
-    if hint is float:
-        return (type(value) is float and not math.isnan(value)) or (type(value) is int and abs(value) < 2**63)
-    if hint in (str, NoneType) or (isinstance(hint, type) and is_dataclass(hint)):
-        return isinstance(value, hint)
-    return True
+def describe_type(hint: Any) -> str:
+    """Returns a type in words, such as "a whole number or None"."""
+    members = union_members(hint)
+    if len(members) > 1:
+        return " or ".join(map(describe_type, members))
+    if get_origin(hint) is Literal:
+        return f"one of {', '.join(map(str, get_args(hint)))}"
+    if get_origin(hint) is tuple:
+        item_hints = get_args(hint)
+        each = describe_type(item_hints[0])
+        if item_hints[-1] is ...:
+            return f"a list (each {each})"
+        return f"a list of {len(item_hints)} (each {each})"
+    return _TYPE_NAMES.get(hint) or f"a {getattr(hint, '__name__', hint)}"
 
 
 def choices(hint: Any) -> tuple[Any, ...]:
-    """Gives the values of a `Literal`, with None if it is optional. Any other type has none."""
+    """Returns the values of a `Literal`, with None if it is optional. Any other type has none."""
     if get_origin(hint) is Literal:
         return get_args(hint)
-    listed = tuple(value for part in get_args(hint) for value in choices(part))
-    if listed and NoneType in get_args(hint):
-        return (*listed, None)
-    return listed
+    values: tuple[Any, ...] = ()
+    for argument in get_args(hint):
+        values += choices(argument)
+    if values and NoneType in get_args(hint):
+        return (*values, None)
+    return values
 
 
-def _have_types(items: tuple, hints: tuple) -> bool:
-    if hints[-1] is ... or len(set(hints)) == 1:  # A config that wants so many of one type checks their number.
-        return all(has_type(item, hints[0]) for item in items)
-    return len(items) == len(hints) and all(map(has_type, items, hints))
+def _without_length(hint: Any) -> Any:
+    """Turns `tuple[str, str, str]` into `tuple[str, ...]`, since a config has its own message for a wrong length."""
+    if get_origin(hint) is tuple and len(set(get_args(hint))) == 1:
+        return tuple[get_args(hint)[0], ...]  # type: ignore[misc]
+    return hint
 
 
-def _converted(value: Any, hint: Any, name: str) -> Any:
-    """Converts a value that can only mean one thing, such as a `Path` for a string. Any other is returned as it is."""
+def _to_python_type(value: Any, hint: Any, name: str) -> Any:
+    """Converts a value to the type `hint` if it can mean only one thing. Any other value is returned unchanged."""
     if value is None:
         return None
-    if get_origin(hint) in (Union, UnionType):
-        for alternative in get_args(hint):
-            converted = _converted(value, alternative, name)
-            if has_type(converted, alternative):
-                return converted
-        return value
     if get_origin(hint) is tuple:
-        return _converted_items(value, get_args(hint), name)
+        return _to_tuple(value, get_args(_without_length(hint)), name)
     if hint not in (bool, int, float, str) and get_origin(hint) is not Literal:
         return value
-    if isinstance(value, np.generic) or (getattr(value, "shape", None) == () and hasattr(value, "item")):
+    is_array_scalar = getattr(value, "shape", None) == () and hasattr(value, "item")
+    if isinstance(value, np.generic) or is_array_scalar:
         value = value.item()
     if hint is str and isinstance(value, os.PathLike):
         return os.fspath(value)
-    if hint is str and type(value) is int and name in _NUMBER_OR_NAME:
+    if hint is str and type(value) is int and name in _COLUMN_FIELDS:
         return str(value)
-    if hint is int and type(value) is float and value.is_integer():  # such as 1e5
+    if hint is int and type(value) is float and value.is_integer():
         return int(value)
     return value
 
 
-def _converted_items(value: Any, hints: tuple, name: str) -> Any:
+def _to_tuple(value: Any, item_hints: tuple, name: str) -> Any:
     """Makes a tuple of a list, a range, a vector or a single item."""
     has_no_order = isinstance(value, set | frozenset | Mapping)
     dimensions = getattr(value, "ndim", 1)
@@ -135,21 +133,9 @@ def _converted_items(value: Any, hints: tuple, name: str) -> Any:
         return value
     if isinstance(value, str) or not isinstance(value, Iterable) or dimensions == 0:
         value = [value]
-    if hints[-1] is not ... and len(set(hints)) > 1:
+    if item_hints[-1] is not ...:
         return tuple(value)
-    return tuple(_converted(item, hints[0], name) for item in value)
-
-
-def _describe_type(hint: Any) -> str:
-    if get_origin(hint) in (Union, UnionType):
-        return " or ".join(map(_describe_type, get_args(hint)))
-    if get_origin(hint) is Literal:
-        return f"one of {', '.join(map(str, get_args(hint)))}"
-    if get_origin(hint) is tuple:
-        items = get_args(hint)
-        count = "" if items[-1] is ... else f" of {len(items)}"
-        return f"a list{count} (each {_describe_type(items[0])})"
-    return _TYPE_NAMES.get(hint) or f"a {getattr(hint, '__name__', hint)}"
+    return tuple(_to_python_type(item, item_hints[0], name) for item in value)
 
 
 def _describe_value(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Running a Python file that the user names as `config` or `task`. No other file is ever run."""
+"""Runs a Python file that the user names as `config` or `task`. No other file is ever run."""
 
 import sys
 import traceback
@@ -10,22 +10,28 @@ from lmjax.common.errors import UserError, require
 
 
 def call_in_file(path: Path, function: str) -> Any:
-    """What the file's function of that name returns. A fault in the file is reported with its line."""
+    """Runs a Python file and returns the result of calling its `function`. An error is reported with its line."""
     try:
-        namespace = vars(_run(path))
+        namespace = vars(_import_file(path))
         require(callable(namespace.get(function)), f"{path} defines no {function}().")
         return namespace[function]()
     except UserError:
         raise
     except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        where = f"{path}, line {lines[-1]}" if lines else path
-        raise UserError(f"{where}: {type(error).__name__}: {error}") from error
+        raise UserError(f"{_error_location(error, path)}: {type(error).__name__}: {error}") from error
 
 
-def _run(path: Path) -> ModuleType:
-    """The module stays known, since its classes' type hints and docstrings are looked up through it."""
+def _import_file(path: Path) -> ModuleType:
     module = ModuleType(f"<{path}>")
-    module.__file__, sys.modules[module.__name__] = str(path), module
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # Its classes' type hints and docstrings are looked up there.
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
+
+
+def _error_location(error: Exception, path: Path) -> str:
+    """Returns the path, with the last of its lines that the error's traceback passes through."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    if not lines:
+        return str(path)
+    return f"{path}, line {lines[-1]}"

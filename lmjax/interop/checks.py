@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from lmjax.common.errors import require
-from lmjax.config.settings import has_type
+from lmjax.config.validation import has_type
 from lmjax.io import limits
 from lmjax.io.model_files import read_json, referenced_path
 

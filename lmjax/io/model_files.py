@@ -1,8 +1,7 @@
-"""Reading the small files of a model or a run, which may come from a stranger."""
+"""Reads the small files of a model or a run, which may be damaged or come from a stranger."""
 
 import json
 import os
-from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +11,29 @@ from lmjax.io.json_text import parse_json
 
 
 def referenced_path(source: Path, name: object) -> Path:
-    """What a model's file names beside itself. Neither the name nor a link may lead out of the folder.
+    """Returns the path of a file that the model's file `source` refers to by name, as an index does to its shards.
 
-    But a folder may be all links to another, or to the blobs of the hub's cache.
+    Neither the name nor a symbolic link may lead out of the model's folder. The exceptions are a folder that is all
+    links to another, and the links of the Hugging Face cache.
     """
-    folder, refusal = source.parent, f"{source} names {name!r:.80}, which is not inside the model's folder."
+    message = f"{source} names {name!r:.80}, which is not inside the model's folder."
     if not isinstance(name, str) or not name.isprintable() or not stays_in_folder(name):
-        raise UserError(refusal)
-    homes = [folder.resolve(), Path(os.path.realpath(source)).parent / name]
-    for snapshots in homes[0].parents:
-        if snapshots.name == "snapshots" and snapshots.parent.name.startswith("models--"):
-            homes += [(above / "blobs").resolve() for above in snapshots.parents[:2]]
-    require(any(map(Path(os.path.realpath(folder / name)).is_relative_to, homes)), refusal)
-    return folder / name
+        raise UserError(message)
+    folder = source.parent.resolve()
+    beside_real_source = Path(os.path.realpath(source)).parent / name
+    allowed = [folder, beside_real_source, *_hub_blob_folders(folder)]
+    target = Path(os.path.realpath(source.parent / name))
+    require(any(target.is_relative_to(place) for place in allowed), message)
+    return source.parent / name
 
 
 def stays_in_folder(name: str) -> bool:
-    """Whether a name, joined to a folder, stays in it."""
+    """Returns whether a relative name, joined to any folder, stays inside that folder."""
     return not Path(name).anchor and ".." not in Path(name).parts
 
 
 def read_small_file(path: Path) -> bytes:
+    """Returns the bytes of a regular file that is within `limits.line`, or raises a `UserError`."""
     try:
         require(path.is_file() or not path.exists(), f"{path} is not a regular file.")
         limits.check("line", path.stat().st_size, path, "the file's size")
@@ -42,7 +43,7 @@ def read_small_file(path: Path) -> bytes:
 
 
 def load_json(data: bytes, where: object) -> Any:
-    """A file of settings, in any of Unicode's encodings."""
+    """Parses JSON in any of Unicode's encodings. Errors name the file `where`."""
     try:
         return parse_json(data.decode(json.detect_encoding(data)), where)
     except (json.JSONDecodeError, UnicodeError) as error:
@@ -50,7 +51,7 @@ def load_json(data: bytes, where: object) -> Any:
 
 
 def read_json(path: Path, newest_version: int | None = None) -> dict[str, Any]:
-    """A JSON object. With `newest_version`, its `version` must be one that this release reads."""
+    """Returns the JSON object in a file. With `newest_version`, its "version" must be that one or an older one."""
     content = load_json(read_small_file(path), path)
     require(isinstance(content, dict), f"{path} does not hold a JSON object.")
     if newest_version is not None:
@@ -63,21 +64,10 @@ def read_json(path: Path, newest_version: int | None = None) -> dict[str, Any]:
     return content
 
 
-def refuse_other_settings(
-    settings: Mapping[str, Any], known: Collection[str], neutral: Mapping[str, Any], where: object
-) -> None:
-    """Refuses, by name, each setting that could change a model's outputs and that lmjax does not follow.
-
-    `known` has the keys that are followed or harmless, and `neutral` those that are supported at one value only.
-    A null or empty setting asks for nothing, and a key that begins with `_` is its writer's own note.
-    """
-    for key, value in settings.items():
-        if value in (None, [], {}) or key.startswith("_"):
-            continue
-        if key in neutral:
-            require(value == neutral[key], f"{where}: {key}={value!r:.80} is not supported.")
-        elif key not in known:
-            raise UserError(
-                f"{where}: lmjax does not follow the setting {key!r:.80}, which may change the model's outputs."
-                " If you know that it does not, delete it from a copy of the folder."
-            )
+def _hub_blob_folders(folder: Path) -> list[Path]:
+    """Returns the "blobs" folders that a snapshot in the Hugging Face cache links to: the model's and the cache's."""
+    blob_folders = []
+    for ancestor in folder.parents:
+        if ancestor.name == "snapshots" and ancestor.parent.name.startswith("models--"):
+            blob_folders += [(parent / "blobs").resolve() for parent in ancestor.parents[:2]]
+    return blob_folders

@@ -7,7 +7,8 @@ from typing import Any
 import tokenizers
 
 from lmjax.common.errors import require
-from lmjax.io.model_files import read_json, refuse_other_settings
+from lmjax.config.validation import refuse_other_settings
+from lmjax.io.model_files import read_json
 from lmjax.tokenizers.tokenizer import SETTINGS_FILE
 
 Settings = dict[str, Any]

@@ -68,7 +68,7 @@ def test_every_setting_refuses_a_value_of_another_type_by_name(kind):
         (lambda: lmjax.TrainConfig(step=3), r"no setting TrainConfig.step. Did you mean TrainConfig.steps\?"),
         (lambda: lmjax.FinetuneConfig(train={"steps": 3}), "train takes a TrainConfig"),
         (lambda: lmjax.FinetuneConfig(labels={"yes", "no"}), "labels takes a list"),
-        (lambda: lmjax.NeighborsConfig(analogy=["a", "b"]), "analogy takes three words"),
+        (lambda: lmjax.NeighborsConfig(analogy=["a", "b"]), "`analogy` takes three words"),
         (lambda: lmjax.preset("bert_tiny", {"train.steps": "3"}), "train.steps takes a whole number"),
         (lambda: lmjax.preset("bert_tiny", ["train.steps=3"]), "dict by dotted name"),
         (lambda: lmjax.preset(None), "a preset's name"),

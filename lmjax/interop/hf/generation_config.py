@@ -4,8 +4,9 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from lmjax.common.errors import UserError, require
+from lmjax.config.validation import refuse_other_settings
 from lmjax.interop.hf.config import Settings
-from lmjax.io.model_files import read_json, refuse_other_settings
+from lmjax.io.model_files import read_json
 from lmjax.io.storage import write_json
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tokenizers.generation_settings import GenerationSettings

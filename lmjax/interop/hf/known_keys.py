@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from lmjax.config.validation import refuse_other_settings
 from lmjax.interop.hf.config import Settings
 from lmjax.interop.hf.families import FAMILIES
 from lmjax.interop.hf.generation_config import GENERATION_KEYS
 from lmjax.interop.hf.heads import architecture_of
-from lmjax.io.model_files import refuse_other_settings
 from lmjax.models.transformer_config import FamilyName
 
 _FOLLOWED = """

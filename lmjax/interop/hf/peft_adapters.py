@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from lmjax.common.errors import UserError, require
+from lmjax.config.validation import refuse_other_settings
 from lmjax.interop.checks import check_setting
 from lmjax.interop.hf.config import Settings
 from lmjax.interop.hf.families import FAMILIES
 from lmjax.interop.hf.heads import head_layer
 from lmjax.interop.hf.hub import locate_model
 from lmjax.interop.hf.weights import Tensors, canonical_name, read_safetensors, weight_files
-from lmjax.io.model_files import read_json, refuse_other_settings
+from lmjax.io.model_files import read_json
 from lmjax.models.transformer_config import FamilyName
 
 CONFIG_FILE = "adapter_config.json"

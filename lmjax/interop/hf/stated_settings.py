@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from lmjax.common.errors import require
+from lmjax.config.validation import refuse_other_settings
 from lmjax.interop.checks import check_setting
-from lmjax.io.model_files import read_json, refuse_other_settings
+from lmjax.io.model_files import read_json
 
 
 class StatedSettings:
