@@ -225,7 +225,9 @@ def _answerer(model: Model, named: Task | None, config: _Answering) -> Predictor
     head = replace(head, task=task.with_options(options), max_length=length)
     predictor = make_predictor(head, model.module, model.tokenizer)
     if isinstance(task, FileTask):  # its file may have changed since the model was trained
-        check_shapes(model.weights, predictor.blueprint.shapes, f"{config.model}, under the head that `task` gives")
+        check_shapes(
+            model.weights, predictor.parameter_spec.shapes, f"{config.model}, under the head that `task` gives"
+        )
     return predictor
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from lmjax.common.arrays import chunks
+from lmjax.common.arrays import batched
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.files import find_files
@@ -72,7 +72,7 @@ def _outputs(model: Model, prompts: Iterable[str], config: GenerateConfig) -> It
     )
 
     cut_count = 0
-    for number, chunk in enumerate(chunks(prompts, _CHUNK)):
+    for number, chunk in enumerate(batched(prompts, _CHUNK)):
         # An empty `prompt` asks for free text, but an empty line of a file asks for nothing.
         asked = {index: prompt for index, prompt in enumerate(chunk) if prompt.strip() or config.input is None}
         fitted = {index: _truncated(model.tokenizer, prompt, token_limit, is_causal) for index, prompt in asked.items()}

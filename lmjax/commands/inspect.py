@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.common.arrays import chunks
+from lmjax.common.arrays import batched
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.files import plain_suffix
@@ -86,7 +86,7 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
         result["values"] = _spread(numbers)
     if isinstance(task, TableTask):
         result["columns"] = [*task.text_columns, *task.target_columns]
-        log_table([*task.text_columns, "label"], _rows(task, next(chunks(splits.train, _SHOWN_ROWS)), 60))
+        log_table([*task.text_columns, "label"], _rows(task, next(batched(splits.train, _SHOWN_ROWS)), 60))
         if output:
             rows = _rows(task, splits.trainable)
             write_table(output, table_format(output) or "csv", [*task.text_columns, "label"], rows)
@@ -128,7 +128,7 @@ def _rows(task: TableTask, examples: Iterable[Any], max_characters: int | None =
 
 def _count(task: Task, examples: Iterable[Any], tokenizer: Tokenizer | None, limit: int) -> _Census:
     census = _Census()
-    for chunk in chunks(examples, task.chunk):
+    for chunk in batched(examples, task.chunk):
         for example in chunk:
             texts, labels = task.census(example)
             census.examples += task.count(example)

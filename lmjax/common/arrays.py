@@ -13,10 +13,10 @@ AnyArray = jax.Array | np.ndarray
 Params = dict[str, Any]
 Batch = dict[str, Any]
 """Arrays whose first axis is the row. A row of zeros is padding, and must count for nothing."""
-Terms = dict[str, tuple[Array, Array]]
+LossTerms = dict[str, tuple[Array, Array]]
 """Named losses, each a sum and the weight that divides it, so that parts of a batch add up exactly."""
 
-SHORTEST_ROW = 8
+MIN_ROW_LENGTH = 8
 """The fewest tokens that a row may be limited to."""
 
 
@@ -37,16 +37,16 @@ class Inputs(NamedTuple):
         zeros = np.zeros((rows, length), np.int32)
         return cls(zeros, zeros, zeros, zeros, np.zeros((rows, length, 1), np.uint8))
 
-    def shifted(self, start: int) -> "Inputs":
+    def shift_right(self, start: int) -> "Inputs":
         """What a decoder reads to write these: each segment one token later, after `start`."""
         return self._replace(ids=np.where(self.positions == 0, start, np.roll(self.ids, 1, axis=1)).astype(np.int32))
 
-    def members(self, slots: int) -> AnyArray:
+    def segment_masks(self, slots: int) -> AnyArray:
         """`[row, slot, token]`: whether the token belongs to the row's segment in that slot."""
         return self.segments[:, None, :] == np.arange(1, slots + 1)[:, None]
 
 
-class Values(NamedTuple):
+class NamedArrays(NamedTuple):
     """Named arrays that go with a text: a task's marks and targets, or a head's outputs.
 
     For one text `token` is `[token, ...]`; for a batch it is `[row, token, ...]`, and `segment` `[row, slot, ...]`.
@@ -67,7 +67,7 @@ class Role(enum.Enum):
     FROZEN = "frozen"  # never changed
 
 
-def chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+def batched(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
     iterator = iter(items)
     while chunk := list(itertools.islice(iterator, size)):
         yield chunk

@@ -10,13 +10,13 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from lmjax.common.arrays import Array, Batch, Params, Role, Terms
+from lmjax.common.arrays import Array, Batch, LossTerms, Params, Role
 from lmjax.config.settings import settings
 from lmjax.data.batching.epochs import ROW_MULTIPLES, Epochs
 from lmjax.inference.head_predictor import HeadPredictor
 from lmjax.inference.predictor import Predictor, Scored, Tally
-from lmjax.models import lora, tuned_rows
-from lmjax.models.encoders import plain
+from lmjax.models import lora, vocabulary_subset
+from lmjax.models.encoders import merge_trained_weights
 from lmjax.tasks.task import Task, Window
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD
 from lmjax.training.config import TrainConfig
@@ -81,7 +81,7 @@ class FineTuning:
         self.coefficients = {"task": 1.0}
         rate = config.learning_rate or 1.0
         self.paces = dict.fromkeys(["head", "readout", "mix", "words"], (tuning.head_learning_rate or rate) / rate)
-        self.shapes, self.roles = dict(predictor.blueprint.shapes), predictor.blueprint.roles
+        self.shapes, self.roles = dict(predictor.parameter_spec.shapes), predictor.parameter_spec.roles
         if tuning.lora:
             self.shapes[lora.PART] = jax.eval_shape(self._adapters)
             self.roles[lora.PART] = jax.tree.map(lambda _: Role.TABLE, self.shapes[lora.PART])
@@ -93,15 +93,15 @@ class FineTuning:
         """What the steps run."""
         self.rows: np.ndarray | None = None
         """The ids that its vocabulary is narrowed to."""
-        path = tuned_rows.table_path(self.roles)
+        path = vocabulary_subset.table_path(self.roles)
         if isinstance(predictor, HeadPredictor) and path and flatten_dict(self.roles)[path] is not Role.FROZEN:
             self._narrow(predictor, train, path[0])
         self.scored: dict[str, Scored] = {}
         """The newest evaluation of each split."""
 
     def init(self) -> Params:
-        params = self.predictor.blueprint.start(self.seed, self.given)
-        params = params if self.rows is None else tuned_rows.parted(params, self.rows)
+        params = self.predictor.parameter_spec.initialize(self.seed, self.given)
+        params = params if self.rows is None else vocabulary_subset.extract_rows(params, self.rows)
         return params | {lora.PART: jax.jit(self._adapters)()} if self.tuning.lora else params
 
     def batch(self, step: int, progress: float) -> Batch:
@@ -110,13 +110,17 @@ class FineTuning:
             batch["inputs"] = batch["inputs"]._replace(ids=self.rows.searchsorted(batch["inputs"].ids).astype(np.int32))
         return batch | {"tokens": (batch["inputs"].segments > 0).sum(1, dtype=np.int32)}
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
+    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
         frozen, smoothing = bool(self.tuning.freeze), self.tuning.label_smoothing
-        params = params if self.rows is None else tuned_rows.with_table(params, params[tuned_rows.PART]["table"])
-        return {"task": self.trained.loss(lora.merged(params), batch, keys, frozen, smoothing)}
+        params = (
+            params
+            if self.rows is None
+            else vocabulary_subset.with_table(params, params[vocabulary_subset.PART]["table"])
+        )
+        return {"task": self.trained.loss(lora.merge_adapters(params), batch, keys, frozen, smoothing)}
 
     def evaluate(self, params: Params) -> dict[str, float]:
-        weights = plain(params)
+        weights = merge_trained_weights(params)
         for suffix, examples in self.held_out.items():
             self.scored[suffix] = self.predictor.score(weights, examples, Tally(), calibrate=True)
         return {name: value for name, value in self.scores.items() if not isinstance(value, dict)}
@@ -134,11 +138,13 @@ class FineTuning:
         self.rows = rows = np.unique(ids)
         encoder = predictor.module.encoder.clone(vocab_size=len(rows))
         self.trained = HeadPredictor(predictor.head, encoder, predictor.tokenizer)
-        self.shapes = jax.eval_shape(partial(tuned_rows.parted, rows=rows), self.shapes)
-        self.roles = tuned_rows.with_table(self.roles, Role.FROZEN)
-        self.roles[tuned_rows.PART] = {"rows": Role.FROZEN, "table": Role.TABLE}
-        self.paces[tuned_rows.PART] = self.paces.get(part, 1.0)
+        self.shapes = jax.eval_shape(partial(vocabulary_subset.extract_rows, rows=rows), self.shapes)
+        self.roles = vocabulary_subset.with_table(self.roles, Role.FROZEN)
+        self.roles[vocabulary_subset.PART] = {"rows": Role.FROZEN, "table": Role.TABLE}
+        self.paces[vocabulary_subset.PART] = self.paces.get(part, 1.0)
 
     def _adapters(self) -> Params:
-        blueprint = self.predictor.blueprint
-        return lora.adapters(blueprint.shapes["encoder"], blueprint.roles["encoder"], self.tuning.lora or 0, self.seed)
+        blueprint = self.predictor.parameter_spec
+        return lora.init_adapters(
+            blueprint.shapes["encoder"], blueprint.roles["encoder"], self.tuning.lora or 0, self.seed
+        )

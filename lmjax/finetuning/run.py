@@ -32,7 +32,7 @@ from lmjax.io.buckets import Directory
 from lmjax.io.storage import atomic_folder_update
 from lmjax.io.workdir_names import CHECKPOINTS, MODEL
 from lmjax.models.elmo import ElmoConfig
-from lmjax.models.encoders import EncoderConfig, plain
+from lmjax.models.encoders import EncoderConfig, merge_trained_weights
 from lmjax.models.weights import fingerprint_weights
 from lmjax.tasks.custom import FileTask
 from lmjax.tasks.head import Head
@@ -135,7 +135,7 @@ def _train(
         duplicates = scored.duplicates([key in trained_texts for key in dev[suffix].keys])
         result |= {key + suffix: value for key, value in duplicates.items()}
     description = replace(description, head=replace(head, task=objective.scored[""].task))
-    result = workdir.finish(result, description, tokenizer, plain(params))
+    result = workdir.finish(result, description, tokenizer, merge_trained_weights(params))
     _write_reports(workdir, objective.scored)
     show_scores(objective.scored[""].scores)
     warn_of_duplicates(result, head.task.main_scores)

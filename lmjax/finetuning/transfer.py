@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmjax.common.arrays import SHORTEST_ROW, Params
+from lmjax.common.arrays import MIN_ROW_LENGTH, Params
 from lmjax.common.errors import require
 from lmjax.finetuning.baselines import READOUTS, choose_readout
 from lmjax.finetuning.config import FinetuneConfig
@@ -22,9 +22,9 @@ from lmjax.interop.hf.families import FAMILIES
 from lmjax.metrics.entities import Scheme
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import NOUNS, EncoderConfig
-from lmjax.models.readout import POOLERS
-from lmjax.models.sentence_embedding import Embedding
+from lmjax.models.sentence_embedding import EmbedderConfig
 from lmjax.models.static_encoder import VectorsConfig
+from lmjax.models.task_model import POOLERS
 from lmjax.models.transformer_config import FamilyName, TransformerConfig
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.classify import Classify
@@ -148,7 +148,7 @@ def _encoder_config(shape: EncoderConfig, dropout: float | None, keeps_decoder: 
     return shape
 
 
-def _embedding_for_head(model: Model, task: Task, config: FinetuneConfig) -> Embedding | None:
+def _embedding_for_head(model: Model, task: Task, config: FinetuneConfig) -> EmbedderConfig | None:
     """Gives a sentence embedder's steps, if a classifier or a regressor on it is to read its vectors."""
     embedding = model.description.embedding
     if not (embedding and embedding.is_supported and isinstance(task, Classify | MultiLabel | Regress)):
@@ -231,7 +231,7 @@ def _rescaled_regressor(task: Task, trained: Task, weights: Params) -> Params | 
     return {"segment": {"kernel": layer["kernel"] / task.std, "bias": (layer["bias"] - task.mean) / task.std}}
 
 
-def _kept_embedding(model: Model, head: Head, config: FinetuneConfig) -> Embedding | None:
+def _kept_embedding(model: Model, head: Head, config: FinetuneConfig) -> EmbedderConfig | None:
     """Gives the way in which the fine-tuned model embeds texts. It loses the layers that its head does not train."""
     embedding = model.description.embedding
     if not embedding or config.scratch:
@@ -243,7 +243,7 @@ def _kept_embedding(model: Model, head: Head, config: FinetuneConfig) -> Embeddi
 
 
 def window_length(task: Task, asked: int | None, limit: int) -> int:
-    require(asked is None or asked >= SHORTEST_ROW, f"`max_length` must be {SHORTEST_ROW} or more.")
+    require(asked is None or asked >= MIN_ROW_LENGTH, f"`max_length` must be {MIN_ROW_LENGTH} or more.")
     require((asked or 0) <= limit, f"`max_length={asked}` exceeds the model's {limit} tokens.")
     return asked or min(task.recipe.max_length, limit)
 

@@ -16,9 +16,9 @@ from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.prompts import prompt_length
 from lmjax.inference.texts import tokenize_chunks
 from lmjax.models.encoders import Encoder
-from lmjax.models.readout import average, pool
-from lmjax.models.sentence_embedding import EMPTY_PROMPTS, Embedding, EmbeddingLayers, unit_length
+from lmjax.models.sentence_embedding import EMPTY_PROMPTS, EmbedderConfig, EmbeddingLayers, l2_normalize
 from lmjax.models.static_encoder import StaticEncoder
+from lmjax.models.task_model import encode_and_pool, mean_pool
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD
 
@@ -29,7 +29,7 @@ TextPooling = Literal["mean", "cls", "last", "max"]
 class EmbeddingPlan:
     """The steps from a text to its vector: the model's own, as the caller's options change them."""
 
-    embedding: Embedding
+    embedding: EmbedderConfig
     layer: int = -1
     """The encoder's layer that is pooled. It counts back from the last, at -1."""
     prompt: str = ""
@@ -50,10 +50,10 @@ class EmbeddingCounts:
 class Embedder:
     """Runs an encoder over texts and pools its vectors. `own` is the model's own way to do so, if it has one."""
 
-    def __init__(self, encoder: Encoder, tokenizer: Tokenizer, own: Embedding | None = None) -> None:
+    def __init__(self, encoder: Encoder, tokenizer: Tokenizer, own: EmbedderConfig | None = None) -> None:
         self._encoder = encoder
         self._tokenizer = tokenizer
-        self._own = own or Embedding(max_length=tokenizer.model_max_length)
+        self._own = own or EmbedderConfig(max_length=tokenizer.model_max_length)
         self._runner = BatchRunner(self.embed_rows, encoder.config.max_length)
 
     def plan(
@@ -128,16 +128,16 @@ class Embedder:
         embedding = plan.embedding
         slots = slots_in_row(inputs.ids.shape[1])
         if isinstance(self._encoder, StaticEncoder):
-            known_words = inputs.members(slots) & (inputs.ids >= FIRST_WORD)[:, None]
-            pooled = average(weights["encoder"]["tokens"][inputs.ids], known_words)
+            known_words = inputs.segment_masks(slots) & (inputs.ids >= FIRST_WORD)[:, None]
+            pooled = mean_pool(weights["encoder"]["tokens"][inputs.ids], known_words)
         else:
-            run_encoder = nn.apply(pool, self._encoder)
+            run_encoder = nn.apply(encode_and_pool, self._encoder)
             variables = {"params": weights["encoder"]}
             pooled = run_encoder(variables, inputs, slots, embedding.pooling, plan.layer, None, plan.skipped_tokens)
         vectors = EmbeddingLayers(embedding).apply({"params": weights.get("embedding", {})}, pooled)
         assert isinstance(vectors, Array)
         vectors = vectors[..., : embedding.truncate_dim]
-        return unit_length(vectors) if plan.normalize_truncated else vectors
+        return l2_normalize(vectors) if plan.normalize_truncated else vectors
 
     def _prompt(self, name: str | None) -> str:
         if name is None:

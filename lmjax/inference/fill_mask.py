@@ -15,9 +15,9 @@ from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.generation import can_generate
 from lmjax.inference.texts import tokenize_texts
 from lmjax.models.encoders import Encoder
-from lmjax.models.language_model import Writer
+from lmjax.models.language_model import GenerativeLM
 from lmjax.models.pretraining_heads import MaskedLanguageModel
-from lmjax.models.transformer import Transformer, gather
+from lmjax.models.transformer import Transformer, take_columns
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 
 
@@ -44,7 +44,7 @@ class MaskFiller:
     def __call__(self, weights: Params, texts: Sequence[Framed]) -> Iterator[tuple[int, int, np.ndarray]]:
         """For each mask token: its text's index, its place in that, and the log-probabilities of the vocabulary."""
         mask = self.tokenizer.specials.mask
-        for text in texts if self.config.writes else ():
+        for text in texts if self.config.is_generative else ():
             require((text.ids == mask).sum() < 2, "A model that writes text fills only one [MASK] in each.")
             require(text.ids[0] != mask or not self.config.causal, "A causal model needs some text before the [MASK].")
         for packed, scores in self._runner.run(weights, texts, make_batch=self._batch):
@@ -63,16 +63,16 @@ class MaskFiller:
     def _guess(self, weights: Params, batch: tuple[Inputs, Array]) -> Array:
         (inputs, columns), specials, variables = batch, self.tokenizer.specials, {"params": weights}
         logits: Any
-        if not self.config.writes:
+        if not self.config.is_generative:
             logits = MaskedLanguageModel(*self._shape).apply(variables, inputs, columns)
             return jax.nn.log_softmax(logits["masked_lm"].astype(jnp.float32))
         if self.config.causal:
-            logits = Writer(*self._shape).apply(variables, inputs, None, None, columns - 1, method="write")
+            logits = GenerativeLM(*self._shape).apply(variables, inputs, None, None, columns - 1, method="write")
             return jax.nn.log_softmax(logits)
         sentinel, masked = self.tokenizer.sentinels[0], inputs.ids == specials.mask
-        segments = gather(inputs.segments * masked, columns).repeat(2, axis=1)
+        segments = take_columns(inputs.segments * masked, columns).repeat(2, axis=1)
         second = jnp.broadcast_to(jnp.arange(segments.shape[1]) % 2, segments.shape)
         written = Inputs(jnp.where(second, sentinel, self.tokenizer.decoder_start), segments, second, second)
         source = inputs._replace(ids=jnp.where(masked, sentinel, inputs.ids))
-        logits = Writer(*self._shape).apply(variables, written, source)
+        logits = GenerativeLM(*self._shape).apply(variables, written, source)
         return jax.nn.log_softmax(logits[:, 1::2])

@@ -11,8 +11,8 @@ from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
 from lmjax.data.batching.packing import Packed
 from lmjax.inference.batching import BatchRunner, TextChunk
-from lmjax.models.generation import Decoding, generate
-from lmjax.models.language_model import Writer
+from lmjax.models.generation import DecodingConfig, generate
+from lmjax.models.language_model import GenerativeLM
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
@@ -21,12 +21,12 @@ _NEEDLESS_SPACE = re.compile(r" (?=[.?!,]|n't|'m|'s|'ve|'re)")
 
 
 def can_generate(config: object, weights: Params) -> bool:
-    return isinstance(config, TransformerConfig) and config.writes and (config.tied or "output" in weights)
+    return isinstance(config, TransformerConfig) and config.is_generative and (config.tied or "output" in weights)
 
 
 class TextGenerator:
     def __init__(self, encoder: Transformer, tokenizer: Tokenizer) -> None:
-        self.writer, self.tokenizer = Writer(encoder.config, encoder.dtype, encoder.vocab_size), tokenizer
+        self.writer, self.tokenizer = GenerativeLM(encoder.config, encoder.dtype, encoder.vocab_size), tokenizer
         self._runner = BatchRunner(self._generate, encoder.config.max_length, pack=False)
 
     def tokens(
@@ -43,7 +43,7 @@ class TextGenerator:
             f"`max_tokens={most}`{f' after a prompt of {longest} tokens' * config.causal} exceeds the model's"
             f" {config.max_length}. Lower it.",
         )
-        how = Decoding(
+        how = DecodingConfig(
             tokenizer.decoder_start, tokenizer.specials.sep, most, temperature, settings=tokenizer.generation
         )
 
@@ -66,5 +66,5 @@ class TextGenerator:
             text = _NEEDLESS_SPACE.sub("", text.replace(" ' ", "'"))
         return text
 
-    def _generate(self, weights: Params, batch: tuple[Inputs, Array], how: Decoding) -> Array:
+    def _generate(self, weights: Params, batch: tuple[Inputs, Array], how: DecodingConfig) -> Array:
         return generate(self.writer, weights, batch[0], how, batch[1])[0]

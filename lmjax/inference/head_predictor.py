@@ -6,17 +6,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from lmjax.common.arrays import Array, Batch, Inputs, Params, Values
+from lmjax.common.arrays import Array, Batch, Inputs, NamedArrays, Params
 from lmjax.data.batching.packing import Packed
 from lmjax.inference.batching import BatchRunner
 from lmjax.inference.layer_cache import LayerCache
 from lmjax.inference.predictor import Predictor
 from lmjax.inference.prompts import featurize_with_prompt, prompt_length
 from lmjax.models.encoders import Encoder
-from lmjax.models.readout import TaskModel
 from lmjax.models.sentence_embedding import ACTIVATION_FUNCTIONS
 from lmjax.models.static_encoder import StaticEncoder, VectorsConfig
-from lmjax.models.weights import Blueprint
+from lmjax.models.task_model import TaskModel
+from lmjax.models.weights import ParameterSpec
 from lmjax.tasks.head import Head
 from lmjax.tasks.table import TableTask
 from lmjax.tasks.task import Answer, Loss, Window
@@ -52,7 +52,7 @@ class HeadPredictor(Predictor):
         self.cache: LayerCache | None = None
         """If set, it holds the layers of every text that is to come."""
         blank = Inputs.blank(length=self.piece or 4)
-        self.blueprint = Blueprint(self.module, blank, 1, dict.fromkeys(head.task.cues, blank.ids))
+        self.parameter_spec = ParameterSpec(self.module, blank, 1, dict.fromkeys(head.task.cues, blank.ids))
         self._runner = BatchRunner(self._run, head.max_length, segment_length=self.piece)
 
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
@@ -60,7 +60,7 @@ class HeadPredictor(Predictor):
             return featurize_with_prompt(self.task, examples, self._prompt, self.tokenizer, self.max_length, training)
         return self.task.featurize(examples, self.tokenizer, self.max_length, training)
 
-    def batch(self, packed: Packed, marks: Sequence[Values], only: Collection[str] | None = None) -> Batch:
+    def batch(self, packed: Packed, marks: Sequence[NamedArrays], only: Collection[str] | None = None) -> Batch:
         return {
             "inputs": packed.inputs(),
             "marks": packed.marks(marks, only),
@@ -71,10 +71,10 @@ class HeadPredictor(Predictor):
     def loss(self, params: Params, batch: Batch, keys: Array | None, frozen: bool, smoothing: float) -> Loss:
         return self.task.loss(self._apply(params, batch, keys, frozen), batch["marks"], batch["inputs"], smoothing)
 
-    def _unpack(self, packed: Packed, outputs: Values) -> Iterable[Values]:
+    def _unpack(self, packed: Packed, outputs: NamedArrays) -> Iterable[NamedArrays]:
         return packed.unpack(outputs)
 
-    def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+    def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         return self.task.decode(example, windows, outputs)
 
     def _apply(self, params: Params, batch: Batch, keys: Array | None = None, frozen: bool = False) -> Any:
@@ -87,6 +87,6 @@ class HeadPredictor(Predictor):
         activate = ACTIVATION_FUNCTIONS[self.head.activation]
         return outputs._replace(segment=jax.tree.map(activate, outputs.segment))
 
-    def _run(self, params: Params, batch: Batch, labelled: bool) -> tuple[Values, Any]:
+    def _run(self, params: Params, batch: Batch, labelled: bool) -> tuple[NamedArrays, Any]:
         outputs = self._apply(params, batch)
         return outputs, self.task.loss(outputs, batch["marks"], batch["inputs"]) if labelled else np.zeros(2)

@@ -17,7 +17,7 @@ from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.data.batching.packing import Packed
 from lmjax.inference.batching import BatchRunner
 from lmjax.io.cache import cache_folder, digest, load_or_build, remove_entry
-from lmjax.models.readout import TaskModel, read_layers
+from lmjax.models.task_model import TaskModel, encode_layers
 from lmjax.models.weights import fingerprint_weights
 from lmjax.tokenizers.tokenizer import Framed
 
@@ -53,7 +53,7 @@ def cache_layers(model: TaskModel, params: Params, texts: Iterable[Framed], giga
         return None
 
     def read(weights: Params, inputs: Inputs) -> Array:
-        return nn.apply(read_layers, encoder)({"params": weights}, inputs, model.piece, model.mixes)
+        return nn.apply(encode_layers, encoder)({"params": weights}, inputs, model.piece, model.mixes)
 
     def build(folder: Path) -> None:
         _shrink(parent, gigabytes * 1e9 - size)

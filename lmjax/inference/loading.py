@@ -22,11 +22,11 @@ from lmjax.interop.vector_files import read_vectors
 from lmjax.io import buckets
 from lmjax.io.workdir_names import CHECKPOINTS, MODEL, RUN
 from lmjax.models.elmo import ElmoConfig
-from lmjax.models.encoders import plain
-from lmjax.models.parts import embedding_shapes, pretrained_shapes
+from lmjax.models.encoders import merge_trained_weights
+from lmjax.models.pretrained_shapes import embedding_shapes, pretrained_shapes
 from lmjax.models.sampled_softmax import WordSoftmax
 from lmjax.models.static_encoder import VectorsConfig
-from lmjax.models.weights import Blueprint, check_shapes
+from lmjax.models.weights import ParameterSpec, check_shapes
 from lmjax.tasks.custom import FileTask
 from lmjax.tokenizers.loading import load_tokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
@@ -54,7 +54,7 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
     if folder := _described_folder(path):
         description = read_description(folder)
         weights_folder = _weights_folder(path, folder)
-        model = Model(description, load_tokenizer(folder), plain(read_weights(weights_folder)), dtype)
+        model = Model(description, load_tokenizer(folder), merge_trained_weights(read_weights(weights_folder)), dtype)
         _report_checkpoint(name, weights_folder.parent.resolve(), folder.resolve())
     elif elmo := import_elmo(path):
         tokenizer = WordTokenizer([], lowercase=False, spelled=True, treebank=True)
@@ -90,17 +90,17 @@ def _check(model: Model, source: str) -> None:
     """Refuses weights or a tokenizer that do not fit the description."""
     head = model.description.head
     if head and isinstance(head.task, FileTask):  # only the task's file knows its head
-        expected = {"encoder": Blueprint(model.module, Inputs.blank()).shapes}
+        expected = {"encoder": ParameterSpec(model.module, Inputs.blank()).shapes}
     elif head:
-        expected = make_predictor(head, model.module, model.tokenizer).blueprint.shapes
+        expected = make_predictor(head, model.module, model.tokenizer).parameter_spec.shapes
     elif isinstance(model.config, VectorsConfig):
-        table = Blueprint(model.module, Inputs.blank()).shapes
+        table = ParameterSpec(model.module, Inputs.blank()).shapes
         expected = {part: table for part in ("encoder", "contexts") if part == "encoder" or part in model.weights}
     elif isinstance(model.config, ElmoConfig):
-        expected = {"encoder": Blueprint(model.module, Inputs.blank()).shapes}
+        expected = {"encoder": ParameterSpec(model.module, Inputs.blank()).shapes}
         if "softmax" in model.weights:
             softmax, one = WordSoftmax(model.description.vocab_size, model.config.projection), np.zeros(1, int)
-            expected["softmax"] = Blueprint(softmax, np.zeros((1, softmax.width)), one).shapes
+            expected["softmax"] = ParameterSpec(softmax, np.zeros((1, softmax.width)), one).shapes
     else:
         shapes = pretrained_shapes(model.config, model.description.vocab_size)
         expected = {part: shapes[part] for part in shapes if part in ("encoder", "decoder", *model.weights)}

@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from lmjax.common.arrays import Array, Batch, Params, Values, chunks
+from lmjax.common.arrays import Array, Batch, NamedArrays, Params, batched
 from lmjax.data.batching.packing import Packed
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.models.encoders import Encoder
 from lmjax.models.transformer import Transformer
-from lmjax.models.weights import Blueprint
+from lmjax.models.weights import ParameterSpec
 from lmjax.tasks.head import Head
 from lmjax.tasks.task import Answer, Loss, Task, Window
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
@@ -77,7 +77,7 @@ class Scored(NamedTuple):
 class Predictor(ABC):
     """The kinds differ in what the model outputs."""
 
-    blueprint: Blueprint
+    parameter_spec: ParameterSpec
     _runner: BatchRunner
     """It runs a function of the weights, a batch and whether that is labelled, which gives outputs and a loss."""
     piece = 0
@@ -92,7 +92,7 @@ class Predictor(ABC):
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]: ...
 
     @abstractmethod
-    def batch(self, packed: Packed, marks: Sequence[Values], only: Collection[str] | None = None) -> Batch: ...
+    def batch(self, packed: Packed, marks: Sequence[NamedArrays], only: Collection[str] | None = None) -> Batch: ...
 
     @abstractmethod
     def loss(self, params: Params, batch: Batch, keys: Array | None, frozen: bool, smoothing: float) -> Loss: ...
@@ -108,7 +108,7 @@ class Predictor(ABC):
         self, examples: Iterable[Any], training: bool = False
     ) -> Iterator[tuple[list[Any], list[list[Window]]]]:
         """A chunk of examples at a time, with the windows of each."""
-        for chunk in chunks(examples, self.task.chunk):
+        for chunk in batched(examples, self.task.chunk):
             yield chunk, self.featurize(chunk, training)
 
     def answers(

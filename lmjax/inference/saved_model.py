@@ -17,9 +17,9 @@ from lmjax.io import limits
 from lmjax.io.model_files import read_json, read_small_file
 from lmjax.io.storage import atomic_write, write_json
 from lmjax.models.baselines import ReadoutConfig
-from lmjax.models.encoders import KINDS, Encoder, EncoderConfig, make_encoder
-from lmjax.models.readout import Pooling
-from lmjax.models.sentence_embedding import POOLING_MODES, Embedding, EmbeddingLayer, Prompt
+from lmjax.models.encoders import ENCODER_CONFIGS, Encoder, EncoderConfig, make_encoder
+from lmjax.models.sentence_embedding import POOLING_MODES, EmbedderConfig, EmbeddingLayer, Prompt
+from lmjax.models.task_model import Pooling
 from lmjax.tasks.catalog import task_from_json, task_to_json
 from lmjax.tasks.head import Head
 from lmjax.tokenizers.tokenizer import Tokenizer
@@ -38,7 +38,7 @@ class ModelDescription:
     config: EncoderConfig
     vocab_size: int
     head: Head | None = None
-    embedding: Embedding | None = None
+    embedding: EmbedderConfig | None = None
     """How `embed` turns a text into a vector, if the model names its own way."""
     trained_texts: bytes = field(default=b"", repr=False)
     """Eight bytes of a hash for each text that fine-tuning trained on, by which `evaluate` knows those texts."""
@@ -59,7 +59,10 @@ def write_description(folder: Path, description: ModelDescription, tokenizer: To
     if description.trained_texts:
         with atomic_write(folder / TRAINED_TEXTS_FILE) as draft:
             draft.write_bytes(description.trained_texts)
-    head, kind = description.head, next(name for name, cls in KINDS.items() if isinstance(description.config, cls))
+    head, kind = (
+        description.head,
+        next(name for name, cls in ENCODER_CONFIGS.items() if isinstance(description.config, cls)),
+    )
     content = {
         "version": VERSION,
         "encoder": {"kind": kind, **asdict(description.config)},
@@ -76,10 +79,10 @@ def read_description(folder: Path) -> ModelDescription:
     try:
         encoder = dict(content["encoder"])
         kind = encoder.pop("kind")
-        require(kind in KINDS, "its kind of encoder is unknown")
+        require(kind in ENCODER_CONFIGS, "its kind of encoder is unknown")
         head = _read_head(content["head"])
         embedding = _read_embedding(content.get("embedding"))
-        description = ModelDescription(KINDS[kind](**encoder), int(content["vocab_size"]), head, embedding)
+        description = ModelDescription(ENCODER_CONFIGS[kind](**encoder), int(content["vocab_size"]), head, embedding)
     except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
         cause = str(error).rstrip(".") if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         raise UserError(f"{path} describes no valid model ({cause}). If a newer lmjax saved it, upgrade.") from None
@@ -106,7 +109,7 @@ def _read_head(stored: dict[str, Any] | None) -> Head | None:
     return head
 
 
-def _read_embedding(stored: dict[str, Any] | None) -> Embedding | None:
+def _read_embedding(stored: dict[str, Any] | None) -> EmbedderConfig | None:
     if not stored:
         return None
     if "layers" not in stored:  # The first release stored an embedder's length, but cut texts at the encoder's limit.
@@ -114,7 +117,7 @@ def _read_embedding(stored: dict[str, Any] | None) -> Embedding | None:
     layers = tuple(EmbeddingLayer(**layer) for layer in stored["layers"])
     limits.check("layers", len(layers), DESCRIPTION_FILE, "the number of its embedding's layers")
     prompts = tuple(Prompt(**prompt) for prompt in stored.get("prompts", ()))
-    embedding = Embedding(**{**stored, "layers": layers, "prompts": prompts})
+    embedding = EmbedderConfig(**{**stored, "layers": layers, "prompts": prompts})
     require(len(embedding.modes) <= len(POOLING_MODES), "its embedding has too many pooling modes")
     sizes = [embedding.max_length, embedding.truncate_dim, *(layer.width for layer in layers if layer.kind == "dense")]
     require(all(size is None or size > 0 for size in sizes), "its embedding has a size that is not positive")

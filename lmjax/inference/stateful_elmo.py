@@ -31,7 +31,7 @@ class StatefulElmo:
         spellings[starts, 0], spellings[ends - 1, 0] = OPENING, CLOSING
         mirrored = np.repeat(starts + ends - 1, ends - starts) - np.arange(ends[-1])
         ways = np.pad(np.stack([spellings, spellings[mirrored]]), ((0, 0), (0, -ends[-1] % _CHUNK), (0, 0)))
-        carry, parts = self._encoder.config.no_carry(1), []
+        carry, parts = self._encoder.config.initial_carry(1), []
         for chunk in np.split(ways, ways.shape[1] // _CHUNK, axis=1):
             layers, carry = self._read({"params": params}, chunk, carry)
             parts.append(np.asarray(layers))

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.common.arrays import Array, Batch, Inputs, Params, Values
+from lmjax.common.arrays import Array, Batch, Inputs, NamedArrays, Params
 from lmjax.data.batching.packing import Packed
 from lmjax.inference.batching import BatchRunner
 from lmjax.inference.head_predictor import HeadPredictor
 from lmjax.inference.predictor import Predictor
 from lmjax.models.encoders import Encoder
-from lmjax.models.generation import Decoding, generate
-from lmjax.models.language_model import Writer
+from lmjax.models.generation import DecodingConfig, generate
+from lmjax.models.language_model import GenerativeLM
 from lmjax.models.transformer import Transformer
-from lmjax.models.weights import Blueprint
-from lmjax.nn.losses import cross_entropy, weighted
+from lmjax.models.weights import ParameterSpec
+from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.tasks import text_to_text
 from lmjax.tasks.head import Head
 from lmjax.tasks.task import Answer, Loss, Window
@@ -33,18 +33,18 @@ def make_predictor(head: Head, encoder: Encoder, tokenizer: Tokenizer) -> Predic
 class TextPredictor(Predictor):
     def __init__(self, head: Head, encoder: Transformer, tokenizer: Tokenizer) -> None:
         super().__init__(head, encoder, tokenizer)
-        self.module = Writer(encoder.config, encoder.dtype, encoder.vocab_size)
-        self.blueprint = Blueprint(self.module, Inputs.blank(), Inputs.blank())
+        self.module = GenerativeLM(encoder.config, encoder.dtype, encoder.vocab_size)
+        self.parameter_spec = ParameterSpec(self.module, Inputs.blank(), Inputs.blank())
         self._choices, specials = text_to_text.choices(head.task, tokenizer), tokenizer.specials
         most = max(map(len, self._choices), default=text_to_text.answer_tokens(head.task))
         filled = tuple((*tokens, *[specials.sep] * (most - len(tokens))) for tokens in self._choices)
-        self._decoding = Decoding(tokenizer.decoder_start, specials.sep, most, choices=filled)
+        self._decoding = DecodingConfig(tokenizer.decoder_start, specials.sep, most, choices=filled)
         self._runner = BatchRunner(self._run, head.max_length, pack=False)
 
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
         return text_to_text.featurize(self.head, examples, self.tokenizer, training)
 
-    def batch(self, packed: Packed, marks: Sequence[Values], only: Collection[str] | None = None) -> Batch:
+    def batch(self, packed: Packed, marks: Sequence[NamedArrays], only: Collection[str] | None = None) -> Batch:
         """The answers are packed as their prompts are, in rows of one of few lengths."""
         answers: Any = {
             index: Framed.of(marks[index].segment.get("answer", [])) for row in packed.rows for index in row
@@ -52,11 +52,11 @@ class TextPredictor(Predictor):
         longest = max(sum(len(answers[index].ids) for index in row) for row in packed.rows)
         shape = packed.shape._replace(length=1 << max(longest - 1, self._decoding.max_tokens - 1, 1).bit_length())
         targets = replace(packed, texts=answers, shape=shape).inputs()
-        return {"inputs": packed.inputs(), "written": targets.shifted(self._decoding.start), "targets": targets.ids}
+        return {"inputs": packed.inputs(), "written": targets.shift_right(self._decoding.start), "targets": targets.ids}
 
     def loss(self, params: Params, batch: Batch, keys: Array | None, frozen: bool, smoothing: float) -> Loss:
         logits: Any = self.module.apply({"params": params}, batch["written"], batch["inputs"], keys)
-        return weighted(cross_entropy(logits, batch["targets"], smoothing), batch["written"].segments > 0)
+        return weighted_sum(cross_entropy(logits, batch["targets"], smoothing), batch["written"].segments > 0)
 
     def _unpack(self, packed: Packed, outputs: tuple[np.ndarray, np.ndarray]) -> Iterator[tuple[list[int], float]]:
         """The tokens that were written for each prompt, and their probability."""

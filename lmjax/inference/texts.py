@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lmjax.common.arrays import chunks
+from lmjax.common.arrays import batched
 from lmjax.common.errors import UserError
 from lmjax.inference.batching import TextChunk
 from lmjax.inference.data_frames import input_rows
@@ -32,7 +32,7 @@ def tokenize_chunks(
     """Tokenizes a stream of texts or of lists of words, some thousands at a time. It ends by warning of cut texts."""
     encode = tokenizer.encode if needs_offsets else tokenizer.encode_without_offsets
     tally = Tally()
-    for chunk in chunks(texts, _CHUNK):
+    for chunk in batched(texts, _CHUNK):
         starts = [leading_text(text, tokenizer, limit) if isinstance(text, str) else text for text in chunk]
         whole = iter(encode([start for start in starts if isinstance(start, str)]))
         encodings = [next(whole) if isinstance(text, str) else tokenizer.encode_words([text])[0] for text in chunk]

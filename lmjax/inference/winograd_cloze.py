@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmjax.common.arrays import Params, chunks
+from lmjax.common.arrays import Params, batched
 from lmjax.common.errors import require
 from lmjax.data.formats import Span
 from lmjax.data.formats.winograd import Schema
@@ -55,7 +55,7 @@ class WinogradClozePredictor:
         self._guesser = MaskFiller(model.module, model.tokenizer, model.weights)
 
     def predict(self, params: Params, examples: Iterable[Schema], tally: Tally) -> Iterator[tuple[Schema, Answer]]:
-        for chunk in chunks(examples, self.task.chunk):
+        for chunk in batched(examples, self.task.chunk):
             grouped = [self._clozes(example) for example in chunk]
             likelihoods = iter(self._likelihoods(params, [cloze for clozes in grouped for cloze in clozes]))
             for example, clozes in zip(chunk, grouped, strict=True):

@@ -19,8 +19,8 @@ from lmjax.interop.checks import check_finite, check_settings
 from lmjax.io import limits
 from lmjax.io.json_text import parse_json
 from lmjax.io.storage import write_json
-from lmjax.models.elmo import CHARACTERS, WAYS, Elmo, ElmoConfig
-from lmjax.models.weights import Blueprint
+from lmjax.models.elmo import CHARACTERS, DIRECTIONS, Elmo, ElmoConfig
+from lmjax.models.weights import ParameterSpec
 
 ELMO_FILES = ("options.json", "weights.hdf5")
 _HDF5, _MOST_OPTIONS = b"\x89HDF\r\n\x1a\n", 1 << 16
@@ -75,7 +75,7 @@ def _tensors(config: ElmoConfig) -> dict[str, _Tensor]:
         tensors[theirs.format("W")] = _Tensor([f"characters/{ours}/kernel"])
         tensors[theirs.format("b")] = _Tensor([f"characters/{ours}/bias"])
     for way, n in np.ndindex(2, config.layers):
-        theirs, ours = f"RNN_{way}/RNN/MultiRNNCell/Cell{n}/LSTMCell", f"{WAYS[way]}_{n}"
+        theirs, ours = f"RNN_{way}/RNN/MultiRNNCell/Cell{n}/LSTMCell", f"{DIRECTIONS[way]}_{n}"
         tensors[f"{theirs}/W_0"] = _Tensor([f"{ours}/input/kernel", f"{ours}/recurrent"], gates=True)
         tensors[f"{theirs}/B"] = _Tensor([f"{ours}/input/bias"], gates=True)
         tensors[f"{theirs}/W_P_0"] = _Tensor([f"{ours}/projection"])
@@ -200,7 +200,7 @@ def _datasets(file: Any, path: Path) -> dict[str, Any]:
 
 
 def _read_weights(path: Path, config: ElmoConfig, options: str) -> Params:
-    shapes, tensors = flatten_dict(Blueprint(Elmo(config), Inputs.blank()).shapes, sep="/"), _tensors(config)
+    shapes, tensors = flatten_dict(ParameterSpec(Elmo(config), Inputs.blank()).shapes, sep="/"), _tensors(config)
     ours: Params = {}
     with _opened(path) as file:
         found = _datasets(file, path)

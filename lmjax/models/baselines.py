@@ -13,10 +13,10 @@ from jaxtyping import Bool, Float, UInt8
 from lmjax.common.arrays import AnyArray, Array, Inputs, Role
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
-from lmjax.nn.dropout import dropout, fork, split
-from lmjax.nn.layers import Dense, declare
+from lmjax.nn.dropout import dropout, fold_in, split_keys
+from lmjax.nn.layers import Dense, declare_param
 from lmjax.nn.lstm import BiLSTM
-from lmjax.nn.matmul import product
+from lmjax.nn.matmul import matmul
 
 _STEM = 5  # bytes that two forms of a word are taken to share
 _END = 10  # bytes of a long word that are read at its start, and at its end
@@ -59,7 +59,7 @@ class Spelling(nn.Module):
         words = jnp.asarray(spellings, jnp.int32).reshape(-1, spellings.shape[-1])
         places, middle = np.arange(min(2 * _END, words.shape[1])), jnp.maximum((words > 0).sum(1) - 2 * _END, 0)
         words = jnp.take_along_axis(words, places + (places >= _END) * middle[:, None], axis=1)
-        table = declare(self, "bytes", nn.initializers.normal(0.5), (256, self.size), Role.TABLE)
+        table = declare_param(self, "bytes", nn.initializers.normal(0.5), (256, self.size), Role.TABLE)
         states = BiLSTM(self.size, name="lstm")(jnp.asarray(table)[words], words > 0)
         last = jnp.maximum((words > 0).sum(1) - 1, 0)
         onward = jnp.take_along_axis(states[..., : self.size], last[:, None, None], axis=1)[:, 0]
@@ -85,7 +85,7 @@ class Baseline(nn.Module):
     ) -> tuple[Float[Array, "row token width"], Float[Array, "row slot width"] | None]:
         c, texts = self.config, jnp.where(inputs.segments > 0, 2 * inputs.segments - 1 + inputs.token_types, 0)
         if keys is not None and c.word_dropout:
-            known = dropout(jnp.ones(texts.shape), c.word_dropout, fork(keys, "words"))[..., None] > 0
+            known = dropout(jnp.ones(texts.shape), c.word_dropout, fold_in(keys, "words"))[..., None] > 0
             x *= known | (np.arange(x.shape[-1]) < self.contextual)
         if c.characters:
             assert inputs.spellings is not None
@@ -100,7 +100,7 @@ class Baseline(nn.Module):
     @nn.nowrap
     def dropped(self, x: Array, keys: Array | None, name: str, share: float = 1.0) -> Array:
         rate = share * (self.config.dropout or 0)
-        return dropout(x, rate, fork(None if keys is None else split(keys, x.shape[1]), name))
+        return dropout(x, rate, fold_in(None if keys is None else split_keys(keys, x.shape[1]), name))
 
     @nn.nowrap
     def layer(self, name: str, size: int, *parts: Array) -> Array:
@@ -144,14 +144,14 @@ class Baseline(nn.Module):
     @nn.nowrap
     def similarity(self, name: str, x: Array, allowed: AnyArray) -> Float[Array, "row token token"]:
         """BiDAF's: linear in each of two vectors and in their product."""
-        weights = declare(self, name, nn.initializers.ones, x.shape[-1:], Role.OFFSET)
+        weights = declare_param(self, name, nn.initializers.ones, x.shape[-1:], Role.OFFSET)
         alone = Dense(2, name=f"{name}_alone")(x)
-        scores = product(x * weights, x, self.dtype, flipped=True) + alone[:, :, None, 0] + alone[:, None, :, 1]
+        scores = matmul(x * weights, x, self.dtype, flipped=True) + alone[:, :, None, 0] + alone[:, None, :, 1]
         return jnp.where(allowed, scores, -1e9)
 
     @nn.nowrap
     def attend(self, scores: Array, allowed: AnyArray, x: Array) -> Array:
-        return product(jax.nn.softmax(jnp.where(allowed, scores, -1e9)) * allowed, x, self.dtype)
+        return matmul(jax.nn.softmax(jnp.where(allowed, scores, -1e9)) * allowed, x, self.dtype)
 
 
 def _likeness(inputs: Inputs, other: Bool[AnyArray, "row token token"]) -> Float[Array, "row token feature"]:

@@ -13,14 +13,14 @@ from jaxtyping import Bool, Float, UInt8
 from lmjax.common.arrays import AnyArray, Array, Inputs, Role
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
-from lmjax.models.transformer import gather
-from lmjax.nn.dropout import dropout, fork, split
-from lmjax.nn.layers import Dense, declare
-from lmjax.nn.lstm import Cell, ProjectedLSTM, joined_runs
-from lmjax.nn.matmul import product
+from lmjax.models.transformer import take_columns
+from lmjax.nn.dropout import dropout, fold_in, split_keys
+from lmjax.nn.layers import Dense, declare_param
+from lmjax.nn.lstm import CellConfig, ProjectedLSTM, joined_runs
+from lmjax.nn.matmul import matmul
 from lmjax.tokenizers.word_tokenizer import CLOSING, OPENING, SPECIALS, SPELLING_BYTES
 
-WAYS = ("forward", "backward")
+DIRECTIONS = ("forward", "backward")
 CHARACTERS = 261
 """The bytes, the two ends of a sentence and of a word, and the filler. AllenNLP counts its id for no word as well."""
 _WORD_START, _WORD_END, _FILLER = 258, 259, 260
@@ -82,7 +82,7 @@ class ElmoConfig:
     def width(self) -> int:
         return 2 * self.projection
 
-    def no_carry(self, rows: int) -> Carry:
+    def initial_carry(self, rows: int) -> Carry:
         sizes = {"hidden": self.projection, "cell": self.cells}
         return {name: np.zeros((rows, 2, self.layers, size), np.float32) for name, size in sizes.items()}
 
@@ -95,13 +95,13 @@ class CharacterCNN(nn.Module):
     def __call__(self, *groups: UInt8[AnyArray, "row _ _"]) -> Float[Array, "row word projection"]:
         """The words of each group in turn. A group of short words can have fewer bytes, and then costs less."""
         c, normal = self.config, nn.initializers.normal
-        table = jnp.asarray(declare(self, "bytes", normal(0.6), (CHARACTERS, c.character_width), Role.TABLE))
+        table = jnp.asarray(declare_param(self, "bytes", normal(0.6), (CHARACTERS, c.character_width), Role.TABLE))
         kernels, biases = [], []
         for number, (count, width) in enumerate(zip(c.filters, c.filter_widths, strict=True)):
             init, shape = normal((width * c.character_width) ** -0.5), (width, c.character_width, count)
-            kernel = declare(self, f"kernel_{number}", init, shape, Role.TABLE)
+            kernel = declare_param(self, f"kernel_{number}", init, shape, Role.TABLE)
             kernels.append(jnp.pad(kernel, ((0, max(c.filter_widths) - width), (0, 0), (0, 0))))
-            biases.append(declare(self, f"bias_{number}", nn.initializers.zeros, (count,), Role.OFFSET))
+            biases.append(declare_param(self, f"bias_{number}", nn.initializers.zeros, (count,), Role.OFFSET))
         x = jnp.concatenate([self.maxima(group, table, jnp.concatenate(kernels, -1)) for group in groups], axis=1)
         x = (jax.nn.relu if c.activation == "relu" else jnp.tanh)(x + jnp.concatenate(biases))
 
@@ -121,7 +121,7 @@ class CharacterCNN(nn.Module):
         starts = np.arange(letters.shape[-1] + 3)
         ids = _character_ids(letters.reshape(-1, letters.shape[-1]), len(starts) + widest - 1)
         windows = jnp.concatenate([table[ids][:, shift : shift + len(starts)] for shift in range(widest)], axis=-1)
-        scores = product(windows.reshape(-1, windows.shape[-1]), kernel.reshape(windows.shape[-1], -1), self.dtype)
+        scores = matmul(windows.reshape(-1, windows.shape[-1]), kernel.reshape(windows.shape[-1], -1), self.dtype)
         scores = scores.reshape(len(ids), len(starts), -1)
         if len(starts) + widest - 1 > c.characters:
             ends = jnp.asarray(starts)[:, None] + np.repeat(c.filter_widths, c.filters)
@@ -147,8 +147,8 @@ class Elmo(nn.Module):
     def setup(self) -> None:
         c = self.config
         self.characters = CharacterCNN(c, self.dtype)
-        cell = Cell(self.dtype, c.cell_clip, c.projection_clip)
-        self.forward, self.backward = ([ProjectedLSTM(c.cells, cell) for _ in range(c.layers)] for _ in WAYS)
+        cell = CellConfig(self.dtype, c.cell_clip, c.projection_clip)
+        self.forward, self.backward = ([ProjectedLSTM(c.cells, cell) for _ in range(c.layers)] for _ in DIRECTIONS)
 
     def __call__(
         self, inputs: Inputs, keys: Array | None = None, at: AnyArray | None = None
@@ -165,7 +165,7 @@ class Elmo(nn.Module):
         ways = jnp.where(inner[..., None], opening, x), x[::-1]
         layers, _ = self.read(ways, (onward & ~inner, back & ~inner[::-1]), None, keys)
         both = [jnp.concatenate([forward, backward[::-1]], axis=-1).swapaxes(0, 1) for forward, backward in layers]
-        return both if at is None else [gather(layer, at) for layer in both]
+        return both if at is None else [take_columns(layer, at) for layer in both]
 
     def read(
         self,
@@ -180,7 +180,9 @@ class Elmo(nn.Module):
             outputs = []
             for way, lstm in enumerate((self.forward[number], self.backward[number])):
                 x = layers[-1][way]
-                x = dropout(x, c.dropout, None if keys is None else split(fork(keys, f"{way} {number}"), len(x)).T)
+                x = dropout(
+                    x, c.dropout, None if keys is None else split_keys(fold_in(keys, f"{way} {number}"), len(x)).T
+                )
                 start: Any = carry and tuple(jnp.asarray(carry[name][:, way, number]) for name in ("hidden", "cell"))
                 y, state = lstm(x, joined[way], start)
                 outputs.append(x + y if number and c.residual else y)

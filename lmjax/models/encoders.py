@@ -8,12 +8,16 @@ from lmjax.models.elmo import Elmo, ElmoConfig
 from lmjax.models.static_encoder import StaticEncoder, VectorsConfig
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.models.tuned_rows import joined
+from lmjax.models.vocabulary_subset import merge_rows
 
 Encoder = Transformer | StaticEncoder | Elmo
 EncoderConfig = TransformerConfig | VectorsConfig | ElmoConfig
 
-KINDS: dict[str, type[EncoderConfig]] = {"transformer": TransformerConfig, "vectors": VectorsConfig, "elmo": ElmoConfig}
+ENCODER_CONFIGS: dict[str, type[EncoderConfig]] = {
+    "transformer": TransformerConfig,
+    "vectors": VectorsConfig,
+    "elmo": ElmoConfig,
+}
 """By the name that a saved model gives."""
 NOUNS = {TransformerConfig: "a transformer", VectorsConfig: "word vectors", ElmoConfig: "an ELMo encoder"}
 
@@ -26,6 +30,6 @@ def make_encoder(config: EncoderConfig, dtype: DTypeLike, vocab_size: int) -> En
     return Transformer(config, dtype, vocab_size)
 
 
-def plain(weights: Params) -> Params:
+def merge_trained_weights(weights: Params) -> Params:
     """The weights as a saved model has them, from those that fine-tuning keeps apart."""
-    return joined(lora.merged(weights))
+    return merge_rows(lora.merge_adapters(weights))

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int, UInt32
 
 from lmjax.common.arrays import AnyArray, Array, Inputs, Params
 from lmjax.models import logit_rules
-from lmjax.models.language_model import Writer
+from lmjax.models.language_model import GenerativeLM
 from lmjax.models.transformer import CACHE
 from lmjax.nn.dropout import gumbel
 from lmjax.tokenizers.generation_settings import GenerationSettings
@@ -17,7 +17,7 @@ from lmjax.tokenizers.generation_settings import GenerationSettings
 _EXCLUDED = -1e9  # added to the score of a beam that may not be chosen
 
 
-class Decoding(NamedTuple):
+class DecodingConfig(NamedTuple):
     """How tokens are chosen. It is static under `jit`."""
 
     start: int
@@ -71,7 +71,11 @@ class _Beams(NamedTuple):
 
 
 def generate(
-    writer: Writer, params: Params, prompts: Inputs, decoding: Decoding, keys: UInt32[Array, " row"] | None = None
+    writer: GenerativeLM,
+    params: Params,
+    prompts: Inputs,
+    decoding: DecodingConfig,
+    keys: UInt32[Array, " row"] | None = None,
 ) -> tuple[Int[Array, "row max_tokens"], Float[Array, " row"]]:
     """Generates the tokens that follow each row's prompt, and gives them with their log-probability.
 
@@ -107,12 +111,18 @@ def generate(
     return final.tokens, final.scores
 
 
-def _is_unfinished(state: _State, decoding: Decoding) -> Array:
+def _is_unfinished(state: _State, decoding: DecodingConfig) -> Array:
     return (state.step < decoding.max_tokens) & ~state.done.all()
 
 
 def _run_decoder(
-    writer: Writer, params: Params, cache: Params, memory: Any, ids: AnyArray, positions: Array, at: Array | None = None
+    writer: GenerativeLM,
+    params: Params,
+    cache: Params,
+    memory: Any,
+    ids: AnyArray,
+    positions: Array,
+    at: Array | None = None,
 ) -> tuple[Float[Array, "row vocab"], Params]:
     """Adds tokens to the cache, and gives the logits of the token after them."""
     written = Inputs(ids, jnp.ones_like(ids), jnp.broadcast_to(positions, ids.shape), jnp.zeros_like(ids))
@@ -121,14 +131,14 @@ def _run_decoder(
     return logits[:, 0], dict(updated)
 
 
-def _feed_last_token(writer: Writer, params: Params, context: _Context, state: _State) -> _State:
+def _feed_last_token(writer: GenerativeLM, params: Params, context: _Context, state: _State) -> _State:
     ids = state.tokens[:, state.step - 1, None]
     positions = context.lengths[:, None] - 1 + state.step
     logits, cache = _run_decoder(writer, params, state.cache, context.memory, ids, positions)
     return state._replace(logits=logits, cache=cache)
 
 
-def _constrain(scores: Array, state: _State, context: _Context, decoding: Decoding) -> Float[Array, "row vocab"]:
+def _constrain(scores: Array, state: _State, context: _Context, decoding: DecodingConfig) -> Float[Array, "row vocab"]:
     """Rules out the tokens that continue none of the choices or, without choices, applies the settings' rules."""
     if decoding.choices:
         choices = jnp.asarray(decoding.choices)
@@ -139,7 +149,7 @@ def _constrain(scores: Array, state: _State, context: _Context, decoding: Decodi
     return logit_rules.apply_rules(scores, history, decoding.settings, decoding.end_tokens)
 
 
-def _choose(state: _State, context: _Context, decoding: Decoding, keys: Array | None) -> _State:
+def _choose(state: _State, context: _Context, decoding: DecodingConfig, keys: Array | None) -> _State:
     """Adds each row's likeliest token, or one that is drawn."""
     logits = _constrain(state.logits, state, context, decoding)
     ranking = logits
@@ -157,7 +167,7 @@ def _choose(state: _State, context: _Context, decoding: Decoding, keys: Array | 
 
 
 def _search_beams(
-    writer: Writer, params: Params, context: _Context, start: _State, decoding: Decoding
+    writer: GenerativeLM, params: Params, context: _Context, start: _State, decoding: DecodingConfig
 ) -> tuple[Int[Array, "prompt max_tokens"], Float[Array, " prompt"]]:
     """Gives each prompt's best text, and its log-probability over its length to the power of the length penalty."""
     prompts = len(start.tokens)
@@ -180,7 +190,9 @@ def _search_beams(
     return finished.tokens[:, 0], finished.scores[:, 0]
 
 
-def _extend_beams(state: _State, finished: _Beams, context: _Context, decoding: Decoding) -> tuple[_State, _Beams]:
+def _extend_beams(
+    state: _State, finished: _Beams, context: _Context, decoding: DecodingConfig
+) -> tuple[_State, _Beams]:
     """Takes one step of beam search, with transformers' rules for ranking texts and for stopping."""
     prompts, num_beams = finished.scores.shape
     vocab_size = state.logits.shape[1]
@@ -217,7 +229,9 @@ def _extend_beams(state: _State, finished: _Beams, context: _Context, decoding: 
     return state, finished
 
 
-def _cannot_improve(finished: _Beams, best_running: Array, length: Array, decoding: Decoding) -> Bool[Array, " prompt"]:
+def _cannot_improve(
+    finished: _Beams, best_running: Array, length: Array, decoding: DecodingConfig
+) -> Bool[Array, " prompt"]:
     """Tells for each prompt whether its search may stop, by the rule that `early_stopping` names."""
     is_full = finished.filled.all(1)
     if decoding.settings.early_stopping is True:
@@ -227,7 +241,7 @@ def _cannot_improve(finished: _Beams, best_running: Array, length: Array, decodi
     return is_full & (best_running / _length_norm(length, decoding) <= finished.scores.min(1))
 
 
-def _length_norm(length: Array, decoding: Decoding) -> Array:
+def _length_norm(length: Array, decoding: DecodingConfig) -> Array:
     return length.astype(jnp.float32) ** decoding.settings.length_penalty
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from jaxtyping import Float
 
 from lmjax.common.arrays import AnyArray, Array, Inputs, Role
-from lmjax.models.transformer import Memory, Part, Transformer
-from lmjax.nn.dropout import fork
+from lmjax.models.transformer import EncoderOutput, Part, Transformer
+from lmjax.nn.dropout import fold_in
 from lmjax.nn.layers import Dense
-from lmjax.nn.matmul import product
+from lmjax.nn.matmul import matmul
 
 
-class Writer(Part):
+class GenerativeLM(Part):
     vocab_size: int = 0
     room: int = 0
     """For generation, the positions that the cache has."""
@@ -29,17 +29,19 @@ class Writer(Part):
         """The logits of the token after each of those written. A model with a decoder reads a source first."""
         return self.write(written, source and self.read(source, keys), keys)
 
-    def read(self, source: Inputs, keys: Array | None = None) -> Memory:
-        return Memory(self.encoder(source, keys)[-1], source.segments)
+    def read(self, source: Inputs, keys: Array | None = None) -> EncoderOutput:
+        return EncoderOutput(self.encoder(source, keys)[-1], source.segments)
 
     def write(
-        self, written: Inputs, memory: Memory | None, keys: Array | None = None, at: AnyArray | None = None
+        self, written: Inputs, memory: EncoderOutput | None, keys: Array | None = None, at: AnyArray | None = None
     ) -> Float[Array, "row token vocab"]:
         c, table = self.config, self.encoder.tokens()
         if c.decoder_layers:
-            x = self.decoder(written, fork(keys, "decoder"), at, table, memory)[-1] * (c.width**-0.5 if c.tied else 1)
+            x = self.decoder(written, fold_in(keys, "decoder"), at, table, memory)[-1] * (
+                c.width**-0.5 if c.tied else 1
+            )
         else:
             x = self.encoder(written, keys, at)[-1]
         if not c.tied:
             return self.output(x)
-        return product(x.reshape(-1, c.width), table, self.dtype, flipped=True).reshape(*x.shape[:2], -1)
+        return matmul(x.reshape(-1, c.width), table, self.dtype, flipped=True).reshape(*x.shape[:2], -1)

@@ -5,13 +5,13 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from lmjax.common.arrays import Params, Role
-from lmjax.nn.matmul import product
+from lmjax.nn.matmul import matmul
 
 PART = "lora"
 _SCALE = 2.0  # alpha over the rank. Checkpoints rely on it.
 
 
-def adapters(shapes: Params, roles: Params, rank: int, seed: int) -> Params:
+def init_adapters(shapes: Params, roles: Params, rank: int, seed: int) -> Params:
     """Fresh factors for an encoder's matrices. Their product is zero."""
     kinds, factors = flatten_dict(roles), {}
     for index, (path, like) in enumerate(sorted(flatten_dict(shapes).items())):
@@ -22,11 +22,11 @@ def adapters(shapes: Params, roles: Params, rank: int, seed: int) -> Params:
     return unflatten_dict(factors)
 
 
-def merged(weights: Params) -> Params:
+def merge_adapters(weights: Params) -> Params:
     """The weights of a plain model that computes the same."""
     if PART not in weights:
         return weights
     encoder, factors = flatten_dict(weights["encoder"]), flatten_dict(weights[PART])
     for path in sorted({path[:-1] for path in factors}):
-        encoder[path] = encoder[path] + _SCALE * product(factors[(*path, "down")], factors[(*path, "up")], jnp.float32)
+        encoder[path] = encoder[path] + _SCALE * matmul(factors[(*path, "down")], factors[(*path, "up")], jnp.float32)
     return {part: value for part, value in weights.items() if part != PART} | {"encoder": unflatten_dict(encoder)}

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jaxtyping import Float, Int, UInt32
 
 from lmjax.common.arrays import AnyArray, Array, Inputs, Role
-from lmjax.models.sampled_softmax import Sample
-from lmjax.models.transformer import Part, Transformer, gather
+from lmjax.models.sampled_softmax import SampledSoftmax
+from lmjax.models.transformer import Part, Transformer, take_columns
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.nn.dropout import fork, gumbel, split
-from lmjax.nn.layers import ACTIVATIONS, Dense, declare
-from lmjax.nn.matmul import product
+from lmjax.nn.dropout import fold_in, gumbel, split_keys
+from lmjax.nn.layers import ACTIVATIONS, Dense, declare_param
+from lmjax.nn.matmul import matmul
 
 
-class Neck(Part):
+class PredictionHeadTransform(Part):
     """A dense layer, the activation and a norm: before BERT's scores for tokens, and all of ModernBERT's heads."""
 
     @nn.compact
@@ -26,21 +26,21 @@ class Neck(Part):
     @nn.nowrap
     def transformed(self, x: Array) -> Array:
         activation = ACTIVATIONS[self.config.head_activation or self.config.activation]
-        x = self.dense("transform", self.config.table_width, Role.TABLE)(x)
+        x = self.dense("transform", self.config.embedding_dim, Role.TABLE)(x)
         return self.norm("norm")(activation(x))
 
 
-class TokenHead(Neck):
+class MaskedLMHead(PredictionHeadTransform):
     """Scores over the vocabulary, if tied through the encoder's own token embeddings."""
 
     @nn.compact
-    def __call__(self, x: Float[Array, "*batch width"], table: Array, sample: Sample | None = None) -> Any:  # type: ignore[override]
+    def __call__(self, x: Float[Array, "*batch width"], table: Array, sample: SampledSoftmax | None = None) -> Any:  # type: ignore[override]
         """With a sample, its `logits`."""
-        bias = declare(self, "bias", nn.initializers.zeros, table.shape[:1], Role.OFFSET)
+        bias = declare_param(self, "bias", nn.initializers.zeros, table.shape[:1], Role.OFFSET)
         table, x = table if self.config.tied else self.table("table", *table.shape), self.transformed(x)
         if sample:
             return sample.logits(x.reshape(-1, x.shape[-1]), table, bias, self.dtype)
-        logits = product(x.reshape(-1, x.shape[-1]), table, self.dtype, flipped=True, bias=bias, narrow=True)
+        logits = matmul(x.reshape(-1, x.shape[-1]), table, self.dtype, flipped=True, bias=bias, narrow=True)
         return logits.reshape(*x.shape[:-1], -1)
 
 
@@ -55,7 +55,7 @@ class MaskedLanguageModel(Part):
         masked: Int[AnyArray, "row prediction"],
         pairs: Int[AnyArray, "row pair"] | None = None,
         keys: Array | None = None,
-        sample: Sample | None = None,
+        sample: SampledSoftmax | None = None,
     ) -> dict[str, Any]:
         """Logits: `masked_lm` at the columns `masked`, `next_sentence` at the columns `pairs`, `repeats` everywhere."""
         c, count = self.config, masked.shape[1]
@@ -65,10 +65,12 @@ class MaskedLanguageModel(Part):
         if self.repeats:
             everywhere = encoder(inputs, keys)[-1]
             logits["repeats"] = Dense(1, self.dtype, name="repeats")(everywhere)[..., 0]
-            vectors = gather(everywhere, needed)
+            vectors = take_columns(everywhere, needed)
         else:
             vectors = encoder(inputs, keys, at=needed)[-1]
-        logits["masked_lm"] = TokenHead(c, self.dtype, name="masked_lm")(vectors[:, :count], encoder.tokens(), sample)
+        logits["masked_lm"] = MaskedLMHead(c, self.dtype, name="masked_lm")(
+            vectors[:, :count], encoder.tokens(), sample
+        )
         if pairs is not None:
             pooled = jnp.tanh(Dense(c.width, self.dtype, name="pooler")(vectors[:, count:]))
             logits["next_sentence"] = Dense(2, self.dtype, name="next_sentence")(pooled)
@@ -87,8 +89,8 @@ class Discriminator(Part):
 def generator_config(c: TransformerConfig, share: float) -> TransformerConfig:
     """As deep, and that share as wide, over the same token embeddings."""
     heads = max(round(c.heads * share), 1)
-    sizes = {"heads": heads, "width": heads * c.size, "feed_forward": max(c.feed_forward * heads // c.heads, 1)}
-    return replace(c, embedding_width=c.table_width, tied=True, **sizes)  # type: ignore[arg-type]
+    sizes = {"heads": heads, "width": heads * c.head_dim, "feed_forward": max(c.feed_forward * heads // c.heads, 1)}
+    return replace(c, embedding_width=c.embedding_dim, tied=True, **sizes)  # type: ignore[arg-type]
 
 
 class ReplacedTokenModel(Part):
@@ -109,9 +111,11 @@ class ReplacedTokenModel(Part):
         """The generator's logits at the columns, the ids with its samples there, and the discriminator's logits."""
         encoder = Transformer(self.config, self.dtype, self.vocab_size, name="encoder")
         small, table = generator_config(self.config, self.share), encoder.tokens()
-        vectors = Transformer(small, self.dtype, name="generator")(masked, fork(keys, "generator"), columns, table)[-1]
-        logits = TokenHead(small, self.dtype, name="generator_head")(vectors, table)
-        samples = (logits + gumbel(split(jnp.asarray(draws), columns.shape[1]), len(table))).argmax(-1)
+        vectors = Transformer(small, self.dtype, name="generator")(masked, fold_in(keys, "generator"), columns, table)[
+            -1
+        ]
+        logits = MaskedLMHead(small, self.dtype, name="generator_head")(vectors, table)
+        samples = (logits + gumbel(split_keys(jnp.asarray(draws), columns.shape[1]), len(table))).argmax(-1)
         at = jnp.arange(len(columns))[:, None], jnp.where(weights > 0, columns, masked.ids.shape[1])
         ids = jnp.asarray(masked.ids).at[at].set(samples, mode="drop")
         detect = Discriminator(self.config, self.dtype, name="discriminator")

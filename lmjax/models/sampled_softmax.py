@@ -11,10 +11,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, Int, UInt32
 
 from lmjax.common.arrays import AnyArray, Array, Role
-from lmjax.nn.dropout import split
-from lmjax.nn.layers import declare
+from lmjax.nn.dropout import split_keys
+from lmjax.nn.layers import declare_param
 from lmjax.nn.losses import cross_entropy
-from lmjax.nn.matmul import product
+from lmjax.nn.matmul import matmul
 
 _CHUNK = 4096
 
@@ -28,7 +28,7 @@ def log_uniform_strata(words: int, samples: int) -> np.ndarray:
     return np.array([*borders[:-1], words], np.int32)
 
 
-class Sample(NamedTuple):
+class SampledSoftmax(NamedTuple):
     """One word from each log-uniform stratum, where a target stands for its own (Jean et al. 2015)."""
 
     targets: Int[AnyArray, " token"]
@@ -43,13 +43,13 @@ class Sample(NamedTuple):
         """And each target's stratum. A word is drawn with a chance of one over its stratum's size, which is undone."""
         borders = log_uniform_strata(len(table), self.size)
         sizes, ranked = np.diff(borders), np.arange(len(table)) if self.ranked is None else self.ranked
-        drawn = borders[:-1] + (split(self.key, len(sizes)) % sizes.astype(np.uint32)).astype(jnp.int32)
+        drawn = borders[:-1] + (split_keys(self.key, len(sizes)) % sizes.astype(np.uint32)).astype(jnp.int32)
         drawn = drawn if self.ranked is None else jnp.asarray(ranked, jnp.int32)[drawn]
         strata = jnp.asarray(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[ranked.argsort()])[self.targets]
         words, corrections = jnp.concatenate([drawn, self.targets]), jnp.log(sizes)
         (others, own), (other_bias, own_bias) = (jnp.split(whole[words], [len(sizes)]) for whole in (table, bias))
         logit = (x * own).sum(1) + own_bias + corrections[strata]
-        logits = product(x, others, dtype, True, other_bias + corrections)
+        logits = matmul(x, others, dtype, True, other_bias + corrections)
         return jnp.where(strata[:, None] == jnp.arange(len(sizes)), logit[:, None], logits), strata
 
 
@@ -62,8 +62,8 @@ class WordSoftmax(nn.Module):
 
     def setup(self) -> None:
         init, size = nn.initializers.normal(self.width**-0.5), self.vocab_size
-        self.table = jnp.asarray(declare(self, "table", init, (size, self.width), Role.TABLE))
-        self.bias = jnp.asarray(declare(self, "bias", nn.initializers.zeros, (size,), Role.OFFSET))
+        self.table = jnp.asarray(declare_param(self, "table", init, (size, self.width), Role.TABLE))
+        self.bias = jnp.asarray(declare_param(self, "bias", nn.initializers.zeros, (size,), Role.OFFSET))
 
     def __call__(self, x: Float[Array, "token width"], targets: Int[AnyArray, " token"]) -> Float[Array, " token"]:
         size = min(_CHUNK, self.vocab_size)
@@ -71,7 +71,7 @@ class WordSoftmax(nn.Module):
         def add(total: Array, first: Array) -> tuple[Array, None]:
             start = jnp.minimum(first, self.vocab_size - size)  # the last chunk overlaps the one before
             table, bias = (jax.lax.dynamic_slice_in_dim(whole, start, size) for whole in (self.table, self.bias))
-            logits = product(x, table, self.dtype, True, jnp.where(start + jnp.arange(size) < first, -jnp.inf, bias))
+            logits = matmul(x, table, self.dtype, True, jnp.where(start + jnp.arange(size) < first, -jnp.inf, bias))
             return jnp.logaddexp(total, jax.nn.logsumexp(logits, axis=1)), None
 
         total, _ = jax.lax.scan(add, jnp.full(len(x), -jnp.inf), jnp.arange(0, self.vocab_size, size))
@@ -80,5 +80,5 @@ class WordSoftmax(nn.Module):
     def sampled(
         self, x: Float[Array, "token width"], targets: Int[AnyArray, " token"], samples: int, key: UInt32[Array, ""]
     ) -> Float[Array, " token"]:
-        logits, places = Sample(targets, samples, key).logits(x, self.table, self.bias, self.dtype)
+        logits, places = SampledSoftmax(targets, samples, key).logits(x, self.table, self.bias, self.dtype)
         return cross_entropy(logits, places)

@@ -55,7 +55,7 @@ class Prompt:
 
 
 @dataclass(frozen=True)
-class Embedding:
+class EmbedderConfig:
     """How a model turns a text into one vector."""
 
     pooling: str = "mean"
@@ -118,7 +118,7 @@ class Embedding:
 class EmbeddingLayers(nn.Module):
     """The steps from a text's pooled vector to its embedding. They compute in float32."""
 
-    embedding: Embedding
+    embedding: EmbedderConfig
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch pooled"]) -> Float[Array, "*batch width"]:
@@ -129,8 +129,8 @@ class EmbeddingLayers(nn.Module):
             elif layer.kind == "layer_norm":
                 x = Norm(_LAYER_NORM_EPSILON, name=f"layer_{number}")(x)
             else:
-                x = unit_length(x)
-        return unit_length(x) if self.embedding.normalize else x
+                x = l2_normalize(x)
+        return l2_normalize(x) if self.embedding.normalize else x
 
     @nn.nowrap
     def dense(self, x: Array, layer: EmbeddingLayer, number: int) -> Array:
@@ -143,6 +143,6 @@ class EmbeddingLayers(nn.Module):
         return output + x
 
 
-def unit_length(x: Array) -> Array:
+def l2_normalize(x: Array) -> Array:
     """Scales each vector to length 1. A vector of zeros stays as it is, and has a finite gradient."""
     return x * jax.lax.rsqrt(jnp.maximum(jnp.square(x).sum(-1, keepdims=True), 1e-24))

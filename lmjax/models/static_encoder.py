@@ -10,8 +10,8 @@ from jaxtyping import Float
 from lmjax.common.arrays import AnyArray, Array, Inputs, Role
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
-from lmjax.models.transformer import gather
-from lmjax.nn.layers import declare
+from lmjax.models.transformer import take_columns
+from lmjax.nn.layers import declare_param
 from lmjax.tokenizers.word_tokenizer import UNKNOWN
 
 
@@ -41,6 +41,8 @@ class StaticEncoder(nn.Module):
     def __call__(
         self, inputs: Inputs, keys: Array | None = None, at: AnyArray | None = None
     ) -> list[Float[Array, "row token width"]]:
-        ids = inputs.ids if at is None else gather(inputs.ids, at)
-        table = declare(self, "tokens", nn.initializers.normal(0.1), (self.vocab_size, self.config.width), Role.TABLE)
+        ids = inputs.ids if at is None else take_columns(inputs.ids, at)
+        table = declare_param(
+            self, "tokens", nn.initializers.normal(0.1), (self.vocab_size, self.config.width), Role.TABLE
+        )
         return [jnp.where(ids[..., None] == UNKNOWN, 0, jnp.asarray(table)[ids])]

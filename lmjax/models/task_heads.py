@@ -5,10 +5,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float, Int
 
-from lmjax.common.arrays import Array, Role, Values
-from lmjax.models.readout import View, average
-from lmjax.models.transformer import gather
-from lmjax.nn.layers import Dense, declare
+from lmjax.common.arrays import Array, NamedArrays, Role
+from lmjax.models.task_model import HeadInputs, mean_pool
+from lmjax.models.transformer import take_columns
+from lmjax.nn.layers import Dense, declare_param
 
 _BUCKETS = 16
 _TRUST = 8.0  # logits between a passage with all of a question's words and one with none
@@ -27,14 +27,16 @@ class LinearHead(nn.Module):
     chain: bool = False
 
     @nn.compact
-    def __call__(self, view: View) -> Values:
+    def __call__(self, view: HeadInputs) -> NamedArrays:
         token = {"logits": Dense(self.per_token, name="token")(view.tokens)} if self.per_token else {}
         segment = {"logits": Dense(self.per_segment, name="segment")(view.segments)} if self.per_segment else {}
         if not self.chain:
-            return Values(token, segment)
+            return NamedArrays(token, segment)
         shape = (self.per_token + 1,) * 2
-        return Values(
-            token, segment, {"transitions": declare(self, "transitions", jax.nn.initializers.zeros, shape, Role.OFFSET)}
+        return NamedArrays(
+            token,
+            segment,
+            {"transitions": declare_param(self, "transitions", jax.nn.initializers.zeros, shape, Role.OFFSET)},
         )
 
 
@@ -48,14 +50,14 @@ class PassageHead(nn.Module):
     kinds: int
 
     @nn.compact
-    def __call__(self, view: View) -> Values:
+    def __call__(self, view: HeadInputs) -> NamedArrays:
         asked = view.cues["asked"][:, None]
         importance = Dense(1, name="importance")(view.tokens)[:, None, :, 0]
-        weights = jax.nn.softmax(jnp.where(view.members & (asked > 0), importance, -1e9))
+        weights = jax.nn.softmax(jnp.where(view.segment_masks & (asked > 0), importance, -1e9))
         missing = jnp.where(asked == 1, weights, 0).sum(-1, keepdims=True)
-        trust = _TRUST * jnp.exp(declare(self, "trust", jax.nn.initializers.zeros, (), Role.OFFSET))
+        trust = _TRUST * jnp.exp(declare_param(self, "trust", jax.nn.initializers.zeros, (), Role.OFFSET))
         kinds = Dense(self.kinds, name="segment")(view.segments) + trust * missing * (jnp.arange(self.kinds) == 0)
-        return Values({"logits": Dense(2, name="token")(view.tokens)}, {"logits": kinds})
+        return NamedArrays({"logits": Dense(2, name="token")(view.tokens)}, {"logits": kinds})
 
 
 class ReferentHead(nn.Module):
@@ -64,15 +66,15 @@ class ReferentHead(nn.Module):
     hidden: int = 256
 
     @nn.compact
-    def __call__(self, view: View) -> Values:
-        spans = jnp.stack([view.members & (view.cues["role"] == role)[:, None] for role in (1, 2, 3)])
-        vectors = jnp.stack([average(view.tokens, members) for members in spans])
+    def __call__(self, view: HeadInputs) -> NamedArrays:
+        spans = jnp.stack([view.segment_masks & (view.cues["role"] == role)[:, None] for role in (1, 2, 3)])
+        vectors = jnp.stack([mean_pool(view.tokens, members) for members in spans])
         pronoun, names = jnp.broadcast_to(vectors[0], vectors[1:].shape), vectors[1:]
         gap = spans[0].argmax(-1) - spans[1:].argmax(-1)
         distance = jax.nn.one_hot(_bucket(abs(gap)) + _BUCKETS * (gap < 0), 2 * _BUCKETS)
         pairs = Dense(self.hidden, name="pair")(jnp.concatenate([pronoun, names, pronoun * names, distance], -1))
         first, second = Dense(1, name="score")(jax.nn.gelu(pairs))
-        return Values({}, {"logits": jnp.concatenate([first, second, Dense(1, name="neither")(vectors[0])], -1)})
+        return NamedArrays({}, {"logits": jnp.concatenate([first, second, Dense(1, name="neither")(vectors[0])], -1)})
 
 
 class AntecedentHead(nn.Module):
@@ -87,8 +89,8 @@ class AntecedentHead(nn.Module):
     hidden: int = 256
 
     @nn.compact
-    def __call__(self, view: View) -> Values:
-        starts, ends = (gather(view.tokens, view.cues[name]) for name in ("first", "last"))
+    def __call__(self, view: HeadInputs) -> NamedArrays:
+        starts, ends = (take_columns(view.tokens, view.cues[name]) for name in ("first", "last"))
         spelling = jnp.asarray(view.cues["spelling"])
         mentions = self.mentions(starts, ends, (spelling > 0).sum(1))
         flat = mentions.reshape(len(mentions), -1)
@@ -97,22 +99,24 @@ class AntecedentHead(nn.Module):
         last = jnp.minimum(first + spans % self.widest, spelling.shape[1] - 1)
 
         inside = jnp.cumsum(Dense(self.hidden, name="inside")(starts), axis=1)
-        before = jnp.where(first[..., None] > 0, gather(inside, first - 1), 0)
-        edges = Dense(self.hidden, name="edges")(jnp.concatenate([gather(starts, first), gather(ends, last)], -1))
-        vectors = jax.nn.gelu(edges + (gather(inside, last) - before) / (last - first + 1)[..., None])
+        before = jnp.where(first[..., None] > 0, take_columns(inside, first - 1), 0)
+        edges = Dense(self.hidden, name="edges")(
+            jnp.concatenate([take_columns(starts, first), take_columns(ends, last)], -1)
+        )
+        vectors = jax.nn.gelu(edges + (take_columns(inside, last) - before) / (last - first + 1)[..., None])
         anaphors, antecedents = (Dense(self.hidden, name=name)(vectors) for name in ("anaphor", "antecedent"))
         links = jnp.einsum("rih,rjh->rij", anaphors, antecedents) * self.hidden**-0.5
 
         # How much a feature of a pair counts depends on the anaphor: a pronoun looks near, and a name for its like.
-        for name, kinds in _pair_features(first, last, gather(flat, spans) > 0, spelling).items():
+        for name, kinds in _pair_features(first, last, take_columns(flat, spans) > 0, spelling).items():
             links += jnp.take_along_axis(Dense(_BUCKETS, name=name)(vectors), kinds, axis=2)
-        return Values({"mentions": mentions}, {"spans": spans[:, None], "links": links[:, None]})
+        return NamedArrays({"mentions": mentions}, {"spans": spans[:, None], "links": links[:, None]})
 
     @nn.nowrap
     def mentions(self, starts: Array, ends: Array, words: Array) -> Float[Array, "row word width"]:
         size, length = self.hidden // 2, starts.shape[1]
         last = jnp.arange(length)[:, None] + jnp.arange(self.widest)
-        widths = declare(self, "widths", nn.initializers.normal(0.3), (self.widest, size), Role.TABLE)
+        widths = declare_param(self, "widths", nn.initializers.normal(0.3), (self.widest, size), Role.TABLE)
         closing = Dense(size, name="end")(ends)[:, jnp.minimum(last, length - 1)]
         hidden = jax.nn.relu(Dense(size, name="start")(starts)[:, :, None] + closing + widths)
         logits = Dense(1, name="mention")(hidden)[..., 0] - 5  # about one span in 200 is a mention
@@ -125,9 +129,10 @@ def _pair_features(first: Array, last: Array, likely: Array, spelling: Array) ->
     def minus(x: Array) -> Array:
         return x[:, :, None] - x[:, None, :]
 
-    opening, sums = gather(spelling, first), jnp.cumsum(spelling, axis=1)
+    opening, sums = take_columns(spelling, first), jnp.cumsum(spelling, axis=1)
     same = [
-        minus(x) == 0 for x in (opening, gather(spelling, last), gather(sums, last) - gather(sums, first) + opening)
+        minus(x) == 0
+        for x in (opening, take_columns(spelling, last), take_columns(sums, last) - take_columns(sums, first) + opening)
     ]
     nested = first[:, :, None] <= last[:, None, :]
     return {

@@ -12,19 +12,21 @@ from jaxtyping import Float, Int, UInt32
 from lmjax.common.arrays import AnyArray, Array, Inputs, Role
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.nn.attention import AttentionPattern, attend, attention_weights
-from lmjax.nn.dropout import dropout, fork, label, split
+from lmjax.nn.dropout import dropout, fold_in, hash_name, split_keys
 from lmjax.nn.execution import spread, target, whole
 from lmjax.nn.fused_attention import FusedAttention, choose_kernel
 from lmjax.nn.layer_stack import run_layers
-from lmjax.nn.layers import ACTIVATIONS, Dense, Norm, declare, joint_projection
-from lmjax.nn.matmul import activation_dtype, product
+from lmjax.nn.layers import ACTIVATIONS, Dense, Norm, declare_param, joint_projection
+from lmjax.nn.matmul import activation_dtype, matmul
 from lmjax.nn.positions import distance_buckets, rotate, rotate_qkv, sinusoids
 
 CACHE, ATTENTION = "cache", "attention"
 """Flax collections. Where one is mutable, blocks keep their keys and values in it, or their attention weights."""
 
 
-def gather(x: Float[AnyArray, "row token ..."], at: Int[AnyArray, "row chosen"]) -> Float[Array, "row chosen ..."]:
+def take_columns(
+    x: Float[AnyArray, "row token ..."], at: Int[AnyArray, "row chosen"]
+) -> Float[Array, "row chosen ..."]:
     return jax.vmap(lambda row, columns: row[columns])(x, at)
 
 
@@ -33,7 +35,7 @@ def _in_other_text(inputs: Inputs) -> Array:
     return ((ids == ids.mT) & (segments == segments.mT) & (types != types.mT)).any(-1)
 
 
-class Memory(NamedTuple):
+class EncoderOutput(NamedTuple):
     """What a decoder attends to: each of its segments sees the encoder's segment of that number."""
 
     vectors: Float[Array, "row token width"]
@@ -65,7 +67,7 @@ class Part(nn.Module):
     @nn.nowrap
     def table(self, name: str, rows: int, width: int, scale: float = 1.0) -> Array:
         init = nn.initializers.normal(self.config.init_std * scale)
-        return whole(jnp.asarray(declare(self, name, init, (rows, width), Role.TABLE)))
+        return whole(jnp.asarray(declare_param(self, name, init, (rows, width), Role.TABLE)))
 
 
 class Embeddings(Part):
@@ -73,7 +75,7 @@ class Embeddings(Part):
 
     @nn.compact
     def __call__(self, inputs: Inputs, keys: Array | None, table: Array | None) -> Float[Array, "row token width"]:
-        c, width = self.config, self.config.table_width
+        c, width = self.config, self.config.embedding_dim
         scale = width**0.5 if c.decoder_layers and c.tied else 1.0  # such a model divides its logits by that
         x = (self.table("tokens", self.vocab_size, width, scale) if table is None else table)[inputs.ids]
         if c.token_types:
@@ -100,7 +102,13 @@ class Block(Part):
 
     @nn.compact
     def __call__(
-        self, x: Array, tokens: _Tokens, layer: int, at: AnyArray | None, distances: Array | None, memory: Memory | None
+        self,
+        x: Array,
+        tokens: _Tokens,
+        layer: int,
+        at: AnyArray | None,
+        distances: Array | None,
+        memory: EncoderOutput | None,
     ) -> Array:
         c = self.config
         pre = c.norm == "pre"
@@ -108,9 +116,9 @@ class Block(Part):
         context = self.norm("attention_norm")(x) if pre and not normed else x
         asking = tokens
         if at is not None:
-            x, asking = jax.tree.map(lambda field: gather(field, at), (x, tokens))
+            x, asking = jax.tree.map(lambda field: take_columns(field, at), (x, tokens))
         mixed = self.attention(context, tokens, layer, at, distances)
-        x += dropout(mixed, c.dropout, fork(asking.keys, "attention"))
+        x += dropout(mixed, c.dropout, fold_in(asking.keys, "attention"))
         if not pre:
             x = self.norm("attention_norm")(x)
 
@@ -118,7 +126,7 @@ class Block(Part):
             norm = self.norm(f"{name}_norm")
             y = norm(x) if pre else x
             y = self.cross_attention(y, asking, memory, layer) if memory and name == "cross" else self.feed_forward(y)
-            x += dropout(y, c.dropout, fork(asking.keys, name))
+            x += dropout(y, c.dropout, fold_in(asking.keys, name))
             return x if pre else norm(x)
 
         return residual("feed_forward", residual("cross", x) if memory else x)
@@ -131,7 +139,7 @@ class Block(Part):
         pattern = AttentionPattern(c.causal, window, 0.0 if tokens.keys is None else c.attention_dropout)
         kernel = None
         if not (self.is_initializing() or self.room or self.is_mutable_collection(ATTENTION)):
-            kernel = choose_kernel(pattern, x.shape[1], c.size, self.dtype, has_bias=distances is not None)
+            kernel = choose_kernel(pattern, x.shape[1], c.head_dim, self.dtype, has_bias=distances is not None)
         if kernel:
             mixed = self.fused_attention(kernel, x, tokens, layer, at)
         else:
@@ -143,12 +151,12 @@ class Block(Part):
         self, kernel: FusedAttention, x: Array, tokens: _Tokens, layer: int, at: AnyArray | None
     ) -> Float[Array, "row query head size"]:
         c = self.config
-        projections = [self.dense(name, c.heads * c.size) for name in ("query", "key", "value")]
-        qkv = joint_projection(projections, x).reshape(*x.shape[:2], 3, c.heads, c.size)
+        projections = [self.dense(name, c.heads * c.head_dim) for name in ("query", "key", "value")]
+        qkv = joint_projection(projections, x).reshape(*x.shape[:2], 3, c.heads, c.head_dim)
         if c.positions == "rotary":
             qkv = rotate_qkv(qkv, tokens.positions, c.rotary_base_of(layer), c.max_length)
-        mixed = kernel(qkv, tokens.segments, fork(tokens.keys, "weights"))
-        return mixed if at is None else gather(mixed, at)
+        mixed = kernel(qkv, tokens.segments, fold_in(tokens.keys, "weights"))
+        return mixed if at is None else take_columns(mixed, at)
 
     @nn.nowrap
     def plain_attention(
@@ -163,7 +171,7 @@ class Block(Part):
         c = self.config
         queries, asking = x, tokens
         if at is not None:
-            queries, asking = jax.tree.map(lambda field: gather(field, at), (x, tokens))
+            queries, asking = jax.tree.map(lambda field: take_columns(field, at), (x, tokens))
         query = self.heads("query", queries)
         key = self.heads("key", x)
         value = self.heads("value", x)
@@ -178,11 +186,11 @@ class Block(Part):
         if distances is not None:
             kinds = distance_buckets(relative_positions, c.relative_buckets, c.relative_distance, c.causal)
             # A product, since the gradient of a look-up is a scatter of every pair of tokens.
-            bias = product(jax.nn.one_hot(kinds.reshape(-1), len(distances)), distances, jnp.float32)
+            bias = matmul(jax.nn.one_hot(kinds.reshape(-1), len(distances)), distances, jnp.float32)
             bias = bias.reshape(*kinds.shape, -1).transpose(0, 3, 1, 2)
         if self.is_mutable_collection(ATTENTION) and not self.is_initializing():
             self.sow(ATTENTION, "weights", attention_weights(query, key, allowed, self.dtype, bias))
-        return attend(query, key, value, allowed, self.dtype, bias, pattern.dropout, fork(asking.keys, "weights"))
+        return attend(query, key, value, allowed, self.dtype, bias, pattern.dropout, fold_in(asking.keys, "weights"))
 
     @nn.nowrap
     def remembered(self, key: Array, value: Array, tokens: _Tokens, layer: int) -> tuple[Array, Array, _Tokens]:
@@ -194,20 +202,20 @@ class Block(Part):
         return key, value, _Tokens(jnp.ones(shape, int), jnp.broadcast_to(jnp.arange(self.room), shape), None)
 
     @nn.nowrap
-    def cross_attention(self, x: Array, asking: _Tokens, memory: Memory, layer: int) -> Array:
+    def cross_attention(self, x: Array, asking: _Tokens, memory: EncoderOutput, layer: int) -> Array:
         def project() -> tuple[Array, Array]:
             return self.heads("cross_key", memory.vectors), self.heads("cross_value", memory.vectors)
 
         key, value = self.variable(CACHE, f"cross_{layer}", project).value if self.room else project()
         own, c = asking.segments[:, :, None], self.config
-        allowed, keys = (own == memory.segments[:, None]) | (own == 0), fork(asking.keys, "cross_weights")
+        allowed, keys = (own == memory.segments[:, None]) | (own == 0), fold_in(asking.keys, "cross_weights")
         mixed = attend(self.heads("cross_query", x), key, value, allowed, self.dtype, None, c.attention_dropout, keys)
         return self.dense("cross_output", c.width)(mixed.reshape(*x.shape[:2], -1))
 
     @nn.nowrap
     def heads(self, name: str, x: Array) -> Float[Array, "row token head size"]:
         c = self.config
-        return self.dense(name, c.heads * c.size)(x).reshape(*x.shape[:2], c.heads, c.size)
+        return self.dense(name, c.heads * c.head_dim)(x).reshape(*x.shape[:2], c.heads, c.head_dim)
 
     @nn.nowrap
     def feed_forward(self, x: Array) -> Array:
@@ -232,23 +240,23 @@ class Transformer(Part):
         keys: UInt32[Array, " row"] | None = None,
         at: Int[AnyArray, "row chosen"] | None = None,
         table: Float[Array, "vocab width"] | None = None,
-        memory: Memory | None = None,
+        memory: EncoderOutput | None = None,
     ) -> list[Float[Array, "row token width"]]:
         """`keys` turn dropout on. With `at`, the last layer is computed only at those columns of each row.
 
         With `table`, it has no token embeddings of its own. With `memory`, it is a decoder.
         """
         c = self.config
-        keys = None if keys is None else split(keys, inputs.ids.shape[1])
+        keys = None if keys is None else split_keys(keys, inputs.ids.shape[1])
         embeddings = Embeddings(c, self.dtype, self.vocab_size, name="embeddings")
-        layers = [embeddings(inputs, fork(keys, "embeddings"), table)]
+        layers = [embeddings(inputs, fold_in(keys, "embeddings"), table)]
         distances = self.table("distances", c.relative_buckets, c.heads) if c.positions == "relative" else None
         blocks = [Block(c, self.dtype, self.room, name=f"layer_{n}") for n in range(1 if c.shared else c.layers)]
         pure = not (self.is_initializing() or any(map(self.is_mutable_collection, (CACHE, ATTENTION))))
         params = [block.variables["params"] if pure else None for block in blocks]
 
         def layer(n: int, own: Any, x: Array) -> Array:
-            tokens = _Tokens(inputs.segments, inputs.positions, fork(keys, own["label"]))
+            tokens = _Tokens(inputs.segments, inputs.positions, fold_in(keys, own["label"]))
             arguments = spread(x), tokens, n, at if n == c.layers - 1 else None, distances, memory
             if not pure:
                 return blocks[n % len(blocks)](*arguments)
@@ -257,7 +265,7 @@ class Transformer(Part):
 
         if target().scan and not c.shared:  # The scan stacks a copy of the weights. Casting first halves that copy.
             params = jax.tree.map(lambda x: x.astype(activation_dtype(self.dtype)) if x.ndim == 2 else x, params)
-        own = [{"label": label(f"layer_{n}"), "params": None if c.shared else params[n]} for n in range(c.layers)]
+        own = [{"label": hash_name(f"layer_{n}"), "params": None if c.shared else params[n]} for n in range(c.layers)]
         first = int(c.norm == "pre" and c.embedding_norm)  # which has one norm fewer
         alike = range(first, c.layers - (at is not None), c.global_every if c.local_window else 1)
         with (target() if pure else replace(target(), remat=False, scan=False)).active():

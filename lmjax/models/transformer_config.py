@@ -101,7 +101,7 @@ class TransformerConfig:
         require(self.positions == "learned" or not self.local_start, "`model.local_start` needs learned positions.")
         require(not (self.causal and self.decoder_layers), "`model.causal` is for a model without a decoder.")
         require(
-            not (self.writes and self.tied and self.embedding_width),
+            not (self.is_generative and self.tied and self.embedding_width),
             "With `model.embedding_width`, a model that writes text needs `model.tied=false`.",
         )
         require(
@@ -112,16 +112,16 @@ class TransformerConfig:
             self.head_size or self.width % self.heads == 0,
             f"`model.heads={self.heads}` does not divide `model.width={self.width}`. Change one of them.",
         )
-        paired = {"rotary": self.size, "sinusoidal": self.table_width}.get(self.positions, 0)
+        paired = {"rotary": self.head_dim, "sinusoidal": self.embedding_dim}.get(self.positions, 0)
         require(paired % 2 == 0, f"{self.positions} positions need an even size, not {paired}. Change `model.width`.")
 
     @property
-    def size(self) -> int:
+    def head_dim(self) -> int:
         """Of one head."""
         return self.head_size or self.width // self.heads
 
     @property
-    def table_width(self) -> int:
+    def embedding_dim(self) -> int:
         return self.embedding_width or self.width
 
     @property
@@ -133,7 +133,7 @@ class TransformerConfig:
         return self.dropout if self.head_dropout is None else self.head_dropout
 
     @property
-    def writes(self) -> bool:
+    def is_generative(self) -> bool:
         """Whether it can generate text."""
         return self.causal or self.decoder_layers > 0
 

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 _STOCK_ROLES = {"kernel": Role.TABLE, "embedding": Role.TABLE}
 
 
-class Blueprint:
+class ParameterSpec:
     """The parameters of a module called with these arguments, found without computing any."""
 
     def __init__(self, module: nn.Module, *arguments: Any) -> None:
@@ -41,7 +41,7 @@ class Blueprint:
         declared = flatten_dict(self._variables.get("roles", {}))
         return unflatten_dict(roles | {path: declaration.role for path, declaration in declared.items()})
 
-    def start(self, seed: int, given: Params) -> Params:
+    def initialize(self, seed: int, given: Params) -> Params:
         """The parts (`encoder`, `pooler`, ...) that are given, and fresh weights for the others."""
         fresh = [part for part in self.shapes if part not in given]
         if given and fresh:

@@ -9,8 +9,8 @@ from jax.nn.initializers import Initializer
 from jaxtyping import Float, Int
 
 from lmjax.common.arrays import AnyArray, Array, Role
-from lmjax.nn.layers import declare
-from lmjax.nn.losses import weighted
+from lmjax.nn.layers import declare_param
+from lmjax.nn.losses import weighted_sum
 
 
 class Table(nn.Module):
@@ -19,7 +19,7 @@ class Table(nn.Module):
 
     @nn.compact
     def __call__(self, ids: AnyArray) -> Array:
-        return jnp.asarray(declare(self, "tokens", self.start, self.shape, Role.TABLE))[ids]
+        return jnp.asarray(declare_param(self, "tokens", self.start, self.shape, Role.TABLE))[ids]
 
 
 class Word2Vec(nn.Module):
@@ -60,4 +60,4 @@ class Word2Vec(nn.Module):
             near = near.any(2, keepdims=True)
         scores = jnp.einsum("rwcd,rwtd->rwct", jnp.stack(context, axis=2), outputs)
         losses = jax.nn.softplus(jnp.where(jnp.arange(targets.shape[2]) == 0, -scores, scores))
-        return weighted(jnp.where(targets[:, :, None] > 0, losses, 0).sum(-1), near)
+        return weighted_sum(jnp.where(targets[:, :, None] > 0, losses, 0).sum(-1), near)

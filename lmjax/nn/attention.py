@@ -8,8 +8,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, UInt32
 
 from lmjax.common.arrays import AnyArray, Array
-from lmjax.nn.dropout import dropout, split
-from lmjax.nn.matmul import product
+from lmjax.nn.dropout import dropout, split_keys
+from lmjax.nn.matmul import matmul
 
 
 class AttentionPattern(NamedTuple):
@@ -32,7 +32,7 @@ class AttentionPattern(NamedTuple):
 
 def keys_for_heads(keys: UInt32[Array, "row query"], heads: int) -> UInt32[Array, "row head query"]:
     """Gives each head of each query a dropout key of its own."""
-    return split(keys, heads).swapaxes(1, 2)
+    return split_keys(keys, heads).swapaxes(1, 2)
 
 
 def attention_weights(
@@ -47,7 +47,7 @@ def attention_weights(
 
 def _logits(query: Array, key: Array, allowed: AnyArray, dtype: DTypeLike, bias: Array | None) -> Array:
     query, key = (x.swapaxes(1, 2) for x in (query * query.shape[-1] ** -0.5, key))
-    logits = product(query, key, dtype, flipped=True) + jnp.where(allowed[:, None], 0.0, -1e30)
+    logits = matmul(query, key, dtype, flipped=True) + jnp.where(allowed[:, None], 0.0, -1e30)
     return logits if bias is None else logits + bias
 
 
@@ -68,4 +68,4 @@ def attend(
     totals = weights.sum(-1, keepdims=True)
     if dropout_keys is not None:
         weights = dropout(weights, dropout_rate, keys_for_heads(dropout_keys, query.shape[2]))
-    return (product(weights, value.swapaxes(1, 2), dtype, narrow=True) / totals).swapaxes(1, 2)
+    return (matmul(weights, value.swapaxes(1, 2), dtype, narrow=True) / totals).swapaxes(1, 2)

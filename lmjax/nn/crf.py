@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from lmjax.common.arrays import AnyArray, Array
 
 
-def chain_loss(
+def crf_loss(
     emissions: Float[AnyArray, "row token tag"],
     transitions: Float[AnyArray, "tag+1 tag+1"],
     tags: Int[AnyArray, "row token"],

@@ -25,26 +25,26 @@ def _hash(keys: Array, counter: Array | np.uint32) -> Array:
     return x ^ (x >> 16)
 
 
-def split(keys: UInt32[Array, "*batch"], count: int) -> UInt32[Array, "*batch count"]:
+def split_keys(keys: UInt32[Array, "*batch"], count: int) -> UInt32[Array, "*batch count"]:
     return _hash(keys[..., None], jnp.arange(count, dtype=jnp.uint32))
 
 
-def label(name: str) -> np.uint32:
+def hash_name(name: str) -> np.uint32:
     return np.uint32(zlib.crc32(name.encode()))
 
 
 @overload
-def fork(keys: Array, name: str | Array | np.uint32) -> Array: ...
+def fold_in(keys: Array, name: str | Array | np.uint32) -> Array: ...
 @overload
-def fork(keys: None, name: str | Array | np.uint32) -> None: ...
-def fork(keys: Array | None, name: str | Array | np.uint32) -> Array | None:
+def fold_in(keys: None, name: str | Array | np.uint32) -> None: ...
+def fold_in(keys: Array | None, name: str | Array | np.uint32) -> Array | None:
     """Independent keys for one named use. Inside a loop, the name is given by its `label`."""
-    return None if keys is None else _hash(keys, label(name) if isinstance(name, str) else name)
+    return None if keys is None else _hash(keys, hash_name(name) if isinstance(name, str) else name)
 
 
 def gumbel(keys: UInt32[Array, "*batch"], count: int) -> Float[Array, "*batch count"]:
     """Added to logits, it makes their maximum a sample from their softmax."""
-    return -jnp.log(-jnp.log(((split(_hash(keys, np.uint32(0)), count) >> 9) + 0.5) * 2.0**-23))
+    return -jnp.log(-jnp.log(((split_keys(_hash(keys, np.uint32(0)), count) >> 9) + 0.5) * 2.0**-23))
 
 
 def is_kept(keys: UInt32[Array, "..."], columns: UInt32[Array, "..."], rate: float) -> Bool[Array, "..."]:

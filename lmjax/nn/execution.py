@@ -17,12 +17,12 @@ from lmjax.common.arrays import Array
 
 T = TypeVar("T")
 
-ROWS = ("data", "fsdp")
+BATCH_AXES = ("data", "fsdp")
 """The mesh's axes. A batch's rows are spread over both, and the parameters over the second."""
 
 
 @dataclass(frozen=True)
-class Target:
+class ExecutionConfig:
     mesh: Mesh | None = None
     remat: bool = False
     """Compute each block again in the backward pass, in place of keeping its activations."""
@@ -57,16 +57,16 @@ class Target:
             _CURRENT.reset(token)
 
 
-_CURRENT: ContextVar[Target] = ContextVar("target")
+_CURRENT: ContextVar[ExecutionConfig] = ContextVar("target")
 
 
-def target() -> Target:
-    return _CURRENT.get(None) or Target()
+def target() -> ExecutionConfig:
+    return _CURRENT.get(None) or ExecutionConfig()
 
 
 def spread(x: Array) -> Array:
     """Keeps rows on their devices, so that the compiler brings sharded weights to them and not the reverse."""
-    return _laid_out(x, P(ROWS))
+    return _laid_out(x, P(BATCH_AXES))
 
 
 def over_shards(x: Array) -> Array:
@@ -92,4 +92,4 @@ def on_each_device(function: Callable[..., Array]) -> Callable[..., Array]:
     mesh = target().mesh
     if mesh is None:
         return function
-    return jax.shard_map(function, mesh=mesh, in_specs=P(ROWS), out_specs=P(ROWS), check_vma=False)
+    return jax.shard_map(function, mesh=mesh, in_specs=P(BATCH_AXES), out_specs=P(BATCH_AXES), check_vma=False)

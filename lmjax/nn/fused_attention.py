@@ -18,7 +18,7 @@ from jaxtyping import Float, Int, UInt32
 
 from lmjax.common.arrays import AnyArray, Array
 from lmjax.nn.attention import AttentionPattern, attend, keys_for_heads
-from lmjax.nn.execution import ROWS, Target, on_each_device, target
+from lmjax.nn.execution import BATCH_AXES, ExecutionConfig, on_each_device, target
 from lmjax.nn.matmul import is_narrow
 
 logger = logging.getLogger(__name__)
@@ -149,8 +149,8 @@ def _check(attention: FusedAttention, head_size: int, mesh: Mesh | None, pretend
     """Runs the kernel on a small batch, and says what is wrong with it, if anything. All hosts come to one verdict."""
     # The caller is being traced. JAX's trace state is thread-local, so a new thread really runs the check.
     with ThreadPoolExecutor(1) as thread:
-        own_devices = mesh and Mesh(np.array(mesh.local_devices)[:, None], ROWS)
-        fault = thread.submit(_find_fault, attention, head_size, Target(own_devices, pretend=pretend)).result()
+        own_devices = mesh and Mesh(np.array(mesh.local_devices)[:, None], BATCH_AXES)
+        fault = thread.submit(_find_fault, attention, head_size, ExecutionConfig(own_devices, pretend=pretend)).result()
         if mesh and mesh.is_multi_process:
             faulty_hosts = thread.submit(multihost_utils.process_allgather, np.array(fault is not None)).result()
             if faulty_hosts.any() and fault is None:
@@ -161,7 +161,7 @@ def _check(attention: FusedAttention, head_size: int, mesh: Mesh | None, pretend
     return fault
 
 
-def _find_fault(attention: FusedAttention, head_size: int, on: Target) -> str | None:
+def _find_fault(attention: FusedAttention, head_size: int, on: ExecutionConfig) -> str | None:
     try:
         error = _kernel_error(attention, head_size, on)
     except Exception as failure:  # Pallas, XLA and the driver raise many kinds.
@@ -172,7 +172,7 @@ def _find_fault(attention: FusedAttention, head_size: int, on: Target) -> str | 
     return f"differs from plain attention by {error:.0%} on a small batch"
 
 
-def _kernel_error(attention: FusedAttention, head_size: int, on: Target) -> float:
+def _kernel_error(attention: FusedAttention, head_size: int, on: ExecutionConfig) -> float:
     """Gives the largest relative error of the kernel's output and gradients, against plain attention in fp32.
 
     Every device of the target takes two rows: one with three texts and padding, and one with a single long text.

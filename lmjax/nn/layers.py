@@ -11,7 +11,7 @@ from jax.nn.initializers import Initializer, constant, ones, zeros
 from jax.typing import DTypeLike
 
 from lmjax.common.arrays import Array, Role
-from lmjax.nn.matmul import product
+from lmjax.nn.matmul import matmul
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
@@ -27,7 +27,7 @@ class _Declared:
     role: Role
 
 
-def declare(module: nn.Module, name: str, init: Initializer, shape: tuple[int, ...], role: Role) -> Array:
+def declare_param(module: nn.Module, name: str, init: Initializer, shape: tuple[int, ...], role: Role) -> Array:
     """A parameter of the module, with its role noted for the optimizer."""
     if module.is_initializing():
         module.put_variable("roles", name, _Declared(role))
@@ -48,14 +48,14 @@ class Dense(nn.Module):
     @nn.compact
     def weights(self, inputs: int) -> tuple[Array, Array | None]:
         """Gives the kernel for vectors of that size, and the bias if there is one."""
-        kernel = declare(self, "kernel", nn.initializers.normal(self.std), (inputs, self.features), self.role)
+        kernel = declare_param(self, "kernel", nn.initializers.normal(self.std), (inputs, self.features), self.role)
         if not self.bias:
             return kernel, None
-        return kernel, declare(self, "bias", constant(self.first_bias), (self.features,), Role.OFFSET)
+        return kernel, declare_param(self, "bias", constant(self.first_bias), (self.features,), Role.OFFSET)
 
     @nn.nowrap
     def project(self, x: Array, kernel: Array, bias: Array | None) -> Array:
-        y = product(x.reshape(-1, x.shape[-1]), kernel, self.dtype, bias=bias, narrow=self.role is Role.MATRIX)
+        y = matmul(x.reshape(-1, x.shape[-1]), kernel, self.dtype, bias=bias, narrow=self.role is Role.MATRIX)
         return y.reshape(*x.shape[:-1], kernel.shape[1])
 
 
@@ -79,9 +79,9 @@ class Norm(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        y = self.normalized(x) * declare(self, "scale", ones, x.shape[-1:], Role.OFFSET)
+        y = self.normalized(x) * declare_param(self, "scale", ones, x.shape[-1:], Role.OFFSET)
         if self.bias:
-            y += declare(self, "bias", zeros, x.shape[-1:], Role.OFFSET)
+            y += declare_param(self, "bias", zeros, x.shape[-1:], Role.OFFSET)
         return y.astype(x.dtype)
 
     @nn.nowrap

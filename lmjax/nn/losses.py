@@ -7,11 +7,11 @@ from jaxtyping import Float, Int
 from lmjax.common.arrays import AnyArray, Array
 
 
-def weighted(losses: Float[Array, "*batch"], weights: Float[AnyArray, "*batch"]) -> tuple[Array, Array]:
+def weighted_sum(losses: Float[Array, "*batch"], weights: Float[AnyArray, "*batch"]) -> tuple[Array, Array]:
     return jnp.sum(losses * weights), jnp.sum(weights, dtype=jnp.float32)
 
 
-def where_weighted(x: Float[Array, "..."], weights: Float[AnyArray, "*batch"]) -> Array:
+def mask_by_weight(x: Float[Array, "..."], weights: Float[AnyArray, "*batch"]) -> Array:
     """Zero where the weight is, and so is the gradient, even if what comes back is NaN."""
     return jnp.where(jnp.expand_dims(weights != 0, tuple(range(weights.ndim, x.ndim))), x, 0)
 

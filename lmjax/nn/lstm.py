@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, Int
 
 from lmjax.common.arrays import AnyArray, Array, Role
-from lmjax.nn.layers import Dense, declare
+from lmjax.nn.layers import Dense, declare_param
 from lmjax.nn.matmul import dot, kernel_gradient, transposed
 
 Kernels = tuple[Float[Array, "hidden gates"], Float[Array, "cell hidden"] | None]
@@ -19,7 +19,7 @@ Kernels = tuple[Float[Array, "hidden gates"], Float[Array, "cell hidden"] | None
 State = tuple[Float[Array, "row hidden"], Float[Array, "row cell"]]
 
 
-class Cell(NamedTuple):
+class CellConfig(NamedTuple):
     """A clip of 0 is none."""
 
     dtype: DTypeLike = jnp.float32
@@ -40,8 +40,8 @@ def _through_clip(gradient: Array, clipped: Array, limit: float) -> Array:
     return jnp.where(abs(clipped) < limit, gradient, 0) if limit else gradient
 
 
-def recur(
-    c: Cell,
+def scan_lstm(
+    c: CellConfig,
     inputs: Float[Array, "token row gates"],
     kernels: Kernels,
     joined: Bool[AnyArray, "token row"],
@@ -58,11 +58,11 @@ def recur(
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _recur(c: Cell, inputs: Array, kernels: Kernels, joined: Array, start: State) -> tuple[Array, Array]:
+def _recur(c: CellConfig, inputs: Array, kernels: Kernels, joined: Array, start: State) -> tuple[Array, Array]:
     return _forward(c, inputs, kernels, joined, start)[0]
 
 
-def _forward(c: Cell, inputs: Array, kernels: Kernels, joined: Array, start: State) -> tuple[tuple, tuple]:
+def _forward(c: CellConfig, inputs: Array, kernels: Kernels, joined: Array, start: State) -> tuple[tuple, tuple]:
     kernel, projection = jax.tree.map(lambda x: jnp.asarray(x, c.dtype), kernels)
     # A sigmoid is a scaled tanh, so one pass gives all four gates. Forgetting has a bias of 1.
     scale, bias = (np.repeat(np.array(x, np.float32), kernel.shape[1] // 4) for x in ([0.5, 0.5, 1, 0.5], [0, 1, 0, 0]))
@@ -82,7 +82,7 @@ def _forward(c: Cell, inputs: Array, kernels: Kernels, joined: Array, start: Sta
     return (states, last), (kernel, projection, joined, start, states, cells, gates, unprojected)
 
 
-def _backward(c: Cell, saved: tuple, gradients: tuple[Array, Array]) -> tuple[Array, Kernels, None, None]:
+def _backward(c: CellConfig, saved: tuple, gradients: tuple[Array, Array]) -> tuple[Array, Kernels, None, None]:
     """JAX's own rule keeps a dozen arrays for each token, and adds to the kernels' gradients at every one."""
     kernel, projection, joined, start, states, cells, gates, unprojected = saved
     backwards, unprojection = jax.tree.map(transposed, (kernel, projection))
@@ -130,11 +130,13 @@ class BiLSTM(nn.Module):
         self, x: Float[Array, "row token _"], runs: Int[AnyArray, "row token"]
     ) -> Float[Array, "row token 2*hidden"]:
         size, x, runs = self.hidden, x.swapaxes(0, 1), jnp.asarray(runs).T
-        kernels = declare(self, "kernel", nn.initializers.normal(0.5 * size**-0.5), (2, size, 4 * size), Role.TABLE)
+        kernels = declare_param(
+            self, "kernel", nn.initializers.normal(0.5 * size**-0.5), (2, size, 4 * size), Role.TABLE
+        )
 
         def read(name: str, kernel: Array, x: Array, runs: Array) -> Array:
             inputs = Dense(4 * size, self.dtype, std=x.shape[-1] ** -0.5, name=name)(x)
-            return recur(Cell(), inputs, (kernel, None), joined_runs(runs))[0]
+            return scan_lstm(CellConfig(), inputs, (kernel, None), joined_runs(runs))[0]
 
         onward, back = read("onward", kernels[0], x, runs), read("back", kernels[1], x[::-1], runs[::-1])
         return jnp.concatenate([onward, back[::-1]], axis=-1).swapaxes(0, 1)
@@ -144,7 +146,7 @@ class ProjectedLSTM(nn.Module):
     """One direction of one layer, whose cells are projected to the size of its input (Sak et al. 2014)."""
 
     cells: int
-    cell: Cell
+    cell: CellConfig
 
     @nn.compact
     def __call__(
@@ -152,6 +154,6 @@ class ProjectedLSTM(nn.Module):
     ) -> tuple[Float[Array, "token row width"], State]:
         width, gates, normal = x.shape[-1], 4 * self.cells, nn.initializers.normal
         inputs = Dense(gates, self.cell.dtype, std=(2 * width) ** -0.5, role=Role.MATRIX, name="input")(x)
-        kernel = declare(self, "recurrent", normal(0.5 * width**-0.5), (width, gates), Role.MATRIX)
-        projection = declare(self, "projection", normal(self.cells**-0.5), (self.cells, width), Role.MATRIX)
-        return recur(self.cell, inputs, (kernel, projection), joined, start)
+        kernel = declare_param(self, "recurrent", normal(0.5 * width**-0.5), (width, gates), Role.MATRIX)
+        projection = declare_param(self, "projection", normal(self.cells**-0.5), (self.cells, width), Role.MATRIX)
+        return scan_lstm(self.cell, inputs, (kernel, projection), joined, start)

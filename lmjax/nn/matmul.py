@@ -13,7 +13,7 @@ from lmjax.nn.execution import target
 _BLOCK, _RUN, _LARGE = 16, 1024, 3 << 20
 
 
-def product(
+def matmul(
     left: Float[AnyArray, "*batch m k"],
     right: Float[AnyArray, "*batch _ _"],
     dtype: DTypeLike,

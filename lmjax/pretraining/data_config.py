@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lmjax.common.arrays import SHORTEST_ROW
+from lmjax.common.arrays import MIN_ROW_LENGTH
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.corpus.documents import CorpusOptions
@@ -43,8 +43,8 @@ class DataConfig(CorpusConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(
-            min(self.length_at(0), self.length_at(2)) >= SHORTEST_ROW,
-            f"`data.length` and `data.final_length` start at {SHORTEST_ROW}.",
+            min(self.length_at(0), self.length_at(2)) >= MIN_ROW_LENGTH,
+            f"`data.length` and `data.final_length` start at {MIN_ROW_LENGTH}.",
         )
         require(0 <= self.final_share < 1, "`data.final_share` must be from 0 to under 1.")
         require(self.temperature is None or self.temperature > 0, "`data.temperature` must be positive.")

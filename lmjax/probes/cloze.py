@@ -84,4 +84,4 @@ def _obstacle(guesser: MaskFiller, text: Framed, answer: Sequence[int]) -> str |
         return "several_tokens"
     masks = np.flatnonzero(text.ids == specials.mask)
     is_blind = guesser.config.causal and text.ids[0] == specials.mask
-    return "unaskable" if not len(masks) or is_blind or (guesser.config.writes and len(masks) > 1) else None
+    return "unaskable" if not len(masks) or is_blind or (guesser.config.is_generative and len(masks) > 1) else None

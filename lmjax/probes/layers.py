@@ -11,10 +11,10 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from lmjax.common.arrays import Array, Inputs, Params, Values
+from lmjax.common.arrays import Array, Inputs, NamedArrays, Params
 from lmjax.inference.batching import BatchRunner
 from lmjax.inference.model import Model
-from lmjax.models.readout import read_layers
+from lmjax.models.task_model import encode_layers
 from lmjax.probes.progress import with_progress
 from lmjax.tasks.tag import Passage, Tag
 from lmjax.tasks.task import Window
@@ -71,7 +71,7 @@ def word_vectors(model: Model, windows: Sequence[Window]) -> np.ndarray:
     logger.info(f"Computing the layers of {starts[-1]:,} words, {vectors.nbytes / 1e9:.2g} GB.")
 
     def read(params: Params, inputs: Inputs) -> Array:
-        return nn.apply(read_layers, model.module)({"params": params}, inputs, 0, True)
+        return nn.apply(encode_layers, model.module)({"params": params}, inputs, 0, True)
 
     results = BatchRunner(read, model.config.max_length).run(model.params, [window.text for window in windows])
     found = ((index, layers[row, columns]) for packed, layers in results for index, row, _, columns in packed.places())
@@ -99,10 +99,10 @@ def fit_linear(vectors: np.ndarray, tags: np.ndarray, classes: int) -> Callable[
     return lambda given: (given - mean) / scale @ best[classes:].reshape(-1, classes) + best[:classes]
 
 
-def _spread(window: Window, words: Iterator[np.ndarray], classes: int) -> Values:
+def _spread(window: Window, words: Iterator[np.ndarray], classes: int) -> NamedArrays:
     """The next words' logits, at their tokens."""
     blank = np.zeros(classes)
-    return Values({"logits": np.array([next(words) if flag else blank for flag in window.marks.token["scored"]])})
+    return NamedArrays({"logits": np.array([next(words) if flag else blank for flag in window.marks.token["scored"]])})
 
 
 def _by_word(train: Sequence[Passage], tags: np.ndarray, classes: int, dev: Sequence[Passage]) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.common.arrays import Array, Inputs, Params, chunks
+from lmjax.common.arrays import Array, Inputs, Params, batched
 from lmjax.common.errors import require
 from lmjax.data.batching.packing import Packed
 from lmjax.data.formats.trees import ROOT, Tree
@@ -29,7 +29,7 @@ _CHUNK = 2048  # masked copies to hold at a time
 def impacts(model: Model, texts: Sequence[Framed], layer: int = -1) -> list[np.ndarray]:
     """For each text `[i, j]`: how far masking word j moves the vectors of the masked word i, on average."""
     require(
-        isinstance(model.config, TransformerConfig) and not model.config.writes,
+        isinstance(model.config, TransformerConfig) and not model.config.is_generative,
         "Perturbed masking needs a transformer that was trained with [MASK] and sees both sides, such as BERT.",
     )
     count = model.config.layers + 1
@@ -91,5 +91,5 @@ def _masked_vectors(
             yield [vectors[row, columns][chunk.texts[index].words == word] for word in chunk.features[index]]
 
     runner = BatchRunner(read, model.config.max_length)
-    for _, found in runner.stream(model.params, map(masked, chunks(copies, _CHUNK)), unpack):
+    for _, found in runner.stream(model.params, map(masked, batched(copies, _CHUNK)), unpack):
         yield from found

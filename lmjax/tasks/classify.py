@@ -13,12 +13,12 @@ import flax.linen as nn
 import numpy as np
 import scipy
 
-from lmjax.common.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
 from lmjax.data.tables.reader import Row
 from lmjax.metrics import classification as metrics
 from lmjax.models.task_heads import LinearHead
-from lmjax.nn.losses import cross_entropy, weighted
+from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.tasks.confusion import draw_confusions
 from lmjax.tasks.inputs import refuse_label
 from lmjax.tasks.label_spellings import distinct_labels, folded
@@ -144,11 +144,11 @@ class Classify(TableTask):
         number = self.number(example)
         return np.int32(number), self.weights[number] if self.weights else 1.0
 
-    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         losses = cross_entropy(outputs.segment["logits"], marks.segment["target"], smoothing)
-        return weighted(losses, marks.segment["weight"])
+        return weighted_sum(losses, marks.segment["weight"])
 
-    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         chances = scipy.special.softmax(mean_logits(outputs))
         return {"label": self.labels[chances.argmax()], "score": float(chances.max())}
 

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from lmjax.common.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
 from lmjax.data.formats.conll2012 import Document, document_lines, is_conll2012, read_documents
@@ -26,7 +26,7 @@ from lmjax.data.tables.reader import Row
 from lmjax.io.json_text import parse_json
 from lmjax.metrics.coreference import coreference_scores
 from lmjax.models.task_heads import AntecedentHead
-from lmjax.models.transformer import gather
+from lmjax.models.transformer import take_columns
 from lmjax.tasks.answer_tables import AnswerTable
 from lmjax.tasks.inputs import by_id, read_inputs, strings
 from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
@@ -144,19 +144,19 @@ class Coreference(Task):
     ) -> list[list[Window]]:
         return [list(self._windows(example, tokenizer, max_length)) for example in examples]
 
-    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         """Whether each span is a mention; and for each true one that was kept, the likelihood of its antecedents."""
         logits, clusters = outputs.token["mentions"], marks.token["clusters"]
         detection = optax.sigmoid_binary_cross_entropy(logits, clusters > 0).sum()
         spans, links = outputs.segment["spans"][:, 0], outputs.segment["links"][:, 0]
-        owner, logit = (gather(x.reshape(len(x), -1), spans) for x in (clusters, logits))
+        owner, logit = (take_columns(x.reshape(len(x), -1), spans) for x in (clusters, logits))
         possible = np.tri(spans.shape[1], k=-1, dtype=bool) & ((owner > 0) | (logit > 0))[:, None, :]
         right = possible & (owner[:, :, None] == owner[:, None, :])
         everything = jnp.logaddexp(jax.nn.logsumexp(jnp.where(possible, links, -1e9), -1), 0)
         correct = jnp.where(right.any(-1), jax.nn.logsumexp(jnp.where(right, links, -1e9), -1), 0)
         return detection + jnp.where(owner > 0, everything - correct, 0).sum(), (clusters > 0).sum(dtype=jnp.float32)
 
-    def decode(self, example: Story, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+    def decode(self, example: Story, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         clusters = [
             [(first + start, first + end) for start, end in cluster]
             for first, output in zip((int(window.marks.segment["word"]) for window in windows), outputs, strict=True)
@@ -212,7 +212,7 @@ class Coreference(Task):
     def _predicted(self, example: Story, answer: Answer) -> tuple[tuple[Span, ...], ...]:
         return tuple(tuple(map(example.words.place, cluster)) for cluster in answer["clusters"])
 
-    def _clusters(self, output: Values) -> list[list[Span]]:
+    def _clusters(self, output: NamedArrays) -> list[list[Span]]:
         """Mentions may nest but not cross. Each joins its best antecedent, if that beats having none."""
         logits, spans = output.token["mentions"].reshape(-1), output.segment["spans"]
         kept: dict[int, Span] = {}
@@ -252,7 +252,7 @@ class Coreference(Task):
                     for a, b in cluster:
                         if start <= a and b <= min(end, a + self.widest):
                             marks["clusters"][a - start, b - a - 1] = number
-            yield Window(text, Values(marks, {"word": np.int32(start)}))
+            yield Window(text, NamedArrays(marks, {"word": np.int32(start)}))
 
 
 def _in_pieces(encoding: Encoding, tokenizer: Tokenizer, piece: int, cut: bool) -> Framed:

@@ -12,11 +12,11 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from lmjax.common.arrays import Array, Inputs, Values
+from lmjax.common.arrays import Array, Inputs, NamedArrays
 from lmjax.common.errors import UserError, require
 from lmjax.config.user_code import call_in_file
-from lmjax.models.readout import View
-from lmjax.nn.losses import weighted, where_weighted
+from lmjax.models.task_model import HeadInputs
+from lmjax.nn.losses import mask_by_weight, weighted_sum
 from lmjax.tasks.reports import write_errors
 from lmjax.tasks.table import Example, TableTask, mean_logits
 from lmjax.tasks.task import Answer, Loss, Task, Window
@@ -51,8 +51,8 @@ class CustomTask(ABC):
 class _Head(nn.Module):
     own: nn.Module
 
-    def __call__(self, view: View) -> Values:
-        return Values({}, {"logits": self.own(view.segments)})
+    def __call__(self, view: HeadInputs) -> NamedArrays:
+        return NamedArrays({}, {"logits": self.own(view.segments)})
 
 
 @dataclass(frozen=True)
@@ -98,14 +98,14 @@ class FileTask(TableTask):
         except ValueError as error:
             raise UserError(f"{example.where}: the task refuses the label {example.label!r} ({error}).") from None
 
-    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         """Empty slots have targets of zero, on which a loss may be NaN. Neither it nor its gradient gets through."""
         logits, weights = outputs.segment["logits"], marks.segment["weight"]
-        losses = jax.vmap(jax.vmap(self.own.loss))(where_weighted(logits, weights), marks.segment["target"])
+        losses = jax.vmap(jax.vmap(self.own.loss))(mask_by_weight(logits, weights), marks.segment["target"])
         require(losses.ndim == 2, f"The task's loss must be one number, and has the shape {losses.shape[2:]}.")
-        return weighted(where_weighted(losses, weights), weights)
+        return weighted_sum(mask_by_weight(losses, weights), weights)
 
-    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         return {"label": str(self.own.answer(mean_logits(outputs)))}
 
     def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import flax.linen as nn
 import numpy as np
 import scipy
 
-from lmjax.common.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
 from lmjax.data.formats.gap import COLUMNS, Snippet, read_snippets, read_verdicts
 from lmjax.data.formats.ids import distinct_keys
@@ -18,7 +18,7 @@ from lmjax.data.reading import Reading
 from lmjax.data.tables.reader import Row
 from lmjax.metrics.coreference import Verdicts, gap_scores
 from lmjax.models.task_heads import ReferentHead
-from lmjax.nn.losses import cross_entropy, weighted
+from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.tasks.answer_tables import AnswerTable
 from lmjax.tasks.inputs import by_id, is_table
 from lmjax.tasks.pronouns import Located, linked, locate, locate_row, read_pronoun_lines
@@ -111,11 +111,11 @@ class Gap(Task):
         pairs = zip(examples, tokenizer.encode([example.text for example in examples]), strict=True)
         return [[_window(example, encoding, tokenizer, max_length)] for example, encoding in pairs]
 
-    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         losses = cross_entropy(outputs.segment["logits"], marks.segment["target"], smoothing)
-        return weighted(losses, marks.segment["weight"])
+        return weighted_sum(losses, marks.segment["weight"])
 
-    def decode(self, example: Snippet, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+    def decode(self, example: Snippet, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         chances = scipy.special.softmax(outputs[0].segment["logits"])
         cluster = linked(example.text, example.pronoun, [*example.candidates, None][chances.argmax()])
         return {"label": _LABELS[chances.argmax()], "score": float(chances.max()), **cluster}
@@ -151,4 +151,4 @@ def _window(example: Snippet, encoding: Encoding, tokenizer: Tokenizer, max_leng
     targets = {"target": np.int32(_choice(example)), "weight": np.float32(1)}
     cue = np.zeros(len(text.ids), np.int32)
     cue[text.words >= 0] = roles[kept]
-    return Window(text, Values({"role": cue}, targets))
+    return Window(text, NamedArrays({"role": cue}, targets))

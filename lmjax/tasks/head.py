@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lmjax.models.baselines import ReadoutConfig
-from lmjax.models.sentence_embedding import Activation, Embedding
+from lmjax.models.sentence_embedding import Activation, EmbedderConfig
 from lmjax.tasks.task import Task
 
 
@@ -24,7 +24,7 @@ class Head:
     """Whether a dense layer and a norm come before the head, as in ModernBERT."""
     prompt: str | None = None
     """If a decoder writes the answers in place of a head, the name of the task whose prompt it reads."""
-    embedding: Embedding | None = None
+    embedding: EmbedderConfig | None = None
     """A sentence embedder's prompt, pooling and layers, if the head reads that embedder's vector."""
     activation: Activation | None = None
     """The function that a cross-encoder applies to its outputs. It is None for any other model."""

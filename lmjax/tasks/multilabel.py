@@ -13,13 +13,13 @@ import jax
 import numpy as np
 import scipy
 
-from lmjax.common.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
 from lmjax.data.tables.cells import as_list
 from lmjax.data.tables.reader import Row
 from lmjax.metrics import classification as metrics
 from lmjax.models.task_heads import LinearHead
-from lmjax.nn.losses import weighted
+from lmjax.nn.losses import weighted_sum
 from lmjax.tasks.inputs import refuse_label
 from lmjax.tasks.label_spellings import distinct_labels, folded
 from lmjax.tasks.reports import write_errors
@@ -105,12 +105,12 @@ class MultiLabel(TableTask):
                 refuse_label(example.where, label, self.labels)
         return np.array([label in given for label in self.labels]), 1.0
 
-    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         logits, targets = outputs.segment["logits"], marks.segment["target"] * (1 - smoothing) + smoothing / 2
         present = np.array(self.weights or 1, np.float32) * targets * jax.nn.softplus(-logits)
-        return weighted((present + (1 - targets) * jax.nn.softplus(logits)).mean(-1), marks.segment["weight"])
+        return weighted_sum((present + (1 - targets) * jax.nn.softplus(logits)).mean(-1), marks.segment["weight"])
 
-    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         chances = scipy.special.expit(mean_logits(outputs))
         chosen = [number for number in np.argsort(-chances) if chances[number] > 0.5]
         return {"labels": [self.labels[number] for number in chosen], "scores": chances[chosen].tolist()}

@@ -16,7 +16,7 @@ import flax.linen as nn
 import numpy as np
 import scipy
 
-from lmjax.common.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import UserError
 from lmjax.data.formats import Span
 from lmjax.data.formats.ids import distinct_keys
@@ -35,7 +35,7 @@ from lmjax.data.tables.reader import Row
 from lmjax.io.json_text import parse_json
 from lmjax.metrics.natural_questions import nq_scores
 from lmjax.models.task_heads import PassageHead
-from lmjax.nn.losses import cross_entropy, weighted
+from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.tasks.answer_tables import AnswerTable
 from lmjax.tasks.inputs import by_id
 from lmjax.tasks.spans import (
@@ -181,13 +181,13 @@ class NaturalQuestions(Task):
     ) -> list[list[Window]]:
         return [list(self._windows(page, tokenizer, max_length, training)) for page in examples]
 
-    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         """Whether there is a span is the kind's to say, so the edges learn only where there is one."""
         kinds = marks.segment["kind"]
         spans = span_losses(outputs, marks, inputs) * (kinds == _KINDS.index("short"))
-        return weighted(cross_entropy(outputs.segment["logits"], kinds, smoothing) + spans, marks.segment["weight"])
+        return weighted_sum(cross_entropy(outputs.segment["logits"], kinds, smoothing) + spans, marks.segment["weight"])
 
-    def decode(self, example: Page, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+    def decode(self, example: Page, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         """A long answer's score is the log-odds that its window holds one; a short one's is its log-probability."""
         guess = _NOTHING
         if windows:
@@ -273,7 +273,7 @@ class NaturalQuestions(Task):
                     kind = "long"
                 more = {"kind": np.int32(_KINDS.index(kind)), "candidate": np.int32(number)}
                 cue = _asked(text, marks.token["passage"], asked[:-3], words)
-                yield Window(text, Values({**marks.token, "asked": cue}, {**marks.segment, **more}))
+                yield Window(text, NamedArrays({**marks.token, "asked": cue}, {**marks.segment, **more}))
 
 
 def _asked(text: Framed, in_passage: np.ndarray, question: Sequence[str], page: Sequence[str]) -> np.ndarray:

@@ -10,13 +10,13 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from lmjax.common.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
 from lmjax.data.reading import Omission, Reading
 from lmjax.data.tables.reader import Row
 from lmjax.metrics import classification as metrics
 from lmjax.models.task_heads import LinearHead
-from lmjax.nn.losses import weighted
+from lmjax.nn.losses import weighted_sum
 from lmjax.tasks.reports import write_errors
 from lmjax.tasks.table import Example, TableTask, mean_logits
 from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Task, Window
@@ -72,11 +72,11 @@ class Regress(TableTask):
     def target(self, example: Example) -> tuple[Any, float]:
         return np.float32((example.label - self.mean) / self.std), 1.0
 
-    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         errors = outputs.segment["logits"][..., 0] - marks.segment["target"]
-        return weighted(jnp.square(errors), marks.segment["weight"])
+        return weighted_sum(jnp.square(errors), marks.segment["weight"])
 
-    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         return {"value": float(mean_logits(outputs)[0]) * self.std + self.mean}
 
     def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from lmjax.common.arrays import Array, Inputs, Values
+from lmjax.common.arrays import Array, Inputs, NamedArrays
 from lmjax.data.formats import Span
 from lmjax.tasks.task import Window
 from lmjax.tokenizers.tokenizer import Encoding, Tokenizer
@@ -91,7 +91,7 @@ def question_windows(
             "owned": (lead + owned.start <= columns) & (columns < lead + owned.stop),
             "edges": columns[:, None] == edges,
         }
-        yield Window(text, Values(marks, {"weight": np.float32(1), "answer_tokens": np.int32(answer_tokens)}))
+        yield Window(text, NamedArrays(marks, {"weight": np.float32(1), "answer_tokens": np.int32(answer_tokens)}))
 
 
 def _holds(tokens: slice, answer: Span) -> bool:
@@ -113,15 +113,15 @@ def _overlap(rules: WindowRules, size: int, question_tokens: int, answer_tokens:
     return rules.overlap
 
 
-def span_losses(outputs: Values, marks: Values, inputs: Inputs) -> Float[Array, "row slot"]:
+def span_losses(outputs: NamedArrays, marks: NamedArrays, inputs: Inputs) -> Float[Array, "row slot"]:
     """The mean cross-entropy of the start and the end, over each window's passage and first token."""
-    logits, members = outputs.token["logits"], inputs.members(marks.segment["weight"].shape[1])[..., None]
+    logits, members = outputs.token["logits"], inputs.segment_masks(marks.segment["weight"].shape[1])[..., None]
     choices = members & (marks.token["passage"] | (inputs.positions == 0))[:, None, :, None]
     total = jax.nn.logsumexp(jnp.where(choices, logits[:, None], -1e9), axis=2)
     return (total - jnp.where(members & marks.token["edges"][:, None], logits[:, None], 0).sum(2)).mean(-1)
 
 
-def best_span(window: Window, output: Values) -> Best | None:
+def best_span(window: Window, output: NamedArrays) -> Best | None:
     """The span of the passage with the highest sum of logits.
 
     A short span must start at a token that the window owns. A long one may start anywhere, since it need not lie whole
@@ -141,7 +141,7 @@ def best_span(window: Window, output: Values) -> Best | None:
     return Best(float(sums[first, width]), first, first + width)
 
 
-def chance(window: Window, output: Values, span: Best) -> float:
+def chance(window: Window, output: NamedArrays, span: Best) -> float:
     """The span's probability within its window's passage."""
     logits = output.token["logits"][window.marks.token["passage"]].astype(np.float64)
     return min(float(np.exp(span.logit - np.logaddexp.reduce(logits).sum())), 1.0)

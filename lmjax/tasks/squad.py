@@ -9,7 +9,7 @@ from typing import Any, Self
 import flax.linen as nn
 import numpy as np
 
-from lmjax.common.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import UserError, require
 from lmjax.data.formats.ids import DistinctKeys, distinct_keys
 from lmjax.data.formats.squad import Question, is_squad_json, read_answers, read_questions
@@ -17,7 +17,7 @@ from lmjax.data.reading import Omission, Reading
 from lmjax.data.tables.reader import Row
 from lmjax.metrics.squad import answer_f1, answer_scores, best_threshold
 from lmjax.models.task_heads import LinearHead
-from lmjax.nn.losses import weighted
+from lmjax.nn.losses import weighted_sum
 from lmjax.tasks.answer_tables import AnswerTable
 from lmjax.tasks.inputs import by_id, is_table, read_input_lines, strings
 from lmjax.tasks.reports import write_errors
@@ -157,10 +157,10 @@ class Squad(Task):
             grouped.append(windows)
         return grouped
 
-    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
-        return weighted(span_losses(outputs, marks, inputs), marks.segment["weight"])
+    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        return weighted_sum(span_losses(outputs, marks, inputs), marks.segment["weight"])
 
-    def decode(self, example: Question, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+    def decode(self, example: Question, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         """The no-answer score is that of the first token, in the window least sure of it, minus the best span's."""
         named = {"id": example.id} if example.id else {}
         spans = [(span, *pair) for pair in zip(windows, outputs, strict=True) if (span := best_span(*pair))]
@@ -231,7 +231,7 @@ class Squad(Task):
 
 
 def _without_weight(window: Window) -> Window:
-    return Window(window.text, Values(window.marks.token, {**window.marks.segment, "weight": np.float32(0)}))
+    return Window(window.text, NamedArrays(window.marks.token, {**window.marks.segment, "weight": np.float32(0)}))
 
 
 def _require_extractive(questions: Sequence[Question]) -> None:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from lmjax.common.arrays import Values
+from lmjax.common.arrays import NamedArrays
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import plain_suffix
 from lmjax.data.reading import EMPTY_TEXT, Omission, Reading
@@ -125,10 +125,10 @@ class TableTask(Task):
             texts = self._frames([next(encodings) for _ in example.texts], tokenizer, max_length)
             if read_texts != example.texts:
                 texts = [replace(text, cut=True) for text in texts]
-            marks = Values()
+            marks = NamedArrays()
             if example.label is not None:
                 target, weight = self.target(example)
-                marks = Values({}, {"target": target, "weight": np.float32(weight / len(texts))})
+                marks = NamedArrays({}, {"target": target, "weight": np.float32(weight / len(texts))})
             windows.append([Window(text, marks) for text in texts])
         return windows
 
@@ -245,5 +245,5 @@ def _has_text(texts: Sequence[str]) -> bool:
     return any(text and not text.isspace() for text in texts)
 
 
-def mean_logits(outputs: Sequence[Values]) -> np.ndarray:
+def mean_logits(outputs: Sequence[NamedArrays]) -> np.ndarray:
     return np.array([output.segment["logits"] for output in outputs], np.float64).sum(0) / len(outputs)

@@ -12,7 +12,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from lmjax.common.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
 from lmjax.data.formats.tag_spelling import Spelling, TagSet
 from lmjax.data.formats.tagged_file import TaggedFile
@@ -23,8 +23,8 @@ from lmjax.io.storage import write_text
 from lmjax.metrics import entities
 from lmjax.metrics.entities import Entity, Scheme
 from lmjax.models.task_heads import LinearHead
-from lmjax.nn.crf import chain_loss, viterbi
-from lmjax.nn.losses import cross_entropy, weighted
+from lmjax.nn.crf import crf_loss, viterbi
+from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.tasks.inputs import refuse_label, strings
 from lmjax.tasks.tag_passages import (
     Passage,
@@ -220,15 +220,15 @@ class Tag(Task):
             for example, units in zip(examples, all_units, strict=True)
         ]
 
-    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         logits, token = outputs.token["logits"], marks.token
         if not self.crf:
-            return weighted(cross_entropy(logits, token["tag"], smoothing), token["scored"])
+            return weighted_sum(cross_entropy(logits, token["tag"], smoothing), token["scored"])
         transitions = jnp.where(self._legal, outputs.shared["transitions"], -1e4)
         flags = (token[name] for name in ("scored", "first", "last", "opens", "closes"))
-        return chain_loss(logits, transitions, token["tag"], *flags).sum(), token["scored"].sum(dtype=jnp.float32)
+        return crf_loss(logits, transitions, token["tag"], *flags).sum(), token["scored"].sum(dtype=jnp.float32)
 
-    def decode(self, example: Passage, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+    def decode(self, example: Passage, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         scored = [window.marks.token["scored"] for window in windows]
         logits = np.concatenate([output.token["logits"][own] for output, own in zip(outputs, scored, strict=True)])
         spans = np.concatenate([window.text.offsets[own] for window, own in zip(windows, scored, strict=True)]).tolist()
@@ -374,7 +374,7 @@ class Tag(Task):
                 marks["tag"] = targets[text.words]
             if targets is not None and self.crf:
                 marks |= _chain_marks(text, scored, is_border)
-            yield Window(text, Values(marks))
+            yield Window(text, NamedArrays(marks))
 
 
 def _borders(example: Passage, unit_count: int) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import flax.linen as nn
 
-from lmjax.common.arrays import Array, Inputs, Values
+from lmjax.common.arrays import Array, Inputs, NamedArrays
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.reading import Omission, Reading
@@ -88,7 +88,7 @@ class Window(NamedTuple):
     """What the encoder reads at once: an example, or a part of a long one."""
 
     text: Framed
-    marks: Values
+    marks: NamedArrays
     """The head's cues, what decoding needs, and for a labelled example the targets."""
 
 
@@ -239,11 +239,11 @@ class Task(ABC):
         """Each example's windows. Refuses a label that the head cannot give."""
 
     @abstractmethod
-    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         """A batch's summed loss, and the weight that divides it."""
 
     @abstractmethod
-    def decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+    def decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         """The best answer, before any threshold."""
 
     def calibrated(self, examples: Sequence[Any], answers: Sequence[Answer]) -> Self:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.common.arrays import Values
+from lmjax.common.arrays import NamedArrays
 from lmjax.common.errors import require
 from lmjax.data.formats.squad import Question
 from lmjax.tasks.classify import Classify
@@ -70,7 +70,7 @@ def featurize(head: Head, examples: Sequence[Any], tokenizer: Tokenizer, trainin
     for example, prompt in zip(examples, prompts, strict=True):
         first, second = next(encodings), next(encodings) if len(prompt) > 1 else None
         marks = {} if example.label is None else {"answer": answers[_number(task, example)]}
-        windows.append([Window(joined.frame(first, second, length), Values({}, marks))])
+        windows.append([Window(joined.frame(first, second, length), NamedArrays({}, marks))])
     return windows
 
 
@@ -121,9 +121,9 @@ def _question_windows(
         if is_labelled and (holds_answer or task.threshold is not None):
             target = answer if holds_answer else nothing
             ids = [*target.ids[:answer_room].tolist(), tokenizer.specials.sep]
-            windows.append(Window(text, Values({}, {"answer": ids})))
+            windows.append(Window(text, NamedArrays({}, {"answer": ids})))
         elif not training:
-            windows.append(Window(text, Values({}, {})))
+            windows.append(Window(text, NamedArrays({}, {})))
     return windows
 
 

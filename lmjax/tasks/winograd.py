@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
-from lmjax.common.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.data.formats import Span
 from lmjax.data.formats.fields import TRUTHS, has_column
 from lmjax.data.formats.ids import distinct_keys
@@ -21,7 +21,7 @@ from lmjax.data.reading import EMPTY_TEXT, Reading
 from lmjax.data.tables.reader import Row, read_table
 from lmjax.metrics.classification import accuracy
 from lmjax.models.task_heads import LinearHead
-from lmjax.nn.losses import cross_entropy, weighted
+from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.tasks.answer_tables import AnswerTable
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.inputs import is_table, require_one_each
@@ -130,18 +130,18 @@ class Winograd(Task):
     ) -> list[list[Window]]:
         def window(pair: tuple[str, str], truth: bool) -> Window:
             premise, hypothesis = tokenizer.encode(pair)
-            marks = Values({}, {"target": np.int32(truth), "weight": np.float32(1)})
+            marks = NamedArrays({}, {"target": np.int32(truth), "weight": np.float32(1)})
             return Window(tokenizer.frame(premise, hypothesis, max_length), marks)
 
         return [list(map(window, nli_pairs(x), x.truths or [False] * len(x.candidates))) for x in examples]
 
-    def loss(self, outputs: Values, marks: Values, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         logits = outputs.segment["logits"]
         others = nn.logsumexp(logits, -1, where=np.arange(self.outputs) != self.entails, keepdims=True)
         both = jnp.concatenate([others, logits[..., self.entails, None]], -1)
-        return weighted(cross_entropy(both, marks.segment["target"], smoothing), marks.segment["weight"])
+        return weighted_sum(cross_entropy(both, marks.segment["target"], smoothing), marks.segment["weight"])
 
-    def decode(self, example: Schema, windows: Sequence[Window], outputs: Sequence[Values]) -> Answer:
+    def decode(self, example: Schema, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         chances = (
             np.array([scipy.special.softmax(output.segment["logits"])[self.entails] for output in outputs], np.float64)
             + 1e-30

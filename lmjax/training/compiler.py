@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from lmjax.nn.execution import Target
+from lmjax.nn.execution import ExecutionConfig
 
 
-def compiler_options(target: Target) -> dict[str, Any]:
+def compiler_options(target: ExecutionConfig) -> dict[str, Any]:
     """Gives XLA's options for the target's devices."""
     if target.pretend:  # A CPU would otherwise run independent parts at once, in more memory than an accelerator needs.
         return {"xla_cpu_enable_concurrency_optimized_scheduler": False}

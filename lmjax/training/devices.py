@@ -15,7 +15,7 @@ from jax.sharding import PartitionSpec as P
 
 from lmjax.common.arrays import AnyArray, Array
 from lmjax.common.errors import require
-from lmjax.nn.execution import ROWS
+from lmjax.nn.execution import BATCH_AXES
 from lmjax.training.config import TrainConfig
 
 DTypeName = Literal["float32", "bfloat16"]
@@ -50,7 +50,7 @@ def make_mesh(shards: int = 1, devices: Sequence[jax.Device] | None = None) -> M
             devices=devices,
             allow_split_physical_axes=True,
         )
-    return Mesh(grid, ROWS, axis_types=(AxisType.Auto, AxisType.Auto))
+    return Mesh(grid, BATCH_AXES, axis_types=(AxisType.Auto, AxisType.Auto))
 
 
 def _slice_size(devices: Sequence[jax.Device]) -> int:
@@ -90,7 +90,7 @@ def replicated(mesh: Mesh) -> NamedSharding:
 
 
 def by_rows(mesh: Mesh) -> NamedSharding:
-    return NamedSharding(mesh, P(ROWS))
+    return NamedSharding(mesh, P(BATCH_AXES))
 
 
 def _is_sharded(shape: Sequence[int]) -> bool:
@@ -156,7 +156,7 @@ def check_batch_size(config: TrainConfig, devices: int | None = None) -> None:
 
 
 def batch_sharding(mesh: Mesh) -> NamedSharding:
-    return NamedSharding(mesh, P(None, ROWS))
+    return NamedSharding(mesh, P(None, BATCH_AXES))
 
 
 def own_rows(count: int, mesh: Mesh, micro_batches: int = 1) -> np.ndarray:

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from lmjax.common.arrays import Params, Terms
-from lmjax.nn.execution import Target
+from lmjax.common.arrays import LossTerms, Params
+from lmjax.nn.execution import ExecutionConfig
 from lmjax.training.compiler import compiler_options
 from lmjax.training.devices import batch_sharding, make_mesh, replicated, shard_rows
 
@@ -50,7 +50,7 @@ class Forward:
     def _program(self, mesh: Mesh) -> Any:
         """Gives the function under `jax.jit`, for that mesh and with the compiler's options for its devices."""
         if mesh not in self._programs:
-            target = Target(mesh, scan=Target(mesh).platform == "tpu")
+            target = ExecutionConfig(mesh, scan=ExecutionConfig(mesh).platform == "tpu")
 
             def run(params: Params, batch: Any, static: tuple) -> Any:
                 earlier_attention = target.notes.get("attention")
@@ -72,7 +72,7 @@ def mesh_of(params: Params) -> Mesh:
     return getattr(sharding, "mesh", None) or make_mesh()
 
 
-def mean_terms(parts: Iterable[Terms]) -> dict[str, float]:
+def mean_terms(parts: Iterable[LossTerms]) -> dict[str, float]:
     """Each term's total over its total weight."""
     fetched = jax.device_get(list(parts))
     totals = {name: np.sum([terms[name] for terms in fetched], axis=0, dtype=float) for name in fetched[0]}

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from lmjax.common.arrays import Params, Terms
+from lmjax.common.arrays import LossTerms, Params
 from lmjax.common.errors import RunError, Stopped
 from lmjax.io.signals import collect_stop_signals
 from lmjax.training import hosts
@@ -118,7 +118,7 @@ class _Run:
             state, self.progress, self.best = checkpoints.restore(self.stepper.exported_shapes)
             self.state = self.stepper.imported(state)
             logger.info(f"Resuming from step {self.progress.step:,}.")
-        self.unread: list[Terms] = []
+        self.unread: list[LossTerms] = []
         self.clock = hosts.Clock(0, 0, self.progress.seconds / max(self.progress.step, 1))
         self.saved_at = 0.0
 
@@ -272,7 +272,7 @@ class _Run:
             {"train_loss": progress.train_loss, **means, "learning_rate": rate, **self.speed()},
         )
 
-    def show(self, reporter: Reporter, terms: Terms) -> None:
+    def show(self, reporter: Reporter, terms: LossTerms) -> None:
         """Shows the step that was just taken, with its own loss."""
         progress = self.progress
         total = max(self.total_steps(), progress.step)

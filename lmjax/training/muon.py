@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Float
 
-from lmjax.common.arrays import Array, Params, chunks
+from lmjax.common.arrays import Array, Params, batched
 from lmjax.nn.execution import over_shards, target
 
 _MOMENTUM = 0.95
@@ -59,7 +59,7 @@ def _stacks(matrices: Sequence[Array], shards: int) -> Iterator[list[int]]:
     for shape in dict.fromkeys(matrix.shape for matrix in matrices):
         alike = [index for index, matrix in enumerate(matrices) if matrix.shape == shape]
         on_each_shard = max(_STACK_ELEMENTS // matrices[alike[0]].size, 1)
-        yield from chunks(alike, on_each_shard * shards)
+        yield from batched(alike, on_each_shard * shards)
 
 
 def _orthogonalize(x: Float[Array, "matrix m n"]) -> Float[Array, "matrix m n"]:

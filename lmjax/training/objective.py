@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from lmjax.common.arrays import Array, Batch, Params, Terms
+from lmjax.common.arrays import Array, Batch, LossTerms, Params
 
 
 class Trainee(Protocol):
@@ -62,7 +62,7 @@ class Optimized(Trainee, Protocol):
 
 
 class Objective(Optimized, Protocol):
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
+    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
         """`keys` holds a uint32 for each row, for dropout. A term's weight must depend on the batch alone."""
 
 
@@ -73,7 +73,7 @@ class RecurrentObjective(Optimized, Protocol):
     def start_carry(self) -> Any:
         """What the rows begin with, as arrays `[row, ...]`."""
 
-    def carried_loss(self, params: Params, batch: Batch, keys: Array | None, carry: Any) -> tuple[Terms, Any]:
+    def carried_loss(self, params: Params, batch: Batch, keys: Array | None, carry: Any) -> tuple[LossTerms, Any]:
         """As `Objective.loss`, with what these rows carry on to their next batch."""
 
 
@@ -84,7 +84,7 @@ class RowObjective(Trainee, Protocol):
     def rows(self, batch: Batch) -> Params:
         """For each table, the rows that the batch reads. Row 0 is padding."""
 
-    def row_loss(self, rows: Params, batch: Batch) -> Terms:
+    def row_loss(self, rows: Params, batch: Batch) -> LossTerms:
         """Given each table's vectors at `rows(batch)`."""
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from lmjax.common.arrays import Array, Params, Role, Terms
+from lmjax.common.arrays import Array, LossTerms, Params, Role
 from lmjax.nn.execution import spread, whole
 from lmjax.training.objective import RowObjective
 from lmjax.training.stepper import DeviceStepper, Placed, State
@@ -21,13 +21,13 @@ class RowStepper(DeviceStepper[RowObjective]):
     def _start(self, params: Params) -> State:
         return State(params, ())
 
-    def _gradient(self, state: State, placed: Placed) -> tuple[Params, Params, Terms]:
+    def _gradient(self, state: State, placed: Placed) -> tuple[Params, Params, LossTerms]:
         """The rows that the batch reads, and their gradients."""
         objective = self.objective
         batch = jax.tree.map(lambda x: x[0], placed[0])
         indices = objective.rows(batch)
 
-        def total(rows: Params) -> tuple[Any, Terms]:
+        def total(rows: Params) -> tuple[Any, LossTerms]:
             terms = objective.row_loss(rows, batch)
             return sum(scale * terms[name][0] for name, scale in objective.coefficients.items()), terms
 
@@ -35,7 +35,7 @@ class RowStepper(DeviceStepper[RowObjective]):
         gradients, terms = jax.grad(total, has_aux=True)(rows)
         return indices, gradients, terms
 
-    def _update(self, state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, Terms]:
+    def _update(self, state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, LossTerms]:
         def move(table: Array, at: Array, gradient: Array) -> Array:
             readings = jnp.zeros(len(table), jnp.int32).at[at].add(1)[at]
             rate = rates[Role.TABLE.value] * jnp.minimum(_CROWD / readings, 1)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from lmjax.common.arrays import Array, Batch, Params, Role, Terms
+from lmjax.common.arrays import Array, Batch, LossTerms, Params, Role
 from lmjax.common.errors import require
 from lmjax.training.devices import resized
 from lmjax.training.objective import MayCoupleRows, Objective, RecurrentObjective
@@ -17,7 +17,7 @@ from lmjax.training.stepper import DeviceStepper, Placed, State
 
 def gradient(
     objective: Objective | RecurrentObjective, params: Params, batches: Batch, keys: Array | None, carry: Any = ()
-) -> tuple[Params, Terms, Any]:
+) -> tuple[Params, LossTerms, Any]:
     """The gradient over micro-batches `[micro-batch, row, ...]`, equal to that of their rows in one batch."""
     parts = len(jax.tree.leaves(batches)[0])
     if parts > 1 and isinstance(objective, MayCoupleRows):
@@ -28,24 +28,24 @@ def gradient(
         )
     roles, inputs = objective.roles, (batches, keys, jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), carry))
 
-    def loss(params: Params, part: Any) -> tuple[Terms, Any]:
+    def loss(params: Params, part: Any) -> tuple[LossTerms, Any]:
         if isinstance(objective, RecurrentObjective):
             return objective.carried_loss(params, *part)
         return objective.loss(params, *part[:2]), ()
 
-    def weights(terms: Terms) -> dict[str, Array]:
+    def weights(terms: LossTerms) -> dict[str, Array]:
         return {name: jax.lax.stop_gradient(weight) for name, (_, weight) in terms.items()}
 
     # Only the weights are read from this pass, so the compiler removes the model from it.
     every = jax.lax.map(lambda part: weights(loss(params, part)[0]), inputs) if parts > 1 else None
 
-    def share(free: Params, part: Any) -> tuple[Array, tuple[Terms, Any]]:
+    def share(free: Params, part: Any) -> tuple[Array, tuple[LossTerms, Any]]:
         terms, carry = loss(jax.tree.map(lambda old, new: old if new is None else new, params, free), part)
         totals = {name: jnp.maximum(weight.sum(), 1e-9) for name, weight in (every or weights(terms)).items()}
         scaled = [scale * terms[name][0] / totals[name] for name, scale in objective.coefficients.items()]
         return jnp.stack(scaled).sum(), (terms, carry)
 
-    def one(part: Any) -> tuple[Params, Terms, Any]:
+    def one(part: Any) -> tuple[Params, LossTerms, Any]:
         grads, (terms, carry) = jax.grad(share, has_aux=True)(trainable(params, roles), part)
         return grads, terms, carry
 
@@ -71,12 +71,12 @@ class GradientStepper(DeviceStepper[Objective | RecurrentObjective]):
         carry = self.objective.start_carry() if isinstance(self.objective, RecurrentObjective) else ()
         return State(params, self.optimizer.init(trainable(params, self.objective.roles)), carry)
 
-    def _gradient(self, state: State, placed: Placed) -> tuple[Params, Terms, Any]:
+    def _gradient(self, state: State, placed: Placed) -> tuple[Params, LossTerms, Any]:
         params = jax.tree.map(resized, state.params, self.objective.shapes)
         grads, terms, carry = gradient(self.objective, params, *placed, state.carry)
         return jax.tree.map(resized, grads, trainable(state.params, self.objective.roles)), terms, carry
 
-    def _update(self, state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, Terms]:
+    def _update(self, state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, LossTerms]:
         roles = self.objective.roles
         grads, terms, carry = self._gradient(state, placed)
         directions, optimizer = self.optimizer.update(grads, state.optimizer, trainable(state.params, roles))

@@ -12,8 +12,8 @@ import optax
 from jax.sharding import Mesh
 
 from lmjax.common import randomness
-from lmjax.common.arrays import Array, Batch, Params, Terms
-from lmjax.nn.execution import Target
+from lmjax.common.arrays import Array, Batch, LossTerms, Params
+from lmjax.nn.execution import ExecutionConfig
 from lmjax.training import devices, hosts
 from lmjax.training.chips import find_chip
 from lmjax.training.compiler import compiler_options
@@ -53,7 +53,7 @@ class DeviceStepper(ABC, Generic[T]):
     def __init__(self, objective: T, config: TrainConfig, mesh: Mesh, pretend: str | None = None) -> None:
         self.objective, self.config, self.mesh = objective, config, mesh
         scan = (pretend or mesh.devices.flat[0].platform) == "tpu" if config.scan is None else config.scan
-        self.target = Target(mesh, bool(config.remat), scan, pretend=pretend)
+        self.target = ExecutionConfig(mesh, bool(config.remat), scan, pretend=pretend)
         self._compiled: dict[Any, tuple[jax.stages.Compiled, float | None]] = {}
 
     @cached_property
@@ -117,7 +117,7 @@ class DeviceStepper(ABC, Generic[T]):
         """Traces a step. With `remat`, or if the config asks for that, blocks are computed again for the gradient."""
         target = replace(self.target, remat=remat or self.target.remat)
 
-        def step(state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, Terms]:
+        def step(state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, LossTerms]:
             with target.active():
                 return self._update(state, placed, rates)
 
@@ -167,7 +167,7 @@ class DeviceStepper(ABC, Generic[T]):
             self._compiled[shapes] = step.program, seconds_at_peak
         return self._compiled[shapes][1]
 
-    def __call__(self, state: State, placed: Placed, rate_share: float) -> tuple[State, Terms]:
+    def __call__(self, state: State, placed: Placed, rate_share: float) -> tuple[State, LossTerms]:
         """Consumes the state and gives the next, without waiting for it."""
         self.compile(state, placed)
         return self._compiled[_shapes(placed)][0](state, placed, self._rates(rate_share))
@@ -202,7 +202,7 @@ class DeviceStepper(ABC, Generic[T]):
     def _gradient(self, state: State, placed: Placed) -> Any: ...
 
     @abstractmethod
-    def _update(self, state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, Terms]: ...
+    def _update(self, state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, LossTerms]: ...
 
 
 def _shapes(placed: Placed) -> tuple:

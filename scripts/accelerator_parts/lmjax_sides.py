@@ -20,7 +20,7 @@ from lmjax.finetuning.splits import read_splits
 from lmjax.finetuning.transfer import transfer, with_model_defaults
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.inference.text_predictor import make_predictor
-from lmjax.models.weights import Blueprint
+from lmjax.models.weights import ParameterSpec
 from lmjax.tokenizers.loading import load_tokenizer
 from lmjax.training.chips import find_chip
 
@@ -108,5 +108,5 @@ def random_bert(device: str) -> lmjax.Model:
         mean = 1.0 if path[-1].key == "scale" else 0.0
         return mean + config.model.init_std * random.standard_normal(like.shape, np.float32)
 
-    shapes = Blueprint(description.build_encoder(dtype), lmjax.Inputs.blank()).shapes
+    shapes = ParameterSpec(description.build_encoder(dtype), lmjax.Inputs.blank()).shapes
     return lmjax.Model(description, tokenizer, {"encoder": jax.tree.map_with_path(fresh, shapes)}, dtype)

@@ -40,10 +40,10 @@ def _product_rate(dtype: str, device: str) -> Callable[[], float]:
     """Measures the FLOPs a second of a large product, at the best of a few."""
     import jax
 
-    from lmjax.nn.matmul import product
+    from lmjax.nn.matmul import matmul
 
     size = 2048 if device == "cpu" else 8192
-    x, multiply = jax.numpy.ones((size, size), dtype), jax.jit(lambda x: product(x, x, dtype, narrow=True))
+    x, multiply = jax.numpy.ones((size, size), dtype), jax.jit(lambda x: matmul(x, x, dtype, narrow=True))
 
     def once() -> float:
         start = time.perf_counter()

@@ -95,7 +95,7 @@ class Encoder(nn.Module):
         self.tokens = self._table(vocab_size + -vocab_size % _VOCABULARY_UNIT)
         self.token_types = self._table(config.token_types) if config.token_types else None
         if config.positions == "rotary":
-            frequencies = config.rotary_base ** (-torch.arange(0, config.size, 2) / config.size)
+            frequencies = config.rotary_base ** (-torch.arange(0, config.head_dim, 2) / config.head_dim)
             angles = torch.arange(config.max_length)[:, None, None] * frequencies
             self.register_buffer("cos", angles.cos())
             self.register_buffer("sin", angles.sin())

@@ -28,7 +28,7 @@ def tokenizer(tmp_path_factory):
 def trained(task, tokenizer, config=CONFIG):
     head = Head(task, "mean" if task.sees == "segments" else None, 16)
     description = ModelDescription(config, 20, head)
-    shapes = make_predictor(head, description.build_encoder("float32"), tokenizer).blueprint.shapes
+    shapes = make_predictor(head, description.build_encoder("float32"), tokenizer).parameter_spec.shapes
     rng = np.random.default_rng(0)
     weights = jax.tree.map(lambda like: rng.normal(size=like.shape).astype(np.float32), shapes)
     return lmjax.Model(description, tokenizer, weights, "float32")
@@ -87,7 +87,7 @@ def test_an_imported_taggers_tags_are_matched_in_the_standard_spelling(tokenizer
 @pytest.mark.parametrize(("dropout", "head_dropout", "expected"), [(0.0, 0.5, 0.5), (0.2, None, 0.2), (0.2, 0.0, 0.0)])
 def test_the_head_has_its_own_dropout_rate(tokenizer, monkeypatch, dropout, head_dropout, expected):
     rates = []
-    monkeypatch.setattr("lmjax.models.readout.dropout", lambda x, rate, keys: rates.append(rate) or x)
+    monkeypatch.setattr("lmjax.models.task_model.dropout", lambda x, rate, keys: rates.append(rate) or x)
     config = replace(CONFIG, dropout=dropout, head_dropout=head_dropout)
     model = trained(Classify("classify", labels=("a", "b")), tokenizer, config)
     module = make_predictor(model.description.head, model.module, tokenizer).module

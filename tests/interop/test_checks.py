@@ -18,8 +18,8 @@ from lmjax.interop.sentence_transformers.pipeline import Pipeline, read_pipeline
 from lmjax.io import buckets
 from lmjax.io.limits import limited
 from lmjax.models.elmo import Elmo, ElmoConfig
-from lmjax.models.sentence_embedding import Embedding
-from lmjax.models.weights import Blueprint
+from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.weights import ParameterSpec
 from lmjax.tokenizers.loading import load_tokenizer
 from tests.support import assert_same_bits
 
@@ -63,14 +63,14 @@ def test_a_pooling_module_cannot_lie_outside(folder, tmp_path, name):
 def test_a_folder_of_links_to_the_hubs_blobs_or_to_another_folder_is_read(folder, tmp_path, layout):
     (folder / "words.txt").write_text(VOCAB)
     change(folder / "tokenizer_config.json", lmjax_file="words.txt")
-    write_pipeline(folder, Pipeline(Embedding("cls", True), max_length=128), 4)
+    write_pipeline(folder, Pipeline(EmbedderConfig("cls", True), max_length=128), 4)
     links, blobs = tmp_path / "hub/models--a--b/snapshots/1", tmp_path / "hub/models--a--b/blobs"
     blobs.mkdir(parents=True)
     for number, path in enumerate([path for path in folder.rglob("*") if path.is_file()]):
         (link := links / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(path.rename(blobs / str(number)) if layout == "hub" else path)
     assert load_tokenizer(links).pieces([5]) == ["goat"]
-    assert read_pipeline(links).embedding == Embedding("cls", True, 128)
+    assert read_pipeline(links).embedding == EmbedderConfig("cls", True, 128)
 
 
 @pytest.mark.parametrize("name", ["gs://b/model/../../a", "gs://b/model//a"])
@@ -110,7 +110,7 @@ def elmo_files(tmp_path_factory):
     import jax
 
     config = ElmoConfig(filters=(4,), filter_widths=(1,), highways=0, projection=2, cells=2, layers=1)
-    shapes = Blueprint(Elmo(config), lmjax.Inputs.blank()).shapes
+    shapes = ParameterSpec(Elmo(config), lmjax.Inputs.blank()).shapes
     params = jax.tree.map(lambda like: np.ones(like.shape, np.float32), shapes)
     export_elmo(folder := tmp_path_factory.mktemp("elmo"), config, params)
     return folder, params

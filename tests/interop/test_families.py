@@ -6,7 +6,7 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.models.parts import pretrained_shapes
+from lmjax.models.pretrained_shapes import pretrained_shapes
 from lmjax.models.pretraining_heads import Discriminator
 from lmjax.models.weights import count_parameters
 from tests.interop.references import assert_near, assert_same_layers, ids_of, reloaded, saved, torch, transformers

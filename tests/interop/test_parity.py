@@ -8,7 +8,7 @@ import lmjax
 from lmjax.common.arrays import Inputs
 from lmjax.interop.hf.tensors import link
 from lmjax.models.pretraining_heads import MaskedLanguageModel
-from lmjax.models.weights import Blueprint
+from lmjax.models.weights import ParameterSpec
 from lmjax.pretraining.objectives.masked_lm import MaskedLM
 from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus
 from lmjax.training.devices import make_mesh
@@ -136,7 +136,7 @@ def test_weights_match_after_ten_adamw_steps(pair):
 def test_presets_have_as_many_parameters_as_in_transformers(name, layers, width, millions):
     config, columns = lmjax.preset(name), np.zeros((1, 1), np.int32)
     module = MaskedLanguageModel(config.model, vocab_size=config.tokenizer.vocab_size)
-    count = sum(x.size for x in jax.tree.leaves(Blueprint(module, Inputs.blank(), columns, columns).shapes))
+    count = sum(x.size for x in jax.tree.leaves(ParameterSpec(module, Inputs.blank(), columns, columns).shapes))
     with torch.device("meta"):
         shape = {"num_hidden_layers": layers, "num_attention_heads": width // 64, "intermediate_size": 4 * width}
         reference = transformers.BertForPreTraining(transformers.BertConfig(hidden_size=width, **shape))

@@ -236,7 +236,7 @@ def untrained(model, task, examples=(), **settings):
     """The model that a run starts from, with random weights for what is new."""
     config = with_model_defaults(lmjax.FinetuneConfig(model="given", task=task.name, **settings), model)
     description, head, tokenizer, given = transfer(model, task, examples, config)
-    shapes = make_predictor(head, description.build_encoder("float32"), tokenizer).blueprint.shapes
+    shapes = make_predictor(head, description.build_encoder("float32"), tokenizer).parameter_spec.shapes
     rng = np.random.default_rng(0)
     fresh = jax.tree.map(lambda like: rng.normal(0, 0.3, like.shape).astype(np.float32), shapes)
     return lmjax.Model(description, tokenizer, {part: given.get(part, fresh[part]) for part in shapes}, "float32")

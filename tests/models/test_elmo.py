@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import lmjax
 from lmjax.data.batching.packing import Packed, Shape
 from lmjax.models.sampled_softmax import WordSoftmax, log_uniform_strata
-from lmjax.nn.lstm import Cell, recur
+from lmjax.nn.lstm import CellConfig, scan_lstm
 from tests.support import tensors
 
 torch = pytest.importorskip("torch")
@@ -31,7 +31,7 @@ def test_a_clipped_and_projected_lstm_has_the_gradients_that_pytorch_derives():
     joined = np.arange(12).reshape(6, 2) % 5 > 0
 
     def ours(inputs, kernel, projection):
-        states, last = recur(Cell(np.float32, 0.8, 0.5), inputs, (kernel, projection), joined, (hidden, cell))
+        states, last = scan_lstm(CellConfig(np.float32, 0.8, 0.5), inputs, (kernel, projection), joined, (hidden, cell))
         return (states * probe).sum(), (states, last)
 
     gradients, (states, last) = jax.jit(jax.grad(ours, (0, 1, 2), has_aux=True))(*weights)

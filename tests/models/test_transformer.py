@@ -7,10 +7,10 @@ import pytest
 
 import lmjax
 from lmjax.common.arrays import Inputs
-from lmjax.models.local_start import started_locally
+from lmjax.models.local_attention_init import init_local_attention
 from lmjax.models.transformer import ATTENTION, Transformer
-from lmjax.nn.dropout import dropout, fork, split
-from lmjax.nn.execution import Target
+from lmjax.nn.dropout import dropout, fold_in, split_keys
+from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.positions import sinusoids
 
 IDS = np.random.default_rng(0).integers(0, 20, (1, 12))
@@ -53,8 +53,8 @@ def test_sinusoids_follow_the_papers_formula():
 
 
 def test_dropout_has_its_rate_and_no_pattern():
-    keys = split(jnp.arange(4, dtype=jnp.uint32), 256)
-    first, second = (np.asarray(dropout(jnp.ones((4, 256, 512)), 0.1, fork(keys, name))) for name in "ab")
+    keys = split_keys(jnp.arange(4, dtype=jnp.uint32), 256)
+    first, second = (np.asarray(dropout(jnp.ones((4, 256, 512)), 0.1, fold_in(keys, name))) for name in "ab")
     assert np.unique(first) == pytest.approx([0, 1 / 0.9])
     first, second = first == 0, second == 0
     assert first.mean() == pytest.approx(0.1, abs=0.002)
@@ -66,7 +66,7 @@ def test_a_local_start_has_the_first_heads_look_one_back_and_one_on():
     """Position 0 is left out: its cosines are all 1, which the norm centres away."""
     config, places = lmjax.preset("albert_tiny").model, np.arange(20)[None]
     module, inputs = Transformer(config, vocab_size=20), Inputs(places, places * 0 + 1, places, places * 0)
-    params = started_locally(jax.jit(module.init)(jax.random.key(0), inputs)["params"], config)
+    params = init_local_attention(jax.jit(module.init)(jax.random.key(0), inputs)["params"], config)
     weights = module.apply({"params": params}, inputs, mutable=ATTENTION)[1][ATTENTION]["layer_0"]["weights"][0]
     assert (np.asarray(weights)[0, :, 2:-1].argmax(-1) - places[:, 2:-1] == [[-1], [1]]).all()
 
@@ -75,7 +75,7 @@ def test_an_accelerators_dropout_saves_only_its_keys_and_has_the_same_derivative
     x = np.random.default_rng(0).normal(size=(3, 64)).astype(np.float32)
     keys = jnp.arange(3, dtype=jnp.uint32)
     factors = dropout(jnp.ones_like(x), 0.25, keys)
-    with Target(pretend="gpu").active():
+    with ExecutionConfig(pretend="gpu").active():
         dropped, backward = jax.vjp(lambda x: dropout(x, 0.25, keys), x)
         _, tangent = jax.jvp(lambda x: dropout(x, 0.25, keys), (x,), (x,))
         assert [saved.shape for saved in jax.tree.leaves(backward)] == [keys.shape]

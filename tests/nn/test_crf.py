@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
-from lmjax.nn.crf import chain_loss, viterbi
+from lmjax.nn.crf import crf_loss, viterbi
 
 ROWS, TOKENS, TAGS = 2, 16, 3
 seeds = st.integers(0, 2**32 - 1)
 chains = st.tuples(st.integers(1, 4), st.booleans(), st.booleans())
 layouts = st.lists(st.lists(chains, max_size=3), min_size=ROWS, max_size=ROWS)
-loss = jax.jit(chain_loss)
-gradients = jax.jit(jax.grad(lambda *arguments: chain_loss(*arguments).sum(), argnums=(0, 1)))
+loss = jax.jit(crf_loss)
+gradients = jax.jit(jax.grad(lambda *arguments: crf_loss(*arguments).sum(), argnums=(0, 1)))
 
 
 def uses(path, opens=True, closes=True):

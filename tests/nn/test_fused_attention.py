@@ -17,13 +17,13 @@ from lmjax.models.transformer_config import TransformerConfig
 from lmjax.nn import flash_attention, fused_attention, splash_attention
 from lmjax.nn.attention import AttentionPattern, keys_for_heads
 from lmjax.nn.dropout import dropout
-from lmjax.nn.execution import Target
+from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.fused_attention import choose_kernel
 from lmjax.training.devices import make_mesh
 
 
 def target_for(platform, **options):
-    return Target(make_mesh(), pretend=None if jax.default_backend() == platform else platform, **options)
+    return ExecutionConfig(make_mesh(), pretend=None if jax.default_backend() == platform else platform, **options)
 
 
 def relative_error(found, expected):
@@ -113,7 +113,7 @@ def test_a_gpus_bf16_transformer_has_the_outputs_and_gradients_of_fp32_with_the_
         return jax.jit(both)(params)
 
     gpu = target_for("gpu")
-    (output, gradient), (exact_output, exact_gradient) = run(jnp.bfloat16, gpu), run(jnp.float32, Target())
+    (output, gradient), (exact_output, exact_gradient) = run(jnp.bfloat16, gpu), run(jnp.float32, ExecutionConfig())
     assert gpu.notes["attention"] == "flash" and output.dtype == jnp.float32
     assert relative_error(output, exact_output) < 0.02
     assert relative_error(gradient, exact_gradient) < 0.05
@@ -136,7 +136,7 @@ def ignores_segments(qkv, segments, *arguments, kernel=flash_attention.flash_att
     ],
 )
 def test_a_kernel_is_checked_once_and_plain_attention_replaces_a_faulty_one(monkeypatch, caplog, kernel, choice):
-    monkeypatch.setattr(Target, "can_run", True)
+    monkeypatch.setattr(ExecutionConfig, "can_run", True)
     monkeypatch.setattr(flash_attention, "flash_attention", kernel)
     module = Transformer(TransformerConfig(layers=2, width=16, heads=1, feed_forward=8), jnp.bfloat16, 9)
     inputs, gpu = Inputs.blank(1, 32), target_for("gpu")
@@ -152,8 +152,8 @@ def test_a_kernel_is_checked_once_and_plain_attention_replaces_a_faulty_one(monk
 
 def test_a_gpu_gets_plain_attention_from_a_jax_without_the_kernels_backend(monkeypatch):
     monkeypatch.setattr(fused_attention, "find_spec", lambda name: None)
-    monkeypatch.setattr(Target, "device", SimpleNamespace(platform="gpu", compute_capability="9.0"))
-    gpu = Target(make_mesh())
+    monkeypatch.setattr(ExecutionConfig, "device", SimpleNamespace(platform="gpu", compute_capability="9.0"))
+    gpu = ExecutionConfig(make_mesh())
     with gpu.active():
         assert choose_kernel(AttentionPattern(), 64, 64, jnp.bfloat16, has_bias=False) is None
     assert gpu.notes["attention"].startswith("einsum, since flash needs Pallas's triton backend")

@@ -8,7 +8,7 @@ import pytest
 from lmjax.common.arrays import Inputs
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.nn.execution import Target
+from lmjax.nn.execution import ExecutionConfig
 from tests.support import assert_close
 
 IDS = np.random.default_rng(0).integers(9, size=(2, 8))
@@ -41,11 +41,13 @@ def gradient(module, target, at=None):
 )
 def test_a_loop_that_recomputes_gives_the_same_gradient_of_every_layers_output(layers, changes, at):
     module, params = model(layers, **changes)
-    looped = gradient(module, Target(remat=True, scan=True), at)
+    looped = gradient(module, ExecutionConfig(remat=True, scan=True), at)
     assert "while" in looped.lower(params).as_text()
-    assert_close(looped(params), gradient(module, Target(), at)(params), 1e-4)
+    assert_close(looped(params), gradient(module, ExecutionConfig(), at)(params), 1e-4)
 
 
 def test_a_looped_programs_products_do_not_grow_with_depth():
-    texts = [gradient(module, Target(scan=True)).lower(params).as_text() for module, params in map(model, (2, 9))]
+    texts = [
+        gradient(module, ExecutionConfig(scan=True)).lower(params).as_text() for module, params in map(model, (2, 9))
+    ]
     assert texts[0].count("dot_general") == texts[1].count("dot_general") > 0

@@ -9,8 +9,8 @@ from jax.flatten_util import ravel_pytree
 from lmjax.common.arrays import Inputs
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.nn.execution import Target
-from lmjax.nn.matmul import dot, kernel_gradient, product, transposed
+from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.matmul import dot, kernel_gradient, matmul, transposed
 from lmjax.training.devices import make_mesh
 
 SIZES = st.sampled_from([1, 2, 7, 16, 48, 128])
@@ -27,7 +27,7 @@ def test_bfloat16_products_and_gradients_are_exact_on_small_whole_numbers(batch,
 
     @jax.jit
     def both_ways(*operands):
-        result, backward = jax.vjp(lambda x, y, b: product(x, y, jnp.bfloat16, flipped, b), *operands[:3])
+        result, backward = jax.vjp(lambda x, y, b: matmul(x, y, jnp.bfloat16, flipped, b), *operands[:3])
         return result, *backward(operands[3])
 
     expected = (
@@ -62,7 +62,7 @@ def test_a_kernels_gradient_over_thousands_of_rows_is_numpys(width, flipped):
     random = np.random.default_rng(0)
     x, gradient = (random.integers(-3, 4, (2048, size)).astype(np.float32) for size in (5, width))
     kernel, bias = np.ones((width, 5) if flipped else (5, width), np.float32), np.zeros(width, np.float32)
-    found = jax.jit(jax.grad(lambda w, b: (product(x, w, jnp.bfloat16, flipped, b) * gradient).sum(), (0, 1)))(
+    found = jax.jit(jax.grad(lambda w, b: (matmul(x, w, jnp.bfloat16, flipped, b) * gradient).sum(), (0, 1)))(
         kernel, bias
     )
     np.testing.assert_array_equal(found[0], gradient.T @ x if flipped else x.T @ gradient)
@@ -78,13 +78,13 @@ def test_a_large_float32_kernels_gradients_are_numpys(rows, flipped):
     @jax.jit
     def gradients(x, kernel, bias, gradient):
         _, backward = jax.vjp(
-            lambda x, w, b: product(x, w.T if flipped else w, jnp.float32, flipped, b), x, kernel, bias
+            lambda x, w, b: matmul(x, w.T if flipped else w, jnp.float32, flipped, b), x, kernel, bias
         )
         return *backward(gradient), kernel_gradient(x, gradient, jnp.float32)
 
     wide = gradient.astype(np.float64)
     expected = wide @ kernel.T, x.T @ wide, wide.sum(0), x.T @ wide
-    with Target(make_mesh()).active():
+    with ExecutionConfig(make_mesh()).active():
         results = gradients(x, kernel, bias, gradient)
     for found, wanted in zip(results, expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-5 * abs(wanted).max())
@@ -93,7 +93,7 @@ def test_a_large_float32_kernels_gradients_are_numpys(rows, flipped):
 def test_a_large_float32_product_has_a_forward_derivative_outside_a_run():
     random = np.random.default_rng(0)
     x, change, kernel = (random.standard_normal(shape, np.float32) for shape in ((4, 512), (4, 512), (512, 8192)))
-    _, found = jax.jvp(lambda x: product(x, kernel, jnp.float32), (x,), (change,))
+    _, found = jax.jvp(lambda x: matmul(x, kernel, jnp.float32), (x,), (change,))
     np.testing.assert_allclose(found, change.astype(np.float64) @ kernel, atol=1e-3)
 
 

@@ -7,7 +7,7 @@ import lmjax
 from lmjax import UserError
 from lmjax.data.batching.shapes import document_batches
 from lmjax.data.reading import Reading
-from lmjax.models.readout import read_layers
+from lmjax.models.task_model import encode_layers
 from lmjax.tasks.catalog import TASKS
 from lmjax.tasks.task import ReadOptions
 from tests.promises.interface import assert_has_pinned_keys
@@ -57,7 +57,7 @@ def test_a_document_in_pieces_gets_the_vectors_of_each_piece_alone(linker):
         [model.description.head.task.example(" ".join(words))], model.tokenizer, 32
     )
     inputs = next(document_batches([window.text], 32)).inputs()
-    vectors = read_layers(model.module.bind({"params": model.params}), inputs, 32, every=False)[0, :, 0]
+    vectors = encode_layers(model.module.bind({"params": model.params}), inputs, 32, every=False)[0, :, 0]
     alone = [piece.layers[-1] for piece in model.encode([" ".join(words[:30]), " ".join(words[30:])])]
     np.testing.assert_allclose(vectors[:46], np.concatenate(alone), atol=1e-5)
 

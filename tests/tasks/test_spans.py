@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from lmjax.common.arrays import Values
+from lmjax.common.arrays import NamedArrays
 from lmjax.data.formats.squad import Question
 from lmjax.tasks.squad import Squad
 from tests.support import numbered_tokenizer
@@ -24,7 +24,7 @@ def question(asked, before, answer, after):
 
 
 def perfect_answer(task, example, windows):
-    outputs = [Values({"logits": 10 * window.marks.token["edges"].astype(np.float32)}) for window in windows]
+    outputs = [NamedArrays({"logits": 10 * window.marks.token["edges"].astype(np.float32)}) for window in windows]
     return task.decode(example, windows, outputs)["answer"]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from lmjax import UserError
-from lmjax.common.arrays import Values
+from lmjax.common.arrays import NamedArrays
 from lmjax.data.reading import Reading
 from lmjax.inference.prediction_files import PredictionFile
 from lmjax.tasks.catalog import TASKS, task_from_json, task_to_json
@@ -61,7 +61,7 @@ def best_answers(task, passages, tokenizer, max_length=16):
     """What a model answers whose best label is always the true one."""
     answers = []
     for passage, windows in zip(passages, task.featurize(passages, tokenizer, max_length), strict=True):
-        outputs = [Values({"logits": np.eye(len(task.labels))[window.marks.token["tag"]]}) for window in windows]
+        outputs = [NamedArrays({"logits": np.eye(len(task.labels))[window.marks.token["tag"]]}) for window in windows]
         answers.append(task.decode(passage, windows, outputs))
     return answers
 
@@ -317,7 +317,7 @@ def test_with_context_each_sentence_has_its_own_answer_from_its_documents_window
     for sentence, windows in zip(sentences, task.featurize(sentences, tokenizer, 10), strict=True):
         shift = document.words.text.index(sentence.words.text)
         offsets = [np.where(x.text.words[:, None] < 0, 0, x.text.offsets + shift).astype(np.int32) for x in windows]
-        answers.append(task.decode(sentence, windows, [Values({"logits": logits[x.tobytes()]}) for x in offsets]))
+        answers.append(task.decode(sentence, windows, [NamedArrays({"logits": logits[x.tobytes()]}) for x in offsets]))
     assert [[(x["text"], x["label"]) for x in answer["entities"]] for answer in answers] == ENTITIES
 
 

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from lmjax.nn.execution import Target
+from lmjax.nn.execution import ExecutionConfig
 from lmjax.training import muon
 
 
@@ -12,7 +12,7 @@ def test_each_matrix_gets_the_newton_schulz_polynomial_of_its_singular_values(mo
     random = np.random.default_rng(0)
     grads = [random.normal(size=shape).astype(np.float32) for shape in [(16, 24), (24, 16), (16, 24), (16, 24)]]
     optimizer = muon.muon()
-    with Target(pretend=platform).active():
+    with ExecutionConfig(pretend=platform).active():
         directions, _ = jax.jit(optimizer.update)(grads, optimizer.init(grads))
     for grad, found in zip(grads, directions, strict=True):
         left, values, right = np.linalg.svd(grad.astype(np.float64) / np.linalg.norm(grad), full_matrices=False)

@@ -6,7 +6,7 @@ import pytest
 import lmjax
 from lmjax.common.arrays import Inputs, Role
 from lmjax.models.pretraining_heads import MaskedLanguageModel
-from lmjax.models.weights import Blueprint
+from lmjax.models.weights import ParameterSpec
 from lmjax.training.optimizers import make_optimizer, rate_share
 from tests.support import assert_close, tensors
 
@@ -49,7 +49,7 @@ def test_weight_decay_follows_the_role_and_not_the_name_or_the_rank():
 def test_only_the_blocks_matrices_are_matrices_and_only_biases_and_norms_are_offsets():
     columns = np.zeros((1, 1), np.int32)
     module = MaskedLanguageModel(lmjax.preset("bert_tiny").model, vocab_size=9)
-    for name, role in tensors(Blueprint(module, Inputs.blank(), columns, columns).roles).items():
+    for name, role in tensors(ParameterSpec(module, Inputs.blank(), columns, columns).roles).items():
         offset = name.endswith(("bias", "scale"))
         assert role == (Role.OFFSET if offset else Role.MATRIX if "/layer_" in name else Role.TABLE), name
 

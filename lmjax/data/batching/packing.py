@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmjax.common.arrays import Inputs, Values
+from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.tokenizers.tokenizer import OPTIONAL_FIELDS, Framed
 
 
@@ -91,7 +91,7 @@ class Packed:
             **{name: field(name, np.uint8) for name in OPTIONAL_FIELDS if getattr(texts[0], name) is not None},
         )
 
-    def marks(self, values: Sequence[Values], only: Collection[str] | None = None) -> Values:
+    def marks(self, values: Sequence[NamedArrays], only: Collection[str] | None = None) -> NamedArrays:
         """Each text's values, laid out as the texts are, with zeros in the padding and the empty slots."""
         chosen = [values[index] for index in self.layout.indices]
         token = {}
@@ -105,7 +105,7 @@ class Packed:
                 like = np.asarray(first)
                 segment[name] = np.zeros((self.shape.rows, self.shape.slots, *like.shape), like.dtype)
                 segment[name][self.layout.rows, self.layout.slots] = [marks.segment[name] for marks in chosen]
-        return Values(token, segment)
+        return NamedArrays(token, segment)
 
     def per_text(self, array: np.ndarray) -> np.ndarray:
         """From `[row, slot, ...]` to `[text, ...]`, in the order of `layout`."""
@@ -115,14 +115,14 @@ class Packed:
         """From `[row, token, ...]` to a copy of each text's `[token, ...]`, in the order of `layout`."""
         return [array[row, columns].copy() for _, row, _, columns in self.places()]
 
-    def unpack(self, batch: Values) -> Iterator[Values]:
+    def unpack(self, batch: NamedArrays) -> Iterator[NamedArrays]:
         """Each text's part of a batch's values, in the order of `layout`."""
         token = {name: self.per_token(array) for name, array in batch.token.items()}
         segment = {name: self.per_text(array) for name, array in batch.segment.items()}
         for number in range(len(self.layout.indices)):
             own_tokens = {name: parts[number] for name, parts in token.items()}
             own_segment = {name: parts[number] for name, parts in segment.items()}
-            yield Values(own_tokens, own_segment, batch.shared)
+            yield NamedArrays(own_tokens, own_segment, batch.shared)
 
     def split(self, rows: int) -> Iterator["Packed"]:
         """The same rows in batches of fewer."""

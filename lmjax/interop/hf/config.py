@@ -58,8 +58,8 @@ def write_settings(name: FamilyName, config: TransformerConfig, pad: int = 0) ->
     values: Settings = asdict(config) | {
         "activation": _THEIR_ACTIVATIONS[config.activation],
         "head_activation": _THEIR_ACTIVATIONS[config.head_activation or config.activation],
-        "head_size": config.size,
-        "embedding_width": config.table_width,
+        "head_size": config.head_dim,
+        "embedding_width": config.embedding_dim,
         "embedding_dropout": config.embedding_dropout_rate,
         "max_length": config.max_length + first_position(name, {"pad_token_id": pad}),
     }
@@ -107,7 +107,7 @@ def _essence(c: TransformerConfig) -> Settings:
     unused |= set() if c.positions == "rotary" else {"rotary_base", "local_rotary_base"}
     unused |= set() if c.positions == "relative" else {"relative_buckets", "relative_distance"}
     unused |= set() if local else {"global_every", "local_rotary_base"}
-    same = replace(c, head_size=c.size, local_window=c.local_window * local)
+    same = replace(c, head_size=c.head_dim, local_window=c.local_window * local)
     return {key: value for key, value in asdict(same).items() if key not in unused}
 
 

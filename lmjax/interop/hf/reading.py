@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lmjax.common.arrays import SHORTEST_ROW, Params
+from lmjax.common.arrays import MIN_ROW_LENGTH, Params
 from lmjax.common.errors import UserError, require
 from lmjax.interop.checks import check_setting, check_settings
 from lmjax.interop.hf import peft_adapters
@@ -63,7 +63,7 @@ def check_small_files(folder: Path) -> None:
     settings, config, vocab_size = read_config(folder / "config.json")
     head = read_head(settings["model_type"], settings, {}, folder / "config.json")
     tokenizer = load_model_tokenizer(folder, settings).tokenizer
-    if config.writes and not head:
+    if config.is_generative and not head:
         read_generation(folder, settings, vocab_size, tokenizer)
 
 
@@ -98,14 +98,14 @@ def import_model(folder: Path) -> Checkpoint:
         embeddings["token_types"] = embeddings["token_types"][:1]
     if name == "t5" and tokenizer.model_max_length:  # Relative positions set no limit of their own.
         config = replace(config, max_length=max(config.max_length, tokenizer.model_max_length))
-    if not SHORTEST_ROW <= (tokenizer.model_max_length or 0) < config.max_length:
+    if not MIN_ROW_LENGTH <= (tokenizer.model_max_length or 0) < config.max_length:
         tokenizer = tokenizer.with_settings(model_max_length=None)
 
     if head:
         head = head._replace(cut=tokenizer.model_max_length)
     else:  # GPT-2 joins a pair's texts with nothing, from which a new head could not learn where they part.
         tokenizer = tokenizer.with_framing(tokenizer.framing._replace(between=tokenizer.framing.between or 1))
-        if config.writes:
+        if config.is_generative:
             generation = read_generation(base, settings, vocab_size, tokenizer)
             tokenizer = tokenizer.with_settings(generation=generation)
     return Checkpoint(config, vocab_size, weights, tokenizer, head)

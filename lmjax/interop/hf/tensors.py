@@ -56,6 +56,6 @@ def link(ours: str, name: FamilyName, config: TransformerConfig, first_position:
         leaf == "kernel" and not (name == "gpt2" and in_body),
         part,
         parts,
-        config.size**0.5 if name == "t5" and layer.endswith("query") else 1.0,
+        config.head_dim**0.5 if name == "t5" and layer.endswith("query") else 1.0,
         first_position * (leaf == "positions"),
     )

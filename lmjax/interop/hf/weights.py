@@ -18,7 +18,7 @@ from lmjax.interop.hf.config import Settings, first_position
 from lmjax.interop.hf.families import FAMILIES, Family
 from lmjax.interop.hf.heads import ENCODER_ALONE, TaskHead, architecture_of, head_layer
 from lmjax.interop.hf.tensors import link
-from lmjax.models.parts import pretrained_shapes
+from lmjax.models.pretrained_shapes import pretrained_shapes
 from lmjax.models.transformer_config import FamilyName, TransformerConfig
 
 Tensors = dict[str, np.ndarray]

@@ -15,7 +15,7 @@ from lmjax.interop.hf.stated_settings import StatedSettings
 from lmjax.interop.hf.weights import read_safetensors
 from lmjax.io.model_files import referenced_path
 from lmjax.io.storage import write_json
-from lmjax.models.sentence_embedding import Activation, Embedding, EmbeddingLayer
+from lmjax.models.sentence_embedding import Activation, EmbedderConfig, EmbeddingLayer
 
 SENTENCE = "sentence_embedding"
 SCORES = "scores"
@@ -152,7 +152,7 @@ def _read_tensors(config_path: Path, listing: Path, shapes: dict[str, tuple[int,
     return tensors
 
 
-def write_pooling(folder: Path, embedding: Embedding, encoder_width: int) -> None:
+def write_pooling(folder: Path, embedding: EmbedderConfig, encoder_width: int) -> None:
     """Uses the switches that every version of sentence-transformers reads, unless they cannot express the order."""
     settings: dict[str, Any] = {"word_embedding_dimension": encoder_width}
     if embedding.modes == [mode for mode in _POOLING_MODES if mode in embedding.modes]:

@@ -20,7 +20,7 @@ from lmjax.interop.sentence_transformers.modules import SCORES, SENTENCE, TORCH_
 from lmjax.io import limits
 from lmjax.io.model_files import load_json, read_json, read_small_file, referenced_path
 from lmjax.io.storage import write_json, write_text
-from lmjax.models.sentence_embedding import EMPTY_PROMPTS, Activation, Embedding, EmbeddingLayer, Prompt
+from lmjax.models.sentence_embedding import EMPTY_PROMPTS, Activation, EmbedderConfig, EmbeddingLayer, Prompt
 from lmjax.tokenizers.tokenizer import SETTINGS_FILE
 
 MODULES_FILE = "modules.json"
@@ -46,7 +46,7 @@ _TASK_OUTPUTS = {
 class Pipeline:
     """All that a folder's sentence-transformers files say. A folder without them has the defaults."""
 
-    embedding: Embedding | None = None
+    embedding: EmbedderConfig | None = None
     weights: Params = field(default_factory=dict)
     """The weights of the dense layers and norms that follow the pooling."""
     head: Params | None = None
@@ -177,14 +177,14 @@ def _read_encoder_settings(folder: Path) -> tuple[int | None, bool, str]:
     return length, lowercase, task
 
 
-def _read_model_settings(path: Path) -> tuple[Embedding, Activation | None, bool]:
+def _read_model_settings(path: Path) -> tuple[EmbedderConfig, Activation | None, bool]:
     """Gives the settings of an embedding, a cross-encoder's activation, and whether the model is a cross-encoder."""
     settings = StatedSettings.read_if_present(path)
     settings.ignore("__version__", "requirements", "keep_in_fp32_modules")
     is_cross_encoder = settings.require_one_of("model_type", "SentenceTransformer", "CrossEncoder") == "CrossEncoder"
     stated_prompts = StatedSettings(settings.take("prompts", Any, {}), f"{path}, prompts")
     prompts = tuple(Prompt(name, stated_prompts.take(name, str, "")) for name in stated_prompts.names)
-    embedding = Embedding(
+    embedding = EmbedderConfig(
         prompts=prompts,
         default_prompt_name=settings.take("default_prompt_name", str),
         similarity=settings.take("similarity_fn_name", str),
@@ -300,7 +300,7 @@ def write_pipeline(folder: Path, pipeline: Pipeline, encoder_width: int) -> None
     write_json(folder / MODEL_SETTINGS_FILE, _model_settings(pipeline, embedding))
 
 
-def _model_settings(pipeline: Pipeline, embedding: Embedding) -> dict[str, Any]:
+def _model_settings(pipeline: Pipeline, embedding: EmbedderConfig) -> dict[str, Any]:
     settings: dict[str, Any] = {
         "model_type": "CrossEncoder" if pipeline.is_cross_encoder else "SentenceTransformer",
         "prompts": {prompt.name: prompt.text for prompt in embedding.prompts},

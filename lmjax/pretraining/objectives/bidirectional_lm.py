@@ -12,17 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from lmjax.common import randomness
-from lmjax.common.arrays import Array, Batch, Params, Terms
+from lmjax.common.arrays import Array, Batch, LossTerms, Params
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.batching.lanes import Lanes, SpelledText
 from lmjax.data.corpus.token_cache import sample_counts
-from lmjax.models.elmo import WAYS, Carry, Elmo
+from lmjax.models.elmo import DIRECTIONS, Carry, Elmo
 from lmjax.models.sampled_softmax import WordSoftmax
-from lmjax.models.weights import Blueprint
-from lmjax.nn.dropout import dropout, fork, split
+from lmjax.models.weights import ParameterSpec
+from lmjax.nn.dropout import dropout, fold_in, split_keys
 from lmjax.nn.execution import spread, whole
-from lmjax.nn.losses import weighted
+from lmjax.nn.losses import weighted_sum
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD, SPECIALS, UNKNOWN
 from lmjax.training.config import TrainConfig
 from lmjax.training.inference import Forward, mean_terms
@@ -72,7 +72,9 @@ def _read(encoder: Elmo, batch: Batch, carry: Carry, keys: Array | None) -> tupl
     vectors = encoder.characters(batch["short"], batch["long"]).reshape(-1, c.projection)[batch["words"].T]
     layers, carry = encoder.read((vectors[:, 0], vectors[:, 1]), (joined[:, 0], joined[:, 1]), carry, keys)
     top = jnp.stack(layers[-1], axis=1)
-    return dropout(top, c.dropout, None if keys is None else split(split(fork(keys, "softmax"), 2), len(top)).T), carry
+    return dropout(
+        top, c.dropout, None if keys is None else split_keys(split_keys(fold_in(keys, "softmax"), 2), len(top)).T
+    ), carry
 
 
 class BidirectionalLM:
@@ -92,15 +94,15 @@ class BidirectionalLM:
         self.lanes = Lanes(text, starts, length, train.accumulation * devices)
         self.steps_per_epoch = len(text) / (train.batch * length)
         self.module, self._devices = BothWays(encoder), devices
-        self.blueprint = Blueprint(self.module, self.lanes.batch(0), self.start_carry())
-        self.shapes, self.roles = self.blueprint.shapes, self.blueprint.roles
+        self.parameter_spec = ParameterSpec(self.module, self.lanes.batch(0), self.start_carry())
+        self.shapes, self.roles = self.parameter_spec.shapes, self.parameter_spec.roles
         self.coefficients = {"language_model": 2.0}  # the term is the two directions' mean, and the loss is their sum
         self.paces: dict[str, float] = {}
         self._held_out_terms = Forward(self._score)
 
     def init(self) -> Params:
         """A fresh softmax starts as the corpus's word frequencies."""
-        params, text = self.blueprint.start(self.seed, self.given), self.lanes.text
+        params, text = self.parameter_spec.initialize(self.seed, self.given), self.lanes.text
         if "softmax" not in self.given:
             seen = sample_counts(text.ids, len(text.targets))
             counts = 1 + np.bincount(text.targets, seen, self.module.encoder.vocab_size)
@@ -109,23 +111,23 @@ class BidirectionalLM:
         return params
 
     def start_carry(self) -> Carry:
-        return self.module.encoder.config.no_carry(len(self.lanes.starts))
+        return self.module.encoder.config.initial_carry(len(self.lanes.starts))
 
     def batch(self, step: int, progress: float) -> Batch:
         draw = randomness.bits(self.seed, "samples", step).astype(np.uint32)
         return self.lanes.batch(step) | {"draw": draw.repeat(len(self.lanes.starts))}
 
-    def carried_loss(self, params: Params, batch: Batch, keys: Array | None, carry: Carry) -> tuple[Terms, Carry]:
+    def carried_loss(self, params: Params, batch: Batch, keys: Array | None, carry: Carry) -> tuple[LossTerms, Carry]:
         module = self.module.clone(parts=self._devices)
         outputs: Any = module.apply({"params": params}, batch, carry, self.config.samples, keys)
-        return {"language_model": weighted(outputs[0], batch["weights"])}, outputs[1]
+        return {"language_model": weighted_sum(outputs[0], batch["weights"])}, outputs[1]
 
     def evaluate(self, params: Params) -> dict[str, float]:
         """With the whole softmax. Each held-out word and sentence border is predicted once in each direction."""
         size, length = len(self.held_out), self.lanes.length
         steps = math.ceil(size / (_EVAL_LANES * length))
         lanes = replace(self.lanes, text=self.held_out, starts=np.arange(_EVAL_LANES) * steps * length, parts=1)
-        carry, parts = self.module.encoder.config.no_carry(_EVAL_LANES), []
+        carry, parts = self.module.encoder.config.initial_carry(_EVAL_LANES), []
         for step in range(steps):
             batch, moves = lanes.batch(step), step * length + np.arange(length)
             # Where the lanes overrun the ring, what they would meet a second time is left out.
@@ -138,14 +140,16 @@ class BidirectionalLM:
         unknown = int((words == UNKNOWN).sum())
         return {
             "eval_loss": (losses["forward"] + losses["backward"]) / 2,
-            **{f"{way}_perplexity": float(np.exp(losses[way])) for way in WAYS},
+            **{f"{way}_perplexity": float(np.exp(losses[way])) for way in DIRECTIONS},
             "unknown_share": unknown / max(unknown + int((words >= FIRST_WORD).sum()), 1),
         }
 
     def merit(self, scores: Mapping[str, float]) -> float:
         return -scores["eval_loss"]
 
-    def _score(self, params: Params, inputs: tuple[Batch, Carry]) -> tuple[Terms, Carry]:
+    def _score(self, params: Params, inputs: tuple[Batch, Carry]) -> tuple[LossTerms, Carry]:
         outputs: Any = self.module.apply({"params": params}, *inputs)
-        terms = {name: weighted(outputs[0][:, way], inputs[0]["weights"][:, way]) for way, name in enumerate(WAYS)}
+        terms = {
+            name: weighted_sum(outputs[0][:, way], inputs[0]["weights"][:, way]) for way, name in enumerate(DIRECTIONS)
+        }
         return terms, outputs[1]

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.common.arrays import Array, Batch, Inputs, Params, Terms
+from lmjax.common.arrays import Array, Batch, Inputs, LossTerms, Params
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.batching.pretraining_rows import Rows
-from lmjax.models.language_model import Writer
+from lmjax.models.language_model import GenerativeLM
 from lmjax.models.transformer import Transformer
-from lmjax.models.weights import Blueprint
-from lmjax.nn.losses import cross_entropy, weighted
+from lmjax.models.weights import ParameterSpec
+from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus, TransformerObjective
 from lmjax.tokenizers.tokenizer import Frame
 
@@ -32,8 +32,8 @@ class CausalLM(TransformerObjective):
         self, config: CausalLMConfig, encoder: Transformer, corpus: TokenizedCorpus, seed: int, given: Params
     ) -> None:
         super().__init__(encoder, corpus, seed, given)
-        self.config, self.module = config, Writer(encoder.config, encoder.dtype, encoder.vocab_size)
-        self.blueprint, self.coefficients = Blueprint(self.module, Inputs.blank()), {"causal_lm": 1.0}
+        self.config, self.module = config, GenerativeLM(encoder.config, encoder.dtype, encoder.vocab_size)
+        self.parameter_spec, self.coefficients = ParameterSpec(self.module, Inputs.blank()), {"causal_lm": 1.0}
 
     @property
     def framing(self) -> Frame:
@@ -47,12 +47,12 @@ class CausalLM(TransformerObjective):
         weights[:, -1] = False
         return {"inputs": rows.inputs, "targets": ids, "weights": weights.astype(np.float32)}
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
+    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
         return {"causal_lm": self._term(params, batch, keys, self.config.label_smoothing)}
 
-    def score(self, params: Params, batch: Batch) -> Terms:
+    def score(self, params: Params, batch: Batch) -> LossTerms:
         return {"eval_loss": self._term(params, batch, None, 0.0)}
 
     def _term(self, params: Params, batch: Batch, keys: Array | None, smoothing: float) -> tuple[Array, Array]:
         logits: Any = self.module.apply({"params": params}, batch["inputs"], None, keys)
-        return weighted(cross_entropy(logits, batch["targets"], smoothing), batch["weights"])
+        return weighted_sum(cross_entropy(logits, batch["targets"], smoothing), batch["weights"])

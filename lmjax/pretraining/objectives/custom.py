@@ -12,13 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lmjax.common.arrays import Array, Batch, Inputs, Params, Terms
+from lmjax.common.arrays import Array, Batch, Inputs, LossTerms, Params
 from lmjax.common.errors import require
 from lmjax.data.batching.pretraining_rows import Rows
 from lmjax.io.cache import digest
 from lmjax.models.transformer import Transformer
-from lmjax.models.weights import Blueprint
-from lmjax.nn.losses import weighted, where_weighted
+from lmjax.models.weights import ParameterSpec
+from lmjax.nn.losses import mask_by_weight, weighted_sum
 from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus, TransformerObjective
 from lmjax.tokenizers.tokenizer import Tokenizer
 
@@ -64,7 +64,7 @@ class UserObjective(TransformerObjective):
     ) -> None:
         super().__init__(encoder, corpus, seed, given)
         self.config, self.module = config, _Model(encoder, config.head(encoder.vocab_size))
-        self.blueprint = Blueprint(self.module, self.batch(0, 0.0, np.arange(1)))
+        self.parameter_spec = ParameterSpec(self.module, self.batch(0, 0.0, np.arange(1)))
         self.coefficients = {"custom": 1.0}
         self.couples_rows = self._loss_couples_rows()
 
@@ -89,17 +89,17 @@ class UserObjective(TransformerObjective):
         require(are_ids, f"{name} must give `ids` that are whole numbers from 0 to {size - 1}.")
         return {"inputs": inputs._replace(ids=ids.astype(np.int32)), "examples": examples}
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
+    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
         real = _real_rows(batch["inputs"])
         outputs = jax.tree.map(lambda x: _without_padding(x, real), self.module.apply({"params": params}, batch, keys))
         losses, weights = jnp.broadcast_arrays(*self.config.loss(outputs, batch["examples"]))
         require(losses.shape[:1] == real.shape, f"{type(self.config).__name__}.loss must give losses for each row.")
-        return {"custom": weighted(where_weighted(losses, real), where_weighted(weights, real))}
+        return {"custom": weighted_sum(mask_by_weight(losses, real), mask_by_weight(weights, real))}
 
-    def score(self, params: Params, batch: Batch) -> Terms:
+    def score(self, params: Params, batch: Batch) -> LossTerms:
         return {"eval_loss": self.loss(params, batch, None)["custom"]}
 
-    def baseline(self, batch: Batch) -> Terms:
+    def baseline(self, batch: Batch) -> LossTerms:
         return {}
 
     def held_out_batches(self, available: int) -> tuple[int, int]:
@@ -156,7 +156,7 @@ def fingerprint_code(objective: CustomObjective) -> str:
 
 def _without_padding(output: Array, real: Array) -> Array:
     """A loss may be NaN on rows of zeros."""
-    return where_weighted(output, real) if jnp.shape(output)[:1] == real.shape else output
+    return mask_by_weight(output, real) if jnp.shape(output)[:1] == real.shape else output
 
 
 def _real_rows(inputs: Inputs) -> Array:

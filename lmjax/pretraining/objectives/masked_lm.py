@@ -8,15 +8,15 @@ import numpy as np
 import optax
 
 from lmjax.common import randomness
-from lmjax.common.arrays import Array, Batch, Inputs, Params, Terms
+from lmjax.common.arrays import Array, Batch, Inputs, LossTerms, Params
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.batching.pretraining_rows import Rows
 from lmjax.models.pretraining_heads import MaskedLanguageModel
-from lmjax.models.sampled_softmax import Sample
+from lmjax.models.sampled_softmax import SampledSoftmax
 from lmjax.models.transformer import Transformer
-from lmjax.models.weights import Blueprint
-from lmjax.nn.losses import cross_entropy, weighted
+from lmjax.models.weights import ParameterSpec
+from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.pretraining.objectives.masking import Masker
 from lmjax.pretraining.objectives.transformer_objective import EVAL_RATE, TokenizedCorpus, TransformerObjective
 
@@ -76,7 +76,7 @@ class MaskedLM(TransformerObjective):
         self.config = config
         self.module = MaskedLanguageModel(encoder.config, encoder.dtype, encoder.vocab_size, config.repeats > 0)
         columns = np.zeros((1, 1), np.int32)
-        self.blueprint = Blueprint(self.module, Inputs.blank(), columns, columns if self.pairs else None)
+        self.parameter_spec = ParameterSpec(self.module, Inputs.blank(), columns, columns if self.pairs else None)
         scales = {name: getattr(config, name) for name in ("next_sentence", "sentence_order", "repeats")}
         self.coefficients = {"masked_lm": 1.0} | {name: scale for name, scale in scales.items() if scale}
         whole = config.whole_words or config.span > 1 or bool(config.phrases)
@@ -106,26 +106,26 @@ class MaskedLM(TransformerObjective):
             batch["pair_weights"] = (labels >= 0).astype(np.float32)
         return batch
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
+    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
         return self._terms(params, batch, keys, self.config.label_smoothing)
 
-    def score(self, params: Params, batch: Batch) -> Terms:
+    def score(self, params: Params, batch: Batch) -> LossTerms:
         return {"eval_loss": self._terms(params, batch)["masked_lm"]}
 
-    def _terms(self, params: Params, batch: Batch, keys: Array | None = None, smoothing: float = 0.0) -> Terms:
+    def _terms(self, params: Params, batch: Batch, keys: Array | None = None, smoothing: float = 0.0) -> LossTerms:
         inputs, targets, sample = batch["inputs"], batch["targets"], None
         if "draw" in batch:
             ranked = np.argsort(-self.log_frequencies, kind="stable")
-            sample = Sample(targets.ravel(), self.config.samples, batch["draw"].max(), ranked)
+            sample = SampledSoftmax(targets.ravel(), self.config.samples, batch["draw"].max(), ranked)
         arguments = inputs, batch["columns"], batch.get("pair_columns"), keys, sample
         logits: Any = self.module.apply({"params": params}, *arguments)
         losses = cross_entropy(*(logits["masked_lm"] if sample else (logits["masked_lm"], targets, smoothing)))
-        terms = {"masked_lm": weighted(losses.reshape(targets.shape), batch["weights"])}
+        terms = {"masked_lm": weighted_sum(losses.reshape(targets.shape), batch["weights"])}
         if "next_sentence" in logits:
             losses = cross_entropy(logits["next_sentence"], batch["pair_targets"])
             name = "next_sentence" if self.pairs == "next" else "sentence_order"
-            terms[name] = weighted(losses, batch["pair_weights"])
+            terms[name] = weighted_sum(losses, batch["pair_weights"])
         if "repeats" in logits:
             losses = optax.sigmoid_binary_cross_entropy(logits["repeats"], is_repeated(inputs))
-            terms["repeats"] = weighted(losses, inputs.segments > 0)
+            terms["repeats"] = weighted_sum(losses, inputs.segments > 0)
         return terms

@@ -8,14 +8,14 @@ import optax
 import scipy
 
 from lmjax.common import randomness
-from lmjax.common.arrays import Array, Batch, Inputs, Params, Terms
+from lmjax.common.arrays import Array, Batch, Inputs, LossTerms, Params
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.batching.pretraining_rows import Rows
 from lmjax.models.pretraining_heads import ReplacedTokenModel
 from lmjax.models.transformer import Transformer
-from lmjax.models.weights import Blueprint
-from lmjax.nn.losses import cross_entropy, weighted
+from lmjax.models.weights import ParameterSpec
+from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.pretraining.objectives.masking import Masker
 from lmjax.pretraining.objectives.transformer_objective import EVAL_RATE, TokenizedCorpus, TransformerObjective
 
@@ -46,7 +46,7 @@ class ReplacedToken(TransformerObjective):
         super().__init__(encoder, corpus, seed, given)
         self.module = ReplacedTokenModel(encoder.config, encoder.dtype, encoder.vocab_size, config.generator_share)
         columns = np.zeros((1, 1), np.int32)
-        self.blueprint = Blueprint(self.module, Inputs.blank(), columns, columns, np.zeros(1, np.uint32))
+        self.parameter_spec = ParameterSpec(self.module, Inputs.blank(), columns, columns, np.zeros(1, np.uint32))
         self.coefficients = {"discriminator_loss": config.detection_weight, "generator_loss": 1.0}
         self._maskers = [Masker(corpus.tokenizer, rate, shares=(0.85, 0.0)) for rate in (config.mask_rate, EVAL_RATE)]
 
@@ -62,19 +62,19 @@ class ReplacedToken(TransformerObjective):
         draws = randomness.bits(keys, "sample").astype(np.uint32)
         return self._maskers[held_out].batch(rows, keys) | {"original": rows.inputs.ids, "draws": draws}
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
+    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
         """A sample that happens to be right counts as not replaced."""
         arguments = (batch[name] for name in ("inputs", "columns", "weights", "draws"))
         outputs: Any = self.module.apply({"params": params}, *arguments, keys)
         (guesses, ids, logits), real = outputs, batch["inputs"].segments > 0
         replaced = ids != batch["original"]
         return {
-            "discriminator_loss": weighted(optax.sigmoid_binary_cross_entropy(logits, replaced), real),
-            "generator_loss": weighted(cross_entropy(guesses, batch["targets"]), batch["weights"]),
-            "replaced": weighted(replaced.astype(float), real),
+            "discriminator_loss": weighted_sum(optax.sigmoid_binary_cross_entropy(logits, replaced), real),
+            "generator_loss": weighted_sum(cross_entropy(guesses, batch["targets"]), batch["weights"]),
+            "replaced": weighted_sum(replaced.astype(float), real),
         }
 
-    def score(self, params: Params, batch: Batch) -> Terms:
+    def score(self, params: Params, batch: Batch) -> LossTerms:
         terms = self.loss(params, batch, None)
         return {
             "eval_loss": terms["discriminator_loss"],

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.common.arrays import Array, Batch, Inputs, Params, Terms
+from lmjax.common.arrays import Array, Batch, Inputs, LossTerms, Params
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.batching.pretraining_rows import Rows
-from lmjax.models.language_model import Writer
+from lmjax.models.language_model import GenerativeLM
 from lmjax.models.transformer import Transformer
-from lmjax.models.weights import Blueprint
-from lmjax.nn.losses import cross_entropy, weighted
+from lmjax.models.weights import ParameterSpec
+from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.pretraining.objectives.masking import Masker
 from lmjax.pretraining.objectives.transformer_objective import EVAL_RATE, TokenizedCorpus, TransformerObjective
 
@@ -36,8 +36,8 @@ class SpanCorruption(TransformerObjective):
         self, config: SpanCorruptionConfig, encoder: Transformer, corpus: TokenizedCorpus, seed: int, given: Params
     ) -> None:
         super().__init__(encoder, corpus, seed, given)
-        self.module = Writer(encoder.config, encoder.dtype, encoder.vocab_size)
-        self.blueprint = Blueprint(self.module, Inputs.blank(), Inputs.blank())
+        self.module = GenerativeLM(encoder.config, encoder.dtype, encoder.vocab_size)
+        self.parameter_spec = ParameterSpec(self.module, Inputs.blank(), Inputs.blank())
         self.coefficients = {"span_corruption": 1.0}
         settings = (config.mask_rate, config.span), (EVAL_RATE, SpanCorruptionConfig.span)
         self._maskers = [Masker(corpus.tokenizer, rate, span=span) for rate, span in settings]
@@ -60,14 +60,14 @@ class SpanCorruption(TransformerObjective):
         size = math.ceil((columns.shape[1] * (1 + 1.5 / masker.span) + 2) / 8) * 8  # what rarely exceeds it is cut off
         targets = _kept(pairs.reshape(len(ids), -1), wanted.reshape(len(ids), -1), size)
         weights = (targets.segments > 0) & (masker.ordinary[targets.ids] | (not held_out))
-        written = targets.shifted(tokenizer.specials.pad)
+        written = targets.shift_right(tokenizer.specials.pad)
         return {"inputs": source, "written": written, "targets": targets.ids, "weights": weights.astype(np.float32)}
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms:
+    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
         logits: Any = self.module.apply({"params": params}, batch["written"], batch["inputs"], keys)
-        return {"span_corruption": weighted(cross_entropy(logits, batch["targets"]), batch["weights"])}
+        return {"span_corruption": weighted_sum(cross_entropy(logits, batch["targets"]), batch["weights"])}
 
-    def score(self, params: Params, batch: Batch) -> Terms:
+    def score(self, params: Params, batch: Batch) -> LossTerms:
         return {"eval_loss": self.loss(params, batch, None)["span_corruption"]}
 
 

@@ -11,14 +11,14 @@ import jax
 import numpy as np
 
 from lmjax.common import randomness
-from lmjax.common.arrays import Array, Batch, Params, Terms
+from lmjax.common.arrays import Array, Batch, LossTerms, Params
 from lmjax.data.batching.mixture import Mixture
 from lmjax.data.batching.pretraining_rows import Rows, RowSource
 from lmjax.data.corpus.token_cache import sample_counts
 from lmjax.data.corpus.token_stream import TokenStream
-from lmjax.models.local_start import started_locally
+from lmjax.models.local_attention_init import init_local_attention
 from lmjax.models.transformer import Transformer
-from lmjax.models.weights import Blueprint
+from lmjax.models.weights import ParameterSpec
 from lmjax.tokenizers.tokenizer import Frame, Tokenizer
 from lmjax.training.inference import Forward, mean_terms
 
@@ -44,7 +44,7 @@ class TokenizedCorpus:
 
 
 class TransformerObjective(ABC):
-    blueprint: Blueprint
+    parameter_spec: ParameterSpec
     coefficients: dict[str, float]
     training_only_parts: ClassVar[tuple[str, ...]] = ()
     """Heads that only serve pretraining."""
@@ -61,13 +61,13 @@ class TransformerObjective(ABC):
         """`keys` has random bits for each row. Held-out rows are treated alike whatever the objective's settings."""
 
     @abstractmethod
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> Terms: ...
+    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms: ...
 
     @abstractmethod
-    def score(self, params: Params, batch: Batch) -> Terms:
+    def score(self, params: Params, batch: Batch) -> LossTerms:
         """`eval_loss`, and any other means over held-out rows."""
 
-    def baseline(self, batch: Batch) -> Terms:
+    def baseline(self, batch: Batch) -> LossTerms:
         """What a unigram model scores on the batch's `targets`."""
         weights = batch["weights"]
         return {"unigram_loss": (-np.sum(self.log_frequencies[batch["targets"]] * weights), weights.sum())}
@@ -82,11 +82,11 @@ class TransformerObjective(ABC):
 
     @property
     def shapes(self) -> Params:
-        return self.blueprint.shapes
+        return self.parameter_spec.shapes
 
     @property
     def roles(self) -> Params:
-        return self.blueprint.roles
+        return self.parameter_spec.roles
 
     @property
     def steps_per_epoch(self) -> float:
@@ -98,13 +98,13 @@ class TransformerObjective(ABC):
         return np.log(counts / counts.sum()).astype(np.float32)
 
     def init(self) -> Params:
-        params, shape = self.blueprint.start(self.seed, self.given), self.encoder.config
+        params, shape = self.parameter_spec.initialize(self.seed, self.given), self.encoder.config
         if shape.local_start and "encoder" not in self.given:
-            params["encoder"] = started_locally(params["encoder"], shape)
+            params["encoder"] = init_local_attention(params["encoder"], shape)
         if shape.vector_start and "encoder" not in self.given:
             from lmjax.pretraining.spectral_init import token_vectors  # which imports numba
 
-            vectors = token_vectors(self.corpus.train, self.encoder.vocab_size, shape.table_width, self.seed)
+            vectors = token_vectors(self.corpus.train, self.encoder.vocab_size, shape.embedding_dim, self.seed)
             # All on the host, or the traced program would hold the vectors as a constant.
             noise = np.random.default_rng(self.seed).standard_normal(vectors.shape, np.float32)
             params["encoder"]["embeddings"]["tokens"] = shape.vector_start * vectors + shape.init_std * noise
@@ -134,7 +134,7 @@ class TransformerObjective(ABC):
         source = self._rows(stream, corpus.length_at(0.0), _EVAL_SEED, None)
         count, size = self.held_out_batches(min(len(source), corpus.eval_rows))
 
-        def part(start: int) -> Terms:
+        def part(start: int) -> LossTerms:
             numbers = np.arange(start, start + min(size, count))
             batch = self.examples(source.rows(numbers), randomness.bits(_EVAL_SEED, "mask", numbers), held_out=True)
             batch = jax.tree.map(lambda x: (x.T * (numbers < count)).T.astype(x.dtype), batch)

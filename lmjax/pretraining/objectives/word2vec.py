@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from lmjax.common import randomness
-from lmjax.common.arrays import Batch, Params, Terms
+from lmjax.common.arrays import Batch, LossTerms, Params
 from lmjax.common.errors import require
-from lmjax.models.weights import Blueprint
+from lmjax.models.weights import ParameterSpec
 from lmjax.models.word2vec import Word2Vec
 from lmjax.pretraining.objectives.vector_configs import Word2VecConfig
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD
@@ -50,13 +50,13 @@ class _Word2Vec:
         self.steps_per_epoch = self.epoch_rows / self.batch_size
         skipgram = config.kind == "skipgram"
         self.module = Word2Vec(corpus.vocab_size, width, config.window, skipgram, config.divide_gradient)
-        self.blueprint = Blueprint(self.module, *np.zeros((2, 1, 1, 2), np.int32))
-        self.shapes = self.blueprint.shapes
+        self.parameter_spec = ParameterSpec(self.module, *np.zeros((2, 1, 1, 2), np.int32))
+        self.shapes = self.parameter_spec.shapes
         self._held_out_loss = Forward(lambda params, x: {"eval_loss": self.module.apply({"params": params}, *x)})
         self.batch(0, 0.0)  # numba compiles here, and not on the run's clock
 
     def init(self) -> Params:
-        params = self.blueprint.start(self.seed, self.given)
+        params = self.parameter_spec.initialize(self.seed, self.given)
         if "encoder" not in self.given:
             params["encoder"]["tokens"] = params["encoder"]["tokens"].at[:FIRST_WORD].set(0)
         return params
@@ -97,7 +97,7 @@ class FlaxWord2Vec(_Word2Vec):
     def rows(self, batch: Batch) -> Params:
         return {"encoder": {"tokens": batch["targets"][..., 0]}, "contexts": {"tokens": batch["targets"]}}
 
-    def row_loss(self, rows: Params, batch: Batch) -> Terms:
+    def row_loss(self, rows: Params, batch: Batch) -> LossTerms:
         inputs, outputs = rows["encoder"]["tokens"], rows["contexts"]["tokens"]
         return {"word2vec": self.module.loss(inputs, outputs, batch["targets"], batch["reach"])}
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lmjax.common.arrays import Values
+from lmjax.common.arrays import NamedArrays
 from lmjax.data.batching.epochs import Epochs
 from lmjax.data.batching.packing import pack
 from lmjax.data.batching.shapes import AcceleratorShapes, CpuShapes, packed_batches, prompt_batches
@@ -30,8 +30,8 @@ def test_each_text_gets_its_own_part_of_the_result(lengths, shapes):
     for packed in packed_batches(texts_of(lengths), shapes):
         inputs = packed.inputs()
         assert np.count_nonzero(inputs.ids) == np.count_nonzero(inputs.segments) == packed.layout.lengths.sum()
-        sums = (inputs.members(packed.shape.slots) * inputs.ids[:, None]).sum(-1)
-        parts = packed.unpack(Values({"code": inputs.ids * 1000 + inputs.positions}, {"sum": sums}))
+        sums = (inputs.segment_masks(packed.shape.slots) * inputs.ids[:, None]).sum(-1)
+        parts = packed.unpack(NamedArrays({"code": inputs.ids * 1000 + inputs.positions}, {"sum": sums}))
         found.update(zip(packed.layout.indices, parts, strict=True))
     for index, length in enumerate(lengths):
         assert found[index].token["code"].tolist() == [1000 * (index + 1) + place for place in range(length)]
@@ -42,7 +42,7 @@ def test_each_text_gets_its_own_part_of_the_result(lengths, shapes):
 def test_an_epoch_holds_each_example_once_in_batches_of_the_asked_size(lengths, size, epoch):
     epochs = Epochs(texts_of(lengths), size, seed=0, width=128)
     batches = [epochs.batch(epoch * len(epochs) + step) for step in range(len(epochs))]
-    values = [Values({}, {"number": number}) for number in range(1, len(lengths) + 1)]
+    values = [NamedArrays({}, {"number": number}) for number in range(1, len(lengths) + 1)]
     numbers = [batch.marks(values).segment["number"] for batch in batches]
     assert sorted(np.concatenate([found[found > 0] for found in numbers])) == list(range(1, len(lengths) + 1))
     assert all(np.count_nonzero(found) == size for found in numbers[:-1])

@@ -22,13 +22,13 @@ def with_table(weights: Params, table: object) -> Params:
     return unflatten_dict(flatten_dict(plain) | {table_path(plain): table})
 
 
-def parted(weights: Params, rows: np.ndarray) -> Params:
+def extract_rows(weights: Params, rows: np.ndarray) -> Params:
     """A given table is cut on the host, or a traced program would hold all of it as a constant."""
     table = _table(weights)
     return weights | {PART: {"rows": rows, "table": (table if isinstance(table, Tracer) else np.asarray(table))[rows]}}
 
 
-def joined(weights: Params) -> Params:
+def merge_rows(weights: Params) -> Params:
     """The weights with the tuned rows back in their places."""
     if PART not in weights:
         return weights

@@ -9,16 +9,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from lmjax.common.arrays import AnyArray, Array, Inputs, Role, Values
+from lmjax.common.arrays import AnyArray, Array, Inputs, NamedArrays, Role
 from lmjax.models.baselines import Baseline, ReadoutConfig
 from lmjax.models.encoders import Encoder
-from lmjax.models.pretraining_heads import Neck
-from lmjax.models.sentence_embedding import Embedding, EmbeddingLayers
+from lmjax.models.pretraining_heads import PredictionHeadTransform
+from lmjax.models.sentence_embedding import EmbedderConfig, EmbeddingLayers
 from lmjax.models.static_encoder import StaticEncoder
-from lmjax.models.transformer import gather
-from lmjax.nn.dropout import dropout, fork, split
-from lmjax.nn.layers import ACTIVATIONS, Dense, declare
-from lmjax.nn.matmul import product
+from lmjax.models.transformer import take_columns
+from lmjax.nn.dropout import dropout, fold_in, split_keys
+from lmjax.nn.layers import ACTIVATIONS, Dense, declare_param
+from lmjax.nn.matmul import matmul
 
 Pooling = Literal["mean", "cls", "last", "pooler", "relu_pooler", "gelu_pooler", "max", "sum"]
 """The mean of a text's tokens; its first or its last token; or a dense layer over the first.
@@ -29,20 +29,20 @@ That has BERT's tanh, DistilBERT's ReLU or ELECTRA's GELU. A readout takes the m
 POOLERS: dict[str | None, Any] = {"pooler": jnp.tanh, "relu_pooler": jax.nn.relu, "gelu_pooler": ACTIVATIONS["gelu"]}
 
 
-class View(NamedTuple):
+class HeadInputs(NamedTuple):
     """All that a head sees."""
 
     tokens: Float[Array, "row token width"]
     """None unless the task asks for them, as are `segments`."""
     segments: Float[Array, "row slot width"]
-    members: AnyArray
+    segment_masks: AnyArray
     """[row, slot, token] Which tokens each segment has."""
     cues: Mapping[str, AnyArray]
     """[row, token] The task's marks that are inputs. A head never sees a target."""
 
 
-def average(tokens: Float[Array, "row token width"], members: AnyArray) -> Float[Array, "row slot width"]:
-    return product(members, tokens, jnp.float32) / jnp.maximum(members.sum(-1, keepdims=True), 1)
+def mean_pool(tokens: Float[Array, "row token width"], members: AnyArray) -> Float[Array, "row slot width"]:
+    return matmul(members, tokens, jnp.float32) / jnp.maximum(members.sum(-1, keepdims=True), 1)
 
 
 def _chosen(members: AnyArray, pooling: str) -> AnyArray:
@@ -67,19 +67,19 @@ def pool_tokens(
 def _pool_one_way(tokens: Array, members: AnyArray, ranks: Array, mode: str) -> Float[Array, "row slot width"]:
     """Pools by one mode. `members` marks each text's tokens in a packed row, and `ranks` counts them from 1."""
     if mode == "mean":
-        return average(tokens, members)
+        return mean_pool(tokens, members)
     if mode == "sqrt_mean":
-        return average(tokens, members) * jnp.sqrt(members.sum(-1, keepdims=True))
+        return mean_pool(tokens, members) * jnp.sqrt(members.sum(-1, keepdims=True))
     if mode == "weighted_mean":
-        return average(tokens, members * ranks)
+        return mean_pool(tokens, members * ranks)
     if mode == "max":
         vectors = jnp.where(members[..., None], tokens[:, None], -jnp.inf).max(2)
     else:
-        vectors = gather(tokens, _chosen(members, mode))
+        vectors = take_columns(tokens, _chosen(members, mode))
     return jnp.where(members.any(-1, keepdims=True), vectors, 0)
 
 
-def pool(
+def encode_and_pool(
     encoder: Encoder,
     inputs: Inputs,
     slots: int,
@@ -89,13 +89,13 @@ def pool(
     skipped_tokens: int = 0,
 ) -> Float[Array, "row slot width"]:
     """Runs a bound encoder and pools one of its layers. It computes no more of the last layer than that needs."""
-    members = inputs.members(slots)
+    members = inputs.segment_masks(slots)
     if layer == -1 and pooling in ("cls", "last", *POOLERS) and not skipped_tokens:
         return encoder(inputs, keys, at=_chosen(members, pooling))[-1]
     return pool_tokens(encoder(inputs, keys)[layer], members, pooling, skipped_tokens)
 
 
-def read_layers(
+def encode_layers(
     encoder: Encoder, inputs: Inputs, piece: int, every: bool, keys: Array | None = None
 ) -> Float[Array, "row token layer width"]:
     """Every layer of a bound encoder, or the top one. With `piece`, it reads each row in pieces of that length."""
@@ -103,7 +103,7 @@ def read_layers(
     if piece:
         inputs = jax.tree.map(lambda field: field.reshape(-1, piece, *field.shape[2:]), inputs)
         inputs = inputs._replace(positions=inputs.positions % piece)
-        keys = None if keys is None else split(keys, length // piece).reshape(-1)
+        keys = None if keys is None else split_keys(keys, length // piece).reshape(-1)
     layers = encoder(inputs, keys)[0 if every else -1 :]
     return jnp.stack(layers, axis=2).reshape(rows, length, len(layers), -1)
 
@@ -113,8 +113,8 @@ class Mix(nn.Module):
 
     @nn.compact
     def __call__(self, layers: Float[AnyArray, "row token layer width"]) -> Float[Array, "row token width"]:
-        logits = declare(self, "logits", nn.initializers.zeros, layers.shape[2:3], Role.OFFSET)
-        weights = declare(self, "gamma", nn.initializers.ones, (), Role.OFFSET) * jax.nn.softmax(logits)
+        logits = declare_param(self, "logits", nn.initializers.zeros, layers.shape[2:3], Role.OFFSET)
+        weights = declare_param(self, "gamma", nn.initializers.ones, (), Role.OFFSET) * jax.nn.softmax(logits)
         return reduce(jnp.add, (weights[number] * layers[:, :, number] for number in range(len(weights))))
 
 
@@ -132,7 +132,7 @@ class TaskModel(nn.Module):
     words: StaticEncoder | None = None
     """Word vectors to set beside the encoder's, at the readout's input."""
     necked: bool = False
-    embedding: Embedding | None = None
+    embedding: EmbedderConfig | None = None
     """A sentence embedder's steps, through which the pooled vector reaches the head."""
     skipped_tokens: int = 0
     """The tokens at each segment's start that the pooling leaves out."""
@@ -146,11 +146,11 @@ class TaskModel(nn.Module):
         keys: Array | None = None,
         frozen: bool = False,
         layers: AnyArray | None = None,
-    ) -> Values:
+    ) -> NamedArrays:
         """A frozen encoder is a feature extractor, so it runs without dropout; and not at all, given its `layers`."""
-        members, encoder_keys, tokens = inputs.members(slots), None if frozen else keys, None
+        members, encoder_keys, tokens = inputs.segment_masks(slots), None if frozen else keys, None
         if layers is None and (self.per_token or self.readout_config or self.mixes):
-            layers = read_layers(self.encoder, inputs, self.piece, self.mixes, encoder_keys)
+            layers = encode_layers(self.encoder, inputs, self.piece, self.mixes, encoder_keys)
         if layers is not None:
             tokens = Mix(name="mix")(layers) if self.mixes else jnp.asarray(layers)[:, :, -1]
         if self.readout_config and tokens is not None:
@@ -160,7 +160,7 @@ class TaskModel(nn.Module):
             vectors: tuple[Any, Any] = readout(tokens, inputs, slots, self.pooling, keys)
         else:
             vectors = self.vectors(tokens, inputs, slots, encoder_keys)
-        return self.head(View(*vectors, members=members, cues=cues))
+        return self.head(HeadInputs(*vectors, members=members, cues=cues))
 
     @nn.nowrap
     def vectors(self, tokens: Any, inputs: Inputs, slots: int, keys: Array | None) -> tuple[Any, Any]:
@@ -179,9 +179,11 @@ class TaskModel(nn.Module):
         """Gives each segment's vector. Without `tokens` it runs the encoder."""
         width = self.encoder.config.width
         if tokens is None:
-            vectors = pool(self.encoder, inputs, slots, pooling, keys=keys, skipped_tokens=self.skipped_tokens)
+            vectors = encode_and_pool(
+                self.encoder, inputs, slots, pooling, keys=keys, skipped_tokens=self.skipped_tokens
+            )
         else:
-            vectors = pool_tokens(tokens, inputs.members(slots), pooling, self.skipped_tokens)
+            vectors = pool_tokens(tokens, inputs.segment_masks(slots), pooling, self.skipped_tokens)
         if self.embedding:
             return EmbeddingLayers(self.embedding, name="embedding")(vectors) * self.embedding.head_scale(width)
         if pooling in POOLERS:
@@ -193,8 +195,8 @@ class TaskModel(nn.Module):
         """Applies the neck, if there is one, and the head's dropout, whose keys are forked by `name`."""
         config: Any = self.encoder.config
         if self.necked:
-            x = Neck(config, self.encoder.dtype, name="neck")(x)
+            x = PredictionHeadTransform(config, self.encoder.dtype, name="neck")(x)
         if keys is None:
             return x
         rate = getattr(config, "head_dropout_rate", config.dropout)  # Only a transformer has a rate for its head.
-        return dropout(x, rate, fork(split(keys, x.shape[1]), name))
+        return dropout(x, rate, fold_in(split_keys(keys, x.shape[1]), name))

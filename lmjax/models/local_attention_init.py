@@ -14,9 +14,9 @@ _AMPLITUDE = 0.15  # of the positions, which must stand out beside token embeddi
 _SHARPNESS = 20.0  # what a token at the wanted distance adds to a head's logit
 
 
-def started_locally(params: Params, c: TransformerConfig) -> Params:
+def init_local_attention(params: Params, c: TransformerConfig) -> Params:
     """Positions are waves. A key is their phases, and a query those of the place 1 back, 1 on, 2 back and so on."""
-    tensors, waves = flatten_dict(params, sep="/"), min(c.size, c.table_width, c.width) // 2
+    tensors, waves = flatten_dict(params, sep="/"), min(c.head_dim, c.embedding_dim, c.width) // 2
     rates = np.geomspace(2.0, 0.1, waves)
 
     def phases(places: np.ndarray) -> np.ndarray:
@@ -30,10 +30,12 @@ def started_locally(params: Params, c: TransformerConfig) -> Params:
 
     put("embeddings/positions", 0, _AMPLITUDE * real(phases(np.arange(c.max_length))))
     if c.embedding_width:
-        put("embeddings/projection/kernel", 0, np.eye(min(c.table_width, c.width)))
-    gain = (_SHARPNESS * c.size**0.5 / c.table_width) ** 0.5  # after the norm, the waves' squares add up to the width
+        put("embeddings/projection/kernel", 0, np.eye(min(c.embedding_dim, c.width)))
+    gain = (
+        _SHARPNESS * c.head_dim**0.5 / c.embedding_dim
+    ) ** 0.5  # after the norm, the waves' squares add up to the width
     for head in range(c.heads):
         turn = np.diag(phases(np.array((head // 2 + 1) * (-1) ** (head + 1))))
-        put("layer_0/query/kernel", head * c.size, gain * real(np.concatenate([turn, 1j * turn])))
-        put("layer_0/key/kernel", head * c.size, gain * np.eye(2 * waves))
+        put("layer_0/query/kernel", head * c.head_dim, gain * real(np.concatenate([turn, 1j * turn])))
+        put("layer_0/key/kernel", head * c.head_dim, gain * np.eye(2 * waves))
     return unflatten_dict(tensors, sep="/")
