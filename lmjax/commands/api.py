@@ -5,12 +5,13 @@ from typing import Any
 
 from lmjax.commands.demo import DemoConfig
 from lmjax.commands.embed import EmbedConfig
-from lmjax.commands.evaluate import EvaluateConfig, PredictConfig
+from lmjax.commands.evaluate import EvaluateConfig
 from lmjax.commands.export import ExportConfig
 from lmjax.commands.generate import GenerateConfig
 from lmjax.commands.inspect import InspectConfig
 from lmjax.commands.neighbors import NeighborsConfig
 from lmjax.commands.plan import PlanConfig
+from lmjax.commands.predict import PredictConfig
 from lmjax.commands.prepare import PrepareConfig
 from lmjax.commands.probe import ProbeConfig
 from lmjax.commands.registry import COMMANDS, find_command
@@ -18,8 +19,7 @@ from lmjax.common.arrays import Inputs
 from lmjax.common.errors import RunError, Stopped, UserError
 from lmjax.config.presets import override, preset
 from lmjax.display.console import escape_log
-from lmjax.finetuning.config import FinetuneConfig
-from lmjax.finetuning.sweep import SweepConfig
+from lmjax.finetuning.config import FinetuneConfig, SweepConfig
 from lmjax.inference.loading import load
 from lmjax.inference.model import Encoded, Model
 from lmjax.io.limits import limited

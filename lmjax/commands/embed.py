@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.commands.evaluate import ModelOptions
+from lmjax.commands.model_options import ModelOptions
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.files import find_files

@@ -16,11 +16,11 @@ from lmjax.data.tables.reader import table_format
 from lmjax.data.tables.writers import write_table
 from lmjax.display.console import log_table
 from lmjax.finetuning.config import TaskData
-from lmjax.finetuning.duplicates import text_key
-from lmjax.finetuning.splits import omissions, read_splits
+from lmjax.finetuning.duplicates import hash_texts
+from lmjax.finetuning.splits import read_splits, report_omissions
 from lmjax.finetuning.transfer import window_length
 from lmjax.inference.loading import load_model
-from lmjax.inference.predictor import Tally
+from lmjax.inference.predictor import TruncationCounter
 from lmjax.io.outputs import output_file
 from lmjax.tasks.multilabel import MultiLabel
 from lmjax.tasks.table import TableTask
@@ -52,7 +52,7 @@ class _Census:
     numbers: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     keys: list[bytes] = field(default_factory=list)
-    cuts: Tally = field(default_factory=Tally)
+    cuts: TruncationCounter = field(default_factory=TruncationCounter)
 
 
 def inspect(config: InspectConfig) -> dict[str, Any]:
@@ -80,7 +80,7 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
         "cut": sum(part.cuts.cut for part in whole),
         "duplicates": sum(key in seen for key in dev.keys),
         "repeats": len(keys) - len(set(keys)),
-        **omissions(splits.reading),
+        **report_omissions(splits.reading),
     }
     if numbers:
         result["values"] = _spread(numbers)
@@ -134,7 +134,7 @@ def _count(task: Task, examples: Iterable[Any], tokenizer: Tokenizer | None, lim
             census.examples += task.count(example)
             census.labels.update(label for label in labels if isinstance(label, str))
             census.numbers += [label for label in labels if not isinstance(label, str)]
-            census.keys.append(text_key(texts))
+            census.keys.append(hash_texts(texts))
             if tokenizer:
                 census.lengths.append(sum(len(encoding.ids) for encoding in tokenizer.encode(texts)))
             else:

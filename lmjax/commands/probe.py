@@ -20,10 +20,10 @@ from lmjax.display.figures import PICTURE_SUFFIXES
 from lmjax.finetuning.config import TaskData
 from lmjax.finetuning.examples import UNUSED_FILE
 from lmjax.finetuning.split_files import DataFiles
-from lmjax.finetuning.splits import omissions, read_splits
+from lmjax.finetuning.splits import read_splits, report_omissions
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
-from lmjax.inference.predictor import Tally
+from lmjax.inference.predictor import TruncationCounter
 from lmjax.io.outputs import output_file, output_path
 from lmjax.probes.attention_page import write_page
 from lmjax.probes.cloze import SKIPS, cloze_scores, rank_answers
@@ -121,7 +121,7 @@ def _cloze(config: ProbeConfig, path: Path) -> dict[str, Any]:
     reading = Reading()
     facts = list(read_facts(files, config, (config.text, config.label, config.relation), reading))
     require(facts, f"`data={config.data}` holds no facts. Give LAMA's folder, or statements with their answers.")
-    tally = Tally()
+    tally = TruncationCounter()
     outcomes = rank_answers(load(config.model, config.dtype), facts, tally)
     result = cloze_scores(facts, outcomes)
     result["cut"] = tally.cut
@@ -132,7 +132,7 @@ def _cloze(config: ProbeConfig, path: Path) -> dict[str, Any]:
     if skipped:
         logger.info(f"Of {len(facts):,} facts, {result['skipped']:,} are skipped: {skipped}.")
     draw_cloze(path, result)
-    return result | omissions(reading)
+    return result | report_omissions(reading)
 
 
 def _syntax(config: ProbeConfig, path: Path) -> dict[str, Any]:
@@ -154,7 +154,7 @@ def _syntax(config: ProbeConfig, path: Path) -> dict[str, Any]:
         " (closed {closed_left_chain:.1f}), right chain {right_chain:.1f} (closed {closed_right_chain:.1f})"
     ).format_map(result)
     draw_syntax(path, title, trees[shown].words, matrices[shown], heads[shown], trees[shown].heads)
-    return result | {"root": "gold", "sample": sample} | omissions(reading)
+    return result | {"root": "gold", "sample": sample} | report_omissions(reading)
 
 
 def _one_tree(config: ProbeConfig, path: Path) -> dict[str, Any]:
@@ -176,7 +176,7 @@ def _heads(config: ProbeConfig, path: Path) -> dict[str, Any]:
     result = head_scores(model, trees, texts)
     _show(result, ["accuracy", "layer", "head", "direction", "offset_accuracy", "offset", "arcs"])
     draw_heads(path, result)
-    return result | {"sample": sample} | omissions(reading)
+    return result | {"sample": sample} | report_omissions(reading)
 
 
 def _attention_page(config: ProbeConfig, path: Path) -> dict[str, Any]:
@@ -212,7 +212,7 @@ def _layers(config: ProbeConfig, path: Path) -> dict[str, Any]:
     trained_on = set(map(_words_key, train))
     duplicates = sum(_words_key(example) in trained_on for example in dev)
     sample = {"sentences": size, "of": len(all_dev), "train_of": len(all_train), "seed": config.seed}
-    return result | {"duplicates": duplicates, "sample": sample} | omissions(splits.reading)
+    return result | {"duplicates": duplicates, "sample": sample} | report_omissions(splits.reading)
 
 
 def _without_copies(train: list[Passage], dev: Sequence[Passage], reading: Reading) -> list[Passage]:

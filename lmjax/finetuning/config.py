@@ -84,3 +84,17 @@ class FinetuneConfig(Tuning, TaskData, _Encoder):
     def workdir_name(self) -> str:
         """The folder that `workdir` names, or else the task's own under `runs/`."""
         return self.workdir or f"runs/{find_task(self.task).name}"
+
+
+@settings
+class SweepConfig(FinetuneConfig):
+    """Fine-tunes with each setting of a grid and each seed, and reports the mean and the spread. The grid is BERT's."""
+
+    batch_sizes: tuple[int, ...] = (16, 32)
+    """The batch sizes to try, with spaces between."""
+    learning_rates: tuple[float, ...] | None = None
+    """The peak rates to try; by default 5e-5, 3e-5 and 2e-5, or on word vectors 4e-3, 2e-3 and 1e-3."""
+    epochs: tuple[float, ...] = (2, 3, 4)
+    """The numbers of epochs to try."""
+    seeds: tuple[int, ...] = (0, 1, 2)
+    """The seeds that each setting is run with."""

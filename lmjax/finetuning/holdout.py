@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lmjax.common.errors import require
-from lmjax.finetuning.duplicates import text_key
+from lmjax.finetuning.duplicates import hash_texts
 from lmjax.tasks.task import Task
 
 _SHARE = 0.1
@@ -64,9 +64,9 @@ def _groups(task: Task, examples: Iterable[Any], join_duplicates: bool) -> list[
         texts, labels = task.census(example)
         key = task.group(example)
         if isinstance(key, str):
-            key = text_key([key])
+            key = hash_texts([key])
         elif key is None:
-            key = text_key(texts) if join_duplicates else index
+            key = hash_texts(texts) if join_duplicates else index
         group = groups.setdefault(key, _Group())
         group.members.append(index)
         group.labels.update(labels)

@@ -14,7 +14,7 @@ from lmjax.common.arrays import Array, Batch, LossTerms, Params, Role
 from lmjax.config.settings import settings
 from lmjax.data.batching.epochs import ROW_MULTIPLES, Epochs
 from lmjax.inference.head_predictor import HeadPredictor
-from lmjax.inference.predictor import Predictor, Scored, Tally
+from lmjax.inference.predictor import Evaluation, Predictor, TruncationCounter
 from lmjax.models import lora, vocabulary_subset
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.tasks.task import Task, Window
@@ -59,7 +59,7 @@ def _make_epochs(predictor: Predictor, train: Sequence[Window], config: TrainCon
     return epochs
 
 
-class FineTuning:
+class FinetuningObjective:
     def __init__(
         self,
         predictor: Predictor,
@@ -96,7 +96,7 @@ class FineTuning:
         path = vocabulary_subset.table_path(self.roles)
         if isinstance(predictor, HeadPredictor) and path and flatten_dict(self.roles)[path] is not Role.FROZEN:
             self._narrow(predictor, train, path[0])
-        self.scored: dict[str, Scored] = {}
+        self.scored: dict[str, Evaluation] = {}
         """The newest evaluation of each split."""
 
     def init(self) -> Params:
@@ -122,7 +122,7 @@ class FineTuning:
     def evaluate(self, params: Params) -> dict[str, float]:
         weights = merge_trained_weights(params)
         for suffix, examples in self.held_out.items():
-            self.scored[suffix] = self.predictor.score(weights, examples, Tally(), calibrate=True)
+            self.scored[suffix] = self.predictor.score(weights, examples, TruncationCounter(), calibrate=True)
         return {name: value for name, value in self.scores.items() if not isinstance(value, dict)}
 
     @property

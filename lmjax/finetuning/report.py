@@ -1,4 +1,4 @@
-"""What a person reads of a scored split."""
+"""The report on an evaluated split: the predictions, each label's scores, and the task's own error analysis."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,34 +6,43 @@ from typing import Any
 
 from lmjax.data.tables.writers import csv_lines
 from lmjax.display.console import log_table
-from lmjax.inference.predictor import Scored
+from lmjax.inference.predictor import Evaluation
 from lmjax.io.storage import write_text
 
-_SHOWN = 50
+_MAX_LOGGED_LABELS = 50
 
 
-def _by_label(scores: Mapping[str, Any]) -> list[list[Any]]:
-    """The header and the rows of each class's or type's scores, if there are any."""
-    table = next((value for value in scores.values() if isinstance(value, dict)), None)
-    return (
-        [["label", *next(iter(table.values()))], *([label, *row.values()] for label, row in table.items())]
-        if table
-        else []
-    )
+def log_label_scores(scores: Mapping[str, Any]) -> None:
+    """Logs a table of the commonest labels' scores, if the task scores each label."""
+    table = _label_table(scores)
+    if not table:
+        return
+    header, *rows = table
+    rows.sort(key=lambda row: row[-1], reverse=True)  # The last column is the label's support.
+    log_table(header, rows[:_MAX_LOGGED_LABELS])
 
 
-def show_scores(scores: Mapping[str, Any]) -> None:
-    if rows := _by_label(scores):
-        log_table(rows[0], sorted(rows[1:], key=lambda row: -row[-1])[:_SHOWN])
-
-
-def _rounded(cell: Any) -> Any:
-    return round(cell, 4) if isinstance(cell, float) else cell
-
-
-def write_report(folder: Path, scored: Scored) -> None:
-    task, examples, answers, scores = scored
+def write_report(folder: Path, evaluation: Evaluation) -> None:
+    """Writes the predictions, `classes.csv` and the task's own files, such as a confusion matrix, into the folder."""
+    task, examples, answers, scores = evaluation
     write_text(folder / f"predictions{task.suffix}", task.write(zip(examples, answers, strict=True)))
-    if rows := _by_label(scores):
-        write_text(folder / "classes.csv", csv_lines([[_rounded(cell) for cell in row] for row in rows]))
+    table = _label_table(scores)
+    if table:
+        write_text(folder / "classes.csv", csv_lines([list(map(_round_cell, row)) for row in table]))
     task.report(folder, examples, answers)
+
+
+def _label_table(scores: Mapping[str, Any]) -> list[list[Any]]:
+    """Returns a header and then a row of scores for each label. It is empty if the task has no such scores."""
+    by_label = next((value for value in scores.values() if isinstance(value, dict)), None)
+    if not by_label:
+        return []
+    score_names = next(iter(by_label.values())).keys()
+    rows = [[label, *label_scores.values()] for label, label_scores in by_label.items()]
+    return [["label", *score_names], *rows]
+
+
+def _round_cell(cell: Any) -> Any:
+    if isinstance(cell, float):
+        return round(cell, 4)
+    return cell

@@ -16,16 +16,16 @@ from lmjax.config.presets import override
 from lmjax.data.files import fingerprint
 from lmjax.finetuning.baselines import READOUTS, with_readout_defaults
 from lmjax.finetuning.config import FinetuneConfig
-from lmjax.finetuning.duplicates import joined_keys, recording_keys, split_keys, warn_of_duplicates
-from lmjax.finetuning.objective import FineTuning, Tuning
-from lmjax.finetuning.report import show_scores, write_report
-from lmjax.finetuning.splits import Splits, omissions, read_splits
+from lmjax.finetuning.duplicates import count_duplicates, pack_hashes, record_hashes, unpack_hashes, warn_of_duplicates
+from lmjax.finetuning.objective import FinetuningObjective, Tuning
+from lmjax.finetuning.report import log_label_scores, write_report
+from lmjax.finetuning.splits import Splits, read_splits, report_omissions
 from lmjax.finetuning.transfer import Transfer, starting_model, transfer, with_model_defaults
 from lmjax.inference.head_predictor import HeadPredictor
 from lmjax.inference.layer_cache import cache_layers
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
-from lmjax.inference.predictor import Predictor, Scored, Tally
+from lmjax.inference.predictor import Evaluation, Predictor, TruncationCounter
 from lmjax.inference.saved_model import EMBEDDING_PARTS, read_description
 from lmjax.inference.text_predictor import make_predictor
 from lmjax.io.buckets import Directory
@@ -115,35 +115,37 @@ def _train(
     predictor = make_predictor(head, description.build_encoder(config.dtype or fastest_dtype()), tokenizer)
     dev = {suffix: _survey(predictor, examples, training=False) for suffix, examples in splits.dev.items()}
     train = _survey(predictor, splits.train, training=True)
-    trained_texts = {*train.keys, *split_keys(earlier_texts)}
-    description = replace(description, trained_texts=joined_keys(trained_texts))
+    trained_texts = {*train.keys, *unpack_hashes(earlier_texts)}
+    description = replace(description, trained_texts=pack_hashes(trained_texts))
     tallies = [survey.tally for survey in [train, *dev.values()]]
-    total = Tally(examples=sum(tally.examples for tally in tallies), cut=sum(tally.cut for tally in tallies))
+    total = TruncationCounter(
+        examples=sum(tally.examples for tally in tallies), cut=sum(tally.cut for tally in tallies)
+    )
     total.warn_if_cut(head.max_length, head.task, " `max_length` sets the limit.")
-    summary = {"train_examples": train.count, "cut": total.cut, **omissions(splits.reading)}
+    summary = {"train_examples": train.count, "cut": total.cut, **report_omissions(splits.reading)}
 
     defaults = _choose(config.train, head, description.config, len(train.windows), config)
     config = override(config, workdir.record_defaults(defaults))
     if config.freeze and config.cache_gb and description.config.layers and "encoder" in given:
         _cache_frozen_layers(predictor, given["encoder"], train.windows, splits, config.cache_gb)
-    objective = FineTuning(predictor, train.windows, splits.dev, given, config.train, config)
+    objective = FinetuningObjective(predictor, train.windows, splits.dev, given, config.train, config)
     _log_start(head, train, sum(survey.count for survey in dev.values()), config.train)
     params, result = workdir.train(objective, config.train, description, tokenizer)
 
     result |= objective.scores | summary | _mix(params)
     for suffix, scored in objective.scored.items():
-        duplicates = scored.duplicates([key in trained_texts for key in dev[suffix].keys])
+        duplicates = count_duplicates(scored, dev[suffix].keys, trained_texts)
         result |= {key + suffix: value for key, value in duplicates.items()}
     description = replace(description, head=replace(head, task=objective.scored[""].task))
     result = workdir.finish(result, description, tokenizer, merge_trained_weights(params))
     _write_reports(workdir, objective.scored)
-    show_scores(objective.scored[""].scores)
+    log_label_scores(objective.scored[""].scores)
     warn_of_duplicates(result, head.task.main_scores)
     logger.info(f"The held-out predictions and their report are in {workdir.name}/{REPORT}.")
     return result
 
 
-def _write_reports(workdir: Workdir, scored: Mapping[str, Scored]) -> None:
+def _write_reports(workdir: Workdir, scored: Mapping[str, Evaluation]) -> None:
     with atomic_folder_update(workdir.path / REPORT) as report:
         for suffix, split in scored.items():
             write_report(report / suffix.lstrip("_"), split)
@@ -156,7 +158,8 @@ def _finish_report(workdir: Workdir, config: FinetuneConfig, splits: Splits) -> 
     model = load(f"{workdir.name}/{MODEL}", config.dtype or fastest_dtype())
     predictor = make_predictor(_with_code(model.description.task_head, splits.task), model.module, model.tokenizer)
     scored = {
-        suffix: predictor.score(model.weights, dev, Tally(), calibrate=True) for suffix, dev in splits.dev.items()
+        suffix: predictor.score(model.weights, dev, TruncationCounter(), calibrate=True)
+        for suffix, dev in splits.dev.items()
     }
     _write_reports(workdir, scored)
 
@@ -171,7 +174,7 @@ class _Survey:
     """The counts, hashes and windows that one pass over a split collects."""
 
     count: int = 0
-    tally: Tally = field(default_factory=Tally)
+    tally: TruncationCounter = field(default_factory=TruncationCounter)
     keys: list[bytes] = field(default_factory=list)
     """The hash of each example's texts."""
     windows: list[Window] = field(default_factory=list)
@@ -181,7 +184,7 @@ class _Survey:
 def _survey(predictor: Predictor, examples: Iterable[Any], training: bool) -> _Survey:
     """Featurizes every example, so that a fault in any is found before training."""
     survey = _Survey()
-    for chunk, grouped in predictor.windows(recording_keys(predictor.task, examples, survey.keys), training):
+    for chunk, grouped in predictor.windows(record_hashes(predictor.task, examples, survey.keys), training):
         survey.count += sum(map(predictor.task.count, chunk))
         for windows in grouped:
             survey.tally.add(window.text for window in windows)

@@ -74,7 +74,7 @@ def read_splits(config: TaskData, recorded: Mapping[str, Any] | None = None) -> 
     return Splits(task, trainable, train, dev, train_files, dev_files, reading, encodings)
 
 
-def omissions(reading: Reading) -> dict[str, Any]:
+def report_omissions(reading: Reading) -> dict[str, Any]:
     """Warns of what was left out, and gives the keys that say so in a result."""
     reading.warn()
     return {"left_out": reading.counts(), "unused_files": reading.places(UNUSED_FILE)[:_MOST_NAMED_FILES]}

@@ -1,124 +1,68 @@
-"""Many fine-tuning runs from one command: all of GLUE, and a sweep over settings and seeds.
+"""A grid search over batch sizes, learning rates and epochs, with several seeds for each setting.
 
-Each run has a workdir of its own inside the suite's, so a suite resumes as its runs do.
+Each run has a workdir of its own inside the sweep's, so a sweep resumes as its runs do.
 """
 
-import io
 import itertools
 import logging
 import statistics
-import zipfile
-from collections.abc import Callable, Iterator
-from dataclasses import fields, replace
-from pathlib import Path
-from typing import Any, TypeVar
+from dataclasses import fields
+from typing import Any, NamedTuple
 
-from lmjax.commands.evaluate import PredictConfig, predict
 from lmjax.common.errors import require
 from lmjax.config.presets import override
-from lmjax.config.settings import settings
 from lmjax.display.console import log_table
-from lmjax.finetuning.config import FinetuneConfig
-from lmjax.finetuning.objective import main_score, main_scores
+from lmjax.finetuning.config import FinetuneConfig, SweepConfig
+from lmjax.finetuning.main_score import main_score, main_scores
 from lmjax.finetuning.run import finetune_task
-from lmjax.finetuning.split_files import DataFiles, glue_folder, task_folder
 from lmjax.finetuning.splits import read_splits
 from lmjax.inference.loading import load
-from lmjax.io.buckets import Directory
-from lmjax.io.workdir_names import RUN
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.tasks.catalog import GLUE, find_task, plain_name
-from lmjax.training import hosts
+from lmjax.tasks.task import Task
 from lmjax.workdir.run_record import read_data_record
 
 logger = logging.getLogger(__name__)
-Config = TypeVar("Config", bound=FinetuneConfig)
-
-_SUBMISSION = "submission.zip"
-_SUBMITTED = {
-    "cola": "CoLA",
-    "sst2": "SST-2",
-    "mrpc": "MRPC",
-    "stsb": "STS-B",
-    "qqp": "QQP",
-    "mnli": "MNLI-m",
-    "qnli": "QNLI",
-    "rte": "RTE",
-    "wnli": "WNLI",
-}
 
 
-@settings
-class SweepConfig(FinetuneConfig):
-    """Fine-tunes with each setting of a grid and each seed, and reports the mean and the spread. The grid is BERT's."""
+class _Setting(NamedTuple):
+    """One point of the grid."""
 
-    batch_sizes: tuple[int, ...] = (16, 32)
-    """The batch sizes to try, with spaces between."""
-    learning_rates: tuple[float, ...] | None = None
-    """The peak rates to try; by default 5e-5, 3e-5 and 2e-5, or on word vectors 4e-3, 2e-3 and 1e-3."""
-    epochs: tuple[float, ...] = (2, 3, 4)
-    """The numbers of epochs to try."""
-    seeds: tuple[int, ...] = (0, 1, 2)
-    """The seeds that each setting is run with."""
+    batch_size: int
+    learning_rate: float
+    epochs: float
 
 
-def finetune(config: FinetuneConfig) -> dict[str, Any]:
-    """Starts or resumes the run, or each of GLUE's, and gives the scores on the dev split."""
-    return _glue(config, finetune_task) if plain_name(config.task) == "glue" else finetune_task(config)
+def sweep_task(config: SweepConfig) -> dict[str, Any]:
+    """Runs the grid on one task. Returns the best setting with its mean scores and best model, and every setting."""
+    grid = _make_grid(config)
+    seeds = sorted(set(config.seeds))
+    require(grid and seeds, "`batch_sizes`, `learning_rates`, `epochs` and `seeds` each take one value or more.")
+    runs = {setting: _run_configs(config, setting, seeds) for setting in grid}
+    # Which scores rank the runs depends on the labels, which the task learns from the data.
+    first_run = runs[grid[0]][0]
+    task = read_splits(first_run, read_data_record(first_run.workdir_name)).task
 
-
-def sweep(config: SweepConfig) -> dict[str, Any]:
-    """The best setting by its mean over the seeds, that setting's best model, and every setting's scores."""
-    for flag, grid in (("batch_size", "batch_sizes"), ("learning_rate", "learning_rates"), ("seed", "seeds")):
-        require(not getattr(config.train, flag), f"A sweep takes `{grid}` in place of `train.{flag}`.")
-    require(not config.train.has_budget, "A sweep takes its budget from `epochs`.")
-    hosts.join(config.train)
-    config = replace(config, workdir=config.workdir or f"runs/{plain_name(config.task)}-sweep")
-    return _glue(config, _sweep_task) if plain_name(config.task) == "glue" else _sweep_task(config)
-
-
-def _sweep_task(config: SweepConfig) -> dict[str, Any]:
-    rates = _usual_rates(config) if config.learning_rates is None else config.learning_rates
-    grid: list[list[Any]] = [sorted(set(values)) for values in (config.batch_sizes, rates, config.epochs, config.seeds)]
-    require(all(grid), "`batch_sizes`, `learning_rates`, `epochs` and `seeds` each take one value or more.")
-    base = FinetuneConfig(**{field.name: getattr(config, field.name) for field in fields(FinetuneConfig)})
-
-    def run(size: int, rate: float, epochs: float, seed: int) -> FinetuneConfig:
-        train = {"train.batch_size": size, "train.learning_rate": rate, "train.epochs": epochs, "train.seed": seed}
-        return override(
-            base, {**train, "workdir": f"{config.workdir}/batch{size}-rate{rate:g}-epochs{epochs:g}-seed{seed}"}
+    results = {}
+    for number, setting in enumerate(grid, start=1):
+        logger.info(
+            f"\nSetting {number} of {len(grid)}: batch {setting.batch_size}, rate {setting.learning_rate:g},"
+            f" {setting.epochs:g} epochs"
         )
+        results[setting] = [finetune_task(run) for run in runs[setting]]
 
-    plan = {(a, b, c): [run(a, b, c, seed) for seed in grid[3]] for a, b, c in itertools.product(*grid[:3])}
-    settings: list[dict[str, Any]] = []
-    first_run = next(iter(plan.values()))[0]
-    task = read_splits(base, read_data_record(first_run.workdir or "")).task
-    best_runs = []
-    for (size, rate, epochs), runs in plan.items():
-        logger.info(f"\nSetting {len(settings) + 1} of {len(plan)}: batch {size}, rate {rate:g}, {epochs:g} epochs")
-        results = list(map(finetune_task, runs))
-        scores = [main_score(task, result) for result in results]
-        spread = {"mean": statistics.fmean(scores), "std": statistics.stdev(scores) if len(scores) > 1 else 0.0}
-        settings.append({"batch_size": size, "learning_rate": rate, "epochs": epochs, **spread, "scores": scores})
-        names = main_scores(task, results[0])
-        means = {name: statistics.fmean(result[name] for result in results) for name in names}
-        best_runs.append(
-            {**means, "examples": results[0]["examples"], "model": results[scores.index(max(scores))]["model"]}
-        )
-    best = max(range(len(settings)), key=lambda index: settings[index]["mean"])
-    rows = (
-        [
-            x["batch_size"],
-            f"{x['learning_rate']:g}",
-            f"{x['epochs']:g}",
-            x["mean"],
-            x["std"],
-            "best" * (x is settings[best]),
-        ]
-        for x in settings
-    )
-    log_table(["batch", "rate", "epochs", "mean " + "/".join(task.main_scores), "std", ""], rows)
-    return {**settings[best], **best_runs[best], "settings": settings}
+    summaries = {setting: _summarize_seeds(task, setting, results[setting]) for setting in grid}
+    best = max(grid, key=lambda setting: summaries[setting]["mean"])
+    _log_summaries(task, summaries, best)
+    return summaries[best] | _best_result(task, results[best]) | {"settings": list(summaries.values())}
+
+
+def _make_grid(config: SweepConfig) -> list[_Setting]:
+    """Returns every combination of the batch sizes, learning rates and epochs, in rising order."""
+    learning_rates = config.learning_rates
+    if learning_rates is None:
+        learning_rates = _usual_rates(config)
+    combinations = itertools.product(config.batch_sizes, learning_rates, config.epochs)
+    return sorted({_Setting(*combination) for combination in combinations})
 
 
 def _usual_rates(config: SweepConfig) -> tuple[float, ...]:
@@ -126,62 +70,39 @@ def _usual_rates(config: SweepConfig) -> tuple[float, ...]:
     return (4e-3, 2e-3, 1e-3) if on_top else (5e-5, 3e-5, 2e-5)
 
 
-def _glue(config: Config, run: Callable[[Config], dict[str, Any]]) -> dict[str, Any]:
-    hosts.join(config.train)
-    data, workdir = glue_folder(config.data), (config.workdir or "runs/glue").rstrip("/")
-    require(not config.eval_data, "`eval_data` names one task's file. Leave it out with `task=glue`.")
-    folders = {task.name: task_folder(data, task.name) for task in GLUE} if config.data and data.is_dir() else {}
-    runs = {
-        name: replace(config, task=name, data=str(folder), workdir=f"{workdir}/{name}")
-        for name, folder in folders.items()
-        if folder and DataFiles(folder, find_task(name)).split("train")
-    }
-    require(runs, f"`data={config.data}` has none of GLUE's folders (CoLA, SST-2, ...) with a train file in it.")
-    shelf = Directory(workdir)
-    require(
-        _SUBMISSION not in shelf.names() or any(RUN in Directory(f"{workdir}/{name}").names() for name in folders),
-        f"`workdir={workdir}` holds {_SUBMISSION}, which the run would overwrite. Give another folder.",
-    )
-    for task_config in runs.values():  # a fault in the last task's files is found before the first is trained
-        read_splits(task_config, read_data_record(task_config.workdir or ""))
-    results: dict[str, dict[str, Any]] = {}
+def _run_configs(config: SweepConfig, setting: _Setting, seeds: list[int]) -> list[FinetuneConfig]:
+    """Returns the config of the setting's run with each seed."""
+    base = FinetuneConfig(**{field.name: getattr(config, field.name) for field in fields(FinetuneConfig)})
+    name = f"batch{setting.batch_size}-rate{setting.learning_rate:g}-epochs{setting.epochs:g}"
+    changes = {f"train.{field}": value for field, value in setting._asdict().items()}
+    return [
+        override(base, changes | {"train.seed": seed, "workdir": f"{config.workdir}/{name}-seed{seed}"})
+        for seed in seeds
+    ]
+
+
+def _summarize_seeds(task: Task, setting: _Setting, results: list[dict[str, Any]]) -> dict[str, Any]:
+    """Returns the setting with each seed's main score, and with their mean and sample standard deviation."""
+    scores = [main_score(task, result) for result in results]
+    std = 0.0
+    if len(scores) > 1:
+        std = statistics.stdev(scores)
+    return setting._asdict() | {"mean": statistics.fmean(scores), "std": std, "scores": scores}
+
+
+def _best_result(task: Task, results: list[dict[str, Any]]) -> dict[str, Any]:
+    """Returns the mean of each main score over one setting's seeds, and the model of the best seed."""
+    means = {}
+    for name in main_scores(task, results[0]):
+        means[name] = statistics.fmean(result[name] for result in results)
+    best_seed = max(results, key=lambda result: main_score(task, result))
+    return means | {"examples": results[0]["examples"], "model": best_seed["model"]}
+
+
+def _log_summaries(task: Task, summaries: dict[_Setting, dict[str, Any]], best: _Setting) -> None:
     rows = []
-    for name, task_config in runs.items():
-        logger.info(f"\nTask {len(results) + 1} of {len(runs)}: {name}")
-        task, result = find_task(name), run(task_config)
-        results[name] = result | {"score": main_score(task, result)}
-        each = (f"{key} {value:.1f}" for key, value in main_scores(task, result).items())
-        rows.append([name, result["examples"], ", ".join(each), results[name]["score"]])
-    average, missing = statistics.fmean(x["score"] for x in results.values()), [x for x in folders if x not in runs]
-    log_table(["task", "dev examples", "metrics", "score"], [*rows, ["macro-average", "", "", average]])
-    if missing:
-        logger.warning(f"Left out of the average, since {data} has no train file for them: {', '.join(missing)}.")
-    submission = _write_submission(shelf, data, {name: x["model"] for name, x in results.items()})
-    return {"score": average, "missing": missing, "submission": submission, "tasks": results}
-
-
-def _test_sets(data: Path, models: dict[str, str]) -> Iterator[tuple[str, str, list[Path]]]:
-    """Each file of a submission that these models can make: its name, its task and its inputs."""
-    for task in models:
-        files = DataFiles(data, find_task(task))
-        yield _SUBMITTED[task], task, files.split("test")
-        if task == "mnli":
-            yield "MNLI-mm", task, files.split("test_mismatched")
-            yield "AX", task, sorted([*data.glob("diagnostic/diagnostic.tsv*"), *data.glob("AX/*.tsv*")])
-
-
-def _write_submission(workdir: Directory, data: Path, models: dict[str, str]) -> str | None:
-    sets = {name: (task, files[0]) for name, task, files in _test_sets(data, models) if files}
-    if lacking := [name for name in [*_SUBMITTED.values(), "MNLI-mm", "AX"] if name not in sets]:
-        logger.warning(f"GLUE's server wants every test set, and the submission lacks {', '.join(lacking)}.")
-    if not sets:
-        return None
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, (task, file) in sets.items():
-            answers: Any = predict(PredictConfig(model=models[task], input=str(file)))
-            cells = (f"{min(max(x['value'], 0), 5):.3f}" if "value" in x else x["label"] for x in answers)
-            archive.writestr(f"{name}.tsv", "index\tprediction\n" + "".join(f"{n}\t{x}\n" for n, x in enumerate(cells)))
-    if hosts.is_first():
-        workdir.write_bytes(_SUBMISSION, content.getvalue())
-    return f"{workdir.location}/{_SUBMISSION}"
+    for setting, summary in summaries.items():
+        note = "best" if setting == best else ""
+        batch_size, learning_rate, epochs = setting
+        rows.append([batch_size, f"{learning_rate:g}", f"{epochs:g}", summary["mean"], summary["std"], note])
+    log_table(["batch", "rate", "epochs", "mean " + "/".join(task.main_scores), "std", ""], rows)

@@ -12,7 +12,7 @@ from lmjax.common.errors import require
 from lmjax.finetuning.baselines import READOUTS, choose_readout
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.head_rows import head_with_rows, shared_labels
-from lmjax.finetuning.task_words import as_vectors, fit_vocabulary, no_vectors
+from lmjax.finetuning.vocabulary import as_vectors, empty_word_vectors, fit_vocabulary
 from lmjax.inference.huggingface import hf_head_for
 from lmjax.inference.loading import load_model
 from lmjax.inference.model import Model
@@ -57,7 +57,9 @@ def starting_model(config: FinetuneConfig) -> Model:
     missing = "`model` is missing. Give a workdir, a model's folder, a hub name or a file of word vectors"
     require(config.model or config.readout.kind, f"{missing}; or a baseline, such as `config=bilstm`.")
     require(config.model or config.vector_width != 0, "`vector_width` must be positive, unless `model` is ELMo.")
-    model = load_model(str(config.model), "`model`") if config.model else no_vectors(config.vector_width or _WIDTH)
+    model = (
+        load_model(str(config.model), "`model`") if config.model else empty_word_vectors(config.vector_width or _WIDTH)
+    )
     noun = NOUNS[type(model.config)]
     if not isinstance(model.config, ElmoConfig):
         require(
@@ -276,7 +278,7 @@ def _word_vectors(model: Model, config: FinetuneConfig, has_readout: bool) -> Mo
     if not isinstance(model.tokenizer, WordTokenizer):
         return None
     if isinstance(model.config, VectorsConfig):
-        return no_vectors(model.config.width, model.tokenizer.lowercase) if config.scratch else model
+        return empty_word_vectors(model.config.width, model.tokenizer.lowercase) if config.scratch else model
     require(
         has_readout or not (config.vectors or config.vector_width), "Word vectors join ELMo in a readout. Give one."
     )
@@ -285,7 +287,9 @@ def _word_vectors(model: Model, config: FinetuneConfig, has_readout: bool) -> Mo
         return as_vectors(own["tokens"], model.tokenizer) if own else None
     if config.vector_width == 0 or not has_readout:
         return None
-    vectors = load_model(config.vectors, "`vectors`") if config.vectors else no_vectors(config.vector_width or _WIDTH)
+    vectors = (
+        load_model(config.vectors, "`vectors`") if config.vectors else empty_word_vectors(config.vector_width or _WIDTH)
+    )
     found = type(vectors.config)
     require(found is VectorsConfig, f"`vectors={config.vectors}` holds {NOUNS[found]}. Give word vectors.")
     assert isinstance(vectors.tokenizer, WordTokenizer)

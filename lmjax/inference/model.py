@@ -19,7 +19,7 @@ from lmjax.inference.data_frames import input_rows
 from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling
 from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.generation import TextGenerator, can_generate
-from lmjax.inference.predictor import Predictor, Tally
+from lmjax.inference.predictor import Predictor, TruncationCounter
 from lmjax.inference.saved_model import ModelDescription, save_model
 from lmjax.inference.stateful_elmo import StatefulElmo
 from lmjax.inference.text_predictor import make_predictor
@@ -156,7 +156,7 @@ class Model:
         """A fine-tuned model's answer for each input: a text, a tuple of what its task takes, or a data frame's row."""
         task = self.description.task_head.task
         examples = map(task.example, input_rows(inputs, task.input_columns))
-        answered = answer_all(task, examples, partial(self._predictor.predict, self.weights, tally=Tally()))
+        answered = answer_all(task, examples, partial(self._predictor.predict, self.weights, tally=TruncationCounter()))
         return [answer for _, answer in answered]
 
     def vectors(self, matrix: Matrix = "words") -> WordVectors:

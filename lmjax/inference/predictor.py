@@ -23,7 +23,7 @@ _FOLDS = 5
 
 
 @dataclass
-class Tally:
+class TruncationCounter:
     """What a pass over examples adds up."""
 
     examples: int = 0
@@ -48,14 +48,14 @@ class Tally:
             logger.warning(f"{counted} are longer than {limit} tokens, and were cut.{remedy}")
 
 
-class Scored(NamedTuple):
+class Evaluation(NamedTuple):
     task: Task
     examples: Sequence[Any]
     answers: Sequence[Answer]
     scores: dict[str, Any]
 
     @classmethod
-    def of(cls, task: Task, examples: Sequence[Any], answers: Sequence[Answer], **more: float) -> "Scored":
+    def of(cls, task: Task, examples: Sequence[Any], answers: Sequence[Answer], **more: float) -> "Evaluation":
         scores = task.score(examples, answers) | {"examples": sum(map(task.count, examples))}
         return cls(task, examples, answers, scores | more)
 
@@ -69,7 +69,7 @@ class Scored(NamedTuple):
             return {"duplicates": count, "without_duplicates": None}
         examples = list(itertools.compress(self.examples, are_new))
         answers = list(itertools.compress(self.answers, are_new))
-        scores = Scored.of(self.task, examples, answers).scores
+        scores = Evaluation.of(self.task, examples, answers).scores
         numbers = {name: value for name, value in scores.items() if not isinstance(value, dict)}
         return {"duplicates": count, "without_duplicates": numbers}
 
@@ -112,7 +112,7 @@ class Predictor(ABC):
             yield chunk, self.featurize(chunk, training)
 
     def answers(
-        self, params: Params, examples: Iterable[Any], tally: Tally, labelled: bool = False
+        self, params: Params, examples: Iterable[Any], tally: TruncationCounter, labelled: bool = False
     ) -> Iterator[tuple[Any, Answer]]:
         """Streams each example with its answer, before any threshold."""
         needed_marks = None if labelled else self.task.cues
@@ -133,12 +133,16 @@ class Predictor(ABC):
                 yield example, self._decode(example, windows, outputs[start : start + len(windows)])
                 start += len(windows)
 
-    def predict(self, params: Params, examples: Iterable[Any], tally: Tally) -> Iterator[tuple[Any, Answer]]:
+    def predict(
+        self, params: Params, examples: Iterable[Any], tally: TruncationCounter
+    ) -> Iterator[tuple[Any, Answer]]:
         """Streams each example with its answer, and in the end warns of what was cut."""
         yield from ((example, self.task.decide(answer)) for example, answer in self.answers(params, examples, tally))
         tally.warn_if_cut(self.max_length, self.task)
 
-    def score(self, params: Params, examples: Iterable[Any], tally: Tally, calibrate: bool = False) -> Scored:
+    def score(
+        self, params: Params, examples: Iterable[Any], tally: TruncationCounter, calibrate: bool = False
+    ) -> Evaluation:
         """With `calibrate`, the task that comes back has the thresholds that suit these examples best.
 
         The scores are then those of thresholds that were chosen on other folds of the examples.
@@ -148,7 +152,7 @@ class Predictor(ABC):
         answers = [answer for _, answer in pairs]
         task = self.task.calibrated(gold, answers) if calibrate else self.task
         decided = list(map(task.decide, answers)) if task is self.task else _cross_fitted(self.task, gold, answers)
-        return Scored.of(task, gold, decided, eval_loss=tally.loss / max(tally.weight, 1e-9))
+        return Evaluation.of(task, gold, decided, eval_loss=tally.loss / max(tally.weight, 1e-9))
 
 
 def _cross_fitted(task: Task, examples: Sequence[Any], answers: Sequence[Answer]) -> list[Answer]:

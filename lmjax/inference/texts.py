@@ -8,7 +8,7 @@ from lmjax.common.arrays import batched
 from lmjax.common.errors import UserError
 from lmjax.inference.batching import TextChunk
 from lmjax.inference.data_frames import input_rows
-from lmjax.inference.predictor import Tally
+from lmjax.inference.predictor import TruncationCounter
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 from lmjax.tokenizers.truncation import leading_text
 
@@ -31,7 +31,7 @@ def tokenize_chunks(
 ) -> Iterator[TextChunk]:
     """Tokenizes a stream of texts or of lists of words, some thousands at a time. It ends by warning of cut texts."""
     encode = tokenizer.encode if needs_offsets else tokenizer.encode_without_offsets
-    tally = Tally()
+    tally = TruncationCounter()
     for chunk in batched(texts, _CHUNK):
         starts = [leading_text(text, tokenizer, limit) if isinstance(text, str) else text for text in chunk]
         whole = iter(encode([start for start in starts if isinstance(start, str)]))

@@ -13,7 +13,7 @@ from lmjax.data.formats import Span
 from lmjax.data.formats.winograd import Schema
 from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.model import Model
-from lmjax.inference.predictor import Scored, Tally
+from lmjax.inference.predictor import Evaluation, TruncationCounter
 from lmjax.tasks.spans import covering
 from lmjax.tasks.task import Answer
 from lmjax.tasks.winograd import Winograd
@@ -54,7 +54,9 @@ class WinogradClozePredictor:
         self._model = model
         self._guesser = MaskFiller(model.module, model.tokenizer, model.weights)
 
-    def predict(self, params: Params, examples: Iterable[Schema], tally: Tally) -> Iterator[tuple[Schema, Answer]]:
+    def predict(
+        self, params: Params, examples: Iterable[Schema], tally: TruncationCounter
+    ) -> Iterator[tuple[Schema, Answer]]:
         for chunk in batched(examples, self.task.chunk):
             grouped = [self._clozes(example) for example in chunk]
             likelihoods = iter(self._likelihoods(params, [cloze for clozes in grouped for cloze in clozes]))
@@ -62,8 +64,8 @@ class WinogradClozePredictor:
                 tally.add(cloze.text for cloze in clozes)
                 yield example, self.task.answer_by_cloze(example, list(islice(likelihoods, len(clozes))))
 
-    def score(self, params: Params, examples: Iterable[Schema], tally: Tally) -> Scored:
-        return Scored.of(self.task, *zip(*self.predict(params, examples, tally), strict=True))
+    def score(self, params: Params, examples: Iterable[Schema], tally: TruncationCounter) -> Evaluation:
+        return Evaluation.of(self.task, *zip(*self.predict(params, examples, tally), strict=True))
 
     def _clozes(self, example: Schema) -> list[_Cloze]:
         marked = self.task.cloze_texts(example)

@@ -10,7 +10,7 @@ import numpy as np
 from lmjax.data.formats.lama import MASK, Fact
 from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.model import Model
-from lmjax.inference.predictor import Tally
+from lmjax.inference.predictor import TruncationCounter
 from lmjax.probes.progress import with_progress
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 
@@ -33,7 +33,7 @@ def answer_tokens(tokenizer: Tokenizer, facts: Sequence[Fact]) -> list[list[int]
     return spelled
 
 
-def rank_answers(model: Model, facts: Sequence[Fact], tally: Tally | None = None) -> list[int | str]:
+def rank_answers(model: Model, facts: Sequence[Fact], tally: TruncationCounter | None = None) -> list[int | str]:
     """Each answer's rank from 1 in the whole vocabulary, or the key in `SKIPS` of why it has none.
 
     `tally` counts the statements that are asked, and those of them that are cut at the model's length.

@@ -15,7 +15,7 @@ import lmjax
 from accelerator_parts import text
 from accelerator_parts.kernels import require_fused
 from accelerator_parts.sizes import SIZES, pretraining_config, sized_preset
-from lmjax.finetuning.objective import FineTuning
+from lmjax.finetuning.objective import FinetuningObjective
 from lmjax.finetuning.splits import read_splits
 from lmjax.finetuning.transfer import transfer, with_model_defaults
 from lmjax.inference.saved_model import ModelDescription
@@ -39,7 +39,7 @@ def finetuning(device: str) -> Turn:
     return Steps(objective, train, [objective.batch(step, 0.0) for step in range(SIZES[device].steps)])
 
 
-def finetuning_objective(model: lmjax.Model, device: str) -> tuple[FineTuning, lmjax.TrainConfig]:
+def finetuning_objective(model: lmjax.Model, device: str) -> tuple[FinetuningObjective, lmjax.TrainConfig]:
     """A classifier on generated texts, with its batches shaped for that device."""
     train = lmjax.TrainConfig(epochs=1, batch_size=text.FINETUNING_BATCH, learning_rate=text.FINETUNING_RATE)
     with tempfile.TemporaryDirectory() as folder:
@@ -54,7 +54,7 @@ def finetuning_objective(model: lmjax.Model, device: str) -> tuple[FineTuning, l
     predictor = make_predictor(head, description.build_encoder(model.dtype), tokenizer)
     windows = [window for group in predictor.featurize(examples, training=True) for window in group]
     platform = "gpu" if device == "cuda" else device
-    return FineTuning(predictor, windows, {}, given, train, config, platform), train
+    return FinetuningObjective(predictor, windows, {}, given, train, config, platform), train
 
 
 def embedding(device: str) -> Turn:

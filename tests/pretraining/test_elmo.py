@@ -12,8 +12,8 @@ import pytest
 import lmjax
 from lmjax.common.errors import UserError
 from lmjax.finetuning.baselines import choose_readout
-from lmjax.finetuning.task_words import no_vectors
 from lmjax.finetuning.transfer import with_model_defaults
+from lmjax.finetuning.vocabulary import empty_word_vectors
 from lmjax.inference.model import Model
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.head import Head
@@ -126,7 +126,7 @@ def finetune(model, data, workdir, changes, steps=60):
     ],
 )
 def test_only_a_tagger_beside_it_drops_more_word_vectors(task, asked, beside_elmo, alone, elmo):
-    readout, models = lmjax.ReadoutConfig(word_dropout=asked), (lmjax.load(elmo), no_vectors(4))
+    readout, models = lmjax.ReadoutConfig(word_dropout=asked), (lmjax.load(elmo), empty_word_vectors(4))
     assert [choose_readout(readout, find_task(task), model).word_dropout for model in models] == [beside_elmo, alone]
 
 

@@ -23,7 +23,7 @@ def as_vectors(table: Any, tokenizer: WordTokenizer) -> Model:
     return Model(description, tokenizer, {"encoder": {"tokens": table}}, "float32")
 
 
-def no_vectors(width: int, lowercase: bool = True) -> Model:
+def empty_word_vectors(width: int, lowercase: bool = True) -> Model:
     """Word vectors that know no word yet."""
     return as_vectors(np.zeros((FIRST_WORD, width), np.float32), WordTokenizer([], lowercase))
 

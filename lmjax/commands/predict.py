@@ -1,0 +1,74 @@
+"""`lmjax predict`: a fine-tuned model's answer for each row of a file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lmjax.commands.model_options import TaskModelOptions
+from lmjax.config.settings import settings
+from lmjax.data.corpus import tfds
+from lmjax.data.files import find_files
+from lmjax.data.reading import Reading
+from lmjax.finetuning.split_files import DataFiles
+from lmjax.inference.loading import load
+from lmjax.inference.model_predictor import predict_files, predictor_for_model
+from lmjax.inference.prediction_files import PredictionFile
+from lmjax.inference.predictor import TruncationCounter
+from lmjax.io.outputs import output_file
+from lmjax.tasks.catalog import find_task
+from lmjax.tasks.task import Answer, Blank
+
+
+@settings
+class PredictConfig(TaskModelOptions):
+    """Prints a fine-tuned model's answer for each input row, as JSON."""
+
+    input: str = ""
+    """A text file with one input a line (a tab between its texts), a table, or a file in the task's format."""
+    output: str | None = None
+    """A file to write instead: a table, with the answers beside the input's columns, or the task's own format."""
+    overwrite: bool = False
+    """Replace the output if it exists."""
+
+
+def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
+    """Streams an answer for each input row, in order. With `output`, writes the answers and returns their counts."""
+    # Mistakes in the task's name and in the paths are reported before the model is loaded, which takes a while.
+    task = None
+    if config.task:
+        task = find_task(config.task)
+    is_tfds = config.input.startswith(tfds.PREFIX)
+    files: list[Path] = []
+    if not is_tfds:
+        files = find_files(config.input, "`input`")
+    output = None
+    if config.output:
+        output = output_file(config.output, config.overwrite, inputs=files)
+
+    model = load(config.model, config.dtype)
+    predictor = predictor_for_model(model, config.model, config, task, config.max_length)
+    if is_tfds:
+        files = DataFiles(config.input, predictor.task, "`input`").split_or_all("test", "Name one after an @.")
+    reading = Reading()
+    truncation = TruncationCounter()
+    predictions = predict_files(predictor, model.weights, files, config, reading, truncation)
+    if output is None:
+        return (answer for _, answer in predictions)
+
+    num_empty = 0
+
+    def count_empty_inputs() -> Iterator[tuple[Any, Answer]]:
+        nonlocal num_empty
+        for example, answer in predictions:
+            if isinstance(example, Blank):
+                num_empty += 1
+            yield example, answer
+
+    PredictionFile(output, predictor.task, files, config).write(count_empty_inputs())
+    return {
+        "examples": truncation.examples + num_empty,
+        "empty": num_empty,
+        "cut": truncation.cut,
+        "left_out": reading.counts(),
+        "output": str(output),
+    }

@@ -1,0 +1,131 @@
+"""Applies a loaded model to a task's files, which may be laid out differently from those that it was trained on."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lmjax.common.arrays import MIN_ROW_LENGTH, Params
+from lmjax.common.errors import UserError, require
+from lmjax.data.reading import Reading
+from lmjax.inference.blanks import answer_all
+from lmjax.inference.model import Model
+from lmjax.inference.predictor import Predictor, TruncationCounter
+from lmjax.inference.text_predictor import make_predictor
+from lmjax.inference.winograd_cloze import WinogradClozePredictor
+from lmjax.models.weights import check_shapes
+from lmjax.tasks.custom import FileTask
+from lmjax.tasks.head import Head
+from lmjax.tasks.task import Answer, ReadOptions, Task
+from lmjax.tasks.text_to_text import can_be_text
+from lmjax.tasks.winograd import Winograd
+
+logger = logging.getLogger(__name__)
+
+_MAX_SHOWN_LABELS = 8
+
+
+def check_max_length(max_length: int, model_limit: int) -> None:
+    """Raises an error if a `max_length` is too short for any text, or longer than the encoder can read."""
+    require(max_length >= MIN_ROW_LENGTH, f"`max_length` must be {MIN_ROW_LENGTH} or more.")
+    require(max_length <= model_limit, f"`max_length={max_length}` exceeds the model's {model_limit} tokens.")
+
+
+def predictor_for_model(
+    model: Model, model_name: str, options: ReadOptions, task: Task | None = None, max_length: int | None = None
+) -> Predictor | WinogradClozePredictor:
+    """Returns the predictor with which the model answers `task`, or by default the task that it was trained for.
+
+    `options.labels` renames the outputs of the model's head. `model_name` is used only in error messages.
+    """
+    if model.description.head is None and task:
+        zero_shot = _zero_shot_predictor(model, task, options, max_length)
+        if zero_shot:
+            return zero_shot
+
+    head = model.description.task_head
+    trained_task = head.task
+    if isinstance(trained_task, FileTask) and isinstance(task, FileTask):
+        trained_task = replace(trained_task, code=task.code)
+    if options.labels:
+        trained_task = _rename_labels(trained_task, options.labels)
+    task = _match_trained_task(task, trained_task, replace(options, labels=()), model_name)
+    require(
+        not head.prompt or can_be_text(task),
+        f"{model_name} writes its answers, which cannot serve the task {task.name}. Fine-tune with `as_text=false`.",
+    )
+
+    max_length = max_length or head.max_length
+    check_max_length(max_length, model.config.max_length)
+    predictor = make_predictor(replace(head, task=task, max_length=max_length), model.module, model.tokenizer)
+    if isinstance(task, FileTask):  # The task's file may have changed since the model was trained.
+        check_shapes(model.weights, predictor.parameter_spec.shapes, f"{model_name}, under the head that `task` gives")
+    return predictor
+
+
+def predict_files(
+    predictor: Predictor | WinogradClozePredictor,
+    weights: Params,
+    files: Iterable[Path],
+    options: ReadOptions,
+    reading: Reading,
+    truncation: TruncationCounter,
+) -> Iterator[tuple[Any, Answer]]:
+    """Streams each input in the files with its answer, in order. An input without text gets an empty answer."""
+    task = predictor.task
+
+    def read_inputs() -> Iterator[Any]:
+        for file in files:
+            yield from task.read(file, options, reading, labelled=False)
+
+    yield from answer_all(task, read_inputs(), lambda examples: predictor.predict(weights, examples, truncation))
+    reading.warn()
+
+
+def _zero_shot_predictor(
+    model: Model, task: Task, options: ReadOptions, max_length: int | None
+) -> Predictor | WinogradClozePredictor | None:
+    """Returns a predictor that needs no task head, or None if the pretrained model cannot answer the task alone.
+
+    A masked LM answers Winograd schemas by filling in the pronoun, and an encoder-decoder such as T5 writes answers.
+    """
+    if isinstance(task, Winograd):
+        return WinogradClozePredictor(model, task)
+    if "decoder" not in model.weights:
+        return None
+    task = task.with_options(options)
+    if not can_be_text(task):
+        return None
+    max_length = max_length or model.config.max_length
+    check_max_length(max_length, model.config.max_length)
+    head = Head(task, pooling=None, max_length=max_length, prompt=task.name)
+    return make_predictor(head, model.module, model.tokenizer)
+
+
+def _rename_labels(task: Task, labels: tuple[str, ...]) -> Task:
+    """Returns the task with new names for its head's outputs."""
+    old_labels = getattr(task, "labels", ())
+    require(len(old_labels) == len(labels), f"`labels` names {len(labels)}, and the model has {len(old_labels)}.")
+    renamed_task = task.with_options(ReadOptions(labels=labels))
+    changes = ", ".join(f"{old!r} as {new!r}" for old, new in zip(old_labels, labels, strict=True))
+    logger.info(f"`labels` renames the model's outputs, and changes nothing of what they mean: {changes}.")
+    return renamed_task
+
+
+def _match_trained_task(task: Task | None, trained_task: Task, options: ReadOptions, model_name: str) -> Task:
+    """Returns the requested task with its labels in the order of the trained head's outputs."""
+    if task is None or task.name == trained_task.name:
+        task = trained_task
+    matched_task = task.with_options(options).through(trained_task)
+    if matched_task is not None:
+        return matched_task.with_options(options)
+
+    trained_for = trained_task.name
+    labels = getattr(trained_task, "labels", ())
+    if labels:
+        trained_for += f" ({', '.join(labels[:_MAX_SHOWN_LABELS])})"
+    raise UserError(
+        f"{model_name} was trained for {trained_for}, whose inputs or labels differ from those asked for."
+        " Check `task` and `text_pair`, or name the model's labels with `labels`."
+    )
