@@ -31,7 +31,7 @@ def main() -> None:
         speeds = []
         for turn in range(5):
             start = time.perf_counter()
-            tokens = sum(stepper.load(20 * turn + step, progress)[1] for step in range(20))
+            tokens = sum(stepper.load_batch(20 * turn + step, progress)[1] for step in range(20))
             speeds.append(round(tokens / (time.perf_counter() - start)))
         figures = {"tokens_per_second": statistics.median(speeds), "range": [min(speeds), max(speeds)]}
         print(json.dumps({"rows": config.train.batch, "length": config.data.length_at(progress), **figures}))

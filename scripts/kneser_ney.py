@@ -11,7 +11,7 @@ import json
 import numpy as np
 
 import lmjax
-from lmjax.data.batching.lanes import SpelledText
+from lmjax.data.batching.elmo_batches import SpelledText
 from lmjax.pretraining.recipes.elmo import spelled_texts, vocabulary
 from lmjax.pretraining.sources import Sources
 from lmjax.tokenizers.word_tokenizer import SPECIALS

@@ -20,7 +20,7 @@ import transformers
 
 from lmjax.commands.process import keep_freed_memory
 from lmjax.data.files import read_text
-from lmjax.training.devices import fastest_dtype
+from lmjax.training.precision import fastest_dtype
 
 INPUTS = ("input_ids", "token_type_ids", "attention_mask")
 

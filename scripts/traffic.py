@@ -21,13 +21,14 @@ from benchmarks.steps import random_batches
 
 import lmjax
 from lmjax.inference.embedding import Embedder
-from lmjax.training.devices import make_mesh, replicated
-from lmjax.training.hlo import parse_hlo
-from lmjax.training.inference import Forward
+from lmjax.training.forward import ShardedForward
 from lmjax.training.loop import make_stepper
 from lmjax.training.memory import program_bytes
-from lmjax.training.topologies import Topology, find_topology
-from lmjax.training.traffic import Kernel, kernels
+from lmjax.training.mesh import make_mesh
+from lmjax.training.planning.hlo import parse_hlo
+from lmjax.training.planning.topologies import Topology, find_topology
+from lmjax.training.planning.traffic import Kernel, list_kernels
+from lmjax.training.sharding import replicated_sharding
 
 Program = tuple[jax.stages.Compiled, int]
 """A compiled program, and the tokens that it takes at once."""
@@ -51,11 +52,11 @@ def finetuning(gpu: Topology) -> Program:
 
 def embedding(gpu: Topology) -> Program:
     model = random_bert("cuda")
-    sharding = replicated(make_mesh(1, gpu.devices))
+    sharding = replicated_sharding(make_mesh(1, gpu.devices))
     params = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), model.params)
     inputs = lmjax.Inputs.blank(rows=64, length=512)
     embedder = Embedder(model.module, model.tokenizer)
-    traced = Forward(embedder.embed_rows).trace({"encoder": params}, inputs, embedder.plan())
+    traced = ShardedForward(embedder.embed_rows).trace({"encoder": params}, inputs, embedder.plan())
     return traced.lower().compile(), inputs.ids.size
 
 
@@ -88,7 +89,7 @@ def main() -> None:
     for name in options.rows or ROWS:
         program, tokens = ROWS[name](gpu)
         traffic: Counter[str] = Counter()
-        for kernel in kernels(parse_hlo(program.as_text())):
+        for kernel in list_kernels(parse_hlo(program.as_text())):
             traffic[describe(kernel)] += kernel.bytes
         for description, size in traffic.most_common(options.kernels):
             print(f"{size / tokens / 1e3:8.1f} kB a token  {description}")

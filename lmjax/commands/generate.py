@@ -16,7 +16,7 @@ from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.inputs import read_inputs
 from lmjax.tasks.task import TextOptions
 from lmjax.tokenizers.tokenizer import Tokenizer
-from lmjax.training.devices import DTypeName
+from lmjax.training.precision import DTypeName
 
 logger = logging.getLogger(__name__)
 

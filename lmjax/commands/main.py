@@ -87,6 +87,6 @@ def main(*command: str) -> None:
             sys.stdout.flush()
         sys.stderr.flush()
         if status == 2 and (hosts := sys.modules.get("lmjax.training.hosts")):  # a mistake is seldom one host's alone
-            hosts.leave()
+            hosts.shutdown()
         os._exit(status)
     sys.exit(status)

@@ -2,7 +2,7 @@
 
 from lmjax.config.settings import settings
 from lmjax.tasks.task import ReadOptions
-from lmjax.training.devices import DTypeName
+from lmjax.training.precision import DTypeName
 
 
 @settings

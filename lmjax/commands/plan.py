@@ -20,15 +20,16 @@ from lmjax.models.weights import count_parameters
 from lmjax.pretraining.config import PretrainConfig
 from lmjax.pretraining.recipes.catalog import abstract_objective
 from lmjax.training.chips import Chip
-from lmjax.training.collectives import collectives
-from lmjax.training.devices import default_shards, fastest_dtype
-from lmjax.training.hlo import parse_hlo
 from lmjax.training.loop import make_stepper
 from lmjax.training.memory import bytes_on_device, program_bytes
-from lmjax.training.row_step import RowStepper
-from lmjax.training.stepper import CompiledStep, DeviceStepper, Placed
-from lmjax.training.topologies import Topology, find_topology
-from lmjax.training.traffic import kernels
+from lmjax.training.mesh import default_fsdp_size
+from lmjax.training.planning.collectives import summarize_collectives
+from lmjax.training.planning.hlo import parse_hlo
+from lmjax.training.planning.topologies import Topology, find_topology
+from lmjax.training.planning.traffic import list_kernels
+from lmjax.training.precision import fastest_dtype
+from lmjax.training.sparse_step import SparseStepper
+from lmjax.training.stepper import CompiledStep, DeviceBatch, DeviceStepper
 
 logger = logging.getLogger(__name__)
 
@@ -101,7 +102,7 @@ def _plan_phase(config: PlanConfig, topology: Topology, progress: float) -> Phas
     objective = abstract_objective(config, dtype, len(topology.devices))
     train = config.train
     if topology.machine_size and not train.fsdp:
-        train = replace(train, fsdp=default_shards(objective.shapes, len(topology.devices), topology.machine_size))
+        train = replace(train, fsdp=default_fsdp_size(objective.shapes, len(topology.devices), topology.machine_size))
     stepper = make_stepper(objective, train, topology.devices, topology.pretend)
     batch = objective.batch(0, progress)
     placed = stepper.batch_shapes(batch)
@@ -129,10 +130,12 @@ def _plan_phase(config: PlanConfig, topology: Topology, progress: float) -> Phas
     else:
         phase["bytes_per_device"] = program_bytes(step.program)
         phase["remat"] = step.remat
-        phase["collectives"] = collectives(step.program.as_text())
+        phase["collectives"] = summarize_collectives(step.program.as_text())
         if stepper.target.device.platform == "gpu":
             phase |= _gpu_figures(step, phase, topology.chip, stepper.mesh.size)
-            if isinstance(stepper, RowStepper):  # It writes a few rows of its tables, which the count takes as whole.
+            if isinstance(
+                stepper, SparseStepper
+            ):  # It writes a few rows of its tables, which the count takes as whole.
                 phase |= {"megabytes_per_token": None, "max_tokens_per_second": None}
         else:
             phase["flops"] = _compiled_flops(step, stepper, placed)
@@ -153,7 +156,7 @@ def _without_cache_entries() -> Iterator[None]:
         jax.config.update(setting, before)
 
 
-def _compiled_flops(step: CompiledStep, stepper: DeviceStepper, placed: Placed) -> float:
+def _compiled_flops(step: CompiledStep, stepper: DeviceStepper, placed: DeviceBatch) -> float:
     """XLA counts a loop's body once, so the products of its other iterations are added."""
     with_all_iterations, with_one_iteration = stepper.flops(placed, step.remat)
     costs: Any = step.program.cost_analysis()
@@ -162,7 +165,7 @@ def _compiled_flops(step: CompiledStep, stepper: DeviceStepper, placed: Placed) 
 
 def _gpu_figures(step: CompiledStep, phase: Phase, chip: Chip | None, devices: int) -> Phase:
     """The bound takes the model's products and the other kernels to run one after the other, each at its best rate."""
-    on_each_device = kernels(parse_hlo(step.program.as_text() or ""))
+    on_each_device = list_kernels(parse_hlo(step.program.as_text() or ""))
     traffic = devices * sum(kernel.bytes for kernel in on_each_device)
     figures: Phase = {
         "flops": devices * sum(kernel.flops for kernel in on_each_device),

@@ -10,5 +10,5 @@ from lmjax.training import hosts
 def pretrain(config: PretrainConfig) -> dict[str, Any]:
     """Starts or resumes the run, and returns its result."""
     config.check()
-    hosts.join(config.train)
+    hosts.initialize(config.train)
     return recipe_for(config).pretrain(config)

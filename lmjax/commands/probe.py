@@ -33,7 +33,7 @@ from lmjax.probes.syntax import CHAINS, attachment_scores, impacts
 from lmjax.tasks.tag import Passage, Tag
 from lmjax.tokenizers.tokenizer import Encoding, Framed
 from lmjax.tokenizers.words import split_words
-from lmjax.training.devices import DTypeName
+from lmjax.training.precision import DTypeName
 
 logger = logging.getLogger(__name__)
 

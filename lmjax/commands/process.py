@@ -14,8 +14,8 @@ import jax
 from lmjax.common.control_codes import escape_control_codes
 from lmjax.io.cache import cache_folder
 from lmjax.io.workers import core_count
-from lmjax.training.gpu_topologies import allow_missing_gpu
 from lmjax.training.hosts import has_tpu
+from lmjax.training.planning.gpu_topologies import allow_missing_gpu
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 

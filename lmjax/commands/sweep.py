@@ -17,7 +17,7 @@ def sweep(config: SweepConfig) -> dict[str, Any]:
     require(not config.train.learning_rate, "A sweep takes `learning_rates` in place of `train.learning_rate`.")
     require(not config.train.seed, "A sweep takes `seeds` in place of `train.seed`.")
     require(not config.train.has_budget, "A sweep takes its budget from `epochs`.")
-    hosts.join(config.train)
+    hosts.initialize(config.train)
     config = replace(config, workdir=config.workdir or f"runs/{plain_name(config.task)}-sweep")
     if is_glue(config.task):
         return run_glue(config, sweep_task)

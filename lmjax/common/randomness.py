@@ -1,41 +1,54 @@
-"""Random numbers as pure functions of where they are used, so that any row of any step can be made alone."""
+"""Random numbers that are pure functions of a key, such as `(seed, "mask", row_number)`.
+
+No generator state is kept, so any row of any step can be made alone, on any host, and again after a resume.
+"""
 
 import zlib
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+_FEISTEL_ROUNDS = 4
+
 
 def bits(*key: ArrayLike | str) -> np.ndarray:
-    """64 random bits for each element of the key's broadcast integers and names (chained SplitMix64)."""
-    x = np.zeros(1, np.uint64)
+    """Returns 64 random bits for each element of the key's integers, which broadcast. Strings name a use.
+
+    Each part of the key is mixed in by one round of SplitMix64.
+    """
+    state = np.zeros(1, np.uint64)
     for part in key:
-        number = np.asarray(zlib.crc32(part.encode()) if isinstance(part, str) else part)
-        x = x + (number.astype(np.uint64, copy=False).reshape(number.shape or 1) + 1) * 0x9E3779B97F4A7C15
-        x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
-        x = (x ^ (x >> 27)) * 0x94D049BB133111EB
-        x ^= x >> 31
-    return x
+        if isinstance(part, str):
+            part = zlib.crc32(part.encode())
+        numbers = np.atleast_1d(part).astype(np.uint64, copy=False)
+        state = state + (numbers + 1) * 0x9E3779B97F4A7C15
+        state = (state ^ (state >> 30)) * 0xBF58476D1CE4E5B9
+        state = (state ^ (state >> 27)) * 0x94D049BB133111EB
+        state ^= state >> 31
+    return state
 
 
 def uniform(*key: ArrayLike | str) -> np.ndarray:
-    """Floats from 0 to under 1."""
+    """Returns a random float from 0 to under 1 for each element of the key's integers."""
     return (bits(*key) >> 11) * 2.0**-53
 
 
-def shuffled(indices: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
-    """Where indices land in a permutation of `range(size)`, one for each key, without building the permutation.
+def permute_indices(indices: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
+    """Returns where each index lands in the random permutation of `range(size)` that its key selects.
 
-    A Feistel network permutes a range of at most four times the size; what lands outside goes round again.
+    The permutation is never built. A Feistel network permutes a range of at most four times the size, and is applied
+    again to every result that lies outside `range(size)`.
     """
-    half = max(1, ((size - 1).bit_length() + 1) // 2)
-    mask = (1 << half) - 1
-    x, keys = indices.astype(np.uint64), np.broadcast_to(keys, indices.shape)
-    outside = np.ones(x.shape, bool)
-    while outside.any():
-        left, right = x[outside] >> half, x[outside] & mask
-        for turn in range(4):
-            left, right = right, left ^ (bits(keys[outside], turn, right) & mask)
-        x[outside] = (left << half) | right
-        outside = x >= size
-    return x.astype(np.int64)
+    half_bits = max(1, ((size - 1).bit_length() + 1) // 2)
+    half_mask = (1 << half_bits) - 1
+    permuted = indices.astype(np.uint64)
+    keys = np.broadcast_to(keys, indices.shape)
+    pending = np.ones(permuted.shape, bool)
+    while pending.any():
+        left = permuted[pending] >> half_bits
+        right = permuted[pending] & half_mask
+        for round_number in range(_FEISTEL_ROUNDS):
+            left, right = right, left ^ (bits(keys[pending], round_number, right) & half_mask)
+        permuted[pending] = (left << half_bits) | right
+        pending = permuted >= size
+    return permuted.astype(np.int64)

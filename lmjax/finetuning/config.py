@@ -12,7 +12,7 @@ from lmjax.models.task_model import Pooling
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.task import TaskOptions
 from lmjax.training.config import TrainConfig
-from lmjax.training.devices import DTypeName
+from lmjax.training.precision import DTypeName
 
 
 @settings

@@ -62,7 +62,7 @@ def is_glue(task_name: str) -> bool:
 
 def run_glue(config: Config, run_task: Callable[[Config], dict[str, Any]]) -> dict[str, Any]:
     """Calls `run_task`, which fine-tunes or sweeps, for each of GLUE's tasks that has a train file under `data`."""
-    hosts.join(config.train)
+    hosts.initialize(config.train)
     data = glue_folder(config.data)
     workdir = (config.workdir or "runs/glue").rstrip("/")
     require(not config.eval_data, "`eval_data` names one task's file. Leave it out with `task=glue`.")
@@ -145,7 +145,7 @@ def _write_submission(workdir: Directory, test_sets: Mapping[str, _TestSet]) -> 
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, test_set in test_sets.items():
             archive.writestr(f"{name}.tsv", _predict_test_set(test_set))
-    if hosts.is_first():
+    if hosts.is_primary():
         workdir.write_bytes(_SUBMISSION, content.getvalue())
     return f"{workdir.location}/{_SUBMISSION}"
 

@@ -12,7 +12,7 @@ from flax.traverse_util import flatten_dict
 
 from lmjax.common.arrays import Array, Batch, LossTerms, Params, Role
 from lmjax.config.settings import settings
-from lmjax.data.batching.epochs import ROW_MULTIPLES, Epochs
+from lmjax.data.batching.epochs import ROW_MULTIPLES, EpochBatcher
 from lmjax.inference.head_predictor import HeadPredictor
 from lmjax.inference.predictor import Evaluation, Predictor, TruncationCounter
 from lmjax.models import lora, vocabulary_subset
@@ -45,11 +45,11 @@ def main_score(task: Task, scores: Mapping[str, Any]) -> float:
     return fmean(main_scores(task, scores).values())
 
 
-def _make_epochs(predictor: Predictor, train: Sequence[Window], config: TrainConfig, platform: str) -> Epochs:
+def _make_epochs(predictor: Predictor, train: Sequence[Window], config: TrainConfig, platform: str) -> EpochBatcher:
     """On an accelerator a transformer's rows suit the fused attention kernel, and all batches have one shape."""
     texts = [window.text for window in train]
     row_multiple = ROW_MULTIPLES.get(platform, 8) if predictor.is_transformer else 8
-    epochs = Epochs(texts, config.batch, config.seed, predictor.width, predictor.piece, row_multiple)
+    epochs = EpochBatcher(texts, config.batch, config.seed, predictor.width, predictor.piece, row_multiple)
     if platform == "cpu":
         return epochs
     if config.minutes is None:
@@ -78,9 +78,11 @@ class FinetuningObjective:
         self.seed, self.marks = config.seed, [window.marks for window in train]
         self.epochs = _make_epochs(predictor, train, config, platform or jax.default_backend())
         self.steps_per_epoch = len(self.epochs)
-        self.coefficients = {"task": 1.0}
+        self.loss_weights = {"task": 1.0}
         rate = config.learning_rate or 1.0
-        self.paces = dict.fromkeys(["head", "readout", "mix", "words"], (tuning.head_learning_rate or rate) / rate)
+        self.learning_rate_scales = dict.fromkeys(
+            ["head", "readout", "mix", "words"], (tuning.head_learning_rate or rate) / rate
+        )
         self.shapes, self.roles = dict(predictor.parameter_spec.shapes), predictor.parameter_spec.roles
         if tuning.lora:
             self.shapes[lora.PART] = jax.eval_shape(self._adapters)
@@ -129,7 +131,7 @@ class FinetuningObjective:
     def scores(self) -> dict[str, Any]:
         return {name + suffix: value for suffix, split in self.scored.items() for name, value in split.scores.items()}
 
-    def merit(self, scores: Mapping[str, float]) -> float:
+    def selection_metric(self, scores: Mapping[str, float]) -> float:
         return main_score(self.predictor.task, scores)
 
     def _narrow(self, predictor: HeadPredictor, train: Sequence[Window], part: str) -> None:
@@ -141,7 +143,7 @@ class FinetuningObjective:
         self.shapes = jax.eval_shape(partial(vocabulary_subset.extract_rows, rows=rows), self.shapes)
         self.roles = vocabulary_subset.with_table(self.roles, Role.FROZEN)
         self.roles[vocabulary_subset.PART] = {"rows": Role.FROZEN, "table": Role.TABLE}
-        self.paces[vocabulary_subset.PART] = self.paces.get(part, 1.0)
+        self.learning_rate_scales[vocabulary_subset.PART] = self.learning_rate_scales.get(part, 1.0)
 
     def _adapters(self) -> Params:
         blueprint = self.predictor.parameter_spec

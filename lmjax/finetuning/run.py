@@ -39,7 +39,8 @@ from lmjax.tasks.head import Head
 from lmjax.tasks.task import Task, Window
 from lmjax.training import hosts
 from lmjax.training.config import TrainConfig
-from lmjax.training.devices import check_batch_size, fastest_dtype
+from lmjax.training.precision import fastest_dtype
+from lmjax.training.sharding import check_batch_size
 from lmjax.workdir.run_folder import REPORT, Workdir, open_workdir
 from lmjax.workdir.run_record import read_data_record
 
@@ -48,7 +49,7 @@ logger = logging.getLogger(__name__)
 
 def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     """Starts or resumes the run, and gives its scores on the dev split."""
-    hosts.join(config.train)
+    hosts.initialize(config.train)
     model = starting_model(config)
     config = with_model_defaults(config, model)
     recorded = read_data_record(config.workdir_name)
@@ -153,7 +154,7 @@ def _write_reports(workdir: Workdir, scored: Mapping[str, Evaluation]) -> None:
 
 def _finish_report(workdir: Workdir, config: FinetuneConfig, splits: Splits) -> None:
     """Writes the report of a run that was killed after it had saved its model."""
-    if hosts.are_several() or Directory(f"{workdir.name}/{REPORT}").paths():
+    if hosts.is_multi_host() or Directory(f"{workdir.name}/{REPORT}").paths():
         return
     model = load(f"{workdir.name}/{MODEL}", config.dtype or fastest_dtype())
     predictor = make_predictor(_with_code(model.description.task_head, splits.task), model.module, model.tokenizer)
@@ -198,7 +199,7 @@ def _cache_frozen_layers(
     predictor: Predictor, encoder: Params, train: list[Window], splits: Splits, gigabytes: float
 ) -> None:
     """Runs the frozen encoder over every text once, and keeps its outputs on disk for training to read."""
-    if hosts.are_several():
+    if hosts.is_multi_host():
         return
     assert isinstance(predictor, HeadPredictor)
     dev = (windows for split in splits.dev.values() for _, chunk in predictor.windows(split) for windows in chunk)

@@ -9,18 +9,18 @@ import jax
 from jax.sharding import Mesh
 
 from lmjax.common.arrays import Inputs, Params
-from lmjax.data.batching.packing import Packed, power_of_two, round_up
-from lmjax.data.batching.prefetch import look_ahead, prefetch_on_thread
-from lmjax.data.batching.shapes import (
-    AcceleratorShapes,
-    CpuShapes,
-    Shapes,
+from lmjax.data.batching.inference_batches import (
+    AcceleratorShapePolicy,
+    CpuShapePolicy,
+    ShapePolicy,
     document_batches,
     packed_batches,
     prompt_batches,
 )
+from lmjax.data.batching.packing import PackedBatch, next_power_of_two, round_up
+from lmjax.data.batching.prefetch import look_ahead, prefetch_on_thread
 from lmjax.tokenizers.tokenizer import Framed
-from lmjax.training.inference import Forward, mesh_of
+from lmjax.training.forward import ShardedForward, mesh_of
 from lmjax.training.memory import free_bytes
 from lmjax.training.peak_memory import array_bytes, peak_bytes
 
@@ -41,9 +41,9 @@ class TextChunk(NamedTuple):
     """Whatever the texts were made from."""
 
 
-MakeBatch = Callable[[Packed, TextChunk], Any]
+MakeBatch = Callable[[PackedBatch, TextChunk], Any]
 """Gives a tree of arrays whose first axis is the row."""
-Unpack = Callable[[Packed, Any, TextChunk], Iterable[Any]]
+Unpack = Callable[[PackedBatch, Any, TextChunk], Iterable[Any]]
 """Gives each text's part of a batch's result, in the order of `Packed.layout`."""
 
 
@@ -51,11 +51,11 @@ class _Dispatched(NamedTuple):
     """A batch that the devices have been given. One without `packed` marks the end of its chunk."""
 
     chunk: TextChunk
-    packed: Packed | None = None
+    packed: PackedBatch | None = None
     result: Any = None
 
 
-def _inputs_alone(packed: Packed, chunk: TextChunk) -> Inputs:
+def _inputs_alone(packed: PackedBatch, chunk: TextChunk) -> Inputs:
     return packed.inputs()
 
 
@@ -76,7 +76,7 @@ class BatchRunner:
 
         With `segment_length`, the texts are documents, which the encoder reads in segments of that length.
         """
-        self._forward = Forward(function)
+        self._forward = ShardedForward(function)
         self._max_length = max_length
         self._segment_length = segment_length
         self._pack = pack
@@ -87,7 +87,7 @@ class BatchRunner:
 
     def run(
         self, params: Params, texts: Sequence[Framed], *static: Any, make_batch: MakeBatch = _inputs_alone
-    ) -> Iterator[tuple[Packed, Any]]:
+    ) -> Iterator[tuple[PackedBatch, Any]]:
         """Yields each batch of the texts with its result, in NumPy arrays. The texts come in no particular order."""
         for _, packed, result in look_ahead(self._dispatch(params, [TextChunk(texts)], make_batch, static), _IN_FLIGHT):
             if packed is not None:
@@ -117,12 +117,12 @@ class BatchRunner:
                     parts = unpack(packed, jax.device_get(result), chunk)
                     found.update(zip(packed.layout.indices, parts, strict=True))
 
-    def _shapes(self, mesh: Mesh) -> Shapes:
+    def _shapes(self, mesh: Mesh) -> ShapePolicy:
         if is_accelerator(mesh):
-            return AcceleratorShapes(self._max_length, mesh.size)
-        return CpuShapes(mesh.size)
+            return AcceleratorShapePolicy(self._max_length, mesh.size)
+        return CpuShapePolicy(mesh.size)
 
-    def _batches(self, texts: Sequence[Framed], shapes: Shapes) -> Iterator[Packed]:
+    def _batches(self, texts: Sequence[Framed], shapes: ShapePolicy) -> Iterator[PackedBatch]:
         if self._segment_length:
             return document_batches(texts, self._segment_length, shapes.devices)
         if self._pack:
@@ -136,7 +136,7 @@ class BatchRunner:
         mesh = mesh_of(params)
         shapes = self._shapes(mesh)
 
-        def within_memory(packed: Packed, chunk: TextChunk) -> Iterator[_Dispatched]:
+        def within_memory(packed: PackedBatch, chunk: TextChunk) -> Iterator[_Dispatched]:
             limit_key = (packed.shape.length, static)
             rows = self._row_limits.get(limit_key, packed.shape.rows)
             if rows >= packed.shape.rows:
@@ -173,7 +173,7 @@ class BatchRunner:
             needed = computed / mesh.size + (_IN_FLIGHT + 1) * transferred
             available = max(_MEMORY_SHARE * free_bytes(mesh), 1)
             excess = max(needed / available, transferred / _TRANSFER_BYTES)
-            parts = power_of_two(int(excess) + 1)
+            parts = next_power_of_two(int(excess) + 1)
             self._fitting_rows[key] = round_up(max(rows // parts, 1), mesh.size)
         return self._fitting_rows[key]
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
-from lmjax.data.batching.packing import Packed
-from lmjax.data.batching.shapes import slots_in_row
+from lmjax.data.batching.inference_batches import slots_in_row
+from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.prompts import prompt_length
 from lmjax.inference.texts import tokenize_chunks
@@ -108,7 +108,7 @@ class Embedder:
                 emptiness.append(is_empty)
                 yield "" if is_empty else plan.prompt + text
 
-        def unpack(packed: Packed, vectors: np.ndarray, chunk: TextChunk) -> np.ndarray:
+        def unpack(packed: PackedBatch, vectors: np.ndarray, chunk: TextChunk) -> np.ndarray:
             return packed.per_text(vectors)
 
         encoder_limit = self._encoder.config.max_length

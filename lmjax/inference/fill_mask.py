@@ -10,7 +10,7 @@ import numpy as np
 
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
-from lmjax.data.batching.packing import Packed
+from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.generation import can_generate
 from lmjax.inference.texts import tokenize_texts
@@ -53,7 +53,7 @@ class MaskFiller:
                 for number, (index, place) in enumerate(masks):
                     yield index, place, scores[row, number]
 
-    def _batch(self, packed: Packed, chunk: TextChunk) -> tuple[Inputs, np.ndarray]:
+    def _batch(self, packed: PackedBatch, chunk: TextChunk) -> tuple[Inputs, np.ndarray]:
         """The inputs, and for each row the columns of its masks in order. Other columns fill those up."""
         inputs = packed.inputs()
         masked = (inputs.ids == self.tokenizer.specials.mask) & (inputs.segments > 0)

@@ -9,7 +9,7 @@ import numpy as np
 from lmjax.common import randomness
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
-from lmjax.data.batching.packing import Packed
+from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.models.generation import DecodingConfig, generate
 from lmjax.models.language_model import GenerativeLM
@@ -47,13 +47,13 @@ class TextGenerator:
             tokenizer.decoder_start, tokenizer.specials.sep, most, temperature, settings=tokenizer.generation
         )
 
-        def make_batch(packed: Packed, chunk: TextChunk) -> tuple[Inputs, np.ndarray]:
+        def make_batch(packed: PackedBatch, chunk: TextChunk) -> tuple[Inputs, np.ndarray]:
             numbers = np.resize(packed.layout.indices, packed.shape.rows)
             return packed.inputs(), randomness.bits(seed, "generate", numbers).astype(np.uint32)
 
         found: dict[int, list[int]] = {}
         for packed, tokens in self._runner.run(weights, prompts, how, make_batch=make_batch):
-            found |= {index: how.until_end(tokens[row].tolist()) for index, row, _, _ in packed.places()}
+            found |= {index: how.until_end(tokens[row].tolist()) for index, row, _, _ in packed.text_locations()}
         return [found[index] for index in range(len(prompts))]
 
     def text(self, prompt: Framed, tokens: list[int]) -> str:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from lmjax.common.arrays import Array, Batch, Inputs, NamedArrays, Params
-from lmjax.data.batching.packing import Packed
+from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner
 from lmjax.inference.layer_cache import LayerCache
 from lmjax.inference.predictor import Predictor
@@ -60,10 +60,10 @@ class HeadPredictor(Predictor):
             return featurize_with_prompt(self.task, examples, self._prompt, self.tokenizer, self.max_length, training)
         return self.task.featurize(examples, self.tokenizer, self.max_length, training)
 
-    def batch(self, packed: Packed, marks: Sequence[NamedArrays], only: Collection[str] | None = None) -> Batch:
+    def batch(self, packed: PackedBatch, marks: Sequence[NamedArrays], only: Collection[str] | None = None) -> Batch:
         return {
             "inputs": packed.inputs(),
-            "marks": packed.marks(marks, only),
+            "marks": packed.pack_values(marks, only),
             "layers": self.cache.spread(packed) if self.cache else None,
             "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool),  # only its shape is read
         }
@@ -71,7 +71,7 @@ class HeadPredictor(Predictor):
     def loss(self, params: Params, batch: Batch, keys: Array | None, frozen: bool, smoothing: float) -> Loss:
         return self.task.loss(self._apply(params, batch, keys, frozen), batch["marks"], batch["inputs"], smoothing)
 
-    def _unpack(self, packed: Packed, outputs: NamedArrays) -> Iterable[NamedArrays]:
+    def _unpack(self, packed: PackedBatch, outputs: NamedArrays) -> Iterable[NamedArrays]:
         return packed.unpack(outputs)
 
     def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:

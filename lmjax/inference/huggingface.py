@@ -36,7 +36,7 @@ from lmjax.tasks.squad import Squad
 from lmjax.tasks.tag import Tag
 from lmjax.tasks.task import Task
 from lmjax.tokenizers.lowercasing import lowercasing
-from lmjax.training.devices import DTypeName
+from lmjax.training.precision import DTypeName
 
 
 def from_huggingface(folder: Path, dtype: DTypeName) -> Model:

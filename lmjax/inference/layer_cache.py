@@ -14,7 +14,7 @@ import flax.linen as nn
 import numpy as np
 
 from lmjax.common.arrays import Array, Inputs, Params
-from lmjax.data.batching.packing import Packed
+from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner
 from lmjax.io.cache import cache_folder, digest, load_or_build, remove_entry
 from lmjax.models.task_model import TaskModel, encode_layers
@@ -32,10 +32,10 @@ class LayerCache:
     """[token, layer, width] The texts end to end."""
     starts: dict[str, int]
 
-    def spread(self, packed: Packed) -> np.ndarray:
+    def spread(self, packed: PackedBatch) -> np.ndarray:
         """`[row, token, layer, width]`, with zeros in the padding."""
         rows = np.zeros((*packed.shape[:2], *self.layers.shape[1:]), np.float32)
-        for index, row, _, columns in packed.places():
+        for index, row, _, columns in packed.text_locations():
             start = self.starts[_name(packed.texts[index])]
             rows[row, columns] = self.layers[start : start + columns.stop - columns.start]
         return rows
@@ -64,7 +64,7 @@ def cache_layers(model: TaskModel, params: Params, texts: Iterable[Framed], giga
         runner = BatchRunner(read, encoder.config.max_length, segment_length=model.piece)
         with (folder / _FILE).open("wb") as file:
             for packed, layers in runner.run(params, list(named.values())):
-                for index, row, _, columns in packed.places():
+                for index, row, _, columns in packed.text_locations():
                     file.seek(size // tokens * starts[index])
                     file.write(layers[row, columns].astype("<f4").tobytes())
 

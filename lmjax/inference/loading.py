@@ -31,7 +31,7 @@ from lmjax.tasks.custom import FileTask
 from lmjax.tokenizers.loading import load_tokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD, WordTokenizer
-from lmjax.training.devices import DTypeName
+from lmjax.training.precision import DTypeName
 
 logger = logging.getLogger(__name__)
 

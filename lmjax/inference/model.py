@@ -12,7 +12,7 @@ import numpy as np
 
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import UserError, require
-from lmjax.data.batching.packing import Packed, Shape
+from lmjax.data.batching.packing import BatchShape, PackedBatch
 from lmjax.inference.batching import BatchRunner
 from lmjax.inference.blanks import answer_all
 from lmjax.inference.data_frames import input_rows
@@ -31,7 +31,9 @@ from lmjax.models.transformer import Transformer
 from lmjax.tasks.task import Answer
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD, WordTokenizer
-from lmjax.training.devices import DTypeName, make_mesh, replicate
+from lmjax.training.mesh import make_mesh
+from lmjax.training.precision import DTypeName
+from lmjax.training.sharding import copy_to_devices
 from lmjax.word_vectors.search import WordVectors
 
 Matrix = Literal["words", "contexts"]
@@ -56,7 +58,7 @@ class Model:
         """The one member that is not offered."""
         self.config, self.tokenizer, self.dtype = description.config, tokenizer, dtype
         self.module = description.build_encoder(dtype)
-        self.weights = replicate(weights, make_mesh())
+        self.weights = copy_to_devices(weights, make_mesh())
         """All the parameters, by part: `encoder`, `masked_lm`, `head` and so on."""
         self._embedder = Embedder(self.module, tokenizer, description.embedding)
         self._layers = BatchRunner(self._stack_layers, self.config.max_length)
@@ -77,8 +79,8 @@ class Model:
     def inputs(self, texts: Iterable[str]) -> Inputs:
         """What `module` takes: one padded row for each text."""
         framed = self._frame(texts)
-        shape = Shape(len(framed), max((len(text.ids) for text in framed), default=0), 1)
-        return Packed(framed, [[index] for index in range(len(framed))], shape).inputs()
+        shape = BatchShape(len(framed), max((len(text.ids) for text in framed), default=0), 1)
+        return PackedBatch(framed, [[index] for index in range(len(framed))], shape).inputs()
 
     def embed(
         self,

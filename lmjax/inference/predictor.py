@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lmjax.common.arrays import Array, Batch, NamedArrays, Params, batched
-from lmjax.data.batching.packing import Packed
+from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.models.encoders import Encoder
 from lmjax.models.transformer import Transformer
@@ -92,13 +92,15 @@ class Predictor(ABC):
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]: ...
 
     @abstractmethod
-    def batch(self, packed: Packed, marks: Sequence[NamedArrays], only: Collection[str] | None = None) -> Batch: ...
+    def batch(
+        self, packed: PackedBatch, marks: Sequence[NamedArrays], only: Collection[str] | None = None
+    ) -> Batch: ...
 
     @abstractmethod
     def loss(self, params: Params, batch: Batch, keys: Array | None, frozen: bool, smoothing: float) -> Loss: ...
 
     @abstractmethod
-    def _unpack(self, packed: Packed, outputs: Any) -> Iterable[Any]:
+    def _unpack(self, packed: PackedBatch, outputs: Any) -> Iterable[Any]:
         """Each window's part of a batch's outputs, in the order of the batch's layout."""
 
     @abstractmethod
@@ -117,10 +119,10 @@ class Predictor(ABC):
         """Streams each example with its answer, before any threshold."""
         needed_marks = None if labelled else self.task.cues
 
-        def make_batch(packed: Packed, chunk: TextChunk) -> Batch:
+        def make_batch(packed: PackedBatch, chunk: TextChunk) -> Batch:
             return self.batch(packed, chunk.features, needed_marks)
 
-        def unpack(packed: Packed, result: tuple[Any, Loss], chunk: TextChunk) -> Iterable[Any]:
+        def unpack(packed: PackedBatch, result: tuple[Any, Loss], chunk: TextChunk) -> Iterable[Any]:
             outputs, loss = result
             tally.add_loss(loss)
             return self._unpack(packed, outputs)

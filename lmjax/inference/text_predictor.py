@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lmjax.common.arrays import Array, Batch, Inputs, NamedArrays, Params
-from lmjax.data.batching.packing import Packed
+from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner
 from lmjax.inference.head_predictor import HeadPredictor
 from lmjax.inference.predictor import Predictor
@@ -44,7 +44,7 @@ class TextPredictor(Predictor):
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
         return text_to_text.featurize(self.head, examples, self.tokenizer, training)
 
-    def batch(self, packed: Packed, marks: Sequence[NamedArrays], only: Collection[str] | None = None) -> Batch:
+    def batch(self, packed: PackedBatch, marks: Sequence[NamedArrays], only: Collection[str] | None = None) -> Batch:
         """The answers are packed as their prompts are, in rows of one of few lengths."""
         answers: Any = {
             index: Framed.of(marks[index].segment.get("answer", [])) for row in packed.rows for index in row
@@ -58,7 +58,7 @@ class TextPredictor(Predictor):
         logits: Any = self.module.apply({"params": params}, batch["written"], batch["inputs"], keys)
         return weighted_sum(cross_entropy(logits, batch["targets"], smoothing), batch["written"].segments > 0)
 
-    def _unpack(self, packed: Packed, outputs: tuple[np.ndarray, np.ndarray]) -> Iterator[tuple[list[int], float]]:
+    def _unpack(self, packed: PackedBatch, outputs: tuple[np.ndarray, np.ndarray]) -> Iterator[tuple[list[int], float]]:
         """The tokens that were written for each prompt, and their probability."""
         tokens, scores = outputs
         for row in range(len(packed.rows)):

@@ -19,7 +19,7 @@ from lmjax.pretraining.objectives.vector_configs import GloveConfig, SpectralCon
 from lmjax.tokenizers.training import TokenizerConfig
 from lmjax.tokenizers.word_tokenizer import VocabularyConfig
 from lmjax.training.config import TrainConfig
-from lmjax.training.devices import DTypeName
+from lmjax.training.precision import DTypeName
 
 _TransformerObjectiveConfig = (
     MaskedLMConfig | ReplacedTokenConfig | CausalLMConfig | SpanCorruptionConfig | CustomObjective

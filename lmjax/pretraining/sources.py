@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from lmjax.common.errors import require
 from lmjax.data.corpus.documents import OMISSIONS
-from lmjax.data.corpus.held_out import held_out_size, overlap
+from lmjax.data.corpus.held_out import held_out_size, overlap_percent
 from lmjax.data.corpus.token_cache import UNKNOWN_TOKENS
 from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.data.files import File, fingerprint
@@ -175,7 +175,7 @@ class Sources:
             return None
 
         def measure(folder: Path) -> None:
-            write_json(folder / "overlap.json", {"share": round(overlap(train, held_out), 2)})
+            write_json(folder / "overlap.json", {"share": round(overlap_percent(train, held_out), 2)})
 
         key = [
             [text.key for text in self.train],

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.common.errors import require
-from lmjax.data.batching.mixture import shares
+from lmjax.data.batching.mixture import sampling_probabilities
 from lmjax.data.corpus.documents import (
     CorpusOptions,
     CorpusRules,
@@ -17,8 +17,8 @@ from lmjax.data.corpus.documents import (
     paragraphs_of,
     read_passages,
 )
-from lmjax.data.corpus.shards import Source
-from lmjax.data.corpus.token_cache import Cache, CachedTokens, TokenizedText
+from lmjax.data.corpus.shards import CorpusSource
+from lmjax.data.corpus.token_cache import CachedTokens, CorpusCache, TokenizedText
 from lmjax.data.files import File, find_corpus, fingerprint, stored_size
 from lmjax.io.cache import digest
 from lmjax.io.workers import core_count
@@ -64,7 +64,7 @@ class TextCorpus:
         """
         self.name = name
         self.files = files
-        self.cache = Cache.at(data.cache)
+        self.cache = CorpusCache.at(data.cache)
         self.contents = fingerprint(files)
         self._holds_out = holds_out
         self._workers = workers or core_count()
@@ -75,7 +75,7 @@ class TextCorpus:
         kept = recorded.get("encodings", {}).get(self.contents, {})
         rules = CorpusRules(has_first_rules, {files[int(index)]: encoding for index, encoding in kept.items()})
         options = CorpusOptions(**{option.name: getattr(data, option.name) for option in fields(CorpusOptions)})
-        self._source = Source(files, options, paragraphs, rules)
+        self._source = CorpusSource(files, options, paragraphs, rules)
         require(next(self.read(), None), f"{name} is empty: it holds no text.")
 
         self.encodings: dict[str, str] = kept
@@ -124,7 +124,7 @@ def _size_of(passage: Passage) -> int:
 def mixed_sample(texts: Sequence[TextCorpus], temperature: float, size: int) -> Iterator[str]:
     """Yields the text to learn one vocabulary from: a sample of each corpus, repeated if short of its share."""
     sizes = [sum(map(utf8_size, text.read())) for text in texts]
-    for text, share in zip(texts, shares(sizes, temperature), strict=True):
+    for text, share in zip(texts, sampling_probabilities(sizes, temperature), strict=True):
         wanted = math.ceil(share * min(sum(sizes), size))
         sample = list(text.sample(wanted))
         sampled = sum(map(utf8_size, sample))

@@ -32,7 +32,7 @@ def attentions(model: Model, texts: Sequence[Framed]) -> Iterator[tuple[int, np.
         return [weights.astype(jnp.float32) for n in range(len(blocks)) for weights in blocks[f"layer_{n}"]["weights"]]
 
     for packed, layers in BatchRunner(read, model.config.max_length).run(model.params, texts):
-        for index, row, _, columns in packed.places():
+        for index, row, _, columns in packed.text_locations():
             yield index, np.stack([weights[row, :, columns, columns] for weights in layers])
 
 

@@ -74,7 +74,11 @@ def word_vectors(model: Model, windows: Sequence[Window]) -> np.ndarray:
         return nn.apply(encode_layers, model.module)({"params": params}, inputs, 0, True)
 
     results = BatchRunner(read, model.config.max_length).run(model.params, [window.text for window in windows])
-    found = ((index, layers[row, columns]) for packed, layers in results for index, row, _, columns in packed.places())
+    found = (
+        (index, layers[row, columns])
+        for packed, layers in results
+        for index, row, _, columns in packed.text_locations()
+    )
     for index, layers in with_progress(found, len(windows), "windows"):
         vectors[:, starts[index] : starts[index + 1]] = layers[scored[index]].swapaxes(0, 1)
     return vectors

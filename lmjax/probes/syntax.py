@@ -8,7 +8,7 @@ import numpy as np
 
 from lmjax.common.arrays import Array, Inputs, Params, batched
 from lmjax.common.errors import require
-from lmjax.data.batching.packing import Packed
+from lmjax.data.batching.packing import PackedBatch
 from lmjax.data.formats.trees import ROOT, Tree
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.model import Model
@@ -86,8 +86,8 @@ def _masked_vectors(
         texts = [text.masked(np.isin(text.words, words), model.tokenizer.specials.mask) for text, words in group]
         return TextChunk(texts, features=[words for _, words in group])
 
-    def unpack(packed: Packed, vectors: np.ndarray, chunk: TextChunk) -> Iterator[list[np.ndarray]]:
-        for index, row, _, columns in packed.places():
+    def unpack(packed: PackedBatch, vectors: np.ndarray, chunk: TextChunk) -> Iterator[list[np.ndarray]]:
+        for index, row, _, columns in packed.text_locations():
             yield [vectors[row, columns][chunk.texts[index].words == word] for word in chunk.features[index]]
 
     runner = BatchRunner(read, model.config.max_length)

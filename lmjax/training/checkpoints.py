@@ -22,8 +22,8 @@ from lmjax.common.arrays import Params
 from lmjax.common.errors import RunError, require
 from lmjax.io.buckets import Directory, is_remote
 from lmjax.training import hosts
-from lmjax.training.checkpoint_files import KeepNewestAndUsersFiles, clear_unfinished_uploads
-from lmjax.training.stepper import State
+from lmjax.training.checkpoint_cleanup import KeepNewestAndUsersFiles, clear_unfinished_uploads
+from lmjax.training.stepper import TrainState
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Progress:
 class Checkpoints:
     def __init__(self, folder: str, keep: int) -> None:
         self.folder = epath.Path(folder if is_remote(folder) else Path(folder).resolve())
-        if is_remote(folder) and hosts.is_first():
+        if is_remote(folder) and hosts.is_primary():
             clear_unfinished_uploads(folder)
         options = ocp.CheckpointManagerOptions(
             preservation_policy=KeepNewestAndUsersFiles(self.folder, keep),
@@ -68,18 +68,18 @@ class Checkpoints:
     def newest(self) -> int | None:
         return self.manager.latest_step()
 
-    def save(self, state: State, progress: Progress, best: Params | None = None) -> None:
+    def save(self, state: TrainState, progress: Progress, best: Params | None = None) -> None:
         """Returns once the state is copied, so that training may go on and consume it."""
         self.check()
         parts = {name: part for name, part in {**state._asdict(), "best": best}.items() if part}
-        record = {**asdict(progress), "checksum": sum(hosts.exchange(_checksum(parts))) % _MODULUS}
+        record = {**asdict(progress), "checksum": sum(hosts.all_gather(_checksum(parts))) % _MODULUS}
         items = {name: ocp.args.StandardSave(part) for name, part in parts.items()}
         with self._saving():
             self.manager.save(
                 progress.step, args=ocp.args.Composite(**items, progress=ocp.args.JsonSave(record)), force=True
             )
 
-    def restore(self, like: State) -> tuple[State, Progress, Params | None]:
+    def restore(self, like: TrainState) -> tuple[TrainState, Progress, Params | None]:
         """The newest checkpoint that is sound, laid out on the devices as `like` says. Newer ones are moved aside."""
         faults: dict[int, str] = {}
         for step in sorted(self.manager.all_steps(), reverse=True):
@@ -92,7 +92,7 @@ class Checkpoints:
                     if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
                         raise
                     own = _summary(error)
-            found = hosts.exchange(own)
+            found = hosts.all_gather(own)
             if fault := next((x for x in found if isinstance(x, str)), None):
                 faults[step] = fault
             elif sum(found) % _MODULUS != record.pop("checksum"):
@@ -106,7 +106,7 @@ class Checkpoints:
             " Restore them from a copy, or give another `workdir`."
         )
 
-    def _read(self, step: int, like: State) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _read(self, step: int, like: TrainState) -> tuple[dict[str, Any], dict[str, Any]]:
         """By Orbax's handlers, since its manager would leave the other hosts waiting for one that fails."""
         folder, handler = self.folder / str(step), ocp.StandardCheckpointHandler()
         record = json.loads((folder / "progress" / "metadata").read_bytes())
@@ -126,10 +126,10 @@ class Checkpoints:
                 f"The checkpoint of step {step:,} is damaged ({fault}), so the run goes on from step {sound:,}."
                 f" It is moved to {self.folder.parent}/damaged."
             )
-            if hosts.is_first():
+            if hosts.is_primary():
                 Directory(str(self.folder.parent)).move_aside(f"{self.folder.name}/{step}", "damaged")
         if faults:
-            hosts.exchange(None)
+            hosts.all_gather(None)
             self.manager.reload()
 
     def check(self) -> None:
@@ -140,7 +140,7 @@ class Checkpoints:
     def close(self) -> None:
         """Waits for the save in progress."""
         with self._saving():
-            if not (self._failed and hosts.are_several()):
+            if not (self._failed and hosts.is_multi_host()):
                 self.manager.close()
 
     @contextmanager

@@ -6,7 +6,7 @@ from typing import Literal
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 
-BUDGETS = ("steps", "epochs", "minutes")
+BUDGET_FIELDS = ("steps", "epochs", "minutes")
 _COUNTS = (
     "accumulation",
     "fsdp",
@@ -17,9 +17,9 @@ _COUNTS = (
     "log_every",
     "eval_every",
 )
-MAY_CHANGE = (*_COUNTS, "remat", "scan", "coordinator", "host")
+CHANGEABLE_ON_RESUME = (*_COUNTS, "remat", "scan", "coordinator", "host")
 """Settings that leave a run the same run."""
-OPTIMIZER = (
+OPTIMIZER_FIELDS = (
     "optimizer",
     "muon_learning_rate",
     "beta1",
@@ -98,10 +98,10 @@ class TrainConfig:
     """Early stopping: end after this many evaluations without a better score, and keep the best weights."""
 
     def __post_init__(self) -> None:
-        given = [f"`train.{name}`" for name in BUDGETS if getattr(self, name) is not None]
+        given = [f"`train.{name}`" for name in BUDGET_FIELDS if getattr(self, name) is not None]
         require(len(given) <= 1, f"Give one budget, not {' and '.join(given)}.")
         sizes = ("batch_size", "accumulation", "learning_rate", "muon_learning_rate", "epsilon", "patience")
-        for name in (*BUDGETS, *_COUNTS, *sizes):
+        for name in (*BUDGET_FIELDS, *_COUNTS, *sizes):
             value = getattr(self, name)
             require(value is None or 0 < value < math.inf, f"`train.{name}` must be positive, not {value}.")
         for name in ("seed", "warmup_steps", "weight_decay", "clip_norm"):
@@ -122,4 +122,4 @@ class TrainConfig:
 
     @property
     def has_budget(self) -> bool:
-        return any(getattr(self, name) is not None for name in BUDGETS)
+        return any(getattr(self, name) is not None for name in BUDGET_FIELDS)

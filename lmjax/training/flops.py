@@ -9,7 +9,7 @@ from jax.extend.core import Jaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 
 
-def product_flops(function: Callable[..., Any], *arguments: Any) -> tuple[float, float]:
+def matmul_flops(function: Callable[..., Any], *arguments: Any) -> tuple[float, float]:
     """Over all devices, with each loop's body counted as often as it runs; and with it counted once, as XLA does."""
     jaxpr = jax.make_jaxpr(function)(*arguments).jaxpr
     jaxpr, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))

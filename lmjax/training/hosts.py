@@ -20,7 +20,8 @@ from jax.sharding import Mesh
 
 from lmjax.common.errors import RunError, UserError, require
 from lmjax.training.config import TrainConfig
-from lmjax.training.devices import by_rows, make_mesh, replicated
+from lmjax.training.mesh import make_mesh
+from lmjax.training.sharding import replicated_sharding, row_sharding
 
 logger = logging.getLogger(__name__)
 
@@ -43,10 +44,10 @@ def _cluster() -> str | None:
     return "gcetpu"
 
 
-def join(config: TrainConfig) -> None:
+def initialize(config: TrainConfig) -> None:
     """Connects to the other hosts, if there are any. It must come before JAX first touches a device."""
     _connect(config)
-    if are_several():  # also where the user's program has connected them itself
+    if is_multi_host():  # also where the user's program has connected them itself
         _disable_compilation_cache()
 
 
@@ -87,7 +88,7 @@ def _connect(config: TrainConfig) -> None:
     )
 
 
-def leave() -> None:
+def shutdown() -> None:
     """Waits a while for the others to end too. JAX aborts a host that outlives the first, even in mid-message."""
 
     def shut_down() -> None:
@@ -99,21 +100,21 @@ def leave() -> None:
     waiting.join(_SILENCE)
 
 
-def are_several() -> bool:
+def is_multi_host() -> bool:
     return jax.distributed.is_initialized() and jax.process_count() > 1
 
 
-def is_first() -> bool:
-    return not are_several() or jax.process_index() == 0
+def is_primary() -> bool:
+    return not is_multi_host() or jax.process_index() == 0
 
 
-def require_one(what: str) -> None:
-    require(not are_several(), f"{what} runs on one host. Start it as one process.")
+def require_single_host(what: str) -> None:
+    require(not is_multi_host(), f"{what} runs on one host. Start it as one process.")
 
 
-def exchange(value: Any) -> list[Any]:
+def all_gather(value: Any) -> list[Any]:
     """Every host's value, which is JSON. It waits for them as long as they live."""
-    if not are_several():
+    if not is_multi_host():
         return [value]
     client: Any = global_state.client
     name = f"lmjax/{next(_rounds)}"
@@ -125,34 +126,36 @@ def exchange(value: Any) -> list[Any]:
                 return json.loads(client.blocking_key_value_get(f"{name}/{host}", 2000))
             except jax.errors.JaxRuntimeError as error:
                 if "DEADLINE_EXCEEDED" not in str(error):
-                    raise lost(error) from error
+                    raise lost_host_error(error) from error
 
     return [wait(host) for host in range(jax.process_count())]
 
 
-def lost(error: Exception) -> RunError:
+def lost_host_error(error: Exception) -> RunError:
     reason = str(error).splitlines()[0][:200]
     return RunError(f"A host failed or was lost ({reason}). The same command on every host goes on.")
 
 
 @contextmanager
-def first_host_ahead() -> Iterator[Callable[[], None]]:
+def primary_host_first() -> Iterator[Callable[[], None]]:
     """The others enter once the first has called what this gives, or has left. The call returns once all have made it.
 
     Until then, one host's error is every host's.
     """
-    meetings = 2 if are_several() else 0
+    meetings = 2 if is_multi_host() else 0
 
     def meet(error: Exception | None = None, until: int = 0) -> None:
         nonlocal meetings
         while meetings > until:
             meetings -= 1
-            for host, (message, is_users) in enumerate(exchange([error and str(error), isinstance(error, UserError)])):
+            for host, (message, is_users) in enumerate(
+                all_gather([error and str(error), isinstance(error, UserError)])
+            ):
                 if message is not None:
                     meetings = 0
                     raise error or (UserError if is_users else RunError)(f"On host {host}: {message}")
 
-    if not is_first():
+    if not is_primary():
         logger.info("Waiting for the first host to prepare the run.")
         meet(until=1)
     try:
@@ -161,7 +164,7 @@ def first_host_ahead() -> Iterator[Callable[[], None]]:
         meet(error)
         raise
     meet()
-    exchange(None)
+    all_gather(None)
 
 
 class Clock(NamedTuple):
@@ -179,14 +182,14 @@ class SharedClock:
 
     def __init__(self, start: Clock) -> None:
         self._pending: Any = start
-        self._mesh: Mesh | None = make_mesh() if are_several() else None
+        self._mesh: Mesh | None = make_mesh() if is_multi_host() else None
         if self._mesh:
-            self._highest = jax.jit(lambda readings: readings.max(0), out_shardings=replicated(self._mesh))
+            self._highest = jax.jit(lambda readings: readings.max(0), out_shardings=replicated_sharding(self._mesh))
 
     def __call__(self, own: Clock) -> Clock:
         if self._mesh is None:
             return own
         readings = np.tile(np.array(own, np.float32), (jax.local_device_count(), 1))
         before = self._pending
-        self._pending = self._highest(jax.make_array_from_process_local_data(by_rows(self._mesh), readings))
+        self._pending = self._highest(jax.make_array_from_process_local_data(row_sharding(self._mesh), readings))
         return Clock(*np.asarray(before).tolist())

@@ -10,7 +10,7 @@ from lmjax.common.arrays import Batch, Params
 from lmjax.io.workers import core_count
 from lmjax.training.config import TrainConfig
 from lmjax.training.objective import KernelObjective
-from lmjax.training.stepper import State
+from lmjax.training.stepper import TrainState
 
 _PARTS_PER_THREAD = 4  # so that a thread which falls behind holds up little
 _CACHE_LINE = 64
@@ -32,33 +32,35 @@ class KernelStepper:
         self._pool = ThreadPoolExecutor(self.threads)
         self._params: Params | None = None
 
-    def init(self) -> State:
-        return State(self.objective.init(), ())
+    def init(self) -> TrainState:
+        return TrainState(self.objective.init(), ())
 
     @property
-    def exported_shapes(self) -> State:
+    def checkpoint_shapes(self) -> TrainState:
         cpu = jax.sharding.make_single_device_sharding(jax.devices()[0])
-        return State(jax.tree.map(lambda x: x.update(sharding=cpu), self.objective.shapes), ())
+        return TrainState(jax.tree.map(lambda x: x.update(sharding=cpu), self.objective.shapes), ())
 
-    def exported(self, state: State) -> State:
+    def to_checkpoint(self, state: TrainState) -> TrainState:
         return state
 
-    imported = exported
+    from_checkpoint = exported
 
-    def load(self, step: int, progress: float) -> tuple[Batch, int]:
+    def load_batch(self, step: int, progress: float) -> tuple[Batch, int]:
         batch = self.objective.batch(step, progress)
         return batch, int(batch["tokens"].sum())
 
-    def compile(self, state: State, batch: Batch) -> None:
+    def compile(self, state: TrainState, batch: Batch) -> None:
         """On the first batch, takes over the weights and runs the kernel on no rows."""
         if self._params is None:
             self._params = jax.tree.map(_own, state.params)
             self.objective.update(self._params, {name: x[:0] for name, x in batch.items()}, 0.0)
 
-    def __call__(self, state: State, batch: Batch, rate_share: float) -> tuple[State, dict[str, tuple[float, float]]]:
+    def __call__(
+        self, state: TrainState, batch: Batch, rate_share: float
+    ) -> tuple[TrainState, dict[str, tuple[float, float]]]:
         self.compile(state, batch)
         params, rate = self._params or {}, rate_share * (self.config.learning_rate or 0)
         borders = np.linspace(0, len(batch["tokens"]), self.threads * _PARTS_PER_THREAD + 1).astype(int)
         parts = [{name: x[start:end] for name, x in batch.items()} for start, end in pairwise(borders)]
         loss, weight = np.sum(list(self._pool.map(lambda part: self.objective.update(params, part, rate), parts)), 0)
-        return State(params, ()), {next(iter(self.objective.coefficients)): (loss, weight)}
+        return TrainState(params, ()), {next(iter(self.objective.loss_weights)): (loss, weight)}

@@ -19,23 +19,24 @@ from lmjax.io.signals import collect_stop_signals
 from lmjax.training import hosts
 from lmjax.training.checkpoints import Checkpoints, Progress
 from lmjax.training.config import TrainConfig
-from lmjax.training.devices import to_host, training_mesh
-from lmjax.training.inference import mean_terms
+from lmjax.training.forward import mean_losses
 from lmjax.training.kernel_step import KernelStepper
-from lmjax.training.objective import KernelObjective, Objective, RecurrentObjective, RowObjective
-from lmjax.training.optimizers import rate_share
+from lmjax.training.mesh import training_mesh
+from lmjax.training.objective import KernelObjective, Objective, RecurrentObjective, SparseObjective
+from lmjax.training.optimizers import schedule_factor
 from lmjax.training.reporting import Reporter
-from lmjax.training.row_step import RowStepper
+from lmjax.training.sharding import to_host
+from lmjax.training.sparse_step import SparseStepper
 from lmjax.training.step import GradientStepper
 
 logger = logging.getLogger(__name__)
 
 _CHECKPOINT_SECONDS = 300
 
-AnyObjective = Objective | RecurrentObjective | RowObjective | KernelObjective
+AnyObjective = Objective | RecurrentObjective | SparseObjective | KernelObjective
 
 
-class Trained(NamedTuple):
+class FitResult(NamedTuple):
     params: Params
     result: dict[str, Any]
 
@@ -46,7 +47,7 @@ def fit(
     workdir: Path,
     checkpoint_folder: str | None = None,
     publish: Callable[[], None] = lambda: None,
-) -> Trained:
+) -> FitResult:
     """Trains until the budget is spent, going on from the newest checkpoint if there is one.
 
     `checkpoint_folder` is one that all hosts reach, by default in the workdir. `publish` is called before each save.
@@ -70,7 +71,7 @@ def fit(
     speed = run.speed()
     speed["tokens_per_second"] = round(speed["tokens_per_second"], 1)
     result = {"step": progress.step, "resumed_from": start, "train_loss": progress.train_loss}
-    return Trained(params, result | scores | speed)
+    return FitResult(params, result | scores | speed)
 
 
 @contextmanager
@@ -85,8 +86,8 @@ def _plain_errors() -> Iterator[None]:
                 f"The devices ran out of memory ({str(error).splitlines()[0][:200]})."
                 " Give `train.remat`, or a higher `train.accumulation` or `train.fsdp`; the run stays the same."
             ) from error
-        if hosts.are_several() and re.search("Gloo|NCCL|UNAVAILABLE|DEADLINE_EXCEEDED", str(error)):
-            raise hosts.lost(error) from error
+        if hosts.is_multi_host() and re.search("Gloo|NCCL|UNAVAILABLE|DEADLINE_EXCEEDED", str(error)):
+            raise hosts.lost_host_error(error) from error
         raise
 
 
@@ -100,8 +101,8 @@ def make_stepper(
         shards = mesh.shape["fsdp"]
         layout = f"each {shards} share one copy of the weights" if shards > 1 else "each has all the weights"
         logger.info(f"Of the {mesh.size} devices, {layout}.")
-    if isinstance(objective, RowObjective):
-        return RowStepper(objective, config, mesh, pretend)
+    if isinstance(objective, SparseObjective):
+        return SparseStepper(objective, config, mesh, pretend)
     return GradientStepper(objective, config, mesh, pretend)
 
 
@@ -115,8 +116,8 @@ class _Run:
         if checkpoints.newest is None:
             self.state, self.progress = self.stepper.init(), Progress()
         else:
-            state, self.progress, self.best = checkpoints.restore(self.stepper.exported_shapes)
-            self.state = self.stepper.imported(state)
+            state, self.progress, self.best = checkpoints.restore(self.stepper.checkpoint_shapes)
+            self.state = self.stepper.from_checkpoint(state)
             logger.info(f"Resuming from step {self.progress.step:,}.")
         self.unread: list[LossTerms] = []
         self.clock = hosts.Clock(0, 0, self.progress.seconds / max(self.progress.step, 1))
@@ -135,7 +136,7 @@ class _Run:
         """Each remaining step's batch on the devices, and its tokens. A thread loads one step ahead."""
 
         def load(step: int, total: float) -> tuple[Any, int]:
-            return self.stepper.load(step, step / total)
+            return self.stepper.load_batch(step, step / total)
 
         with ThreadPoolExecutor(1) as loader:
             upcoming = loader.submit(load, self.progress.step, self.total_steps())
@@ -151,7 +152,7 @@ class _Run:
             progress.seconds += time.perf_counter() - clock
             self.add_peak_seconds(self.stepper.compile(self.state, placed))
             clock = time.perf_counter()
-            share = rate_share(config, progress.step, self.total_steps())
+            share = schedule_factor(config, progress.step, self.total_steps())
             self.state, terms = self.stepper(self.state, placed, share)
             self.unread.append(terms)
             progress.step += 1
@@ -210,18 +211,18 @@ class _Run:
             except OSError as error:
                 logger.warning(f"The metrics are not uploaded yet: {error}")
             self.progress.total_steps = math.ceil(self.total_steps())
-            self.checkpoints.save(self.stepper.exported(self.state), self.progress, self.best)
+            self.checkpoints.save(self.stepper.to_checkpoint(self.state), self.progress, self.best)
         self.saved_at = self.clock.seconds
 
     def stop_if_asked(self, signals: list[int]) -> None:
         """A signal to one host stops them all."""
-        if number := max(hosts.exchange(signals[0] if signals else 0)):
+        if number := max(hosts.all_gather(signals[0] if signals else 0)):
             self.save()
             raise Stopped(f"Stopped and saved at step {self.progress.step:,}. The same command goes on.", number)
 
     @property
     def params(self) -> Params:
-        return self.stepper.exported(self.state).params
+        return self.stepper.to_checkpoint(self.state).params
 
     def save_is_due(self) -> bool:
         if every := self.config.checkpoint_every:
@@ -238,7 +239,7 @@ class _Run:
         if scores and not reporter.has_recorded(progress.step, scores):
             reporter.record(progress.step, scores)
         if scores and self.config.patience and progress.evaluated < progress.step:
-            merit, progress.waited = self.objective.merit(scores), progress.waited + 1
+            merit, progress.waited = self.objective.selection_metric(scores), progress.waited + 1
             if progress.best_merit is None or merit > progress.best_merit:
                 progress.best_step, progress.best_merit, progress.waited = progress.step, merit, 0
                 self.best = jax.tree.map(jnp.copy, self.params)  # the next step consumes the state
@@ -261,11 +262,11 @@ class _Run:
 
     def log(self, reporter: Reporter, share: float) -> None:
         """Records each term's mean over the steps since the last record."""
-        progress, means = self.progress, mean_terms(self.unread)
+        progress, means = self.progress, mean_losses(self.unread)
         self.unread = []
         self.require_finite(means)
         self.checkpoints.check()
-        progress.train_loss = means.pop(next(iter(self.objective.coefficients)))
+        progress.train_loss = means.pop(next(iter(self.objective.loss_weights)))
         rate = share * (self.config.learning_rate or 0)
         reporter.record(
             progress.step,
@@ -276,8 +277,8 @@ class _Run:
         """Shows the step that was just taken, with its own loss."""
         progress = self.progress
         total = max(self.total_steps(), progress.step)
-        main_term = next(iter(self.objective.coefficients))
-        loss = mean_terms([terms])[main_term]
+        main_term = next(iter(self.objective.loss_weights))
+        loss = mean_losses([terms])[main_term]
         left = (total / progress.step - 1) * progress.seconds
         speed = self.speed()
         text = f"{speed['tokens_per_second']:,.0f} tokens/s"

@@ -36,7 +36,7 @@ def free_bytes(mesh: Mesh) -> int:
     """Gives the free bytes of the mesh's fullest device. All hosts of the mesh call this, and get one answer."""
     free = min(device_memory(device) - bytes_in_use(device) for device in mesh.local_devices)
     if mesh.is_multi_process:
-        return min(hosts.exchange(free))
+        return min(hosts.all_gather(free))
     return free
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from lmjax.common.arrays import Array, Batch, LossTerms, Params
 
 
-class Trainee(Protocol):
+class BaseObjective(Protocol):
     @property
-    def coefficients(self) -> Mapping[str, float]:
+    def loss_weights(self) -> Mapping[str, float]:
         """The terms of the loss that are minimised, the main one first. Other terms are only logged."""
 
     @property
@@ -29,7 +29,7 @@ class Trainee(Protocol):
     def evaluate(self, params: Params) -> dict[str, float]:
         """Scores on held-out data."""
 
-    def merit(self, scores: Mapping[str, float]) -> float:
+    def selection_metric(self, scores: Mapping[str, float]) -> float:
         """The one number that early stopping wants high."""
 
 
@@ -49,11 +49,11 @@ class MayCoupleRows(Protocol):
     couples_rows: bool
 
 
-class Optimized(Trainee, Protocol):
+class GradientObjective(BaseObjective, Protocol):
     """A loss of all the parameters, which an optimizer minimises."""
 
     @property
-    def paces(self) -> Mapping[str, float]:
+    def learning_rate_scales(self) -> Mapping[str, float]:
         """The parts of the parameters that learn at a multiple of the rate."""
 
     @property
@@ -61,35 +61,35 @@ class Optimized(Trainee, Protocol):
         """The `Role` of each parameter."""
 
 
-class Objective(Optimized, Protocol):
+class Objective(GradientObjective, Protocol):
     def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
         """`keys` holds a uint32 for each row, for dropout. A term's weight must depend on the batch alone."""
 
 
 @runtime_checkable
-class RecurrentObjective(Optimized, Protocol):
+class RecurrentObjective(GradientObjective, Protocol):
     """Each row goes on from the same row of the batch before. No gradient passes from one to the other."""
 
-    def start_carry(self) -> Any:
+    def initial_carry(self) -> Any:
         """What the rows begin with, as arrays `[row, ...]`."""
 
-    def carried_loss(self, params: Params, batch: Batch, keys: Array | None, carry: Any) -> tuple[LossTerms, Any]:
+    def recurrent_loss(self, params: Params, batch: Batch, keys: Array | None, carry: Any) -> tuple[LossTerms, Any]:
         """As `Objective.loss`, with what these rows carry on to their next batch."""
 
 
 @runtime_checkable
-class RowObjective(Trainee, Protocol):
+class SparseObjective(BaseObjective, Protocol):
     """A loss of a few rows of large tables. Gradient descent on its sum changes those rows alone."""
 
-    def rows(self, batch: Batch) -> Params:
+    def table_indices(self, batch: Batch) -> Params:
         """For each table, the rows that the batch reads. Row 0 is padding."""
 
-    def row_loss(self, rows: Params, batch: Batch) -> LossTerms:
+    def sparse_loss(self, rows: Params, batch: Batch) -> LossTerms:
         """Given each table's vectors at `rows(batch)`."""
 
 
 @runtime_checkable
-class KernelObjective(Trainee, Protocol):
+class KernelObjective(BaseObjective, Protocol):
     """Compiled CPU code that changes NumPy weights in place, from several threads at once and without locks."""
 
     def update(self, params: Params, batch: Batch, rate: float) -> tuple[float, float]:

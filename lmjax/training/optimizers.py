@@ -11,7 +11,7 @@ from lmjax.training.config import TrainConfig
 from lmjax.training.muon import muon
 
 
-def rate_share(config: TrainConfig, step: int, total: float) -> float:
+def schedule_factor(config: TrainConfig, step: int, total: float) -> float:
     """The share of the peak rate for a step, counted from 0, in a run of `total` steps."""
     default = 4000 if config.schedule == "noam" else config.warmup * total
     warmup = default if config.warmup_steps is None else config.warmup_steps

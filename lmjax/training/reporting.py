@@ -11,12 +11,12 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from lmjax.display.console import console
 from lmjax.io.storage import atomic_write, write_text
-from lmjax.training.events import EventFile
+from lmjax.training.tensorboard import EventFile
 
 logger = logging.getLogger(__name__)
 
 Record = dict[str, float]
-METRICS, BOARD, CURVE = "metrics.jsonl", "tensorboard", "loss.png"
+METRICS_FILE, TENSORBOARD_FOLDER, LOSS_PLOT_FILE = "metrics.jsonl", "tensorboard", "loss.png"
 _SECONDS_BETWEEN_BAR_UPDATES = 1
 _SECONDS_BETWEEN_LINES = 15
 
@@ -46,11 +46,11 @@ def draw_curve(records: list[Record], path: Path) -> None:
 
 class Reporter:
     def __init__(self, workdir: Path, step: int) -> None:
-        self.workdir, self.metrics = workdir, workdir / METRICS
+        self.workdir, self.metrics = workdir, workdir / METRICS_FILE
         earlier = _read_records(self.metrics, step)
         write_text(self.metrics, (json.dumps(record) + "\n" for record in earlier))
         self._resumed_records = [record for record in earlier if record["step"] == step]
-        self.board = EventFile(workdir / BOARD, step)
+        self.board = EventFile(workdir / TENSORBOARD_FOLDER, step)
         self.bar = Progress(
             BarColumn(20), TextColumn("{task.description}"), console=console, disable=not console.is_terminal
         )
@@ -89,7 +89,7 @@ class Reporter:
             return
         self.drawn = time.monotonic()
         if records := _read_records(self.metrics, self.step):
-            draw_curve(records, self.workdir / CURVE)
+            draw_curve(records, self.workdir / LOSS_PLOT_FILE)
 
     def close(self) -> None:
         with suppress(OSError):  # The terminal may have closed.

@@ -9,13 +9,13 @@ import optax
 
 from lmjax.common.arrays import Array, Batch, LossTerms, Params, Role
 from lmjax.common.errors import require
-from lmjax.training.devices import resized
 from lmjax.training.objective import MayCoupleRows, Objective, RecurrentObjective
 from lmjax.training.optimizers import make_optimizer, trainable
-from lmjax.training.stepper import DeviceStepper, Placed, State
+from lmjax.training.sharding import resize_rows
+from lmjax.training.stepper import DeviceBatch, DeviceStepper, TrainState
 
 
-def gradient(
+def compute_gradients(
     objective: Objective | RecurrentObjective, params: Params, batches: Batch, keys: Array | None, carry: Any = ()
 ) -> tuple[Params, LossTerms, Any]:
     """The gradient over micro-batches `[micro-batch, row, ...]`, equal to that of their rows in one batch."""
@@ -30,7 +30,7 @@ def gradient(
 
     def loss(params: Params, part: Any) -> tuple[LossTerms, Any]:
         if isinstance(objective, RecurrentObjective):
-            return objective.carried_loss(params, *part)
+            return objective.recurrent_loss(params, *part)
         return objective.loss(params, *part[:2]), ()
 
     def weights(terms: LossTerms) -> dict[str, Array]:
@@ -42,7 +42,7 @@ def gradient(
     def share(free: Params, part: Any) -> tuple[Array, tuple[LossTerms, Any]]:
         terms, carry = loss(jax.tree.map(lambda old, new: old if new is None else new, params, free), part)
         totals = {name: jnp.maximum(weight.sum(), 1e-9) for name, weight in (every or weights(terms)).items()}
-        scaled = [scale * terms[name][0] / totals[name] for name, scale in objective.coefficients.items()]
+        scaled = [scale * terms[name][0] / totals[name] for name, scale in objective.loss_weights.items()]
         return jnp.stack(scaled).sum(), (terms, carry)
 
     def one(part: Any) -> tuple[Params, LossTerms, Any]:
@@ -67,23 +67,23 @@ class GradientStepper(DeviceStepper[Objective | RecurrentObjective]):
     def optimizer(self) -> optax.GradientTransformation:
         return make_optimizer(self.config, self.objective.roles)
 
-    def _start(self, params: Params) -> State:
-        carry = self.objective.start_carry() if isinstance(self.objective, RecurrentObjective) else ()
-        return State(params, self.optimizer.init(trainable(params, self.objective.roles)), carry)
+    def _start(self, params: Params) -> TrainState:
+        carry = self.objective.initial_carry() if isinstance(self.objective, RecurrentObjective) else ()
+        return TrainState(params, self.optimizer.init(trainable(params, self.objective.roles)), carry)
 
-    def _gradient(self, state: State, placed: Placed) -> tuple[Params, LossTerms, Any]:
-        params = jax.tree.map(resized, state.params, self.objective.shapes)
-        grads, terms, carry = gradient(self.objective, params, *placed, state.carry)
-        return jax.tree.map(resized, grads, trainable(state.params, self.objective.roles)), terms, carry
+    def _gradient(self, state: TrainState, placed: DeviceBatch) -> tuple[Params, LossTerms, Any]:
+        params = jax.tree.map(resize_rows, state.params, self.objective.shapes)
+        grads, terms, carry = compute_gradients(self.objective, params, *placed, state.carry)
+        return jax.tree.map(resize_rows, grads, trainable(state.params, self.objective.roles)), terms, carry
 
-    def _update(self, state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, LossTerms]:
+    def _update(self, state: TrainState, placed: DeviceBatch, rates: dict[str, Array]) -> tuple[TrainState, LossTerms]:
         roles = self.objective.roles
         grads, terms, carry = self._gradient(state, placed)
         directions, optimizer = self.optimizer.update(grads, state.optimizer, trainable(state.params, roles))
 
         def move(path: tuple[Any, ...], param: Array, direction: Array | None, role: Role) -> Array:
-            pace = self.objective.paces.get(path[0].key, 1.0)
+            pace = self.objective.learning_rate_scales.get(path[0].key, 1.0)
             return param if direction is None else param - pace * rates[role.value] * direction
 
         params = jax.tree.map_with_path(move, state.params, directions, roles)
-        return State(params, optimizer, carry), terms | {"gradient_norm": (optax.tree.norm(grads), jnp.ones(()))}
+        return TrainState(params, optimizer, carry), terms | {"gradient_norm": (optax.tree.norm(grads), jnp.ones(()))}

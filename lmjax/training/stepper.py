@@ -14,23 +14,24 @@ from jax.sharding import Mesh
 from lmjax.common import randomness
 from lmjax.common.arrays import Array, Batch, LossTerms, Params
 from lmjax.nn.execution import ExecutionConfig
-from lmjax.training import devices, hosts
+from lmjax.training import hosts
+from lmjax.training import sharding as devices
 from lmjax.training.chips import find_chip
 from lmjax.training.compiler import compiler_options
 from lmjax.training.config import TrainConfig
-from lmjax.training.flops import product_flops
+from lmjax.training.flops import matmul_flops
 from lmjax.training.memory import bytes_in_use, bytes_on_device, program_bytes, usable_memory
-from lmjax.training.objective import Divisible, Trainee
+from lmjax.training.objective import BaseObjective, Divisible
 from lmjax.training.optimizers import peak_rates
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T", bound=Trainee)
-Placed = tuple[Batch, Array]
+T = TypeVar("T", bound=BaseObjective)
+DeviceBatch = tuple[Batch, Array]
 """A batch `[micro-batch, row, ...]` and its rows' dropout keys."""
 
 
-class State(NamedTuple):
+class TrainState(NamedTuple):
     params: Params
     optimizer: optax.OptState
     carry: Any = ()
@@ -57,22 +58,22 @@ class DeviceStepper(ABC, Generic[T]):
         self._compiled: dict[Any, tuple[jax.stages.Compiled, float | None]] = {}
 
     @cached_property
-    def exported_shapes(self) -> State:
+    def checkpoint_shapes(self) -> TrainState:
         """With their layout, to restore a checkpoint into."""
         return self._laid_out(self.objective.shapes)
 
     @cached_property
-    def shapes(self) -> State:
-        return self._laid_out(jax.tree.map(lambda x: devices.padded(x, self.mesh), self.objective.shapes))
+    def shapes(self) -> TrainState:
+        return self._laid_out(jax.tree.map(lambda x: devices.with_padded_sharding(x, self.mesh), self.objective.shapes))
 
-    def init(self) -> State:
+    def init(self) -> TrainState:
         """`objective.init` is traced, so each device makes its own share of fresh weights. It is sent the rest."""
         likes, structure = jax.tree.leaves(self.shapes.params), jax.tree.structure(self.shapes.params)
         params: list[Any] = [None] * len(likes)
 
         def fresh() -> dict[int, Array]:
             params[:] = jax.tree.leaves(self.objective.init())
-            made = {n: devices.resized(x, likes[n]) for n, x in enumerate(params) if isinstance(x, jax.core.Tracer)}
+            made = {n: devices.resize_rows(x, likes[n]) for n, x in enumerate(params) if isinstance(x, jax.core.Tracer)}
             return {n: jax.lax.with_sharding_constraint(x, likes[n].sharding) for n, x in made.items()}
 
         made = jax.jit(fresh)()
@@ -80,30 +81,32 @@ class DeviceStepper(ABC, Generic[T]):
         start = jax.jit(self._start, donate_argnums=0, out_shardings=_shardings(self.shapes))
         return start(jax.tree.unflatten(structure, params))
 
-    def exported(self, state: State) -> State:
-        return jax.tree.map(_moved, state, self.exported_shapes)
+    def to_checkpoint(self, state: TrainState) -> TrainState:
+        return jax.tree.map(_moved, state, self.checkpoint_shapes)
 
-    def imported(self, state: State) -> State:
+    def from_checkpoint(self, state: TrainState) -> TrainState:
         return jax.tree.map(_moved, state, self.shapes)
 
-    def load(self, step: int, progress: float) -> tuple[Placed, int]:
+    def load_batch(self, step: int, progress: float) -> tuple[DeviceBatch, int]:
         """A step's batch on the devices, and its tokens; with several hosts, as judged from this one's rows."""
         objective = self.objective
         if not (self.mesh.is_multi_process and isinstance(objective, Divisible)):
             batch = objective.batch(step, progress)
-            return self.place(batch, step), int(batch["tokens"].sum())
+            return self.put_batch(batch, step), int(batch["tokens"].sum())
         size = objective.batch_size
-        rows = devices.own_rows(size, self.mesh, self.config.accumulation)
+        rows = devices.local_row_indices(size, self.mesh, self.config.accumulation)
         real = np.minimum(rows[(rows < size) | (rows == rows.min())], size - 1)
         batch, places = objective.batch(step, progress, real), np.arange(rows.size).reshape(rows.shape)
         own = jax.tree.map(lambda x: devices.take_rows(x, np.where(rows < size, places, len(real))), batch)
-        return devices.place_rows((own, self._keys(step, rows)), self.mesh), int(batch["tokens"].mean() * size)
+        return devices.local_batch_to_devices((own, self._keys(step, rows)), self.mesh), int(
+            batch["tokens"].mean() * size
+        )
 
-    def place(self, batch: Batch, step: int) -> Placed:
+    def put_batch(self, batch: Batch, step: int) -> DeviceBatch:
         keys = self._keys(step, np.arange(len(batch["tokens"])))
-        return devices.shard_rows((batch, keys), self.mesh, self.config.accumulation)
+        return devices.batch_to_devices((batch, keys), self.mesh, self.config.accumulation)
 
-    def batch_shapes(self, batch: Batch) -> Placed:
+    def batch_shapes(self, batch: Batch) -> DeviceBatch:
         """What `place` would give."""
         parts, sharding = self.config.accumulation, devices.batch_sharding(self.mesh)
 
@@ -113,19 +116,19 @@ class DeviceStepper(ABC, Generic[T]):
 
         return jax.tree.map(like, (batch, self._keys(0, np.arange(len(batch["tokens"])))))
 
-    def trace(self, placed: Placed, remat: bool = False) -> jax.stages.Traced:
+    def trace(self, placed: DeviceBatch, remat: bool = False) -> jax.stages.Traced:
         """Traces a step. With `remat`, or if the config asks for that, blocks are computed again for the gradient."""
         target = replace(self.target, remat=remat or self.target.remat)
 
-        def step(state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, LossTerms]:
+        def step(state: TrainState, placed: DeviceBatch, rates: dict[str, Array]) -> tuple[TrainState, LossTerms]:
             with target.active():
                 return self._update(state, placed, rates)
 
-        layout = (_shardings(self.shapes), devices.replicated(self.mesh))
+        layout = (_shardings(self.shapes), devices.replicated_sharding(self.mesh))
         jitted = jax.jit(step, donate_argnums=0, out_shardings=layout, compiler_options=compiler_options(target))
         return jitted.trace(self.shapes, placed, self._rates(0.0))
 
-    def compile_within(self, placed: Placed, memory: int) -> CompiledStep:
+    def compile_within(self, placed: DeviceBatch, memory: int) -> CompiledStep:
         """Compiles a step. If the config leaves `remat` open, a step that exceeds `memory` bytes gets it."""
         traced = self.trace(placed)
         is_transformer = "attention" in self.target.notes  # No other model has blocks to compute again.
@@ -138,17 +141,17 @@ class DeviceStepper(ABC, Generic[T]):
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
             fits = False
-        if all(hosts.exchange(fits)):
+        if all(hosts.all_gather(fits)):
             return CompiledStep(program, remat=False)
         logger.info(f"A step needs more than {memory / 2**30:.1f} GiB, so it is compiled with `train.remat`.")
         return CompiledStep(self.trace(placed, remat=True).lower().compile(), remat=True)
 
-    def flops(self, placed: Placed, remat: bool = False) -> tuple[float, float]:
+    def flops(self, placed: DeviceBatch, remat: bool = False) -> tuple[float, float]:
         """The `product_flops` of a gradient."""
         with replace(self.target, remat=remat, fused=False, notes={}).active():
-            return product_flops(lambda *arguments: self._gradient(*arguments), self.shapes, placed)
+            return matmul_flops(lambda *arguments: self._gradient(*arguments), self.shapes, placed)
 
-    def compile(self, state: State, placed: Placed) -> float | None:
+    def compile(self, state: TrainState, placed: DeviceBatch) -> float | None:
         """Compiles the step for each new shape of batch. Gives its seconds at the chips' peak, if that is known."""
         shapes = _shapes(placed)
         if shapes not in self._compiled:
@@ -167,7 +170,7 @@ class DeviceStepper(ABC, Generic[T]):
             self._compiled[shapes] = step.program, seconds_at_peak
         return self._compiled[shapes][1]
 
-    def __call__(self, state: State, placed: Placed, rate_share: float) -> tuple[State, LossTerms]:
+    def __call__(self, state: TrainState, placed: DeviceBatch, rate_share: float) -> tuple[TrainState, LossTerms]:
         """Consumes the state and gives the next, without waiting for it."""
         self.compile(state, placed)
         return self._compiled[_shapes(placed)][0](state, placed, self._rates(rate_share))
@@ -190,30 +193,32 @@ class DeviceStepper(ABC, Generic[T]):
     def _rates(self, share: float) -> dict[str, np.float32]:
         return {role: np.float32(peak * share) for role, peak in peak_rates(self.config).items()}
 
-    def _laid_out(self, params: Params) -> State:
+    def _laid_out(self, params: Params) -> TrainState:
         state = jax.eval_shape(self._start, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), params))
-        carry = jax.tree.map(lambda x: x.update(sharding=devices.by_rows(self.mesh)), state.carry)
-        return jax.tree.map(lambda x: devices.sharded(x, self.mesh), state)._replace(carry=carry)
+        carry = jax.tree.map(lambda x: x.update(sharding=devices.row_sharding(self.mesh)), state.carry)
+        return jax.tree.map(lambda x: devices.with_sharding(x, self.mesh), state)._replace(carry=carry)
 
     @abstractmethod
-    def _start(self, params: Params) -> State: ...
+    def _start(self, params: Params) -> TrainState: ...
 
     @abstractmethod
-    def _gradient(self, state: State, placed: Placed) -> Any: ...
+    def _gradient(self, state: TrainState, placed: DeviceBatch) -> Any: ...
 
     @abstractmethod
-    def _update(self, state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, LossTerms]: ...
+    def _update(
+        self, state: TrainState, placed: DeviceBatch, rates: dict[str, Array]
+    ) -> tuple[TrainState, LossTerms]: ...
 
 
-def _shapes(placed: Placed) -> tuple:
+def _shapes(placed: DeviceBatch) -> tuple:
     return tuple(x.shape for x in jax.tree.leaves(placed))
 
 
-def _shardings(shapes: State) -> State:
+def _shardings(shapes: TrainState) -> TrainState:
     return jax.tree.map(lambda x: x.sharding, shapes)
 
 
 def _moved(x: Array, like: jax.ShapeDtypeStruct) -> Array:
     if x.shape == like.shape:
         return x
-    return jax.jit(devices.resized, static_argnums=1, out_shardings=like.sharding)(x, like)
+    return jax.jit(devices.resize_rows, static_argnums=1, out_shardings=like.sharding)(x, like)

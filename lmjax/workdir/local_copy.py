@@ -18,11 +18,11 @@ from lmjax.inference.saved_model import DESCRIPTION_FILE
 from lmjax.io import buckets
 from lmjax.io.workdir_names import CHECKPOINTS, MODEL, RESULT, RUN
 from lmjax.training import hosts
-from lmjax.training.reporting import METRICS
+from lmjax.training.reporting import METRICS_FILE
 from lmjax.workdir.bucket_lock import BucketLock
 
 _LOCK = ".lock"
-_READ_BACK = (RUN, RESULT, METRICS, f"{MODEL}/{DESCRIPTION_FILE}")
+_READ_BACK = (RUN, RESULT, METRICS_FILE, f"{MODEL}/{DESCRIPTION_FILE}")
 
 
 class LocalFolder(NamedTuple):
@@ -38,7 +38,7 @@ def open_folder(name: str) -> Iterator[LocalFolder]:
     open_place = _open_bucket if buckets.is_remote(name) else _open_on_disk
     with open_place(name) as folder:
         require(
-            hosts.is_first() or (folder.path / RUN).exists(),
+            hosts.is_primary() or (folder.path / RUN).exists(),
             f"`workdir={folder.name}` is not shared by the hosts. Give one that is, or gs://.",
         )
         yield folder
@@ -47,7 +47,7 @@ def open_folder(name: str) -> Iterator[LocalFolder]:
 @contextmanager
 def _open_on_disk(name: str) -> Iterator[LocalFolder]:
     path = Path(name).expanduser()
-    if hosts.is_first():
+    if hosts.is_primary():
         with _locked(path):
             yield LocalFolder(str(path), path)
         return
@@ -61,7 +61,7 @@ def _open_bucket(name: str) -> Iterator[LocalFolder]:
     url = name.rstrip("/")
     with ExitStack() as stack:
         copy = stack.enter_context(_scratch_folder(Path(url).name))
-        if not hosts.is_first():
+        if not hosts.is_primary():
             _download(url, copy)
             yield LocalFolder(url, copy)
             return

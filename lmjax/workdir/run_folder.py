@@ -26,16 +26,16 @@ from lmjax.io.workdir_names import CHECKPOINTS, MODEL, RESULT, RUN
 from lmjax.tokenizers.loading import load_tokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.training import hosts
-from lmjax.training.config import MAY_CHANGE, TrainConfig
-from lmjax.training.loop import AnyObjective, Trained, fit
-from lmjax.training.reporting import BOARD, CURVE, METRICS
+from lmjax.training.config import CHANGEABLE_ON_RESUME, TrainConfig
+from lmjax.training.loop import AnyObjective, FitResult, fit
+from lmjax.training.reporting import LOSS_PLOT_FILE, METRICS_FILE, TENSORBOARD_FOLDER
 from lmjax.workdir.local_copy import LocalFolder, open_folder
 from lmjax.workdir.run_record import VERSION, read_record
 
 logger = logging.getLogger(__name__)
 
 REPORT = "report"
-_OUTPUTS = (MODEL, CHECKPOINTS, REPORT, RESULT, METRICS, BOARD, CURVE)
+_OUTPUTS = (MODEL, CHECKPOINTS, REPORT, RESULT, METRICS_FILE, TENSORBOARD_FOLDER, LOSS_PLOT_FILE)
 
 
 def _as_json(content: dict[str, Any]) -> dict[str, Any]:
@@ -71,7 +71,7 @@ class Workdir:
         record = {"version": VERSION, "settings": flatten(config), "contents": dict(contents), "data": dict(data)}
         self._run = _as_json(record)
         if (path / RUN).exists():
-            free = {"workdir", *free, *contents, *(f"train.{name}" for name in MAY_CHANGE)}
+            free = {"workdir", *free, *contents, *(f"train.{name}" for name in CHANGEABLE_ON_RESUME)}
             if config.train.patience:  # the evaluations then decide where the run ends
                 free.remove("train.eval_every")
             before = read_record(path / RUN)
@@ -130,7 +130,7 @@ class Workdir:
 
     def train(
         self, objective: AnyObjective, config: TrainConfig, description: ModelDescription, tokenizer: Tokenizer
-    ) -> Trained:
+    ) -> FitResult:
         """Starts or resumes the run."""
         self.claim()
         if not (self.path / CHECKPOINTS / DESCRIPTION_FILE).exists():
@@ -164,7 +164,7 @@ class Workdir:
     ) -> dict[str, Any]:
         """Saves the run's model and its result."""
         result = result | {"model": f"{self.name}/{MODEL}"}
-        if not hosts.is_first():
+        if not hosts.is_primary():
             return result
         self._clear_model_folder()
         # A run is finished once it has both, and the model appears in one step.
@@ -205,9 +205,9 @@ def open_workdir(
             nonlocal signals
             signals = held.enter_context(collect_stop_signals())
 
-        with hosts.first_host_ahead() as admit, open_folder(str(name)) as folder:
+        with hosts.primary_host_first() as admit, open_folder(str(name)) as folder:
             data = data or {"rules_version": RULES_VERSION}
             yield Workdir(folder, config, contents, may_change, admit, hold_signals, data)
         own_signal = signals[0] if signals else 0
-        if number := max(hosts.exchange(own_signal)):  # A signal to any host stops them all.
+        if number := max(hosts.all_gather(own_signal)):  # A signal to any host stops them all.
             raise Stopped("Stopped after the run had finished and saved. The same command gives its result.", number)

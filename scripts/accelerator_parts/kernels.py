@@ -11,7 +11,7 @@ import lmjax
 from accelerator_parts.comparison import judged, relative_error
 from lmjax.models.transformer import Transformer
 from lmjax.nn.execution import ExecutionConfig
-from lmjax.training.devices import make_mesh
+from lmjax.training.mesh import make_mesh
 
 _VOCAB_SIZE = 512
 _HEADS = 2

@@ -33,6 +33,6 @@ def check(device: str, preset: str) -> dict[str, Any]:
 def _loss_and_gradient(objective: Any, params: Any, batch: Any) -> tuple[Any, Any]:
     def loss(params: Any, batch: Any, dropout_keys: jax.Array) -> jax.Array:
         terms = objective.loss(params, batch, dropout_keys)
-        return sum(scale * terms[name][0] / terms[name][1] for name, scale in objective.coefficients.items())
+        return sum(scale * terms[name][0] / terms[name][1] for name, scale in objective.loss_weights.items())
 
     return jax.jit(jax.value_and_grad(loss))(params, batch, np.arange(len(batch["tokens"]), dtype=np.uint32))

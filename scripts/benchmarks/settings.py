@@ -36,7 +36,7 @@ PEERS = {"fp32": (False, False), "bf16": (True, False), "compiled": (True, True)
 
 def torch_settings(options: argparse.Namespace) -> list[Torch]:
     """Without native bf16, PyTorch is many times slower in it than in fp32."""
-    from lmjax.training.devices import fastest_dtype
+    from lmjax.training.precision import fastest_dtype
 
     native = options.device == "cuda" or fastest_dtype() == "bfloat16"
     usual = ["fp32"] * (options.device == "cpu") + (["bf16", "compiled"] if native else ["fp32-compiled"])
@@ -50,7 +50,7 @@ def start_jax(device: str) -> str:
     import jax
 
     from lmjax.commands.process import set_up
-    from lmjax.training.devices import fastest_dtype
+    from lmjax.training.precision import fastest_dtype
 
     jax.config.update("jax_platforms", platforms)
     jax.config.update("jax_enable_compilation_cache", False)

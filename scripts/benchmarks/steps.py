@@ -68,14 +68,14 @@ class Steps:
     def prepare(self) -> None:
         """Compiles the step without taking one, so the device holds no activations yet."""
         for number, batch in enumerate(self.batches):
-            self.stepper.compile(self.state, self.stepper.place(batch, number))
+            self.stepper.compile(self.state, self.stepper.put_batch(batch, number))
 
     def __call__(self) -> dict[str, Any]:
         import jax
 
         start = time.perf_counter()
         for number, batch in enumerate(self.batches):
-            self.state, terms = self.stepper(self.state, self.stepper.place(batch, number), RATE_SHARE)
+            self.state, terms = self.stepper(self.state, self.stepper.put_batch(batch, number), RATE_SHARE)
         jax.block_until_ready(self.state)
         seconds = time.perf_counter() - start
         if not np.isfinite(jax.tree.leaves(jax.device_get(terms))).all():

@@ -27,10 +27,10 @@ def test_bert_base_moves_under_1_9_megabytes_a_token_and_the_bound_follows():
 
 def test_a_step_on_two_machines_has_no_array_of_all_queries_by_all_keys():
     from lmjax.pretraining.recipes.catalog import abstract_objective
-    from lmjax.training.hlo import parse_hlo
     from lmjax.training.loop import make_stepper
-    from lmjax.training.topologies import find_topology
-    from lmjax.training.traffic import kernels
+    from lmjax.training.planning.hlo import parse_hlo
+    from lmjax.training.planning.topologies import find_topology
+    from lmjax.training.planning.traffic import list_kernels
 
     shape = {"model.layers": 2, "model.width": 128, "model.heads": 2, "model.feed_forward": 64, "model.local_window": 8}
     sizes = {"data.length": 160, "data.final_length": None, "tokenizer.vocab_size": 500, "train.batch_size": 48}
@@ -39,7 +39,7 @@ def test_a_step_on_two_machines_has_no_array_of_all_queries_by_all_keys():
     objective = abstract_objective(config, "bfloat16", 16)
     stepper = make_stepper(objective, config.train, topology.devices)
     text = stepper.compile_within(stepper.batch_shapes(objective.batch(0, 0)), topology.usable_memory).program.as_text()
-    written = [array.shape for kernel in kernels(parse_hlo(text)) for array in kernel.instruction.results]
+    written = [array.shape for kernel in list_kernels(parse_hlo(text)) for array in kernel.instruction.results]
     assert (3, 160, 2, 64) in written and not [shape for shape in written if shape.count(160) > 1]
     assert len(re.findall(r'custom_call_target="[^"]*triton', text)) == 4
     assert all(len({device.process_index for device in shards}) == 1 for shards in stepper.mesh.devices)

@@ -7,10 +7,10 @@ import lmjax
 from lmjax import UserError
 from lmjax.pretraining.recipes.catalog import abstract_objective
 from lmjax.training import chips
-from lmjax.training.collectives import collectives, exchanges
 from lmjax.training.loop import make_stepper
 from lmjax.training.memory import program_bytes
-from lmjax.training.topologies import find_topology
+from lmjax.training.planning.collectives import collective_results, summarize_collectives
+from lmjax.training.planning.topologies import find_topology
 from tests.support import isolated, result_of
 
 SMALL = {"model.layers": 4, "model.width": 128, "model.heads": 2, "model.feed_forward": 512, "model.max_length": 96}
@@ -19,8 +19,8 @@ SMALL |= {"data.length": 96, "data.final_length": None, "tokenizer.vocab_size": 
 
 @pytest.fixture(autouse=True)
 def without_accelerators_compilers(monkeypatch):
-    monkeypatch.setattr("lmjax.training.topologies.compile_only_gpus", lambda *_: None)
-    monkeypatch.setattr("lmjax.training.topologies.find_spec", lambda _: None)
+    monkeypatch.setattr("lmjax.training.planning.topologies.compile_only_gpus", lambda *_: None)
+    monkeypatch.setattr("lmjax.training.planning.topologies.find_spec", lambda _: None)
 
 
 def analytic_flops(layers, width, hidden, vocab, rows, length):
@@ -81,7 +81,7 @@ def test_a_sharded_step_holds_an_eighth_of_the_state_and_sends_no_activations():
     compiled = stepper.trace(stepper.batch_shapes(objective.batch(0, 0))).lower().compile()
     state = 3 * 4 * sum(x.size for x in jax.tree.leaves(objective.shapes))
     assert state / 8 < compiled.memory_analysis().alias_size_in_bytes < state / 7
-    sent = list(exchanges(compiled.as_text()))
+    sent = list(collective_results(compiled.as_text()))
     assert "all-gather" in {kind for kind, *_ in sent} and max(size for *_, size in sent) <= 4 * 512 * 128
     assert not [shape for _, shape, _ in sent if {20, 160, 20 * 96, 160 * 96} & set(shape)]
 
@@ -92,14 +92,17 @@ def test_word_tables_are_split_by_rows_whatever_their_number(preset, part, name)
     stepper = make_stepper(abstract_objective(config, "bfloat16", 8), config.train, find_topology("v5e-8").devices)
     table = stepper.shapes.params[part][name]
     assert table.sharding.shard_shape(table.shape) == (1251, table.shape[1])
-    assert stepper.exported_shapes.params[part][name].shape[0] == 10_007
+    assert stepper.checkpoint_shapes.params[part][name].shape[0] == 10_007
 
 
 def test_collectives_are_read_from_a_programs_text():
     text = """%a = bf16[8,64]{1,0:T(8,128)(2,1)} all-gather(%x), dimensions={0}
     %b = ((f32[4]{0}, f32[]), (f32[4]{0}, f32[])) all-reduce-start(%y, %z)
     %c = (f32[4]{0}, /*index=1*/f32[]) all-reduce-done(%b)"""
-    assert collectives(text) == {"all-gather": {"count": 1, "largest": 1024}, "all-reduce": {"count": 2, "largest": 16}}
+    assert summarize_collectives(text) == {
+        "all-gather": {"count": 1, "largest": 1024},
+        "all-reduce": {"count": 2, "largest": 16},
+    }
 
 
 @pytest.mark.parametrize(("name", "chips"), [("v4-32", 16), ("v5e-16", 16), ("v5p-8", 4), ("v6e-1", 1)])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import lmjax
 from lmjax import UserError
-from lmjax.data.batching.pretraining_rows import RowSource
+from lmjax.data.batching.pretraining_rows import RowSampler
 from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.pretraining.objectives.masking import Masker
 from lmjax.pretraining.spectral_init import token_vectors
@@ -26,7 +26,7 @@ def test_a_tokens_case_is_that_of_its_first_and_last_characters(text, data):
 def test_rows_carry_each_tokens_case_and_a_mask_hides_it(tmp_path):
     tokenizer = numbered_tokenizer(tmp_path, 12).with_case_marks(True)
     ((ids, starts),) = tokenizer.stream(["W5 w6 W5 w7. " * 50])
-    source = RowSource(TokenStream(ids, starts, np.array([0])), tokenizer.specials, 32, 0, "next", cases=True)
+    source = RowSampler(TokenStream(ids, starts, np.array([0])), tokenizer.specials, 32, 0, "next", cases=True)
     rows = source.rows(np.arange(4))
     assert (rows.inputs.cases == (rows.inputs.ids == 5)).all()
     masked = Masker(tokenizer, 0.5, shares=(1.0, 0.0)).batch(rows, np.arange(4, dtype=np.uint64))["inputs"]

@@ -9,13 +9,13 @@ import pytest
 
 import lmjax
 from lmjax.common.arrays import Inputs
-from lmjax.data.batching.packing import Packed, Shape
+from lmjax.data.batching.packing import BatchShape, PackedBatch
 from lmjax.finetuning.objective import FinetuningObjective, Tuning
 from lmjax.inference import batching
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.models.transformer import Transformer
 from lmjax.tokenizers.tokenizer import Framed
-from lmjax.training.inference import Forward
+from lmjax.training.forward import ShardedForward
 from lmjax.training.memory import free_bytes
 from lmjax.training.peak_memory import peak_bytes
 
@@ -35,13 +35,13 @@ def accelerator(monkeypatch):
 def dispatched(monkeypatch):
     """The shape of each batch that the devices are given."""
     shapes = []
-    dispatch = Forward.dispatch
+    dispatch = ShardedForward.dispatch
 
     def record(self, params, batch, *static):
         shapes.append(jax.tree.leaves(batch)[0].shape)
         return dispatch(self, params, batch, *static)
 
-    monkeypatch.setattr(Forward, "dispatch", record)
+    monkeypatch.setattr(ShardedForward, "dispatch", record)
     return shapes
 
 
@@ -113,7 +113,7 @@ def test_a_batch_shrinks_with_the_memory_and_for_long_rows_and_wide_outputs(acce
     """On two layers of BERT-base's shape, traced but not run."""
     encoder = Transformer(lmjax.TransformerConfig(layers=2, max_length=4096), vocab_size=100)
     params = jax.eval_shape(encoder.init, jax.random.key(0), Inputs.blank())
-    monkeypatch.setattr(Forward, "dispatch", lambda *arguments: None)
+    monkeypatch.setattr(ShardedForward, "dispatch", lambda *arguments: None)
 
     def tokens(gigabytes, length, output=lambda layers: layers[-1][:, 0]):
         accelerator(gigabytes)
@@ -153,8 +153,8 @@ def test_a_row_may_be_longer_than_the_maximum_length_with_any_kind_of_positions(
     config = lmjax.TransformerConfig(layers=2, width=8, heads=2, feed_forward=8, max_length=8, init_std=0.3, **settings)
     encoder = Transformer(config, vocab_size=20)
     texts = [Framed.of(ids) for ids in np.random.default_rng(0).integers(0, 20, (3, 8))]
-    alone = Packed(texts, [[0], [1], [2]], Shape(3, 8, 1)).inputs()
-    together = Packed(texts, [[0, 1, 2]], Shape(1, 64, 3)).inputs()
+    alone = PackedBatch(texts, [[0], [1], [2]], BatchShape(3, 8, 1)).inputs()
+    together = PackedBatch(texts, [[0, 1, 2]], BatchShape(1, 64, 3)).inputs()
 
     @jax.jit
     def run(alone, together):
@@ -190,7 +190,7 @@ def test_all_hosts_go_by_the_device_with_the_least_free_memory(monkeypatch):
     def device(used):
         return SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 100, "bytes_in_use": used})
 
-    monkeypatch.setattr("lmjax.training.hosts.exchange", lambda own: [own, 55, 90])
+    monkeypatch.setattr("lmjax.training.hosts.all_gather", lambda own: [own, 55, 90])
     devices = [device(10), device(30)]
     assert free_bytes(SimpleNamespace(local_devices=devices, is_multi_process=False)) == 70
     assert free_bytes(SimpleNamespace(local_devices=devices, is_multi_process=True)) == 55

@@ -11,9 +11,9 @@ from lmjax.models.pretraining_heads import MaskedLanguageModel
 from lmjax.models.weights import ParameterSpec
 from lmjax.pretraining.objectives.masked_lm import MaskedLM
 from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus
-from lmjax.training.devices import make_mesh
-from lmjax.training.optimizers import rate_share
-from lmjax.training.step import GradientStepper, gradient
+from lmjax.training.mesh import make_mesh
+from lmjax.training.optimizers import schedule_factor
+from lmjax.training.step import GradientStepper, compute_gradients
 from tests.support import numbered_tokenizer, stream_of, tensors
 
 torch = pytest.importorskip("torch")
@@ -89,7 +89,7 @@ def test_hidden_states_losses_and_gradients_match(pair):
         np.testing.assert_allclose(found, expected[arguments["attention_mask"] > 0].detach(), atol=TOLERANCE, rtol=0)
 
     one_part = jax.tree.map(lambda x: x[None], batch)
-    grads, terms, _ = jax.jit(lambda params: gradient(objective, params, one_part, None))(model.weights)
+    grads, terms, _ = jax.jit(lambda params: compute_gradients(objective, params, one_part, None))(model.weights)
     cross_entropy = torch.nn.functional.cross_entropy
     expected = {
         "masked_lm": cross_entropy(output.prediction_logits.flatten(0, 1), arguments["labels"].flatten()).item(),
@@ -112,7 +112,7 @@ def test_weights_match_after_ten_adamw_steps(pair):
     state = stepper.init()
     for step in range(10):
         batch = objective.batch(step, step / 10)
-        state, _ = stepper(state, stepper.place(batch, step), rate_share(config, step, 10))
+        state, _ = stepper(state, stepper.put_batch(batch, step), schedule_factor(config, step, 10))
         reference(**unpacked(batch)[0]).loss.backward()
         torch.nn.utils.clip_grad_norm_(reference.parameters(), 1.0)
         optimizer.step()

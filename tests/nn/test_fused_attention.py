@@ -19,7 +19,7 @@ from lmjax.nn.attention import AttentionPattern, keys_for_heads
 from lmjax.nn.dropout import dropout
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.fused_attention import choose_kernel
-from lmjax.training.devices import make_mesh
+from lmjax.training.mesh import make_mesh
 
 
 def target_for(platform, **options):

@@ -11,7 +11,7 @@ from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.matmul import dot, kernel_gradient, matmul, transposed
-from lmjax.training.devices import make_mesh
+from lmjax.training.mesh import make_mesh
 
 SIZES = st.sampled_from([1, 2, 7, 16, 48, 128])
 

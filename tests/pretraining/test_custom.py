@@ -10,7 +10,7 @@ import lmjax
 from lmjax import UserError
 from lmjax.commands.flags import parse
 from lmjax.pretraining.recipes.catalog import abstract_objective
-from lmjax.training.step import gradient
+from lmjax.training.step import compute_gradients
 from tests.support import evaluate, predict, read_rows, report_of, tiny_finetuning, tiny_pretraining, write_rows
 
 TASK = """
@@ -157,7 +157,7 @@ def test_a_loss_that_couples_rows_is_refused_under_accumulation_and_scored_alike
     halves = jax.tree.map(lambda x: x.reshape(2, -1, *x.shape[1:]), objective.batch(0, 0.0))
 
     def accumulate():
-        return jax.eval_shape(lambda params: gradient(objective, params, halves, None)[0], objective.shapes)
+        return jax.eval_shape(lambda params: compute_gradients(objective, params, halves, None)[0], objective.shapes)
 
     if way == "none":
         assert accumulate().keys() == {"encoder", "objective"}

@@ -66,7 +66,7 @@ def test_moving_the_held_out_tokens_loses_none_and_joins_no_documents(lengths):
     ids = whole.ids.copy()
     move_to_end(ids, spans)
     assert sorted(ids) == whole.ids.tolist()
-    documents = whole.documents_of([*spans_between(spans, len(whole)), *spans])
+    documents = whole.document_starts_in([*spans_between(spans, len(whole)), *spans])
     assert all((np.diff(document) == 1).all() for document in np.split(ids, documents[1:]))
     assert set(whole.documents) <= set(ids[documents])
 

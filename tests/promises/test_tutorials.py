@@ -31,7 +31,7 @@ def follow(cli, capsys, monkeypatch):
     ]
     monkeypatch.setattr("lmjax.commands.demo._find_dump", lambda: None)
     monkeypatch.setattr("lmjax.commands.demo.read_articles", lambda _: articles)
-    monkeypatch.setattr("lmjax.training.topologies.find_spec", lambda _: None)
+    monkeypatch.setattr("lmjax.training.planning.topologies.find_spec", lambda _: None)
 
     def command(line):
         smaller = next((changes for start, changes in SMALLER.items() if line.startswith(start)), {})

@@ -5,7 +5,7 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.data.batching.shapes import document_batches
+from lmjax.data.batching.inference_batches import document_batches
 from lmjax.data.reading import Reading
 from lmjax.models.task_model import encode_layers
 from lmjax.tasks.catalog import TASKS

@@ -9,7 +9,8 @@ import numpy as np
 from jax.experimental import mesh_utils
 
 import lmjax
-from lmjax.training import devices, hosts
+from lmjax.training import hosts, sharding
+from lmjax.training.mesh import make_mesh
 
 COMPILED = "/jax/core/compile/backend_compile_duration"
 CACHE_REQUEST = "/jax/compilation_cache/compile_requests_use_cache"
@@ -37,22 +38,22 @@ def main(host, model_folder, folder):
     jax.distributed.initialize("127.0.0.1:7070", 2, host, cluster_detection_method="deactivate")
     jax.jit(lambda x: x + 1)(0)
     seen["cache_requests_before_joining"] = events[CACHE_REQUEST]
-    hosts.join(lmjax.TrainConfig())
+    hosts.initialize(lmjax.TrainConfig())
     events.clear()
 
     slice_of = np.vectorize(lambda device: device.slice_index)
-    seen["machines"] = {shards: slice_of(devices.make_mesh(shards).devices).tolist() for shards in (1, 2, 4)}
+    seen["machines"] = {shards: slice_of(make_mesh(shards).devices).tolist() for shards in (1, 2, 4)}
     interleave_hosts()
 
     for loading_host in range(2):  # They take turns, so a load that needed the other host would never end.
         if host == loading_host:
             model = lmjax.load(model_folder)
             jax.block_until_ready(model.weights)
-        hosts.exchange(None)
+        hosts.all_gather(None)
     seen["vectors"] = model.embed(["The goat and the barn.", "The whale."]).tolist()
 
-    rows = devices.shard_rows(np.arange(1, 12), devices.make_mesh(2), micro_batches=2)
-    seen["rows"] = devices.to_host(rows).tolist()
+    rows = sharding.batch_to_devices(np.arange(1, 12), make_mesh(2), micro_batches=2)
+    seen["rows"] = sharding.to_host(rows).tolist()
 
     clock = hosts.SharedClock(hosts.Clock(0, 0, 0))
     clock([hosts.Clock(0, 2, 0.25), hosts.Clock(15, 1, 0.5)][host])
@@ -60,7 +61,7 @@ def main(host, model_folder, folder):
 
     seen["compiled"] = events[COMPILED]
     seen["cache_requests"] = events[CACHE_REQUEST]
-    hosts.exchange(None)
+    hosts.all_gather(None)
     print(json.dumps(seen))
 
 

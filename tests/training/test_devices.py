@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from lmjax import TrainConfig
-from lmjax.training.devices import batch_sharding, make_mesh, own_rows, training_mesh
-from lmjax.training.topologies import TPU_SLICES
+from lmjax.training.mesh import make_mesh, training_mesh
+from lmjax.training.planning.topologies import TPU_SLICES
+from lmjax.training.sharding import batch_sharding, local_row_indices
 
 BERT_BASE = 110_000_000
 BERT_LARGE = 335_000_000
@@ -119,4 +120,4 @@ def test_a_host_cuts_the_rows_that_jax_lays_on_its_devices(name, monkeypatch):
         parts = batch_sharding(mesh).devices_indices_map(batch.shape)
         expected = np.hstack([batch[part] for device, part in parts.items() if device.process_index == host])
         monkeypatch.setattr(jax, "process_index", lambda host=host: host)
-        np.testing.assert_array_equal(own_rows(batch.size, mesh, micro_batches=2), np.sort(expected))
+        np.testing.assert_array_equal(local_row_indices(batch.size, mesh, micro_batches=2), np.sort(expected))

@@ -19,7 +19,7 @@ from lmjax import RunError, Stopped, TrainConfig
 from lmjax.common.arrays import Role
 from lmjax.inference.saved_model import read_weights
 from lmjax.training.loop import fit
-from lmjax.training.step import gradient
+from lmjax.training.step import compute_gradients
 from tests.support import assert_same_bits, records
 
 TRUTH = np.array([1.0, -2.0, 0.5])
@@ -30,8 +30,8 @@ class Regression:
 
     def __init__(self, on_batch=lambda step, batch: None):
         self.on_batch = on_batch
-        self.coefficients = {"fit": 1.0, "first_rows": 0.5}
-        self.paces = {}
+        self.loss_weights = {"fit": 1.0, "first_rows": 0.5}
+        self.learning_rate_scales = {}
         self.roles = {"w": Role.TABLE, "fixed": Role.FROZEN}
         self.shapes = jax.eval_shape(self.init)
 
@@ -53,7 +53,7 @@ class Regression:
     def evaluate(self, params):
         return {"eval_loss": float(np.square(params["w"] - TRUTH).sum())}
 
-    def merit(self, scores):
+    def selection_metric(self, scores):
         return -scores["eval_loss"]
 
 
@@ -65,7 +65,7 @@ def config(**settings):
 def test_micro_batches_with_unequal_targets_give_the_gradient_of_one_batch(parts):
     objective = Regression()
     batch = objective.batch(0, 0)
-    grads, *_ = gradient(
+    grads, *_ = compute_gradients(
         objective, objective.init(), jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), batch), None
     )
     weights = batch["tokens"] / batch["tokens"].sum() + 0.5 * batch["early"] / 3

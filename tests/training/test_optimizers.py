@@ -7,13 +7,13 @@ import lmjax
 from lmjax.common.arrays import Inputs, Role
 from lmjax.models.pretraining_heads import MaskedLanguageModel
 from lmjax.models.weights import ParameterSpec
-from lmjax.training.optimizers import make_optimizer, rate_share
+from lmjax.training.optimizers import make_optimizer, schedule_factor
 from tests.support import assert_close, tensors
 
 
 def test_berts_schedule_warms_up_for_10000_steps_and_falls_to_zero():
     train = lmjax.preset("bert_base").train
-    shares = [rate_share(train, step, train.steps) for step in (0, 4999, 9999, 505_000, 999_999)]
+    shares = [schedule_factor(train, step, train.steps) for step in (0, 4999, 9999, 505_000, 999_999)]
     assert shares == pytest.approx([1e-4, 0.5, 1, 0.5, 0], abs=2e-6)
 
 
@@ -21,7 +21,7 @@ def test_the_cosine_schedule_is_transformers():
     optimization, torch = pytest.importorskip("transformers.optimization"), pytest.importorskip("torch")
     (expected,) = optimization.get_cosine_schedule_with_warmup(torch.optim.SGD([torch.zeros(1)]), 10, 100).lr_lambdas
     config = lmjax.TrainConfig(schedule="cosine")
-    assert [rate_share(config, step, 100) for step in range(10, 100)] == pytest.approx(
+    assert [schedule_factor(config, step, 100) for step in range(10, 100)] == pytest.approx(
         list(map(expected, range(10, 100)))
     )
 
@@ -29,7 +29,7 @@ def test_the_cosine_schedule_is_transformers():
 def test_noam_is_the_papers_formula_with_its_adam():
     config = lmjax.TrainConfig(schedule="noam", clip_norm=0, weight_decay=0)
     for step in (1, 100, 4000, 4001, 90_000):
-        assert 4000**-0.5 * rate_share(config, step - 1, 50) == pytest.approx(min(step**-0.5, step * 4000**-1.5))
+        assert 4000**-0.5 * schedule_factor(config, step - 1, 50) == pytest.approx(min(step**-0.5, step * 4000**-1.5))
 
     optimizer, params = make_optimizer(config, {"w": Role.MATRIX}), {"w": np.zeros(())}
     _, state = optimizer.update({"w": np.float32(3e-9)}, optimizer.init(params), params)

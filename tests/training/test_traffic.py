@@ -1,7 +1,7 @@
 """The count of a GPU program's memory traffic, against sums worked by hand."""
 
-from lmjax.training.hlo import parse_hlo
-from lmjax.training.traffic import kernels
+from lmjax.training.planning.hlo import parse_hlo
+from lmjax.training.planning.traffic import list_kernels
 
 PROGRAM = """HloModule step, is_scheduled=true
 
@@ -47,7 +47,7 @@ backend_config={"lhs_contracting_dimensions":["1"]}
 
 
 def test_kernels_count_their_operands_and_results_but_slices_for_tables_and_nothing_for_products():
-    found = {kernel.instruction.name: (kernel.bytes, kernel.flops) for kernel in kernels(parse_hlo(PROGRAM))}
+    found = {kernel.instruction.name: (kernel.bytes, kernel.flops) for kernel in list_kernels(parse_hlo(PROGRAM))}
     assert found == {
         "embedded": (4 * 8 * 4 + 4 * 4 + 4 * 8 * 2, 0),
         "new": (3 * (4 * 8 * 2 + 4 + 4 * 8 * 2), 0),

@@ -1,1 +1,1 @@
-"""From tokens to batches."""
+"""Turns tokens into batches of a fixed shape, for pretraining, fine-tuning and inference."""

@@ -1,85 +1,146 @@
-"""Fine-tuning batches: a fixed number of examples, packed into one static shape."""
+"""Makes fine-tuning batches: each has a fixed number of examples, packed into rows of one static shape.
+
+A row is one fixed-length sequence of a batch, and may hold several texts. A batch is a pure function of the seed and
+the step, so a resumed run sees the same batches.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from lmjax.data.batching.packing import Packed, Shape, one_per_row, pack, round_up
+from lmjax.data.batching.packing import BatchShape, PackedBatch, one_per_row, pack, round_up
+from lmjax.data.batching.row_groups import Example, pack_examples
 from lmjax.tokenizers.tokenizer import Framed
 
-_SAMPLE = 64  # batches on which row lengths are compared
+_BATCHES_COMPARED = 64
 
 ROW_MULTIPLES = {"gpu": 64, "tpu": 128}
-"""By platform, the number of tokens whose multiples are the row lengths that suit its fused attention kernel."""
+"""For each platform, its fused attention kernel takes rows whose length is a multiple of this."""
 
 
-class Epochs:
-    """Deals each epoch's examples so that every batch gets a like share of long and short ones.
+class EpochBatcher:
+    """Shuffles the examples anew in each epoch, so that every batch gets a like share of long and short ones.
 
     Batches then hold nearly the same number of tokens, and one shape fits them all with little padding.
     """
 
     def __init__(
-        self, texts: Sequence[Framed], batch_size: int, seed: int, width: int, piece: int = 0, row_multiple: int = 8
+        self,
+        texts: Sequence[Framed],
+        batch_size: int,
+        seed: int,
+        width: int,
+        piece: int = 0,
+        row_multiple: int = 8,
+        examples: Sequence[Example] | None = None,
     ) -> None:
-        """`width` is the encoder's, which sets how much a longer row's attention costs.
+        """Chooses the batches' shape.
 
-        With `piece`, the texts are documents that the encoder reads in pieces of that length, and each gets a row.
-        Otherwise a row's length is a multiple of `row_multiple`. It may exceed the encoder's maximum length, since
-        positions start again in each text.
+        Args:
+            texts: The tokenized texts, with their special tokens.
+            batch_size: The number of examples in a batch.
+            seed: Decides the order of the examples.
+            width: The encoder's hidden size, which sets how much a longer row's attention costs.
+            piece: If not 0, each text is a document with a row of its own, which is read in pieces of this length.
+            row_multiple: A row's length is a multiple of this. It may exceed the encoder's maximum length, since
+                positions start again in each text.
+            examples: The indices of each example's texts, if a loss must see several texts together. They are then
+                packed into one run of `rows_per_group` rows. By default each text is an example.
         """
-        self.texts, self.batch_size, self.seed, self.piece = texts, batch_size, seed, piece
-        self.lengths = np.array([len(text.ids) for text in texts])
-        self._dealt: tuple[int, list[np.ndarray]] = (0, self._deal(0))
-        self.shape = None if piece else self._choose_shape(self._dealt[1], width, row_multiple)
+        if piece and examples:
+            raise ValueError("Documents that are read in pieces cannot be packed into row groups.")
+        self.texts = texts
+        self.batch_size = batch_size
+        self.seed = seed
+        self.piece = piece
+        self.examples = examples
+        self._text_lengths = np.array([len(text.ids) for text in texts])
+        self._example_lengths = self._text_lengths
+        self.rows_per_group = 1
+        if examples:
+            self._example_lengths = np.array([self._text_lengths[list(example)].sum() for example in examples])
+            self.rows_per_group = max(map(len, examples))
+
+        first_epoch = self._shuffle(epoch=0)
+        self._cached_epoch = (0, first_epoch)
+        self.shape: BatchShape | None = None
+        if not piece:
+            self.shape = self._choose_shape(first_epoch, width, row_multiple)
 
     def __len__(self) -> int:
-        """Steps in an epoch."""
-        return -(-len(self.texts) // self.batch_size)
+        """Counts the steps of one epoch."""
+        return -(-len(self._example_lengths) // self.batch_size)
 
-    def batch(self, step: int) -> Packed:
+    def example_numbers(self, step: int) -> np.ndarray:
+        """Returns the numbers of the examples in a step's batch."""
         epoch, index = divmod(step, len(self))
-        if self._dealt[0] != epoch:
-            self._dealt = (epoch, self._deal(epoch))
-        chosen = self._dealt[1][index]
+        if self._cached_epoch[0] != epoch:
+            self._cached_epoch = (epoch, self._shuffle(epoch))
+        return self._cached_epoch[1][index]
+
+    def batch(self, step: int) -> PackedBatch:
+        """Returns a step's texts, packed into rows."""
+        numbers = self.example_numbers(step)
         if self.shape is None:
-            return one_per_row(self.texts, chosen.tolist(), self.batch_size, self.piece)
-        rows = [chosen[row].tolist() for row in pack(self.lengths[chosen], self.shape.length, self.shape.slots)]
-        return Packed(self.texts, rows, self.shape._replace(rows=max(self.shape.rows, len(rows))))
+            return one_per_row(self.texts, numbers.tolist(), self.batch_size, self.piece)
+        rows = self._pack(numbers, self.shape.length, self.shape.slots)
+        return PackedBatch(self.texts, rows, self.shape._replace(rows=max(self.shape.rows, len(rows))))
 
     def reserve_rows(self, steps: int | None) -> None:
         """Gives every batch as many rows as any of the first `steps` needs, so that one compiled step serves them all.
 
         The shape otherwise fits the first epoch, and a later batch may need a row more. A run of unknown length gets
-        one spare row.
+        one spare row, or one spare group of rows.
         """
         if self.shape is None:
             return
-        rows, length, slots = self.shape
+        num_rows, row_length, slots = self.shape
         if steps is None:
-            rows = min(rows + 1, self.batch_size)
+            num_rows = min(num_rows + self.rows_per_group, self.batch_size * self.rows_per_group)
         else:
-            for epoch in range(1, -(-steps // len(self))):
-                rows = max(rows, self._most_rows(self._deal(epoch), length, slots))
-        self.shape = Shape(rows, length, slots)
+            num_epochs = -(-steps // len(self))
+            for epoch in range(1, num_epochs):
+                num_rows = max(num_rows, self._rows_needed(self._shuffle(epoch), row_length, slots))
+        self.shape = BatchShape(num_rows, row_length, slots)
 
-    def _most_rows(self, batches: list[np.ndarray], length: int, slots: int) -> int:
-        return max(len(pack(self.lengths[batch], length, slots)) for batch in batches)
-
-    def _deal(self, epoch: int) -> list[np.ndarray]:
+    def _shuffle(self, epoch: int) -> list[np.ndarray]:
+        """Returns the examples of each of an epoch's batches. A full batch takes one from each stratum of length."""
         random = np.random.default_rng([self.seed, epoch])
-        full, rest = np.split(
-            random.permutation(len(self.texts)), [len(self.texts) // self.batch_size * self.batch_size]
-        )
-        strata = full[np.argsort(self.lengths[full], kind="stable")].reshape(self.batch_size, -1)
-        return [*random.permuted(strata, axis=1).T, rest][: len(self)]
+        order = random.permutation(len(self._example_lengths))
+        num_in_full_batches = len(order) // self.batch_size * self.batch_size
+        in_full_batches, remainder = np.split(order, [num_in_full_batches])
+        by_length = in_full_batches[np.argsort(self._example_lengths[in_full_batches], kind="stable")]
+        strata = by_length.reshape(self.batch_size, -1)
+        batches = list(random.permuted(strata, axis=1).T)
+        if len(remainder):
+            batches.append(remainder)
+        return batches
 
-    def _choose_shape(self, batches: list[np.ndarray], width: int, row_multiple: int) -> Shape:
-        def fit(length: int, batches: list[np.ndarray]) -> Shape:
-            slots = min(2 * length // int(self.lengths.mean()) + 2, self.batch_size)
-            return Shape(self._most_rows(batches, length, slots), length, slots)
+    def _pack(self, numbers: np.ndarray, row_length: int, slots: int) -> list[list[int]]:
+        """Returns the indices of the texts in each row, for a batch of the examples with these numbers."""
+        if self.examples:
+            examples = [self.examples[number] for number in numbers]
+            return pack_examples(examples, self._text_lengths, row_length, slots, self.rows_per_group)
+        indices = numbers.tolist()
+        rows = pack(self._text_lengths[numbers], row_length, slots)
+        return [list(map(indices.__getitem__, row)) for row in rows]
 
-        shortest = round_up(int(self.lengths.max()), row_multiple)
-        fullest = sorted(batches, key=lambda batch: self.lengths[batch].sum())[-_SAMPLE:]
-        shapes = [fit(length, fullest) for length in range(shortest, max(2 * shortest, 128) + 1, row_multiple)]
-        return fit(min(shapes, key=lambda s: s.rows * s.length * (3 * width + s.length)).length, batches)
+    def _rows_needed(self, batches: list[np.ndarray], row_length: int, slots: int) -> int:
+        return max(len(self._pack(numbers, row_length, slots)) for numbers in batches)
+
+    def _choose_shape(self, batches: list[np.ndarray], width: int, row_multiple: int) -> BatchShape:
+        """Tries row lengths on the fullest batches. Longer rows need less padding, but their attention costs more."""
+
+        def shape_for(row_length: int, batches: list[np.ndarray]) -> BatchShape:
+            slots = 2 * row_length // int(self._text_lengths.mean()) + 2
+            slots = min(slots, self.batch_size * self.rows_per_group)
+            return BatchShape(self._rows_needed(batches, row_length, slots), row_length, slots)
+
+        def cost(shape: BatchShape) -> int:
+            return shape.rows * shape.length * (3 * width + shape.length)
+
+        shortest = round_up(int(self._text_lengths.max()), row_multiple)
+        row_lengths = range(shortest, max(2 * shortest, 128) + 1, row_multiple)
+        fullest = sorted(batches, key=lambda numbers: self._example_lengths[numbers].sum())[-_BATCHES_COMPARED:]
+        cheapest = min((shape_for(row_length, fullest) for row_length in row_lengths), key=cost)
+        return shape_for(cheapest.length, batches)

@@ -1,28 +1,37 @@
-"""Packing whole texts into rows of a fixed shape, and finding them again."""
+"""Packs whole texts into rows of a fixed shape, several to a row, and finds each text's results again.
+
+A row is one fixed-length sequence of a batch. A text's slot is its index among the texts of its row. The text in slot
+`s` is the row's segment `s + 1`, and its tokens attend only to each other.
+"""
 
 import bisect
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.tokenizers.tokenizer import OPTIONAL_FIELDS, Framed
 
 
-class Shape(NamedTuple):
+class BatchShape(NamedTuple):
+    """The static shape of a batch."""
+
     rows: int
     length: int
+    """The number of tokens in a row."""
     slots: int
-    """The most segments in a row."""
+    """The most texts in a row."""
 
 
 class Layout(NamedTuple):
-    """Where the texts of a batch lie, row by row. Each field has one entry for each text."""
+    """Where the texts of a batch lie. Each field has one entry for each text, row by row."""
 
     indices: list[int]
+    """The text's index in `PackedBatch.texts`."""
     rows: np.ndarray
     slots: np.ndarray
     starts: np.ndarray
@@ -30,129 +39,143 @@ class Layout(NamedTuple):
     lengths: np.ndarray
 
 
-def pack(lengths: Sequence[int] | np.ndarray, length: int, slots: int) -> list[list[int]]:
-    """The indices in each row: longest first, each into the fullest row that has room."""
+def pack(text_lengths: Sequence[int] | np.ndarray, row_length: int, slots: int) -> list[list[int]]:
+    """Returns the indices of the texts in each row. The longest text goes first, into the fullest row that it fits."""
+    lengths = np.asarray(text_lengths).tolist()
     rows: list[list[int]] = []
-    room: list[tuple[int, int]] = []
-    sizes = np.asarray(lengths).tolist()
-    for index in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
-        place = bisect.bisect_left(room, (sizes[index], 0))
-        if place < len(room):
-            free, row = room.pop(place)
+    open_rows: list[tuple[int, int]] = []  # (free tokens, row), sorted
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+        best_fit = bisect.bisect_left(open_rows, (lengths[index], 0))
+        if best_fit < len(open_rows):
+            free_tokens, row = open_rows.pop(best_fit)
         else:
-            free, row = length, len(rows)
+            free_tokens = row_length
+            row = len(rows)
             rows.append([])
         rows[row].append(index)
         if len(rows[row]) < slots:
-            bisect.insort(room, (free - sizes[index], row))
+            bisect.insort(open_rows, (free_tokens - lengths[index], row))
     return rows
 
 
 @dataclass(frozen=True)
-class Packed:
-    """Some texts in one batch: `rows` lists their indices."""
+class PackedBatch:
+    """An assignment of some of `texts` to the rows of one batch."""
 
     texts: Sequence[Framed]
     rows: list[list[int]]
-    shape: Shape
+    """The indices of each row's texts. If `shape` has more rows, the rest are padding."""
+    shape: BatchShape
 
     @cached_property
     def layout(self) -> Layout:
+        """Each text's row, slot and columns."""
         indices = [index for row in self.rows for index in row]
         lengths = np.array([len(self.texts[index].ids) for index in indices], int)
-        counts = np.array([len(row) for row in self.rows], int)
-        rows = np.repeat(np.arange(len(counts)), counts)
-        first_in_row = (np.cumsum(counts) - counts)[rows]
+        texts_per_row = np.array([len(row) for row in self.rows], int)
+        rows = np.repeat(np.arange(len(self.rows)), texts_per_row)
+        first_text_in_row = (np.cumsum(texts_per_row) - texts_per_row)[rows]
+        slots = np.arange(len(indices)) - first_text_in_row
         tokens_before = np.cumsum(lengths) - lengths
-        slots = np.arange(len(indices)) - first_in_row
-        return Layout(indices, rows, slots, tokens_before - tokens_before[first_in_row], lengths)
+        starts = tokens_before - tokens_before[first_text_in_row]
+        return Layout(indices, rows, slots, starts, lengths)
 
-    def places(self) -> Iterator[tuple[int, int, int, slice]]:
-        """Each text's index, row, slot and columns."""
+    def text_locations(self) -> Iterator[tuple[int, int, int, slice]]:
+        """Yields each text's index, row, slot and columns."""
         indices, rows, slots, starts, lengths = self.layout
         columns = map(slice, starts.tolist(), (starts + lengths).tolist())
         return zip(indices, rows.tolist(), slots.tolist(), columns, strict=True)
 
     def inputs(self) -> Inputs:
+        """Returns the encoder's inputs, each `[row, token]`. Positions start again at 0 in each text."""
         if not self.rows:
-            return Inputs(*np.zeros((4, *self.shape[:2]), np.int32))
+            return Inputs(*np.zeros((4, self.shape.rows, self.shape.length), np.int32))
         texts = [self.texts[index] for index in self.layout.indices]
         lengths = self.layout.lengths
         positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
-        def field(name: str, dtype: type) -> np.ndarray:
-            return self._lay_out(np.concatenate([getattr(text, name) for text in texts]), dtype)
+        def pack_field(name: str, dtype: DTypeLike) -> np.ndarray:
+            return self._pack_tokens(np.concatenate([getattr(text, name) for text in texts]), dtype)
 
+        optional = {name: pack_field(name, np.uint8) for name in OPTIONAL_FIELDS if getattr(texts[0], name) is not None}
         return Inputs(
-            ids=field("ids", np.int32),
-            segments=self._lay_out(np.repeat(self.layout.slots + 1, lengths), np.int32),
-            positions=self._lay_out(positions, np.int32),
-            token_types=field("token_types", np.int32),
-            **{name: field(name, np.uint8) for name in OPTIONAL_FIELDS if getattr(texts[0], name) is not None},
+            ids=pack_field("ids", np.int32),
+            segments=self._pack_tokens(np.repeat(self.layout.slots + 1, lengths), np.int32),
+            positions=self._pack_tokens(positions, np.int32),
+            token_types=pack_field("token_types", np.int32),
+            **optional,
         )
 
-    def marks(self, values: Sequence[NamedArrays], only: Collection[str] | None = None) -> NamedArrays:
-        """Each text's values, laid out as the texts are, with zeros in the padding and the empty slots."""
-        chosen = [values[index] for index in self.layout.indices]
-        token = {}
-        for name, first in chosen[0].token.items():
+    def pack_values(self, values: Sequence[NamedArrays], only: Collection[str] | None = None) -> NamedArrays:
+        """Lays out the texts' labels or features as `[row, token, ...]` and `[row, slot, ...]`, with zeros as padding.
+
+        `values` has an entry for each of `texts`. `only` names the arrays to keep, and by default all are kept.
+        """
+        batch_values = [values[index] for index in self.layout.indices]
+        by_token = {}
+        for name, first in batch_values[0].token.items():
             if only is None or name in only:
-                joined = np.concatenate([marks.token[name] for marks in chosen])
-                token[name] = self._lay_out(joined, np.asarray(first).dtype)
-        segment = {}
-        for name, first in chosen[0].segment.items():
+                tokens = np.concatenate([text.token[name] for text in batch_values])
+                by_token[name] = self._pack_tokens(tokens, np.asarray(first).dtype)
+        by_slot = {}
+        for name, first in batch_values[0].segment.items():
             if only is None or name in only:
-                like = np.asarray(first)
-                segment[name] = np.zeros((self.shape.rows, self.shape.slots, *like.shape), like.dtype)
-                segment[name][self.layout.rows, self.layout.slots] = [marks.segment[name] for marks in chosen]
-        return NamedArrays(token, segment)
+                first = np.asarray(first)
+                by_slot[name] = np.zeros((self.shape.rows, self.shape.slots, *first.shape), first.dtype)
+                by_slot[name][self.layout.rows, self.layout.slots] = [text.segment[name] for text in batch_values]
+        return NamedArrays(by_token, by_slot)
 
     def per_text(self, array: np.ndarray) -> np.ndarray:
-        """From `[row, slot, ...]` to `[text, ...]`, in the order of `layout`."""
+        """Turns `[row, slot, ...]` into `[text, ...]`, in the order of `layout`."""
         return array[self.layout.rows, self.layout.slots]
 
     def per_token(self, array: np.ndarray) -> list[np.ndarray]:
-        """From `[row, token, ...]` to a copy of each text's `[token, ...]`, in the order of `layout`."""
-        return [array[row, columns].copy() for _, row, _, columns in self.places()]
+        """Turns `[row, token, ...]` into a copy of each text's `[token, ...]`, in the order of `layout`."""
+        return [array[row, columns].copy() for _, row, _, columns in self.text_locations()]
 
     def unpack(self, batch: NamedArrays) -> Iterator[NamedArrays]:
-        """Each text's part of a batch's values, in the order of `layout`."""
-        token = {name: self.per_token(array) for name, array in batch.token.items()}
-        segment = {name: self.per_text(array) for name, array in batch.segment.items()}
+        """Yields each text's part of a batch's values, in the order of `layout`."""
+        by_token = {name: self.per_token(array) for name, array in batch.token.items()}
+        by_text = {name: self.per_text(array) for name, array in batch.segment.items()}
         for number in range(len(self.layout.indices)):
-            own_tokens = {name: parts[number] for name, parts in token.items()}
-            own_segment = {name: parts[number] for name, parts in segment.items()}
-            yield NamedArrays(own_tokens, own_segment, batch.shared)
+            token_values = {name: arrays[number] for name, arrays in by_token.items()}
+            text_values = {name: array[number] for name, array in by_text.items()}
+            yield NamedArrays(token_values, text_values, batch.shared)
 
-    def split(self, rows: int) -> Iterator["Packed"]:
-        """The same rows in batches of fewer."""
+    def split(self, rows: int) -> Iterator["PackedBatch"]:
+        """Yields the same rows in smaller batches of `rows` each."""
         for start in range(0, len(self.rows), rows):
-            yield Packed(self.texts, self.rows[start : start + rows], self.shape._replace(rows=rows))
+            yield PackedBatch(self.texts, self.rows[start : start + rows], self.shape._replace(rows=rows))
 
     @cached_property
-    def _filled(self) -> np.ndarray:
-        """`[row, token]`: whether a text's token lies there. A row's padding comes after all its texts."""
+    def _is_token(self) -> np.ndarray:
+        """`[row, token]`: false in the padding, which comes after all of a row's texts."""
         tokens_in_row = np.bincount(self.layout.rows, self.layout.lengths, self.shape.rows)
         return np.arange(self.shape.length) < tokens_in_row[:, None]
 
-    def _lay_out(self, tokens: np.ndarray, dtype: Any) -> np.ndarray:
-        """From a value for each of the texts' tokens, end to end, to `[row, token, ...]` with zeros in the padding."""
+    def _pack_tokens(self, tokens: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+        """Turns a value for each of the texts' tokens, end to end, into `[row, token, ...]` with zeros as padding."""
         array = np.zeros((self.shape.rows, self.shape.length, *tokens.shape[1:]), dtype)
-        array[self._filled] = tokens
+        array[self._is_token] = tokens
         return array
 
 
+def one_per_row(texts: Sequence[Framed], indices: Sequence[int], num_rows: int, piece_length: int) -> PackedBatch:
+    """Gives a row to each of some long documents, which the encoder reads in pieces of `piece_length` tokens.
+
+    The number of pieces is rounded up to one of a few values, since each shape is compiled.
+    """
+    longest = max(len(texts[index].ids) for index in indices)
+    num_pieces = -(-longest // piece_length)
+    num_pieces = round_up(num_pieces, max(next_power_of_two(num_pieces) // 8, 1))
+    return PackedBatch(texts, [[index] for index in indices], BatchShape(num_rows, num_pieces * piece_length, 1))
+
+
 def round_up(number: int, multiple: int) -> int:
+    """Returns the smallest multiple of `multiple` that is at least `number`."""
     return -(-number // multiple) * multiple
 
 
-def power_of_two(number: int) -> int:
-    """The smallest power of two that is at least the number."""
+def next_power_of_two(number: int) -> int:
+    """Returns the smallest power of two that is at least `number`."""
     return 1 << (number - 1).bit_length()
-
-
-def one_per_row(texts: Sequence[Framed], chosen: Sequence[int], rows: int, piece: int) -> Packed:
-    """Documents that the encoder reads in pieces. Rows have one of few lengths, each a whole number of pieces."""
-    pieces = -(-max(len(texts[index].ids) for index in chosen) // piece)
-    step = max(power_of_two(pieces) // 8, 1)
-    return Packed(texts, [[index] for index in chosen], Shape(rows, -(-pieces // step) * step * piece, 1))

@@ -1,4 +1,4 @@
-"""Making an iterator's items before they are asked for. An error is still raised after the items before it."""
+"""Makes an iterator's items before they are asked for. An error is still raised after the items before it."""
 
 import contextvars
 import queue
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _END = object()
-_JOIN_SECONDS = 5  # a thread that waits on a silent pipe is left behind after this long
+_JOIN_SECONDS = 5  # A thread that waits on a silent pipe is left behind after this long.
 
 
 def prefetch_on_thread(items: Iterable[T]) -> Generator[T, None, None]:
@@ -36,7 +36,7 @@ def prefetch_on_thread(items: Iterable[T]) -> Generator[T, None, None]:
         try:
             yield item
         except GeneratorExit:
-            if thread is not threading.current_thread():  # the garbage collector may close this from any thread
+            if thread is not threading.current_thread():  # The garbage collector may close this on any thread.
                 thread.join(_JOIN_SECONDS)
             raise
         item, error = outcomes.get()

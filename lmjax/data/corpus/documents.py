@@ -95,13 +95,13 @@ def detect_encodings(paths: Sequence[File]) -> dict[int, str]:
     encodings = {
         index: detect_encoding(path)
         for index, path in enumerate(paths)
-        if isinstance(path, Path) and not tfds.is_records(path) and plain_suffix(path) not in _NOT_TEXT
+        if isinstance(path, Path) and not tfds.is_record_file(path) and plain_suffix(path) not in _NOT_TEXT
     }
     return {index: encoding for index, encoding in encodings.items() if encoding != "utf-8"}
 
 
 def _read_file(path: File, options: CorpusOptions, rules: CorpusRules) -> Iterator[Passage]:
-    if tfds.is_records(path):
+    if tfds.is_record_file(path):
         return _record_lines(enumerate(tfds.read_texts(path, options.text_field)))
     require(
         plain_suffix(path) not in _NOT_TEXT,

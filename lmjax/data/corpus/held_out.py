@@ -59,7 +59,9 @@ def spans_between(spans: Sequence[tuple[int, int]], length: int) -> list[tuple[i
     return [(start, end) for start, end in zip(starts, ends, strict=True) if start < end]
 
 
-def overlap(train: Sequence[tuple[TokenStream, Tokenizer]], held_out: Sequence[tuple[TokenStream, Tokenizer]]) -> float:
+def overlap_percent(
+    train: Sequence[tuple[TokenStream, Tokenizer]], held_out: Sequence[tuple[TokenStream, Tokenizer]]
+) -> float:
     """The share of held-out tokens, from 0 to 100, that lie in a sentence or a long run that the training text has too.
 
     Of a very long held-out text, a sample is measured.

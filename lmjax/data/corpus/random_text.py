@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from lmjax.data.batching.lanes import SpelledText
+from lmjax.data.batching.elmo_batches import SpelledText
 from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.tokenizers.pipeline_tokenizer import PipelineTokenizer
 from lmjax.tokenizers.pipelines import wordpiece_pipeline
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 _TOKENS = _WORDS = 1_000_000
 
 
-def stated_vocabulary(config: VocabularyConfig) -> int:
+def assumed_vocab_size(config: VocabularyConfig) -> int:
     """Its entries, if the corpus has as many words as it may take."""
     if config.vocab_size is None:
         logger.info(f"Taking the vocabulary to have {_WORDS:,} words. `tokenizer.vocab_size` gives another size.")

@@ -38,7 +38,7 @@ _SHARD_CHARACTERS = 4 << 20
 _BATCH_CHARACTERS = 1 << 18
 
 
-class Source(NamedTuple):
+class CorpusSource(NamedTuple):
     files: Sequence[File]
     options: CorpusOptions
     paragraphs: bool = False
@@ -66,7 +66,7 @@ class _Job(NamedTuple):
 
 @dataclass(frozen=True)
 class Shards:
-    source: Source
+    source: CorpusSource
     tokenizer: Tokenizer
     shelf: Directory
 

@@ -41,7 +41,7 @@ message_type { name: "Example" field { name: "features" number: 1 type_name: "Fe
 """
 
 
-class Name(NamedTuple):
+class DatasetName(NamedTuple):
     """The parts of `tfds:name[/config][:version][@split]`; one that is left out is empty."""
 
     name: str
@@ -50,7 +50,7 @@ class Name(NamedTuple):
     split: str
 
     @classmethod
-    def parse(cls, text: str, flag: str) -> "Name":
+    def parse(cls, text: str, flag: str) -> "DatasetName":
         if not (match := _NAME.fullmatch(text)):
             raise UserError(f"{flag}={text} names no data set. Write {PREFIX}NAME[/CONFIG][:VERSION][@SPLIT].")
         return cls(*match.groups(""))
@@ -60,7 +60,7 @@ class Name(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Dataset:
+class PreparedDataset:
     """One prepared version. `info` is the content of its dataset_info.json."""
 
     folder: str
@@ -102,7 +102,7 @@ class Dataset:
         for name in names:
             require(name in present, f"{self.folder} lacks the shard {name}. {_AGAIN}")
             require(
-                is_records(present[name]),
+                is_record_file(present[name]),
                 f"{present[name]} is neither ArrayRecord nor TFRecord. Prepare it with --file_format=array_record.",
             )
         return [present[name] for name in names]
@@ -136,19 +136,19 @@ class Record:
         return [*self.fields[field].ints.value, *self.fields[field].floats.value]
 
 
-def find_dataset(name: Name, flag: str) -> Dataset:
+def find_dataset(name: DatasetName, flag: str) -> PreparedDataset:
     """The newest prepared version that fits the name."""
     configs = prepared_configs(name.name)
     config = name.config or _default_config(name.name, list(configs))
     versions = [version for version in configs.get(config, []) if fnmatch(version, name.version or "*")]
     if not versions:
-        found = ", ".join(str(Name(name.name, x, version, "")) for x in configs for version in configs[x])
+        found = ", ".join(str(DatasetName(name.name, x, version, "")) for x in configs for version in configs[x])
         raise UserError(
             f"{flag}={PREFIX}{name} is not prepared in {_folder(name.name, config)}{found and f' (found: {found})'}. "
             f"Set TFDS_DATA_DIR to the folder that has it, or make it: tfds build {name} --file_format=array_record"
         )
     folder = _folder(name.name, config, max(versions, key=lambda version: [*map(int, version.split("."))]))
-    return Dataset(folder, _json(_glob(folder, _INFO)[0], "name"))
+    return PreparedDataset(folder, _json(_glob(folder, _INFO)[0], "name"))
 
 
 def prepared_configs(name: str) -> dict[str, list[str]]:
@@ -164,13 +164,13 @@ def prepared_configs(name: str) -> dict[str, list[str]]:
 
 def split_files(name: str, flag: str) -> list[Path | Blob]:
     """The shards of `tfds:NAME[@SPLIT]` in order; without a split, those of train."""
-    parts = Name.parse(name, flag)
+    parts = DatasetName.parse(name, flag)
     shards = find_dataset(parts, flag).shards(parts.split or "train")
     require(shards, f"{flag}={name} holds no records.")
     return shards
 
 
-def is_records(file: Path | Blob) -> bool:
+def is_record_file(file: Path | Blob) -> bool:
     return bool(_SHARD.search(file.name))
 
 
@@ -245,7 +245,7 @@ def _array_records(path: Path) -> Iterator[bytes]:
 def _stated_length(file: Path | Blob) -> int | None:
     """Only the data set's own count shows a TFRecord file that is cut between two records."""
     folder = str(file.parent) if isinstance(file, Path) else file.url.rpartition("/")[0]
-    datasets = (Dataset(folder, _json(info, "name")) for info in _glob(folder, _INFO))
+    datasets = (PreparedDataset(folder, _json(info, "name")) for info in _glob(folder, _INFO))
     return {name: n for x in datasets for split in x.splits for name, n in x.lengths(split).items()}.get(file.name)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from lmjax.data.corpus.documents import OMISSIONS
 from lmjax.data.corpus.held_out import held_out_spans, move_to_end, spans_between
-from lmjax.data.corpus.shards import Shards, Source
+from lmjax.data.corpus.shards import CorpusSource, Shards
 from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.data.reading import Omission
 from lmjax.io.buckets import Directory, is_remote
@@ -37,14 +37,14 @@ def sample_counts(ids: np.ndarray, vocab_size: int) -> np.ndarray:
     return sum((np.bincount(block, minlength=vocab_size) for block in blocks), np.zeros(vocab_size, int))
 
 
-class Cache(NamedTuple):
+class CorpusCache(NamedTuple):
     """Vocabularies and shards are made in `shared`. If that is a bucket, each host keeps its own copy in `local`."""
 
     shared: str
     local: Path
 
     @classmethod
-    def at(cls, place: str | Path | None) -> "Cache":
+    def at(cls, place: str | Path | None) -> "CorpusCache":
         if is_remote(place):
             return cls(str(place).rstrip("/"), cache_folder() / "buckets" / entry_name([str(place).rstrip("/")]))
         path = Path(place).expanduser() if place else cache_folder()
@@ -52,7 +52,11 @@ class Cache(NamedTuple):
 
 
 def cached_tokenizer(
-    read: Reader, corpus_key: str, config: TokenizerConfig | VocabularyConfig, cache: Cache, any_script: bool = True
+    read: Reader,
+    corpus_key: str,
+    config: TokenizerConfig | VocabularyConfig,
+    cache: CorpusCache,
+    any_script: bool = True,
 ) -> Tokenizer:
     """A tokenizer trained on what `read` gives. `corpus_key` must change whenever that does.
 
@@ -97,7 +101,13 @@ class CachedTokens:
     """
 
     def __init__(
-        self, source: Source, corpus_key: str, tokenizer: Tokenizer, cache: Cache, workers: int, holds_out: bool = False
+        self,
+        source: CorpusSource,
+        corpus_key: str,
+        tokenizer: Tokenizer,
+        cache: CorpusCache,
+        workers: int,
+        holds_out: bool = False,
     ) -> None:
         self.key = [corpus_key, tokenizer.fingerprint, tokenizer.marks_case, holds_out]
         self.parent = cache.local / "tokens"
@@ -158,7 +168,7 @@ class CachedTokens:
 def _move_held_out_to_end(stream: TokenStream, folder: Path) -> int:
     """Rearranges the files under a mapped stream, and gives the number of tokens that were moved."""
     spans = held_out_spans(stream)
-    documents = stream.documents_of([*spans_between(spans, len(stream)), *spans])
+    documents = stream.document_starts_in([*spans_between(spans, len(stream)), *spans])
     move_to_end(stream.ids, spans)
     move_to_end(stream.starts, spans)
     with (folder / "documents.bin").open("r+b") as file:  # There are never fewer documents than before.

@@ -40,9 +40,9 @@ class TokenStream:
         spans = spread_spans(len(self), size)
         ids = np.concatenate([self.ids[start:end] for start, end in spans])
         starts = np.concatenate([self.starts[start:end] for start, end in spans])
-        return TokenStream(ids, starts, self.documents_of(spans))
+        return TokenStream(ids, starts, self.document_starts_in(spans))
 
-    def documents_of(self, spans: Sequence[tuple[int, int]]) -> np.ndarray:
+    def document_starts_in(self, spans: Sequence[tuple[int, int]]) -> np.ndarray:
         """Gives the index at which each document begins once the spans are joined. Each span begins a new one."""
         parts = []
         filled = 0

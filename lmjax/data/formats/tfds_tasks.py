@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.corpus.tfds import PREFIX, Dataset, Name, Record, find_dataset, prepared_configs, read_records
+from lmjax.data.corpus.tfds import (
+    PREFIX,
+    DatasetName,
+    PreparedDataset,
+    Record,
+    find_dataset,
+    prepared_configs,
+    read_records,
+)
 from lmjax.data.formats.conll import sentence_lines
 from lmjax.io.buckets import Blob
 from lmjax.io.cache import cache_folder, load_or_build
@@ -155,7 +163,7 @@ _FORMATS = _GLUE | {
 
 def task_files(data: str, task: str, flag: str) -> Path:
     """The folder of the task's files for `tfds:NAME`, or the one file for `tfds:NAME@SPLIT`."""
-    name = Name.parse(data, flag)
+    name = DatasetName.parse(data, flag)
     require(
         task in _FORMATS, f"{flag}={data}: the task {task} reads no TFDS data set. These do: {', '.join(_FORMATS)}."
     )
@@ -166,9 +174,9 @@ def task_files(data: str, task: str, flag: str) -> Path:
 
 def glue_files(data: str, flag: str) -> Path:
     """A folder with a subfolder for each prepared task of `tfds:glue`, and AX for its diagnostic set."""
-    name = Name.parse(data, flag)
+    name = DatasetName.parse(data, flag)
     require(
-        name == Name("glue", "", name.version, ""),
+        name == DatasetName("glue", "", name.version, ""),
         f"{flag}={data} is not all of GLUE. Give {PREFIX}glue, or name one task in `task`.",
     )
     prepared = prepared_configs("glue")
@@ -190,7 +198,7 @@ def glue_files(data: str, flag: str) -> Path:
     return load_or_build(cache_folder() / "tfds", [*map(str, folders.values())], link, open_)
 
 
-def _converted(name: Name, task: str, flag: str) -> Path:
+def _converted(name: DatasetName, task: str, flag: str) -> Path:
     dataset, form = find_dataset(name, flag), _FORMATS[task]
     shards = {split: dataset.shards(split) for split in ([name.split] if name.split else dataset.splits)}
     names = {split: split.replace("validation", "dev") + form.suffix for split in shards}
@@ -221,7 +229,7 @@ def _converted(name: Name, task: str, flag: str) -> Path:
     return folder / names[name.split] if name.split else folder
 
 
-def _classes(dataset: Dataset, form: _Format, unsuited: str) -> dict[str, list[str]]:
+def _classes(dataset: PreparedDataset, form: _Format, unsuited: str) -> dict[str, list[str]]:
     classes = {field: dataset.labels(field) for field in form.classes}
     for field, names in classes.items():
         require(names, f"{unsuited}: {dataset.folder} has no {field}.labels.txt to name its classes.")

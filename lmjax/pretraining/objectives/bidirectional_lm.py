@@ -15,7 +15,7 @@ from lmjax.common import randomness
 from lmjax.common.arrays import Array, Batch, LossTerms, Params
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
-from lmjax.data.batching.lanes import Lanes, SpelledText
+from lmjax.data.batching.elmo_batches import ElmoBatcher, SpelledText
 from lmjax.data.corpus.token_cache import sample_counts
 from lmjax.models.elmo import DIRECTIONS, Carry, Elmo
 from lmjax.models.sampled_softmax import WordSoftmax
@@ -25,7 +25,7 @@ from lmjax.nn.execution import spread, whole
 from lmjax.nn.losses import weighted_sum
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD, SPECIALS, UNKNOWN
 from lmjax.training.config import TrainConfig
-from lmjax.training.inference import Forward, mean_terms
+from lmjax.training.forward import ShardedForward, mean_losses
 
 _EVAL_LANES = 32
 
@@ -91,14 +91,14 @@ class BidirectionalLM:
         """`texts` are the one to learn from and the one to score."""
         self.config, self.seed, self.given, (text, self.held_out) = config, train.seed, given, texts
         starts = np.arange(train.batch) * len(text) // train.batch + int(randomness.uniform(train.seed)[0] * len(text))
-        self.lanes = Lanes(text, starts, length, train.accumulation * devices)
+        self.lanes = ElmoBatcher(text, starts, length, train.accumulation * devices)
         self.steps_per_epoch = len(text) / (train.batch * length)
         self.module, self._devices = BothWays(encoder), devices
-        self.parameter_spec = ParameterSpec(self.module, self.lanes.batch(0), self.start_carry())
+        self.parameter_spec = ParameterSpec(self.module, self.lanes.batch(0), self.initial_carry())
         self.shapes, self.roles = self.parameter_spec.shapes, self.parameter_spec.roles
-        self.coefficients = {"language_model": 2.0}  # the term is the two directions' mean, and the loss is their sum
-        self.paces: dict[str, float] = {}
-        self._held_out_terms = Forward(self._score)
+        self.loss_weights = {"language_model": 2.0}  # the term is the two directions' mean, and the loss is their sum
+        self.learning_rate_scales: dict[str, float] = {}
+        self._held_out_terms = ShardedForward(self._score)
 
     def init(self) -> Params:
         """A fresh softmax starts as the corpus's word frequencies."""
@@ -110,14 +110,14 @@ class BidirectionalLM:
             params["softmax"]["bias"] = np.log(counts / counts.sum()).astype(np.float32)
         return params
 
-    def start_carry(self) -> Carry:
+    def initial_carry(self) -> Carry:
         return self.module.encoder.config.initial_carry(len(self.lanes.starts))
 
     def batch(self, step: int, progress: float) -> Batch:
         draw = randomness.bits(self.seed, "samples", step).astype(np.uint32)
         return self.lanes.batch(step) | {"draw": draw.repeat(len(self.lanes.starts))}
 
-    def carried_loss(self, params: Params, batch: Batch, keys: Array | None, carry: Carry) -> tuple[LossTerms, Carry]:
+    def recurrent_loss(self, params: Params, batch: Batch, keys: Array | None, carry: Carry) -> tuple[LossTerms, Carry]:
         module = self.module.clone(parts=self._devices)
         outputs: Any = module.apply({"params": params}, batch, carry, self.config.samples, keys)
         return {"language_model": weighted_sum(outputs[0], batch["weights"])}, outputs[1]
@@ -126,7 +126,7 @@ class BidirectionalLM:
         """With the whole softmax. Each held-out word and sentence border is predicted once in each direction."""
         size, length = len(self.held_out), self.lanes.length
         steps = math.ceil(size / (_EVAL_LANES * length))
-        lanes = replace(self.lanes, text=self.held_out, starts=np.arange(_EVAL_LANES) * steps * length, parts=1)
+        lanes = replace(self.lanes, text=self.held_out, starts=np.arange(_EVAL_LANES) * steps * length, num_shards=1)
         carry, parts = self.module.encoder.config.initial_carry(_EVAL_LANES), []
         for step in range(steps):
             batch, moves = lanes.batch(step), step * length + np.arange(length)
@@ -135,7 +135,7 @@ class BidirectionalLM:
             terms, carry = self._held_out_terms(params, (batch, carry))
             carry = {name: state[:_EVAL_LANES] for name, state in carry.items()}
             parts.append(terms)
-        losses = mean_terms(parts)
+        losses = mean_losses(parts)
         words = self.held_out.targets[self.held_out.ids]
         unknown = int((words == UNKNOWN).sum())
         return {
@@ -144,7 +144,7 @@ class BidirectionalLM:
             "unknown_share": unknown / max(unknown + int((words >= FIRST_WORD).sum()), 1),
         }
 
-    def merit(self, scores: Mapping[str, float]) -> float:
+    def selection_metric(self, scores: Mapping[str, float]) -> float:
         return -scores["eval_loss"]
 
     def _score(self, params: Params, inputs: tuple[Batch, Carry]) -> tuple[LossTerms, Carry]:

@@ -33,7 +33,7 @@ class CausalLM(TransformerObjective):
     ) -> None:
         super().__init__(encoder, corpus, seed, given)
         self.config, self.module = config, GenerativeLM(encoder.config, encoder.dtype, encoder.vocab_size)
-        self.parameter_spec, self.coefficients = ParameterSpec(self.module, Inputs.blank()), {"causal_lm": 1.0}
+        self.parameter_spec, self.loss_weights = ParameterSpec(self.module, Inputs.blank()), {"causal_lm": 1.0}
 
     @property
     def framing(self) -> Frame:
@@ -41,7 +41,9 @@ class CausalLM(TransformerObjective):
 
     def examples(self, rows: Rows, keys: np.ndarray, held_out: bool) -> Batch:
         """The [SEP] that closes a segment is a target only in training, and only where the document ends too."""
-        ids, segments, ends = (np.roll(x, -1, axis=1) for x in (rows.inputs.ids, rows.inputs.segments, rows.ends))
+        ids, segments, ends = (
+            np.roll(x, -1, axis=1) for x in (rows.inputs.ids, rows.inputs.segments, rows.document_ends)
+        )
         weights = (segments == rows.inputs.segments) & (segments > 0)
         weights &= (ids != self.corpus.tokenizer.specials.sep) | (ends & (not held_out))
         weights[:, -1] = False

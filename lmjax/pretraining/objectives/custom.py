@@ -65,7 +65,7 @@ class UserObjective(TransformerObjective):
         super().__init__(encoder, corpus, seed, given)
         self.config, self.module = config, _Model(encoder, config.head(encoder.vocab_size))
         self.parameter_spec = ParameterSpec(self.module, self.batch(0, 0.0, np.arange(1)))
-        self.coefficients = {"custom": 1.0}
+        self.loss_weights = {"custom": 1.0}
         self.couples_rows = self._loss_couples_rows()
 
     def examples(self, rows: Rows, keys: np.ndarray, held_out: bool) -> Batch:

@@ -35,7 +35,7 @@ class Glove:
         corpus.require_pairs()
         size = train.batch_size or min(math.ceil(len(self.pairs) / _FEWEST_STEPS), _LARGEST_BATCH)
         self.steps_per_epoch = math.ceil(len(self.pairs) / size)
-        self.coefficients = {"glove": 1.0}
+        self.loss_weights = {"glove": 1.0}
         table = jax.ShapeDtypeStruct((corpus.vocab_size, width), np.float32)
         column = jax.ShapeDtypeStruct((corpus.vocab_size,), np.float32)
         self.shapes = _nested(
@@ -57,7 +57,7 @@ class Glove:
         """A slice of the shuffled pairs. Each epoch takes the slices in an order of its own."""
         steps, size = self.steps_per_epoch, len(self.pairs)
         epoch, place = divmod(step, steps)
-        part = randomness.shuffled(np.array([place]), steps, randomness.bits(self.seed, "glove", epoch)).item()
+        part = randomness.permute_indices(np.array([place]), steps, randomness.bits(self.seed, "glove", epoch)).item()
         pairs = self.pairs[part * size // steps : (part + 1) * size // steps]
         return {"pairs": pairs, "tokens": np.ones(len(pairs), np.int32)}
 
@@ -81,7 +81,7 @@ class Glove:
             loss += float(np.sum(scipy.special.logsumexp(logits[:, FIRST_WORD:], axis=1) - chosen))
         return {"eval_loss": loss / len(given)}
 
-    def merit(self, scores: Mapping[str, float]) -> float:
+    def selection_metric(self, scores: Mapping[str, float]) -> float:
         return -scores["eval_loss"]
 
     def final_weights(self, params: Params) -> Params:

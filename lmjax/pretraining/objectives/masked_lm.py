@@ -78,7 +78,7 @@ class MaskedLM(TransformerObjective):
         columns = np.zeros((1, 1), np.int32)
         self.parameter_spec = ParameterSpec(self.module, Inputs.blank(), columns, columns if self.pairs else None)
         scales = {name: getattr(config, name) for name in ("next_sentence", "sentence_order", "repeats")}
-        self.coefficients = {"masked_lm": 1.0} | {name: scale for name, scale in scales.items() if scale}
+        self.loss_weights = {"masked_lm": 1.0} | {name: scale for name, scale in scales.items() if scale}
         whole = config.whole_words or config.span > 1 or bool(config.phrases)
         self.masker = Masker(corpus.tokenizer, config.mask_rate, whole, config.span, corpus.phrases)
         self._plain_masker = Masker(corpus.tokenizer, EVAL_RATE)
@@ -100,8 +100,10 @@ class MaskedLM(TransformerObjective):
     def examples(self, rows: Rows, keys: np.ndarray, held_out: bool) -> Batch:
         batch = (self._plain_masker if held_out else self.masker).batch(rows, keys)
         if self.pairs and not held_out:  # a row of very short documents has more pairs than room for their scores
-            columns = np.argsort(rows.random_next < 0, axis=1, kind="stable")[:, : max(len(rows.ends.T) // 32, 2)]
-            labels = np.take_along_axis(rows.random_next, columns, axis=1)
+            columns = np.argsort(rows.pair_labels < 0, axis=1, kind="stable")[
+                :, : max(len(rows.document_ends.T) // 32, 2)
+            ]
+            labels = np.take_along_axis(rows.pair_labels, columns, axis=1)
             batch["pair_columns"], batch["pair_targets"] = columns.astype(np.int32), np.maximum(labels, 0)
             batch["pair_weights"] = (labels >= 0).astype(np.float32)
         return batch

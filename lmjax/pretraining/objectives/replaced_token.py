@@ -47,7 +47,7 @@ class ReplacedToken(TransformerObjective):
         self.module = ReplacedTokenModel(encoder.config, encoder.dtype, encoder.vocab_size, config.generator_share)
         columns = np.zeros((1, 1), np.int32)
         self.parameter_spec = ParameterSpec(self.module, Inputs.blank(), columns, columns, np.zeros(1, np.uint32))
-        self.coefficients = {"discriminator_loss": config.detection_weight, "generator_loss": 1.0}
+        self.loss_weights = {"discriminator_loss": config.detection_weight, "generator_loss": 1.0}
         self._maskers = [Masker(corpus.tokenizer, rate, shares=(0.85, 0.0)) for rate in (config.mask_rate, EVAL_RATE)]
 
     def init(self) -> Params:

@@ -38,7 +38,7 @@ class SpanCorruption(TransformerObjective):
         super().__init__(encoder, corpus, seed, given)
         self.module = GenerativeLM(encoder.config, encoder.dtype, encoder.vocab_size)
         self.parameter_spec = ParameterSpec(self.module, Inputs.blank(), Inputs.blank())
-        self.coefficients = {"span_corruption": 1.0}
+        self.loss_weights = {"span_corruption": 1.0}
         settings = (config.mask_rate, config.span), (EVAL_RATE, SpanCorruptionConfig.span)
         self._maskers = [Masker(corpus.tokenizer, rate, span=span) for rate, span in settings]
 

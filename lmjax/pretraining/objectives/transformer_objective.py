@@ -13,14 +13,14 @@ import numpy as np
 from lmjax.common import randomness
 from lmjax.common.arrays import Array, Batch, LossTerms, Params
 from lmjax.data.batching.mixture import Mixture
-from lmjax.data.batching.pretraining_rows import Rows, RowSource
+from lmjax.data.batching.pretraining_rows import Rows, RowSampler
 from lmjax.data.corpus.token_cache import sample_counts
 from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.models.local_attention_init import init_local_attention
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
 from lmjax.tokenizers.tokenizer import Frame, Tokenizer
-from lmjax.training.inference import Forward, mean_terms
+from lmjax.training.forward import ShardedForward, mean_losses
 
 EVAL_RATE = 0.15
 _EVAL_SEED, _EVAL_BATCH = 0, 16
@@ -45,16 +45,16 @@ class TokenizedCorpus:
 
 class TransformerObjective(ABC):
     parameter_spec: ParameterSpec
-    coefficients: dict[str, float]
+    loss_weights: dict[str, float]
     training_only_parts: ClassVar[tuple[str, ...]] = ()
     """Heads that only serve pretraining."""
 
     def __init__(self, encoder: Transformer, corpus: TokenizedCorpus, seed: int, given: Params) -> None:
         self.encoder, self.corpus, self.seed, self.given = encoder, corpus, seed, given
         self.batch_size = corpus.batch_size
-        self.paces: dict[str, float] = {}
-        self._sources: dict[int, RowSource | Mixture] = {}
-        self._held_out_terms = Forward(self.score)
+        self.learning_rate_scales: dict[str, float] = {}
+        self._sources: dict[int, RowSampler | Mixture] = {}
+        self._held_out_terms = ShardedForward(self.score)
 
     @abstractmethod
     def examples(self, rows: Rows, keys: np.ndarray, held_out: bool) -> Batch:
@@ -122,7 +122,7 @@ class TransformerObjective(ABC):
         apart = {f"eval_loss_{number}": scores["eval_loss"] for number, scores in enumerate(each, 1) if len(each) > 1}
         return {name: fmean(scores[name] for scores in each) for name in each[0]} | apart
 
-    def merit(self, scores: Mapping[str, float]) -> float:
+    def selection_metric(self, scores: Mapping[str, float]) -> float:
         return -scores["eval_loss"]
 
     def held_out_batches(self, available: int) -> tuple[int, int]:
@@ -140,13 +140,13 @@ class TransformerObjective(ABC):
             batch = jax.tree.map(lambda x: (x.T * (numbers < count)).T.astype(x.dtype), batch)
             return self._held_out_terms(params, batch) | self.baseline(batch)
 
-        return mean_terms(part(start) for start in range(0, count, size))
+        return mean_losses(part(start) for start in range(0, count, size))
 
-    def _rows(self, stream: TokenStream, length: int, seed: int, pairs: Literal["next", "order"] | None) -> RowSource:
+    def _rows(self, stream: TokenStream, length: int, seed: int, pairs: Literal["next", "order"] | None) -> RowSampler:
         tokenizer = self.corpus.tokenizer
-        return RowSource(stream, tokenizer.specials, length, seed, pairs, self.framing, tokenizer.marks_case)
+        return RowSampler(stream, tokenizer.specials, length, seed, pairs, self.framing, tokenizer.marks_case)
 
-    def _source(self, progress: float) -> RowSource | Mixture:
+    def _source(self, progress: float) -> RowSampler | Mixture:
         corpus, length = self.corpus, self.corpus.length_at(progress)
         if length not in self._sources:
             each = [self._rows(stream, length, self.seed, self.pairs) for stream in corpus.train]

@@ -16,7 +16,7 @@ from lmjax.models.word2vec import Word2Vec
 from lmjax.pretraining.objectives.vector_configs import Word2VecConfig
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD
 from lmjax.training.config import TrainConfig
-from lmjax.training.inference import Forward, mean_terms
+from lmjax.training.forward import ShardedForward, mean_losses
 from lmjax.word_vectors.sampling import ROW_LENGTH, count_row_words, draw_examples, make_sampler
 from lmjax.word_vectors.simd import as_rows
 from lmjax.word_vectors.word2vec_kernel import train_on_examples
@@ -30,7 +30,7 @@ _FEWEST_STEPS = 50  # in an epoch, so that on a small text the rate still falls 
 class _Word2Vec:
     batch_size: int
     """By default; a row is `ROW` tokens."""
-    coefficients: ClassVar = {"word2vec": 1.0}
+    loss_weights: ClassVar = {"word2vec": 1.0}
 
     def __init__(
         self, config: Word2VecConfig, corpus: WordCorpus, width: int, train: TrainConfig, given: Params | None = None
@@ -52,7 +52,7 @@ class _Word2Vec:
         self.module = Word2Vec(corpus.vocab_size, width, config.window, skipgram, config.divide_gradient)
         self.parameter_spec = ParameterSpec(self.module, *np.zeros((2, 1, 1, 2), np.int32))
         self.shapes = self.parameter_spec.shapes
-        self._held_out_loss = Forward(lambda params, x: {"eval_loss": self.module.apply({"params": params}, *x)})
+        self._held_out_loss = ShardedForward(lambda params, x: {"eval_loss": self.module.apply({"params": params}, *x)})
         self.batch(0, 0.0)  # numba compiles here, and not on the run's clock
 
     def init(self) -> Params:
@@ -65,7 +65,9 @@ class _Word2Vec:
         """Each epoch visits the rows in an order of its own."""
         numbers = step * self.batch_size + (np.arange(self.batch_size) if rows is None else rows)
         epochs, places = np.divmod(numbers, self.epoch_rows)
-        starts = ROW_LENGTH * randomness.shuffled(places, self.epoch_rows, randomness.bits(self.seed, "order", epochs))
+        starts = ROW_LENGTH * randomness.permute_indices(
+            places, self.epoch_rows, randomness.bits(self.seed, "order", epochs)
+        )
         keys = randomness.bits(self.seed, "examples", numbers)
         return {"starts": starts, "keys": keys, "tokens": count_row_words(self.sampler, starts)}
 
@@ -78,9 +80,9 @@ class _Word2Vec:
         examples = (
             draw_examples(sampler, ROW_LENGTH * numbers, randomness.bits("held out", numbers)) for numbers in batches
         )
-        return mean_terms(self._held_out_loss(weights, batch) for batch in examples)
+        return mean_losses(self._held_out_loss(weights, batch) for batch in examples)
 
-    def merit(self, scores: Mapping[str, float]) -> float:
+    def selection_metric(self, scores: Mapping[str, float]) -> float:
         return -scores["eval_loss"]
 
     def final_weights(self, params: Params) -> Params:
@@ -94,10 +96,10 @@ class FlaxWord2Vec(_Word2Vec):
         text = super().batch(step, progress, rows)
         return draw_examples(self.sampler, text["starts"], text["keys"])._asdict() | {"tokens": text["tokens"]}
 
-    def rows(self, batch: Batch) -> Params:
+    def table_indices(self, batch: Batch) -> Params:
         return {"encoder": {"tokens": batch["targets"][..., 0]}, "contexts": {"tokens": batch["targets"]}}
 
-    def row_loss(self, rows: Params, batch: Batch) -> LossTerms:
+    def sparse_loss(self, rows: Params, batch: Batch) -> LossTerms:
         inputs, outputs = rows["encoder"]["tokens"], rows["contexts"]["tokens"]
         return {"word2vec": self.module.loss(inputs, outputs, batch["targets"], batch["reach"])}
 

@@ -7,7 +7,7 @@ from lmjax.pretraining.objectives.bidirectional_lm import BidirectionalLMConfig
 from lmjax.pretraining.recipes import elmo, transformer
 from lmjax.pretraining.text_corpus import TextCorpus
 from lmjax.tokenizers.tokenizer import Tokenizer
-from lmjax.training.devices import DTypeName
+from lmjax.training.precision import DTypeName
 
 
 class Method(Protocol):

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from lmjax.common.errors import require
-from lmjax.data.batching.lanes import SpelledText
-from lmjax.data.corpus.random_text import random_spelled_text, stated_vocabulary
+from lmjax.data.batching.elmo_batches import SpelledText
+from lmjax.data.corpus.random_text import assumed_vocab_size, random_spelled_text
 from lmjax.data.corpus.token_cache import cached_tokenizer
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.models.elmo import Elmo, ElmoConfig
@@ -20,7 +20,8 @@ from lmjax.pretraining.sources import Sources, initial_model
 from lmjax.pretraining.text_corpus import TextCorpus
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD, VocabularyConfig, WordTokenizer
-from lmjax.training.devices import DTypeName, check_batch_size, fastest_dtype
+from lmjax.training.precision import DTypeName, fastest_dtype
+from lmjax.training.sharding import check_batch_size
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ def tokenizers(config: Any) -> list[tuple[TextCorpus, Tokenizer]]:
 
 def rehearsal(config: Any, dtype: DTypeName, devices: int) -> BidirectionalLM:
     check_batch_size(config.train, devices)
-    start, size = initial_model(config, ElmoConfig), stated_vocabulary(config.tokenizer)
+    start, size = initial_model(config, ElmoConfig), assumed_vocab_size(config.tokenizer)
     size = start.description.vocab_size if start and "softmax" in start.weights else size
     encoder, text = Elmo(start.config if start else config.model, dtype, size), random_spelled_text(size)  # type: ignore[arg-type]
     return BidirectionalLM(config.objective, encoder, (text, text), config.data.length, config.train, {}, devices)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from lmjax.common.errors import require
-from lmjax.data.batching.mixture import shares
+from lmjax.data.batching.mixture import sampling_probabilities
 from lmjax.data.corpus.random_text import numbered_tokenizer, random_stream
 from lmjax.data.corpus.token_cache import cached_tokenizer
 from lmjax.data.files import find_files, read_lines
@@ -27,7 +27,8 @@ from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus
 from lmjax.pretraining.sources import Sources, initial_model
 from lmjax.pretraining.text_corpus import TextCorpus, mixed_sample
 from lmjax.tokenizers.tokenizer import Frame, Tokenizer
-from lmjax.training.devices import DTypeName, check_batch_size, fastest_dtype
+from lmjax.training.precision import DTypeName, fastest_dtype
+from lmjax.training.sharding import check_batch_size
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,9 @@ def pretrain(config: Any) -> dict[str, Any]:
         tokenizer = workdir.tokenizer or _tokenizer(config, start, partial(_learned, texts, config))
         require(tokenizer.sentinels or not shape.decoder_layers, f"`init={config.init}` has no sentinel tokens.")
         streams, held_out, report = sources.tokens(lambda _: tokenizer)
-        for text, share in zip(texts, shares(list(map(len, streams)), data.temperature or 1), strict=True):
+        for text, share in zip(
+            texts, sampling_probabilities(list(map(len, streams)), data.temperature or 1), strict=True
+        ):
             if len(texts) > 1:
                 logger.info(f"{share:.1%} of the rows come from {text.name}.")
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from lmjax.common.errors import require
-from lmjax.data.corpus.random_text import random_stream, stated_vocabulary
+from lmjax.data.corpus.random_text import assumed_vocab_size, random_stream
 from lmjax.data.corpus.token_cache import cached_tokenizer
 from lmjax.inference.model import Model
 from lmjax.inference.saved_model import ModelDescription
@@ -25,8 +25,8 @@ from lmjax.pretraining.text_corpus import TextCorpus
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD
 from lmjax.training import hosts
-from lmjax.training.config import OPTIMIZER, TrainConfig
-from lmjax.training.devices import DTypeName
+from lmjax.training.config import OPTIMIZER_FIELDS, TrainConfig
+from lmjax.training.precision import DTypeName
 from lmjax.word_vectors.word_corpus import WordCorpus
 
 logger = logging.getLogger(__name__)
@@ -36,10 +36,10 @@ def pretrain(config: PretrainConfig) -> dict[str, Any]:
     _refuse_unused(config)
     method, train = config.objective, config.train
     if isinstance(method, Word2VecConfig) and method.backend is None:
-        alone = jax.default_backend() == "cpu" and not hosts.are_several() and not train.fsdp
+        alone = jax.default_backend() == "cpu" and not hosts.is_multi_host() and not train.fsdp
         method = replace(method, backend="kernel" if alone else "flax")
     if getattr(method, "backend", None) != "flax":
-        hosts.require_one("A CPU kernel or an SVD")
+        hosts.require_single_host("A CPU kernel or an SVD")
         require(not train.fsdp, "`train.fsdp` has no meaning for a CPU kernel or an SVD. Leave it out.")
     sources = Sources.of(config, VectorsConfig, paragraphs=True)
     start = sources.start
@@ -79,7 +79,7 @@ def rehearsal(config: Any, dtype: DTypeName, devices: int) -> FlaxWord2Vec:
     on_devices = isinstance(config.objective, Word2VecConfig) and config.objective.backend != "kernel"
     require(on_devices, "This config runs on a CPU alone, so there is no step to compile for devices.")
     start = initial_model(config, VectorsConfig)
-    size = start.description.vocab_size if start else stated_vocabulary(config.tokenizer)
+    size = start.description.vocab_size if start else assumed_vocab_size(config.tokenizer)
     corpus = WordCorpus(random_stream(size), None, size, "", cache_folder())
     return FlaxWord2Vec(config.objective, corpus, (start.config if start else config.model).width, config.train)
 
@@ -117,7 +117,11 @@ def _corpus(method: Any, sources: Sources, tokens: Tokens, tokenizer: Tokenizer)
 def _refuse_unused(config: PretrainConfig) -> None:
     """A setting that would change nothing is a mistake."""
     spectral, plain = isinstance(config.objective, SpectralConfig), TrainConfig()
-    unused = [field.name for field in fields(plain) if field.name not in ("seed", "threads")] if spectral else OPTIMIZER
+    unused = (
+        [field.name for field in fields(plain) if field.name not in ("seed", "threads")]
+        if spectral
+        else OPTIMIZER_FIELDS
+    )
     for name in unused:
         value = getattr(config.train, name)
         is_off = value is False or value == getattr(plain, name)

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lmjax.data.batching.lanes import Lanes, SpelledText
+from lmjax.data.batching.elmo_batches import ElmoBatcher, SpelledText
 from lmjax.tokenizers.word_tokenizer import WordTokenizer
 
 WORDS = ["a", "b", "c", ".", "thirteenbytes", "fourteen_bytes", "é" * 20, *map(str, range(40))]
@@ -22,7 +22,7 @@ def spelled(batch, parts=1):
 
 def test_a_border_opens_and_closes_sentences_and_only_a_paragraph_resets():
     ids = np.concatenate([ids for ids, _ in LEXICON.stream(["a b. 1", "", "c"])])
-    batch = Lanes(text_of(ids), np.array([0]), 8).batch(0)
+    batch = ElmoBatcher(text_of(ids), np.array([0]), 8).batch(0)
     forward, backward = (b" ".join(way) for way in spelled(batch)[1][0])
     assert (forward, backward) == (b"\xfe a b . \xfe 1 \xfe c", b"\xff c \xff 1 \xff . b a")
     assert [LEXICON.decode(way) for way in batch["targets"][0]] == [
@@ -37,7 +37,7 @@ def test_a_border_opens_and_closes_sentences_and_only_a_paragraph_resets():
 )
 def test_rows_go_on_where_they_stopped_and_each_word_is_spelled_once(ids, step, parts):
     starts = [0, 3, 50, 51]
-    batch = Lanes(text_of(ids), np.array(starts), 5, parts).batch(step)
+    batch = ElmoBatcher(text_of(ids), np.array(starts), 5, parts).batch(step)
     tables, words = spelled(batch, parts)
     for (row, way, token), word in np.ndenumerate(words):
         sign = 1 - 2 * way
@@ -48,6 +48,6 @@ def test_rows_go_on_where_they_stopped_and_each_word_is_spelled_once(ids, step, 
 
 
 def test_a_batch_of_unusually_many_words_gets_more_room():
-    lanes = Lanes(text_of([5] * 20 + list(range(9, 29)) + [5] * 100_000), np.array([0]), 20)
+    lanes = ElmoBatcher(text_of([5] * 20 + list(range(9, 29)) + [5] * 100_000), np.array([0]), 20)
     assert lanes.batch(0)["short"].shape < lanes.batch(1)["short"].shape
     assert [word.decode() for word in spelled(lanes.batch(1))[1][0, 0]] == WORDS[4:24]

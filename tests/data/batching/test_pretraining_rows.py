@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lmjax.common import randomness
 from lmjax.data.batching.mixture import Mixture
-from lmjax.data.batching.pretraining_rows import RowSource
+from lmjax.data.batching.pretraining_rows import RowSampler
 from lmjax.tokenizers.tokenizer import Frame, Specials
 from tests.support import stream_of
 
@@ -17,7 +17,7 @@ DOCUMENTS = st.lists(st.integers(1, 70), min_size=1, max_size=20)
 
 def segments_of(rows):
     """Each segment's texts and its next-sentence label, after checking its frame."""
-    for ids, segments, positions, types, labels in zip(*rows.inputs[:4], rows.random_next, strict=True):
+    for ids, segments, positions, types, labels in zip(*rows.inputs[:4], rows.pair_labels, strict=True):
         assert (ids[segments == 0] == SPECIALS.pad).all()
         for number in range(1, segments.max() + 1):
             inside = segments == number
@@ -35,7 +35,7 @@ def owner(documents):
 
 @given(DOCUMENTS, st.integers(8, 40), st.integers(0, 3))
 def test_an_epoch_holds_every_token_once_and_no_segment_spans_documents(documents, length, epoch):
-    source, document = RowSource(stream_of(documents), SPECIALS, length, seed=1), owner(documents)
+    source, document = RowSampler(stream_of(documents), SPECIALS, length, seed=1), owner(documents)
     texts = [first for first, _, _ in segments_of(source.rows(np.arange(len(source)) + epoch * len(source)))]
     assert sorted(token for text in texts for token in text) == list(document)
     for text in texts:
@@ -45,7 +45,7 @@ def test_an_epoch_holds_every_token_once_and_no_segment_spans_documents(document
 
 @given(DOCUMENTS, st.integers(8, 40))
 def test_a_second_text_follows_the_first_or_comes_from_another_document(documents, length):
-    source, document = RowSource(stream_of(documents), SPECIALS, length, seed=1, pairs="next"), owner(documents)
+    source, document = RowSampler(stream_of(documents), SPECIALS, length, seed=1, pairs="next"), owner(documents)
     for first, second, label in segments_of(source.rows(np.arange(2 * len(source)))):
         assert first and (label >= 0) == bool(second)
         if second:
@@ -58,7 +58,7 @@ def test_a_second_text_follows_the_first_or_comes_from_another_document(document
 
 def test_half_the_pairs_are_random_and_both_kinds_start_with_a_sentence():
     stream = stream_of([600] * 100)
-    rows = RowSource(stream, SPECIALS, 32, seed=0, pairs="next").rows(np.arange(4000))
+    rows = RowSampler(stream, SPECIALS, 32, seed=0, pairs="next").rows(np.arange(4000))
     pairs = [(second, label) for first, second, label in segments_of(rows) if len(first) + len(second) > 12]
     assert abs(np.mean([label for _, label in pairs]) - 0.5) < 0.025
     assert Counter(stream.starts[second[0] - 5] for second, _ in pairs).keys() == {2}
@@ -66,7 +66,7 @@ def test_half_the_pairs_are_random_and_both_kinds_start_with_a_sentence():
 
 @given(DOCUMENTS, st.sampled_from([None, "next", "order"]))
 def test_a_row_does_not_depend_on_the_rows_made_with_it(documents, pairs):
-    source = RowSource(stream_of(documents), SPECIALS, 16, seed=3, pairs=pairs)
+    source = RowSampler(stream_of(documents), SPECIALS, 16, seed=3, pairs=pairs)
     together = source.rows(np.arange(6))
     for number in range(6):
         np.testing.assert_array_equal(
@@ -76,7 +76,7 @@ def test_a_row_does_not_depend_on_the_rows_made_with_it(documents, pairs):
 
 def test_each_epoch_and_each_seed_has_its_own_order():
     def first_tokens(seed, epoch):
-        source = RowSource(stream_of([3000]), SPECIALS, 32, seed)
+        source = RowSampler(stream_of([3000]), SPECIALS, 32, seed)
         return tuple(source.rows(np.arange(100) + 100 * epoch).inputs.ids[:, 1])
 
     orders = {first_tokens(0, 0), first_tokens(0, 1), first_tokens(1, 0)}
@@ -86,7 +86,7 @@ def test_each_epoch_and_each_seed_has_its_own_order():
 
 @given(st.integers(1, 3000), st.integers(0, 2**32))
 def test_shuffled_is_a_permutation(size, key):
-    assert sorted(randomness.shuffled(np.arange(size), size, randomness.bits(key))) == list(range(size))
+    assert sorted(randomness.permute_indices(np.arange(size), size, randomness.bits(key))) == list(range(size))
 
 
 @given(DOCUMENTS.filter(lambda documents: sum(documents) > 1), st.data())
@@ -98,7 +98,7 @@ def test_a_split_stream_keeps_each_token_in_its_document(documents, data):
 
 
 def test_sentence_order_swaps_half_the_pairs_of_neighbouring_texts():
-    rows = RowSource(stream_of([400, 90]), SPECIALS, 32, seed=0, pairs="order").rows(np.arange(2000))
+    rows = RowSampler(stream_of([400, 90]), SPECIALS, 32, seed=0, pairs="order").rows(np.arange(2000))
     pairs = [(first, second, label) for first, second, label in segments_of(rows) if label >= 0]
     assert all(
         (second[-1] + 1 == first[0]) if label else (first[-1] + 1 == second[0]) for first, second, label in pairs
@@ -107,12 +107,12 @@ def test_sentence_order_swaps_half_the_pairs_of_neighbouring_texts():
 
 
 def test_rows_take_robertas_frame():
-    inputs = RowSource(stream_of([5]), SPECIALS, 10, 0, "order", Frame(1, 2, 1)).rows(np.arange(1)).inputs
+    inputs = RowSampler(stream_of([5]), SPECIALS, 10, 0, "order", Frame(1, 2, 1)).rows(np.arange(1)).inputs
     assert re.fullmatch("2x+33x+30", "".join("x" if id > 4 else str(id) for id in inputs.ids[0]))
 
 
 def test_a_temperature_sets_each_corpus_share_and_each_keeps_its_epochs():
-    sources = [RowSource(stream_of([size], first), SPECIALS, 12, 0) for size, first in ((9000, 5), (1000, 10_000))]
+    sources = [RowSampler(stream_of([size], first), SPECIALS, 12, 0) for size, first in ((9000, 5), (1000, 10_000))]
     mixture = Mixture(sources, 2.0)
     ids = mixture.rows(np.arange(400)).inputs.ids
     assert Counter(ids[ids >= 10_000].tolist()) == dict.fromkeys(range(10_000, 11_000), 1)  # a quarter, as 3 : 1

@@ -10,7 +10,7 @@ import pytest
 
 from lmjax.common.errors import UserError
 from lmjax.data.corpus import tfds
-from lmjax.data.corpus.tfds import is_records, read_texts, split_files
+from lmjax.data.corpus.tfds import is_record_file, read_texts, split_files
 from lmjax.data.formats.conll import read_sentences
 from lmjax.data.formats.natural_questions import read_pages
 from lmjax.data.reading import Reading
@@ -199,8 +199,8 @@ def examples_of(task, data, split="dev", labelled=True):
 def test_a_corpus_gives_its_texts(data_dir, name):
     files = split_files(f"tfds:{name}", "--data.train")
     assert [file.name[-14:] for file in files] == ["00000-of-00002", "00001-of-00002"]
-    assert [file for file in sorted(files[0].parent.glob("*-train*")) if is_records(file)] == files
-    assert not is_records(files[0].parent / "dataset_info.json")
+    assert [file for file in sorted(files[0].parent.glob("*-train*")) if is_record_file(file)] == files
+    assert not is_record_file(files[0].parent / "dataset_info.json")
     assert texts_of(f"tfds:{name}") == sorted(TEXTS)
     assert texts_of(f"tfds:{name}@validation") == ["A", "B"]
 

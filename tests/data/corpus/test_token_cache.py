@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from lmjax import UserError
 from lmjax.data.corpus import shards
 from lmjax.data.corpus.documents import CorpusOptions
-from lmjax.data.corpus.shards import Shards, Source
-from lmjax.data.corpus.token_cache import Cache, CachedTokens, cached_tokenizer
+from lmjax.data.corpus.shards import CorpusSource, Shards
+from lmjax.data.corpus.token_cache import CachedTokens, CorpusCache, cached_tokenizer
 from lmjax.tokenizers.tokenizer import SENTENCE, WORD
 from lmjax.tokenizers.training import TokenizerConfig, train_tokenizer
 from tests.support import numbered_tokenizer
@@ -26,7 +26,9 @@ def write(folder, documents, name="corpus"):
 
 
 def tokens(files, tokenizer, key="key", workers=1, paragraphs=False):
-    return CachedTokens(Source(files, CorpusOptions(), paragraphs), key, tokenizer, Cache.at(files[0].parent), workers)
+    return CachedTokens(
+        CorpusSource(files, CorpusOptions(), paragraphs), key, tokenizer, CorpusCache.at(files[0].parent), workers
+    )
 
 
 def unreadable(*_):
@@ -102,7 +104,7 @@ def test_the_cache_serves_only_the_same_corpus_and_tokenizer(tmp_path):
 
 def test_a_trained_tokenizer_is_kept_for_its_corpus_and_settings(tmp_path, corpus):
     def train(read, size):
-        return cached_tokenizer(read, "key", TokenizerConfig(vocab_size=size), Cache.at(tmp_path))
+        return cached_tokenizer(read, "key", TokenizerConfig(vocab_size=size), CorpusCache.at(tmp_path))
 
     first = train(lambda: [corpus.read_text()], 60)
     assert train(unreadable, 60).fingerprint == first.fingerprint

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmjax.common import randomness
-from lmjax.data.batching.pretraining_rows import RowSource
+from lmjax.data.batching.pretraining_rows import RowSampler
 from lmjax.pretraining.objectives.masking import Masker
 from tests.support import numbered_tokenizer, stream_of
 
@@ -24,7 +24,7 @@ def chosen_by(masked):
 
 @pytest.mark.parametrize("whole_words", [False, True])
 def test_fifteen_percent_of_ordinary_tokens_are_chosen_and_split_80_10_10(tokenizer, whole_words):
-    rows = RowSource(stream_of([25] * 80), tokenizer.specials, 128, seed=0, pairs="next").rows(np.arange(3000))
+    rows = RowSampler(stream_of([25] * 80), tokenizer.specials, 128, seed=0, pairs="next").rows(np.arange(3000))
     ids = rows.inputs.ids
     masked = Masker(tokenizer, 0.15, whole_words)(ids, rows.word_starts, randomness.bits(np.arange(3000)))
     chosen, special = chosen_by(masked), ids < 5

@@ -10,7 +10,7 @@ from lmjax.pretraining.objectives.vector_configs import Word2VecConfig
 from lmjax.pretraining.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec
 from lmjax.training.config import TrainConfig
 from lmjax.training.loop import make_stepper
-from lmjax.training.step import State
+from lmjax.training.step import TrainState
 from lmjax.word_vectors.word_corpus import WordCorpus
 from tests.support import assert_close
 
@@ -32,7 +32,9 @@ def step(kind, settings, rate, **options):
     """The change in the weights for each unit of the rate, and the loss."""
     objective, train, params = make(kind, settings, rate, **options)
     stepper = make_stepper(objective, train)
-    state, terms = stepper(State(jax.device_put(jax.tree.map(np.copy, params)), ()), stepper.load(0, 0)[0], 1.0)
+    state, terms = stepper(
+        TrainState(jax.device_put(jax.tree.map(np.copy, params)), ()), stepper.load_batch(0, 0)[0], 1.0
+    )
     return jax.tree.map(lambda new, old: (np.asarray(new) - old) / rate, state.params, params), terms["word2vec"]
 
 
@@ -82,7 +84,7 @@ def test_only_the_divided_gradient_is_the_losss_own():
 
 
 def test_a_word_that_crowds_a_batch_moves_as_if_it_were_read_less_often(monkeypatch):
-    monkeypatch.setattr("lmjax.training.row_step._CROWD", 6)
+    monkeypatch.setattr("lmjax.training.sparse_step._CROWD", 6)
     change, _ = step(FlaxWord2Vec, SETTINGS[2], 1.0, words=(5, 6))
     np.testing.assert_allclose(
         change["encoder"]["tokens"], descent(SETTINGS[2], words=(5, 6))["encoder"]["tokens"] * 6 / 60, atol=1e-4

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lmjax.training.hlo import Computation, Instruction, Program
+from lmjax.training.planning.hlo import Computation, Instruction, Program
 
 _NO_KERNEL = {
     "add-dependency",
@@ -35,7 +35,7 @@ class Kernel(NamedTuple):
     """It is 0 for all but a matrix product."""
 
 
-def kernels(program: Program) -> list[Kernel]:
+def list_kernels(program: Program) -> list[Kernel]:
     """Lists the kernels that one device runs, in their order."""
     return list(_kernels(program, program.entry, 1))
 

@@ -11,9 +11,9 @@ import jax
 
 from lmjax.common.errors import RunError, UserError
 from lmjax.training.chips import Chip, find_chip
-from lmjax.training.gpu_topologies import GPUS, GPUS_PER_MACHINE, compile_only_gpus
 from lmjax.training.hosts import has_tpu
 from lmjax.training.memory import USABLE_SHARE, device_memory, usable_memory
+from lmjax.training.planning.gpu_topologies import GPUS, GPUS_PER_MACHINE, compile_only_gpus
 
 _2D_SHAPES = "1x1 2x2 2x4 4x4 4x8 8x8 8x16 16x16".split()
 _3D_SHAPES = "2x2x1 2x2x2 2x2x4 2x4x4 4x4x4 4x4x8 4x8x8 8x8x8 8x8x16 8x16x16".split()

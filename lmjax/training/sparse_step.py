@@ -7,8 +7,8 @@ import jax.numpy as jnp
 
 from lmjax.common.arrays import Array, LossTerms, Params, Role
 from lmjax.nn.execution import spread, whole
-from lmjax.training.objective import RowObjective
-from lmjax.training.stepper import DeviceStepper, Placed, State
+from lmjax.training.objective import SparseObjective
+from lmjax.training.stepper import DeviceBatch, DeviceStepper, TrainState
 
 _CROWD = 8
 """A row that a batch reads more often than this moves as if it were read this often.
@@ -17,25 +17,25 @@ One by one, a common word's updates correct each other. Added up from the same w
 """
 
 
-class RowStepper(DeviceStepper[RowObjective]):
-    def _start(self, params: Params) -> State:
-        return State(params, ())
+class SparseStepper(DeviceStepper[SparseObjective]):
+    def _start(self, params: Params) -> TrainState:
+        return TrainState(params, ())
 
-    def _gradient(self, state: State, placed: Placed) -> tuple[Params, Params, LossTerms]:
+    def _gradient(self, state: TrainState, placed: DeviceBatch) -> tuple[Params, Params, LossTerms]:
         """The rows that the batch reads, and their gradients."""
         objective = self.objective
         batch = jax.tree.map(lambda x: x[0], placed[0])
-        indices = objective.rows(batch)
+        indices = objective.table_indices(batch)
 
         def total(rows: Params) -> tuple[Any, LossTerms]:
-            terms = objective.row_loss(rows, batch)
-            return sum(scale * terms[name][0] for name, scale in objective.coefficients.items()), terms
+            terms = objective.sparse_loss(rows, batch)
+            return sum(scale * terms[name][0] for name, scale in objective.loss_weights.items()), terms
 
         rows = jax.tree.map(lambda table, at: spread(table[at]), state.params, indices)
         gradients, terms = jax.grad(total, has_aux=True)(rows)
         return indices, gradients, terms
 
-    def _update(self, state: State, placed: Placed, rates: dict[str, Array]) -> tuple[State, LossTerms]:
+    def _update(self, state: TrainState, placed: DeviceBatch, rates: dict[str, Array]) -> tuple[TrainState, LossTerms]:
         def move(table: Array, at: Array, gradient: Array) -> Array:
             readings = jnp.zeros(len(table), jnp.int32).at[at].add(1)[at]
             rate = rates[Role.TABLE.value] * jnp.minimum(_CROWD / readings, 1)
@@ -43,4 +43,4 @@ class RowStepper(DeviceStepper[RowObjective]):
 
         indices, gradients, terms = self._gradient(state, placed)
         # Each device is sent every row's gradient, which is far less than a table's.
-        return State(jax.tree.map(move, state.params, *whole((indices, gradients))), ()), terms
+        return TrainState(jax.tree.map(move, state.params, *whole((indices, gradients))), ()), terms

@@ -11,12 +11,13 @@ from jax.sharding import Mesh
 from lmjax.common.arrays import LossTerms, Params
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.training.compiler import compiler_options
-from lmjax.training.devices import batch_sharding, make_mesh, replicated, shard_rows
+from lmjax.training.mesh import make_mesh
+from lmjax.training.sharding import batch_sharding, batch_to_devices, replicated_sharding
 
 logger = logging.getLogger(__name__)
 
 
-class Forward:
+class ShardedForward:
     """A compiled `function(params, batch, *static)`, with the batch's rows spread over the devices.
 
     Every host gives the whole batch, and gets the whole result.
@@ -32,7 +33,7 @@ class Forward:
     def dispatch(self, params: Params, batch: Any, *static: Any) -> Any:
         """Starts the function and the copy of its result to the host, and waits for neither."""
         mesh = mesh_of(params)
-        result = self._program(mesh)(params, shard_rows(batch, mesh), static)
+        result = self._program(mesh)(params, batch_to_devices(batch, mesh), static)
         for array in jax.tree.leaves(result):
             array.copy_to_host_async()
         return result
@@ -59,7 +60,7 @@ class Forward:
                 if target.platform != "cpu" and target.notes.get("attention") != earlier_attention:
                     logger.info(f"Attention in inference: {target.notes['attention']}.")
                 if mesh.is_multi_process:
-                    return jax.lax.with_sharding_constraint(result, replicated(mesh))
+                    return jax.lax.with_sharding_constraint(result, replicated_sharding(mesh))
                 return result
 
             self._programs[mesh] = jax.jit(run, static_argnums=2, compiler_options=compiler_options(target))
@@ -72,7 +73,7 @@ def mesh_of(params: Params) -> Mesh:
     return getattr(sharding, "mesh", None) or make_mesh()
 
 
-def mean_terms(parts: Iterable[LossTerms]) -> dict[str, float]:
+def mean_losses(parts: Iterable[LossTerms]) -> dict[str, float]:
     """Each term's total over its total weight."""
     fetched = jax.device_get(list(parts))
     totals = {name: np.sum([terms[name] for terms in fetched], axis=0, dtype=float) for name in fetched[0]}

@@ -1,0 +1,1 @@
+"""Compiles a training step for accelerators that are not at hand, and reads its costs from the compiled program."""
