@@ -151,8 +151,8 @@ def conll(path: Path, choice: int) -> Any:
 
 def tagged(path: Path, labelled: bool, **flags: Any) -> Any:
     from lmjax.data.reading import Reading
+    from lmjax.tasks.base.options import ReadOptions
     from lmjax.tasks.catalog import TASKS
-    from lmjax.tasks.task import ReadOptions
 
     return TASKS["tag"].read(path, ReadOptions(**flags), Reading(), labelled)
 

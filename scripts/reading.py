@@ -20,8 +20,8 @@ from lmjax.data.reading import Reading
 from lmjax.data.tables.writers import write_table
 from lmjax.finetuning.config import TaskData
 from lmjax.finetuning.splits import read_splits
+from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.catalog import TASKS
-from lmjax.tasks.task import ReadOptions
 
 SOURCES = {
     "sst2": "glue/SST-2/train.tsv.gz",

@@ -15,8 +15,8 @@ from lmjax.inference.loading import load
 from lmjax.io.outputs import output_file
 from lmjax.io.storage import atomic_write
 from lmjax.models.static_encoder import VectorsConfig
-from lmjax.tasks.inputs import read_inputs
-from lmjax.tasks.task import TextOptions
+from lmjax.tasks.base.inputs import read_inputs
+from lmjax.tasks.base.options import TextOptions
 
 logger = logging.getLogger(__name__)
 

@@ -21,9 +21,9 @@ from lmjax.io.outputs import output_path
 from lmjax.io.storage import atomic_folder_update
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.probes.word_scores import WORD_TASKS, evaluate_words
+from lmjax.tasks.base.task import Task
 from lmjax.tasks.catalog import find_task
-from lmjax.tasks.tag import Tag
-from lmjax.tasks.task import Task
+from lmjax.tasks.tagging.tag import Tag
 
 
 @settings
@@ -90,9 +90,9 @@ def _evaluate_predictions(config: EvaluateConfig, reading: Reading) -> Evaluatio
     predictions_file, *other_files = find_files(config.predictions or "", "`predictions`")
     require(not other_files, f"`predictions={config.predictions}` names several files. Give one.")
     files = _find_split_files(task, config, reading)
-    examples = [task.gold(example) for example in read_examples(task, files, config, reading)]
-    task = task.as_scorer(examples)
-    answers = task.read_answers(predictions_file, examples, config)
+    examples = [task.strip_for_scoring(example) for example in read_examples(task, files, config, reading)]
+    task = task.fit_for_scoring(examples)
+    answers = task.read_predictions(predictions_file, examples, config)
     return Evaluation.of(task, examples, answers)
 
 

@@ -21,7 +21,7 @@ from lmjax.metrics.entities import is_chunked
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import NOUNS
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.tasks.task import Task
+from lmjax.tasks.base.task import Task
 
 logger = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from lmjax.data.reading import Reading
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.tasks.inputs import read_inputs
-from lmjax.tasks.task import TextOptions
+from lmjax.tasks.base.inputs import read_inputs
+from lmjax.tasks.base.options import TextOptions
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.training.precision import DTypeName
 

@@ -22,9 +22,9 @@ from lmjax.finetuning.transfer import window_length
 from lmjax.inference.loading import load_model
 from lmjax.inference.predictor import TruncationCounter
 from lmjax.io.outputs import output_file
+from lmjax.tasks.base.table_task import TableTask
+from lmjax.tasks.base.task import Task
 from lmjax.tasks.multilabel import MultiLabel
-from lmjax.tasks.table import TableTask
-from lmjax.tasks.task import Task
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.words import Words
 
@@ -117,7 +117,7 @@ def _rows(task: TableTask, examples: Iterable[Any], max_characters: int | None =
     """Gives each example's texts and its label as it is understood. With `max_characters`, the texts are cut."""
     rows: list[list[Any]] = []
     for example in examples:
-        texts, labels = task.census(example)
+        texts, labels = task.texts_and_labels(example)
         label = labels if isinstance(task, MultiLabel) else labels[0]
         if max_characters:
             rows.append([*(text[:max_characters] for text in texts), str(label)])
@@ -128,10 +128,10 @@ def _rows(task: TableTask, examples: Iterable[Any], max_characters: int | None =
 
 def _count(task: Task, examples: Iterable[Any], tokenizer: Tokenizer | None, limit: int) -> _Census:
     census = _Census()
-    for chunk in batched(examples, task.chunk):
+    for chunk in batched(examples, task.chunk_size):
         for example in chunk:
-            texts, labels = task.census(example)
-            census.examples += task.count(example)
+            texts, labels = task.texts_and_labels(example)
+            census.examples += task.count_examples(example)
             census.labels.update(label for label in labels if isinstance(label, str))
             census.numbers += [label for label in labels if not isinstance(label, str)]
             census.keys.append(hash_texts(texts))

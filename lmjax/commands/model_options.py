@@ -1,7 +1,7 @@
 """The settings that are shared by the commands that apply a saved model."""
 
 from lmjax.config.settings import settings
-from lmjax.tasks.task import ReadOptions
+from lmjax.tasks.base.options import ReadOptions
 from lmjax.training.precision import DTypeName
 
 

@@ -15,8 +15,8 @@ from lmjax.inference.model_predictor import predict_files, predictor_for_model
 from lmjax.inference.prediction_files import PredictionFile
 from lmjax.inference.predictor import TruncationCounter
 from lmjax.io.outputs import output_file
+from lmjax.tasks.base.task import Answer, EmptyInput
 from lmjax.tasks.catalog import find_task
-from lmjax.tasks.task import Answer, Blank
 
 
 @settings
@@ -60,7 +60,7 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     def count_empty_inputs() -> Iterator[tuple[Any, Answer]]:
         nonlocal num_empty
         for example, answer in predictions:
-            if isinstance(example, Blank):
+            if isinstance(example, EmptyInput):
                 num_empty += 1
             yield example, answer
 

@@ -30,7 +30,7 @@ from lmjax.probes.cloze import SKIPS, cloze_scores, rank_answers
 from lmjax.probes.eisner import best_tree
 from lmjax.probes.heads import attentions, head_scores
 from lmjax.probes.syntax import CHAINS, attachment_scores, impacts
-from lmjax.tasks.tag import Passage, Tag
+from lmjax.tasks.tagging.tag import Passage, Tag
 from lmjax.tokenizers.tokenizer import Encoding, Framed
 from lmjax.tokenizers.words import split_words
 from lmjax.training.precision import DTypeName
@@ -49,7 +49,7 @@ _FLAGS = {
 }
 """The settings that only some probes take."""
 _MOST_TOKENS = 128  # of `sentence`
-_FORMATS = {"cloze": ("lama", *TABLE_FORMATS), "layers": (*Tag.formats, *TABLE_FORMATS)}
+_FORMATS = {"cloze": ("lama", *TABLE_FORMATS), "layers": (*Tag.data_formats, *TABLE_FORMATS)}
 """The values of `data_format` that each probe knows."""
 _TOO_MANY_WORDS = Omission("over_max_words", "sentences of more words than `max_words`")
 _TOO_MANY_TOKENS = Omission("too_long", "sentences of more tokens than the model reads")

@@ -7,7 +7,7 @@ from lmjax.common.errors import require
 from lmjax.finetuning.config import SweepConfig
 from lmjax.finetuning.glue import is_glue, run_glue
 from lmjax.finetuning.sweep import sweep_task
-from lmjax.tasks.catalog import plain_name
+from lmjax.tasks.catalog import normalize_task_name
 from lmjax.training import hosts
 
 
@@ -18,7 +18,7 @@ def sweep(config: SweepConfig) -> dict[str, Any]:
     require(not config.train.seed, "A sweep takes `seeds` in place of `train.seed`.")
     require(not config.train.has_budget, "A sweep takes its budget from `epochs`.")
     hosts.initialize(config.train)
-    config = replace(config, workdir=config.workdir or f"runs/{plain_name(config.task)}-sweep")
+    config = replace(config, workdir=config.workdir or f"runs/{normalize_task_name(config.task)}-sweep")
     if is_glue(config.task):
         return run_glue(config, sweep_task)
     return sweep_task(config)

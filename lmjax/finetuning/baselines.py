@@ -10,8 +10,8 @@ from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.task_model import Pooling
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.tasks.tag import Tag
-from lmjax.tasks.task import Task
+from lmjax.tasks.base.task import Task
+from lmjax.tasks.tagging.tag import Tag
 from lmjax.training.config import TrainConfig
 
 _STEPS, _EPOCHS, _HIDDEN = 6000, (2, 30), 100

@@ -9,8 +9,8 @@ from lmjax.config.settings import settings
 from lmjax.finetuning.objective import Tuning
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.task_model import Pooling
+from lmjax.tasks.base.options import TaskOptions
 from lmjax.tasks.catalog import find_task
-from lmjax.tasks.task import TaskOptions
 from lmjax.training.config import TrainConfig
 from lmjax.training.precision import DTypeName
 

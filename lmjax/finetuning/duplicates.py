@@ -7,7 +7,7 @@ from itertools import compress
 from typing import Any
 
 from lmjax.inference.predictor import Evaluation
-from lmjax.tasks.task import Task
+from lmjax.tasks.base.task import Task
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def unpack_hashes(packed: bytes) -> set[bytes]:
 def record_hashes(task: Task, examples: Iterable[Any], hashes: list[bytes]) -> Iterator[Any]:
     """Streams the examples, and appends the hash of each one's texts to `hashes` on the way."""
     for example in examples:
-        texts, _ = task.census(example)
+        texts, _ = task.texts_and_labels(example)
         hashes.append(hash_texts(texts))
         yield example
 

@@ -8,8 +8,9 @@ from typing import Any
 from lmjax.common.errors import require
 from lmjax.data.formats.class_folders import are_class_folders, class_files
 from lmjax.data.reading import Omission, Reading
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import Task
 from lmjax.tasks.classify import Classify
-from lmjax.tasks.task import ReadOptions, Task
 
 UNUSED_FILE = Omission("unused_files", "files that belong to no split")
 
@@ -26,7 +27,7 @@ class Stream:
 
 def collect(task: Task, read: Callable[[], Iterator[Any]]) -> Iterable[Any]:
     """Gives examples that can be gone through more than once: a list, unless the task's are too large to keep."""
-    return Stream(read) if task.streamed else list(read())
+    return Stream(read) if task.streams_examples else list(read())
 
 
 def read_examples(

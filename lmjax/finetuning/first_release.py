@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.tasks.task import Task
+from lmjax.tasks.base.task import Task
 
 
 def split_files(files: Sequence[Path], names: Sequence[str]) -> list[Path]:
@@ -23,7 +23,7 @@ def split_files(files: Sequence[Path], names: Sequence[str]) -> list[Path]:
 def held_out_mask(task: Task, examples: Iterable[Any]) -> np.ndarray:
     """Marks a random tenth of the examples or their groups, without regard to labels or duplicates."""
     numbers: dict[Any, int] = {}
-    keys = (task.group(example) or index for index, example in enumerate(examples))
+    keys = (task.holdout_group(example) or index for index, example in enumerate(examples))
     groups = [numbers.setdefault(key, len(numbers)) for key in keys]
     count = max(round(len(numbers) / 10), 1)
     return np.isin(groups, np.random.default_rng(0).permutation(len(numbers))[:count])

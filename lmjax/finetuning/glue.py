@@ -24,8 +24,9 @@ from lmjax.inference.model_predictor import predict_files, predictor_for_model
 from lmjax.inference.predictor import TruncationCounter
 from lmjax.io.buckets import Directory
 from lmjax.io.workdir_names import RUN
-from lmjax.tasks.catalog import GLUE, find_task, plain_name
-from lmjax.tasks.task import Answer, ReadOptions
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import Answer
+from lmjax.tasks.catalog import GLUE, find_task, normalize_task_name
 from lmjax.training import hosts
 from lmjax.workdir.run_record import read_data_record
 
@@ -57,7 +58,7 @@ class _TestSet(NamedTuple):
 
 def is_glue(task_name: str) -> bool:
     """Returns whether a value of `task` stands for all of GLUE's tasks."""
-    return plain_name(task_name) == "glue"
+    return normalize_task_name(task_name) == "glue"
 
 
 def run_glue(config: Config, run_task: Callable[[Config], dict[str, Any]]) -> dict[str, Any]:

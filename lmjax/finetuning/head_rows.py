@@ -3,10 +3,10 @@
 import numpy as np
 
 from lmjax.common.arrays import Params
+from lmjax.tasks.base.task import Task
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.multilabel import MultiLabel
-from lmjax.tasks.tag import Tag
-from lmjax.tasks.task import Task
+from lmjax.tasks.tagging.tag import Tag
 
 _FRESH_STD = 0.02  # as in any new head
 

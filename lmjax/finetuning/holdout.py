@@ -9,7 +9,7 @@ import numpy as np
 
 from lmjax.common.errors import require
 from lmjax.finetuning.duplicates import hash_texts
-from lmjax.tasks.task import Task
+from lmjax.tasks.base.task import Task
 
 _SHARE = 0.1
 _QUANTILES = 10
@@ -61,8 +61,8 @@ def _groups(task: Task, examples: Iterable[Any], join_duplicates: bool) -> list[
     """Gathers the examples by the task's own groups. Others stand alone, or with their duplicates."""
     groups: dict[Hashable, _Group] = {}
     for index, example in enumerate(examples):
-        texts, labels = task.census(example)
-        key = task.group(example)
+        texts, labels = task.texts_and_labels(example)
+        key = task.holdout_group(example)
         if isinstance(key, str):
             key = hash_texts([key])
         elif key is None:

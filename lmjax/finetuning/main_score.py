@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
-from lmjax.tasks.task import Task
+from lmjax.tasks.base.task import Task
 
 
 def main_scores(task: Task, scores: Mapping[str, Any]) -> dict[str, float]:

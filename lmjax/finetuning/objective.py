@@ -17,7 +17,7 @@ from lmjax.inference.head_predictor import HeadPredictor
 from lmjax.inference.predictor import Evaluation, Predictor, TruncationCounter
 from lmjax.models import lora, vocabulary_subset
 from lmjax.models.encoders import merge_trained_weights
-from lmjax.tasks.task import Task, Window
+from lmjax.tasks.base.task import Task, Window
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD
 from lmjax.training.config import TrainConfig
 
@@ -75,7 +75,7 @@ class FinetuningObjective:
         The batches are shaped for `platform`, which by default is that of JAX's devices.
         """
         self.predictor, self.held_out, self.given, self.tuning = predictor, held_out, given, tuning
-        self.seed, self.marks = config.seed, [window.marks for window in train]
+        self.seed, self.features = config.seed, [window.features for window in train]
         self.epochs = _make_epochs(predictor, train, config, platform or jax.default_backend())
         self.steps_per_epoch = len(self.epochs)
         self.loss_weights = {"task": 1.0}
@@ -107,7 +107,7 @@ class FinetuningObjective:
         return params | {lora.PART: jax.jit(self._adapters)()} if self.tuning.lora else params
 
     def batch(self, step: int, progress: float) -> Batch:
-        batch = self.predictor.batch(self.epochs.batch(step), self.marks)
+        batch = self.predictor.batch(self.epochs.batch(step), self.features)
         if self.rows is not None:
             batch["inputs"] = batch["inputs"]._replace(ids=self.rows.searchsorted(batch["inputs"].ids).astype(np.int32))
         return batch | {"tokens": (batch["inputs"].segments > 0).sum(1, dtype=np.int32)}

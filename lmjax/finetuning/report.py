@@ -25,11 +25,13 @@ def log_label_scores(scores: Mapping[str, Any]) -> None:
 def write_report(folder: Path, evaluation: Evaluation) -> None:
     """Writes the predictions, `classes.csv` and the task's own files, such as a confusion matrix, into the folder."""
     task, examples, answers, scores = evaluation
-    write_text(folder / f"predictions{task.suffix}", task.write(zip(examples, answers, strict=True)))
+    write_text(
+        folder / f"predictions{task.predictions_suffix}", task.format_predictions(zip(examples, answers, strict=True))
+    )
     table = _label_table(scores)
     if table:
         write_text(folder / "classes.csv", csv_lines([list(map(_round_cell, row)) for row in table]))
-    task.report(folder, examples, answers)
+    task.write_error_report(folder, examples, answers)
 
 
 def _label_table(scores: Mapping[str, Any]) -> list[list[Any]]:

@@ -34,9 +34,9 @@ from lmjax.io.workdir_names import CHECKPOINTS, MODEL
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import EncoderConfig, merge_trained_weights
 from lmjax.models.weights import fingerprint_weights
+from lmjax.tasks.base.head_config import HeadConfig
+from lmjax.tasks.base.task import Task, Window
 from lmjax.tasks.custom import FileTask
-from lmjax.tasks.head import Head
-from lmjax.tasks.task import Task, Window
 from lmjax.training import hosts
 from lmjax.training.config import TrainConfig
 from lmjax.training.precision import fastest_dtype
@@ -55,10 +55,13 @@ def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
     recorded = read_data_record(config.workdir_name)
     splits = read_splits(config, recorded)
     parts = jax.device_count() * config.train.accumulation
-    batch_size = config.train.batch_size or math.ceil(splits.task.recipe.batch_size / parts) * parts
+    batch_size = config.train.batch_size or math.ceil(splits.task.finetune_defaults.batch_size / parts) * parts
     config = replace(config, train=replace(config.train, batch_size=batch_size))
     check_batch_size(config.train)
-    require(splits.task.smooths or not config.label_smoothing, "`label_smoothing` has no meaning for this head.")
+    require(
+        splits.task.supports_label_smoothing or not config.label_smoothing,
+        "`label_smoothing` has no meaning for this head.",
+    )
     start = transfer(model, splits.task, splits.train, config)
     contents = {"model": _model_hash(config, model, recorded), **_other_hashes(config, splits, start)}
     with open_workdir(config.workdir_name, config, contents, may_change=["cache_gb"], data=splits.record) as workdir:
@@ -123,14 +126,14 @@ def _train(
         examples=sum(tally.examples for tally in tallies), cut=sum(tally.cut for tally in tallies)
     )
     total.warn_if_cut(head.max_length, head.task, " `max_length` sets the limit.")
-    summary = {"train_examples": train.count, "cut": total.cut, **report_omissions(splits.reading)}
+    summary = {"train_examples": train.count_examples, "cut": total.cut, **report_omissions(splits.reading)}
 
     defaults = _choose(config.train, head, description.config, len(train.windows), config)
     config = override(config, workdir.record_defaults(defaults))
     if config.freeze and config.cache_gb and description.config.layers and "encoder" in given:
         _cache_frozen_layers(predictor, given["encoder"], train.windows, splits, config.cache_gb)
     objective = FinetuningObjective(predictor, train.windows, splits.dev, given, config.train, config)
-    _log_start(head, train, sum(survey.count for survey in dev.values()), config.train)
+    _log_start(head, train, sum(survey.count_examples for survey in dev.values()), config.train)
     params, result = workdir.train(objective, config.train, description, tokenizer)
 
     result |= objective.scores | summary | _mix(params)
@@ -165,7 +168,7 @@ def _finish_report(workdir: Workdir, config: FinetuneConfig, splits: Splits) -> 
     _write_reports(workdir, scored)
 
 
-def _with_code(stored: Head, task: Task) -> Head:
+def _with_code(stored: HeadConfig, task: Task) -> HeadConfig:
     """Puts back the code of a task that is defined in the user's own file, which a stored head lacks."""
     return replace(stored, task=task) if isinstance(task, FileTask) else stored
 
@@ -174,7 +177,7 @@ def _with_code(stored: Head, task: Task) -> Head:
 class _Survey:
     """The counts, hashes and windows that one pass over a split collects."""
 
-    count: int = 0
+    count_examples: int = 0
     tally: TruncationCounter = field(default_factory=TruncationCounter)
     keys: list[bytes] = field(default_factory=list)
     """The hash of each example's texts."""
@@ -186,7 +189,7 @@ def _survey(predictor: Predictor, examples: Iterable[Any], training: bool) -> _S
     """Featurizes every example, so that a fault in any is found before training."""
     survey = _Survey()
     for chunk, grouped in predictor.windows(record_hashes(predictor.task, examples, survey.keys), training):
-        survey.count += sum(map(predictor.task.count, chunk))
+        survey.count_examples += sum(map(predictor.task.count_examples, chunk))
         for windows in grouped:
             survey.tally.add(window.text for window in windows)
             if training:
@@ -207,9 +210,9 @@ def _cache_frozen_layers(
     predictor.cache = cache_layers(predictor.module, encoder, texts, gigabytes)
 
 
-def _log_start(head: Head, train: _Survey, held_out: int, config: TrainConfig) -> None:
-    message = f"Fine-tuning on {train.count:,} examples"
-    if train.count != len(train.windows):
+def _log_start(head: HeadConfig, train: _Survey, held_out: int, config: TrainConfig) -> None:
+    message = f"Fine-tuning on {train.count_examples:,} examples"
+    if train.count_examples != len(train.windows):
         message += f" in {len(train.windows):,} windows"
     message += f" ({held_out:,} held out) at a rate of {config.learning_rate:g}"
     if head.readout:
@@ -230,7 +233,7 @@ def _mix(params: Params) -> dict[str, Any]:
     return {"mix": shares, "gamma": gamma}
 
 
-def _choose(train: TrainConfig, head: Head, shape: EncoderConfig, windows: int, tuning: Tuning) -> dict[str, Any]:
+def _choose(train: TrainConfig, head: HeadConfig, shape: EncoderConfig, windows: int, tuning: Tuning) -> dict[str, Any]:
     """A value for each flag of the recipe that was left unset."""
     whole = _with_defaults(train, head, shape, windows, tuning)
     chosen = {f"train.{name}": value for name, value in vars(whole).items() if value != getattr(train, name)}
@@ -238,28 +241,34 @@ def _choose(train: TrainConfig, head: Head, shape: EncoderConfig, windows: int, 
     return chosen | {"head_learning_rate": head_rate}
 
 
-def _with_defaults(train: TrainConfig, head: Head, shape: EncoderConfig, windows: int, tuning: Tuning) -> TrainConfig:
+def _with_defaults(
+    train: TrainConfig, head: HeadConfig, shape: EncoderConfig, windows: int, tuning: Tuning
+) -> TrainConfig:
     """Small encoders want higher rates and more epochs than BERT-base, and a small table wants enough steps."""
     size, steps = shape.layers * shape.width / (12 * 768), math.ceil(windows / train.batch)
     if head.readout and (tuning.freeze or not shape.layers):
         train = with_readout_defaults(train, head.readout, steps)
     elif head.readout and isinstance(shape, ElmoConfig):
         train = replace(with_readout_defaults(train, head.readout, steps), learning_rate=train.learning_rate)
-    recipe = head.task.recipe
+    recipe = head.task.finetune_defaults
     epochs = min(max(recipe.epochs or (3 if size > 0.2 else 4), math.ceil(200 / steps)), 20)
     if train.learning_rate is None:
         total = train.steps or steps * (train.epochs or epochs)
         rate = max(4e-5 * size**-0.6 * min(1000 / total, 1) ** 0.5, 2e-5)  # a long run at a short one's rate overfits
         rate *= 3 if getattr(shape, "family", None) == "t5" and not tuning.lora else 1  # its weights are far larger
-        rate = min(float(f"{rate:.0e}") * (10 if tuning.lora else recipe.pace), 2e-3 if tuning.lora else 1e-3)
+        rate = min(
+            float(f"{rate:.0e}") * (10 if tuning.lora else recipe.learning_rate_scale), 2e-3 if tuning.lora else 1e-3
+        )
         train = replace(train, learning_rate=5e-3 if tuning.freeze else round(rate, 9))
     if not train.has_budget:
         train = replace(train, epochs=20 if train.patience else epochs)
     return replace(train, eval_every=train.eval_every or steps) if train.patience else train
 
 
-def _head_rate(head: Head, shape: EncoderConfig, tuning: Tuning) -> float:
+def _head_rate(head: HeadConfig, shape: EncoderConfig, tuning: Tuning) -> float:
     """What is new on a tuned encoder may need more than the encoder's rate."""
     if not shape.layers or (tuning.freeze and head.readout):
         return 0
-    return READOUTS[str(head.readout.kind)].rate if head.readout else head.task.recipe.head_rate or 0
+    return (
+        READOUTS[str(head.readout.kind)].rate if head.readout else head.task.finetune_defaults.head_learning_rate or 0
+    )

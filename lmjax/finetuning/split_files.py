@@ -12,9 +12,9 @@ from lmjax.data.files import find_files, local_path, plain_suffix
 from lmjax.data.formats.class_folders import are_class_folders
 from lmjax.data.formats.tfds_tasks import glue_files, task_files
 from lmjax.finetuning import first_release
-from lmjax.tasks.catalog import plain_name
+from lmjax.tasks.base.task import Task
+from lmjax.tasks.catalog import normalize_task_name
 from lmjax.tasks.classify import Classify
-from lmjax.tasks.task import Task
 
 _USUAL_NAMES = {
     "train": ("train", "training"),
@@ -123,7 +123,7 @@ def glue_folder(data: str, flag: str = "`data`") -> Path:
 
 def task_folder(parent: Path, task: str) -> Path | None:
     folders = (inner for inner in sorted(parent.iterdir()) if inner.is_dir())
-    return next((folder for folder in folders if plain_name(folder.name) == task), None)
+    return next((folder for folder in folders if normalize_task_name(folder.name) == task), None)
 
 
 def find_split(files: Sequence[Path], split: str, task: str = "") -> list[Path]:

@@ -14,8 +14,8 @@ from lmjax.finetuning.config import TaskData
 from lmjax.finetuning.examples import UNUSED_FILE, collect, read_examples
 from lmjax.finetuning.holdout import held_out_mask
 from lmjax.finetuning.split_files import DataFiles
+from lmjax.tasks.base.task import Task
 from lmjax.tasks.catalog import find_task
-from lmjax.tasks.task import Task
 
 _MOST_NAMED_FILES = 100
 
@@ -64,9 +64,9 @@ def read_splits(config: TaskData, recorded: Mapping[str, Any] | None = None) -> 
     encodings = {} if config.encoding else _encodings([*train_files, *dev_files], recorded)
 
     examples = read_examples(task, train_files, config, reading, encodings)
-    task = task.fitted(examples)
+    task = task.fit(examples)
     if not reading.has_first_rules:
-        task.check_unambiguous(config)
+        task.check_label_format(config)
     train = trainable = collect(task, lambda: _trainable(task, examples, reading))
     dev = {suffix: read_examples(task, files, config, reading, encodings) for suffix, files in dev_splits.items()}
     if not dev:
@@ -122,7 +122,7 @@ def _encodings(files: Sequence[Path], recorded: Mapping[str, Any]) -> dict[Path,
 def _trainable(task: Task, examples: Iterable[Any], reading: Reading) -> Iterator[Any]:
     """Streams the examples that the task can train on, and tells `reading` of the others."""
     for example in examples:
-        if omission := task.training_omission(example):
+        if omission := task.reason_not_to_train(example):
             reading.leave_out(omission, example.where)
         else:
             yield example

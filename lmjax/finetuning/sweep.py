@@ -18,7 +18,7 @@ from lmjax.finetuning.run import finetune_task
 from lmjax.finetuning.splits import read_splits
 from lmjax.inference.loading import load
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.tasks.task import Task
+from lmjax.tasks.base.task import Task
 from lmjax.workdir.run_record import read_data_record
 
 logger = logging.getLogger(__name__)

@@ -26,14 +26,14 @@ from lmjax.models.sentence_embedding import EmbedderConfig
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.models.task_model import POOLERS
 from lmjax.models.transformer_config import FamilyName, TransformerConfig
+from lmjax.tasks.base.head_config import HeadConfig
+from lmjax.tasks.base.task import Task
+from lmjax.tasks.base.text_to_text import can_be_text
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.classify import Classify
-from lmjax.tasks.head import Head
 from lmjax.tasks.multilabel import MultiLabel
 from lmjax.tasks.regress import Regress
-from lmjax.tasks.tag import Tag
-from lmjax.tasks.task import Task
-from lmjax.tasks.text_to_text import can_be_text
+from lmjax.tasks.tagging.tag import Tag
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import WordTokenizer
 from lmjax.workdir.run_record import read_data_record
@@ -46,7 +46,7 @@ _LONGEST_DEFAULT = 512  # tokens, for an embedder that reads thousands
 
 class Transfer(NamedTuple):
     description: ModelDescription
-    head: Head
+    head: HeadConfig
     tokenizer: Tokenizer
     given: Params
     """The weights that are taken over."""
@@ -117,7 +117,7 @@ def transfer(model: Model, task: Task, examples: Iterable[Any], config: Finetune
         readout = replace(readout, dropout=config.dropout)
     length = window_length(task, config.max_length, shape.max_length)
     if as_text:
-        head = Head(task, None, length, prompt=task.name)
+        head = HeadConfig(task, None, length, prompt=task.name)
         given = {} if config.scratch else model.weights
         return Transfer(ModelDescription(shape, model.description.vocab_size, head), head, model.tokenizer, given)
 
@@ -127,7 +127,7 @@ def transfer(model: Model, task: Task, examples: Iterable[Any], config: Finetune
         vectors = fit_vocabulary(vectors, task, examples, config.min_count, config.train.seed)
     words = vectors.config.width if vectors and is_elmo else 0
     family = family_of(shape) if isinstance(shape, TransformerConfig) else None
-    head = Head(task, None, length, readout, mix=config.layers == "mix", words=words)
+    head = HeadConfig(task, None, length, readout, mix=config.layers == "mix", words=words)
     head = _with_lower_layers(head, model, config, family)
     head, given = _with_trained_weights(head, model, examples, config, family)
     description = ModelDescription(shape, model.description.vocab_size, head, _kept_embedding(model, head, config))
@@ -163,7 +163,7 @@ def _embedding_for_head(model: Model, task: Task, config: FinetuneConfig) -> Emb
     return embedding
 
 
-def _with_lower_layers(head: Head, model: Model, config: FinetuneConfig, family: FamilyName | None) -> Head:
+def _with_lower_layers(head: HeadConfig, model: Model, config: FinetuneConfig, family: FamilyName | None) -> HeadConfig:
     """Adds what lies between the encoder's top layer and the task's own: an embedder's steps, or ModernBERT's neck."""
     if head.readout or head.mix:
         return head
@@ -176,8 +176,8 @@ def _with_lower_layers(head: Head, model: Model, config: FinetuneConfig, family:
 
 
 def _with_trained_weights(
-    head: Head, model: Model, examples: Iterable[Any], config: FinetuneConfig, family: FamilyName | None
-) -> tuple[Head, Params]:
+    head: HeadConfig, model: Model, examples: Iterable[Any], config: FinetuneConfig, family: FamilyName | None
+) -> tuple[HeadConfig, Params]:
     """Completes the head's description from the model's own head, and gives the weights that the run starts from."""
     old = model.description.head
     if config.scratch:
@@ -194,7 +194,7 @@ def _with_trained_weights(
     task = head.task
     if keeps_sigmoid and isinstance(task, Regress):  # A sigmoid cannot give standardised targets.
         task = replace(task, mean=0.0, std=1.0)
-    kept = task.through(old.task)  # the task as the trained head answers it, or None if that head does not fit
+    kept = task.with_head_of(old.task)  # the task as the trained head answers it, or None if that head does not fit
     rescaled = None if kept else _rescaled_regressor(task, old.task, model.weights.get("head", {}))
     kept = task if rescaled else kept
     shared = {} if kept else shared_labels(task, old.task)
@@ -213,7 +213,7 @@ def _with_trained_weights(
     return head, given
 
 
-def _ends_in_sigmoid(trained: Head, task: Task, examples: Iterable[Any]) -> bool:
+def _ends_in_sigmoid(trained: HeadConfig, task: Task, examples: Iterable[Any]) -> bool:
     """Whether a cross-encoder's logits meet the targets through a sigmoid: its own, or one for targets of 0 and 1."""
     if not (isinstance(task, Regress) and isinstance(trained.task, Regress)):
         return False
@@ -233,7 +233,7 @@ def _rescaled_regressor(task: Task, trained: Task, weights: Params) -> Params | 
     return {"segment": {"kernel": layer["kernel"] / task.std, "bias": (layer["bias"] - task.mean) / task.std}}
 
 
-def _kept_embedding(model: Model, head: Head, config: FinetuneConfig) -> EmbedderConfig | None:
+def _kept_embedding(model: Model, head: HeadConfig, config: FinetuneConfig) -> EmbedderConfig | None:
     """Gives the way in which the fine-tuned model embeds texts. It loses the layers that its head does not train."""
     embedding = model.description.embedding
     if not embedding or config.scratch:
@@ -247,7 +247,7 @@ def _kept_embedding(model: Model, head: Head, config: FinetuneConfig) -> Embedde
 def window_length(task: Task, asked: int | None, limit: int) -> int:
     require(asked is None or asked >= MIN_ROW_LENGTH, f"`max_length` must be {MIN_ROW_LENGTH} or more.")
     require((asked or 0) <= limit, f"`max_length={asked}` exceeds the model's {limit} tokens.")
-    return asked or min(task.recipe.max_length, limit)
+    return asked or min(task.finetune_defaults.max_length, limit)
 
 
 def _as_text(model: Model, task: Task, config: FinetuneConfig, has_readout: bool) -> bool:
@@ -297,7 +297,7 @@ def _word_vectors(model: Model, config: FinetuneConfig, has_readout: bool) -> Mo
 
 
 def _pooling(
-    model: Model, head: Head, config: FinetuneConfig, family: FamilyName | None, trained: str | None = None
+    model: Model, head: HeadConfig, config: FinetuneConfig, family: FamilyName | None, trained: str | None = None
 ) -> str | None:
     """Chooses how the head pools a text's tokens. `trained` is the pooling of a head whose weights can be kept."""
     if head.task.sees not in ("segments", "both"):
@@ -328,7 +328,7 @@ def _usual_pooling(model: Model, config: FinetuneConfig, family: FamilyName | No
     return "last" if getattr(model.config, "causal", False) else "mean"
 
 
-def _layout(head: Head) -> object:
+def _layout(head: HeadConfig) -> object:
     """What decides the shapes of the weights between the encoder and the task's own."""
     return (
         head.prompt,

@@ -10,7 +10,7 @@ import numpy as np
 from lmjax.inference.model import Model
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.models.static_encoder import VectorsConfig
-from lmjax.tasks.task import Task
+from lmjax.tasks.base.task import Task
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD, WordTokenizer, count_words
 
 logger = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def _distinct_texts(task: Task, examples: Iterable[Any]) -> Iterator[str]:
     """So that a passage counts once, however many questions it has."""
     seen = set()
     for example in examples:
-        for text in task.census(example)[0]:
+        for text in task.texts_and_labels(example)[0]:
             if hash(text) not in seen:
                 seen.add(hash(text))
                 yield text

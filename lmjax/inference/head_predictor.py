@@ -17,16 +17,16 @@ from lmjax.models.sentence_embedding import ACTIVATION_FUNCTIONS
 from lmjax.models.static_encoder import StaticEncoder, VectorsConfig
 from lmjax.models.task_model import TaskModel
 from lmjax.models.weights import ParameterSpec
-from lmjax.tasks.head import Head
-from lmjax.tasks.table import TableTask
-from lmjax.tasks.task import Answer, Loss, Window
+from lmjax.tasks.base.head_config import HeadConfig
+from lmjax.tasks.base.table_task import TableTask
+from lmjax.tasks.base.task import Answer, Loss, Window
 from lmjax.tokenizers.tokenizer import Tokenizer
 
 
 class HeadPredictor(Predictor):
     """Runs an encoder with a task's head on top, to train it or to answer examples."""
 
-    def __init__(self, head: Head, encoder: Encoder, tokenizer: Tokenizer) -> None:
+    def __init__(self, head: HeadConfig, encoder: Encoder, tokenizer: Tokenizer) -> None:
         super().__init__(head, encoder, tokenizer)
         self.piece = head.max_length if head.task.sees == "documents" else 0
         self._prompt = head.embedding.default_prompt if head.embedding else ""
@@ -52,7 +52,7 @@ class HeadPredictor(Predictor):
         self.cache: LayerCache | None = None
         """If set, it holds the layers of every text that is to come."""
         blank = Inputs.blank(length=self.piece or 4)
-        self.parameter_spec = ParameterSpec(self.module, blank, 1, dict.fromkeys(head.task.cues, blank.ids))
+        self.parameter_spec = ParameterSpec(self.module, blank, 1, dict.fromkeys(head.task.head_inputs, blank.ids))
         self._runner = BatchRunner(self._run, head.max_length, segment_length=self.piece)
 
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
@@ -78,7 +78,7 @@ class HeadPredictor(Predictor):
         return self.task.decode(example, windows, outputs)
 
     def _apply(self, params: Params, batch: Batch, keys: Array | None = None, frozen: bool = False) -> Any:
-        cues = {name: batch["marks"].token[name] for name in self.task.cues}
+        cues = {name: batch["marks"].token[name] for name in self.task.head_inputs}
         slots = batch["slots"].shape[1]
         variables = {"params": params}
         outputs: Any = self.module.apply(variables, batch["inputs"], slots, cues, keys, frozen, batch["layers"])

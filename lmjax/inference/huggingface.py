@@ -28,13 +28,13 @@ from lmjax.io.storage import write_json
 from lmjax.models.encoders import NOUNS
 from lmjax.models.task_model import Pooling
 from lmjax.models.transformer_config import TransformerConfig
+from lmjax.tasks.base.head_config import HeadConfig
+from lmjax.tasks.base.task import Task
 from lmjax.tasks.classify import Classify
-from lmjax.tasks.head import Head
 from lmjax.tasks.multilabel import MultiLabel
 from lmjax.tasks.regress import Regress
 from lmjax.tasks.squad import Squad
-from lmjax.tasks.tag import Tag
-from lmjax.tasks.task import Task
+from lmjax.tasks.tagging.tag import Tag
 from lmjax.tokenizers.lowercasing import lowercasing
 from lmjax.training.precision import DTypeName
 
@@ -56,7 +56,7 @@ def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
     if pipeline.embedding and pipeline.head:
         embedding = pipeline.embedding
         task = _our_task(read_pipeline_head(config_path, len(pipeline.head["bias"])))
-        head = Head(task, embedding.pooling, max_length, embedding=embedding)
+        head = HeadConfig(task, embedding.pooling, max_length, embedding=embedding)
         # Our head multiplies its input by this scale, and theirs does not.
         kernel = pipeline.head["kernel"] / np.float32(embedding.head_scale(config.width))
         weights["head"] = {"segment": {"kernel": kernel, "bias": pipeline.head["bias"]}}
@@ -64,10 +64,10 @@ def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
         task = _our_task(theirs)
         if theirs.kind == "span":
             task = imported_squad(config_path)
-            max_length = min(task.recipe.max_length, theirs.cut or config.max_length)
+            max_length = min(task.finetune_defaults.max_length, theirs.cut or config.max_length)
         elif not pipeline.max_length:
             max_length = theirs.cut or max_length
-        head = Head(task, theirs.pooling, max_length, neck="neck" in weights)
+        head = HeadConfig(task, theirs.pooling, max_length, neck="neck" in weights)
     if head and head.pooling:
         head = _with_activation(head, config_path, pipeline)
     return Model(ModelDescription(config, checkpoint.vocab_size, head, pipeline.embedding), tokenizer, weights, dtype)
@@ -87,7 +87,7 @@ def _our_task(theirs: TaskHead) -> Task:
             return Squad("squad")
 
 
-def _with_activation(head: Head, config_path: Path, pipeline: Pipeline) -> Head:
+def _with_activation(head: HeadConfig, config_path: Path, pipeline: Pipeline) -> HeadConfig:
     """Follows a cross-encoder's activation. With several outputs, a sigmoid makes each label a decision of its own."""
     labels = getattr(head.task, "labels", ())
     activation = read_output_activation(config_path, pipeline, outputs=len(labels) or 1)
@@ -138,7 +138,7 @@ def to_huggingface(folder: Path, model: Model, with_head: bool) -> str:
     return architecture
 
 
-def _export_with_their_head(folder: Path, checkpoint: Checkpoint, head: Head) -> str:
+def _export_with_their_head(folder: Path, checkpoint: Checkpoint, head: HeadConfig) -> str:
     """Writes the model as one of transformers' classes for a task."""
     theirs = _exportable_head(head)
     if head.pooling:
@@ -156,7 +156,7 @@ def _export_with_their_head(folder: Path, checkpoint: Checkpoint, head: Head) ->
     return architecture
 
 
-def _export_with_dense_head(folder: Path, encoder: Checkpoint, head: Head, weights: Params) -> str:
+def _export_with_dense_head(folder: Path, encoder: Checkpoint, head: HeadConfig, weights: Params) -> str:
     """Writes a sentence-transformers folder whose last module is the head, and names its outputs in config.json."""
     assert head.embedding is not None
     width = encoder.config.width
@@ -179,7 +179,7 @@ def _export_with_dense_head(folder: Path, encoder: Checkpoint, head: Head, weigh
     return "CrossEncoder" if pipeline.is_cross_encoder else "SentenceTransformer"
 
 
-def _exportable_head(head: Head) -> TaskHead:
+def _exportable_head(head: HeadConfig) -> TaskHead:
     """Gives transformers' head for this one, or raises an error that names what transformers lacks."""
     theirs = hf_head_for(head.task)
     if head.readout:

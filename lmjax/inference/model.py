@@ -14,9 +14,9 @@ from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import UserError, require
 from lmjax.data.batching.packing import BatchShape, PackedBatch
 from lmjax.inference.batching import BatchRunner
-from lmjax.inference.blanks import answer_all
 from lmjax.inference.data_frames import input_rows
 from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling
+from lmjax.inference.empty_inputs import answer_all
 from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.generation import TextGenerator, can_generate
 from lmjax.inference.predictor import Predictor, TruncationCounter
@@ -28,7 +28,7 @@ from lmjax.io.outputs import output_path
 from lmjax.models.elmo import Elmo, ElmoConfig
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.models.transformer import Transformer
-from lmjax.tasks.task import Answer
+from lmjax.tasks.base.task import Answer
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD, WordTokenizer
 from lmjax.training.mesh import make_mesh
@@ -157,7 +157,7 @@ class Model:
     def predict(self, inputs: Iterable[Any]) -> list[Answer]:
         """A fine-tuned model's answer for each input: a text, a tuple of what its task takes, or a data frame's row."""
         task = self.description.task_head.task
-        examples = map(task.example, input_rows(inputs, task.input_columns))
+        examples = map(task.parse_input, input_rows(inputs, task.input_columns))
         answered = answer_all(task, examples, partial(self._predictor.predict, self.weights, tally=TruncationCounter()))
         return [answer for _, answer in answered]
 

@@ -9,16 +9,17 @@ from typing import Any
 from lmjax.common.arrays import MIN_ROW_LENGTH, Params
 from lmjax.common.errors import UserError, require
 from lmjax.data.reading import Reading
-from lmjax.inference.blanks import answer_all
+from lmjax.inference.empty_inputs import answer_all
 from lmjax.inference.model import Model
 from lmjax.inference.predictor import Predictor, TruncationCounter
 from lmjax.inference.text_predictor import make_predictor
 from lmjax.inference.winograd_cloze import WinogradClozePredictor
 from lmjax.models.weights import check_shapes
+from lmjax.tasks.base.head_config import HeadConfig
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import Answer, Task
+from lmjax.tasks.base.text_to_text import can_be_text
 from lmjax.tasks.custom import FileTask
-from lmjax.tasks.head import Head
-from lmjax.tasks.task import Answer, ReadOptions, Task
-from lmjax.tasks.text_to_text import can_be_text
 from lmjax.tasks.winograd import Winograd
 
 logger = logging.getLogger(__name__)
@@ -99,7 +100,7 @@ def _zero_shot_predictor(
         return None
     max_length = max_length or model.config.max_length
     check_max_length(max_length, model.config.max_length)
-    head = Head(task, pooling=None, max_length=max_length, prompt=task.name)
+    head = HeadConfig(task, pooling=None, max_length=max_length, prompt=task.name)
     return make_predictor(head, model.module, model.tokenizer)
 
 

@@ -11,8 +11,8 @@ from lmjax.data.files import plain_suffix
 from lmjax.data.reading import Reading
 from lmjax.data.tables.reader import FORMAT_BY_SUFFIX, table_format
 from lmjax.data.tables.writers import distinct_names, free_name, json_parts, write_parts, write_table
-from lmjax.tasks.table import TableTask
-from lmjax.tasks.task import Answer, Blank, ReadOptions, Task
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import Answer, EmptyInput, Task
 
 Column = tuple[str, int]
 """A column's name, and how many columns before it in its row have that name too."""
@@ -30,16 +30,18 @@ class PredictionFile:
         self._options = options
         suffix = plain_suffix(path)
         if suffix not in FORMAT_BY_SUFFIX and suffix not in _OTHER_FORMATS:
-            suffix = task.suffix
-        self._official = None if isinstance(task, TableTask) else task.for_output(suffix)
+            suffix = task.predictions_suffix
+        self._official = task.for_output(suffix)
         self._format = FORMAT_BY_SUFFIX.get(suffix, "")
-        names = ", ".join(dict.fromkeys([task.suffix, ".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl"]))
+        names = ", ".join(
+            dict.fromkeys([task.predictions_suffix, ".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl"])
+        )
         require(self._official or self._format, f"`output` cannot be written as {suffix}. End its name in {names}.")
 
     def write(self, answered: Iterable[tuple[Any, Answer]]) -> None:
         if self._official:
-            examples = (pair for pair in answered if not isinstance(pair[0], Blank))
-            write_parts(self._path, self._official.write(examples))
+            examples = (pair for pair in answered if not isinstance(pair[0], EmptyInput))
+            write_parts(self._path, self._official.format_predictions(examples))
             return
         by_row = self._task.answers_by_row(self._inputs, self._options, answered)
         answered = by_row or answered
@@ -56,7 +58,7 @@ class PredictionFile:
         for path in self._inputs:
             rows = 0
             own: dict[Column, None] = {}
-            for row in self._task.whole_rows(path, self._options):
+            for row in self._task.input_rows(path, self._options):
                 own |= dict.fromkeys(_by_column(row.whole))
                 rows += 1
             if rows and (is_by_row or rows == self._count_examples(path, rows)):
@@ -72,13 +74,13 @@ class PredictionFile:
 
     def _count_examples(self, path: Path, rows: int) -> int:
         """Counts a file's examples. A table of words has fewer than its `rows`, and SQuAD's JSON has more."""
-        if isinstance(self._task, TableTask) and rows:
+        if self._task.target_columns:
             return rows
         return sum(1 for _ in self._task.read(path, self._options, Reading(), labelled=False))
 
     def _user_rows(self) -> Iterator[dict[Column, Any]]:
         for path in self._inputs:
-            yield from (_by_column(row.whole) for row in self._task.whole_rows(path, self._options))
+            yield from (_by_column(row.whole) for row in self._task.input_rows(path, self._options))
 
     def _records(self, columns: list[Column], answered: Iterable[tuple[Any, Answer]]) -> Iterator[dict[str, Any]]:
         """Streams the JSON objects: the user's columns, then the answer's keys, renamed where they are taken."""
@@ -100,7 +102,7 @@ class PredictionFile:
         if first := next(answered, None):
             answered = chain([first], answered)
         else:
-            first = (Blank(), task.empty_answer)
+            first = (EmptyInput(), task.empty_answer)
         keys = list(task.answer_columns(*first))
         if columns:
             keys = [key for key in keys if key != "id"]
@@ -143,5 +145,5 @@ def _added_keys(keys: Sequence[str], taken: Sequence[str]) -> dict[str, str]:
 
 def _texts(task: Task, example: Any, count: int) -> list[str]:
     """Gives an example's texts as exactly `count` cells."""
-    texts = [] if isinstance(example, Blank) else task.input_texts(example)
+    texts = [] if isinstance(example, EmptyInput) else task.input_cells(example)
     return [*texts, *[""] * count][:count]

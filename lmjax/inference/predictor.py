@@ -13,8 +13,8 @@ from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.models.encoders import Encoder
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
-from lmjax.tasks.head import Head
-from lmjax.tasks.task import Answer, Loss, Task, Window
+from lmjax.tasks.base.head_config import HeadConfig
+from lmjax.tasks.base.task import Answer, Loss, Task, Window
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -56,12 +56,12 @@ class Evaluation(NamedTuple):
 
     @classmethod
     def of(cls, task: Task, examples: Sequence[Any], answers: Sequence[Answer], **more: float) -> "Evaluation":
-        scores = task.score(examples, answers) | {"examples": sum(map(task.count, examples))}
+        scores = task.score(examples, answers) | {"examples": sum(map(task.count_examples, examples))}
         return cls(task, examples, answers, scores | more)
 
     def duplicates(self, were_trained_on: Sequence[bool]) -> dict[str, Any]:
         """Counts the examples that were trained on, and if there are any, scores the others alone."""
-        count = sum(map(self.task.count, itertools.compress(self.examples, were_trained_on)))
+        count = sum(map(self.task.count_examples, itertools.compress(self.examples, were_trained_on)))
         if not count:
             return {"duplicates": 0}
         are_new = [not is_duplicate for is_duplicate in were_trained_on]
@@ -83,7 +83,7 @@ class Predictor(ABC):
     piece = 0
     """If set, a text is a document, which the encoder reads in pieces of this length."""
 
-    def __init__(self, head: Head, encoder: Encoder, tokenizer: Tokenizer) -> None:
+    def __init__(self, head: HeadConfig, encoder: Encoder, tokenizer: Tokenizer) -> None:
         self.head, self.task, self.max_length, self.tokenizer = head, head.task, head.max_length, tokenizer
         self.width = encoder.config.width
         self.is_transformer = isinstance(encoder, Transformer)
@@ -110,14 +110,14 @@ class Predictor(ABC):
         self, examples: Iterable[Any], training: bool = False
     ) -> Iterator[tuple[list[Any], list[list[Window]]]]:
         """A chunk of examples at a time, with the windows of each."""
-        for chunk in batched(examples, self.task.chunk):
+        for chunk in batched(examples, self.task.chunk_size):
             yield chunk, self.featurize(chunk, training)
 
     def answers(
         self, params: Params, examples: Iterable[Any], tally: TruncationCounter, labelled: bool = False
     ) -> Iterator[tuple[Any, Answer]]:
         """Streams each example with its answer, before any threshold."""
-        needed_marks = None if labelled else self.task.cues
+        needed_marks = None if labelled else self.task.head_inputs
 
         def make_batch(packed: PackedBatch, chunk: TextChunk) -> Batch:
             return self.batch(packed, chunk.features, needed_marks)
@@ -139,7 +139,9 @@ class Predictor(ABC):
         self, params: Params, examples: Iterable[Any], tally: TruncationCounter
     ) -> Iterator[tuple[Any, Answer]]:
         """Streams each example with its answer, and in the end warns of what was cut."""
-        yield from ((example, self.task.decide(answer)) for example, answer in self.answers(params, examples, tally))
+        yield from (
+            (example, self.task.apply_thresholds(answer)) for example, answer in self.answers(params, examples, tally)
+        )
         tally.warn_if_cut(self.max_length, self.task)
 
     def score(
@@ -149,11 +151,16 @@ class Predictor(ABC):
 
         The scores are then those of thresholds that were chosen on other folds of the examples.
         """
-        pairs = [(self.task.gold(x), answer) for x, answer in self.answers(params, examples, tally, labelled=True)]
+        pairs = [
+            (self.task.strip_for_scoring(x), answer)
+            for x, answer in self.answers(params, examples, tally, labelled=True)
+        ]
         gold = [example for example, _ in pairs]
         answers = [answer for _, answer in pairs]
-        task = self.task.calibrated(gold, answers) if calibrate else self.task
-        decided = list(map(task.decide, answers)) if task is self.task else _cross_fitted(self.task, gold, answers)
+        task = self.task.tune_thresholds(gold, answers) if calibrate else self.task
+        decided = (
+            list(map(task.apply_thresholds, answers)) if task is self.task else _cross_fitted(self.task, gold, answers)
+        )
         return Evaluation.of(task, gold, decided, eval_loss=tally.loss / max(tally.weight, 1e-9))
 
 
@@ -163,12 +170,12 @@ def _cross_fitted(task: Task, examples: Sequence[Any], answers: Sequence[Answer]
     for fold in range(_FOLDS):
         others = [index for index in range(len(examples)) if index % _FOLDS != fold]
         chosen_on = [examples[index] for index in others], [answers[index] for index in others]
-        deciders.append(task.calibrated(*chosen_on) if others else task)
-    return [deciders[index % _FOLDS].decide(answer) for index, answer in enumerate(answers)]
+        deciders.append(task.tune_thresholds(*chosen_on) if others else task)
+    return [deciders[index % _FOLDS].apply_thresholds(answer) for index, answer in enumerate(answers)]
 
 
 def _as_chunk(examples: Sequence[Any], grouped: Sequence[list[Window]]) -> TextChunk:
     windows = [window for group in grouped for window in group]
     texts = [window.text for window in windows]
-    marks = [window.marks for window in windows]
+    marks = [window.features for window in windows]
     return TextChunk(texts, marks, list(zip(examples, grouped, strict=True)))

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from lmjax.tasks.table import Example, TableTask
-from lmjax.tasks.task import Window
+from lmjax.tasks.base.table_task import Example, TableTask
+from lmjax.tasks.base.task import Window
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 
 

@@ -20,8 +20,8 @@ from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.encoders import ENCODER_CONFIGS, Encoder, EncoderConfig, make_encoder
 from lmjax.models.sentence_embedding import POOLING_MODES, EmbedderConfig, EmbeddingLayer, Prompt
 from lmjax.models.task_model import Pooling
+from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.catalog import task_from_json, task_to_json
-from lmjax.tasks.head import Head
 from lmjax.tokenizers.tokenizer import Tokenizer
 
 VERSION = 1
@@ -37,14 +37,14 @@ class ModelDescription:
 
     config: EncoderConfig
     vocab_size: int
-    head: Head | None = None
+    head: HeadConfig | None = None
     embedding: EmbedderConfig | None = None
     """How `embed` turns a text into a vector, if the model names its own way."""
     trained_texts: bytes = field(default=b"", repr=False)
     """Eight bytes of a hash for each text that fine-tuning trained on, by which `evaluate` knows those texts."""
 
     @property
-    def task_head(self) -> Head:
+    def task_head(self) -> HeadConfig:
         if self.head is None:
             raise UserError("This model has no task head. Give it one with `lmjax finetune`.")
         return self.head
@@ -92,7 +92,7 @@ def read_description(folder: Path) -> ModelDescription:
     return description
 
 
-def _read_head(stored: dict[str, Any] | None) -> Head | None:
+def _read_head(stored: dict[str, Any] | None) -> HeadConfig | None:
     if not stored:
         return None
     readout = stored.get("readout")
@@ -100,7 +100,7 @@ def _read_head(stored: dict[str, Any] | None) -> Head | None:
         readout = ReadoutConfig(**readout)
     require(not readout or readout.hidden, "its readout has no hidden size")
     embedding = _read_embedding(stored.get("embedding"))
-    head = Head(**{**stored, "task": task_from_json(stored["task"]), "readout": readout, "embedding": embedding})
+    head = HeadConfig(**{**stored, "task": task_from_json(stored["task"]), "readout": readout, "embedding": embedding})
     if embedding:
         is_known = embedding.is_supported and head.pooling == embedding.pooling
     else:

@@ -17,13 +17,13 @@ from lmjax.models.language_model import GenerativeLM
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
 from lmjax.nn.losses import cross_entropy, weighted_sum
-from lmjax.tasks import text_to_text
-from lmjax.tasks.head import Head
-from lmjax.tasks.task import Answer, Loss, Window
+from lmjax.tasks.base import text_to_text
+from lmjax.tasks.base.head_config import HeadConfig
+from lmjax.tasks.base.task import Answer, Loss, Window
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 
 
-def make_predictor(head: Head, encoder: Encoder, tokenizer: Tokenizer) -> Predictor:
+def make_predictor(head: HeadConfig, encoder: Encoder, tokenizer: Tokenizer) -> Predictor:
     if not head.prompt:
         return HeadPredictor(head, encoder, tokenizer)
     assert isinstance(encoder, Transformer)
@@ -31,7 +31,7 @@ def make_predictor(head: Head, encoder: Encoder, tokenizer: Tokenizer) -> Predic
 
 
 class TextPredictor(Predictor):
-    def __init__(self, head: Head, encoder: Transformer, tokenizer: Tokenizer) -> None:
+    def __init__(self, head: HeadConfig, encoder: Transformer, tokenizer: Tokenizer) -> None:
         super().__init__(head, encoder, tokenizer)
         self.module = GenerativeLM(encoder.config, encoder.dtype, encoder.vocab_size)
         self.parameter_spec = ParameterSpec(self.module, Inputs.blank(), Inputs.blank())

@@ -14,8 +14,8 @@ from lmjax.data.formats.winograd import Schema
 from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.model import Model
 from lmjax.inference.predictor import Evaluation, TruncationCounter
-from lmjax.tasks.spans import covering
-from lmjax.tasks.task import Answer
+from lmjax.tasks.base.answer_spans import covering
+from lmjax.tasks.base.task import Answer
 from lmjax.tasks.winograd import Winograd
 from lmjax.tokenizers.tokenizer import Encoding, Framed
 
@@ -57,7 +57,7 @@ class WinogradClozePredictor:
     def predict(
         self, params: Params, examples: Iterable[Schema], tally: TruncationCounter
     ) -> Iterator[tuple[Schema, Answer]]:
-        for chunk in batched(examples, self.task.chunk):
+        for chunk in batched(examples, self.task.chunk_size):
             grouped = [self._clozes(example) for example in chunk]
             likelihoods = iter(self._likelihoods(params, [cloze for clozes in grouped for cloze in clozes]))
             for example, clozes in zip(chunk, grouped, strict=True):

@@ -16,8 +16,8 @@ from lmjax.inference.batching import BatchRunner
 from lmjax.inference.model import Model
 from lmjax.models.task_model import encode_layers
 from lmjax.probes.progress import with_progress
-from lmjax.tasks.tag import Passage, Tag
-from lmjax.tasks.task import Window
+from lmjax.tasks.base.task import Window
+from lmjax.tasks.tagging.tag import Passage, Tag
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def layer_scores(model: Model, task: Tag, train: Sequence[Passage], dev: Sequenc
     taught = [window for group in task.featurize(train, model.tokenizer, length, True) for window in group]
     # Without their tags, so that one which training never saw is a miss and not an error.
     asked = task.featurize([example._replace(tags=None) for example in dev], model.tokenizer, length)
-    tags = np.concatenate([window.marks.token["tag"][window.marks.token["scored"]] for window in taught])
+    tags = np.concatenate([window.features.token["tag"][window.features.token["scored"]] for window in taught])
     vectors, classes = (
         word_vectors(model, [*taught, *(window for group in asked for window in group)]),
         len(task.labels),
@@ -65,7 +65,7 @@ def layer_scores(model: Model, task: Tag, train: Sequence[Passage], dev: Sequenc
 
 def word_vectors(model: Model, windows: Sequence[Window]) -> np.ndarray:
     """`[layer, word, width]`, at each word's first token."""
-    scored = [window.marks.token["scored"] for window in windows]
+    scored = [window.features.token["scored"] for window in windows]
     starts = list(accumulate((int(flags.sum()) for flags in scored), initial=0))
     vectors = np.empty((model.config.layers + 1, starts[-1], model.config.width), np.float32)
     logger.info(f"Computing the layers of {starts[-1]:,} words, {vectors.nbytes / 1e9:.2g} GB.")
@@ -106,7 +106,9 @@ def fit_linear(vectors: np.ndarray, tags: np.ndarray, classes: int) -> Callable[
 def _spread(window: Window, words: Iterator[np.ndarray], classes: int) -> NamedArrays:
     """The next words' logits, at their tokens."""
     blank = np.zeros(classes)
-    return NamedArrays({"logits": np.array([next(words) if flag else blank for flag in window.marks.token["scored"]])})
+    return NamedArrays(
+        {"logits": np.array([next(words) if flag else blank for flag in window.features.token["scored"]])}
+    )
 
 
 def _by_word(train: Sequence[Passage], tags: np.ndarray, classes: int, dev: Sequence[Passage]) -> np.ndarray:

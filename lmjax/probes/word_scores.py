@@ -10,7 +10,7 @@ from lmjax.data.reading import Reading
 from lmjax.data.tables.reader import TABLE_FORMATS
 from lmjax.display.console import log_table
 from lmjax.inference.loading import load
-from lmjax.tasks.task import ReadOptions
+from lmjax.tasks.base.options import ReadOptions
 from lmjax.word_vectors.scores import score_analogies, score_similarity
 
 logger = logging.getLogger(__name__)

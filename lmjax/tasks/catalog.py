@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.common.errors import require
+from lmjax.tasks.base.task import Task
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.coreference import Coreference
 from lmjax.tasks.custom import FileTask, task_in_file
@@ -14,8 +15,7 @@ from lmjax.tasks.multilabel import MultiLabel
 from lmjax.tasks.natural_questions import NaturalQuestions
 from lmjax.tasks.regress import Regress
 from lmjax.tasks.squad import Squad
-from lmjax.tasks.tag import Tag
-from lmjax.tasks.task import Task
+from lmjax.tasks.tagging.tag import Tag
 from lmjax.tasks.winograd import Winograd, Wnli
 
 _ENTAILMENT = ("entailment", "not_entailment")
@@ -71,7 +71,7 @@ KINDS: dict[str, Any] = {
 }
 
 
-def plain_name(name: str) -> str:
+def normalize_task_name(name: str) -> str:
     """`SST-2` as `sst2`."""
     return re.sub(r"[-_]", "", name.lower())
 
@@ -80,13 +80,15 @@ def find_task(name: str) -> Task:
     if str(name).endswith(".py"):
         return task_in_file(Path(name).expanduser())
     problem = f"`task={name}` is unknown" if name else "`task` is missing"
-    require(plain_name(name) != "glue", "`task=glue` is for `finetune` and `sweep`. Name one of its tasks here.")
     require(
-        plain_name(name) in TASKS,
+        normalize_task_name(name) != "glue", "`task=glue` is for `finetune` and `sweep`. Name one of its tasks here."
+    )
+    require(
+        normalize_task_name(name) in TASKS,
         f"{problem}. Choose from: {', '.join(TASKS)}, glue; or give a Python file."
         " `evaluate` also takes similarity and analogy, for word vectors.",
     )
-    return TASKS[plain_name(name)]
+    return TASKS[normalize_task_name(name)]
 
 
 def task_to_json(task: Task) -> dict[str, Any]:

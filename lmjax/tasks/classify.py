@@ -19,13 +19,15 @@ from lmjax.data.tables.reader import Row
 from lmjax.metrics import classification as metrics
 from lmjax.models.task_heads import LinearHead
 from lmjax.nn.losses import cross_entropy, weighted_sum
-from lmjax.tasks.confusion import draw_confusions
-from lmjax.tasks.inputs import refuse_label
-from lmjax.tasks.label_spellings import distinct_labels, folded
+from lmjax.tasks.base.confusion import draw_confusions
+from lmjax.tasks.base.error_reports import write_errors
+from lmjax.tasks.base.inputs import refuse_label
+from lmjax.tasks.base.label_spellings import distinct_labels, folded, same_labels
+from lmjax.tasks.base.model_support import TransformersHead
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.table_task import Example, TableTask, mean_logits
+from lmjax.tasks.base.task import Answer, Loss, Task, Window
 from lmjax.tasks.multilabel import MultiLabel, are_lists
-from lmjax.tasks.reports import write_errors
-from lmjax.tasks.table import Example, TableTask, mean_logits
-from lmjax.tasks.task import Answer, Loss, ReadOptions, Task, Window
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +53,10 @@ class Classify(TableTask):
     class_weights: bool = False
     weights: tuple[float, ...] = ()
 
+    stored_name = "classify"
+    reads_class_folders = True
+    reads_sentence_embedding = True
+    can_be_text = True
     answer_keys = ("label", "score")
 
     @property
@@ -63,11 +69,11 @@ class Classify(TableTask):
         several = (options.label_separator or options.label_columns) and not self.labels
         return self._several().with_options(options) if several else super().with_options(options)
 
-    def fitted(self, examples: Iterable[Example]) -> Task:
+    def fit(self, examples: Iterable[Example]) -> Task:
         examples = list(examples)
         cells = [example.label for example in examples]
         if self.name == "classify" and are_lists(cells):
-            return self._several().fitted(examples)
+            return self._several().fit(examples)
         for example in examples:
             self.require_label(example.label, example.where)
         task = replace(self, labels=self.labels or distinct_labels(cells))
@@ -85,14 +91,14 @@ class Classify(TableTask):
             task = replace(task, weights=tuple((rows / len(labels) / np.maximum(totals, 1)).tolist()))
         return task
 
-    def as_scorer(self, examples: Sequence[Example]) -> Task:
+    def fit_for_scoring(self, examples: Sequence[Example]) -> Task:
         if are_lists(example.label for example in examples):
-            return self._several().fitted(examples)
+            return self._several().fit(examples)
         return replace(self, labels=self.labels or distinct_labels(example.label for example in examples))
 
-    def through(self, trained: Task) -> Task | None:
+    def with_head_of(self, trained: Task) -> Task | None:
         if isinstance(trained, MultiLabel) and not self.labels:
-            return self._several().through(trained)
+            return self._several().with_head_of(trained)
         if not isinstance(trained, Classify) or not self.takes_texts_of(trained):
             return None
         if not self.labels:
@@ -116,11 +122,11 @@ class Classify(TableTask):
         spellings = (label, folded(label), _plain(label))
         return next((self._numbers[name] for name in spellings if name in self._numbers), None)
 
-    def census(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
+    def texts_and_labels(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
         number = self.find(example.label)
         return example.texts, [example.label if number is None else self.labels[number]]
 
-    def check_unambiguous(self, options: ReadOptions) -> None:
+    def check_label_format(self, options: ReadOptions) -> None:
         if options.labels or options.label_separator == _NO_SEPARATOR:
             return
         for mark in ";|,":
@@ -137,6 +143,25 @@ class Classify(TableTask):
         number = self.find(example.label)
         return refuse_label(example.where, example.label, self.labels) if number is None else number
 
+    @property
+    def output_labels(self) -> tuple[str, ...]:
+        return self.labels
+
+    @property
+    def transformers_head(self) -> TransformersHead | None:
+        return TransformersHead("label", self.labels)
+
+    def shared_labels(self, trained: Task) -> dict[int, int]:
+        if not isinstance(trained, Classify | MultiLabel) or not self.takes_texts_of(trained):
+            return {}
+        shared = same_labels(self.labels, trained.labels)
+        for names in (trained.labels, getattr(trained, "meanings", ())):
+            for old, name in enumerate(names):
+                new = self.find(name)
+                if new is not None and old not in shared.values():
+                    shared.setdefault(new, old)
+        return shared
+
     def head(self) -> nn.Module:
         return LinearHead(per_segment=len(self.labels))
 
@@ -144,9 +169,9 @@ class Classify(TableTask):
         number = self.number(example)
         return np.int32(number), self.weights[number] if self.weights else 1.0
 
-    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
-        losses = cross_entropy(outputs.segment["logits"], marks.segment["target"], smoothing)
-        return weighted_sum(losses, marks.segment["weight"])
+    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        losses = cross_entropy(outputs.segment["logits"], features.segment["target"], smoothing)
+        return weighted_sum(losses, features.segment["weight"])
 
     def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         chances = scipy.special.softmax(mean_logits(outputs))
@@ -156,8 +181,8 @@ class Classify(TableTask):
         label = super().answer_of(row)
         return label if (number := self.find(label)) is None else self.labels[number]
 
-    def read_answers(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:
-        answers = super().read_answers(path, examples, options)
+    def read_predictions(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:
+        answers = super().read_predictions(path, examples, options)
         if strays := [answer["label"] for answer in answers if answer["label"] not in self.labels]:
             logger.warning(
                 f"{path} has {len(strays):,} labels that `data` lacks, such as {strays[0]!r}. They are wrong."
@@ -177,7 +202,7 @@ class Classify(TableTask):
             "classes": classes,
         }
 
-    def report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
+    def write_error_report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
         gold, predicted = self._named(examples), [answer["label"] for answer in answers]
         draw_confusions(folder, zip(gold, predicted, strict=True), self.labels)
         errors = (

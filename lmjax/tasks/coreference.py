@@ -27,9 +27,10 @@ from lmjax.io.json_text import parse_json
 from lmjax.metrics.coreference import coreference_scores
 from lmjax.models.task_heads import AntecedentHead
 from lmjax.models.transformer import take_columns
-from lmjax.tasks.answer_tables import AnswerTable
-from lmjax.tasks.inputs import by_id, read_inputs, strings
-from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
+from lmjax.tasks.base.answer_tables import AnswerTable
+from lmjax.tasks.base.inputs import by_id, read_inputs, strings
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
 from lmjax.tokenizers.tokenizer import Encoding, Framed, Tokenizer
 from lmjax.tokenizers.words import Words
 
@@ -48,11 +49,11 @@ def _story(document: Document) -> Story:
     return Story(Words.join([word for words in document.sentences for word in words]), document)
 
 
-def _raw_story(text: str, name: str, where: str) -> Story | Blank:
+def _raw_story(text: str, name: str, where: str) -> Story | EmptyInput:
     words = Words.split(text)
     spelled = words.strings
     if not spelled:
-        return Blank(where)
+        return EmptyInput(where)
     ends = [number for number, word in enumerate(spelled, 1) if word in (".", "!", "?")]
     sentences = tuple(tuple(spelled[start:end]) for start, end in pairwise(sorted({0, *ends, len(spelled)})))
     return Story(words, Document(name, "0", sentences, (), where))
@@ -91,18 +92,23 @@ class Coreference(Task):
     singletons: bool = True
     """Whether a mention that shares its cluster with no other counts, as in LitBank and unlike in OntoNotes."""
 
-    sees = "documents"
-    cues = ("first", "last", "spelling")
-    chunk = 32
-    suffix = ".conll"
-    formats = ("conll",)
+    stored_name = "coref"
+    reads_documents = True
+    uses_pooled_output = False
+    uses_token_outputs = True
+    head_inputs = ("first", "last", "spelling")
+    chunk_size = 32
+    predictions_suffix = ".conll"
+    data_formats = ("conll",)
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(max_length=256, batch_size=1, epochs=10, pace=2.0, head_rate=1e-3)
+    def finetune_defaults(self) -> FinetuneDefaults:
+        return FinetuneDefaults(
+            max_length=256, batch_size=1, epochs=10, learning_rate_scale=2.0, head_learning_rate=1e-3
+        )
 
     @property
-    def smooths(self) -> bool:
+    def supports_label_smoothing(self) -> bool:
         return False
 
     @property
@@ -111,7 +117,7 @@ class Coreference(Task):
 
     def read(
         self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
-    ) -> Iterator[Story | Blank]:
+    ) -> Iterator[Story | EmptyInput]:
         if labelled:
             yield from self._read_labelled(path, options, reading)
         elif _is_conll(path, options):
@@ -120,21 +126,31 @@ class Coreference(Task):
             for number, row in enumerate(read_inputs(path, [self.text], options, reading), 1):
                 yield _raw_story(row.cells[0], f"{path.name}:{number}", row.where)
 
-    def example(self, given: Any) -> Story | Blank:
+    def parse_input(self, given: Any) -> Story | EmptyInput:
         (text,) = strings(given, ["text"])
         return _raw_story(text, "", "")
 
-    def group(self, example: Story) -> Hashable | None:
+    def holdout_group(self, example: Story) -> Hashable | None:
         return example.group
 
-    def census(self, example: Story) -> tuple[Sequence[str], Sequence[str]]:
+    def texts_and_labels(self, example: Story) -> tuple[Sequence[str], Sequence[str]]:
         clusters = example.document.clusters
         return [example.words.text], ["cluster"] * len(clusters) + ["mention"] * sum(map(len, clusters))
 
-    def fitted(self, examples: Iterable[Story]) -> Task:
+    def fit(self, examples: Iterable[Story]) -> Task:
         sizes = {len(cluster) for example in examples for cluster in example.document.clusters}
         require(sizes - {1}, "No document in `data` has two mentions in one cluster. Check its last column.")
         return replace(self, singletons=1 in sizes)
+
+    @property
+    def input_columns(self) -> Sequence[str]:
+        return [self.text]
+
+    def input_cells(self, example: Any) -> Sequence[str]:
+        return self.texts_and_labels(example)[0]
+
+    def truncation_warning(self, num_cut: int, num_examples: int, max_length: int, remedy: str = "") -> str:
+        return f"{num_cut:,} documents are so long that they are read in parts, which no cluster crosses."
 
     def head(self) -> nn.Module:
         return AntecedentHead(self.widest)
@@ -144,9 +160,9 @@ class Coreference(Task):
     ) -> list[list[Window]]:
         return [list(self._windows(example, tokenizer, max_length)) for example in examples]
 
-    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         """Whether each span is a mention; and for each true one that was kept, the likelihood of its antecedents."""
-        logits, clusters = outputs.token["mentions"], marks.token["clusters"]
+        logits, clusters = outputs.token["mentions"], features.token["clusters"]
         detection = optax.sigmoid_binary_cross_entropy(logits, clusters > 0).sum()
         spans, links = outputs.segment["spans"][:, 0], outputs.segment["links"][:, 0]
         owner, logit = (take_columns(x.reshape(len(x), -1), spans) for x in (clusters, logits))
@@ -159,7 +175,7 @@ class Coreference(Task):
     def decode(self, example: Story, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         clusters = [
             [(first + start, first + end) for start, end in cluster]
-            for first, output in zip((int(window.marks.segment["word"]) for window in windows), outputs, strict=True)
+            for first, output in zip((int(window.features.segment["word"]) for window in windows), outputs, strict=True)
             for cluster in self._clusters(output)
             if self.singletons or len(cluster) > 1
         ]
@@ -172,11 +188,11 @@ class Coreference(Task):
         predicted = (self._predicted(*pair) for pair in zip(examples, answers, strict=True))
         return coreference_scores(gold, [[c for c in clusters if len(c) >= fewest] for clusters in predicted])
 
-    def write(self, answered: Iterable[tuple[Story, Answer]]) -> Iterator[str]:
+    def format_predictions(self, answered: Iterable[tuple[Story, Answer]]) -> Iterator[str]:
         for example, answer in answered:
             yield document_lines(example.document._replace(clusters=self._predicted(example, answer)))
 
-    def read_answers(self, path: Path, examples: Sequence[Story], options: ReadOptions) -> list[Answer]:
+    def read_predictions(self, path: Path, examples: Sequence[Story], options: ReadOptions) -> list[Answer]:
         table = AnswerTable(self.text, answer="clusters", marker="clusters")
         if rows := table.read(path, [example.words.text for example in examples]):
             return [{"clusters": _clusters_in(row)} for row in rows]
@@ -245,14 +261,14 @@ class Coreference(Task):
             first[:count] = columns[np.searchsorted(text.words[columns], np.arange(count))]
             last[:count] = columns[np.searchsorted(text.words[columns], np.arange(count), side="right") - 1]
             spelling[:count] = [zlib.crc32(word.lower().encode(errors="replace")) >> 2 | 1 for word in words[start:end]]
-            marks = {"first": first, "last": last, "spelling": spelling}
+            features = {"first": first, "last": last, "spelling": spelling}
             if example.labelled:
-                marks["clusters"] = np.zeros((len(text.ids), self.widest), np.int16)
+                features["clusters"] = np.zeros((len(text.ids), self.widest), np.int16)
                 for number, cluster in enumerate(example.document.clusters, 1):
                     for a, b in cluster:
                         if start <= a and b <= min(end, a + self.widest):
-                            marks["clusters"][a - start, b - a - 1] = number
-            yield Window(text, NamedArrays(marks, {"word": np.int32(start)}))
+                            features["clusters"][a - start, b - a - 1] = number
+            yield Window(text, NamedArrays(features, {"word": np.int32(start)}))
 
 
 def _in_pieces(encoding: Encoding, tokenizer: Tokenizer, piece: int, cut: bool) -> Framed:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,9 @@ from lmjax.common.errors import UserError, require
 from lmjax.config.user_code import call_in_file
 from lmjax.models.task_model import HeadInputs
 from lmjax.nn.losses import mask_by_weight, weighted_sum
-from lmjax.tasks.reports import write_errors
-from lmjax.tasks.table import Example, TableTask, mean_logits
-from lmjax.tasks.task import Answer, Loss, Task, Window
+from lmjax.tasks.base.error_reports import write_errors
+from lmjax.tasks.base.table_task import Example, TableTask, mean_logits
+from lmjax.tasks.base.task import Answer, Loss, Task, Window
 
 
 class CustomTask(ABC):
@@ -60,6 +60,8 @@ class FileTask(TableTask):
     code: CustomTask | None = None
     """A saved model has none, since loading runs no code."""
 
+    stored_name = "custom"
+    is_user_defined = True
     answer_keys = ("label",)
 
     @property
@@ -73,17 +75,20 @@ class FileTask(TableTask):
         return (self.own.main_score,)
 
     @property
-    def smooths(self) -> bool:
+    def supports_label_smoothing(self) -> bool:
         return False
 
-    def through(self, trained: Task) -> Task | None:
+    def with_code_of(self, other: Task) -> Task:
+        return replace(self, code=other.code) if isinstance(other, FileTask) else self
+
+    def with_head_of(self, trained: Task) -> Task | None:
         same = isinstance(trained, FileTask) and trained.name == self.name and self.takes_texts_of(trained)
         return self if same else None
 
     def head(self) -> nn.Module:
         return _Head(self.own.head())
 
-    def fitted(self, examples: Iterable[Example]) -> Task:
+    def fit(self, examples: Iterable[Example]) -> Task:
         forms: dict[str, str] = {}
         for example in examples:
             target = self.target(example)[0]
@@ -98,10 +103,10 @@ class FileTask(TableTask):
         except ValueError as error:
             raise UserError(f"{example.where}: the task refuses the label {example.label!r} ({error}).") from None
 
-    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         """Empty slots have targets of zero, on which a loss may be NaN. Neither it nor its gradient gets through."""
-        logits, weights = outputs.segment["logits"], marks.segment["weight"]
-        losses = jax.vmap(jax.vmap(self.own.loss))(mask_by_weight(logits, weights), marks.segment["target"])
+        logits, weights = outputs.segment["logits"], features.segment["weight"]
+        losses = jax.vmap(jax.vmap(self.own.loss))(mask_by_weight(logits, weights), features.segment["target"])
         require(losses.ndim == 2, f"The task's loss must be one number, and has the shape {losses.shape[2:]}.")
         return weighted_sum(mask_by_weight(losses, weights), weights)
 
@@ -113,7 +118,7 @@ class FileTask(TableTask):
         require(self.own.main_score in scores, f"The task's main_score must be one of its scores: {', '.join(scores)}.")
         return {name: float(value) for name, value in scores.items()}
 
-    def report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
+    def write_error_report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
         errors = (
             (0, [*example.texts, example.label, answer["label"], example.where])
             for example, answer in zip(examples, answers, strict=True)

@@ -15,15 +15,15 @@ from lmjax.common.errors import require
 from lmjax.data.formats.gap import COLUMNS, Snippet, read_snippets, read_verdicts
 from lmjax.data.formats.ids import distinct_keys
 from lmjax.data.reading import Reading
-from lmjax.data.tables.reader import Row
 from lmjax.metrics.coreference import Verdicts, gap_scores
 from lmjax.models.task_heads import ReferentHead
 from lmjax.nn.losses import cross_entropy, weighted_sum
-from lmjax.tasks.answer_tables import AnswerTable
-from lmjax.tasks.inputs import by_id, is_table
-from lmjax.tasks.pronouns import Located, linked, locate, locate_row, read_pronoun_lines
-from lmjax.tasks.spans import covering
-from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
+from lmjax.tasks.base.answer_spans import covering
+from lmjax.tasks.base.answer_tables import AnswerTable
+from lmjax.tasks.base.inputs import by_id, is_table
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.pronouns import Located, linked, locate, locate_row, read_pronoun_lines
+from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
 from lmjax.tokenizers.tokenizer import Encoding, Tokenizer
 
 _LABELS = ("A", "B", "neither")
@@ -34,9 +34,9 @@ def _choice(snippet: Snippet) -> int:
     return [*(snippet.truths or (False, False)), True].index(True)
 
 
-def _snippet(located: Located | None, id: str, where: str) -> Snippet | Blank:
+def _snippet(located: Located | None, id: str, where: str) -> Snippet | EmptyInput:
     if located is None:
-        return Blank(where)
+        return EmptyInput(where)
     first, second = located.candidates
     return Snippet(id, located.text, located.pronoun, (first, second), None, where)
 
@@ -59,13 +59,15 @@ def _verdicts(answer: Answer) -> Verdicts:
 
 @dataclass(frozen=True)
 class Gap(Task):
-    sees = "tokens"
-    cues = ("role",)
-    suffix = ".tsv"
+    stored_name = "gap"
+    uses_pooled_output = False
+    uses_token_outputs = True
+    head_inputs = ("role",)
+    predictions_suffix = ".tsv"
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(max_length=256, batch_size=16, head_rate=1e-3)
+    def finetune_defaults(self) -> FinetuneDefaults:
+        return FinetuneDefaults(max_length=256, batch_size=16, head_learning_rate=1e-3)
 
     @property
     def empty_answer(self) -> Answer:
@@ -75,31 +77,28 @@ class Gap(Task):
     def input_columns(self) -> Sequence[str]:
         return COLUMNS
 
-    def input_texts(self, example: Snippet) -> Sequence[str]:
+    def input_cells(self, example: Snippet) -> Sequence[str]:
         cells = [example.text]
         for start, end in (example.pronoun, *example.candidates):
             cells += [example.text[start:end], str(start)]
         return cells
 
-    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
-        return _TABLE.whole_rows(path, options)
-
     def read(
         self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
-    ) -> Iterator[Snippet | Blank]:
+    ) -> Iterator[Snippet | EmptyInput]:
         if not labelled and not is_table(path, options, COLUMNS):
             for number, row in enumerate(read_pronoun_lines(path, options), 1):
                 yield _snippet(locate_row(row, [2]), str(number), row.where)
             return
         for snippet in read_snippets(path, options, labelled, reading):
-            yield snippet if snippet.text else Blank(snippet.where)
+            yield snippet if snippet.text else EmptyInput(snippet.where)
 
-    def example(self, given: Any) -> Snippet | Blank:
+    def parse_input(self, given: Any) -> Snippet | EmptyInput:
         if isinstance(given, tuple) and len(given) == len(COLUMNS):
             given = _with_spans(given)
         return _snippet(locate(given, [2]), "", "")
 
-    def census(self, example: Snippet) -> tuple[Sequence[str], Sequence[str]]:
+    def texts_and_labels(self, example: Snippet) -> tuple[Sequence[str], Sequence[str]]:
         return [example.text], [_LABELS[_choice(example)]]
 
     def head(self) -> nn.Module:
@@ -111,9 +110,9 @@ class Gap(Task):
         pairs = zip(examples, tokenizer.encode([example.text for example in examples]), strict=True)
         return [[_window(example, encoding, tokenizer, max_length)] for example, encoding in pairs]
 
-    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
-        losses = cross_entropy(outputs.segment["logits"], marks.segment["target"], smoothing)
-        return weighted_sum(losses, marks.segment["weight"])
+    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        losses = cross_entropy(outputs.segment["logits"], features.segment["target"], smoothing)
+        return weighted_sum(losses, features.segment["weight"])
 
     def decode(self, example: Snippet, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         chances = scipy.special.softmax(outputs[0].segment["logits"])
@@ -124,11 +123,11 @@ class Gap(Task):
         gold = [example.truths or (False, False) for example in examples]
         return gap_scores(gold, list(map(_verdicts, answers)), [x.text[slice(*x.pronoun)] for x in examples])
 
-    def write(self, answered: Iterable[tuple[Snippet, Answer]]) -> Iterator[str]:
+    def format_predictions(self, answered: Iterable[tuple[Snippet, Answer]]) -> Iterator[str]:
         for example, answer in answered:
             yield "\t".join([example.id, *(str(verdict).upper() for verdict in _verdicts(answer))]) + "\n"
 
-    def read_answers(self, path: Path, examples: Sequence[Snippet], options: ReadOptions) -> list[Answer]:
+    def read_predictions(self, path: Path, examples: Sequence[Snippet], options: ReadOptions) -> list[Answer]:
         if rows := _TABLE.read(path, [example.text for example in examples]):
             for row in rows:
                 require(row.cells[0] in _LABELS, f"{row.where}: {row.cells[0]!r} is not one of {', '.join(_LABELS)}.")

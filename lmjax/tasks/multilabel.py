@@ -20,11 +20,12 @@ from lmjax.data.tables.reader import Row
 from lmjax.metrics import classification as metrics
 from lmjax.models.task_heads import LinearHead
 from lmjax.nn.losses import weighted_sum
-from lmjax.tasks.inputs import refuse_label
-from lmjax.tasks.label_spellings import distinct_labels, folded
-from lmjax.tasks.reports import write_errors
-from lmjax.tasks.table import Example, TableTask, mean_logits
-from lmjax.tasks.task import Answer, Loss, Recipe, Task, Window
+from lmjax.tasks.base.error_reports import write_errors
+from lmjax.tasks.base.inputs import refuse_label
+from lmjax.tasks.base.label_spellings import distinct_labels, folded, same_labels
+from lmjax.tasks.base.model_support import TransformersHead
+from lmjax.tasks.base.table_task import Example, TableTask, mean_logits
+from lmjax.tasks.base.task import Answer, FinetuneDefaults, Loss, Task, Window
 
 _YES, _NO = ("1", "1.0", "true", "yes", "x"), ("0", "0.0", "false", "no", "")
 
@@ -43,11 +44,16 @@ class MultiLabel(TableTask):
     weights: tuple[float, ...] = ()
     """For each label, how much more a row that has it counts than one that does not."""
 
+    stored_name = "multilabel"
+    is_multi_label = True
+    reads_sentence_embedding = True
     answer_keys = ("labels", "scores")
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(head_rate=2e-3)  # each label is rare, and at the encoder's rate the head long answers "none"
+    def finetune_defaults(self) -> FinetuneDefaults:
+        return FinetuneDefaults(
+            head_learning_rate=2e-3
+        )  # each label is rare, and at the encoder's rate the head long answers "none"
 
     @property
     def target_columns(self) -> Sequence[str]:
@@ -69,10 +75,10 @@ class MultiLabel(TableTask):
     def answer_of(self, row: Row) -> list[str]:
         return self._split(row.cells[-1])
 
-    def census(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
+    def texts_and_labels(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
         return example.texts, self._split(example.label)
 
-    def fitted(self, examples: Iterable[Example]) -> Task:
+    def fit(self, examples: Iterable[Example]) -> Task:
         examples = list(examples)
         found = self.labels or self.label_columns
         found = found or distinct_labels(label for example in examples for label in self._split(example.label))
@@ -84,16 +90,29 @@ class MultiLabel(TableTask):
             task = replace(task, weights=tuple((np.maximum(len(examples) - counts, 1) / counts.clip(1)).tolist()))
         return task
 
-    def as_scorer(self, examples: Sequence[Example]) -> Task:
-        return self.fitted(examples)
+    def fit_for_scoring(self, examples: Sequence[Example]) -> Task:
+        return self.fit(examples)
 
-    def through(self, trained: Task) -> Task | None:
+    def with_head_of(self, trained: Task) -> Task | None:
         if not isinstance(trained, MultiLabel) or not self.takes_texts_of(trained):
             return None
         if set(self.labels) not in (set(), set(trained.labels)):
             return None
         weights = self.weights and tuple(self.weights[self.labels.index(label)] for label in trained.labels)
         return replace(self, labels=trained.labels, weights=weights)
+
+    @property
+    def output_labels(self) -> tuple[str, ...]:
+        return self.labels
+
+    @property
+    def transformers_head(self) -> TransformersHead | None:
+        return TransformersHead("labels", self.labels)
+
+    def shared_labels(self, trained: Task) -> dict[int, int]:
+        if not isinstance(trained, TableTask) or not self.takes_texts_of(trained):
+            return {}
+        return same_labels(self.labels, trained.output_labels)
 
     def head(self) -> nn.Module:
         return LinearHead(per_segment=len(self.labels))
@@ -105,10 +124,10 @@ class MultiLabel(TableTask):
                 refuse_label(example.where, label, self.labels)
         return np.array([label in given for label in self.labels]), 1.0
 
-    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
-        logits, targets = outputs.segment["logits"], marks.segment["target"] * (1 - smoothing) + smoothing / 2
+    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        logits, targets = outputs.segment["logits"], features.segment["target"] * (1 - smoothing) + smoothing / 2
         present = np.array(self.weights or 1, np.float32) * targets * jax.nn.softplus(-logits)
-        return weighted_sum((present + (1 - targets) * jax.nn.softplus(logits)).mean(-1), marks.segment["weight"])
+        return weighted_sum((present + (1 - targets) * jax.nn.softplus(logits)).mean(-1), features.segment["weight"])
 
     def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         chances = scipy.special.expit(mean_logits(outputs))
@@ -122,7 +141,7 @@ class MultiLabel(TableTask):
         sets = [self._split(example.label) for example in examples], [answer["labels"] for answer in answers]
         return {**metrics.multilabel(*sets, self.labels), "classes": metrics.per_class(*sets, self.labels)}
 
-    def report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
+    def write_error_report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
         errors = []
         for example, answer in zip(examples, answers, strict=True):
             gold, predicted = set(self._split(example.label)), set(answer["labels"])

@@ -36,9 +36,7 @@ from lmjax.io.json_text import parse_json
 from lmjax.metrics.natural_questions import nq_scores
 from lmjax.models.task_heads import PassageHead
 from lmjax.nn.losses import cross_entropy, weighted_sum
-from lmjax.tasks.answer_tables import AnswerTable
-from lmjax.tasks.inputs import by_id
-from lmjax.tasks.spans import (
+from lmjax.tasks.base.answer_spans import (
     BERT_QUESTION_TOKENS,
     WindowRules,
     answer_length_limit,
@@ -48,8 +46,11 @@ from lmjax.tasks.spans import (
     question_windows,
     span_losses,
 )
+from lmjax.tasks.base.answer_tables import AnswerTable
+from lmjax.tasks.base.inputs import by_id
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
 from lmjax.tasks.squad import Squad, read_unlabelled_questions
-from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 from lmjax.tokenizers.words import Words
 
@@ -92,9 +93,9 @@ def _guess_in(row: Row) -> Guess:
         raise UserError(f"{row.where}: 'guess' is not as `predict` writes it.") from None
 
 
-def _as_page(question: Question | Blank) -> Page | Blank:
+def _as_page(question: Question | EmptyInput) -> Page | EmptyInput:
     """The candidates are the context's paragraphs: parted by blank lines, or failing those by line ends."""
-    if isinstance(question, Blank):
+    if isinstance(question, EmptyInput):
         return question
     text = question.context
     spans = Words.split(text).spans
@@ -115,16 +116,17 @@ class NaturalQuestions(Task):
     max_answer_characters: int = 0
     """A short answer of more than 30 tokens may have about this many characters. Training sets it from its answers."""
 
-    sees = "both"
-    cues = ("asked",)
-    streamed = True
-    chunk = 64
-    suffix = ".json"
-    formats = ("nq", "squad")
+    stored_name = "nq"
+    uses_token_outputs = True
+    head_inputs = ("asked",)
+    streams_examples = True
+    chunk_size = 64
+    predictions_suffix = ".json"
+    data_formats = ("nq", "squad")
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(max_length=384, batch_size=16, epochs=2, head_rate=2e-3)
+    def finetune_defaults(self) -> FinetuneDefaults:
+        return FinetuneDefaults(max_length=384, batch_size=16, epochs=2, head_learning_rate=2e-3, readout="reader")
 
     @property
     def main_scores(self) -> tuple[str, ...]:
@@ -138,10 +140,9 @@ class NaturalQuestions(Task):
     def input_columns(self) -> Sequence[str]:
         return ("question", "context")
 
-    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
-        return _TABLE.whole_rows(path, options)
-
-    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Page | Blank]:
+    def read(
+        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+    ) -> Iterator[Page | EmptyInput]:
         if labelled:
             pages = read_pages(path, options.encoding, reading=reading)
             if reading.has_first_rules:
@@ -149,16 +150,16 @@ class NaturalQuestions(Task):
             return (replace(page, group=_checksum(page.text)) for page in pages)
         if is_natural_questions(path, options):
             pages = read_pages(path, options.encoding, labelled=False)
-            return (Blank(page.where) if page.is_blank else page for page in pages)
+            return (EmptyInput(page.where) if page.is_blank else page for page in pages)
         return map(_as_page, read_unlabelled_questions(path, options, reading))
 
-    def example(self, given: Any) -> Page | Blank:
-        return _as_page(Squad(self.name).example(given))
+    def parse_input(self, given: Any) -> Page | EmptyInput:
+        return _as_page(Squad(self.name).parse_input(given))
 
-    def group(self, example: Page) -> Hashable | None:
+    def holdout_group(self, example: Page) -> Hashable | None:
         return example.group
 
-    def fitted(self, examples: Iterable[Page]) -> Task:
+    def fit(self, examples: Iterable[Page]) -> Task:
         lengths = []
         for page in examples:
             if shorts := _label(page).shorts:
@@ -167,11 +168,17 @@ class NaturalQuestions(Task):
                 lengths.append(int(end - start))
         return replace(self, max_question_tokens=None, max_answer_characters=answer_length_limit(lengths))
 
-    def gold(self, example: Page) -> Page:
+    def strip_for_scoring(self, example: Page) -> Page:
         return replace(example, text="", offsets=np.zeros((0, 2), int), markup=np.zeros(0, bool), candidates=())
 
-    def census(self, example: Page) -> tuple[Sequence[str], Sequence[str]]:
+    def texts_and_labels(self, example: Page) -> tuple[Sequence[str], Sequence[str]]:
         return [example.question, example.text], [_kind(_label(example))]
+
+    def input_cells(self, example: Any) -> Sequence[str]:
+        return self.texts_and_labels(example)[0]
+
+    def truncation_warning(self, num_cut: int, num_examples: int, max_length: int, remedy: str = "") -> str:
+        return f"{num_cut:,} of {num_examples:,} questions are too long, and were cut."
 
     def head(self) -> nn.Module:
         return PassageHead(len(_KINDS))
@@ -181,11 +188,13 @@ class NaturalQuestions(Task):
     ) -> list[list[Window]]:
         return [list(self._windows(page, tokenizer, max_length, training)) for page in examples]
 
-    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         """Whether there is a span is the kind's to say, so the edges learn only where there is one."""
-        kinds = marks.segment["kind"]
-        spans = span_losses(outputs, marks, inputs) * (kinds == _KINDS.index("short"))
-        return weighted_sum(cross_entropy(outputs.segment["logits"], kinds, smoothing) + spans, marks.segment["weight"])
+        kinds = features.segment["kind"]
+        spans = span_losses(outputs, features, inputs) * (kinds == _KINDS.index("short"))
+        return weighted_sum(
+            cross_entropy(outputs.segment["logits"], kinds, smoothing) + spans, features.segment["weight"]
+        )
 
     def decode(self, example: Page, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         """A long answer's score is the log-odds that its window holds one; a short one's is its log-probability."""
@@ -195,10 +204,10 @@ class NaturalQuestions(Task):
                 np.array([output.segment["logits"] for output in outputs], np.float64), axis=1
             )
             odds = scipy.special.logsumexp(kinds[:, 1:], axis=1) - kinds[:, 0]
-            number = windows[odds.argmax()].marks.segment["candidate"]
+            number = windows[odds.argmax()].features.segment["candidate"]
             shorts: list[tuple[float, tuple[Span, ...], str | None]] = []
             for window, output, (_, _, short, yes, no) in zip(windows, outputs, kinds, strict=True):
-                if window.marks.segment["candidate"] == number:
+                if window.features.segment["candidate"] == number:
                     shorts += [(yes, (), "YES"), (no, (), "NO")]
                     if span := best_span(window, output):
                         first, last = window.text.words[[span.first, span.last]].tolist()
@@ -217,12 +226,12 @@ class NaturalQuestions(Task):
             "guess": guess._asdict(),
         }
 
-    def calibrated(self, examples: Sequence[Page], answers: Sequence[Answer]) -> Self:
+    def tune_thresholds(self, examples: Sequence[Page], answers: Sequence[Answer]) -> Self:
         scores = self.score(examples, answers)
         found = [name for name in ("long", "short") if scores[f"{name}_f1"]]
         return replace(self, **{f"{name}_threshold": scores[f"{name}_threshold"] for name in found})
 
-    def decide(self, answer: Answer) -> Answer:
+    def apply_thresholds(self, answer: Answer) -> Answer:
         """`guess` stays whole, since the official scorer chooses its own thresholds."""
         if answer["guess"]["long_score"] < self.long_threshold:
             answer = answer | {"long_answer": None}
@@ -233,13 +242,13 @@ class NaturalQuestions(Task):
     def score(self, examples: Sequence[Page], answers: Sequence[Answer]) -> dict[str, Any]:
         return nq_scores([page.annotations or () for page in examples], [Guess(**x["guess"]) for x in answers])
 
-    def write(self, answered: Iterable[tuple[Page, Answer]]) -> Iterator[str]:
+    def format_predictions(self, answered: Iterable[tuple[Page, Answer]]) -> Iterator[str]:
         yield '{"predictions": ['
         for number, (page, answer) in enumerate(answered):
             yield f"{',' if number else ''}\n  {json.dumps(guess_record(page.id, Guess(**answer['guess'])))}"
         yield "\n]}\n"
 
-    def read_answers(self, path: Path, examples: Sequence[Page], options: ReadOptions) -> list[Answer]:
+    def read_predictions(self, path: Path, examples: Sequence[Page], options: ReadOptions) -> list[Answer]:
         if rows := _TABLE.read(path, [page.question for page in examples]):
             return [{"guess": _guess_in(row)._asdict()} for row in rows]
         keys = distinct_keys(page.id for page in examples)
@@ -267,13 +276,13 @@ class NaturalQuestions(Task):
             passage = replace(passage, words=plain[passage.words].astype(np.int32))
             answer = covering(passage.words[:, None] + np.arange(2), short) if holds[number] else None
             windows = question_windows(question, passage, answer, tokenizer, rules)
-            for text, marks in islice(windows, 1 if training and not holds[number] else None):
+            for text, features in islice(windows, 1 if training and not holds[number] else None):
                 kind = _kind(label) if holds[number] else "none"
-                if kind == "short" and marks.token["edges"][0, 0]:
+                if kind == "short" and features.token["edges"][0, 0]:
                     kind = "long"
                 more = {"kind": np.int32(_KINDS.index(kind)), "candidate": np.int32(number)}
-                cue = _asked(text, marks.token["passage"], asked[:-3], words)
-                yield Window(text, NamedArrays({**marks.token, "asked": cue}, {**marks.segment, **more}))
+                cue = _asked(text, features.token["passage"], asked[:-3], words)
+                yield Window(text, NamedArrays({**features.token, "asked": cue}, {**features.segment, **more}))
 
 
 def _asked(text: Framed, in_passage: np.ndarray, question: Sequence[str], page: Sequence[str]) -> np.ndarray:

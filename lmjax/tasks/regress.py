@@ -17,9 +17,11 @@ from lmjax.data.tables.reader import Row
 from lmjax.metrics import classification as metrics
 from lmjax.models.task_heads import LinearHead
 from lmjax.nn.losses import weighted_sum
-from lmjax.tasks.reports import write_errors
-from lmjax.tasks.table import Example, TableTask, mean_logits
-from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Task, Window
+from lmjax.tasks.base.error_reports import write_errors
+from lmjax.tasks.base.model_support import TransformersHead
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.table_task import Example, TableTask, mean_logits
+from lmjax.tasks.base.task import Answer, EmptyInput, Loss, Task, Window
 
 _TOTAL = Omission("total_rows", "last rows that hold the sum of the others")
 
@@ -31,6 +33,8 @@ class Regress(TableTask):
     mean: float = 0.0
     std: float = 1.0
 
+    stored_name = "regress"
+    reads_sentence_embedding = True
     answer_keys = ("value",)
 
     @property
@@ -38,12 +42,12 @@ class Regress(TableTask):
         return ("pearson", "spearman")
 
     @property
-    def smooths(self) -> bool:
+    def supports_label_smoothing(self) -> bool:
         return False
 
     def read(
         self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
-    ) -> Iterator[Example | Blank]:
+    ) -> Iterator[Example | EmptyInput]:
         examples = super().read(path, options, reading, labelled)
         if labelled and not reading.has_first_rules:
             return _without_total(examples, reading)
@@ -53,12 +57,12 @@ class Regress(TableTask):
         self.require_label(row.cells[-1], row.where)
         return row.number(len(row.cells) - 1)
 
-    def fitted(self, examples: Iterable[Example]) -> Task:
+    def fit(self, examples: Iterable[Example]) -> Task:
         values = np.array([example.label for example in examples])
         require(np.ptp(values) > 0, f"The column {self.label!r} holds only the value {values[0]}. Check `label`.")
         return replace(self, mean=float(values.mean()), std=float(values.std()))
 
-    def through(self, trained: Task) -> Task | None:
+    def with_head_of(self, trained: Task) -> Task | None:
         if not isinstance(trained, Regress) or not self.takes_texts_of(trained):
             return None
         same_scale = (self.mean, self.std) == (0, 1) or (
@@ -66,15 +70,33 @@ class Regress(TableTask):
         )
         return replace(self, mean=trained.mean, std=trained.std) if same_scale else None
 
+    @property
+    def transformers_head(self) -> TransformersHead | None:
+        return TransformersHead("number", (self.label,))
+
+    @property
+    def can_be_text(self) -> bool:
+        return self.name == "stsb"
+
+    @property
+    def target_scale(self) -> tuple[float, float]:
+        return self.mean, self.std
+
+    def unstandardized(self) -> Task:
+        return replace(self, mean=0.0, std=1.0)
+
+    def can_rescale_head_of(self, trained: Task) -> bool:
+        return isinstance(trained, Regress) and trained.any_texts
+
     def head(self) -> nn.Module:
         return LinearHead(per_segment=1)
 
     def target(self, example: Example) -> tuple[Any, float]:
         return np.float32((example.label - self.mean) / self.std), 1.0
 
-    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
-        errors = outputs.segment["logits"][..., 0] - marks.segment["target"]
-        return weighted_sum(jnp.square(errors), marks.segment["weight"])
+    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        errors = outputs.segment["logits"][..., 0] - features.segment["target"]
+        return weighted_sum(jnp.square(errors), features.segment["weight"])
 
     def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         return {"value": float(mean_logits(outputs)[0]) * self.std + self.mean}
@@ -87,7 +109,7 @@ class Regress(TableTask):
             "rmse": float(np.sqrt(np.mean(np.square(predicted - gold)))),
         }
 
-    def report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
+    def write_error_report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
         errors = (
             (abs(answer["value"] - example.label), [*example.texts, example.label, answer["value"], example.where])
             for example, answer in zip(examples, answers, strict=True)

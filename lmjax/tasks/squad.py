@@ -14,14 +14,10 @@ from lmjax.common.errors import UserError, require
 from lmjax.data.formats.ids import DistinctKeys, distinct_keys
 from lmjax.data.formats.squad import Question, is_squad_json, read_answers, read_questions
 from lmjax.data.reading import Omission, Reading
-from lmjax.data.tables.reader import Row
 from lmjax.metrics.squad import answer_f1, answer_scores, best_threshold
 from lmjax.models.task_heads import LinearHead
 from lmjax.nn.losses import weighted_sum
-from lmjax.tasks.answer_tables import AnswerTable
-from lmjax.tasks.inputs import by_id, is_table, read_input_lines, strings
-from lmjax.tasks.reports import write_errors
-from lmjax.tasks.spans import (
+from lmjax.tasks.base.answer_spans import (
     BERT_QUESTION_TOKENS,
     WindowRules,
     answer_length_limit,
@@ -31,7 +27,12 @@ from lmjax.tasks.spans import (
     question_windows,
     span_losses,
 )
-from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
+from lmjax.tasks.base.answer_tables import AnswerTable
+from lmjax.tasks.base.error_reports import write_errors
+from lmjax.tasks.base.inputs import by_id, is_table, read_input_lines, strings
+from lmjax.tasks.base.model_support import TransformersHead
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
 from lmjax.tokenizers.tokenizer import Tokenizer
 
 _INPUTS = ("question", "context")
@@ -41,14 +42,14 @@ _NO_ANSWER = {"answer": "", "start": None, "end": None}
 _ANSWER_NOT_IN_CONTEXT = Omission("answer_not_in_context", "training questions whose answer is not in their context")
 
 
-def read_unlabelled_questions(path: Path, options: ReadOptions, reading: Reading) -> Iterator[Question | Blank]:
+def read_unlabelled_questions(path: Path, options: ReadOptions, reading: Reading) -> Iterator[Question | EmptyInput]:
     """Streams the questions of SQuAD's JSON, of a table, or of lines with a question, a tab and a context."""
     if is_squad_json(path, options) or is_table(path, options, _INPUTS):
         questions = read_questions(path, options, labelled=False, reading=reading)
     else:
         rows = enumerate(read_input_lines(path, _INPUTS, options), 1)
         questions = (Question(str(number), row.cells[0], row.cells[1], None, None, row.where) for number, row in rows)
-    return (Blank(question.where) if question.is_blank else question for question in questions)
+    return (EmptyInput(question.where) if question.is_blank else question for question in questions)
 
 
 @dataclass(frozen=True)
@@ -65,17 +66,20 @@ class Squad(Task):
     has_one_context: bool = False
     """Whether all training questions are on one context, which then cannot be held out whole."""
 
-    sees = "tokens"
-    suffix = ".json"
-    chunk = 1024
-    formats = ("squad",)
+    stored_name = "squad"
+    can_be_text = True
+    uses_pooled_output = False
+    uses_token_outputs = True
+    predictions_suffix = ".json"
+    chunk_size = 1024
+    data_formats = ("squad",)
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(max_length=384, batch_size=16, epochs=2)
+    def finetune_defaults(self) -> FinetuneDefaults:
+        return FinetuneDefaults(max_length=384, batch_size=16, epochs=2, readout="reader")
 
     @property
-    def smooths(self) -> bool:
+    def supports_label_smoothing(self) -> bool:
         return False
 
     @property
@@ -86,34 +90,31 @@ class Squad(Task):
     def input_columns(self) -> Sequence[str]:
         return _INPUTS
 
-    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
-        return _TABLE.whole_rows(path, options)
-
     def window_rules(self, max_length: int) -> WindowRules:
         return WindowRules(max_length, self.overlap, self.max_question_tokens, self.max_answer_characters)
 
     def read(
         self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
-    ) -> Iterator[Question | Blank]:
+    ) -> Iterator[Question | EmptyInput]:
         if labelled:
             return read_questions(path, options, reading=reading)
         return read_unlabelled_questions(path, options, reading)
 
-    def example(self, given: Any) -> Question | Blank:
+    def parse_input(self, given: Any) -> Question | EmptyInput:
         text, context = strings(given, _INPUTS)
         question = Question("", text, context, None, None, "")
-        return Blank() if question.is_blank else question
+        return EmptyInput() if question.is_blank else question
 
-    def group(self, example: Question) -> Hashable:
+    def holdout_group(self, example: Question) -> Hashable:
         return example.question if self.has_one_context else example.context
 
-    def census(self, example: Question) -> tuple[Sequence[str], Sequence[str]]:
+    def texts_and_labels(self, example: Question) -> tuple[Sequence[str], Sequence[str]]:
         return [example.question, example.context], ["answerable" if example.answers else "unanswerable"]
 
-    def training_omission(self, example: Question) -> Omission | None:
+    def reason_not_to_train(self, example: Question) -> Omission | None:
         return _ANSWER_NOT_IN_CONTEXT if example.lacks_its_answer else None
 
-    def fitted(self, examples: Iterable[Question]) -> Task:
+    def fit(self, examples: Iterable[Question]) -> Task:
         questions = list(examples)
         _require_extractive(questions)
         lengths = [question.span[1] - question.span[0] for question in questions if question.span]
@@ -130,12 +131,30 @@ class Squad(Task):
             return task
         return replace(task, threshold=0.0)
 
-    def through(self, trained: Task) -> Task | None:
+    def with_head_of(self, trained: Task) -> Task | None:
         if not isinstance(trained, Squad):
             return None
         threshold = trained.threshold if self.threshold is None else self.threshold
         characters = max(self.max_answer_characters, trained.max_answer_characters)
         return replace(self, threshold=threshold, max_answer_characters=characters)
+
+    def input_cells(self, example: Any) -> Sequence[str]:
+        return self.texts_and_labels(example)[0]
+
+    def truncation_warning(self, num_cut: int, num_examples: int, max_length: int, remedy: str = "") -> str:
+        return f"{num_cut:,} of {num_examples:,} questions are too long, and were cut."
+
+    @property
+    def transformers_head(self) -> TransformersHead | None:
+        return TransformersHead("span", ("start", "end"))
+
+    @property
+    def exported_settings(self) -> dict[str, Any]:
+        return {"threshold": self.threshold, "max_answer_characters": self.max_answer_characters}
+
+    @property
+    def steps_not_exported(self) -> list[str]:
+        return [] if self.threshold is None else ["threshold"]
 
     def head(self) -> nn.Module:
         return LinearHead(per_token=2)
@@ -157,8 +176,8 @@ class Squad(Task):
             grouped.append(windows)
         return grouped
 
-    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
-        return weighted_sum(span_losses(outputs, marks, inputs), marks.segment["weight"])
+    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        return weighted_sum(span_losses(outputs, features, inputs), features.segment["weight"])
 
     def decode(self, example: Question, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         """The no-answer score is that of the first token, in the window least sure of it, minus the best span's."""
@@ -174,14 +193,14 @@ class Squad(Task):
         scores = {"score": chance(window, output, span), "no_answer_score": nothing - span.logit}
         return {**named, "answer": text, "start": start, "end": start + len(text), **scores}
 
-    def calibrated(self, examples: Sequence[Question], answers: Sequence[Answer]) -> Self:
+    def tune_thresholds(self, examples: Sequence[Question], answers: Sequence[Answer]) -> Self:
         if self.keeps_threshold or all(example.answers for example in examples):
             return self
         spans = [answer["answer"] for answer in answers]
         scores = [answer["no_answer_score"] for answer in answers]
         return replace(self, threshold=best_threshold([example.answers or () for example in examples], spans, scores))
 
-    def decide(self, answer: Answer) -> Answer:
+    def apply_thresholds(self, answer: Answer) -> Answer:
         abstains = self.threshold is not None and answer["no_answer_score"] > self.threshold
         return answer | _NO_ANSWER if abstains else answer
 
@@ -190,7 +209,7 @@ class Squad(Task):
         scores = answer_scores(golds, [answer["answer"] for answer in answers])
         return scores if self.threshold is None else scores | {"threshold": self.threshold}
 
-    def write(self, answered: Iterable[tuple[Question, Answer]]) -> Iterator[str]:
+    def format_predictions(self, answered: Iterable[tuple[Question, Answer]]) -> Iterator[str]:
         """One object from ids to answers. A report on labelled questions numbers a repeated id, as in `q1#2`."""
         keys = DistinctKeys()
         yield "{"
@@ -205,7 +224,7 @@ class Squad(Task):
             yield f"{separator}\n  {json.dumps(key)}: {json.dumps(answer['answer'])}"
         yield "\n}\n"
 
-    def read_answers(self, path: Path, examples: Sequence[Question], options: ReadOptions) -> list[Answer]:
+    def read_predictions(self, path: Path, examples: Sequence[Question], options: ReadOptions) -> list[Answer]:
         if rows := _TABLE.read(path, [example.question for example in examples]):
             return [{"answer": row.cells[0]} for row in rows]
         found = read_answers(path)
@@ -218,7 +237,7 @@ class Squad(Task):
             )
         return [{"answer": _MISSING if text is None else text} for text in by_id(path, found, keys)]
 
-    def report(self, folder: Path, examples: Sequence[Question], answers: Sequence[Answer]) -> None:
+    def write_error_report(self, folder: Path, examples: Sequence[Question], answers: Sequence[Answer]) -> None:
         errors = (
             (
                 answer.get("score", 0) - f1,
@@ -231,7 +250,7 @@ class Squad(Task):
 
 
 def _without_weight(window: Window) -> Window:
-    return Window(window.text, NamedArrays(window.marks.token, {**window.marks.segment, "weight": np.float32(0)}))
+    return Window(window.text, NamedArrays(window.features.token, {**window.features.segment, "weight": np.float32(0)}))
 
 
 def _require_extractive(questions: Sequence[Question]) -> None:

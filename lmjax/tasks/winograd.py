@@ -22,12 +22,13 @@ from lmjax.data.tables.reader import Row, read_table
 from lmjax.metrics.classification import accuracy
 from lmjax.models.task_heads import LinearHead
 from lmjax.nn.losses import cross_entropy, weighted_sum
-from lmjax.tasks.answer_tables import AnswerTable
+from lmjax.tasks.base.answer_tables import AnswerTable
+from lmjax.tasks.base.inputs import is_table, require_one_each
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.pronouns import Located, linked, locate, locate_row, occurrences, read_pronoun_lines
+from lmjax.tasks.base.table_task import Example
+from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
 from lmjax.tasks.classify import Classify
-from lmjax.tasks.inputs import is_table, require_one_each
-from lmjax.tasks.pronouns import Located, linked, locate, locate_row, occurrences, read_pronoun_lines
-from lmjax.tasks.table import Example
-from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
 from lmjax.tokenizers.tokenizer import Tokenizer
 
 _TWINS_SHARE = 30  # characters: most twins differ in a word near the end
@@ -45,7 +46,8 @@ _NO_NAME = re.compile(
 class Wnli(Classify):
     """GLUE's pairs, or those that a file of schemas reduces to."""
 
-    formats = FORMATS
+    stored_name = "wnli"
+    data_formats = FORMATS
 
     def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Any]:
         """A schema with several candidates gives a pair for each."""
@@ -53,14 +55,14 @@ class Wnli(Classify):
             yield from super().read(path, options, reading, labelled)
             return
         for schema in _schemas_or_blanks(path, options, reading, labelled):
-            if isinstance(schema, Blank):
+            if isinstance(schema, EmptyInput):
                 yield schema
                 continue
             for number, pair in enumerate(nli_pairs(schema)):
                 label = str(int(schema.truths[number])) if schema.truths else None
                 yield Example(pair, label, schema.where)
 
-    def group(self, example: Example) -> Hashable:
+    def holdout_group(self, example: Example) -> Hashable:
         return example.texts[0][:_TWINS_SHARE]
 
 
@@ -70,12 +72,14 @@ class Winograd(Task):
     entails: int = 1
     """The head's output that stands for entailment."""
 
-    suffix = ".jsonl"
-    formats = FORMATS
+    stored_name = "wsc"
+    can_be_cloze = True
+    predictions_suffix = ".jsonl"
+    data_formats = FORMATS
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(batch_size=16)
+    def finetune_defaults(self) -> FinetuneDefaults:
+        return FinetuneDefaults(batch_size=16)
 
     @property
     def main_scores(self) -> tuple[str, ...]:
@@ -89,15 +93,12 @@ class Winograd(Task):
     def input_columns(self) -> Sequence[str]:
         return ("text", "pronoun", "A", "B")
 
-    def input_texts(self, example: Schema) -> Sequence[str]:
+    def input_cells(self, example: Schema) -> Sequence[str]:
         return [example.text, example.text[slice(*example.pronoun)], *example.candidates]
-
-    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
-        return _TABLE.whole_rows(path, options)
 
     def read(
         self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
-    ) -> Iterator[Schema | Blank]:
+    ) -> Iterator[Schema | EmptyInput]:
         """A schema that has no `idx` gets its row's number from 0."""
         if labelled or is_winograd(path, options) or _is_table_with(path, options, "span2_index"):
             schemas = _schemas_or_blanks(path, options, reading, labelled)
@@ -108,16 +109,16 @@ class Winograd(Task):
             rows = read_pronoun_lines(path, options)
         return (_schema(locate_row(row, _CANDIDATE_COUNTS), row.where, number) for number, row in enumerate(rows))
 
-    def example(self, given: Any) -> Schema | Blank:
+    def parse_input(self, given: Any) -> Schema | EmptyInput:
         return _schema(locate(given, _CANDIDATE_COUNTS), "", None)
 
-    def group(self, example: Schema) -> Hashable:
+    def holdout_group(self, example: Schema) -> Hashable:
         return example.group or example.text[:_TWINS_SHARE]
 
-    def census(self, example: Schema) -> tuple[Sequence[str], Sequence[str]]:
+    def texts_and_labels(self, example: Schema) -> tuple[Sequence[str], Sequence[str]]:
         return [example.text], [_label(example.truths or ())]
 
-    def through(self, trained: Task) -> Task | None:
+    def with_head_of(self, trained: Task) -> Task | None:
         if isinstance(trained, Classify) and (entails := trained.find("entailment")) is not None:
             return replace(self, outputs=len(trained.labels), entails=entails)
         return trained if isinstance(trained, Winograd) else None
@@ -130,16 +131,16 @@ class Winograd(Task):
     ) -> list[list[Window]]:
         def window(pair: tuple[str, str], truth: bool) -> Window:
             premise, hypothesis = tokenizer.encode(pair)
-            marks = NamedArrays({}, {"target": np.int32(truth), "weight": np.float32(1)})
-            return Window(tokenizer.frame(premise, hypothesis, max_length), marks)
+            features = NamedArrays({}, {"target": np.int32(truth), "weight": np.float32(1)})
+            return Window(tokenizer.frame(premise, hypothesis, max_length), features)
 
         return [list(map(window, nli_pairs(x), x.truths or [False] * len(x.candidates))) for x in examples]
 
-    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         logits = outputs.segment["logits"]
         others = nn.logsumexp(logits, -1, where=np.arange(self.outputs) != self.entails, keepdims=True)
         both = jnp.concatenate([others, logits[..., self.entails, None]], -1)
-        return weighted_sum(cross_entropy(both, marks.segment["target"], smoothing), marks.segment["weight"])
+        return weighted_sum(cross_entropy(both, features.segment["target"], smoothing), features.segment["weight"])
 
     def decode(self, example: Schema, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         chances = (
@@ -165,12 +166,12 @@ class Winograd(Task):
     def score(self, examples: Sequence[Schema], answers: Sequence[Answer]) -> dict[str, Any]:
         return {"accuracy": accuracy([_label(x.truths or ()) for x in examples], [x["label"] for x in answers])}
 
-    def write(self, answered: Iterable[tuple[Schema, Answer]]) -> Iterator[str]:
+    def format_predictions(self, answered: Iterable[tuple[Schema, Answer]]) -> Iterator[str]:
         """As SuperGLUE takes them."""
         for example, answer in answered:
             yield json.dumps({"idx": example.id, "label": answer["label"]}) + "\n"
 
-    def read_answers(self, path: Path, examples: Sequence[Schema], options: ReadOptions) -> list[Answer]:
+    def read_predictions(self, path: Path, examples: Sequence[Schema], options: ReadOptions) -> list[Answer]:
         rows = _TABLE.read(path, [example.text for example in examples]) or _official_rows(path, examples)
         labels = (row.cells[0] for row in rows)
         return [{"label": str(TRUTHS.get(label.lower(), label.upper()))} for label in labels]
@@ -196,17 +197,19 @@ def _is_table_with(path: Path, options: ReadOptions, column: str) -> bool:
     return is_table(path, options, ["text", column]) and has_column(path, options, ["text"], column)
 
 
-def _schemas_or_blanks(path: Path, options: ReadOptions, reading: Reading, labelled: bool) -> Iterator[Schema | Blank]:
+def _schemas_or_blanks(
+    path: Path, options: ReadOptions, reading: Reading, labelled: bool
+) -> Iterator[Schema | EmptyInput]:
     for number, schema in enumerate(read_schemas(path, options, labelled, reading)):
         if schema.text:
             yield schema._replace(id=number) if schema.id is None else schema
         elif labelled:
             reading.leave_out(EMPTY_TEXT, schema.where)
         else:
-            yield Blank(schema.where)
+            yield EmptyInput(schema.where)
 
 
-def _with_twins_grouped(schemas: Iterable[Schema | Blank]) -> Iterator[Schema | Blank]:
+def _with_twins_grouped(schemas: Iterable[Schema | EmptyInput]) -> Iterator[Schema | EmptyInput]:
     """Puts each schema in one group with its twin, so that both are held out or neither is.
 
     A twin differs in a word or two. It starts with the same characters, or else stands right after the schema.
@@ -214,7 +217,7 @@ def _with_twins_grouped(schemas: Iterable[Schema | Blank]) -> Iterator[Schema | 
     groups: dict[str, str] = {}
     unpaired = ""
     for schema in schemas:
-        if isinstance(schema, Blank):
+        if isinstance(schema, EmptyInput):
             yield schema
             continue
         opening = schema.text[:_TWINS_SHARE]
@@ -237,9 +240,9 @@ def _are_twins(first: str, second: str) -> bool:
     return 2 * len(first_words & second_words) > len(first_words | second_words)
 
 
-def _schema(located: Located | None, where: str, id: int | None) -> Schema | Blank:
+def _schema(located: Located | None, where: str, id: int | None) -> Schema | EmptyInput:
     if located is None:
-        return Blank(where)
+        return EmptyInput(where)
     candidates = tuple(located.text[start:end] for start, end in located.candidates)
     return Schema(located.text, located.pronoun, candidates, None, where, id)
 

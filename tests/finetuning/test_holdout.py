@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from lmjax.finetuning.config import TaskData
 from lmjax.finetuning.holdout import held_out_mask
 from lmjax.finetuning.splits import read_splits
+from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.catalog import TASKS
-from lmjax.tasks.table import Example
 from tests.support import write_rows
 
 FIRST_RELEASE = {"rules_version": 1}

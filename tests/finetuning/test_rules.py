@@ -19,11 +19,11 @@ from lmjax import UserError
 from lmjax.data.reading import Reading
 from lmjax.data.tables.reader import TABLE_FORMATS, read_table
 from lmjax.data.tables.writers import write_table
-from lmjax.inference.blanks import answer_all
+from lmjax.inference.empty_inputs import answer_all
 from lmjax.inference.prediction_files import PredictionFile
+from lmjax.tasks.base.confusion import draw_confusions
+from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.catalog import TASKS
-from lmjax.tasks.confusion import draw_confusions
-from lmjax.tasks.task import ReadOptions
 from lmjax.tokenizers.truncation import leading_text
 from tests.support import ROOT, TOPICS, evaluate, predict, sentence, write_rows
 
@@ -72,11 +72,11 @@ def test_each_row_gets_one_answer_beside_its_own_columns_in_every_format(name, t
         cells = [text, *PRONOUNS.get(name, [text] * (len(columns) - 1))]
         is_empty = rng.random() < 0.3
         rows.append([f"00{number}", *([""] * len(cells) if is_empty else cells), "mine", "true"])
-    outputs = [form for form in TABLE_FORMATS if f".{form}" != task.suffix or form == "csv"]
+    outputs = [form for form in TABLE_FORMATS if f".{form}" != task.predictions_suffix or form == "csv"]
 
     def answer(examples):
         for example in examples:
-            yield example, task.empty_answer | {key: task.input_texts(example)[0]}
+            yield example, task.empty_answer | {key: task.input_cells(example)[0]}
 
     for form, output_form in zip(TABLE_FORMATS, rng.sample(outputs * 2, len(TABLE_FORMATS)), strict=True):
         path = save(tmp_path / f"in.{form}", names, rows)
@@ -221,14 +221,14 @@ def test_a_table_of_words_keeps_its_rows_and_gets_a_tag_on_each(tmp_path, name, 
     path.write_text(WORD_TABLES[name])
     examples = list(task.read(path, options, Reading()))
     assert [example.words.text for example in examples] == ["The goat", "The barn"]
-    task = task.fitted(examples)
+    task = task.fit(examples)
     answer = {"entities": [{"start": 4, "end": 8, "label": "FARM"}]}
     answered = ((example, answer) for example in task.read(path, options, Reading(), labelled=False))
     PredictionFile(tmp_path / f"out{suffix}", task, [path], options).write(answered)
     found = load(tmp_path / f"out{suffix}")
     assert list(found.columns) == [*load(path).columns, "predicted_tag"]
     assert [tag for tag in found["predicted_tag"] if tag] == ["O", "B-FARM"] * 2
-    answers = task.read_answers(tmp_path / f"out{suffix}", examples, options)
+    answers = task.read_predictions(tmp_path / f"out{suffix}", examples, options)
     assert [entity["text"] for answer in answers for entity in answer["entities"]] == ["goat", "barn"]
 
 

@@ -11,9 +11,9 @@ import pytest
 import lmjax
 from lmjax import UserError
 from lmjax.data.reading import Reading
+from lmjax.tasks.base.inputs import read_inputs
+from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.catalog import TASKS
-from lmjax.tasks.inputs import read_inputs
-from lmjax.tasks.task import ReadOptions
 from tests.support import evaluate, predict, read_rows, rescore, tiny_finetuning, write_rows
 
 CLEAN = {"billing": 3, "bug": 3}

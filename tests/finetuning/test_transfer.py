@@ -11,10 +11,10 @@ from lmjax.finetuning.transfer import transfer, with_model_defaults
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.inference.text_predictor import make_predictor
 from lmjax.models.transformer_config import TransformerConfig
+from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.classify import Classify
-from lmjax.tasks.head import Head
 from lmjax.tasks.multilabel import MultiLabel
-from lmjax.tasks.tag import Tag
+from lmjax.tasks.tagging.tag import Tag
 from tests.support import numbered_tokenizer
 
 CONFIG = TransformerConfig(layers=1, width=8, heads=2, feed_forward=8, max_length=16)
@@ -26,7 +26,7 @@ def tokenizer(tmp_path_factory):
 
 
 def trained(task, tokenizer, config=CONFIG):
-    head = Head(task, "mean" if task.sees == "segments" else None, 16)
+    head = HeadConfig(task, "mean" if task.sees == "segments" else None, 16)
     description = ModelDescription(config, 20, head)
     shapes = make_predictor(head, description.build_encoder("float32"), tokenizer).parameter_spec.shapes
     rng = np.random.default_rng(0)

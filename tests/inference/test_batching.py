@@ -170,7 +170,7 @@ def test_fine_tuning_rows_suit_the_platforms_kernel_and_give_the_same_loss(finet
     model = lmjax.load(finetuned)
     predictor = model._predictor
     texts = ["The goat." * (1 + number % 5) for number in range(24)]
-    examples = [predictor.task.example(text)._replace(label="sea") for text in texts]
+    examples = [predictor.task.parse_input(text)._replace(label="sea") for text in texts]
     windows = [window for (window,) in predictor.featurize(examples, training=True)]
     config = lmjax.TrainConfig(batch_size=8, epochs=10)
 

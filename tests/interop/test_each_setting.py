@@ -16,8 +16,8 @@ from lmjax.interop.hf.config import write_settings
 from lmjax.interop.hf.heads import read_head
 from lmjax.interop.hf.reading import check_small_files, import_model, read_config
 from lmjax.models.transformer import Embeddings
+from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.catalog import TASKS
-from lmjax.tasks.table import Example
 from tests.interop.references import SHAPES, VOCAB, assert_near, ids_of, reloaded, saved, torch, transformers
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
@@ -205,7 +205,7 @@ def test_fine_tuning_starts_from_an_imported_regressors_values(tmp_path, activat
         value = value.sigmoid()
     examples = [Example(("w7",), target) for target in targets]
     config = lmjax.FinetuneConfig(task="regress", layers="top")
-    start = transfer(lmjax.load(tmp_path), TASKS["regress"].fitted(examples), examples, config)
+    start = transfer(lmjax.load(tmp_path), TASKS["regress"].fit(examples), examples, config)
     model = lmjax.Model(start.description, start.tokenizer, start.given, "float32")
     assert model.predict(["w7"]) == [{"value": pytest.approx(value.item(), abs=1e-3)}]
 

@@ -12,10 +12,10 @@ from lmjax import UserError
 from lmjax.finetuning.transfer import transfer, with_model_defaults
 from lmjax.inference.huggingface import to_huggingface
 from lmjax.inference.text_predictor import make_predictor
+from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.regress import Regress
-from lmjax.tasks.table import Example
-from lmjax.tasks.tag import Tag
+from lmjax.tasks.tagging.tag import Tag
 from tests.interop.references import assert_near, saved, torch, transformers
 from tests.support import ROOT, files_of, write_rows
 

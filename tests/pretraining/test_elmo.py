@@ -15,8 +15,8 @@ from lmjax.finetuning.baselines import choose_readout
 from lmjax.finetuning.transfer import with_model_defaults
 from lmjax.finetuning.vocabulary import empty_word_vectors
 from lmjax.inference.model import Model
+from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.catalog import find_task
-from lmjax.tasks.head import Head
 from tests.finetuning.test_baselines import TOPIC, write_lookups
 from tests.support import (
     TOPICS,
@@ -145,7 +145,7 @@ def with_head(model, head):
 )
 def test_a_readout_is_kept_but_for_what_is_asked_or_is_for_tags(before, task, asked, expected, elmo):
     own = lmjax.ReadoutConfig(kind="bilstm", hidden=32, characters=7, dropout=0.3, word_dropout=0.2)
-    model = with_head(lmjax.load(elmo), Head(find_task(before), None, 64, own))
+    model = with_head(lmjax.load(elmo), HeadConfig(find_task(before), None, 64, own))
     found = choose_readout(lmjax.ReadoutConfig(**asked), find_task(task), model)
     assert (found.hidden, found.characters, found.word_dropout) == expected and found.dropout == 0.3
 
@@ -155,14 +155,14 @@ def test_a_readout_is_kept_but_for_what_is_asked_or_is_for_tags(before, task, as
 )
 def test_a_tagger_that_is_trained_further_keeps_its_head(start, crf, scheme, request):
     tagger = replace(find_task("ner"), crf=crf, scheme=scheme, labels=("O", "B-X", "I-X"))
-    model = with_head(lmjax.load(request.getfixturevalue(start)), Head(tagger, None, 64))
+    model = with_head(lmjax.load(request.getfixturevalue(start)), HeadConfig(tagger, None, 64))
 
     def task(**asked):
         config = with_model_defaults(lmjax.FinetuneConfig(task="ner", labels=tagger.labels, **asked), model)
         return find_task("ner").with_options(config)
 
-    assert task().through(tagger) == tagger
-    assert task(crf=not crf).through(tagger) is None
+    assert task().with_head_of(tagger) == tagger
+    assert task(crf=not crf).with_head_of(tagger) is None
 
 
 @pytest.mark.slow

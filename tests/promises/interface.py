@@ -11,8 +11,8 @@ from lmjax.config.presets import flatten
 from lmjax.config.settings import choices
 from lmjax.io.limits import Limits
 from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.catalog import KINDS, TASKS
-from lmjax.tasks.head import Head
 from lmjax.tokenizers.tokenizer import Tokenizer
 from tests.support import ROOT
 
@@ -56,7 +56,7 @@ def offered():
         fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind := getattr(lmjax, name)) else ()
         found |= {f"{name}.{x.name}": list(map(str, choices(x.type))) for x in fields if choices(x.type)}
     found |= {f"--task={name}": [*task.main_scores, *getattr(task, "answer_keys", ())] for name, task in TASKS.items()}
-    stored = {f"task {name}": kind for name, kind in KINDS.items()} | {"head": Head, "embedding": EmbedderConfig}
+    stored = {f"task {name}": kind for name, kind in KINDS.items()} | {"head": HeadConfig, "embedding": EmbedderConfig}
     found |= {f"lmjax.json {name}": contents(kind) for name, kind in stored.items()}
     found["--limits"] = contents(Limits)
     return found | {"presets": sorted(path.stem for path in (ROOT / "configs").glob("*.py"))}

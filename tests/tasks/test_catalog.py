@@ -8,8 +8,8 @@ import pytest
 from lmjax import UserError
 from lmjax.data.reading import Reading
 from lmjax.finetuning.split_files import DataFiles, find_split
+from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.catalog import TASKS, find_task, task_from_json, task_to_json
-from lmjax.tasks.task import ReadOptions
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_glues_published_files_are_read(shared, name, rows, test_rows, start, la
     task, options = find_task(name), ReadOptions()
     files = DataFiles(shared / "glue", task)
     dev = list(task.read(*files.split("dev"), options, Reading()))
-    assert len(list(map(task.fitted(dev).target, dev))) == rows
+    assert len(list(map(task.fit(dev).target, dev))) == rows
     assert dev[0].texts[0].startswith(start) and dev[0].label == label
     assert len(dev[0].texts) == (1 if name in ("CoLA", "SST-2") else 2)
     assert [file.name for file in files.split("train")] == ["train.tsv.gz"]

@@ -8,8 +8,8 @@ from lmjax import UserError
 from lmjax.data.batching.inference_batches import document_batches
 from lmjax.data.reading import Reading
 from lmjax.models.task_model import encode_layers
+from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.catalog import TASKS
-from lmjax.tasks.task import ReadOptions
 from tests.promises.interface import assert_has_pinned_keys
 from tests.support import TOPICS, evaluate, predict, report_of, rescore, write_records, write_rows
 
@@ -54,7 +54,7 @@ def test_a_document_in_pieces_gets_the_vectors_of_each_piece_alone(linker):
     model = lmjax.load(linker["model"])
     words = TOPICS["sea"] * 7
     ((window,),) = model.description.head.task.featurize(
-        [model.description.head.task.example(" ".join(words))], model.tokenizer, 32
+        [model.description.head.task.parse_input(" ".join(words))], model.tokenizer, 32
     )
     inputs = next(document_batches([window.text], 32)).inputs()
     vectors = encode_layers(model.module.bind({"params": model.params}), inputs, 32, every=False)[0, :, 0]

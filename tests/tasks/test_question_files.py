@@ -12,8 +12,9 @@ from lmjax.data.tables.reader import column_names
 from lmjax.finetuning.config import TaskData
 from lmjax.finetuning.splits import read_splits
 from lmjax.inference.prediction_files import PredictionFile
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import EmptyInput
 from lmjax.tasks.catalog import TASKS
-from lmjax.tasks.task import Blank, ReadOptions
 from tests.support import TOPICS, rescore, write_records, write_rows
 
 NAMES = ["squad", "nq", "gap", "wsc", "wnli", "coref"]
@@ -66,15 +67,15 @@ def write_labelled(name, folder, texts, ids, suffix=".jsonl"):
 
 
 def assert_one_item_each(items, texts):
-    assert [isinstance(item, Blank) for item in items] == [not text for text in texts]
+    assert [isinstance(item, EmptyInput) for item in items] == [not text for text in texts]
     for item, text in zip(items, texts, strict=True):
         assert text in repr(item)
 
 
 def test_a_question_whose_answer_is_not_in_its_passage_is_scored_but_not_trained_on(cases, tmp_path):
     path = cases / "questions/answer_not_in_passage.json"
-    task = TASKS["squad"].fitted(read("squad", path))
-    assert [bool(task.training_omission(example)) for example in read("squad", path)] == [False, False, False, True]
+    task = TASKS["squad"].fit(read("squad", path))
+    assert [bool(task.reason_not_to_train(example)) for example in read("squad", path)] == [False, False, False, True]
     assert task.threshold is None
     answers = {"a": "at nine", "b": "Port Ellen", "c": "by noon", "d": "the mainland"}
     scores = rescore("squad", path, write_records(tmp_path / "answers.json", [answers]))
@@ -85,7 +86,7 @@ def test_training_is_refused_where_many_answers_are_not_in_their_passage(tmp_pat
     rows = [["Who?", "Ann left.", answer] for answer in ("Ann", "Ann", "a woman", "a girl")]
     path = write_rows(tmp_path / "written.csv", [["question", "context", "answer"], *rows])
     with pytest.raises(UserError, match=r"line 4: the answer 'a woman' is not in the context.*2 of 4"):
-        TASKS["squad"].fitted(read("squad", path))
+        TASKS["squad"].fit(read("squad", path))
 
 
 @pytest.mark.parametrize("file", ["repeated_ids.json", "list_of_paragraphs.json"])
@@ -97,7 +98,11 @@ def test_repeated_ids_and_a_bare_list_of_paragraphs_give_three_examples(cases, f
 def test_only_a_file_that_is_keyed_by_id_needs_distinct_ids(cases, tmp_path):
     path = cases / "questions/repeated_ids.json"
     with pytest.raises(UserError, match=r"question 2 .* used twice.*\.jsonl"):
-        list(TASKS["squad"].write((example, {"answer": "nine"}) for example in read("squad", path, labelled=False)))
+        list(
+            TASKS["squad"].format_predictions(
+                (example, {"answer": "nine"}) for example in read("squad", path, labelled=False)
+            )
+        )
     with pytest.raises(UserError, match="used twice"):
         rescore("squad", path, write_records(tmp_path / "answers.json", [{"1": "at nine"}]))
 
@@ -163,9 +168,9 @@ def test_what_is_written_is_read_with_the_same_scores_even_where_ids_repeat(tmp_
     examples = read(name, write_labelled(name, tmp_path, texts, rng.choices(range(6), k=len(texts))))
     task = TASKS[name]
     answers = [random_answer(name, example, rng) for example in examples]
-    path = tmp_path / f"predictions{task.suffix}"
-    path.write_text("".join(task.write(zip(examples, answers, strict=True))), encoding="utf-8")
-    assert task.score(examples, task.read_answers(path, examples, ReadOptions())) == task.score(examples, answers)
+    path = tmp_path / f"predictions{task.predictions_suffix}"
+    path.write_text("".join(task.format_predictions(zip(examples, answers, strict=True))), encoding="utf-8")
+    assert task.score(examples, task.read_predictions(path, examples, ReadOptions())) == task.score(examples, answers)
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
@@ -178,11 +183,13 @@ def test_a_table_of_predictions_keeps_the_users_rows_and_is_scored_by_its_own_co
     examples = read(name, data)
     answers = [task.empty_answer | {"score": 0.5} | random_answer(name, example, rng) for example in examples]
     remaining = iter(answers)
-    answered = [(x, task.empty_answer if isinstance(x, Blank) else next(remaining)) for x in read(name, data, False)]
+    answered = [
+        (x, task.empty_answer if isinstance(x, EmptyInput) else next(remaining)) for x in read(name, data, False)
+    ]
     output = tmp_path / f"answers{suffix}"
     PredictionFile(output, task, [data], ReadOptions()).write(answered)
-    assert task.score(examples, task.read_answers(output, examples, ReadOptions())) == task.score(examples, answers)
-    if name in ("squad", "gap", "wsc") and suffix != task.suffix:
+    assert task.score(examples, task.read_predictions(output, examples, ReadOptions())) == task.score(examples, answers)
+    if name in ("squad", "gap", "wsc") and suffix != task.predictions_suffix:
         own = list(row(name, "", 0))
         assert list(column_names(output)[: len(own)]) == own
 
@@ -199,7 +206,7 @@ def test_no_text_is_both_trained_on_and_held_out(tmp_path, name, seed):
 
 def test_a_documents_parts_are_held_out_together_but_not_by_a_run_of_the_first_release(tmp_path):
     path = write_labelled("coref", tmp_path, ["Ann and she", "she and Ann", "Ann she"], "aab")
-    first, second, other = map(TASKS["coref"].group, read("coref", path))
+    first, second, other = map(TASKS["coref"].holdout_group, read("coref", path))
     assert first == second != other
     assert [story.group for story in read("coref", path, reading=Reading(rules_version=1))] == [None] * 3
 
@@ -213,7 +220,7 @@ def test_inspect_finds_three_examples_in_each_case_and_counts_the_one_left_out(c
 
 def test_published_twins_share_a_group_even_where_they_start_differently(shared):
     schemas = read("wsc", shared / "wsc/WSCollection.xml.gz")
-    groups = {schema.text: TASKS["wsc"].group(schema) for schema in schemas}
+    groups = {schema.text: TASKS["wsc"].holdout_group(schema) for schema in schemas}
     (first,), (second,) = ([x for x in groups if x.startswith(start)] for start in ("Jim yelled", "Jim comforted"))
     assert groups[first] == groups[second]
     assert len(set(groups.values())) > 100
@@ -244,10 +251,10 @@ def test_mentions_that_the_head_cannot_give_are_counted(tmp_path):
 
 
 def test_a_data_frames_row_in_gaps_columns_is_read_by_its_offsets():
-    snippet = TASKS["gap"].example(("Ann said she met Sue and she left", "she", "9", "Ann", "0", "Sue", "17.0"))
+    snippet = TASKS["gap"].parse_input(("Ann said she met Sue and she left", "she", "9", "Ann", "0", "Sue", "17.0"))
     assert (snippet.pronoun, snippet.candidates) == ((9, 12), ((0, 3), (17, 20)))
 
 
 def test_a_pronoun_is_found_in_a_script_without_spaces():
-    snippet = TASKS["gap"].example(("小红见了小丽，然后她走了", "她", "小红", "小丽"))
+    snippet = TASKS["gap"].parse_input(("小红见了小丽，然后她走了", "她", "小红", "小丽"))
     assert (snippet.pronoun, snippet.candidates) == ((9, 10), ((0, 2), (4, 6)))

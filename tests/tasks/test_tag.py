@@ -8,8 +8,9 @@ import pytest
 import lmjax
 from lmjax import UserError
 from lmjax.data.reading import Reading
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import EmptyInput
 from lmjax.tasks.catalog import TASKS
-from lmjax.tasks.task import Blank, ReadOptions
 from tests.promises.interface import assert_has_pinned_keys
 from tests.support import evaluate, predict, report_of, rescore
 
@@ -141,7 +142,7 @@ def test_a_spreadsheet_holds_a_word_or_a_sentence_on_each_row(tmp_path, content)
 def test_short_raw_lines_are_not_taken_for_columns(tmp_path, content):
     (tmp_path / "a.txt").write_text(content)
     inputs = TASKS["ner"].read(tmp_path / "a.txt", ReadOptions(), Reading(), False)
-    assert ["" if isinstance(x, Blank) else x.words.text for x in inputs] == content.split("\n")
+    assert ["" if isinstance(x, EmptyInput) else x.words.text for x in inputs] == content.split("\n")
 
 
 @pytest.mark.slow

@@ -14,9 +14,10 @@ from lmjax import UserError
 from lmjax.common.arrays import NamedArrays
 from lmjax.data.reading import Reading
 from lmjax.inference.prediction_files import PredictionFile
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import EmptyInput
 from lmjax.tasks.catalog import TASKS, task_from_json, task_to_json
-from lmjax.tasks.tag import Tag
-from lmjax.tasks.task import Blank, ReadOptions
+from lmjax.tasks.tagging.tag import Tag
 from lmjax.tokenizers.loading import load_tokenizer
 
 NER = TASKS["ner"]
@@ -61,14 +62,16 @@ def best_answers(task, passages, tokenizer, max_length=16):
     """What a model answers whose best label is always the true one."""
     answers = []
     for passage, windows in zip(passages, task.featurize(passages, tokenizer, max_length), strict=True):
-        outputs = [NamedArrays({"logits": np.eye(len(task.labels))[window.marks.token["tag"]]}) for window in windows]
+        outputs = [
+            NamedArrays({"logits": np.eye(len(task.labels))[window.features.token["tag"]]}) for window in windows
+        ]
         answers.append(task.decode(passage, windows, outputs))
     return answers
 
 
 def rescored(passages, predictions):
-    task = NER.as_scorer(passages)
-    return task.score(passages, task.read_answers(predictions, passages, ReadOptions()))["f1"]
+    task = NER.fit_for_scoring(passages)
+    return task.score(passages, task.read_predictions(predictions, passages, ReadOptions()))["f1"]
 
 
 @pytest.mark.parametrize(
@@ -99,8 +102,8 @@ def test_each_case_has_the_three_sentences_with_their_entities(cases, name, opti
     assert found(passages) == [[(text, renamed.get(kind, kind)) for text, kind in row] for row in ENTITIES]
     assert passages[0].words.strings == ["Mira", "van", "Holt", "flew", "to", "Oslo", "."]
     assert reading.counts() == left_out and all(name in passage.where for passage in passages)
-    task = NER.with_options(ReadOptions(**options)).fitted(passages)
-    counted = Counter(kind for passage in passages for kind in task.census(passage)[1])
+    task = NER.with_options(ReadOptions(**options)).fit(passages)
+    counted = Counter(kind for passage in passages for kind in task.texts_and_labels(passage)[1])
     assert counted == Counter(renamed.get(kind, kind) for kind in ["PER"] * 2 + ["LOC"] * 3)
     unlabelled = read(cases / "tags" / name, task, labelled=False)
     assert [x.words.text for x in unlabelled[:3]] == [x.words.text for x in passages]
@@ -109,15 +112,15 @@ def test_each_case_has_the_three_sentences_with_their_entities(cases, name, opti
 @pytest.mark.parametrize("name", ["clean", "bare", "bmes", "suffix", "underscore", "type_with_space"])
 def test_predictions_are_spelled_as_the_file_is_or_as_the_training_file_was(cases, tokenizer, name):
     passages = read(cases / "tags" / f"{name}.conll")
-    task = task_from_json(json.loads(json.dumps(task_to_json(NER.fitted(passages)))))
+    task = task_from_json(json.loads(json.dumps(task_to_json(NER.fit(passages)))))
     answers = best_answers(task, passages, tokenizer)
     true = [tag for passage in passages for tag in passage.tags]
 
     def last_column(task, examples):
-        lines = "".join(task.write(zip(examples, answers, strict=True))).splitlines()
+        lines = "".join(task.format_predictions(zip(examples, answers, strict=True))).splitlines()
         return [line.split("\t")[-1] for line in lines if line]
 
-    assert last_column(task, [task.example(passage.words.text) for passage in passages]) == true
+    assert last_column(task, [task.parse_input(passage.words.text) for passage in passages]) == true
     other = replace(task, spelling=("O", "{}.B", "{}.I", "{}.I", "{}.B") if name != "bare" else task.spelling)
     assert last_column(other, passages) == true
     assert last_column(other, read(cases / "tags" / f"{name}.conll", labelled=False)) == true
@@ -132,12 +135,12 @@ def test_an_imported_head_may_spell_its_labels_in_any_way(cases, tokenizer, labe
     passages = read(cases / "tags" / "clean.conll", head)
     answers = best_answers(head, passages, tokenizer)
     assert [[(x["text"], x["label"]) for x in answer["entities"]] for answer in answers] == ENTITIES
-    assert head.through(head).labels == head.labels
+    assert head.with_head_of(head).labels == head.labels
 
 
 def test_fine_tuning_keeps_an_imported_head_whose_labels_are_spelled_otherwise(cases):
     head = Tag("tag", labels=("PER-B", "PER-I", "O", "LOC-B", "LOC-I"), constrained=False)
-    task = NER.fitted(read(cases / "tags" / "clean.conll")).through(head)
+    task = NER.fit(read(cases / "tags" / "clean.conll")).with_head_of(head)
     assert task.labels == ("B-PER", "I-PER", "O", "B-LOC", "I-LOC")
 
 
@@ -216,11 +219,12 @@ def test_random_entities_are_read_back_in_every_spelling_and_format(tmp_path, to
         passages = read(save(tmp_path / name, FORMATS[name](sentences)), **options)
         assert [x.words.strings for x in passages] == [words for words, _ in sentences], spelling
         assert found(passages) == entities, spelling
-        task = NER.fitted(passages)
+        task = NER.fit(passages)
         answered = list(zip(passages, best_answers(task, passages, tokenizer), strict=True))
         for suffix in (".conll", ".jsonl"):
             written = save(
-                tmp_path / f"out{suffix}", "".join(replace(task, writes_spans=suffix == ".jsonl").write(answered))
+                tmp_path / f"out{suffix}",
+                "".join(replace(task, writes_spans=suffix == ".jsonl").format_predictions(answered)),
             )
             assert rescored(passages, written) == 100 and found(read(written)) == entities, spelling
 
@@ -286,7 +290,7 @@ def test_a_run_of_the_first_release_keeps_its_examples(cases):
 
 def test_raw_addresses_get_one_answer_a_line(cases, caplog):
     inputs = read(cases / "tags" / "raw_addresses.txt", labelled=False)
-    texts = [None if isinstance(x, Blank) else x.words.text for x in inputs]
+    texts = [None if isinstance(x, EmptyInput) else x.words.text for x in inputs]
     assert texts == ["Paris TX", "Portland OR", None, "Austin TX", "Salem OR"]
     assert "set --data_format=conll" in caplog.text
     assert NER.empty_answer == {"entities": []} and inputs[4].where.endswith("line 5")
@@ -302,16 +306,16 @@ def test_any_raw_text_gets_one_answer_a_line(tmp_path):
         width = rng.randint(1, 4)
         lines = [" ".join(rng.choices(words, k=rng.choice([0, width, width, width]))) for _ in range(rng.randint(1, 9))]
         inputs = read(save(tmp_path / "raw.txt", "".join(f"{line}\n" for line in lines)), labelled=False)
-        assert ["" if isinstance(x, Blank) else x.words.text for x in inputs] == lines
+        assert ["" if isinstance(x, EmptyInput) else x.words.text for x in inputs] == lines
 
 
 def test_with_context_each_sentence_has_its_own_answer_from_its_documents_windows(cases, tokenizer):
     path = cases / "tags" / "clean.conll"
     task = replace(NER, context=True)
     (document,) = read(path, task)
-    task = task.fitted([document])
+    task = task.fit([document])
     (whole,) = task.featurize([document], tokenizer, 10)
-    logits = {x.text.offsets.tobytes(): np.eye(len(task.labels))[x.marks.token["tag"]] for x in whole}
+    logits = {x.text.offsets.tobytes(): np.eye(len(task.labels))[x.features.token["tag"]] for x in whole}
     sentences = read(path, task, labelled=False)
     answers = []
     for sentence, windows in zip(sentences, task.featurize(sentences, tokenizer, 10), strict=True):
@@ -385,12 +389,13 @@ def test_random_spans_are_read_predicted_and_written_in_every_format(tmp_path, t
     assert found(read(save(tmp_path / "export", SPAN_FORMATS[name](rows)), data_format="spans")) == entities
     assert [x.words.text for x in read(tmp_path / name, labelled=False)] == [x.words.text for x in passages]
 
-    task = NER.fitted(passages)
+    task = NER.fit(passages)
     answered = list(zip(passages, best_answers(task, passages, tokenizer), strict=True))
-    assert task.suffix == ".jsonl"
+    assert task.predictions_suffix == ".jsonl"
     for suffix in (".jsonl", ".conll"):
         written = save(
-            tmp_path / f"out{suffix}", "".join(replace(task, writes_spans=suffix == ".jsonl").write(answered))
+            tmp_path / f"out{suffix}",
+            "".join(replace(task, writes_spans=suffix == ".jsonl").format_predictions(answered)),
         )
         assert rescored(passages, written) == 100
     assert found(read(tmp_path / "out.jsonl")) == entities
@@ -406,7 +411,7 @@ def test_random_spans_are_read_predicted_and_written_in_every_format(tmp_path, t
 )
 def test_a_span_that_cuts_a_word_can_be_predicted(tmp_path, tokenizer, text, span, unit, trained_on):
     passages = read(save(tmp_path / "a.jsonl", [{"text": text, "label": [[*span, "LOC"]]}]))
-    task = NER.fitted(passages)
+    task = NER.fit(passages)
     ((window,),) = task.featurize(passages, tokenizer, 16, training=True)
     assert (task.unit, tokenizer.pieces(window.text.ids[1:-1])) == (unit, trained_on.split())
     (answer,) = best_answers(task, passages, tokenizer)
@@ -416,13 +421,13 @@ def test_a_span_that_cuts_a_word_can_be_predicted(tmp_path, tokenizer, text, spa
 @pytest.mark.parametrize("unit", ["word", "part", "token"])
 def test_true_spans_split_a_text_in_training_and_never_in_scoring(tmp_path, tokenizer, unit):
     passages = read(save(tmp_path / "a.jsonl", [{"text": "Ann saw Kenyan Ann", "label": [[8, 13, "LOC"]]}]))
-    task = replace(NER.fitted(passages), unit=unit)
+    task = replace(NER.fit(passages), unit=unit)
 
     def units(passage, training=False):
         ((window,),) = task.featurize([passage], tokenizer, 16, training)
-        return window.text.ids.tolist(), window.text.offsets[window.marks.token["scored"]].tolist()
+        return window.text.ids.tolist(), window.text.offsets[window.features.token["scored"]].tolist()
 
-    assert units(passages[0]) == units(task.example("Ann saw Kenyan Ann"))
+    assert units(passages[0]) == units(task.parse_input("Ann saw Kenyan Ann"))
     assert [8, 13] in units(passages[0], training=True)[1]
     assert task.score(passages, best_answers(task, passages, tokenizer))["f1"] == 0
 
@@ -430,8 +435,8 @@ def test_true_spans_split_a_text_in_training_and_never_in_scoring(tmp_path, toke
 def test_a_thai_clause_is_tagged_by_its_tokens_under_a_model_of_words(tmp_path):
     (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nไป\n##ลาว", encoding="utf-8")
     task = replace(NER, labels=NAMES)
-    ((window,),) = task.featurize([task.example("ไปลาว")], load_tokenizer(tmp_path / "vocab.txt"), 16)
-    assert window.text.offsets[window.marks.token["scored"]].tolist() == [[0, 2], [2, 5]]
+    ((window,),) = task.featurize([task.parse_input("ไปลาว")], load_tokenizer(tmp_path / "vocab.txt"), 16)
+    assert window.text.offsets[window.features.token["scored"]].tolist() == [[0, 2], [2, 5]]
 
 
 @pytest.mark.parametrize(
@@ -506,7 +511,7 @@ def test_what_predict_writes_is_scored_against_its_input(tmp_path, tokenizer, na
     else:
         path = save(tmp_path / name, FORMATS[name](random_sentences(rng, SPELLINGS["suffix"])[0]))
     passages = read(path)
-    task = NER.fitted(passages)
+    task = NER.fit(passages)
     answered = zip(read(path, task, labelled=False), best_answers(task, passages, tokenizer), strict=True)
     PredictionFile(tmp_path / f"out{suffix}", task, [path], ReadOptions()).write(answered)
     assert rescored(passages, tmp_path / f"out{suffix}") == 100
@@ -515,7 +520,7 @@ def test_what_predict_writes_is_scored_against_its_input(tmp_path, tokenizer, na
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".parquet"])
 def test_the_spans_that_are_predicted_for_raw_lines_can_be_trained_on(cases, tmp_path, tokenizer, suffix):
     passages = read(cases / "tags" / "spans_doccano.jsonl")
-    task = NER.fitted(passages)
+    task = NER.fit(passages)
     path = save(tmp_path / "raw.txt", "\n".join(passage.words.text for passage in passages))
     answered = zip(read(path, task, labelled=False), best_answers(task, passages, tokenizer), strict=True)
     PredictionFile(tmp_path / f"out{suffix}", task, [path], ReadOptions()).write(answered)

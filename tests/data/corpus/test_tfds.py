@@ -16,8 +16,8 @@ from lmjax.data.formats.natural_questions import read_pages
 from lmjax.data.reading import Reading
 from lmjax.finetuning.split_files import DataFiles, glue_folder
 from lmjax.io.tfrecord import record_checksum
+from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.catalog import find_task
-from lmjax.tasks.task import ReadOptions
 from tests.support import isolated, rescore, result_of, write_records
 
 FORMATS = ("array_record", "tfrecord")

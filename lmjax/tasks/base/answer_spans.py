@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from lmjax.common.arrays import Array, Inputs, NamedArrays
 from lmjax.data.formats import Span
-from lmjax.tasks.task import Window
+from lmjax.tasks.base.task import Window
 from lmjax.tokenizers.tokenizer import Encoding, Tokenizer
 from lmjax.tokenizers.windows import slide
 
@@ -86,12 +86,12 @@ def question_windows(
         edges = np.zeros(2, int)
         if answer and _holds(tokens, answer):
             edges = np.array([answer[0], answer[1] - 1]) + lead - tokens.start
-        marks = {
+        features = {
             "passage": (lead <= columns) & (columns < lead + tokens.stop - tokens.start),
             "owned": (lead + owned.start <= columns) & (columns < lead + owned.stop),
             "edges": columns[:, None] == edges,
         }
-        yield Window(text, NamedArrays(marks, {"weight": np.float32(1), "answer_tokens": np.int32(answer_tokens)}))
+        yield Window(text, NamedArrays(features, {"weight": np.float32(1), "answer_tokens": np.int32(answer_tokens)}))
 
 
 def _holds(tokens: slice, answer: Span) -> bool:
@@ -113,12 +113,12 @@ def _overlap(rules: WindowRules, size: int, question_tokens: int, answer_tokens:
     return rules.overlap
 
 
-def span_losses(outputs: NamedArrays, marks: NamedArrays, inputs: Inputs) -> Float[Array, "row slot"]:
+def span_losses(outputs: NamedArrays, features: NamedArrays, inputs: Inputs) -> Float[Array, "row slot"]:
     """The mean cross-entropy of the start and the end, over each window's passage and first token."""
-    logits, members = outputs.token["logits"], inputs.segment_masks(marks.segment["weight"].shape[1])[..., None]
-    choices = members & (marks.token["passage"] | (inputs.positions == 0))[:, None, :, None]
+    logits, members = outputs.token["logits"], inputs.segment_masks(features.segment["weight"].shape[1])[..., None]
+    choices = members & (features.token["passage"] | (inputs.positions == 0))[:, None, :, None]
     total = jax.nn.logsumexp(jnp.where(choices, logits[:, None], -1e9), axis=2)
-    return (total - jnp.where(members & marks.token["edges"][:, None], logits[:, None], 0).sum(2)).mean(-1)
+    return (total - jnp.where(members & features.token["edges"][:, None], logits[:, None], 0).sum(2)).mean(-1)
 
 
 def best_span(window: Window, output: NamedArrays) -> Best | None:
@@ -128,14 +128,14 @@ def best_span(window: Window, output: NamedArrays) -> Best | None:
     in the window that owns its start.
     """
     logits = output.token["logits"]
-    marks = window.marks.token
-    if not marks["owned"].any():
+    features = window.features.token
+    if not features["owned"].any():
         return None
-    longest = min(int(window.marks.segment["answer_tokens"]), len(logits))
+    longest = min(int(window.features.segment["answer_tokens"]), len(logits))
     is_long = np.arange(longest) >= _SHORT_ANSWER_TOKENS
-    may_start = marks["owned"][:, None] | (marks["passage"][:, None] & is_long)
+    may_start = features["owned"][:, None] | (features["passage"][:, None] & is_long)
     starts = np.where(may_start, logits[:, :1], -np.inf)
-    ends = np.append(np.where(marks["passage"], logits[:, 1], -np.inf), np.full(longest - 1, -np.inf))
+    ends = np.append(np.where(features["passage"], logits[:, 1], -np.inf), np.full(longest - 1, -np.inf))
     sums = starts + np.lib.stride_tricks.sliding_window_view(ends, longest)
     first, width = divmod(int(sums.argmax()), longest)
     return Best(float(sums[first, width]), first, first + width)
@@ -143,5 +143,5 @@ def best_span(window: Window, output: NamedArrays) -> Best | None:
 
 def chance(window: Window, output: NamedArrays, span: Best) -> float:
     """The span's probability within its window's passage."""
-    logits = output.token["logits"][window.marks.token["passage"]].astype(np.float64)
+    logits = output.token["logits"][window.features.token["passage"]].astype(np.float64)
     return min(float(np.exp(span.logit - np.logaddexp.reduce(logits).sum())), 1.0)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from lmjax.tasks.task import Answer, Blank, Task
+from lmjax.tasks.base.task import Answer, EmptyInput, Task
 
 Answered = Iterator[tuple[Any, Answer]]
 
@@ -19,11 +19,11 @@ def answer_all(task: Task, inputs: Iterable[Any], answer: Callable[[Iterable[Any
     def examples() -> Iterator[Any]:
         for item in inputs:
             waiting.append(item)
-            if not isinstance(item, Blank):
+            if not isinstance(item, EmptyInput):
                 yield item
 
     for answered in answer(examples()):
-        while isinstance(item := waiting.popleft(), Blank):
+        while isinstance(item := waiting.popleft(), EmptyInput):
             yield item, task.empty_answer
         yield answered
     for blank in waiting:

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lmjax.tasks.tag_passages import Passage
+from lmjax.tasks.tagging.passages import Passage
 from lmjax.tokenizers.tokenizer import Encoding, Tokenizer
 from lmjax.tokenizers.words import Words, is_unspaced
 

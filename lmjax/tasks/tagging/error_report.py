@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from lmjax.metrics.entities import Entity
-from lmjax.tasks.confusion import draw_confusions
-from lmjax.tasks.reports import write_errors
-from lmjax.tasks.tag_passages import Passage
+from lmjax.tasks.base.confusion import draw_confusions
+from lmjax.tasks.base.error_reports import write_errors
+from lmjax.tasks.tagging.passages import Passage
 
 _NO_ENTITY = "(none)"
 

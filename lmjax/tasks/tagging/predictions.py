@@ -20,10 +20,11 @@ from lmjax.data.formats.tagged_formats import recognise
 from lmjax.data.tables.reader import table_format
 from lmjax.data.tables.typed_formats import json_values
 from lmjax.metrics.entities import Entity
-from lmjax.tasks.inputs import require_one_each
-from lmjax.tasks.tag_passages import Passage, read_labelled, word_runs
-from lmjax.tasks.tag_units import Unit, split_text
-from lmjax.tasks.task import Answer, ReadOptions
+from lmjax.tasks.base.inputs import require_one_each
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import Answer
+from lmjax.tasks.tagging.passages import Passage, read_labelled, word_runs
+from lmjax.tasks.tagging.units import Unit, split_text
 from lmjax.tokenizers.words import Words
 
 T = TypeVar("T")

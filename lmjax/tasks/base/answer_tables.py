@@ -1,16 +1,14 @@
 """The tables that `predict` writes in place of a task's official format: the user's rows, with the answers added."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from lmjax.common.errors import require
 from lmjax.data.tables.columns import count_named
-from lmjax.data.tables.reader import MissingColumn, Row, column_names, read_table, table_format
-from lmjax.tasks.inputs import is_table, require_one_each
-from lmjax.tasks.task import ReadOptions
+from lmjax.data.tables.reader import Row, column_names, read_table, table_format
+from lmjax.tasks.base.inputs import require_one_each
 
 
 class AnswerTable(NamedTuple):
@@ -22,12 +20,6 @@ class AnswerTable(NamedTuple):
     """The key of an answer that is scored."""
     marker: str
     """The key of an answer that is empty only where the input was."""
-
-    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
-        """Streams a table of inputs with all of its columns. A file of any other kind gives no rows."""
-        if is_table(path, options, [self.text]):
-            with suppress(MissingColumn):
-                yield from read_table(path, [self.text], options, keep_empty=True, keep_whole=True)
 
     def read(self, path: Path, texts: Sequence[str]) -> list[Row] | None:
         """Reads one row for each of the texts, with the answer as its first cell. Other files give None."""

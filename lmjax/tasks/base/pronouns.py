@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
 from lmjax.data.tables.reader import Row
-from lmjax.tasks.inputs import read_input_lines
-from lmjax.tasks.task import Answer, ReadOptions
+from lmjax.tasks.base.inputs import read_input_lines
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import Answer
 
 # Thai and Lao, Burmese, Khmer, Japanese and Chinese.
 _UNSPACED_LETTER = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")

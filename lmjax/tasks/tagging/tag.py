@@ -25,8 +25,13 @@ from lmjax.metrics.entities import Entity, Scheme
 from lmjax.models.task_heads import LinearHead
 from lmjax.nn.crf import crf_loss, viterbi
 from lmjax.nn.losses import cross_entropy, weighted_sum
-from lmjax.tasks.inputs import refuse_label, strings
-from lmjax.tasks.tag_passages import (
+from lmjax.tasks.base.inputs import refuse_label, strings
+from lmjax.tasks.base.label_spellings import same_labels
+from lmjax.tasks.base.model_support import Tagging, TransformersHead
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
+from lmjax.tasks.tagging.error_report import write_tagging_report
+from lmjax.tasks.tagging.passages import (
     Passage,
     are_integers,
     has_integer_tags,
@@ -37,7 +42,7 @@ from lmjax.tasks.tag_passages import (
     whole_rows,
     word_runs,
 )
-from lmjax.tasks.tag_predictions import (
+from lmjax.tasks.tagging.predictions import (
     PREDICTED_TAG,
     as_answer,
     conll_lines,
@@ -47,9 +52,7 @@ from lmjax.tasks.tag_predictions import (
     span_line,
     tagged_words,
 )
-from lmjax.tasks.tag_report import write_tagging_report
-from lmjax.tasks.tag_units import Unit, Units, choose_unit, encode_units
-from lmjax.tasks.task import Answer, Blank, Loss, ReadOptions, Recipe, Task, Window
+from lmjax.tasks.tagging.units import Unit, Units, choose_unit, encode_units
 from lmjax.tokenizers.tokenizer import Framed, Tokenizer
 from lmjax.tokenizers.windows import slide
 
@@ -76,16 +79,19 @@ class Tag(Task):
     writes_spans: bool = False
     """Whether its predictions are written as character spans, as its training data was, and not as CoNLL columns."""
 
-    sees = "tokens"
-    formats = ("conll", "conllu", "spans")
+    stored_name = "tag"
+    is_tagger = True
+    uses_pooled_output = False
+    uses_token_outputs = True
+    data_formats = ("conll", "conllu", "spans")
 
     @property
-    def suffix(self) -> str:  # type: ignore[override]
+    def predictions_suffix(self) -> str:
         return ".jsonl" if self.writes_spans else ".conll"
 
     @property
-    def recipe(self) -> Recipe:
-        recipe = Recipe(pace=2.0, head_rate=5e-3 if self.crf else None)
+    def finetune_defaults(self) -> FinetuneDefaults:
+        recipe = FinetuneDefaults(learning_rate_scale=2.0, head_learning_rate=5e-3 if self.crf else None)
         return recipe._replace(max_length=256, batch_size=4) if self.context else recipe
 
     @property
@@ -93,7 +99,7 @@ class Tag(Task):
         return ("f1",) if self._finds_entities else ("accuracy",)
 
     @property
-    def smooths(self) -> bool:
+    def supports_label_smoothing(self) -> bool:
         return not self.crf
 
     @property
@@ -104,7 +110,7 @@ class Tag(Task):
         """Gives the task that writes CoNLL columns, or None. JSON Lines is written with the user's columns."""
         return replace(self, writes_spans=False) if suffix == ".conll" else None
 
-    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
+    def input_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
         """Streams the input's rows. For a model trained on spans, each raw line is a row too, with its text."""
         return whole_rows(self._file(path, options, Reading()), options, self.labels, with_lines=self.writes_spans)
 
@@ -115,7 +121,7 @@ class Tag(Task):
         files = [self._file(path, options, Reading()) for path in paths]
         if not all(has_word_rows(file, self.labels) for file in files):
             return None
-        sentences = (pair for pair in answered if not isinstance(pair[0], Blank))
+        sentences = (pair for pair in answered if not isinstance(pair[0], EmptyInput))
         tags = chain.from_iterable(
             predicted_tags(sentence, answer, self._spelling_for(sentence)) for sentence, answer in sentences
         )
@@ -130,7 +136,7 @@ class Tag(Task):
 
     def read(
         self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
-    ) -> Iterator[Passage | Blank]:
+    ) -> Iterator[Passage | EmptyInput]:
         file = self._file(path, options, reading)
         if not labelled:
             yield from read_unlabelled(file, options, self.context, self.labels)
@@ -151,17 +157,17 @@ class Tag(Task):
             return False
         return has_integer_tags(self._file(path, options, Reading()))
 
-    def example(self, given: Any) -> Passage | Blank:
+    def parse_input(self, given: Any) -> Passage | EmptyInput:
         (text,) = strings(given, ["text"])
         return raw_passage(text)
 
-    def census(self, example: Passage) -> tuple[Sequence[str], Sequence[str]]:
+    def texts_and_labels(self, example: Passage) -> tuple[Sequence[str], Sequence[str]]:
         return [example.words.text], [kind for _, _, kind in self._true_entities(example)]
 
-    def count(self, example: Passage) -> int:
+    def count_examples(self, example: Passage) -> int:
         return example.sentence_count
 
-    def fitted(self, examples: Iterable[Passage]) -> Task:
+    def fit(self, examples: Iterable[Passage]) -> Task:
         passages = list(examples)
         found = sorted({tag for passage in passages for tag in passage.tags or ()})
         has_spans = any(passage.is_raw for passage in passages)
@@ -191,10 +197,10 @@ class Tag(Task):
             writes_spans=has_spans,
         )
 
-    def as_scorer(self, examples: Sequence[Passage]) -> Task:
-        return self.fitted(examples)
+    def fit_for_scoring(self, examples: Sequence[Passage]) -> Task:
+        return self.fit(examples)
 
-    def through(self, trained: Task) -> Task | None:
+    def with_head_of(self, trained: Task) -> Task | None:
         if not isinstance(trained, Tag):
             return None
         if not self.labels:
@@ -205,6 +211,34 @@ class Tag(Task):
             if sorted(labels) == sorted(self.labels):
                 return replace(self, labels=labels)
         return None
+
+    @property
+    def input_columns(self) -> Sequence[str]:
+        return [self.text]
+
+    def input_cells(self, example: Any) -> Sequence[str]:
+        return self.texts_and_labels(example)[0]
+
+    @property
+    def output_labels(self) -> tuple[str, ...]:
+        return self.labels
+
+    @property
+    def tagging(self) -> Tagging:
+        return Tagging(self.crf, self.scheme)
+
+    @property
+    def transformers_head(self) -> TransformersHead | None:
+        return None if self.crf else TransformersHead("tags", self.labels)
+
+    @property
+    def steps_not_exported(self) -> list[str]:
+        return ["legal transitions"] if self.constrained and entities.is_chunked(self.labels) else []
+
+    def shared_labels(self, trained: Task) -> dict[int, int]:
+        if not isinstance(trained, Tag):
+            return {}
+        return same_labels(self.labels, trained.standard_labels) | same_labels(self.labels, trained.labels)
 
     def head(self) -> nn.Module:
         return LinearHead(per_token=len(self.labels), chain=self.crf)
@@ -220,8 +254,8 @@ class Tag(Task):
             for example, units in zip(examples, all_units, strict=True)
         ]
 
-    def loss(self, outputs: NamedArrays, marks: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
-        logits, token = outputs.token["logits"], marks.token
+    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        logits, token = outputs.token["logits"], features.token
         if not self.crf:
             return weighted_sum(cross_entropy(logits, token["tag"], smoothing), token["scored"])
         transitions = jnp.where(self._legal, outputs.shared["transitions"], -1e4)
@@ -229,7 +263,7 @@ class Tag(Task):
         return crf_loss(logits, transitions, token["tag"], *flags).sum(), token["scored"].sum(dtype=jnp.float32)
 
     def decode(self, example: Passage, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
-        scored = [window.marks.token["scored"] for window in windows]
+        scored = [window.features.token["scored"] for window in windows]
         logits = np.concatenate([output.token["logits"][own] for output, own in zip(outputs, scored, strict=True)])
         spans = np.concatenate([window.text.offsets[own] for window, own in zip(windows, scored, strict=True)]).tolist()
         transitions = np.where(self._legal, outputs[0].shared.get("transitions", 0.0), -np.inf)
@@ -250,7 +284,7 @@ class Tag(Task):
             return scores
         return {"accuracy": scores["recall"], "classes": scores["classes"]}
 
-    def write(self, answered: Iterable[tuple[Passage, Answer]]) -> Iterator[str]:
+    def format_predictions(self, answered: Iterable[tuple[Passage, Answer]]) -> Iterator[str]:
         """JSON Lines of spans; or the word, its true tag if it has one, and the predicted tag, as conlleval reads."""
         for example, answer in answered:
             if self.writes_spans:
@@ -258,16 +292,19 @@ class Tag(Task):
             else:
                 yield from conll_lines(example, answer, self._spelling_for(example), self.unit)
 
-    def read_answers(self, path: Path, examples: Sequence[Passage], options: ReadOptions) -> list[Answer]:
+    def read_predictions(self, path: Path, examples: Sequence[Passage], options: ReadOptions) -> list[Answer]:
         file = TaggedFile(path, TableOptions(), Reading(), self.text)
         predicted = read_predictions(file, examples, options, self._finds_entities)
         return [as_answer(example.words.text, found) for example, found in zip(examples, predicted, strict=True)]
 
-    def report(self, folder: Path, examples: Sequence[Passage], answers: Sequence[Answer]) -> None:
+    def write_error_report(self, folder: Path, examples: Sequence[Passage], answers: Sequence[Answer]) -> None:
         """Writes the worst errors and the confusions, and the predictions in the data's format if that is another."""
         as_data = replace(self, writes_spans=any(example.is_raw for example in examples))
-        if as_data.suffix != self.suffix:
-            write_text(folder / f"predictions{as_data.suffix}", as_data.write(zip(examples, answers, strict=True)))
+        if as_data.predictions_suffix != self.predictions_suffix:
+            write_text(
+                folder / f"predictions{as_data.predictions_suffix}",
+                as_data.format_predictions(zip(examples, answers, strict=True)),
+            )
 
         compared = (
             (example, set(self._true_entities(example)), set(entities_of(answer)))
@@ -369,12 +406,12 @@ class Tag(Task):
             text = tokenizer.frame(encoding[tokens], None, max_length)
             scored = np.zeros(len(text.ids), bool)
             scored[tokenizer.framing.opening :][owned] = is_tagged[tokens][owned]
-            marks = {"scored": scored}
+            features = {"scored": scored}
             if targets is not None:
-                marks["tag"] = targets[text.words]
+                features["tag"] = targets[text.words]
             if targets is not None and self.crf:
-                marks |= _chain_marks(text, scored, is_border)
-            yield Window(text, NamedArrays(marks))
+                features |= _chain_marks(text, scored, is_border)
+            yield Window(text, NamedArrays(features))
 
 
 def _borders(example: Passage, unit_count: int) -> tuple[int, ...]:

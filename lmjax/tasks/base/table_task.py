@@ -17,7 +17,7 @@ from lmjax.data.reading import EMPTY_TEXT, Omission, Reading
 from lmjax.data.tables.columns import count_named
 from lmjax.data.tables.reader import MissingColumn, Row, TableOptions, column_names, read_table
 from lmjax.data.tables.writers import csv_lines
-from lmjax.tasks.inputs import (
+from lmjax.tasks.base.inputs import (
     PLAIN_TEXT_FORMATS,
     is_table,
     plain_text_rows,
@@ -25,7 +25,8 @@ from lmjax.tasks.inputs import (
     require_one_each,
     strings,
 )
-from lmjax.tasks.task import Answer, Blank, ReadOptions, Task, Window
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import Answer, EmptyInput, Task, Window
 from lmjax.tokenizers.tokenizer import Encoding, Framed, Tokenizer
 from lmjax.tokenizers.truncation import leading_text
 from lmjax.tokenizers.windows import slide
@@ -57,8 +58,8 @@ class TableTask(Task):
     windows: bool = False
     overlap: int | None = None
 
-    suffix = ".csv"
-    formats = PLAIN_TEXT_FORMATS
+    predictions_suffix = ".csv"
+    data_formats = PLAIN_TEXT_FORMATS
     answer_keys: ClassVar[tuple[str, ...]]
     """The prediction first."""
 
@@ -80,17 +81,31 @@ class TableTask(Task):
 
     def read(
         self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
-    ) -> Iterator[Example | Blank]:
+    ) -> Iterator[Example | EmptyInput]:
         if labelled:
             return self._read_labelled(path, options, reading)
         return self._read_inputs(path, options, reading)
 
-    def input_texts(self, example: Example) -> Sequence[str]:
+    def input_cells(self, example: Example) -> Sequence[str]:
         return example.texts
 
-    def whole_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
+    def input_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
         if not self._plain_rows(path, options) and is_table(path, options, self.text_columns):
             yield from self._rows(path, self.text_columns, options, keep_empty=True, keep_whole=True)
+
+    @property
+    def steps_not_exported(self) -> list[str]:
+        return ["windows"] if self.windows else []
+
+    def truncation_warning(self, num_cut: int, num_examples: int, max_length: int, remedy: str = "") -> str:
+        return super().truncation_warning(num_cut, num_examples, max_length, f"{remedy} `windows` reads them whole.")
+
+    def for_output(self, suffix: str) -> None:
+        return None
+
+    @property
+    def truncates_texts(self) -> bool:
+        return not self.windows
 
     def label_of(self, row: Row) -> Any:
         return row.cells[-1]
@@ -98,12 +113,12 @@ class TableTask(Task):
     def require_label(self, cell: str, where: str) -> None:
         require(cell, f"{where}: the column {self.label!r} is empty. Fill it in, or give `skip_unlabelled`.")
 
-    def example(self, given: Any) -> Example | Blank:
+    def parse_input(self, given: Any) -> Example | EmptyInput:
         pair = self.any_texts and isinstance(given, tuple | list) and len(given) == 2
         texts = strings(given, ("text", "text_pair") if pair else self.text_columns)
-        return Example(texts) if _has_text(texts) else Blank()
+        return Example(texts) if _has_text(texts) else EmptyInput()
 
-    def census(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
+    def texts_and_labels(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
         return example.texts, [example.label]
 
     def takes_texts_of(self, trained: "TableTask") -> bool:
@@ -125,25 +140,25 @@ class TableTask(Task):
             texts = self._frames([next(encodings) for _ in example.texts], tokenizer, max_length)
             if read_texts != example.texts:
                 texts = [replace(text, cut=True) for text in texts]
-            marks = NamedArrays()
+            features = NamedArrays()
             if example.label is not None:
                 target, weight = self.target(example)
-                marks = NamedArrays({}, {"target": target, "weight": np.float32(weight / len(texts))})
-            windows.append([Window(text, marks) for text in texts])
+                features = NamedArrays({}, {"target": target, "weight": np.float32(weight / len(texts))})
+            windows.append([Window(text, features) for text in texts])
         return windows
 
-    def write(self, answered: Iterable[tuple[Example, Answer]]) -> Iterator[str]:
+    def format_predictions(self, answered: Iterable[tuple[Example, Answer]]) -> Iterator[str]:
         rows = ([*example.texts, *self.cells(answer), example.where] for example, answer in answered)
         return csv_lines(chain([[*self.text_columns, "prediction", *self.answer_keys[1:], "source"]], rows))
 
     def cells(self, answer: Answer) -> list[Any]:
         return [answer[key] for key in self.answer_keys]
 
-    def answer_columns(self, example: Example | Blank, answer: Answer) -> Answer:
+    def answer_columns(self, example: Example | EmptyInput, answer: Answer) -> Answer:
         names = ["prediction", *self.answer_keys[1:]]
         return dict(zip(names, self.cells(answer), strict=True)) | {"source": example.where}
 
-    def read_answers(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:
+    def read_predictions(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:
         """Rows are matched by their order, which is checked where the file has the texts too."""
         names = column_names(path)
         predictions = [name for name in names if _PREDICTION_COLUMN.fullmatch(name)]
@@ -173,7 +188,9 @@ class TableTask(Task):
         """Streams a file in fastText's format or in a class's folder. Any other gives None."""
         if self.text_pair is None:
             return plain_text_rows(path, options)
-        require(options.data_format not in self.formats, f"`data_format={options.data_format}` has no second text.")
+        require(
+            options.data_format not in self.data_formats, f"`data_format={options.data_format}` has no second text."
+        )
         return None
 
     def _read_labelled(self, path: Path, options: ReadOptions, reading: Reading) -> Iterator[Example]:
@@ -194,14 +211,14 @@ class TableTask(Task):
             else:
                 yield Example(texts, self.label_of(row), row.where)
 
-    def _read_inputs(self, path: Path, options: ReadOptions, reading: Reading) -> Iterator[Example | Blank]:
+    def _read_inputs(self, path: Path, options: ReadOptions, reading: Reading) -> Iterator[Example | EmptyInput]:
         rows = self._plain_rows(path, options)
         if not rows and is_table(path, options, self.text_columns):
             rows = self._rows(path, self.text_columns, options, reading, keep_empty=True)
         rows = rows or read_input_lines(path, self.text_columns, options)
         for row in rows:
             texts = row.cells[: len(self.text_columns)]
-            yield Example(texts, None, row.where) if _has_text(texts) else Blank(row.where)
+            yield Example(texts, None, row.where) if _has_text(texts) else EmptyInput(row.where)
 
     def _frames(self, parts: list[Encoding], tokenizer: Tokenizer, max_length: int) -> list[Framed]:
         """With windows the longer text slides, beside as much of the other as fills half of each."""

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.sentence_embedding import Activation, EmbedderConfig
-from lmjax.tasks.task import Task
+from lmjax.tasks.base.task import Task
 
 
 @dataclass(frozen=True)
-class Head:
+class HeadConfig:
     """What a fine-tuned model answers, and how it reads a text to do so."""
 
     task: Task

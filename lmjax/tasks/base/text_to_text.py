@@ -10,13 +10,13 @@ import numpy as np
 from lmjax.common.arrays import NamedArrays
 from lmjax.common.errors import require
 from lmjax.data.formats.squad import Question
+from lmjax.tasks.base.answer_spans import covering, question_room, question_windows
+from lmjax.tasks.base.head_config import HeadConfig
+from lmjax.tasks.base.table_task import Example
+from lmjax.tasks.base.task import Answer, Task, Window
 from lmjax.tasks.classify import Classify
-from lmjax.tasks.head import Head
 from lmjax.tasks.regress import Regress
-from lmjax.tasks.spans import covering, question_room, question_windows
 from lmjax.tasks.squad import Squad
-from lmjax.tasks.table import Example
-from lmjax.tasks.task import Answer, Task, Window
 from lmjax.tokenizers.tokenizer import Frame, Tokenizer
 
 _ANSWER_TOKENS = 48
@@ -59,7 +59,7 @@ def choices(task: Task, tokenizer: Tokenizer) -> list[list[int]]:
     return spelled
 
 
-def featurize(head: Head, examples: Sequence[Any], tokenizer: Tokenizer, training: bool) -> list[list[Window]]:
+def featurize(head: HeadConfig, examples: Sequence[Any], tokenizer: Tokenizer, training: bool) -> list[list[Window]]:
     """A window's one mark is the `answer`'s tokens, if the example has one."""
     task, length, joined = head.task, head.max_length, tokenizer.with_framing(Frame(0, 0, 1))
     if isinstance(task, Squad):
@@ -69,8 +69,8 @@ def featurize(head: Head, examples: Sequence[Any], tokenizer: Tokenizer, trainin
     encodings, windows = iter(joined.encode([text for prompt in prompts for text in prompt])), []
     for example, prompt in zip(examples, prompts, strict=True):
         first, second = next(encodings), next(encodings) if len(prompt) > 1 else None
-        marks = {} if example.label is None else {"answer": answers[_number(task, example)]}
-        windows.append([Window(joined.frame(first, second, length), NamedArrays({}, marks))])
+        features = {} if example.label is None else {"answer": answers[_number(task, example)]}
+        windows.append([Window(joined.frame(first, second, length), NamedArrays({}, features))])
     return windows
 
 
@@ -115,9 +115,11 @@ def _question_windows(
     is_cut = len(places) > room or len(answer.ids) > answer_room
     is_labelled = example.answers is not None and not example.lacks_its_answer
     windows = []
-    for text, marks in question_windows(question, passage, covering(passage.offsets, example.span), tokenizer, rules):
+    for text, features in question_windows(
+        question, passage, covering(passage.offsets, example.span), tokenizer, rules
+    ):
         text = replace(text, cut=is_cut)
-        holds_answer = not marks.token["edges"][0, 0]
+        holds_answer = not features.token["edges"][0, 0]
         if is_labelled and (holds_answer or task.threshold is not None):
             target = answer if holds_answer else nothing
             ids = [*target.ids[:answer_room].tolist(), tokenizer.specials.sep]

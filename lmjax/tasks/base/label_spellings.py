@@ -3,7 +3,7 @@
 import logging
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 logger = logging.getLogger(__name__)
 
@@ -28,3 +28,9 @@ def distinct_labels(labels: Iterable[str]) -> tuple[str, ...]:
         notes = [f"{' and '.join(map(repr, others))} as {usual!r}" for usual, *others in merged[:_SHOWN]]
         logger.info(f"Reading {'; '.join(notes)}. To keep such spellings apart, name them all with `labels`.")
     return tuple(sorted(alike[0] for alike in spellings.values()))
+
+
+def same_labels(labels: Sequence[str], other_labels: Sequence[str]) -> dict[int, int]:
+    """Maps the index of each label that both lists spell alike, to its index in the other list."""
+    other_indices = {label: index for index, label in enumerate(other_labels)}
+    return {index: other_indices[label] for index, label in enumerate(labels) if label in other_indices}

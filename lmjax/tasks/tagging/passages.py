@@ -23,8 +23,9 @@ from lmjax.data.formats.tagged_table import word_rows
 from lmjax.data.reading import EMPTY_TEXT, Omission, Reading
 from lmjax.data.tables.reader import Row
 from lmjax.metrics.entities import Entity, to_tags
-from lmjax.tasks.inputs import is_table, read_input_lines
-from lmjax.tasks.task import Blank, ReadOptions
+from lmjax.tasks.base.inputs import is_table, read_input_lines
+from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import EmptyInput
 from lmjax.tokenizers.words import Words
 
 _MOST_SENTENCES = 64  # in one passage, since many files mark no documents
@@ -79,11 +80,11 @@ class Passage(NamedTuple):
         return [(int(spans[first, 0]), int(spans[after - 1, 1]), kind) for first, after, kind in self.word_entities()]
 
 
-def raw_passage(text: str, where: str = "", tag_set: TagSet | None = None) -> Passage | Blank:
+def raw_passage(text: str, where: str = "", tag_set: TagSet | None = None) -> Passage | EmptyInput:
     """Makes an unlabelled passage of a text, or a `Blank` if the text has no words."""
     words = Words.split(text)
     if not len(words.spans):
-        return Blank(where)
+        return EmptyInput(where)
     return Passage(words, (0, len(words.spans)), where=where, tag_set=tag_set, is_raw=True)
 
 
@@ -99,7 +100,7 @@ def read_labelled(file: TaggedFile, options: ReadOptions, context: bool) -> Iter
 
 def read_unlabelled(
     file: TaggedFile, options: ReadOptions, context: bool, known_tags: Collection[str]
-) -> Iterator[Passage | Blank]:
+) -> Iterator[Passage | EmptyInput]:
     """Streams a passage for each sentence, row or line, or a `Blank` where that holds no words."""
     form = recognise(file, labelled=False, known_tags=known_tags)
     if _is_table_of_texts(file, form, options):
@@ -120,7 +121,7 @@ def read_unlabelled(
             if sentence.words:
                 yield Passage.of([sentence], tag_set)._replace(document=document, first_word=first_word)
             else:
-                yield Blank(sentence.where)
+                yield EmptyInput(sentence.where)
             first_word += len(sentence.words)
 
 

@@ -14,7 +14,7 @@ from lmjax.data.formats.fasttext import is_fasttext, read_fasttext
 from lmjax.data.reading import Reading
 from lmjax.data.tables.columns import count_named
 from lmjax.data.tables.reader import TABLE_FORMATS, MissingColumn, Row, read_table, table_format
-from lmjax.tasks.task import TextOptions
+from lmjax.tasks.base.options import TextOptions
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -1,0 +1,109 @@
+"""The optional members of a `Task` that say which models can answer it, and how its head is reused and exported."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, cast
+
+from lmjax.metrics.entities import Scheme
+
+if TYPE_CHECKING:
+    from lmjax.tasks.base.task import Task
+
+
+class Tagging(NamedTuple):
+    """Whether a tagger has a CRF, and the scheme in which its tags mark entities."""
+
+    crf: bool
+    scheme: Scheme
+
+
+class TransformersHead(NamedTuple):
+    """The head in Hugging Face's transformers that computes the same logits as a task's head."""
+
+    kind: Literal["label", "labels", "number", "tags", "span"]
+    """What the head predicts: one label, several labels or a number for a text; a tag for each token; or a span."""
+    output_names: tuple[str, ...]
+
+
+class ModelSupport:
+    """The part of `Task` that concerns other models. With these defaults, a task trains a new head of its own."""
+
+    # What the head predicts.
+
+    is_tagger: ClassVar[bool] = False
+    """Whether the head gives each word a tag."""
+    is_multi_label: ClassVar[bool] = False
+    """Whether a text may have several labels, each of which is decided by a sigmoid of its own."""
+
+    @property
+    def tagging(self) -> Tagging | None:
+        """A tagger's settings. It is None for any other task."""
+        return None
+
+    @property
+    def output_labels(self) -> tuple[str, ...]:
+        """The label of each of the head's outputs. It is empty if the outputs stand for no labels."""
+        return ()
+
+    @property
+    def target_scale(self) -> tuple[float, float] | None:
+        """The mean and standard deviation by which a regressor standardises its targets. Other tasks have None."""
+        return None
+
+    # Reusing a trained head.
+
+    def with_head_of(self, trained: Task) -> Task | None:
+        """Returns this task adapted to the head of a trained task, or None if that head cannot answer it."""
+        if type(trained) is type(self):
+            return self
+        return None
+
+    def shared_labels(self, trained: Task) -> dict[int, int]:
+        """Maps the index of each label that a trained task has too, to its index among the trained head's outputs."""
+        return {}
+
+    def can_rescale_head_of(self, trained: Task) -> bool:
+        """Returns whether a trained regressor's head can answer this task once it is rescaled to `target_scale`."""
+        return False
+
+    def unstandardized(self) -> Task:
+        """Returns the task whose head predicts the targets in the data's own units."""
+        return cast("Task", self)
+
+    # Tasks whose code is in a user's file.
+
+    is_user_defined: ClassVar[bool] = False
+    """Whether the head and the loss come from a user's Python file, which a saved model does not hold."""
+
+    def with_code_of(self, other: Task) -> Task:
+        """Returns this task, as a saved model stored it, with the user's code that the other task has loaded."""
+        return cast("Task", self)
+
+    # Models that answer in other ways.
+
+    reads_sentence_embedding: ClassVar[bool] = False
+    """Whether the head may read a sentence embedding model's own vector, in place of a pooling of the tokens."""
+    can_be_cloze: ClassVar[bool] = False
+    """Whether a masked language model can answer without a head, by `cloze_texts` and `answer_by_cloze`."""
+
+    @property
+    def can_be_text(self) -> bool:
+        """Whether an encoder-decoder such as T5 can write the answers."""
+        return False
+
+    # Exporting to Hugging Face's transformers.
+
+    @property
+    def transformers_head(self) -> TransformersHead | None:
+        """The head of transformers that the task's head can be exported as, or None if there is none."""
+        return None
+
+    @property
+    def exported_settings(self) -> dict[str, Any]:
+        """The task's fields that an export stores in `config.json`, since transformers has no place for them."""
+        return {}
+
+    @property
+    def steps_not_exported(self) -> list[str]:
+        """The names of the steps around the logits that lmjax takes for this task, and transformers does not."""
+        return []
