@@ -142,7 +142,7 @@ def json_table(path: Path, choice: int) -> Any:
     (192, "1\tAnn\t_\tX\t_\t_\t0\troot\t_\tname=S-PER\n"),
 )
 def conll(path: Path, choice: int) -> Any:
-    from lmjax.data.formats import trees
+    from lmjax.data.formats.probing import trees
 
     if choice % 4 == 2:
         return trees.read_trees(path)
@@ -150,11 +150,11 @@ def conll(path: Path, choice: int) -> Any:
 
 
 def tagged(path: Path, labelled: bool, **flags: Any) -> Any:
-    from lmjax.data.reading import Reading
+    from lmjax.data.reading import ReadingContext
     from lmjax.tasks.base.options import ReadOptions
     from lmjax.tasks.catalog import TASKS
 
-    return TASKS["tag"].read(path, ReadOptions(**flags), Reading(), labelled)
+    return TASKS["tag"].read(path, ReadOptions(**flags), ReadingContext(), labelled)
 
 
 RESULT = {"type": "labels", "value": {"start": 3, "end": 6, "text": "Ann", "labels": ["PER"]}}
@@ -178,7 +178,7 @@ def spans(path: Path, choice: int) -> Any:
     (0, "#begin document (a); part 0\na 0 0 Ann - (1)|(2\na 0 1 Lee - 2)\n\na\t0\t0\tShe\t(1)\n#end document\n"),
 )
 def conll2012(path: Path, choice: int) -> Any:
-    from lmjax.data.formats.conll2012 import document_lines, is_conll2012, read_documents
+    from lmjax.data.formats.coreference.conll2012 import document_lines, is_conll2012, read_documents
 
     is_conll2012(path)
     return map(document_lines, read_documents(path))
@@ -196,7 +196,7 @@ QUESTION = {"id": "q", "question": "Who?", "answers": [{"text": "Ann", "answer_s
     (2, {"q": "Ann"}),
 )
 def squad(path: Path, choice: int) -> Any:
-    from lmjax.data.formats.squad import read_answers, read_questions
+    from lmjax.data.formats.question_answering.squad import read_answers, read_questions
     from lmjax.data.tables.reader import TableOptions
 
     return read_answers(path) if choice % 3 == 2 else read_questions(path, TableOptions(), choice % 3 == 0)
@@ -214,9 +214,9 @@ PAGE = {"example_id": 1, "question_text": "who", "long_answer_candidates": [SPAN
     (2, {"predictions": [ANSWER | {"example_id": 1, "long_answer_score": 1.5, "short_answers_score": 2}]}),
 )
 def nq(path: Path, choice: int) -> Any:
-    from lmjax.data.formats.natural_questions import read_guesses, read_pages
+    from lmjax.data.formats.question_answering.natural_questions import read_pages, read_predictions
 
-    return read_guesses(path) if choice % 3 == 2 else read_pages(path, None, choice % 3 == 0)
+    return read_predictions(path) if choice % 3 == 2 else read_pages(path, None, choice % 3 == 0)
 
 
 @target(
@@ -229,11 +229,11 @@ def nq(path: Path, choice: int) -> Any:
     (2, "Results\nx\tTRUE\tFALSE\ny\tno\t1\n"),
 )
 def gap(path: Path, choice: int) -> Any:
-    from lmjax.data.formats.gap import read_snippets, read_verdicts
+    from lmjax.data.formats.coreference.gap import read_gap_examples, read_gap_predictions
     from lmjax.data.tables.reader import TableOptions
 
     options = TableOptions()
-    return read_verdicts(path, options) if choice % 3 == 2 else read_snippets(path, options, choice % 3 == 0)
+    return read_gap_predictions(path, options) if choice % 3 == 2 else read_gap_examples(path, options, choice % 3 == 0)
 
 
 @target(
@@ -254,7 +254,7 @@ def gap(path: Path, choice: int) -> Any:
     ),
 )
 def winograd(path: Path, choice: int) -> Any:
-    from lmjax.data.formats.winograd import is_winograd, nli_pairs, read_schemas
+    from lmjax.data.formats.coreference.winograd import is_winograd, nli_pairs, read_schemas
 
     is_winograd(path)
     return map(nli_pairs, read_schemas(path, labelled=choice % 2 == 0))
@@ -273,7 +273,7 @@ FACT = {"obj_label": "Italy", "sub_label": "Rome", "predicate_id": "P17"}
     (1, "text,label\nRome is in [MASK].,Italy\n"),
 )
 def lama(path: Path, choice: int) -> Any:
-    from lmjax.data.formats.lama import read_facts
+    from lmjax.data.formats.probing.lama import read_facts
     from lmjax.data.tables.reader import TableOptions
 
     return read_facts([path], TableOptions(), (pick(choice, None, "text"), None, None))
@@ -288,7 +288,7 @@ def lama(path: Path, choice: int) -> Any:
     (2, ": family\nboy girl son daughter\n"),
 )
 def word_sets(path: Path, choice: int) -> Any:
-    from lmjax.data.formats.word_sets import read_analogies, read_pairs
+    from lmjax.data.formats.probing.word_sets import read_analogies, read_pairs
     from lmjax.data.tables.reader import TableOptions
 
     columns = ("a" if choice % 3 else None, None, None)

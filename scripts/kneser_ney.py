@@ -14,7 +14,7 @@ import lmjax
 from lmjax.data.batching.elmo_batches import SpelledText
 from lmjax.pretraining.recipes.elmo import spelled_texts, vocabulary
 from lmjax.pretraining.sources import Sources
-from lmjax.tokenizers.word_tokenizer import SPECIALS
+from lmjax.tokenizers.word_tokenizer import SPECIAL_TOKEN_IDS
 
 
 def perplexity(train: np.ndarray, held_out: np.ndarray, size: int) -> float:
@@ -37,7 +37,7 @@ def perplexity(train: np.ndarray, held_out: np.ndarray, size: int) -> float:
 
 def words_of(text: SpelledText) -> np.ndarray:
     words = text.targets[text.ids].astype(np.int64)
-    return np.where(words == SPECIALS.cls, SPECIALS.sep, words)
+    return np.where(words == SPECIAL_TOKEN_IDS.cls, SPECIAL_TOKEN_IDS.sep, words)
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from lmjax.data.reading import Reading
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.writers import write_table
 from lmjax.finetuning.config import TaskData
 from lmjax.finetuning.splits import read_splits
@@ -31,7 +31,7 @@ SOURCES = {
 
 
 def copies(data: Path, task: str, count: int) -> Iterator[tuple[int, Any]]:
-    examples = list(TASKS[task].read(data / SOURCES[task], ReadOptions(), Reading()))
+    examples = list(TASKS[task].read(data / SOURCES[task], ReadOptions(), ReadingContext()))
     return ((copy, example) for copy in range(count) for example in examples)
 
 

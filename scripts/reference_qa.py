@@ -19,14 +19,14 @@ import torch
 import transformers
 
 from lmjax.commands.process import keep_freed_memory
-from lmjax.data.files import read_text
+from lmjax.data.files import read_text_blocks
 from lmjax.training.precision import fastest_dtype
 
 INPUTS = ("input_ids", "token_type_ids", "attention_mask")
 
 
 def read_windows(path: Path, tokenizer: Any, length: int, overlap: int) -> list[dict[str, Any]]:
-    articles = json.loads("".join(read_text(path)))["data"]
+    articles = json.loads("".join(read_text_blocks(path)))["data"]
     asked = [(qa, p["context"]) for article in articles for p in article["paragraphs"] for qa in p["qas"]]
     encoded = tokenizer(
         [qa["question"].strip() for qa, _ in asked],

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from lmjax.data.formats.gap import read_snippets
+from lmjax.data.formats.coreference.gap import read_gap_examples
 from lmjax.data.tables.reader import TableOptions
 
 TINY, MINILM = "google/bert_uncased_L-2_H-128_A-2", "sentence-transformers/all-MiniLM-L6-v2"
@@ -123,7 +123,7 @@ class Scores:
     def gap(self) -> None:
         nearer, test = self._workdir / "gap-nearer.tsv", self._file("gap/gap-test.tsv*")
         with nearer.open("w") as file:
-            for snippet in read_snippets(test, TableOptions()):
+            for snippet in read_gap_examples(test, TableOptions()):
                 first, second = (max(a - snippet.pronoun[1], snippet.pronoun[0] - b) for a, b in snippet.candidates)
                 print(snippet.id, first <= second, first > second, sep="\t", file=file)
         names, model = (

@@ -9,7 +9,7 @@ from lmjax.commands.model_options import ModelOptions
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.files import find_files
-from lmjax.data.reading import Reading
+from lmjax.data.reading import ReadingContext
 from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling
 from lmjax.inference.loading import load
 from lmjax.io.outputs import output_file
@@ -51,7 +51,7 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
     plan = embedder.plan(config.pooling, config.layer, config.normalize, config.prompt_name)
     width = embedder.width(plan)
     column = config.text or "text"
-    reading = Reading()
+    reading = ReadingContext()
     texts = (row.cells[0] for path in files for row in read_inputs(path, [column], config, reading))
     counts = EmbeddingCounts()
     rows = 0
@@ -72,7 +72,13 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
         write_header()
 
     reading.warn()
-    result = {"examples": rows, "width": width, "cut": counts.cut, "empty": counts.empty, "left_out": reading.counts()}
+    result = {
+        "examples": rows,
+        "width": width,
+        "cut": counts.truncated,
+        "empty": counts.empty,
+        "left_out": reading.counts(),
+    }
     if counts.empty:
         logger.info(f"{counts.empty:,} of {rows:,} texts are empty, and their vectors are zeros.")
     if isinstance(model.config, VectorsConfig):

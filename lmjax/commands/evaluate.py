@@ -8,7 +8,7 @@ from lmjax.commands.model_options import TaskModelOptions
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.files import find_files
-from lmjax.data.reading import Reading
+from lmjax.data.reading import ReadingContext
 from lmjax.finetuning.duplicates import count_duplicates, record_hashes, unpack_hashes, warn_of_duplicates
 from lmjax.finetuning.examples import UNUSED_FILE, read_examples
 from lmjax.finetuning.report import log_label_scores, write_report
@@ -56,7 +56,7 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
     require(config.restrict_vocab is None, "`restrict_vocab` is for `task=similarity` and `task=analogy`.")
     report_folder = _new_report_folder(config.report)
 
-    reading = Reading()
+    reading = ReadingContext()
     counts: dict[str, Any] = {}
     if config.predictions:
         evaluation = _evaluate_predictions(config, reading)
@@ -82,7 +82,7 @@ def _new_report_folder(name: str | None) -> Path | None:
     return folder
 
 
-def _evaluate_predictions(config: EvaluateConfig, reading: Reading) -> Evaluation:
+def _evaluate_predictions(config: EvaluateConfig, reading: ReadingContext) -> Evaluation:
     """Scores the file that `predictions` names, without a model."""
     task = find_task(config.task or "").with_options(config)
     require(not config.model, "`predictions` scores a file in place of `model`. `report` writes a model's own.")
@@ -96,7 +96,7 @@ def _evaluate_predictions(config: EvaluateConfig, reading: Reading) -> Evaluatio
     return Evaluation.of(task, examples, answers)
 
 
-def _evaluate_model(config: EvaluateConfig, reading: Reading) -> tuple[Evaluation, dict[str, Any]]:
+def _evaluate_model(config: EvaluateConfig, reading: ReadingContext) -> tuple[Evaluation, dict[str, Any]]:
     """Scores the model, and counts the examples that were cut and those that the model was trained on."""
     requested_task = None
     if config.task:
@@ -122,7 +122,7 @@ def _evaluate_model(config: EvaluateConfig, reading: Reading) -> tuple[Evaluatio
     evaluation = predictor.score(model.weights, examples, truncation)
     truncation.warn_if_cut(predictor.max_length, predictor.task)
 
-    counts: dict[str, Any] = {"cut": truncation.cut}
+    counts: dict[str, Any] = {"cut": truncation.truncated}
     if trained_hashes:
         counts |= count_duplicates(evaluation, hashes, trained_hashes)
     return evaluation, counts
@@ -144,7 +144,7 @@ def _assign_labels(
     return config, config
 
 
-def _find_split_files(task: Task, config: EvaluateConfig, reading: Reading) -> list[Path]:
+def _find_split_files(task: Task, config: EvaluateConfig, reading: ReadingContext) -> list[Path]:
     """Returns the files of the split that `split` names. Files that belong to no split are noted in `reading`."""
     data = DataFiles(config.data, task, data_format=config.data_format)
     if config.split == "dev":
@@ -155,5 +155,5 @@ def _find_split_files(task: Task, config: EvaluateConfig, reading: Reading) -> l
             files = data.files
         require(files, f"`data={config.data}` has no {config.split} split. Set `split`, or give the file.")
     for file in data.strays(files):
-        reading.leave_out(UNUSED_FILE, str(file))
+        reading.record_skip(UNUSED_FILE, str(file))
     return files

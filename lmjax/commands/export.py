@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 from lmjax.common.errors import UserError, require
 from lmjax.config.settings import settings
-from lmjax.data.files import plain_suffix
+from lmjax.data.files import uncompressed_suffix
 from lmjax.inference.huggingface import to_huggingface
 from lmjax.inference.loading import load
 from lmjax.inference.model import Matrix, Model
@@ -64,7 +64,7 @@ def export(config: ExportConfig) -> dict[str, Any]:
     model = load(config.model)
     if config.format == "elmo" or (config.format is None and isinstance(model.config, ElmoConfig)):
         return _export_elmo(model, config)
-    unnamed = config.format is None and plain_suffix(Path(config.output)) not in _BY_SUFFIX
+    unnamed = config.format is None and uncompressed_suffix(Path(config.output)) not in _BY_SUFFIX
     if config.format == "hf" or (unnamed and isinstance(model.config, TransformerConfig)):
         return _export_huggingface(model, config)
     output = output_file(config.output, config.overwrite, inputs=_source(config))
@@ -133,5 +133,8 @@ def _export_elmo(model: Model, config: ExportConfig) -> dict[str, Any]:
 
 def _format_of(output: Path) -> VectorFormat:
     choices = "|".join(get_args(VectorFormat))
-    require(plain_suffix(output) in _BY_SUFFIX, f"The name {output} does not tell the format. Give `format={choices}`.")
-    return _BY_SUFFIX[plain_suffix(output)]
+    require(
+        uncompressed_suffix(output) in _BY_SUFFIX,
+        f"The name {output} does not tell the format. Give `format={choices}`.",
+    )
+    return _BY_SUFFIX[uncompressed_suffix(output)]

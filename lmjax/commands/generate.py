@@ -9,7 +9,7 @@ from lmjax.common.arrays import batched
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.files import find_files
-from lmjax.data.reading import Reading
+from lmjax.data.reading import ReadingContext
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
 from lmjax.models.transformer_config import TransformerConfig
@@ -53,7 +53,7 @@ def generate(config: GenerateConfig) -> Iterator[dict[str, Any]]:
 
 
 def _read_prompts(files: Sequence[Path], config: GenerateConfig) -> Iterator[str]:
-    reading = Reading()
+    reading = ReadingContext()
     for path in files:
         for row in read_inputs(path, [config.text or "text"], config, reading):
             yield row.cells[0]
@@ -65,7 +65,7 @@ def _outputs(model: Model, prompts: Iterable[str], config: GenerateConfig) -> It
     length = model.config.max_length
     if is_causal:  # The prompt and what is written after it share the model's length.
         length -= config.max_tokens
-    token_limit = model.tokenizer.room(length)
+    token_limit = model.tokenizer.max_text_tokens(length)
     require(
         token_limit > 0,
         f"`max_tokens={config.max_tokens}` exceeds the model's {model.config.max_length}. Lower it.",

@@ -11,7 +11,7 @@ import numpy as np
 from lmjax.common.arrays import batched
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
-from lmjax.data.files import plain_suffix
+from lmjax.data.files import uncompressed_suffix
 from lmjax.data.tables.reader import table_format
 from lmjax.data.tables.writers import write_table
 from lmjax.display.console import log_table
@@ -62,7 +62,9 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
     output = output_file(config.output, config.overwrite, inputs=files) if config.output else None
     task, tokenizer, unit = splits.task, model.tokenizer if model else None, "tokens" if model else "words"
     require(not output or isinstance(task, TableTask), f"`output` is for tasks on a table, and {task.name} is none.")
-    require(not output or plain_suffix(output) not in (".xls", ".ods"), "End the name of `output` in .xlsx or .csv.")
+    require(
+        not output or uncompressed_suffix(output) not in (".xls", ".ods"), "End the name of `output` in .xlsx or .csv."
+    )
     limit = window_length(task, config.max_length, model.config.max_length if model else 2**31)
     train, dev = (_count(task, examples, tokenizer, limit) for examples in (splits.train, splits.dev[""]))
     whole = [train] if splits.dev_files else [train, dev]
@@ -77,7 +79,7 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
         "lengths": _spread(lengths),
         "unit": unit,
         "max_length": limit,
-        "cut": sum(part.cuts.cut for part in whole),
+        "cut": sum(part.cuts.truncated for part in whole),
         "duplicates": sum(key in seen for key in dev.keys),
         "repeats": len(keys) - len(set(keys)),
         **report_omissions(splits.reading),
@@ -140,7 +142,7 @@ def _count(task: Task, examples: Iterable[Any], tokenizer: Tokenizer | None, lim
             else:
                 census.lengths.append(sum(len(Words.split(text).spans) for text in texts))
                 cuts = isinstance(task, TableTask) and not task.windows
-                census.cuts.cut += cuts and census.lengths[-1] + len(texts) + 1 > limit
+                census.cuts.truncated += cuts and census.lengths[-1] + len(texts) + 1 > limit
         for windows in task.featurize(chunk, tokenizer, limit) if tokenizer else ():
             census.cuts.add(window.text for window in windows)
     return census

@@ -8,7 +8,7 @@ from lmjax.commands.model_options import TaskModelOptions
 from lmjax.config.settings import settings
 from lmjax.data.corpus import tfds
 from lmjax.data.files import find_files
-from lmjax.data.reading import Reading
+from lmjax.data.reading import ReadingContext
 from lmjax.finetuning.split_files import DataFiles
 from lmjax.inference.loading import load
 from lmjax.inference.model_predictor import predict_files, predictor_for_model
@@ -49,7 +49,7 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     predictor = predictor_for_model(model, config.model, config, task, config.max_length)
     if is_tfds:
         files = DataFiles(config.input, predictor.task, "`input`").split_or_all("test", "Name one after an @.")
-    reading = Reading()
+    reading = ReadingContext()
     truncation = TruncationCounter()
     predictions = predict_files(predictor, model.weights, files, config, reading, truncation)
     if output is None:
@@ -68,7 +68,7 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     return {
         "examples": truncation.examples + num_empty,
         "empty": num_empty,
-        "cut": truncation.cut,
+        "cut": truncation.truncated,
         "left_out": reading.counts(),
         "output": str(output),
     }

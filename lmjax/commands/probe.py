@@ -11,9 +11,9 @@ import numpy as np
 
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
-from lmjax.data.formats.lama import read_facts
-from lmjax.data.formats.trees import ROOT, Tree, read_trees
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.formats.probing.lama import read_facts
+from lmjax.data.formats.probing.trees import ROOT, Tree, read_trees
+from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.data.tables.reader import TABLE_FORMATS, TableOptions
 from lmjax.display.console import log_table
 from lmjax.display.figures import PICTURE_SUFFIXES
@@ -31,7 +31,7 @@ from lmjax.probes.eisner import best_tree
 from lmjax.probes.heads import attentions, head_scores
 from lmjax.probes.syntax import CHAINS, attachment_scores, impacts
 from lmjax.tasks.tagging.tag import Passage, Tag
-from lmjax.tokenizers.tokenizer import Encoding, Framed
+from lmjax.tokenizers.tokenizer import Encoding, TokenSequence
 from lmjax.tokenizers.words import split_words
 from lmjax.training.precision import DTypeName
 
@@ -51,9 +51,9 @@ _FLAGS = {
 _MOST_TOKENS = 128  # of `sentence`
 _FORMATS = {"cloze": ("lama", *TABLE_FORMATS), "layers": (*Tag.data_formats, *TABLE_FORMATS)}
 """The values of `data_format` that each probe knows."""
-_TOO_MANY_WORDS = Omission("over_max_words", "sentences of more words than `max_words`")
-_TOO_MANY_TOKENS = Omission("too_long", "sentences of more tokens than the model reads")
-_ALSO_SCORED = Omission("also_scored", "training sentences that are also among those to score")
+_TOO_MANY_WORDS = SkipReason("over_max_words", "sentences of more words than `max_words`")
+_TOO_MANY_TOKENS = SkipReason("too_long", "sentences of more tokens than the model reads")
+_ALSO_SCORED = SkipReason("also_scored", "training sentences that are also among those to score")
 
 
 @settings
@@ -118,13 +118,13 @@ def _cloze(config: ProbeConfig, path: Path) -> dict[str, Any]:
     from lmjax.probes.pictures import draw_cloze
 
     files = DataFiles(config.data, Tag("tag")).files
-    reading = Reading()
+    reading = ReadingContext()
     facts = list(read_facts(files, config, (config.text, config.label, config.relation), reading))
     require(facts, f"`data={config.data}` holds no facts. Give LAMA's folder, or statements with their answers.")
     tally = TruncationCounter()
     outcomes = rank_answers(load(config.model, config.dtype), facts, tally)
     result = cloze_scores(facts, outcomes)
-    result["cut"] = tally.cut
+    result["cut"] = tally.truncated
     skipped = "; ".join(f"{n:,} since {SKIPS[reason]}" for reason, n in result["skipped_because"].items() if n)
     require(result["examples"], f"Every fact of `data={config.data}` is skipped: {skipped}.")
     columns = ["precision_at_1", "precision_at_10", "examples", "skipped"]
@@ -138,7 +138,7 @@ def _cloze(config: ProbeConfig, path: Path) -> dict[str, Any]:
 def _syntax(config: ProbeConfig, path: Path) -> dict[str, Any]:
     from lmjax.probes.pictures import draw_syntax
 
-    reading = Reading()
+    reading = ReadingContext()
     model, trees, texts, sample = _treebank(config, config.sample or 100, config.max_words or 20, reading)
     matrices = impacts(model, texts, config.layer)
     heads = [best_tree(matrix, tree.heads.index(ROOT)) for matrix, tree in zip(matrices, trees, strict=True)]
@@ -171,7 +171,7 @@ def _one_tree(config: ProbeConfig, path: Path) -> dict[str, Any]:
 def _heads(config: ProbeConfig, path: Path) -> dict[str, Any]:
     from lmjax.probes.pictures import draw_heads
 
-    reading = Reading()
+    reading = ReadingContext()
     model, trees, texts, sample = _treebank(config, config.sample, config.max_words, reading)
     result = head_scores(model, trees, texts)
     _show(result, ["accuracy", "layer", "head", "direction", "offset_accuracy", "offset", "arcs"])
@@ -215,7 +215,7 @@ def _layers(config: ProbeConfig, path: Path) -> dict[str, Any]:
     return result | {"duplicates": duplicates, "sample": sample} | report_omissions(splits.reading)
 
 
-def _without_copies(train: list[Passage], dev: Sequence[Passage], reading: Reading) -> list[Passage]:
+def _without_copies(train: list[Passage], dev: Sequence[Passage], reading: ReadingContext) -> list[Passage]:
     """Drops the training sentences that are also scored, unless that would leave none to train on."""
     scored = set(map(_words_key, dev))
     kept = [example for example in train if _words_key(example) not in scored]
@@ -224,7 +224,7 @@ def _without_copies(train: list[Passage], dev: Sequence[Passage], reading: Readi
         return train
     for example in train:
         if _words_key(example) in scored:
-            reading.leave_out(_ALSO_SCORED, example.where)
+            reading.record_skip(_ALSO_SCORED, example.where)
     return kept
 
 
@@ -266,23 +266,23 @@ def _draw(items: Sequence[T], size: int | None, seed: int) -> list[T]:
 
 
 def _treebank(
-    config: ProbeConfig, size: int | None, max_words: int | None, reading: Reading
-) -> tuple[Model, list[Tree], list[Framed], dict[str, Any]]:
+    config: ProbeConfig, size: int | None, max_words: int | None, reading: ReadingContext
+) -> tuple[Model, list[Tree], list[TokenSequence], dict[str, Any]]:
     """The model, the sampled trees with their tokens, and how they were chosen."""
     data = DataFiles(config.data, Tag("tag"))
     files = data.split_or_all("dev", "Give the file.")
     for stray in data.strays(files):
-        reading.leave_out(UNUSED_FILE, str(stray))
+        reading.record_skip(UNUSED_FILE, str(stray))
     trees = [tree for file in files for tree in read_trees(file, config.encoding)]
     model = load(config.model, config.dtype)
     encodings = model.tokenizer.encode_words([tree.words for tree in trees])
-    texts = [model.tokenizer.frame(encoding, None, model.config.max_length) for encoding in encodings]
+    texts = [model.tokenizer.prepare_for_model(encoding, None, model.config.max_length) for encoding in encodings]
     fitting = []
     for index, (tree, text) in enumerate(zip(trees, texts, strict=True)):
         if max_words and len(tree.words) > max_words:
-            reading.leave_out(_TOO_MANY_WORDS, tree.where)
-        elif text.cut:
-            reading.leave_out(_TOO_MANY_TOKENS, tree.where)
+            reading.record_skip(_TOO_MANY_WORDS, tree.where)
+        elif text.truncated:
+            reading.record_skip(_TOO_MANY_TOKENS, tree.where)
         else:
             fitting.append(index)
     limits = f"`max_words={max_words}` and " * bool(max_words) + f"the model's {model.config.max_length} tokens"
@@ -296,10 +296,10 @@ def _treebank(
     return model, [trees[n] for n in chosen], [texts[n] for n in chosen], sample
 
 
-def _frame_one(model: Model, encoding: Encoding) -> Framed:
+def _frame_one(model: Model, encoding: Encoding) -> TokenSequence:
     limit = min(model.config.max_length, _MOST_TOKENS)
-    text = model.tokenizer.frame(encoding, None, limit)
-    require(not text.cut, f"`sentence` has more than {limit} tokens. Give a shorter one.")
+    text = model.tokenizer.prepare_for_model(encoding, None, limit)
+    require(not text.truncated, f"`sentence` has more than {limit} tokens. Give a shorter one.")
     return text
 
 

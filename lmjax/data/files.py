@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 from lmjax.common.errors import UserError, require
+from lmjax.data.compression import unpacked
 from lmjax.data.corpus import tfds
-from lmjax.data.unpacking import unpacked
 from lmjax.io import buckets, limits
 
 logger = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def find_files(patterns: str | Sequence[str], flag: str) -> list[Path]:
     return list(first_names.values())
 
 
-def find_corpus(patterns: Sequence[str], flag: str) -> list[File]:
+def find_corpus_files(patterns: Sequence[str], flag: str) -> list[File]:
     """As `find_files`, and then what is streamed from where it lies: a bucket's objects and TFDS's shards."""
     streamed: list[File] = []
     for pattern in patterns:
@@ -95,7 +95,7 @@ def _unreadable(path: File, error: Exception) -> NoReturn:
     raise UserError(f"{path} is damaged or cut short ({error}). Download or compress it again.") from error
 
 
-def plain_suffix(path: File) -> str:
+def uncompressed_suffix(path: File) -> str:
     """The lower-case suffix under any compression suffix: ".csv" for "a.CSV.gz"."""
     return Path(re.sub(r"\.(gz|bz2|xz)$", "", path.name.lower())).suffix
 
@@ -142,7 +142,7 @@ def read_lines(path: File, encoding: str | None = None) -> Iterator[str]:
     """Streams a file's lines. LF, CRLF and CR end a line, and are given as "\\n"; the last line may have no ending."""
     unfinished: list[str] = []
     number, most = 1, limits.current().line
-    for block in read_text(path, encoding):
+    for block in read_text_blocks(path, encoding):
         *lines, rest = pieces = block.split("\n")
         if (held := sum(map(len, unfinished))) + len(block) > most:
             for index, piece in enumerate(pieces):
@@ -159,13 +159,13 @@ def read_lines(path: File, encoding: str | None = None) -> Iterator[str]:
 
 def read_whole_text(path: File, encoding: str | None = None) -> str:
     blocks, size = [], 0
-    for block in read_text(path, encoding):
+    for block in read_text_blocks(path, encoding):
         blocks.append(block)
         limits.check("line", size := size + len(block), path, "the length of a file that is read whole")
     return "".join(blocks)
 
 
-def read_text(path: File, encoding: str | None = None) -> Iterator[str]:
+def read_text_blocks(path: File, encoding: str | None = None) -> Iterator[str]:
     """Streams a file's text in blocks of bounded size, without its BOM and with "\\n" for every line ending."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     line = 1
@@ -206,7 +206,7 @@ def _detected_encoding(path: File) -> str:
     return "utf-8"
 
 
-def first_release_encoding(path: File) -> str | None:
+def v1_encoding(path: File) -> str | None:
     """Gives "cp1252" for a file that is not Unicode, as lmjax's first release assumed, and else None."""
     if _is_unicode(_detected_encoding(path)):
         return None

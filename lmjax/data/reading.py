@@ -13,7 +13,7 @@ RULES_VERSION = 2
 _SHOWN_PLACES = 3
 
 
-class Omission(NamedTuple):
+class SkipReason(NamedTuple):
     """A reason for which a part of the user's data is not used."""
 
     key: str
@@ -22,11 +22,11 @@ class Omission(NamedTuple):
     """What is left out, in the plural, such as "rows whose text is empty"."""
 
 
-EMPTY_TEXT = Omission("empty_text", "rows whose text is empty")
+EMPTY_TEXT = SkipReason("empty_text", "rows whose text is empty")
 
 
 @dataclass
-class Reading:
+class ReadingContext:
     """The version of the rules by which files are read, and a count of the rows and files that were left out.
 
     One object is passed to every reader that a command calls. Readers report what they skip with `leave_out`.
@@ -34,14 +34,14 @@ class Reading:
 
     rules_version: int = RULES_VERSION
     """A resumed run keeps the version that it began with, so that it goes on with the same examples."""
-    _places: dict[Omission, dict[str, None]] = field(default_factory=dict)
+    _places: dict[SkipReason, dict[str, None]] = field(default_factory=dict)
 
     @property
-    def has_first_rules(self) -> bool:
+    def uses_v1_rules(self) -> bool:
         """Whether the files must give the examples that lmjax's first release made of them."""
         return self.rules_version == 1
 
-    def leave_out(self, omission: Omission, where: str) -> None:
+    def record_skip(self, omission: SkipReason, where: str) -> None:
         """Counts a row or a file, named as "train.csv, line 7". It counts once, however often its file is read."""
         self._places.setdefault(omission, {})[where] = None
 
@@ -49,7 +49,7 @@ class Reading:
         """Gives how many places were left out for each reason, which a result reports under `left_out`."""
         return {omission.key: len(places) for omission, places in self._places.items()}
 
-    def places(self, omission: Omission) -> list[str]:
+    def places(self, omission: SkipReason) -> list[str]:
         """Gives every place that was left out for one reason."""
         return list(self._places.get(omission, ()))
 

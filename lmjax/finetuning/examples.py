@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.common.errors import require
-from lmjax.data.formats.class_folders import are_class_folders, class_files
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.formats.classification.class_folders import are_class_folders, class_files
+from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.classify import Classify
 
-UNUSED_FILE = Omission("unused_files", "files that belong to no split")
+UNUSED_FILE = SkipReason("unused_files", "files that belong to no split")
 
 
 class Stream:
@@ -34,14 +34,14 @@ def read_examples(
     task: Task,
     files: Sequence[Path],
     options: ReadOptions,
-    reading: Reading,
+    reading: ReadingContext,
     encodings: Mapping[Path, str] | None = None,
 ) -> Iterable[Any]:
     """Reads the files one after another. `encodings` gives the encoding of any file for which it is known."""
     if _are_texts_by_class(task, files, options):
         texts = class_files(files)
         for stray in sorted(set(files) - set(texts)):
-            reading.leave_out(UNUSED_FILE, str(stray))
+            reading.record_skip(UNUSED_FILE, str(stray))
         files = texts
         options = replace(options, data_format="folders")
 

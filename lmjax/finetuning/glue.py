@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from lmjax.common.errors import require
-from lmjax.data.reading import Reading
+from lmjax.data.reading import ReadingContext
 from lmjax.display.console import log_table
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.main_score import main_score, main_scores
@@ -156,7 +156,9 @@ def _predict_test_set(test_set: _TestSet) -> str:
     model = load(test_set.model, "float32")
     options = ReadOptions()
     predictor = predictor_for_model(model, test_set.model, options)
-    predictions = predict_files(predictor, model.weights, [test_set.file], options, Reading(), TruncationCounter())
+    predictions = predict_files(
+        predictor, model.weights, [test_set.file], options, ReadingContext(), TruncationCounter()
+    )
     lines = [f"{index}\t{_format_prediction(answer)}\n" for index, (_, answer) in enumerate(predictions)]
     return "index\tprediction\n" + "".join(lines)
 

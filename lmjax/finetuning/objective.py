@@ -18,7 +18,7 @@ from lmjax.inference.predictor import Evaluation, Predictor, TruncationCounter
 from lmjax.models import lora, vocabulary_subset
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.tasks.base.task import Task, Window
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.training.config import TrainConfig
 
 
@@ -136,7 +136,7 @@ class FinetuningObjective:
 
     def _narrow(self, predictor: HeadPredictor, train: Sequence[Window], part: str) -> None:
         """The special ids of word vectors keep their places."""
-        ids = np.concatenate([np.arange(FIRST_WORD), *(window.text.ids for window in train)], dtype=np.int32)
+        ids = np.concatenate([np.arange(FIRST_WORD_ID), *(window.text.ids for window in train)], dtype=np.int32)
         self.rows = rows = np.unique(ids)
         encoder = predictor.module.encoder.clone(vocab_size=len(rows))
         self.trained = HeadPredictor(predictor.head, encoder, predictor.tokenizer)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from lmjax.common.errors import require
 from lmjax.data.corpus.tfds import PREFIX
-from lmjax.data.files import find_files, local_path, plain_suffix
-from lmjax.data.formats.class_folders import are_class_folders
+from lmjax.data.files import find_files, local_path, uncompressed_suffix
+from lmjax.data.formats.classification.class_folders import are_class_folders
 from lmjax.data.formats.tfds_tasks import glue_files, task_files
 from lmjax.finetuning import first_release
 from lmjax.tasks.base.task import Task
@@ -146,7 +146,7 @@ def _matching(files: Sequence[Path], names: Sequence[str]) -> list[Path]:
     patterns = [rf"{re.escape(name)}(\..*)?" for name in names]
     patterns += [rf"(.*[-_. \d])?{re.escape(name)}([-. ].*|_\d.*)?" for name in names]
     for pattern in patterns:
-        if found := [file for file in files if re.fullmatch(pattern, _stem(file) + plain_suffix(file))]:
+        if found := [file for file in files if re.fullmatch(pattern, _stem(file) + uncompressed_suffix(file))]:
             return found
     return []
 

@@ -6,8 +6,8 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from lmjax.data.files import detect_encoding, fingerprint, first_release_encoding
-from lmjax.data.reading import RULES_VERSION, Reading
+from lmjax.data.files import detect_encoding, fingerprint, v1_encoding
+from lmjax.data.reading import RULES_VERSION, ReadingContext
 from lmjax.data.tables.reader import is_binary_table
 from lmjax.finetuning import first_release
 from lmjax.finetuning.config import TaskData
@@ -34,7 +34,7 @@ class Splits:
     train_files: list[Path]
     dev_files: list[Path]
     """These are none if the dev split is held out from the training files."""
-    reading: Reading
+    reading: ReadingContext
     encodings: Mapping[Path, str]
     """The encoding of each file that is not in a Unicode encoding."""
 
@@ -57,7 +57,7 @@ def read_splits(config: TaskData, recorded: Mapping[str, Any] | None = None) -> 
     `recorded` is the `Splits.record` of a run that is resumed, which must get the examples that it began with.
     """
     recorded = recorded or {"rules_version": RULES_VERSION}
-    reading = Reading(recorded["rules_version"])
+    reading = ReadingContext(recorded["rules_version"])
     task = find_task(config.task).with_options(config)
     train_files, dev_splits = _find_files(config, task, reading)
     dev_files = [file for files in dev_splits.values() for file in files]
@@ -65,7 +65,7 @@ def read_splits(config: TaskData, recorded: Mapping[str, Any] | None = None) -> 
 
     examples = read_examples(task, train_files, config, reading, encodings)
     task = task.fit(examples)
-    if not reading.has_first_rules:
+    if not reading.uses_v1_rules:
         task.check_label_format(config)
     train = trainable = collect(task, lambda: _trainable(task, examples, reading))
     dev = {suffix: read_examples(task, files, config, reading, encodings) for suffix, files in dev_splits.items()}
@@ -74,20 +74,20 @@ def read_splits(config: TaskData, recorded: Mapping[str, Any] | None = None) -> 
     return Splits(task, trainable, train, dev, train_files, dev_files, reading, encodings)
 
 
-def report_omissions(reading: Reading) -> dict[str, Any]:
+def report_omissions(reading: ReadingContext) -> dict[str, Any]:
     """Warns of what was left out, and gives the keys that say so in a result."""
     reading.warn()
     return {"left_out": reading.counts(), "unused_files": reading.places(UNUSED_FILE)[:_MOST_NAMED_FILES]}
 
 
-def _find_files(config: TaskData, task: Task, reading: Reading) -> tuple[list[Path], dict[str, list[Path]]]:
+def _find_files(config: TaskData, task: Task, reading: ReadingContext) -> tuple[list[Path], dict[str, list[Path]]]:
     """Gives the training files, and each split to score by the suffix of its scores' names."""
-    data = DataFiles(config.data, task, "`data`", reading.has_first_rules, config.data_format)
+    data = DataFiles(config.data, task, "`data`", reading.uses_v1_rules, config.data_format)
     sources = [data]
     train = data.split_or_all("train", "Give the file.")
     dev = {}
     if config.eval_data:
-        eval_data = DataFiles(config.eval_data, task, "`eval_data`", reading.has_first_rules, config.data_format)
+        eval_data = DataFiles(config.eval_data, task, "`eval_data`", reading.uses_v1_rules, config.data_format)
         sources.append(eval_data)
         dev[""] = eval_data.split_or_all("dev", "Give the file.")
     elif train != data.files and data.split("dev") not in ([], train):
@@ -97,7 +97,7 @@ def _find_files(config: TaskData, task: Task, reading: Reading) -> tuple[list[Pa
     used = [*train, *(file for files in dev.values() for file in files)]
     for source in sources:
         for file in source.strays(used):
-            reading.leave_out(UNUSED_FILE, str(file))
+            reading.record_skip(UNUSED_FILE, str(file))
     return train, dev
 
 
@@ -109,7 +109,7 @@ def _encodings(files: Sequence[Path], recorded: Mapping[str, Any]) -> dict[Path,
         if file.is_fifo() or is_binary_table(file):
             continue
         if recorded["rules_version"] == 1:
-            encoding = first_release_encoding(file)
+            encoding = v1_encoding(file)
         elif earlier:
             encoding = earlier.get(fingerprint([file])) or detect_encoding(file)
         else:
@@ -119,17 +119,17 @@ def _encodings(files: Sequence[Path], recorded: Mapping[str, Any]) -> dict[Path,
     return encodings
 
 
-def _trainable(task: Task, examples: Iterable[Any], reading: Reading) -> Iterator[Any]:
+def _trainable(task: Task, examples: Iterable[Any], reading: ReadingContext) -> Iterator[Any]:
     """Streams the examples that the task can train on, and tells `reading` of the others."""
     for example in examples:
         if omission := task.reason_not_to_train(example):
-            reading.leave_out(omission, example.where)
+            reading.record_skip(omission, example.where)
         else:
             yield example
 
 
-def _hold_out(task: Task, examples: Iterable[Any], reading: Reading) -> tuple[Iterable[Any], Iterable[Any]]:
+def _hold_out(task: Task, examples: Iterable[Any], reading: ReadingContext) -> tuple[Iterable[Any], Iterable[Any]]:
     """Splits the examples into those to train on and a tenth to score."""
-    choose = first_release.held_out_mask if reading.has_first_rules else held_out_mask
+    choose = first_release.held_out_mask if reading.uses_v1_rules else held_out_mask
     held = choose(task, examples)
     return collect(task, lambda: compress(examples, ~held)), collect(task, lambda: compress(examples, held))

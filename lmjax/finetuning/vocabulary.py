@@ -11,7 +11,7 @@ from lmjax.inference.model import Model
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.tasks.base.task import Task
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD, WordTokenizer, count_words
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, WordTokenizer, count_words
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def as_vectors(table: Any, tokenizer: WordTokenizer) -> Model:
 
 def empty_word_vectors(width: int, lowercase: bool = True) -> Model:
     """Word vectors that know no word yet."""
-    return as_vectors(np.zeros((FIRST_WORD, width), np.float32), WordTokenizer([], lowercase))
+    return as_vectors(np.zeros((FIRST_WORD_ID, width), np.float32), WordTokenizer([], lowercase))
 
 
 def fit_vocabulary(model: Model, task: Task, examples: Iterable[Any], min_count: int, seed: int) -> Model:
@@ -40,7 +40,7 @@ def fit_vocabulary(model: Model, task: Task, examples: Iterable[Any], min_count:
     new = [
         word
         for (word, count), id in zip(counts, old.look_up(words), strict=True)
-        if id < FIRST_WORD and count >= min_count
+        if id < FIRST_WORD_ID and count >= min_count
     ]
     if not (old.words or new):
         logger.warning(f"No word of `data` occurs {min_count} times, so none gets a vector. Lower `min_count`.")

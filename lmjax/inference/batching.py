@@ -19,7 +19,7 @@ from lmjax.data.batching.inference_batches import (
 )
 from lmjax.data.batching.packing import PackedBatch, next_power_of_two, round_up
 from lmjax.data.batching.prefetch import look_ahead, prefetch_on_thread
-from lmjax.tokenizers.tokenizer import Framed
+from lmjax.tokenizers.tokenizer import TokenSequence
 from lmjax.training.forward import ShardedForward, mesh_of
 from lmjax.training.memory import free_bytes
 from lmjax.training.peak_memory import array_bytes, peak_bytes
@@ -34,7 +34,7 @@ _CHUNK_TOKENS = 4 << 20  # however many devices there are, which bounds the host
 class TextChunk(NamedTuple):
     """Some tokenized texts out of a stream, and what the caller keeps with them."""
 
-    texts: Sequence[Framed]
+    texts: Sequence[TokenSequence]
     features: Sequence[Any] = ()
     """A task's extra inputs and targets for each text, if it has any."""
     examples: Sequence[Any] = ()
@@ -86,7 +86,7 @@ class BatchRunner:
         """For each row length at which a batch has had to be split, the rows to split the next one into."""
 
     def run(
-        self, params: Params, texts: Sequence[Framed], *static: Any, make_batch: MakeBatch = _inputs_alone
+        self, params: Params, texts: Sequence[TokenSequence], *static: Any, make_batch: MakeBatch = _inputs_alone
     ) -> Iterator[tuple[PackedBatch, Any]]:
         """Yields each batch of the texts with its result, in NumPy arrays. The texts come in no particular order."""
         for _, packed, result in look_ahead(self._dispatch(params, [TextChunk(texts)], make_batch, static), _IN_FLIGHT):
@@ -122,7 +122,7 @@ class BatchRunner:
             return AcceleratorShapePolicy(self._max_length, mesh.size)
         return CpuShapePolicy(mesh.size)
 
-    def _batches(self, texts: Sequence[Framed], shapes: ShapePolicy) -> Iterator[PackedBatch]:
+    def _batches(self, texts: Sequence[TokenSequence], shapes: ShapePolicy) -> Iterator[PackedBatch]:
         if self._segment_length:
             return document_batches(texts, self._segment_length, shapes.devices)
         if self._pack:

@@ -6,7 +6,7 @@ from typing import Any
 
 from lmjax.common.errors import UserError
 from lmjax.data.tables.columns import find_column
-from lmjax.tokenizers.tokenizer import as_list
+from lmjax.tokenizers.tokenizer import to_text_list
 
 
 def input_rows(inputs: Iterable[Any], columns: Sequence[str]) -> list[Any]:
@@ -16,7 +16,7 @@ def input_rows(inputs: Iterable[Any], columns: Sequence[str]) -> list[Any]:
     """
     names = _column_names(inputs)
     if names is None:
-        return _texts(inputs) if hasattr(inputs, "isna") else as_list(inputs)
+        return _texts(inputs) if hasattr(inputs, "isna") else to_text_list(inputs)
     frame: Any = inputs
     cells = [_texts(frame[name]) for name in _find_columns(names, columns)]
     if len(cells) == 1:

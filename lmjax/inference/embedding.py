@@ -20,7 +20,7 @@ from lmjax.models.sentence_embedding import EMPTY_PROMPTS, EmbedderConfig, Embed
 from lmjax.models.static_encoder import StaticEncoder
 from lmjax.models.task_model import encode_and_pool, mean_pool
 from lmjax.tokenizers.tokenizer import Tokenizer
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 
 TextPooling = Literal["mean", "cls", "last", "max"]
 
@@ -43,7 +43,7 @@ class EmbeddingPlan:
 class EmbeddingCounts:
     """The texts of a stream that the model did not read whole."""
 
-    cut: int = 0
+    truncated: int = 0
     empty: int = 0
 
 
@@ -120,7 +120,7 @@ class Embedder:
             are_empty = [emptiness.popleft() for _ in rows]
             vectors[are_empty] = 0
             counts.empty += sum(are_empty)
-            counts.cut += sum(text.cut for text in chunk.texts)
+            counts.truncated += sum(text.truncated for text in chunk.texts)
             yield vectors
 
     def embed_rows(self, weights: Params, inputs: Inputs, plan: EmbeddingPlan) -> Array:
@@ -128,7 +128,7 @@ class Embedder:
         embedding = plan.embedding
         slots = slots_in_row(inputs.ids.shape[1])
         if isinstance(self._encoder, StaticEncoder):
-            known_words = inputs.segment_masks(slots) & (inputs.ids >= FIRST_WORD)[:, None]
+            known_words = inputs.segment_masks(slots) & (inputs.ids >= FIRST_WORD_ID)[:, None]
             pooled = mean_pool(weights["encoder"]["tokens"][inputs.ids], known_words)
         else:
             run_encoder = nn.apply(encode_and_pool, self._encoder)

@@ -18,7 +18,7 @@ from lmjax.models.encoders import Encoder
 from lmjax.models.language_model import GenerativeLM
 from lmjax.models.pretraining_heads import MaskedLanguageModel
 from lmjax.models.transformer import Transformer, take_columns
-from lmjax.tokenizers.tokenizer import Framed, Tokenizer
+from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 
 
 class MaskFiller:
@@ -35,13 +35,13 @@ class MaskFiller:
         self._runner = BatchRunner(self._guess, encoder.config.max_length)
         self._shape = encoder.config, encoder.dtype, encoder.vocab_size
 
-    def tokenize_with_masks(self, texts: Iterable[str]) -> list[Framed]:
+    def tokenize_with_masks(self, texts: Iterable[str]) -> list[TokenSequence]:
         """Each [MASK], with the space before it, as the model's own mask token."""
         (mask,) = self.tokenizer.pieces([self.tokenizer.specials.mask])
         own = [re.sub(r" ?\[MASK\]", mask, text) if isinstance(text, str) else text for text in texts]
         return tokenize_texts(self.tokenizer, own, self.config.max_length)
 
-    def __call__(self, weights: Params, texts: Sequence[Framed]) -> Iterator[tuple[int, int, np.ndarray]]:
+    def __call__(self, weights: Params, texts: Sequence[TokenSequence]) -> Iterator[tuple[int, int, np.ndarray]]:
         """For each mask token: its text's index, its place in that, and the log-probabilities of the vocabulary."""
         mask = self.tokenizer.specials.mask
         for text in texts if self.config.is_generative else ():
@@ -72,7 +72,7 @@ class MaskFiller:
         sentinel, masked = self.tokenizer.sentinels[0], inputs.ids == specials.mask
         segments = take_columns(inputs.segments * masked, columns).repeat(2, axis=1)
         second = jnp.broadcast_to(jnp.arange(segments.shape[1]) % 2, segments.shape)
-        written = Inputs(jnp.where(second, sentinel, self.tokenizer.decoder_start), segments, second, second)
+        written = Inputs(jnp.where(second, sentinel, self.tokenizer.decoder_start_id), segments, second, second)
         source = inputs._replace(ids=jnp.where(masked, sentinel, inputs.ids))
         logits = GenerativeLM(*self._shape).apply(variables, written, source)
         return jax.nn.log_softmax(logits[:, 1::2])

@@ -15,7 +15,7 @@ from lmjax.models.generation import DecodingConfig, generate
 from lmjax.models.language_model import GenerativeLM
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.tokenizers.tokenizer import Framed, Tokenizer
+from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 
 _NEEDLESS_SPACE = re.compile(r" (?=[.?!,]|n't|'m|'s|'ve|'re)")
 
@@ -30,7 +30,7 @@ class TextGenerator:
         self._runner = BatchRunner(self._generate, encoder.config.max_length, pack=False)
 
     def tokens(
-        self, weights: Params, prompts: Sequence[Framed], most: int, temperature: float, seed: int
+        self, weights: Params, prompts: Sequence[TokenSequence], most: int, temperature: float, seed: int
     ) -> list[list[int]]:
         """Up to the end mark. What is drawn for a prompt depends on the seed and on its number."""
         config = self.writer.config
@@ -44,7 +44,7 @@ class TextGenerator:
             f" {config.max_length}. Lower it.",
         )
         how = DecodingConfig(
-            tokenizer.decoder_start, tokenizer.specials.sep, most, temperature, settings=tokenizer.generation
+            tokenizer.decoder_start_id, tokenizer.specials.sep, most, temperature, settings=tokenizer.generation
         )
 
         def make_batch(packed: PackedBatch, chunk: TextChunk) -> tuple[Inputs, np.ndarray]:
@@ -56,7 +56,7 @@ class TextGenerator:
             found |= {index: how.until_end(tokens[row].tolist()) for index, row, _, _ in packed.text_locations()}
         return [found[index] for index in range(len(prompts))]
 
-    def text(self, prompt: Framed, tokens: list[int]) -> str:
+    def text(self, prompt: TokenSequence, tokens: list[int]) -> str:
         """A causal model's begins with the space, if any, that parts it from the prompt."""
         before = prompt.ids.tolist() if self.writer.config.causal else []
         lead = self.tokenizer.decode(before)

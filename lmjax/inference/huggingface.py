@@ -35,7 +35,7 @@ from lmjax.tasks.multilabel import MultiLabel
 from lmjax.tasks.regress import Regress
 from lmjax.tasks.squad import Squad
 from lmjax.tasks.tagging.tag import Tag
-from lmjax.tokenizers.lowercasing import lowercasing
+from lmjax.tokenizers.lowercasing import with_lowercasing
 from lmjax.training.precision import DTypeName
 
 
@@ -47,7 +47,7 @@ def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
     if pipeline.max_length and config.positions in ("relative", "rotary"):  # no table of positions limits these
         config = replace(config, max_length=max(config.max_length, pipeline.max_length))
     max_length = min(pipeline.max_length or config.max_length, config.max_length)
-    tokenizer = lowercasing(checkpoint.tokenizer) if pipeline.lowercase else checkpoint.tokenizer
+    tokenizer = with_lowercasing(checkpoint.tokenizer) if pipeline.lowercase else checkpoint.tokenizer
     weights = dict(checkpoint.weights)
     if pipeline.weights:
         weights["embedding"] = pipeline.weights

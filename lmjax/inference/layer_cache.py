@@ -19,7 +19,7 @@ from lmjax.inference.batching import BatchRunner
 from lmjax.io.cache import cache_folder, digest, load_or_build, remove_entry
 from lmjax.models.task_model import TaskModel, encode_layers
 from lmjax.models.weights import fingerprint_weights
-from lmjax.tokenizers.tokenizer import Framed
+from lmjax.tokenizers.tokenizer import TokenSequence
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,9 @@ class LayerCache:
         return rows
 
 
-def cache_layers(model: TaskModel, params: Params, texts: Iterable[Framed], gigabytes: float) -> LayerCache | None:
+def cache_layers(
+    model: TaskModel, params: Params, texts: Iterable[TokenSequence], gigabytes: float
+) -> LayerCache | None:
     """All the texts' layers, or None if they do not fit. To make room, what was used longest ago goes first."""
     named = dict(sorted({_name(text): text for text in texts}.items()))
     *starts, tokens = accumulate((len(text.ids) for text in named.values()), initial=0)
@@ -88,7 +90,7 @@ def cache_layers(model: TaskModel, params: Params, texts: Iterable[Framed], giga
         return None
 
 
-def _name(text: Framed) -> str:
+def _name(text: TokenSequence) -> str:
     """A hash of what an encoder reads. ELMo reads spellings, whatever the vocabulary."""
     tokens = text.ids if text.spellings is None else text.spellings
     cases = b"" if text.cases is None else text.cases.tobytes()

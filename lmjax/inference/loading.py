@@ -8,7 +8,7 @@ import numpy as np
 
 from lmjax.common.arrays import Inputs
 from lmjax.common.errors import UserError, require
-from lmjax.data.files import plain_suffix
+from lmjax.data.files import uncompressed_suffix
 from lmjax.inference.checkpoint_progress import PROGRESS_FILE, describe_progress
 from lmjax.inference.huggingface import from_huggingface
 from lmjax.inference.model import Model
@@ -30,7 +30,7 @@ from lmjax.models.weights import ParameterSpec, check_shapes
 from lmjax.tasks.custom import FileTask
 from lmjax.tokenizers.loading import load_tokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD, WordTokenizer
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, WordTokenizer
 from lmjax.training.precision import DTypeName
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,9 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
     require(dtype in ("float32", "bfloat16"), f"`dtype` must be float32 or bfloat16, not {dtype!r}.")
     path = _fetch(name, flag) if buckets.is_remote(name) else locate_model(name, flag)
     if not path.is_dir():
-        is_part = plain_suffix(path) in (".json", ".safetensors", ".hdf5", ".h5") or path.name == "pytorch_model.bin"
+        is_part = (
+            uncompressed_suffix(path) in (".json", ".safetensors", ".hdf5", ".h5") or path.name == "pytorch_model.bin"
+        )
         require(not is_part, f"{flag}={name} is one file of a model. Give the model's folder.")
         return _from_vector_file(path, dtype)
     if folder := _described_folder(path):
@@ -58,7 +60,7 @@ def load_model(name: str, flag: str, dtype: DTypeName = "float32") -> Model:
         _report_checkpoint(name, weights_folder.parent.resolve(), folder.resolve())
     elif elmo := import_elmo(path):
         tokenizer = WordTokenizer([], lowercase=False, spelled=True, treebank=True)
-        return Model(ModelDescription(elmo[0], FIRST_WORD), tokenizer, {"encoder": elmo[1]}, dtype)
+        return Model(ModelDescription(elmo[0], FIRST_WORD_ID), tokenizer, {"encoder": elmo[1]}, dtype)
     elif holds_model(encoder_folder(path)):
         model = from_huggingface(path, dtype)
     else:
@@ -132,7 +134,7 @@ def _fetch(url: str, flag: str) -> Path:
 
 
 def _from_vector_file(path: Path, dtype: DTypeName) -> Model:
-    words, table = read_vectors(path, zero_rows=FIRST_WORD)
+    words, table = read_vectors(path, zero_rows=FIRST_WORD_ID)
     tokenizer = WordTokenizer(words, lowercase=all(word == word.lower() for word in words))
     description = ModelDescription(VectorsConfig(width=table.shape[1]), tokenizer.vocab_size)
     return Model(description, tokenizer, {"encoder": {"tokens": table}}, dtype)

@@ -29,8 +29,8 @@ from lmjax.models.elmo import Elmo, ElmoConfig
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.models.transformer import Transformer
 from lmjax.tasks.base.task import Answer
-from lmjax.tokenizers.tokenizer import Framed, Tokenizer
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD, WordTokenizer
+from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, WordTokenizer
 from lmjax.training.mesh import make_mesh
 from lmjax.training.precision import DTypeName
 from lmjax.training.sharding import copy_to_devices
@@ -171,7 +171,7 @@ class Model:
             )
         part, words = "encoder" if matrix == "words" else "contexts", tuple(self.tokenizer.words)
         require(part in self.weights, "This model has only one matrix, with no contexts. Use `matrix=words`.")
-        return WordVectors(words, np.asarray(self.weights[part]["tokens"])[FIRST_WORD : FIRST_WORD + len(words)])
+        return WordVectors(words, np.asarray(self.weights[part]["tokens"])[FIRST_WORD_ID : FIRST_WORD_ID + len(words)])
 
     def save(self, folder: str | Path) -> None:
         """Writes a new folder that `lmjax.load` reads."""
@@ -190,14 +190,14 @@ class Model:
         assert isinstance(self.module, Elmo)
         return StatefulElmo(self.module)
 
-    def _tokens(self, text: str | Sequence[str], framed: Framed) -> list[str]:
+    def _tokens(self, text: str | Sequence[str], framed: TokenSequence) -> list[str]:
         """ELMo reads any word, whether or not the vocabulary has it."""
         pieces, whole = self.tokenizer.pieces(framed.ids), text if isinstance(text, str) else " ".join(text)
         if isinstance(self.config, ElmoConfig):
             pieces[1:-1] = [whole[start:end] for start, end in framed.offsets[1:-1].tolist()]
         return pieces
 
-    def _frame(self, texts: Iterable[str]) -> list[Framed]:
+    def _frame(self, texts: Iterable[str]) -> list[TokenSequence]:
         return tokenize_texts(self.tokenizer, texts, self.config.max_length)
 
     def _stack_layers(self, params: Params, inputs: Inputs) -> Array:

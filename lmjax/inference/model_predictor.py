@@ -8,7 +8,7 @@ from typing import Any
 
 from lmjax.common.arrays import MIN_ROW_LENGTH, Params
 from lmjax.common.errors import UserError, require
-from lmjax.data.reading import Reading
+from lmjax.data.reading import ReadingContext
 from lmjax.inference.empty_inputs import answer_all
 from lmjax.inference.model import Model
 from lmjax.inference.predictor import Predictor, TruncationCounter
@@ -70,7 +70,7 @@ def predict_files(
     weights: Params,
     files: Iterable[Path],
     options: ReadOptions,
-    reading: Reading,
+    reading: ReadingContext,
     truncation: TruncationCounter,
 ) -> Iterator[tuple[Any, Answer]]:
     """Streams each input in the files with its answer, in order. An input without text gets an empty answer."""

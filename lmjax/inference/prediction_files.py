@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.files import plain_suffix
-from lmjax.data.reading import Reading
+from lmjax.data.files import uncompressed_suffix
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import FORMAT_BY_SUFFIX, table_format
-from lmjax.data.tables.writers import distinct_names, free_name, json_parts, write_parts, write_table
+from lmjax.data.tables.writers import distinct_names, json_parts, unused_name, write_table, write_text_parts
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import Answer, EmptyInput, Task
 
@@ -28,7 +28,7 @@ class PredictionFile:
         self._task = task
         self._inputs = inputs
         self._options = options
-        suffix = plain_suffix(path)
+        suffix = uncompressed_suffix(path)
         if suffix not in FORMAT_BY_SUFFIX and suffix not in _OTHER_FORMATS:
             suffix = task.predictions_suffix
         self._official = task.for_output(suffix)
@@ -41,13 +41,13 @@ class PredictionFile:
     def write(self, answered: Iterable[tuple[Any, Answer]]) -> None:
         if self._official:
             examples = (pair for pair in answered if not isinstance(pair[0], EmptyInput))
-            write_parts(self._path, self._official.format_predictions(examples))
+            write_text_parts(self._path, self._official.format_predictions(examples))
             return
         by_row = self._task.answers_by_row(self._inputs, self._options, answered)
         answered = by_row or answered
         columns = self._user_columns(is_by_row=by_row is not None)
         if self._format in ("json", "jsonl"):
-            write_parts(self._path, json_parts(self._records(columns, answered), as_array=self._format == "json"))
+            write_text_parts(self._path, json_parts(self._records(columns, answered), as_array=self._format == "json"))
         else:
             self._write_table(columns, iter(answered))
 
@@ -59,7 +59,7 @@ class PredictionFile:
             rows = 0
             own: dict[Column, None] = {}
             for row in self._task.input_rows(path, self._options):
-                own |= dict.fromkeys(_by_column(row.whole))
+                own |= dict.fromkeys(_by_column(row.all_columns))
                 rows += 1
             if rows and (is_by_row or rows == self._count_examples(path, rows)):
                 columns |= own
@@ -76,11 +76,11 @@ class PredictionFile:
         """Counts a file's examples. A table of words has fewer than its `rows`, and SQuAD's JSON has more."""
         if self._task.target_columns:
             return rows
-        return sum(1 for _ in self._task.read(path, self._options, Reading(), labelled=False))
+        return sum(1 for _ in self._task.read(path, self._options, ReadingContext(), labelled=False))
 
     def _user_rows(self) -> Iterator[dict[Column, Any]]:
         for path in self._inputs:
-            yield from (_by_column(row.whole) for row in self._task.input_rows(path, self._options))
+            yield from (_by_column(row.all_columns) for row in self._task.input_rows(path, self._options))
 
     def _records(self, columns: list[Column], answered: Iterable[tuple[Any, Answer]]) -> Iterator[dict[str, Any]]:
         """Streams the JSON objects: the user's columns, then the answer's keys, renamed where they are taken."""
@@ -108,7 +108,7 @@ class PredictionFile:
             keys = [key for key in keys if key != "id"]
         text_count = len(names)
         for key in keys:
-            names.append(free_name(key, names))
+            names.append(unused_name(key, names))
 
         def rows() -> Iterator[list[Any]]:
             user_rows = self._user_rows() if columns else repeat({})
@@ -136,10 +136,10 @@ def _added_keys(keys: Sequence[str], taken: Sequence[str]) -> dict[str, str]:
     The first key holds the prediction. If it is taken, it becomes `prediction`, so as not to look like the true label.
     """
     first = keys[0]
-    is_ambiguous = free_name(first, taken) != first or free_name("prediction", taken) != "prediction"
-    added = {first: free_name("prediction", taken) if is_ambiguous else first}
+    is_ambiguous = unused_name(first, taken) != first or unused_name("prediction", taken) != "prediction"
+    added = {first: unused_name("prediction", taken) if is_ambiguous else first}
     for key in keys[1:]:
-        added[key] = free_name(key, [*taken, *added.values()])
+        added[key] = unused_name(key, [*taken, *added.values()])
     return added
 
 

@@ -15,7 +15,7 @@ from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Answer, Loss, Task, Window
-from lmjax.tokenizers.tokenizer import Framed, Tokenizer
+from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 
 logger = logging.getLogger(__name__)
 
@@ -27,24 +27,26 @@ class TruncationCounter:
     """What a pass over examples adds up."""
 
     examples: int = 0
-    cut: int = 0
+    truncated: int = 0
     loss: float = 0.0
     weight: float = 0.0
 
-    def add(self, texts: Iterable[Framed]) -> None:
-        self.examples, self.cut = self.examples + 1, self.cut + any(text.cut for text in texts)
+    def add(self, texts: Iterable[TokenSequence]) -> None:
+        self.examples, self.truncated = self.examples + 1, self.truncated + any(text.truncated for text in texts)
 
     def add_loss(self, loss: Any) -> None:
         self.loss, self.weight = self.loss + float(loss[0]), self.weight + float(loss[1])
 
     def warn_if_cut(self, limit: int, task: Task | None = None, remedy: str = "") -> None:
-        if self.cut and task and task.sees == "documents":
-            logger.warning(f"{self.cut:,} documents are so long that they are read in parts, which no cluster crosses.")
-        elif self.cut and task and task.name in ("squad", "nq"):
-            logger.warning(f"{self.cut:,} of {self.examples:,} questions are too long, and were cut.")
-        elif self.cut:
+        if self.truncated and task and task.sees == "documents":
+            logger.warning(
+                f"{self.truncated:,} documents are so long that they are read in parts, which no cluster crosses."
+            )
+        elif self.truncated and task and task.name in ("squad", "nq"):
+            logger.warning(f"{self.truncated:,} of {self.examples:,} questions are too long, and were cut.")
+        elif self.truncated:
             remedy += " `windows` reads them whole." if hasattr(task, "windows") else ""
-            counted = f"{self.cut:,} of {self.examples:,} texts"
+            counted = f"{self.truncated:,} of {self.examples:,} texts"
             logger.warning(f"{counted} are longer than {limit} tokens, and were cut.{remedy}")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lmjax.tasks.base.table_task import Example, TableTask
 from lmjax.tasks.base.task import Window
-from lmjax.tokenizers.tokenizer import Framed, Tokenizer
+from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 
 
 def prompt_length(prompt: str, tokenizer: Tokenizer) -> int:
@@ -15,7 +15,7 @@ def prompt_length(prompt: str, tokenizer: Tokenizer) -> int:
     if not prompt:
         return 0
     (encoding,) = tokenizer.encode([prompt])
-    return tokenizer.framing.opening + len(encoding.ids)
+    return tokenizer.template.opening + len(encoding.ids)
 
 
 def featurize_with_prompt(
@@ -29,13 +29,13 @@ def featurize_with_prompt(
         if len(windows) > 1:
             (shorter,) = task.featurize([examples[index]], tokenizer, max_length - len(encoding.ids), training)
             grouped[index] = [
-                window._replace(text=_inserted(window.text, tokenizer.framing.opening, encoding.ids))
+                window._replace(text=_inserted(window.text, tokenizer.template.opening, encoding.ids))
                 for window in shorter
             ]
     return grouped
 
 
-def _inserted(text: Framed, place: int, ids: np.ndarray) -> Framed:
+def _inserted(text: TokenSequence, place: int, ids: np.ndarray) -> TokenSequence:
     """Inserts tokens at a position in the text. They stand for none of its characters or words."""
     places = np.full(len(ids), place)
     return replace(

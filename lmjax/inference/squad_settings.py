@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from lmjax.data.formats.fields import Fields
+from lmjax.data.formats.json_records import JsonRecord
 from lmjax.interop.hf.model_card import was_trained_to_abstain
 from lmjax.io.model_files import read_json
 from lmjax.tasks.squad import Squad
@@ -18,7 +18,7 @@ def imported_squad(config_path: Path) -> Squad:
     if not isinstance(by_task, dict) or _OUR_KEY not in by_task:
         threshold = 0.0 if was_trained_to_abstain(config_path.parent) else None
         return Squad("squad", threshold=threshold, max_question_tokens=None)
-    stored = Fields(by_task, str(config_path), "Export the model again.").child(_OUR_KEY)
+    stored = JsonRecord(by_task, str(config_path), "Export the model again.").child(_OUR_KEY)
     return Squad(
         "squad",
         threshold=stored.get("threshold", float) if "threshold" in stored else None,

@@ -9,8 +9,8 @@ import numpy as np
 
 from lmjax.common.arrays import Array, Params
 from lmjax.models.elmo import Carry, Elmo
-from lmjax.tokenizers.tokenizer import Framed
-from lmjax.tokenizers.word_tokenizer import CLOSING, OPENING
+from lmjax.tokenizers.tokenizer import TokenSequence
+from lmjax.tokenizers.word_tokenizer import BOS_BYTE, EOS_BYTE
 
 _CHUNK = 64
 
@@ -21,14 +21,14 @@ class StatefulElmo:
     def __init__(self, encoder: Elmo) -> None:
         self._encoder, self._read = encoder, jax.jit(nn.apply(_read, encoder))
 
-    def __call__(self, params: Params, texts: Sequence[Framed]) -> list[np.ndarray]:
+    def __call__(self, params: Params, texts: Sequence[TokenSequence]) -> list[np.ndarray]:
         """`[token, layer, width]` for each text."""
         if not texts:
             return []
         ends = np.cumsum([len(text.ids) for text in texts])
         starts = np.concatenate([[0], ends[:-1]])
         spellings = np.concatenate([np.asarray(text.spellings) for text in texts])
-        spellings[starts, 0], spellings[ends - 1, 0] = OPENING, CLOSING
+        spellings[starts, 0], spellings[ends - 1, 0] = BOS_BYTE, EOS_BYTE
         mirrored = np.repeat(starts + ends - 1, ends - starts) - np.arange(ends[-1])
         ways = np.pad(np.stack([spellings, spellings[mirrored]]), ((0, 0), (0, -ends[-1] % _CHUNK), (0, 0)))
         carry, parts = self._encoder.config.initial_carry(1), []

@@ -20,7 +20,7 @@ from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.tasks.base import text_to_text
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Answer, Loss, Window
-from lmjax.tokenizers.tokenizer import Framed, Tokenizer
+from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 
 
 def make_predictor(head: HeadConfig, encoder: Encoder, tokenizer: Tokenizer) -> Predictor:
@@ -38,7 +38,7 @@ class TextPredictor(Predictor):
         self._choices, specials = text_to_text.choices(head.task, tokenizer), tokenizer.specials
         most = max(map(len, self._choices), default=text_to_text.answer_tokens(head.task))
         filled = tuple((*tokens, *[specials.sep] * (most - len(tokens))) for tokens in self._choices)
-        self._decoding = DecodingConfig(tokenizer.decoder_start, specials.sep, most, choices=filled)
+        self._decoding = DecodingConfig(tokenizer.decoder_start_id, specials.sep, most, choices=filled)
         self._runner = BatchRunner(self._run, head.max_length, pack=False)
 
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
@@ -47,7 +47,9 @@ class TextPredictor(Predictor):
     def batch(self, packed: PackedBatch, marks: Sequence[NamedArrays], only: Collection[str] | None = None) -> Batch:
         """The answers are packed as their prompts are, in rows of one of few lengths."""
         answers: Any = {
-            index: Framed.of(marks[index].segment.get("answer", [])) for row in packed.rows for index in row
+            index: TokenSequence.from_ids(marks[index].segment.get("answer", []))
+            for row in packed.rows
+            for index in row
         }
         longest = max(sum(len(answers[index].ids) for index in row) for row in packed.rows)
         shape = packed.shape._replace(length=1 << max(longest - 1, self._decoding.max_tokens - 1, 1).bit_length())

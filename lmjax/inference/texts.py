@@ -9,7 +9,7 @@ from lmjax.common.errors import UserError
 from lmjax.inference.batching import TextChunk
 from lmjax.inference.data_frames import input_rows
 from lmjax.inference.predictor import TruncationCounter
-from lmjax.tokenizers.tokenizer import Framed, Tokenizer
+from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 from lmjax.tokenizers.truncation import leading_text
 
 _CHUNK = 4096  # texts to tokenize at a time
@@ -36,16 +36,16 @@ def tokenize_chunks(
         starts = [leading_text(text, tokenizer, limit) if isinstance(text, str) else text for text in chunk]
         whole = iter(encode([start for start in starts if isinstance(start, str)]))
         encodings = [next(whole) if isinstance(text, str) else tokenizer.encode_words([text])[0] for text in chunk]
-        framed = tokenizer.frame_each(encodings, limit)
+        framed = tokenizer.prepare_batch_for_model(encodings, limit)
         for index, (start, text) in enumerate(zip(starts, chunk, strict=True)):
             if len(start) < len(text):
-                framed[index] = replace(framed[index], cut=True)
+                framed[index] = replace(framed[index], truncated=True)
         tally.examples += len(framed)
-        tally.cut += sum(text.cut for text in framed)
+        tally.truncated += sum(text.truncated for text in framed)
         yield TextChunk(framed)
     tally.warn_if_cut(limit)
 
 
-def tokenize_texts(tokenizer: Tokenizer, texts: Iterable[Any], limit: int, split: bool = False) -> list[Framed]:
+def tokenize_texts(tokenizer: Tokenizer, texts: Iterable[Any], limit: int, split: bool = False) -> list[TokenSequence]:
     """Checks and tokenizes all the texts at once. With `split`, a text may be a list of words."""
     return [text for chunk in tokenize_chunks(tokenizer, list_texts(texts, split), limit) for text in chunk.texts]

@@ -10,20 +10,20 @@ import numpy as np
 from lmjax.common.arrays import Params, batched
 from lmjax.common.errors import require
 from lmjax.data.formats import Span
-from lmjax.data.formats.winograd import Schema
+from lmjax.data.formats.coreference.winograd import Schema
 from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.model import Model
 from lmjax.inference.predictor import Evaluation, TruncationCounter
 from lmjax.tasks.base.answer_spans import covering
 from lmjax.tasks.base.task import Answer
 from lmjax.tasks.winograd import Winograd
-from lmjax.tokenizers.tokenizer import Encoding, Framed
+from lmjax.tokenizers.tokenizer import Encoding, TokenSequence
 
 
 class _Cloze(NamedTuple):
     """A text in which a span's tokens are masked."""
 
-    text: Framed
+    text: TokenSequence
     hidden: dict[int, int]
     """The id that was masked in each column."""
 
@@ -35,11 +35,11 @@ def _mask_span(model: Model, text: str, span: Span, encoding: Encoding) -> _Cloz
     start, end = covering(encoding.offsets, span) or (0, 0)
     require(0 < end - start <= room, f"{text[slice(*span)]!r:.60} has no tokens, or more than the model reads.")
     skipped = max(min((start + end - room) // 2, len(encoding.ids) - room), 0)
-    framed = tokenizer.frame(encoding[skipped : skipped + room], None, model.config.max_length)
-    columns = np.arange(start, end) + tokenizer.framing.opening - skipped
+    framed = tokenizer.prepare_for_model(encoding[skipped : skipped + room], None, model.config.max_length)
+    columns = np.arange(start, end) + tokenizer.template.opening - skipped
     hidden = dict(zip(columns.tolist(), framed.ids[columns].tolist(), strict=True))
     masked = framed.masked(np.isin(np.arange(len(framed.ids)), columns), tokenizer.specials.mask)
-    return _Cloze(replace(masked, cut=len(encoding.ids) > room), hidden)
+    return _Cloze(replace(masked, truncated=len(encoding.ids) > room), hidden)
 
 
 class WinogradClozePredictor:

@@ -11,7 +11,7 @@ from lmjax.metrics.classification import percent, precision_recall_f1
 
 Clusters = Sequence[Collection[Hashable]]
 """The mentions of each entity in one document."""
-Verdicts = tuple[bool | None, bool | None]
+GapPrediction = tuple[bool | None, bool | None]
 """Whether a pronoun refers to the first name, and to the second. None stands where a system gave no answer."""
 
 _GENDERS = dict.fromkeys(["he", "him", "his"], "masculine") | dict.fromkeys(["she", "her", "hers"], "feminine")
@@ -31,7 +31,7 @@ def coreference_scores(gold: Sequence[Clusters], predicted: Sequence[Clusters]) 
 
 
 def gap_scores(
-    golds: Sequence[tuple[bool, bool]], predicted: Sequence[Verdicts], pronouns: Sequence[str]
+    golds: Sequence[tuple[bool, bool]], predicted: Sequence[GapPrediction], pronouns: Sequence[str]
 ) -> dict[str, float]:
     """Scores each of an example's two names as a decision. `bias` is the feminine F1 over the masculine; 1 is even.
 

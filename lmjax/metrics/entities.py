@@ -58,7 +58,7 @@ def scheme_labels(types: Iterable[str], scheme: Scheme) -> tuple[str, ...]:
     return ("O", *(f"{prefix}-{kind}" for kind in sorted(set(types)) for prefix in prefixes))
 
 
-def legal_moves(labels: Sequence[str], scheme: Scheme) -> NDArray[np.bool_]:
+def allowed_transitions(labels: Sequence[str], scheme: Scheme) -> NDArray[np.bool_]:
     """Which label may follow which, `[from, to]`. One more index, the last, stands for the sentence's boundary."""
     states = [*labels, "O"]
     return np.array([[_is_legal(previous, tag, scheme) for tag in states] for previous in states])

@@ -18,7 +18,7 @@ from lmjax.nn.dropout import dropout, fold_in, split_keys
 from lmjax.nn.layers import Dense, declare_param
 from lmjax.nn.lstm import CellConfig, ProjectedLSTM, joined_runs
 from lmjax.nn.matmul import matmul
-from lmjax.tokenizers.word_tokenizer import CLOSING, OPENING, SPECIALS, SPELLING_BYTES
+from lmjax.tokenizers.word_tokenizer import BOS_BYTE, EOS_BYTE, SPECIAL_TOKEN_IDS, SPELLING_BYTES
 
 DIRECTIONS = ("forward", "backward")
 CHARACTERS = 261
@@ -132,7 +132,7 @@ class CharacterCNN(nn.Module):
 def _character_ids(letters: Array, size: int) -> Array:
     places = np.arange(size)
     length = jnp.where(letters > 0, places[1 : letters.shape[1] + 1], 0).max(1, keepdims=True)
-    letters = jnp.pad(letters + 2 * (letters >= OPENING), ((0, 0), (1, size - letters.shape[1] - 1)))
+    letters = jnp.pad(letters + 2 * (letters >= BOS_BYTE), ((0, 0), (1, size - letters.shape[1] - 1)))
     return jnp.select([places == 0, places <= length, places == length + 1], [_WORD_START, letters, _WORD_END], _FILLER)
 
 
@@ -156,12 +156,14 @@ class Elmo(nn.Module):
         """Each text starts from zeros. The [SEP] inside a pair closes the first text and opens the second."""
         ids, segments = jnp.asarray(inputs.ids).T, jnp.asarray(inputs.segments).T
         assert inputs.spellings is not None
-        marks = jnp.broadcast_to(np.array([[OPENING], [CLOSING]], np.uint8), (ids.shape[1], 2, 1))
+        marks = jnp.broadcast_to(np.array([[BOS_BYTE], [EOS_BYTE]], np.uint8), (ids.shape[1], 2, 1))
         x = self.characters(marks, inputs.spellings).swapaxes(0, 1)
         opening, closing, x = x[0], x[1], x[2:]
-        x = jnp.select([(ids == mark)[..., None] for mark in (SPECIALS.cls, SPECIALS.sep)], [opening, closing], x)
+        x = jnp.select(
+            [(ids == mark)[..., None] for mark in (SPECIAL_TOKEN_IDS.cls, SPECIAL_TOKEN_IDS.sep)], [opening, closing], x
+        )
         onward, back = joined_runs(segments), joined_runs(segments[::-1])
-        inner = (ids == SPECIALS.sep) & back[::-1]
+        inner = (ids == SPECIAL_TOKEN_IDS.sep) & back[::-1]
         ways = jnp.where(inner[..., None], opening, x), x[::-1]
         layers, _ = self.read(ways, (onward & ~inner, back & ~inner[::-1]), None, keys)
         both = [jnp.concatenate([forward, backward[::-1]], axis=-1).swapaxes(0, 1) for forward, backward in layers]

@@ -12,7 +12,7 @@ from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.models.transformer import take_columns
 from lmjax.nn.layers import declare_param
-from lmjax.tokenizers.word_tokenizer import UNKNOWN
+from lmjax.tokenizers.word_tokenizer import UNKNOWN_ID
 
 
 @settings
@@ -45,4 +45,4 @@ class StaticEncoder(nn.Module):
         table = declare_param(
             self, "tokens", nn.initializers.normal(0.1), (self.vocab_size, self.config.width), Role.TABLE
         )
-        return [jnp.where(ids[..., None] == UNKNOWN, 0, jnp.asarray(table)[ids])]
+        return [jnp.where(ids[..., None] == UNKNOWN_ID, 0, jnp.asarray(table)[ids])]

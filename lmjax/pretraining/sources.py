@@ -15,7 +15,7 @@ from lmjax.data.corpus.held_out import held_out_size, overlap_percent
 from lmjax.data.corpus.token_cache import UNKNOWN_TOKENS
 from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.data.files import File, fingerprint
-from lmjax.data.reading import Omission
+from lmjax.data.reading import SkipReason
 from lmjax.inference.loading import load_model
 from lmjax.inference.model import Model
 from lmjax.io.cache import load_or_build
@@ -32,7 +32,7 @@ from lmjax.workdir.run_record import read_data_record
 
 logger = logging.getLogger(__name__)
 
-EVAL_FILES = Omission("eval_files_in_train", "files of `data.train` that `data.eval` names too")
+EVAL_FILES = SkipReason("eval_files_in_train", "files of `data.train` that `data.eval` names too")
 
 _DEFAULT_WORKDIR = "runs/pretrain"
 _NOTABLE_OVERLAP_PERCENT = 5
@@ -120,7 +120,7 @@ class Sources:
         return [*self.train, *self.eval]
 
     @property
-    def has_first_rules(self) -> bool:
+    def uses_v1_rules(self) -> bool:
         """Whether lmjax's first release began the run, so that it goes on reading its text as that release did."""
         return self.rules_version == 1
 
@@ -151,7 +151,7 @@ class Sources:
                 continue
             if self.holds_out:
                 # The first release held out the corpus's own end.
-                size = held_out_size(len(stream)) if self.has_first_rules else moved
+                size = held_out_size(len(stream)) if self.uses_v1_rules else moved
                 stream, end = stream.split(len(stream) - size)
                 held_out.append((end, tokenizer))
             train.append((stream, tokenizer))
@@ -164,7 +164,7 @@ class Sources:
     def _held_out_name(self) -> str | None:
         """Says, for run.json, where the held-out text comes from."""
         if self.holds_out:
-            return "end" if self.has_first_rules else "spread"
+            return "end" if self.uses_v1_rules else "spread"
         return "data.eval" if self.eval else None
 
     def _overlap(

@@ -19,7 +19,7 @@ from lmjax.data.corpus.documents import (
 )
 from lmjax.data.corpus.shards import CorpusSource
 from lmjax.data.corpus.token_cache import CachedTokens, CorpusCache, TokenizedText
-from lmjax.data.files import File, find_corpus, fingerprint, stored_size
+from lmjax.data.files import File, find_corpus_files, fingerprint, stored_size
 from lmjax.io.cache import digest
 from lmjax.io.workers import core_count
 from lmjax.pretraining.data_config import CorpusConfig
@@ -41,7 +41,7 @@ def find_text_files(patterns: Sequence[str], flag: str) -> list[File]:
         f"This preset trains on English Wikipedia, and {WIKIPEDIA} is absent. Give your own text with {flag},"
         f" or download the dump (over 20 GB):\n  {_DOWNLOAD}",
     )
-    return find_corpus(patterns, flag)
+    return find_corpus_files(patterns, flag)
 
 
 class TextCorpus:

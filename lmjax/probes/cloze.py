@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.data.formats.lama import MASK, Fact
+from lmjax.data.formats.probing.lama import MASK, Fact
 from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.model import Model
 from lmjax.inference.predictor import TruncationCounter
 from lmjax.probes.progress import with_progress
-from lmjax.tokenizers.tokenizer import Framed, Tokenizer
+from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 
 SKIPS = {
     "several_tokens": "the answer is several tokens",
@@ -76,7 +76,7 @@ def _precisions(outcomes: Sequence[int | str]) -> dict[str, Any]:
     return scores | {"examples": len(ranks), "skipped": len(outcomes) - len(ranks)}
 
 
-def _obstacle(guesser: MaskFiller, text: Framed, answer: Sequence[int]) -> str | None:
+def _obstacle(guesser: MaskFiller, text: TokenSequence, answer: Sequence[int]) -> str | None:
     specials = guesser.tokenizer.specials
     if not answer or specials.unk in answer:
         return "unknown"

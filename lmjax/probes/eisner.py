@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lmjax.data.formats.trees import ROOT
+from lmjax.data.formats.probing.trees import ROOT
 
 
 def best_tree(scores: np.ndarray, root: int | None = None) -> list[int]:

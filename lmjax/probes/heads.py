@@ -11,19 +11,19 @@ import numpy as np
 
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
-from lmjax.data.formats.trees import ROOT, Tree
+from lmjax.data.formats.probing.trees import ROOT, Tree
 from lmjax.inference.batching import BatchRunner
 from lmjax.inference.model import Model
 from lmjax.models.transformer import ATTENTION, Transformer
 from lmjax.probes.progress import with_progress
-from lmjax.tokenizers.tokenizer import Framed
+from lmjax.tokenizers.tokenizer import TokenSequence
 
 DIRECTIONS = ("dependent_to_head", "head_to_dependent")
 
 _FOLDS = 10
 
 
-def attentions(model: Model, texts: Sequence[Framed]) -> Iterator[tuple[int, np.ndarray]]:
+def attentions(model: Model, texts: Sequence[TokenSequence]) -> Iterator[tuple[int, np.ndarray]]:
     """Each text's index and `[layer, head, query, key]`, in any order. Of an encoder-decoder, the encoder's."""
     require(isinstance(model.module, Transformer), "This model has no attention heads. Give a transformer.")
 
@@ -59,7 +59,7 @@ class _Hits:
         return int(self.offsets.sum())
 
 
-def head_scores(model: Model, trees: Sequence[Tree], texts: Sequence[Framed]) -> dict[str, Any]:
+def head_scores(model: Model, trees: Sequence[Tree], texts: Sequence[TokenSequence]) -> dict[str, Any]:
     """The best head and the best fixed offset over all arcs, and under `relations` for each, the commonest first.
 
     The accuracies are cross-validated: each fold of sentences is scored with the head and the offset that are best on

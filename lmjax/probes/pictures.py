@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from lmjax.data.formats.trees import ROOT
+from lmjax.data.formats.probing.trees import ROOT
 from lmjax.display.figures import picture_file
 from lmjax.tokenizers.offsets import without_surrogates
 

@@ -9,12 +9,12 @@ import numpy as np
 from lmjax.common.arrays import Array, Inputs, Params, batched
 from lmjax.common.errors import require
 from lmjax.data.batching.packing import PackedBatch
-from lmjax.data.formats.trees import ROOT, Tree
+from lmjax.data.formats.probing.trees import ROOT, Tree
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.model import Model
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.probes.progress import with_progress
-from lmjax.tokenizers.tokenizer import Framed
+from lmjax.tokenizers.tokenizer import TokenSequence
 
 CHAINS = {
     "left_chain": (-1, False),
@@ -26,7 +26,7 @@ CHAINS = {
 _CHUNK = 2048  # masked copies to hold at a time
 
 
-def impacts(model: Model, texts: Sequence[Framed], layer: int = -1) -> list[np.ndarray]:
+def impacts(model: Model, texts: Sequence[TokenSequence], layer: int = -1) -> list[np.ndarray]:
     """For each text `[i, j]`: how far masking word j moves the vectors of the masked word i, on average."""
     require(
         isinstance(model.config, TransformerConfig) and not model.config.is_generative,
@@ -74,7 +74,7 @@ def attachment_scores(trees: Sequence[Tree], predicted: Sequence[Sequence[int]])
 
 
 def _masked_vectors(
-    model: Model, copies: Iterable[tuple[Framed, tuple[int, ...]]], layer: int
+    model: Model, copies: Iterable[tuple[TokenSequence, tuple[int, ...]]], layer: int
 ) -> Iterator[list[np.ndarray]]:
     """For each text with some words masked, each of those words' `[token, width]`."""
 
@@ -82,8 +82,8 @@ def _masked_vectors(
         layers: Any = model.module.apply({"params": params}, inputs)
         return layers[layer]
 
-    def masked(group: list[tuple[Framed, tuple[int, ...]]]) -> TextChunk:
-        texts = [text.masked(np.isin(text.words, words), model.tokenizer.specials.mask) for text, words in group]
+    def masked(group: list[tuple[TokenSequence, tuple[int, ...]]]) -> TextChunk:
+        texts = [text.with_mask(np.isin(text.words, words), model.tokenizer.specials.mask) for text, words in group]
         return TextChunk(texts, features=[words for _, words in group])
 
     def unpack(packed: PackedBatch, vectors: np.ndarray, chunk: TextChunk) -> Iterator[list[np.ndarray]]:

@@ -5,8 +5,8 @@ from typing import Any
 
 from lmjax.common.errors import require
 from lmjax.data.files import find_files
-from lmjax.data.formats.word_sets import read_analogies, read_pairs
-from lmjax.data.reading import Reading
+from lmjax.data.formats.probing.word_sets import read_analogies, read_pairs
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import TABLE_FORMATS
 from lmjax.display.console import log_table
 from lmjax.inference.loading import load
@@ -27,7 +27,7 @@ def evaluate_words(model: str, task: str, data: str, limit: int | None, options:
     require(not others, f"`data={data}` names several files. Give one.")
     formats = ("lines", *TABLE_FORMATS) if task == "similarity" else ("lines",)
     require(options.data_format in (None, *formats), f"`data_format` must be one of {', '.join(formats)}.")
-    reading = Reading()
+    reading = ReadingContext()
     if task == "similarity":
         pairs = read_pairs(path, options, (options.text, options.text_pair, options.label), reading)
         scores = score_similarity(vectors := load(model).vectors(), pairs, limit)

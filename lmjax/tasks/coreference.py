@@ -18,10 +18,10 @@ import optax
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
-from lmjax.data.formats.conll2012 import Document, document_lines, is_conll2012, read_documents
-from lmjax.data.formats.fields import Fields
+from lmjax.data.formats.coreference.conll2012 import Document, document_lines, is_conll2012, read_documents
 from lmjax.data.formats.ids import distinct_keys
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.formats.json_records import JsonRecord
+from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.data.tables.reader import Row
 from lmjax.io.json_text import parse_json
 from lmjax.metrics.coreference import coreference_scores
@@ -31,7 +31,7 @@ from lmjax.tasks.base.answer_tables import AnswerTable
 from lmjax.tasks.base.inputs import by_id, read_inputs, strings
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
-from lmjax.tokenizers.tokenizer import Encoding, Framed, Tokenizer
+from lmjax.tokenizers.tokenizer import Encoding, Tokenizer, TokenSequence
 from lmjax.tokenizers.words import Words
 
 _PART_WORDS = 6000  # every kept span is scored against every other, so a longer document is read in parts
@@ -69,12 +69,12 @@ def _clusters_in(row: Row) -> list[list[dict[str, int]]]:
     """Parses the JSON that `predict` writes in the column `clusters`."""
     remedy = "Give the clusters as `predict` writes them."
     try:
-        record = Fields({"clusters": parse_json(row.cells[0], row.where)}, row.where, remedy)
+        record = JsonRecord({"clusters": parse_json(row.cells[0], row.where)}, row.where, remedy)
     except json.JSONDecodeError:
         raise UserError(f"{row.where}: 'clusters' is not JSON. {remedy}") from None
     clusters = []
     for cluster in record.items("clusters", list):
-        mentions = Fields({"cluster": cluster}, row.where, remedy).children("cluster")
+        mentions = JsonRecord({"cluster": cluster}, row.where, remedy).children("cluster")
         clusters.append([{edge: mention.get(edge, int) for edge in ("start", "end")} for mention in mentions])
     return clusters
 
@@ -116,7 +116,7 @@ class Coreference(Task):
         return {"clusters": []}
 
     def read(
-        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+        self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True
     ) -> Iterator[Story | EmptyInput]:
         if labelled:
             yield from self._read_labelled(path, options, reading)
@@ -207,18 +207,18 @@ class Coreference(Task):
             answers.append(self._answer(example, document.clusters if document else ()))
         return answers
 
-    def _read_labelled(self, path: Path, options: ReadOptions, reading: Reading) -> Iterator[Story]:
+    def _read_labelled(self, path: Path, options: ReadOptions, reading: ReadingContext) -> Iterator[Story]:
         """Streams the documents. Parts of one name are held out together, unless the file has no other name."""
         documents = list(read_documents(path, options.encoding, reading))
         parts = Counter(document.name for document in documents)
-        groups_parts = len(parts) > 1 and not reading.has_first_rules
-        too_wide = Omission(
+        groups_parts = len(parts) > 1 and not reading.uses_v1_rules
+        too_wide = SkipReason(
             "long_mentions", f"mentions of over {self.widest} words, which are not trained on and are scored as misses"
         )
         for document in documents:
             for start, end in chain(*document.clusters):
                 if end - start > self.widest:
-                    reading.leave_out(too_wide, f"{document.where}, words {start + 1} to {end}")
+                    reading.record_skip(too_wide, f"{document.where}, words {start + 1} to {end}")
             group = (path, document.name) if groups_parts and parts[document.name] > 1 else None
             yield _story(document)._replace(labelled=True, group=group)
 
@@ -271,9 +271,11 @@ class Coreference(Task):
             yield Window(text, NamedArrays(features, {"word": np.int32(start)}))
 
 
-def _in_pieces(encoding: Encoding, tokenizer: Tokenizer, piece: int, cut: bool) -> Framed:
+def _in_pieces(encoding: Encoding, tokenizer: Tokenizer, piece: int, cut: bool) -> TokenSequence:
     """Framed pieces end to end, each but the last of exactly that length."""
-    room = tokenizer.room(piece)
-    pieces = [tokenizer.frame(encoding[at : at + room], None, piece) for at in range(0, len(encoding.ids), room)]
+    room = tokenizer.max_text_tokens(piece)
+    pieces = [
+        tokenizer.prepare_for_model(encoding[at : at + room], None, piece) for at in range(0, len(encoding.ids), room)
+    ]
     names = [name for name, field in vars(pieces[0]).items() if isinstance(field, np.ndarray)]
-    return Framed(**{name: np.concatenate([getattr(x, name) for x in pieces]) for name in names}, cut=cut)
+    return TokenSequence(**{name: np.concatenate([getattr(x, name) for x in pieces]) for name in names}, truncated=cut)

@@ -12,10 +12,10 @@ import scipy
 
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
-from lmjax.data.formats.gap import COLUMNS, Snippet, read_snippets, read_verdicts
+from lmjax.data.formats.coreference.gap import COLUMNS, GapExample, read_gap_examples, read_gap_predictions
 from lmjax.data.formats.ids import distinct_keys
-from lmjax.data.reading import Reading
-from lmjax.metrics.coreference import Verdicts, gap_scores
+from lmjax.data.reading import ReadingContext
+from lmjax.metrics.coreference import GapPrediction, gap_scores
 from lmjax.models.task_heads import ReferentHead
 from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.tasks.base.answer_spans import covering
@@ -30,15 +30,15 @@ _LABELS = ("A", "B", "neither")
 _TABLE = AnswerTable(text="Text", answer="label", marker="score")
 
 
-def _choice(snippet: Snippet) -> int:
+def _choice(snippet: GapExample) -> int:
     return [*(snippet.truths or (False, False)), True].index(True)
 
 
-def _snippet(located: Located | None, id: str, where: str) -> Snippet | EmptyInput:
+def _snippet(located: Located | None, id: str, where: str) -> GapExample | EmptyInput:
     if located is None:
         return EmptyInput(where)
     first, second = located.candidates
-    return Snippet(id, located.text, located.pronoun, (first, second), None, where)
+    return GapExample(id, located.text, located.pronoun, (first, second), None, where)
 
 
 def _with_spans(row: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -53,7 +53,7 @@ def _with_spans(row: tuple[Any, ...]) -> tuple[Any, ...]:
     return (text, *spans)
 
 
-def _verdicts(answer: Answer) -> Verdicts:
+def _verdicts(answer: Answer) -> GapPrediction:
     return answer.get("verdicts") or (answer["label"] == "A", answer["label"] == "B")
 
 
@@ -77,35 +77,35 @@ class Gap(Task):
     def input_columns(self) -> Sequence[str]:
         return COLUMNS
 
-    def input_cells(self, example: Snippet) -> Sequence[str]:
+    def input_cells(self, example: GapExample) -> Sequence[str]:
         cells = [example.text]
         for start, end in (example.pronoun, *example.candidates):
             cells += [example.text[start:end], str(start)]
         return cells
 
     def read(
-        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
-    ) -> Iterator[Snippet | EmptyInput]:
+        self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True
+    ) -> Iterator[GapExample | EmptyInput]:
         if not labelled and not is_table(path, options, COLUMNS):
             for number, row in enumerate(read_pronoun_lines(path, options), 1):
                 yield _snippet(locate_row(row, [2]), str(number), row.where)
             return
-        for snippet in read_snippets(path, options, labelled, reading):
+        for snippet in read_gap_examples(path, options, labelled, reading):
             yield snippet if snippet.text else EmptyInput(snippet.where)
 
-    def parse_input(self, given: Any) -> Snippet | EmptyInput:
+    def parse_input(self, given: Any) -> GapExample | EmptyInput:
         if isinstance(given, tuple) and len(given) == len(COLUMNS):
             given = _with_spans(given)
         return _snippet(locate(given, [2]), "", "")
 
-    def texts_and_labels(self, example: Snippet) -> tuple[Sequence[str], Sequence[str]]:
+    def texts_and_labels(self, example: GapExample) -> tuple[Sequence[str], Sequence[str]]:
         return [example.text], [_LABELS[_choice(example)]]
 
     def head(self) -> nn.Module:
         return ReferentHead()
 
     def featurize(
-        self, examples: Sequence[Snippet], tokenizer: Tokenizer, max_length: int, training: bool = False
+        self, examples: Sequence[GapExample], tokenizer: Tokenizer, max_length: int, training: bool = False
     ) -> list[list[Window]]:
         pairs = zip(examples, tokenizer.encode([example.text for example in examples]), strict=True)
         return [[_window(example, encoding, tokenizer, max_length)] for example, encoding in pairs]
@@ -114,30 +114,30 @@ class Gap(Task):
         losses = cross_entropy(outputs.segment["logits"], features.segment["target"], smoothing)
         return weighted_sum(losses, features.segment["weight"])
 
-    def decode(self, example: Snippet, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
+    def decode(self, example: GapExample, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         chances = scipy.special.softmax(outputs[0].segment["logits"])
         cluster = linked(example.text, example.pronoun, [*example.candidates, None][chances.argmax()])
         return {"label": _LABELS[chances.argmax()], "score": float(chances.max()), **cluster}
 
-    def score(self, examples: Sequence[Snippet], answers: Sequence[Answer]) -> dict[str, Any]:
+    def score(self, examples: Sequence[GapExample], answers: Sequence[Answer]) -> dict[str, Any]:
         gold = [example.truths or (False, False) for example in examples]
         return gap_scores(gold, list(map(_verdicts, answers)), [x.text[slice(*x.pronoun)] for x in examples])
 
-    def format_predictions(self, answered: Iterable[tuple[Snippet, Answer]]) -> Iterator[str]:
+    def format_predictions(self, answered: Iterable[tuple[GapExample, Answer]]) -> Iterator[str]:
         for example, answer in answered:
             yield "\t".join([example.id, *(str(verdict).upper() for verdict in _verdicts(answer))]) + "\n"
 
-    def read_predictions(self, path: Path, examples: Sequence[Snippet], options: ReadOptions) -> list[Answer]:
+    def read_predictions(self, path: Path, examples: Sequence[GapExample], options: ReadOptions) -> list[Answer]:
         if rows := _TABLE.read(path, [example.text for example in examples]):
             for row in rows:
                 require(row.cells[0] in _LABELS, f"{row.where}: {row.cells[0]!r} is not one of {', '.join(_LABELS)}.")
             return [{"label": row.cells[0]} for row in rows]
         keys = distinct_keys(example.id for example in examples)
-        found = by_id(path, read_verdicts(path, ReadOptions()), keys)
+        found = by_id(path, read_gap_predictions(path, ReadOptions()), keys)
         return [{"verdicts": verdicts or (None, None)} for verdicts in found]
 
 
-def _window(example: Snippet, encoding: Encoding, tokenizer: Tokenizer, max_length: int) -> Window:
+def _window(example: GapExample, encoding: Encoding, tokenizer: Tokenizer, max_length: int) -> Window:
     """Of a long text, it keeps the tokens nearest to the pronoun and the names."""
     roles, columns = np.zeros(len(encoding.ids), np.int32), np.arange(len(encoding.ids))
     distances = np.full(len(columns), len(columns))
@@ -145,8 +145,8 @@ def _window(example: Snippet, encoding: Encoding, tokenizer: Tokenizer, max_leng
         if tokens := covering(encoding.offsets, span):
             roles[slice(*tokens)] = role
             distances = np.minimum(distances, abs(columns - tokens[0]))
-    kept = np.sort(np.argsort(distances, kind="stable")[: tokenizer.room(max_length)])
-    text = replace(tokenizer.frame(encoding[kept], None, max_length), cut=len(kept) < len(columns))
+    kept = np.sort(np.argsort(distances, kind="stable")[: tokenizer.max_text_tokens(max_length)])
+    text = replace(tokenizer.prepare_for_model(encoding[kept], None, max_length), truncated=len(kept) < len(columns))
     targets = {"target": np.int32(_choice(example)), "weight": np.float32(1)}
     cue = np.zeros(len(text.ids), np.int32)
     cue[text.words >= 0] = roles[kept]

@@ -15,7 +15,7 @@ import scipy
 
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
-from lmjax.data.tables.cells import as_list
+from lmjax.data.tables.cells import parse_list
 from lmjax.data.tables.reader import Row
 from lmjax.metrics import classification as metrics
 from lmjax.models.task_heads import LinearHead
@@ -32,7 +32,7 @@ _YES, _NO = ("1", "1.0", "true", "yes", "x"), ("0", "0.0", "false", "no", "")
 
 def are_lists(cells: Iterable[str]) -> bool:
     """Whether a column holds lists, among which a plain cell is one label. A class such as `[bug]` is no list."""
-    return any(re.search(r"""^\[\s*['"\]]|,""", cell) and as_list(cell) is not None for cell in set(cells))
+    return any(re.search(r"""^\[\s*['"\]]|,""", cell) and parse_list(cell) is not None for cell in set(cells))
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ class MultiLabel(TableTask):
         write_errors(folder, [*self.text_columns, "missed", "wrongly added", "source"], errors)
 
     def _split(self, cell: str) -> list[str]:
-        items = as_list(cell)
+        items = parse_list(cell)
         if items is None:
             items = cell.split(self.label_separator) if self.label_separator else [cell]
         labels = filter(None, map(str.strip, items))

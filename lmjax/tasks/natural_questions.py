@@ -20,17 +20,17 @@ from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import UserError
 from lmjax.data.formats import Span
 from lmjax.data.formats.ids import distinct_keys
-from lmjax.data.formats.natural_questions import (
+from lmjax.data.formats.question_answering.natural_questions import (
     Annotation,
-    Guess,
     Page,
-    guess_record,
+    Prediction,
     is_natural_questions,
-    read_guesses,
+    prediction_to_json,
     read_pages,
+    read_predictions,
 )
-from lmjax.data.formats.squad import Question
-from lmjax.data.reading import Reading
+from lmjax.data.formats.question_answering.squad import Question
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import Row
 from lmjax.io.json_text import parse_json
 from lmjax.metrics.natural_questions import nq_scores
@@ -51,14 +51,14 @@ from lmjax.tasks.base.inputs import by_id
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
 from lmjax.tasks.squad import Squad, read_unlabelled_questions
-from lmjax.tokenizers.tokenizer import Framed, Tokenizer
+from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 from lmjax.tokenizers.words import Words
 
 _KINDS = ("none", "long", "short", "yes", "no")
 _NEGATIVES = 5  # candidates without the answer that training reads from each page
 _STEM = 5  # letters that two forms of a word are taken to share
 _TABLE = AnswerTable(text="question", answer="guess", marker="guess")
-_NOTHING = Guess(None, -1e9, (), None, -1e9)
+_NOTHING = Prediction(None, -1e9, (), None, -1e9)
 
 
 def _label(page: Page) -> Annotation:
@@ -77,16 +77,18 @@ def _checksum(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
 
 
-def _guess_in(row: Row) -> Guess:
+def _guess_in(row: Row) -> Prediction:
     """Parses the JSON that `predict` writes in the column `guess`."""
     try:
-        guess = Guess(**parse_json(row.cells[0], row.where))
+        guess = Prediction(**parse_json(row.cells[0], row.where))
         long = None
         if guess.long:
             start, end = guess.long
             long = (int(start), int(end))
         shorts = tuple((int(start), int(end)) for start, end in guess.shorts)
-        return Guess(long, float(guess.long_score), shorts, str(guess.yes_no or "") or None, float(guess.short_score))
+        return Prediction(
+            long, float(guess.long_score), shorts, str(guess.yes_no or "") or None, float(guess.short_score)
+        )
     except UserError:
         raise
     except (TypeError, ValueError, OverflowError):
@@ -141,11 +143,11 @@ class NaturalQuestions(Task):
         return ("question", "context")
 
     def read(
-        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+        self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True
     ) -> Iterator[Page | EmptyInput]:
         if labelled:
             pages = read_pages(path, options.encoding, reading=reading)
-            if reading.has_first_rules:
+            if reading.uses_v1_rules:
                 return pages
             return (replace(page, group=_checksum(page.text)) for page in pages)
         if is_natural_questions(path, options):
@@ -215,7 +217,7 @@ class NaturalQuestions(Task):
                             (short + np.log(chance(window, output, span) + 1e-30), ((first, last + 1),), None)
                         )
             score, spans, yes_no = max(shorts, key=lambda found: found[0])
-            guess = Guess(example.candidates[number], float(odds.max()), spans, yes_no, float(score))
+            guess = Prediction(example.candidates[number], float(odds.max()), spans, yes_no, float(score))
         words = Words(example.text, example.offsets)
         short = words.mention(*guess.shorts[0]) if guess.shorts else {"text": (guess.yes_no or "").lower()}
         return {
@@ -240,19 +242,19 @@ class NaturalQuestions(Task):
         return answer
 
     def score(self, examples: Sequence[Page], answers: Sequence[Answer]) -> dict[str, Any]:
-        return nq_scores([page.annotations or () for page in examples], [Guess(**x["guess"]) for x in answers])
+        return nq_scores([page.annotations or () for page in examples], [Prediction(**x["guess"]) for x in answers])
 
     def format_predictions(self, answered: Iterable[tuple[Page, Answer]]) -> Iterator[str]:
         yield '{"predictions": ['
         for number, (page, answer) in enumerate(answered):
-            yield f"{',' if number else ''}\n  {json.dumps(guess_record(page.id, Guess(**answer['guess'])))}"
+            yield f"{',' if number else ''}\n  {json.dumps(prediction_to_json(page.id, Prediction(**answer['guess'])))}"
         yield "\n]}\n"
 
     def read_predictions(self, path: Path, examples: Sequence[Page], options: ReadOptions) -> list[Answer]:
         if rows := _TABLE.read(path, [page.question for page in examples]):
             return [{"guess": _guess_in(row)._asdict()} for row in rows]
         keys = distinct_keys(page.id for page in examples)
-        guesses = by_id(path, read_guesses(path), keys)
+        guesses = by_id(path, read_predictions(path), keys)
         return [{"guess": (guess or _NOTHING)._asdict()} for guess in guesses]
 
     def _windows(self, page: Page, tokenizer: Tokenizer, max_length: int, training: bool) -> Iterator[Window]:
@@ -285,7 +287,7 @@ class NaturalQuestions(Task):
                 yield Window(text, NamedArrays({**features.token, "asked": cue}, {**features.segment, **more}))
 
 
-def _asked(text: Framed, in_passage: np.ndarray, question: Sequence[str], page: Sequence[str]) -> np.ndarray:
+def _asked(text: TokenSequence, in_passage: np.ndarray, question: Sequence[str], page: Sequence[str]) -> np.ndarray:
     """On each question word's first token: 2 if the window has a word that starts alike, else 1."""
     stems = {page[word][:_STEM].lower() for word in set(text.words[in_passage].tolist())}
     cue = np.zeros(len(text.ids), np.int32)

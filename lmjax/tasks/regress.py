@@ -12,7 +12,7 @@ import numpy as np
 
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.data.tables.reader import Row
 from lmjax.metrics import classification as metrics
 from lmjax.models.task_heads import LinearHead
@@ -23,7 +23,7 @@ from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.table_task import Example, TableTask, mean_logits
 from lmjax.tasks.base.task import Answer, EmptyInput, Loss, Task, Window
 
-_TOTAL = Omission("total_rows", "last rows that hold the sum of the others")
+_TOTAL = SkipReason("total_rows", "last rows that hold the sum of the others")
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ class Regress(TableTask):
         return False
 
     def read(
-        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+        self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True
     ) -> Iterator[Example | EmptyInput]:
         examples = super().read(path, options, reading, labelled)
-        if labelled and not reading.has_first_rules:
+        if labelled and not reading.uses_v1_rules:
             return _without_total(examples, reading)
         return examples
 
@@ -117,7 +117,7 @@ class Regress(TableTask):
         write_errors(folder, [*self.text_columns, "true", "predicted", "source"], errors)
 
 
-def _without_total(examples: Iterable[Any], reading: Reading) -> Iterator[Example]:
+def _without_total(examples: Iterable[Any], reading: ReadingContext) -> Iterator[Example]:
     """Leaves out a spreadsheet's last row if it is called a total, and its number is the sum of those above."""
     previous = None
     total = 0.0
@@ -130,6 +130,6 @@ def _without_total(examples: Iterable[Any], reading: Reading) -> Iterator[Exampl
         return
     is_called_total = any(word in previous.texts[0][:20].casefold() for word in ("total", "sum"))
     if is_called_total and total and math.isclose(previous.label, total, rel_tol=1e-4):
-        reading.leave_out(_TOTAL, previous.where)
+        reading.record_skip(_TOTAL, previous.where)
     else:
         yield previous

@@ -12,8 +12,8 @@ import numpy as np
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import UserError, require
 from lmjax.data.formats.ids import DistinctKeys, distinct_keys
-from lmjax.data.formats.squad import Question, is_squad_json, read_answers, read_questions
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.formats.question_answering.squad import Question, is_squad_json, read_answers, read_questions
+from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.metrics.squad import answer_f1, answer_scores, best_threshold
 from lmjax.models.task_heads import LinearHead
 from lmjax.nn.losses import weighted_sum
@@ -39,10 +39,12 @@ _INPUTS = ("question", "context")
 _TABLE = AnswerTable(text="question", answer="answer", marker="score")
 _MISSING = "\0"  # equals no answer, not even the empty one
 _NO_ANSWER = {"answer": "", "start": None, "end": None}
-_ANSWER_NOT_IN_CONTEXT = Omission("answer_not_in_context", "training questions whose answer is not in their context")
+_ANSWER_NOT_IN_CONTEXT = SkipReason("answer_not_in_context", "training questions whose answer is not in their context")
 
 
-def read_unlabelled_questions(path: Path, options: ReadOptions, reading: Reading) -> Iterator[Question | EmptyInput]:
+def read_unlabelled_questions(
+    path: Path, options: ReadOptions, reading: ReadingContext
+) -> Iterator[Question | EmptyInput]:
     """Streams the questions of SQuAD's JSON, of a table, or of lines with a question, a tab and a context."""
     if is_squad_json(path, options) or is_table(path, options, _INPUTS):
         questions = read_questions(path, options, labelled=False, reading=reading)
@@ -94,7 +96,7 @@ class Squad(Task):
         return WindowRules(max_length, self.overlap, self.max_question_tokens, self.max_answer_characters)
 
     def read(
-        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+        self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True
     ) -> Iterator[Question | EmptyInput]:
         if labelled:
             return read_questions(path, options, reading=reading)
@@ -111,7 +113,7 @@ class Squad(Task):
     def texts_and_labels(self, example: Question) -> tuple[Sequence[str], Sequence[str]]:
         return [example.question, example.context], ["answerable" if example.answers else "unanswerable"]
 
-    def reason_not_to_train(self, example: Question) -> Omission | None:
+    def reason_not_to_train(self, example: Question) -> SkipReason | None:
         return _ANSWER_NOT_IN_CONTEXT if example.lacks_its_answer else None
 
     def fit(self, examples: Iterable[Question]) -> Task:

@@ -14,10 +14,10 @@ import scipy
 
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.data.formats import Span
-from lmjax.data.formats.fields import TRUTHS, has_column
+from lmjax.data.formats.coreference.winograd import FORMATS, Schema, is_winograd, nli_pairs, read_schemas, substitute
 from lmjax.data.formats.ids import distinct_keys
-from lmjax.data.formats.winograd import FORMATS, Schema, is_winograd, nli_pairs, read_schemas, substitute
-from lmjax.data.reading import EMPTY_TEXT, Reading
+from lmjax.data.formats.json_records import BOOLEAN_SPELLINGS, has_column
+from lmjax.data.reading import EMPTY_TEXT, ReadingContext
 from lmjax.data.tables.reader import Row, read_table
 from lmjax.metrics.classification import accuracy
 from lmjax.models.task_heads import LinearHead
@@ -49,7 +49,7 @@ class Wnli(Classify):
     stored_name = "wnli"
     data_formats = FORMATS
 
-    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Any]:
+    def read(self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True) -> Iterator[Any]:
         """A schema with several candidates gives a pair for each."""
         if not is_winograd(path, options):
             yield from super().read(path, options, reading, labelled)
@@ -97,12 +97,12 @@ class Winograd(Task):
         return [example.text, example.text[slice(*example.pronoun)], *example.candidates]
 
     def read(
-        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+        self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True
     ) -> Iterator[Schema | EmptyInput]:
         """A schema that has no `idx` gets its row's number from 0."""
         if labelled or is_winograd(path, options) or _is_table_with(path, options, "span2_index"):
             schemas = _schemas_or_blanks(path, options, reading, labelled)
-            return schemas if reading.has_first_rules else _with_twins_grouped(schemas)
+            return schemas if reading.uses_v1_rules else _with_twins_grouped(schemas)
         if _is_table_with(path, options, "pronoun"):
             rows = read_table(path, self.input_columns, options, reading=reading, keep_empty=True)
         else:
@@ -132,7 +132,7 @@ class Winograd(Task):
         def window(pair: tuple[str, str], truth: bool) -> Window:
             premise, hypothesis = tokenizer.encode(pair)
             features = NamedArrays({}, {"target": np.int32(truth), "weight": np.float32(1)})
-            return Window(tokenizer.frame(premise, hypothesis, max_length), features)
+            return Window(tokenizer.prepare_for_model(premise, hypothesis, max_length), features)
 
         return [list(map(window, nli_pairs(x), x.truths or [False] * len(x.candidates))) for x in examples]
 
@@ -174,7 +174,7 @@ class Winograd(Task):
     def read_predictions(self, path: Path, examples: Sequence[Schema], options: ReadOptions) -> list[Answer]:
         rows = _TABLE.read(path, [example.text for example in examples]) or _official_rows(path, examples)
         labels = (row.cells[0] for row in rows)
-        return [{"label": str(TRUTHS.get(label.lower(), label.upper()))} for label in labels]
+        return [{"label": str(BOOLEAN_SPELLINGS.get(label.lower(), label.upper()))} for label in labels]
 
 
 def _official_rows(path: Path, examples: Sequence[Schema]) -> list[Row]:
@@ -198,13 +198,13 @@ def _is_table_with(path: Path, options: ReadOptions, column: str) -> bool:
 
 
 def _schemas_or_blanks(
-    path: Path, options: ReadOptions, reading: Reading, labelled: bool
+    path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool
 ) -> Iterator[Schema | EmptyInput]:
     for number, schema in enumerate(read_schemas(path, options, labelled, reading)):
         if schema.text:
             yield schema._replace(id=number) if schema.id is None else schema
         elif labelled:
-            reading.leave_out(EMPTY_TEXT, schema.where)
+            reading.record_skip(EMPTY_TEXT, schema.where)
         else:
             yield EmptyInput(schema.where)
 

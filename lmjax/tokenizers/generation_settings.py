@@ -46,7 +46,7 @@ class GenerationSettings:
             require(_is_valid(key, value), f"{key} cannot be {settings[key]!r:.80}")
         return cls(**values)
 
-    def stated(self) -> dict[str, Any]:
+    def non_default_values(self) -> dict[str, Any]:
         """Gives the settings that differ from the defaults."""
         defaults = {field.name: field.default for field in fields(self)}
         return {key: value for key, value in vars(self).items() if value != defaults[key]}

@@ -7,7 +7,7 @@ from lmjax.io.model_files import referenced_path
 from lmjax.tokenizers.generation_settings import GenerationSettings
 from lmjax.tokenizers.published import ModelTokenizer, load_published
 from lmjax.tokenizers.single_files import errors_naming, load_file
-from lmjax.tokenizers.tokenizer import SETTINGS_FILE, Frame, Tokenizer
+from lmjax.tokenizers.tokenizer import SETTINGS_FILE, Template, Tokenizer
 from lmjax.tokenizers.tokenizer_settings import Settings, read_optional
 
 
@@ -40,13 +40,13 @@ def _load_saved(folder: Path) -> Tokenizer | None:
         return None
     file = referenced_path(folder / SETTINGS_FILE, settings["lmjax_file"])
     with errors_naming(file):
-        framing = Frame(*settings.get("frame", ()))
+        framing = Template(*settings.get("frame", ()))
         require(all(count in (0, 1, 2) for count in framing), "its frame of special tokens is not supported")
         length = settings.get("model_max_length")
         require(length is None or (type(length) is int and length > 0), f"model_max_length cannot be {length!r:.80}")
         return load_file(file, settings).with_settings(
-            framing=framing,
-            marks_case=settings.get("marks_case") is True,
+            template=framing,
+            has_case_feature=settings.get("marks_case") is True,
             truncation_side="left" if settings.get("truncation_side") == "left" else "right",
             model_max_length=length,
             generation=GenerationSettings.from_json(settings.get("generation", {})),

@@ -10,7 +10,7 @@ import tokenizers
 from lmjax.common.errors import require
 from lmjax.io.cache import digest
 from lmjax.tokenizers.offsets import as_offsets, cover_accents, trim_blanks, without_surrogates
-from lmjax.tokenizers.tokenizer import SENTINELS, Encoding, Specials, Tokenizer, special_names
+from lmjax.tokenizers.tokenizer import SENTINELS, Encoding, SpecialTokenIds, Tokenizer, special_names
 
 
 class PipelineTokenizer(Tokenizer):
@@ -35,7 +35,7 @@ class PipelineTokenizer(Tokenizer):
                 )
 
         self.vocab_size = max(pipeline.get_vocab().values()) + 1
-        self.specials = Specials(**{role: _id_of(pipeline, name) for role, name in names.items()})
+        self.specials = SpecialTokenIds(**{role: _id_of(pipeline, name) for role, name in names.items()})
         self.special_ids = frozenset(i for i, token in pipeline.get_added_tokens_decoder().items() if token.special)
         self._names, self._unk, self._mask = names, names["unk"], names["mask"]
         self._json = pipeline.to_str()
@@ -52,7 +52,7 @@ class PipelineTokenizer(Tokenizer):
         return [self._convert(text, tokens) for text, tokens in zip(texts, batch, strict=True)]
 
     def encode_without_offsets(self, texts: Iterable[str]) -> list[Encoding]:
-        if self.marks_case:  # A token's case is read from the text at its offsets.
+        if self.has_case_feature:  # A token's case is read from the text at its offsets.
             return self.encode(texts)
         batch = self._pipeline.encode_batch_fast(list(map(without_surrogates, texts)), add_special_tokens=False)
         all_ids = [np.array(tokens.ids, np.int32) for tokens in batch]

@@ -11,8 +11,8 @@ from lmjax.io import limits
 from lmjax.tokenizers import tokenizer_classes as classes
 from lmjax.tokenizers.generation_settings import GenerationSettings
 from lmjax.tokenizers.pipeline_tokenizer import PipelineTokenizer
+from lmjax.tokenizers.post_processing import PostProcessing, bos_eos_processor, read_post_processing
 from lmjax.tokenizers.single_files import errors_naming, load_sentencepiece, plain_pipeline, stated_roles
-from lmjax.tokenizers.templates import Template, bos_eos_processor, read_template
 from lmjax.tokenizers.tokenizer import SENTINELS, SETTINGS_FILE, Tokenizer, special_names
 from lmjax.tokenizers.tokenizer_classes import TokenizerClass
 from lmjax.tokenizers.tokenizer_settings import (
@@ -71,7 +71,7 @@ def load_published(folder: Path, config: Settings, for_model: bool) -> ModelToke
 
         if source.file.suffix == ".model" and not source.tokenizer_class:
             tokenizer = _own_sentencepiece(source.file, settings, listed)
-            found = ModelTokenizer(tokenizer.with_framing(family_class.frame) if for_model else tokenizer)
+            found = ModelTokenizer(tokenizer.with_template(family_class.template) if for_model else tokenizer)
         elif for_model:
             found = _model_tokenizer(_build(source, settings, listed), source, settings, family_class)
         else:
@@ -153,7 +153,7 @@ def _own_sentencepiece(file: Path, settings: Settings, listed: dict[int, Setting
         return tokenizer
     pipeline = tokenizer.unigram_pipeline(prefix_space)
     add_tokens(pipeline, listed, [*special, *own_special])
-    return PipelineTokenizer(pipeline, stated_roles(tokenizer.roles()))
+    return PipelineTokenizer(pipeline, stated_roles(tokenizer.special_tokens_map()))
 
 
 def _model_tokenizer(
@@ -164,11 +164,11 @@ def _model_tokenizer(
     template = _template(pipeline, source, settings, conventions)
     roles = stated_roles(settings)
     opening = template.opening or settings.get(conventions.opening)
-    if opening and (template.frame.opening or "cls" not in roles):
+    if opening and (template.template.opening or "cls" not in roles):
         roles["cls"] = token_name(opening)
     if closing := template.closing or settings.get(conventions.closing):
         roles["sep"] = token_name(closing)
-    tokenizer = PipelineTokenizer(pipeline, _fill_roles(roles, pipeline)).with_framing(template.frame)
+    tokenizer = PipelineTokenizer(pipeline, _fill_roles(roles, pipeline)).with_template(template.template)
 
     passes_token_types = None
     if "model_input_names" in settings:
@@ -182,17 +182,17 @@ def _model_tokenizer(
 
 def _template(
     pipeline: tokenizers.Tokenizer, source: _Source, settings: Settings, conventions: TokenizerClass
-) -> Template:
+) -> PostProcessing:
     """Gives the special tokens around a text: those in the files where transformers reads them, else the class's."""
     content = source.vocabulary.pipeline
     if conventions.keeps_post_processor or not source.tokenizer_class:
         if content and (content.get("post_processor") or source.is_generic):
-            return read_template(_post_processor(content), pipeline)
+            return read_post_processing(_post_processor(content), pipeline)
         if not content and settings.keys() & {"add_bos_token", "add_eos_token"}:
             bos = _token_to_add(settings, "bos")
             eos = _token_to_add(settings, "eos")
-            return read_template(bos_eos_processor(bos, eos, pipeline), pipeline)
-    return Template(conventions.frame, None, None, conventions.has_token_types)
+            return read_post_processing(bos_eos_processor(bos, eos, pipeline), pipeline)
+    return PostProcessing(conventions.template, None, None, conventions.has_token_types)
 
 
 def _token_to_add(settings: Settings, role: str) -> str | None:

@@ -14,7 +14,7 @@ from tokenizers import decoders, normalizers, pre_tokenizers
 from lmjax.common.errors import require
 from lmjax.io.cache import digest
 from lmjax.tokenizers.offsets import as_offsets, trim_blanks, without_surrogates
-from lmjax.tokenizers.tokenizer import SENTINELS, Encoding, Specials, Tokenizer, special_names
+from lmjax.tokenizers.tokenizer import SENTINELS, Encoding, SpecialTokenIds, Tokenizer, special_names
 
 SPACE = "\u2581"
 
@@ -32,7 +32,7 @@ class SentencePieceTokenizer(Tokenizer):
         self._pieces = own + [name for name in dict.fromkeys(added) if name not in own]
 
         self.vocab_size = len(self._pieces)
-        self.specials = Specials(**{role: self._pieces.index(name) for role, name in names.items()})
+        self.specials = SpecialTokenIds(**{role: self._pieces.index(name) for role, name in names.items()})
         self.special_ids = frozenset([*map(self._pieces.index, added), *filter(processor.IsControl, range(len(own)))])
         self.fingerprint = digest([added, hashlib.sha256(model).hexdigest()])
         self._literals = {self._pieces[i]: i for i in self.special_ids}

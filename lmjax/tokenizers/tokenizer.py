@@ -26,9 +26,9 @@ _SENTENCE_END = re.compile(r"""[.!?]["'”’)\]]*\s+(?=[^\sa-z])|[。！？]"""
 
 OPTIONAL_FIELDS = ("spellings", "cases")
 """Bytes for each token, which only some models read."""
-WORD, SENTENCE = 1, 2
+WORD_START, SENTENCE_START = 1, 2
 """What a token may begin."""
-CASE = 4
+CASE_FACTOR = 4
 """In a stream, what a token begins has its case added, times this."""
 
 
@@ -51,43 +51,43 @@ class Encoding:
         return Encoding(*(field if field is None else field[chosen] for field in vars(self).values()))  # type: ignore[arg-type]
 
 
-class Frame(NamedTuple):
+class Template(NamedTuple):
     """How many [CLS] open an input, how many [SEP] part its two texts, and how many close it. By default BERT's."""
 
     opening: int = 1
     between: int = 1
     closing: int = 1
 
-    def added(self, pair: bool = False) -> int:
+    def num_special_tokens(self, pair: bool = False) -> int:
         return self.opening + self.between * pair + self.closing
 
 
 @dataclass(frozen=True)
-class Framed:
+class TokenSequence:
     """A text or a pair in its tokenizer's `Frame`. The added tokens have offsets (0, 0) and word -1."""
 
     ids: np.ndarray
     token_types: np.ndarray
     offsets: np.ndarray
     words: np.ndarray
-    cut: bool
+    truncated: bool
     """Whether tokens were dropped to fit."""
     spellings: np.ndarray | None = None
     cases: np.ndarray | None = None
 
     @classmethod
-    def of(cls, ids: Sequence[int]) -> "Framed":
+    def from_ids(cls, ids: Sequence[int]) -> "TokenSequence":
         """Tokens that stand for no text."""
         zeros = np.zeros(len(ids), np.int32)
         return cls(np.array(ids, np.int32), zeros, np.zeros((len(ids), 2), np.int32), zeros - 1, False)
 
-    def masked(self, chosen: np.ndarray, mask: int) -> "Framed":
+    def with_mask(self, chosen: np.ndarray, mask: int) -> "TokenSequence":
         cases = None if self.cases is None else self.cases * ~chosen
         return replace(self, ids=np.where(chosen, mask, self.ids), cases=cases)
 
 
 @dataclass(frozen=True)
-class Specials:
+class SpecialTokenIds:
     """The ids of the tokens that have a role."""
 
     pad: int
@@ -101,13 +101,13 @@ class Tokenizer(ABC):
     """Turns text into ids. Get one from `load_tokenizer` or `train_tokenizer`."""
 
     vocab_size: int
-    specials: Specials
+    specials: SpecialTokenIds
     special_ids: frozenset[int]
     """All special tokens, also those with no role in `specials`."""
     fingerprint: str
     """A SHA-256 of all that affects the ids of `encode`."""
-    framing: Frame = Frame()
-    marks_case: bool = False
+    template: Template = Template()
+    has_case_feature: bool = False
     """Whether its encodings have `cases`."""
     truncation_side: Literal["right", "left"] = "right"
     """The end at which a text that is too long loses tokens."""
@@ -118,7 +118,7 @@ class Tokenizer(ABC):
 
     def encode(self, texts: Iterable[str]) -> list[Encoding]:
         """Never pads or truncates. A special token written in a text becomes its id."""
-        return self._encode_texts(as_list(texts))
+        return self._encode_texts(to_text_list(texts))
 
     def encode_without_offsets(self, texts: Iterable[str]) -> list[Encoding]:
         """Gives all that a model reads, as `encode` does. It may save time by leaving `offsets` and `words` at 0."""
@@ -152,7 +152,7 @@ class Tokenizer(ABC):
         return [known[name] for name in takewhile(known.__contains__, SENTINELS)]
 
     @property
-    def decoder_start(self) -> int:
+    def decoder_start_id(self) -> int:
         """The token that a decoder begins with."""
         stated = self.generation.decoder_start_token_id
         return self.specials.pad if stated is None else stated
@@ -165,11 +165,11 @@ class Tokenizer(ABC):
         """The same steps from text to ids, as an object of Hugging Face's `tokenizers`."""
         raise UserError("A vocabulary of words has no form in Hugging Face's tokenizers.")
 
-    def with_framing(self, framing: Frame) -> Self:
-        return self.with_settings(framing=framing)
+    def with_template(self, framing: Template) -> Self:
+        return self.with_settings(template=framing)
 
-    def with_case_marks(self, marks: bool) -> Self:
-        return self.with_settings(marks_case=marks)
+    def with_case_feature(self, marks: bool) -> Self:
+        return self.with_settings(has_case_feature=marks)
 
     def with_settings(self, **settings: Any) -> Self:
         """Gives a copy with new values for these attributes, which must not affect the ids of `encode`."""
@@ -179,39 +179,44 @@ class Tokenizer(ABC):
 
     def with_settings_of(self, other: "Tokenizer") -> Self:
         """Gives a copy that adds special tokens, truncates and generates as the other tokenizer does."""
-        names = ("framing", "marks_case", "truncation_side", "model_max_length", "generation")
+        names = ("template", "has_case_feature", "truncation_side", "model_max_length", "generation")
         return self.with_settings(**{name: getattr(other, name) for name in names})
 
     def _encoding(self, text: str, ids: np.ndarray, offsets: np.ndarray, words: np.ndarray) -> Encoding:
-        return Encoding(ids, offsets, words, cases=letter_cases(text, offsets) if self.marks_case else None)
+        return Encoding(ids, offsets, words, cases=letter_cases(text, offsets) if self.has_case_feature else None)
 
-    def room(self, max_length: int, pair: bool = False) -> int:
+    def max_text_tokens(self, max_length: int, pair: bool = False) -> int:
         """The tokens of text that fit beside the special ones."""
-        return max_length - self.framing.added(pair)
+        return max_length - self.template.num_special_tokens(pair)
 
-    def stream(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def encode_for_corpus(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each text's ids, and what each token begins: a SENTENCE, a WORD, or nothing (0)."""
         for text, encoding in zip(texts, self.encode(texts), strict=True):
             starts = np.empty(len(encoding.ids), np.uint8)
             starts[1:] = encoding.words[1:] != encoding.words[:-1]
             ends = [end.end() for end in _SENTENCE_END.finditer(text)]
             firsts = np.searchsorted(encoding.offsets[:, 1], ends, "right")
-            starts[firsts[firsts < len(starts)]] *= SENTENCE
-            starts[:1] = SENTENCE
-            yield encoding.ids, starts if encoding.cases is None else starts + CASE * encoding.cases
+            starts[firsts[firsts < len(starts)]] *= SENTENCE_START
+            starts[:1] = SENTENCE_START
+            yield encoding.ids, starts if encoding.cases is None else starts + CASE_FACTOR * encoding.cases
 
     def save(self, folder: Path) -> None:
         name, content = self._model_file()
-        settings = {"lmjax_file": name, **self.roles(), "frame": self.framing, "extra_ids": len(self.sentinels)}
-        settings["marks_case"] = self.marks_case
+        settings = {
+            "lmjax_file": name,
+            **self.special_tokens_map(),
+            "frame": self.template,
+            "extra_ids": len(self.sentinels),
+        }
+        settings["marks_case"] = self.has_case_feature
         settings["truncation_side"] = self.truncation_side
         settings["model_max_length"] = self.model_max_length
-        settings["generation"] = self.generation.stated()
+        settings["generation"] = self.generation.non_default_values()
         folder.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
         (folder / SETTINGS_FILE).write_text(json.dumps(settings, indent=2), encoding="utf-8")
 
-    def roles(self) -> dict[str, str]:
+    def special_tokens_map(self) -> dict[str, str]:
         """The special tokens, under transformers' names for their roles."""
         return {f"{role}_token": self.pieces([id])[0] for role, id in vars(self.specials).items()}
 
@@ -221,10 +226,10 @@ class Tokenizer(ABC):
             _align(encoding, words, self.specials.unk) for encoding, words in zip(encodings, sentences, strict=True)
         ]
 
-    def frame(self, first: Encoding, second: Encoding | None, max_length: int) -> Framed:
+    def prepare_for_model(self, first: Encoding, second: Encoding | None, max_length: int) -> TokenSequence:
         """Adds the special tokens, and truncates to `max_length` in all, the longer text first."""
         parts = [first] if second is None else [first, second]
-        (opening, between, _), added = self.framing, self.framing.added(second is not None)
+        (opening, between, _), added = self.template, self.template.num_special_tokens(second is not None)
         if max_length < added:
             raise UserError(f"A maximum length of {max_length} leaves no room for the {added} special tokens.")
         lengths = [len(part.ids) for part in parts]
@@ -246,13 +251,13 @@ class Tokenizer(ABC):
             for name, field in extras.items():
                 field[place] = getattr(truncated, name)
             start += n + between
-        return Framed(ids, token_types, offsets, words, kept != lengths, **extras)
+        return TokenSequence(ids, token_types, offsets, words, kept != lengths, **extras)
 
-    def frame_each(self, encodings: Sequence[Encoding], max_length: int) -> list[Framed]:
+    def prepare_batch_for_model(self, encodings: Sequence[Encoding], max_length: int) -> list[TokenSequence]:
         """Frames each text alone, as `frame` does. It is faster, since all results are views of the same arrays."""
         if not encodings:
             return []
-        added = self.framing.added()
+        added = self.template.num_special_tokens()
         if max_length < added:
             raise UserError(f"A maximum length of {max_length} leaves no room for the {added} special tokens.")
         room = max_length - added
@@ -262,7 +267,7 @@ class Tokenizer(ABC):
         sizes = np.maximum(lengths + added, 1)  # where nothing frames it, an empty text is one [SEP]
         ends = np.cumsum(sizes)
         starts = ends - sizes
-        shifts = starts + self.framing.opening - (np.cumsum(lengths) - lengths)
+        shifts = starts + self.template.opening - (np.cumsum(lengths) - lengths)
         places = np.repeat(shifts, lengths) + np.arange(lengths.sum())
         spans = list(map(slice, starts.tolist(), ends.tolist()))
 
@@ -281,12 +286,12 @@ class Tokenizer(ABC):
             return each(joined(name, 0, np.uint8))
 
         ids = joined("ids", self.specials.sep, np.int32)
-        ids[starts[:, None] + np.arange(self.framing.opening)] = self.specials.cls
+        ids[starts[:, None] + np.arange(self.template.opening)] = self.specials.cls
         token_types = np.zeros_like(ids)
         offsets = joined("offsets", 0, np.int32)
         words = joined("words", -1, np.int32)
         fields = each(ids), each(token_types), each(offsets), each(words), cut, optional("spellings"), optional("cases")
-        return list(map(Framed, *fields))
+        return list(map(TokenSequence, *fields))
 
     def _truncate(self, encoding: Encoding, length: int) -> Encoding:
         excess = len(encoding.ids) - length
@@ -297,7 +302,7 @@ class Tokenizer(ABC):
         return encoding[:length]
 
 
-def as_list(texts: Iterable[Any]) -> list[Any]:
+def to_text_list(texts: Iterable[Any]) -> list[Any]:
     require(not isinstance(texts, str | dict), "Give a list of texts, not one string or dict.")
     return list(texts)
 

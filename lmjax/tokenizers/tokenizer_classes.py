@@ -8,7 +8,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers
 
 from lmjax.io import limits
 from lmjax.tokenizers.pipelines import byte_pipeline, wordpiece_pipeline
-from lmjax.tokenizers.tokenizer import Frame
+from lmjax.tokenizers.tokenizer import Template
 from lmjax.tokenizers.tokenizer_settings import Settings, token_name
 from lmjax.tokenizers.vocabularies import Vocabulary, bpe_model
 
@@ -21,7 +21,7 @@ class TokenizerClass(NamedTuple):
     build: Callable[[Vocabulary, Settings], tokenizers.Tokenizer]
     tokens: dict[str, str]
     """The special tokens that it has unless the settings name others."""
-    frame: Frame
+    template: Template
     """How many special tokens stand before a text, between a pair's texts, and at the end."""
     opening: str = "cls_token"
     """The setting that names the token which opens a text."""
@@ -106,17 +106,17 @@ BERT = TokenizerClass(
     "WordPiece",
     _bert,
     _tokens(unk="[UNK]", sep="[SEP]", pad="[PAD]", cls="[CLS]", mask="[MASK]"),
-    Frame(1, 1, 1),
+    Template(1, 1, 1),
     has_token_types=True,
     passes_token_types=True,
 )
-ROBERTA = TokenizerClass("BPE", _byte_level, _ROBERTA_TOKENS, Frame(1, 2, 1))
-XLM_ROBERTA = TokenizerClass("Unigram", _xlm_roberta, _ROBERTA_TOKENS, Frame(1, 2, 1), "bos_token", "eos_token")
+ROBERTA = TokenizerClass("BPE", _byte_level, _ROBERTA_TOKENS, Template(1, 2, 1))
+XLM_ROBERTA = TokenizerClass("Unigram", _xlm_roberta, _ROBERTA_TOKENS, Template(1, 2, 1), "bos_token", "eos_token")
 ALBERT = TokenizerClass(
     "Unigram",
     _albert,
     _tokens(bos="[CLS]", eos="[SEP]", unk="<unk>", sep="[SEP]", pad="<pad>", cls="[CLS]", mask="[MASK]"),
-    Frame(1, 1, 1),
+    Template(1, 1, 1),
     has_token_types=True,
     keeps_post_processor=True,
 )
@@ -124,13 +124,13 @@ GPT2 = TokenizerClass(
     "BPE",
     _byte_level,
     _tokens(bos=_END_OF_TEXT, eos=_END_OF_TEXT, unk=_END_OF_TEXT),
-    Frame(0, 0, 0),
+    Template(0, 0, 0),
     "bos_token",
     "eos_token",
     keeps_post_processor=True,
 )
 T5 = TokenizerClass(
-    "Unigram", _t5, _tokens(eos="</s>", unk="<unk>", pad="<pad>"), Frame(0, 1, 1), "pad_token", "eos_token"
+    "Unigram", _t5, _tokens(eos="</s>", unk="<unk>", pad="<pad>"), Template(0, 1, 1), "pad_token", "eos_token"
 )
 
 CLASSES = {

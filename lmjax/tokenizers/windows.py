@@ -6,13 +6,13 @@ from typing import NamedTuple
 from lmjax.common.errors import require
 
 
-class Stretch(NamedTuple):
+class TokenWindow(NamedTuple):
     tokens: slice
     owned: slice
     """Of the window's tokens, those that have more context here than in any other window."""
 
 
-def slide(length: int, size: int, overlap: int | None = None) -> list[Stretch]:
+def sliding_windows(length: int, size: int, overlap: int | None = None) -> list[TokenWindow]:
     """Windows of at most `size` tokens that own each token once. By default a third overlaps, up to 128 tokens."""
     overlap = min(size // 3, 128) if overlap is None else overlap
     require(
@@ -22,6 +22,6 @@ def slide(length: int, size: int, overlap: int | None = None) -> list[Stretch]:
     starts = [0] if length <= size else list(range(0, length - overlap, size - overlap))
     borders = [0, *(start + overlap // 2 for start in starts[1:]), length]
     return [
-        Stretch(slice(start, min(start + size, length)), slice(low - start, high - start))
+        TokenWindow(slice(start, min(start + size, length)), slice(low - start, high - start))
         for start, (low, high) in zip(starts, pairwise(borders), strict=True)
     ]

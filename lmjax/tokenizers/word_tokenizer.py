@@ -15,21 +15,21 @@ from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.io.cache import digest
 from lmjax.tokenizers.offsets import as_offsets
-from lmjax.tokenizers.tokenizer import SENTENCE, SPECIAL_NAMES, WORD, Encoding, Specials, Tokenizer
+from lmjax.tokenizers.tokenizer import SENTENCE_START, SPECIAL_NAMES, WORD_START, Encoding, SpecialTokenIds, Tokenizer
 from lmjax.tokenizers.unspaced import has_unspaced_script, is_spaced, segment
 from lmjax.tokenizers.words import Words, sentences_of, split_words
 
 VERSION = 1
 FILE = "words.json"
-FIRST_WORD = len(SPECIAL_NAMES)
+FIRST_WORD_ID = len(SPECIAL_NAMES)
 """The id of the first word. Those before it are the special tokens."""
-UNKNOWN = list(SPECIAL_NAMES).index("unk")
-SPECIALS = Specials(*range(FIRST_WORD))
+UNKNOWN_ID = list(SPECIAL_NAMES).index("unk")
+SPECIAL_TOKEN_IDS = SpecialTokenIds(*range(FIRST_WORD_ID))
 SPELLING_BYTES = 48
-OPENING, CLOSING = 0xFE, 0xFF
+BOS_BYTE, EOS_BYTE = 0xFE, 0xFF
 """Bytes that UTF-8 never uses. They spell the start and the end of a sentence, which ELMo's files call <S> and </S>."""
 
-_MARKS = {"<S>": bytes([OPENING]), "</S>": bytes([CLOSING])}
+_MARKS = {"<S>": bytes([BOS_BYTE]), "</S>": bytes([EOS_BYTE])}
 _MOST_COUNTED = 10_000_000  # different words, about a gigabyte
 _ASCII = re.compile(r"\w+|\S", re.ASCII)
 
@@ -72,8 +72,8 @@ class WordTokenizer(Tokenizer):
     """
 
     def __post_init__(self) -> None:
-        self.words, self.vocab_size = list(self.words), FIRST_WORD + len(self.words)
-        self.specials, self.special_ids = SPECIALS, frozenset(range(FIRST_WORD))
+        self.words, self.vocab_size = list(self.words), FIRST_WORD_ID + len(self.words)
+        self.specials, self.special_ids = SPECIAL_TOKEN_IDS, frozenset(range(FIRST_WORD_ID))
         self.fingerprint = digest([self.words, self.lowercase, self.treebank, self.any_script])
 
     @classmethod
@@ -92,7 +92,7 @@ class WordTokenizer(Tokenizer):
             return super()._encode_words(sentences)
         return [self._encode(Words.join(words)) for words in sentences]
 
-    def stream(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def encode_for_corpus(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Several times faster than `encode`. Each text counts as one sentence.
 
         With `treebank`, it is a language model's stream: [CLS] opens each text, and [SEP] parts its sentences.
@@ -103,9 +103,9 @@ class WordTokenizer(Tokenizer):
             ids = self.look_up(list(chain.from_iterable(sentences)))
             if self.treebank and sentences:
                 borders = np.cumsum([0, *map(len, sentences[:-1])])
-                ids = np.insert(ids, borders, np.where(borders, SPECIALS.sep, SPECIALS.cls))
-            starts = np.full(len(ids), WORD, np.uint8)
-            starts[:1] = SENTENCE
+                ids = np.insert(ids, borders, np.where(borders, SPECIAL_TOKEN_IDS.sep, SPECIAL_TOKEN_IDS.cls))
+            starts = np.full(len(ids), WORD_START, np.uint8)
+            starts[:1] = SENTENCE_START
             yield ids, starts
 
     def split(self, text: str, segments: bool = True) -> list[str]:
@@ -122,7 +122,10 @@ class WordTokenizer(Tokenizer):
 
     def spellings(self) -> np.ndarray:
         """`[id, byte]`"""
-        specials = ["<S>" * (id == SPECIALS.cls) + "</S>" * (id == SPECIALS.sep) for id in range(FIRST_WORD)]
+        specials = [
+            "<S>" * (id == SPECIAL_TOKEN_IDS.cls) + "</S>" * (id == SPECIAL_TOKEN_IDS.sep)
+            for id in range(FIRST_WORD_ID)
+        ]
         return _spell([*specials, *self.words])
 
     def look_up(self, tokens: Sequence[str]) -> np.ndarray:
@@ -184,7 +187,7 @@ class WordTokenizer(Tokenizer):
         return Encoding(ids, words.spans.astype(np.int32), numbers, _spell(tokens) if self.spelled else None)
 
 
-def learn_words(texts: Iterable[str], config: VocabularyConfig, any_script: bool = True) -> WordTokenizer:
+def train_word_tokenizer(texts: Iterable[str], config: VocabularyConfig, any_script: bool = True) -> WordTokenizer:
     """Learns a vocabulary, with the commonest word first."""
     empty = WordTokenizer([], config.lowercase, treebank=config.treebank, any_script=any_script)
     counts = count_words(texts, empty).most_common()

@@ -16,7 +16,7 @@ from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.io.cache import load_or_build
 from lmjax.io.model_files import read_json
 from lmjax.io.storage import write_json
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.word_vectors.word_corpus import WordCorpus
 
 logger = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ def _sightings(stream: TokenStream, window: int, block: int) -> Iterator[np.ndar
     words = documents = np.zeros(window, np.int64)  # documents count from 1, so these pair with nothing
     for start in range(0, len(stream), block):
         ids = stream.ids[start : start + block]
-        places = np.flatnonzero(ids >= FIRST_WORD)
+        places = np.flatnonzero(ids >= FIRST_WORD_ID)
         words = np.concatenate([words[-window:], ids[places]])
         documents = np.concatenate([documents[-window:], np.searchsorted(stream.documents, start + places, "right")])
         yield np.concatenate([_keys(words, documents, window, distance) for distance in range(1, window + 1)])

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.data.formats.word_sets import Analogy, RatedPair
+from lmjax.data.formats.probing.word_sets import Analogy, RatedPair
 from lmjax.metrics.classification import pearson, percent, spearman
 from lmjax.word_vectors.search import WordVectors, normalize
 

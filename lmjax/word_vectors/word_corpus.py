@@ -8,7 +8,7 @@ import numpy as np
 
 from lmjax.common.errors import UserError
 from lmjax.data.corpus.token_stream import TokenStream
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 
 _BLOCK = 1 << 20
 
@@ -33,13 +33,13 @@ class WordCorpus:
         ids, counts = self.train.ids, np.zeros(self.vocab_size, np.int64)
         for start in range(0, len(ids), _BLOCK):
             counts += np.bincount(ids[start : start + _BLOCK], minlength=self.vocab_size)
-        counts[:FIRST_WORD] = 0
+        counts[:FIRST_WORD_ID] = 0
         return counts
 
     def require_pairs(self) -> None:
         """Refuses a text in which no window holds two words."""
         for start in range(0, len(self.train), _BLOCK):
-            places = start + np.flatnonzero(self.train.ids[start : start + _BLOCK] >= FIRST_WORD)
+            places = start + np.flatnonzero(self.train.ids[start : start + _BLOCK] >= FIRST_WORD_ID)
             if (np.diff(np.searchsorted(self.train.documents, places, "right")) == 0).any():
                 return
         raise UserError(

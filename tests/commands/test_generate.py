@@ -44,7 +44,9 @@ def test_a_long_prompt_is_cut_to_fit_and_marked(tmp_path, caplog, asked, name, k
     assert (long["prompt"], long["cut"], "cut" in short) == (LONG, True, False) and "Prompts cut" in caplog.text
     model = lmjax.load(STORED / name)
     assert keeps(LONG, asked[0])
-    assert len(model.tokenizer.encode(asked)[0].ids) == model.tokenizer.room(model.config.max_length - written)
+    assert len(model.tokenizer.encode(asked)[0].ids) == model.tokenizer.max_text_tokens(
+        model.config.max_length - written
+    )
 
 
 def test_a_causal_model_goes_on_from_a_prompt_that_is_longer_than_it_reads(tmp_path):

@@ -18,10 +18,10 @@ from lmjax.data.files import (
     detect_encoding,
     find_files,
     fingerprint,
-    first_release_encoding,
     open_binary,
-    plain_suffix,
     read_lines,
+    uncompressed_suffix,
+    v1_encoding,
 )
 
 COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress]
@@ -73,7 +73,7 @@ def test_a_name_that_is_no_path_is_refused(pattern, message):
 
 @pytest.mark.parametrize(("name", "suffix"), [("a.CSV.GZ", ".csv"), ("a.b.tsv", ".tsv"), ("wiki_00.bz2", "")])
 def test_the_plain_suffix_lies_under_the_compression_suffix(name, suffix):
-    assert plain_suffix(Path(name)) == suffix
+    assert uncompressed_suffix(Path(name)) == suffix
 
 
 @pytest.mark.parametrize("compress", COMPRESSORS)
@@ -193,14 +193,14 @@ def test_a_code_page_is_logged_once_and_named(cases, write, caplog):
             assert "účtování" in "".join(read_lines(path))
     assert caplog.text.count("as cp1250") == 1
     assert detect_encoding(path) == "cp1250"
-    assert first_release_encoding(path) == "cp1252"
+    assert v1_encoding(path) == "cp1252"
 
 
 @pytest.mark.parametrize(("text", "encoding"), [("plain", "utf-8"), ("café", "utf-8"), ("café", "utf-16")])
 def test_unicode_is_named_and_reads_as_in_the_first_release(write, text, encoding):
     path = write(text.encode(encoding))
     assert detect_encoding(path) == encoding
-    assert first_release_encoding(path) is None
+    assert v1_encoding(path) is None
 
 
 @pytest.mark.parametrize("name", ["glue/STS-B/train.tsv.gz", "ud_ewt/en_ewt-ud-test.conllu.gz"])

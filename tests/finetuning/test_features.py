@@ -24,8 +24,8 @@ def test_a_tokens_case_is_that_of_its_first_and_last_characters(text, data):
 
 
 def test_rows_carry_each_tokens_case_and_a_mask_hides_it(tmp_path):
-    tokenizer = numbered_tokenizer(tmp_path, 12).with_case_marks(True)
-    ((ids, starts),) = tokenizer.stream(["W5 w6 W5 w7. " * 50])
+    tokenizer = numbered_tokenizer(tmp_path, 12).with_case_feature(True)
+    ((ids, starts),) = tokenizer.encode_for_corpus(["W5 w6 W5 w7. " * 50])
     source = RowSampler(TokenStream(ids, starts, np.array([0])), tokenizer.specials, 32, 0, "next", cases=True)
     rows = source.rows(np.arange(4))
     assert (rows.inputs.cases == (rows.inputs.ids == 5)).all()

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import lmjax
 from lmjax import UserError
-from lmjax.data.reading import Reading
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import TABLE_FORMATS, read_table
 from lmjax.data.tables.writers import write_table
 from lmjax.inference.empty_inputs import answer_all
@@ -81,7 +81,7 @@ def test_each_row_gets_one_answer_beside_its_own_columns_in_every_format(name, t
     for form, output_form in zip(TABLE_FORMATS, rng.sample(outputs * 2, len(TABLE_FORMATS)), strict=True):
         path = save(tmp_path / f"in.{form}", names, rows)
         output = tmp_path / f"from_{form}.{output_form}"
-        inputs = task.read(path, options, Reading(), labelled=False)
+        inputs = task.read(path, options, ReadingContext(), labelled=False)
         PredictionFile(output, task, [path], options).write(answer_all(task, inputs, answer))
         found = load(output)
         assert list(found.columns[: len(names)]) == names, output
@@ -219,11 +219,11 @@ WORD_TABLES = {
 def test_a_table_of_words_keeps_its_rows_and_gets_a_tag_on_each(tmp_path, name, suffix):
     task, options, path = TASKS["ner"], ReadOptions(), tmp_path / name
     path.write_text(WORD_TABLES[name])
-    examples = list(task.read(path, options, Reading()))
+    examples = list(task.read(path, options, ReadingContext()))
     assert [example.words.text for example in examples] == ["The goat", "The barn"]
     task = task.fit(examples)
     answer = {"entities": [{"start": 4, "end": 8, "label": "FARM"}]}
-    answered = ((example, answer) for example in task.read(path, options, Reading(), labelled=False))
+    answered = ((example, answer) for example in task.read(path, options, ReadingContext(), labelled=False))
     PredictionFile(tmp_path / f"out{suffix}", task, [path], options).write(answered)
     found = load(tmp_path / f"out{suffix}")
     assert list(found.columns) == [*load(path).columns, "predicted_tag"]

@@ -10,7 +10,7 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.data.reading import Reading
+from lmjax.data.reading import ReadingContext
 from lmjax.tasks.base.inputs import read_inputs
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.catalog import TASKS
@@ -194,18 +194,18 @@ def test_an_unknown_format_is_refused_with_the_choices(cases):
 )
 def test_inputs_of_other_layouts_give_their_texts_from_places_of_their_own(tmp_path, name, content):
     (tmp_path / name).write_text(content)
-    rows = list(read_inputs(tmp_path / name, ["text"], ReadOptions(), Reading()))
-    examples = TASKS["classify"].read(tmp_path / name, ReadOptions(), Reading(), labelled=False)
+    rows = list(read_inputs(tmp_path / name, ["text"], ReadOptions(), ReadingContext()))
+    examples = TASKS["classify"].read(tmp_path / name, ReadOptions(), ReadingContext(), labelled=False)
     assert [row.cells for row in rows] == [x.texts for x in examples] == [("refund me",), ("app crashes",)]
     assert rows[0].where != rows[1].where
 
 
 def test_prose_is_no_header_and_nor_is_a_row_that_spells_a_name(tmp_path):
     (tmp_path / "a.txt").write_text("text, please\nthanks, bye\n")
-    assert len(list(read_inputs(tmp_path / "a.txt", ["text"], ReadOptions(), Reading()))) == 2
+    assert len(list(read_inputs(tmp_path / "a.txt", ["text"], ReadOptions(), ReadingContext()))) == 2
     (tmp_path / "a.csv").write_text("1,refund me,mail\n2,app crashes,phone\n3,invoice,text\n4,error,mail\n")
     with pytest.raises(UserError, match="`text=2`"):
-        list(TASKS["classify"].read(tmp_path / "a.csv", ReadOptions(), Reading(), labelled=False))
+        list(TASKS["classify"].read(tmp_path / "a.csv", ReadOptions(), ReadingContext(), labelled=False))
     (tmp_path / "a.csv").write_text("question,why\nbug,it fails\nquestion,how\n")
     assert inspect(tmp_path / "a.csv", text=2, label=1)["labels"] == {"question": 2, "bug": 1}
 
@@ -213,7 +213,7 @@ def test_prose_is_no_header_and_nor_is_a_row_that_spells_a_name(tmp_path):
 def test_a_model_of_numbered_columns_reads_a_header_with_the_usual_names(tmp_path):
     task = TASKS["classify"].with_options(ReadOptions(text="2", label="1"))
     (tmp_path / "a.csv").write_text("text,who\nrefund,ann\ncrash,bob\n")
-    examples = task.read(tmp_path / "a.csv", ReadOptions(), Reading(), labelled=False)
+    examples = task.read(tmp_path / "a.csv", ReadOptions(), ReadingContext(), labelled=False)
     assert [example.texts for example in examples] == [("refund",), ("crash",)]
 
 

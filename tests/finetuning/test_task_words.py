@@ -15,7 +15,7 @@ from lmjax.inference.model import Model
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD, WordTokenizer
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, WordTokenizer
 from tests.promises.interface import assert_has_pinned_keys
 from tests.support import files_of
 
@@ -28,7 +28,7 @@ SMALL = "man 1 0 0\nwoman 0 1 0\nking 1 0 1\nprince 2 0 1\nqueen 0 1 1\n"
 def saved(tmp_path_factory):
     """A folder that holds the models `vectors` and `transformer`."""
     folder, tokenizer = tmp_path_factory.mktemp("saved"), WordTokenizer(WORDS, lowercase=True)
-    words, contexts = ({"tokens": np.pad(table, [(FIRST_WORD, 0), (0, 0)])} for table in TABLES.values())
+    words, contexts = ({"tokens": np.pad(table, [(FIRST_WORD_ID, 0), (0, 0)])} for table in TABLES.values())
     vectors = ModelDescription(VectorsConfig(width=6), tokenizer.vocab_size)
     Model(vectors, tokenizer, {"encoder": words, "contexts": contexts}, "float32").save(folder / "vectors")
     transformer = ModelDescription(TransformerConfig(layers=1, width=8, heads=1, feed_forward=8), tokenizer.vocab_size)

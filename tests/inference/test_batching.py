@@ -14,7 +14,7 @@ from lmjax.finetuning.objective import FinetuningObjective, Tuning
 from lmjax.inference import batching
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.models.transformer import Transformer
-from lmjax.tokenizers.tokenizer import Framed
+from lmjax.tokenizers.tokenizer import TokenSequence
 from lmjax.training.forward import ShardedForward
 from lmjax.training.memory import free_bytes
 from lmjax.training.peak_memory import peak_bytes
@@ -59,7 +59,7 @@ def test_a_stream_keeps_its_order_in_batches_that_fit(accelerator, dispatched, g
     if gigabytes is not None:
         accelerator(gigabytes)
     lengths = np.random.default_rng(0).integers(1, 100, 400)
-    texts = [Framed.of([number] * length) for number, length in enumerate(lengths)]
+    texts = [TokenSequence.from_ids([number] * length) for number, length in enumerate(lengths)]
     chunks = [TextChunk(texts[start : start + 30], examples=[start]) for start in range(0, 400, 30)]
     found = list(BatchRunner(doubled, 128).stream(PARAMS, [*chunks, TextChunk([], examples=["empty"])], per_token))
     assert [example for chunk, _ in found for example in chunk.examples] == [*range(0, 400, 30), "empty"]
@@ -72,7 +72,7 @@ def test_batches_of_the_next_chunk_are_in_flight_but_an_endless_stream_is_read_o
 
     def chunks():
         while True:
-            read.append(TextChunk([Framed.of([1] * 128)] * 80))  # ten batches
+            read.append(TextChunk([TokenSequence.from_ids([1] * 128)] * 80))  # ten batches
             yield read[-1]
 
     stream = BatchRunner(doubled, 128).stream(PARAMS, chunks(), per_token)
@@ -83,8 +83,8 @@ def test_batches_of_the_next_chunk_are_in_flight_but_an_endless_stream_is_read_o
 
 def test_a_bad_row_is_reported_after_the_answers_before_it():
     def chunks():
-        yield TextChunk([Framed.of([1, 2])])
-        yield TextChunk([Framed.of([3])])
+        yield TextChunk([TokenSequence.from_ids([1, 2])])
+        yield TextChunk([TokenSequence.from_ids([3])])
         raise lmjax.UserError("line 3")
 
     found = []
@@ -118,7 +118,7 @@ def test_a_batch_shrinks_with_the_memory_and_for_long_rows_and_wide_outputs(acce
     def tokens(gigabytes, length, output=lambda layers: layers[-1][:, 0]):
         accelerator(gigabytes)
         runner = BatchRunner(lambda params, inputs: output(encoder.apply(params, inputs)), 4096)
-        packed, _ = next(runner.run(params, [Framed.of([1] * length)] * (40_000 // length)))
+        packed, _ = next(runner.run(params, [TokenSequence.from_ids([1] * length)] * (40_000 // length)))
         return packed.shape.rows * packed.shape.length
 
     assert tokens(16, 128) == 32_768
@@ -152,7 +152,7 @@ def test_an_accelerators_rows_give_the_values_of_each_text_alone(request, run, a
 def test_a_row_may_be_longer_than_the_maximum_length_with_any_kind_of_positions(settings):
     config = lmjax.TransformerConfig(layers=2, width=8, heads=2, feed_forward=8, max_length=8, init_std=0.3, **settings)
     encoder = Transformer(config, vocab_size=20)
-    texts = [Framed.of(ids) for ids in np.random.default_rng(0).integers(0, 20, (3, 8))]
+    texts = [TokenSequence.from_ids(ids) for ids in np.random.default_rng(0).integers(0, 20, (3, 8))]
     alone = PackedBatch(texts, [[0], [1], [2]], BatchShape(3, 8, 1)).inputs()
     together = PackedBatch(texts, [[0, 1, 2]], BatchShape(1, 64, 3)).inputs()
 

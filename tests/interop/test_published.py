@@ -24,7 +24,7 @@ def same_tokens(model, folder, pairs=True):
     for text in AWKWARD:
         assert model.inputs([text]).ids[0].tolist() == theirs(text).input_ids, text
     if pairs:
-        framed = model.tokenizer.frame(*model.tokenizer.encode(TEXTS[1:]), 64)
+        framed = model.tokenizer.prepare_for_model(*model.tokenizer.encode(TEXTS[1:]), 64)
         assert framed.ids.tolist() == theirs(*TEXTS[1:]).input_ids
     return theirs
 

@@ -18,7 +18,7 @@ from lmjax.common.errors import UserError
 from lmjax.data.corpus.documents import read_documents
 from lmjax.data.corpus.tfds import read_records
 from lmjax.data.files import read_lines
-from lmjax.data.formats.winograd import read_schemas
+from lmjax.data.formats.coreference.winograd import read_schemas
 from lmjax.data.tables.reader import read_table
 from lmjax.interop.vector_files import read_vectors
 from lmjax.io.limits import Limits, current, limited

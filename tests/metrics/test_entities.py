@@ -7,7 +7,7 @@ from seqeval.metrics import classification_report
 from seqeval.metrics.sequence_labeling import get_entities
 from seqeval.scheme import IOB2, IOBES, Entities
 
-from lmjax.metrics.entities import entity_scores, is_chunked, legal_moves, scheme_labels, to_entities, to_tags
+from lmjax.metrics.entities import allowed_transitions, entity_scores, is_chunked, scheme_labels, to_entities, to_tags
 
 SCHEMES = ["iob1", "iob2", "bioes"]
 TYPES = ["PER", "creative-work"]
@@ -75,7 +75,7 @@ def test_entities_that_tags_cannot_spell_are_refused(entities):
 @pytest.mark.parametrize("length", range(5))
 def test_the_legal_paths_are_exactly_the_spellings_of_some_entities(scheme, length):
     labels = scheme_labels(TYPES, scheme)
-    legal, boundary = legal_moves(labels, scheme), len(labels)
+    legal, boundary = allowed_transitions(labels, scheme), len(labels)
     assert legal.dtype == bool and legal.shape == (boundary + 1, boundary + 1)
     paths = {
         tuple(labels[index] for index in path)

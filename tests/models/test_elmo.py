@@ -92,7 +92,9 @@ def test_a_word_has_one_vector_in_layer_0_and_others_above_it(model):
 
 def test_the_texts_of_a_pair_are_read_as_two_sentences(model):
     texts, tokenizer = ["The goat", "A whale sank."], model.tokenizer
-    inputs = PackedBatch([tokenizer.frame(*tokenizer.encode(texts), 16)], [[0]], BatchShape(1, 16, 1)).inputs()
+    inputs = PackedBatch(
+        [tokenizer.prepare_for_model(*tokenizer.encode(texts), 16)], [[0]], BatchShape(1, 16, 1)
+    ).inputs()
     pair = np.concatenate(jax.jit(model.module.apply)({"params": model.params}, inputs))
     first, second = model.encode(texts)
     np.testing.assert_allclose(pair[:, :3], first.layers[:, :-1], atol=1e-5)

@@ -65,9 +65,9 @@ def test_it_learns_and_exports_with_its_tokenizer(pretrain, tmp_path, family, ar
     (reference, tokenizer), model = exported(result, tmp_path), lmjax.load(result["model"])
     assert type(reference).__name__ == architecture
     assert_same_layers(model, reference, TEXTS)
-    framed = model.tokenizer.frame(*model.tokenizer.encode(["Zoë's  goat", "the 한 barn."]), 32)
+    framed = model.tokenizer.prepare_for_model(*model.tokenizer.encode(["Zoë's  goat", "the 한 barn."]), 32)
     assert tokenizer("Zoë's  goat", "the 한 barn.").input_ids == framed.ids.tolist()
-    assert lmjax.load(tmp_path).tokenizer.framing == model.tokenizer.framing
+    assert lmjax.load(tmp_path).tokenizer.template == model.tokenizer.template
 
 
 @pytest.mark.parametrize("family", ["roberta", "gpt", "fast"])

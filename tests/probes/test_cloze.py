@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import lmjax
-from lmjax.data.formats.lama import Fact
+from lmjax.data.formats.probing.lama import Fact
 from lmjax.probes.cloze import answer_tokens, rank_answers
 from lmjax.tokenizers.loading import load_tokenizer
 from tests.interop.references import torch, transformers

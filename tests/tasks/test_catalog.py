@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from lmjax import UserError
-from lmjax.data.reading import Reading
+from lmjax.data.reading import ReadingContext
 from lmjax.finetuning.split_files import DataFiles, find_split
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.catalog import TASKS, find_task, task_from_json, task_to_json
@@ -29,17 +29,17 @@ from lmjax.tasks.catalog import TASKS, find_task, task_from_json, task_to_json
 def test_glues_published_files_are_read(shared, name, rows, test_rows, start, label):
     task, options = find_task(name), ReadOptions()
     files = DataFiles(shared / "glue", task)
-    dev = list(task.read(*files.split("dev"), options, Reading()))
+    dev = list(task.read(*files.split("dev"), options, ReadingContext()))
     assert len(list(map(task.fit(dev).target, dev))) == rows
     assert dev[0].texts[0].startswith(start) and dev[0].label == label
     assert len(dev[0].texts) == (1 if name in ("CoLA", "SST-2") else 2)
     assert [file.name for file in files.split("train")] == ["train.tsv.gz"]
-    assert len(list(task.read(*files.split("test"), options, Reading(), labelled=False))) == test_rows
+    assert len(list(task.read(*files.split("test"), options, ReadingContext(), labelled=False))) == test_rows
 
 
 def test_an_unmatched_quote_in_a_glue_file_is_text(tmp_path):
     (tmp_path / "dev.tsv").write_text('sentence\tlabel\n" so it begins\t1\nnull\t0\nand ends "\t0\n')
-    examples = find_task("sst2").read(tmp_path / "dev.tsv", ReadOptions(), Reading())
+    examples = find_task("sst2").read(tmp_path / "dev.tsv", ReadOptions(), ReadingContext())
     assert [example.texts for example in examples] == [('" so it begins',), ("null",), ('and ends "',)]
 
 
@@ -81,6 +81,6 @@ def test_raw_lines_from_a_pipe_are_all_read(name):
     with os.fdopen(reading), os.fdopen(writing, "w") as pipe:
         pipe.write(f"{line}\n" * 3)
         pipe.flush()
-        examples = TASKS[name].read(Path(f"/dev/fd/{reading}"), ReadOptions(), Reading(), labelled=False)
+        examples = TASKS[name].read(Path(f"/dev/fd/{reading}"), ReadOptions(), ReadingContext(), labelled=False)
         threading.Timer(0.2, pipe.close).start()
         assert len(list(examples)) == 3

@@ -6,7 +6,7 @@ import pytest
 import lmjax
 from lmjax import UserError
 from lmjax.data.batching.inference_batches import document_batches
-from lmjax.data.reading import Reading
+from lmjax.data.reading import ReadingContext
 from lmjax.models.task_model import encode_layers
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.catalog import TASKS
@@ -113,7 +113,7 @@ def test_schemas_are_learned_as_entailment_under_either_tasks_name(train, tmp_pa
 
 
 def test_the_published_schemas_reduce_to_balanced_pairs(shared):
-    pairs = list(TASKS["wnli"].read(shared / "wsc" / "WSCollection.xml.gz", ReadOptions(), Reading()))
+    pairs = list(TASKS["wnli"].read(shared / "wsc" / "WSCollection.xml.gz", ReadOptions(), ReadingContext()))
     assert (len(pairs), sum(pair.label == "1" for pair in pairs)) == (570, 285)
     assert [(pair.texts[1], pair.label) for pair in pairs[:2]] == [
         ("The city councilmen feared violence.", "1"),

@@ -6,8 +6,8 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.data.formats.natural_questions import Guess
-from lmjax.data.reading import Reading
+from lmjax.data.formats.question_answering.natural_questions import Prediction
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import column_names
 from lmjax.finetuning.config import TaskData
 from lmjax.finetuning.splits import read_splits
@@ -21,7 +21,7 @@ NAMES = ["squad", "nq", "gap", "wsc", "wnli", "coref"]
 
 
 def read(name, path, labelled=True, reading=None, **options):
-    return list(TASKS[name].read(path, ReadOptions(**options), reading or Reading(), labelled))
+    return list(TASKS[name].read(path, ReadOptions(**options), reading or ReadingContext(), labelled))
 
 
 def texts_with_gaps(seed):
@@ -127,7 +127,7 @@ def test_each_row_gives_one_item_and_an_empty_one_is_counted_where_labels_are_re
     texts = texts_with_gaps(seed)
     path = write_labelled(name, tmp_path, texts, range(12), suffix)
     assert_one_item_each(read(name, path, labelled=False), texts)
-    reading = Reading()
+    reading = ReadingContext()
     assert len(read(name, path, reading=reading)) == 9
     assert reading.counts() == {"empty_text": 3}
 
@@ -153,7 +153,9 @@ def random_answer(name, example, rng):
     if name == "squad":
         return {"answer": rng.choice(["Sue", "met Sue", "", '"Zoë"\n'])}
     if name == "nq":
-        return {"guess": Guess(rng.choice([(0, 3), (0, 2)]), rng.random(), ((2, 3),), None, rng.random())._asdict()}
+        return {
+            "guess": Prediction(rng.choice([(0, 3), (0, 2)]), rng.random(), ((2, 3),), None, rng.random())._asdict()
+        }
     if name == "coref":
         return {"clusters": [[example.words.mention(word, word + 1) for word in (rng.choice([2, 4]), 6)]]}
     labels = {"gap": ["A", "B", "neither"], "wsc": ["True", "False"], "wnli": ["0", "1"]}[name]
@@ -208,7 +210,7 @@ def test_a_documents_parts_are_held_out_together_but_not_by_a_run_of_the_first_r
     path = write_labelled("coref", tmp_path, ["Ann and she", "she and Ann", "Ann she"], "aab")
     first, second, other = map(TASKS["coref"].holdout_group, read("coref", path))
     assert first == second != other
-    assert [story.group for story in read("coref", path, reading=Reading(rules_version=1))] == [None] * 3
+    assert [story.group for story in read("coref", path, reading=ReadingContext(rules_version=1))] == [None] * 3
 
 
 @pytest.mark.parametrize("file", ["answer_not_in_passage.json", "repeated_ids.json", "list_of_paragraphs.json"])
@@ -245,7 +247,7 @@ def test_mentions_that_the_head_cannot_give_are_counted(tmp_path):
     lines = [f"d 0 {index} word {mark}" for index, mark in enumerate(marks)]
     path = tmp_path / "long.conll"
     path.write_text("\n".join(["#begin document (d); part 0", *lines, "#end document"]))
-    reading = Reading()
+    reading = ReadingContext()
     read("coref", path, reading=reading)
     assert reading.counts() == {"long_mentions": 1}
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lmjax.common.arrays import NamedArrays
-from lmjax.data.formats.squad import Question
+from lmjax.data.formats.question_answering.squad import Question
 from lmjax.tasks.squad import Squad
 from tests.support import numbered_tokenizer
 
@@ -34,14 +34,14 @@ def test_answers_as_long_as_the_training_answers_are_given_whole_wherever_they_s
     task = Squad("squad").fit(examples)
     for example, windows in zip(examples, task.featurize(examples, tokenizer, 128), strict=True):
         assert perfect_answer(task, example, windows) == example.answers[0]
-        assert not any(window.text.cut for window in windows)
+        assert not any(window.text.truncated for window in windows)
 
 
 def test_an_answer_longer_than_a_window_is_taught_in_part_and_marked_as_cut(tokenizer):
     example = question(5, 200, 150, 10)
     task = Squad("squad").fit([example])
     (windows,) = task.featurize([example], tokenizer, 128)
-    assert windows[0].text.cut and set(perfect_answer(task, example, windows).split()) == {"w7"}
+    assert windows[0].text.truncated and set(perfect_answer(task, example, windows).split()) == {"w7"}
 
 
 @pytest.mark.parametrize(("asked", "after", "kept"), [(150, 500, 150), (300, 20, 300), (300, 500, 190)])
@@ -49,7 +49,7 @@ def test_a_question_is_cut_only_where_it_would_crowd_out_the_passage(tokenizer, 
     example = question(asked, 0, 1, after)
     task = Squad("squad", overlap=200).fit([example])
     (windows,) = task.featurize([example], tokenizer, 384)
-    assert {((window.text.ids == 5).sum(), window.text.cut) for window in windows} == {(kept, kept < asked)}
+    assert {((window.text.ids == 5).sum(), window.text.truncated) for window in windows} == {(kept, kept < asked)}
 
 
 def test_a_model_of_the_first_release_keeps_its_limits(tokenizer):

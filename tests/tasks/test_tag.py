@@ -7,7 +7,7 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.data.reading import Reading
+from lmjax.data.reading import ReadingContext
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import EmptyInput
 from lmjax.tasks.catalog import TASKS
@@ -132,7 +132,7 @@ def test_a_type_that_training_lacks_is_refused_with_its_line(train, data, tmp_pa
 )
 def test_a_spreadsheet_holds_a_word_or_a_sentence_on_each_row(tmp_path, content):
     (tmp_path / "a.csv").write_text(content)
-    passages = TASKS["tag"].read(tmp_path / "a.csv", ReadOptions(), Reading())
+    passages = TASKS["tag"].read(tmp_path / "a.csv", ReadOptions(), ReadingContext())
     assert [(x.words.text, x.tags) for x in passages] == [("Ann ,", ("B-PER", "O")), ("Rome", ("B-LOC",))]
 
 
@@ -141,7 +141,7 @@ def test_a_spreadsheet_holds_a_word_or_a_sentence_on_each_row(tmp_path, content)
 )
 def test_short_raw_lines_are_not_taken_for_columns(tmp_path, content):
     (tmp_path / "a.txt").write_text(content)
-    inputs = TASKS["ner"].read(tmp_path / "a.txt", ReadOptions(), Reading(), False)
+    inputs = TASKS["ner"].read(tmp_path / "a.txt", ReadOptions(), ReadingContext(), False)
     assert ["" if isinstance(x, EmptyInput) else x.words.text for x in inputs] == content.split("\n")
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from lmjax import UserError
 from lmjax.common.arrays import NamedArrays
-from lmjax.data.reading import Reading
+from lmjax.data.reading import ReadingContext
 from lmjax.inference.prediction_files import PredictionFile
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import EmptyInput
@@ -38,7 +38,7 @@ def tokenizer(tmp_path_factory):
 
 
 def read(path, task=NER, labelled=True, reading=None, **options):
-    return list(task.read(path, ReadOptions(**options), reading or Reading(), labelled))
+    return list(task.read(path, ReadOptions(**options), reading or ReadingContext(), labelled))
 
 
 def save(path, content):
@@ -97,7 +97,7 @@ def rescored(passages, predictions):
     ],
 )
 def test_each_case_has_the_three_sentences_with_their_entities(cases, name, options, renamed, left_out):
-    reading = Reading()
+    reading = ReadingContext()
     passages = read(cases / "tags" / name, reading=reading, **options)
     assert found(passages) == [[(text, renamed.get(kind, kind)) for text, kind in row] for row in ENTITIES]
     assert passages[0].words.strings == ["Mira", "van", "Holt", "flew", "to", "Oslo", "."]
@@ -233,7 +233,7 @@ def test_tags_that_are_separated_by_commas_or_printed_by_numpy_are_one_for_each_
     commas = 'sentence,word_labels\nAnn left,"B-PER,O"\nRome,B-LOC\nLima,B-LOC\nIt rained,"O,O"\n'
     assert found(read(save(tmp_path / "a.csv", commas))) == [[("Ann", "PER")], [("Rome", "LOC")], [("Lima", "LOC")], []]
     printed = "tokens,ner_tags\n['Ann' 'left'],[1 0]\n[],[]\n"
-    reading = Reading()
+    reading = ReadingContext()
     assert found(read(save(tmp_path / "b.csv", printed), reading=reading, labels=NAMES)) == [[("Ann", "PER")]]
     assert reading.counts() == {"empty_text": 1}
 
@@ -241,7 +241,7 @@ def test_tags_that_are_separated_by_commas_or_printed_by_numpy_are_one_for_each_
 @pytest.mark.parametrize("blank", ["\t{}", " \t{}", "{}"])
 def test_an_entity_that_starts_at_a_blank_word_stays_apart_from_the_one_before(tmp_path, blank):
     lines = ["Ann\tB-PER", blank.format("B-PER"), "Bo\tI-PER", "left\tO", blank.format("O"), "us\tO", ".\tO", "Hi\tO"]
-    reading = Reading()
+    reading = ReadingContext()
     assert found(read(save(tmp_path / "a.txt", "\n".join(lines)), reading=reading)) == [[("Ann", "PER"), ("Bo", "PER")]]
     assert reading.counts() == {"blank_words": 2}
 
@@ -280,7 +280,7 @@ def test_a_column_that_only_the_model_names_need_not_be_in_another_file(cases):
 
 def test_a_run_of_the_first_release_keeps_its_examples(cases):
     def first(name):
-        return read(cases / "tags" / name, reading=Reading(rules_version=1))
+        return read(cases / "tags" / name, reading=ReadingContext(rules_version=1))
 
     assert found(first("suffix.conll"))[0] == [("Mira", "PER-B"), ("van Holt", "PER-I"), ("Oslo", "LOC-B")]
     assert first("language_prefix.txt")[0].words.strings[0] == "en:Mira"
@@ -481,7 +481,7 @@ def test_label_studios_skipped_and_open_tasks_are_counted_and_not_learned(tmp_pa
     ann, wrong = label_studio("Ann", [(0, 3, "PER")], ground_truth=True), label_studio("Ann", [(0, 3, "LOC")])
     annotations = [[ann, wrong], [], [], [label_studio("", [], was_cancelled=True)], [label_studio("", [])]]
     tasks = [{"data": {"text": "Ann"}, "annotations": x, "predictions": [wrong]} for x in annotations]
-    reading = Reading()
+    reading = ReadingContext()
     assert found(read(save(tmp_path / "a.json", json.dumps(tasks)), reading=reading)) == [[("Ann", "PER")], []]
     assert reading.counts() == {"other_annotations": 1, "not_annotated": 2, "rejected": 1}
     assert len(read(tmp_path / "a.json", labelled=False)) == 5
@@ -495,7 +495,7 @@ def test_predictions_for_rows_that_scoring_leaves_out_are_passed_over(tmp_path, 
         {"text": "Nobody saw this."},
         {"text": "Ann left", "spans": [{"start": 0, "end": 3, "label": "PER"}]},
     ]
-    reading = Reading()
+    reading = ReadingContext()
     passages = read(save(tmp_path / "a.jsonl", rows), reading=reading)
     assert reading.counts() == {"rejected": 1, "empty_text": 1, "not_annotated": 1}
     answers = [(row if keeps_columns else {}) | {"entities": row.get("spans", [])} for row in rows]

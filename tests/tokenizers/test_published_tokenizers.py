@@ -13,7 +13,7 @@ import transformers
 from lmjax.common.errors import UserError
 from lmjax.inference.texts import tokenize_texts
 from lmjax.tokenizers.loading import load_model_tokenizer, load_tokenizer
-from lmjax.tokenizers.lowercasing import lowercasing
+from lmjax.tokenizers.lowercasing import with_lowercasing
 from tests.tokenizers.conftest import PARAGRAPHS
 
 TEXTS = [
@@ -110,13 +110,15 @@ def assert_frames_as_transformers(folder, note=None):
     encodings = tokenizer.encode(TEXTS)
     for length in (12, 200):
         expected = reference(TEXTS, truncation=True, max_length=length).input_ids
-        assert [framed.ids.tolist() for framed in tokenizer.frame_each(encodings, length)] == expected, note
+        assert [framed.ids.tolist() for framed in tokenizer.prepare_batch_for_model(encodings, length)] == expected, (
+            note
+        )
     if found.fits_pairs:
-        pair = tokenizer.frame(encodings[0], encodings[1], 21)
+        pair = tokenizer.prepare_for_model(encodings[0], encodings[1], 21)
         expected = reference(TEXTS[0], TEXTS[1], truncation=True, max_length=21)
         assert pair.ids.tolist() == expected.input_ids, note
         types = pair.token_types * (found.has_token_types and found.passes_token_types)
-        if tokenizer.framing.between or not found.passes_token_types:  # A head on GPT-2 refuses them.
+        if tokenizer.template.between or not found.passes_token_types:  # A head on GPT-2 refuses them.
             assert types.tolist() == expected.get("token_type_ids", [0] * len(types)), note
     return tokenizer
 
@@ -187,14 +189,14 @@ def test_a_very_long_text_keeps_its_end_where_the_tokenizer_truncates_on_the_lef
     change(tmp_path / "tokenizer_config.json", truncation_side="left")
     text = "the dog " * 500 + "quick brown fox"
     expected = transformers.AutoTokenizer.from_pretrained(tmp_path)(text, truncation=True, max_length=8).input_ids
-    (framed,) = tokenize_texts(lowercasing(load(tmp_path).tokenizer), [text], 8)
+    (framed,) = tokenize_texts(with_lowercasing(load(tmp_path).tokenizer), [text], 8)
     assert framed.ids.tolist() == expected
 
 
 def test_a_model_may_name_another_familys_class(vocabularies, tmp_path):
     vocabularies("xlm-roberta", tmp_path)
     change(tmp_path / "config.json", model_type="bert", tokenizer_class="XLMRobertaTokenizer")
-    assert assert_frames_as_transformers(tmp_path).framing == (1, 2, 1)
+    assert assert_frames_as_transformers(tmp_path).template == (1, 2, 1)
 
 
 def test_an_unknown_key_among_the_special_tokens_is_refused_by_name(vocabularies, tmp_path):

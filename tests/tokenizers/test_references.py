@@ -11,7 +11,7 @@ from transformers import AutoTokenizer, BertTokenizer
 
 from lmjax.common.errors import UserError
 from lmjax.tokenizers.loading import load_tokenizer
-from lmjax.tokenizers.tokenizer import Specials
+from lmjax.tokenizers.tokenizer import SpecialTokenIds
 
 UNCASED, CASED, ROBERTA = "google-bert/bert-base-uncased", "google-bert/bert-base-cased", "FacebookAI/roberta-base"
 
@@ -105,12 +105,12 @@ def test_frames_match_transformers_at_every_length(bert, max_length):
     seconds = [" ".join("mnopqrstuvwx"[:n]) for n in range(1, 13)]
     for a, b in itertools.product(firsts, [None, *seconds]):
         expected = reference(a, b, truncation="longest_first", max_length=max_length, return_offsets_mapping=True)
-        framed = tokenizer.frame(tokenizer.encode([a])[0], b and tokenizer.encode([b])[0], max_length)
+        framed = tokenizer.prepare_for_model(tokenizer.encode([a])[0], b and tokenizer.encode([b])[0], max_length)
         assert framed.ids.tolist() == expected["input_ids"], (a, b)
         assert framed.token_types.tolist() == expected["token_type_ids"]
         assert list(map(tuple, framed.offsets.tolist())) == expected["offset_mapping"]
         assert framed.words.tolist() == [-1 if word is None else word for word in expected.word_ids()]
-        assert framed.cut == (len(reference(a, b)["input_ids"]) > max_length)
+        assert framed.truncated == (len(reference(a, b)["input_ids"]) > max_length)
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +128,7 @@ def test_a_sentencepiece_model_gives_its_own_ids_and_gains_the_specials_it_lacks
     tokenizer, reference = load_tokenizer(tmp_path), sentencepiece.SentencePieceProcessor(model_proto=plain_model)
     texts = sst2 + awkward[:-1]
     assert ids(tokenizer, texts) == reference.encode(texts)
-    assert (tokenizer.vocab_size, tokenizer.specials) == (502, Specials(pad=500, unk=0, cls=1, sep=2, mask=501))
+    assert (tokenizer.vocab_size, tokenizer.specials) == (502, SpecialTokenIds(pad=500, unk=0, cls=1, sep=2, mask=501))
     assert ids(tokenizer, ["a [MASK] film"]) == [[*reference.encode("a"), 501, *reference.encode("film")]]
     tokenizer.save(tmp_path / "saved")
     assert load_tokenizer(tmp_path / "saved").specials == tokenizer.specials

@@ -10,7 +10,7 @@ import pytest
 import lmjax
 from lmjax.tokenizers.loading import load_tokenizer
 from lmjax.tokenizers.training import TokenizerConfig, train_tokenizer
-from lmjax.tokenizers.word_tokenizer import VocabularyConfig, WordTokenizer, learn_words
+from lmjax.tokenizers.word_tokenizer import VocabularyConfig, WordTokenizer, train_word_tokenizer
 from tests.support import ROOT
 
 LOOKALIKES = [
@@ -43,7 +43,9 @@ def default_configs():
 
 
 def train(texts, config):
-    return learn_words(texts, config) if isinstance(config, VocabularyConfig) else train_tokenizer(texts, config)
+    return (
+        train_word_tokenizer(texts, config) if isinstance(config, VocabularyConfig) else train_tokenizer(texts, config)
+    )
 
 
 def ids_of(tokenizer, texts):
@@ -106,7 +108,7 @@ def test_a_saved_tokenizer_is_the_same_here_and_in_transformers(kind, awkward, t
 @pytest.mark.parametrize("treebank", [False, True])
 @pytest.mark.parametrize("clause", ["今天天气很好我们去公园", "今日は天気がいいので散歩します", THAI])
 def test_a_clause_without_spaces_is_not_one_word(clause, treebank):
-    tokenizer = learn_words([clause] * 5, VocabularyConfig(treebank=treebank))
+    tokenizer = train_word_tokenizer([clause] * 5, VocabularyConfig(treebank=treebank))
     (encoding,) = tokenizer.encode([clause])
     assert "".join(tokenizer.pieces(encoding.ids)) == clause
     assert [clause[start:end] for start, end in encoding.offsets] == tokenizer.split(clause)
@@ -115,7 +117,7 @@ def test_a_clause_without_spaces_is_not_one_word(clause, treebank):
 
 def test_text_that_was_split_beforehand_keeps_its_words():
     words = ["今天", "天气", "公园", "อากาศ", "ครอบครัว"]
-    assert learn_words([" ".join(words)] * 5, VocabularyConfig()).words == words
+    assert train_word_tokenizer([" ".join(words)] * 5, VocabularyConfig()).words == words
 
 
 def test_a_clause_is_split_into_the_longest_words_that_the_vectors_have():

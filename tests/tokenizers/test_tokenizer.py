@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lmjax.common.errors import UserError
-from lmjax.tokenizers.tokenizer import Frame
+from lmjax.tokenizers.tokenizer import Template
 from lmjax.tokenizers.word_tokenizer import WordTokenizer
 
 VISIBLE = [
@@ -99,7 +99,7 @@ def test_an_id_beyond_the_vocabulary_reads_as_unknown(tokenizer):
 def test_a_frame_too_short_for_its_special_tokens_is_refused(trained):
     tokenizer = trained("wordpiece")
     with pytest.raises(UserError, match="length of 2"):
-        tokenizer.frame(*tokenizer.encode(["a", "b"]), 2)
+        tokenizer.prepare_for_model(*tokenizer.encode(["a", "b"]), 2)
 
 
 def test_one_string_is_not_taken_for_a_list_of_its_letters():
@@ -110,20 +110,24 @@ def test_one_string_is_not_taken_for_a_list_of_its_letters():
         tokenizer.encode_words(["the", "goat"])
 
 
-@given(st.lists(texts, max_size=6), st.sampled_from([Frame(), Frame(0, 0, 0), Frame(0, 1, 1)]), st.integers(2, 9))
+@given(
+    st.lists(texts, max_size=6), st.sampled_from([Template(), Template(0, 0, 0), Template(0, 1, 1)]), st.integers(2, 9)
+)
 def test_framing_many_texts_at_once_equals_framing_each(given_texts, framing, limit):
-    tokenizer = WordTokenizer(["fox", "café"], True, spelled=True).with_framing(framing).with_case_marks(True)
+    tokenizer = WordTokenizer(["fox", "café"], True, spelled=True).with_template(framing).with_case_feature(True)
     encodings = tokenizer.encode(given_texts)
-    for found, encoding in zip(tokenizer.frame_each(encodings, limit), encodings, strict=True):
-        for name, expected in vars(tokenizer.frame(encoding, None, limit)).items():
+    for found, encoding in zip(tokenizer.prepare_batch_for_model(encodings, limit), encodings, strict=True):
+        for name, expected in vars(tokenizer.prepare_for_model(encoding, None, limit)).items():
             np.testing.assert_array_equal(getattr(found, name), expected, strict=True)
 
 
 @given(given_texts=st.lists(texts, max_size=4), marks_case=st.booleans())
 @example(given_texts=["lone \ud83d surrogate"], marks_case=False)
 def test_leaving_out_the_offsets_changes_neither_ids_nor_cases(tokenizer, given_texts, marks_case):
-    tokenizer = tokenizer.with_case_marks(marks_case)
+    tokenizer = tokenizer.with_case_feature(marks_case)
     quick, full = tokenizer.encode_without_offsets(given_texts), tokenizer.encode(given_texts)
-    for found, expected in zip(tokenizer.frame_each(quick, 9), tokenizer.frame_each(full, 9), strict=True):
+    for found, expected in zip(
+        tokenizer.prepare_batch_for_model(quick, 9), tokenizer.prepare_batch_for_model(full, 9), strict=True
+    ):
         np.testing.assert_array_equal(found.ids, expected.ids, strict=True)
         np.testing.assert_array_equal(found.cases, expected.cases, strict=True)

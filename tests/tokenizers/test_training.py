@@ -7,12 +7,12 @@ import pytest
 
 from lmjax.common.errors import UserError
 from lmjax.tokenizers.sampling import sample_stream
-from lmjax.tokenizers.tokenizer import Specials
+from lmjax.tokenizers.tokenizer import SpecialTokenIds
 from lmjax.tokenizers.training import TokenizerConfig, train_tokenizer
 
 
 def test_special_tokens_come_first(tokenizer):
-    assert tokenizer.specials == Specials(pad=0, unk=1, cls=2, sep=3, mask=4)
+    assert tokenizer.specials == SpecialTokenIds(pad=0, unk=1, cls=2, sep=3, mask=4)
     assert tokenizer.special_ids == set(range(5))
     assert tokenizer.pieces(range(5)) == ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 

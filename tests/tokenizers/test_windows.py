@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmjax import UserError
-from lmjax.tokenizers.windows import slide
+from lmjax.tokenizers.windows import sliding_windows
 from lmjax.tokenizers.words import Words
 
 
 @given(st.integers(0, 200), st.integers(1, 40), st.data())
 def test_each_token_is_owned_once_by_a_window_in_which_it_has_most_context(length, size, data):
-    windows = slide(length, size, data.draw(st.integers(0, size - 1)))
+    windows = sliding_windows(length, size, data.draw(st.integers(0, size - 1)))
     seen = [range(length)[tokens] for tokens, _ in windows]
     owned = [tokens[own] for tokens, (_, own) in zip(seen, windows, strict=True)]
     assert [token for tokens in owned for token in tokens] == list(range(length))
@@ -26,7 +26,7 @@ def test_each_token_is_owned_once_by_a_window_in_which_it_has_most_context(lengt
 
 def test_an_overlap_that_fills_the_window_is_refused():
     with pytest.raises(UserError, match="`overlap=10`"):
-        slide(11, 10, 10)
+        sliding_windows(11, 10, 10)
 
 
 @pytest.mark.parametrize(

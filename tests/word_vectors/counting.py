@@ -4,7 +4,7 @@ import numpy as np
 
 from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.io.cache import digest
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.word_vectors.word_corpus import WordCorpus
 
 
@@ -19,14 +19,14 @@ def word_corpus(documents, vocab_size, cache, held_out=None):
 
 def random_documents(vocab_size, count, seed=0, topics=1):
     """Documents of 30 words. Each draws on the ids that leave one remainder when divided by `topics`."""
-    random, words = np.random.default_rng(seed), np.arange(FIRST_WORD, vocab_size)
+    random, words = np.random.default_rng(seed), np.arange(FIRST_WORD_ID, vocab_size)
     return [random.choice(words[words % topics == number % topics], 30).tolist() for number in range(count)]
 
 
 def counted_by_hand(documents, vocab_size, window, harmonic):
     counts = np.zeros((vocab_size, vocab_size))
     for document in documents:
-        words = [token for token in document if token >= FIRST_WORD]
+        words = [token for token in document if token >= FIRST_WORD_ID]
         for here, word in enumerate(words):
             for there, context in enumerate(words):
                 if 0 < abs(here - there) <= window:

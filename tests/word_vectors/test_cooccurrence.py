@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.word_vectors.cooccurrence import Cooccurrence, row_totals
 from tests.word_vectors.counting import counted_by_hand, random_documents, word_corpus
 
-SIZE = FIRST_WORD + 7
-DOCUMENTS = st.lists(st.lists(st.integers(FIRST_WORD - 2, SIZE - 1), min_size=1, max_size=25), max_size=6)
+SIZE = FIRST_WORD_ID + 7
+DOCUMENTS = st.lists(st.lists(st.integers(FIRST_WORD_ID - 2, SIZE - 1), min_size=1, max_size=25), max_size=6)
 
 
 @given(DOCUMENTS, st.integers(1, 6), st.booleans(), st.sampled_from([1, 7, 40, 10_000]))
@@ -26,7 +26,7 @@ def test_counts_are_those_made_by_hand_however_small_the_buffer(tmp_path_factory
 
 
 def test_a_window_skips_what_is_no_word_and_stops_at_the_documents_end(tmp_path):
-    a, b, c = range(FIRST_WORD, FIRST_WORD + 3)
+    a, b, c = range(FIRST_WORD_ID, FIRST_WORD_ID + 3)
     corpus = word_corpus([[a, 1, 1, b, a], [c, 1], [b]], SIZE, tmp_path)
     assert Cooccurrence(corpus, 2, harmonic=True).pairs().tolist() == [(a, a, 1.0), (a, b, 2.0)]
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from gensim.models import KeyedVectors
 
-from lmjax.data.formats.word_sets import RatedPair, read_analogies, read_pairs
+from lmjax.data.formats.probing.word_sets import RatedPair, read_analogies, read_pairs
 from lmjax.data.tables.reader import TableOptions
 from lmjax.word_vectors.scores import score_analogies, score_similarity
 from lmjax.word_vectors.search import WordVectors

@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from lmjax.common.arrays import Batch
-from lmjax.tokenizers.word_tokenizer import SPECIALS
+from lmjax.tokenizers.word_tokenizer import SPECIAL_TOKEN_IDS
 
 _SHORT_WORD_BYTES = 13  # All but a few words in a hundred are this short, and the CNN reads them with less padding.
 _SAMPLED_STEPS = 24
 
 # These broadcast over `[row, direction, token]`, where the forward direction comes first.
 _STRIDE = np.array([[1], [-1]])
-_SENTENCE_START = np.array([[SPECIALS.cls], [SPECIALS.sep]])
-_SENTENCE_END = np.array([[SPECIALS.sep], [SPECIALS.cls]])
+_SENTENCE_START = np.array([[SPECIAL_TOKEN_IDS.cls], [SPECIAL_TOKEN_IDS.sep]])
+_SENTENCE_END = np.array([[SPECIAL_TOKEN_IDS.sep], [SPECIAL_TOKEN_IDS.cls]])
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class ElmoBatcher:
             "short": spellings[:, :num_short, :_SHORT_WORD_BYTES],
             "long": spellings[:, num_short:],
             "words": np.concatenate(word_indices).astype(np.int32),
-            "joined": input_ids != SPECIALS.cls,
+            "joined": input_ids != SPECIAL_TOKEN_IDS.cls,
             "targets": targets.astype(np.int32),
             "weights": np.ones(input_ids.shape, np.float32),
             "tokens": np.full(len(self.starts), self.length, np.int32),
@@ -130,4 +130,4 @@ def _word_counts(shards: list[_DistinctWords]) -> np.ndarray:
 
 
 def _is_sentence_boundary(ids: np.ndarray) -> np.ndarray:
-    return (ids == SPECIALS.cls) | (ids == SPECIALS.sep)
+    return (ids == SPECIAL_TOKEN_IDS.cls) | (ids == SPECIAL_TOKEN_IDS.sep)

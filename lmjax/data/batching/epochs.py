@@ -10,7 +10,7 @@ import numpy as np
 
 from lmjax.data.batching.packing import BatchShape, PackedBatch, one_per_row, pack, round_up
 from lmjax.data.batching.row_groups import Example, pack_examples
-from lmjax.tokenizers.tokenizer import Framed
+from lmjax.tokenizers.tokenizer import TokenSequence
 
 _BATCHES_COMPARED = 64
 
@@ -26,7 +26,7 @@ class EpochBatcher:
 
     def __init__(
         self,
-        texts: Sequence[Framed],
+        texts: Sequence[TokenSequence],
         batch_size: int,
         seed: int,
         width: int,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lmjax.data.batching.packing import BatchShape, PackedBatch, next_power_of_two, one_per_row, pack, round_up
-from lmjax.tokenizers.tokenizer import Framed
+from lmjax.tokenizers.tokenizer import TokenSequence
 
 _CPU_TOKENS = 1024  # A CPU is no faster with more, and the last batch would have more padding.
 _CPU_PROMPT_TOKENS = 2048
@@ -90,7 +90,7 @@ class AcceleratorShapePolicy:
 ShapePolicy = CpuShapePolicy | AcceleratorShapePolicy
 
 
-def packed_batches(texts: Sequence[Framed], shapes: ShapePolicy) -> Iterator[PackedBatch]:
+def packed_batches(texts: Sequence[TokenSequence], shapes: ShapePolicy) -> Iterator[PackedBatch]:
     """Yields every text once, packed several to a row, starting with the longest.
 
     A token's attention costs as much as its row is long. So once the long texts are done, the rest are packed again
@@ -114,7 +114,7 @@ def packed_batches(texts: Sequence[Framed], shapes: ShapePolicy) -> Iterator[Pac
         remaining = remaining[[index for row in rows[next_row:] for index in row]]
 
 
-def prompt_batches(texts: Sequence[Framed], shapes: ShapePolicy) -> Iterator[PackedBatch]:
+def prompt_batches(texts: Sequence[TokenSequence], shapes: ShapePolicy) -> Iterator[PackedBatch]:
     """Yields every text once and in a row of its own, as generation needs. Texts of a like length go together."""
     order = sorted(range(len(texts)), key=lambda index: -len(texts[index].ids))
     while order:
@@ -123,7 +123,7 @@ def prompt_batches(texts: Sequence[Framed], shapes: ShapePolicy) -> Iterator[Pac
         order = order[shape.rows :]
 
 
-def document_batches(texts: Sequence[Framed], piece: int, devices: int = 1) -> Iterator[PackedBatch]:
+def document_batches(texts: Sequence[TokenSequence], piece: int, devices: int = 1) -> Iterator[PackedBatch]:
     """Yields batches of one document for each device. The encoder reads each in pieces of `piece` tokens."""
     order = sorted(range(len(texts)), key=lambda index: len(texts[index].ids))
     for start in range(0, len(order), devices):

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lmjax.common.arrays import Inputs, NamedArrays
-from lmjax.tokenizers.tokenizer import OPTIONAL_FIELDS, Framed
+from lmjax.tokenizers.tokenizer import OPTIONAL_FIELDS, TokenSequence
 
 
 class BatchShape(NamedTuple):
@@ -62,7 +62,7 @@ def pack(text_lengths: Sequence[int] | np.ndarray, row_length: int, slots: int) 
 class PackedBatch:
     """An assignment of some of `texts` to the rows of one batch."""
 
-    texts: Sequence[Framed]
+    texts: Sequence[TokenSequence]
     rows: list[list[int]]
     """The indices of each row's texts. If `shape` has more rows, the rest are padding."""
     shape: BatchShape
@@ -160,7 +160,9 @@ class PackedBatch:
         return array
 
 
-def one_per_row(texts: Sequence[Framed], indices: Sequence[int], num_rows: int, piece_length: int) -> PackedBatch:
+def one_per_row(
+    texts: Sequence[TokenSequence], indices: Sequence[int], num_rows: int, piece_length: int
+) -> PackedBatch:
     """Gives a row to each of some long documents, which the encoder reads in pieces of `piece_length` tokens.
 
     The number of pieces is rounded up to one of a few values, since each shape is compiled.

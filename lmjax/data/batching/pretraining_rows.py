@@ -18,7 +18,7 @@ import numpy as np
 from lmjax.common import randomness
 from lmjax.common.arrays import Inputs
 from lmjax.data.corpus.token_stream import TokenStream
-from lmjax.tokenizers.tokenizer import CASE, Frame, Specials
+from lmjax.tokenizers.tokenizer import CASE_FACTOR, SpecialTokenIds, Template
 
 _NO_PAIR = -1
 _SENTENCE_SEARCH_TOKENS = 64
@@ -57,13 +57,13 @@ class RowSampler:
     """Makes shuffled rows of `length` tokens from a corpus, epoch after epoch."""
 
     stream: TokenStream
-    specials: Specials
+    specials: SpecialTokenIds
     """The ids of [CLS], [SEP] and [PAD]."""
     length: int
     seed: int
     pairs: Literal["next", "order"] | None = None
     """Splits each segment into two texts, for BERT's next sentence prediction or ALBERT's sentence order prediction."""
-    framing: Frame = Frame()  # noqa: RUF009
+    template: Template = Template()  # noqa: RUF009
     """How many special tokens stand before, between and after a segment's texts."""
     cases: bool = False
     """Whether the inputs include each token's letter case."""
@@ -86,7 +86,7 @@ class RowSampler:
     @property
     def _gap(self) -> int:
         """The number of special tokens in a segment."""
-        return self.framing.added(bool(self.pairs))
+        return self.template.num_special_tokens(bool(self.pairs))
 
     @property
     def _window_width(self) -> int:
@@ -174,13 +174,13 @@ class RowSampler:
 
     def _boundary_strength(self, positions: np.ndarray) -> np.ndarray:
         """Returns 2 where a sentence begins, 1 where only a word does, and 0 inside a word."""
-        return self.stream.starts.take(positions, mode="clip") % CASE
+        return self.stream.starts.take(positions, mode="clip") % CASE_FACTOR
 
     def _write_rows(self, num_rows: int, segments: _Segments, texts: Sequence[_Spans], pair_labels: np.ndarray) -> Rows:
         """Writes each row's segments one after another. `texts` holds the segments' first texts, then any second."""
         rows = self._padding_rows(num_rows)
         inputs = rows.inputs
-        opening, between, closing = self.framing
+        opening, between, closing = self.template
 
         segment_lengths = np.full(len(segments.row), opening + closing - between)
         for text in texts:
@@ -231,7 +231,7 @@ class RowSampler:
         span, offset = _enumerate_runs(spans.length)
         source = spans.start[span] + offset
         cells = (row[span], first_column[span] + offset)
-        letter_case, boundary_strength = np.divmod(self.stream.starts[source], CASE)
+        letter_case, boundary_strength = np.divmod(self.stream.starts[source], CASE_FACTOR)
         rows.inputs.ids[cells] = self.stream.ids[source]
         rows.word_starts[cells] = (boundary_strength > 0) | (offset == 0)
         if rows.inputs.cases is not None:

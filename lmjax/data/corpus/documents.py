@@ -15,12 +15,12 @@ from lmjax.config.settings import settings
 from lmjax.data.corpus import tfds
 from lmjax.data.corpus.plain_text import MAX_PARAGRAPH_CHARACTERS, read_plain
 from lmjax.data.corpus.wikipedia import NON_ARTICLES, Page, read_pages
-from lmjax.data.files import File, detect_encoding, first_release_encoding, plain_suffix, read_lines, read_text
-from lmjax.data.reading import Omission
+from lmjax.data.files import File, detect_encoding, read_lines, read_text_blocks, uncompressed_suffix, v1_encoding
+from lmjax.data.reading import SkipReason
 from lmjax.io.json_text import parse_json
 
-EMPTY_FILES = Omission("empty_files", "files that hold no text")
-EMPTY_RECORDS = Omission("empty_text", "records whose text is empty")
+EMPTY_FILES = SkipReason("empty_files", "files that hold no text")
+EMPTY_RECORDS = SkipReason("empty_text", "records whose text is empty")
 OMISSIONS = (EMPTY_FILES, EMPTY_RECORDS, NON_ARTICLES)
 """All that a corpus's readers pass over."""
 
@@ -34,7 +34,7 @@ _CLOSING_TAG = re.compile(r"</([a-z][\w:-]*)>")
 
 # A text and the number of the line, or of the document, that it belongs to.
 _Numbered = tuple[int, str]
-Passage = tuple[int, str | Page | Omission]
+Passage = tuple[int, str | Page | SkipReason]
 """A document's unique number, and some of its raw text, its unparsed wiki page, or the reason why it has no text."""
 
 
@@ -54,16 +54,16 @@ class CorpusOptions:
 class CorpusRules:
     """What a resumed run holds fixed, so that its files give the text that they gave when it began."""
 
-    has_first_rules: bool
+    uses_v1_rules: bool
     """Whether the files are read as lmjax's first release read them."""
     encodings: Mapping[File, str]
 
     def encoding_of(self, path: File) -> str | None:
         """Gives the encoding that is fixed for a file, or None if it is to be detected."""
-        return first_release_encoding(path) if self.has_first_rules else self.encodings.get(path)
+        return v1_encoding(path) if self.uses_v1_rules else self.encodings.get(path)
 
 
-CURRENT_RULES = CorpusRules(has_first_rules=False, encodings={})
+CURRENT_RULES = CorpusRules(uses_v1_rules=False, encodings={})
 
 
 def read_documents(paths: Sequence[File], options: CorpusOptions = CorpusOptions()) -> Iterator[tuple[int, str]]:
@@ -84,7 +84,7 @@ def read_passages(
 
 def paragraphs_of(passages: Iterable[Passage]) -> Iterator[_Numbered]:
     for key, passage in passages:
-        if isinstance(passage, Omission):
+        if isinstance(passage, SkipReason):
             continue
         for text in [passage] if isinstance(passage, str) else [passage.title, *passage.paragraphs()]:
             yield from ((key, paragraph) for piece in _cut(text) if (paragraph := piece.strip()))
@@ -95,7 +95,7 @@ def detect_encodings(paths: Sequence[File]) -> dict[int, str]:
     encodings = {
         index: detect_encoding(path)
         for index, path in enumerate(paths)
-        if isinstance(path, Path) and not tfds.is_record_file(path) and plain_suffix(path) not in _NOT_TEXT
+        if isinstance(path, Path) and not tfds.is_record_file(path) and uncompressed_suffix(path) not in _NOT_TEXT
     }
     return {index: encoding for index, encoding in encodings.items() if encoding != "utf-8"}
 
@@ -104,17 +104,17 @@ def _read_file(path: File, options: CorpusOptions, rules: CorpusRules) -> Iterat
     if tfds.is_record_file(path):
         return _record_lines(enumerate(tfds.read_texts(path, options.text_field)))
     require(
-        plain_suffix(path) not in _NOT_TEXT,
+        uncompressed_suffix(path) not in _NOT_TEXT,
         f"{path} is not a text file. Save its text as plain text or JSON Lines, or leave it out of the corpus.",
     )
     encoding = options.encoding or rules.encoding_of(path)
     match form := _detect_format(path, encoding, rules) if options.format == "auto" else options.format:
         case "text":
-            return read_plain(_text_lines(path, encoding), one_layout=rules.has_first_rules)
+            return read_plain(_text_lines(path, encoding), one_layout=rules.uses_v1_rules)
         case "lines":
             return _text_lines(path, encoding)
         case "jsonl":
-            if options.format == "auto" and not rules.has_first_rules:
+            if options.format == "auto" and not rules.uses_v1_rules:
                 _refuse_marked_up_records(path, options.text_field, encoding)
             return _record_lines(_read_records(path, options.text_field, encoding))
         case "wikiextractor":
@@ -128,26 +128,26 @@ def _read_file(path: File, options: CorpusOptions, rules: CorpusRules) -> Iterat
 def _detect_format(
     path: File, encoding: str | None, rules: CorpusRules
 ) -> Literal["text", "jsonl", "wikiextractor", "mediawiki"]:
-    head = next(read_text(path, encoding)).lstrip()
+    head = next(read_text_blocks(path, encoding)).lstrip()
     force = "`data.format=text` reads it as it is."
     if re.match(r"(?><\?.*?\?>\s*|<!--.*?-->\s*){0,3}<mediawiki\b", head[:4096], re.DOTALL):
         return "mediawiki"
     if re.match(r"<doc [^\n>]*\bid=", head):
         return "wikiextractor"
     require(
-        not re.match(r'\[\s*\{\s*"', head) and not (head.startswith("[") and plain_suffix(path) == ".json"),
+        not re.match(r'\[\s*\{\s*"', head) and not (head.startswith("[") and uncompressed_suffix(path) == ".json"),
         f"{path} is a JSON array. Write one record a line (JSON Lines), as `jq -c '.[]'` does; {force}",
     )
-    if re.match(r'\{\s*"', head) or plain_suffix(path) in (".jsonl", ".ndjson"):
+    if re.match(r'\{\s*"', head) or uncompressed_suffix(path) in (".jsonl", ".ndjson"):
         return "jsonl"
     require(
-        plain_suffix(path) not in _TABLES,
+        uncompressed_suffix(path) not in _TABLES,
         f"{path} is a table, not a corpus. Save its text column as plain text or JSON Lines; "
         "`data.format=lines` trains on its raw rows, each as a document, and `data.format=text` as running text.",
     )
-    is_page = re.match(r"<(\?xml|!doctype|html)\b", head, re.IGNORECASE) or plain_suffix(path) in _WEB_PAGES
+    is_page = re.match(r"<(\?xml|!doctype|html)\b", head, re.IGNORECASE) or uncompressed_suffix(path) in _WEB_PAGES
     require(
-        rules.has_first_rules or not (is_page or _is_markup(head)),
+        rules.uses_v1_rules or not (is_page or _is_markup(head)),
         f"{path} is XML or HTML, and not a MediaWiki dump. Extract its text first; {force}",
     )
     return "text"
@@ -176,7 +176,7 @@ def _cut(text: str) -> list[str]:
 def _text_lines(path: File, encoding: str | None) -> Iterator[_Numbered]:
     """The stripped lines that hold text, an overlong one in pieces. Blank lines show as gaps in the numbers."""
     number, unfinished = 1, ""
-    for block in chain(read_text(path, encoding), ["\n"]):
+    for block in chain(read_text_blocks(path, encoding), ["\n"]):
         *lines, unfinished = (unfinished + block).split("\n")
         for line in lines:
             yield from ((number, text) for piece in _cut(line) if (text := piece.strip()))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from lmjax.data.corpus.token_stream import TokenStream, spread_spans
-from lmjax.tokenizers.tokenizer import CASE, SENTENCE, Tokenizer
+from lmjax.tokenizers.tokenizer import CASE_FACTOR, SENTENCE_START, Tokenizer
 
 _BLOCK_TOKENS = 1 << 20
 _WINDOW = 32
@@ -33,7 +33,7 @@ def held_out_spans(stream: TokenStream) -> list[tuple[int, int]]:
 
 def _opens_sentence(stream: TokenStream, start: int, end: int) -> np.ndarray:
     """Marks the tokens that begin a sentence. The remainder drops the letter case, which `starts` may hold too."""
-    return stream.starts[start:end] % CASE == SENTENCE
+    return stream.starts[start:end] % CASE_FACTOR == SENTENCE_START
 
 
 def _next_sentence(stream: TokenStream, place: int, reach: int) -> int:

@@ -149,7 +149,9 @@ class Shards:
     def _tokenize(self, passages: list[Passage]) -> Shard:
         ids, starts, keys = [np.zeros(0, self.id_type)], [np.zeros(0, np.uint8)], []
         for batch in _runs(paragraphs_of(passages), _BATCH_CHARACTERS):
-            for (key, _), tokens in zip(batch, self.tokenizer.stream([text for _, text in batch]), strict=True):
+            for (key, _), tokens in zip(
+                batch, self.tokenizer.encode_for_corpus([text for _, text in batch]), strict=True
+            ):
                 if len(tokens[0]):
                     ids.append(tokens[0].astype(self.id_type))
                     starts.append(tokens[1])

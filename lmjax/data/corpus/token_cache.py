@@ -14,7 +14,7 @@ from lmjax.data.corpus.documents import OMISSIONS
 from lmjax.data.corpus.held_out import held_out_spans, move_to_end, spans_between
 from lmjax.data.corpus.shards import CorpusSource, Shards
 from lmjax.data.corpus.token_stream import TokenStream
-from lmjax.data.reading import Omission
+from lmjax.data.reading import SkipReason
 from lmjax.io.buckets import Directory, is_remote
 from lmjax.io.cache import CACHE_VERSION, cache_folder, entry_name, load_or_build
 from lmjax.io.model_files import read_json
@@ -22,11 +22,11 @@ from lmjax.io.storage import write_json
 from lmjax.tokenizers.loading import load_tokenizer
 from lmjax.tokenizers.tokenizer import SETTINGS_FILE, Tokenizer
 from lmjax.tokenizers.training import TokenizerConfig, train_tokenizer
-from lmjax.tokenizers.word_tokenizer import VocabularyConfig, learn_words
+from lmjax.tokenizers.word_tokenizer import VocabularyConfig, train_word_tokenizer
 
 logger = logging.getLogger(__name__)
 
-UNKNOWN_TOKENS = Omission("unknown_tokens", "tokens that the vocabulary lacks")
+UNKNOWN_TOKENS = SkipReason("unknown_tokens", "tokens that the vocabulary lacks")
 
 Reader = Callable[[], Iterable[str]]
 
@@ -68,7 +68,7 @@ def cached_tokenizer(
     def train(folder: Path) -> None:
         if isinstance(config, VocabularyConfig):
             logger.info("Counting words.")
-            learn_words(read(), config, any_script).save(folder)
+            train_word_tokenizer(read(), config, any_script).save(folder)
         else:
             logger.info(f"Training a {config.kind} vocabulary of up to {config.vocab_size:,} entries.")
             train_tokenizer(read(), config).save(folder)
@@ -109,7 +109,7 @@ class CachedTokens:
         workers: int,
         holds_out: bool = False,
     ) -> None:
-        self.key = [corpus_key, tokenizer.fingerprint, tokenizer.marks_case, holds_out]
+        self.key = [corpus_key, tokenizer.fingerprint, tokenizer.has_case_feature, holds_out]
         self.parent = cache.local / "tokens"
         self.workers = workers
         self.holds_out = holds_out

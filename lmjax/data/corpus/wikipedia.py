@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.files import File, read_text
-from lmjax.data.reading import Omission
+from lmjax.data.files import File, read_text_blocks
+from lmjax.data.reading import SkipReason
 from lmjax.data.xml_text import xml_events
 
-NON_ARTICLES = Omission("non_article_pages", "pages that are redirects or no articles")
+NON_ARTICLES = SkipReason("non_article_pages", "pages that are redirects or no articles")
 
 _MEDIA_NAMESPACE_KEYS = ("6", "14")
 _MEDIA_NAMESPACES = ("file", "image", "category")
@@ -37,7 +37,7 @@ def read_articles(path: File, encoding: str | None = None) -> Iterator[tuple[str
     return ((page.title, page.paragraphs()) for page in read_pages(path, encoding) if isinstance(page, Page))
 
 
-def read_pages(path: File, encoding: str | None = None) -> Iterator[Page | Omission]:
+def read_pages(path: File, encoding: str | None = None) -> Iterator[Page | SkipReason]:
     """Streams the pages of namespace 0 that are not redirects, and `NON_ARTICLES` in place of each other page."""
     media = set(_MEDIA_NAMESPACES)
     markup = ""
@@ -58,7 +58,7 @@ def read_pages(path: File, encoding: str | None = None) -> Iterator[Page | Omiss
 def _elements(path: File, encoding: str | None) -> Iterator[tuple[str, ElementTree.Element]]:
     """Each element as it closes, with its bare name. Pages and revisions are then dropped, to bound memory."""
     try:
-        events = xml_events(read_text(path, encoding), ("page", "revision"), path)
+        events = xml_events(read_text_blocks(path, encoding), ("page", "revision"), path)
         for index, (opens, name, element) in enumerate(events):
             require(index or name == "mediawiki", f"{path} is not a MediaWiki dump: its root is <{name}>.")
             if not opens:

@@ -18,7 +18,7 @@ from lmjax.data.corpus.tfds import (
     prepared_configs,
     read_records,
 )
-from lmjax.data.formats.conll import sentence_lines
+from lmjax.data.formats.tagging.conll import sentence_lines
 from lmjax.io.buckets import Blob
 from lmjax.io.cache import cache_folder, load_or_build
 from lmjax.io.model_files import read_json

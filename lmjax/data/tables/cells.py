@@ -30,7 +30,7 @@ def number_readings(cell: str) -> dict[str, float]:
     return {mark: value for mark, value in values.items() if math.isfinite(value)}
 
 
-def as_list(cell: str) -> list[str] | None:
+def parse_list(cell: str) -> list[str] | None:
     """Gives the items of a list as JSON, pandas or NumPy writes it, or bare between brackets. Other cells give None."""
     if not (cell.startswith("[") and cell.endswith("]")):
         return None

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.reading import ReadingContext, SkipReason
 
 HEAD_ROWS = 100
 """How far down a header is looked for."""
 
 _MOST_TITLE_ROWS = 5
 _USUAL_NAMES = {"text", "label", "labels", "sentence", "body", "category", "class", "target", "score", "question"}
-_ABOVE_HEADER = Omission("rows_above_header", "rows above the table, taken for its title")
-_REPEATED_HEADER = Omission("repeated_headers", "rows that repeat the table's header")
-_UNNAMED_CELLS = Omission("unnamed_cells", "the cells of rows that go on past the last named column")
+_ABOVE_HEADER = SkipReason("rows_above_header", "rows above the table, taken for its title")
+_REPEATED_HEADER = SkipReason("repeated_headers", "rows that repeat the table's header")
+_UNNAMED_CELLS = SkipReason("unnamed_cells", "the cells of rows that go on past the last named column")
 
 
 class Record(NamedTuple):
@@ -25,7 +25,7 @@ class Record(NamedTuple):
 
     line: int
     cells: Sequence[str]
-    whole: Sequence[tuple[str, Any]] = ()
+    all_columns: Sequence[tuple[str, Any]] = ()
     """Every column's name and value, with the type that the file gives it."""
 
 
@@ -36,17 +36,17 @@ class Query:
     columns: Sequence[str]
     header: Sequence[str] | None = None
     """The names of the columns, for a file that has no header."""
-    reading: Reading = field(default_factory=Reading)
+    reading: ReadingContext = field(default_factory=ReadingContext)
     keep_empty: bool = False
     """Whether the empty rows between filled ones are given too."""
-    keep_whole: bool = False
+    keep_all_columns: bool = False
     """Whether each row comes with all its columns."""
 
     @property
     def is_by_number(self) -> bool:
         """Whether the columns are given by their numbers, as they are for a table without a header."""
         is_numeric = all(column.isdecimal() and 0 < int(column[:9]) < 1000 for column in self.columns)
-        return bool(self.columns) and is_numeric and not (self.header or self.reading.has_first_rules)
+        return bool(self.columns) and is_numeric and not (self.header or self.reading.uses_v1_rules)
 
 
 class MissingColumn(UserError):
@@ -63,7 +63,7 @@ def _key(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
-def count_named(names: Iterable[str], columns: Sequence[str]) -> int:
+def count_matching_columns(names: Iterable[str], columns: Sequence[str]) -> int:
     """Counts the wanted columns that are among the names, whatever their case and white space."""
     keys = {_key(name) for name in names}
     return sum(_key(column) in keys for column in columns)
@@ -102,19 +102,19 @@ def select(path: Path, records: Iterable[Record], query: Query, is_sheet: bool =
         is_full_row_above = record.line < header.line and _filled_width(record.cells) >= max(width, 2)
         may_be_row = record.line <= header.line and not header.is_in_file and not _is_empty(record)
         if is_full_row_above or may_be_row:
-            query.reading.leave_out(_ABOVE_HEADER, f"{path}, line {record.line}")
+            query.reading.record_skip(_ABOVE_HEADER, f"{path}, line {record.line}")
     below = (record for record in chain(head, records) if record.line > header.line)
     for record in _rows(below, width, query.keep_empty, is_sheet):
         cells = record.cells
         if width > 1 and header.is_in_file and cells == header.names:
-            query.reading.leave_out(_REPEATED_HEADER, f"{path}, line {record.line}")
+            query.reading.record_skip(_REPEATED_HEADER, f"{path}, line {record.line}")
             continue
         if not (is_sheet or _is_empty(record)):
             _check_split(path, record, header, query.reading)
         if _filled_width(cells) > width and not query.keep_empty:
-            query.reading.leave_out(_UNNAMED_CELLS, f"{path}, line {record.line}")
+            query.reading.record_skip(_UNNAMED_CELLS, f"{path}, line {record.line}")
         wanted = [cells[index] if index < len(cells) else "" for index in header.indices]
-        yield Record(record.line, wanted, _whole(record, header.names) if query.keep_whole else ())
+        yield Record(record.line, wanted, _whole(record, header.names) if query.keep_all_columns else ())
 
 
 class _Header(NamedTuple):
@@ -161,7 +161,7 @@ def _rows(records: Iterable[Record], width: int, keep_empty: bool, is_sheet: boo
             gap.append(record.line)
 
 
-def _check_split(path: Path, record: Record, header: _Header, reading: Reading) -> None:
+def _check_split(path: Path, record: Record, header: _Header, reading: ReadingContext) -> None:
     """Refuses a line whose cells may stand under the wrong names."""
     count = len(record.cells)
     last_wanted = max(header.indices, default=-1)
@@ -171,7 +171,7 @@ def _check_split(path: Path, record: Record, header: _Header, reading: Reading) 
             f"{header.names[last_wanted]!r}. Complete or remove it; if the file is split wrongly, set `separator` or "
             "`quoted=True|False`."
         )
-    if count > len(header.names) and _filled_width(record.cells) > len(header.names) and not reading.has_first_rules:
+    if count > len(header.names) and _filled_width(record.cells) > len(header.names) and not reading.uses_v1_rules:
         raise UserError(
             f"{path}, line {record.line}: the row has {_filled_width(record.cells)} cells, and the table has "
             f"{len(header.names)} columns. Put quotes around a text that holds the separator, or name the further "
@@ -181,7 +181,7 @@ def _check_split(path: Path, record: Record, header: _Header, reading: Reading) 
 
 def _whole(record: Record, names: Sequence[str]) -> list[tuple[str, Any]]:
     """Pairs each of a row's values with its column's name. A missing name is empty, and a missing value is None."""
-    values = [value for _, value in record.whole] or record.cells
+    values = [value for _, value in record.all_columns] or record.cells
     count = max(_filled_width(names), _filled_width(record.cells))
     padded_names = chain(names, [""] * count)
     padded_values = chain(values, [None] * count)
@@ -192,7 +192,7 @@ def _find_header(path: Path, head: Sequence[Record], query: Query) -> _Header:
     """Finds the likeliest header among a table's first filled rows."""
     if query.is_by_number and (numbered := _numbered_header(head, query.columns)):
         return numbered
-    named = [count_named(record.cells, query.columns) for record in head]
+    named = [count_matching_columns(record.cells, query.columns) for record in head]
     fits_given_header = query.header and any(len(record.cells) >= len(query.header) for record in head)
     if query.header and fits_given_header and max(named) < len(query.columns):
         indices = [locate(path, query.header, column) for column in query.columns]
@@ -204,7 +204,7 @@ def _find_header(path: Path, head: Sequence[Record], query: Query) -> _Header:
     )
     full_rows_above = [record for record in head[:position] if _filled_width(record.cells) >= max(usual_width, 2)]
     is_among_rows = len(full_rows_above) > max(1, min(len(head) - position - 1, _MOST_TITLE_ROWS))
-    if is_among_rows and usual_width > 2 and not query.reading.has_first_rules:  # A cell happens to spell a name.
+    if is_among_rows and usual_width > 2 and not query.reading.uses_v1_rules:  # A cell happens to spell a name.
         position = head.index(full_rows_above[0])
     line, names, _ = head[position]
     return _Header(line, names, [locate(path, names, column) for column in query.columns])

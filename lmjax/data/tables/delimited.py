@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import read_lines
-from lmjax.data.tables.columns import HEAD_ROWS, Query, Record, count_named, select
+from lmjax.data.tables.columns import HEAD_ROWS, Query, Record, count_matching_columns, select
 from lmjax.io import limits
 
 _SEPARATORS = "\t,;|"
@@ -41,7 +41,7 @@ def read_delimited(path: Path, query: Query, dialect: Dialect) -> Iterator[Recor
     def lines() -> Iterator[str]:
         is_fenced = False
         for index, line in enumerate(read_lines(path, dialect.encoding)):
-            is_fence = _CODE_FENCE.fullmatch(line) and (index == 0 or is_fenced) and not query.reading.has_first_rules
+            is_fence = _CODE_FENCE.fullmatch(line) and (index == 0 or is_fenced) and not query.reading.uses_v1_rules
             is_fenced = is_fenced or bool(is_fence)
             is_declaration = index == 0 and _SEPARATOR_LINE.fullmatch(line)
             yield "\n" if is_declaration or is_fence else line
@@ -52,7 +52,7 @@ def read_delimited(path: Path, query: Query, dialect: Dialect) -> Iterator[Recor
     if not quoted:
         rows = (line.rstrip("\n").split(separator) if line.strip(" \n") else [] for line in lines())
         return select(path, (Record(number, cells) for number, cells in enumerate(rows, 1)), query)
-    checks_for_stray_quotes = dialect.quoted is None and not query.reading.has_first_rules
+    checks_for_stray_quotes = dialect.quoted is None and not query.reading.uses_v1_rules
     if checks_for_stray_quotes:
         return select(path, _parse(path, lines(), separator, width), query)
     return select(path, _parse(path, lines(), separator), query)
@@ -91,7 +91,7 @@ def _layout(
         (-named, not _heads(rows, position), position, -len(cells), separator)
         for separator, rows in tables.items()
         for position, cells in enumerate(rows)
-        if (named := count_named(cells, columns)) >= (len(columns) if header else 1)
+        if (named := count_matching_columns(cells, columns)) >= (len(columns) if header else 1)
     ]
     if headers:
         *_, minus_width, separator = min(headers)

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from lmjax.common.errors import UserError, require
 from lmjax.config.settings import settings
-from lmjax.data.files import open_binary, plain_suffix
-from lmjax.data.reading import Reading
+from lmjax.data.files import open_binary, uncompressed_suffix
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.cells import FORMULA_START, number_readings
 from lmjax.data.tables.columns import MissingColumn, Query, Record
 from lmjax.data.tables.delimited import Dialect, find_separator, read_delimited
@@ -59,7 +59,7 @@ class Row:
     cells: tuple[str, ...]
     decimal_mark: Callable[[int], str | None] = field(default=lambda index: ".", compare=False, repr=False)
     """It gives the decimal mark of a wanted column, or None if nothing shows it."""
-    whole: Sequence[tuple[str, Any]] = ()
+    all_columns: Sequence[tuple[str, Any]] = ()
     """Every column's name and value, if they were asked for."""
 
     @property
@@ -87,16 +87,16 @@ def read_table(
     columns: Sequence[str],
     options: TableOptions = TableOptions(),
     header: Sequence[str] | None = None,
-    reading: Reading | None = None,
+    reading: ReadingContext | None = None,
     keep_empty: bool = False,
-    keep_whole: bool = False,
+    keep_all_columns: bool = False,
 ) -> Iterator[Row]:
     """Streams the rows, with the `columns` in the order asked.
 
     `header` names the columns of a file that has no header row, and `reading` counts what is left out. `keep_empty`
-    also gives the empty rows between filled ones. `keep_whole` puts all of a row's columns in `Row.whole`.
+    also gives the empty rows between filled ones. `keep_all_columns` puts all of a row's columns in `Row.whole`.
     """
-    query = Query(columns, header, reading or Reading(), keep_empty, keep_whole)
+    query = Query(columns, header, reading or ReadingContext(), keep_empty, keep_all_columns)
     form = _content_format(path, options)
 
     @cache
@@ -128,7 +128,7 @@ def table_format(path: Path, options: TableOptions = TableOptions()) -> str | No
     """The table format that `data_format` or a file's name stands for, or None if neither names one."""
     if options.data_format:
         return options.data_format if options.data_format in TABLE_FORMATS else None
-    suffix = plain_suffix(path)
+    suffix = uncompressed_suffix(path)
     return "xlsx" if suffix == ".xls" else FORMAT_BY_SUFFIX.get(suffix)
 
 
@@ -150,7 +150,7 @@ def _content_format(path: Path, options: TableOptions) -> str:
         raise UserError(f"{path} is an Excel 97-2003 workbook, or has a password. Save it as XLSX or CSV.")
     if options.data_format in TABLE_FORMATS:
         return str(options.data_format)
-    named = FORMAT_BY_SUFFIX.get(plain_suffix(path))
+    named = FORMAT_BY_SUFFIX.get(uncompressed_suffix(path))
     if start.startswith(_ZIP_SIGNATURE):
         return "xlsx"
     if named == "parquet" or start.startswith(b"PAR1\x15"):
@@ -162,7 +162,7 @@ def _content_format(path: Path, options: TableOptions) -> str:
 
 def _dialect(path: Path, form: str, query: Query, options: TableOptions) -> Dialect:
     separator = options.separator or ("\t" if form == "tsv" else None)
-    has_bom = _start(path).startswith(codecs.BOM_UTF8) and not query.reading.has_first_rules
+    has_bom = _start(path).startswith(codecs.BOM_UTF8) and not query.reading.uses_v1_rules
     return Dialect(separator, options.encoding, options.quoted, has_bom)
 
 
@@ -186,7 +186,7 @@ def _decimal_mark(path: Path, form: str, query: Query, options: TableOptions, in
     if options.decimal:
         return "," if options.decimal == "comma" else "."
     has_whole_numbers = has_commas = False
-    for record in _records(path, form, replace(query, keep_whole=False), options):
+    for record in _records(path, form, replace(query, keep_all_columns=False), options):
         cell = record.cells[index].strip()
         readings = number_readings(cell)
         if len(readings) == 1:
@@ -195,7 +195,7 @@ def _decimal_mark(path: Path, form: str, query: Query, options: TableOptions, in
         has_commas |= "," in cell
     if has_commas:
         return None
-    if form not in ("csv", "tsv") or query.reading.has_first_rules:
+    if form not in ("csv", "tsv") or query.reading.uses_v1_rules:
         return "."
     # Where commas part the cells, a point is decimal; but 950 beside 1.200 would then have been written as 950.000.
     separator, _ = find_separator(path, query, _dialect(path, form, query, options))

@@ -10,15 +10,15 @@ from typing import IO, Any
 from zipfile import ZipFile
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.files import open_seekable, plain_suffix, read_lines, read_whole_text, stored_size
-from lmjax.data.reading import Omission
-from lmjax.data.tables.columns import HEAD_ROWS, MissingColumn, Query, Record, count_named, locate, select
+from lmjax.data.files import open_seekable, read_lines, read_whole_text, stored_size, uncompressed_suffix
+from lmjax.data.reading import SkipReason
+from lmjax.data.tables.columns import HEAD_ROWS, MissingColumn, Query, Record, count_matching_columns, locate, select
 from lmjax.io import limits
 from lmjax.io.json_text import json_value
 
 _BATCH_ROWS, _BATCH_BYTES = 1024, 1 << 28
 _SHEET_ERRORS = {"#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#N/A"}
-_OTHER_SHEETS = Omission("other_sheets", "sheets that have only some of the columns")
+_OTHER_SHEETS = SkipReason("other_sheets", "sheets that have only some of the columns")
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
@@ -45,7 +45,9 @@ def read_json_table(path: Path, query: Query, encoding: str | None) -> Iterator[
             yield from (Record(empty_line, [""] * len(query.columns)) for empty_line in empty_lines)
         empty_lines.clear()
         if list(record) != names:
-            if names and (missing := [column for column in query.columns if not count_named(record, [column])]):
+            if names and (
+                missing := [column for column in query.columns if not count_matching_columns(record, [column])]
+            ):
                 raise UserError(f"{path}, line {line}: the row has no {missing[0]!r}. Complete or remove it.")
             names = list(record)
             keys = [names[locate(path, names, column)] for column in query.columns]
@@ -55,9 +57,9 @@ def read_json_table(path: Path, query: Query, encoding: str | None) -> Iterator[
 
 def _json_rows(path: Path, query: Query, encoding: str | None) -> Iterator[tuple[int, Any]]:
     """Streams a file's values; or the rows of its one object of columns, as pandas writes a table by default."""
-    values = json_values(path, encoding)
+    values = read_json_values(path, encoding)
     head = list(islice(values, 2))
-    if len(head) > 1 or not head or query.reading.has_first_rules or not _holds_columns(path, head[0][1]):
+    if len(head) > 1 or not head or query.reading.uses_v1_rules or not _holds_columns(path, head[0][1]):
         yield from chain(head, values)
         return
     columns = {name: list(cells.values() if isinstance(cells, dict) else cells) for name, cells in head[0][1].items()}
@@ -73,12 +75,12 @@ def _holds_columns(path: Path, value: Any) -> bool:
         return len({tuple(cells) for cells in value.values()}) == 1
     are_lists = all(isinstance(cells, list) for cells in value.values())
     has_rows = are_lists and not any(isinstance(cell, dict) for cells in value.values() for cell in cells[:1])
-    return has_rows and plain_suffix(path) == ".json" and len(set(map(len, value.values()))) == 1
+    return has_rows and uncompressed_suffix(path) == ".json" and len(set(map(len, value.values()))) == 1
 
 
 def _record(line: int, values: dict[str, Any], keys: Sequence[str], query: Query) -> Record:
     cells = [cell_text(values[key]) for key in keys]
-    return Record(line, cells, list(values.items()) if query.keep_whole else ())
+    return Record(line, cells, list(values.items()) if query.keep_all_columns else ())
 
 
 def read_xlsx(path: Path, query: Query, sheet: str | None) -> Iterator[Record]:
@@ -92,13 +94,13 @@ def read_xlsx(path: Path, query: Query, sheet: str | None) -> Iterator[Record]:
             if line > most:
                 raise limits.limit_error("dimension", path, "a row's number")
             values = [unescape(value) if isinstance(value, str) else value for value in values]
-            unnamed = [("", value) for value in values] if query.keep_whole else ()
+            unnamed = [("", value) for value in values] if query.keep_all_columns else ()
             yield Record(line, [_sheet_text(value, query) for value in values], unnamed)
 
     def fit(name: str) -> tuple[int, int]:
         """The wanted columns that a sheet names, and then how full its top is."""
         head = list(islice((record.cells for record in records(name) if any(record.cells)), HEAD_ROWS))
-        return max((count_named(cells, query.columns) for cells in head), default=-1), sum(map(len, head))
+        return max((count_matching_columns(cells, query.columns) for cells in head), default=-1), sum(map(len, head))
 
     most, remedy = limits.current().dimension, "Save it again as XLSX or CSV."
     with _opened(path, "XLSX workbook", remedy) as file:
@@ -111,7 +113,7 @@ def read_xlsx(path: Path, query: Query, sheet: str | None) -> Iterator[Record]:
                 require(len(rivals) < 2, f"{path} has the columns in the sheets {rivals}. Choose one with `sheet`.")
                 for name in names:
                     if name != sheet and fit(name)[0] > 0:
-                        query.reading.leave_out(_OTHER_SHEETS, f"{path}, sheet {name!r}")
+                        query.reading.record_skip(_OTHER_SHEETS, f"{path}, sheet {name!r}")
             require(sheet in names, f"{path} has no sheet {sheet!r}. Set `sheet` to one of {names}.")
             try:
                 yield from select(path, records(sheet), query, is_sheet=True)
@@ -123,7 +125,7 @@ def read_xlsx(path: Path, query: Query, sheet: str | None) -> Iterator[Record]:
 def _sheet_text(value: Any, query: Query) -> str:
     """A formula's error, such as #N/A, stands for a missing value."""
     text = cell_text(value)
-    return "" if text in _SHEET_ERRORS and not query.reading.has_first_rules else text
+    return "" if text in _SHEET_ERRORS and not query.reading.uses_v1_rules else text
 
 
 def read_parquet(path: Path, query: Query) -> Iterator[Record]:
@@ -132,7 +134,7 @@ def read_parquet(path: Path, query: Query) -> Iterator[Record]:
 
     def records() -> Iterator[dict[str, Any]]:
         unpacked = 0
-        wanted = None if query.keep_whole else list(dict.fromkeys(keys))
+        wanted = None if query.keep_all_columns else list(dict.fromkeys(keys))
         for batch in table.iter_batches(_batch_rows(chunks), columns=wanted):
             limits.check_unpacked(unpacked := unpacked + batch.nbytes, stored, path)
             yield from batch.to_pylist()
@@ -157,7 +159,7 @@ def _batch_rows(chunks: Sequence[Any]) -> int:
     return max(1, _BATCH_BYTES // max([_BATCH_BYTES // _BATCH_ROWS, *dictionaries]))
 
 
-def json_values(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
+def read_json_values(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
     """Each value with its line. JSON Lines stream; an array, or objects spread over lines, are read whole."""
     lines = ((number, line) for number, line in enumerate(read_lines(path, encoding), 1) if line.strip())
     first = next(lines, None)

@@ -33,17 +33,17 @@ _MOST_SHEET_DIGITS = 15
 def write_table(path: Path, form: str, names: Sequence[str], rows: Rows) -> None:
     """Writes rows under their columns' names. `form` is csv, tsv, json, jsonl, xlsx or parquet."""
     if form in ("csv", "tsv"):
-        write_parts(path, csv_lines(chain([names], rows), "," if form == "csv" else "\t"))
+        write_text_parts(path, csv_lines(chain([names], rows), "," if form == "csv" else "\t"))
     elif form in ("json", "jsonl"):
         keys = distinct_names(names)
-        write_parts(path, json_parts((dict(zip(keys, row, strict=True)) for row in rows), as_array=form == "json"))
+        write_text_parts(path, json_parts((dict(zip(keys, row, strict=True)) for row in rows), as_array=form == "json"))
     else:
         write = {"xlsx": _write_xlsx, "parquet": _write_parquet}[form]
         with atomic_write(path) as draft, _open(path, draft) as file:
             write(file, names, rows)
 
 
-def write_parts(path: Path, parts: Iterable[str]) -> None:
+def write_text_parts(path: Path, parts: Iterable[str]) -> None:
     """Writes text as UTF-8, compressed if the name ends in .gz, .bz2 or .xz."""
     with atomic_write(path) as draft, _open(path, draft) as file:
         for part in parts:
@@ -71,7 +71,7 @@ def json_parts(records: Iterable[dict[str, Any]], as_array: bool = False) -> Ite
     yield "\n]\n"
 
 
-def free_name(name: str, taken: Iterable[str]) -> str:
+def unused_name(name: str, taken: Iterable[str]) -> str:
     """Gives the name, or if it is taken in any letter case, the first free one of `name_2`, `name_3` and so on."""
     folded = {other.strip().casefold() for other in taken}
     candidates = chain([name], (f"{name}_{number}" for number in range(2, len(folded) + 3)))
@@ -82,7 +82,7 @@ def distinct_names(names: Sequence[str]) -> list[str]:
     """Numbers the repeats among columns' names, for a format that cannot hold them."""
     distinct: list[str] = []
     for name in names:
-        distinct.append(free_name(name, [*names, *distinct]) if name in distinct else name)
+        distinct.append(unused_name(name, [*names, *distinct]) if name in distinct else name)
     return distinct
 
 

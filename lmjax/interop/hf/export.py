@@ -135,7 +135,11 @@ def _fold_bias(tensors: Params) -> None:
 
 def _write_tokenizer(folder: Path, tokenizer: Tokenizer, config: TransformerConfig, max_length: int) -> None:
     """As a tokenizer of no family, which transformers takes as it is and does not rebuild."""
-    pipeline, roles, (opening, between, closing) = tokenizer.as_pipeline(), tokenizer.roles(), tokenizer.framing
+    pipeline, roles, (opening, between, closing) = (
+        tokenizer.as_pipeline(),
+        tokenizer.special_tokens_map(),
+        tokenizer.template,
+    )
     cls, sep, second = roles["cls_token"], roles["sep_token"], int(config.token_types > 1)
     template = processors.TemplateProcessing(
         single=[cls] * opening + ["$A"] + [sep] * closing,

@@ -86,7 +86,7 @@ def write_generation(folder: Path, tokenizer: Tokenizer, config: TransformerConf
     settings: Settings = {"pad_token_id": tokenizer.specials.pad, "eos_token_id": tokenizer.specials.sep}
     if config.decoder_layers:
         settings["decoder_start_token_id"] = tokenizer.specials.pad
-    settings |= tokenizer.generation.stated()
+    settings |= tokenizer.generation.non_default_values()
     settings.pop(_FROM_THE_TOKENIZER, None)
     if settings["eos_token_id"] == ():
         del settings["eos_token_id"]

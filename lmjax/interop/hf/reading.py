@@ -104,7 +104,7 @@ def import_model(folder: Path) -> Checkpoint:
     if head:
         head = head._replace(cut=tokenizer.model_max_length)
     else:  # GPT-2 joins a pair's texts with nothing, from which a new head could not learn where they part.
-        tokenizer = tokenizer.with_framing(tokenizer.framing._replace(between=tokenizer.framing.between or 1))
+        tokenizer = tokenizer.with_template(tokenizer.template._replace(between=tokenizer.template.between or 1))
         if config.is_generative:
             generation = read_generation(base, settings, vocab_size, tokenizer)
             tokenizer = tokenizer.with_settings(generation=generation)
@@ -158,6 +158,6 @@ def _check_tokenizer(found: ModelTokenizer, settings: Settings, head: TaskHead |
             f"{path.parent}: token_type_ids in the tokenizer's model_input_names are not supported for GPT-2.",
         )
         require(
-            not (head.pooling and tokenizer.framing.closing and settings.get("pad_token_id") == specials.sep),
+            not (head.pooling and tokenizer.template.closing and settings.get("pad_token_id") == specials.sep),
             f"{path}: pad_token_id is also the token that closes each text, which is not supported for GPT-2.",
         )

@@ -23,7 +23,7 @@ from lmjax.models.weights import ParameterSpec
 from lmjax.nn.dropout import dropout, fold_in, split_keys
 from lmjax.nn.execution import spread, whole
 from lmjax.nn.losses import weighted_sum
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD, SPECIALS, UNKNOWN
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, SPECIAL_TOKEN_IDS, UNKNOWN_ID
 from lmjax.training.config import TrainConfig
 from lmjax.training.forward import ShardedForward, mean_losses
 
@@ -106,7 +106,9 @@ class BidirectionalLM:
         if "softmax" not in self.given:
             seen = sample_counts(text.ids, len(text.targets))
             counts = 1 + np.bincount(text.targets, seen, self.module.encoder.vocab_size)
-            counts[[SPECIALS.cls, SPECIALS.sep]] = counts[[SPECIALS.cls, SPECIALS.sep]].mean()
+            counts[[SPECIAL_TOKEN_IDS.cls, SPECIAL_TOKEN_IDS.sep]] = counts[
+                [SPECIAL_TOKEN_IDS.cls, SPECIAL_TOKEN_IDS.sep]
+            ].mean()
             params["softmax"]["bias"] = np.log(counts / counts.sum()).astype(np.float32)
         return params
 
@@ -137,11 +139,11 @@ class BidirectionalLM:
             parts.append(terms)
         losses = mean_losses(parts)
         words = self.held_out.targets[self.held_out.ids]
-        unknown = int((words == UNKNOWN).sum())
+        unknown = int((words == UNKNOWN_ID).sum())
         return {
             "eval_loss": (losses["forward"] + losses["backward"]) / 2,
             **{f"{way}_perplexity": float(np.exp(losses[way])) for way in DIRECTIONS},
-            "unknown_share": unknown / max(unknown + int((words >= FIRST_WORD).sum()), 1),
+            "unknown_share": unknown / max(unknown + int((words >= FIRST_WORD_ID).sum()), 1),
         }
 
     def selection_metric(self, scores: Mapping[str, float]) -> float:

@@ -13,7 +13,7 @@ from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
 from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus, TransformerObjective
-from lmjax.tokenizers.tokenizer import Frame
+from lmjax.tokenizers.tokenizer import Template
 
 
 @settings
@@ -36,8 +36,8 @@ class CausalLM(TransformerObjective):
         self.parameter_spec, self.loss_weights = ParameterSpec(self.module, Inputs.blank()), {"causal_lm": 1.0}
 
     @property
-    def framing(self) -> Frame:
-        return Frame(0, 0, 1)
+    def template(self) -> Template:
+        return Template(0, 0, 1)
 
     def examples(self, rows: Rows, keys: np.ndarray, held_out: bool) -> Batch:
         """The [SEP] that closes a segment is a target only in training, and only where the document ends too."""

@@ -13,7 +13,7 @@ from lmjax.common import randomness
 from lmjax.common.arrays import Batch, Params
 from lmjax.io.cache import digest
 from lmjax.pretraining.objectives.vector_configs import GloveConfig
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.training.config import TrainConfig
 from lmjax.word_vectors.cooccurrence import Cooccurrence, row_totals
 from lmjax.word_vectors.glove_kernel import Side, train_on_pairs
@@ -47,7 +47,7 @@ class Glove:
 
         def side() -> dict[str, np.ndarray]:
             tokens = (random.random((size, self.width), np.float32) - 0.5) / self.width
-            tokens[:FIRST_WORD] = 0
+            tokens[:FIRST_WORD_ID] = 0
             biases = np.zeros(size, np.float32)
             return Side(tokens, biases, np.ones_like(tokens), np.ones_like(biases))._asdict()
 
@@ -78,7 +78,7 @@ class Glove:
         for start in range(0, len(given), rows):
             logits = words.tokens[given[start : start + rows]] @ contexts.tokens.T + contexts.biases
             chosen = logits[np.arange(len(logits)), neighbours[start : start + rows]]
-            loss += float(np.sum(scipy.special.logsumexp(logits[:, FIRST_WORD:], axis=1) - chosen))
+            loss += float(np.sum(scipy.special.logsumexp(logits[:, FIRST_WORD_ID:], axis=1) - chosen))
         return {"eval_loss": loss / len(given)}
 
     def selection_metric(self, scores: Mapping[str, float]) -> float:

@@ -19,7 +19,7 @@ from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.models.local_attention_init import init_local_attention
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
-from lmjax.tokenizers.tokenizer import Frame, Tokenizer
+from lmjax.tokenizers.tokenizer import Template, Tokenizer
 from lmjax.training.forward import ShardedForward, mean_losses
 
 EVAL_RATE = 0.15
@@ -77,8 +77,8 @@ class TransformerObjective(ABC):
         return None
 
     @property
-    def framing(self) -> Frame:
-        return self.corpus.tokenizer.framing
+    def template(self) -> Template:
+        return self.corpus.tokenizer.template
 
     @property
     def shapes(self) -> Params:
@@ -144,7 +144,7 @@ class TransformerObjective(ABC):
 
     def _rows(self, stream: TokenStream, length: int, seed: int, pairs: Literal["next", "order"] | None) -> RowSampler:
         tokenizer = self.corpus.tokenizer
-        return RowSampler(stream, tokenizer.specials, length, seed, pairs, self.framing, tokenizer.marks_case)
+        return RowSampler(stream, tokenizer.specials, length, seed, pairs, self.template, tokenizer.has_case_feature)
 
     def _source(self, progress: float) -> RowSampler | Mixture:
         corpus, length = self.corpus, self.corpus.length_at(progress)

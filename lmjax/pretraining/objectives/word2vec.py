@@ -14,7 +14,7 @@ from lmjax.common.errors import require
 from lmjax.models.weights import ParameterSpec
 from lmjax.models.word2vec import Word2Vec
 from lmjax.pretraining.objectives.vector_configs import Word2VecConfig
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.training.config import TrainConfig
 from lmjax.training.forward import ShardedForward, mean_losses
 from lmjax.word_vectors.sampling import ROW_LENGTH, count_row_words, draw_examples, make_sampler
@@ -58,7 +58,7 @@ class _Word2Vec:
     def init(self) -> Params:
         params = self.parameter_spec.initialize(self.seed, self.given)
         if "encoder" not in self.given:
-            params["encoder"]["tokens"] = params["encoder"]["tokens"].at[:FIRST_WORD].set(0)
+            params["encoder"]["tokens"] = params["encoder"]["tokens"].at[:FIRST_WORD_ID].set(0)
         return params
 
     def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch:

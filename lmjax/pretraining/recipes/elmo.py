@@ -19,7 +19,7 @@ from lmjax.pretraining.objectives.bidirectional_lm import BidirectionalLM
 from lmjax.pretraining.sources import Sources, initial_model
 from lmjax.pretraining.text_corpus import TextCorpus
 from lmjax.tokenizers.tokenizer import Tokenizer
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD, VocabularyConfig, WordTokenizer
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, VocabularyConfig, WordTokenizer
 from lmjax.training.precision import DTypeName, fastest_dtype
 from lmjax.training.sharding import check_batch_size
 
@@ -49,7 +49,7 @@ def pretrain(config: Any) -> dict[str, Any]:
         objective = BidirectionalLM(config.objective, encoder, texts, data.length, train, given, jax.device_count())
         logger.info(
             f"Pretraining {count_parameters(objective.shapes['encoder']):,} parameters and a softmax over"
-            f" {tokenizer.vocab_size - FIRST_WORD:,} words on {len(texts[0]):,} tokens ({len(texts[1]):,} held out),"
+            f" {tokenizer.vocab_size - FIRST_WORD_ID:,} words on {len(texts[0]):,} tokens ({len(texts[1]):,} held out),"
             f" in {encoder.dtype}."
         )
         params, result = workdir.train(objective, train, description, tokenizer)
@@ -98,12 +98,12 @@ def spelled_texts(
     """
     lexicon_of = cache(partial(_lexicon, any_script=tokenizer.any_script))
     (train,), (held_out,), report = sources.tokens(lexicon_of)
-    if not sources.has_first_rules:  # The first release scored the held-out text's start.
+    if not sources.uses_v1_rules:  # The first release scored the held-out text's start.
         held_out = held_out.sample(most_held_out)
 
     def spelled(ids: np.ndarray, text: TextCorpus) -> SpelledText:
         lexicon = lexicon_of(text)
-        targets = np.concatenate([np.arange(FIRST_WORD), tokenizer.look_up(lexicon.words)])
+        targets = np.concatenate([np.arange(FIRST_WORD_ID), tokenizer.look_up(lexicon.words)])
         return SpelledText(ids, lexicon.spellings(), targets)
 
     train_text = spelled(train.ids, sources.texts[0])

@@ -26,7 +26,7 @@ from lmjax.pretraining.objectives.span_corruption import SpanCorruption, SpanCor
 from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus
 from lmjax.pretraining.sources import Sources, initial_model
 from lmjax.pretraining.text_corpus import TextCorpus, mixed_sample
-from lmjax.tokenizers.tokenizer import Frame, Tokenizer
+from lmjax.tokenizers.tokenizer import Template, Tokenizer
 from lmjax.training.precision import DTypeName, fastest_dtype
 from lmjax.training.sharding import check_batch_size
 
@@ -152,13 +152,15 @@ def _learned(texts: Sequence[TextCorpus], config: Any) -> Tokenizer:
 def _fitted(tokenizer: Tokenizer, shape: TransformerConfig) -> Tokenizer:
     """With the special tokens that a model of this shape reads."""
     if shape.decoder_layers:
-        return (tokenizer if tokenizer.sentinels else tokenizer.with_sentinels()).with_framing(Frame(0, 1, 1))
+        return (tokenizer if tokenizer.sentinels else tokenizer.with_sentinels()).with_template(Template(0, 1, 1))
     if not shape.causal:
         specials = tokenizer.specials
         require(
             specials.cls != specials.sep, "`tokenizer.path` has no [CLS] and [MASK] tokens, which an encoder needs."
         )
-    return tokenizer.with_framing(Frame(0, 1, 0) if shape.causal else Frame()).with_case_marks(shape.case_feature)
+    return tokenizer.with_template(Template(0, 1, 0) if shape.causal else Template()).with_case_feature(
+        shape.case_feature
+    )
 
 
 def _read_phrases(objective: object) -> list[str]:

@@ -23,7 +23,7 @@ from lmjax.pretraining.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec
 from lmjax.pretraining.sources import Sources, Tokens, initial_model
 from lmjax.pretraining.text_corpus import TextCorpus
 from lmjax.tokenizers.tokenizer import Tokenizer
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.training import hosts
 from lmjax.training.config import OPTIMIZER_FIELDS, TrainConfig
 from lmjax.training.precision import DTypeName
@@ -54,7 +54,7 @@ def pretrain(config: PretrainConfig) -> dict[str, Any]:
         corpus = _corpus(method, sources, tokens, tokenizer)
         width = description.config.width
         words = int(corpus.counts.sum())
-        logger.info(f"Learning {tokenizer.vocab_size - FIRST_WORD:,} vectors of width {width} from {words:,} words.")
+        logger.info(f"Learning {tokenizer.vocab_size - FIRST_WORD_ID:,} vectors of width {width} from {words:,} words.")
 
         result = {"step": 0, "resumed_from": 0, "train_loss": None, "eval_loss": None}
         if isinstance(method, SpectralConfig):
@@ -101,7 +101,7 @@ def _objective(method: Any, corpus: WordCorpus, width: int, train: TrainConfig, 
 def _corpus(method: Any, sources: Sources, tokens: Tokens, tokenizer: Tokenizer) -> WordCorpus:
     (text,) = sources.train
     held_out = tokens.held_out[0] if tokens.held_out else None
-    if held_out and not sources.has_first_rules:  # The objectives score only so many tokens, from the start.
+    if held_out and not sources.uses_v1_rules:  # The objectives score only so many tokens, from the start.
         held_out = held_out.sample(glove.EVAL_TOKENS if isinstance(method, GloveConfig) else word2vec.EVAL_TOKENS)
     key = digest([text.key, tokenizer.fingerprint])
     corpus = WordCorpus(tokens.train[0], held_out, tokenizer.vocab_size, key, text.cache.local)
@@ -110,7 +110,7 @@ def _corpus(method: Any, sources: Sources, tokens: Tokens, tokenizer: Tokenizer)
         rule = "that `init` knows"
     require((corpus.counts > 0).sum() > 1, f"{text.name} has fewer than two words {rule}.")
     if held_out:
-        require(held_out.ids.max() >= FIRST_WORD, f"{sources.eval[0].name} has no word of the vocabulary.")
+        require(held_out.ids.max() >= FIRST_WORD_ID, f"{sources.eval[0].name} has no word of the vocabulary.")
     return corpus
 
 

@@ -14,7 +14,7 @@ from lmjax.common.arrays import Array, Inputs, NamedArrays
 from lmjax.data.formats import Span
 from lmjax.tasks.base.task import Window
 from lmjax.tokenizers.tokenizer import Encoding, Tokenizer
-from lmjax.tokenizers.windows import slide
+from lmjax.tokenizers.windows import sliding_windows
 
 BERT_QUESTION_TOKENS = 64
 """Where BERT's own scripts cut a question."""
@@ -56,7 +56,7 @@ def answer_length_limit(lengths: Sequence[int]) -> int:
 
 def question_room(tokenizer: Tokenizer, passage: Encoding, rules: WindowRules) -> int:
     """Gives the most tokens that a question may have: half of a window, and what a short passage leaves free."""
-    room = tokenizer.room(rules.max_length, pair=True)
+    room = tokenizer.max_text_tokens(rules.max_length, pair=True)
     if rules.max_question_tokens:
         return min(rules.max_question_tokens, room // 2)
     return max(room // 2, room - max(len(passage.ids), 1))
@@ -71,17 +71,17 @@ def question_windows(
     them. An answer that fits in no window is cut at the end of the window that owns its start.
     """
     asked = question[: question_room(tokenizer, passage, rules)]
-    lead = tokenizer.framing.opening + len(asked.ids) + tokenizer.framing.between
-    size = rules.max_length - lead - tokenizer.framing.closing
+    lead = tokenizer.template.opening + len(asked.ids) + tokenizer.template.between
+    size = rules.max_length - lead - tokenizer.template.closing
     answer_tokens = _answer_tokens(passage, rules)
-    stretches = slide(len(passage.ids), size, _overlap(rules, size, len(asked.ids), answer_tokens))
+    stretches = sliding_windows(len(passage.ids), size, _overlap(rules, size, len(asked.ids), answer_tokens))
     is_cut = len(asked.ids) < len(question.ids)
     if answer and not any(_holds(stretch.tokens, answer) for stretch in stretches):
         owner = next(tokens for tokens, owned in stretches if answer[0] < tokens.start + owned.stop)
         answer = (answer[0], owner.stop)
         is_cut = True
     for tokens, owned in stretches:
-        text = replace(tokenizer.frame(asked, passage[tokens], rules.max_length), cut=is_cut)
+        text = replace(tokenizer.prepare_for_model(asked, passage[tokens], rules.max_length), truncated=is_cut)
         columns = np.arange(len(text.ids))
         edges = np.zeros(2, int)
         if answer and _holds(tokens, answer):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lmjax.common.errors import require
-from lmjax.data.tables.columns import count_named
+from lmjax.data.tables.columns import count_matching_columns
 from lmjax.data.tables.reader import Row, column_names, read_table, table_format
 from lmjax.tasks.base.inputs import require_one_each
 
@@ -29,7 +29,7 @@ class AnswerTable(NamedTuple):
         if not (answer and marker):
             return None
         columns = [answer, marker]
-        if count_named(names, [self.text]):
+        if count_matching_columns(names, [self.text]):
             columns.append(self.text)
         rows = [row for row in read_table(path, columns) if row.cells[1]]
         require_one_each(path, rows, texts, "rows")

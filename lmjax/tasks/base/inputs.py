@@ -9,10 +9,10 @@ from typing import Any, NoReturn, TypeVar
 
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import read_lines
-from lmjax.data.formats.class_folders import read_class_file
-from lmjax.data.formats.fasttext import is_fasttext, read_fasttext
-from lmjax.data.reading import Reading
-from lmjax.data.tables.columns import count_named
+from lmjax.data.formats.classification.class_folders import read_class_file
+from lmjax.data.formats.classification.fasttext import is_fasttext, read_fasttext
+from lmjax.data.reading import ReadingContext
+from lmjax.data.tables.columns import count_matching_columns
 from lmjax.data.tables.reader import TABLE_FORMATS, MissingColumn, Row, read_table, table_format
 from lmjax.tasks.base.options import TextOptions
 
@@ -46,7 +46,7 @@ def _is_header(line: str, columns: Sequence[str]) -> bool:
     for separator in "\t;,|":
         names = [name.strip('"') for name in line.split(separator)]
         are_names = all(len(name) <= _LONGEST_NAME and not name.startswith(" ") for name in names)
-        if len(names) > 1 and are_names and count_named(names, columns) == len(columns):
+        if len(names) > 1 and are_names and count_matching_columns(names, columns) == len(columns):
             return True
     return False
 
@@ -61,7 +61,7 @@ def plain_text_rows(path: Path, options: TextOptions) -> Iterator[Row] | None:
     return None
 
 
-def read_inputs(path: Path, columns: Sequence[str], options: TextOptions, reading: Reading) -> Iterator[Row]:
+def read_inputs(path: Path, columns: Sequence[str], options: TextOptions, reading: ReadingContext) -> Iterator[Row]:
     """Streams a table's rows or a file's lines, with the empty ones."""
     formats = [*TABLE_FORMATS, "lines", *PLAIN_TEXT_FORMATS]
     require(options.data_format in (None, *formats), f"`data_format` takes one of {', '.join(formats)} here.")

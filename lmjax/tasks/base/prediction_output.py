@@ -73,7 +73,7 @@ class PredictionOutput(ABC):
         first_column = self.input_columns[:1]
         if is_table(path, options, first_column):
             with suppress(MissingColumn):
-                yield from read_table(path, first_column, options, keep_empty=True, keep_whole=True)
+                yield from read_table(path, first_column, options, keep_empty=True, keep_all_columns=True)
 
     def answer_columns(self, example: Any, answer: Answer) -> Answer:
         """Returns the cells that an answer adds to its row of a table, by column, with the prediction first."""

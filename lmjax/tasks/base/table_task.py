@@ -12,9 +12,9 @@ import numpy as np
 
 from lmjax.common.arrays import NamedArrays
 from lmjax.common.errors import UserError, require
-from lmjax.data.files import plain_suffix
-from lmjax.data.reading import EMPTY_TEXT, Omission, Reading
-from lmjax.data.tables.columns import count_named
+from lmjax.data.files import uncompressed_suffix
+from lmjax.data.reading import EMPTY_TEXT, ReadingContext, SkipReason
+from lmjax.data.tables.columns import count_matching_columns
 from lmjax.data.tables.reader import MissingColumn, Row, TableOptions, column_names, read_table
 from lmjax.data.tables.writers import csv_lines
 from lmjax.tasks.base.inputs import (
@@ -27,12 +27,12 @@ from lmjax.tasks.base.inputs import (
 )
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import Answer, EmptyInput, Task, Window
-from lmjax.tokenizers.tokenizer import Encoding, Framed, Tokenizer
+from lmjax.tokenizers.tokenizer import Encoding, Tokenizer, TokenSequence
 from lmjax.tokenizers.truncation import leading_text
-from lmjax.tokenizers.windows import slide
+from lmjax.tokenizers.windows import sliding_windows
 
-_NO_LABEL = Omission("unlabelled", "rows without a label")
-_NO_AGREED_LABEL = Omission("no_agreed_label", "rows that are marked as having no agreed label")
+_NO_LABEL = SkipReason("unlabelled", "rows without a label")
+_NO_AGREED_LABEL = SkipReason("no_agreed_label", "rows that are marked as having no agreed label")
 _PREDICTION_COLUMN = re.compile(r"prediction(_\d+)?", re.IGNORECASE)
 
 
@@ -80,7 +80,7 @@ class TableTask(Task):
         return dict.fromkeys(self.answer_keys)
 
     def read(
-        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+        self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True
     ) -> Iterator[Example | EmptyInput]:
         if labelled:
             return self._read_labelled(path, options, reading)
@@ -91,7 +91,7 @@ class TableTask(Task):
 
     def input_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
         if not self._plain_rows(path, options) and is_table(path, options, self.text_columns):
-            yield from self._rows(path, self.text_columns, options, keep_empty=True, keep_whole=True)
+            yield from self._rows(path, self.text_columns, options, keep_empty=True, keep_all_columns=True)
 
     @property
     def steps_not_exported(self) -> list[str]:
@@ -139,7 +139,7 @@ class TableTask(Task):
         for example, read_texts in zip(examples, read, strict=True):
             texts = self._frames([next(encodings) for _ in example.texts], tokenizer, max_length)
             if read_texts != example.texts:
-                texts = [replace(text, cut=True) for text in texts]
+                texts = [replace(text, truncated=True) for text in texts]
             features = NamedArrays()
             if example.label is not None:
                 target, weight = self.target(example)
@@ -164,11 +164,11 @@ class TableTask(Task):
         predictions = [name for name in names if _PREDICTION_COLUMN.fullmatch(name)]
         key = self.answer_keys[0]
         require(
-            predictions or count_named(names, [key]),
+            predictions or count_matching_columns(names, [key]),
             f"{path} has no column 'prediction' or {key!r}. Give what `predict` writes.",
         )
         column = predictions[-1] if predictions else key  # `predict` adds its columns after any earlier ones.
-        texts = self.text_columns if count_named(names, self.text_columns) == len(self.text_columns) else []
+        texts = self.text_columns if count_matching_columns(names, self.text_columns) == len(self.text_columns) else []
         rows = list(read_table(path, [*texts, column], TableOptions(decimal=options.decimal or "point")))
         if len(rows) != len(examples):
             # An input without text is no example. If the file lacks the texts, its empty prediction gives it away.
@@ -193,25 +193,25 @@ class TableTask(Task):
         )
         return None
 
-    def _read_labelled(self, path: Path, options: ReadOptions, reading: Reading) -> Iterator[Example]:
+    def _read_labelled(self, path: Path, options: ReadOptions, reading: ReadingContext) -> Iterator[Example]:
         require(options.data_format != "lines", "`data_format=lines` has no labels, so it is only for `predict`.")
         rows = self._plain_rows(path, options)
         rows = rows or self._rows(path, [*self.text_columns, *self.target_columns], options, reading)
         count = len(self.text_columns)
         for row in rows:
             texts = row.cells[:count]
-            if not any(row.cells) and not reading.has_first_rules:
+            if not any(row.cells) and not reading.uses_v1_rules:
                 continue
             if row.cells[-1] == self.no_label:
-                reading.leave_out(_NO_AGREED_LABEL, row.where)
+                reading.record_skip(_NO_AGREED_LABEL, row.where)
             elif self.skip_unlabelled and not any(row.cells[count:]):
-                reading.leave_out(_NO_LABEL, row.where)
-            elif not _has_text(texts) and not reading.has_first_rules:
-                reading.leave_out(EMPTY_TEXT, row.where)
+                reading.record_skip(_NO_LABEL, row.where)
+            elif not _has_text(texts) and not reading.uses_v1_rules:
+                reading.record_skip(EMPTY_TEXT, row.where)
             else:
                 yield Example(texts, self.label_of(row), row.where)
 
-    def _read_inputs(self, path: Path, options: ReadOptions, reading: Reading) -> Iterator[Example | EmptyInput]:
+    def _read_inputs(self, path: Path, options: ReadOptions, reading: ReadingContext) -> Iterator[Example | EmptyInput]:
         rows = self._plain_rows(path, options)
         if not rows and is_table(path, options, self.text_columns):
             rows = self._rows(path, self.text_columns, options, reading, keep_empty=True)
@@ -220,29 +220,32 @@ class TableTask(Task):
             texts = row.cells[: len(self.text_columns)]
             yield Example(texts, None, row.where) if _has_text(texts) else EmptyInput(row.where)
 
-    def _frames(self, parts: list[Encoding], tokenizer: Tokenizer, max_length: int) -> list[Framed]:
+    def _frames(self, parts: list[Encoding], tokenizer: Tokenizer, max_length: int) -> list[TokenSequence]:
         """With windows the longer text slides, beside as much of the other as fills half of each."""
         first, second = parts[0], parts[1] if len(parts) > 1 else None
-        whole = tokenizer.frame(first, second, max_length)
-        if not (self.windows and whole.cut):
+        whole = tokenizer.prepare_for_model(first, second, max_length)
+        if not (self.windows and whole.truncated):
             return [whole]
         if second is None:
-            stretches = slide(len(first.ids), tokenizer.room(max_length), self.overlap)
-            return [tokenizer.frame(first[tokens], None, max_length) for tokens, _ in stretches]
+            stretches = sliding_windows(len(first.ids), tokenizer.max_text_tokens(max_length), self.overlap)
+            return [tokenizer.prepare_for_model(first[tokens], None, max_length) for tokens, _ in stretches]
         short, long = sorted(parts, key=lambda part: len(part.ids))
-        room = tokenizer.room(max_length, pair=True)
+        room = tokenizer.max_text_tokens(max_length, pair=True)
         kept = short[: room // 2]
-        stretches = slide(len(long.ids), room - len(kept.ids), self.overlap)
+        stretches = sliding_windows(len(long.ids), room - len(kept.ids), self.overlap)
         pairs = [(kept, long[tokens]) if long is second else (long[tokens], kept) for tokens, _ in stretches]
-        return [replace(tokenizer.frame(*pair, max_length), cut=len(kept.ids) < len(short.ids)) for pair in pairs]
+        return [
+            replace(tokenizer.prepare_for_model(*pair, max_length), truncated=len(kept.ids) < len(short.ids))
+            for pair in pairs
+        ]
 
     def _rows(
-        self, path: Path, columns: list[str], options: ReadOptions, reading: Reading | None = None, **keep: bool
+        self, path: Path, columns: list[str], options: ReadOptions, reading: ReadingContext | None = None, **keep: bool
     ) -> Iterator[Row]:
-        if self.quoted is not None and plain_suffix(path) in (".tsv", ".txt"):  # These are GLUE's own files.
+        if self.quoted is not None and uncompressed_suffix(path) in (".tsv", ".txt"):  # These are GLUE's own files.
             quoted = self.quoted if options.quoted is None else options.quoted
             options = replace(options, quoted=quoted, decimal=options.decimal or "point")
-        if self.text.isdecimal() and not options.text and count_named(column_names(path, options), ["text"]):
+        if self.text.isdecimal() and not options.text and count_matching_columns(column_names(path, options), ["text"]):
             # The model learned from a table without a header, and this one has the usual names.
             usual = {self.text: "text", self.text_pair: "text_pair", self.label: options.label or "label"}
             columns = [usual.get(column, column) for column in columns]

@@ -13,12 +13,12 @@ import flax.linen as nn
 
 from lmjax.common.arrays import Array, Inputs, NamedArrays
 from lmjax.common.errors import require
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.data.tables.reader import TABLE_FORMATS
 from lmjax.tasks.base.model_support import ModelSupport
 from lmjax.tasks.base.options import ReadOptions, task_settings
 from lmjax.tasks.base.prediction_output import PredictionOutput
-from lmjax.tokenizers.tokenizer import Framed, Tokenizer
+from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 
 Answer = dict[str, Any]
 """What `predict` returns for one example, such as `{"label": "spam", "score": 0.98}`."""
@@ -29,7 +29,7 @@ Loss = tuple[Array, Array]
 class Window(NamedTuple):
     """One sequence that the encoder reads: a whole example, or a part of one that is too long."""
 
-    text: Framed
+    text: TokenSequence
     """The token ids, with the special tokens."""
     features: NamedArrays
     """Named arrays for each token and for the whole sequence: the targets, and what the head or `decode` needs."""
@@ -77,7 +77,7 @@ class Task(PredictionOutput, ModelSupport):
     """The name under which a saved model records the task's class. It must never change."""
 
     @abstractmethod
-    def read(self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True) -> Iterator[Any]:
+    def read(self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True) -> Iterator[Any]:
         """Streams a file's examples, and reports each row that it skips to `reading.leave_out`.
 
         If `labelled` is false, each row or line must give exactly one example, or an `EmptyInput` if it has no text.
@@ -211,7 +211,7 @@ class Task(PredictionOutput, ModelSupport):
         """Returns a key that the example shares with all examples that must be on its side of a train/dev split."""
         return None
 
-    def reason_not_to_train(self, example: Any) -> Omission | None:
+    def reason_not_to_train(self, example: Any) -> SkipReason | None:
         """Returns the reason why a labelled example cannot be trained on, or None. It is scored all the same."""
         return None
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from lmjax.common.arrays import NamedArrays
 from lmjax.common.errors import require
-from lmjax.data.formats.squad import Question
+from lmjax.data.formats.question_answering.squad import Question
 from lmjax.tasks.base.answer_spans import covering, question_room, question_windows
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.table_task import Example
@@ -17,7 +17,7 @@ from lmjax.tasks.base.task import Answer, Task, Window
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.regress import Regress
 from lmjax.tasks.squad import Squad
-from lmjax.tokenizers.tokenizer import Frame, Tokenizer
+from lmjax.tokenizers.tokenizer import Template, Tokenizer
 
 _ANSWER_TOKENS = 48
 _CHARACTERS_PER_TOKEN = 3  # English has about four
@@ -61,7 +61,7 @@ def choices(task: Task, tokenizer: Tokenizer) -> list[list[int]]:
 
 def featurize(head: HeadConfig, examples: Sequence[Any], tokenizer: Tokenizer, training: bool) -> list[list[Window]]:
     """A window's one mark is the `answer`'s tokens, if the example has one."""
-    task, length, joined = head.task, head.max_length, tokenizer.with_framing(Frame(0, 0, 1))
+    task, length, joined = head.task, head.max_length, tokenizer.with_template(Template(0, 0, 1))
     if isinstance(task, Squad):
         return [_question_windows(task, example, joined, length, training) for example in examples]
     require(not getattr(task, "windows", False), "`windows` needs `as_text=false`.")
@@ -70,7 +70,7 @@ def featurize(head: HeadConfig, examples: Sequence[Any], tokenizer: Tokenizer, t
     for example, prompt in zip(examples, prompts, strict=True):
         first, second = next(encodings), next(encodings) if len(prompt) > 1 else None
         features = {} if example.label is None else {"answer": answers[_number(task, example)]}
-        windows.append([Window(joined.frame(first, second, length), NamedArrays({}, features))])
+        windows.append([Window(joined.prepare_for_model(first, second, length), NamedArrays({}, features))])
     return windows
 
 
@@ -118,7 +118,7 @@ def _question_windows(
     for text, features in question_windows(
         question, passage, covering(passage.offsets, example.span), tokenizer, rules
     ):
-        text = replace(text, cut=is_cut)
+        text = replace(text, truncated=is_cut)
         holds_answer = not features.token["edges"][0, 0]
         if is_labelled and (holds_answer or task.threshold is not None):
             target = answer if holds_answer else nothing

@@ -7,20 +7,20 @@ from itertools import accumulate, groupby, islice, pairwise
 from typing import NamedTuple
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.formats.conll import Sentence
-from lmjax.data.formats.entity_spans import read_span_texts, read_spans, read_whole_rows
-from lmjax.data.formats.span_offsets import SpannedText
-from lmjax.data.formats.tag_spelling import Spelling, TagSet
-from lmjax.data.formats.tagged_file import MissingTags, TaggedFile
-from lmjax.data.formats.tagged_formats import (
-    Format,
+from lmjax.data.formats.tagging.conll import Sentence
+from lmjax.data.formats.tagging.entity_spans import read_rows_with_all_columns, read_span_texts, read_spans
+from lmjax.data.formats.tagging.registry import (
+    FormatName,
+    detect_format,
     log_ambiguous_format,
     read_split_sentences,
-    recognise,
     stored_tag_names,
 )
-from lmjax.data.formats.tagged_table import word_rows
-from lmjax.data.reading import EMPTY_TEXT, Omission, Reading
+from lmjax.data.formats.tagging.span_offsets import SpannedText
+from lmjax.data.formats.tagging.tag_spelling import TagSet, TagSpelling
+from lmjax.data.formats.tagging.tagged_file import MissingTags, TaggedFile
+from lmjax.data.formats.tagging.tagged_table import word_rows
+from lmjax.data.reading import EMPTY_TEXT, ReadingContext, SkipReason
 from lmjax.data.tables.reader import Row
 from lmjax.metrics.entities import Entity, to_tags
 from lmjax.tasks.base.inputs import is_table, read_input_lines
@@ -30,7 +30,7 @@ from lmjax.tokenizers.words import Words
 
 _MOST_SENTENCES = 64  # in one passage, since many files mark no documents
 _SAMPLED_SENTENCES = 5000
-_BLANK_WORDS = Omission("blank_words", "tags whose word is blank")
+_BLANK_WORDS = SkipReason("blank_words", "tags whose word is blank")
 
 
 class Passage(NamedTuple):
@@ -102,7 +102,7 @@ def read_unlabelled(
     file: TaggedFile, options: ReadOptions, context: bool, known_tags: Collection[str]
 ) -> Iterator[Passage | EmptyInput]:
     """Streams a passage for each sentence, row or line, or a `Blank` where that holds no words."""
-    form = recognise(file, labelled=False, known_tags=known_tags)
+    form = detect_format(file, labelled=False, known_tags=known_tags)
     if _is_table_of_texts(file, form, options):
         yield from (raw_passage(text, where) for text, where in read_span_texts(file))
         return
@@ -127,28 +127,28 @@ def read_unlabelled(
 
 def whole_rows(file: TaggedFile, options: ReadOptions, known_tags: Collection[str], with_lines: bool) -> Iterator[Row]:
     """The rows of an input with all their columns. `with_lines` makes each line of a text file a row with its text."""
-    form = recognise(file, labelled=False, known_tags=known_tags)
+    form = detect_format(file, labelled=False, known_tags=known_tags)
     if _is_table_of_texts(file, form, options) or form == "word_lists":
-        yield from read_whole_rows(file)
+        yield from read_rows_with_all_columns(file)
     elif has_word_rows(file, known_tags):
         yield from word_rows(file)
     elif form == "word_table":
-        yield from file.rows(file.names[:1], keep_empty=True, keep_whole=True)
+        yield from file.rows(file.names[:1], keep_empty=True, keep_all_columns=True)
     elif form == "texts" and with_lines and not file.path.is_fifo():
         for row in read_input_lines(file.path, [file.text], options):
-            yield replace(row, whole=[("text", row.cells[0])])
+            yield replace(row, all_columns=[("text", row.cells[0])])
 
 
 def has_word_rows(file: TaggedFile, known_tags: Collection[str]) -> bool:
     """Whether an input is a table with a word on each row."""
-    form = recognise(file, labelled=False, known_tags=known_tags)
+    form = detect_format(file, labelled=False, known_tags=known_tags)
     return form == "word_table" and next(word_rows(file), None) is not None
 
 
 def has_integer_tags(file: TaggedFile) -> bool:
     """Whether the file's first tags are all integers."""
     with suppress(UserError):  # The reading proper reports it.
-        form = recognise(file, labelled=True)
+        form = detect_format(file, labelled=True)
         if form != "spans":
             sentences = islice(read_split_sentences(file, form, labelled=True), _SAMPLED_SENTENCES)
             return are_integers(_distinct_tags(sentences))
@@ -159,17 +159,17 @@ def are_integers(tags: Collection[str]) -> bool:
     return bool(tags) and all(tag.removeprefix("-").isdecimal() for tag in tags)
 
 
-def _is_table_of_texts(file: TaggedFile, form: Format, options: ReadOptions) -> bool:
+def _is_table_of_texts(file: TaggedFile, form: FormatName, options: ReadOptions) -> bool:
     return form == "spans" or (form == "texts" and is_table(file.path, options, [file.text]))
 
 
 def _labelled_passages(file: TaggedFile, options: ReadOptions, context: bool) -> list[Passage]:
     reading = file.reading
-    form = recognise(file, labelled=True)
+    form = detect_format(file, labelled=True)
     if form == "spans":
         return _span_passages(list(read_spans(file, reading)), reading)
     sentences = list(read_split_sentences(file, form, labelled=True))
-    if reading.has_first_rules:
+    if reading.uses_v1_rules:
         tag_set = TagSet.standard_only(_distinct_tags(sentences))
     else:
         sentences = _with_named_tags(sentences, file, options)
@@ -178,12 +178,12 @@ def _labelled_passages(file: TaggedFile, options: ReadOptions, context: bool) ->
         tag_set = TagSet.of([*with_blanks.standard, *_distinct_tags(sentences)])
     for sentence in sentences:
         if not sentence.words:
-            reading.leave_out(EMPTY_TEXT, sentence.where)
+            reading.record_skip(EMPTY_TEXT, sentence.where)
     filled = (sentence for sentence in sentences if sentence.words)
     return [Passage.of(run, tag_set) for run in _context_groups(filled, context)]
 
 
-def _span_passages(rows: Sequence[SpannedText], reading: Reading) -> list[Passage]:
+def _span_passages(rows: Sequence[SpannedText], reading: ReadingContext) -> list[Passage]:
     """The texts with IOB2 tags on their words. A span that cuts a word splits the word."""
     types = {span.label for row in rows for span in row.spans}
     tag_set = TagSet.standard_only(["O", *(f"{role}-{kind}" for kind in types for role in "BI")])
@@ -192,7 +192,7 @@ def _span_passages(rows: Sequence[SpannedText], reading: Reading) -> list[Passag
         words = Words.split(row.text).cut_at(offset for span in row.spans for offset in (span.start, span.end))
         count = len(words.spans)
         if not count:
-            reading.leave_out(EMPTY_TEXT, row.where)
+            reading.record_skip(EMPTY_TEXT, row.where)
             continue
         tags = to_tags(word_runs(words, [(x.start, x.end, x.label) for x in row.spans]), count, "iob2")
         passages.append(Passage(words, (0, count), tuple(tags), row.where, tag_set, is_raw=True, row=row.row))
@@ -245,23 +245,23 @@ def _with_named_tags(sentences: list[Sentence], file: TaggedFile, options: ReadO
     return named
 
 
-def _sampled_tag_set(file: TaggedFile, form: Format, options: ReadOptions) -> TagSet | None:
+def _sampled_tag_set(file: TaggedFile, form: FormatName, options: ReadOptions) -> TagSet | None:
     """Gives the set of tags in the first sentences of a file that is given to `predict`, if it has any."""
-    uncounted = replace(file, reading=Reading())
+    uncounted = replace(file, reading=ReadingContext())
     with suppress(UserError):
         sentences = list(islice(read_split_sentences(uncounted, form, labelled=True), _SAMPLED_SENTENCES))
         return TagSet.of(_distinct_tags(_with_named_tags(sentences, uncounted, options)))
     return None
 
 
-def _without_blank_words(sentence: Sentence, tag_set: TagSet | None, reading: Reading) -> Sentence:
+def _without_blank_words(sentence: Sentence, tag_set: TagSet | None, reading: ReadingContext) -> Sentence:
     """Passes over the blank words. An entity that starts or ends at one keeps its other words."""
     is_filled = [bool(word.strip(" \t\r\n")) for word in sentence.words]
     kept = [index for index, filled in enumerate(is_filled) if filled]
     if len(kept) == len(sentence.words):
         return sentence
     for index in sorted(set(range(len(sentence.words))).difference(kept)):
-        reading.leave_out(_BLANK_WORDS, f"{sentence.where}, word {index + 1}")
+        reading.record_skip(_BLANK_WORDS, f"{sentence.where}, word {index + 1}")
     words = tuple(sentence.words[index] for index in kept)
     if not (sentence.tags and tag_set):
         return sentence._replace(words=words)
@@ -274,5 +274,5 @@ def _without_blank_words(sentence: Sentence, tag_set: TagSet | None, reading: Re
         ]
         entities = [entity for entity in moved if entity[0] < entity[1]]
         if entities != tag_set.entities(tags):
-            tags = (tag_set.spelling or Spelling()).write(entities, len(words))
+            tags = (tag_set.spelling or TagSpelling()).write(entities, len(words))
     return sentence._replace(words=words, tags=tuple(tags))

@@ -11,14 +11,14 @@ from typing import TypeVar
 import numpy as np
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.formats.conll import sentence_lines
-from lmjax.data.formats.entity_spans import predicted_column, read_predicted_spans, read_spans
-from lmjax.data.formats.span_offsets import SpannedText, with_exact_offsets
-from lmjax.data.formats.tag_spelling import Spelling
-from lmjax.data.formats.tagged_file import TaggedFile
-from lmjax.data.formats.tagged_formats import recognise
+from lmjax.data.formats.tagging.conll import sentence_lines
+from lmjax.data.formats.tagging.entity_spans import predicted_column, read_predicted_spans, read_spans
+from lmjax.data.formats.tagging.registry import detect_format
+from lmjax.data.formats.tagging.span_offsets import SpannedText, with_exact_offsets
+from lmjax.data.formats.tagging.tag_spelling import TagSpelling
+from lmjax.data.formats.tagging.tagged_file import TaggedFile
 from lmjax.data.tables.reader import table_format
-from lmjax.data.tables.typed_formats import json_values
+from lmjax.data.tables.typed_formats import read_json_values
 from lmjax.metrics.entities import Entity
 from lmjax.tasks.base.inputs import require_one_each
 from lmjax.tasks.base.options import ReadOptions
@@ -55,13 +55,13 @@ def span_line(passage: Passage, answer: Answer) -> str:
     return json.dumps({"text": passage.words.text, **answer}) + "\n"
 
 
-def predicted_tags(passage: Passage, answer: Answer, spelling: Spelling | None) -> list[str]:
+def predicted_tags(passage: Passage, answer: Answer, spelling: TagSpelling | None) -> list[str]:
     """Gives each word's predicted tag, for one sentence that is split into words."""
     runs = word_runs(passage.words, entities_of(answer))
     return list(spelling.write(runs, passage.borders[-1])) if spelling else [kind for _, _, kind in runs]
 
 
-def conll_lines(passage: Passage, answer: Answer, spelling: Spelling | None, unit: Unit) -> Iterator[str]:
+def conll_lines(passage: Passage, answer: Answer, spelling: TagSpelling | None, unit: Unit) -> Iterator[str]:
     """Streams each sentence as lines of a word, its true tag if it has one, and its predicted tag.
 
     `spelling` says how entities are written as tags. Without one, each word has a label of its own.
@@ -97,7 +97,7 @@ def read_predictions(
     column = predicted_column(names)
     if column:
         return _from_spans(file, list(read_predicted_spans(file, column)), passages)
-    if recognise(file, labelled=True) == "spans":
+    if detect_format(file, labelled=True) == "spans":
         return _from_spans(file, list(read_spans(file, file.reading)), passages, are_exact=True)
     sentences = list(read_labelled(file, replace(options, label=None), context=False))
     return _from_tags(file.path, sentences, passages, spells_entities)
@@ -106,7 +106,7 @@ def read_predictions(
 def _names(file: TaggedFile) -> list[str]:
     """The names of the file's columns, if it is a table."""
     if file.is_json:
-        _, first = next(json_values(file.path, file.options.encoding), (0, None))
+        _, first = next(read_json_values(file.path, file.options.encoding), (0, None))
         return list(first) if isinstance(first, dict) else []
     return file.names if table_format(file.path, file.options) else []
 

@@ -14,10 +14,10 @@ import numpy as np
 
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
-from lmjax.data.formats.tag_spelling import Spelling, TagSet
-from lmjax.data.formats.tagged_file import TaggedFile
-from lmjax.data.formats.tagged_table import word_rows
-from lmjax.data.reading import Reading
+from lmjax.data.formats.tagging.tag_spelling import TagSet, TagSpelling
+from lmjax.data.formats.tagging.tagged_file import TaggedFile
+from lmjax.data.formats.tagging.tagged_table import word_rows
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import Row, TableOptions
 from lmjax.io.storage import write_text
 from lmjax.metrics import entities
@@ -53,8 +53,8 @@ from lmjax.tasks.tagging.predictions import (
     tagged_words,
 )
 from lmjax.tasks.tagging.units import Unit, Units, choose_unit, encode_units
-from lmjax.tokenizers.tokenizer import Framed, Tokenizer
-from lmjax.tokenizers.windows import slide
+from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
+from lmjax.tokenizers.windows import sliding_windows
 
 _PLACEHOLDER = re.compile(r"(LABEL_)?\d+")
 
@@ -72,7 +72,7 @@ class Tag(Task):
     """Whether decoding keeps to legal transitions. An imported head's scheme is unknown, so its tags stand as given."""
     context: bool = False
     overlap: int | None = None
-    spelling: tuple[str, ...] = tuple(Spelling())
+    spelling: tuple[str, ...] = tuple(TagSpelling())
     """The fields of the training file's `Spelling`. The labels of a trained model are in the standard one."""
     unit: Unit = "word"
     """What gets one tag in a raw text."""
@@ -112,13 +112,15 @@ class Tag(Task):
 
     def input_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
         """Streams the input's rows. For a model trained on spans, each raw line is a row too, with its text."""
-        return whole_rows(self._file(path, options, Reading()), options, self.labels, with_lines=self.writes_spans)
+        return whole_rows(
+            self._file(path, options, ReadingContext()), options, self.labels, with_lines=self.writes_spans
+        )
 
     def answers_by_row(
         self, paths: Sequence[Path], options: ReadOptions, answered: Iterable[tuple[Any, Answer]]
     ) -> Iterator[tuple[Any, Answer]] | None:
         """Gives each row its word's tag, where the inputs are tables with a word on each row."""
-        files = [self._file(path, options, Reading()) for path in paths]
+        files = [self._file(path, options, ReadingContext()) for path in paths]
         if not all(has_word_rows(file, self.labels) for file in files):
             return None
         sentences = (pair for pair in answered if not isinstance(pair[0], EmptyInput))
@@ -135,7 +137,7 @@ class Tag(Task):
         return rows()
 
     def read(
-        self, path: Path, options: ReadOptions, reading: Reading, labelled: bool = True
+        self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True
     ) -> Iterator[Passage | EmptyInput]:
         file = self._file(path, options, reading)
         if not labelled:
@@ -146,7 +148,7 @@ class Tag(Task):
         wants_names = self.name == "ner" or (self.labels and not are_integers(self.labels))
         lacks_names = wants_names and tag_set and are_integers(tag_set.standard)
         require(
-            reading.has_first_rules or not lacks_names,
+            reading.uses_v1_rules or not lacks_names,
             f"The tags of {path} are integers. Name them in order with `labels`, as in `labels` O B-PER I-PER.",
         )
         yield from passages
@@ -155,7 +157,7 @@ class Tag(Task):
         """Whether `labels` names the file's integer tags. It does not where the model's outputs lack names."""
         if all(map(_PLACEHOLDER.fullmatch, self.labels)) and len(self.labels) == len(options.labels):
             return False
-        return has_integer_tags(self._file(path, options, Reading()))
+        return has_integer_tags(self._file(path, options, ReadingContext()))
 
     def parse_input(self, given: Any) -> Passage | EmptyInput:
         (text,) = strings(given, ["text"])
@@ -192,7 +194,7 @@ class Tag(Task):
         return replace(
             self,
             labels=entities.scheme_labels(types, self.scheme),
-            spelling=tuple(max(spellings, key=lambda spelling: spelling.has_types, default=Spelling())),
+            spelling=tuple(max(spellings, key=lambda spelling: spelling.has_types, default=TagSpelling())),
             unit=choose_unit(passages),
             writes_spans=has_spans,
         )
@@ -293,7 +295,7 @@ class Tag(Task):
                 yield from conll_lines(example, answer, self._spelling_for(example), self.unit)
 
     def read_predictions(self, path: Path, examples: Sequence[Passage], options: ReadOptions) -> list[Answer]:
-        file = TaggedFile(path, TableOptions(), Reading(), self.text)
+        file = TaggedFile(path, TableOptions(), ReadingContext(), self.text)
         predicted = read_predictions(file, examples, options, self._finds_entities)
         return [as_answer(example.words.text, found) for example, found in zip(examples, predicted, strict=True)]
 
@@ -322,7 +324,7 @@ class Tag(Task):
     @cached_property
     def _label_set(self) -> TagSet:
         # Training stores entities' tags in the standard spelling, so only imported or renamed labels need recognising.
-        was_renamed = tuple(self.spelling) != Spelling() and not entities.is_chunked(self.labels)
+        was_renamed = tuple(self.spelling) != TagSpelling() and not entities.is_chunked(self.labels)
         if self.constrained and not was_renamed:
             return TagSet.standard_only(self.labels)
         return TagSet.of(self.labels)
@@ -338,18 +340,18 @@ class Tag(Task):
     @cached_property
     def _legal(self) -> np.ndarray:
         if self._finds_entities and self.constrained:
-            return entities.legal_moves(self.standard_labels, self.scheme)
+            return entities.allowed_transitions(self.standard_labels, self.scheme)
         return np.ones((len(self.labels) + 1,) * 2, bool)
 
-    def _file(self, path: Path, options: ReadOptions, reading: Reading) -> TaggedFile:
+    def _file(self, path: Path, options: ReadOptions, reading: ReadingContext) -> TaggedFile:
         text = options.text or self.text
         return TaggedFile(path, options, reading, text, bool(options.text), options.label or self.label)
 
-    def _spelling_for(self, example: Passage) -> Spelling | None:
+    def _spelling_for(self, example: Passage) -> TagSpelling | None:
         """Chooses how to spell predicted tags: as the example's file does if that can, and else as the model does."""
         if not self._finds_entities:
             return None
-        own = self._label_set.spelling or Spelling(*self.spelling)
+        own = self._label_set.spelling or TagSpelling(*self.spelling)
         tag_set = example.tag_set
         if not (tag_set and tag_set.spelling):
             return own
@@ -400,12 +402,12 @@ class Tag(Task):
         is_border = np.zeros(len(spans) + 1, bool)
         is_border[list(_borders(example, len(spans)))] = True
 
-        for tokens, owned in slide(len(encoding.ids), tokenizer.room(max_length), overlap):
+        for tokens, owned in sliding_windows(len(encoding.ids), tokenizer.max_text_tokens(max_length), overlap):
             if example.document and not is_tagged[tokens][owned].any():
                 continue
-            text = tokenizer.frame(encoding[tokens], None, max_length)
+            text = tokenizer.prepare_for_model(encoding[tokens], None, max_length)
             scored = np.zeros(len(text.ids), bool)
-            scored[tokenizer.framing.opening :][owned] = is_tagged[tokens][owned]
+            scored[tokenizer.template.opening :][owned] = is_tagged[tokens][owned]
             features = {"scored": scored}
             if targets is not None:
                 features["tag"] = targets[text.words]
@@ -419,7 +421,7 @@ def _borders(example: Passage, unit_count: int) -> tuple[int, ...]:
     return (0, unit_count) if example.is_raw else example.borders
 
 
-def _chain_marks(text: Framed, scored: np.ndarray, is_border: np.ndarray) -> dict[str, np.ndarray]:
+def _chain_marks(text: TokenSequence, scored: np.ndarray, is_border: np.ndarray) -> dict[str, np.ndarray]:
     """Marks the tokens that open and close each sentence, and the first and last of each chain of the CRF.
 
     A chain is as much of a sentence as lies in this window.

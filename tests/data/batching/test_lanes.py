@@ -21,7 +21,7 @@ def spelled(batch, parts=1):
 
 
 def test_a_border_opens_and_closes_sentences_and_only_a_paragraph_resets():
-    ids = np.concatenate([ids for ids, _ in LEXICON.stream(["a b. 1", "", "c"])])
+    ids = np.concatenate([ids for ids, _ in LEXICON.encode_for_corpus(["a b. 1", "", "c"])])
     batch = ElmoBatcher(text_of(ids), np.array([0]), 8).batch(0)
     forward, backward = (b" ".join(way) for way in spelled(batch)[1][0])
     assert (forward, backward) == (b"\xfe a b . \xfe 1 \xfe c", b"\xff c \xff 1 \xff . b a")

@@ -7,14 +7,17 @@ from lmjax.common.arrays import NamedArrays
 from lmjax.data.batching.epochs import EpochBatcher
 from lmjax.data.batching.inference_batches import AcceleratorShapePolicy, CpuShapePolicy, packed_batches, prompt_batches
 from lmjax.data.batching.packing import pack
-from lmjax.tokenizers.tokenizer import Framed
+from lmjax.tokenizers.tokenizer import TokenSequence
 
 LENGTHS = st.lists(st.integers(2, 90), min_size=1, max_size=120)
 
 
 def texts_of(lengths):
     """Text i is the id i + 1, repeated."""
-    return [Framed(np.full(n, i + 1), np.zeros(n), np.zeros((n, 2)), np.zeros(n), False) for i, n in enumerate(lengths)]
+    return [
+        TokenSequence(np.full(n, i + 1), np.zeros(n), np.zeros((n, 2)), np.zeros(n), False)
+        for i, n in enumerate(lengths)
+    ]
 
 
 @given(LENGTHS, st.integers(1, 9))
@@ -62,7 +65,7 @@ def test_batches_share_one_shape_with_little_padding():
 
 
 def test_short_texts_get_short_rows_beside_a_long_one():
-    texts = [Framed.of([5] * length) for length in [500, *[60] * 400]]
+    texts = [TokenSequence.from_ids([5] * length) for length in [500, *[60] * 400]]
     found = list(packed_batches(texts, CpuShapePolicy()))
     assert [packed.shape.length for packed in found] == [512] + [128] * (len(found) - 1)
     assert sorted(index for packed in found for index, *_ in packed.text_locations()) == list(range(401))

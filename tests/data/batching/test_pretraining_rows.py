@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from lmjax.common import randomness
 from lmjax.data.batching.mixture import Mixture
 from lmjax.data.batching.pretraining_rows import RowSampler
-from lmjax.tokenizers.tokenizer import Frame, Specials
+from lmjax.tokenizers.tokenizer import SpecialTokenIds, Template
 from tests.support import stream_of
 
-SPECIALS = Specials(pad=0, unk=1, cls=2, sep=3, mask=4)
+SPECIALS = SpecialTokenIds(pad=0, unk=1, cls=2, sep=3, mask=4)
 DOCUMENTS = st.lists(st.integers(1, 70), min_size=1, max_size=20)
 
 
@@ -107,7 +107,7 @@ def test_sentence_order_swaps_half_the_pairs_of_neighbouring_texts():
 
 
 def test_rows_take_robertas_frame():
-    inputs = RowSampler(stream_of([5]), SPECIALS, 10, 0, "order", Frame(1, 2, 1)).rows(np.arange(1)).inputs
+    inputs = RowSampler(stream_of([5]), SPECIALS, 10, 0, "order", Template(1, 2, 1)).rows(np.arange(1)).inputs
     assert re.fullmatch("2x+33x+30", "".join("x" if id > 4 else str(id) for id in inputs.ids[0]))
 
 

@@ -11,9 +11,9 @@ import pytest
 from lmjax.common.errors import UserError
 from lmjax.data.corpus import tfds
 from lmjax.data.corpus.tfds import is_record_file, read_texts, split_files
-from lmjax.data.formats.conll import read_sentences
-from lmjax.data.formats.natural_questions import read_pages
-from lmjax.data.reading import Reading
+from lmjax.data.formats.question_answering.natural_questions import read_pages
+from lmjax.data.formats.tagging.conll import read_sentences
+from lmjax.data.reading import ReadingContext
 from lmjax.finetuning.split_files import DataFiles, glue_folder
 from lmjax.io.tfrecord import record_checksum
 from lmjax.tasks.base.options import ReadOptions
@@ -192,7 +192,7 @@ def texts_of(name, field="text"):
 
 def examples_of(task, data, split="dev", labelled=True):
     (file,) = DataFiles(data, find_task(task)).split_or_all(split, "")
-    return list(find_task(task).read(file, ReadOptions(), Reading(), labelled))
+    return list(find_task(task).read(file, ReadOptions(), ReadingContext(), labelled))
 
 
 @pytest.mark.parametrize("name", CORPORA)

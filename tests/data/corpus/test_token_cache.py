@@ -13,7 +13,7 @@ from lmjax.data.corpus import shards
 from lmjax.data.corpus.documents import CorpusOptions
 from lmjax.data.corpus.shards import CorpusSource, Shards
 from lmjax.data.corpus.token_cache import CachedTokens, CorpusCache, cached_tokenizer
-from lmjax.tokenizers.tokenizer import SENTENCE, WORD
+from lmjax.tokenizers.tokenizer import SENTENCE_START, WORD_START
 from lmjax.tokenizers.training import TokenizerConfig, train_tokenizer
 from tests.support import numbered_tokenizer
 
@@ -44,7 +44,16 @@ def small_shards(monkeypatch):
 def test_tokens_keep_their_documents_and_sentences(tmp_path):
     stream = tokens([write(tmp_path, DOCUMENTS)], numbered_tokenizer(tmp_path, 10)).open().stream
     assert stream.ids.tolist() == [5, 6, 1, 7, 8, 9, 7, 7]
-    assert stream.starts.tolist() == [SENTENCE, WORD, WORD, SENTENCE, WORD, SENTENCE, SENTENCE, WORD]
+    assert stream.starts.tolist() == [
+        SENTENCE_START,
+        WORD_START,
+        WORD_START,
+        SENTENCE_START,
+        WORD_START,
+        SENTENCE_START,
+        SENTENCE_START,
+        WORD_START,
+    ]
     assert stream.documents.tolist() == [0, 6]
     assert isinstance(stream.ids.base, np.memmap) and not any((tmp_path / "shards").iterdir())
 

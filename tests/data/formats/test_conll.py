@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmjax.common.errors import UserError
-from lmjax.data.formats.conll import sentence_lines
-from lmjax.data.formats.tagged_file import TaggedFile
-from lmjax.data.formats.tagged_formats import read_split_sentences, recognise
-from lmjax.data.reading import Reading
+from lmjax.data.formats.tagging.conll import sentence_lines
+from lmjax.data.formats.tagging.registry import detect_format, read_split_sentences
+from lmjax.data.formats.tagging.tagged_file import TaggedFile
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import TableOptions
 
 PLAIN = "Zoë B-PER\nleft O\n\nIn O\nKöln B-LOC\n"
@@ -22,13 +22,13 @@ CONLLU = """\
 
 
 def read_sentences(path, column=None, labelled=True, data_format=None):
-    file = TaggedFile(path, TableOptions(data_format=data_format), Reading(), label=column)
-    return read_split_sentences(file, recognise(file, labelled), labelled)
+    file = TaggedFile(path, TableOptions(data_format=data_format), ReadingContext(), label=column)
+    return read_split_sentences(file, detect_format(file, labelled), labelled)
 
 
 def is_conll(path):
     """Whether `predict` takes the file's words as they are given."""
-    return recognise(TaggedFile(path, TableOptions(), Reading()), labelled=False) not in ("texts", "spans")
+    return detect_format(TaggedFile(path, TableOptions(), ReadingContext()), labelled=False) not in ("texts", "spans")
 
 
 def read(path, **options):

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmjax.common.errors import UserError
-from lmjax.data.formats.conll2012 import Document, document_lines, is_conll2012, read_documents
-from lmjax.data.reading import Reading
+from lmjax.data.formats.coreference.conll2012 import Document, document_lines, is_conll2012, read_documents
+from lmjax.data.reading import ReadingContext
 
 ONTONOTES = """\
 #begin document (bc/show/00/show_0001); part 002
@@ -51,7 +51,7 @@ def test_nested_mentions_count_words_through_the_document(write):
 
 
 def test_a_mention_in_two_clusters_stays_in_the_first(write):
-    reading = Reading()
+    reading = ReadingContext()
     (document,) = read_documents(write(marked("(0)|(1)", "", "(1)")), reading=reading)
     assert document.clusters == (((0, 1),), ((2, 3),))
     assert reading.counts() == {"repeated_mentions": 1}

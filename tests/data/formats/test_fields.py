@@ -4,16 +4,18 @@ from contextlib import suppress
 import pytest
 
 from lmjax.common.errors import UserError
-from lmjax.data.formats import conll2012, gap, natural_questions, squad, winograd, word_lists
-from lmjax.data.formats.tagged_file import TaggedFile
-from lmjax.data.reading import Reading
+from lmjax.data.formats.coreference import conll2012, gap, winograd
+from lmjax.data.formats.question_answering import natural_questions, squad
+from lmjax.data.formats.tagging import word_lists
+from lmjax.data.formats.tagging.tagged_file import TaggedFile
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import TableOptions
 
 SPAN = {"start_token": 0, "end_token": 1, "start_byte": 0, "top_level": True}
 ANSWER = {"long_answer": SPAN, "short_answers": [SPAN], "yes_no_answer": "NONE"}
 QUESTION = {"id": "a", "question": "Who?", "is_impossible": False, "answers": [{"text": "Ann", "answer_start": 0}]}
 RECORDS = {
-    lambda path: word_lists.read_word_lists(TaggedFile(path, TableOptions(), Reading())): {
+    lambda path: word_lists.read_word_lists(TaggedFile(path, TableOptions(), ReadingContext())): {
         "tokens": ["Ann"],
         "ner_tags": ["B-PER"],
     },
@@ -27,7 +29,7 @@ RECORDS = {
         "long_answer_candidates": [SPAN],
         "annotations": [ANSWER],
     },
-    natural_questions.read_guesses: {
+    natural_questions.read_predictions: {
         "predictions": [{"example_id": 1, "long_answer_score": 1, "short_answers_score": 0.5, **ANSWER}]
     },
     winograd.read_schemas: {
@@ -36,7 +38,7 @@ RECORDS = {
         "label": True,
     },
 }
-READERS = [*RECORDS, conll2012.read_documents, lambda path: gap.read_snippets(path, TableOptions())]
+READERS = [*RECORDS, conll2012.read_documents, lambda path: gap.read_gap_examples(path, TableOptions())]
 
 
 def spoiled(value):

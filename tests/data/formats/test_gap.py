@@ -1,7 +1,7 @@
 import pytest
 
 from lmjax.common.errors import UserError
-from lmjax.data.formats.gap import Snippet, read_snippets, read_verdicts
+from lmjax.data.formats.coreference.gap import GapExample, read_gap_examples, read_gap_predictions
 from lmjax.data.tables.reader import TableOptions
 
 HEADER = "ID\tText\tPronoun\tPronoun-offset\tA\tA-offset\tB\tB-offset\tA-coref\tB-coref\n"
@@ -9,7 +9,7 @@ ROW = 'x-1\t"Zoë told Ann she won.\tshe\t14\tZoë\t1\tAnn\t10\tTRUE\tFALSE\n'
 
 
 def read(path, labelled=True):
-    return list(read_snippets(path, TableOptions(), labelled))
+    return list(read_gap_examples(path, TableOptions(), labelled))
 
 
 @pytest.mark.parametrize(("name", "count"), [("development", 2000), ("validation", 454), ("test", 2000)])
@@ -22,7 +22,7 @@ def test_published_sets_have_their_size_and_are_half_feminine(shared, name, coun
 def test_offsets_count_characters_and_quotes_are_text(write):
     path = write(HEADER + ROW)
     spans = (14, 17), ((1, 4), (10, 13))
-    assert read(path) == [Snippet("x-1", '"Zoë told Ann she won.', *spans, (True, False), f"{path}, line 2")]
+    assert read(path) == [GapExample("x-1", '"Zoë told Ann she won.', *spans, (True, False), f"{path}, line 2")]
 
 
 def test_offsets_may_count_white_space_before_the_text(write):
@@ -51,4 +51,4 @@ def test_faults_are_named(write, rows, message):
 @pytest.mark.parametrize("header", ["", "ID\tA-coref\tB-coref\n"])
 def test_system_output_is_read_with_or_without_a_header(write, header):
     path = write(header + "x-1\tTRUE\tFALSE\nx-2\tfalse\tTrue\n")
-    assert read_verdicts(path, TableOptions()) == {"x-1": (True, False), "x-2": (False, True)}
+    assert read_gap_predictions(path, TableOptions()) == {"x-1": (True, False), "x-2": (False, True)}

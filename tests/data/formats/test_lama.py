@@ -2,7 +2,7 @@ import pytest
 
 from lmjax.common.errors import UserError
 from lmjax.data.files import find_files
-from lmjax.data.formats.lama import read_facts
+from lmjax.data.formats.probing.lama import read_facts
 from lmjax.data.tables.reader import TableOptions
 from tests.support import write_records
 

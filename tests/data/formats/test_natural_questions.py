@@ -6,7 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmjax.common.errors import UserError
-from lmjax.data.formats.natural_questions import Annotation, Guess, guess_record, read_guesses, read_pages
+from lmjax.data.formats.question_answering.natural_questions import (
+    Annotation,
+    Prediction,
+    prediction_to_json,
+    read_pages,
+    read_predictions,
+)
 
 
 def span(start, end, **others):
@@ -20,7 +26,7 @@ PAGE = {
     "long_answer_candidates": [span(0, 5, top_level=True), span(1, 4, top_level=False)],
     "annotations": [{"long_answer": span(0, 5), "short_answers": [], "yes_no_answer": "YES"}],
 }
-ENTRY = guess_record(7, Guess((0, 5), 1.0, (), None, 0.0))
+ENTRY = prediction_to_json(7, Prediction((0, 5), 1.0, (), None, 0.0))
 
 
 def tokens(page):
@@ -86,22 +92,22 @@ def test_pages_stream_up_to_a_fault_which_is_named(write, change, message):
 )
 def test_faulty_guesses_are_named(write, change, message):
     with pytest.raises(UserError, match=f"question 7: .*{message}"):
-        read_guesses(write([{"predictions": [ENTRY | change]}]))
+        read_predictions(write([{"predictions": [ENTRY | change]}]))
 
 
 def test_a_whole_score_beyond_a_floats_range_is_infinite_as_1e400_is(write):
     path = write([{"predictions": [ENTRY | {"long_answer_score": 10**400}]}])
-    assert read_guesses(path)["7"].long_score == json.loads("1e400")
+    assert read_predictions(path)["7"].long_score == json.loads("1e400")
 
 
 SPANS = st.tuples(st.integers(0, 9), st.integers(10, 20))
 SCORES = st.floats(allow_nan=False)
-GUESSES = st.builds(Guess, st.none() | SPANS, SCORES, st.lists(SPANS).map(tuple), st.none(), SCORES) | st.builds(
-    Guess, SPANS, SCORES, st.just(()), st.sampled_from(["YES", "NO"]), SCORES
+GUESSES = st.builds(Prediction, st.none() | SPANS, SCORES, st.lists(SPANS).map(tuple), st.none(), SCORES) | st.builds(
+    Prediction, SPANS, SCORES, st.just(()), st.sampled_from(["YES", "NO"]), SCORES
 )
 
 
 @given(st.dictionaries(st.integers(-(2**63), 2**63 - 1), GUESSES))
 def test_written_guesses_are_read_back(write, guesses):
-    path = write([{"predictions": [guess_record(id, guess) for id, guess in guesses.items()]}])
-    assert read_guesses(path) == {str(id): guess for id, guess in guesses.items()}
+    path = write([{"predictions": [prediction_to_json(id, guess) for id, guess in guesses.items()]}])
+    assert read_predictions(path) == {str(id): guess for id, guess in guesses.items()}

@@ -9,9 +9,9 @@ import pyarrow.parquet
 import pytest
 
 from lmjax.common.errors import UserError
-from lmjax.data.formats.answer_spans import find_answer
-from lmjax.data.formats.squad import read_answers, read_questions
-from lmjax.data.reading import Reading
+from lmjax.data.formats.question_answering.answer_spans import find_answer
+from lmjax.data.formats.question_answering.squad import read_answers, read_questions
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import TableOptions
 
 CONTEXT = "Anna met Ann, and Ann left."
@@ -115,7 +115,7 @@ def test_the_stated_place_and_whole_words_win_over_the_exact_spelling():
 
 def test_a_run_of_the_first_release_keeps_its_exact_matches(write):
     path = write("question,context,answer\nWhere?,A comparison of Paris,paris\n")
-    (question,) = read_questions(path, TableOptions(), reading=Reading(rules_version=1))
+    (question,) = read_questions(path, TableOptions(), reading=ReadingContext(rules_version=1))
     assert question.span == (5, 10)
 
 

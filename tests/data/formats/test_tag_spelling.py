@@ -1,6 +1,6 @@
 import pytest
 
-from lmjax.data.formats.tag_spelling import TagSet
+from lmjax.data.formats.tagging.tag_spelling import TagSet
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from lmjax.common.errors import UserError
-from lmjax.data.formats.trees import ROOT, read_trees
+from lmjax.data.formats.probing.trees import ROOT, read_trees
 
 
 def conllu(*rows):

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from lmjax.common.errors import UserError
-from lmjax.data.formats.winograd import Schema, is_winograd, nli_pairs, read_schemas, substitute
+from lmjax.data.formats.coreference.winograd import Schema, is_winograd, nli_pairs, read_schemas, substitute
 from lmjax.data.tables.reader import read_table
 
 XML = """\

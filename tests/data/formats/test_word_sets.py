@@ -2,7 +2,7 @@ import openpyxl
 import pytest
 
 from lmjax.common.errors import UserError
-from lmjax.data.formats.word_sets import read_analogies, read_pairs
+from lmjax.data.formats.probing.word_sets import read_analogies, read_pairs
 from lmjax.data.tables.reader import TableOptions
 
 PAIRS = [("love", "sex", 6.77), ("score", "similarity", 10.0), ("null", "café", 0.5)]

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmjax.common.errors import UserError
-from lmjax.data.reading import Reading
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import MissingColumn, Row, TableOptions, column_names, read_table
 
 COLUMNS = ("text", "label")
@@ -185,7 +185,7 @@ def test_rows_know_the_line_on_which_they_start(rows, content, lines):
     ],
 )
 def test_whatever_is_left_out_is_counted_once(cells, content, left_out):
-    reading = Reading()
+    reading = ReadingContext()
     assert cells(content, reading=reading) == cells(content, reading=reading) == [("a", "1"), ("b", "0")]
     assert reading.counts() == left_out
 
@@ -194,7 +194,7 @@ def test_an_unquoted_separator_in_a_text_is_refused_and_not_read_as_the_label(ce
     content = "text,label\na,1\nHello, world,0\n"
     with pytest.raises(UserError, match=r"line 3: the row has 3 cells.*quotes"):
         cells(content)
-    assert cells(content, reading=Reading(rules_version=1)) == [("a", "1"), ("Hello", "world")]
+    assert cells(content, reading=ReadingContext(rules_version=1)) == [("a", "1"), ("Hello", "world")]
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,13 @@ import pytest
 from lmjax.common.errors import RunError, Stopped, UserError
 from lmjax.pretraining.objectives.glove import Glove
 from lmjax.pretraining.objectives.vector_configs import GloveConfig
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.training.config import TrainConfig
 from lmjax.training.loop import fit
 from lmjax.word_vectors.cooccurrence import PAIR
 from tests.word_vectors.counting import counted_by_hand, random_documents, word_corpus
 
-SIZE, WIDTH = FIRST_WORD + 40, 19
+SIZE, WIDTH = FIRST_WORD_ID + 40, 19
 DOCUMENTS = random_documents(SIZE, 100, topics=4) + random_documents(SIZE, 20)
 HELD_OUT = random_documents(SIZE, 8, seed=1, topics=4)
 TRAIN = TrainConfig(epochs=10, learning_rate=0.3, warmup=0.0, threads=1)
@@ -81,8 +81,8 @@ def test_eval_loss_is_the_cross_entropy_of_held_out_neighbours(tmp_path):
     objective = glove(tmp_path, held_out=HELD_OUT, window=10)
     params = random_params(objective)
     (w, c, _, c_bias), _ = weights_and_sums(params)
-    counts = counted_by_hand(HELD_OUT, SIZE, 10, True)[:, FIRST_WORD:]
-    expected = -(counts * jax.nn.log_softmax((w @ c.T + c_bias)[:, FIRST_WORD:])).sum() / counts.sum()
+    counts = counted_by_hand(HELD_OUT, SIZE, 10, True)[:, FIRST_WORD_ID:]
+    expected = -(counts * jax.nn.log_softmax((w @ c.T + c_bias)[:, FIRST_WORD_ID:])).sum() / counts.sum()
     assert objective.evaluate(params) == {"eval_loss": pytest.approx(float(expected), abs=0.01)}
     assert glove(tmp_path).evaluate(params) == glove(tmp_path, held_out=[[7], [8]]).evaluate(params) == {}
 
@@ -90,12 +90,12 @@ def test_eval_loss_is_the_cross_entropy_of_held_out_neighbours(tmp_path):
 def test_training_on_two_threads_brings_the_words_of_a_topic_together(tmp_path):
     objective = glove(tmp_path, held_out=HELD_OUT)
     params, result = fit(objective, replace(TRAIN, threads=2), tmp_path / "run")
-    assert result["eval_loss"] < math.log(SIZE - FIRST_WORD) - 0.7
+    assert result["eval_loss"] < math.log(SIZE - FIRST_WORD_ID) - 0.7
 
     model = objective.final_weights(params)
     table, contexts = model["encoder"]["tokens"], model["contexts"]["tokens"]
-    assert table.dtype == np.float32 and not table[:FIRST_WORD].any() and not contexts[:FIRST_WORD].any()
-    unit = table[FIRST_WORD:] / np.linalg.norm(table[FIRST_WORD:], axis=1, keepdims=True)
+    assert table.dtype == np.float32 and not table[:FIRST_WORD_ID].any() and not contexts[:FIRST_WORD_ID].any()
+    unit = table[FIRST_WORD_ID:] / np.linalg.norm(table[FIRST_WORD_ID:], axis=1, keepdims=True)
     nearest = (unit @ unit.T - 2 * np.eye(len(unit))).argmax(1)
     assert (nearest % 4 == np.arange(len(unit)) % 4).all()
 
@@ -109,7 +109,7 @@ def test_a_finished_vector_is_the_sum_of_a_words_two_less_their_weighted_mean_if
     weights = (np.minimum(counted_by_hand(DOCUMENTS, SIZE, 3, True) / 8, 1) ** 0.6).sum(1)
     for name, table in (("encoder", w + c), ("contexts", c)):
         expected = table - center * np.average(table, 0, weights)
-        np.testing.assert_allclose(model[name]["tokens"][FIRST_WORD:], expected[FIRST_WORD:], atol=1e-5)
+        np.testing.assert_allclose(model[name]["tokens"][FIRST_WORD_ID:], expected[FIRST_WORD_ID:], atol=1e-5)
 
 
 def test_a_stopped_run_on_one_thread_goes_on_exactly(tmp_path):

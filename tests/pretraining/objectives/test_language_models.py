@@ -10,7 +10,7 @@ from lmjax.models.transformer import Transformer
 from lmjax.pretraining.objectives.causal_lm import CausalLM
 from lmjax.pretraining.objectives.span_corruption import SpanCorruption
 from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus
-from lmjax.tokenizers.tokenizer import Frame
+from lmjax.tokenizers.tokenizer import Template
 from tests.support import numbered_tokenizer, stream_of
 
 SEP, WORDS = 3, 1005
@@ -19,7 +19,7 @@ DOCUMENTS = st.lists(st.integers(2, 120), min_size=1, max_size=8)
 
 @pytest.fixture(scope="module")
 def tokenizer(tmp_path_factory):
-    return numbered_tokenizer(tmp_path_factory.mktemp("vocab"), WORDS).with_sentinels().with_framing(Frame(0, 1, 1))
+    return numbered_tokenizer(tmp_path_factory.mktemp("vocab"), WORDS).with_sentinels().with_template(Template(0, 1, 1))
 
 
 def batch_of(kind, preset, tokenizer, documents, rows):

@@ -5,10 +5,10 @@ import pytest
 from lmjax.common.errors import UserError
 from lmjax.pretraining.objectives.spectral import spectral_vectors
 from lmjax.pretraining.objectives.vector_configs import SpectralConfig
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD
+from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from tests.word_vectors.counting import counted_by_hand, random_documents, word_corpus
 
-SIZE = FIRST_WORD + 120
+SIZE = FIRST_WORD_ID + 120
 DOCUMENTS = random_documents(SIZE, 120, topics=6) + random_documents(SIZE, 20) + random_documents(20, 10)
 
 
@@ -20,7 +20,7 @@ def cosines(rows):
 
 def dense_vectors(documents, size, config, width):
     """Figure 2 of Stratos et al. (2015), with the square root and CCA scaling."""
-    counts = counted_by_hand(documents, size, config.window, False)[FIRST_WORD:, FIRST_WORD:]
+    counts = counted_by_hand(documents, size, config.window, False)[FIRST_WORD_ID:, FIRST_WORD_ID:]
     pair, word, context = np.sqrt(counts), np.sqrt(counts.sum(1)), np.sqrt(counts.sum(0))
     smoothed = context**config.context_smoothing
     left, values, right = np.linalg.svd(pair / np.sqrt(np.outer(word, smoothed) * context.sum() / smoothed.sum()))
@@ -39,8 +39,8 @@ def test_vectors_are_those_of_a_dense_svd_of_the_papers_matrix(tmp_path, config,
     params = spectral_vectors(config, word_corpus(DOCUMENTS, SIZE, tmp_path), width, seed=0)
     for name, expected in zip(("encoder", "contexts"), dense_vectors(DOCUMENTS, SIZE, config, width), strict=True):
         table = params[name]["tokens"]
-        assert table.shape == (SIZE, width) and table.dtype == np.float32 and not table[:FIRST_WORD].any()
-        np.testing.assert_allclose(table[FIRST_WORD:] @ table[FIRST_WORD:].T, cosines(expected), atol=1e-3)
+        assert table.shape == (SIZE, width) and table.dtype == np.float32 and not table[:FIRST_WORD_ID].any()
+        np.testing.assert_allclose(table[FIRST_WORD_ID:] @ table[FIRST_WORD_ID:].T, cosines(expected), atol=1e-3)
 
 
 def test_a_seed_gives_the_same_vectors_on_any_number_of_threads(tmp_path):
@@ -51,7 +51,7 @@ def test_a_seed_gives_the_same_vectors_on_any_number_of_threads(tmp_path):
 
 
 def test_words_with_the_same_neighbours_get_one_vector_and_a_word_with_none_gets_zeros(tmp_path):
-    hub, a, b, c, alone = range(FIRST_WORD, FIRST_WORD + 5)
+    hub, a, b, c, alone = range(FIRST_WORD_ID, FIRST_WORD_ID + 5)
     corpus = word_corpus([[hub, a], [hub, b], [c, hub], [alone]], alone + 1, tmp_path)
     table = spectral_vectors(SpectralConfig(), corpus, 4, 0)["encoder"]["tokens"]
     np.testing.assert_allclose(table[[hub, a, b, c]] @ table[a], [0, 1, 1, 1], atol=1e-5)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
-from lmjax.data.formats.fields import TRUTHS, has_column
 from lmjax.data.formats.ids import DistinctKeys
-from lmjax.data.reading import EMPTY_TEXT, Reading
+from lmjax.data.formats.json_records import BOOLEAN_SPELLINGS, has_column
+from lmjax.data.reading import EMPTY_TEXT, ReadingContext
 from lmjax.data.tables.reader import Row, TableOptions, read_table
 
 COLUMNS = ("Text", "Pronoun", "Pronoun-offset", "A", "A-offset", "B", "B-offset")
@@ -17,7 +17,7 @@ _TRUTH_COLUMNS = ("A-coref", "B-coref")
 _MOST_INDENT = 16
 
 
-class Snippet(NamedTuple):
+class GapExample(NamedTuple):
     """Spans are characters of `text`. `truths` says of each candidate whether the pronoun refers to it."""
 
     id: str
@@ -28,14 +28,14 @@ class Snippet(NamedTuple):
     where: str
 
 
-def read_snippets(
-    path: Path, options: TableOptions, labelled: bool = True, reading: Reading | None = None
-) -> Iterator[Snippet]:
+def read_gap_examples(
+    path: Path, options: TableOptions, labelled: bool = True, reading: ReadingContext | None = None
+) -> Iterator[GapExample]:
     """Streams the rows of a GAP file.
 
     A row that has no ID gets its number from 1. If `labelled` is false, rows whose text is empty are given too.
     """
-    reading = reading or Reading()
+    reading = reading or ReadingContext()
     columns = [*COLUMNS, *_TRUTH_COLUMNS] if labelled else [*COLUMNS]
     if has_column(path, options, COLUMNS, "ID"):
         columns.append("ID")
@@ -46,15 +46,15 @@ def read_snippets(
         if cells["Text"]:
             pronoun, first, second = _spans(row)
             truths = _truths(cells, row.where) if labelled else None
-            yield Snippet(id, cells["Text"], pronoun, (first, second), truths, row.where)
+            yield GapExample(id, cells["Text"], pronoun, (first, second), truths, row.where)
         elif labelled:
-            reading.leave_out(EMPTY_TEXT, row.where)
+            reading.record_skip(EMPTY_TEXT, row.where)
         else:
-            yield Snippet(id, "", (0, 0), ((0, 0), (0, 0)), None, row.where)
+            yield GapExample(id, "", (0, 0), ((0, 0), (0, 0)), None, row.where)
     require(number, f"{path} has no rows under its header. Add some, or leave the file out.")
 
 
-def read_verdicts(path: Path, options: TableOptions) -> dict[str, tuple[bool | None, bool | None]]:
+def read_gap_predictions(path: Path, options: TableOptions) -> dict[str, tuple[bool | None, bool | None]]:
     """Reads the official system output: for each id, whether the pronoun refers to A, and whether to B.
 
     An id that repeats is numbered, as in `test-1#2`. An empty cell gives None.
@@ -105,5 +105,5 @@ def _truths(cells: dict[str, str], where: str) -> tuple[bool, bool]:
 
 
 def _truth(cell: str, column: str, where: str) -> bool:
-    require(cell.lower() in TRUTHS, f"{where}: {column} is {cell!r}. Give TRUE or FALSE.")
-    return TRUTHS[cell.lower()]
+    require(cell.lower() in BOOLEAN_SPELLINGS, f"{where}: {column} is {cell!r}. Give TRUE or FALSE.")
+    return BOOLEAN_SPELLINGS[cell.lower()]

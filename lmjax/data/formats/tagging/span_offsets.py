@@ -21,7 +21,7 @@ _WIDE = re.compile("[\U00010000-\U0010ffff]")
 _BLANKS = re.compile(r"\s|\\[nrt]")  # Label Studio writes a line break in a span's text as a backslash and an n.
 
 
-class Span(NamedTuple):
+class EntitySpan(NamedTuple):
     """An entity as a file gives it."""
 
     start: int
@@ -34,7 +34,7 @@ class SpannedText(NamedTuple):
     """A text and the entities in it."""
 
     text: str
-    spans: list[Span]
+    spans: list[EntitySpan]
     row: int
     """Its place among the file's rows, from 0."""
     where: str
@@ -104,7 +104,7 @@ def _best_counting(rows: Sequence[SpannedText], countings: Sequence[_Counting], 
     return best
 
 
-def _exact_spans(row: SpannedText, countings: Sequence[_Counting]) -> list[Span]:
+def _exact_spans(row: SpannedText, countings: Sequence[_Counting]) -> list[EntitySpan]:
     if not row.spans:
         return []
     if not _depends_on_counting(row.text):
@@ -123,7 +123,7 @@ def _exact_spans(row: SpannedText, countings: Sequence[_Counting]) -> list[Span]
     return exact
 
 
-def _convert(span: Span, text: str, positions: np.ndarray) -> Span | None:
+def _convert(span: EntitySpan, text: str, positions: np.ndarray) -> EntitySpan | None:
     """The span in Python's offsets and without outer white space, or None if it lies outside the text."""
     if not 0 <= span.start <= span.end <= int(positions[-1]):
         return None
@@ -134,12 +134,12 @@ def _convert(span: Span, text: str, positions: np.ndarray) -> Span | None:
     return span._replace(start=start, end=start + len(covered.strip()))
 
 
-def _has_own_text(span: Span, text: str) -> bool:
+def _has_own_text(span: EntitySpan, text: str) -> bool:
     """Whether the span covers the text that the file gives for it, if it gives any. White space is ignored."""
     return span.text is None or _BLANKS.sub("", span.text) == _BLANKS.sub("", text[span.start : span.end])
 
 
-def _misfit_message(row: SpannedText, span: Span) -> str:
+def _misfit_message(row: SpannedText, span: EntitySpan) -> str:
     named = f"{row.where}: the span from {span.start} to {span.end}"
     remedy = "Offsets count characters from 0, and the end is the character after the last. Correct them."
     if 0 <= span.start <= span.end <= len(row.text):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import read_lines
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.data.tables.reader import MissingColumn, Row, TableOptions, read_table
 
 Analogy = tuple[str, ...]
@@ -19,7 +19,7 @@ Analogy = tuple[str, ...]
 # No word of a language is among these, so a row of data is never taken for the header.
 _WORD_COLUMNS = [[f"{stem}{n}" for stem in ("word", "word ", "word_", "# word ", "#word ", "w")] for n in (1, 2)]
 _RATING_COLUMNS = ["simlex999", "human (mean)", "similarity", "score", "rating", "sim", "mean", "label"]
-_COMMENT = Omission("comments", "rows that start with #")
+_COMMENT = SkipReason("comments", "rows that start with #")
 _NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 
 
@@ -33,10 +33,10 @@ def read_pairs(
     path: Path,
     options: TableOptions,
     columns: Sequence[str | None] = (None, None, None),
-    reading: Reading | None = None,
+    reading: ReadingContext | None = None,
 ) -> list[RatedPair]:
     """Lines of two words and a rating, or a table. `columns` names those of a table's three that are not usual."""
-    reading = reading or Reading()
+    reading = reading or ReadingContext()
     if options.data_format:
         is_list = options.data_format == "lines"
     else:
@@ -45,7 +45,7 @@ def read_pairs(
     pairs = []
     for row in rows:
         if row.cells[0].startswith("#"):
-            reading.leave_out(_COMMENT, row.where)
+            reading.record_skip(_COMMENT, row.where)
             continue
         require(all(row.cells), f"{row.where}: a word or the rating is missing. Complete or remove the row.")
         pairs.append(RatedPair(row.cells[0], row.cells[1], row.number(2)))
@@ -100,7 +100,9 @@ def _listed_rows(path: Path, options: TableOptions) -> Iterator[Row]:
         yield row
 
 
-def _table_rows(path: Path, options: TableOptions, given: Sequence[str | None], reading: Reading) -> Iterator[Row]:
+def _table_rows(
+    path: Path, options: TableOptions, given: Sequence[str | None], reading: ReadingContext
+) -> Iterator[Row]:
     names = _first_row(path, options, [name for name in given if name])
     if len(names) == 1 and not options.separator:
         return _table_rows(path, replace(options, separator=" "), given, reading)

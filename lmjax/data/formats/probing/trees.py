@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lmjax.common.errors import require
-from lmjax.data.formats.conllu import is_conllu, read_conllu
+from lmjax.data.formats.tagging.conllu import is_conllu, read_conllu
 
 ROOT = -1
 

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
-from lmjax.data.formats.answer_fields import GivenAnswer, cell_answers, json_answers
-from lmjax.data.formats.answer_spans import find_answer
-from lmjax.data.formats.fields import Fields, has_column, is_read_as_json, read_objects, read_rows
-from lmjax.data.reading import Omission, Reading
-from lmjax.data.tables.cells import as_list
+from lmjax.data.formats.json_records import JsonRecord, has_column, is_read_as_json, read_objects, read_rows
+from lmjax.data.formats.question_answering.answer_fields import GivenAnswer, cell_answers, json_answers
+from lmjax.data.formats.question_answering.answer_spans import find_answer
+from lmjax.data.reading import ReadingContext, SkipReason
+from lmjax.data.tables.cells import parse_list
 from lmjax.data.tables.reader import TableOptions, read_table
 
 logger = logging.getLogger(__name__)
 
-_EMPTY_QUESTION = Omission("empty_text", "questions whose text or context is empty")
+_EMPTY_QUESTION = SkipReason("empty_text", "questions whose text or context is empty")
 
 _LAYOUT = "Give SQuAD's JSON, or rows with a question, a context and an answer (empty if there is none)."
 _PREDICTIONS = 'Give one JSON object from ids to answers, such as {"q1": "Paris", "q2": ""}.'
@@ -58,13 +58,13 @@ _Entry = tuple[Question, Sequence[GivenAnswer]]
 
 
 def read_questions(
-    path: Path, options: TableOptions, labelled: bool = True, reading: Reading | None = None
+    path: Path, options: TableOptions, labelled: bool = True, reading: ReadingContext | None = None
 ) -> Iterator[Question]:
     """The questions in the file's order. Rows stream; SQuAD's own JSON is one value, and is read whole.
 
     Without labels, blank questions are given too.
     """
-    reading = reading or Reading()
+    reading = reading or ReadingContext()
     moved: list[str] = []
     count = 0
     for question, given in _entries(path, options, labelled, reading):
@@ -72,9 +72,9 @@ def read_questions(
         if not labelled:
             yield question
         elif question.is_blank:
-            reading.leave_out(_EMPTY_QUESTION, question.where)
+            reading.record_skip(_EMPTY_QUESTION, question.where)
         else:
-            question = _with_answers(question, given, reading.has_first_rules)
+            question = _with_answers(question, given, reading.uses_v1_rules)
             if question.span and given[0].start not in (None, question.span[0]):
                 moved.append(question.id)
             yield question
@@ -111,10 +111,10 @@ def _with_answers(question: Question, given: Sequence[GivenAnswer], exact_only: 
     return question._replace(answers=tuple(texts), span=next(iter(spans), None))
 
 
-def _entries(path: Path, options: TableOptions, labelled: bool, reading: Reading) -> Iterator[_Entry]:
+def _entries(path: Path, options: TableOptions, labelled: bool, reading: ReadingContext) -> Iterator[_Entry]:
     if is_squad_json(path, options):
         records = read_rows(path, options.encoding, _LAYOUT)
-        first = next(records, Fields({}, str(path), _LAYOUT))
+        first = next(records, JsonRecord({}, str(path), _LAYOUT))
         # A table's cells lose their outer white space, which would shift these rows' offsets.
         is_flat = "question" in first and "context" in first and ("answers" in first or not labelled)
         if is_flat or _is_nested(first) or options.data_format == "squad":
@@ -122,11 +122,11 @@ def _entries(path: Path, options: TableOptions, labelled: bool, reading: Reading
     return _from_table(path, options, labelled, reading)
 
 
-def _is_nested(record: Fields) -> bool:
+def _is_nested(record: JsonRecord) -> bool:
     return "question" not in record and any(key in record for key in _NESTING_KEYS)
 
 
-def _flattened(record: Fields) -> Iterator[Fields]:
+def _flattened(record: JsonRecord) -> Iterator[JsonRecord]:
     """The questions of a whole set, an article, a paragraph or a row, each with its context."""
     if not _is_nested(record):
         yield record
@@ -139,7 +139,7 @@ def _flattened(record: Fields) -> Iterator[Fields]:
             yield from _flattened(child)
 
 
-def _from_json(path: Path, records: Iterator[Fields], labelled: bool) -> Iterator[_Entry]:
+def _from_json(path: Path, records: Iterator[JsonRecord], labelled: bool) -> Iterator[_Entry]:
     entries = ((entry, _is_nested(record)) for record in records for entry in _flattened(record))
     for number, (entry, is_nested) in enumerate(entries, 1):
         id = str(entry.id("id")) if "id" in entry else ""
@@ -154,7 +154,7 @@ def _from_json(path: Path, records: Iterator[Fields], labelled: bool) -> Iterato
             yield question, ()
 
 
-def _from_table(path: Path, options: TableOptions, labelled: bool, reading: Reading) -> Iterator[_Entry]:
+def _from_table(path: Path, options: TableOptions, labelled: bool, reading: ReadingContext) -> Iterator[_Entry]:
     columns = _choose_columns(path, options, labelled)
     rows = read_table(path, list(columns.values()), options, reading=reading, keep_empty=True)
     for number, row in enumerate(rows, 1):
@@ -165,7 +165,7 @@ def _from_table(path: Path, options: TableOptions, labelled: bool, reading: Read
             continue
         starts: Any = None
         if cells.get("start", "").startswith("["):
-            starts = as_list(cells["start"])
+            starts = parse_list(cells["start"])
         elif cells.get("start"):
             start_index = list(cells).index("start")
             starts = [int(row.number(start_index))]

@@ -6,13 +6,13 @@ import tokenizers
 from tokenizers import processors
 
 from lmjax.common.errors import require
-from lmjax.tokenizers.tokenizer import Frame
+from lmjax.tokenizers.tokenizer import Template
 
 _TEXT = 2**31 - 1  # an id that stands for a whole text
 
 
-class Template(NamedTuple):
-    frame: Frame
+class PostProcessing(NamedTuple):
+    template: Template
     """How many special tokens stand before a text, between a pair's texts, and at the end."""
     opening: str | None
     """The token that opens a text, if there is one."""
@@ -24,7 +24,7 @@ class Template(NamedTuple):
     """Whether the frame gives a pair what the published tokenizer does."""
 
 
-def read_template(post_processor: Any, pipeline: tokenizers.Tokenizer) -> Template:
+def read_post_processing(post_processor: Any, pipeline: tokenizers.Tokenizer) -> PostProcessing:
     """Finds what a post-processor adds, by running it on a text and on a pair. Without one, nothing is added."""
     probe = tokenizers.Tokenizer(tokenizers.models.WordLevel({"text": _TEXT}, "text"))
     probe.post_processor = post_processor
@@ -48,8 +48,8 @@ def read_template(post_processor: Any, pipeline: tokenizers.Tokenizer) -> Templa
         and not any(pair.type_ids[: first + 1])
         and pair.type_ids[second:] == [second_type] * (1 + len(after))
     )
-    return Template(
-        Frame(len(before), len(between) if fits_pairs else 1, len(after)),
+    return PostProcessing(
+        Template(len(before), len(between) if fits_pairs else 1, len(after)),
         opening=pipeline.id_to_token(before[0]) if before else None,
         closing=pipeline.id_to_token(separator[0]) if separator else None,
         has_token_types=second_type == 1 and not any(pair.type_ids[:second]),

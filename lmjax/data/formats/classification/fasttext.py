@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lmjax.data.files import read_lines
-from lmjax.data.formats.fields import text_start
+from lmjax.data.formats.json_records import text_start
 from lmjax.data.tables.reader import Row
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)")

@@ -11,14 +11,14 @@ import numpy as np
 
 from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
-from lmjax.data.formats.fields import Fields, read_objects, read_rows, text_start
 from lmjax.data.formats.ids import DistinctKeys
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.formats.json_records import JsonRecord, read_objects, read_rows, text_start
+from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.data.tables.reader import TableOptions
 
 _TAG = re.compile(r"</?[A-Za-z][^<>]*>")
 _PAGE_KEY = re.compile(r'"(document_(html|text|title|tokens|url)|question_text|annotations)"\s*:')
-_EMPTY_PAGE = Omission("empty_text", "pages whose text or question is empty")
+_EMPTY_PAGE = SkipReason("empty_text", "pages whose text or question is empty")
 _PAGES = "Give Natural Questions' JSON Lines, original or simplified, with annotations if they are to train or score."
 _PREDICTIONS = 'Give the official {"predictions": [...]} file, with spans in tokens.'
 
@@ -54,7 +54,7 @@ class Page:
         return not (self.question.strip() and self.text.strip())
 
 
-class Guess(NamedTuple):
+class Prediction(NamedTuple):
     """A system's answer, with spans in tokens."""
 
     long: Span | None
@@ -65,16 +65,16 @@ class Guess(NamedTuple):
 
 
 def read_pages(
-    path: Path, encoding: str | None = None, labelled: bool = True, reading: Reading | None = None
+    path: Path, encoding: str | None = None, labelled: bool = True, reading: ReadingContext | None = None
 ) -> Iterator[Page]:
     """Streams the pages. One without an id gets its number from 1. Blank ones are left out if `labelled` is set."""
-    reading = reading or Reading()
+    reading = reading or ReadingContext()
     for number, record in enumerate(read_rows(path, encoding, _PAGES), 1):
         page = _page(record, number)
         if not labelled:
             yield page
         elif page.is_blank:
-            reading.leave_out(_EMPTY_PAGE, page.where)
+            reading.record_skip(_EMPTY_PAGE, page.where)
         else:
             annotations = tuple(_annotation(entry, len(page.offsets)) for entry in record.children("annotations"))
             require(annotations, f"{record.where}: 'annotations' is empty. {_PAGES}")
@@ -87,9 +87,9 @@ def is_natural_questions(path: Path, options: TableOptions) -> bool:
     return bool(_PAGE_KEY.search(text_start(path, options.encoding)))
 
 
-def read_guesses(path: Path, encoding: str | None = None) -> dict[str, Guess]:
+def read_predictions(path: Path, encoding: str | None = None) -> dict[str, Prediction]:
     """Reads an official predictions file, by id. An id that repeats is numbered, as in `17#2`."""
-    guesses: dict[str, Guess] = {}
+    guesses: dict[str, Prediction] = {}
     keys = DistinctKeys()
     for record in read_objects(path, encoding, _PREDICTIONS):
         for entry in record.children("predictions"):
@@ -99,11 +99,11 @@ def read_guesses(path: Path, encoding: str | None = None) -> dict[str, Guess]:
             require(not (shorts and yes_no), f"{entry.where}: the short answer is both spans and {yes_no}. Keep one.")
             long_score = _score(entry, "long_answer_score")
             short_score = _score(entry, "short_answers_score")
-            guesses[keys(id)] = Guess(long, long_score, shorts, yes_no, short_score)
+            guesses[keys(id)] = Prediction(long, long_score, shorts, yes_no, short_score)
     return guesses
 
 
-def guess_record(id: int | str, guess: Guess) -> dict[str, Any]:
+def prediction_to_json(id: int | str, guess: Prediction) -> dict[str, Any]:
     """One entry of the official file's "predictions"."""
 
     def place(span: Span) -> dict[str, int]:
@@ -119,7 +119,7 @@ def guess_record(id: int | str, guess: Guess) -> dict[str, Any]:
     }
 
 
-def _page(record: Fields, number: int) -> Page:
+def _page(record: JsonRecord, number: int) -> Page:
     """The page without its annotations."""
     if "document_tokens" in record:
         entries = record.children("document_tokens")
@@ -146,7 +146,7 @@ def _page(record: Fields, number: int) -> Page:
     )
 
 
-def _annotation(entry: Fields, token_count: float) -> Annotation:
+def _annotation(entry: JsonRecord, token_count: float) -> Annotation:
     long = _span(entry.child("long_answer"), token_count) if "long_answer" in entry else None
     shorts = (
         [_span(short, token_count) for short in entry.children("short_answers")] if "short_answers" in entry else []
@@ -156,7 +156,7 @@ def _annotation(entry: Fields, token_count: float) -> Annotation:
     return Annotation(long, tuple(filter(None, shorts)), None if yes_no == "NONE" else yes_no)
 
 
-def _span(entry: Fields, token_count: float) -> Span | None:
+def _span(entry: JsonRecord, token_count: float) -> Span | None:
     start, end = entry.get("start_token", int), entry.get("end_token", int)
     if start < 0 and end < 0:
         if "start_byte" in entry and entry.get("start_byte", int) >= 0:
@@ -170,7 +170,7 @@ def _span(entry: Fields, token_count: float) -> Span | None:
     return start, end
 
 
-def _score(entry: Fields, key: str) -> float:
+def _score(entry: JsonRecord, key: str) -> float:
     score = entry.get(key, float)
     require(not math.isnan(score), f"{entry.where}: {key!r} is NaN. Give a number.")
     return score

@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 from lmjax.common.errors import UserError
-from lmjax.data.files import plain_suffix
-from lmjax.data.formats.fields import is_json, text_start
-from lmjax.data.reading import Reading
+from lmjax.data.files import uncompressed_suffix
+from lmjax.data.formats.json_records import is_json, text_start
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import TABLE_FORMATS, MissingColumn, Row, TableOptions, column_names, read_table
 
 _USUAL_NAMES = ("word", "token", "words", "tokens", "text", "tag", "label", "tags", "labels")
@@ -24,7 +24,7 @@ class TaggedFile:
 
     path: Path
     options: TableOptions
-    reading: Reading
+    reading: ReadingContext
     text: str = "text"
     """The column of the words or the texts, as `text` or the model names it."""
     needs_text: bool = False
@@ -40,8 +40,8 @@ class TaggedFile:
             return text_start(self.path, self.options.encoding).lstrip().startswith(("[", "{"))
         if is_json(self.path, self.options.encoding):
             return True
-        has_suffix = plain_suffix(self.path) in (".json", ".jsonl", ".jsonlines", ".ndjson")
-        return has_suffix and not self.reading.has_first_rules
+        has_suffix = uncompressed_suffix(self.path) in (".json", ".jsonl", ".jsonlines", ".ndjson")
+        return has_suffix and not self.reading.uses_v1_rules
 
     @cached_property
     def is_json_array(self) -> bool:
@@ -60,10 +60,12 @@ class TaggedFile:
             return self.options
         return replace(self.options, data_format=None)
 
-    def rows(self, columns: Sequence[str], keep_empty: bool = False, keep_whole: bool = False) -> Iterator[Row]:
+    def rows(self, columns: Sequence[str], keep_empty: bool = False, keep_all_columns: bool = False) -> Iterator[Row]:
         """Streams a table's rows. If a column is missing, the error names the flag that sets it."""
         try:
-            yield from read_table(self.path, columns, self.table_options, None, self.reading, keep_empty, keep_whole)
+            yield from read_table(
+                self.path, columns, self.table_options, None, self.reading, keep_empty, keep_all_columns
+            )
         except MissingColumn as error:
             if error.column in (self.text, "word"):
                 remedy = "Name the column with `text`, or the file's format with `data_format`."

@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator
 from typing import Any, Literal
 
 from lmjax.common.errors import require
-from lmjax.data.files import open_seekable, plain_suffix
-from lmjax.data.formats import conll
-from lmjax.data.formats.conll import Sentence
-from lmjax.data.formats.conll_layout import Layout
-from lmjax.data.formats.conllu import is_conllu, read_conllu
-from lmjax.data.formats.entity_spans import SPAN_COLUMNS, has_spans_cells
-from lmjax.data.formats.tagged_file import TaggedFile, first_named
-from lmjax.data.formats.tagged_table import (
+from lmjax.data.files import open_seekable, uncompressed_suffix
+from lmjax.data.formats.tagging import conll
+from lmjax.data.formats.tagging.conll import Sentence
+from lmjax.data.formats.tagging.conll_layout import Layout
+from lmjax.data.formats.tagging.conllu import is_conllu, read_conllu
+from lmjax.data.formats.tagging.entity_spans import SPAN_COLUMNS, has_spans_cells
+from lmjax.data.formats.tagging.tagged_file import TaggedFile, first_named
+from lmjax.data.formats.tagging.tagged_table import (
     TAG_COLUMNS,
     WORD_COLUMNS,
     has_words,
@@ -22,19 +22,24 @@ from lmjax.data.formats.tagged_table import (
     read_tagged_rows,
     tag_column,
 )
-from lmjax.data.formats.word_lists import has_word_lists, read_word_lists
+from lmjax.data.formats.tagging.word_lists import has_word_lists, read_word_lists
 from lmjax.data.tables.reader import TABLE_FORMATS, table_format
-from lmjax.data.tables.typed_formats import json_values
+from lmjax.data.tables.typed_formats import read_json_values
 
 logger = logging.getLogger(__name__)
 
-Format = Literal["conll", "conllu", "word_lists", "word_table", "spans", "texts"]
+FormatName = Literal["conll", "conllu", "word_lists", "word_table", "spans", "texts"]
 """`texts` are raw lines. Any table of raw texts counts as `spans`, since `predict` does without its spans."""
 
-_NAMED_FORMATS: dict[str | None, Format] = {"conll": "conll", "conllu": "conllu", "spans": "spans", "lines": "texts"}
+_NAMED_FORMATS: dict[str | None, FormatName] = {
+    "conll": "conll",
+    "conllu": "conllu",
+    "spans": "spans",
+    "lines": "texts",
+}
 
 
-def recognise(file: TaggedFile, labelled: bool, known_tags: Collection[str] = ()) -> Format:
+def detect_format(file: TaggedFile, labelled: bool, known_tags: Collection[str] = ()) -> FormatName:
     """Gives the format that `data_format` names, or else the first whose test the file passes.
 
     `known_tags` are the model's labels. They help to tell a column of tags from the last words of raw lines.
@@ -43,20 +48,20 @@ def recognise(file: TaggedFile, labelled: bool, known_tags: Collection[str] = ()
     if named in _NAMED_FORMATS:
         require(not (labelled and named == "lines"), f"`data_format=lines` gives {file.path} no tags. Leave it out.")
         return _NAMED_FORMATS[named]
-    if file.path.is_fifo() and not labelled and plain_suffix(file.path) not in conll.SUFFIXES:
+    if file.path.is_fifo() and not labelled and uncompressed_suffix(file.path) not in conll.SUFFIXES:
         return "texts"
     if named in TABLE_FORMATS and not file.is_json:
         return _table_format(file, labelled)
-    if plain_suffix(file.path) in (".csv", ".xlsx", ".xls", ".parquet"):
+    if uncompressed_suffix(file.path) in (".csv", ".xlsx", ".xls", ".parquet"):
         return _table_format(file, labelled)
     if file.is_json:
         return _json_format(file, labelled)
     return _text_format(file, labelled, known_tags)
 
 
-def log_ambiguous_format(file: TaggedFile, form: Format) -> None:
+def log_ambiguous_format(file: TaggedFile, form: FormatName) -> None:
     """Says how an unlabelled text file is read, if its lines could be either words or texts."""
-    is_settled = file.options.data_format or plain_suffix(file.path) in conll.SUFFIXES or file.path.is_fifo()
+    is_settled = file.options.data_format or uncompressed_suffix(file.path) in conll.SUFFIXES or file.path.is_fifo()
     if form == "conll" and not is_settled:
         logger.info(f"{file.path} is read as CoNLL columns. If each line is a text, set `data_format=lines`.")
     if form == "texts" and not is_settled:
@@ -68,7 +73,7 @@ def log_ambiguous_format(file: TaggedFile, form: Format) -> None:
             )
 
 
-def read_split_sentences(file: TaggedFile, form: Format, labelled: bool) -> Iterator[Sentence]:
+def read_split_sentences(file: TaggedFile, form: FormatName, labelled: bool) -> Iterator[Sentence]:
     """Streams the sentences of a file whose text is already split into words."""
     encoding = file.options.encoding
     if form == "word_lists":
@@ -79,7 +84,7 @@ def read_split_sentences(file: TaggedFile, form: Format, labelled: bool) -> Iter
     if form == "conllu":
         return read_conllu(file.path, encoding, label, labelled)
     words = file.text if file.needs_text else None
-    return conll.read_sentences(file.path, encoding, label, labelled, words, file.reading.has_first_rules)
+    return conll.read_sentences(file.path, encoding, label, labelled, words, file.reading.uses_v1_rules)
 
 
 def stored_tag_names(file: TaggedFile) -> tuple[str, ...]:
@@ -106,18 +111,18 @@ def _class_names(feature: Any) -> tuple[str, ...]:
     return ()
 
 
-def _table_format(file: TaggedFile, labelled: bool) -> Format:
+def _table_format(file: TaggedFile, labelled: bool) -> FormatName:
     if not labelled:
         return "word_table" if has_words(file) else "spans"
-    if file.reading.has_first_rules:
+    if file.reading.uses_v1_rules:
         return "word_table"
     # A table with lists of tags may have spans beside them.
     has_tags = not file.label and first_named(file.names, ("ner_tags", "tags")) and has_words(file)
     return "spans" if not has_tags and has_spans_cells(file) else "word_table"
 
 
-def _json_format(file: TaggedFile, labelled: bool) -> Format:
-    _, first = next(json_values(file.path, file.options.encoding), (0, None))
+def _json_format(file: TaggedFile, labelled: bool) -> FormatName:
+    _, first = next(read_json_values(file.path, file.options.encoding), (0, None))
     require(first is not None, f"{file.path} is empty.")
     if not isinstance(first, dict) or isinstance(first.get("data"), dict):
         return "spans"
@@ -129,14 +134,14 @@ def _json_format(file: TaggedFile, labelled: bool) -> Format:
     return _table_format(file, labelled) if is_flat else "spans"
 
 
-def _text_format(file: TaggedFile, labelled: bool, known_tags: Collection[str]) -> Format:
+def _text_format(file: TaggedFile, labelled: bool, known_tags: Collection[str]) -> FormatName:
     """The format of a file whose suffix does not settle it, such as `.txt` or `.tsv`."""
     head = conll.read_head(file.path, file.options.encoding)
-    if not file.reading.has_first_rules and _starts_with_header(file, head):
+    if not file.reading.uses_v1_rules and _starts_with_header(file, head):
         return _table_format(file, labelled)
     if is_conllu(file.path, file.options.encoding):
         return "conllu"
-    if labelled or plain_suffix(file.path) in conll.SUFFIXES:
+    if labelled or uncompressed_suffix(file.path) in conll.SUFFIXES:
         return "conll"
     if file.needs_text and not file.text.isdecimal():
         return _table_format(file, labelled)

@@ -6,10 +6,10 @@ from dataclasses import replace
 from itertools import islice, pairwise
 
 from lmjax.common.errors import require
-from lmjax.data.formats.conll import Sentence
-from lmjax.data.formats.tagged_file import TaggedFile, first_named
-from lmjax.data.formats.word_lists import TAG_KEYS, WORD_KEYS
-from lmjax.data.tables.cells import as_list
+from lmjax.data.formats.tagging.conll import Sentence
+from lmjax.data.formats.tagging.tagged_file import TaggedFile, first_named
+from lmjax.data.formats.tagging.word_lists import TAG_KEYS, WORD_KEYS
+from lmjax.data.tables.cells import parse_list
 from lmjax.data.tables.reader import Row
 
 WORD_COLUMNS = ("word", "token", "words", "tokens", "text", "sentence")
@@ -61,9 +61,9 @@ def word_rows(file: TaggedFile) -> Iterator[Row]:
     if column is None or _list_columns(file)[0] or _holds_sentences(file, [column]):
         return
     previous = None
-    for row in file.rows([column], keep_empty=True, keep_whole=True):
+    for row in file.rows([column], keep_empty=True, keep_all_columns=True):
         if previous and row.line > previous.line + 1 and not file.is_json_array:
-            yield replace(row, cells=("",), whole=[(name, None) for name, _ in row.whole])
+            yield replace(row, cells=("",), all_columns=[(name, None) for name, _ in row.all_columns])
         yield row
         previous = row
 
@@ -72,7 +72,7 @@ def _holds_sentences(file: TaggedFile, columns: Sequence[str]) -> bool:
     """Whether most rows have several words or tags in each of the columns."""
     head = [row.cells for row in islice(file.rows(columns), _HEAD_ROWS)]
     rows_with_sentences = sum(all(len(_items(cell, ",")) > 1 for cell in cells) for cells in head)
-    return 2 * rows_with_sentences >= len(head) and not file.reading.has_first_rules
+    return 2 * rows_with_sentences >= len(head) and not file.reading.uses_v1_rules
 
 
 def tag_column(file: TaggedFile, list_of_tags: str | None = None) -> str:
@@ -82,7 +82,7 @@ def tag_column(file: TaggedFile, list_of_tags: str | None = None) -> str:
 
 def _list_columns(file: TaggedFile) -> tuple[str | None, str | None]:
     """The columns of words and of tags whose cells are lists, where there are such."""
-    if file.reading.has_first_rules:
+    if file.reading.uses_v1_rules:
         return None, None
     usual = {file.text.lower(), *WORD_KEYS, *TAG_KEYS}
     names = [name for name in file.names if name.strip().lower() in usual]
@@ -95,13 +95,13 @@ def _list_columns(file: TaggedFile) -> tuple[str | None, str | None]:
 
 
 def _is_list(cell: str) -> bool:
-    return cell.startswith("[") and cell.endswith("]") and as_list(cell) is not None
+    return cell.startswith("[") and cell.endswith("]") and parse_list(cell) is not None
 
 
 def _items(cell: str, other_separator: str = " ") -> tuple[str, ...]:
     """The words or tags in a cell: a list, or a text with spaces between them."""
     if _is_list(cell):
-        return tuple(map(str, as_list(cell) or ()))
+        return tuple(map(str, parse_list(cell) or ()))
     if " " not in cell:
         return tuple(cell.replace(other_separator, " ").split())
     return tuple(cell.split())
@@ -122,7 +122,7 @@ def _sentence_in(row: Row) -> Sentence:
 def _sentence_column(file: TaggedFile, word_column: str) -> str | None:
     """The column whose value changes where a sentence starts."""
     names = [name for name in file.names if name != word_column]
-    if file.reading.has_first_rules:
+    if file.reading.uses_v1_rules:
         return first_named(names, _FIRST_RELEASE_SENTENCE_COLUMNS)
     if named := list(filter(is_sentence_column, names)):
         # A column called just "sentence" may hold the sentence's text, so one such as "sentence_id" is preferred.
@@ -156,7 +156,7 @@ def _sentences_of_word_rows(file: TaggedFile, columns: Sequence[str]) -> Iterato
     document = ""
     follows_empty_row = False
     numbering = [name for name in file.names if _DOCUMENT_COLUMN.fullmatch(name) and name != number_column][:1]
-    has_documents = bool(numbering) and not file.reading.has_first_rules
+    has_documents = bool(numbering) and not file.reading.uses_v1_rules
     if number_column:
         numbering.append(number_column)
     for row in file.rows([*columns, *numbering]):
@@ -165,7 +165,7 @@ def _sentences_of_word_rows(file: TaggedFile, columns: Sequence[str]) -> Iterato
             continue
         require(not is_labelled or row.cells[1], f"{row.where}: the word has no tag. Complete or remove the row.")
         # The first release took any row with several tags for a sentence.
-        is_sentence = file.reading.has_first_rules and is_labelled and len(row.cells[1].split()) > 1
+        is_sentence = file.reading.uses_v1_rules and is_labelled and len(row.cells[1].split()) > 1
         has_new_number = number_column is not None and row.cells[-1] not in ("", number)
         if has_documents and row.cells[len(columns)] not in ("", document):  # Each may number its sentences from 1.
             document = row.cells[len(columns)]

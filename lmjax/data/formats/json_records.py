@@ -8,13 +8,22 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.files import read_text
+from lmjax.data.files import read_text_blocks
 from lmjax.data.tables.reader import MissingColumn, TableOptions, read_table
-from lmjax.data.tables.typed_formats import json_values
+from lmjax.data.tables.typed_formats import read_json_values
 
 T = TypeVar("T")
 
-TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False, "1.0": True, "0.0": False}
+BOOLEAN_SPELLINGS = {
+    "true": True,
+    "false": False,
+    "yes": True,
+    "no": False,
+    "1": True,
+    "0": False,
+    "1.0": True,
+    "0.0": False,
+}
 """The ways to write true and false, in lower case."""
 
 _KINDS = {
@@ -28,7 +37,7 @@ _KINDS = {
 
 
 @dataclass(frozen=True)
-class Fields:
+class JsonRecord:
     """A JSON object, where it stands, and a sentence that says what its format expects. A null counts as absent."""
 
     values: dict[str, Any]
@@ -62,15 +71,15 @@ class Fields:
     def flag(self, key: str) -> bool:
         """Gives a boolean, which may also be written as a text, or as 1 or 0."""
         spelling = str(self.values.get(key)).lower()
-        if spelling in TRUTHS:
-            return TRUTHS[spelling]
+        if spelling in BOOLEAN_SPELLINGS:
+            return BOOLEAN_SPELLINGS[spelling]
         return self.get(key, bool)
 
-    def child(self, key: str) -> "Fields":
-        return Fields(self.get(key, dict), self.where, self.remedy)
+    def child(self, key: str) -> "JsonRecord":
+        return JsonRecord(self.get(key, dict), self.where, self.remedy)
 
-    def children(self, key: str) -> list["Fields"]:
-        return [Fields(values, self.where, self.remedy) for values in self.items(key, dict)]
+    def children(self, key: str) -> list["JsonRecord"]:
+        return [JsonRecord(values, self.where, self.remedy) for values in self.items(key, dict)]
 
     def id(self, key: str) -> int | str:
         """A whole number or a text, as it was written."""
@@ -86,19 +95,19 @@ class Fields:
         raise UserError(f"{self.where}: {key!r} has {reprlib.repr(value)} in place of {_KINDS[kind]}. {self.remedy}")
 
 
-def read_objects(path: Path, encoding: str | None, remedy: str) -> Iterator[Fields]:
+def read_objects(path: Path, encoding: str | None, remedy: str) -> Iterator[JsonRecord]:
     """The objects of a JSON or JSON Lines file, of which there must be one."""
     where = None
-    for line, value in json_values(path, encoding):
+    for line, value in read_json_values(path, encoding):
         where = f"{path}, line {line}"
         require(isinstance(value, dict), f"{where}: this is not a JSON object. {remedy}")
-        yield Fields(value, where, remedy)
+        yield JsonRecord(value, where, remedy)
     require(where, f"{path} is empty. {remedy}")
 
 
-def read_rows(path: Path, encoding: str | None, remedy: str) -> Iterator[Fields]:
+def read_rows(path: Path, encoding: str | None, remedy: str) -> Iterator[JsonRecord]:
     """The objects of a file that has one for each example. As in a table, empty ones at its end are no rows."""
-    empty: list[Fields] = []
+    empty: list[JsonRecord] = []
     for record in read_objects(path, encoding, remedy):
         if record.values:
             yield from empty
@@ -123,7 +132,7 @@ def text_start(path: Path, encoding: str | None) -> str:
     It is empty for a pipe too, whose start can be read only once.
     """
     try:
-        return "" if path.is_fifo() else next(read_text(path, encoding), "")
+        return "" if path.is_fifo() else next(read_text_blocks(path, encoding), "")
     except UserError:
         return ""
 

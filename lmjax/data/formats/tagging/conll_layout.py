@@ -7,8 +7,8 @@ from itertools import groupby, pairwise
 from pathlib import Path
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.formats.tag_spelling import TagSet, starts_with_role
-from lmjax.data.formats.tagged_file import MissingTags
+from lmjax.data.formats.tagging.tag_spelling import TagSet, starts_with_role
+from lmjax.data.formats.tagging.tagged_file import MissingTags
 
 REMEDY = "Give one word and its tag on each line, and an empty line after each sentence."
 METADATA_LINE = re.compile(r"# (newdoc|newpar|id |[\w. -]+ =( |$))")

@@ -9,12 +9,12 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.formats.fields import Fields
-from lmjax.data.formats.span_offsets import Span, SpannedText, with_exact_offsets
-from lmjax.data.formats.tagged_file import MissingTags, TaggedFile, first_named
-from lmjax.data.reading import EMPTY_TEXT, Omission, Reading
+from lmjax.data.formats.json_records import JsonRecord
+from lmjax.data.formats.tagging.span_offsets import EntitySpan, SpannedText, with_exact_offsets
+from lmjax.data.formats.tagging.tagged_file import MissingTags, TaggedFile, first_named
+from lmjax.data.reading import EMPTY_TEXT, ReadingContext, SkipReason
 from lmjax.data.tables.reader import Row
-from lmjax.data.tables.typed_formats import json_values
+from lmjax.data.tables.typed_formats import read_json_values
 
 SPAN_COLUMNS = ("label", "labels", "spans", "entities", "ents", "annotations", "annotation", "ner")
 _TEXT_COLUMNS = ("text", "data", "content", "sentence")
@@ -27,11 +27,13 @@ _SPANS_CELL = re.compile(r"\[\s*[\[({]|\{")
 _PREDICTED = re.compile(r".*entities.*|prediction(_\d+)?", re.IGNORECASE)
 _REMEDY = 'Give rows such as {"text": "Ann left.", "entities": [[0, 3, "PER"]]}.'
 
-_REJECTED = Omission("rejected", "rows that were rejected, ignored or skipped in the annotation tool")
-_NOT_ANNOTATED = Omission("not_annotated", "rows that nobody has annotated")
-_OTHER_ANNOTATIONS = Omission("other_annotations", "further annotations of a text, beside its ground truth or its last")
-_REJECTED_SPANS = Omission("rejected_spans", "spans that were rejected in the annotation tool")
-_EMPTY_SPANS = Omission("empty_spans", "spans that cover nothing but white space")
+_REJECTED = SkipReason("rejected", "rows that were rejected, ignored or skipped in the annotation tool")
+_NOT_ANNOTATED = SkipReason("not_annotated", "rows that nobody has annotated")
+_OTHER_ANNOTATIONS = SkipReason(
+    "other_annotations", "further annotations of a text, beside its ground truth or its last"
+)
+_REJECTED_SPANS = SkipReason("rejected_spans", "spans that were rejected in the annotation tool")
+_EMPTY_SPANS = SkipReason("empty_spans", "spans that cover nothing but white space")
 
 
 class _Record(NamedTuple):
@@ -54,7 +56,7 @@ def has_spans_cells(file: TaggedFile) -> bool:
     return False
 
 
-def read_spans(file: TaggedFile, reading: Reading) -> Iterator[SpannedText]:
+def read_spans(file: TaggedFile, reading: ReadingContext) -> Iterator[SpannedText]:
     """Streams the annotated rows, with their spans in order. Spans that overlap are refused."""
     records = list(_records(file, [] if file.is_json else _span_columns(file)))
     column = _choose_column(file, records)
@@ -65,7 +67,7 @@ def read_spans(file: TaggedFile, reading: Reading) -> Iterator[SpannedText]:
             continue
         text = _text(file, record)
         if not text.strip():
-            reading.leave_out(EMPTY_TEXT, record.where)
+            reading.record_skip(EMPTY_TEXT, record.where)
             continue
         rows.append(SpannedText(text, _spans(items, record.where, reading), number, record.where))
 
@@ -75,14 +77,14 @@ def read_spans(file: TaggedFile, reading: Reading) -> Iterator[SpannedText]:
         yield row._replace(spans=_disjoint_spans(row, reading))
 
 
-def read_whole_rows(file: TaggedFile) -> Iterator[Row]:
+def read_rows_with_all_columns(file: TaggedFile) -> Iterator[Row]:
     """Streams each row with all its columns. The rows are the same as those of `read_span_texts`."""
     if not file.is_json:
-        yield from file.rows([_text_column(file)], keep_empty=True, keep_whole=True)
+        yield from file.rows([_text_column(file)], keep_empty=True, keep_all_columns=True)
         return
     for line, value in _json_rows(file):
         fields = value if isinstance(value, dict) else _as_record(value, f"{file.path}, line {line}").values
-        yield Row(file.path, line, (), whole=list(fields.items()))
+        yield Row(file.path, line, (), all_columns=list(fields.items()))
 
 
 def read_span_texts(file: TaggedFile) -> Iterator[tuple[str, str]]:
@@ -102,7 +104,7 @@ def read_predicted_spans(file: TaggedFile, column: str) -> Iterator[SpannedText]
         text_column = file.text_column(record.values, ("text",))
         text = str(record.values[text_column] or "") if text_column else ""
         items = _as_items(record.values.get(column), record.where) or []
-        yield SpannedText(text, _spans(items, record.where, Reading()), number, record.where)
+        yield SpannedText(text, _spans(items, record.where, ReadingContext()), number, record.where)
 
 
 def _text_column(file: TaggedFile) -> str:
@@ -124,9 +126,9 @@ def _records(file: TaggedFile, span_columns: Sequence[str], needs_text: bool = T
     columns = [*span_columns, *(name for name in file.names if name in _REVIEW_COLUMNS)]
     if needs_text or _text_column(file) in file.names:
         columns.append(_text_column(file))
-    for row in file.rows(columns, keep_empty=True, keep_whole=True):
+    for row in file.rows(columns, keep_empty=True, keep_all_columns=True):
         # Offsets count the white space at a text's start, which `row.cells` lack.
-        exact = {name.strip(): value for name, value in row.whole if isinstance(value, str)}
+        exact = {name.strip(): value for name, value in row.all_columns if isinstance(value, str)}
         yield _Record({name: exact.get(name, cell) for name, cell in zip(columns, row.cells, strict=True)}, row.where)
 
 
@@ -140,7 +142,7 @@ def _json_records(file: TaggedFile) -> Iterator[_Record]:
 
 def _json_rows(file: TaggedFile) -> Iterator[tuple[int, Any]]:
     """Each row with its line. The annotation tools for spaCy save all of them in one object."""
-    for line, value in json_values(file.path, file.options.encoding):
+    for line, value in read_json_values(file.path, file.options.encoding):
         match value:
             case {"classes": list(), "annotations": list(pairs)}:
                 yield from ((line, pair) for pair in pairs if pair is not None)
@@ -210,7 +212,7 @@ def _choose_column(file: TaggedFile, records: Sequence[_Record]) -> str:
 
 def _result_names(records: Sequence[_Record], column: str) -> list[str]:
     """The names of the tools in a Label Studio project."""
-    tasks = (Fields(record.values, record.where, _REMEDY) for record in records)
+    tasks = (JsonRecord(record.values, record.where, _REMEDY) for record in records)
     annotations = (annotation for task in tasks if column in task for annotation in task.children(column))
     results = (
         result for annotation in annotations if "result" in annotation for result in annotation.children("result")
@@ -231,36 +233,38 @@ def _holds_spans(value: Any) -> bool:
     return False
 
 
-def _annotation(record: _Record, column: str, label: str | None, reading: Reading) -> list[Any] | None:
+def _annotation(record: _Record, column: str, label: str | None, reading: ReadingContext) -> list[Any] | None:
     """A row's spans as they are written, or None if the row is left out."""
     values = record.values
     if isinstance(values.get("data"), dict) and column in _LABEL_STUDIO_COLUMNS:
-        return _label_studio_results(Fields(values, record.where, _REMEDY), column, label, reading)
+        return _label_studio_results(JsonRecord(values, record.where, _REMEDY), column, label, reading)
     if values.get("answer") in ("reject", "ignore") or values.get("was_cancelled") is True:
-        reading.leave_out(_REJECTED, record.where)
+        reading.record_skip(_REJECTED, record.where)
         return None
     items = _as_items(values.get(column), record.where)
     # Prodigy and Label Studio write no list for a text without entities, but they say who looked at it.
     was_seen = values.get("answer") == "accept" or values.get("annotator") or values.get("annotation_id")
     if items is None and not was_seen:
         is_empty = all(value == "" for value in values.values())
-        reading.leave_out(EMPTY_TEXT if is_empty else _NOT_ANNOTATED, record.where)
+        reading.record_skip(EMPTY_TEXT if is_empty else _NOT_ANNOTATED, record.where)
         return None
     return items or []
 
 
-def _label_studio_results(task: Fields, column: str, label: str | None, reading: Reading) -> list[Any] | None:
+def _label_studio_results(
+    task: JsonRecord, column: str, label: str | None, reading: ReadingContext
+) -> list[Any] | None:
     """Gives the spans of a task's ground truth or else its last annotation, or None if it has neither."""
     annotations = task.children(column) if column in task else []
     finished = [x for x in annotations if not (x.values.get("was_cancelled") or x.values.get("skipped"))]
     if not finished:
         was_skipped = annotations or task.values.get("cancelled_annotations")
-        reading.leave_out(_REJECTED if was_skipped else _NOT_ANNOTATED, task.where)
+        reading.record_skip(_REJECTED if was_skipped else _NOT_ANNOTATED, task.where)
         return None
     ground_truths = (annotation for annotation in finished if annotation.values.get("ground_truth"))
     chosen = next(ground_truths, finished[-1])
     for number in range(2, len(finished) + 1):
-        reading.leave_out(_OTHER_ANNOTATIONS, f"{task.where}, annotation {number}")
+        reading.record_skip(_OTHER_ANNOTATIONS, f"{task.where}, annotation {number}")
 
     results = [result for result in chosen.children("result") if result.values.get("type", "labels") == "labels"]
     if results and label and label != column:
@@ -288,28 +292,28 @@ def _parse_cell(cell: str, where: str) -> Any:
     raise UserError(f'{where}: {cell!r:.60} is not a list of spans. Write it as [[0, 3, "PER"]].')
 
 
-def _spans(items: Sequence[Any], where: str, reading: Reading) -> list[Span]:
+def _spans(items: Sequence[Any], where: str, reading: ReadingContext) -> list[EntitySpan]:
     spans = []
     for number, item in enumerate(items, 1):
         if isinstance(item, list | tuple):
-            item = dict(zip(Span._fields, item, strict=False))
+            item = dict(zip(EntitySpan._fields, item, strict=False))
         require(isinstance(item, dict), f"{where}: {item!r:.60} is not a span. {_REMEDY}")
         if item.get("answer") in ("reject", "ignore"):
-            reading.leave_out(_REJECTED_SPANS, f"{where}, span {number}")
+            reading.record_skip(_REJECTED_SPANS, f"{where}, span {number}")
             continue
-        fields = Fields(item, where, _REMEDY)
+        fields = JsonRecord(item, where, _REMEDY)
         start = fields.get(_key_in(fields, _START_KEYS), int)
         end = fields.get(_key_in(fields, _END_KEYS), int)
         own_text = item["text"] if isinstance(item.get("text"), str) else None
-        spans += [Span(start, end, label, own_text) for label in _labels(fields)]
+        spans += [EntitySpan(start, end, label, own_text) for label in _labels(fields)]
     return spans
 
 
-def _key_in(fields: Fields, keys: Sequence[str]) -> str:
+def _key_in(fields: JsonRecord, keys: Sequence[str]) -> str:
     return next((key for key in keys if key in fields), keys[0])
 
 
-def _labels(span: Fields) -> list[str]:
+def _labels(span: JsonRecord) -> list[str]:
     """A span's types. Label Studio gives a list, and doccano's first versions a number."""
     key = _key_in(span, _LABEL_KEYS)
     given = span.items(key, str) if isinstance(span.values.get(key), list) else [span.id(key)]
@@ -318,12 +322,12 @@ def _labels(span: Fields) -> list[str]:
     return labels
 
 
-def _disjoint_spans(row: SpannedText, reading: Reading) -> list[Span]:
+def _disjoint_spans(row: SpannedText, reading: ReadingContext) -> list[EntitySpan]:
     """Gives the row's spans in order, without repeats or empty ones. Spans that overlap are refused."""
     spans = []
     for span in sorted({span._replace(text=None) for span in row.spans}):
         if span.start == span.end:
-            reading.leave_out(_EMPTY_SPANS, f"{row.where}, offset {span.start}")
+            reading.record_skip(_EMPTY_SPANS, f"{row.where}, offset {span.start}")
         else:
             spans.append(span)
     for pair in pairwise(spans):

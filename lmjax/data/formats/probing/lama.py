@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lmjax.common.errors import require
-from lmjax.data.formats.fields import Fields, is_read_as_json, read_objects, text_start
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.formats.json_records import JsonRecord, is_read_as_json, read_objects, text_start
+from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.data.tables.reader import MissingColumn, TableOptions, read_table
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ _GOOGLE_RE = {
     "/people/deceased_person/place_of_death": "[X] died in [Y] .",
 }
 _USUAL = (("statement", "text", "sentence"), ("answer", "label"), ("relation",))
-_EMPTY_STATEMENT = Omission("empty_text", "rows whose statement is empty")
+_EMPTY_STATEMENT = SkipReason("empty_text", "rows whose statement is empty")
 _FLAGS = ("`text`", "`label`", "`relation`")
 _REMEDY = 'Give LAMA\'s rows, or rows such as {"statement": "Rome is in [MASK].", "answer": "Italy"}.'
 _TEMPLATES = 'Give rows such as {"relation": "P19", "template": "[X] was born in [Y] ."}.'
@@ -44,10 +44,13 @@ class Fact(NamedTuple):
 
 
 def read_facts(
-    files: Sequence[Path], options: TableOptions, columns: Columns = (None, None, None), reading: Reading | None = None
+    files: Sequence[Path],
+    options: TableOptions,
+    columns: Columns = (None, None, None),
+    reading: ReadingContext | None = None,
 ) -> Iterator[Fact]:
     """Facts that name no relation get their file's name. LAMA's list of relations holds none, and is passed over."""
-    reading = reading or Reading()
+    reading = reading or ReadingContext()
     for path in files:
         if _RELATIONS.fullmatch(path.name):
             continue
@@ -58,7 +61,7 @@ def read_facts(
         for fact in facts:
             statement = " ".join(fact.statement.split())
             if not statement:
-                reading.leave_out(_EMPTY_STATEMENT, fact.where)
+                reading.record_skip(_EMPTY_STATEMENT, fact.where)
                 continue
             require(
                 MASK in statement, f"{fact.where}: {statement!r:.60} has no {MASK}. Write it in the answer's place."
@@ -77,7 +80,7 @@ def _choose(names: Iterable[str], columns: Columns) -> list[str | None]:
     ]
 
 
-def _from_table(path: Path, options: TableOptions, columns: Columns, reading: Reading) -> Iterator[Fact]:
+def _from_table(path: Path, options: TableOptions, columns: Columns, reading: ReadingContext) -> Iterator[Fact]:
     wanted, header = [given or usual[0] for given, usual in zip(columns, _USUAL, strict=True)], None
     try:
         next(read_table(path, wanted, options), None)
@@ -112,7 +115,7 @@ def _from_json(path: Path, options: TableOptions, columns: Columns) -> Iterator[
         yield Fact(*texts, str(record.id(relation)) if relation else "", record.where)
 
 
-def _from_lama(path: Path, records: Iterable[Fields], templates: dict[str, str]) -> Iterator[Fact]:
+def _from_lama(path: Path, records: Iterable[JsonRecord], templates: dict[str, str]) -> Iterator[Fact]:
     lacking = set()
     for record in records:
         relation = next((record.get(key, str) for key in ("predicate_id", "pred") if key in record), "")

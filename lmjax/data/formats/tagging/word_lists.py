@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from lmjax.common.errors import require
-from lmjax.data.formats.conll import Sentence
-from lmjax.data.formats.fields import Fields, read_objects
-from lmjax.data.formats.tagged_file import MissingTags, TaggedFile, first_named
+from lmjax.data.formats.json_records import JsonRecord, read_objects
+from lmjax.data.formats.tagging.conll import Sentence
+from lmjax.data.formats.tagging.tagged_file import MissingTags, TaggedFile, first_named
 
 WORD_KEYS = ("tokens", "words", "token", "word", "text", "sentence")
 TAG_KEYS = ("ner_tags", "tags", "labels", "ner_tag", "ner_labels", "ner", "tag", "label")
@@ -16,7 +16,7 @@ _REMEDY = 'Give rows such as {"tokens": ["Ann", "left"], "ner_tags": ["B-PER", "
 def has_word_lists(file: TaggedFile, row: dict[str, Any]) -> bool:
     """Whether a row has a list of words. If it has a raw text too, it must also have a list of tags."""
     lists = _flat_lists(row)
-    if file.reading.has_first_rules:
+    if file.reading.uses_v1_rules:
         return True
     if not file.text_column(lists, WORD_KEYS):
         return False
@@ -54,7 +54,7 @@ def _flat_lists(row: dict[str, Any]) -> list[str]:
     return [key for key, value in lists.items() if not (value and isinstance(value[0], list | dict))]
 
 
-def _strings(record: Fields, key: str) -> tuple[str, ...]:
+def _strings(record: JsonRecord, key: str) -> tuple[str, ...]:
     items = record.get(key, list)
     wrong = [item for item in items if type(item) not in (str, int)]
     require(not wrong, f"{record.where}: {key!r} has {wrong[:1]!r:.60} in place of a text. {_REMEDY}")

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.formats.fields import Fields
-from lmjax.data.tables.cells import as_list
+from lmjax.data.formats.json_records import JsonRecord
+from lmjax.data.tables.cells import parse_list
 from lmjax.io.json_text import parse_json
 
 _REMEDY = 'Write the answers as {"text": ["Paris"], "answer_start": [12]}, or give one answer as plain text.'
@@ -22,7 +22,7 @@ class GivenAnswer(NamedTuple):
     start: int | None
 
 
-def json_answers(entry: Fields) -> list[GivenAnswer]:
+def json_answers(entry: JsonRecord) -> list[GivenAnswer]:
     """Reads a record's `answers`: a list of objects as in SQuAD, an object of lists as in Hugging Face, or texts."""
     if "is_impossible" in entry and entry.flag("is_impossible"):
         return []
@@ -43,14 +43,14 @@ def cell_answers(answer: str, starts: list[Any] | None, context: str, where: str
     """
     is_plain_text = answer in context  # also where it looks like a list, as the citation [1] does
     if not is_plain_text and _OPENS_AN_OBJECT.match(answer):
-        return json_answers(Fields({"answers": _parse_objects(answer, where)}, where, _REMEDY))
-    texts = None if is_plain_text else as_list(answer)
+        return json_answers(JsonRecord({"answers": _parse_objects(answer, where)}, where, _REMEDY))
+    texts = None if is_plain_text else parse_list(answer)
     if texts is None:
         texts = [answer]
-    return _paired(Fields({"text": [str(text) for text in texts], "answer_start": starts}, where, _REMEDY))
+    return _paired(JsonRecord({"text": [str(text) for text in texts], "answer_start": starts}, where, _REMEDY))
 
 
-def _paired(answers: Fields) -> list[GivenAnswer]:
+def _paired(answers: JsonRecord) -> list[GivenAnswer]:
     """Pairs an object's `text` with its `answer_start`. Each is one value, or a list of them."""
     texts = answers.one_or_more("text", str)
     if "answer_start" not in answers:

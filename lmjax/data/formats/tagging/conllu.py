@@ -6,9 +6,9 @@ from itertools import dropwhile, takewhile
 from pathlib import Path
 
 from lmjax.common.errors import require
-from lmjax.data.formats.conll import Sentence, read_blocks, read_head
-from lmjax.data.formats.conll_layout import Line, split_at_tabs
-from lmjax.data.formats.tagged_file import MissingTags
+from lmjax.data.formats.tagging.conll import Sentence, read_blocks, read_head
+from lmjax.data.formats.tagging.conll_layout import Line, split_at_tabs
+from lmjax.data.formats.tagging.tagged_file import MissingTags
 
 _COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _FORM, _FEATS, _MISC = map(_COLUMNS.index, ("form", "feats", "misc"))

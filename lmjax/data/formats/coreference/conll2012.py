@@ -10,15 +10,15 @@ from typing import NamedTuple
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import read_lines
 from lmjax.data.formats import Span
-from lmjax.data.formats.fields import text_start
-from lmjax.data.reading import Omission, Reading
+from lmjax.data.formats.json_records import text_start
+from lmjax.data.reading import ReadingContext, SkipReason
 
 _BEGIN = re.compile(r"# ?begin document\b\s*+(?:\((.*)\)|([^;]*+));?\s*+(?:part\s*+(\S{0,100}+))?\s*+")
 _END = re.compile(r"# ?end document\b")
 _MARK = re.compile(r"(\(?)(\d{1,18})(\)?)")
 _MARKS = re.compile(r"(?:(?:\(\d{1,18}+\)?|\d{1,18}+\))\|?)+")
 _WORD_COLUMN = 3
-_REPEATED_MENTION = Omission("repeated_mentions", "second marks of a mention, which stays in its first cluster")
+_REPEATED_MENTION = SkipReason("repeated_mentions", "second marks of a mention, which stays in its first cluster")
 _LAYOUT = (
     "A CoNLL-2012 document stands between '#begin document (NAME); part 0' and '#end document', "
     "with the word in the fourth column and marks such as (3, 3), (3) or - in the last."
@@ -35,8 +35,10 @@ class Document(NamedTuple):
     where: str
 
 
-def read_documents(path: Path, encoding: str | None = None, reading: Reading | None = None) -> Iterator[Document]:
-    reading = reading or Reading()
+def read_documents(
+    path: Path, encoding: str | None = None, reading: ReadingContext | None = None
+) -> Iterator[Document]:
+    reading = reading or ReadingContext()
     draft: _Draft | None = None
     found = False
     for number, line in enumerate(read_lines(path, encoding), 1):
@@ -117,7 +119,7 @@ class _Draft:
                 require(starts, f"{where}: '{cluster})' closes a mention that is not open. Open it, or remove this.")
                 self.mentions.append((int(cluster), (starts.pop(), position + 1)))
 
-    def finish(self, reading: Reading) -> Document:
+    def finish(self, reading: ReadingContext) -> Document:
         """The document. A mention that is marked more than once stays in the first of its clusters."""
         require(self.word_lines, f"{self.where}: the document has no words. Complete or remove it.")
         for cluster, starts in self.open_starts.items():
@@ -128,7 +130,7 @@ class _Draft:
         seen: set[Span] = set()
         for cluster, span in sorted(self.mentions):
             if span in seen:
-                reading.leave_out(_REPEATED_MENTION, f"{self.path}, line {self.word_lines[span[0]]}")
+                reading.record_skip(_REPEATED_MENTION, f"{self.path}, line {self.word_lines[span[0]]}")
             else:
                 clusters[cluster].append(span)
                 seen.add(span)

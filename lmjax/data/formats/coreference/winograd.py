@@ -12,8 +12,8 @@ from xml.parsers.expat import ErrorString
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import read_lines
 from lmjax.data.formats import Span
-from lmjax.data.formats.fields import Fields, has_column, is_read_as_json, read_rows, text_start
-from lmjax.data.reading import Reading
+from lmjax.data.formats.json_records import JsonRecord, has_column, is_read_as_json, read_rows, text_start
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import TableOptions, read_table
 from lmjax.data.xml_text import xml_events
 
@@ -49,7 +49,7 @@ class Schema(NamedTuple):
 
 
 def read_schemas(
-    path: Path, options: TableOptions = TableOptions(), labelled: bool = True, reading: Reading | None = None
+    path: Path, options: TableOptions = TableOptions(), labelled: bool = True, reading: ReadingContext | None = None
 ) -> Iterator[Schema]:
     """Streams the schemas of an XML file, a JSON file or a table. An empty text gives one without candidates."""
     require(not path.is_fifo(), f"{path} is a pipe, but it is read more than once. Save it to a file first.")
@@ -119,7 +119,9 @@ def _clause(schema: Schema) -> Span:
     return start, end
 
 
-def _table_records(path: Path, options: TableOptions, labelled: bool, reading: Reading | None) -> Iterator[Fields]:
+def _table_records(
+    path: Path, options: TableOptions, labelled: bool, reading: ReadingContext | None
+) -> Iterator[JsonRecord]:
     """The rows of a table with SuperGLUE's fields as its columns, as Hugging Face has them."""
     columns = ["text", "span1_text", "span2_text", "span2_index"]
     is_schemas = has_column(path, options, ["text"], "span2_index")
@@ -130,10 +132,10 @@ def _table_records(path: Path, options: TableOptions, labelled: bool, reading: R
         columns.append("idx")
     for row in read_table(path, columns, options, reading=reading, keep_empty=True):
         cells = {column: cell or None for column, cell in zip(columns, row.cells, strict=True)}
-        yield Fields(cells, row.where, _LAYOUT)
+        yield JsonRecord(cells, row.where, _LAYOUT)
 
 
-def _from_records(records: Iterable[Fields], labelled: bool) -> Iterator[Schema]:
+def _from_records(records: Iterable[JsonRecord], labelled: bool) -> Iterator[Schema]:
     moved: list[str] = []
     for record in records:
         text = record.text_or_empty("text")
@@ -155,7 +157,7 @@ def _from_records(records: Iterable[Fields], labelled: bool) -> Iterator[Schema]
         logger.warning(message, moved[0], len(moved))
 
 
-def _find_pronoun(text: str, target: Fields) -> tuple[Span, bool]:
+def _find_pronoun(text: str, target: JsonRecord) -> tuple[Span, bool]:
     """The occurrence of the pronoun that is nearest to its word index, and whether it is at that index."""
     pronoun, index = target.get("span2_text", str).strip(' .,;:!?"'), target.get("span2_index", int)
     matches = re.finditer(rf"(?<!\w){re.escape(pronoun)}(?!\w)", text, re.IGNORECASE)

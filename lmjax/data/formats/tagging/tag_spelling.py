@@ -24,7 +24,7 @@ _ROLE_ALONE = re.compile(_LETTER)
 _OUTSIDE = ("O", "o", "0")
 
 
-class Spelling(NamedTuple):
+class TagSpelling(NamedTuple):
     """How each role is written, with `{}` in the type's place. By default it is IOB2."""
 
     outside: str = "O"
@@ -62,7 +62,7 @@ class TagSet:
     standard: dict[str, str]
     """Each tag in the standard spelling. A tag without a role is inside an entity of its name."""
     with_role: frozenset[str]
-    spelling: Spelling | None
+    spelling: TagSpelling | None
     """It is None where no word is inside an entity, so that nothing shows it."""
 
     @classmethod
@@ -81,7 +81,7 @@ class TagSet:
         spelling = None
         if inside:
             has_bare_types = 2 * len(parts) <= len(inside)
-            spelling = Spelling(begin="B-{}", inside="{}") if has_bare_types else _spelling_of(parts.values())
+            spelling = TagSpelling(begin="B-{}", inside="{}") if has_bare_types else _spelling_of(parts.values())
             spelling = spelling._replace(outside=next(iter(outside), "O"))
         return cls(standard, frozenset(parts), spelling)
 
@@ -159,7 +159,7 @@ def _split(tags: Iterable[str], pattern: re.Pattern[str]) -> dict[str, _Parts]:
     return {tag: part for tag, part in parts.items() if part.letter in in_use}
 
 
-def _spelling_of(parts: Collection[_Parts]) -> Spelling:
+def _spelling_of(parts: Collection[_Parts]) -> TagSpelling:
     """The spelling that these tags share. A role that none of them has is spelled after the others."""
     letters = {part.letter for part in parts}
     example = next(iter(parts))
@@ -178,4 +178,4 @@ def _spelling_of(parts: Collection[_Parts]) -> Spelling:
         end, single = "E", "S"
     else:
         end, single = inside, "B"
-    return Spelling("O", template("B"), template(inside), template(end), template(single))
+    return TagSpelling("O", template("B"), template(inside), template(end), template(single))

@@ -1,0 +1,1 @@
+"""Readers of coreference data: CoNLL-2012, GAP and Winograd schemas."""

@@ -1,0 +1,1 @@
+"""Readers of the test sets that probe a model: facts, dependency trees, word pairs and analogies."""

@@ -1,0 +1,1 @@
+"""Readers of questions with their answers: SQuAD and Natural Questions."""
