@@ -338,7 +338,8 @@ for end in ("start_token", "end_token"):
     (4, example(**NQ_FIELDS), INFO),
 )
 def tfds(path: Path, choice: int) -> Any:
-    from lmjax.data.corpus.tfds import read_texts, split_files
+    from lmjax.data.corpus.tfds import split_files
+    from lmjax.data.corpus.tfds_records import read_texts
     from lmjax.data.formats.tfds_tasks import task_files
     from lmjax.io.storage import remove
     from lmjax.io.tfrecord import record_checksum

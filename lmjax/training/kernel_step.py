@@ -43,7 +43,7 @@ class KernelStepper:
     def to_checkpoint(self, state: TrainState) -> TrainState:
         return state
 
-    from_checkpoint = exported
+    from_checkpoint = to_checkpoint
 
     def load_batch(self, step: int, progress: float) -> tuple[Batch, int]:
         batch = self.objective.batch(step, progress)

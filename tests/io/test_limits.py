@@ -16,7 +16,7 @@ import pytest
 from lmjax.commands.flags import take_limits
 from lmjax.common.errors import UserError
 from lmjax.data.corpus.documents import read_documents
-from lmjax.data.corpus.tfds import read_records
+from lmjax.data.corpus.tfds_records import read_records
 from lmjax.data.files import read_lines
 from lmjax.data.formats.coreference.winograd import read_schemas
 from lmjax.data.tables.reader import read_table

@@ -1,1 +1,1 @@
-"""From a corpus's files to its cached tokens."""
+"""Reads the files of a pretraining corpus, tokenizes them, and caches the tokens."""

@@ -14,11 +14,11 @@ _BLOCK_TOKENS = 1 << 20
 _WINDOW = 32
 _TRAIN_STRIDE = 8
 # A run of tokens is hashed as the sum of each token's hash times the random odd number for its position in the run.
-_PLACE_HASHES = np.random.default_rng(0).integers(2**64, size=1 << 12, dtype=np.uint64) | np.uint64(1)
+_POSITION_HASHES = np.random.default_rng(0).integers(2**64, size=1 << 12, dtype=np.uint64) | np.uint64(1)
 
 
 def held_out_size(tokens: int) -> int:
-    """Gives how many of a corpus's tokens are held out when the user gives no text to evaluate on."""
+    """Returns how many of a corpus's tokens are held out when the user gives no text to evaluate on."""
     return min(max(tokens // 50, 10), 250_000, tokens)
 
 
@@ -26,8 +26,8 @@ def held_out_spans(stream: TokenStream) -> list[tuple[int, int]]:
     """Chooses passages from all over a corpus, since its end alone may be one topic, language or licence."""
     spans = []
     for start, end in spread_spans(len(stream), held_out_size(len(stream))):
-        reach = (end - start) // 2
-        spans.append((_next_sentence(stream, start, reach), _next_sentence(stream, end, reach)))
+        max_distance = (end - start) // 2
+        spans.append((_next_sentence(stream, start, max_distance), _next_sentence(stream, end, max_distance)))
     return spans
 
 
@@ -36,10 +36,12 @@ def _opens_sentence(stream: TokenStream, start: int, end: int) -> np.ndarray:
     return stream.starts[start:end] % CASE_FACTOR == SENTENCE_START
 
 
-def _next_sentence(stream: TokenStream, place: int, reach: int) -> int:
-    """The place where the next sentence begins, or this place if none does within reach."""
-    found = np.flatnonzero(_opens_sentence(stream, place, place + reach))
-    return place + int(found[0]) if found.size else place
+def _next_sentence(stream: TokenStream, position: int, max_distance: int) -> int:
+    """Returns where the next sentence begins, or `position` if none does within `max_distance` tokens."""
+    offsets = np.flatnonzero(_opens_sentence(stream, position, position + max_distance))
+    if offsets.size == 0:
+        return position
+    return position + int(offsets[0])
 
 
 def move_to_end(array: np.ndarray, spans: Sequence[tuple[int, int]]) -> None:
@@ -53,7 +55,7 @@ def move_to_end(array: np.ndarray, spans: Sequence[tuple[int, int]]) -> None:
 
 
 def spans_between(spans: Sequence[tuple[int, int]], length: int) -> list[tuple[int, int]]:
-    """Gives the parts of the range from 0 to `length` that the sorted spans do not cover."""
+    """Returns the parts of the range from 0 to `length` that the sorted spans do not cover."""
     starts = [0, *(end for _, end in spans)]
     ends = [*(start for start, _ in spans), length]
     return [(start, end) for start, end in zip(starts, ends, strict=True) if start < end]
@@ -62,29 +64,27 @@ def spans_between(spans: Sequence[tuple[int, int]], length: int) -> list[tuple[i
 def overlap_percent(
     train: Sequence[tuple[TokenStream, Tokenizer]], held_out: Sequence[tuple[TokenStream, Tokenizer]]
 ) -> float:
-    """The share of held-out tokens, from 0 to 100, that lie in a sentence or a long run that the training text has too.
+    """Returns the percentage of held-out tokens that lie in a sentence or a long run that the training text has too.
 
     Of a very long held-out text, a sample is measured.
     """
-    scored = [
-        block
-        for stream, tokenizer in held_out
-        for block in _hashed_blocks(stream.sample(_BLOCK_TOKENS), tokenizer, stride=1)
-    ]
-    wanted = np.unique(np.concatenate([block.hashes for block in scored]))
-    is_trained_on = np.zeros(len(wanted), bool)
+    held_out_blocks: list[_HashedBlock] = []
+    for stream, tokenizer in held_out:
+        held_out_blocks += _hash_blocks(stream.sample(_BLOCK_TOKENS), tokenizer, stride=1)
+    held_out_hashes = np.unique(np.concatenate([block.hashes for block in held_out_blocks]))
+    is_trained_on = np.zeros(len(held_out_hashes), bool)
     for stream, tokenizer in train:
-        for block in _hashed_blocks(stream, tokenizer, _TRAIN_STRIDE):
-            places = np.searchsorted(wanted, block.hashes).clip(max=len(wanted) - 1)
-            is_trained_on[places[wanted[places] == block.hashes]] = True
+        for block in _hash_blocks(stream, tokenizer, _TRAIN_STRIDE):
+            indices = np.searchsorted(held_out_hashes, block.hashes).clip(max=len(held_out_hashes) - 1)
+            is_trained_on[indices[held_out_hashes[indices] == block.hashes]] = True
 
     repeated = 0
-    for block in scored:
-        found = is_trained_on[np.searchsorted(wanted, block.hashes)]
-        opened = np.bincount(block.starts[found], minlength=block.tokens + 1)
-        closed = np.bincount(block.ends[found], minlength=block.tokens + 1)
+    for block in held_out_blocks:
+        is_repeated = is_trained_on[np.searchsorted(held_out_hashes, block.hashes)]
+        opened = np.bincount(block.starts[is_repeated], minlength=block.tokens + 1)
+        closed = np.bincount(block.ends[is_repeated], minlength=block.tokens + 1)
         repeated += int(np.count_nonzero(np.cumsum(opened - closed)))
-    return 100 * repeated / sum(block.tokens for block in scored)
+    return 100 * repeated / sum(block.tokens for block in held_out_blocks)
 
 
 class _HashedBlock(NamedTuple):
@@ -96,7 +96,7 @@ class _HashedBlock(NamedTuple):
     ends: np.ndarray
 
 
-def _hashed_blocks(stream: TokenStream, tokenizer: Tokenizer, stride: int) -> Iterator[_HashedBlock]:
+def _hash_blocks(stream: TokenStream, tokenizer: Tokenizer, stride: int) -> Iterator[_HashedBlock]:
     """Streams the hashes of a corpus, block by block.
 
     Tokens are hashed by their spelling and not by their id, since ELMo gives each text a numbering of its own.
@@ -111,14 +111,14 @@ def _hashed_blocks(stream: TokenStream, tokenizer: Tokenizer, stride: int) -> It
 
 
 def _hash_block(tokens: np.ndarray, opens_sentence: np.ndarray, stride: int) -> _HashedBlock:
-    """Windows find a repeated passage in text that marks no sentences. One is taken every `stride` tokens."""
+    """Hashes each sentence, and a window every `stride` tokens, which finds repeats in text without sentences."""
     starts = np.union1d([0], np.flatnonzero(opens_sentence))
     ends = np.append(starts[1:], len(tokens))
-    places = np.arange(len(tokens)) - np.repeat(starts, ends - starts)
-    hashes = np.add.reduceat(tokens * _PLACE_HASHES[places % len(_PLACE_HASHES)], starts)
+    positions = np.arange(len(tokens)) - np.repeat(starts, ends - starts)
+    hashes = np.add.reduceat(tokens * _POSITION_HASHES[positions % len(_POSITION_HASHES)], starts)
     if len(tokens) >= _WINDOW:
         window_starts = np.arange(0, len(tokens) - _WINDOW + 1, stride)
-        hashes = np.append(hashes, sliding_window_view(tokens, _WINDOW)[::stride] @ _PLACE_HASHES[:_WINDOW])
+        hashes = np.append(hashes, sliding_window_view(tokens, _WINDOW)[::stride] @ _POSITION_HASHES[:_WINDOW])
         starts = np.append(starts, window_starts)
         ends = np.append(ends, window_starts + _WINDOW)
     return _HashedBlock(len(tokens), hashes, starts, ends)

@@ -12,6 +12,9 @@ _WIKITEXT_TITLE = re.compile(r"= [^=].* =|= [^=] =")
 _SENTENCE_END = re.compile(r"""[.!?。！？]["'”’)\]]*$""")
 
 Layout = Literal["wikitext", "hard_wrapped", "spaced_prose", "line_by_line"]
+"""WikiText has "= Title =" lines between documents. Hard-wrapped text breaks paragraphs at a margin. Spaced prose
+has a blank line after each paragraph. Line-by-line text has them only between documents.
+"""
 
 
 class _Line(NamedTuple):
@@ -23,12 +26,12 @@ class _Line(NamedTuple):
 def read_plain(numbered_lines: Iterable[tuple[int, str]], one_layout: bool) -> Iterator[tuple[int, str]]:
     """Streams (document number, paragraph) from the lines that hold text, each with its line number.
 
-    The layout is judged anew for each stretch of the file, which may have been joined from several. With `one_layout`,
+    The layout is detected for each stretch of the file, which may have been joined from several. With `one_layout`,
     the first stretch decides for all.
     """
     document = 0
     paragraph = ""
-    for line, layout in _with_layouts(_mark_blanks(numbered_lines), one_layout):
+    for line, layout in _with_layouts(_note_blank_lines(numbered_lines), one_layout):
         fits = len(paragraph) + len(line.text) < MAX_PARAGRAPH_CHARACTERS
         if layout == "hard_wrapped" and not line.follows_blank and fits:
             paragraph += " " + line.text
@@ -42,7 +45,7 @@ def read_plain(numbered_lines: Iterable[tuple[int, str]], one_layout: bool) -> I
         yield document, paragraph
 
 
-def _mark_blanks(numbered_lines: Iterable[tuple[int, str]]) -> Iterator[_Line]:
+def _note_blank_lines(numbered_lines: Iterable[tuple[int, str]]) -> Iterator[_Line]:
     previous = -1
     for number, text in numbered_lines:
         yield _Line(text, number > previous + 1)
@@ -52,14 +55,14 @@ def _mark_blanks(numbered_lines: Iterable[tuple[int, str]]) -> Iterator[_Line]:
 def _with_layouts(lines: Iterator[_Line], one_layout: bool) -> Iterator[tuple[_Line, Layout]]:
     """Streams each line with the layout of the stretch of the file that it is in."""
     stretch = _next_stretch(lines)
-    layout = _judge_layout(stretch)
+    layout = _detect_layout(stretch)
     if one_layout:
         yield from ((line, layout) for line in chain(stretch, lines))
         return
     while stretch:
         # A file's short last stretch is too little to judge by.
         if sum(len(line.text) for line in stretch) >= _STRETCH_CHARACTERS:
-            layout = _judge_layout(stretch)
+            layout = _detect_layout(stretch)
         yield from ((line, layout) for line in stretch)
         stretch = _next_stretch(lines)
 
@@ -73,14 +76,16 @@ def _next_stretch(lines: Iterator[_Line]) -> list[_Line]:
     return stretch
 
 
-def _judge_layout(lines: Sequence[_Line]) -> Layout:
+def _detect_layout(lines: Sequence[_Line]) -> Layout:
     if any(map(_is_title, lines)):
         return "wikitext"
     if _is_wrapped(lines):
         return "hard_wrapped"
     neighbours = pairwise([*lines, _Line("", follows_blank=True)])
     alone = sum(line.follows_blank and following.follows_blank for line, following in neighbours)
-    return "spaced_prose" if 2 * alone > len(lines) else "line_by_line"
+    if 2 * alone > len(lines):
+        return "spaced_prose"
+    return "line_by_line"
 
 
 def _is_title(line: _Line) -> bool:
@@ -88,7 +93,7 @@ def _is_title(line: _Line) -> bool:
 
 
 def _is_wrapped(lines: Sequence[_Line]) -> bool:
-    """Whether most of the line breaks inside blocks fall in mid-sentence, near one right margin."""
+    """Returns whether most of the line breaks inside blocks fall in mid-sentence, near one right margin."""
     breaks = [(line.text, following.text) for line, following in pairwise(lines) if not following.follows_blank]
     if not breaks:
         return False

@@ -1,7 +1,8 @@
-"""A corpus tokenized in shards, which any number of cores and machines can make, and go on making after a kill.
+"""Tokenizes a corpus in shards, which any number of cores and machines can make, and go on making after a kill.
 
-The files form groups, and a group's text is cut into shards of about equal length. So a shard's text follows from the
-corpus alone. A job reads one group and tokenizes every so-manyth shard of it; `GROUP-COUNT.end` says how many it has.
+The corpus's files form groups, and a group's text is cut into shards of about equal length, so a shard's text follows
+from the corpus alone. A job reads one group and tokenizes every n-th shard of it into `GROUP-NUMBER.npz`. The empty
+file `GROUP-COUNT.end` records how many shards the group has.
 """
 
 import io
@@ -33,12 +34,17 @@ from lmjax.tokenizers.tokenizer import Tokenizer
 logger = logging.getLogger(__name__)
 
 _GROUP_BYTES = 16 << 20
-_WORKER_BYTES = 2 << 20  # of files, for which a process is worth starting
+_BYTES_PER_WORKER = 2 << 20  # Fewer are not worth starting a process for.
 _SHARD_CHARACTERS = 4 << 20
 _BATCH_CHARACTERS = 1 << 18
+_PASSAGE_OVERHEAD_CHARACTERS = 20  # A passage takes about as long as this many more, however short it is.
+_SECONDS_BETWEEN_LOGS = 30
+_NO_BORDERS = (-1, -2)  # These differ, so no shard continues the one before it.
 
 
 class CorpusSource(NamedTuple):
+    """A corpus's files, and how they are read."""
+
     files: Sequence[File]
     options: CorpusOptions
     paragraphs: bool = False
@@ -47,138 +53,194 @@ class CorpusSource(NamedTuple):
 
 
 class Shard(NamedTuple):
+    """The arrays of one shard's file. The first three mean what they do in `TokenStream`."""
+
     ids: np.ndarray
     starts: np.ndarray
     documents: np.ndarray
     borders: np.ndarray
-    """The numbers of its first and its last document, which may go on in the shards beside it."""
+    """The numbers of the shard's first and last documents, which may go on in the shards beside it."""
     left_out: np.ndarray
     """How often the reader met each of the `OMISSIONS`."""
 
 
 class _Job(NamedTuple):
+    """The work of tokenizing a group's shards `first`, `first + stride` and so on, except the `existing` files."""
+
     group: int
     files: Sequence[File]
     first: int
     stride: int
-    done: frozenset[str]
+    existing: frozenset[str]
+
+    def split(self, count: int) -> list["_Job"]:
+        """Deals the job's shards to `count` jobs."""
+        return [self._replace(first=self.first + n * self.stride, stride=self.stride * count) for n in range(count)]
 
 
 @dataclass(frozen=True)
 class Shards:
+    """A corpus's shards, in a folder on a disk or in a bucket."""
+
     source: CorpusSource
     tokenizer: Tokenizer
-    shelf: Directory
+    directory: Directory
 
     @property
-    def id_type(self) -> str:
+    def id_dtype(self) -> str:
+        """The smallest of two NumPy types that holds every token id."""
         return "<u2" if self.tokenizer.vocab_size <= 2**16 else "<i4"
 
     def make(self, workers: int, part: int = 0, parts: int = 1) -> None:
-        """Those of this machine's part that are not there yet."""
-        groups, names = self._groups(), self.shelf.names()
-        counts, machines = _counts(names), math.ceil(parts / len(groups))
-        jobs = [
-            _Job(group, files, first, machines, frozenset(name for name in names if name.startswith(f"{group}-")))
-            for group, files in enumerate(groups)
-            for first in range(machines)
-            if (group * machines + first) % parts == part
-            and not (group in counts and all(_name(group, n) in names for n in range(first, counts[group], machines)))
-        ]
+        """Tokenizes the missing shards. With `parts` machines, this one makes only those of its `part`."""
+        existing = self.directory.names()
+        jobs = self._unfinished_jobs(existing, part, parts)
         if not jobs:
             return
-        logger.info(
-            f"Tokenizing into {self.shelf.location}{f', beside {len(names):,} files that are there' * bool(names)}."
-        )
-        size = sum(stored_size(file) for job in jobs for file in job.files)
-        workers = min(workers, 1 + size // _WORKER_BYTES)
-        cores = math.ceil(workers / len(jobs))
-        jobs = [x._replace(first=x.first + n * x.stride, stride=x.stride * cores) for x in jobs for n in range(cores)]
-        tokens, logged = 0, time.monotonic()
-        for count in run_in_workers(self._work, jobs, workers) if workers > 1 else chain(*map(self._work, jobs)):
-            tokens += count
-            if time.monotonic() - logged > 30:
-                logger.info(f"{tokens:,} tokens so far.")
-                logged = time.monotonic()
+        if existing:
+            logger.info(f"Tokenizing into {self.directory.location}, beside {len(existing):,} files that are there.")
+        else:
+            logger.info(f"Tokenizing into {self.directory.location}.")
+        num_tokens = 0
+        logged_at = time.monotonic()
+        for shard_tokens in self._run_jobs(jobs, workers):
+            num_tokens += shard_tokens
+            if time.monotonic() - logged_at > _SECONDS_BETWEEN_LOGS:
+                logger.info(f"{num_tokens:,} tokens so far.")
+                logged_at = time.monotonic()
 
-    def listed(self) -> list[tuple[int, str]] | None:
-        """Each shard's group and name, in order; None while any is missing."""
-        counts, groups = _counts(names := self.shelf.names()), range(len(self._groups()))
-        wanted = [(group, _name(group, n)) for group in groups for n in range(counts.get(group, 0))]
-        return wanted if len(counts) == len(groups) and all(name in names for _, name in wanted) else None
+    def list_all(self) -> list[tuple[int, str]] | None:
+        """Returns each shard's group and file name, in order, or None while any shard is missing."""
+        existing = self.directory.names()
+        counts = _shard_counts(existing)
+        num_groups = len(self._group_files())
+        if len(counts) != num_groups:
+            return None
+        shards = []
+        for group in range(num_groups):
+            shards += [(group, _shard_name(group, number)) for number in range(counts.get(group, 0))]
+        if any(name not in existing for _, name in shards):
+            return None
+        return shards
 
     def read(self, name: str, workers: int) -> Shard:
-        """One that is damaged is made again."""
+        """Returns a shard. A damaged one is first made again."""
         try:
             return self._load(name)
         except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
-            logger.warning(f"{self.shelf.location}/{name} is damaged, and is made again.")
-            self.shelf.delete(name)
+            logger.warning(f"{self.directory.location}/{name} is damaged, and is made again.")
+            self.directory.delete(name)
             self.make(workers)
             return self._load(name)
 
     def _load(self, name: str) -> Shard:
-        with np.load(io.BytesIO(self.shelf.read_bytes(name))) as arrays:
+        with np.load(io.BytesIO(self.directory.read_bytes(name))) as arrays:
             return Shard(*(arrays[field] for field in Shard._fields))
 
-    def _groups(self) -> list[list[File]]:
+    def _group_files(self) -> list[list[File]]:
         groups: list[list[File]] = []
-        size = _GROUP_BYTES
+        group_bytes = _GROUP_BYTES
         for file in self.source.files:
-            if size >= _GROUP_BYTES:
+            if group_bytes >= _GROUP_BYTES:
                 groups.append([])
-                size = 0
+                group_bytes = 0
             groups[-1].append(file)
-            size += stored_size(file)
+            group_bytes += stored_size(file)
         return groups
 
-    def _work(self, job: _Job) -> Iterator[int]:
-        """Yields each shard's tokens, or 0 for one that is passed over."""
-        count = 0
+    def _unfinished_jobs(self, existing: set[str], part: int, parts: int) -> list[_Job]:
+        """Returns this machine's jobs. Where there are more machines than groups, several share a group."""
+        groups = self._group_files()
+        counts = _shard_counts(existing)
+        machines_per_group = math.ceil(parts / len(groups))
+
+        def is_finished(group: int, first: int) -> bool:
+            if group not in counts:
+                return False
+            numbers = range(first, counts[group], machines_per_group)
+            return all(_shard_name(group, number) in existing for number in numbers)
+
+        jobs = []
+        for group, files in enumerate(groups):
+            for first in range(machines_per_group):
+                machine = (group * machines_per_group + first) % parts
+                if machine == part and not is_finished(group, first):
+                    existing_in_group = frozenset(name for name in existing if name.startswith(f"{group}-"))
+                    jobs.append(_Job(group, files, first, machines_per_group, existing_in_group))
+        return jobs
+
+    def _run_jobs(self, jobs: list[_Job], workers: int) -> Iterator[int]:
+        """Yields the number of tokens in each shard as it is made. Spare workers share a job."""
+        num_bytes = sum(stored_size(file) for job in jobs for file in job.files)
+        workers = min(workers, 1 + num_bytes // _BYTES_PER_WORKER)
+        if workers == 1:
+            return chain.from_iterable(map(self._run_job, jobs))
+        workers_per_job = math.ceil(workers / len(jobs))
+        split_jobs = list(chain.from_iterable(job.split(workers_per_job) for job in jobs))
+        return run_in_workers(self._run_job, split_jobs, workers)
+
+    def _run_job(self, job: _Job) -> Iterator[int]:
+        """Yields the number of tokens in each of the group's shards, or 0 for a shard that this job skips."""
+        num_shards = 0
         all_passages = read_passages(job.files, self.source.options, self.source.rules)
-        for count, passages in enumerate(_runs(all_passages, _SHARD_CHARACTERS), 1):
-            if (count - 1) % job.stride != job.first or (name := _name(job.group, count - 1)) in job.done:
+        for number, passages in enumerate(_chunks_of_length(all_passages, _SHARD_CHARACTERS)):
+            num_shards += 1
+            name = _shard_name(job.group, number)
+            if number % job.stride != job.first or name in job.existing:
                 yield 0
                 continue
-            shard, data = self._tokenize(passages), io.BytesIO()
-            np.savez(data, **shard._asdict())
-            self.shelf.write_bytes(name, data.getvalue())
+            shard = self._tokenize(passages)
+            buffer = io.BytesIO()
+            np.savez(buffer, **shard._asdict())
+            self.directory.write_bytes(name, buffer.getvalue())
             yield len(shard.ids)
-        self.shelf.write_bytes(f"{job.group}-{count}.end", b"")
+        self.directory.write_bytes(f"{job.group}-{num_shards}.end", b"")
 
     def _tokenize(self, passages: list[Passage]) -> Shard:
-        ids, starts, keys = [np.zeros(0, self.id_type)], [np.zeros(0, np.uint8)], []
-        for batch in _runs(paragraphs_of(passages), _BATCH_CHARACTERS):
-            for (key, _), tokens in zip(
-                batch, self.tokenizer.encode_for_corpus([text for _, text in batch]), strict=True
-            ):
-                if len(tokens[0]):
-                    ids.append(tokens[0].astype(self.id_type))
-                    starts.append(tokens[1])
-                    keys.append(key)
-        opens = (np.diff(keys, prepend=-1) != 0) | self.source.paragraphs
-        documents = np.cumsum(list(map(len, ids)), dtype="<i8")[:-1][opens]
-        borders = [-1, -2] if self.source.paragraphs or not keys else [keys[0], keys[-1]]
-        left_out = [sum(passage == omission for _, passage in passages) for omission in OMISSIONS]
-        return Shard(np.concatenate(ids), np.concatenate(starts), documents, np.array(borders), np.array(left_out))
+        # The empty first arrays serve a shard without text, and make the summed lengths start at 0.
+        ids = [np.zeros(0, self.id_dtype)]
+        starts = [np.zeros(0, np.uint8)]
+        paragraph_documents = []
+        for batch in _chunks_of_length(paragraphs_of(passages), _BATCH_CHARACTERS):
+            tokenized = self.tokenizer.encode_for_corpus([text for _, text in batch])
+            for (document, _), (paragraph_ids, paragraph_starts) in zip(batch, tokenized, strict=True):
+                if len(paragraph_ids):
+                    ids.append(paragraph_ids.astype(self.id_dtype))
+                    starts.append(paragraph_starts)
+                    paragraph_documents.append(document)
+
+        document_starts = np.cumsum(list(map(len, ids)), dtype="<i8")[:-1]
+        borders = _NO_BORDERS
+        if paragraph_documents and not self.source.paragraphs:
+            document_starts = document_starts[np.diff(paragraph_documents, prepend=-1) != 0]
+            borders = (paragraph_documents[0], paragraph_documents[-1])
+        contents = [content for _, content in passages]
+        left_out = [contents.count(omission) for omission in OMISSIONS]
+        return Shard(
+            np.concatenate(ids), np.concatenate(starts), document_starts, np.array(borders), np.array(left_out)
+        )
 
 
-def _name(group: int, number: int) -> str:
+def _shard_name(group: int, number: int) -> str:
     return f"{group}-{number}.npz"
 
 
-def _counts(names: set[str]) -> dict[int, int]:
+def _shard_counts(names: set[str]) -> dict[int, int]:
+    """Returns the number of shards in each group that some job has read to its end."""
     ends = (name.removesuffix(".end").split("-") for name in names if name.endswith(".end"))
     return {int(group): int(count) for group, count in ends}
 
 
-def _runs(passages: Iterator[tuple[int, Any]], characters: int) -> Iterator[list]:
-    run, size = [], 0
+def _chunks_of_length(passages: Iterator[tuple[int, Any]], characters: int) -> Iterator[list]:
+    """Yields runs of passages that have at least that many characters, and then the rest."""
+    chunk = []
+    chunk_characters = 0
     for passage in passages:
-        run.append(passage)
-        size += len(passage[1]) + 20  # what a paragraph costs however short it is
-        if size >= characters:
-            yield run
-            run, size = [], 0
-    if run:
-        yield run
+        chunk.append(passage)
+        chunk_characters += len(passage[1]) + _PASSAGE_OVERHEAD_CHARACTERS
+        if chunk_characters >= characters:
+            yield chunk
+            chunk = []
+            chunk_characters = 0
+    if chunk:
+        yield chunk

@@ -1,4 +1,4 @@
-"""A corpus tokenized once, with its shards joined into memory-mapped files."""
+"""Caches the tokenizer that is trained on a corpus, and the corpus's tokens as memory-mapped files."""
 
 import logging
 import shutil
@@ -28,70 +28,72 @@ logger = logging.getLogger(__name__)
 
 UNKNOWN_TOKENS = SkipReason("unknown_tokens", "tokens that the vocabulary lacks")
 
-Reader = Callable[[], Iterable[str]]
-
-
-def sample_counts(ids: np.ndarray, vocab_size: int) -> np.ndarray:
-    """How often each id occurs in at most 20 million tokens, from all over a corpus."""
-    blocks = np.array_split(ids, -(-len(ids) // 100_000))[:: -(-len(ids) // 20_000_000)]
-    return sum((np.bincount(block, minlength=vocab_size) for block in blocks), np.zeros(vocab_size, int))
-
 
 class CorpusCache(NamedTuple):
-    """Vocabularies and shards are made in `shared`. If that is a bucket, each host keeps its own copy in `local`."""
+    """The folders that hold trained tokenizers and tokenized corpora."""
 
     shared: str
+    """Where tokenizers and shards are made. It may be in a bucket."""
     local: Path
+    """Where this host keeps its own copies of what is in a bucket. Otherwise it is the same folder."""
 
     @classmethod
-    def at(cls, place: str | Path | None) -> "CorpusCache":
-        if is_remote(place):
-            return cls(str(place).rstrip("/"), cache_folder() / "buckets" / entry_name([str(place).rstrip("/")]))
-        path = Path(place).expanduser() if place else cache_folder()
+    def at(cls, location: str | Path | None) -> "CorpusCache":
+        """Returns the cache in a folder or a bucket, or by default the one in lmjax's cache folder."""
+        if is_remote(location):
+            url = str(location).rstrip("/")
+            return cls(url, cache_folder() / "buckets" / entry_name([url]))
+        path = Path(location or cache_folder()).expanduser()
         return cls(str(path), path)
 
 
 def cached_tokenizer(
-    read: Reader,
+    read_texts: Callable[[], Iterable[str]],
     corpus_key: str,
     config: TokenizerConfig | VocabularyConfig,
     cache: CorpusCache,
     any_script: bool = True,
 ) -> Tokenizer:
-    """A tokenizer trained on what `read` gives. `corpus_key` must change whenever that does.
+    """Trains a tokenizer on a corpus, or loads the one that was trained before.
 
-    `any_script` is a word vocabulary's setting of that name.
+    `corpus_key` must change whenever the texts do. With `any_script`, a word vocabulary also splits the scripts that
+    are written without spaces, which the first release did not.
     """
     key = [corpus_key, asdict(config), any_script]
-    shelf = Directory(f"{cache.shared}/tokenizers/{entry_name(key)}")
+    shared = Directory(f"{cache.shared}/tokenizers/{entry_name(key)}")
 
     def train(folder: Path) -> None:
         if isinstance(config, VocabularyConfig):
             logger.info("Counting words.")
-            train_word_tokenizer(read(), config, any_script).save(folder)
+            train_word_tokenizer(read_texts(), config, any_script).save(folder)
         else:
             logger.info(f"Training a {config.kind} vocabulary of up to {config.vocab_size:,} entries.")
-            train_tokenizer(read(), config).save(folder)
+            train_tokenizer(read_texts(), config).save(folder)
 
-    def fetch_or_train(folder: Path) -> None:
-        if SETTINGS_FILE in (names := shelf.names()):
+    def download_or_train(folder: Path) -> None:
+        names = shared.names()
+        if SETTINGS_FILE in names:
             folder.mkdir()
             for name in names:
-                (folder / name).write_bytes(shelf.read_bytes(name))
+                (folder / name).write_bytes(shared.read_bytes(name))
             return
         train(folder)
+        # The settings file goes last, since it tells other hosts that the upload is complete.
         for file in sorted(folder.iterdir(), key=lambda file: file.name == SETTINGS_FILE):
-            shelf.write_bytes(file.name, file.read_bytes())
+            shared.write_bytes(file.name, file.read_bytes())
 
-    return load_or_build(cache.local / "tokenizers", key, fetch_or_train if shelf.is_remote else train, load_tokenizer)
+    build = download_or_train if shared.is_remote else train
+    return load_or_build(cache.local / "tokenizers", key, build, load_tokenizer)
 
 
 class TokenizedText(NamedTuple):
+    """A corpus as the cache holds it."""
+
     stream: TokenStream
     held_out: int
     """How many tokens were moved to the stream's end, to be held out."""
     left_out: dict[str, int]
-    """What the reader passed over, and the unknown tokens, under their keys in a result."""
+    """The counts of skipped files, records and pages, and of unknown tokens, under their keys in a run's result."""
 
 
 class CachedTokens:
@@ -116,45 +118,50 @@ class CachedTokens:
         self.shards = Shards(source, tokenizer, Directory(f"{cache.shared}/shards/{entry_name(self.key)}"))
 
     def prepare(self, part: int, parts: int) -> bool:
-        """Makes one machine's shards, and says whether all are made."""
+        """Makes the shards of one of `parts` machines, and returns whether all shards now exist."""
         joined = self.parent / entry_name(self.key)
-        if joined.exists() and not self.shards.shelf.is_remote:
+        if joined.exists() and not self.shards.directory.is_remote:
             return True
         self.shards.make(self.workers, part, parts)
-        return self.shards.listed() is not None or joined.exists()
+        return self.shards.list_all() is not None or joined.exists()
 
     def open(self) -> TokenizedText:
+        """Maps the tokens into memory, after tokenizing what is missing and joining the shards."""
         text = load_or_build(self.parent, self.key, self._build, _open)
-        if not self.shards.shelf.is_remote:
-            shutil.rmtree(self.shards.shelf.location, ignore_errors=True)
+        if not self.shards.directory.is_remote:
+            shutil.rmtree(self.shards.directory.location, ignore_errors=True)
         return text
 
     def _build(self, folder: Path) -> None:
         self.shards.make(self.workers)
         folder.mkdir()
-        dtypes = {"ids": self.shards.id_type, "starts": "u1", "documents": "<i8"}
+        dtypes = {"ids": self.shards.id_dtype, "starts": "u1", "documents": "<i8"}
         left_out = self._join(folder, dtypes)
-        stream = _mapped_stream(folder, dtypes, "r+")
-        held_out = _move_held_out_to_end(stream, folder) if self.holds_out and len(stream) else 0
+        stream = _map_stream(folder, dtypes, "r+")
+        held_out = 0
+        if self.holds_out and len(stream):
+            held_out = _move_held_out_to_end(stream, folder)
         index = {"version": CACHE_VERSION, "dtypes": dtypes, "held_out": held_out, "left_out": left_out}
         write_json(folder / "index.json", index)
 
     def _join(self, folder: Path, fields: Iterable[str]) -> dict[str, int]:
-        """Writes each field of the shards into one file, and gives the counts of what was left out."""
-        listed = self.shards.listed()
-        assert listed is not None
+        """Writes each field of the shards into one file, and returns the counts of what was left out."""
+        shard_names = self.shards.list_all()
+        assert shard_names is not None
         omitted = np.zeros(len(OMISSIONS), int)
         tokens = 0
         unknown = 0
         last_document = None
         with ExitStack() as stack:
             files = {field: stack.enter_context((folder / f"{field}.bin").open("wb")) for field in fields}
-            for group, name in listed:
+            for group, name in shard_names:
                 shard = self.shards.read(name, self.workers)
-                continues_document = int(last_document == (group, shard.borders[0]))
+                document_starts = shard.documents + tokens
+                if last_document == (group, shard.borders[0]):  # The shard goes on with the previous one's document.
+                    document_starts = document_starts[1:]
                 if len(shard.ids):
                     last_document = (group, shard.borders[1])
-                shard = shard._replace(documents=shard.documents[continues_document:] + tokens)
+                shard = shard._replace(documents=document_starts)
                 for field, file in files.items():
                     file.write(getattr(shard, field).tobytes())
                 tokens += len(shard.ids)
@@ -166,7 +173,7 @@ class CachedTokens:
 
 
 def _move_held_out_to_end(stream: TokenStream, folder: Path) -> int:
-    """Rearranges the files under a mapped stream, and gives the number of tokens that were moved."""
+    """Rearranges the files under a mapped stream, and returns the number of tokens that were moved."""
     spans = held_out_spans(stream)
     documents = stream.document_starts_in([*spans_between(spans, len(stream)), *spans])
     move_to_end(stream.ids, spans)
@@ -176,13 +183,15 @@ def _move_held_out_to_end(stream: TokenStream, folder: Path) -> int:
     return sum(end - start for start, end in spans)
 
 
-def _mapped_stream(folder: Path, dtypes: dict[str, str], mode: Any) -> TokenStream:
-    def mapped(path: Path, dtype: str) -> np.ndarray:
-        return np.asarray(np.memmap(path, dtype, mode)) if path.stat().st_size else np.zeros(0, dtype)
+def _map_stream(folder: Path, dtypes: dict[str, str], mode: Any) -> TokenStream:
+    def map_file(path: Path, dtype: str) -> np.ndarray:
+        if path.stat().st_size == 0:  # An empty file cannot be mapped.
+            return np.zeros(0, dtype)
+        return np.asarray(np.memmap(path, dtype, mode))
 
-    return TokenStream(**{field: mapped(folder / f"{field}.bin", dtype) for field, dtype in dtypes.items()})
+    return TokenStream(**{field: map_file(folder / f"{field}.bin", dtype) for field, dtype in dtypes.items()})
 
 
 def _open(folder: Path) -> TokenizedText:
     index = read_json(folder / "index.json", CACHE_VERSION)
-    return TokenizedText(_mapped_stream(folder, index["dtypes"], "r"), index["held_out"], index["left_out"])
+    return TokenizedText(_map_stream(folder, index["dtypes"], "r"), index["held_out"], index["left_out"])

@@ -7,15 +7,18 @@ import numpy as np
 
 _SHORTEST_SPAN = 128
 _MOST_SPANS = 256
+_COUNTED_BLOCK_TOKENS = 100_000
+_MOST_COUNTED_TOKENS = 20_000_000
 
 
 @dataclass(frozen=True)
 class TokenStream:
-    """A corpus as one run of tokens. Only a language model's has special tokens."""
+    """A corpus as one run of tokens. It has no special tokens, except for ELMo's sentence boundaries."""
 
     ids: np.ndarray
+    """Each token's id."""
     starts: np.ndarray
-    """What each token begins: a SENTENCE, a WORD, or nothing (0). A tokenizer that marks case adds it, times CASE."""
+    """2 for a token that begins a sentence, 1 for a word, and else 0. Some tokenizers add 4 times its letter case."""
     documents: np.ndarray
     """The index of each document's first token."""
 
@@ -23,10 +26,12 @@ class TokenStream:
         return len(self.ids)
 
     def document_ends(self, documents: np.ndarray) -> np.ndarray:
+        """Returns the index after the last token of each of these documents."""
         following = documents + 1
         return np.where(following < len(self.documents), self.documents.take(following, mode="clip"), len(self))
 
     def split(self, at: int) -> tuple["TokenStream", "TokenStream"]:
+        """Returns the first `at` tokens, and the rest."""
         before, after = np.searchsorted(self.documents, [at, at + 1])
         return (
             TokenStream(self.ids[:at], self.starts[:at], self.documents[:before]),
@@ -34,7 +39,7 @@ class TokenStream:
         )
 
     def sample(self, size: int) -> "TokenStream":
-        """Gives at most `size` tokens, in passages from all over the stream."""
+        """Returns at most `size` tokens, in passages from all over the stream."""
         if len(self) <= size:
             return self
         spans = spread_spans(len(self), size)
@@ -43,18 +48,28 @@ class TokenStream:
         return TokenStream(ids, starts, self.document_starts_in(spans))
 
     def document_starts_in(self, spans: Sequence[tuple[int, int]]) -> np.ndarray:
-        """Gives the index at which each document begins once the spans are joined. Each span begins a new one."""
+        """Returns the index at which each document begins once the spans are joined. Each span begins a new one."""
         parts = []
-        filled = 0
+        joined_length = 0
         for start, end in spans:
             first, after = np.searchsorted(self.documents, [start + 1, end])
-            parts += [np.array([filled]), self.documents[first:after] - start + filled]
-            filled += end - start
+            parts += [np.array([joined_length]), self.documents[first:after] - start + joined_length]
+            joined_length += end - start
         return np.concatenate(parts)
 
 
+def sample_counts(ids: np.ndarray, vocab_size: int) -> np.ndarray:
+    """Counts how often each id occurs in at most 20 million tokens, taken from all over a corpus."""
+    blocks = np.array_split(ids, -(-len(ids) // _COUNTED_BLOCK_TOKENS))
+    stride = -(-len(ids) // _MOST_COUNTED_TOKENS)
+    counts = np.zeros(vocab_size, int)
+    for block in blocks[::stride]:
+        counts += np.bincount(block, minlength=vocab_size)
+    return counts
+
+
 def spread_spans(length: int, size: int) -> list[tuple[int, int]]:
-    """Gives evenly spaced spans that cover at most `size` of `length` tokens."""
+    """Returns evenly spaced spans that cover at most `size` of `length` tokens."""
     count = min(max(size // _SHORTEST_SPAN, 1), _MOST_SPANS)
     span = size // count
     margin = (length // count - span) // 2

@@ -22,11 +22,13 @@ class Page:
     title: str
     markup: str
     media: Collection[str]
+    """The dump's names for the namespaces of files and categories, whose links are no part of the text."""
 
     def __len__(self) -> int:
         return len(self.markup)
 
     def paragraphs(self) -> list[str]:
+        """Returns the article's prose, without its markup."""
         from lmjax.data.corpus.wikitext import render_paragraphs  # Only a dump needs its parser, mwparserfromhell.
 
         return render_paragraphs(self.markup, self.media)
@@ -34,7 +36,9 @@ class Page:
 
 def read_articles(path: File, encoding: str | None = None) -> Iterator[tuple[str, list[str]]]:
     """Streams the title and paragraphs of each article."""
-    return ((page.title, page.paragraphs()) for page in read_pages(path, encoding) if isinstance(page, Page))
+    for page in read_pages(path, encoding):
+        if isinstance(page, Page):
+            yield page.title, page.paragraphs()
 
 
 def read_pages(path: File, encoding: str | None = None) -> Iterator[Page | SkipReason]:
@@ -47,8 +51,8 @@ def read_pages(path: File, encoding: str | None = None) -> Iterator[Page | SkipR
         elif name == "revision":
             markup = element.findtext("{*}text", "")
         elif name == "page":
-            redirects = element.find("{*}redirect") is not None or markup[:9].upper() == "#REDIRECT"
-            if element.findtext("{*}ns", "0").strip() == "0" and not redirects:
+            is_redirect = element.find("{*}redirect") is not None or markup[:9].upper() == "#REDIRECT"
+            if element.findtext("{*}ns", "0").strip() == "0" and not is_redirect:
                 yield Page(element.findtext("{*}title", "").strip(), markup, media)
             else:
                 yield NON_ARTICLES
@@ -56,11 +60,11 @@ def read_pages(path: File, encoding: str | None = None) -> Iterator[Page | SkipR
 
 
 def _elements(path: File, encoding: str | None) -> Iterator[tuple[str, ElementTree.Element]]:
-    """Each element as it closes, with its bare name. Pages and revisions are then dropped, to bound memory."""
+    """Streams each element as it closes, with its bare name. Pages and revisions are then dropped, to bound memory."""
     try:
         events = xml_events(read_text_blocks(path, encoding), ("page", "revision"), path)
         for index, (opens, name, element) in enumerate(events):
-            require(index or name == "mediawiki", f"{path} is not a MediaWiki dump: its root is <{name}>.")
+            require(index > 0 or name == "mediawiki", f"{path} is not a MediaWiki dump: its root is <{name}>.")
             if not opens:
                 yield name, element
     except ElementTree.ParseError as error:

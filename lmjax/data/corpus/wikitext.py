@@ -15,6 +15,7 @@ _HIDDEN_TAGS = frozenset(
 )
 _WORD_TEMPLATES = ("lang", "transl", "nowrap", "nobr", "small", "sic")
 _UNIT_TEMPLATES = ("convert", "cvt")
+_RANGE_WORDS = ("to", "and", "or", "by", "x", "-", "\N{EN DASH}")
 # Unbalanced quote marks make the parser give up on the link or table around them, so they go first.
 _NOISE = re.compile(r"<!--.*?(?:-->|\Z)|'{5}|'{2,3}(?!')|__[A-Z]+__", re.DOTALL)
 # Notes, templates, tables and list items that nest nothing are most of the parser's work, and none of the result.
@@ -29,14 +30,21 @@ _LEFTOVERS = re.compile(r" ?\([ ,;]*\)|(?<=\()[ ,;]+|(?<![ ,;])[ ,;]++(?=\))| (?
 
 
 def render_paragraphs(markup: str, media: Collection[str]) -> list[str]:
-    """Gives an article's prose. Links into the `media` namespaces, such as files and categories, are left out."""
+    """Returns an article's prose. Links into the `media` namespaces, such as files and categories, are left out."""
     markup = _NOISE.sub("", markup)
     for pattern, replacement in _SHORTCUTS:
         markup = pattern.sub(replacement, markup)
     text = _render(mwparserfromhell.parse(markup, skip_style_tags=True), media)
-    prose = "\n".join("" if line.lstrip().startswith(_NOT_PROSE) else line.strip() for line in text.split("\n"))
+    prose = "\n".join(_keep_if_prose(line.strip()) for line in text.split("\n"))
     paragraphs = (_LEFTOVERS.sub("", " ".join(block.split())).strip() for block in prose.split("\n\n"))
     return [paragraph for paragraph in paragraphs if any(map(str.isalpha, paragraph))]
+
+
+def _keep_if_prose(line: str) -> str:
+    """Blanks a heading, a list's item or a table's row, which then also ends the paragraph before it."""
+    if line.startswith(_NOT_PROSE):
+        return ""
+    return line
 
 
 def _render(code: Wikicode, media: Collection[str]) -> str:
@@ -50,29 +58,49 @@ def _render_node(node: Node, media: Collection[str]) -> str:
         case HTMLEntity():
             return node.normalize().encode(errors="ignore").decode()  # "&#xD800;" names no character
         case Wikilink():
-            target = str(node.title).strip()
-            namespace, colon, _ = target.partition(":")
-            if colon and (namespace.strip().lower() in media or _MEDIA_FILE.search(target)):
-                return ""
-            if node.text:
-                return _render(node.text, media)
-            return "" if _OTHER_LANGUAGE.match(target) else _render(node.title, media).lstrip(":")
-        case ExternalLink():
-            return _render(node.title, media) if node.title else "" if node.brackets else str(node.url)
+            return _render_wikilink(node, media)
+        case ExternalLink() if node.title:
+            return _render(node.title, media)
+        case ExternalLink() if not node.brackets:
+            return str(node.url)
         case Template():
             return " ".join(_render(value, media).strip() for value in _shown_arguments(node))
-        case Tag() if (name := str(node.tag).lower()) not in _HIDDEN_TAGS:
-            if node.self_closing:
-                return node.wiki_markup or (" " if name == "br" else "")
-            return _render(node.contents, media)
+        case Tag():
+            return _render_tag(node, media)
     return ""
 
 
+def _render_wikilink(link: Wikilink, media: Collection[str]) -> str:
+    target = str(link.title).strip()
+    namespace, colon, _ = target.partition(":")
+    if colon and (namespace.strip().lower() in media or _MEDIA_FILE.search(target)):
+        return ""
+    if link.text:
+        return _render(link.text, media)
+    if _OTHER_LANGUAGE.match(target):
+        return ""
+    return _render(link.title, media).lstrip(":")
+
+
+def _render_tag(tag: Tag, media: Collection[str]) -> str:
+    name = str(tag.tag).lower()
+    if name in _HIDDEN_TAGS:
+        return ""
+    if not tag.self_closing:
+        return _render(tag.contents, media)
+    if tag.wiki_markup:
+        return tag.wiki_markup
+    return " " if name == "br" else ""
+
+
 def _shown_arguments(template: Template) -> list[Wikicode]:
-    """Templates are dropped, but for the few that hold words of the sentence around them."""
+    """Returns the arguments that are words of the sentence around a template. Most templates have none."""
     values = [parameter.value for parameter in template.params if not parameter.showkey]
     name = str(template.name).strip().lower()
-    if name in _UNIT_TEMPLATES:
-        is_range = len(values) > 3 and values[1].strip() in ("to", "and", "or", "by", "x", "-", "\N{EN DASH}")
-        return values[: 4 if is_range else 2]
-    return values[-1:] if name in _WORD_TEMPLATES else []
+    if name in _WORD_TEMPLATES:
+        return values[-1:]
+    if name not in _UNIT_TEMPLATES:
+        return []
+    if len(values) > 3 and values[1].strip() in _RANGE_WORDS:
+        return values[:4]
+    return values[:2]

@@ -9,15 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.corpus.tfds import (
-    PREFIX,
-    DatasetName,
-    PreparedDataset,
-    Record,
-    find_dataset,
-    prepared_configs,
-    read_records,
-)
+from lmjax.data.corpus.tfds import PREFIX, DatasetName, PreparedDataset, find_dataset, prepared_configs
+from lmjax.data.corpus.tfds_records import Record, read_records
 from lmjax.data.formats.tagging.conll import sentence_lines
 from lmjax.io.buckets import Blob
 from lmjax.io.cache import cache_folder, load_or_build

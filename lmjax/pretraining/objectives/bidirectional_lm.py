@@ -16,7 +16,7 @@ from lmjax.common.arrays import Array, Batch, LossTerms, Params
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.batching.elmo_batches import ElmoBatcher, SpelledText
-from lmjax.data.corpus.token_cache import sample_counts
+from lmjax.data.corpus.token_stream import sample_counts
 from lmjax.models.elmo import DIRECTIONS, Carry, Elmo
 from lmjax.models.sampled_softmax import WordSoftmax
 from lmjax.models.weights import ParameterSpec

@@ -14,8 +14,7 @@ from lmjax.common import randomness
 from lmjax.common.arrays import Array, Batch, LossTerms, Params
 from lmjax.data.batching.mixture import Mixture
 from lmjax.data.batching.pretraining_rows import Rows, RowSampler
-from lmjax.data.corpus.token_cache import sample_counts
-from lmjax.data.corpus.token_stream import TokenStream
+from lmjax.data.corpus.token_stream import TokenStream, sample_counts
 from lmjax.models.local_attention_init import init_local_attention
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from lmjax.common.errors import UserError
-from lmjax.data.corpus import tfds
-from lmjax.data.corpus.tfds import is_record_file, read_texts, split_files
+from lmjax.data.corpus import tfds_records
+from lmjax.data.corpus.tfds import is_record_file, split_files
+from lmjax.data.corpus.tfds_records import read_texts
 from lmjax.data.formats.question_answering.natural_questions import read_pages
 from lmjax.data.formats.tagging.conll import read_sentences
 from lmjax.data.reading import ReadingContext
@@ -187,7 +188,7 @@ def copy(data_dir, tmp_path, monkeypatch):
 
 
 def texts_of(name, field="text"):
-    return sorted(text for file in split_files(name, "--data.train") for text in read_texts(file, field))
+    return sorted(text for file in split_files(name, "data.train") for text in read_texts(file, field))
 
 
 def examples_of(task, data, split="dev", labelled=True):
@@ -197,7 +198,7 @@ def examples_of(task, data, split="dev", labelled=True):
 
 @pytest.mark.parametrize("name", CORPORA)
 def test_a_corpus_gives_its_texts(data_dir, name):
-    files = split_files(f"tfds:{name}", "--data.train")
+    files = split_files(f"tfds:{name}", "data.train")
     assert [file.name[-14:] for file in files] == ["00000-of-00002", "00001-of-00002"]
     assert [file for file in sorted(files[0].parent.glob("*-train*")) if is_record_file(file)] == files
     assert not is_record_file(files[0].parent / "dataset_info.json")
@@ -211,7 +212,7 @@ def test_the_default_config_and_the_newest_version_are_taken(copy):
         shutil.copytree(old, old.with_name(version))
     shutil.copytree(old.parent, copy / "c4" / "realnewslike")
     for name, version in {"c4": "10.0.0", "c4/en:9.*.*": "9.0.0", f"c4:{old.name}": old.name}.items():
-        assert split_files(f"tfds:{name}", "--data.train")[0].parent == old.with_name(version)
+        assert split_files(f"tfds:{name}", "data.train")[0].parent == old.with_name(version)
 
 
 @pytest.mark.parametrize(
@@ -222,12 +223,12 @@ def test_the_default_config_and_the_newest_version_are_taken(copy):
             "text",
             r"not prepared in \S+/c4/de \(found: c4/en:.*tfds build c4/de --file_format=array_record",
         ),
-        ("tfds:pg19", "text", r"--data.train=tfds:pg19 is not prepared in \S+/pg19\. .*tfds build pg19 "),
+        ("tfds:pg19", "text", r"`data.train=tfds:pg19` is not prepared in \S+/pg19\. .*tfds build pg19 "),
         ("tfds:lm1b:0.0.1", "text", "not prepared"),
         ("tfds:lm1b@dev", "text", "no split 'dev'.*@train, @validation"),
         ("tfds:lm1b@train[:1%]", "text", "names no data set"),
         ("tfds:", "text", "names no data set"),
-        ("tfds:wikipedia/20230601.en", "body", "no field 'body'. Its fields: 'text', 'title'.*--data.text_field"),
+        ("tfds:wikipedia/20230601.en", "body", "no field 'body'. Its fields: 'text', 'title'.*`data.text_field`"),
         ("tfds:glue/sst2", "label", "'label' is not a string"),
     ],
 )
@@ -238,7 +239,7 @@ def test_a_wrong_name_or_field_is_explained(data_dir, name, field, message):
 
 @pytest.mark.parametrize("damage", ["cut", "emptied", "flipped", "removed"])
 def test_a_damaged_shard_is_refused_by_name(copy, damage):
-    shard = split_files("tfds:lm1b", "--data.train")[0]
+    shard = split_files("tfds:lm1b", "data.train")[0]
     data = bytearray(shard.read_bytes())
     data[len(data) // 2 if "tfrecord" in shard.name else data.index(b"text")] ^= damage == "flipped"
     shard.write_bytes(data[: {"cut": len(data) // 2 + 1, "emptied": 0}.get(damage)])
@@ -251,7 +252,7 @@ def test_a_damaged_shard_is_refused_by_name(copy, damage):
 def test_a_missing_package_gives_the_install_command(data_dir, monkeypatch):
     for name in ("array_record.python.array_record_module", "google.protobuf.text_format"):
         monkeypatch.setitem(sys.modules, name, None)
-    monkeypatch.setattr(tfds, "_example_class", tfds._example_class.__wrapped__)
+    monkeypatch.setattr(tfds_records, "_example_class", tfds_records._example_class.__wrapped__)
     with pytest.raises(UserError, match=r"pip install 'lmjax\[tfds\]'"):
         texts_of("tfds:lm1b")
 
