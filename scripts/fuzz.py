@@ -96,7 +96,8 @@ def wikipedia(path: Path, choice: int) -> Any:
 
 
 def table_rows(path: Path, choice: int) -> Iterator:
-    from lmjax.data.tables.reader import TableOptions, read_table
+    from lmjax.data.tables.options import TableOptions
+    from lmjax.data.tables.reader import read_table
 
     options = TableOptions(
         separator=pick(choice // 32, *[None] * 6, "tab", " "), quoted=pick(choice, None, True, False)
@@ -197,7 +198,7 @@ QUESTION = {"id": "q", "question": "Who?", "answers": [{"text": "Ann", "answer_s
 )
 def squad(path: Path, choice: int) -> Any:
     from lmjax.data.formats.question_answering.squad import read_answers, read_questions
-    from lmjax.data.tables.reader import TableOptions
+    from lmjax.data.tables.options import TableOptions
 
     return read_answers(path) if choice % 3 == 2 else read_questions(path, TableOptions(), choice % 3 == 0)
 
@@ -230,7 +231,7 @@ def nq(path: Path, choice: int) -> Any:
 )
 def gap(path: Path, choice: int) -> Any:
     from lmjax.data.formats.coreference.gap import read_gap_examples, read_gap_predictions
-    from lmjax.data.tables.reader import TableOptions
+    from lmjax.data.tables.options import TableOptions
 
     options = TableOptions()
     return read_gap_predictions(path, options) if choice % 3 == 2 else read_gap_examples(path, options, choice % 3 == 0)
@@ -274,7 +275,7 @@ FACT = {"obj_label": "Italy", "sub_label": "Rome", "predicate_id": "P17"}
 )
 def lama(path: Path, choice: int) -> Any:
     from lmjax.data.formats.probing.lama import read_facts
-    from lmjax.data.tables.reader import TableOptions
+    from lmjax.data.tables.options import TableOptions
 
     return read_facts([path], TableOptions(), (pick(choice, None, "text"), None, None))
 
@@ -289,7 +290,7 @@ def lama(path: Path, choice: int) -> Any:
 )
 def word_sets(path: Path, choice: int) -> Any:
     from lmjax.data.formats.probing.word_sets import read_analogies, read_pairs
-    from lmjax.data.tables.reader import TableOptions
+    from lmjax.data.tables.options import TableOptions
 
     columns = ("a" if choice % 3 else None, None, None)
     return read_analogies(path) if choice % 3 == 2 else read_pairs(path, TableOptions(), columns)
@@ -351,8 +352,8 @@ def tfds(path: Path, choice: int) -> Any:
     os.environ.update(TFDS_DATA_DIR=str(path.parents[2]), LMJAX_CACHE=str(cache := path.parents[2] / "cache"))
     remove(cache)
     if task := pick(choice, None, "sst2", "ner", "squad", "nq"):
-        return task_files("tfds:a", task, "--data")
-    return [text for file in split_files("tfds:a", "--data") for text in read_texts(file, "text")]
+        return task_files("tfds:a", task, "data")
+    return [text for file in split_files("tfds:a", "data") for text in read_texts(file, "text")]
 
 
 HEAD = {"architectures": ["ForSequenceClassification"], "id2label": {"0": "a", "1": "b"}, "vocab_size": 9}

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from lmjax.data.files import read_lines
+from lmjax.data.text_files import read_lines
 
 DISTRACTORS = 3
 

@@ -19,7 +19,7 @@ import torch
 import transformers
 
 from lmjax.commands.process import keep_freed_memory
-from lmjax.data.files import read_text_blocks
+from lmjax.data.text_files import read_text_blocks
 from lmjax.training.precision import fastest_dtype
 
 INPUTS = ("input_ids", "token_type_ids", "attention_mask")

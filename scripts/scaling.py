@@ -62,7 +62,7 @@ def main() -> None:
     )
     options = parser.parse_args()
     files, command = (
-        find_files(str(options.data / "wikipedia"), "--data"),
+        find_files(str(options.data / "wikipedia"), "data"),
         [options.command, f"--config={options.preset}"],
     )
     with tempfile.TemporaryDirectory() as folder:

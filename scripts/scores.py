@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.data.formats.coreference.gap import read_gap_examples
-from lmjax.data.tables.reader import TableOptions
+from lmjax.data.tables.options import TableOptions
 
 TINY, MINILM = "google/bert_uncased_L-2_H-128_A-2", "sentence-transformers/all-MiniLM-L6-v2"
 QA_RECIPE = {"max_length": 192, "overlap": 48, "dropout": 0.0}

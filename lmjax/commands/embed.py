@@ -43,7 +43,7 @@ class EmbedConfig(TextOptions, ModelOptions):
 
 def embed(config: EmbedConfig) -> dict[str, Any]:
     """Streams the vectors to the output, which appears only once it is whole."""
-    files = find_files(str(config.input), "`input`")
+    files = find_files(str(config.input), "input")
     output = output_file(config.output, config.overwrite, inputs=files)
     require(output.suffix.lower() == ".npy", f"`output={output}` is written as NumPy's format. End its name in .npy.")
     model = load(config.model, config.dtype)

@@ -87,7 +87,7 @@ def _evaluate_predictions(config: EvaluateConfig, reading: ReadingContext) -> Ev
     task = find_task(config.task or "").with_options(config)
     require(not config.model, "`predictions` scores a file in place of `model`. `report` writes a model's own.")
     require(not config.report, "`report` is for a model's predictions. Leave it out, or give `model`.")
-    predictions_file, *other_files = find_files(config.predictions or "", "`predictions`")
+    predictions_file, *other_files = find_files(config.predictions or "", "predictions")
     require(not other_files, f"`predictions={config.predictions}` names several files. Give one.")
     files = _find_split_files(task, config, reading)
     examples = [task.strip_for_scoring(example) for example in read_examples(task, files, config, reading)]

@@ -48,7 +48,7 @@ def generate(config: GenerateConfig) -> Iterator[dict[str, Any]]:
     require((config.prompt is None) != (config.input is None), "Give either `prompt` or `input`.")
     if config.prompt is not None:
         return _outputs(load(config.model, config.dtype), [config.prompt], config)
-    files = find_files(str(config.input), "`input`")
+    files = find_files(str(config.input), "input")
     return _outputs(load(config.model, config.dtype), _read_prompts(files, config), config)
 
 

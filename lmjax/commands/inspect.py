@@ -12,7 +12,7 @@ from lmjax.common.arrays import batched
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.files import uncompressed_suffix
-from lmjax.data.tables.reader import table_format
+from lmjax.data.tables.registry import table_format
 from lmjax.data.tables.writers import write_table
 from lmjax.display.console import log_table
 from lmjax.finetuning.config import TaskData

@@ -40,7 +40,7 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     is_tfds = config.input.startswith(tfds.PREFIX)
     files: list[Path] = []
     if not is_tfds:
-        files = find_files(config.input, "`input`")
+        files = find_files(config.input, "input")
     output = None
     if config.output:
         output = output_file(config.output, config.overwrite, inputs=files)
@@ -48,7 +48,7 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     model = load(config.model, config.dtype)
     predictor = predictor_for_model(model, config.model, config, task, config.max_length)
     if is_tfds:
-        files = DataFiles(config.input, predictor.task, "`input`").split_or_all("test", "Name one after an @.")
+        files = DataFiles(config.input, predictor.task, "input").split_or_all("test", "Name one after an @.")
     reading = ReadingContext()
     truncation = TruncationCounter()
     predictions = predict_files(predictor, model.weights, files, config, reading, truncation)

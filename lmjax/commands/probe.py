@@ -14,7 +14,8 @@ from lmjax.config.settings import settings
 from lmjax.data.formats.probing.lama import read_facts
 from lmjax.data.formats.probing.trees import ROOT, Tree, read_trees
 from lmjax.data.reading import ReadingContext, SkipReason
-from lmjax.data.tables.reader import TABLE_FORMATS, TableOptions
+from lmjax.data.tables.options import TableOptions
+from lmjax.data.tables.registry import TABLE_FORMATS
 from lmjax.display.console import log_table
 from lmjax.display.figures import PICTURE_SUFFIXES
 from lmjax.finetuning.config import TaskData

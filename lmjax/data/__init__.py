@@ -1,1 +1,1 @@
-"""From files to batches."""
+"""Reads users' files, tables and corpora, and turns their text into batches."""

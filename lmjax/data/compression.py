@@ -1,4 +1,4 @@
-"""Decompresses gzip, bzip2 and xz, up to the limit on what a file may unpack to."""
+"""Reads and writes gzip, bzip2 and xz. Reading stops at the limit on how far a file may expand."""
 
 import bz2
 import gzip
@@ -6,62 +6,94 @@ import io
 import lzma
 import re
 from collections.abc import Callable
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 from lmjax.io import limits
 
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-}
-_STEP_BYTES = 1 << 20
+_LOOKAHEAD_STEP_BYTES = 1 << 20
 
 
-def unpacked(file: io.BufferedReader, where: object) -> IO[bytes]:
-    """The file itself, unless its content is compressed."""
+class _Codec(NamedTuple):
+    suffix: str
+    signature: bytes
+    """A pattern that matches the first bytes of a file in this format."""
+    open: Callable[..., Any]
+
+
+_CODECS = (
+    _Codec(".gz", rb"\x1f\x8b", gzip.open),
+    _Codec(".bz2", rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", bz2.open),
+    _Codec(".xz", rb"\xfd7zXZ\x00", lzma.open),
+)
+
+
+def decompress(file: io.BufferedReader, where: object) -> IO[bytes]:
+    """Returns a stream of the file's decompressed bytes, or the file itself if its content is not compressed."""
     head = file.peek()
-    decompress = next((opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, head)), None)
-    return io.BufferedReader(_Unpacking(file, decompress, where, file.seekable())) if decompress else file
+    for codec in _CODECS:
+        if re.match(codec.signature, head):
+            return io.BufferedReader(_LimitedDecompressor(file, codec, where, may_look_ahead=file.seekable()))
+    return file
 
 
-class _Unpacking(io.RawIOBase):
-    def __init__(self, file: IO[bytes], decompress: Callable[[Any], Any], where: object, looks_ahead: bool) -> None:
-        self._file, self._decompress, self._where, self._looks_ahead = file, decompress, where, looks_ahead
-        self._source, self._given = _Counted(file), 0
-        self._stream = decompress(self._source)
+def open_compressing(path: Path, suffix: str) -> IO[bytes]:
+    """Opens a file for writing, with the compression that `suffix` stands for, if it stands for any."""
+    for codec in _CODECS:
+        if codec.suffix == suffix.lower():
+            return codec.open(path, "wb")
+    return path.open("wb")
+
+
+class _LimitedDecompressor(io.RawIOBase):
+    """A stream of decompressed bytes that raises a `UserError` once the file has expanded beyond the limit."""
+
+    def __init__(self, file: IO[bytes], codec: _Codec, where: object, may_look_ahead: bool) -> None:
+        self._file = file
+        self._codec = codec
+        self._where = where
+        self._may_look_ahead = may_look_ahead
+        self._input = _CountingReader(file)
+        self._output = codec.open(self._input)
+        self._output_bytes = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        count = self._stream.readinto(buffer)
-        self._given += count
-        limits.check_unpacked(self._given, self._source.count, self._where)
-        if self._looks_ahead and self._swells():
-            self._looks_ahead = False
+        count = self._output.readinto(buffer)
+        self._output_bytes += count
+        limits.check_unpacked(self._output_bytes, self._input.bytes_read, self._where)
+        if self._may_look_ahead and self._has_suspect_ratio():
+            self._may_look_ahead = False
             self._look_ahead()
         return count
 
-    def _swells(self) -> bool:
-        return self._given > limits.EXPANSION * self._source.count
+    def _has_suspect_ratio(self) -> bool:
+        return self._output_bytes > limits.EXPANSION * self._input.bytes_read
 
     def _look_ahead(self) -> None:
-        """Runs on to the limit, which a reader of short lines would take minutes and gigabytes to reach."""
-        place = self._file.tell()
+        """Decompresses and discards the data for as long as it expands suspiciously, and so meets the limit early.
+
+        A reader of short lines would take minutes and gigabytes to get that far.
+        """
+        position = self._file.tell()
         self._file.seek(0)
-        scout = _Unpacking(self._file, self._decompress, self._where, looks_ahead=False)
-        while scout.read(_STEP_BYTES) and (scout._given < self._given or scout._swells()):
-            pass
-        self._file.seek(place)
+        trial = _LimitedDecompressor(self._file, self._codec, self._where, may_look_ahead=False)
+        while trial.read(_LOOKAHEAD_STEP_BYTES):
+            if trial._output_bytes >= self._output_bytes and not trial._has_suspect_ratio():
+                break
+        self._file.seek(position)
 
 
-class _Counted:
-    """A pipe cannot tell how much has been read from it."""
+class _CountingReader:
+    """Counts the bytes that are read from a file. A pipe has no `tell` to ask."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self.count = file, 0
+        self._file = file
+        self.bytes_read = 0
 
     def read(self, size: int) -> bytes:
-        self.count += len(data := self._file.read(size))
+        data = self._file.read(size)
+        self.bytes_read += len(data)
         return data

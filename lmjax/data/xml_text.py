@@ -1,4 +1,4 @@
-"""Streams the XML in users' files, within the limits."""
+"""Parses the XML in users' files as a stream, within the limits on size and nesting."""
 
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
@@ -7,27 +7,30 @@ from xml.etree.ElementTree import Element, XMLPullParser
 from lmjax.io import limits
 
 
-def xml_events(pieces: Iterable[str], records: Collection[str], where: object) -> Iterator[tuple[bool, str, Element]]:
-    """Whether an element opens or closes, its bare name, and the element. Those named in `records` are then dropped.
+def xml_events(
+    chunks: Iterable[str], record_tags: Collection[str], where: object
+) -> Iterator[tuple[bool, str, Element]]:
+    """Yields `(is_start, tag, element)` wherever an element starts or ends. The tag is without its namespace.
 
+    An element whose tag is in `record_tags` is dropped from the tree after its end, so that memory stays bounded.
     Text that is no XML raises `ParseError`.
     """
     parser: Any = XMLPullParser(("start", "end"))
-    parents: list[Element] = []
-    held = 0
-    for piece in pieces:
-        limits.check("field", held, where, f"the length of one <{min(records)}>")
-        parser.feed(piece)
-        held += len(piece)
+    open_elements: list[Element] = []
+    length_since_record = 0
+    for chunk in chunks:
+        limits.check("field", length_since_record, where, f"the length of one <{min(record_tags)}>")
+        parser.feed(chunk)
+        length_since_record += len(chunk)
         for event, element in parser.read_events():
-            name = element.tag.rpartition("}")[2]
+            tag = element.tag.rpartition("}")[2]
             if event == "start":
-                parents.append(element)
-                limits.check("nesting", len(parents), where, "the XML's nesting")
+                open_elements.append(element)
+                limits.check("nesting", len(open_elements), where, "the XML's nesting")
             else:
-                parents.pop()
-            yield event == "start", name, element
-            if event == "end" and name in records and parents:
-                parents[-1].remove(element)
-                held = 0
+                open_elements.pop()
+            yield event == "start", tag, element
+            if event == "end" and tag in record_tags and open_elements:
+                open_elements[-1].remove(element)
+                length_since_record = 0
     parser.close()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lmjax.data.tables.writers import csv_lines
+from lmjax.data.tables.csv_format import csv_lines
 from lmjax.display.console import log_table
 from lmjax.inference.predictor import Evaluation
 from lmjax.io.storage import write_text

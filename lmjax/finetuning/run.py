@@ -123,7 +123,7 @@ def _train(
     description = replace(description, trained_texts=pack_hashes(trained_texts))
     tallies = [survey.tally for survey in [train, *dev.values()]]
     total = TruncationCounter(
-        examples=sum(tally.examples for tally in tallies), cut=sum(tally.truncated for tally in tallies)
+        examples=sum(tally.examples for tally in tallies), truncated=sum(tally.truncated for tally in tallies)
     )
     total.warn_if_cut(head.max_length, head.task, " `max_length` sets the limit.")
     summary = {"train_examples": train.count_examples, "cut": total.truncated, **report_omissions(splits.reading)}

@@ -36,22 +36,22 @@ class DataFiles:
         self,
         data: str | Path,
         task: Task,
-        flag: str = "`data`",
+        field: str = "data",
         first_rules: bool = False,
         data_format: str | None = None,
     ) -> None:
         """With `first_rules`, splits are found as in lmjax's first release."""
-        require(str(data), f"{flag} is missing. Give the task's folder, or a file.")
+        require(str(data), f"`{field}` is missing. Give the task's folder, or a file.")
         self.task = task
-        self.named = f"{flag}={data}"
+        self.named = f"`{field}={data}`"
         self._first_rules = first_rules
         self._data_format = data_format
         if str(data).startswith(PREFIX):
-            data = task_files(str(data), task.name, flag)
-        path = local_path(data, flag)
+            data = task_files(str(data), task.name, field)
+        path = local_path(data, field)
         self._is_glob = bool(re.search(r"[*?[]", str(data))) and not Path(data).expanduser().exists()
         self.folder = (task_folder(path, task.name) or path) if path.is_dir() else None
-        files = find_files(str(self.folder or data), flag)
+        files = find_files(str(self.folder or data), field)
         self.files = [file for file in files if not _NOTES.fullmatch(file.name)] or files
         self._root = len(Path(os.path.commonpath([self.folder] if self.folder else self.files)).parts)
 
@@ -116,9 +116,9 @@ def _names(split: str, task: str) -> tuple[str, ...]:
     return (*names, "development") if (task, split) == ("gap", "train") else names  # GAP's training set is called so
 
 
-def glue_folder(data: str, flag: str = "`data`") -> Path:
+def glue_folder(data: str, field: str = "data") -> Path:
     """The local folder of GLUE's tasks' folders. For `tfds:glue` it has the tasks that are prepared."""
-    return glue_files(data, flag) if data.startswith(PREFIX) else local_path(data, flag)
+    return glue_files(data, field) if data.startswith(PREFIX) else local_path(data, flag)
 
 
 def task_folder(parent: Path, task: str) -> Path | None:

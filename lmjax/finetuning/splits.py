@@ -6,9 +6,10 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from lmjax.data.files import detect_encoding, fingerprint, v1_encoding
+from lmjax.data.files import fingerprint
 from lmjax.data.reading import RULES_VERSION, ReadingContext
-from lmjax.data.tables.reader import is_binary_table
+from lmjax.data.tables.registry import is_binary_table
+from lmjax.data.text_encoding import detect_encoding, v1_encoding
 from lmjax.finetuning import first_release
 from lmjax.finetuning.config import TaskData
 from lmjax.finetuning.examples import UNUSED_FILE, collect, read_examples
@@ -82,12 +83,12 @@ def report_omissions(reading: ReadingContext) -> dict[str, Any]:
 
 def _find_files(config: TaskData, task: Task, reading: ReadingContext) -> tuple[list[Path], dict[str, list[Path]]]:
     """Gives the training files, and each split to score by the suffix of its scores' names."""
-    data = DataFiles(config.data, task, "`data`", reading.uses_v1_rules, config.data_format)
+    data = DataFiles(config.data, task, "data", reading.uses_v1_rules, config.data_format)
     sources = [data]
     train = data.split_or_all("train", "Give the file.")
     dev = {}
     if config.eval_data:
-        eval_data = DataFiles(config.eval_data, task, "`eval_data`", reading.uses_v1_rules, config.data_format)
+        eval_data = DataFiles(config.eval_data, task, "eval_data", reading.uses_v1_rules, config.data_format)
         sources.append(eval_data)
         dev[""] = eval_data.split_or_all("dev", "Give the file.")
     elif train != data.files and data.split("dev") not in ([], train):

@@ -9,8 +9,11 @@ from typing import Any
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import uncompressed_suffix
 from lmjax.data.reading import ReadingContext
-from lmjax.data.tables.reader import FORMAT_BY_SUFFIX, table_format
-from lmjax.data.tables.writers import distinct_names, json_parts, unused_name, write_table, write_text_parts
+from lmjax.data.tables.columns import distinct_names, unused_name
+from lmjax.data.tables.json_format import json_parts
+from lmjax.data.tables.registry import FORMAT_BY_SUFFIX, table_format
+from lmjax.data.tables.writers import write_table
+from lmjax.data.text_files import write_text_parts
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import Answer, EmptyInput, Task
 

@@ -31,14 +31,14 @@ class _Cloze(NamedTuple):
 def _mask_span(model: Model, text: str, span: Span, encoding: Encoding) -> _Cloze:
     """Masks the span's tokens. Of a text that is longer than the model takes, the stretch around the span is kept."""
     tokenizer = model.tokenizer
-    room = tokenizer.room(model.config.max_length)
+    room = tokenizer.max_text_tokens(model.config.max_length)
     start, end = covering(encoding.offsets, span) or (0, 0)
     require(0 < end - start <= room, f"{text[slice(*span)]!r:.60} has no tokens, or more than the model reads.")
     skipped = max(min((start + end - room) // 2, len(encoding.ids) - room), 0)
     framed = tokenizer.prepare_for_model(encoding[skipped : skipped + room], None, model.config.max_length)
     columns = np.arange(start, end) + tokenizer.template.opening - skipped
     hidden = dict(zip(columns.tolist(), framed.ids[columns].tolist(), strict=True))
-    masked = framed.masked(np.isin(np.arange(len(framed.ids)), columns), tokenizer.specials.mask)
+    masked = framed.with_mask(np.isin(np.arange(len(framed.ids)), columns), tokenizer.specials.mask)
     return _Cloze(replace(masked, truncated=len(encoding.ids) > room), hidden)
 
 

@@ -14,7 +14,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from lmjax.common.arrays import Inputs, Params
 from lmjax.common.errors import UserError, require
-from lmjax.data.files import open_binary, open_seekable, read_whole_text, stored_size
+from lmjax.data.files import open_binary, open_seekable, stored_size
+from lmjax.data.text_files import read_whole_text
 from lmjax.interop.checks import check_finite, check_settings
 from lmjax.io import limits
 from lmjax.io.json_text import parse_json

@@ -15,7 +15,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.files import open_binary, read_lines
+from lmjax.data.files import open_binary
+from lmjax.data.text_files import read_lines
 from lmjax.io import limits
 from lmjax.io.storage import atomic_write
 

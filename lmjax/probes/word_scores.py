@@ -7,7 +7,7 @@ from lmjax.common.errors import require
 from lmjax.data.files import find_files
 from lmjax.data.formats.probing.word_sets import read_analogies, read_pairs
 from lmjax.data.reading import ReadingContext
-from lmjax.data.tables.reader import TABLE_FORMATS
+from lmjax.data.tables.registry import TABLE_FORMATS
 from lmjax.display.console import log_table
 from lmjax.inference.loading import load
 from lmjax.tasks.base.options import ReadOptions

@@ -16,9 +16,9 @@ from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.data.formats import Span
 from lmjax.data.formats.coreference.winograd import FORMATS, Schema, is_winograd, nli_pairs, read_schemas, substitute
 from lmjax.data.formats.ids import distinct_keys
-from lmjax.data.formats.json_records import BOOLEAN_SPELLINGS, has_column
+from lmjax.data.formats.json_records import BOOLEAN_SPELLINGS
 from lmjax.data.reading import EMPTY_TEXT, ReadingContext
-from lmjax.data.tables.reader import Row, read_table
+from lmjax.data.tables.reader import Row, has_column, read_table
 from lmjax.metrics.classification import accuracy
 from lmjax.models.task_heads import LinearHead
 from lmjax.nn.losses import cross_entropy, weighted_sum

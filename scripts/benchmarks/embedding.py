@@ -88,7 +88,7 @@ def in_onnx(texts: list[str]) -> Turn:
 
 def embedding(exact: bool, options: argparse.Namespace) -> list[dict[str, Any]]:
     """Every twentieth paragraph of some articles, titles among them."""
-    paragraphs = (text for _, text in read_documents(find_files(str(Path(options.data, "wikipedia")), "--data")))
+    paragraphs = (text for _, text in read_documents(find_files(str(Path(options.data, "wikipedia")), "data")))
     texts = list(itertools.islice(paragraphs, 0, 20 * (100 if options.device == "cpu" else 4000), 20))
     peers = [how._replace(bf16=False) if exact else how for how in torch_settings(options)]
     sides = {f"PyTorch, {how}": partial(in_torch, texts, how) for how in peers}

@@ -19,7 +19,7 @@ from lmjax.io.workers import core_count
 
 
 def write_words(corpus: str, folder: Path) -> Path:
-    paragraphs = read_documents(find_files(corpus, "--data"))
+    paragraphs = read_documents(find_files(corpus, "data"))
     with (text := folder / "words.txt").open("w", encoding="utf-8") as file:
         file.writelines(" ".join(re.findall(r"\w+", paragraph.lower())) + "\n" for _, paragraph in paragraphs)
     return text

@@ -14,15 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmjax.common.errors import UserError
-from lmjax.data.files import (
-    detect_encoding,
-    find_files,
-    fingerprint,
-    open_binary,
-    read_lines,
-    uncompressed_suffix,
-    v1_encoding,
-)
+from lmjax.data.files import find_files, fingerprint, open_binary, uncompressed_suffix
+from lmjax.data.text_encoding import detect_encoding, v1_encoding
+from lmjax.data.text_files import read_lines
 
 COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress]
 
@@ -41,34 +35,36 @@ def write(tmp_path):
 def test_a_folder_is_read_with_its_subfolders_but_not_its_hidden_files(write, tmp_path):
     for name in ["b.txt", "a/c.txt", ".DS_Store", ".git/config", "a/.d.swp"]:
         write(b"", name)
-    assert find_files(str(tmp_path), "--data") == [tmp_path / "a/c.txt", tmp_path / "b.txt"]
+    assert find_files(str(tmp_path), "data") == [tmp_path / "a/c.txt", tmp_path / "b.txt"]
 
 
 def test_a_file_named_in_several_ways_is_found_once(write, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     first, second = write(b"", "a.txt"), write(b"", "b.txt")
     (tmp_path / "link.txt").symlink_to(first)
-    assert find_files([str(second), "~/*.txt", "~"], "--data") == [first, second]
+    assert find_files([str(second), "~/*.txt", "~"], "data") == [first, second]
 
 
 def test_an_existing_path_wins_over_its_reading_as_a_glob(write):
     write(b"", "a1.txt")
     literal = write(b"", "a[1].txt")
-    assert find_files(str(literal), "--data") == [literal]
+    assert find_files(str(literal), "data") == [literal]
 
 
 @pytest.mark.parametrize("name", ["missing.txt", "*.jsonl", "empty"])
-def test_a_pattern_that_matches_nothing_is_named_with_its_flag(write, tmp_path, name):
+def test_a_pattern_that_matches_nothing_is_named_with_its_field(write, tmp_path, name):
     (tmp_path / "empty").mkdir()
     with pytest.raises(UserError) as error:
-        find_files([str(write(b"")), str(tmp_path / name)], "--data.train")
-    assert f"--data.train={tmp_path / name}" in str(error.value)
+        find_files([str(write(b"")), str(tmp_path / name)], "data.train")
+    assert f"`data.train={tmp_path / name}`" in str(error.value)
 
 
-@pytest.mark.parametrize(("pattern", "message"), [("tfds:wikipedia", "this flag takes files"), ("", "--data is empty")])
+@pytest.mark.parametrize(
+    ("pattern", "message"), [("tfds:wikipedia", "this setting takes files"), ("", "`data` is empty")]
+)
 def test_a_name_that_is_no_path_is_refused(pattern, message):
     with pytest.raises(UserError, match=message):
-        find_files(pattern, "--data")
+        find_files(pattern, "data")
 
 
 @pytest.mark.parametrize(("name", "suffix"), [("a.CSV.GZ", ".csv"), ("a.b.tsv", ".tsv"), ("wiki_00.bz2", "")])

@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 import lmjax
 from lmjax import UserError
 from lmjax.data.reading import ReadingContext
-from lmjax.data.tables.reader import TABLE_FORMATS, read_table
+from lmjax.data.tables.reader import read_table
+from lmjax.data.tables.registry import TABLE_FORMATS
 from lmjax.data.tables.writers import write_table
 from lmjax.inference.empty_inputs import answer_all
 from lmjax.inference.prediction_files import PredictionFile

@@ -17,9 +17,9 @@ from lmjax.commands.flags import take_limits
 from lmjax.common.errors import UserError
 from lmjax.data.corpus.documents import read_documents
 from lmjax.data.corpus.tfds_records import read_records
-from lmjax.data.files import read_lines
 from lmjax.data.formats.coreference.winograd import read_schemas
 from lmjax.data.tables.reader import read_table
+from lmjax.data.text_files import read_lines
 from lmjax.interop.vector_files import read_vectors
 from lmjax.io.limits import Limits, current, limited
 from lmjax.io.model_files import read_json

@@ -137,7 +137,7 @@ def test_a_run_records_its_encodings_and_keeps_them(tmp_path, monkeypatch):
         (workdir.path / "checkpoints" / "1").mkdir(parents=True)
     data = json.loads((tmp_path / "run/run.json").read_text())["data"]
     assert (data["rules_version"], data["held_out"], [*data["encodings"].values()]) == (2, "spread", [{"0": "cp1250"}])
-    monkeypatch.setattr("lmjax.data.files._encoding_of", lambda *_: "cp1251")
+    monkeypatch.setattr("lmjax.data.text_encoding._encoding_of_sample", lambda *_: "cp1251")
     assert next(Sources.of(config, lmjax.TransformerConfig).train[0].read()) == CZECH.strip()
 
 

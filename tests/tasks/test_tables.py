@@ -6,7 +6,7 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.data.tables.writers import csv_lines
+from lmjax.data.tables.csv_format import csv_lines
 from tests.promises.interface import assert_has_pinned_keys
 from tests.support import TOPICS, evaluate, predict, read_rows, report_of, rescore, sentence, tensors, write_rows
 

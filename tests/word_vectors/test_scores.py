@@ -3,7 +3,7 @@ import pytest
 from gensim.models import KeyedVectors
 
 from lmjax.data.formats.probing.word_sets import RatedPair, read_analogies, read_pairs
-from lmjax.data.tables.reader import TableOptions
+from lmjax.data.tables.options import TableOptions
 from lmjax.word_vectors.scores import score_analogies, score_similarity
 from lmjax.word_vectors.search import WordVectors
 

@@ -16,8 +16,10 @@ from lmjax.data.corpus.file_formats import BINARY_SUFFIXES, detect_format, refus
 from lmjax.data.corpus.json_lines import read_record_texts
 from lmjax.data.corpus.plain_text import MAX_PARAGRAPH_CHARACTERS, read_plain
 from lmjax.data.corpus.wikipedia import NON_ARTICLES, Page, read_pages
-from lmjax.data.files import File, detect_encoding, read_text_blocks, uncompressed_suffix, v1_encoding
+from lmjax.data.files import File, uncompressed_suffix
 from lmjax.data.reading import SkipReason
+from lmjax.data.text_encoding import detect_encoding, v1_encoding
+from lmjax.data.text_files import read_text_blocks
 
 EMPTY_FILES = SkipReason("empty_files", "files that hold no text")
 EMPTY_RECORDS = SkipReason("empty_text", "records whose text is empty")

@@ -6,7 +6,8 @@ from itertools import islice
 from typing import Literal
 
 from lmjax.common.errors import require
-from lmjax.data.files import File, read_text_blocks, uncompressed_suffix
+from lmjax.data.files import File, uncompressed_suffix
+from lmjax.data.text_files import read_text_blocks
 
 BINARY_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".pdf", ".docx", ".doc", ".odt", ".epub")
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.files import File, read_lines
+from lmjax.data.files import File
+from lmjax.data.text_files import read_lines
 from lmjax.io.json_text import parse_json
 
 _REMEDY = "JSON Lines holds one whole object a line; `data.format=text` reads the file as plain text."

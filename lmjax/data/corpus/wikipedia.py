@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.files import File, read_text_blocks
+from lmjax.data.files import File
 from lmjax.data.reading import SkipReason
+from lmjax.data.text_files import read_text_blocks
 from lmjax.data.xml_text import xml_events
 
 NON_ARTICLES = SkipReason("non_article_pages", "pages that are redirects or no articles")

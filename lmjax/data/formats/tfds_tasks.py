@@ -158,7 +158,7 @@ def task_files(data: str, task: str, flag: str) -> Path:
     """The folder of the task's files for `tfds:NAME`, or the one file for `tfds:NAME@SPLIT`."""
     name = DatasetName.parse(data, flag)
     require(
-        task in _FORMATS, f"{flag}={data}: the task {task} reads no TFDS data set. These do: {', '.join(_FORMATS)}."
+        task in _FORMATS, f"`{flag}={data}`: the task {task} reads no TFDS data set. These do: {', '.join(_FORMATS)}."
     )
     if name.name == "glue" and not name.config and task in _GLUE:
         name = name._replace(config=task)
@@ -170,7 +170,7 @@ def glue_files(data: str, flag: str) -> Path:
     name = DatasetName.parse(data, flag)
     require(
         name == DatasetName("glue", "", name.version, ""),
-        f"{flag}={data} is not all of GLUE. Give {PREFIX}glue, or name one task in `task`.",
+        f"`{flag}={data}` is not all of GLUE. Give {PREFIX}glue, or name one task in `task`.",
     )
     prepared = prepared_configs("glue")
     configs = [task for task in _GLUE if task in prepared] or ["cola"]  # Its absence gives the usual error.
@@ -195,7 +195,7 @@ def _converted(name: DatasetName, task: str, flag: str) -> Path:
     dataset, form = find_dataset(name, flag), _FORMATS[task]
     shards = {split: dataset.shards(split) for split in ([name.split] if name.split else dataset.splits)}
     names = {split: split.replace("validation", "dev") + form.suffix for split in shards}
-    unsuited = f"{flag}={PREFIX}{name} does not suit the task {task}, as {PREFIX}{form.source} does"
+    unsuited = f"`{flag}={PREFIX}{name}` does not suit the task {task}, as {PREFIX}{form.source} does"
 
     def records(split: str) -> Iterator[Record]:
         for record in chain.from_iterable(map(read_records, shards[split])):

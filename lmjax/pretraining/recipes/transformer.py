@@ -10,7 +10,8 @@ from lmjax.common.errors import require
 from lmjax.data.batching.mixture import sampling_probabilities
 from lmjax.data.corpus.random_text import numbered_tokenizer, random_stream
 from lmjax.data.corpus.token_cache import cached_tokenizer
-from lmjax.data.files import find_files, read_lines
+from lmjax.data.files import find_files
+from lmjax.data.text_files import read_lines
 from lmjax.inference.loading import find_tokenizer
 from lmjax.inference.model import Model
 from lmjax.inference.saved_model import ModelDescription

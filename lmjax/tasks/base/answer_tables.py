@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from lmjax.common.errors import require
 from lmjax.data.tables.columns import count_matching_columns
-from lmjax.data.tables.reader import Row, column_names, read_table, table_format
+from lmjax.data.tables.reader import Row, column_names, read_table
+from lmjax.data.tables.registry import table_format
 from lmjax.tasks.base.inputs import require_one_each
 
 

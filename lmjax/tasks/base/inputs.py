@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.files import read_lines
 from lmjax.data.formats.classification.class_folders import read_class_file
 from lmjax.data.formats.classification.fasttext import is_fasttext, read_fasttext
 from lmjax.data.reading import ReadingContext
-from lmjax.data.tables.columns import count_matching_columns
-from lmjax.data.tables.reader import TABLE_FORMATS, MissingColumn, Row, read_table, table_format
+from lmjax.data.tables.columns import MissingColumn, count_matching_columns
+from lmjax.data.tables.reader import Row, read_table
+from lmjax.data.tables.registry import TABLE_FORMATS, table_format
+from lmjax.data.text_files import read_lines
 from lmjax.tasks.base.options import TextOptions
 
 logger = logging.getLogger(__name__)

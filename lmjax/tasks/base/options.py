@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from lmjax.config.settings import settings
-from lmjax.data.tables.reader import TableOptions
+from lmjax.data.tables.options import TableOptions
 
 
 @settings

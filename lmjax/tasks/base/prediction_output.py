@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lmjax.data.tables.reader import MissingColumn, Row, read_table
+from lmjax.data.tables.columns import MissingColumn
+from lmjax.data.tables.reader import Row, read_table
 from lmjax.tasks.base.inputs import is_table
 from lmjax.tasks.base.options import ReadOptions
 

@@ -14,9 +14,10 @@ from lmjax.common.arrays import NamedArrays
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import uncompressed_suffix
 from lmjax.data.reading import EMPTY_TEXT, ReadingContext, SkipReason
-from lmjax.data.tables.columns import count_matching_columns
-from lmjax.data.tables.reader import MissingColumn, Row, TableOptions, column_names, read_table
-from lmjax.data.tables.writers import csv_lines
+from lmjax.data.tables.columns import MissingColumn, count_matching_columns
+from lmjax.data.tables.csv_format import csv_lines
+from lmjax.data.tables.options import TableOptions
+from lmjax.data.tables.reader import Row, column_names, read_table
 from lmjax.tasks.base.inputs import (
     PLAIN_TEXT_FORMATS,
     is_table,

@@ -14,7 +14,7 @@ import flax.linen as nn
 from lmjax.common.arrays import Array, Inputs, NamedArrays
 from lmjax.common.errors import require
 from lmjax.data.reading import ReadingContext, SkipReason
-from lmjax.data.tables.reader import TABLE_FORMATS
+from lmjax.data.tables.registry import TABLE_FORMATS
 from lmjax.tasks.base.model_support import ModelSupport
 from lmjax.tasks.base.options import ReadOptions, task_settings
 from lmjax.tasks.base.prediction_output import PredictionOutput

@@ -80,7 +80,7 @@ def decode(
     """From what the model wrote for each window, without its end mark, and the chance of that."""
     if isinstance(task, Squad):
         texts = [(tokenizer.decode(tokens).strip(), chance) for tokens, chance in written]
-        return _answer(example, texts, tokenizer.roles()["unk_token"])
+        return _answer(example, texts, tokenizer.special_tokens_map()["unk_token"])
     ((tokens, chance),) = written
     number = allowed.index([*tokens, tokenizer.specials.sep])
     return {"label": task.labels[number], "score": chance} if isinstance(task, Classify) else {"value": number / 5}

@@ -17,8 +17,8 @@ from lmjax.data.formats.tagging.registry import detect_format
 from lmjax.data.formats.tagging.span_offsets import SpannedText, with_exact_offsets
 from lmjax.data.formats.tagging.tag_spelling import TagSpelling
 from lmjax.data.formats.tagging.tagged_file import TaggedFile
-from lmjax.data.tables.reader import table_format
-from lmjax.data.tables.typed_formats import read_json_values
+from lmjax.data.json_files import read_json_values
+from lmjax.data.tables.registry import table_format
 from lmjax.metrics.entities import Entity
 from lmjax.tasks.base.inputs import require_one_each
 from lmjax.tasks.base.options import ReadOptions

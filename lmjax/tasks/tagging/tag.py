@@ -18,7 +18,8 @@ from lmjax.data.formats.tagging.tag_spelling import TagSet, TagSpelling
 from lmjax.data.formats.tagging.tagged_file import TaggedFile
 from lmjax.data.formats.tagging.tagged_table import word_rows
 from lmjax.data.reading import ReadingContext
-from lmjax.data.tables.reader import Row, TableOptions
+from lmjax.data.tables.options import TableOptions
+from lmjax.data.tables.reader import Row
 from lmjax.io.storage import write_text
 from lmjax.metrics import entities
 from lmjax.metrics.entities import Entity, Scheme

@@ -117,7 +117,7 @@ def test_the_encoding_can_be_given(read):
 def test_files_of_different_formats_never_share_a_document(tmp_path):
     for name, text in {"a": "One.", "b": "Two.", "c": " \n", "d": '{"text": "Three."}'}.items():
         (tmp_path / name).write_text(text)
-    assert list(read_documents(find_files(str(tmp_path), "--data"))) == [(0, "One."), (1, "Two."), (2, "Three.")]
+    assert list(read_documents(find_files(str(tmp_path), "data"))) == [(0, "One."), (1, "Two."), (2, "Three.")]
 
 
 @pytest.mark.parametrize(
@@ -191,7 +191,7 @@ def test_one_huge_document_streams(tmp_path, ending):
 
 
 def test_each_book_is_one_document_with_the_paragraphs_of_its_file(shared):
-    paths = find_files(str(shared / "books"), "--data")
+    paths = find_files(str(shared / "books"), "data")
     texts = [gzip.decompress(path.read_bytes()).strip() for path in paths]
     books = documents(paths)
     assert [len(book) for book in books] == [len(re.split(rb"\n\s*\n", text)) for text in texts]
@@ -207,5 +207,5 @@ def test_wikitext_has_sixty_articles_a_file(shared, split):
 
 
 def test_the_wikiextractor_sample_has_its_published_number_of_articles(shared):
-    paths = find_files(str(shared / "wikipedia"), "--data")
+    paths = find_files(str(shared / "wikipedia"), "data")
     assert len({number for number, _ in read_documents(paths)}) == 3677

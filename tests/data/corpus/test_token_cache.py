@@ -142,7 +142,7 @@ def test_only_what_is_missing_or_damaged_is_made_again(tmp_path, monkeypatch, sm
 
 def test_tokenizing_streams(tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "_SHARD_CHARACTERS", 50_000)
-    monkeypatch.setattr("lmjax.data.files._BLOCK_BYTES", 10_000)
+    monkeypatch.setattr("lmjax.data.text_encoding._BLOCK_BYTES", 10_000)
     tokenizer = numbered_tokenizer(tmp_path, 10)
 
     def peak(count):

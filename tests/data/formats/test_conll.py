@@ -7,7 +7,7 @@ from lmjax.data.formats.tagging.conll import sentence_lines
 from lmjax.data.formats.tagging.registry import detect_format, read_split_sentences
 from lmjax.data.formats.tagging.tagged_file import TaggedFile
 from lmjax.data.reading import ReadingContext
-from lmjax.data.tables.reader import TableOptions
+from lmjax.data.tables.options import TableOptions
 
 PLAIN = "Zoë B-PER\nleft O\n\nIn O\nKöln B-LOC\n"
 SENTENCES = [(("Zoë", "left"), ("B-PER", "O")), (("In", "Köln"), ("O", "B-LOC"))]

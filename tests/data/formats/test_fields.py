@@ -9,7 +9,7 @@ from lmjax.data.formats.question_answering import natural_questions, squad
 from lmjax.data.formats.tagging import word_lists
 from lmjax.data.formats.tagging.tagged_file import TaggedFile
 from lmjax.data.reading import ReadingContext
-from lmjax.data.tables.reader import TableOptions
+from lmjax.data.tables.options import TableOptions
 
 SPAN = {"start_token": 0, "end_token": 1, "start_byte": 0, "top_level": True}
 ANSWER = {"long_answer": SPAN, "short_answers": [SPAN], "yes_no_answer": "NONE"}

@@ -2,7 +2,7 @@ import pytest
 
 from lmjax.common.errors import UserError
 from lmjax.data.formats.coreference.gap import GapExample, read_gap_examples, read_gap_predictions
-from lmjax.data.tables.reader import TableOptions
+from lmjax.data.tables.options import TableOptions
 
 HEADER = "ID\tText\tPronoun\tPronoun-offset\tA\tA-offset\tB\tB-offset\tA-coref\tB-coref\n"
 ROW = 'x-1\t"Zoë told Ann she won.\tshe\t14\tZoë\t1\tAnn\t10\tTRUE\tFALSE\n'

@@ -3,7 +3,7 @@ import pytest
 from lmjax.common.errors import UserError
 from lmjax.data.files import find_files
 from lmjax.data.formats.probing.lama import read_facts
-from lmjax.data.tables.reader import TableOptions
+from lmjax.data.tables.options import TableOptions
 from tests.support import write_records
 
 ROME = ("Rome, é, is in [MASK].", "Italy")
@@ -43,7 +43,7 @@ def test_lamas_facts_are_asked_through_their_templates(tmp_path, caplog):
         tmp_path / "born.jsonl", [fact | {"pred": "/people/person/place_of_birth", "masked_sentences": ["x"]}]
     )
     write_records(tmp_path / "test.jsonl", [fact | {"sub_label": "Squad", "masked_sentences": ["In [MASK]."]}])
-    assert read(*find_files(str(tmp_path), "--data")) == [
+    assert read(*find_files(str(tmp_path), "data")) == [
         ("[MASK] mourned Ada .", "London", "P20"),
         ("She left [MASK].", "London", "P1"),
         ("Ada was born in [MASK] .", "London", "place_of_birth"),

@@ -12,7 +12,7 @@ from lmjax.common.errors import UserError
 from lmjax.data.formats.question_answering.answer_spans import find_answer
 from lmjax.data.formats.question_answering.squad import read_answers, read_questions
 from lmjax.data.reading import ReadingContext
-from lmjax.data.tables.reader import TableOptions
+from lmjax.data.tables.options import TableOptions
 
 CONTEXT = "Anna met Ann, and Ann left."
 EXPECTED = [("a", "Who left?", CONTEXT, ("Ann",), (18, 21)), ("b", "Why?", CONTEXT, (), None)]

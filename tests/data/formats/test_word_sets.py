@@ -3,7 +3,7 @@ import pytest
 
 from lmjax.common.errors import UserError
 from lmjax.data.formats.probing.word_sets import read_analogies, read_pairs
-from lmjax.data.tables.reader import TableOptions
+from lmjax.data.tables.options import TableOptions
 
 PAIRS = [("love", "sex", 6.77), ("score", "similarity", 10.0), ("null", "café", 0.5)]
 

@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 
 from lmjax.common.errors import UserError
 from lmjax.data.reading import ReadingContext
-from lmjax.data.tables.reader import MissingColumn, Row, TableOptions, column_names, read_table
+from lmjax.data.tables.columns import MissingColumn
+from lmjax.data.tables.options import TableOptions
+from lmjax.data.tables.reader import Row, column_names, read_table
 
 COLUMNS = ("text", "label")
 ROWS = [("Café, déjà vu", "pos"), ('He said "no"; twice', "neg"), ("null", "NA"), ("nan", "")]
@@ -253,10 +255,10 @@ def test_a_given_format_overrules_the_name(cells):
     ],
     ids=["csv", "jsonl", "xlsx", "parquet"],
 )
-def test_a_missing_column_is_reported_with_those_found(cells, content, name):
+def test_a_missing_column_is_reported_with_those_found(cells, content, name, tmp_path):
     with pytest.raises(MissingColumn, match=rf"{name} has no column 'text'.*'body', 'team'") as raised:
         cells(content, name)
-    assert (raised.value.column, raised.value.found) == ("text", ("body", "team"))
+    assert (raised.value.column, column_names(tmp_path / name)) == ("text", ("body", "team"))
 
 
 def test_an_exact_column_name_wins(cells):

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lmjax.data.files import read_whole_text
 from lmjax.data.formats.classification.fasttext import is_fasttext
-from lmjax.data.tables.reader import Row, table_format
+from lmjax.data.tables.reader import Row
+from lmjax.data.tables.registry import table_format
+from lmjax.data.text_files import read_whole_text
 
 _UNLABELLED = "unsup"  # IMDb keeps its reviews without a rating in a folder of this name.
 

@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from lmjax.data.files import read_lines
-from lmjax.data.formats.json_records import text_start
 from lmjax.data.tables.reader import Row
+from lmjax.data.text_files import peek_text, read_lines
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 _FIRST_LINE = re.compile(r"\s*(__label__[^\s,;]+[ \t]|[^\n]*[ \t]__label__[^\s,;\"]+[ \t]*(\n|$))")
@@ -15,7 +14,7 @@ _FIRST_LINE = re.compile(r"\s*(__label__[^\s,;]+[ \t]|[^\n]*[ \t]__label__[^\s,;
 
 def is_fasttext(path: Path, encoding: str | None) -> bool:
     """Whether a file's first line starts or ends with a label."""
-    return bool(_FIRST_LINE.match(text_start(path, encoding)))
+    return bool(_FIRST_LINE.match(peek_text(path, encoding)))
 
 
 def read_fasttext(path: Path, encoding: str | None) -> Iterator[Row]:

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.files import read_lines
 from lmjax.data.formats import Span
-from lmjax.data.formats.json_records import text_start
 from lmjax.data.reading import ReadingContext, SkipReason
+from lmjax.data.text_files import peek_text, read_lines
 
 _BEGIN = re.compile(r"# ?begin document\b\s*+(?:\((.*)\)|([^;]*+));?\s*+(?:part\s*+(\S{0,100}+))?\s*+")
 _END = re.compile(r"# ?end document\b")
@@ -61,7 +60,7 @@ def read_documents(
 
 
 def is_conll2012(path: Path, encoding: str | None = None) -> bool:
-    return bool(re.match(r"(?:[ \t]*\n|#.*\n)*?# ?begin document\b", text_start(path, encoding)))
+    return bool(re.match(r"(?:[ \t]*\n|#.*\n)*?# ?begin document\b", peek_text(path, encoding)))
 
 
 def document_lines(document: Document) -> str:

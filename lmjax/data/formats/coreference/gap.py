@@ -7,9 +7,10 @@ from typing import NamedTuple
 from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
 from lmjax.data.formats.ids import DistinctKeys
-from lmjax.data.formats.json_records import BOOLEAN_SPELLINGS, has_column
+from lmjax.data.formats.json_records import BOOLEAN_SPELLINGS
 from lmjax.data.reading import EMPTY_TEXT, ReadingContext
-from lmjax.data.tables.reader import Row, TableOptions, read_table
+from lmjax.data.tables.options import TableOptions
+from lmjax.data.tables.reader import Row, has_column, read_table
 
 COLUMNS = ("Text", "Pronoun", "Pronoun-offset", "A", "A-offset", "B", "B-offset")
 

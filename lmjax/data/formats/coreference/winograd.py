@@ -10,11 +10,12 @@ from xml.etree.ElementTree import Element, ParseError
 from xml.parsers.expat import ErrorString
 
 from lmjax.common.errors import UserError, require
-from lmjax.data.files import read_lines
 from lmjax.data.formats import Span
-from lmjax.data.formats.json_records import JsonRecord, has_column, is_read_as_json, read_rows, text_start
+from lmjax.data.formats.json_records import JsonRecord, is_read_as_json, read_rows
 from lmjax.data.reading import ReadingContext
-from lmjax.data.tables.reader import TableOptions, read_table
+from lmjax.data.tables.options import DEFAULT_OPTIONS, TableOptions
+from lmjax.data.tables.reader import has_column, read_table
+from lmjax.data.text_files import peek_text, read_lines
 from lmjax.data.xml_text import xml_events
 
 logger = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ class Schema(NamedTuple):
 
 
 def read_schemas(
-    path: Path, options: TableOptions = TableOptions(), labelled: bool = True, reading: ReadingContext | None = None
+    path: Path, options: TableOptions = DEFAULT_OPTIONS, labelled: bool = True, reading: ReadingContext | None = None
 ) -> Iterator[Schema]:
     """Streams the schemas of an XML file, a JSON file or a table. An empty text gives one without candidates."""
     require(not path.is_fifo(), f"{path} is a pipe, but it is read more than once. Save it to a file first.")
@@ -60,11 +61,11 @@ def read_schemas(
     return _from_records(_table_records(path, options, labelled, reading), labelled)
 
 
-def is_winograd(path: Path, options: TableOptions = TableOptions()) -> bool:
+def is_winograd(path: Path, options: TableOptions = DEFAULT_OPTIONS) -> bool:
     """Whether a file holds schemas in the layout of WSCollection.xml or SuperGLUE."""
     if options.data_format in FORMATS:
         return True
-    start = text_start(path, options.encoding)
+    start = peek_text(path, options.encoding)
     if _is_xml(path, options):
         return "<schema" in start and "<pron" in start
     return is_read_as_json(path, options, "superglue") and bool(re.search(r'"span2_index"\s*:', start))
@@ -73,7 +74,7 @@ def is_winograd(path: Path, options: TableOptions = TableOptions()) -> bool:
 def _is_xml(path: Path, options: TableOptions) -> bool:
     if options.data_format:
         return options.data_format == "wsc_xml"
-    return text_start(path, options.encoding).lstrip().startswith("<")
+    return peek_text(path, options.encoding).lstrip().startswith("<")
 
 
 def substitute(schema: Schema, candidate: str) -> tuple[str, Span]:
@@ -138,7 +139,7 @@ def _table_records(
 def _from_records(records: Iterable[JsonRecord], labelled: bool) -> Iterator[Schema]:
     moved: list[str] = []
     for record in records:
-        text = record.text_or_empty("text")
+        text = record.get_text_or_empty("text")
         if not text.strip():
             yield Schema("", (0, 0), (), None, record.where)
             continue
@@ -148,7 +149,7 @@ def _from_records(records: Iterable[JsonRecord], labelled: bool) -> Iterator[Sch
             moved.append(record.where)
         candidate = target.get("span1_text", str).strip()
         require(candidate, f"{record.where}: 'span1_text' is empty. Give the words that the pronoun may refer to.")
-        truths = (record.flag("label"),) if labelled else None
+        truths = (record.get_bool("label"),) if labelled else None
         idx = str(record.values.get("idx"))
         id = int(idx) if re.fullmatch(r"[0-9]{1,18}", idx) else None
         yield Schema(text, pronoun, (candidate,), truths, record.where, id)

@@ -24,15 +24,15 @@ class GivenAnswer(NamedTuple):
 
 def json_answers(entry: JsonRecord) -> list[GivenAnswer]:
     """Reads a record's `answers`: a list of objects as in SQuAD, an object of lists as in Hugging Face, or texts."""
-    if "is_impossible" in entry and entry.flag("is_impossible"):
+    if "is_impossible" in entry and entry.get_bool("is_impossible"):
         return []
     answers = entry.values.get("answers")
     if isinstance(answers, dict):
         return _paired(entry.child("answers"))
     if isinstance(answers, str):
-        return cell_answers(answers, None, entry.text_or_empty("context"), entry.where)
+        return cell_answers(answers, None, entry.get_text_or_empty("context"), entry.where)
     if all(isinstance(answer, str) for answer in entry.get("answers", list)):
-        return [GivenAnswer(text, None) for text in entry.items("answers", str)]
+        return [GivenAnswer(text, None) for text in entry.get_list("answers", str)]
     return [answer for child in entry.children("answers") for answer in _paired(child)]
 
 
@@ -52,10 +52,10 @@ def cell_answers(answer: str, starts: list[Any] | None, context: str, where: str
 
 def _paired(answers: JsonRecord) -> list[GivenAnswer]:
     """Pairs an object's `text` with its `answer_start`. Each is one value, or a list of them."""
-    texts = answers.one_or_more("text", str)
+    texts = answers.get_one_or_more("text", str)
     if "answer_start" not in answers:
         return [GivenAnswer(text, None) for text in texts]
-    starts = answers.one_or_more("answer_start", int)
+    starts = answers.get_one_or_more("answer_start", int)
     require(len(starts) == len(texts), f"{answers.where}: the answers and their starts have unequal lengths. {_REMEDY}")
     return list(map(GivenAnswer, texts, starts))
 

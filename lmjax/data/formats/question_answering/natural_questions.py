@@ -12,9 +12,10 @@ import numpy as np
 from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
 from lmjax.data.formats.ids import DistinctKeys
-from lmjax.data.formats.json_records import JsonRecord, read_objects, read_rows, text_start
+from lmjax.data.formats.json_records import JsonRecord, read_objects, read_rows
 from lmjax.data.reading import ReadingContext, SkipReason
-from lmjax.data.tables.reader import TableOptions
+from lmjax.data.tables.options import TableOptions
+from lmjax.data.text_files import peek_text
 
 _TAG = re.compile(r"</?[A-Za-z][^<>]*>")
 _PAGE_KEY = re.compile(r'"(document_(html|text|title|tokens|url)|question_text|annotations)"\s*:')
@@ -84,7 +85,7 @@ def read_pages(
 def is_natural_questions(path: Path, options: TableOptions) -> bool:
     if options.data_format not in (None, "json", "jsonl"):
         return options.data_format == "nq"
-    return bool(_PAGE_KEY.search(text_start(path, options.encoding)))
+    return bool(_PAGE_KEY.search(peek_text(path, options.encoding)))
 
 
 def read_predictions(path: Path, encoding: str | None = None) -> dict[str, Prediction]:
@@ -93,7 +94,7 @@ def read_predictions(path: Path, encoding: str | None = None) -> dict[str, Predi
     keys = DistinctKeys()
     for record in read_objects(path, encoding, _PREDICTIONS):
         for entry in record.children("predictions"):
-            id = entry.id("example_id")
+            id = entry.get_int_or_text("example_id")
             entry = replace(entry, where=f"{path}, question {id}")
             long, shorts, yes_no = _annotation(entry, math.inf)
             require(not (shorts and yes_no), f"{entry.where}: the short answer is both spans and {yes_no}. Keep one.")
@@ -127,7 +128,7 @@ def _page(record: JsonRecord, number: int) -> Page:
         markup = [entry.get("html_token", bool) for entry in entries]
         text = " ".join(tokens)
     else:
-        text = record.text_or_empty("document_text")
+        text = record.get_text_or_empty("document_text")
         tokens = text.split(" ")  # Tokens may hold any other white space.
         markup = [token[:1] == "<" and bool(_TAG.fullmatch(token)) for token in tokens]
     lengths = np.fromiter(map(len, tokens), np.int64, len(tokens))
@@ -135,8 +136,8 @@ def _page(record: JsonRecord, number: int) -> Page:
     candidates = record.children("long_answer_candidates") if text.strip() else []
     top_level = (entry for entry in candidates if entry.get("top_level", bool))
     return Page(
-        id=record.id("example_id") if "example_id" in record else number,
-        question=record.text_or_empty("question_text"),
+        id=record.get_int_or_text("example_id") if "example_id" in record else number,
+        question=record.get_text_or_empty("question_text"),
         text=text,
         offsets=np.stack([ends - lengths, ends], axis=1),
         markup=np.array(markup, bool),

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
-from lmjax.data.formats.json_records import JsonRecord, has_column, is_read_as_json, read_objects, read_rows
+from lmjax.data.formats.json_records import JsonRecord, is_read_as_json, read_objects, read_rows
 from lmjax.data.formats.question_answering.answer_fields import GivenAnswer, cell_answers, json_answers
 from lmjax.data.formats.question_answering.answer_spans import find_answer
 from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.data.tables.cells import parse_list
-from lmjax.data.tables.reader import TableOptions, read_table
+from lmjax.data.tables.options import TableOptions
+from lmjax.data.tables.reader import has_column, read_table
 
 logger = logging.getLogger(__name__)
 
@@ -142,11 +143,11 @@ def _flattened(record: JsonRecord) -> Iterator[JsonRecord]:
 def _from_json(path: Path, records: Iterator[JsonRecord], labelled: bool) -> Iterator[_Entry]:
     entries = ((entry, _is_nested(record)) for record in records for entry in _flattened(record))
     for number, (entry, is_nested) in enumerate(entries, 1):
-        id = str(entry.id("id")) if "id" in entry else ""
+        id = str(entry.get_int_or_text("id")) if "id" in entry else ""
         if is_nested:
             entry = replace(entry, where=f"{path}, question {number}" + (f" (id {id})" if id else ""))
-        text = entry.text_or_empty("question")
-        context = entry.text_or_empty("context")
+        text = entry.get_text_or_empty("question")
+        context = entry.get_text_or_empty("context")
         question = Question(id or str(number), text, context, None, None, entry.where)
         if labelled and not question.is_blank:
             yield question, json_answers(entry)

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lmjax.common.errors import require
-from lmjax.data.files import read_lines
 from lmjax.data.formats.tagging.conll_layout import METADATA_LINE, REMEDY, Layout, Line
 from lmjax.data.formats.tagging.tagged_file import MissingTags
+from lmjax.data.text_files import read_lines
 
 SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes", ".bmes", ".bilou")
 

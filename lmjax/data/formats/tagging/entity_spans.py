@@ -12,9 +12,9 @@ from lmjax.common.errors import UserError, require
 from lmjax.data.formats.json_records import JsonRecord
 from lmjax.data.formats.tagging.span_offsets import EntitySpan, SpannedText, with_exact_offsets
 from lmjax.data.formats.tagging.tagged_file import MissingTags, TaggedFile, first_named
+from lmjax.data.json_files import read_json_values
 from lmjax.data.reading import EMPTY_TEXT, ReadingContext, SkipReason
 from lmjax.data.tables.reader import Row
-from lmjax.data.tables.typed_formats import read_json_values
 
 SPAN_COLUMNS = ("label", "labels", "spans", "entities", "ents", "annotations", "annotation", "ner")
 _TEXT_COLUMNS = ("text", "data", "content", "sentence")
@@ -316,7 +316,7 @@ def _key_in(fields: JsonRecord, keys: Sequence[str]) -> str:
 def _labels(span: JsonRecord) -> list[str]:
     """A span's types. Label Studio gives a list, and doccano's first versions a number."""
     key = _key_in(span, _LABEL_KEYS)
-    given = span.items(key, str) if isinstance(span.values.get(key), list) else [span.id(key)]
+    given = span.get_list(key, str) if isinstance(span.values.get(key), list) else [span.get_int_or_text(key)]
     labels = [str(label).strip() for label in given]
     require(labels and all(labels), f"{span.where}: a span has no label. Give it one, or remove it.")
     return labels

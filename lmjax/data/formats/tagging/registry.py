@@ -23,8 +23,8 @@ from lmjax.data.formats.tagging.tagged_table import (
     tag_column,
 )
 from lmjax.data.formats.tagging.word_lists import has_word_lists, read_word_lists
-from lmjax.data.tables.reader import TABLE_FORMATS, table_format
-from lmjax.data.tables.typed_formats import read_json_values
+from lmjax.data.json_files import read_json_values
+from lmjax.data.tables.registry import TABLE_FORMATS, table_format
 
 logger = logging.getLogger(__name__)
 

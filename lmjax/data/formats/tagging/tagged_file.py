@@ -7,9 +7,13 @@ from pathlib import Path
 
 from lmjax.common.errors import UserError
 from lmjax.data.files import uncompressed_suffix
-from lmjax.data.formats.json_records import is_json, text_start
+from lmjax.data.formats.json_records import is_json
 from lmjax.data.reading import ReadingContext
-from lmjax.data.tables.reader import TABLE_FORMATS, MissingColumn, Row, TableOptions, column_names, read_table
+from lmjax.data.tables.columns import MissingColumn
+from lmjax.data.tables.options import TableOptions
+from lmjax.data.tables.reader import Row, column_names, read_table
+from lmjax.data.tables.registry import TABLE_FORMATS
+from lmjax.data.text_files import peek_text
 
 _USUAL_NAMES = ("word", "token", "words", "tokens", "text", "tag", "label", "tags", "labels")
 
@@ -37,7 +41,7 @@ class TaggedFile:
         if self.options.data_format in TABLE_FORMATS:
             return self.options.data_format in ("json", "jsonl")
         if self.options.data_format == "spans":  # spaCy's pairs are arrays, and not objects
-            return text_start(self.path, self.options.encoding).lstrip().startswith(("[", "{"))
+            return peek_text(self.path, self.options.encoding).lstrip().startswith(("[", "{"))
         if is_json(self.path, self.options.encoding):
             return True
         has_suffix = uncompressed_suffix(self.path) in (".json", ".jsonl", ".jsonlines", ".ndjson")
@@ -46,7 +50,7 @@ class TaggedFile:
     @cached_property
     def is_json_array(self) -> bool:
         """Whether the rows stand in one JSON array, where blank lines mean nothing."""
-        return self.is_json and text_start(self.path, self.options.encoding).lstrip().startswith("[")
+        return self.is_json and peek_text(self.path, self.options.encoding).lstrip().startswith("[")
 
     @cached_property
     def names(self) -> list[str]:
