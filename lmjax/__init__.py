@@ -3,65 +3,117 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from lmjax.commands.api import *  # noqa: F403
+from lmjax.common import control_codes as _control_codes
+
+if TYPE_CHECKING:  # Editors and type checkers cannot read the table below.
+    from lmjax.commands.demo import DemoConfig as DemoConfig
+    from lmjax.commands.embed import EmbedConfig as EmbedConfig
+    from lmjax.commands.evaluate import EvaluateConfig as EvaluateConfig
+    from lmjax.commands.export import ExportConfig as ExportConfig
+    from lmjax.commands.generate import GenerateConfig as GenerateConfig
+    from lmjax.commands.inspect import InspectConfig as InspectConfig
+    from lmjax.commands.neighbors import NeighborsConfig as NeighborsConfig
+    from lmjax.commands.plan import PlanConfig as PlanConfig
+    from lmjax.commands.predict import PredictConfig as PredictConfig
+    from lmjax.commands.prepare import PrepareConfig as PrepareConfig
+    from lmjax.commands.probe import ProbeConfig as ProbeConfig
+    from lmjax.commands.registry import run as run
+    from lmjax.common.arrays import Inputs as Inputs
+    from lmjax.common.errors import RunError as RunError
+    from lmjax.common.errors import Stopped as Stopped
+    from lmjax.common.errors import UserError as UserError
+    from lmjax.config.presets import override as override
+    from lmjax.config.presets import preset as preset
+    from lmjax.finetuning.config import FinetuneConfig as FinetuneConfig
+    from lmjax.finetuning.config import SweepConfig as SweepConfig
+    from lmjax.inference.loading import load as load
+    from lmjax.inference.model import Encoded as Encoded
+    from lmjax.inference.model import Model as Model
+    from lmjax.io.limits import limited as limited
+    from lmjax.models.baselines import ReadoutConfig as ReadoutConfig
+    from lmjax.models.elmo import ElmoConfig as ElmoConfig
+    from lmjax.models.static_encoder import VectorsConfig as VectorsConfig
+    from lmjax.models.transformer_config import TransformerConfig as TransformerConfig
+    from lmjax.pretraining.config import PretrainConfig as PretrainConfig
+    from lmjax.pretraining.data_config import CorpusConfig as CorpusConfig
+    from lmjax.pretraining.data_config import DataConfig as DataConfig
+    from lmjax.pretraining.objectives.bidirectional_lm import BidirectionalLMConfig as BidirectionalLMConfig
+    from lmjax.pretraining.objectives.causal_lm import CausalLMConfig as CausalLMConfig
+    from lmjax.pretraining.objectives.custom import CustomObjective as CustomObjective
+    from lmjax.pretraining.objectives.masked_lm import MaskedLMConfig as MaskedLMConfig
+    from lmjax.pretraining.objectives.replaced_token import ReplacedTokenConfig as ReplacedTokenConfig
+    from lmjax.pretraining.objectives.span_corruption import SpanCorruptionConfig as SpanCorruptionConfig
+    from lmjax.pretraining.objectives.vector_configs import GloveConfig as GloveConfig
+    from lmjax.pretraining.objectives.vector_configs import SpectralConfig as SpectralConfig
+    from lmjax.pretraining.objectives.vector_configs import Word2VecConfig as Word2VecConfig
+    from lmjax.tasks.custom import CustomTask as CustomTask
+    from lmjax.tokenizers.training import TokenizerConfig as TokenizerConfig
+    from lmjax.tokenizers.word_tokenizer import VocabularyConfig as VocabularyConfig
+    from lmjax.training.config import TrainConfig as TrainConfig
+    from lmjax.word_vectors.search import WordVectors as WordVectors
 
 __version__ = "0.1.0"
-__all__ = [  # noqa: F405
-    "BidirectionalLMConfig",
-    "CausalLMConfig",
-    "CorpusConfig",
-    "CustomObjective",
-    "CustomTask",
-    "DataConfig",
-    "DemoConfig",
-    "ElmoConfig",
-    "EmbedConfig",
-    "Encoded",
-    "EvaluateConfig",
-    "ExportConfig",
-    "FinetuneConfig",
-    "GenerateConfig",
-    "GloveConfig",
-    "Inputs",
-    "InspectConfig",
-    "MaskedLMConfig",
-    "Model",
-    "NeighborsConfig",
-    "PlanConfig",
-    "PredictConfig",
-    "PrepareConfig",
-    "PretrainConfig",
-    "ProbeConfig",
-    "ReadoutConfig",
-    "ReplacedTokenConfig",
-    "RunError",
-    "SpanCorruptionConfig",
-    "SpectralConfig",
-    "Stopped",
-    "SweepConfig",
-    "TokenizerConfig",
-    "TrainConfig",
-    "TransformerConfig",
-    "UserError",
-    "VectorsConfig",
-    "VocabularyConfig",
-    "Word2VecConfig",
-    "WordVectors",
-    "limited",
-    "load",
-    "override",
-    "preset",
-    "run",
-]
+
+_MODULE_OF = {
+    "BidirectionalLMConfig": "lmjax.pretraining.objectives.bidirectional_lm",
+    "CausalLMConfig": "lmjax.pretraining.objectives.causal_lm",
+    "CorpusConfig": "lmjax.pretraining.data_config",
+    "CustomObjective": "lmjax.pretraining.objectives.custom",
+    "CustomTask": "lmjax.tasks.custom",
+    "DataConfig": "lmjax.pretraining.data_config",
+    "DemoConfig": "lmjax.commands.demo",
+    "ElmoConfig": "lmjax.models.elmo",
+    "EmbedConfig": "lmjax.commands.embed",
+    "Encoded": "lmjax.inference.model",
+    "EvaluateConfig": "lmjax.commands.evaluate",
+    "ExportConfig": "lmjax.commands.export",
+    "FinetuneConfig": "lmjax.finetuning.config",
+    "GenerateConfig": "lmjax.commands.generate",
+    "GloveConfig": "lmjax.pretraining.objectives.vector_configs",
+    "Inputs": "lmjax.common.arrays",
+    "InspectConfig": "lmjax.commands.inspect",
+    "MaskedLMConfig": "lmjax.pretraining.objectives.masked_lm",
+    "Model": "lmjax.inference.model",
+    "NeighborsConfig": "lmjax.commands.neighbors",
+    "PlanConfig": "lmjax.commands.plan",
+    "PredictConfig": "lmjax.commands.predict",
+    "PrepareConfig": "lmjax.commands.prepare",
+    "PretrainConfig": "lmjax.pretraining.config",
+    "ProbeConfig": "lmjax.commands.probe",
+    "ReadoutConfig": "lmjax.models.baselines",
+    "ReplacedTokenConfig": "lmjax.pretraining.objectives.replaced_token",
+    "RunError": "lmjax.common.errors",
+    "SpanCorruptionConfig": "lmjax.pretraining.objectives.span_corruption",
+    "SpectralConfig": "lmjax.pretraining.objectives.vector_configs",
+    "Stopped": "lmjax.common.errors",
+    "SweepConfig": "lmjax.finetuning.config",
+    "TokenizerConfig": "lmjax.tokenizers.training",
+    "TrainConfig": "lmjax.training.config",
+    "TransformerConfig": "lmjax.models.transformer_config",
+    "UserError": "lmjax.common.errors",
+    "VectorsConfig": "lmjax.models.static_encoder",
+    "VocabularyConfig": "lmjax.tokenizers.word_tokenizer",
+    "Word2VecConfig": "lmjax.pretraining.objectives.vector_configs",
+    "WordVectors": "lmjax.word_vectors.search",
+    "limited": "lmjax.io.limits",
+    "load": "lmjax.inference.loading",
+    "override": "lmjax.config.presets",
+    "preset": "lmjax.config.presets",
+    "run": "lmjax.commands.registry",
+}
+"""The module that defines each public name."""
+
+__all__ = list(_MODULE_OF)
+
+_control_codes.escape_log()
 
 
 def __getattr__(name: str) -> Any:
-    """Imports on first use, so that `lmjax --help` does not wait for JAX."""
-    if name not in __all__:
+    """Imports a public name on its first use, so that a program waits only for the modules that it needs."""
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'lmjax' has no attribute {name!r}")
-    return getattr(importlib.import_module("lmjax.commands.api"), name)
+    return getattr(importlib.import_module(_MODULE_OF[name]), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_MODULE_OF)

@@ -47,7 +47,8 @@ PROCESSES = {
 }
 _PRELOADED = [
     "accelerator_parts.msgspec_stand_in",
-    "lmjax.commands.api",
+    "lmjax.commands.finetune",
+    "lmjax.commands.pretrain",
     "orbax.checkpoint",
     "matplotlib.figure",
     "numba",

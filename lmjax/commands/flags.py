@@ -1,146 +1,223 @@
-"""From command-line flags to a config."""
+"""Turns command-line flags into a config.
+
+tyro parses the flags. The errors are worded here, because tyro's fill a dozen lines and lmjax promises one.
+"""
 
 import difflib
+import io
 import re
-from collections.abc import Sequence
-from contextlib import suppress
-from itertools import islice
-from types import GenericAlias, NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import redirect_stderr
+from dataclasses import is_dataclass
+from types import NoneType
+from typing import Any, TypedDict, get_args, get_origin
 
+import tyro
+
+from lmjax.commands.help import format_help
+from lmjax.commands.registry import COMMANDS
 from lmjax.common.errors import UserError, require
-from lmjax.config.presets import flatten, override, preset
-from lmjax.io.limits import Limits
+from lmjax.config.presets import override, preset
+from lmjax.config.settings import choices, describe_type
+from lmjax.config.validation import field_types, union_members
 
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_FLAG = re.compile(r"--([^=]+)(?:=(.*))?", re.DOTALL)
-_WANTED = {int: "a whole number", float: "a number", bool: "true or false", str: "one value"}
-_POSITIONAL = ("words", "kind")
+Hints = Mapping[str, Any]
+"""The type of each flag, by the dotted name of its field."""
+
+_BOOLEANS = {"true": "True", "yes": "True", "1": "True", "false": "False", "no": "False", "0": "False"}
+_TYPE_NAMES: dict[Any, str] = {bool: "true or false", str: "one value", tuple[str, str, str]: "three words"}
 
 
 def take_limits(arguments: Sequence[str]) -> tuple[dict[str, int], list[str]]:
-    """The `--limits.NAME` flags, which every command takes, and the other arguments."""
-    changes, others, rest = {}, [], iter(arguments)
-    for argument in rest:
-        if (match := _match_flag(argument)) and match[1].startswith("limits."):
-            words = list(islice(rest, 1)) if match[2] is None else [match[2]]
-            words = [re.sub(r",(?=\d{3}\b)", "", word) for word in words]  # as the refusals print a limit
-            changes[match[1].removeprefix("limits.")] = _convert(match[1], words, int)
-        else:
-            others.append(argument)
+    """Returns the values of the `--limits.NAME` flags, which every command takes, and the other arguments."""
+    names = [name for name in _flag_names(arguments) if name.startswith("limits.")]
+    if not names:
+        return {}, list(arguments)
+    texts, others = _parse_known(dict.fromkeys(names, str), arguments)
+    changes = {}
+    for name, text in texts.items():
+        digits = re.sub(r",(?=\d{3}\b)", "", text)  # The errors print a limit with commas, and users copy it.
+        values, _ = _parse_known({name: int}, [f"--{name}={digits}"])
+        changes[name.removeprefix("limits.")] = values[name]
     return changes, others
 
 
-def parse(command: str, kind: type, arguments: Sequence[str]) -> Any:
-    """`--config` supplies the defaults, and any setting is overridden by its dotted name."""
-    config = kind()
-    positional = next((name for name in _POSITIONAL if hasattr(config, name)), None)
-    flags = _group(_name_words(config, positional, arguments) if positional else arguments)
-    if "config" in flags and hasattr(config, "train"):
-        name = _convert("config", flags.pop("config"), str)
-        config = preset(name)
-        if issubclass(kind, type(config)):  # a sweep takes fine-tuning's presets
-            config = kind(**vars(config))
-        other = type(config).__name__.removesuffix("Config").lower()
-        require(
-            isinstance(config, kind), f"--config={name} is not a config for `lmjax {command}`, but for `lmjax {other}`."
+def parse(command: str, config_class: type, arguments: Sequence[str]) -> Any:
+    """Returns a command's config: that of `--config` or else the default one, changed by the other flags.
+
+    If the arguments ask for help, this prints it and exits.
+    """
+    config = config_class()
+    if COMMANDS[command].takes_preset and "config" in _flag_names(arguments):
+        values, arguments = _parse_known({"config": str}, arguments)
+        config = _load_preset(values["config"], command, config_class)
+    _exit_if_help_is_wanted(command, config, arguments)
+
+    hints = _flag_types(config)
+    names = _flag_names(arguments)
+    for name in names:
+        if name not in hints:
+            raise _unknown_flag_error(command, name, hints)
+    positional = COMMANDS[command].positional
+    arguments = _respell(arguments, hints, positional)
+    changes, words = _parse_known({name: hints[name] for name in names}, arguments)
+    if words and positional:
+        changes[positional] = _parse_positional(positional, hints[positional], words)
+    elif words:
+        raise UserError(
+            f"{words[0]!r} belongs to no flag. Flags are written --name=value, with quotes around a value with spaces."
         )
-    if "help" in flags:
-        _show_help(command, config)
-    known = list(flatten(config))
-    for name in flags:
-        if name not in known:
-            near = [other for other in known if other.endswith(f".{name}") or other == f"{name}.train"]
-            near = near or difflib.get_close_matches(name, known)
-            hint = f"Did you mean --{near[0]}?" if near else f"`lmjax {command} --help` lists the flags."
-            raise UserError(f"`lmjax {command}` has no flag --{name}. {hint}")
-    return override(config, {name: _convert(name, words, _type_of(config, name)) for name, words in flags.items()})
+    return override(config, changes)
 
 
-def _type_of(config: Any, dotted: str) -> Any:
-    name, _, rest = dotted.partition(".")
-    return _type_of(getattr(config, name), rest) if rest else get_type_hints(type(config))[name]
+def _load_preset(name: str, command: str, config_class: type) -> Any:
+    config = preset(name)
+    if issubclass(config_class, type(config)):  # A sweep takes the presets of fine-tuning.
+        config = config_class(**vars(config))
+    its_command = type(config).__name__.removesuffix("Config").lower()
+    require(
+        isinstance(config, config_class),
+        f"--config={name} is not a config for `lmjax {command}`, but for `lmjax {its_command}`.",
+    )
+    return config
 
 
-def _required(hint: Any) -> Any:
-    """The type without its `| None`."""
-    if get_origin(hint) in (Union, UnionType):
-        (hint,) = (choice for choice in get_args(hint) if choice is not NoneType)
+def _exit_if_help_is_wanted(command: str, config: Any, arguments: Sequence[str]) -> None:
+    wants_all = "--help=all" in arguments or "--help-all" in arguments
+    if wants_all or "--help" in arguments or "-h" in arguments:
+        print(format_help(command, config, all_flags=wants_all))
+        raise SystemExit(0)
+
+
+def _flag_types(config: Any) -> dict[str, Any]:
+    """Returns the type of each field by its dotted name. A section has the fields of the config that it now holds."""
+    hints = {}
+    for name, hint in field_types(type(config)).items():
+        value = getattr(config, name)
+        if is_dataclass(value):
+            hints |= {f"{name}.{inner}": inner_hint for inner, inner_hint in _flag_types(value).items()}
+        else:
+            hints[name] = hint
+    return hints
+
+
+def _flag_name(argument: str) -> str | None:
+    """Returns "train.batch_size" for "--train.batch-size=4", and None for an argument that is not a flag."""
+    match = re.match(r"--([^=]+)", argument)
+    if match is None:
+        return None
+    return match[1].replace("-", "_")
+
+
+def _flag_names(arguments: Sequence[str]) -> list[str]:
+    return list(filter(None, map(_flag_name, arguments)))
+
+
+def _respell(arguments: Sequence[str], hints: Hints, positional: str | None) -> list[str]:
+    """Rewrites each flag as `--name=value`, in the spelling that tyro takes, and drops the positional field's flag.
+
+    Unlike tyro, lmjax takes both `--freeze` and `--freeze=false`, and hyphens for the underscores in a choice.
+    """
+    respelled = []
+    pending = list(arguments)
+    while pending:
+        argument = pending.pop(0)
+        name = _flag_name(argument)
+        if name is None:
+            respelled.append(argument)
+            continue
+        is_boolean = bool in union_members(hints[name])
+        if "=" in argument:
+            value = argument.partition("=")[2]
+        elif pending and _is_value(pending[0], must_be_boolean=is_boolean and positional is not None):
+            value = pending.pop(0)
+        elif is_boolean:
+            value = "true"
+        else:
+            respelled.append(argument)
+            continue
+
+        if name == positional:
+            respelled.append(value)
+        else:
+            respelled.append(f"--{name}={_respell_value(value, hints[name])}")
+    return respelled
+
+
+def _is_value(argument: str, must_be_boolean: bool) -> bool:
+    """Returns whether the argument after a flag is its value. In `neighbors --overwrite no`, "no" is a query word."""
+    if must_be_boolean:
+        return argument.lower() in ("true", "false")
+    return _flag_name(argument) is None
+
+
+def _respell_value(value: str, hint: Any) -> str:
+    if bool in union_members(hint):
+        return _BOOLEANS.get(value.lower(), value)
+    if value.replace("-", "_") in choices(hint):
+        return value.replace("-", "_")
+    return value
+
+
+def _parse_positional(name: str, hint: Any, words: list[str]) -> Any:
+    if get_origin(hint) is tuple:
+        return tuple(words)
+    values, extra_words = _parse_known({name: hint}, [f"--{name}", *words])
+    if extra_words:
+        raise _value_error(name, hint, words)
+    return values[name]
+
+
+def _parse_known(hints: Hints, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """Returns the values of the flags in `hints` that are among the arguments, and the arguments that are left."""
+    parsed = _call_tyro(hints, arguments)
+    if parsed is not None:
+        return parsed
+    # tyro has no public way to say which flag it refused, so each is tried alone.
+    name = next(name for name in hints if _call_tyro({name: hints[name]}, arguments) is None)
+    words, _ = _call_tyro({name: tuple[str, ...]}, arguments) or ({}, [])
+    raise _value_error(name, hints[name], words.get(name, ()))
+
+
+def _call_tyro(hints: Hints, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]] | None:
+    """Returns the parsed flags and the other arguments, or None if tyro refuses a value."""
+    fields = {name: _with_fixed_length(hint) for name, hint in hints.items()}
+    flags: Any = TypedDict("flags", fields, total=False)  # type: ignore[misc]
+    try:
+        with redirect_stderr(io.StringIO()):
+            return tyro.cli(
+                flags,
+                args=arguments,
+                return_unknown_args=True,
+                add_help=False,
+                use_underscores=True,
+                config=(tyro.conf.FlagConversionOff,),
+            )
+    except SystemExit:
+        return None
+
+
+def _with_fixed_length(hint: Any) -> Any:
+    """Drops the None of `tuple[str, str, str] | None`, for which tyro would take any number of words."""
+    for member in union_members(hint):
+        if get_origin(member) is tuple and ... not in get_args(member):
+            return member
     return hint
 
 
-def _convert(name: str, words: list[str], hint: Any) -> Any:
-    """Done here and not by tyro, whose errors fill a dozen lines."""
-    if hint != _required(hint) and words == ["None"]:
-        return None
-    hint = _required(hint)
-    if get_origin(hint) is tuple:
-        return tuple(_convert(name, [word], get_args(hint)[0]) for word in words)
-    if hint is bool and not words:
-        return True
-    choices = {str(choice): choice for choice in get_args(hint)} if get_origin(hint) is Literal else None
-    with suppress(KeyError, ValueError):
-        (word,) = words
-        if choices:
-            return choices[word if word in choices else word.replace("-", "_")]
-        return _TRUTHS[word.lower()] if hint is bool else hint(word)
-    wanted = f"one of {', '.join(choices)}" if choices else _WANTED[hint]
-    raise UserError(f"--{name} takes {wanted}, and was given {' '.join(map(repr, words)) or 'nothing'}.")
+def _value_error(name: str, hint: Any, words: Sequence[str]) -> UserError:
+    wanted = " or ".join(_describe_flag_type(member) for member in union_members(hint) if member is not NoneType)
+    quoted_words = " ".join(map(repr, words)) or "nothing"
+    return UserError(f"--{name} takes {wanted}, and was given {quoted_words}.")
 
 
-def _show_help(command: str, config: Any) -> None:
-    """Prints each setting's docstring and default, and exits."""
-    import tyro
-
-    more = " --config takes a preset's name or a Python file with get_config(), and supplies the defaults."
-    sections = Annotated[type(config), tyro.conf.arg(name="")], Annotated[Limits, tyro.conf.arg(name="limits")]
-    both: Any = GenericAlias(tuple, sections)
-    tyro.cli(
-        both,
-        args=["--help"],
-        default=(config, Limits()),
-        prog=f"lmjax {command}",
-        description=config.__doc__ + (more if hasattr(config, "train") else ""),
-        use_underscores=True,
-        config=(tyro.conf.FlagConversionOff, tyro.conf.AvoidSubcommands),
-    )
+def _describe_flag_type(hint: Any) -> str:
+    return _TYPE_NAMES.get(hint) or describe_type(hint)
 
 
-def _match_flag(argument: str) -> re.Match[str] | None:
-    return _FLAG.fullmatch("--help" if argument == "-h" else argument)
-
-
-def _name_words(config: Any, name: str, arguments: Sequence[str]) -> list[str]:
-    """The arguments, with all that no other flag takes gathered under the flag of that name."""
-    hints, named, words = get_type_hints(type(config)), [], []
-    hint, wanted = None, 0
-    for argument in arguments:
-        match = _match_flag(argument)
-        if match and match[1] == name:
-            words += [match[2]] if match[2] else []
-            wanted = 0
-        elif match:
-            hint = _required(hints.get(match[1].replace("-", "_")))
-            wanted = (len(get_args(hint)) if get_origin(hint) is tuple else 1) - (match[2] is not None)
-            named.append(argument)
-        elif wanted and (hint is not bool or argument.lower() in ("true", "false")):
-            named.append(argument)
-            wanted -= 1
-        else:
-            words.append(argument)
-            wanted = 0
-    return [*named, f"--{name}", *words] if words else named
-
-
-def _group(arguments: Sequence[str]) -> dict[str, list[str]]:
-    """Each flag's values. A flag given twice keeps the later."""
-    flags: dict[str, list[str]] = {}
-    values = None
-    for argument in arguments:
-        if match := _match_flag(argument):
-            values = flags[match[1].replace("-", "_")] = [] if match[2] is None else [match[2]]
-        elif values is None:
-            raise UserError(f"{argument!r} belongs to no flag. Flags are written --name=value.")
-        else:
-            values.append(argument)
-    return flags
+def _unknown_flag_error(command: str, name: str, known: Collection[str]) -> UserError:
+    nearest = [other for other in known if other.endswith(f".{name}") or other == f"{name}.train"]
+    nearest = nearest or difflib.get_close_matches(name, known)
+    if nearest:
+        return UserError(f"`lmjax {command}` has no flag --{name}. Did you mean --{nearest[0]}?")
+    return UserError(f"`lmjax {command}` has no flag --{name}. `lmjax {command} --help=all` lists the flags.")

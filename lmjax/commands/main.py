@@ -1,4 +1,4 @@
-"""`lmjax COMMAND --flag=value ...`"""
+"""The entry point of `lmjax COMMAND --flag=value ...`, which prints results as JSON and each error in one line."""
 
 import gc
 import json
@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
+from typing import Any, NoReturn
 
 from lmjax.commands.flag_names import spell_flags
 from lmjax.commands.registry import COMMANDS, find_command
@@ -16,77 +17,114 @@ from lmjax.common.control_codes import escape_control_codes
 from lmjax.common.errors import RunError, Stopped, UserError
 from lmjax.io.limits import limited
 
+_RUN_ERROR_STATUS = 1
+_USER_ERROR_STATUS = 2
+_SIGNAL_STATUS_BASE = 128
 
-def _usage() -> str:
-    commands = "\n".join(f"  {name:<11}{summary}" for name, (_, summary) in COMMANDS.items())
-    return f"usage: lmjax COMMAND [--flag=value ...]\n\n{commands}\n\n`lmjax COMMAND --help` lists a command's flags."
+
+def main(*command: str) -> NoReturn:
+    """Runs the command line of this process, and exits. `command` is for `python -m lmjax.COMMAND`."""
+    arguments = [*command, *sys.argv[1:]]
+    if len(arguments) > 1:
+        _restart_with_huge_pages()
+    status = run(arguments, own_process=True)
+    if status in (_RUN_ERROR_STATUS, _USER_ERROR_STATUS):
+        _exit_at_once(status)
+    sys.exit(status)
 
 
 def run(arguments: Sequence[str], own_process: bool = False) -> int:
-    """Runs a command, and gives its exit status."""
+    """Runs a command, and returns its exit status. With `own_process`, it may change settings of the whole process."""
     command, *flags = arguments or ["--help"]
-    if command in ("-h", "--help", "--version"):
-        print(version("lmjax") if command == "--version" else _usage())
+    if command in ("-h", "--help", "--help=all", "--help-all"):
+        print(_usage())
         return 0
-    with_flags: Callable[[str], str] = str
-    try:
-        if command not in COMMANDS:
-            raise UserError(f"{command!r} is not a command. Choose from: {', '.join(COMMANDS)}.")
-        if own_process:
-            gc.disable()  # what imports make lives for good, and need never be searched for garbage
-        from lmjax.commands import process
-        from lmjax.commands.flags import parse, take_limits
-        from lmjax.display.console import show_log
+    if command == "--version":
+        print(version("lmjax"))
+        return 0
 
-        if own_process:
-            process.set_up()
-        function, kind = find_command(command)
-        with_flags = partial(spell_flags, config_class=kind)
-        show_log(with_flags)
-        if own_process:
-            gc.freeze()
-            gc.enable()
-        changes, flags = take_limits(flags)
-        with limited(**changes):
-            result = function(parse(command, kind, flags))
-            for record in [result] if isinstance(result, dict) else result:
-                print(json.dumps(record))
-        sys.stdout.flush()
+    respell: Callable[[str], str] = str
+    try:
+        function, config_class = _import_command(command, own_process)
+        respell = partial(spell_flags, config_class=config_class)
+        _run_command(command, function, config_class, flags)
     except Stopped as stop:
         with suppress(OSError):  # After SIGHUP the terminal may be gone.
-            print(with_flags(str(stop)), file=sys.stderr)
-        return 128 + stop.signal
+            print(respell(str(stop)), file=sys.stderr)
+        return _SIGNAL_STATUS_BASE + stop.signal
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
-    except BrokenPipeError:  # as in `lmjax predict | head`
+        return _SIGNAL_STATUS_BASE + signal.SIGINT
+    except BrokenPipeError:  # The reader has all that it wants, as in `lmjax predict | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    except (UserError, RunError, OSError) as error:
-        print(escape_control_codes(with_flags(f"error: {error}")), file=sys.stderr)
-        return 2 if isinstance(error, UserError) else 1
+    except UserError as error:
+        _print_error(respell(str(error)))
+        return _USER_ERROR_STATUS
+    except (RunError, OSError) as error:
+        _print_error(respell(str(error)))
+        return _RUN_ERROR_STATUS
     return 0
 
 
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<11}{command.summary}" for name, command in COMMANDS.items())
+    return f"usage: lmjax COMMAND [--flag=value ...]\n\n{commands}\n\n`lmjax COMMAND --help` lists a command's flags."
+
+
+def _import_command(command: str, own_process: bool) -> tuple[Callable[[Any], Any], type]:
+    if command not in COMMANDS:
+        raise UserError(f"{command!r} is not a command. Choose from: {', '.join(COMMANDS)}.")
+    if not own_process:
+        return find_command(command)
+    gc.disable()  # The objects that imports make live for good, so the collector need never search them.
+    from lmjax.commands import process
+
+    process.set_up()
+    function_and_config_class = find_command(command)
+    gc.freeze()
+    gc.enable()
+    return function_and_config_class
+
+
+def _run_command(command: str, function: Callable[[Any], Any], config_class: type, flags: Sequence[str]) -> None:
+    from lmjax.commands.flags import parse, take_limits
+    from lmjax.display.console import show_log
+
+    show_log(partial(spell_flags, config_class=config_class))
+    limits, flags = take_limits(flags)
+    with limited(**limits):
+        records = function(parse(command, config_class, flags))
+        if isinstance(records, dict):
+            records = [records]
+        for record in records:
+            print(json.dumps(record))
+    sys.stdout.flush()
+
+
+def _print_error(message: str) -> None:
+    print(escape_control_codes(f"error: {message}"), file=sys.stderr)
+
+
 def _restart_with_huge_pages() -> None:
-    """They spare large arrays most of their page faults. glibc reads the setting only when a process starts."""
+    """Starts this process again with glibc's huge pages on, which spare large arrays most of their page faults.
+
+    glibc reads the setting only when a process starts. A debugger or a profiler would lose its program by a restart.
+    """
     tunables = os.environ.get("GLIBC_TUNABLES", "")
-    by_wrapper = sys.orig_argv[1:2] == ["-m"] and not sys.orig_argv[2].startswith("lmjax")  # such as a profiler
-    if sys.platform == "linux" and "hugetlb" not in tunables and not by_wrapper and not sys.gettrace():
-        env = os.environ | {"GLIBC_TUNABLES": f"{tunables}:glibc.malloc.hugetlb=1".lstrip(":")}
-        with suppress(OSError):
-            os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], env)
+    is_run_by_other_module = sys.orig_argv[1:2] == ["-m"] and not sys.orig_argv[2].startswith("lmjax")
+    if sys.platform != "linux" or "hugetlb" in tunables or is_run_by_other_module or sys.gettrace():
+        return
+    env = os.environ | {"GLIBC_TUNABLES": f"{tunables}:glibc.malloc.hugetlb=1".lstrip(":")}
+    with suppress(OSError):
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], env)
 
 
-def main(*command: str) -> None:
-    if len(sys.argv) + len(command) > 2:
-        _restart_with_huge_pages()
-    status = run([*command, *sys.argv[1:]], own_process=True)
-    if status in (1, 2):  # without waiting for a stuck writer's thread, or at JAX's barrier for a host that is gone
-        with suppress(OSError):
-            sys.stdout.flush()
-        sys.stderr.flush()
-        if status == 2 and (hosts := sys.modules.get("lmjax.training.hosts")):  # a mistake is seldom one host's alone
-            hosts.shutdown()
-        os._exit(status)
-    sys.exit(status)
+def _exit_at_once(status: int) -> NoReturn:
+    """Exits without waiting for a stuck writer's thread, or at JAX's barrier for a host that is gone."""
+    with suppress(OSError):
+        sys.stdout.flush()
+    sys.stderr.flush()
+    hosts = sys.modules.get("lmjax.training.hosts")
+    if status == _USER_ERROR_STATUS and hosts:  # The other hosts have likely met the same mistake, and leave too.
+        hosts.shutdown()
+    os._exit(status)

@@ -1,4 +1,4 @@
-"""Standard error, shared by log lines and progress bars so that neither garbles the other."""
+"""Prints the log and tables to standard error, through one console that progress bars share."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -24,9 +24,9 @@ def log_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for row in rows:
         table.add_row(*map(_cell_text, row))
     plain = Console(width=max(console.width, 100), color_system=None, markup=False, emoji=False)
-    with plain.capture() as drawn:
+    with plain.capture() as capture:
         plain.print(table)
-    logging.getLogger("lmjax").info("\n".join(["", *map(str.rstrip, drawn.get().splitlines()), ""]))
+    logging.getLogger("lmjax").info("\n".join(["", *map(str.rstrip, capture.get().splitlines()), ""]))
 
 
 def _cell_text(value: Any) -> str:
@@ -54,32 +54,8 @@ class _ConsoleHandler(logging.Handler):
 
 
 def show_log(rewrite: Callable[[str], str] = str) -> None:
-    """Prints the package's log, which a Python program otherwise routes as it likes."""
+    """Prints lmjax's log to standard error, with `rewrite` applied to each message. Only the command line calls it."""
     logger = logging.getLogger("lmjax")
     logger.handlers = [_ConsoleHandler(rewrite)]
     logger.propagate = False
     logger.setLevel(logging.INFO)
-
-
-class _EscapingHandler(logging.Handler):
-    """Escapes the control codes in each record, for the handlers after it.
-
-    It is no filter, because a logger's filter would not see its children's records.
-    """
-
-    def emit(self, record: logging.LogRecord) -> None:
-        record.msg = escape_control_codes(record.getMessage())
-        record.args = ()
-        # Python prints a warning that no handler gets, and this handler must not count as one.
-        logger: logging.Logger | None = logging.getLogger(record.name)
-        while logger:
-            if any(handler is not self for handler in logger.handlers):
-                return
-            logger = logger.parent if logger.propagate else None
-        if logging.lastResort and record.levelno >= logging.lastResort.level:
-            logging.lastResort.handle(record)
-
-
-def escape_log() -> None:
-    """Has the package's log records show control codes as text, wherever a Python program routes them."""
-    logging.getLogger("lmjax").handlers.insert(0, _EscapingHandler())

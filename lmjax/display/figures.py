@@ -1,4 +1,4 @@
-"""Saving pictures that show a user's words."""
+"""Saves matplotlib figures that show a user's words, in whatever script those are written."""
 
 import logging
 import warnings
@@ -27,7 +27,7 @@ _FALLBACK_FONTS = (
 
 @contextmanager
 def picture_file(path: Path) -> Iterator[dict[str, Any]]:
-    """Gives `savefig` its file, and the format that the suffix names.
+    """Yields the keywords for `savefig` that write `path` atomically, in the format that its suffix names.
 
     A figure made within the block takes the letters that its font lacks from other installed fonts.
     """
@@ -36,9 +36,9 @@ def picture_file(path: Path) -> Iterator[dict[str, Any]]:
 
     fallbacks = sorted(name for name in fontManager.get_font_names() if name.startswith(_FALLBACK_FONTS))
     fonts = matplotlib.rc_context({"font.family": [*matplotlib.rcParams["font.family"], *fallbacks]})
-    with fonts, warnings.catch_warnings(record=True) as caught, atomic_write(path) as draft:
+    with fonts, warnings.catch_warnings(record=True) as caught, atomic_write(path) as partial:
         warnings.simplefilter("always")
-        yield {"fname": draft, "format": path.suffix[1:].lower()}
+        yield {"fname": partial, "format": path.suffix[1:].lower()}
     if any("missing from font" in str(warning.message) for warning in caught):
         logger.warning(
             "The picture's fonts lack some letters. Install Noto Sans for their script, or name a font that has them"

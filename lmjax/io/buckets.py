@@ -1,4 +1,4 @@
-"""Google Cloud Storage: listing, streaming, fetching and uploading `gs://` objects."""
+"""Lists, reads and writes objects in Google Cloud Storage, through fsspec's file system for it, gcsfs."""
 
 import hashlib
 import io
@@ -23,31 +23,33 @@ _BLOCK_BYTES = 16 << 20
 
 
 def is_remote(name: object) -> bool:
-    remote = str(name).startswith(_SCHEME)
-    require(remote or not re.match(r"\w\w+://", str(name)), f"{name} is a URL. Give a local path, or one under gs://.")
-    return remote
+    """Returns whether a path is a bucket's URL. A URL of any other kind raises a `UserError`."""
+    if str(name).startswith(_SCHEME):
+        return True
+    require(not re.match(r"\w\w+://", str(name)), f"{name} is a URL. Give a local path, or one under gs://.")
+    return False
 
 
 @contextmanager
 def _client(url: str) -> Iterator[Any]:
-    """Whatever the service or the network refuses comes out as an `OSError`."""
+    """Yields the file system. Within the block, a failure of the service or the network becomes an `OSError`."""
     try:
         import fsspec.config
         import gcsfs
     except ImportError:
         raise UserError(f"{url} needs the gcs extra: pip install 'lmjax[gcs]'") from None
-    # Orbax's client too, since other hosts change what it has listed.
+    # Other hosts change the bucket, so no listing may be cached. This also reaches the client that Orbax makes.
     fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     try:
         token = "anon" if os.environ.get("STORAGE_EMULATOR_HOST") else None
         yield gcsfs.core.GCSFileSystem(token=token)
-    except Exception as error:  # gcsfs, aiohttp and google-auth share no base class
+    except Exception as error:  # gcsfs, aiohttp and google-auth share no base class of errors.
         raise OSError(f"{url} cannot be reached ({type(error).__name__}: {str(error)[:200]})") from error
 
 
 @dataclass(frozen=True, order=True)
 class Blob:
-    """An object, with as much of `Path` as a reader needs."""
+    """An object in a bucket, with the members of `Path` that a reader of files needs."""
 
     url: str
     size: int = 0
@@ -58,98 +60,119 @@ class Blob:
 
     @property
     def name(self) -> str:
+        """The last part of the URL."""
         return self.url.rpartition("/")[2]
 
     def open(self, mode: str = "rb") -> io.BufferedReader:
+        """Opens the object as a stream of bytes."""
         with _client(self.url) as client:
             raw = client.open(self.url, mode, block_size=_BLOCK_BYTES)
         return io.BufferedReader(raw)
 
     def download(self, path: Path) -> None:
-        with atomic_write(path) as draft, _client(self.url) as client:
-            client.get_file(self.url, str(draft))
+        """Copies the object to a local file, which appears atomically."""
+        with atomic_write(path) as partial, _client(self.url) as client:
+            client.get_file(self.url, str(partial))
 
     def relative_to(self, folder: str) -> str:
-        """Its name within a folder's URL, fit to be a path within a folder on a disk."""
-        name = self.url.removeprefix(_SCHEME).removeprefix(folder.removeprefix("gs:").strip("/") + "/")
+        """Returns the object's path within the URL `folder`. A path that would lead out of a folder is refused."""
+        prefix = folder.removeprefix("gs:").strip("/") + "/"
+        name = self.url.removeprefix(_SCHEME).removeprefix(prefix)
         require(stays_in_folder(name), f"{self.url} has a name that leads out of {folder}. Rename or remove it.")
         return name
 
 
-def list_blobs(url: str, depth: int | None = None) -> list[Blob]:
-    """The object of that name, those that a glob matches, or those in that folder down to some depth; sorted."""
+def list_blobs(url: str) -> list[Blob]:
+    """Returns, sorted, the object with that URL, the objects that match a glob, or all objects under a folder."""
+    is_glob = re.search(r"[*?[]", url)
     with _client(url) as client:
-        found = client.glob(url, detail=True) if re.search(r"[*?[]", url) else client.find(url, depth, detail=True)
-    return sorted(
-        Blob(_SCHEME + name, int(about["size"]), about.get("crc32c", "") + about.get("md5Hash", ""))
-        for name, about in found.items()
-        if about["type"] == "file" and not name.endswith("/")
-    )
+        entries = client.glob(url, detail=True) if is_glob else client.find(url, detail=True)
+    blobs = []
+    for name, entry in entries.items():
+        if entry["type"] == "file" and not name.endswith("/"):
+            checksum = entry.get("crc32c", "") + entry.get("md5Hash", "")
+            blobs.append(Blob(_SCHEME + name, int(entry["size"]), checksum))
+    return sorted(blobs)
 
 
 def upload(path: Path, url: str) -> None:
-    """An object appears whole or not at all."""
+    """Copies a local file to a URL. The object appears whole or not at all."""
     with _client(url) as client:
         client.put_file(str(path), url, consistency="size")
 
 
 def write(url: str, data: bytes) -> None:
+    """Writes bytes to a URL. The object appears whole or not at all."""
     with _client(url) as client:
         client.pipe_file(url, data, consistency="size")
 
 
 def delete(objects: Iterable[Blob]) -> None:
+    """Deletes objects from their buckets."""
     for blob in objects:
         with _client(blob.url) as client:
             client.rm_file(blob.url)
 
 
 def fetch(url: str, objects: Iterable[Blob]) -> Path:
-    """A copy in the cache of these objects, which lie under `url`. It is made once for each of their contents."""
-    objects, parent = list(objects), url.rstrip("/").rpartition("/")[0]
+    """Downloads objects that lie under `url` into the cache, and returns the local path that stands for `url`.
+
+    The copy is used again for as long as the objects' checksums stay the same.
+    """
+    objects = list(objects)
+    parent_url, _, name = url.rstrip("/").rpartition("/")
     folder = cache_folder() / "buckets" / hashlib.sha256(repr(objects).encode()).hexdigest()[:32]
+    blobs_by_path = {folder / blob.relative_to(parent_url): blob for blob in objects}
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        absent = {path: blob for blob in objects if not (path := folder / blob.relative_to(parent)).exists()}
-        for place in {path.parent for path in absent}:
-            remove_partial_files(place)
-        for path, blob in absent.items():
-            blob.download(path)
-    return folder / url.rstrip("/").rpartition("/")[2]
+        missing = [path for path in blobs_by_path if not path.exists()]
+        for parent in {path.parent for path in missing}:
+            remove_partial_files(parent)
+        for path in missing:
+            blobs_by_path[path].download(path)
+    return folder / name
 
 
 class Directory:
-    """A folder of whole files, on a disk or in a bucket."""
+    """A folder on a disk or in a bucket, whose files are read and written whole. It need not exist."""
 
-    def __init__(self, place: str) -> None:
-        self.location, self.is_remote = os.path.expanduser(place), is_remote(place)  # noqa: PTH111
+    def __init__(self, location: str) -> None:
+        self.location = os.path.expanduser(location)  # noqa: PTH111 (A `Path` would turn "gs://" into "gs:/".)
+        self.is_remote = is_remote(location)
 
     def names(self) -> set[str]:
+        """Returns the names of the visible files and folders. For a bucket, these are the objects' at any depth."""
         if self.is_remote:
             return {blob.name for blob in list_blobs(self.location)}
         return {path.name for path in Path(self.location).glob("[!.]*")}
 
     def paths(self) -> list[str]:
-        """Gives the relative path of every file at any depth, hidden ones included."""
+        """Returns the relative path of every file at any depth, hidden ones included."""
         if self.is_remote:
             return [blob.relative_to(self.location) for blob in list_blobs(self.location)]
         files = (path for path in Path(self.location).rglob("*") if path.is_symlink() or not path.is_dir())
         return [path.relative_to(self.location).as_posix() for path in files]
 
     def read_bytes(self, name: str) -> bytes:
-        with (Blob(f"{self.location}/{name}") if self.is_remote else Path(self.location, name)).open("rb") as file:
-            return file.read()
+        """Returns the content of a file in this folder."""
+        if self.is_remote:
+            with Blob(f"{self.location}/{name}").open() as file:
+                return file.read()
+        return Path(self.location, name).read_bytes()
 
     def write_bytes(self, name: str, data: bytes) -> None:
+        """Writes a file atomically. Other processes may be writing the same bytes to it."""
         if self.is_remote:
-            return write(f"{self.location}/{name}", data)
-        with atomic_write(Path(self.location, name), shared=True) as draft:
-            draft.write_bytes(data)
+            write(f"{self.location}/{name}", data)
+            return
+        with atomic_write(Path(self.location, name), shared=True) as partial:
+            partial.write_bytes(data)
 
     def move_aside(self, folder: str, into: str) -> str:
-        """Moves an inner folder to a new name with today's date, inside the folder `into`. Gives that place."""
+        """Moves the subfolder `folder` to a dated name inside the subfolder `into`, and returns its new location."""
         source = f"{self.location}/{folder}"
-        target = f"{self.location}/{into}/{Path(folder).name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+        dated_name = f"{Path(folder).name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+        target = f"{self.location}/{into}/{dated_name}"
         if not self.is_remote:
             Path(target).parent.mkdir(exist_ok=True)
             Path(source).rename(target)
@@ -162,6 +185,7 @@ class Directory:
         return target
 
     def delete(self, name: str) -> None:
+        """Deletes a file in this folder."""
         if self.is_remote:
             delete([Blob(f"{self.location}/{name}")])
         else:

@@ -1,4 +1,4 @@
-"""Work that is kept on disk under a hash of what it was made from."""
+"""The cache on disk, in which each entry is a folder that is named by a hash of its inputs."""
 
 import hashlib
 import json
@@ -24,38 +24,44 @@ _BLOCK_BYTES = 1 << 16
 
 
 def cache_folder() -> Path:
-    """Where tokenized text and compiled programs are kept. Anything in it can be made again."""
+    """Returns the folder that keeps tokenized text and compiled programs. Anything in it can be made again."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lmjax"
     return Path(os.environ.get("LMJAX_CACHE") or default)
 
 
 def digest(description: Any) -> str:
+    """Returns the SHA-256 of a value's JSON, in hexadecimal."""
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
 
 
 def entry_name(key: list) -> str:
+    """Returns the folder name of the cache entry whose inputs `key` lists."""
     return digest([CACHE_VERSION, key])[:32]
 
 
-def load_or_build(parent: Path, key: list, build: Callable[[Path], None], open_: Callable[[Path], T]) -> T:
-    """Opens an entry, after building it if it is absent or damaged. Of several processes, one builds."""
+def load_or_build(parent: Path, key: list, build: Callable[[Path], None], load: Callable[[Path], T]) -> T:
+    """Returns `load(folder)` for the cache entry under `parent` whose inputs `key` lists.
+
+    If the entry is absent or damaged, `build(folder)` makes it first. Of several processes, only one builds.
+    """
     folder = parent / entry_name(key)
     parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if folder.exists():
             with suppress(OSError, ValueError):
                 if json.loads(_checksum_file(folder).read_bytes()) == _checksums(folder):
-                    return open_(folder)
+                    return load(folder)
             logger.warning(f"{folder} is damaged, and is made again.")
         remove_entry(folder)
         remove_partial_files(parent, folder.name)
-        with atomic_write(folder) as draft:
-            build(draft)
-            _checksum_file(folder).write_text(json.dumps(_checksums(draft)))
-        return open_(folder)
+        with atomic_write(folder) as partial:
+            build(partial)
+            _checksum_file(folder).write_text(json.dumps(_checksums(partial)))
+        return load(folder)
 
 
 def remove_entry(folder: Path) -> None:
+    """Removes a cache entry and its checksums."""
     remove(folder)
     remove(_checksum_file(folder))
 
@@ -65,9 +71,9 @@ def _checksum_file(folder: Path) -> Path:
 
 
 def _checksums(folder: Path) -> dict[str, int]:
-    """Gives each file's CRC-32, since a crash can leave zeros in a file whose size and time look right.
+    """Returns each file's CRC-32, since a crash can leave zeros in a file whose size and time look right.
 
-    Links are passed over: they lead to other entries, which have checksums of their own.
+    Links are skipped, because they lead to other entries, which have checksums of their own.
     """
     files = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
     return {path.relative_to(folder).as_posix(): _crc32(path) for path in files}

@@ -1,4 +1,4 @@
-"""How much a file may ask of the memory. A damaged or hostile one is refused before it has taken more."""
+"""Limits on the sizes in a file, so that a damaged or hostile file is refused before it exhausts the memory."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass, replace
 from lmjax.common.errors import UserError, require
 
 EXPANSION = 100
-"""Text and weights are compressed to no less than this fraction of their size."""
-_DEEPEST = 500  # Python's own stack ends at 1,000.
+"""Honest text and weights unpack to at most this many times their stored size."""
+_MAX_NESTING = 500  # Python's own stack ends at 1,000.
 
 
 @dataclass(frozen=True)
 class Limits:
-    """A file that goes past one of these is refused."""
+    """The largest sizes that a file may have or declare. A file that goes past one is refused."""
 
     line: int = 250_000_000
     """Characters in one line or record, or in a JSON or tokenizer file that is read whole."""
@@ -33,13 +33,14 @@ class Limits:
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
             require(type(value) is int and value > 0, f"`limits.{name}` takes a positive whole number, not {value!r}.")
-        require(self.nesting <= _DEEPEST, f"`limits.nesting` can be {_DEEPEST} at most.")
+        require(self.nesting <= _MAX_NESTING, f"`limits.nesting` can be {_MAX_NESTING} at most.")
 
 
 _current = Limits()
 
 
 def current() -> Limits:
+    """Returns the limits in force: the defaults, or those of the innermost `limited` block."""
     return _current
 
 
@@ -47,7 +48,8 @@ def current() -> Limits:
 def limited(**changes: int) -> Iterator[None]:
     """Reads files under other limits, such as `line=10**9`, in all of this process's threads and in its workers."""
     global _current
-    before, names = _current, asdict(_current)
+    before = _current
+    names = asdict(before)
     for name in changes:
         require(name in names, f"There is no limit {name!r}. The limits: {', '.join(names)}.")
     _current = replace(before, **changes)
@@ -58,7 +60,7 @@ def limited(**changes: int) -> Iterator[None]:
 
 
 def limit_error(name: str, where: object, what: str) -> UserError:
-    """`what` says what is too large, as "the line's length" does."""
+    """Returns the error for the file `where`, in which `what`, such as "its length", passes the limit `name`."""
     return UserError(
         f"{where}: {what} is over the limit of {getattr(_current, name):,}."
         f" If the file is sound, raise it with `limits.{name}`."
@@ -66,10 +68,11 @@ def limit_error(name: str, where: object, what: str) -> UserError:
 
 
 def check(name: str, amount: int, where: object, what: str) -> None:
+    """Raises a `UserError` if `amount` is over the limit `name`. `what` says what was measured in the file `where`."""
     if amount > getattr(_current, name):
         raise limit_error(name, where, what)
 
 
 def check_unpacked(unpacked: int, stored: int, where: object) -> None:
-    """A ratio, since a dump of any size must stream."""
+    """Refuses a decompression bomb. The limit grows with the stored size, so that a dump of any size can stream."""
     check("unpacked", unpacked - EXPANSION * stored, where, f"what it unpacks to, beyond {EXPANSION} times its size,")

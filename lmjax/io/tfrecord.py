@@ -10,7 +10,10 @@ _MASK_OFFSET = 0xA282EAD8
 def _remainder(byte: int) -> int:
     remainder = byte
     for _ in range(8):
-        remainder = (remainder >> 1) ^ (_POLYNOMIAL * (remainder & 1))
+        low_bit = remainder & 1
+        remainder >>= 1
+        if low_bit:
+            remainder ^= _POLYNOMIAL
     return remainder
 
 
@@ -25,7 +28,7 @@ def _python_crc32c(data: bytes) -> int:
 
 
 def record_checksum(data: bytes, crc32c: Callable[[bytes], int] = _python_crc32c) -> bytes:
-    """Gives the masked CRC-32C that follows the length, and then the content, of a TFRecord.
+    """Returns the masked CRC-32C that follows the length, and then the content, of a TFRecord.
 
     The default `crc32c` needs no library, and is fast enough for TensorBoard's small events. A reader of whole data
     sets passes a compiled one.

@@ -3,6 +3,7 @@
 RUN = "run.json"
 """The run's settings, and the record of its data."""
 RESULT = "result.json"
+"""The finished run's result, as its command printed it."""
 MODEL = "model"
 """The final model."""
 CHECKPOINTS = "checkpoints"

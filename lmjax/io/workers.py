@@ -1,91 +1,88 @@
-"""Jobs on all cores, in fresh processes that end when this one does.
+"""Runs jobs on several cores, in worker processes that end when their parent does.
 
-`multiprocessing` would import the user's script again in each worker, or fork JAX's threads.
+The pool is loky's, because `multiprocessing` would either run the user's script again in each worker, or fork a
+process that has JAX's threads.
 """
 
 import os
-import pickle
-import queue
-import subprocess
-import sys
+import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from concurrent.futures import BrokenExecutor, wait
+from contextlib import suppress
 from dataclasses import asdict
-from typing import IO, Any
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
 
 from lmjax.common.errors import RunError
 from lmjax.io import limits
 
-_SECONDS_TO_END = 5
+_POLL_SECONDS = 0.1
+
+
+class _WorkerState(NamedTuple):
+    work: Callable[[Any], Iterator[Any]]
+    file_limits: limits.Limits
+    messages: Any
+    """The queue that takes what `work` yields to the parent."""
+
+
+_worker_state: _WorkerState
+"""Set once in each worker process, so that `work` and its tokenizer are not sent again with every job."""
 
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Returns the number of cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def run_in_workers(work: Callable[[Any], Iterator[Any]], jobs: Sequence[Any], count: int) -> Iterator[Any]:
-    """All that `work` yields for each job, as it comes. That is never None. An error in a job is raised here."""
-    waiting, messages = iter(jobs), queue.SimpleQueue[Any]()
+    """Runs the generator `work` on each job in `count` processes, and yields its progress messages as they come.
 
-    def feed(worker: Any) -> None:
-        try:
-            _send(worker.stdin, (work, limits.current()))
-            for job in waiting:
-                _send(worker.stdin, job)
-                while (message := pickle.load(worker.stdout)) is not None:
-                    messages.put(message)
-        except (EOFError, BrokenPipeError):
-            messages.put(
-                RunError(f"A worker ended with status {worker.wait()}. If memory ran out, lower `train.threads`.")
-            )
-        except Exception as error:
-            messages.put(error)
-        messages.put(None)
+    A job's error is raised here. When this generator ends or is closed, no worker is left.
+    """
+    import loky
 
-    command = [sys.executable, "-c", "from lmjax.io.workers import _serve; _serve()"]
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TOKENIZERS_PARALLELISM": "false"}
-    with ExitStack() as stack:
-        running = min(count, len(jobs))
-        pool = stack.enter_context(ThreadPoolExecutor(max(running, 1)))
-        for _ in range(running):
-            worker = subprocess.Popen(command, stdin=-1, stdout=-1, env=env, start_new_session=True)
-            stack.callback(_end, worker)
-            pool.submit(feed, worker)
-        while running:
-            if isinstance(message := messages.get(), Exception):
-                raise message
-            if message is None:
-                running -= 1
-            else:
-                yield message
+    context = loky.backend.get_context("loky")
+    messages = context.SimpleQueue()
+    workers_end, parents_end = context.Pipe(duplex=False)
+    pool = loky.ProcessPoolExecutor(
+        max_workers=max(1, min(count, len(jobs))),
+        initializer=_start_worker,
+        initargs=(_WorkerState(work, limits.current(), messages), workers_end),
+        env={"TOKENIZERS_PARALLELISM": "false"},
+    )
+    try:
+        with pool, parents_end:  # The pipe is closed first, so that the pool does not wait for unfinished jobs.
+            running = {pool.submit(_run_job, job) for job in jobs}
+            while running:
+                finished, running = wait(running, timeout=_POLL_SECONDS)
+                while not messages.empty():
+                    yield messages.get()
+                for future in finished:
+                    future.result()
+            pool.shutdown()
+    except BrokenExecutor as error:
+        raise RunError("A worker process was killed. If memory ran out, lower `train.threads`.") from error
 
 
-def _end(worker: subprocess.Popen) -> None:
-    """Ends a worker with SIGTERM, on which it removes what it was writing, and waits for that."""
-    with suppress(BrokenPipeError), worker:
-        worker.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            worker.wait(_SECONDS_TO_END)
-        worker.kill()
+def _start_worker(state: _WorkerState, pipe_from_parent: Connection) -> None:
+    global _worker_state
+    _worker_state = state
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, the parent decides.
+    threading.Thread(target=_terminate_when_closed, args=(pipe_from_parent,), daemon=True).start()
 
 
-def _send(pipe: IO[bytes], message: Any) -> None:
-    pickle.dump(message, pipe)
-    pipe.flush()
+def _terminate_when_closed(pipe_from_parent: Connection) -> None:
+    """Ends this worker once its parent has closed the pipe or died. On SIGTERM, a worker removes its partial files."""
+    with suppress(EOFError):
+        pipe_from_parent.recv()
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
 
-def _serve() -> None:
-    """Once the parent is gone, the next message to it ends this process."""
-    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), os.fdopen(os.dup(1), "wb") as parent:
-        os.dup2(2, 1)
-        work, inherited = pickle.load(sys.stdin.buffer)
-        while True:
-            job = pickle.load(sys.stdin.buffer)
-            try:
-                with limits.limited(**asdict(inherited)):
-                    for message in work(job):
-                        _send(parent, message)
-            except Exception as error:
-                _send(parent, error)
-            _send(parent, None)
+def _run_job(job: Any) -> None:
+    with limits.limited(**asdict(_worker_state.file_limits)):
+        for message in _worker_state.work(job):
+            _worker_state.messages.put(message)

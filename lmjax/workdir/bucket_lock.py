@@ -1,7 +1,8 @@
-"""A lock on a folder in a bucket, where no system releases it for a process that was killed.
+"""A lock on a folder in a bucket, where no operating system releases the lock of a process that was killed.
 
-The holder keeps an object of its own under `.locks/`, and rewrites it every few seconds. A newcomer watches any such
-object: if it changes its holder is alive, and if it does not, it is removed. No two machines' clocks are compared.
+The holder writes a lock file with a random name under ".locks/", and rewrites it every few seconds as a heartbeat. A
+second process watches the lock files that it finds. If one changes, its holder is alive. If none does, they have
+expired and are deleted. No two machines' clocks are compared.
 """
 
 import logging
@@ -26,62 +27,62 @@ class BucketLock:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._own = buckets.Blob(f"{folder}/.locks/{uuid.uuid4().hex}")
+        self._lock_file = buckets.Blob(f"{folder}/.locks/{uuid.uuid4().hex}")
         self._released = threading.Event()
-        self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
+        self._heartbeat_thread = threading.Thread(target=self._send_heartbeats, daemon=True)
 
     def __enter__(self) -> "BucketLock":
         while True:
-            self._wait_for_others()
-            self._renew()
+            self._wait_for_other_locks()
+            self._write_lock_file()
             # A bucket's listings are consistent. So of two that write at once, at least one sees the other here.
-            if not self._others():
+            if not self._other_lock_files():
                 break
-            buckets.delete([self._own])
+            buckets.delete([self._lock_file])
             time.sleep(random.uniform(0, RENEWAL_SECONDS))
-        self._renewer.start()
+        self._heartbeat_thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._released.set()
-        self._renewer.join()
-        with suppress(OSError):  # It then expires.
-            buckets.delete([self._own])
+        self._heartbeat_thread.join()
+        with suppress(OSError):  # A lock file that cannot be deleted will expire.
+            buckets.delete([self._lock_file])
 
     def check(self) -> None:
-        """Raises if this process was silent for so long that another took the lock."""
-        if self._own.url not in {blob.url for blob in self._all()}:
+        """Raises a `RunError` if this process missed its heartbeats for so long that another took the lock."""
+        if self._lock_file.url not in {blob.url for blob in self._lock_files()}:
             raise RunError(f"Another run has taken over {self._folder}, so this one stops.")
 
-    def _all(self) -> set[buckets.Blob]:
-        found = buckets.list_blobs(f"{self._folder}/.locks")
-        return {blob for blob in found if re.fullmatch("[0-9a-f]{32}", blob.name)}
+    def _lock_files(self) -> set[buckets.Blob]:
+        blobs = buckets.list_blobs(f"{self._folder}/.locks")
+        return {blob for blob in blobs if re.fullmatch("[0-9a-f]{32}", blob.name)}
 
-    def _others(self) -> set[buckets.Blob]:
-        return {blob for blob in self._all() if blob.url != self._own.url}
+    def _other_lock_files(self) -> set[buckets.Blob]:
+        return {blob for blob in self._lock_files() if blob.url != self._lock_file.url}
 
-    def _wait_for_others(self) -> None:
-        """Returns once the others' objects are gone, and removes those that expire."""
-        watched = self._others()
+    def _wait_for_other_locks(self) -> None:
+        """Returns once other processes' lock files are gone or have expired. A heartbeat raises a `UserError`."""
+        watched = self._other_lock_files()
         if watched:
             logger.info(f"{self._folder} is locked. Waiting up to {EXPIRY_SECONDS:g} s to see if its run is alive.")
         deadline = time.monotonic() + EXPIRY_SECONDS
         while watched and time.monotonic() < deadline:
             time.sleep(RENEWAL_SECONDS / 5)
-            current = self._others()
-            require(  # Blobs are equal only if their checksums are.
+            current = self._other_lock_files()
+            require(  # A rewritten lock file has a new checksum, and so is a new `Blob`.
                 current <= watched, f"{self._folder} is in use by another run. Wait for it, or give another `workdir`."
             )
             watched = current
-        with suppress(OSError):  # Another newcomer may have removed them first.
+        with suppress(OSError):  # Another waiting process may have deleted them first.
             buckets.delete(watched)
 
-    def _renew(self) -> None:
-        buckets.write(self._own.url, uuid.uuid4().hex.encode())
+    def _write_lock_file(self) -> None:
+        buckets.write(self._lock_file.url, uuid.uuid4().hex.encode())
 
-    def _keep_renewing(self) -> None:
-        with suppress(RunError):  # The run learns of it from its own `check`.
+    def _send_heartbeats(self) -> None:
+        with suppress(RunError):  # The run learns of a lost lock when it calls `check` itself.
             while not self._released.wait(RENEWAL_SECONDS):
                 with suppress(OSError):  # The next attempt may get through.
                     self.check()
-                    self._renew()
+                    self._write_lock_file()

@@ -1,7 +1,7 @@
-"""Where a run's files are written: in its folder, or in a copy that stands for it.
+"""Gives a run a local folder to write to: its workdir itself, or a temporary copy of the workdir.
 
-The first host uploads its copy of a bucket's folder. The other hosts' copies are thrown away. Checkpoints go straight
-to the real folder.
+The primary host writes to a workdir on a disk directly. For a workdir in a bucket, it writes to a copy and uploads
+that. Every other host writes to a copy that is thrown away. Checkpoints never pass through a copy.
 """
 
 import shutil
@@ -21,22 +21,26 @@ from lmjax.training import hosts
 from lmjax.training.reporting import METRICS_FILE
 from lmjax.workdir.bucket_lock import BucketLock
 
-_LOCK = ".lock"
-_READ_BACK = (RUN, RESULT, METRICS_FILE, f"{MODEL}/{DESCRIPTION_FILE}")
+_LOCK_FILE = ".lock"
+_FILES_TO_RESUME = (RUN, RESULT, METRICS_FILE, f"{MODEL}/{DESCRIPTION_FILE}")
 
 
 class LocalFolder(NamedTuple):
+    """A workdir, and the folder on this machine's disk that stands for it."""
+
     name: str
+    """The workdir's path or URL."""
     path: Path
+    """The workdir itself, or a copy of it."""
     publish: Callable[[], None] = lambda: None
-    """Brings the real folder up to date."""
+    """Uploads the changes to `path`, if the workdir is in a bucket."""
 
 
 @contextmanager
 def open_folder(name: str) -> Iterator[LocalFolder]:
-    """Opens a folder on a disk or in a bucket. The first host locks it, so that a second run there is refused."""
-    open_place = _open_bucket if buckets.is_remote(name) else _open_on_disk
-    with open_place(name) as folder:
+    """Opens a workdir on a disk or in a bucket. The primary host locks it, so that a second run there is refused."""
+    open_workdir = _open_bucket if buckets.is_remote(name) else _open_on_disk
+    with open_workdir(name) as folder:
         require(
             hosts.is_primary() or (folder.path / RUN).exists(),
             f"`workdir={folder.name}` is not shared by the hosts. Give one that is, or gs://.",
@@ -48,11 +52,11 @@ def open_folder(name: str) -> Iterator[LocalFolder]:
 def _open_on_disk(name: str) -> Iterator[LocalFolder]:
     path = Path(name).expanduser()
     if hosts.is_primary():
-        with _locked(path):
+        with _lock_on_disk(path):
             yield LocalFolder(str(path), path)
         return
     with _scratch_folder(path.name) as copy:
-        _copy(str(path), copy)
+        _copy_files_to_resume(path, copy)
         yield LocalFolder(str(path), copy)
 
 
@@ -62,11 +66,11 @@ def _open_bucket(name: str) -> Iterator[LocalFolder]:
     with ExitStack() as stack:
         copy = stack.enter_context(_scratch_folder(Path(url).name))
         if not hosts.is_primary():
-            _download(url, copy)
+            _download_files_to_resume(url, copy)
             yield LocalFolder(url, copy)
             return
         lock = stack.enter_context(BucketLock(url))
-        _download(url, copy)
+        _download_files_to_resume(url, copy)
         publish = _Uploader(url, copy, lock)
         stack.callback(publish)
         yield LocalFolder(url, copy, publish)
@@ -81,12 +85,14 @@ def _scratch_folder(name: str) -> Iterator[Path]:
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def _lock_on_disk(path: Path) -> Iterator[None]:
     """Locks a folder on a disk. The system releases the lock when its process ends, however that happens."""
     existed = path.exists()
-    lock_file = path / _LOCK
+    lock_file = path / _LOCK_FILE
     is_users_file = lock_file.is_file() and lock_file.stat().st_size > 0 and not (path / RUN).exists()
-    require(not is_users_file, f"`workdir={path}` holds {_LOCK}, which a run would overwrite. Give another folder.")
+    require(
+        not is_users_file, f"`workdir={path}` holds {_LOCK_FILE}, which a run would overwrite. Give another folder."
+    )
     lock = FileLock(lock_file, blocking=False)
     try:
         path.mkdir(parents=True, exist_ok=True)
@@ -98,7 +104,7 @@ def _locked(path: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        if not (path / RUN).exists():  # refused before it began: leave nothing behind
+        if not (path / RUN).exists():  # The run was refused before it began, and leaves nothing behind.
             with suppress(OSError):
                 lock_file.unlink()
                 if not existed:
@@ -106,44 +112,52 @@ def _locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def _copy(name: str, copy: Path) -> None:
-    for file in [*(Path(name, x) for x in _READ_BACK), *Path(name, CHECKPOINTS).glob("[!.]*")]:
-        if file.is_file():
-            (place := copy / file.relative_to(name)).parent.mkdir(exist_ok=True)
-            shutil.copyfile(file, place)
+def _copy_files_to_resume(workdir: Path, copy: Path) -> None:
+    """Copies the files that a run reads back, among them the tokenizer and the description beside the checkpoints."""
+    sources = [workdir / name for name in _FILES_TO_RESUME]
+    sources += (workdir / CHECKPOINTS).glob("[!.]*")
+    for source in filter(Path.is_file, sources):
+        target = copy / source.relative_to(workdir)
+        target.parent.mkdir(exist_ok=True)
+        shutil.copyfile(source, target)
 
 
-def _download(url: str, copy: Path) -> None:
-    """What a run reads back, and empty folders for what it only looks for."""
-    found = {blob.relative_to(url): blob for blob in buckets.list_blobs(url)}
-    for name, blob in found.items():
-        first, *rest = name.split("/")
-        if RUN not in found:
-            (copy / first).mkdir(exist_ok=True)
-        elif name in _READ_BACK or (first == CHECKPOINTS and len(rest) == 1):
+def _download_files_to_resume(url: str, copy: Path) -> None:
+    """Downloads the files that a run reads back. What it only checks for, such as a step, becomes an empty folder."""
+    blobs = {blob.relative_to(url): blob for blob in buckets.list_blobs(url)}
+    for name, blob in blobs.items():
+        top_folder, *inner_parts = name.split("/")
+        is_beside_checkpoints = top_folder == CHECKPOINTS and len(inner_parts) == 1
+        if RUN not in blobs:
+            (copy / top_folder).mkdir(exist_ok=True)
+        elif name in _FILES_TO_RESUME or is_beside_checkpoints:
             blob.download(copy / name)
-        elif first == CHECKPOINTS:
-            (copy / first / rest[0]).mkdir(parents=True, exist_ok=True)
+        elif top_folder == CHECKPOINTS:
+            (copy / CHECKPOINTS / inner_parts[0]).mkdir(parents=True, exist_ok=True)
 
 
 class _Uploader:
-    """Uploads the files of a copy that have changed since it last did. It deletes no object."""
+    """A callable that uploads the files of a copy that have changed since its last call. It deletes no object."""
 
     def __init__(self, url: str, copy: Path, lock: BucketLock) -> None:
         self.url = url
         self.copy = copy
         self.lock = lock
-        self.sent = self._files()
+        self.uploaded_versions = self._file_versions()
 
     def __call__(self) -> None:
         self.lock.check()
-        files = self._files()
-        # A model's lmjax.json says that its folder is whole, so it goes last.
-        for name in sorted(files, key=lambda name: (name != RUN, name.endswith(DESCRIPTION_FILE))):
-            if self.sent.get(name) != files[name]:
+        versions = self._file_versions()
+        # run.json goes first, as it claims the folder. A model's lmjax.json goes last, as it says the model is whole.
+        for name in sorted(versions, key=lambda name: (name != RUN, name.endswith(DESCRIPTION_FILE))):
+            if self.uploaded_versions.get(name) != versions[name]:
                 buckets.upload(self.copy / name, f"{self.url}/{name}")
-        self.sent = files
+        self.uploaded_versions = versions
 
-    def _files(self) -> dict[str, tuple[int, int]]:
-        stats = {path.relative_to(self.copy).as_posix(): path.stat() for path in self.copy.rglob("*") if path.is_file()}
-        return {name: (stat.st_mtime_ns, stat.st_size) for name, stat in stats.items()}
+    def _file_versions(self) -> dict[str, tuple[int, int]]:
+        """Returns each file's modification time and size, by its relative path."""
+        versions = {}
+        for path in filter(Path.is_file, self.copy.rglob("*")):
+            stat = path.stat()
+            versions[path.relative_to(self.copy).as_posix()] = (stat.st_mtime_ns, stat.st_size)
+        return versions

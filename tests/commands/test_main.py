@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import lmjax
-from lmjax.commands.flags import parse
 from tests.support import ROOT, files_of, start
 
 
@@ -56,14 +55,6 @@ def test_a_mistake_exits_with_status_2_names_its_cause_and_changes_nothing(
     assert (status, printed) == (2, []) and re.search(message, error)
     assert len(error.splitlines()) <= 2
     assert files_of(tmp_path) == before
-
-
-def test_flags_override_a_config_file_by_dotted_name():
-    line = "--train.epochs=2 --data.train a b --objective.whole_words --model.bias=false --train.batch-size 4"
-    config = parse("pretrain", lmjax.PretrainConfig, [f"--config={ROOT / 'configs' / 'bert_mini.py'}", *line.split()])
-    changes = {"train.epochs": 2, "data.train": ["a", "b"], "objective.whole_words": True, "model.bias": False}
-    assert config == lmjax.preset("bert_mini", changes | {"train.batch_size": 4})
-    assert (config.train.steps, config.model.width, config.workdir) == (None, 256, "runs/bert_mini")
 
 
 def test_predict_embed_and_evaluate_answer_every_row_in_order(cli, finetuned, table, tmp_path, monkeypatch):

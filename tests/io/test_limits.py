@@ -39,7 +39,7 @@ def corpus(path):
 
 
 def refused(path, limit):
-    return pytest.raises(UserError, match=rf"{re.escape(str(path))}.*over the limit of .*`limits`\.{limit}\.")
+    return pytest.raises(UserError, match=rf"{re.escape(str(path))}.*over the limit of .*`limits\.{limit}`\.")
 
 
 def nested(depth):
@@ -156,7 +156,7 @@ resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
 from lmjax.data.tables.reader import read_table
 next(read_table(pathlib.Path({str(path)!r}), ["text"]))
 """
-    assert re.search(r"UserError: .*a\.csv\.gz.*--limits\.unpacked", start("-c", program).communicate(timeout=60)[1])
+    assert re.search(r"UserError: .*a\.csv\.gz.*`limits\.unpacked`", start("-c", program).communicate(timeout=60)[1])
 
 
 def test_workers_inherit_the_limits(tmp_path):
@@ -187,7 +187,7 @@ def test_a_command_follows_the_flags(cli, tmp_path, flag, message):
 
 def test_the_help_and_the_manual_list_each_limit(cli, capsys):
     with pytest.raises(SystemExit):
-        cli("embed --help")
+        cli("embed --help=all")
     shown, page = capsys.readouterr().out, (ROOT / "docs" / "files.md").read_text()
     assert "--model" in shown
     for name, value in vars(Limits()).items():

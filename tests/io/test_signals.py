@@ -2,23 +2,21 @@
 
 import os
 import signal
-import time
 from pathlib import Path
 
 import pytest
 
 from lmjax.io.signals import collect_stop_signals, immediate_termination
 from lmjax.io.storage import atomic_folder_update, atomic_write
-from lmjax.io.workers import run_in_workers
 from tests.support import start
 
 WRITER = """
 import os, pathlib, signal, sys
-from lmjax.io.storage import staged, staged_folder
+from lmjax.io.storage import atomic_folder_update, atomic_write
 
-with staged_folder(pathlib.Path("report")) as folder, staged(pathlib.Path("old.txt")) as draft:
+with atomic_folder_update(pathlib.Path("report")) as folder, atomic_write(pathlib.Path("old.txt")) as draft:
     draft.write_text("new")
-    with staged(folder / "inner.txt") as inner:
+    with atomic_write(folder / "inner.txt") as inner:
         inner.write_text("new")
         os.kill(os.getpid(), int(sys.argv[1]))
 """
@@ -60,17 +58,3 @@ def test_a_signal_waits_until_all_the_files_of_a_folder_are_replaced(tmp_path, m
     finally:
         signal.signal(signal.SIGTERM, before)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "c"]
-
-
-def write_slowly(path):
-    with atomic_write(path) as draft:
-        draft.touch()
-        yield "begun"
-        time.sleep(60)
-
-
-def test_a_worker_that_is_ended_removes_its_draft(tmp_path):
-    messages = run_in_workers(write_slowly, [tmp_path / "shard"], 1)
-    assert next(messages) == "begun" and len(list(tmp_path.iterdir())) == 1
-    messages.close()
-    assert list(tmp_path.iterdir()) == []

@@ -11,7 +11,18 @@ import pytest
 from tests.support import ROOT, isolated, start, tensors
 
 SCRIPTS = ROOT / "scripts"
-ABSENT = ["tyro", "chardet", "msgspec", "pydantic", "loky", "openpyxl", "gensim", "google_crc32c", "mwparserfromhell"]
+ABSENT = [
+    "tyro",
+    "docstring_parser",
+    "chardet",
+    "msgspec",
+    "pydantic",
+    "loky",
+    "openpyxl",
+    "gensim",
+    "google_crc32c",
+    "mwparserfromhell",
+]
 PRETRAINING = ["bert_base_128", "bert_base_512", "fast_base_128", "fast_base_512"]
 ROWS = [*PRETRAINING, "embed", "finetune"]
 
