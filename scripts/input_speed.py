@@ -13,7 +13,7 @@ from pathlib import Path
 import lmjax
 from lmjax.commands.process import set_up
 from lmjax.pretraining.recipes import transformer
-from lmjax.training.loop import make_stepper
+from lmjax.training.stepper_choice import make_stepper
 
 
 def main() -> None:

@@ -22,13 +22,13 @@ from benchmarks.steps import random_batches
 import lmjax
 from lmjax.inference.embedding import Embedder
 from lmjax.training.forward import ShardedForward
-from lmjax.training.loop import make_stepper
 from lmjax.training.memory import program_bytes
 from lmjax.training.mesh import make_mesh
 from lmjax.training.planning.hlo import parse_hlo
 from lmjax.training.planning.topologies import Topology, find_topology
 from lmjax.training.planning.traffic import Kernel, list_kernels
 from lmjax.training.sharding import replicated_sharding
+from lmjax.training.stepper_choice import make_stepper
 
 Program = tuple[jax.stages.Compiled, int]
 """A compiled program, and the tokens that it takes at once."""

@@ -20,7 +20,6 @@ from lmjax.models.weights import count_parameters
 from lmjax.pretraining.config import PretrainConfig
 from lmjax.pretraining.recipes.catalog import abstract_objective
 from lmjax.training.chips import Chip
-from lmjax.training.loop import make_stepper
 from lmjax.training.memory import bytes_on_device, program_bytes
 from lmjax.training.mesh import default_fsdp_size
 from lmjax.training.planning.collectives import summarize_collectives
@@ -30,6 +29,7 @@ from lmjax.training.planning.traffic import list_kernels
 from lmjax.training.precision import fastest_dtype
 from lmjax.training.sparse_step import SparseStepper
 from lmjax.training.stepper import CompiledStep, DeviceBatch, DeviceStepper
+from lmjax.training.stepper_choice import make_stepper
 
 logger = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""Which checkpoints may be deleted. Orbax removes whole folders, with anything that a user has put in them."""
+"""Decides which checkpoints may be deleted. Orbax removes whole folders, with anything that a user has put in them."""
 
 import logging
 import re
@@ -32,6 +32,7 @@ class KeepNewestAndUsersFiles:
         self._reported: set[int] = set()
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        """Returns whether to keep each of the checkpoints, which come oldest first."""
         steps = [checkpoint.step for checkpoint in checkpoints]
         return [step in steps[-self._newest :] or self._holds_users_file(step) for step in steps]
 

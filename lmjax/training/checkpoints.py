@@ -1,6 +1,7 @@
-"""Checkpoints: `STEP/params`, `STEP/optimizer` and `STEP/progress`, written by Orbax in the background.
+"""Saves and restores checkpoints, which Orbax writes in the background.
 
-A run that stops early also keeps its best weights so far, as `STEP/best`; a recurrent one has `STEP/carry`.
+A checkpoint is the folders `STEP/params`, `STEP/optimizer` and `STEP/progress`. With early stopping, `STEP/best` holds
+the best weights so far. A recurrent model's hidden state is in `STEP/carry`.
 """
 
 import errno
@@ -9,9 +10,8 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,151 +19,172 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from lmjax.common.arrays import Params
-from lmjax.common.errors import RunError, require
+from lmjax.common.errors import RunError
 from lmjax.io.buckets import Directory, is_remote
 from lmjax.training import hosts
 from lmjax.training.checkpoint_cleanup import KeepNewestAndUsersFiles, clear_unfinished_uploads
+from lmjax.training.progress import Progress
 from lmjax.training.stepper import TrainState
 
 logger = logging.getLogger(__name__)
 
-_MODULUS = 2**32
+_CHECKSUM_MODULUS = 2**32
+_READ_ATTEMPTS = 2  # A disk or a network may fail once.
 
 
-@dataclass
-class Progress:
-    """How far a run has come. Batches, masks and dropout follow from the step alone."""
+class Restored(NamedTuple):
+    """The content of a checkpoint."""
 
-    step: int = 0
-    tokens: int = 0
-    seconds: float = 0.0
-    train_loss: float | None = None
-    evaluated: int = 0
-    """The step of the last evaluation."""
-    best_step: int = 0
-    best_merit: float | None = None
-    waited: int = 0
-    """Evaluations since the best."""
-    peak_seconds: float | None = None
-    """How long the steps so far would take at the chips' peak FLOPs. It is None where that peak is unknown."""
-    out_of_time: bool = False
-    """Whether a run by minutes has taken its last step."""
-    total_steps: int | None = None
-    """The length of the run, which for one by minutes is an estimate. It is for those who load an unfinished run."""
+    state: TrainState
+    progress: Progress
+    best_params: Params | None
+
+
+class _DamagedCheckpointError(Exception):
+    """Some host cannot read a checkpoint, or it is not what was saved. Every host raises this together."""
 
 
 class Checkpoints:
+    """A run's checkpoints, in a folder on a disk or in a bucket. Every host calls each method."""
+
     def __init__(self, folder: str, keep: int) -> None:
-        self.folder = epath.Path(folder if is_remote(folder) else Path(folder).resolve())
-        if is_remote(folder) and hosts.is_primary():
+        in_bucket = is_remote(folder)
+        self.folder = epath.Path(folder if in_bucket else Path(folder).resolve())
+        if in_bucket and hosts.is_primary():
             clear_unfinished_uploads(folder)
         options = ocp.CheckpointManagerOptions(
             preservation_policy=KeepNewestAndUsersFiles(self.folder, keep),
-            cleanup_tmp_directories=not is_remote(folder),  # On a disk they have a suffix of Orbax's own.
+            cleanup_tmp_directories=not in_bucket,  # On a disk, unfinished ones have a suffix of Orbax's own.
         )
         self.manager = ocp.CheckpointManager(self.folder, options=options)
-        self._failed = False
+        self._save_failed = False
 
     @property
     def newest(self) -> int | None:
+        """The step of the newest checkpoint, or None if there is none."""
         return self.manager.latest_step()
 
-    def save(self, state: TrainState, progress: Progress, best: Params | None = None) -> None:
-        """Returns once the state is copied, so that training may go on and consume it."""
-        self.check()
-        parts = {name: part for name, part in {**state._asdict(), "best": best}.items() if part}
-        record = {**asdict(progress), "checksum": sum(hosts.all_gather(_checksum(parts))) % _MODULUS}
-        items = {name: ocp.args.StandardSave(part) for name, part in parts.items()}
-        with self._saving():
-            self.manager.save(
-                progress.step, args=ocp.args.Composite(**items, progress=ocp.args.JsonSave(record)), force=True
-            )
+    def save(self, state: TrainState, progress: Progress, best_params: Params | None = None) -> None:
+        """Starts a save. It returns once the state is copied, so that training may go on and overwrite it."""
+        self.raise_if_save_failed()
+        trees = _name_trees(state, best_params)
+        checksum = sum(hosts.all_gather(_local_checksum(trees))) % _CHECKSUM_MODULUS
+        items: dict[str, Any] = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
+        items["progress"] = ocp.args.JsonSave(progress.to_json() | {"checksum": checksum})
+        with self._explain_save_failure():
+            self.manager.save(progress.step, args=ocp.args.Composite(**items), force=True)
 
-    def restore(self, like: TrainState) -> tuple[TrainState, Progress, Params | None]:
-        """The newest checkpoint that is sound, laid out on the devices as `like` says. Newer ones are moved aside."""
-        faults: dict[int, str] = {}
+    def restore(self, shapes: TrainState) -> Restored:
+        """Returns the newest sound checkpoint, sharded as `shapes` says. Newer, damaged ones are moved aside."""
+        damage_by_step: dict[int, str] = {}
         for step in sorted(self.manager.all_steps(), reverse=True):
-            for _ in range(2):  # a disk or a network may fail once
-                try:
-                    parts, record = self._read(step, like)
-                    own: int | str = _checksum(parts)
-                    break
-                except Exception as error:  # Orbax and TensorStore raise many kinds
-                    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
-                        raise
-                    own = _summary(error)
-            found = hosts.all_gather(own)
-            if fault := next((x for x in found if isinstance(x, str)), None):
-                faults[step] = fault
-            elif sum(found) % _MODULUS != record.pop("checksum"):
-                faults[step] = "its checksum differs"
-            else:
-                self._set_aside(faults, step)
-                best = parts.pop("best", None)
-                return like._replace(**parts), Progress(**record), best
+            try:
+                restored = self._read_and_verify(step, shapes)
+            except _DamagedCheckpointError as error:
+                damage_by_step[step] = str(error)
+                continue
+            self._move_aside(damage_by_step, sound_step=step)
+            return restored
         raise RunError(
-            f"No checkpoint in {self.folder} can be read (the newest: {faults[max(faults)]})."
+            f"No checkpoint in {self.folder} can be read (the newest: {damage_by_step[max(damage_by_step)]})."
             " Restore them from a copy, or give another `workdir`."
         )
 
-    def _read(self, step: int, like: TrainState) -> tuple[dict[str, Any], dict[str, Any]]:
-        """By Orbax's handlers, since its manager would leave the other hosts waiting for one that fails."""
-        folder, handler = self.folder / str(step), ocp.StandardCheckpointHandler()
-        record = json.loads((folder / "progress" / "metadata").read_bytes())
-        record.setdefault("peak_seconds", None)  # not every checkpoint of version 1 has it
-        record.setdefault("out_of_time", False)
-        record.setdefault("total_steps", None)
-        require(record.keys() == {*asdict(Progress()), "checksum"}, "its progress is incomplete")
-        wanted = {**like._asdict(), "best": record["best_merit"] is not None and like.params}
-        parts = {
-            name: handler.restore(folder / name, args=ocp.args.StandardRestore(x)) for name, x in wanted.items() if x
-        }
-        return jax.block_until_ready(parts), record
-
-    def _set_aside(self, faults: dict[int, str], sound: int) -> None:
-        for step, fault in faults.items():
-            logger.warning(
-                f"The checkpoint of step {step:,} is damaged ({fault}), so the run goes on from step {sound:,}."
-                f" It is moved to {self.folder.parent}/damaged."
-            )
-            if hosts.is_primary():
-                Directory(str(self.folder.parent)).move_aside(f"{self.folder.name}/{step}", "damaged")
-        if faults:
-            hosts.all_gather(None)
-            self.manager.reload()
-
-    def check(self) -> None:
+    def raise_if_save_failed(self) -> None:
         """Raises if a background save has failed."""
-        with self._saving():
+        with self._explain_save_failure():
             self.manager.check_for_errors()
 
     def close(self) -> None:
         """Waits for the save in progress."""
-        with self._saving():
-            if not (self._failed and hosts.is_multi_host()):
-                self.manager.close()
+        if self._save_failed and hosts.is_multi_host():  # Orbax would wait for hosts that may never come.
+            return
+        with self._explain_save_failure():
+            self.manager.close()
+
+    def _read_and_verify(self, step: int, shapes: TrainState) -> Restored:
+        report: dict[str, Any] = {}
+        for _ in range(_READ_ATTEMPTS):
+            try:
+                restored, saved_checksum = self._read(step, shapes)
+                report = {"checksum": _local_checksum([restored.state, restored.best_params])}
+                break
+            except Exception as error:  # Orbax and TensorStore raise many kinds.
+                if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+                    raise
+                report = {"error": _summarize(error)}
+        reports = hosts.all_gather(report)
+        for report in reports:
+            if "error" in report:
+                raise _DamagedCheckpointError(report["error"])
+        if sum(report["checksum"] for report in reports) % _CHECKSUM_MODULUS != saved_checksum:
+            raise _DamagedCheckpointError("its checksum differs")
+        return restored
+
+    def _read(self, step: int, shapes: TrainState) -> tuple[Restored, int]:
+        """Returns a checkpoint and the checksum that was saved with it."""
+        folder = self.folder / str(step)
+        stored = json.loads((folder / "progress" / "metadata").read_bytes())
+        checksum = stored.pop("checksum", None)
+        progress = Progress.from_json(stored)
+        best_shapes = None if progress.best_metric is None else shapes.params
+        # Orbax's manager would leave the other hosts waiting for one that fails, so its handler is called directly.
+        handler = ocp.StandardCheckpointHandler()
+        trees = {
+            name: handler.restore(folder / name, args=ocp.args.StandardRestore(tree))
+            for name, tree in _name_trees(shapes, best_shapes).items()
+        }
+        jax.block_until_ready(trees)
+        best_params = trees.pop("best", None)
+        return Restored(shapes._replace(**trees), progress, best_params), checksum
+
+    def _move_aside(self, damage_by_step: dict[int, str], sound_step: int) -> None:
+        if not damage_by_step:
+            return
+        for step, damage in damage_by_step.items():
+            logger.warning(
+                f"The checkpoint of step {step:,} is damaged ({damage}), so the run goes on from step {sound_step:,}."
+                f" It is moved to {self.folder.parent}/damaged."
+            )
+            if hosts.is_primary():
+                Directory(str(self.folder.parent)).move_aside(f"{self.folder.name}/{step}", "damaged")
+        hosts.all_gather(None)  # The other hosts wait for the move.
+        self.manager.reload()
 
     @contextmanager
-    def _saving(self) -> Iterator[None]:
+    def _explain_save_failure(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self._failed = True
+            self._save_failed = True
             raise RunError(
-                f"Saving a checkpoint in {self.folder} failed ({_summary(error)}). Earlier checkpoints are intact."
+                f"Saving a checkpoint in {self.folder} failed ({_summarize(error)}). Earlier checkpoints are intact."
             ) from error
 
 
-def _checksum(tree: Any) -> int:
-    """The sum of this host's share of the 32-bit words. The files' own checksums do not cover the arrays."""
-
-    def shards(x: Any) -> list[Any]:
-        return [part.data for part in x.addressable_shards if part.replica_id == 0] if isinstance(x, jax.Array) else [x]
-
-    parts = (np.ascontiguousarray(part) for x in jax.tree.leaves(tree) for part in shards(x))
-    return sum(int(part.view(np.uint32).sum(dtype=np.uint32)) for part in parts)
+def _name_trees(state: TrainState, best_params: Params | None) -> dict[str, Any]:
+    """Returns each tree of arrays that is not empty, by the name of its folder in a checkpoint."""
+    trees = {**state._asdict(), "best": best_params}
+    return {name: tree for name, tree in trees.items() if tree}
 
 
-def _summary(error: Exception) -> str:
-    full = os.strerror(errno.ENOSPC)
-    return full if full in str(error) else f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+def _local_checksum(tree: Any) -> int:
+    """Sums the 32-bit words of this host's share of the arrays. The files' own checksums do not cover the arrays."""
+    checksum = 0
+    for array in jax.tree.leaves(tree):
+        for shard in _local_shards(array):
+            checksum += int(np.ascontiguousarray(shard).view(np.uint32).sum(dtype=np.uint32))
+    return checksum
+
+
+def _local_shards(array: Any) -> list[Any]:
+    if not isinstance(array, jax.Array):
+        return [array]
+    return [shard.data for shard in array.addressable_shards if shard.replica_id == 0]
+
+
+def _summarize(error: Exception) -> str:
+    disk_full = os.strerror(errno.ENOSPC)
+    if disk_full in str(error):
+        return disk_full
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"

@@ -15,6 +15,11 @@ class Chip(NamedTuple):
     sustained_terabytes_per_second: float | None = None
     """The rate that `plan` assumes for the memory traffic of a step's other kernels: about 90% of the bandwidth."""
 
+    @property
+    def memory_bytes(self) -> int:
+        """The size of its memory in bytes."""
+        return int(self.gibibytes * 2**30)
+
 
 _V5E = Chip(197, 16)
 _V5P = Chip(459, 95)
@@ -47,5 +52,8 @@ _CHIPS = {
 
 
 def find_chip(device_kind: str) -> Chip | None:
-    """Only a whole name counts, since `TPU v4 lite` is no `TPU v4`, and a slice of a GPU has a share of its figures."""
+    """Returns the figures of a kind of device, if they are known.
+
+    Only a whole name counts, since `TPU v4 lite` is no `TPU v4`, and a slice of a GPU has a share of its figures.
+    """
     return _CHIPS.get(device_kind)

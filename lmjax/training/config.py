@@ -1,13 +1,14 @@
 """The settings of a training run."""
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 
 BUDGET_FIELDS = ("steps", "epochs", "minutes")
-_COUNTS = (
+"""The fields that set a run's length. At most one may be given."""
+_COUNT_FIELDS = (
     "accumulation",
     "fsdp",
     "hosts",
@@ -17,8 +18,8 @@ _COUNTS = (
     "log_every",
     "eval_every",
 )
-CHANGEABLE_ON_RESUME = (*_COUNTS, "remat", "scan", "coordinator", "host")
-"""Settings that leave a run the same run."""
+CHANGEABLE_ON_RESUME = (*_COUNT_FIELDS, "remat", "scan", "coordinator", "host")
+"""The fields that do not change a run's results, and so may differ when it is resumed."""
 OPTIMIZER_FIELDS = (
     "optimizer",
     "muon_learning_rate",
@@ -31,12 +32,14 @@ OPTIMIZER_FIELDS = (
     "remat",
     "scan",
 )
-"""Settings that only a step on all the parameters reads."""
+"""The fields that word vectors do not read, since those are trained by plain gradient descent."""
 
 
 @settings
 class TrainConfig:
-    """The budget, the optimizer and the bookkeeping."""
+    """The length of a run, its optimizer, its devices, and how often it logs, evaluates and saves."""
+
+    EXCLUSIVE_FIELDS: ClassVar[tuple[str, ...]] = BUDGET_FIELDS
 
     steps: int | None = None
     """The budget in optimizer steps."""
@@ -51,15 +54,15 @@ class TrainConfig:
     fsdp: int | None = None
     """Devices that share one copy of the weights and the optimizer's state; by default one for each 256 MB."""
     remat: bool | None = None
-    """Compute a transformer's blocks again in the backward pass, to save memory; by default if a step needs it."""
+    """Gradient checkpointing of a transformer's blocks, which saves memory; by default if a step needs it."""
     scan: bool | None = None
     """Compile a transformer's blocks as one loop, which is quicker to compile; by default on a TPU."""
     coordinator: str | None = None
-    """The first host's HOST:PORT. Cloud TPU and Slurm need none of this and the next two flags."""
+    """The first host's HOST:PORT. Cloud TPU and Slurm need neither this nor `train.hosts` and `train.host`."""
     hosts: int | None = None
-    """The processes of the run."""
+    """The number of processes in the run."""
     host: int | None = None
-    """This one's number, from 0."""
+    """This process's number, from 0."""
     threads: int | None = None
     """Cores that tokenize, and run word vectors' CPU kernels; by default all. On 1, a kernel's run repeats exactly."""
     seed: int = 0
@@ -98,28 +101,37 @@ class TrainConfig:
     """Early stopping: end after this many evaluations without a better score, and keep the best weights."""
 
     def __post_init__(self) -> None:
-        given = [f"`train.{name}`" for name in BUDGET_FIELDS if getattr(self, name) is not None]
-        require(len(given) <= 1, f"Give one budget, not {' and '.join(given)}.")
+        budgets = [f"`train.{name}`" for name in BUDGET_FIELDS if getattr(self, name) is not None]
+        require(len(budgets) <= 1, f"Give one budget, not {' and '.join(budgets)}.")
+        self._check_ranges()
+        self._check_hosts()
+
+    def _check_ranges(self) -> None:
         sizes = ("batch_size", "accumulation", "learning_rate", "muon_learning_rate", "epsilon", "patience")
-        for name in (*BUDGET_FIELDS, *_COUNTS, *sizes):
+        for name in (*BUDGET_FIELDS, *_COUNT_FIELDS, *sizes):
             value = getattr(self, name)
             require(value is None or 0 < value < math.inf, f"`train.{name}` must be positive, not {value}.")
         for name in ("seed", "warmup_steps", "weight_decay", "clip_norm"):
             require(0 <= (getattr(self, name) or 0) < 2**32, f"`train.{name}` must be from 0 to under 2^32.")
         for name in ("warmup", "beta1", "beta2"):
             require(0 <= (getattr(self, name) or 0) < 1, f"`train.{name}` must be from 0 to under 1.")
+
+    def _check_hosts(self) -> None:
         if self.host is not None or (self.hosts or 1) > 1:
             require(
                 self.coordinator and self.host in range(self.hosts or 0),
                 "Give `train.coordinator=HOST:PORT`, `train.hosts=N` and a `train.host` from 0 to under N together.",
             )
-        port = (self.coordinator or ":1").rpartition(":")
-        require(port[1] and port[2].isdecimal(), f"`train.coordinator` takes HOST:PORT, not {self.coordinator}.")
+        if self.coordinator:
+            _, colon, port = self.coordinator.rpartition(":")
+            require(colon and port.isdecimal(), f"`train.coordinator` takes HOST:PORT, not {self.coordinator}.")
 
     @property
     def batch(self) -> int:
+        """The batch size, with its default filled in."""
         return self.batch_size or 32
 
     @property
     def has_budget(self) -> bool:
+        """Whether the run's length is given, in steps, epochs or minutes."""
         return any(getattr(self, name) is not None for name in BUDGET_FIELDS)

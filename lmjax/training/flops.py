@@ -1,29 +1,38 @@
-"""Counting a program's matrix products."""
+"""Counts the floating-point operations (FLOPs) of a function's matrix products, without compiling it."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr
+from jax.extend.core import Jaxpr, JaxprEqn
 from jax.interpreters.partial_eval import dce_jaxpr
 
 
 def matmul_flops(function: Callable[..., Any], *arguments: Any) -> tuple[float, float]:
-    """Over all devices, with each loop's body counted as often as it runs; and with it counted once, as XLA does."""
+    """Returns two totals over all devices: with every iteration of each loop, and with only one, as XLA counts."""
     jaxpr = jax.make_jaxpr(function)(*arguments).jaxpr
-    jaxpr, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
-    return _count(jaxpr, True), _count(jaxpr, False)
+    live_jaxpr, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+    return _count(live_jaxpr, all_iterations=True), _count(live_jaxpr, all_iterations=False)
 
 
-def _count(jaxpr: Jaxpr, loops: bool) -> float:
+def _count(jaxpr: Jaxpr, all_iterations: bool) -> float:
     total = 0.0
     for equation in jaxpr.eqns:
-        name, settings = equation.primitive.name, equation.params
-        if name == "dot_general":
-            left, result = (x.aval.shape for x in (equation.invars[0], equation.outvars[0]))  # type: ignore[attr-defined]
-            total += 2 * math.prod(result) * math.prod(left[axis] for axis in settings["dimension_numbers"][0][0])
-        inner = (getattr(value, "jaxpr", value) for value in settings.values())
-        times = settings["length"] if name == "scan" and loops else 1
-        total += times * sum(_count(x, loops) for x in inner if isinstance(x, Jaxpr))
+        if equation.primitive.name == "dot_general":
+            total += _dot_flops(equation)
+        iterations = 1
+        if equation.primitive.name == "scan" and all_iterations:
+            iterations = equation.params["length"]
+        for value in equation.params.values():
+            body = getattr(value, "jaxpr", value)
+            if isinstance(body, Jaxpr):
+                total += iterations * _count(body, all_iterations)
     return total
+
+
+def _dot_flops(equation: JaxprEqn) -> int:
+    lhs: Any = equation.invars[0].aval
+    result: Any = equation.outvars[0].aval
+    (contracted_axes, _), _ = equation.params["dimension_numbers"]
+    return 2 * math.prod(result.shape) * math.prod(lhs.shape[axis] for axis in contracted_axes)

@@ -1,11 +1,18 @@
-"""The one training loop."""
+"""The training loop, which every kind of pretraining and fine-tuning runs.
+
+An objective is a model together with its data and its loss. In each step, the loop
+
+1. has the objective make the step's batch, such as masked rows from `lmjax/data/batching/pretraining_rows.py`;
+2. gives the batch to a stepper, which holds the compiled step (`step.py`: loss, gradient, optimizer update);
+3. logs, evaluates and saves a checkpoint, whenever those are due.
+"""
 
 import logging
 import math
 import re
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,65 +24,259 @@ from lmjax.common.arrays import LossTerms, Params
 from lmjax.common.errors import RunError, Stopped
 from lmjax.io.signals import collect_stop_signals
 from lmjax.training import hosts
-from lmjax.training.checkpoints import Checkpoints, Progress
+from lmjax.training.checkpoints import Checkpoints
 from lmjax.training.config import TrainConfig
 from lmjax.training.forward import mean_losses
-from lmjax.training.kernel_step import KernelStepper
-from lmjax.training.mesh import training_mesh
-from lmjax.training.objective import KernelObjective, Objective, RecurrentObjective, SparseObjective
+from lmjax.training.host_status import HostStatus, HostStatusSync
+from lmjax.training.objective import BaseObjective
 from lmjax.training.optimizers import schedule_factor
+from lmjax.training.progress import Progress
 from lmjax.training.reporting import Reporter
 from lmjax.training.sharding import to_host
-from lmjax.training.sparse_step import SparseStepper
-from lmjax.training.step import GradientStepper
+from lmjax.training.stepper_choice import make_stepper
 
 logger = logging.getLogger(__name__)
 
-_CHECKPOINT_SECONDS = 300
-
-AnyObjective = Objective | RecurrentObjective | SparseObjective | KernelObjective
+_SECONDS_BETWEEN_CHECKPOINTS = 300
+_ASSUMED_STEPS = 1000  # This is the length of a run by minutes, until its first step has been timed.
 
 
 class FitResult(NamedTuple):
+    """The trained weights, on the host, and the run's final step, loss, held-out scores and speed."""
+
     params: Params
     result: dict[str, Any]
 
 
 def fit(
-    objective: AnyObjective,
+    objective: BaseObjective,
     config: TrainConfig,
     workdir: Path,
     checkpoint_folder: str | None = None,
-    publish: Callable[[], None] = lambda: None,
+    upload_metrics: Callable[[], None] = lambda: None,
 ) -> FitResult:
-    """Trains until the budget is spent, going on from the newest checkpoint if there is one.
+    """Trains for the config's steps, epochs or minutes, going on from the newest checkpoint if there is one.
 
-    `checkpoint_folder` is one that all hosts reach, by default in the workdir. `publish` is called before each save.
+    `checkpoint_folder` must be one that all hosts reach. `upload_metrics` is called before each checkpoint is saved.
     """
+    checkpoint_folder = checkpoint_folder or str(workdir / "checkpoints")
     with ExitStack() as stack:
-        stack.enter_context(_plain_errors())
-        folder = checkpoint_folder or str(workdir / "checkpoints")
+        stack.enter_context(_explain_failures())
         # Signals are caught until the last checkpoint is written, so that a second one cannot cut its save short.
-        signals = stack.enter_context(collect_stop_signals())
-        checkpoints = stack.enter_context(closing(Checkpoints(folder, config.keep_checkpoints)))
-        run = _Run(objective, config, checkpoints, publish)
-        start = run.progress.step
-        reporter = stack.enter_context(closing(Reporter(workdir, start)))
-        run.train(reporter, signals)
-        run.stop_if_asked(signals)
-        if config.minutes is not None:  # If it is killed from here on, its steps could not be repeated.
-            run.save()
-        params, scores = run.conclude(reporter)
-        run.stop_if_asked(signals)
-    progress = run.progress
-    speed = run.speed()
+        stop_signals = stack.enter_context(collect_stop_signals())
+        checkpoints = stack.enter_context(closing(Checkpoints(checkpoint_folder, config.keep_checkpoints)))
+        trainer = Trainer(objective, config, checkpoints, upload_metrics)
+        first_step = trainer.progress.step
+        reporter = stack.enter_context(closing(Reporter(workdir, first_step)))
+        trainer.train(reporter, stop_signals)
+        trainer.stop_if_signalled(stop_signals)
+        if config.minutes is not None:  # Such a run could not repeat its steps if it were killed from here on.
+            trainer.save()
+        params, scores = trainer.conclude(reporter)
+        trainer.stop_if_signalled(stop_signals)
+    progress = trainer.progress
+    speed = progress.speed()
     speed["tokens_per_second"] = round(speed["tokens_per_second"], 1)
-    result = {"step": progress.step, "resumed_from": start, "train_loss": progress.train_loss}
+    result = {"step": progress.step, "resumed_from": first_step, "train_loss": progress.train_loss}
     return FitResult(params, result | scores | speed)
 
 
+class Trainer:
+    """Holds a run's weights, optimizer state and counters, and advances them."""
+
+    def __init__(
+        self,
+        objective: BaseObjective,
+        config: TrainConfig,
+        checkpoints: Checkpoints,
+        upload_metrics: Callable[[], None],
+    ) -> None:
+        self.objective = objective
+        self.config = config
+        self.checkpoints = checkpoints
+        self.upload_metrics = upload_metrics
+        self.stepper = make_stepper(objective, config)
+        self.best_params: Params | None = None
+        if checkpoints.newest is None:
+            self.state = self.stepper.init()
+            self.progress = Progress()
+        else:
+            state, self.progress, self.best_params = checkpoints.restore(self.stepper.checkpoint_shapes)
+            self.state = self.stepper.from_checkpoint(state)
+            logger.info(f"Resuming from step {self.progress.step:,}.")
+        self.status = HostStatus(0, 0, seconds_per_step=self.progress.seconds / max(self.progress.step, 1))
+        self._unlogged_losses: list[LossTerms] = []
+        self._seconds_at_last_save = 0.0
+
+    def train(self, reporter: Reporter, stop_signals: list[int]) -> None:
+        """Takes steps until the run is complete, stops early, or a signal appears in `stop_signals`."""
+        config = self.config
+        progress = self.progress
+        status_sync = HostStatusSync(self.status)
+        train_start = timer_start = time.perf_counter()
+        for batch, num_tokens in self._batches():
+            progress.seconds += time.perf_counter() - timer_start
+            progress.add_peak_seconds(self.stepper.compile(self.state, batch))
+            timer_start = time.perf_counter()
+
+            learning_rate_factor = schedule_factor(config, progress.step, self._total_steps())
+            self.state, losses = self.stepper(self.state, batch, learning_rate_factor)
+            self._unlogged_losses.append(losses)
+            progress.step += 1
+            progress.tokens += num_tokens
+
+            now = time.perf_counter()
+            seconds_per_step = (progress.seconds + now - timer_start) / progress.step
+            local_status = HostStatus(max(stop_signals, default=0), now - train_start, seconds_per_step)
+            self.status = status_sync.update(local_status)
+            is_last = progress.step >= self._total_steps()
+            progress.out_of_time = is_last and config.minutes is not None
+            should_stop = bool(self.status.stop_signal)
+            should_save = self._is_save_due()
+            should_evaluate = self._is_evaluation_due()
+            should_log = is_last or should_stop or should_save or should_evaluate or self._is_log_due()
+            should_show = is_last or reporter.is_status_due()
+
+            if should_log or should_show:
+                jax.block_until_ready(losses)
+            else:  # The devices stay at most one step ahead of the host, so that a signal is answered soon.
+                jax.block_until_ready(self._unlogged_losses[-2:-1])
+            progress.seconds += time.perf_counter() - timer_start
+
+            if should_log:
+                self._log(reporter, learning_rate_factor)
+            if should_show:
+                reporter.show_status(progress, self._total_steps(), mean_losses([losses])[self._main_loss_name])
+            # Early stopping must not miss an evaluation, even when the run is interrupted.
+            if should_evaluate and not is_last and (config.patience or not should_stop) and self._evaluate(reporter):
+                reporter.draw()
+            if should_save:
+                self.save()
+            if should_stop:
+                break
+            timer_start = time.perf_counter()
+        if self._unlogged_losses:
+            self._log(reporter, learning_rate_factor)
+
+    def conclude(self, reporter: Reporter) -> tuple[Params, dict[str, float]]:
+        """Returns the weights to keep and their held-out scores. They are the last that the objective evaluates."""
+        progress = self.progress
+        scores = {}
+        if not self._is_out_of_patience():
+            scores = self._evaluate(reporter)
+        if self.best_params is None:
+            return jax.tree.map(to_host, self._params()), scores
+        if progress.best_step < progress.step:
+            logger.info(f"Keeping the weights of step {progress.best_step:,}, which scored best.")
+            scores = self.objective.evaluate(self.best_params)
+        return jax.tree.map(to_host, self.best_params), scores | {"best_step": progress.best_step}
+
+    def save(self) -> None:
+        """Starts to write a checkpoint in the background, unless this step has one."""
+        if self.checkpoints.newest != self.progress.step:
+            try:
+                self.upload_metrics()
+            except OSError as error:
+                logger.warning(f"The metrics are not uploaded yet: {error}")
+            self.progress.total_steps = math.ceil(self._total_steps())
+            self.checkpoints.save(self.stepper.to_checkpoint(self.state), self.progress, self.best_params)
+        self._seconds_at_last_save = self.status.elapsed_seconds
+
+    def stop_if_signalled(self, stop_signals: list[int]) -> None:
+        """Saves and raises `Stopped` on every host, if any host has had a signal."""
+        signal_number = max(hosts.all_gather(next(iter(stop_signals), 0)))
+        if signal_number:
+            self.save()
+            message = f"Stopped and saved at step {self.progress.step:,}. The same command goes on."
+            raise Stopped(message, signal_number)
+
+    def _batches(self) -> Iterator[tuple[Any, int]]:
+        """Yields each remaining step's batch, on the devices, and its number of tokens. A thread loads a step ahead."""
+        with ThreadPoolExecutor(1) as loader:
+
+            def start_loading(step: int) -> Future:
+                return loader.submit(self.stepper.load_batch, step, step / self._total_steps())
+
+            upcoming = start_loading(self.progress.step)
+            while self.progress.step < self._total_steps() and not self._is_out_of_patience():
+                current = upcoming
+                upcoming = start_loading(self.progress.step + 1)
+                yield current.result()
+
+    def _total_steps(self) -> float:
+        """Returns the length of the run. For a budget in minutes, that is an estimate from the speed so far."""
+        config = self.config
+        if config.minutes is None:
+            return config.steps or math.ceil((config.epochs or 1) * self.objective.steps_per_epoch)
+        if self.progress.out_of_time:
+            return self.progress.step
+        if not self.status.seconds_per_step:
+            return _ASSUMED_STEPS
+        return config.minutes * 60 / self.status.seconds_per_step
+
+    def _params(self) -> Params:
+        return self.stepper.to_checkpoint(self.state).params
+
+    @property
+    def _main_loss_name(self) -> str:
+        return next(iter(self.objective.loss_weights))
+
+    def _is_log_due(self) -> bool:
+        return self.progress.step == 1 or self.progress.step % self.config.log_every == 0
+
+    def _is_save_due(self) -> bool:
+        if self.config.checkpoint_every:
+            return self.progress.step % self.config.checkpoint_every == 0
+        return self.status.elapsed_seconds - self._seconds_at_last_save > _SECONDS_BETWEEN_CHECKPOINTS
+
+    def _is_evaluation_due(self) -> bool:
+        interval = self.config.eval_every or min(max(math.ceil(self._total_steps() / 5), 200), 10_000)
+        return self.progress.step - self.progress.last_eval_step >= interval
+
+    def _is_out_of_patience(self) -> bool:
+        return self.progress.evals_since_best >= (self.config.patience or math.inf)
+
+    def _log(self, reporter: Reporter, learning_rate_factor: float) -> None:
+        """Records each loss's mean over the steps since the last record."""
+        means = mean_losses(self._unlogged_losses)
+        self._unlogged_losses = []
+        self._require_finite(means)
+        self.checkpoints.raise_if_save_failed()
+        train_loss = self.progress.train_loss = means.pop(self._main_loss_name)
+        learning_rate = learning_rate_factor * (self.config.learning_rate or 0)
+        metrics = {"train_loss": train_loss, **means, "learning_rate": learning_rate, **self.progress.speed()}
+        reporter.record(self.progress.step, metrics)
+
+    def _evaluate(self, reporter: Reporter) -> dict[str, float]:
+        """Scores the current weights on held-out data. With early stopping, it keeps a copy of the best so far."""
+        progress = self.progress
+        scores = self.objective.evaluate(self._params())
+        self._require_finite(scores)
+        if scores and not reporter.has_recorded(progress.step, scores):
+            reporter.record(progress.step, scores)
+        if scores and self.config.patience and progress.last_eval_step < progress.step:
+            metric = self.objective.selection_metric(scores)
+            progress.evals_since_best += 1
+            if progress.best_metric is None or metric > progress.best_metric:
+                progress.best_step = progress.step
+                progress.best_metric = metric
+                progress.evals_since_best = 0
+                self.best_params = jax.tree.map(jnp.copy, self._params())  # The next step overwrites the state.
+        progress.last_eval_step = progress.step
+        return scores
+
+    def _require_finite(self, metrics: dict[str, float]) -> None:
+        for name, value in metrics.items():
+            if not math.isfinite(value):
+                message = f"The run diverged by step {self.progress.step:,}: {name} is {value}."
+                if self.checkpoints.newest is not None:
+                    message += f" The checkpoint of step {self.checkpoints.newest:,} is kept."
+                raise RunError(f"{message} Start a new run with a lower `train.learning_rate`.")
+
+
 @contextmanager
-def _plain_errors() -> Iterator[None]:
+def _explain_failures() -> Iterator[None]:
+    """Turns a full disk, a lack of device memory and a lost host into errors that say what to do."""
     try:
         yield
     except OSError as error:
@@ -89,208 +290,3 @@ def _plain_errors() -> Iterator[None]:
         if hosts.is_multi_host() and re.search("Gloo|NCCL|UNAVAILABLE|DEADLINE_EXCEEDED", str(error)):
             raise hosts.lost_host_error(error) from error
         raise
-
-
-def make_stepper(
-    objective: AnyObjective, config: TrainConfig, devices: list[jax.Device] | None = None, pretend: str | None = None
-) -> Any:
-    if isinstance(objective, KernelObjective):
-        return KernelStepper(objective, config)
-    mesh = training_mesh(config, objective.shapes, devices)
-    if mesh.size > 1 and not devices:
-        shards = mesh.shape["fsdp"]
-        layout = f"each {shards} share one copy of the weights" if shards > 1 else "each has all the weights"
-        logger.info(f"Of the {mesh.size} devices, {layout}.")
-    if isinstance(objective, SparseObjective):
-        return SparseStepper(objective, config, mesh, pretend)
-    return GradientStepper(objective, config, mesh, pretend)
-
-
-class _Run:
-    def __init__(
-        self, objective: AnyObjective, config: TrainConfig, checkpoints: Checkpoints, publish: Callable[[], None]
-    ) -> None:
-        self.objective, self.config, self.checkpoints, self.publish = objective, config, checkpoints, publish
-        self.stepper = make_stepper(objective, config)
-        self.best: Params | None = None
-        if checkpoints.newest is None:
-            self.state, self.progress = self.stepper.init(), Progress()
-        else:
-            state, self.progress, self.best = checkpoints.restore(self.stepper.checkpoint_shapes)
-            self.state = self.stepper.from_checkpoint(state)
-            logger.info(f"Resuming from step {self.progress.step:,}.")
-        self.unread: list[LossTerms] = []
-        self.clock = hosts.Clock(0, 0, self.progress.seconds / max(self.progress.step, 1))
-        self.saved_at = 0.0
-
-    def total_steps(self) -> float:
-        """The length of the run; for a budget in minutes, as estimated from the pace so far."""
-        config = self.config
-        if config.minutes is not None:
-            if self.progress.out_of_time:
-                return self.progress.step
-            return config.minutes * 60 / self.clock.pace if self.clock.pace else 1000
-        return config.steps or math.ceil((config.epochs or 1) * self.objective.steps_per_epoch)
-
-    def batches(self) -> Iterator[tuple[Any, int]]:
-        """Each remaining step's batch on the devices, and its tokens. A thread loads one step ahead."""
-
-        def load(step: int, total: float) -> tuple[Any, int]:
-            return self.stepper.load_batch(step, step / total)
-
-        with ThreadPoolExecutor(1) as loader:
-            upcoming = loader.submit(load, self.progress.step, self.total_steps())
-            while self.progress.step < self.total_steps() and not self.out_of_patience():
-                current, upcoming = upcoming, loader.submit(load, self.progress.step + 1, self.total_steps())
-                yield current.result()
-
-    def train(self, reporter: Reporter, signals: list[int]) -> None:
-        config, progress = self.config, self.progress
-        shared_clock, clock = hosts.SharedClock(self.clock), time.perf_counter()
-        began = clock
-        for placed, tokens in self.batches():
-            progress.seconds += time.perf_counter() - clock
-            self.add_peak_seconds(self.stepper.compile(self.state, placed))
-            clock = time.perf_counter()
-            share = schedule_factor(config, progress.step, self.total_steps())
-            self.state, terms = self.stepper(self.state, placed, share)
-            self.unread.append(terms)
-            progress.step += 1
-            progress.tokens += tokens
-
-            now = time.perf_counter()
-            pace = (progress.seconds + now - clock) / progress.step
-            self.clock = shared_clock(hosts.Clock(max(signals, default=0), now - began, pace))
-            stop = bool(self.clock.signal)
-            save = self.save_is_due()
-            evaluate = self.evaluation_is_due()
-            last = progress.step >= self.total_steps()
-            progress.out_of_time = last and config.minutes is not None
-            show = last or reporter.wants_status()
-            read = stop or save or evaluate or last or progress.step == 1 or progress.step % config.log_every == 0
-            # The devices stay at most one step ahead of the host, so a signal is answered soon.
-            jax.block_until_ready(self.unread[-1:] if read or show else self.unread[-2:-1])
-            progress.seconds += time.perf_counter() - clock
-            if read:
-                self.log(reporter, share)
-            if show:
-                self.show(reporter, terms)
-            if evaluate and not last and (config.patience or not stop) and self.evaluate(reporter):
-                reporter.draw()
-            if save:
-                self.save()
-            if stop:
-                break
-            clock = time.perf_counter()
-        if self.unread:
-            self.log(reporter, share)
-
-    def add_peak_seconds(self, step_seconds: float | None) -> None:
-        """Counts the time that the coming step would take at the chips' peak, which is None for an unknown chip."""
-        progress = self.progress
-        if not step_seconds:
-            progress.peak_seconds = None
-            return
-        if progress.peak_seconds is None:
-            # A checkpoint may have no count for its steps. Each is then taken to have cost as much as this one.
-            progress.peak_seconds = progress.step * step_seconds
-        progress.peak_seconds += step_seconds
-
-    def speed(self) -> dict[str, float]:
-        """The tokens a second and, on a known chip, the share of its peak FLOPs. Both cover all steps so far."""
-        progress = self.progress
-        speed = {"tokens_per_second": progress.tokens / progress.seconds}
-        if progress.peak_seconds:
-            speed["utilization"] = progress.peak_seconds / progress.seconds
-        return speed
-
-    def save(self) -> None:
-        if self.checkpoints.newest != self.progress.step:
-            try:
-                self.publish()
-            except OSError as error:
-                logger.warning(f"The metrics are not uploaded yet: {error}")
-            self.progress.total_steps = math.ceil(self.total_steps())
-            self.checkpoints.save(self.stepper.to_checkpoint(self.state), self.progress, self.best)
-        self.saved_at = self.clock.seconds
-
-    def stop_if_asked(self, signals: list[int]) -> None:
-        """A signal to one host stops them all."""
-        if number := max(hosts.all_gather(signals[0] if signals else 0)):
-            self.save()
-            raise Stopped(f"Stopped and saved at step {self.progress.step:,}. The same command goes on.", number)
-
-    @property
-    def params(self) -> Params:
-        return self.stepper.to_checkpoint(self.state).params
-
-    def save_is_due(self) -> bool:
-        if every := self.config.checkpoint_every:
-            return self.progress.step % every == 0
-        return self.clock.seconds - self.saved_at > _CHECKPOINT_SECONDS
-
-    def evaluation_is_due(self) -> bool:
-        every = self.config.eval_every or min(max(math.ceil(self.total_steps() / 5), 200), 10_000)
-        return self.progress.step - self.progress.evaluated >= every
-
-    def evaluate(self, reporter: Reporter) -> dict[str, float]:
-        progress, scores = self.progress, self.objective.evaluate(self.params)
-        self.require_finite(scores)
-        if scores and not reporter.has_recorded(progress.step, scores):
-            reporter.record(progress.step, scores)
-        if scores and self.config.patience and progress.evaluated < progress.step:
-            merit, progress.waited = self.objective.selection_metric(scores), progress.waited + 1
-            if progress.best_merit is None or merit > progress.best_merit:
-                progress.best_step, progress.best_merit, progress.waited = progress.step, merit, 0
-                self.best = jax.tree.map(jnp.copy, self.params)  # the next step consumes the state
-        progress.evaluated = progress.step
-        return scores
-
-    def out_of_patience(self) -> bool:
-        return self.progress.waited >= (self.config.patience or math.inf)
-
-    def conclude(self, reporter: Reporter) -> tuple[Params, dict[str, float]]:
-        """The weights to keep, which are the last that the objective evaluates, and their scores."""
-        progress = self.progress
-        scores = {} if self.out_of_patience() else self.evaluate(reporter)
-        if self.best is None:
-            return jax.tree.map(to_host, self.params), scores
-        if progress.best_step < progress.step:
-            logger.info(f"Keeping the weights of step {progress.best_step:,}, which scored best.")
-            scores = self.objective.evaluate(self.best)
-        return jax.tree.map(to_host, self.best), scores | {"best_step": progress.best_step}
-
-    def log(self, reporter: Reporter, share: float) -> None:
-        """Records each term's mean over the steps since the last record."""
-        progress, means = self.progress, mean_losses(self.unread)
-        self.unread = []
-        self.require_finite(means)
-        self.checkpoints.check()
-        progress.train_loss = means.pop(next(iter(self.objective.loss_weights)))
-        rate = share * (self.config.learning_rate or 0)
-        reporter.record(
-            progress.step,
-            {"train_loss": progress.train_loss, **means, "learning_rate": rate, **self.speed()},
-        )
-
-    def show(self, reporter: Reporter, terms: LossTerms) -> None:
-        """Shows the step that was just taken, with its own loss."""
-        progress = self.progress
-        total = max(self.total_steps(), progress.step)
-        main_term = next(iter(self.objective.loss_weights))
-        loss = mean_losses([terms])[main_term]
-        left = (total / progress.step - 1) * progress.seconds
-        speed = self.speed()
-        text = f"{speed['tokens_per_second']:,.0f} tokens/s"
-        if "utilization" in speed:
-            text += f"  {speed['utilization']:.0%} of peak FLOPs"
-        reporter.show(progress.step, total, loss, text, left)
-
-    def require_finite(self, values: dict[str, float]) -> None:
-        if bad := [name for name, value in values.items() if not math.isfinite(value)]:
-            newest = self.checkpoints.newest
-            kept = "" if newest is None else f" The checkpoint of step {newest:,} is kept."
-            raise RunError(
-                f"The run diverged by step {self.progress.step:,}: {bad[0]} is {values[bad[0]]}.{kept}"
-                " Start a new run with a lower `train.learning_rate`."
-            )

@@ -8,12 +8,12 @@ from jax.extend.core import Var, jaxprs_in_params
 
 
 def array_bytes(arrays: Iterable[Any]) -> int:
-    """The size of some arrays, which may be abstract. What has no shape, such as an effect's token, takes nothing."""
+    """Returns the size of some arrays, which may be abstract. An effect's token has no shape, and takes nothing."""
     return sum(math.prod(x.shape) * getattr(x.dtype, "itemsize", 0) for x in arrays if hasattr(x, "dtype"))
 
 
 def peak_bytes(jaxpr: Any, weight_count: int = 0) -> int:
-    """The most bytes that a jaxpr's results and intermediate arrays take at once, over all devices.
+    """Returns the most bytes that a jaxpr's results and intermediate arrays take at once, over all devices.
 
     Each array counts from the operation that makes it to the last that reads it. A compiler that fuses operations
     keeps fewer arrays, so this errs on the high side. The first `weight_count` arguments are weights. What comes
@@ -30,7 +30,8 @@ def peak_bytes(jaxpr: Any, weight_count: int = 0) -> int:
 
     freed_after = [0] * (len(jaxpr.eqns) + 1)
     from_weights = set(jaxpr.invars[:weight_count])
-    live = peak = 0
+    live = 0
+    peak = 0
     for number, equation in enumerate(jaxpr.eqns):
         operands = {variable for variable in equation.invars if isinstance(variable, Var)}
         if operands and operands <= from_weights:

@@ -1,4 +1,4 @@
-"""What a run shows of itself: a progress bar, `metrics.jsonl`, TensorBoard events and `loss.png`."""
+"""Reports a run's metrics: a progress bar, `metrics.jsonl`, TensorBoard events and `loss.png`."""
 
 import json
 import logging
@@ -7,92 +7,119 @@ from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
-from rich.progress import BarColumn, Progress, TextColumn
+import rich.progress
 
 from lmjax.display.console import console
 from lmjax.io.storage import atomic_write, write_text
+from lmjax.training.progress import Progress
 from lmjax.training.tensorboard import EventFile
 
 logger = logging.getLogger(__name__)
 
-Record = dict[str, float]
-METRICS_FILE, TENSORBOARD_FOLDER, LOSS_PLOT_FILE = "metrics.jsonl", "tensorboard", "loss.png"
+METRICS_FILE = "metrics.jsonl"
+TENSORBOARD_FOLDER = "tensorboard"
+LOSS_PLOT_FILE = "loss.png"
+
 _SECONDS_BETWEEN_BAR_UPDATES = 1
 _SECONDS_BETWEEN_LINES = 15
+_SECONDS_BETWEEN_PLOTS = 60  # A plot takes as long as many steps of a small model.
+
+Metrics = dict[str, float]
 
 
-def _read_records(path: Path, last_step: int) -> list[Record]:
-    """The records up to a step. A kill can leave later ones, and half a line."""
-    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
-    return [record for line in lines if line.endswith("\n") and (record := json.loads(line))["step"] <= last_step]
+class Reporter:
+    """Writes a run's metrics into its workdir. Records after `step`, which a killed run may have left, are dropped."""
+
+    def __init__(self, workdir: Path, step: int) -> None:
+        self._workdir = workdir
+        self._metrics_path = workdir / METRICS_FILE
+        earlier_records = _read_records(self._metrics_path, step)
+        write_text(self._metrics_path, (json.dumps(record) + "\n" for record in earlier_records))
+        self._records_at_resume = [record for record in earlier_records if record["step"] == step]
+        self._tensorboard = EventFile(workdir / TENSORBOARD_FOLDER, step)
+        self._last_step = step
+        self._shown_at = -float("inf")
+        self._drawn_at = time.monotonic()
+        columns = [rich.progress.BarColumn(20), rich.progress.TextColumn("{task.description}")]
+        self._bar = rich.progress.Progress(*columns, console=console, disable=not console.is_terminal)
+        self._bar_task = self._bar.add_task("compiling", total=1.0)
+        self._bar.start()
+
+    def is_status_due(self) -> bool:
+        """Returns whether it is time to move the bar or, where standard error is no terminal, to log another line."""
+        interval = _SECONDS_BETWEEN_LINES if self._bar.disable else _SECONDS_BETWEEN_BAR_UPDATES
+        return time.monotonic() - self._shown_at >= interval
+
+    def show_status(self, progress: Progress, total_steps: float, loss: float) -> None:
+        """Moves the bar, or logs a line in its place, with the loss of the step that was just taken."""
+        total_steps = max(total_steps, progress.step)
+        speed = progress.speed()
+        seconds_left = (total_steps / progress.step - 1) * progress.seconds
+        parts = [
+            f"step {progress.step:,}/{total_steps:,.0f}",
+            f"loss {loss:.3f}",
+            f"{speed['tokens_per_second']:,.0f} tokens/s",
+        ]
+        if "utilization" in speed:
+            parts.append(f"{speed['utilization']:.0%} of peak FLOPs")
+        parts.append(f"{timedelta(seconds=round(seconds_left))} left")
+        status = "  ".join(parts)
+        self._shown_at = time.monotonic()
+        if self._bar.disable:
+            logger.info(status)
+        else:
+            self._bar.update(self._bar_task, completed=progress.step / total_steps, description=status)
+
+    def has_recorded(self, step: int, metrics: Metrics) -> bool:
+        """Returns whether these metrics were recorded at this step before a resume, as if a run stopped at its end."""
+        return any(record["step"] == step and metrics.keys() <= record.keys() for record in self._records_at_resume)
+
+    def record(self, step: int, metrics: Metrics) -> None:
+        """Appends a step's metrics to `metrics.jsonl` and to TensorBoard's file."""
+        self._last_step = step
+        with self._metrics_path.open("a") as file:
+            file.write(json.dumps({"step": step} | metrics) + "\n")
+        self._tensorboard.add(step, metrics)
+
+    def draw(self, force: bool = False) -> None:
+        """Plots the losses so far, but at most once a minute unless forced."""
+        if not force and time.monotonic() - self._drawn_at < _SECONDS_BETWEEN_PLOTS:
+            return
+        self._drawn_at = time.monotonic()
+        if records := _read_records(self._metrics_path, self._last_step):
+            _plot_losses(records, self._workdir / LOSS_PLOT_FILE)
+
+    def close(self) -> None:
+        """Stops the bar, and draws the final plot."""
+        with suppress(OSError):  # The terminal may have closed.
+            self._bar.stop()
+        with suppress(OSError):  # A full disk has been reported already, or soon will be.
+            self.draw(force=True)
 
 
-def draw_curve(records: list[Record], path: Path) -> None:
+def _read_records(path: Path, last_step: int) -> list[Metrics]:
+    """Returns the records up to a step. A kill can leave later ones, and half a line."""
+    if not path.exists():
+        return []
+    lines = path.read_text().splitlines(keepends=True)
+    records = [json.loads(line) for line in lines if line.endswith("\n")]
+    return [record for record in records if record["step"] <= last_step]
+
+
+def _plot_losses(records: list[Metrics], path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     for name, label, marker in (("train_loss", "training", "."), ("eval_loss", "held out", "o")):
-        if points := [(record["step"], record[name]) for record in records if name in record]:
-            axes.plot(*zip(*points, strict=True), marker=marker, markersize=4, linewidth=1.2, label=label)
+        steps = [record["step"] for record in records if name in record]
+        losses = [record[name] for record in records if name in record]
+        if steps:
+            axes.plot(steps, losses, marker=marker, markersize=4, linewidth=1.2, label=label)
     axes.set(xlabel="step", ylabel="loss", title=path.resolve().parent.name, xlim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.3)
     axes.legend()
-    with atomic_write(path) as draft:
-        figure.savefig(draft, dpi=120)
-
-
-class Reporter:
-    def __init__(self, workdir: Path, step: int) -> None:
-        self.workdir, self.metrics = workdir, workdir / METRICS_FILE
-        earlier = _read_records(self.metrics, step)
-        write_text(self.metrics, (json.dumps(record) + "\n" for record in earlier))
-        self._resumed_records = [record for record in earlier if record["step"] == step]
-        self.board = EventFile(workdir / TENSORBOARD_FOLDER, step)
-        self.bar = Progress(
-            BarColumn(20), TextColumn("{task.description}"), console=console, disable=not console.is_terminal
-        )
-        self.task = self.bar.add_task("compiling", total=1.0)
-        self.shown_at = -float("inf")
-        self.step, self.drawn = step, time.monotonic()
-        self.bar.start()
-
-    def wants_status(self) -> bool:
-        """Whether it is time to move the bar or, where standard error is no terminal, to log another line."""
-        interval = _SECONDS_BETWEEN_LINES if self.bar.disable else _SECONDS_BETWEEN_BAR_UPDATES
-        return time.monotonic() - self.shown_at >= interval
-
-    def show(self, step: int, total: float, loss: float, speed: str, seconds_left: float) -> None:
-        """Moves the bar, or logs a line in its place."""
-        status = f"step {step:,}/{total:,.0f}  loss {loss:.3f}  {speed}  {timedelta(seconds=round(seconds_left))} left"
-        self.shown_at = time.monotonic()
-        if self.bar.disable:
-            logger.info(status)
-        else:
-            self.bar.update(self.task, completed=step / total, description=status)
-
-    def has_recorded(self, step: int, values: Record) -> bool:
-        """Whether these metrics were recorded at this step before a resume, as for a run that stopped at its end."""
-        return any(record["step"] == step and values.keys() <= record.keys() for record in self._resumed_records)
-
-    def record(self, step: int, values: Record) -> None:
-        self.step = step
-        with self.metrics.open("a") as file:
-            file.write(json.dumps({"step": step} | values) + "\n")
-        self.board.add(step, values)
-
-    def draw(self, at_once: bool = False) -> None:
-        """At most once a minute, since a plot takes as long as many steps of a small model."""
-        if not at_once and time.monotonic() - self.drawn < 60:
-            return
-        self.drawn = time.monotonic()
-        if records := _read_records(self.metrics, self.step):
-            draw_curve(records, self.workdir / LOSS_PLOT_FILE)
-
-    def close(self) -> None:
-        with suppress(OSError):  # The terminal may have closed.
-            self.bar.stop()
-        with suppress(OSError):  # a full disk has been reported already, or soon will be
-            self.draw(at_once=True)
+    with atomic_write(path) as temporary_path:
+        figure.savefig(temporary_path, dpi=120)

@@ -24,7 +24,8 @@ from lmjax.tokenizers.loading import load_tokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.training import hosts
 from lmjax.training.config import TrainConfig
-from lmjax.training.loop import AnyObjective, FitResult, fit
+from lmjax.training.loop import FitResult, fit
+from lmjax.training.objective import BaseObjective
 from lmjax.training.reporting import LOSS_PLOT_FILE, METRICS_FILE, TENSORBOARD_FOLDER
 from lmjax.workdir.local_copy import LocalFolder, open_folder
 from lmjax.workdir.run_record import describe_differences, make_record, read_record
@@ -76,7 +77,7 @@ class Workdir:
         return load_tokenizer(self.path / CHECKPOINTS)
 
     def train(
-        self, objective: AnyObjective, config: TrainConfig, description: ModelDescription, tokenizer: Tokenizer
+        self, objective: BaseObjective, config: TrainConfig, description: ModelDescription, tokenizer: Tokenizer
     ) -> FitResult:
         """Trains from the start or from the newest checkpoint, and returns the parameters and the result."""
         self.claim()

@@ -57,7 +57,7 @@ class Steps:
     """lmjax's turn: a training step on each of some batches, which are sent to the device as a run sends them."""
 
     def __init__(self, objective: Any, train: Any, batches: list[Any]) -> None:
-        from lmjax.training.loop import make_stepper
+        from lmjax.training.stepper_choice import make_stepper
 
         self.batches = batches
         self.tokens = count_tokens(batches)

@@ -27,10 +27,10 @@ def test_bert_base_moves_under_1_9_megabytes_a_token_and_the_bound_follows():
 
 def test_a_step_on_two_machines_has_no_array_of_all_queries_by_all_keys():
     from lmjax.pretraining.recipes.catalog import abstract_objective
-    from lmjax.training.loop import make_stepper
     from lmjax.training.planning.hlo import parse_hlo
     from lmjax.training.planning.topologies import find_topology
     from lmjax.training.planning.traffic import list_kernels
+    from lmjax.training.stepper_choice import make_stepper
 
     shape = {"model.layers": 2, "model.width": 128, "model.heads": 2, "model.feed_forward": 64, "model.local_window": 8}
     sizes = {"data.length": 160, "data.final_length": None, "tokenizer.vocab_size": 500, "train.batch_size": 48}

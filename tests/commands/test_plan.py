@@ -7,10 +7,10 @@ import lmjax
 from lmjax import UserError
 from lmjax.pretraining.recipes.catalog import abstract_objective
 from lmjax.training import chips
-from lmjax.training.loop import make_stepper
 from lmjax.training.memory import program_bytes
 from lmjax.training.planning.collectives import collective_results, summarize_collectives
 from lmjax.training.planning.topologies import find_topology
+from lmjax.training.stepper_choice import make_stepper
 from tests.support import isolated, result_of
 
 SMALL = {"model.layers": 4, "model.width": 128, "model.heads": 2, "model.feed_forward": 512, "model.max_length": 96}

@@ -10,6 +10,7 @@ from jax.experimental import mesh_utils
 
 import lmjax
 from lmjax.training import hosts, sharding
+from lmjax.training.host_status import HostStatus, HostStatusSync
 from lmjax.training.mesh import make_mesh
 
 COMPILED = "/jax/core/compile/backend_compile_duration"
@@ -55,9 +56,9 @@ def main(host, model_folder, folder):
     rows = sharding.batch_to_devices(np.arange(1, 12), make_mesh(2), micro_batches=2)
     seen["rows"] = sharding.to_host(rows).tolist()
 
-    clock = hosts.SharedClock(hosts.Clock(0, 0, 0))
-    clock([hosts.Clock(0, 2, 0.25), hosts.Clock(15, 1, 0.5)][host])
-    seen["clock"] = clock(hosts.Clock(0, 0, 0))
+    clock = HostStatusSync(HostStatus(0, 0, 0))
+    clock.update([HostStatus(0, 2, 0.25), HostStatus(15, 1, 0.5)][host])
+    seen["clock"] = clock.update(HostStatus(0, 0, 0))
 
     seen["compiled"] = events[COMPILED]
     seen["cache_requests"] = events[CACHE_REQUEST]

@@ -28,7 +28,7 @@ def test_corpus_cache_and_workdir_may_lie_in_a_bucket(corpus, table, pretrained,
     found = result_of(isolated(Path(__file__).with_name("bucket_journey.py"), corpus, table, tmp_path))
     assert [part["complete"] for part in found["parts"]] == [False, True]
     assert found["first"] == found["again"] and found["first"]["model"] == "gs://lab/run/model"
-    assert "--train.seed was 0 and is now 1" in found["other"] and "matches no object" in found["taken"]
+    assert "`train.seed` was 0 and is now 1" in found["other"] and "matches no object" in found["taken"]
     assert {"loss.png", "metrics.jsonl", "run.json", "model/lmjax.json"} <= set(found["names"])
     assert found["resumed"]["resumed_from"] == 8 and found["tuned"]["examples"] == 20 and found["report"]
     assert "gs://lab/run is in use by another run" in found["second"] and found["silent"] == []
@@ -118,7 +118,7 @@ def test_two_hosts_run_as_one_device_does_and_a_signal_to_one_stops_both_at_one_
 
 
 LATE_TO_END = """import time
-from lmjax.cli import main
+from lmjax.commands import main
 run = main.run
 main.run = lambda *given, **options: (run(*given, **options), time.sleep(2))[0]
 main.main("pretrain")"""
@@ -176,7 +176,7 @@ def test_a_cluster_is_told_from_this_machine_alone_and_named_as_jax_names_it(mon
 
     monkeypatch.setattr("os.environ", env)
     monkeypatch.setattr(hosts, "has_tpu", lambda: tpu)
-    assert hosts._cluster() == method and method in [None, *(kind.name for kind in ClusterEnv._cluster_types)]
+    assert hosts._detect_cluster() == method and method in [None, *(kind.name for kind in ClusterEnv._cluster_types)]
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ def test_a_cluster_is_told_from_this_machine_alone_and_named_as_jax_names_it(mon
         ({"train.hosts": 2}, "together"),
         ({"train.hosts": 2, "train.host": 2, "train.coordinator": "a:1"}, "from 0 to under N"),
         ({"train.coordinator": "first"}, "HOST:PORT"),
-        ({"train.coordinator": "first:1"}, "needs --train.hosts"),
+        ({"train.coordinator": "first:1"}, "needs `train.hosts`"),
         ({"data.cache": "s3://lab/cache"}, "is a URL"),
         ({"train.fsdp": 3}, "does not divide the 1 device"),
     ],
@@ -203,6 +203,6 @@ def test_prepare_leaves_pretraining_nothing_to_tokenize(cli, corpus, tmp_path, m
     assert status == 0 and result["tokens"] == index.with_name("starts.bin").stat().st_size > 1000
     assert not (tmp_path / "runs").exists()
     for name in ("token_cache.train_tokenizer", "token_cache.learn_words", "shards.Shards.make"):
-        monkeypatch.setattr(f"lmjax.data.{name}", lambda *_: pytest.fail("made again"))
+        monkeypatch.setattr(f"lmjax.data.corpus.{name}", lambda *_: pytest.fail("made again"))
     monkeypatch.setattr("lmjax.workdir.run_folder.fit", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
     assert cli(f"pretrain {given}")[0] == 130

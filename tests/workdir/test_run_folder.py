@@ -77,7 +77,7 @@ def test_however_many_sigterms_reach_a_finished_run_no_step_is_taken_again(
     train = config(**budget)
     whole = run(tmp_path / "whole", train)
     with monkeypatch.context() as patch, pytest.raises(Stopped, match=f"saved at step {whole['step']}"):
-        before_each(patch, loop._Run, "conclude", terminate)
+        before_each(patch, loop.Trainer, "conclude", terminate)
         before_each(patch, Checkpoints, "close", terminate)
         run(tmp_path / "stopped", train)
     with monkeypatch.context() as patch, pytest.raises(Stopped, match="had finished"):

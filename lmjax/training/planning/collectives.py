@@ -1,26 +1,26 @@
-"""What a compiled program sends between devices."""
+"""Finds the collectives of a compiled program: the operations that send arrays between devices."""
 
-import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
-_KINDS = "all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute"
+from lmjax.training.planning.hlo import parse_array_types
+
+_OPCODES = "all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute"
 # An asynchronous collective is a `-start`, whose result repeats its operands, and a `-done`.
-_OPERATION = re.compile(rf" = (.*?) ({_KINDS})(?:-done)?\(")
-_ARRAY = re.compile(r"\b[a-z]+(\d*)\[([\d,]*)\]")
+_COLLECTIVE = re.compile(rf" = (.*?) ({_OPCODES})(?:-done)?\(")
 
 
-def collective_results(text: str) -> Iterator[tuple[str, tuple[int, ...], int]]:
-    """The kind, the shape and the bytes of each array that a collective gives, in a program's HLO text."""
-    for result, kind in _OPERATION.findall(text):
-        for bits, sizes in _ARRAY.findall(result):
-            shape = tuple(map(int, filter(None, sizes.split(","))))
-            yield kind, shape, math.prod(shape) * int(bits or 8) // 8
+def collective_results(hlo_text: str) -> Iterator[tuple[str, tuple[int, ...], int]]:
+    """Yields the opcode, the shape and the bytes of each array that a collective returns."""
+    for result_types, opcode in _COLLECTIVE.findall(hlo_text):
+        for array in parse_array_types(result_types):
+            yield opcode, array.shape, array.bytes
 
 
-def summarize_collectives(text: str) -> dict[str, dict[str, int]]:
-    """For each kind, its arrays and the bytes of the largest. Those in a loop count once."""
-    sizes: dict[str, list[int]] = {}
-    for kind, _, size in collective_results(text):
-        sizes.setdefault(kind, []).append(size)
-    return {kind: {"count": len(each), "largest": max(each)} for kind, each in sorted(sizes.items())}
+def summarize_collectives(hlo_text: str) -> dict[str, dict[str, int]]:
+    """Returns, for each opcode, the number of arrays and the bytes of the largest. Those in a loop count once."""
+    sizes_by_opcode = defaultdict(list)
+    for opcode, _, size in collective_results(hlo_text):
+        sizes_by_opcode[opcode].append(size)
+    return {opcode: {"count": len(sizes), "largest": max(sizes)} for opcode, sizes in sorted(sizes_by_opcode.items())}

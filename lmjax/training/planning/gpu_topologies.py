@@ -34,7 +34,7 @@ GPUS = {
 
 
 def compile_only_gpus(gpu: Gpu, count: int, memory: int) -> list[jax.Device] | None:
-    """Gives devices that a program can be compiled for but not run on, or None without JAX's CUDA plugin."""
+    """Returns devices that a program can be compiled for but not run on, or None without JAX's CUDA plugin."""
     from jax.experimental import topologies
 
     machines = -(-count // GPUS_PER_MACHINE)

@@ -37,9 +37,11 @@ class Instruction(NamedTuple):
         return sum(result.bytes for result in self.results)
 
     def attribute(self, pattern: str) -> str | None:
-        """Gives the first group of a regular expression that is sought in the attributes."""
+        """Returns the first group of a regular expression that is sought in the attributes."""
         match = re.search(pattern, self.attributes)
-        return match[1] if match else None
+        if match is None:
+            return None
+        return match[1]
 
 
 class Computation(NamedTuple):
@@ -52,12 +54,14 @@ class Computation(NamedTuple):
 
 
 class Program(NamedTuple):
+    """A compiled program: its computations by name, and the one that runs first."""
+
     computations: dict[str, Computation]
     entry: Computation
 
 
 def parse_hlo(text: str) -> Program:
-    """Takes what `jax.stages.Compiled.as_text` gives."""
+    """Parses what `jax.stages.Compiled.as_text` gives."""
     computations: dict[str, Computation] = {}
     entry_name = ""
     lines = iter(text.splitlines())
@@ -71,13 +75,14 @@ def parse_hlo(text: str) -> Program:
 
 
 def parse_instruction(line: str) -> Instruction | None:
+    """Parses one line, or returns None if it is no instruction."""
     match = _INSTRUCTION.fullmatch(line)
     if match is None:
         return None
     _, name, result_types, opcode, operands, attributes = match.groups("")
     if opcode == "parameter":
         attributes = f"number={operands}"
-    return Instruction(name, _parse_types(result_types), opcode, re.findall(r"%([\w.-]+)", operands), attributes)
+    return Instruction(name, parse_array_types(result_types), opcode, re.findall(r"%([\w.-]+)", operands), attributes)
 
 
 def _parse_computation(lines: list[str]) -> Computation:
@@ -93,9 +98,10 @@ def _parse_computation(lines: list[str]) -> Computation:
     return Computation(instructions, parameters, instructions[root_name])
 
 
-def _parse_types(text: str) -> list[ArrayType]:
-    """A type without a number of bits in its name is `pred`, which takes a byte."""
-    return [
-        ArrayType(tuple(int(size) for size in sizes.split(",") if size), int(bits or 8))
-        for _, bits, sizes in _ARRAY.findall(text)
-    ]
+def parse_array_types(text: str) -> list[ArrayType]:
+    """Finds types such as `f32[8,128]`. A type without a number of bits is `pred`, which takes a byte."""
+    types = []
+    for _, bits, sizes in _ARRAY.findall(text):
+        shape = tuple(int(size) for size in sizes.split(",") if size)
+        types.append(ArrayType(shape, int(bits or 8)))
+    return types

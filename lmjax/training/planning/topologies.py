@@ -1,4 +1,4 @@
-"""Devices to compile for without having them: a TPU slice or a number of GPUs, by name."""
+"""Turns the name of a TPU slice or of some GPUs, such as v5e-8 or h100-8, into devices to compile for."""
 
 import math
 import os
@@ -68,7 +68,7 @@ TPU_SLICES = {
 
 
 def find_topology(name: str) -> Topology:
-    """Gives the devices of the accelerator's own compiler where that is installed, and else simulated ones."""
+    """Returns the devices of the accelerator's own compiler where that is installed, and else simulated ones."""
     plain_name = name.lower().replace("v5litepod", "v5e")
     if plain_name == "local":
         return _local_topology()
@@ -77,8 +77,9 @@ def find_topology(name: str) -> Topology:
     gpus = re.fullmatch(rf"({'|'.join(GPUS)})-([1-9][0-9]{{0,3}})", plain_name)
     if gpus and _is_whole_machines(int(gpus[2])):
         return _gpu_topology(gpus[1], int(gpus[2]))
-    problem = f"`topology={name}` is unknown" if name else "`topology` is missing"
-    raise UserError(f"{problem}. Give {_known_topologies(plain_name)}.")
+    if not name:
+        raise UserError(f"`topology` is missing. Give {_known_topologies(plain_name)}.")
+    raise UserError(f"`topology={name}` is unknown. Give {_known_topologies(plain_name)}.")
 
 
 def _is_whole_machines(gpus: int) -> bool:
@@ -106,7 +107,7 @@ def _local_topology() -> Topology:
 def _gpu_topology(model: str, count: int) -> Topology:
     chip = find_chip(GPUS[model].device_kind)
     assert chip
-    memory = int(chip.gibibytes * 2**30)
+    memory = chip.memory_bytes
     usable = int(USABLE_SHARE * _gpu_memory_fraction() * memory)
     machine_size = min(count, GPUS_PER_MACHINE)
     if devices := compile_only_gpus(GPUS[model], count, memory):
@@ -115,7 +116,7 @@ def _gpu_topology(model: str, count: int) -> Topology:
 
 
 def _gpu_memory_fraction() -> float:
-    """Gives the share of a GPU's memory that JAX would take in this environment."""
+    """Returns the share of a GPU's memory that JAX would take in this environment."""
     for name in ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"):
         if value := os.environ.get(name):
             with suppress(ValueError):
@@ -128,7 +129,7 @@ def _gpu_memory_fraction() -> float:
 def _tpu_topology(tpu: TpuSlice) -> Topology:
     chip = find_chip(tpu.device_kind)
     assert chip
-    memory = int(chip.gibibytes * 2**30)
+    memory = chip.memory_bytes
     if find_spec("libtpu"):
         return Topology(_compile_only_tpus(tpu), chip, memory, int(USABLE_SHARE * memory))
     return Topology(_simulated_devices(tpu.chips), chip, memory, int(USABLE_SHARE * memory), "tpu")
@@ -145,7 +146,7 @@ def _simulated_devices(count: int) -> list[jax.Device]:
 def _compile_only_tpus(tpu: TpuSlice) -> list[jax.Device]:
     from jax.experimental import topologies
 
-    if not has_tpu():  # libtpu would otherwise ask a cloud's metadata server what machine this is
+    if not has_tpu():  # libtpu would otherwise ask a cloud's metadata server what machine this is.
         for name, value in {"TPU_SKIP_MDS_QUERY": "1", "TPU_WORKER_HOSTNAMES": "localhost"}.items():
             os.environ.setdefault(name, value)
     options: dict[str, Any] = {}

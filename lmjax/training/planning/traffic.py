@@ -46,24 +46,24 @@ def _kernels(program: Program, computation: Computation, runs: int) -> Iterator[
             continue
         if instruction.opcode == "while":
             trips = int(instruction.attribute(r'"known_trip_count":\{"n":"(\d+)"') or 1)
-            yield from _kernels(program, _called(program, instruction, "body"), runs * trips)
+            yield from _kernels(program, _callee(program, instruction, "body"), runs * trips)
         elif instruction.opcode == "call":
-            yield from _kernels(program, _called(program, instruction, "to_apply"), runs)
+            yield from _kernels(program, _callee(program, instruction, "to_apply"), runs)
         elif instruction.opcode == "async-start":
-            yield from _kernels(program, _called(program, instruction, "calls"), runs)
+            yield from _kernels(program, _callee(program, instruction, "calls"), runs)
         elif instruction.attribute(r'custom_call_target="(__cublas)'):
-            yield Kernel(instruction, 0, runs * _product_flops(computation, instruction))
+            yield Kernel(instruction, 0, runs * _matmul_flops(computation, instruction))
         elif instruction.opcode == "fusion":
-            yield Kernel(instruction, runs * _fusion_bytes(_called(program, instruction, "calls")), 0)
+            yield Kernel(instruction, runs * _fusion_bytes(_callee(program, instruction, "calls")), 0)
         else:
             yield Kernel(instruction, runs * _instruction_bytes(computation, instruction), 0)
 
 
-def _called(program: Program, instruction: Instruction, attribute: str) -> Computation:
+def _callee(program: Program, instruction: Instruction, attribute: str) -> Computation:
     return program.computations[instruction.attribute(rf"\b{attribute}=%([\w.-]+)") or ""]
 
 
-def _product_flops(computation: Computation, product: Instruction) -> int:
+def _matmul_flops(computation: Computation, product: Instruction) -> int:
     left = computation.instructions[product.operands[0]].results[0]
     summed_axis = int(product.attribute(r'"lhs_contracting_dimensions":\["(\d+)"') or 0)
     return 2 * math.prod(product.results[0].shape) * left.shape[summed_axis]
@@ -90,7 +90,7 @@ def _users(computation: Computation, array: Instruction) -> list[Instruction]:
 
 
 def _bytes_read(computation: Computation, array: Instruction, users: list[Instruction]) -> int:
-    """Gives the bytes of an array that these instructions of one kernel read between them."""
+    """Returns the bytes of an array that these instructions of one kernel read between them."""
     total = 0
     for user in users:
         is_first_operand = user.operands[0] == array.name

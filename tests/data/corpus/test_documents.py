@@ -88,9 +88,9 @@ def test_each_json_record_is_a_document(read):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ('{"id": 2, "body": "b"}', r"no field 'text'. Its fields: 'id', 'body'.*--data\.text_field"),
+        ('{"id": 2, "body": "b"}', r"no field 'text'. Its fields: 'id', 'body'.*`data\.text_field"),
         ('{"text": 7}', "the field 'text' is not a string"),
-        ('{"text": "b', r"not valid JSON.*--data\.format"),
+        ('{"text": "b', r"not valid JSON.*`data\.format"),
         ('["b"]', "not a JSON object"),
         ('{"text": "\\ud83d"}', "half of a character"),
     ],
@@ -123,14 +123,14 @@ def test_files_of_different_formats_never_share_a_document(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.csv", "id,text\n1,a\n", r"a\.csv is a table.*--data\.format=lines"),
+        ("a.csv", "id,text\n1,a\n", r"a\.csv is a table.*`data\.format=lines"),
         ("a.TSV", "id\ttext\n1\ta\n", r"a\.TSV is a table"),
         ("a.json", '[\n  {"text": "a"}\n]', r"a\.json is a JSON array"),
         ("a.html", "<!DOCTYPE html>\n<p>a</p>", r"a\.html is XML or HTML"),
         ("a.htm", "One.<br>Two.", r"a\.htm is XML or HTML"),
         ("a.txt", f"<P>\n{PROSE[0] * 9}\n</P>", r"a\.txt is XML or HTML"),
         ("a.txt", 'See <a href="b">the <b>map</b></a>.', r"a\.txt is XML or HTML"),
-        ("a.jsonl", '{"text": "<p>One.</p>"}', r"a\.jsonl: the field 'text' holds HTML.*--data\.format=jsonl"),
+        ("a.jsonl", '{"text": "<p>One.</p>"}', r"a\.jsonl: the field 'text' holds HTML.*`data\.format=jsonl"),
     ],
 )
 def test_structured_text_is_refused_unless_its_format_is_forced(read, name, text, message):

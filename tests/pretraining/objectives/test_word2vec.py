@@ -9,8 +9,8 @@ from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.pretraining.objectives.vector_configs import Word2VecConfig
 from lmjax.pretraining.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec
 from lmjax.training.config import TrainConfig
-from lmjax.training.loop import make_stepper
 from lmjax.training.step import TrainState
+from lmjax.training.stepper_choice import make_stepper
 from lmjax.word_vectors.word_corpus import WordCorpus
 from tests.support import assert_close
 
