@@ -131,7 +131,7 @@ def _plan_phase(config: PlanConfig, topology: Topology, progress: float) -> Phas
         phase["bytes_per_device"] = program_bytes(step.program)
         phase["remat"] = step.remat
         phase["collectives"] = summarize_collectives(step.program.as_text())
-        if stepper.target.device.platform == "gpu":
+        if stepper.execution.device.platform == "gpu":
             phase |= _gpu_figures(step, phase, topology.chip, stepper.mesh.size)
             if isinstance(
                 stepper, SparseStepper
@@ -140,7 +140,7 @@ def _plan_phase(config: PlanConfig, topology: Topology, progress: float) -> Phas
         else:
             phase["flops"] = _compiled_flops(step, stepper, placed)
     phase["fits"] = phase["bytes_per_device"] <= topology.usable_memory
-    phase["attention"] = stepper.target.notes.get("attention")
+    phase["attention"] = stepper.execution.chosen_kernels.get("attention")
     return phase
 
 

@@ -8,7 +8,7 @@ from lmjax.common.errors import require
 from lmjax.inference.model import Model
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.elmo import ElmoConfig
-from lmjax.models.task_model import Pooling
+from lmjax.models.pooling import Pooling
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.tagging.tag import Tag

@@ -8,7 +8,7 @@ from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.finetuning.objective import Tuning
 from lmjax.models.baselines import ReadoutConfig
-from lmjax.models.task_model import Pooling
+from lmjax.models.pooling import Pooling
 from lmjax.tasks.base.options import TaskOptions
 from lmjax.tasks.catalog import find_task
 from lmjax.training.config import TrainConfig

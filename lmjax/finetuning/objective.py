@@ -17,6 +17,7 @@ from lmjax.inference.head_predictor import HeadPredictor
 from lmjax.inference.predictor import Evaluation, Predictor, TruncationCounter
 from lmjax.models import lora, vocabulary_subset
 from lmjax.models.encoders import merge_trained_weights
+from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.tasks.base.task import Task, Window
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.training.config import TrainConfig
@@ -112,14 +113,16 @@ class FinetuningObjective:
             batch["inputs"] = batch["inputs"]._replace(ids=self.rows.searchsorted(batch["inputs"].ids).astype(np.int32))
         return batch | {"tokens": (batch["inputs"].segments > 0).sum(1, dtype=np.int32)}
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
+    def loss(
+        self, params: Params, batch: Batch, keys: Array | None, execution: ExecutionConfig = DEFAULT_EXECUTION
+    ) -> LossTerms:
         frozen, smoothing = bool(self.tuning.freeze), self.tuning.label_smoothing
         params = (
             params
             if self.rows is None
             else vocabulary_subset.with_table(params, params[vocabulary_subset.PART]["table"])
         )
-        return {"task": self.trained.loss(lora.merge_adapters(params), batch, keys, frozen, smoothing)}
+        return {"task": self.trained.loss(lora.merge_adapters(params), batch, keys, frozen, smoothing, execution)}
 
     def evaluate(self, params: Params) -> dict[str, float]:
         weights = merge_trained_weights(params)

@@ -22,9 +22,9 @@ from lmjax.interop.hf.families import FAMILIES
 from lmjax.metrics.entities import Scheme
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import NOUNS, EncoderConfig
+from lmjax.models.pooling import POOLERS
 from lmjax.models.sentence_embedding import EmbedderConfig
 from lmjax.models.static_encoder import VectorsConfig
-from lmjax.models.task_model import POOLERS
 from lmjax.models.transformer_config import FamilyName, TransformerConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Task

@@ -64,7 +64,7 @@ def is_accelerator(mesh: Mesh) -> bool:
 
 
 class BatchRunner:
-    """Runs `function(params, batch, *static)` over texts, on the devices that hold the weights.
+    """Runs `function(params, batch, execution, *static)` over texts, on the devices that hold the weights.
 
     With several hosts, each gives all the texts and gets all the results.
     """

@@ -16,9 +16,11 @@ from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.prompts import prompt_length
 from lmjax.inference.texts import tokenize_chunks
 from lmjax.models.encoders import Encoder
+from lmjax.models.pooling import encode_and_pool, mean_pool
 from lmjax.models.sentence_embedding import EMPTY_PROMPTS, EmbedderConfig, EmbeddingLayers, l2_normalize
 from lmjax.models.static_encoder import StaticEncoder
-from lmjax.models.task_model import encode_and_pool, mean_pool
+from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.module import with_execution
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 
@@ -123,7 +125,7 @@ class Embedder:
             counts.truncated += sum(text.truncated for text in chunk.texts)
             yield vectors
 
-    def embed_rows(self, weights: Params, inputs: Inputs, plan: EmbeddingPlan) -> Array:
+    def embed_rows(self, weights: Params, inputs: Inputs, execution: ExecutionConfig, plan: EmbeddingPlan) -> Array:
         """Gives `[row, slot, width]` for packed rows. This is what the devices run."""
         embedding = plan.embedding
         slots = slots_in_row(inputs.ids.shape[1])
@@ -131,7 +133,7 @@ class Embedder:
             known_words = inputs.segment_masks(slots) & (inputs.ids >= FIRST_WORD_ID)[:, None]
             pooled = mean_pool(weights["encoder"]["tokens"][inputs.ids], known_words)
         else:
-            run_encoder = nn.apply(encode_and_pool, self._encoder)
+            run_encoder = nn.apply(encode_and_pool, with_execution(self._encoder, execution))
             variables = {"params": weights["encoder"]}
             pooled = run_encoder(variables, inputs, slots, embedding.pooling, plan.layer, None, plan.skipped_tokens)
         vectors = EmbeddingLayers(embedding).apply({"params": weights.get("embedding", {})}, pooled)

@@ -17,7 +17,9 @@ from lmjax.inference.texts import tokenize_texts
 from lmjax.models.encoders import Encoder
 from lmjax.models.language_model import GenerativeLM
 from lmjax.models.pretraining_heads import MaskedLanguageModel
-from lmjax.models.transformer import Transformer, take_columns
+from lmjax.models.transformer import Transformer
+from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.layers import take_columns
 from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 
 
@@ -60,19 +62,21 @@ class MaskFiller:
         count = (masked.sum(1).max() // 16 + 1) * 16
         return inputs, np.argsort(~masked, axis=1, kind="stable")[:, :count]
 
-    def _guess(self, weights: Params, batch: tuple[Inputs, Array]) -> Array:
+    def _guess(self, weights: Params, batch: tuple[Inputs, Array], execution: ExecutionConfig) -> Array:
         (inputs, columns), specials, variables = batch, self.tokenizer.specials, {"params": weights}
         logits: Any
         if not self.config.is_generative:
-            logits = MaskedLanguageModel(*self._shape).apply(variables, inputs, columns)
+            logits = MaskedLanguageModel(*self._shape, execution=execution).apply(variables, inputs, columns)
             return jax.nn.log_softmax(logits["masked_lm"].astype(jnp.float32))
         if self.config.causal:
-            logits = GenerativeLM(*self._shape).apply(variables, inputs, None, None, columns - 1, method="write")
+            logits = GenerativeLM(*self._shape, execution=execution).apply(
+                variables, inputs, None, None, columns - 1, method="decode"
+            )
             return jax.nn.log_softmax(logits)
         sentinel, masked = self.tokenizer.sentinels[0], inputs.ids == specials.mask
         segments = take_columns(inputs.segments * masked, columns).repeat(2, axis=1)
         second = jnp.broadcast_to(jnp.arange(segments.shape[1]) % 2, segments.shape)
         written = Inputs(jnp.where(second, sentinel, self.tokenizer.decoder_start_id), segments, second, second)
         source = inputs._replace(ids=jnp.where(masked, sentinel, inputs.ids))
-        logits = GenerativeLM(*self._shape).apply(variables, written, source)
+        logits = GenerativeLM(*self._shape, execution=execution).apply(variables, written, source)
         return jax.nn.log_softmax(logits[:, 1::2])

@@ -15,6 +15,8 @@ from lmjax.models.generation import DecodingConfig, generate
 from lmjax.models.language_model import GenerativeLM
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
+from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.module import with_execution
 from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 
 _NEEDLESS_SPACE = re.compile(r" (?=[.?!,]|n't|'m|'s|'ve|'re)")
@@ -66,5 +68,7 @@ class TextGenerator:
             text = _NEEDLESS_SPACE.sub("", text.replace(" ' ", "'"))
         return text
 
-    def _generate(self, weights: Params, batch: tuple[Inputs, Array], how: DecodingConfig) -> Array:
-        return generate(self.writer, weights, batch[0], how, batch[1])[0]
+    def _generate(
+        self, weights: Params, batch: tuple[Inputs, Array], execution: ExecutionConfig, how: DecodingConfig
+    ) -> Array:
+        return generate(with_execution(self.writer, execution), weights, batch[0], how, batch[1])[0]

@@ -17,6 +17,8 @@ from lmjax.models.sentence_embedding import ACTIVATION_FUNCTIONS
 from lmjax.models.static_encoder import StaticEncoder, VectorsConfig
 from lmjax.models.task_model import TaskModel
 from lmjax.models.weights import ParameterSpec
+from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.module import with_execution
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.table_task import TableTask
 from lmjax.tasks.base.task import Answer, Loss, Window
@@ -40,13 +42,13 @@ class HeadPredictor(Predictor):
             encoder,
             head.task.head(),
             head.pooling,
-            per_token=head.task.sees != "segments",
-            piece=self.piece,
+            reads_tokens=head.task.sees != "segments",
+            piece_length=self.piece,
             readout_config=head.readout,
-            mixes=head.mix,
+            mixes_layers=head.mix,
             words=words,
-            necked=head.neck,
-            embedding=head.embedding,
+            has_head_transform=head.neck,
+            embedder=head.embedding,
             skipped_tokens=skipped_tokens,
         )
         self.cache: LayerCache | None = None
@@ -68,8 +70,18 @@ class HeadPredictor(Predictor):
             "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool),  # only its shape is read
         }
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None, frozen: bool, smoothing: float) -> Loss:
-        return self.task.loss(self._apply(params, batch, keys, frozen), batch["marks"], batch["inputs"], smoothing)
+    def loss(
+        self,
+        params: Params,
+        batch: Batch,
+        keys: Array | None,
+        frozen: bool,
+        smoothing: float,
+        execution: ExecutionConfig,
+    ) -> Loss:
+        return self.task.loss(
+            self._apply(params, batch, execution, keys, frozen), batch["marks"], batch["inputs"], smoothing
+        )
 
     def _unpack(self, packed: PackedBatch, outputs: NamedArrays) -> Iterable[NamedArrays]:
         return packed.unpack(outputs)
@@ -77,16 +89,20 @@ class HeadPredictor(Predictor):
     def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         return self.task.decode(example, windows, outputs)
 
-    def _apply(self, params: Params, batch: Batch, keys: Array | None = None, frozen: bool = False) -> Any:
+    def _apply(
+        self, params: Params, batch: Batch, execution: ExecutionConfig, keys: Array | None = None, frozen: bool = False
+    ) -> Any:
         cues = {name: batch["marks"].token[name] for name in self.task.head_inputs}
         slots = batch["slots"].shape[1]
         variables = {"params": params}
-        outputs: Any = self.module.apply(variables, batch["inputs"], slots, cues, keys, frozen, batch["layers"])
+        outputs: Any = with_execution(self.module, execution).apply(
+            variables, batch["inputs"], slots, cues, keys, frozen, batch["layers"]
+        )
         if self.head.activation is None:
             return outputs
         activate = ACTIVATION_FUNCTIONS[self.head.activation]
         return outputs._replace(segment=jax.tree.map(activate, outputs.segment))
 
-    def _run(self, params: Params, batch: Batch, labelled: bool) -> tuple[NamedArrays, Any]:
-        outputs = self._apply(params, batch)
+    def _run(self, params: Params, batch: Batch, execution: ExecutionConfig, labelled: bool) -> tuple[NamedArrays, Any]:
+        outputs = self._apply(params, batch, execution)
         return outputs, self.task.loss(outputs, batch["marks"], batch["inputs"]) if labelled else np.zeros(2)

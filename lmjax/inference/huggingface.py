@@ -26,7 +26,7 @@ from lmjax.interop.sentence_transformers.pipeline import (
 from lmjax.io.model_files import read_json
 from lmjax.io.storage import write_json
 from lmjax.models.encoders import NOUNS
-from lmjax.models.task_model import Pooling
+from lmjax.models.pooling import Pooling
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Task

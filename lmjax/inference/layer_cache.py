@@ -19,6 +19,8 @@ from lmjax.inference.batching import BatchRunner
 from lmjax.io.cache import cache_folder, digest, load_or_build, remove_entry
 from lmjax.models.task_model import TaskModel, encode_layers
 from lmjax.models.weights import fingerprint_weights
+from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.module import with_execution
 from lmjax.tokenizers.tokenizer import TokenSequence
 
 logger = logging.getLogger(__name__)
@@ -48,14 +50,16 @@ def cache_layers(
     named = dict(sorted({_name(text): text for text in texts}.items()))
     *starts, tokens = accumulate((len(text.ids) for text in named.values()), initial=0)
     encoder, parent = model.encoder, cache_folder() / "layers"
-    shape = (tokens, encoder.config.layers + 1 if model.mixes else 1, encoder.config.width)
+    shape = (tokens, encoder.config.layers + 1 if model.mixes_layers else 1, encoder.config.width)
     size = 4 * math.prod(shape)
     if size > gigabytes * 1e9:
         logger.info(f"The frozen layers take {size / 1e9:.2g} GB, over `cache_gb`, so each step computes its own.")
         return None
 
-    def read(weights: Params, inputs: Inputs) -> Array:
-        return nn.apply(encode_layers, encoder)({"params": weights}, inputs, model.piece, model.mixes)
+    def read(weights: Params, inputs: Inputs, execution: ExecutionConfig) -> Array:
+        return nn.apply(encode_layers, with_execution(encoder, execution))(
+            {"params": weights}, inputs, model.piece_length, model.mixes_layers
+        )
 
     def build(folder: Path) -> None:
         _shrink(parent, gigabytes * 1e9 - size)
@@ -63,7 +67,7 @@ def cache_layers(
             raise OSError(f"its disk has no room for {size / 1e9:.2g} GB")
         logger.info(f"Computing the frozen layers of {tokens:,} tokens, {size / 1e9:.2g} GB, into {parent}.")
         folder.mkdir()
-        runner = BatchRunner(read, encoder.config.max_length, segment_length=model.piece)
+        runner = BatchRunner(read, encoder.config.max_length, segment_length=model.piece_length)
         with (folder / _FILE).open("wb") as file:
             for packed, layers in runner.run(params, list(named.values())):
                 for index, row, _, columns in packed.text_locations():
@@ -79,7 +83,7 @@ def cache_layers(
         asdict(encoder.config),
         str(encoder.dtype),
         fingerprint_weights(params),
-        model.piece,
+        model.piece_length,
         shape,
         digest([*named]),
     ]

@@ -28,6 +28,8 @@ from lmjax.io.outputs import output_path
 from lmjax.models.elmo import Elmo, ElmoConfig
 from lmjax.models.static_encoder import VectorsConfig
 from lmjax.models.transformer import Transformer
+from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.module import with_execution
 from lmjax.tasks.base.task import Answer
 from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, WordTokenizer
@@ -200,6 +202,6 @@ class Model:
     def _frame(self, texts: Iterable[str]) -> list[TokenSequence]:
         return tokenize_texts(self.tokenizer, texts, self.config.max_length)
 
-    def _stack_layers(self, params: Params, inputs: Inputs) -> Array:
-        layers: Any = self.module.apply({"params": params}, inputs)
+    def _stack_layers(self, params: Params, inputs: Inputs, execution: ExecutionConfig) -> Array:
+        layers: Any = with_execution(self.module, execution).apply({"params": params}, inputs)
         return jnp.stack(layers, axis=2)

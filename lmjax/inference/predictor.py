@@ -13,6 +13,7 @@ from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.models.encoders import Encoder
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
+from lmjax.nn.execution import ExecutionConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Answer, Loss, Task, Window
 from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
@@ -99,7 +100,15 @@ class Predictor(ABC):
     ) -> Batch: ...
 
     @abstractmethod
-    def loss(self, params: Params, batch: Batch, keys: Array | None, frozen: bool, smoothing: float) -> Loss: ...
+    def loss(
+        self,
+        params: Params,
+        batch: Batch,
+        keys: Array | None,
+        frozen: bool,
+        smoothing: float,
+        execution: ExecutionConfig,
+    ) -> Loss: ...
 
     @abstractmethod
     def _unpack(self, packed: PackedBatch, outputs: Any) -> Iterable[Any]:

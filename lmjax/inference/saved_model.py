@@ -18,8 +18,8 @@ from lmjax.io.model_files import read_json, read_small_file
 from lmjax.io.storage import atomic_write, write_json
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.encoders import ENCODER_CONFIGS, Encoder, EncoderConfig, make_encoder
+from lmjax.models.pooling import Pooling
 from lmjax.models.sentence_embedding import POOLING_MODES, EmbedderConfig, EmbeddingLayer, Prompt
-from lmjax.models.task_model import Pooling
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.catalog import task_from_json, task_to_json
 from lmjax.tokenizers.tokenizer import Tokenizer

@@ -42,5 +42,5 @@ class StatefulElmo:
 def _read(encoder: Elmo, spellings: Array, carry: Carry) -> tuple[Array, Carry]:
     forward, backward = encoder.characters(spellings)[:, :, None]
     joined = jnp.ones((_CHUNK, 1), bool)
-    layers, carry = encoder.read((forward, backward), (joined, joined), carry)
+    layers, carry = encoder.run_lstms((forward, backward), (joined, joined), carry)
     return jnp.concatenate([jnp.stack(layer) for layer in layers], axis=2), carry

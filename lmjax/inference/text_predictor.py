@@ -16,7 +16,9 @@ from lmjax.models.generation import DecodingConfig, generate
 from lmjax.models.language_model import GenerativeLM
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
+from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.losses import cross_entropy, weighted_sum
+from lmjax.nn.module import with_execution
 from lmjax.tasks.base import text_to_text
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Answer, Loss, Window
@@ -56,8 +58,18 @@ class TextPredictor(Predictor):
         targets = replace(packed, texts=answers, shape=shape).inputs()
         return {"inputs": packed.inputs(), "written": targets.shift_right(self._decoding.start), "targets": targets.ids}
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None, frozen: bool, smoothing: float) -> Loss:
-        logits: Any = self.module.apply({"params": params}, batch["written"], batch["inputs"], keys)
+    def loss(
+        self,
+        params: Params,
+        batch: Batch,
+        keys: Array | None,
+        frozen: bool,
+        smoothing: float,
+        execution: ExecutionConfig,
+    ) -> Loss:
+        logits: Any = with_execution(self.module, execution).apply(
+            {"params": params}, batch["written"], batch["inputs"], keys
+        )
         return weighted_sum(cross_entropy(logits, batch["targets"], smoothing), batch["written"].segments > 0)
 
     def _unpack(self, packed: PackedBatch, outputs: tuple[np.ndarray, np.ndarray]) -> Iterator[tuple[list[int], float]]:
@@ -69,6 +81,6 @@ class TextPredictor(Predictor):
     def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[Any]) -> Answer:
         return text_to_text.decode(self.task, example, outputs, self.tokenizer, self._choices)
 
-    def _run(self, params: Params, batch: Batch, labelled: bool) -> tuple[Any, Any]:
-        loss = self.loss(params, batch, None, False, 0.0) if labelled else np.zeros(2)
-        return generate(self.module, params, batch["inputs"], self._decoding), loss
+    def _run(self, params: Params, batch: Batch, execution: ExecutionConfig, labelled: bool) -> tuple[Any, Any]:
+        loss = self.loss(params, batch, None, False, 0.0, execution) if labelled else np.zeros(2)
+        return generate(with_execution(self.module, execution), params, batch["inputs"], self._decoding), loss

@@ -1,32 +1,36 @@
 """ELMo's encoder (Peters et al. 2018): a CNN over each word's bytes, under a forward and a backward LSTM."""
 
 import math
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.nn.initializers import normal, zeros
 from jax.typing import DTypeLike
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, Float, Int, UInt8, UInt32
 
 from lmjax.common.arrays import AnyArray, Array, Inputs, Role
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
-from lmjax.models.transformer import take_columns
-from lmjax.nn.dropout import dropout, fold_in, split_keys
-from lmjax.nn.layers import Dense, declare_param
-from lmjax.nn.lstm import CellConfig, ProjectedLSTM, joined_runs
+from lmjax.nn.dropout import dropout, fold_in, row_dropout_keys, split_keys
+from lmjax.nn.layers import Dense, declare_param, take_columns
+from lmjax.nn.lstm import ProjectedLSTM, continues_segment
+from lmjax.nn.lstm_recurrence import CellConfig
 from lmjax.nn.matmul import matmul
+from lmjax.nn.module import Module
 from lmjax.tokenizers.word_tokenizer import BOS_BYTE, EOS_BYTE, SPECIAL_TOKEN_IDS, SPELLING_BYTES
 
 DIRECTIONS = ("forward", "backward")
 CHARACTERS = 261
-"""The bytes, the two ends of a sentence and of a word, and the filler. AllenNLP counts its id for no word as well."""
-_WORD_START, _WORD_END, _FILLER = 258, 259, 260
+"""The number of character ids: 256 bytes, the two ends of a sentence, the two ends of a word, and padding."""
+_WORD_START = 258
+_WORD_END = 259
+_PADDING = 260
 
 Carry = dict[str, AnyArray]
-"""The LSTMs' `hidden` and `cell` states, each `[row, way, layer, size]`."""
+"""The LSTMs' "hidden" and "cell" states, each `[row, direction, layer, size]`."""
 
 
 @settings
@@ -34,7 +38,7 @@ class ElmoConfig:
     """The shape of an ELMo encoder; by default the paper's."""
 
     characters: int = 50
-    """Places in a word: its UTF-8 bytes, and a mark at each end. A longer word is cut."""
+    """The most characters in a word: its UTF-8 bytes, and a marker at each end. A longer word is cut."""
     character_width: int = 16
     """Size of each byte's vector."""
     filters: tuple[int, ...] = (32, 32, 64, 128, 256, 512, 1024)
@@ -44,7 +48,7 @@ class ElmoConfig:
     activation: Literal["relu", "tanh"] = "relu"
     """Applied to the filters' maxima."""
     highways: int = 2
-    """Highway layers over those."""
+    """Highway layers after the convolutions."""
     projection: int = 512
     """Size of a word's vector in each direction. A layer is twice as wide."""
     cells: int = 4096
@@ -75,121 +79,201 @@ class ElmoConfig:
             len(self.filters) == len(self.filter_widths) and min(self.filters + self.filter_widths, default=0) > 0,
             "`model.filters` and `model.filter_widths` take equally many positive numbers.",
         )
-        fewest, most = max(3, *self.filter_widths), SPELLING_BYTES + 2
+        fewest = max(3, *self.filter_widths)
+        most = SPELLING_BYTES + 2
         require(fewest <= self.characters <= most, f"`model.characters` must be from {fewest} to {most}.")
 
     @property
     def width(self) -> int:
+        """The size of each token's vector, which has both directions."""
         return 2 * self.projection
 
-    def initial_carry(self, rows: int) -> Carry:
-        sizes = {"hidden": self.projection, "cell": self.cells}
-        return {name: np.zeros((rows, 2, self.layers, size), np.float32) for name, size in sizes.items()}
+    @property
+    def head_dropout_rate(self) -> float:
+        """The dropout on what a task's head reads."""
+        return self.dropout
+
+    def initial_carry(self, num_rows: int) -> Carry:
+        """Returns the LSTMs' states before the first word, which are zeros."""
+        shape = (num_rows, len(DIRECTIONS), self.layers)
+        return {
+            "hidden": np.zeros((*shape, self.projection), np.float32),
+            "cell": np.zeros((*shape, self.cells), np.float32),
+        }
 
 
-class CharacterCNN(nn.Module):
+class CharacterCNN(Module):
+    """Makes a word's vector from its bytes, by convolutions, max-pooling, highway layers and a projection."""
+
     config: ElmoConfig
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, *groups: UInt8[AnyArray, "row _ _"]) -> Float[Array, "row word projection"]:
-        """The words of each group in turn. A group of short words can have fewer bytes, and then costs less."""
-        c, normal = self.config, nn.initializers.normal
-        table = jnp.asarray(declare_param(self, "bytes", normal(0.6), (CHARACTERS, c.character_width), Role.TABLE))
-        kernels, biases = [], []
-        for number, (count, width) in enumerate(zip(c.filters, c.filter_widths, strict=True)):
-            init, shape = normal((width * c.character_width) ** -0.5), (width, c.character_width, count)
-            kernel = declare_param(self, f"kernel_{number}", init, shape, Role.TABLE)
-            kernels.append(jnp.pad(kernel, ((0, max(c.filter_widths) - width), (0, 0), (0, 0))))
-            biases.append(declare_param(self, f"bias_{number}", nn.initializers.zeros, (count,), Role.OFFSET))
-        x = jnp.concatenate([self.maxima(group, table, jnp.concatenate(kernels, -1)) for group in groups], axis=1)
-        x = (jax.nn.relu if c.activation == "relu" else jnp.tanh)(x + jnp.concatenate(biases))
+    def __call__(self, *spellings: UInt8[AnyArray, "row _ _"]) -> Float[Array, "row word projection"]:
+        """Returns the vectors of all the arguments' words. Short words cost less in an array of their own."""
+        config = self.config
+        table = declare_param(self, "bytes", normal(0.6), (CHARACTERS, config.character_width), Role.TABLE)
+        kernel, bias = self.convolution_params()
+        pooled = [self.convolve_and_pool(group, jnp.asarray(table), kernel) for group in spellings]
+        activation = jax.nn.relu if config.activation == "relu" else jnp.tanh
+        x = activation(jnp.concatenate(pooled, axis=1) + bias)
 
-        def dense(name: str, size: int, x: Array, bias: float = 0.0) -> Array:
-            return Dense(size, self.dtype, True, x.shape[-1] ** -0.5, Role.MATRIX, bias, name=name)(x)
-
-        for number in range(c.highways):
-            gate = jax.nn.sigmoid(dense(f"gate_{number}", x.shape[-1], x, -2.0).astype(jnp.float32))
-            x += gate * (jax.nn.relu(dense(f"transform_{number}", x.shape[-1], x)) - x)
-        return dense("projection", c.projection, x).astype(jnp.float32)
+        for index in range(config.highways):
+            gate = self.dense(f"gate_{index}", x.shape[-1], x, initial_bias=-2.0)
+            gate = jax.nn.sigmoid(gate.astype(jnp.float32))
+            x += gate * (jax.nn.relu(self.dense(f"transform_{index}", x.shape[-1], x)) - x)
+        return self.dense("projection", config.projection, x).astype(jnp.float32)
 
     @nn.nowrap
-    def maxima(self, spellings: AnyArray, table: Array, kernel: Array) -> Float[Array, "row word filter"]:
-        """Each filter's best window. Those past a word's end are all alike, so one of them stands for the rest."""
-        c, widest = self.config, len(kernel)
-        letters = jnp.asarray(spellings[..., : c.characters - 2], jnp.int32)
-        starts = np.arange(letters.shape[-1] + 3)
-        ids = _character_ids(letters.reshape(-1, letters.shape[-1]), len(starts) + widest - 1)
-        windows = jnp.concatenate([table[ids][:, shift : shift + len(starts)] for shift in range(widest)], axis=-1)
-        scores = matmul(windows.reshape(-1, windows.shape[-1]), kernel.reshape(windows.shape[-1], -1), self.dtype)
-        scores = scores.reshape(len(ids), len(starts), -1)
-        if len(starts) + widest - 1 > c.characters:
-            ends = jnp.asarray(starts)[:, None] + np.repeat(c.filter_widths, c.filters)
-            scores = jnp.where(ends <= c.characters, scores, -jnp.inf)
+    def convolution_params(self) -> tuple[Float[Array, "width character filter"], Float[Array, " filter"]]:
+        """Returns the filters of all widths as one kernel, with zeros after the narrow ones, and their biases."""
+        config = self.config
+        kernels = []
+        biases = []
+        for index, (count, width) in enumerate(zip(config.filters, config.filter_widths, strict=True)):
+            init = normal((width * config.character_width) ** -0.5)
+            kernel = declare_param(self, f"kernel_{index}", init, (width, config.character_width, count), Role.TABLE)
+            kernels.append(jnp.pad(kernel, ((0, max(config.filter_widths) - width), (0, 0), (0, 0))))
+            biases.append(declare_param(self, f"bias_{index}", zeros, (count,), Role.OFFSET))
+        return jnp.concatenate(kernels, -1), jnp.concatenate(biases)
+
+    @nn.nowrap
+    def convolve_and_pool(self, spellings: AnyArray, table: Array, kernel: Array) -> Float[Array, "row word filter"]:
+        """Returns each filter's maximum over the word. Of the equal windows past its end, only one is computed."""
+        config = self.config
+        max_width = len(kernel)
+        letters = jnp.asarray(spellings[..., : config.characters - 2], jnp.int32)
+        num_windows = letters.shape[-1] + 3  # One starts at each byte, at each of the two markers, and in the padding.
+        num_characters = num_windows + max_width - 1
+        ids = _character_ids(letters.reshape(-1, letters.shape[-1]), num_characters)
+
+        windows = jnp.concatenate([table[ids][:, shift : shift + num_windows] for shift in range(max_width)], axis=-1)
+        window_size = windows.shape[-1]
+        scores = matmul(windows.reshape(-1, window_size), kernel.reshape(window_size, -1), self.dtype, self.execution)
+        scores = scores.reshape(len(ids), num_windows, -1)
+        if num_characters > config.characters:
+            window_ends = jnp.arange(num_windows)[:, None] + np.repeat(config.filter_widths, config.filters)
+            scores = jnp.where(window_ends <= config.characters, scores, -jnp.inf)
         return scores.max(1).reshape(*letters.shape[:-1], -1)
 
+    @nn.nowrap
+    def dense(self, name: str, size: int, x: Array, initial_bias: float = 0.0) -> Array:
+        layer = Dense(
+            size,
+            self.dtype,
+            init_std=x.shape[-1] ** -0.5,
+            role=Role.MATRIX,
+            initial_bias=initial_bias,
+            execution=self.execution,
+            name=name,
+        )
+        return layer(x)
 
-def _character_ids(letters: Array, size: int) -> Array:
-    places = np.arange(size)
-    length = jnp.where(letters > 0, places[1 : letters.shape[1] + 1], 0).max(1, keepdims=True)
-    letters = jnp.pad(letters + 2 * (letters >= BOS_BYTE), ((0, 0), (1, size - letters.shape[1] - 1)))
-    return jnp.select([places == 0, places <= length, places == length + 1], [_WORD_START, letters, _WORD_END], _FILLER)
+
+def _character_ids(letters: Int[Array, "word byte"], size: int) -> Int[Array, "word size"]:
+    """Returns each word's bytes between its start and end markers, padded to `size`."""
+    columns = np.arange(size)
+    length = jnp.where(letters > 0, columns[1 : letters.shape[1] + 1], 0).max(1, keepdims=True)
+    # Two bytes that UTF-8 never uses spell the ends of a sentence. Their character ids come after those of the bytes.
+    letters = jnp.where(letters >= BOS_BYTE, letters + 2, letters)
+    letters = jnp.pad(letters, ((0, 0), (1, size - letters.shape[1] - 1)))
+    conditions = [columns == 0, columns <= length, columns == length + 1]
+    return jnp.select(conditions, [_WORD_START, letters, _WORD_END], _PADDING)
 
 
-class Elmo(nn.Module):
-    """Layer 0 is a word's own vector twice, and the others are the forward and then the backward state."""
+class Elmo(Module):
+    """Returns each layer's vectors. Layer 0 is a word's own vector twice, and the others are both LSTMs' outputs."""
 
     config: ElmoConfig
     dtype: DTypeLike = jnp.float32
     vocab_size: int = 0
-    """That of the softmax or the word vectors that go with it. It reads no ids of words itself."""
+    """The size of the softmax or of the word vectors that go with the encoder, which itself reads only bytes."""
 
     def setup(self) -> None:
-        c = self.config
-        self.characters = CharacterCNN(c, self.dtype)
-        cell = CellConfig(self.dtype, c.cell_clip, c.projection_clip)
-        self.forward, self.backward = ([ProjectedLSTM(c.cells, cell) for _ in range(c.layers)] for _ in DIRECTIONS)
+        config = self.config
+        cell = CellConfig(self.dtype, config.cell_clip, config.projection_clip)
+        self.characters = CharacterCNN(config, self.dtype, execution=self.execution)
+        self.forward = [ProjectedLSTM(config.cells, cell, execution=self.execution) for _ in range(config.layers)]
+        self.backward = [ProjectedLSTM(config.cells, cell, execution=self.execution) for _ in range(config.layers)]
 
     def __call__(
-        self, inputs: Inputs, keys: Array | None = None, at: AnyArray | None = None
+        self,
+        inputs: Inputs,
+        dropout_keys: UInt32[Array, " row"] | None = None,
+        output_columns: Int[AnyArray, "row chosen"] | None = None,
+        *,
+        deterministic: bool | None = None,
     ) -> list[Float[Array, "row token width"]]:
-        """Each text starts from zeros. The [SEP] inside a pair closes the first text and opens the second."""
-        ids, segments = jnp.asarray(inputs.ids).T, jnp.asarray(inputs.segments).T
+        """Takes the same arguments as the transformer. Each text, and each half of a pair, starts from zero states."""
         assert inputs.spellings is not None
-        marks = jnp.broadcast_to(np.array([[BOS_BYTE], [EOS_BYTE]], np.uint8), (ids.shape[1], 2, 1))
-        x = self.characters(marks, inputs.spellings).swapaxes(0, 1)
-        opening, closing, x = x[0], x[1], x[2:]
-        x = jnp.select(
-            [(ids == mark)[..., None] for mark in (SPECIAL_TOKEN_IDS.cls, SPECIAL_TOKEN_IDS.sep)], [opening, closing], x
-        )
-        onward, back = joined_runs(segments), joined_runs(segments[::-1])
-        inner = (ids == SPECIAL_TOKEN_IDS.sep) & back[::-1]
-        ways = jnp.where(inner[..., None], opening, x), x[::-1]
-        layers, _ = self.read(ways, (onward & ~inner, back & ~inner[::-1]), None, keys)
-        both = [jnp.concatenate([forward, backward[::-1]], axis=-1).swapaxes(0, 1) for forward, backward in layers]
-        return both if at is None else [take_columns(layer, at) for layer in both]
+        num_rows = len(inputs.ids)
+        dropout_keys = row_dropout_keys(self, num_rows, dropout_keys, deterministic)
+        # The LSTMs take their inputs time-major: [token, row, ...].
+        ids = jnp.asarray(inputs.ids).T
+        segments = jnp.asarray(inputs.segments).T
 
-    def read(
+        # [CLS] and [SEP] get the vectors of ELMo's markers for the start and the end of a sentence.
+        markers = jnp.broadcast_to(np.array([[BOS_BYTE], [EOS_BYTE]], np.uint8), (num_rows, 2, 1))
+        vectors = self.characters(markers, inputs.spellings).swapaxes(0, 1)
+        start_vector = vectors[0]
+        end_vector = vectors[1]
+        is_cls = ids == SPECIAL_TOKEN_IDS.cls
+        is_sep = ids == SPECIAL_TOKEN_IDS.sep
+        words = jnp.select([is_cls[..., None], is_sep[..., None]], [start_vector, end_vector], vectors[2:])
+
+        # The [SEP] inside a pair starts the second text for the forward LSTM, and ends the first for the backward one.
+        forward_continues = continues_segment(segments)
+        backward_continues = continues_segment(segments[::-1])
+        is_inner_sep = is_sep & backward_continues[::-1]
+        forward_words = jnp.where(is_inner_sep[..., None], start_vector, words)
+        continues = (forward_continues & ~is_inner_sep, backward_continues & ~is_inner_sep[::-1])
+        layers, _ = self.run_lstms((forward_words, words[::-1]), continues, None, dropout_keys)
+
+        outputs = [jnp.concatenate([forward, backward[::-1]], axis=-1).swapaxes(0, 1) for forward, backward in layers]
+        if output_columns is None:
+            return outputs
+        return [take_columns(output, output_columns) for output in outputs]
+
+    def run_lstms(
         self,
         words: tuple[Float[Array, "token row projection"], ...],
-        joined: tuple[Bool[AnyArray, "token row"], ...],
+        continues: tuple[Bool[AnyArray, "token row"], ...],
         carry: Carry | None,
-        keys: Array | None = None,
+        dropout_keys: UInt32[Array, " row"] | None = None,
     ) -> tuple[list[tuple[Array, ...]], Carry]:
-        """Every layer and the last states. Each pair is by direction, with the tokens in that direction's order."""
-        c, layers, last = self.config, [words], []
-        for number in range(c.layers):
+        """Returns every layer's vectors, the words' first, and the final states.
+
+        Each tuple has the forward and then the backward direction, with the tokens in the order of that direction.
+        A token that `continues` starts from the previous token's state, and any other from zeros.
+        """
+        config = self.config
+        layers = [words]
+        final_hidden = []
+        final_cells = []
+        for index in range(config.layers):
             outputs = []
-            for way, lstm in enumerate((self.forward[number], self.backward[number])):
-                x = layers[-1][way]
-                x = dropout(
-                    x, c.dropout, None if keys is None else split_keys(fold_in(keys, f"{way} {number}"), len(x)).T
-                )
-                start: Any = carry and tuple(jnp.asarray(carry[name][:, way, number]) for name in ("hidden", "cell"))
-                y, state = lstm(x, joined[way], start)
-                outputs.append(x + y if number and c.residual else y)
-                last.append(state)
+            for direction, lstm in enumerate((self.forward[index], self.backward[index])):
+                x = layers[-1][direction]
+                if dropout_keys is not None:
+                    token_keys = split_keys(fold_in(dropout_keys, f"{direction} {index}"), len(x)).T
+                    x = dropout(x, config.dropout, token_keys, self.execution)
+                output, (hidden, cell) = lstm(x, continues[direction], _state_of(carry, direction, index))
+                if config.residual and index > 0:
+                    output = x + output
+                outputs.append(output)
+                final_hidden.append(hidden)
+                final_cells.append(cell)
             layers.append(tuple(outputs))
-        stacked = (jnp.stack(parts, 1) for parts in zip(*last, strict=True))
-        hidden, cell = (x.reshape(len(x), c.layers, 2, -1).swapaxes(1, 2) for x in stacked)
-        return layers, {"hidden": hidden, "cell": cell}
+        return layers, {"hidden": _stack_states(final_hidden), "cell": _stack_states(final_cells)}
+
+
+def _state_of(carry: Carry | None, direction: int, layer: int) -> tuple[Array, Array] | None:
+    if not carry:
+        return None
+    return jnp.asarray(carry["hidden"][:, direction, layer]), jnp.asarray(carry["cell"][:, direction, layer])
+
+
+def _stack_states(states: list[Float[Array, "row size"]]) -> Float[Array, "row direction layer size"]:
+    """Stacks states that are listed by layer, and within each layer by direction."""
+    num_rows, size = states[0].shape
+    return jnp.stack(states, 1).reshape(num_rows, -1, len(DIRECTIONS), size).swapaxes(1, 2)

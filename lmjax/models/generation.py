@@ -1,4 +1,4 @@
-"""Choosing the tokens that a model writes: greedily, by sampling or by beam search."""
+"""Choosing the tokens that a model generates: greedily, by sampling or by beam search."""
 
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int, UInt32
 from lmjax.common.arrays import AnyArray, Array, Inputs, Params
 from lmjax.models import logit_rules
 from lmjax.models.language_model import GenerativeLM
-from lmjax.models.transformer import CACHE
+from lmjax.nn.attention import KV_CACHE
 from lmjax.nn.dropout import gumbel
 from lmjax.tokenizers.generation_settings import GenerationSettings
 
@@ -28,7 +28,7 @@ class DecodingConfig(NamedTuple):
     """How many tokens may be generated for each row."""
     temperature: float = 0.0
     choices: tuple[tuple[int, ...], ...] = ()
-    """If given, the only texts that may be written, each of `max_tokens` tokens and filled up with `end`."""
+    """If given, the only texts that may be generated, each of `max_tokens` tokens and filled up with `end`."""
     settings: GenerationSettings = GenerationSettings()
 
     @property
@@ -41,13 +41,13 @@ class DecodingConfig(NamedTuple):
 
 
 class _Context(NamedTuple):
-    """What stays the same for each row while it is written."""
+    """What stays the same for each row while it is generated."""
 
     prefix: Int[Array, "row token"]
     """The tokens before the first generated one: a causal model's prompt, or a decoder's start token."""
     lengths: Int[Array, " row"]
     """The number of tokens in each prefix."""
-    memory: Any
+    encoder_output: Any
     """The encoder's output, if the model has a decoder."""
 
 
@@ -71,42 +71,41 @@ class _Beams(NamedTuple):
 
 
 def generate(
-    writer: GenerativeLM,
+    model: GenerativeLM,
     params: Params,
     prompts: Inputs,
     decoding: DecodingConfig,
-    keys: UInt32[Array, " row"] | None = None,
+    sampling_keys: UInt32[Array, " row"] | None = None,
 ) -> tuple[Int[Array, "row max_tokens"], Float[Array, " row"]]:
     """Generates the tokens that follow each row's prompt, and gives them with their log-probability.
 
-    A row holds one prompt. `keys` has a random seed for each row, and is needed only for sampling.
+    A row holds one prompt. `sampling_keys` has a random seed for each row, and is needed only for sampling.
     """
     rows, length = prompts.ids.shape
     lengths = (prompts.segments > 0).sum(1)
-    # `room` is the length of the key-value cache.
-    if writer.config.causal:
-        writer = writer.clone(room=decoding.max_tokens + length)
+    if model.config.causal:
+        model = model.clone(cache_length=decoding.max_tokens + length)
         context = _Context(jnp.asarray(prompts.ids), lengths, None)
     else:
-        writer = writer.clone(room=decoding.max_tokens)
-        memory = writer.apply({"params": params}, prompts, method="read")
-        context = _Context(jnp.full((rows, 1), decoding.start), jnp.ones(rows, int), memory)
+        model = model.clone(cache_length=decoding.max_tokens)
+        encoder_output = model.apply({"params": params}, prompts, method="encode")
+        context = _Context(jnp.full((rows, 1), decoding.start), jnp.ones(rows, int), encoder_output)
 
     # A prompt's padding lies in the cache after it, where each place is overwritten before any token sees it.
-    last = jnp.maximum(context.lengths - 1, 0)[:, None] if writer.config.causal else None
+    last_columns = jnp.maximum(context.lengths - 1, 0)[:, None] if model.config.causal else None
     logits, cache = _run_decoder(
-        writer, params, {}, context.memory, context.prefix, jnp.arange(context.prefix.shape[1]), last
+        model, params, {}, context.encoder_output, context.prefix, jnp.arange(context.prefix.shape[1]), last_columns
     )
     tokens = jnp.full((rows, decoding.max_tokens), decoding.end)
     start = _State(jnp.zeros((), int), logits, cache, tokens, jnp.zeros(rows), done=lengths == 0)
     if decoding.settings.num_beams > 1 and not decoding.temperature:
-        return _search_beams(writer, params, context, start, decoding)
+        return _search_beams(model, params, context, start, decoding)
 
     def advance(state: _State) -> _State:
-        return _choose(_feed_last_token(writer, params, context, state), context, decoding, keys)
+        return _choose(_feed_last_token(model, params, context, state), context, decoding, sampling_keys)
 
     final = jax.lax.while_loop(
-        lambda state: _is_unfinished(state, decoding), advance, _choose(start, context, decoding, keys)
+        lambda state: _is_unfinished(state, decoding), advance, _choose(start, context, decoding, sampling_keys)
     )
     return final.tokens, final.scores
 
@@ -116,25 +115,27 @@ def _is_unfinished(state: _State, decoding: DecodingConfig) -> Array:
 
 
 def _run_decoder(
-    writer: GenerativeLM,
+    model: GenerativeLM,
     params: Params,
     cache: Params,
-    memory: Any,
+    encoder_output: Any,
     ids: AnyArray,
     positions: Array,
-    at: Array | None = None,
+    output_columns: Array | None = None,
 ) -> tuple[Float[Array, "row vocab"], Params]:
     """Adds tokens to the cache, and gives the logits of the token after them."""
-    written = Inputs(ids, jnp.ones_like(ids), jnp.broadcast_to(positions, ids.shape), jnp.zeros_like(ids))
+    inputs = Inputs(ids, jnp.ones_like(ids), jnp.broadcast_to(positions, ids.shape), jnp.zeros_like(ids))
     variables = {"params": params, **cache}
-    logits, updated = writer.apply(variables, written, memory, None, at, method="write", mutable=CACHE)
+    logits, updated = model.apply(
+        variables, inputs, encoder_output, None, output_columns, method="decode", mutable=KV_CACHE
+    )
     return logits[:, 0], dict(updated)
 
 
-def _feed_last_token(writer: GenerativeLM, params: Params, context: _Context, state: _State) -> _State:
+def _feed_last_token(model: GenerativeLM, params: Params, context: _Context, state: _State) -> _State:
     ids = state.tokens[:, state.step - 1, None]
     positions = context.lengths[:, None] - 1 + state.step
-    logits, cache = _run_decoder(writer, params, state.cache, context.memory, ids, positions)
+    logits, cache = _run_decoder(model, params, state.cache, context.encoder_output, ids, positions)
     return state._replace(logits=logits, cache=cache)
 
 
@@ -149,13 +150,13 @@ def _constrain(scores: Array, state: _State, context: _Context, decoding: Decodi
     return logit_rules.apply_rules(scores, history, decoding.settings, decoding.end_tokens)
 
 
-def _choose(state: _State, context: _Context, decoding: DecodingConfig, keys: Array | None) -> _State:
+def _choose(state: _State, context: _Context, decoding: DecodingConfig, sampling_keys: Array | None) -> _State:
     """Adds each row's likeliest token, or one that is drawn."""
     logits = _constrain(state.logits, state, context, decoding)
     ranking = logits
-    if decoding.temperature and keys is not None:
+    if decoding.temperature and sampling_keys is not None:
         ranking = logit_rules.keep_likeliest(logits / decoding.temperature, decoding.settings)
-        ranking += gumbel(keys + state.step.astype(jnp.uint32), logits.shape[1])
+        ranking += gumbel(sampling_keys + state.step.astype(jnp.uint32), logits.shape[1])
     token = jnp.where(state.done, decoding.end, ranking.argmax(-1))
     score = jnp.where(state.done, 0, jax.nn.log_softmax(logits)[jnp.arange(len(token)), token])
     return state._replace(
@@ -167,7 +168,7 @@ def _choose(state: _State, context: _Context, decoding: DecodingConfig, keys: Ar
 
 
 def _search_beams(
-    writer: GenerativeLM, params: Params, context: _Context, start: _State, decoding: DecodingConfig
+    model: GenerativeLM, params: Params, context: _Context, start: _State, decoding: DecodingConfig
 ) -> tuple[Int[Array, "prompt max_tokens"], Float[Array, " prompt"]]:
     """Gives each prompt's best text, and its log-probability over its length to the power of the length penalty."""
     prompts = len(start.tokens)
@@ -183,7 +184,7 @@ def _search_beams(
 
     def advance(carry: tuple[_State, _Beams]) -> tuple[_State, _Beams]:
         state, finished = carry
-        return _extend_beams(_feed_last_token(writer, params, context, state), finished, context, decoding)
+        return _extend_beams(_feed_last_token(model, params, context, state), finished, context, decoding)
 
     first = _extend_beams(start, none_finished, context, decoding)
     _, finished = jax.lax.while_loop(lambda carry: _is_unfinished(carry[0], decoding), advance, first)

@@ -1,47 +1,77 @@
-"""The transformer as a writer of text: causal like GPT, or with a decoder like T5."""
+"""The transformer as a model that generates text: causal like GPT-2, or an encoder-decoder like T5."""
 
 from dataclasses import replace
 
-from jaxtyping import Float
+from jaxtyping import Float, Int, UInt32
 
-from lmjax.common.arrays import AnyArray, Array, Inputs, Role
-from lmjax.models.transformer import EncoderOutput, Part, Transformer
+from lmjax.common.arrays import AnyArray, Array, Inputs
+from lmjax.models.transformer import Transformer
+from lmjax.models.transformer_layers import TransformerModule
+from lmjax.nn.attention import EncoderOutput
 from lmjax.nn.dropout import fold_in
 from lmjax.nn.layers import Dense
 from lmjax.nn.matmul import matmul
 
 
-class GenerativeLM(Part):
+class GenerativeLM(TransformerModule):
+    """Gives the logits of each next token. A causal model's only transformer is stored under the name `encoder`."""
+
     vocab_size: int = 0
-    room: int = 0
-    """For generation, the positions that the cache has."""
+    cache_length: int = 0
+    """The number of positions in the key-value cache during generation, and otherwise 0."""
 
     def setup(self) -> None:
-        c = self.config
-        self.encoder = Transformer(c, self.dtype, self.vocab_size, self.room * c.causal)
-        if c.decoder_layers:
-            shape = replace(c, layers=c.decoder_layers, decoder_layers=0, causal=True, token_types=0)
-            self.decoder = Transformer(shape, self.dtype, room=self.room)
-        if not c.tied:
-            self.output = Dense(self.vocab_size, self.dtype, False, c.init_std, Role.TABLE)
+        config = self.config
+        execution = self.execution
+        if config.decoder_layers:
+            decoder_config = replace(config, layers=config.decoder_layers, decoder_layers=0, causal=True, token_types=0)
+            self.encoder = Transformer(config, self.dtype, self.vocab_size, execution=execution)
+            self.decoder = Transformer(decoder_config, self.dtype, cache_length=self.cache_length, execution=execution)
+        else:
+            self.encoder = Transformer(config, self.dtype, self.vocab_size, self.cache_length, execution=execution)
+        if not config.tied:
+            self.output = Dense(
+                self.vocab_size, self.dtype, use_bias=False, init_std=config.init_std, execution=execution
+            )
 
-    def __call__(self, written: Inputs, source: Inputs | None = None, keys: Array | None = None) -> Array:
-        """The logits of the token after each of those written. A model with a decoder reads a source first."""
-        return self.write(written, source and self.read(source, keys), keys)
-
-    def read(self, source: Inputs, keys: Array | None = None) -> EncoderOutput:
-        return EncoderOutput(self.encoder(source, keys)[-1], source.segments)
-
-    def write(
-        self, written: Inputs, memory: EncoderOutput | None, keys: Array | None = None, at: AnyArray | None = None
+    def __call__(
+        self,
+        decoder_inputs: Inputs,
+        encoder_inputs: Inputs | None = None,
+        dropout_keys: UInt32[Array, " row"] | None = None,
     ) -> Float[Array, "row token vocab"]:
-        c, table = self.config, self.encoder.tokens()
-        if c.decoder_layers:
-            x = self.decoder(written, fold_in(keys, "decoder"), at, table, memory)[-1] * (
-                c.width**-0.5 if c.tied else 1
+        """Returns the logits of the token after each of the `decoder_inputs`. A causal model takes only those."""
+        encoder_output = None
+        if encoder_inputs is not None:
+            encoder_output = self.encode(encoder_inputs, dropout_keys)
+        return self.decode(decoder_inputs, encoder_output, dropout_keys)
+
+    def encode(self, inputs: Inputs, dropout_keys: UInt32[Array, " row"] | None = None) -> EncoderOutput:
+        """Runs the encoder of an encoder-decoder."""
+        return EncoderOutput(self.encoder(inputs, dropout_keys)[-1], inputs.segments)
+
+    def decode(
+        self,
+        inputs: Inputs,
+        encoder_output: EncoderOutput | None = None,
+        dropout_keys: UInt32[Array, " row"] | None = None,
+        output_columns: Int[AnyArray, "row chosen"] | None = None,
+    ) -> Float[Array, "row token vocab"]:
+        """Returns the logits of the token after each input token, or only after those in `output_columns`."""
+        config = self.config
+        token_table = self.encoder.token_table()
+        if config.decoder_layers:
+            decoder_keys = fold_in(dropout_keys, "decoder")
+            hidden_states = self.decoder(
+                inputs, decoder_keys, output_columns, token_table=token_table, encoder_output=encoder_output
             )
         else:
-            x = self.encoder(written, keys, at)[-1]
-        if not c.tied:
+            hidden_states = self.encoder(inputs, dropout_keys, output_columns)
+        x = hidden_states[-1]
+
+        if not config.tied:
             return self.output(x)
-        return matmul(x.reshape(-1, c.width), table, self.dtype, flipped=True).reshape(*x.shape[:2], -1)
+        if config.decoder_layers:
+            x *= config.width**-0.5
+        logits = matmul(x.reshape(-1, config.width), token_table, self.dtype, self.execution, transpose_rhs=True)
+        return logits.reshape(*x.shape[:2], -1)

@@ -1,4 +1,4 @@
-"""Fresh weights under which the first layer's heads look at a token's neighbours.
+"""An initialisation under which the first layer's attention heads look at each token's neighbours.
 
 With learned positions, a masked LM otherwise spends thousands of steps as a bag of words before it finds them.
 """
@@ -10,32 +10,44 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from lmjax.common.arrays import Params
 from lmjax.models.transformer_config import TransformerConfig
 
-_AMPLITUDE = 0.15  # of the positions, which must stand out beside token embeddings that have begun to grow
-_SHARPNESS = 20.0  # what a token at the wanted distance adds to a head's logit
+_AMPLITUDE = 0.15  # The position embeddings must stand out beside token embeddings that have begun to grow.
+_SHARPNESS = 20.0  # A token at a head's preferred offset adds this much to its attention logit.
 
 
-def init_local_attention(params: Params, c: TransformerConfig) -> Params:
-    """Positions are waves. A key is their phases, and a query those of the place 1 back, 1 on, 2 back and so on."""
-    tensors, waves = flatten_dict(params, sep="/"), min(c.head_dim, c.embedding_dim, c.width) // 2
-    rates = np.geomspace(2.0, 0.1, waves)
+def init_local_attention(params: Params, config: TransformerConfig) -> Params:
+    """Returns an encoder's parameters with its position embeddings, and its first queries and keys, set by hand.
 
-    def phases(places: np.ndarray) -> np.ndarray:
-        return np.exp(1j * places[..., None] * rates)
+    The position embeddings become cosines and sines of several frequencies. Each head's key copies them, and its query
+    rotates them to those of another position: one back for the first head, one ahead for the second, then two back,
+    and so on.
+    """
+    tensors = flatten_dict(params, sep="/")
+    num_frequencies = min(config.head_dim, config.embedding_dim, config.width) // 2
+    frequencies = np.geomspace(2.0, 0.1, num_frequencies)
 
-    def real(x: np.ndarray) -> np.ndarray:
-        return np.concatenate([x.real, x.imag], axis=-1)
+    def phases(positions: np.ndarray) -> np.ndarray:
+        return np.exp(1j * positions[..., None] * frequencies)
 
-    def put(name: str, column: int, values: np.ndarray) -> None:
-        tensors[name] = jnp.asarray(tensors[name]).at[: len(values), column : column + values.shape[1]].set(values)
+    def write(name: str, first_column: int, values: np.ndarray) -> None:
+        num_rows, num_columns = values.shape
+        columns = slice(first_column, first_column + num_columns)
+        tensors[name] = jnp.asarray(tensors[name]).at[:num_rows, columns].set(values)
 
-    put("embeddings/positions", 0, _AMPLITUDE * real(phases(np.arange(c.max_length))))
-    if c.embedding_width:
-        put("embeddings/projection/kernel", 0, np.eye(min(c.embedding_dim, c.width)))
-    gain = (
-        _SHARPNESS * c.head_dim**0.5 / c.embedding_dim
-    ) ** 0.5  # after the norm, the waves' squares add up to the width
-    for head in range(c.heads):
-        turn = np.diag(phases(np.array((head // 2 + 1) * (-1) ** (head + 1))))
-        put("layer_0/query/kernel", head * c.head_dim, gain * real(np.concatenate([turn, 1j * turn])))
-        put("layer_0/key/kernel", head * c.head_dim, gain * np.eye(2 * waves))
+    write("embeddings/positions", 0, _AMPLITUDE * _as_real(phases(np.arange(config.max_length))))
+    if config.embedding_width:
+        write("embeddings/projection/kernel", 0, np.eye(min(config.embedding_dim, config.width)))
+
+    # After the embeddings' norm, the squares of the cosines and sines add up to the embeddings' size.
+    gain = (_SHARPNESS * config.head_dim**0.5 / config.embedding_dim) ** 0.5
+    for head in range(config.heads):
+        distance = head // 2 + 1
+        offset = distance if head % 2 else -distance
+        rotation = np.diag(phases(np.array(offset)))
+        first_column = head * config.head_dim
+        write("layer_0/query/kernel", first_column, gain * _as_real(np.concatenate([rotation, 1j * rotation])))
+        write("layer_0/key/kernel", first_column, gain * np.eye(2 * num_frequencies))
     return unflatten_dict(tensors, sep="/")
+
+
+def _as_real(x: np.ndarray) -> np.ndarray:
+    return np.concatenate([x.real, x.imag], axis=-1)

@@ -1,4 +1,4 @@
-"""Every part that a transformer's weights may have, short of a task's head."""
+"""The shapes that a published model's weights must have, against which a loaded file is checked."""
 
 import numpy as np
 
@@ -11,17 +11,23 @@ from lmjax.models.weights import ParameterSpec
 
 
 def pretrained_shapes(config: TransformerConfig, vocab_size: int) -> Params:
-    blank, columns, vector = Inputs.blank(), np.zeros((1, 1), np.int32), np.zeros((1, config.width), np.float32)
-    if config.is_generative:
-        return ParameterSpec(
-            GenerativeLM(config, vocab_size=vocab_size), blank, None if config.causal else blank
-        ).shapes
-    shapes = ParameterSpec(MaskedLanguageModel(config, vocab_size=vocab_size), blank, columns, columns).shapes
-    heads = {"discriminator": Discriminator(config), "neck": PredictionHeadTransform(config)}
-    return shapes | {part: ParameterSpec(module, vector).shapes for part, module in heads.items()}
+    """Returns the shapes of a transformer and of every pretraining head that it may have."""
+    inputs = Inputs.blank()
+    if config.causal:
+        return ParameterSpec(GenerativeLM(config, vocab_size=vocab_size), inputs).shapes
+    if config.decoder_layers:
+        return ParameterSpec(GenerativeLM(config, vocab_size=vocab_size), inputs, inputs).shapes
+
+    columns = np.zeros((1, 1), np.int32)
+    vector = np.zeros((1, config.width), np.float32)
+    return {
+        **ParameterSpec(MaskedLanguageModel(config, vocab_size=vocab_size), inputs, columns, columns).shapes,
+        "discriminator": ParameterSpec(Discriminator(config), vector).shapes,
+        "neck": ParameterSpec(PredictionHeadTransform(config), vector).shapes,
+    }
 
 
-def embedding_shapes(embedding: EmbedderConfig, encoder_width: int) -> Params:
-    """Gives the shapes of the part `embedding`: a sentence embedder's dense layers and norms."""
-    pooled = np.zeros((1, embedding.widths(encoder_width)[0]), np.float32)
-    return ParameterSpec(EmbeddingLayers(embedding), pooled).shapes
+def embedding_shapes(embedder: EmbedderConfig, encoder_width: int) -> Params:
+    """Returns the shapes of a sentence embedder's dense layers and norms."""
+    pooled = np.zeros((1, embedder.widths(encoder_width)[0]), np.float32)
+    return ParameterSpec(EmbeddingLayers(embedder), pooled).shapes

@@ -134,12 +134,12 @@ class EmbeddingLayers(nn.Module):
 
     @nn.nowrap
     def dense(self, x: Array, layer: EmbeddingLayer, number: int) -> Array:
-        linear = Dense(layer.width, bias=layer.bias, name=f"layer_{number}")
+        linear = Dense(layer.width, use_bias=layer.bias, name=f"layer_{number}")
         output = ACTIVATION_FUNCTIONS[layer.activation](linear(x))
         if not layer.residual:
             return output
         if x.shape[-1] != layer.width:
-            x = Dense(layer.width, bias=False, name=f"residual_{number}")(x)
+            x = Dense(layer.width, use_bias=False, name=f"residual_{number}")(x)
         return output + x
 
 

@@ -10,8 +10,7 @@ from jaxtyping import Float
 from lmjax.common.arrays import AnyArray, Array, Inputs, Role
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
-from lmjax.models.transformer import take_columns
-from lmjax.nn.layers import declare_param
+from lmjax.nn.layers import declare_param, take_columns
 from lmjax.tokenizers.word_tokenizer import UNKNOWN_ID
 
 
@@ -25,13 +24,14 @@ class VectorsConfig:
     layers: ClassVar[int] = 0
     max_length: ClassVar[int] = 4096
     dropout: ClassVar[float] = 0.0
+    head_dropout_rate: ClassVar[float] = 0.0
 
     def __post_init__(self) -> None:
         require(self.width > 0, f"The vectors' width must be positive, not {self.width}.")
 
 
 class StaticEncoder(nn.Module):
-    """An unknown word's vector is zeros."""
+    """Looks up each word's vector, and returns them as a single layer. An unknown word's vector is zeros."""
 
     config: VectorsConfig
     dtype: DTypeLike = jnp.float32
@@ -39,9 +39,17 @@ class StaticEncoder(nn.Module):
 
     @nn.compact
     def __call__(
-        self, inputs: Inputs, keys: Array | None = None, at: AnyArray | None = None
+        self,
+        inputs: Inputs,
+        dropout_keys: Array | None = None,
+        output_columns: AnyArray | None = None,
+        *,
+        deterministic: bool | None = None,
     ) -> list[Float[Array, "row token width"]]:
-        ids = inputs.ids if at is None else take_columns(inputs.ids, at)
+        """Takes the same arguments as the transformer, though it has no dropout."""
+        ids = inputs.ids
+        if output_columns is not None:
+            ids = take_columns(ids, output_columns)
         table = declare_param(
             self, "tokens", nn.initializers.normal(0.1), (self.vocab_size, self.config.width), Role.TABLE
         )

@@ -1,142 +1,187 @@
-"""The heads that answer tasks."""
+"""The heads that turn an encoder's vectors into a task's logits."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Float, Int
+from jax.nn.initializers import normal, zeros
+from jaxtyping import Bool, Float, Int
 
 from lmjax.common.arrays import Array, NamedArrays, Role
-from lmjax.models.task_model import HeadInputs, mean_pool
-from lmjax.models.transformer import take_columns
-from lmjax.nn.layers import Dense, declare_param
+from lmjax.models.pooling import mean_pool
+from lmjax.models.task_model import HeadInputs
+from lmjax.nn.layers import Dense, declare_param, take_columns
+from lmjax.nn.module import Module
 
-_BUCKETS = 16
-_TRUST = 8.0  # logits between a passage with all of a question's words and one with none
-
-
-def _bucket(distance: Array) -> Array:
-    """Exact up to 4, and ever wider from there."""
-    return jnp.minimum(jnp.minimum(distance, 2.2 + 1.3 * jnp.log2(distance + 0.5)), _BUCKETS - 1).astype(int).clip(0)
+_NUM_BUCKETS = 16
+_OVERLAP_SCALE = 8.0  # the initial gap in logits between a passage with all of a question's words and one with none
 
 
-class LinearHead(nn.Module):
-    """`logits` for each token, each segment or both; and with `chain`, a CRF's `transitions` between tokens' labels."""
+class LinearHead(Module):
+    """A linear layer on each token's vector, on each text's vector, or on both. It outputs "logits"."""
 
     per_token: int = 0
+    """The number of logits for each token."""
     per_segment: int = 0
-    chain: bool = False
+    """The number of logits for each text."""
+    crf: bool = False
+    """Whether it also outputs a CRF's "transitions" between the tokens' labels."""
 
     @nn.compact
-    def __call__(self, view: HeadInputs) -> NamedArrays:
-        token = {"logits": Dense(self.per_token, name="token")(view.tokens)} if self.per_token else {}
-        segment = {"logits": Dense(self.per_segment, name="segment")(view.segments)} if self.per_segment else {}
-        if not self.chain:
-            return NamedArrays(token, segment)
-        shape = (self.per_token + 1,) * 2
-        return NamedArrays(
-            token,
-            segment,
-            {"transitions": declare_param(self, "transitions", jax.nn.initializers.zeros, shape, Role.OFFSET)},
-        )
+    def __call__(self, inputs: HeadInputs) -> NamedArrays:
+        token = {}
+        segment = {}
+        shared = {}
+        if self.per_token:
+            token["logits"] = Dense(self.per_token, execution=self.execution, name="token")(inputs.tokens)
+        if self.per_segment:
+            segment["logits"] = Dense(self.per_segment, execution=self.execution, name="segment")(inputs.segments)
+        if self.crf:
+            num_states = self.per_token + 1  # The last state is the sentence's boundary.
+            shared["transitions"] = declare_param(self, "transitions", zeros, (num_states, num_states), Role.OFFSET)
+        return NamedArrays(token, segment, shared)
 
 
 class PassageHead(nn.Module):
-    """`logits` for each token's being an answer's start and end, and for each kind of answer, the first being none.
+    """Outputs each token's "logits" of starting and of ending an answer, and each text's of the types of answer.
 
-    The cue `asked` is 1 on the question's words, and 2 on those that the passage has too. The share that it has, by
-    learned weights, counts against none from the start: a few thousand examples do not teach an encoder to compare.
+    The first type is "no answer". The input feature "asked" is 1 on the question's words that the passage lacks, and 2
+    on those that it has. The weighted share that it lacks raises the logit of "no answer" from the first step on,
+    because a few thousand examples do not teach an encoder to compare the two texts.
     """
 
-    kinds: int
+    num_answer_types: int
 
     @nn.compact
-    def __call__(self, view: HeadInputs) -> NamedArrays:
-        asked = view.cues["asked"][:, None]
-        importance = Dense(1, name="importance")(view.tokens)[:, None, :, 0]
-        weights = jax.nn.softmax(jnp.where(view.segment_masks & (asked > 0), importance, -1e9))
-        missing = jnp.where(asked == 1, weights, 0).sum(-1, keepdims=True)
-        trust = _TRUST * jnp.exp(declare_param(self, "trust", jax.nn.initializers.zeros, (), Role.OFFSET))
-        kinds = Dense(self.kinds, name="segment")(view.segments) + trust * missing * (jnp.arange(self.kinds) == 0)
-        return NamedArrays({"logits": Dense(2, name="token")(view.tokens)}, {"logits": kinds})
+    def __call__(self, inputs: HeadInputs) -> NamedArrays:
+        question_words = inputs.features["asked"][:, None]
+        importance = Dense(1, name="importance")(inputs.tokens)[:, None, :, 0]
+        word_weights = jax.nn.softmax(jnp.where(inputs.segment_masks & (question_words > 0), importance, -1e9))
+        missing_share = jnp.where(question_words == 1, word_weights, 0).sum(-1, keepdims=True)
+        scale = _OVERLAP_SCALE * jnp.exp(declare_param(self, "trust", zeros, (), Role.OFFSET))
+
+        is_no_answer = jnp.arange(self.num_answer_types) == 0
+        type_logits = Dense(self.num_answer_types, name="segment")(inputs.segments)
+        type_logits += scale * missing_share * is_no_answer
+        span_logits = Dense(2, name="token")(inputs.tokens)
+        return NamedArrays({"logits": span_logits}, {"logits": type_logits})
 
 
 class ReferentHead(nn.Module):
-    """`logits` that a pronoun means the first name, the second, or neither. The cue `role` marks them 1, 2 and 3."""
+    """Outputs the "logits" that a pronoun refers to the first of two names, to the second, or to neither.
 
-    hidden: int = 256
+    The input feature "role" is 1 on the pronoun's tokens, 2 on the first name's, and 3 on the second name's.
+    """
+
+    hidden_size: int = 256
 
     @nn.compact
-    def __call__(self, view: HeadInputs) -> NamedArrays:
-        spans = jnp.stack([view.segment_masks & (view.cues["role"] == role)[:, None] for role in (1, 2, 3)])
-        vectors = jnp.stack([mean_pool(view.tokens, members) for members in spans])
-        pronoun, names = jnp.broadcast_to(vectors[0], vectors[1:].shape), vectors[1:]
-        gap = spans[0].argmax(-1) - spans[1:].argmax(-1)
-        distance = jax.nn.one_hot(_bucket(abs(gap)) + _BUCKETS * (gap < 0), 2 * _BUCKETS)
-        pairs = Dense(self.hidden, name="pair")(jnp.concatenate([pronoun, names, pronoun * names, distance], -1))
-        first, second = Dense(1, name="score")(jax.nn.gelu(pairs))
-        return NamedArrays({}, {"logits": jnp.concatenate([first, second, Dense(1, name="neither")(vectors[0])], -1)})
+    def __call__(self, inputs: HeadInputs) -> NamedArrays:
+        roles = inputs.features["role"][:, None]
+        span_masks = jnp.stack([inputs.segment_masks & (roles == role) for role in (1, 2, 3)])
+        span_vectors = jnp.stack([mean_pool(inputs.tokens, mask) for mask in span_masks])
+        names = span_vectors[1:]
+        pronoun = jnp.broadcast_to(span_vectors[0], names.shape)
+
+        # Names before the pronoun and names after it have separate buckets.
+        offsets = span_masks[0].argmax(-1) - span_masks[1:].argmax(-1)
+        buckets = _distance_bucket(abs(offsets)) + jnp.where(offsets < 0, _NUM_BUCKETS, 0)
+        distances = jax.nn.one_hot(buckets, 2 * _NUM_BUCKETS)
+
+        pairs = Dense(self.hidden_size, name="pair")(jnp.concatenate([pronoun, names, pronoun * names, distances], -1))
+        first_logit, second_logit = Dense(1, name="score")(jax.nn.gelu(pairs))
+        neither_logit = Dense(1, name="neither")(span_vectors[0])
+        return NamedArrays(segment={"logits": jnp.concatenate([first_logit, second_logit, neither_logit], -1)})
 
 
 class AntecedentHead(nn.Module):
-    """Span ranking with pruning, on one document a row. Its token axis counts words.
+    """Coreference by span ranking with pruning (Lee et al. 2017). A row is one document, and a column one word.
 
-    The cues give each word's `first` and `last` token and a positive hash of its `spelling`. It gives `mentions`, a
-    logit for each start and width; the best `spans`, as indices into those in the text's order; and `links`, the logit
-    of each of them against each other as its antecedent, where having none scores 0.
+    The input features give each word's "first" and "last" token, and a positive hash of its "spelling". The outputs:
+
+    - "mentions": the logit of being a mention, for each span by its first word and its width.
+    - "spans": the spans that survive pruning, in the text's order, as indices into the flattened "mentions".
+    - "links": for each two of those spans, the logit that the second is the first's antecedent. Having none scores 0.
     """
 
-    widest: int
-    hidden: int = 256
+    max_span_width: int
+    hidden_size: int = 256
 
     @nn.compact
-    def __call__(self, view: HeadInputs) -> NamedArrays:
-        starts, ends = (take_columns(view.tokens, view.cues[name]) for name in ("first", "last"))
-        spelling = jnp.asarray(view.cues["spelling"])
-        mentions = self.mentions(starts, ends, (spelling > 0).sum(1))
-        flat = mentions.reshape(len(mentions), -1)
-        spans = jnp.sort(jax.lax.top_k(flat, max(mentions.shape[1] // 4, min(mentions.shape[1], 32)))[1])
-        first = spans // self.widest
-        last = jnp.minimum(first + spans % self.widest, spelling.shape[1] - 1)
+    def __call__(self, inputs: HeadInputs) -> NamedArrays:
+        word_starts = take_columns(inputs.tokens, inputs.features["first"])
+        word_ends = take_columns(inputs.tokens, inputs.features["last"])
+        spellings = jnp.asarray(inputs.features["spelling"])
+        num_rows, length = spellings.shape
 
-        inside = jnp.cumsum(Dense(self.hidden, name="inside")(starts), axis=1)
-        before = jnp.where(first[..., None] > 0, take_columns(inside, first - 1), 0)
-        edges = Dense(self.hidden, name="edges")(
-            jnp.concatenate([take_columns(starts, first), take_columns(ends, last)], -1)
-        )
-        vectors = jax.nn.gelu(edges + (take_columns(inside, last) - before) / (last - first + 1)[..., None])
-        anaphors, antecedents = (Dense(self.hidden, name=name)(vectors) for name in ("anaphor", "antecedent"))
-        links = jnp.einsum("rih,rjh->rij", anaphors, antecedents) * self.hidden**-0.5
+        mention_logits = self.score_mentions(word_starts, word_ends, num_words=(spellings > 0).sum(1))
+        flat_logits = mention_logits.reshape(num_rows, -1)
+        _, best_spans = jax.lax.top_k(flat_logits, max(length // 4, min(length, 32)))
+        spans = jnp.sort(best_spans)
+        first_words = spans // self.max_span_width
+        last_words = jnp.minimum(first_words + spans % self.max_span_width, length - 1)
 
-        # How much a feature of a pair counts depends on the anaphor: a pronoun looks near, and a name for its like.
-        for name, kinds in _pair_features(first, last, take_columns(flat, spans) > 0, spelling).items():
-            links += jnp.take_along_axis(Dense(_BUCKETS, name=name)(vectors), kinds, axis=2)
-        return NamedArrays({"mentions": mentions}, {"spans": spans[:, None], "links": links[:, None]})
+        span_vectors = self.embed_spans(word_starts, word_ends, first_words, last_words)
+        anaphors = Dense(self.hidden_size, name="anaphor")(span_vectors)
+        antecedents = Dense(self.hidden_size, name="antecedent")(span_vectors)
+        links = jnp.einsum("rih,rjh->rij", anaphors, antecedents) * self.hidden_size**-0.5
+
+        # The anaphor sets the weight of each feature: a pronoun looks for a near span, and a name for a similar one.
+        is_likely_mention = take_columns(flat_logits, spans) > 0
+        for name, buckets in _pair_features(first_words, last_words, is_likely_mention, spellings).items():
+            bucket_scores = Dense(_NUM_BUCKETS, name=name)(span_vectors)
+            links += jnp.take_along_axis(bucket_scores, buckets, axis=2)
+        return NamedArrays({"mentions": mention_logits}, {"spans": spans[:, None], "links": links[:, None]})
 
     @nn.nowrap
-    def mentions(self, starts: Array, ends: Array, words: Array) -> Float[Array, "row word width"]:
-        size, length = self.hidden // 2, starts.shape[1]
-        last = jnp.arange(length)[:, None] + jnp.arange(self.widest)
-        widths = declare_param(self, "widths", nn.initializers.normal(0.3), (self.widest, size), Role.TABLE)
-        closing = Dense(size, name="end")(ends)[:, jnp.minimum(last, length - 1)]
-        hidden = jax.nn.relu(Dense(size, name="start")(starts)[:, :, None] + closing + widths)
-        logits = Dense(1, name="mention")(hidden)[..., 0] - 5  # about one span in 200 is a mention
-        return jnp.where(last < words[:, None, None], logits, -1e4)
+    def score_mentions(self, word_starts: Array, word_ends: Array, num_words: Array) -> Float[Array, "row word width"]:
+        size = self.hidden_size // 2
+        length = word_starts.shape[1]
+        last_words = jnp.arange(length)[:, None] + jnp.arange(self.max_span_width)
+        width_vectors = declare_param(self, "widths", normal(0.3), (self.max_span_width, size), Role.TABLE)
+        end_vectors = Dense(size, name="end")(word_ends)[:, jnp.minimum(last_words, length - 1)]
+        start_vectors = Dense(size, name="start")(word_starts)[:, :, None]
+        hidden = jax.nn.relu(start_vectors + end_vectors + width_vectors)
+        logits = Dense(1, name="mention")(hidden)[..., 0] - 5  # About one span in 200 is a mention.
+        return jnp.where(last_words < num_words[:, None, None], logits, -1e4)
+
+    @nn.nowrap
+    def embed_spans(
+        self, word_starts: Array, word_ends: Array, first_words: Array, last_words: Array
+    ) -> Float[Array, "row span hidden"]:
+        """Represents a span by its two end points and by the mean of its words."""
+        running_sums = jnp.cumsum(Dense(self.hidden_size, name="inside")(word_starts), axis=1)
+        sum_before = jnp.where(first_words[..., None] > 0, take_columns(running_sums, first_words - 1), 0)
+        means = (take_columns(running_sums, last_words) - sum_before) / (last_words - first_words + 1)[..., None]
+        end_points = jnp.concatenate([take_columns(word_starts, first_words), take_columns(word_ends, last_words)], -1)
+        return jax.nn.gelu(Dense(self.hidden_size, name="edges")(end_points) + means)
 
 
-def _pair_features(first: Array, last: Array, likely: Array, spelling: Array) -> dict[str, Int[Array, "row span span"]]:
-    """Each feature's kind, from 0 to under `_BUCKETS`."""
+def _pair_features(
+    first_words: Int[Array, "row span"],
+    last_words: Int[Array, "row span"],
+    is_likely_mention: Bool[Array, "row span"],
+    spellings: Int[Array, "row word"],
+) -> dict[str, Int[Array, "row span span"]]:
+    """Returns three features of each two spans, each as a bucket below `_NUM_BUCKETS`."""
 
-    def minus(x: Array) -> Array:
+    def differences(x: Array) -> Array:
         return x[:, :, None] - x[:, None, :]
 
-    opening, sums = take_columns(spelling, first), jnp.cumsum(spelling, axis=1)
-    same = [
-        minus(x) == 0
-        for x in (opening, take_columns(spelling, last), take_columns(sums, last) - take_columns(sums, first) + opening)
-    ]
-    nested = first[:, :, None] <= last[:, None, :]
+    first_spellings = take_columns(spellings, first_words)
+    running_sums = jnp.cumsum(spellings, axis=1)
+    span_hashes = take_columns(running_sums, last_words) - take_columns(running_sums, first_words) + first_spellings
+    same_first_word = differences(first_spellings) == 0
+    same_last_word = differences(take_columns(spellings, last_words)) == 0
+    same_words = differences(span_hashes) == 0
+    overlap = first_words[:, :, None] <= last_words[:, None, :]
     return {
-        "mentions_apart": _bucket(abs(minus(jnp.cumsum(likely, axis=1)))),
-        "words_apart": _bucket(abs(minus(first)) // 2),
-        "likeness": same[0] + 2 * same[1] + 4 * same[2] + 8 * nested,
+        "mentions_apart": _distance_bucket(abs(differences(jnp.cumsum(is_likely_mention, axis=1)))),
+        "words_apart": _distance_bucket(abs(differences(first_words)) // 2),
+        "likeness": same_first_word + 2 * same_last_word + 4 * same_words + 8 * overlap,  # four bits
     }
+
+
+def _distance_bucket(distance: Array) -> Array:
+    """Distances up to 4 have a bucket each. From there on, the buckets widen logarithmically."""
+    bucket = jnp.minimum(distance, 2.2 + 1.3 * jnp.log2(distance + 0.5))
+    return jnp.minimum(bucket, _NUM_BUCKETS - 1).astype(int).clip(0)

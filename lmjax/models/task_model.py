@@ -1,202 +1,177 @@
-"""From an encoder's layers to the vectors that a task's head sees."""
+"""The model that fine-tuning trains: an encoder, the layers that pool its output, and a task's head."""
 
 from collections.abc import Mapping
 from functools import reduce
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int, UInt32
 
 from lmjax.common.arrays import AnyArray, Array, Inputs, NamedArrays, Role
-from lmjax.models.baselines import Baseline, ReadoutConfig
+from lmjax.models.baselines import Readout, ReadoutConfig
 from lmjax.models.encoders import Encoder
+from lmjax.models.pooling import POOLERS, encode_and_pool, pool_tokens
 from lmjax.models.pretraining_heads import PredictionHeadTransform
 from lmjax.models.sentence_embedding import EmbedderConfig, EmbeddingLayers
 from lmjax.models.static_encoder import StaticEncoder
-from lmjax.models.transformer import take_columns
 from lmjax.nn.dropout import dropout, fold_in, split_keys
-from lmjax.nn.layers import ACTIVATIONS, Dense, declare_param
-from lmjax.nn.matmul import matmul
-
-Pooling = Literal["mean", "cls", "last", "pooler", "relu_pooler", "gelu_pooler", "max", "sum"]
-"""The mean of a text's tokens; its first or its last token; or a dense layer over the first.
-
-That has BERT's tanh, DistilBERT's ReLU or ELECTRA's GELU. A readout takes the mean, the maximum or the sum.
-"""
-
-POOLERS: dict[str | None, Any] = {"pooler": jnp.tanh, "relu_pooler": jax.nn.relu, "gelu_pooler": ACTIVATIONS["gelu"]}
+from lmjax.nn.layers import Dense, declare_param
+from lmjax.nn.module import Module
 
 
 class HeadInputs(NamedTuple):
-    """All that a head sees."""
+    """All that a task's head sees. A row may hold several texts, called segments."""
 
     tokens: Float[Array, "row token width"]
-    """None unless the task asks for them, as are `segments`."""
-    segments: Float[Array, "row slot width"]
-    segment_masks: AnyArray
-    """[row, slot, token] Which tokens each segment has."""
-    cues: Mapping[str, AnyArray]
-    """[row, token] The task's marks that are inputs. A head never sees a target."""
-
-
-def mean_pool(tokens: Float[Array, "row token width"], members: AnyArray) -> Float[Array, "row slot width"]:
-    return matmul(members, tokens, jnp.float32) / jnp.maximum(members.sum(-1, keepdims=True), 1)
-
-
-def _chosen(members: AnyArray, pooling: str) -> AnyArray:
-    """`[row, slot]`: each segment's first column, or for `last` its last."""
-    return members.argmax(-1) + (members.sum(-1) - members.any(-1)) * (pooling == "last")
-
-
-def pool_tokens(
-    tokens: Array, members: AnyArray, pooling: str, skipped_tokens: int = 0
-) -> Float[Array, "row slot width"]:
-    """Gives one vector for each segment, which is zeros for an empty slot.
-
-    Modes that are joined by `+` are concatenated. The first `skipped_tokens` of each segment, its prompt, are left out.
-    """
-    ranks = jnp.cumsum(members, axis=-1)
-    if skipped_tokens:
-        members = members & (ranks > skipped_tokens)
-    vectors = [_pool_one_way(tokens, members, ranks, mode) for mode in pooling.split("+")]
-    return jnp.concatenate(vectors, axis=-1)
-
-
-def _pool_one_way(tokens: Array, members: AnyArray, ranks: Array, mode: str) -> Float[Array, "row slot width"]:
-    """Pools by one mode. `members` marks each text's tokens in a packed row, and `ranks` counts them from 1."""
-    if mode == "mean":
-        return mean_pool(tokens, members)
-    if mode == "sqrt_mean":
-        return mean_pool(tokens, members) * jnp.sqrt(members.sum(-1, keepdims=True))
-    if mode == "weighted_mean":
-        return mean_pool(tokens, members * ranks)
-    if mode == "max":
-        vectors = jnp.where(members[..., None], tokens[:, None], -jnp.inf).max(2)
-    else:
-        vectors = take_columns(tokens, _chosen(members, mode))
-    return jnp.where(members.any(-1, keepdims=True), vectors, 0)
-
-
-def encode_and_pool(
-    encoder: Encoder,
-    inputs: Inputs,
-    slots: int,
-    pooling: str,
-    layer: int = -1,
-    keys: Array | None = None,
-    skipped_tokens: int = 0,
-) -> Float[Array, "row slot width"]:
-    """Runs a bound encoder and pools one of its layers. It computes no more of the last layer than that needs."""
-    members = inputs.segment_masks(slots)
-    if layer == -1 and pooling in ("cls", "last", *POOLERS) and not skipped_tokens:
-        return encoder(inputs, keys, at=_chosen(members, pooling))[-1]
-    return pool_tokens(encoder(inputs, keys)[layer], members, pooling, skipped_tokens)
+    """A vector for each token. It is None unless the task asks for it."""
+    segments: Float[Array, "row segment width"]
+    """A pooled vector for each text. It is None unless the task asks for it."""
+    segment_masks: Bool[AnyArray, "row segment token"]
+    """Which tokens each text has."""
+    features: Mapping[str, Int[AnyArray, "row token"]]
+    """The task's own inputs for each token, such as where a pronoun is. A head never sees the labels."""
 
 
 def encode_layers(
-    encoder: Encoder, inputs: Inputs, piece: int, every: bool, keys: Array | None = None
+    encoder: Encoder,
+    inputs: Inputs,
+    piece_length: int,
+    all_layers: bool,
+    dropout_keys: UInt32[Array, " row"] | None = None,
 ) -> Float[Array, "row token layer width"]:
-    """Every layer of a bound encoder, or the top one. With `piece`, it reads each row in pieces of that length."""
-    rows, length = inputs.ids.shape
-    if piece:
-        inputs = jax.tree.map(lambda field: field.reshape(-1, piece, *field.shape[2:]), inputs)
-        inputs = inputs._replace(positions=inputs.positions % piece)
-        keys = None if keys is None else split_keys(keys, length // piece).reshape(-1)
-    layers = encoder(inputs, keys)[0 if every else -1 :]
-    return jnp.stack(layers, axis=2).reshape(rows, length, len(layers), -1)
+    """Returns the hidden states of a bound encoder: all of them, or only the last.
+
+    With a `piece_length`, each row is a long document, which the encoder reads in separate pieces of that length.
+    """
+    num_rows, length = inputs.ids.shape
+    if piece_length:
+        inputs = jax.tree.map(lambda field: field.reshape(-1, piece_length, *field.shape[2:]), inputs)
+        inputs = inputs._replace(positions=inputs.positions % piece_length)
+        if dropout_keys is not None:
+            dropout_keys = split_keys(dropout_keys, length // piece_length).reshape(-1)
+    layers = encoder(inputs, dropout_keys)
+    if not all_layers:
+        layers = layers[-1:]
+    return jnp.stack(layers, axis=2).reshape(num_rows, length, len(layers), -1)
 
 
-class Mix(nn.Module):
-    """ELMo's: the layers weighted by a learned softmax, times a learned scale."""
+class ScalarMix(nn.Module):
+    """ELMo's mix of layers: their sum, weighted by a learned softmax and multiplied by a learned scale."""
 
     @nn.compact
     def __call__(self, layers: Float[AnyArray, "row token layer width"]) -> Float[Array, "row token width"]:
-        logits = declare_param(self, "logits", nn.initializers.zeros, layers.shape[2:3], Role.OFFSET)
-        weights = declare_param(self, "gamma", nn.initializers.ones, (), Role.OFFSET) * jax.nn.softmax(logits)
-        return reduce(jnp.add, (weights[number] * layers[:, :, number] for number in range(len(weights))))
+        num_layers = layers.shape[2]
+        logits = declare_param(self, "logits", nn.initializers.zeros, (num_layers,), Role.OFFSET)
+        gamma = declare_param(self, "gamma", nn.initializers.ones, (), Role.OFFSET)
+        weights = gamma * jax.nn.softmax(logits)
+        return reduce(jnp.add, (weights[index] * layers[:, :, index] for index in range(num_layers)))
 
 
-class TaskModel(nn.Module):
-    """An encoder, perhaps a mix of its layers and a readout, and a task's head."""
+class TaskModel(Module):
+    """An encoder under a task's head. The other fields choose the layers that lie between the two."""
 
     encoder: Encoder
     head: nn.Module
+    """It takes `HeadInputs`, and returns its outputs as `NamedArrays`."""
     pooling: str | None
-    per_token: bool = False
-    piece: int = 0
-    """If set, a row is one document, which the encoder reads in pieces of this length."""
+    """How each text's vector is made, or None if the head reads no such vector."""
+    reads_tokens: bool = False
+    """Whether the head reads a vector for each token."""
+    piece_length: int = 0
+    """If it is set, a row is one document, which the encoder reads in pieces of this length."""
+    mixes_layers: bool = False
+    """Whether the head reads a learned mix of all the encoder's layers, and not the last one."""
     readout_config: ReadoutConfig | None = None
-    mixes: bool = False
+    """A small network, such as a BiLSTM, that reads the encoder's vectors and pools them."""
     words: StaticEncoder | None = None
-    """Word vectors to set beside the encoder's, at the readout's input."""
-    necked: bool = False
-    embedding: EmbedderConfig | None = None
-    """A sentence embedder's steps, through which the pooled vector reaches the head."""
+    """Word vectors that are concatenated with the encoder's vectors at the input of that network."""
+    has_head_transform: bool = False
+    """Whether ModernBERT's dense layer and norm come before the head. They are stored as "neck"."""
+    embedder: EmbedderConfig | None = None
+    """A sentence embedder's layers, through which the pooled vector reaches the head."""
     skipped_tokens: int = 0
-    """The tokens at each segment's start that the pooling leaves out."""
+    """How many tokens at the start of each text, its prompt, the pooling leaves out."""
 
     @nn.compact
     def __call__(
         self,
         inputs: Inputs,
-        slots: int,
-        cues: Mapping[str, AnyArray],
-        keys: Array | None = None,
+        max_segments: int,
+        features: Mapping[str, AnyArray],
+        dropout_keys: UInt32[Array, " row"] | None = None,
         frozen: bool = False,
-        layers: AnyArray | None = None,
+        cached_layers: Float[AnyArray, "row token layer width"] | None = None,
     ) -> NamedArrays:
-        """A frozen encoder is a feature extractor, so it runs without dropout; and not at all, given its `layers`."""
-        members, encoder_keys, tokens = inputs.segment_masks(slots), None if frozen else keys, None
-        if layers is None and (self.per_token or self.readout_config or self.mixes):
-            layers = encode_layers(self.encoder, inputs, self.piece, self.mixes, encoder_keys)
-        if layers is not None:
-            tokens = Mix(name="mix")(layers) if self.mixes else jnp.asarray(layers)[:, :, -1]
-        if self.readout_config and tokens is not None:
-            tokens = jnp.concatenate([tokens, *(self.words(inputs) if self.words else [])], axis=-1)
-            contextual = self.encoder.config.width * (self.encoder.config.layers > 0)
-            readout = Baseline(self.readout_config, self.encoder.dtype, contextual, name="readout")
-            vectors: tuple[Any, Any] = readout(tokens, inputs, slots, self.pooling, keys)
+        """A `frozen` encoder runs without dropout. Given its output as `cached_layers`, it does not run at all."""
+        segment_masks = inputs.segment_masks(max_segments)
+        encoder_keys = None if frozen else dropout_keys
+        tokens = self.encode_tokens(inputs, encoder_keys, cached_layers)
+
+        token_vectors: Any = None
+        segment_vectors: Any = None
+        if self.readout_config:
+            token_vectors, segment_vectors = self.run_readout(tokens, inputs, max_segments, dropout_keys)
         else:
-            vectors = self.vectors(tokens, inputs, slots, encoder_keys)
-        return self.head(HeadInputs(*vectors, members=members, cues=cues))
+            if self.reads_tokens:
+                token_vectors = self.prepare_for_head(tokens, encoder_keys, "tokens")
+            if self.pooling:
+                pooled = self.pool(tokens, inputs, max_segments, self.pooling, encoder_keys)
+                segment_vectors = self.prepare_for_head(pooled, encoder_keys, "head")
+        return self.head(HeadInputs(token_vectors, segment_vectors, segment_masks, features))
 
     @nn.nowrap
-    def vectors(self, tokens: Any, inputs: Inputs, slots: int, keys: Array | None) -> tuple[Any, Any]:
-        """Gives the encoder's vectors for each token and for each segment, or None where the head reads none."""
-        token_vectors = None
-        segment_vectors = None
-        if self.per_token:
-            token_vectors = self.head_input(tokens, keys, "tokens")
-        if self.pooling:
-            pooled = self.pooled(tokens, inputs, slots, self.pooling, keys)
-            segment_vectors = self.head_input(pooled, keys, "head")
-        return token_vectors, segment_vectors
+    def encode_tokens(self, inputs: Inputs, dropout_keys: Array | None, layers: AnyArray | None) -> Any:
+        """Returns each token's vector, or None if only pooling needs the encoder, which it then runs more cheaply."""
+        if layers is None:
+            if not (self.reads_tokens or self.readout_config or self.mixes_layers):
+                return None
+            layers = encode_layers(self.encoder, inputs, self.piece_length, self.mixes_layers, dropout_keys)
+        if self.mixes_layers:
+            return ScalarMix(name="mix")(layers)
+        return jnp.asarray(layers)[:, :, -1]
 
     @nn.nowrap
-    def pooled(self, tokens: Array | None, inputs: Inputs, slots: int, pooling: str, keys: Array | None) -> Array:
-        """Gives each segment's vector. Without `tokens` it runs the encoder."""
-        width = self.encoder.config.width
+    def run_readout(
+        self, tokens: Array, inputs: Inputs, max_segments: int, dropout_keys: Array | None
+    ) -> tuple[Array, Array | None]:
+        """Returns the readout network's vectors for each token and for each text."""
+        assert self.readout_config is not None
+        if self.words:
+            tokens = jnp.concatenate([tokens, self.words(inputs)[-1]], axis=-1)
+        config = self.encoder.config
+        contextual_width = config.width if config.layers else 0
+        readout = Readout(
+            self.readout_config, self.encoder.dtype, contextual_width, execution=self.execution, name="readout"
+        )
+        return readout(tokens, inputs, max_segments, self.pooling, dropout_keys)
+
+    @nn.nowrap
+    def pool(
+        self, tokens: Array | None, inputs: Inputs, max_segments: int, pooling: str, dropout_keys: Array | None
+    ) -> Float[Array, "row segment width"]:
+        """Returns each text's vector. Without `tokens` it runs the encoder."""
         if tokens is None:
             vectors = encode_and_pool(
-                self.encoder, inputs, slots, pooling, keys=keys, skipped_tokens=self.skipped_tokens
+                self.encoder, inputs, max_segments, pooling, -1, dropout_keys, self.skipped_tokens
             )
         else:
-            vectors = pool_tokens(tokens, inputs.segment_masks(slots), pooling, self.skipped_tokens)
-        if self.embedding:
-            return EmbeddingLayers(self.embedding, name="embedding")(vectors) * self.embedding.head_scale(width)
+            vectors = pool_tokens(tokens, inputs.segment_masks(max_segments), pooling, self.skipped_tokens)
+
+        width = self.encoder.config.width
+        if self.embedder:
+            return EmbeddingLayers(self.embedder, name="embedding")(vectors) * self.embedder.head_scale(width)
         if pooling in POOLERS:
-            return POOLERS[pooling](Dense(width, self.encoder.dtype, name="pooler")(vectors))
+            pooler = Dense(width, self.encoder.dtype, execution=self.execution, name="pooler")
+            return POOLERS[pooling](pooler(vectors))
         return vectors
 
     @nn.nowrap
-    def head_input(self, x: Array, keys: Array | None, name: str) -> Array:
-        """Applies the neck, if there is one, and the head's dropout, whose keys are forked by `name`."""
+    def prepare_for_head(self, x: Array, dropout_keys: Array | None, dropout_name: str) -> Array:
+        """Applies ModernBERT's head transform, if there is one, and the head's dropout."""
         config: Any = self.encoder.config
-        if self.necked:
-            x = PredictionHeadTransform(config, self.encoder.dtype, name="neck")(x)
-        if keys is None:
-            return x
-        rate = getattr(config, "head_dropout_rate", config.dropout)  # Only a transformer has a rate for its head.
-        return dropout(x, rate, fold_in(split_keys(keys, x.shape[1]), name))
+        if self.has_head_transform:
+            x = PredictionHeadTransform(config, self.encoder.dtype, execution=self.execution, name="neck")(x)
+        vector_keys = fold_in(split_keys(dropout_keys, x.shape[1]), dropout_name)
+        return dropout(x, config.head_dropout_rate, vector_keys, self.execution)

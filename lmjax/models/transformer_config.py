@@ -117,11 +117,17 @@ class TransformerConfig:
 
     @property
     def head_dim(self) -> int:
-        """Of one head."""
+        """The size of each attention head."""
         return self.head_size or self.width // self.heads
 
     @property
+    def attention_dim(self) -> int:
+        """The size of all attention heads together."""
+        return self.heads * self.head_dim
+
+    @property
     def embedding_dim(self) -> int:
+        """The size of the token embeddings."""
         return self.embedding_width or self.width
 
     @property
@@ -138,7 +144,13 @@ class TransformerConfig:
         return self.causal or self.decoder_layers > 0
 
     def is_local(self, layer: int) -> bool:
+        """Whether this layer's attention has a sliding window."""
         return self.local_window > 0 and layer % self.global_every > 0
 
+    def window_of(self, layer: int) -> int:
+        """Returns how many tokens to either side this layer's attention sees, or 0 for all."""
+        return self.local_window if self.is_local(layer) else 0
+
     def rotary_base_of(self, layer: int) -> float:
+        """Returns the base of this layer's rotary positions."""
         return self.local_rotary_base if self.is_local(layer) else self.rotary_base

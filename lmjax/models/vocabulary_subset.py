@@ -1,4 +1,4 @@
-"""Training only the rows of a table of tokens that a task's texts reach, so that a step does not pass over the rest."""
+"""Fine-tuning only the token embeddings that a task's texts use, so that a step does not pass over the whole table."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,32 +8,42 @@ from jax.core import Tracer
 from lmjax.common.arrays import AnyArray, Params
 
 PART = "tuned"
-"""It has the `rows` in rising order, and their own `table`."""
-_TABLES = (("words", "tokens"), ("encoder", "tokens"), ("encoder", "embeddings", "tokens"))
+"""The subset's key in the weights. Under it, "rows" has its token ids, sorted, and "table" their embeddings."""
+_TABLE_PATHS = (("words", "tokens"), ("encoder", "tokens"), ("encoder", "embeddings", "tokens"))
 
 
 def table_path(weights: Params) -> tuple[str, ...] | None:
-    """A model under a task's head has at most one such table."""
-    return next(filter(flatten_dict(weights).__contains__, _TABLES), None)
+    """Returns the path of the token embeddings. A model under a task's head has at most one such table."""
+    flat_weights = flatten_dict(weights)
+    for path in _TABLE_PATHS:
+        if path in flat_weights:
+            return path
+    return None
 
 
 def with_table(weights: Params, table: object) -> Params:
-    plain = {part: value for part, value in weights.items() if part != PART}
-    return unflatten_dict(flatten_dict(plain) | {table_path(plain): table})
+    """Returns the weights without the subset, and with `table` as their token embeddings."""
+    model_weights = {part: value for part, value in weights.items() if part != PART}
+    return unflatten_dict(flatten_dict(model_weights) | {table_path(model_weights): table})
 
 
 def extract_rows(weights: Params, rows: np.ndarray) -> Params:
-    """A given table is cut on the host, or a traced program would hold all of it as a constant."""
-    table = _table(weights)
-    return weights | {PART: {"rows": rows, "table": (table if isinstance(table, Tracer) else np.asarray(table))[rows]}}
+    """Returns the weights with a copy of these rows of the token embeddings added as the subset."""
+    table = _full_table(weights)
+    if not isinstance(table, Tracer):
+        # A pretrained table is indexed on the host, or a traced program would hold all of it as a constant.
+        table = np.asarray(table)
+    return weights | {PART: {"rows": rows, "table": table[rows]}}
 
 
 def merge_rows(weights: Params) -> Params:
-    """The weights with the tuned rows back in their places."""
+    """Returns the weights with the subset, if there is one, written back into the token embeddings."""
     if PART not in weights:
         return weights
-    return with_table(weights, jnp.asarray(_table(weights)).at[weights[PART]["rows"]].set(weights[PART]["table"]))
+    subset = weights[PART]
+    table = jnp.asarray(_full_table(weights)).at[subset["rows"]].set(subset["table"])
+    return with_table(weights, table)
 
 
-def _table(weights: Params) -> AnyArray:
+def _full_table(weights: Params) -> AnyArray:
     return flatten_dict(weights)[table_path(weights)]

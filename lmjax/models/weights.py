@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import math
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -14,62 +13,79 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from lmjax.common.arrays import Params, Role
 from lmjax.common.errors import require
+from lmjax.nn.layers import ROLES_COLLECTION, DeclaredRole
 
 logger = logging.getLogger(__name__)
 
-_STOCK_ROLES = {"kernel": Role.TABLE, "embedding": Role.TABLE}
+_FLAX_LAYER_ROLES = {"kernel": Role.TABLE, "embedding": Role.TABLE}
 
 
 class ParameterSpec:
-    """The parameters of a module called with these arguments, found without computing any."""
+    """Describes the parameters of a module that is called with these arguments, without computing any."""
 
     def __init__(self, module: nn.Module, *arguments: Any) -> None:
-        self._init: Callable[[jax.Array], Any] = jax.jit(lambda key: module.init(key, *arguments))  # so traced once
+        def init(key: jax.Array) -> Any:
+            return module.init(key, *arguments, mutable=True)
+
+        self._init = jax.jit(init)  # The shapes and the values then share one trace.
 
     @cached_property
-    def _variables(self) -> Params:
+    def _abstract_variables(self) -> Params:
         return jax.eval_shape(self._init, jax.random.key(0))
 
     @property
     def shapes(self) -> Params:
-        return self._variables["params"]
+        """The `jax.ShapeDtypeStruct` of each parameter."""
+        return self._abstract_variables["params"]
 
     @property
     def roles(self) -> Params:
-        """Stock Flax layers declare no role: their kernels and embeddings count as tables, the rest as offsets."""
-        roles = {path: _STOCK_ROLES.get(path[-1], Role.OFFSET) for path in flatten_dict(self.shapes)}
-        declared = flatten_dict(self._variables.get("roles", {}))
-        return unflatten_dict(roles | {path: declaration.role for path, declaration in declared.items()})
+        """The `Role` of each parameter. Flax's own layers declare none, so theirs follow from the parameter's name."""
+        recorded = flatten_dict(self._abstract_variables.get(ROLES_COLLECTION, {}))
+        roles = {}
+        for path in flatten_dict(self.shapes):
+            declaration = recorded.get(path)
+            if isinstance(declaration, DeclaredRole):
+                roles[path] = declaration.role
+            else:
+                roles[path] = _FLAX_LAYER_ROLES.get(path[-1], Role.OFFSET)
+        return unflatten_dict(roles)
 
-    def initialize(self, seed: int, given: Params) -> Params:
-        """The parts (`encoder`, `pooler`, ...) that are given, and fresh weights for the others."""
-        fresh = [part for part in self.shapes if part not in given]
-        if given and fresh:
-            logger.info(f"New, so starting at random: {', '.join(fresh)}.")
+    def initialize(self, seed: int, pretrained: Params) -> Params:
+        """Returns the starting weights. Each top-level part, such as "encoder", is the pretrained one or else fresh."""
+        fresh_parts = [part for part in self.shapes if part not in pretrained]
+        if pretrained and fresh_parts:
+            logger.info(f"New, so starting at random: {', '.join(fresh_parts)}.")
 
-        def make(key: jax.Array) -> Params:
-            return {part: params for part, params in self._init(key)["params"].items() if part in fresh}
+        def init_fresh_parts(key: jax.Array) -> Params:
+            params = self._init(key)["params"]
+            return {part: params[part] for part in fresh_parts}
 
-        made = jax.jit(make)(jax.random.key(seed)) if fresh else {}
-        return {part: given[part] if part in given else made[part] for part in self.shapes}
+        weights = dict(pretrained)
+        if fresh_parts:
+            weights |= jax.jit(init_fresh_parts)(jax.random.key(seed))
+        return {part: weights[part] for part in self.shapes}
 
 
-def check_shapes(found: Params, expected: Params, source: object) -> None:
-    """Refuses weights that lack a tensor or hold a misshapen one."""
-    tensors = flatten_dict(found, sep="/")
-    for name, like in flatten_dict(expected, sep="/").items():
+def check_shapes(weights: Params, expected: Params, source: object) -> None:
+    """Refuses weights that lack a tensor or hold one of the wrong shape. `source` names them in the message."""
+    tensors = flatten_dict(weights, sep="/")
+    for name, abstract in flatten_dict(expected, sep="/").items():
         require(name in tensors, f"{source} lacks the tensor {name}.")
+        shape = tensors[name].shape
         require(
-            tensors[name].shape == like.shape,
-            f"{source}: the tensor {name} has shape {tensors[name].shape}, and the model's config needs {like.shape}.",
+            shape == abstract.shape,
+            f"{source}: the tensor {name} has shape {shape}, and the model's config needs {abstract.shape}.",
         )
 
 
 def count_parameters(shapes: Params) -> int:
+    """Returns the number of elements in a tree of arrays or of their shapes."""
     return sum(math.prod(x.shape) for x in jax.tree.leaves(shapes))
 
 
 def fingerprint_weights(weights: Params) -> str:
+    """Returns a hash of the weights' values."""
     digest = hashlib.sha256()
     for tensor in jax.tree.leaves(weights):
         digest.update(np.ascontiguousarray(tensor).data)

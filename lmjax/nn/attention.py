@@ -1,71 +1,206 @@
-"""Scaled dot-product attention by plain matrix products, which serve every device and every model."""
+"""Multi-head attention (Vaswani et al. 2017) over rows that each hold one or more packed texts."""
 
 from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Bool, Float, UInt32
+from jaxtyping import Float, Int, UInt32
 
 from lmjax.common.arrays import AnyArray, Array
-from lmjax.nn.dropout import dropout, split_keys
-from lmjax.nn.matmul import matmul
+from lmjax.nn.dot_product_attention import AttentionPattern, attention_logits, dot_product_attention
+from lmjax.nn.dropout import fold_in
+from lmjax.nn.fused_attention import FusedAttention, choose_kernel
+from lmjax.nn.layers import Dense, joint_projection, take_columns
+from lmjax.nn.module import Module
+from lmjax.nn.positions import RelativePositionBias, RotaryEmbedding
+
+KV_CACHE = "cache"
+"""The Flax collection in which attention keeps its keys and values during generation."""
+ATTENTION_WEIGHTS = "attention"
+"""If this Flax collection is mutable, self-attention stores its weights there."""
 
 
-class AttentionPattern(NamedTuple):
-    """Which of its own segment's tokens a query sees, and the share of its weights that dropout zeroes."""
+class Tokens(NamedTuple):
+    """What attention needs to know of each token, besides its vector."""
 
-    causal: bool = False
-    window: int = 0
-    """The tokens that it sees to either side, or 0 for all."""
-    dropout: float = 0.0
+    segments: Int[AnyArray, "row token"]
+    """The number of the token's text within its row. A token attends only within its own text."""
+    positions: Int[AnyArray, "row token"]
+    dropout_keys: UInt32[Array, "row token"] | None
 
-    def allows(self, query_segments: AnyArray, key_segments: AnyArray, relative_positions: AnyArray) -> Array:
-        """A relative position is the key's minus the query's. Padding is a segment too, so each query sees a key."""
-        allowed = jnp.equal(query_segments, key_segments)
-        if self.causal:
-            allowed &= relative_positions <= 0
-        if self.window:
-            allowed &= jnp.abs(relative_positions) <= self.window
-        return allowed
+    def take_columns(self, columns: Int[AnyArray, "row chosen"]) -> "Tokens":
+        """Returns the same fields for only these tokens of each row."""
+        return jax.tree.map(lambda field: take_columns(field, columns), self)
 
 
-def keys_for_heads(keys: UInt32[Array, "row query"], heads: int) -> UInt32[Array, "row head query"]:
-    """Gives each head of each query a dropout key of its own."""
-    return split_keys(keys, heads).swapaxes(1, 2)
+class EncoderOutput(NamedTuple):
+    """What a decoder attends to. Each of the decoder's texts sees the encoder's text of the same segment number."""
+
+    hidden_states: Float[Array, "row token width"]
+    segments: Int[AnyArray, "row token"]
 
 
-def attention_weights(
-    query: Float[Array, "row query head size"],
-    key: Float[Array, "row key head size"],
-    allowed: Bool[AnyArray, "row query key"],
-    dtype: DTypeLike,
-    bias: Float[Array, "row head query key"] | None = None,
-) -> Float[Array, "row head query key"]:
-    return jax.nn.softmax(_logits(query, key, allowed, dtype, bias))
+class _MultiHeadAttention(Module):
+    """The fields that self-attention and cross-attention share."""
+
+    query: Dense
+    key: Dense
+    value: Dense
+    output: Dense
+    num_heads: int
+    dtype: DTypeLike
+    cache_length: int
+    """The number of positions in the key-value cache, or 0 for no cache."""
+    layer_index: int
+    """Layers that share their weights share their modules too, so this names each layer's entry in the cache."""
+
+    @nn.nowrap
+    def split_heads(self, x: Float[Array, "row token _"]) -> Float[Array, "row token head dim"]:
+        return x.reshape(*x.shape[:2], self.num_heads, -1)
+
+    @nn.nowrap
+    def merge_heads(self, x: Float[Array, "row token head dim"]) -> Float[Array, "row token _"]:
+        return x.reshape(*x.shape[:2], -1)
 
 
-def _logits(query: Array, key: Array, allowed: AnyArray, dtype: DTypeLike, bias: Array | None) -> Array:
-    query, key = (x.swapaxes(1, 2) for x in (query * query.shape[-1] ** -0.5, key))
-    logits = matmul(query, key, dtype, flipped=True) + jnp.where(allowed[:, None], 0.0, -1e30)
-    return logits if bias is None else logits + bias
+class SelfAttention(_MultiHeadAttention):
+    """Each token attends to the tokens of its own text. An accelerator's fused kernel is used where one applies."""
+
+    pattern: AttentionPattern
+    rotary: RotaryEmbedding | None = None
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "row token width"],
+        tokens: Tokens,
+        query_columns: Int[AnyArray, "row query"] | None = None,
+        position_bias: RelativePositionBias | None = None,
+    ) -> Float[Array, "row query width"]:
+        """With `query_columns`, the output is computed only for those tokens of each row."""
+        kernel = self.choose_fused_kernel(x.shape[1], has_bias=position_bias is not None)
+        if kernel is None:
+            heads = self.plain_attention(x, tokens, query_columns, position_bias)
+        else:
+            heads = self.fused_attention(kernel, x, tokens, query_columns)
+        return self.output(self.merge_heads(heads))
+
+    @nn.nowrap
+    def plain_attention(
+        self, x: Array, tokens: Tokens, query_columns: AnyArray | None, position_bias: RelativePositionBias | None
+    ) -> Float[Array, "row query head dim"]:
+        query_inputs = x
+        query_tokens = tokens
+        if query_columns is not None:
+            query_inputs = take_columns(x, query_columns)
+            query_tokens = tokens.take_columns(query_columns)
+
+        query = self.split_heads(self.query(query_inputs))
+        key = self.split_heads(self.key(x))
+        value = self.split_heads(self.value(x))
+        if self.rotary is not None:
+            query = self.rotary.rotate(query, query_tokens.positions)
+            key = self.rotary.rotate(key, tokens.positions)
+        if self.cache_length:
+            key, value, tokens = self.update_kv_cache(key, value, tokens)
+
+        relative_positions = tokens.positions[:, None] - query_tokens.positions[:, :, None]
+        mask = self.pattern.mask(query_tokens.segments[:, :, None], tokens.segments[:, None], relative_positions)
+        bias = None
+        if position_bias is not None:
+            bias = position_bias.at(relative_positions, self.execution)
+        if self.stores_weights():
+            logits = attention_logits(query, key, mask, self.dtype, self.execution, bias)
+            self.sow(ATTENTION_WEIGHTS, "weights", jax.nn.softmax(logits))
+
+        return dot_product_attention(
+            query,
+            key,
+            value,
+            mask,
+            self.dtype,
+            self.execution,
+            bias=bias,
+            dropout_rate=self.pattern.dropout,
+            dropout_keys=fold_in(query_tokens.dropout_keys, "weights"),
+        )
+
+    @nn.nowrap
+    def update_kv_cache(self, key: Array, value: Array, tokens: Tokens) -> tuple[Array, Array, Tokens]:
+        """Writes the new keys and values at their positions, and returns the whole cache. A row holds one text."""
+        num_rows = len(key)
+        shape = (num_rows, self.cache_length)
+        empty = jnp.zeros(shape + key.shape[2:], key.dtype)
+        cache = self.variable(KV_CACHE, f"layer_{self.layer_index}", lambda: (empty, empty))
+        cached_keys, cached_values = cache.value
+
+        new_entries = (jnp.arange(num_rows)[:, None], tokens.positions)
+        cached_keys = cached_keys.at[new_entries].set(key)
+        cached_values = cached_values.at[new_entries].set(value)
+        cache.value = (cached_keys, cached_values)
+
+        positions = jnp.broadcast_to(jnp.arange(self.cache_length), shape)
+        return cached_keys, cached_values, Tokens(jnp.ones(shape, int), positions, dropout_keys=None)
+
+    @nn.nowrap
+    def fused_attention(
+        self, kernel: FusedAttention, x: Array, tokens: Tokens, query_columns: AnyArray | None
+    ) -> Float[Array, "row query head dim"]:
+        """Computes what `plain_attention` does, with one matmul for the three projections and one kernel after it."""
+        qkv = joint_projection([self.query, self.key, self.value], x)
+        qkv = qkv.reshape(*x.shape[:2], 3, self.num_heads, -1)
+        if self.rotary is not None:
+            qkv = self.rotary.rotate_qkv(qkv, tokens.positions)
+        heads = kernel(qkv, tokens.segments, fold_in(tokens.dropout_keys, "weights"), self.execution)
+        if query_columns is None:
+            return heads
+        return take_columns(heads, query_columns)
+
+    @nn.nowrap
+    def choose_fused_kernel(self, length: int, has_bias: bool) -> FusedAttention | None:
+        if self.is_initializing() or self.cache_length or self.stores_weights():
+            return None
+        head_dim = self.query.features // self.num_heads
+        return choose_kernel(self.pattern, length, head_dim, self.dtype, self.execution, has_bias=has_bias)
+
+    @nn.nowrap
+    def stores_weights(self) -> bool:
+        return self.is_mutable_collection(ATTENTION_WEIGHTS) and not self.is_initializing()
 
 
-def attend(
-    query: Float[Array, "row query head size"],
-    key: Float[Array, "row key head size"],
-    value: Float[Array, "row key head size"],
-    allowed: Bool[AnyArray, "row query key"],
-    dtype: DTypeLike,
-    bias: Float[Array, "row head query key"] | None = None,
-    dropout_rate: float = 0.0,
-    dropout_keys: UInt32[Array, "row query"] | None = None,
-) -> Float[Array, "row query head size"]:
-    """Each query averages the values that it is allowed, of which there must be one."""
-    # The softmax's division comes last, where there are fewer numbers to divide.
-    logits = _logits(query, key, allowed, dtype, bias)
-    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
-    totals = weights.sum(-1, keepdims=True)
-    if dropout_keys is not None:
-        weights = dropout(weights, dropout_rate, keys_for_heads(dropout_keys, query.shape[2]))
-    return (matmul(weights, value.swapaxes(1, 2), dtype, narrow=True) / totals).swapaxes(1, 2)
+class CrossAttention(_MultiHeadAttention):
+    """Each of a decoder's tokens attends to the encoder's output for its text."""
+
+    dropout_rate: float
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "row token width"], tokens: Tokens, encoder_output: EncoderOutput
+    ) -> Float[Array, "row token width"]:
+        def keys_and_values() -> tuple[Array, Array]:
+            key = self.split_heads(self.key(encoder_output.hidden_states))
+            value = self.split_heads(self.value(encoder_output.hidden_states))
+            return key, value
+
+        if self.cache_length:
+            key, value = self.variable(KV_CACHE, f"layer_{self.layer_index}", keys_and_values).value
+        else:
+            key, value = keys_and_values()
+        query = self.split_heads(self.query(x))
+
+        query_segments = tokens.segments[:, :, None]
+        is_padding = query_segments == 0  # Padding may see everything, since a softmax needs at least one key.
+        mask = (query_segments == encoder_output.segments[:, None]) | is_padding
+        heads = dot_product_attention(
+            query,
+            key,
+            value,
+            mask,
+            self.dtype,
+            self.execution,
+            dropout_rate=self.dropout_rate,
+            dropout_keys=fold_in(tokens.dropout_keys, "cross_weights"),
+        )
+        return self.output(self.merge_heads(heads))

@@ -1,4 +1,7 @@
-"""A linear-chain CRF. Transitions are scores `[from, to]` whose last index stands for the sentence's boundary."""
+"""A linear-chain conditional random field (CRF) over a sentence's tags.
+
+Its transitions are a matrix of scores `[from, to]`, whose last row and column stand for the sentence's boundary.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -12,58 +15,71 @@ def crf_loss(
     emissions: Float[AnyArray, "row token tag"],
     transitions: Float[AnyArray, "tag+1 tag+1"],
     tags: Int[AnyArray, "row token"],
-    scored: Bool[AnyArray, "row token"],
-    first: Bool[AnyArray, "row token"],
-    last: Bool[AnyArray, "row token"],
-    opens: Bool[AnyArray, "row token"],
-    closes: Bool[AnyArray, "row token"],
+    is_tagged: Bool[AnyArray, "row token"],
+    starts_chain: Bool[AnyArray, "row token"],
+    ends_chain: Bool[AnyArray, "row token"],
+    starts_sentence: Bool[AnyArray, "row token"],
+    ends_sentence: Bool[AnyArray, "row token"],
 ) -> Float[Array, " row"]:
-    """The negative log-likelihood of `tags`, summed over the chains packed in each row.
+    """Returns the negative log-likelihood of `tags`, summed over the chains that are packed in each row.
 
-    A chain is the `scored` tokens from a `first` to a `last`. It may be a window in mid-sentence, so the boundary's
-    transitions apply only to a first that `opens` and a last that `closes`. Transitions must be finite.
+    A chain is the tagged tokens from one that `starts_chain` to one that `ends_chain`. It may be a window in the middle
+    of a sentence, so the boundary's transitions count only where the sentence starts or ends too. The transitions must
+    be finite.
     """
-    table = jnp.asarray(transitions, jnp.float32)
-    moves, starts, ends = table[:-1, :-1], table[-1, :-1], table[:-1, -1]
-    gold = jnp.where(scored, tags, 0)
-    local = jnp.where(scored[..., None], emissions, 0).astype(jnp.float32)
-    local += (first & opens)[..., None] * starts + (last & closes)[..., None] * ends
+    transitions = jnp.asarray(transitions, jnp.float32)
+    tag_transitions = transitions[:-1, :-1]
+    start_scores = transitions[-1, :-1]
+    end_scores = transitions[:-1, -1]
+    gold_tags = jnp.where(is_tagged, tags, 0)
 
-    # Paths are scored relative to the gold one, so that the loss is no difference of two large sums.
-    gold_moves = jnp.where(first, 0, moves[_previous(gold, scored), gold])
-    local -= jnp.take_along_axis(local, gold[..., None], axis=-1) + gold_moves[..., None]
+    token_scores = jnp.where(is_tagged[..., None], emissions, 0).astype(jnp.float32)
+    at_start = (starts_chain & starts_sentence)[..., None]
+    at_end = (ends_chain & ends_sentence)[..., None]
+    token_scores += at_start * start_scores + at_end * end_scores
 
-    def step(paths: Array, token: tuple[Array, ...]) -> tuple[Array, Array]:
-        scores, counts, begins = token
-        arrived = jax.nn.logsumexp(paths[:, :, None] + moves, axis=1)
-        paths = jnp.where(counts[:, None], scores + jnp.where(begins[:, None], 0, arrived), paths)
-        return paths, paths
+    # Paths are scored relative to the gold path, so that the loss is not a difference of two large sums.
+    gold_transitions = jnp.where(starts_chain, 0, tag_transitions[_previous_tags(gold_tags, is_tagged), gold_tags])
+    token_scores -= jnp.take_along_axis(token_scores, gold_tags[..., None], axis=-1) + gold_transitions[..., None]
 
-    by_token = tuple(jnp.swapaxes(array, 0, 1) for array in (local, scored, first))
-    _, paths = jax.lax.scan(step, jnp.zeros_like(local[:, 0]), by_token)
-    return jnp.where(scored & last, jax.nn.logsumexp(paths, axis=-1).T, 0).sum(-1)
+    def forward_step(path_scores: Array, token: tuple[Array, ...]) -> tuple[Array, Array]:
+        scores, has_tag, is_first = token
+        incoming = jax.nn.logsumexp(path_scores[:, :, None] + tag_transitions, axis=1)
+        extended = scores + jnp.where(is_first[:, None], 0, incoming)
+        path_scores = jnp.where(has_tag[:, None], extended, path_scores)
+        return path_scores, path_scores
+
+    time_major = tuple(jnp.swapaxes(array, 0, 1) for array in (token_scores, is_tagged, starts_chain))
+    _, path_scores = jax.lax.scan(forward_step, jnp.zeros_like(token_scores[:, 0]), time_major)
+    return jnp.where(is_tagged & ends_chain, jax.nn.logsumexp(path_scores, axis=-1).T, 0).sum(-1)
 
 
 def viterbi(emissions: Float[np.ndarray, "word tag"], transitions: Float[np.ndarray, "tag+1 tag+1"]) -> list[int]:
-    """The best tags of one whole sentence. A transition of minus infinity is forbidden."""
+    """Returns the best tags for one whole sentence. A transition of minus infinity is forbidden."""
     if not len(emissions):
         return []
-    table, greedy = np.asarray(transitions, np.float64), emissions.argmax(1).tolist()
-    if table[[-1, *greedy], [*greedy, -1]].min() == table.max():  # as is usual where moves are only allowed or not
-        return greedy
-    best = table[-1, :-1] + emissions[0]
-    sources = []
-    for scores in emissions[1:]:
-        paths = best[:, None] + table[:-1, :-1]
-        sources.append(paths.argmax(0))
-        best = paths.max(0) + scores
-    tags = [int(np.argmax(best + table[:-1, -1]))]
-    for source in reversed(sources):
-        tags.append(int(source[tags[-1]]))
+    transitions = np.asarray(transitions, np.float64)
+
+    # Where transitions are only allowed or forbidden, each word's best tag usually forms the best path already.
+    greedy_tags = emissions.argmax(1).tolist()
+    greedy_transitions = transitions[[-1, *greedy_tags], [*greedy_tags, -1]]
+    if greedy_transitions.min() == transitions.max():
+        return greedy_tags
+
+    best_scores = transitions[-1, :-1] + emissions[0]
+    backpointers = []
+    for word_scores in emissions[1:]:
+        candidates = best_scores[:, None] + transitions[:-1, :-1]
+        backpointers.append(candidates.argmax(0))
+        best_scores = candidates.max(0) + word_scores
+
+    tags = [int(np.argmax(best_scores + transitions[:-1, -1]))]
+    for previous_tags in reversed(backpointers):
+        tags.append(int(previous_tags[tags[-1]]))
     return tags[::-1]
 
 
-def _previous(tags: Array, scored: AnyArray) -> Array:
-    """The tag of the nearest scored token before each token; arbitrary where there is none."""
-    latest = jax.lax.cummax(jnp.where(scored, jnp.arange(tags.shape[1]), 0), axis=1)
-    return jnp.roll(jnp.take_along_axis(tags, latest, axis=1), 1, axis=1)
+def _previous_tags(tags: Array, is_tagged: AnyArray) -> Array:
+    """Returns the tag of the nearest tagged token before each token. Where there is none, the value is arbitrary."""
+    latest_tagged = jax.lax.cummax(jnp.where(is_tagged, jnp.arange(tags.shape[1]), 0), axis=1)
+    return jnp.roll(jnp.take_along_axis(tags, latest_tagged, axis=1), 1, axis=1)

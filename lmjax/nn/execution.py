@@ -1,11 +1,6 @@
-"""What a program is being traced for. The trainer says so, and the models choose their kernels by it.
+"""How a model is to be run: on which devices, with which kernels, and how it trades time for memory."""
 
-None of this changes what a model computes, so none of it is in a model's config.
-"""
-
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -15,81 +10,83 @@ from jax.sharding import PartitionSpec as P
 
 from lmjax.common.arrays import Array
 
-T = TypeVar("T")
+Tree = TypeVar("Tree")
 
 BATCH_AXES = ("data", "fsdp")
-"""The mesh's axes. A batch's rows are spread over both, and the parameters over the second."""
+"""The axes of the device mesh. A batch's rows are sharded over both, and the parameters over "fsdp"."""
 
 
 @dataclass(frozen=True)
 class ExecutionConfig:
+    """The settings that change a model's compiled program but not its results, so a saved model has none of them.
+
+    Modules take one as their field `execution`. The trainer and batched inference make it from their device mesh.
+    """
+
     mesh: Mesh | None = None
+    """The devices that the program runs on. It is None for a module that a user applies directly."""
     remat: bool = False
-    """Compute each block again in the backward pass, in place of keeping its activations."""
+    """Whether the backward pass recomputes each transformer block instead of keeping its activations."""
     scan: bool = False
-    """Run like blocks as one loop."""
-    fused: bool = True
-    """Allow fused attention kernels."""
-    pretend: str | None = None
-    """A platform that the devices stand in for."""
-    notes: dict[str, str] = field(default_factory=dict, compare=False)
-    """The choices that the models made, for the log."""
+    """Whether identical transformer blocks run as one `jax.lax.scan`, which compiles faster."""
+    fused_attention: bool = True
+    """Whether attention may use the accelerator's fused kernel."""
+    simulated_platform: str | None = None
+    """If set to "gpu" or "tpu", CPU devices trace the program that this platform would run."""
+    chosen_kernels: dict[str, str] = field(default_factory=dict, compare=False)
+    """A report for the log. Tracing a transformer stores the name of its kernel here, under "attention"."""
 
     @property
     def device(self) -> jax.Device:
-        return jax.devices()[0] if self.mesh is None else self.mesh.devices.flat[0]
+        """The first of the devices, which are all of one kind."""
+        if self.mesh is None:
+            return jax.devices()[0]
+        return self.mesh.devices.flat[0]
 
     @property
     def platform(self) -> str:
-        return self.pretend or self.device.platform
+        """The platform that the program is traced for: "cpu", "gpu" or "tpu"."""
+        return self.simulated_platform or self.device.platform
 
     @property
-    def can_run(self) -> bool:
-        """Whether the devices are real ones of the platform, and neither simulated nor only described to a compiler."""
-        return not self.pretend and self.device.client is jax.devices()[0].client
+    def has_real_devices(self) -> bool:
+        """Whether the program can run, which it cannot on devices that are simulated or only described to XLA."""
+        return not self.simulated_platform and self.device.client is jax.devices()[0].client
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        token = _CURRENT.set(self)
-        try:
-            yield
-        finally:
-            _CURRENT.reset(token)
+    @property
+    def allows_custom_vjp(self) -> bool:
+        """Whether layers may use their faster, hand-written backward passes.
+
+        A `jax.custom_vjp` rules out `jax.jvp`, so a module that a user applies directly keeps to JAX's own rules.
+        """
+        return self.mesh is not None
+
+    def shard_batch(self, x: Array) -> Array:
+        """Keeps each row on its device, so that XLA moves sharded weights to the rows and not the reverse."""
+        return self._constrain(x, P(BATCH_AXES))
+
+    def shard_over_fsdp(self, x: Array) -> Array:
+        """Splits the first axis over the devices that share one copy of the weights."""
+        return self._constrain(x, P("fsdp"))
+
+    def replicate(self, tree: Tree) -> Tree:
+        """Gives every device a whole copy of each array."""
+        return self._constrain(tree, P())
+
+    def shard_map_batch(self, function: Callable[..., Array]) -> Callable[..., Array]:
+        """Wraps a kernel that XLA cannot partition, so that each device runs it on its own rows.
+
+        Even on one device, the `shard_map` is what tells Pallas which GPU to lower a kernel for.
+        """
+        if self.mesh is None:
+            return function
+        return jax.shard_map(function, mesh=self.mesh, in_specs=P(BATCH_AXES), out_specs=P(BATCH_AXES), check_vma=False)
+
+    def _constrain(self, tree: Tree, spec: P) -> Tree:
+        if self.mesh is None or self.mesh.size == 1:
+            return tree
+        return jax.lax.with_sharding_constraint(tree, NamedSharding(self.mesh, spec))
 
 
-_CURRENT: ContextVar[ExecutionConfig] = ContextVar("target")
-
-
-def target() -> ExecutionConfig:
-    return _CURRENT.get(None) or ExecutionConfig()
-
-
-def spread(x: Array) -> Array:
-    """Keeps rows on their devices, so that the compiler brings sharded weights to them and not the reverse."""
-    return _laid_out(x, P(BATCH_AXES))
-
-
-def over_shards(x: Array) -> Array:
-    """Splits the first axis over the devices that share one copy of the weights."""
-    return _laid_out(x, P("fsdp"))
-
-
-def whole(tree: T) -> T:
-    """Gives every device all of it."""
-    return _laid_out(tree, P())
-
-
-def _laid_out(tree: T, spec: P) -> T:
-    mesh = target().mesh
-    return tree if mesh is None or mesh.size == 1 else jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, spec))
-
-
-def on_each_device(function: Callable[..., Array]) -> Callable[..., Array]:
-    """For a kernel that the compiler cannot split: each device runs it on its own rows.
-
-    Even on one device, the `shard_map` is what tells Pallas which GPU to lower a kernel for.
-    """
-    mesh = target().mesh
-    if mesh is None:
-        return function
-    return jax.shard_map(function, mesh=mesh, in_specs=P(BATCH_AXES), out_specs=P(BATCH_AXES), check_vma=False)
+DEFAULT_EXECUTION = ExecutionConfig()
+"""Plain JAX on the default device."""

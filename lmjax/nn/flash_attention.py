@@ -14,7 +14,7 @@ from jax.experimental import pallas as pl
 from jaxtyping import Bool, Float, Int, UInt32
 
 from lmjax.common.arrays import Array
-from lmjax.nn.attention import AttentionPattern
+from lmjax.nn.dot_product_attention import AttentionPattern
 from lmjax.nn.dropout import is_kept
 
 _QUERY, _KEY, _VALUE = range(3)
@@ -53,13 +53,13 @@ class _Tokens(NamedTuple):
 
 
 def flash_attention(
-    qkv: Float[Array, "row token 3 head size"],
+    qkv: Float[Array, "row token 3 head dim"],
     segments: Int[Array, "row token"],
     dropout_keys: UInt32[Array, "row head token"],
     pattern: AttentionPattern,
     block_size: int,
     interpret: bool,
-) -> Float[Array, "row token head size"]:
+) -> Float[Array, "row token head dim"]:
     """Each token attends to those of its own segment. With `interpret`, the kernels run as plain JAX."""
     visible = _visible_blocks(segments, pattern, block_size)
     rows = _Rows(segments, dropout_keys, _ranges(visible), _ranges(visible.mT))
@@ -270,7 +270,7 @@ def _tokens(static: _Static, rows: Any, block: Array, axis: int) -> _Tokens:
 def _logits(static: _Static, down: Array, across: Array, queries: _Tokens, keys: _Tokens) -> Array:
     """Gives the tile of scaled products of two blocks of vectors, masked where the query may not see the key."""
     logits = _dot(down, across, transpose_rhs=True) * (_LOG2_E * down.shape[-1] ** -0.5)
-    allowed = static.pattern.allows(queries.segments, keys.segments, keys.columns - queries.columns)
+    allowed = static.pattern.mask(queries.segments, keys.segments, keys.columns - queries.columns)
     return jnp.where(allowed, logits, _MASKED)
 
 

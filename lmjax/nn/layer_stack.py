@@ -1,40 +1,70 @@
-"""Running a transformer's blocks in turn: one by one, or those that are alike as one loop."""
+"""Runs a stack of layers with rematerialisation, or with the identical layers as one `jax.lax.scan`.
+
+Flax's `nn.scan` needs the layers' parameters to be stored stacked. Saved models keep one tree for each layer, so here
+they are stacked inside the step.
+"""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from lmjax.common.arrays import Array
-from lmjax.nn.execution import target
+from lmjax.nn.execution import ExecutionConfig
+
+LayerFunction = Callable[[int, Any, Array], Array]
+"""Takes a layer's index, a tree of that layer's own arrays, and its input. Returns its output."""
 
 
-def run_layers(block: Callable[[int, Any, Array], Array], own: Sequence[Any], x: Array, alike: range) -> list[Array]:
-    """Each layer's output, where layer n gives `block(n, own[n], x)`.
+def run_layer_stack(
+    layer: LayerFunction, layer_arrays: Sequence[Any], x: Array, repeating: range, execution: ExecutionConfig
+) -> list[Array]:
+    """Returns the output of each layer.
 
-    Within `alike`, layers that are a multiple of its step apart differ in their `own` arrays alone.
+    `repeating` says where the layers repeat: from its start to its stop, each layer differs only in its arrays from the
+    one that is `repeating.step` before it.
     """
-    now, first, period = target(), alike.start, alike.step
-    turns = (alike.stop - first) // period if now.scan else 0
-    looped = range(first, first + turns * period) if turns > 1 else range(0)
+    period = repeating.step
+    num_iterations = (repeating.stop - repeating.start) // period
+    scanned = range(0)
+    if execution.scan and num_iterations > 1:
+        scanned = range(repeating.start, repeating.start + num_iterations * period)
 
-    def layer(n: int, arrays: Any, x: Array) -> Array:
-        def run(arrays: Any, x: Array) -> Array:
-            return block(n, arrays, x)
+    def run_layer(index: int, arrays: Any, x: Array) -> Array:
+        function = partial(layer, index)
+        if execution.remat:
+            return jax.checkpoint(function, prevent_cse=index not in scanned)(arrays, x)
+        return function(arrays, x)
 
-        return (jax.checkpoint(run, prevent_cse=n not in looped) if now.remat else run)(arrays, x)
-
-    def turn(x: Array, group: list[Any]) -> tuple[Array, list[Array]]:
-        outputs = [x := layer(first + n, arrays, x) for n, arrays in enumerate(group)]
-        return x, outputs
-
-    layers: list[Array] = []
-    while (n := len(layers)) < len(own):
-        if n in looped:
-            groups = [list(own[start : start + period]) for start in looped[::period]]
-            x, outputs = jax.lax.scan(turn, x, jax.tree.map(lambda *arrays: jnp.stack(arrays), *groups))
-            layers += [*[output[index] for index in range(turns) for output in outputs][:-1], x]
+    outputs: list[Array] = []
+    while len(outputs) < len(layer_arrays):
+        index = len(outputs)
+        if index in scanned:
+            outputs += _scan_layers(run_layer, layer_arrays, x, scanned, period)
         else:
-            layers.append(x := layer(n, own[n], x))
-    return layers
+            outputs.append(run_layer(index, layer_arrays[index], x))
+        x = outputs[-1]
+    return outputs
+
+
+def _scan_layers(
+    layer: LayerFunction, layer_arrays: Sequence[Any], x: Array, indices: range, period: int
+) -> list[Array]:
+    """Returns the outputs of the layers at `indices`. Each iteration of the scan runs `period` of them."""
+
+    def iteration(x: Array, group: list[Any]) -> tuple[Array, list[Array]]:
+        group_outputs = []
+        for offset, arrays in enumerate(group):
+            x = layer(indices.start + offset, arrays, x)
+            group_outputs.append(x)
+        return x, group_outputs
+
+    groups = [list(layer_arrays[start : start + period]) for start in indices[::period]]
+    stacked_groups = jax.tree.map(lambda *arrays: jnp.stack(arrays), *groups)
+    last_output, stacked_outputs = jax.lax.scan(iteration, x, stacked_groups)
+
+    outputs = [stacked_outputs[number % period][number // period] for number in range(len(indices) - 1)]
+    # The last output comes from the carry, so that XLA drops the stacked ones if nothing else reads them.
+    return [*outputs, last_output]

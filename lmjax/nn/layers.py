@@ -1,4 +1,4 @@
-"""Dense and norm layers whose parameters declare their role."""
+"""Dense and normalisation layers. Unlike Flax's own, they tell the optimizer what each parameter is for."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,11 +7,13 @@ from functools import partial
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax.nn.initializers import Initializer, constant, ones, zeros
+from jax.nn.initializers import Initializer, constant, normal, ones, zeros
 from jax.typing import DTypeLike
+from jaxtyping import Float, Int
 
-from lmjax.common.arrays import Array, Role
-from lmjax.nn.matmul import matmul
+from lmjax.common.arrays import AnyArray, Array, Role
+from lmjax.nn.matmul import activation_dtype, matmul
+from lmjax.nn.module import Module
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
@@ -20,79 +22,105 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
 }
 
+ROLES_COLLECTION = "intermediates"
+"""The Flax collection in which `init` records each parameter's role. Flax leaves this one out unless asked for it."""
+
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class _Declared:
+class DeclaredRole:
+    """A parameter's role, wrapped so that it can pass through `jax.jit`."""
+
     role: Role
 
 
 def declare_param(module: nn.Module, name: str, init: Initializer, shape: tuple[int, ...], role: Role) -> Array:
-    """A parameter of the module, with its role noted for the optimizer."""
-    if module.is_initializing():
-        module.put_variable("roles", name, _Declared(role))
+    """Calls `module.param`, and records the parameter's role, which decides its weight decay and its optimizer."""
+    if module.is_initializing() and module.is_mutable_collection(ROLES_COLLECTION):
+        module.put_variable(ROLES_COLLECTION, name, DeclaredRole(role))
     return module.param(name, init, shape)
 
 
-class Dense(nn.Module):
+def take_columns(
+    x: Float[AnyArray, "row token ..."], columns: Int[AnyArray, "row chosen"]
+) -> Float[Array, "row chosen ..."]:
+    """Returns `x[row, columns[row]]` for each row."""
+    return jax.vmap(lambda row, row_columns: row[row_columns])(x, columns)
+
+
+class Dense(Module):
+    """A linear layer with fp32 parameters, which multiplies in `dtype`."""
+
     features: int
     dtype: DTypeLike = jnp.float32
-    bias: bool = True
-    std: float = 0.02
+    use_bias: bool = True
+    init_std: float = 0.02
     role: Role = Role.TABLE
-    first_bias: float = 0.0
+    initial_bias: float = 0.0
 
     def __call__(self, x: Array) -> Array:
-        return self.project(x, *self.weights(x.shape[-1]))
+        kernel, bias = self.kernel_and_bias(x.shape[-1])
+        return self.project(x, kernel, bias)
 
     @nn.compact
-    def weights(self, inputs: int) -> tuple[Array, Array | None]:
-        """Gives the kernel for vectors of that size, and the bias if there is one."""
-        kernel = declare_param(self, "kernel", nn.initializers.normal(self.std), (inputs, self.features), self.role)
-        if not self.bias:
+    def kernel_and_bias(self, input_features: int) -> tuple[Array, Array | None]:
+        """Returns the layer's parameters for inputs of that size."""
+        kernel = declare_param(self, "kernel", normal(self.init_std), (input_features, self.features), self.role)
+        if not self.use_bias:
             return kernel, None
-        return kernel, declare_param(self, "bias", constant(self.first_bias), (self.features,), Role.OFFSET)
+        bias = declare_param(self, "bias", constant(self.initial_bias), (self.features,), Role.OFFSET)
+        return kernel, bias
 
     @nn.nowrap
     def project(self, x: Array, kernel: Array, bias: Array | None) -> Array:
-        y = matmul(x.reshape(-1, x.shape[-1]), kernel, self.dtype, bias=bias, narrow=self.role is Role.MATRIX)
-        return y.reshape(*x.shape[:-1], kernel.shape[1])
+        """Returns `x @ kernel + bias`. A hidden layer's output may be bf16, and any other is fp32."""
+        output_dtype: DTypeLike = jnp.float32
+        if self.role is Role.MATRIX:
+            output_dtype = activation_dtype(self.dtype, self.execution)
+        vectors = x.reshape(-1, x.shape[-1])
+        output = matmul(vectors, kernel, self.dtype, self.execution, bias=bias, output_dtype=output_dtype)
+        return output.reshape(*x.shape[:-1], kernel.shape[1])
 
 
 def joint_projection(layers: Sequence[Dense], x: Array) -> Array:
-    """Applies layers of the same `dtype`, `bias` and `role` in one product, and gives their outputs side by side."""
-    kernels, biases = zip(*(layer.weights(x.shape[-1]) for layer in layers), strict=True)
+    """Applies layers that differ only in their parameters in one matmul, and returns their outputs concatenated."""
+    parameters = [layer.kernel_and_bias(x.shape[-1]) for layer in layers]
+    kernels, biases = zip(*parameters, strict=True)
     first = layers[0]
     kernel = jnp.concatenate([kernel.astype(first.dtype) for kernel in kernels], axis=1)
-    if not first.bias:
+    if not first.use_bias:
         return first.project(x, kernel, None)
     # Without the barrier XLA sums each layer's bias gradient in a kernel of its own.
-    return first.project(x, kernel, jax.lax.optimization_barrier(jnp.concatenate(biases)))
+    bias = jax.lax.optimization_barrier(jnp.concatenate(biases))
+    return first.project(x, kernel, bias)
 
 
 class Norm(nn.Module):
-    """Layer norm, or RMS norm. It computes in fp32, and gives the type that it was given."""
+    """Layer norm or, with `rms`, RMS norm. It computes in fp32, and returns the type of its input."""
 
     epsilon: float
-    bias: bool = True
+    use_bias: bool = True
     rms: bool = False
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        y = self.normalized(x) * declare_param(self, "scale", ones, x.shape[-1:], Role.OFFSET)
-        if self.bias:
-            y += declare_param(self, "bias", zeros, x.shape[-1:], Role.OFFSET)
-        return y.astype(x.dtype)
-
-    @nn.nowrap
-    def normalized(self, x: Array) -> Array:
         if x.dtype == jnp.bfloat16:
-            return _normalized_bf16(x, self.epsilon, self.rms)
-        centred = x if self.rms else x - x.mean(-1, keepdims=True)
-        return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + self.epsilon)
+            output = _normalize_bf16(x, self.epsilon, self.rms)
+        else:
+            output = _normalize(x, self.epsilon, self.rms)
+        output *= declare_param(self, "scale", ones, x.shape[-1:], Role.OFFSET)
+        if self.use_bias:
+            output += declare_param(self, "bias", zeros, x.shape[-1:], Role.OFFSET)
+        return output.astype(x.dtype)
 
 
-def _normalized_bf16(x: Array, epsilon: float, rms: bool) -> Array:
+def _normalize(x: Array, epsilon: float, rms: bool) -> Array:
+    if not rms:
+        x = x - x.mean(-1, keepdims=True)
+    return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + epsilon)
+
+
+def _normalize_bf16(x: Array, epsilon: float, rms: bool) -> Array:
     """Takes the mean and the variance in one pass, for which fp32 has digits to spare over bf16."""
     x = x.astype(jnp.float32)
     mean = 0.0 if rms else x.mean(-1, keepdims=True)

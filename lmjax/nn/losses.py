@@ -1,4 +1,4 @@
-"""Losses as a sum and a weight."""
+"""Cross-entropy, and losses as a sum with the weight that divides it."""
 
 import jax
 import jax.numpy as jnp
@@ -8,45 +8,50 @@ from lmjax.common.arrays import AnyArray, Array
 
 
 def weighted_sum(losses: Float[Array, "*batch"], weights: Float[AnyArray, "*batch"]) -> tuple[Array, Array]:
+    """Returns the sum of the weighted losses and the sum of the weights, whose quotient is the mean loss."""
     return jnp.sum(losses * weights), jnp.sum(weights, dtype=jnp.float32)
 
 
 def mask_by_weight(x: Float[Array, "..."], weights: Float[AnyArray, "*batch"]) -> Array:
-    """Zero where the weight is, and so is the gradient, even if what comes back is NaN."""
-    return jnp.where(jnp.expand_dims(weights != 0, tuple(range(weights.ndim, x.ndim))), x, 0)
+    """Zeroes `x` where the weight is zero. The gradient is zero there too, even if a NaN flows back."""
+    trailing_axes = tuple(range(weights.ndim, x.ndim))
+    return jnp.where(jnp.expand_dims(weights != 0, trailing_axes), x, 0)
 
 
 def cross_entropy(
-    logits: Float[Array, "*batch classes"], targets: Int[AnyArray, "*batch"], smoothing: float = 0.0
+    logits: Float[Array, "*batch classes"], labels: Int[AnyArray, "*batch"], smoothing: float = 0.0
 ) -> Float[Array, "*batch"]:
-    """With `smoothing`, that share of the target is spread evenly over all classes. The losses are in fp32."""
-    losses = _cross_entropy(logits, jnp.asarray(targets))
+    """Returns each label's loss in fp32. With `smoothing`, that share of the label is spread over all classes."""
+    losses = _cross_entropy(logits, jnp.asarray(labels))
     if not smoothing:
         return losses
     logits = logits.astype(jnp.float32)
-    return (1 - smoothing) * losses + smoothing * (jax.nn.logsumexp(logits, -1) - logits.mean(-1))
+    uniform_losses = jax.nn.logsumexp(logits, -1) - logits.mean(-1)
+    return (1 - smoothing) * losses + smoothing * uniform_losses
 
 
 @jax.custom_vjp
-def _cross_entropy(logits: Array, targets: Array) -> Array:
-    """JAX's own rule takes two more passes over the logits."""
-    return _forward(logits, targets)[0]
+def _cross_entropy(logits: Array, labels: Array) -> Array:
+    """Has a backward pass of its own, since JAX's takes two more passes over the logits."""
+    losses, _ = _forward(logits, labels)
+    return losses
 
 
-def _forward(logits: Array, targets: Array) -> tuple[Array, tuple[Array, ...]]:
-    top = logits.max(-1, keepdims=True).astype(jnp.float32)
-    total = jnp.exp(logits - top).sum(-1, keepdims=True)
-    chosen = jnp.take_along_axis(logits, targets[..., None], -1, mode="clip")
-    return (jnp.log(total) + top - chosen)[..., 0], (logits, top, total, targets)
+def _forward(logits: Array, labels: Array) -> tuple[Array, tuple[Array, ...]]:
+    max_logit = logits.max(-1, keepdims=True).astype(jnp.float32)
+    normalizer = jnp.exp(logits - max_logit).sum(-1, keepdims=True)
+    label_logit = jnp.take_along_axis(logits, labels[..., None], -1, mode="clip")
+    losses = jnp.log(normalizer) + max_logit - label_logit
+    return losses[..., 0], (logits, max_logit, normalizer, labels)
 
 
-def _backward(saved: tuple[Array, ...], gradient: Array) -> tuple[Array, None]:
-    """XLA sees that the exponentials are those of the forward pass, and keeps them or not as suits the device."""
-    logits, top, total, targets = saved
+def _backward(residuals: tuple[Array, ...], gradient: Array) -> tuple[Array, None]:
+    logits, max_logit, normalizer, labels = residuals
     gradient = gradient[..., None]
-    is_target = jnp.arange(logits.shape[-1]) == targets[..., None]
-    to_logits = jnp.exp(logits - top) * (gradient / total) - jnp.where(is_target, gradient, 0)
-    return to_logits.astype(logits.dtype), None
+    is_label = jnp.arange(logits.shape[-1]) == labels[..., None]
+    # XLA sees that these exponentials are those of the forward pass, and keeps them or not as suits the device.
+    logits_gradient = jnp.exp(logits - max_logit) * (gradient / normalizer) - jnp.where(is_label, gradient, 0)
+    return logits_gradient.astype(logits.dtype), None
 
 
 _cross_entropy.defvjp(_forward, _backward)

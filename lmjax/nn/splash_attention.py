@@ -5,19 +5,19 @@ from jax.experimental.pallas.ops.tpu import splash_attention as splash
 from jaxtyping import Float, Int, UInt32
 
 from lmjax.common.arrays import Array
-from lmjax.nn.attention import AttentionPattern
+from lmjax.nn.dot_product_attention import AttentionPattern
 
 _BLOCK_NAMES = ("q", "kv", "kv_compute", "q_dkv", "kv_dkv", "kv_dkv_compute")
 
 
 def splash_attention(
-    qkv: Float[Array, "row token 3 head size"],
+    qkv: Float[Array, "row token 3 head dim"],
     segments: Int[Array, "row token"],
     dropout_keys: UInt32[Array, "row head token"],
     pattern: AttentionPattern,
     block_size: int,
     interpret: bool,
-) -> Float[Array, "row token head size"]:
+) -> Float[Array, "row token head dim"]:
     """Each token attends to those of its own segment. The kernel has no dropout, so the keys are not read."""
     _, length, _, heads, size = qkv.shape
     reach_back = pattern.window or None

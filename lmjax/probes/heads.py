@@ -14,7 +14,10 @@ from lmjax.common.errors import require
 from lmjax.data.formats.probing.trees import ROOT, Tree
 from lmjax.inference.batching import BatchRunner
 from lmjax.inference.model import Model
-from lmjax.models.transformer import ATTENTION, Transformer
+from lmjax.models.transformer import Transformer
+from lmjax.nn.attention import ATTENTION_WEIGHTS
+from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.module import with_execution
 from lmjax.probes.progress import with_progress
 from lmjax.tokenizers.tokenizer import TokenSequence
 
@@ -27,9 +30,15 @@ def attentions(model: Model, texts: Sequence[TokenSequence]) -> Iterator[tuple[i
     """Each text's index and `[layer, head, query, key]`, in any order. Of an encoder-decoder, the encoder's."""
     require(isinstance(model.module, Transformer), "This model has no attention heads. Give a transformer.")
 
-    def read(params: Params, inputs: Inputs) -> list[Array]:
-        blocks = model.module.apply({"params": params}, inputs, mutable=ATTENTION)[1][ATTENTION]
-        return [weights.astype(jnp.float32) for n in range(len(blocks)) for weights in blocks[f"layer_{n}"]["weights"]]
+    def read(params: Params, inputs: Inputs, execution: ExecutionConfig) -> list[Array]:
+        blocks = with_execution(model.module, execution).apply({"params": params}, inputs, mutable=ATTENTION_WEIGHTS)[
+            1
+        ][ATTENTION_WEIGHTS]
+        return [
+            weights.astype(jnp.float32)
+            for n in range(len(blocks))
+            for weights in blocks[f"layer_{n}"]["self_attention"]["weights"]
+        ]
 
     for packed, layers in BatchRunner(read, model.config.max_length).run(model.params, texts):
         for index, row, _, columns in packed.text_locations():

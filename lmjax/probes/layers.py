@@ -15,6 +15,8 @@ from lmjax.common.arrays import Array, Inputs, NamedArrays, Params
 from lmjax.inference.batching import BatchRunner
 from lmjax.inference.model import Model
 from lmjax.models.task_model import encode_layers
+from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.module import with_execution
 from lmjax.probes.progress import with_progress
 from lmjax.tasks.base.task import Window
 from lmjax.tasks.tagging.tag import Passage, Tag
@@ -70,8 +72,8 @@ def word_vectors(model: Model, windows: Sequence[Window]) -> np.ndarray:
     vectors = np.empty((model.config.layers + 1, starts[-1], model.config.width), np.float32)
     logger.info(f"Computing the layers of {starts[-1]:,} words, {vectors.nbytes / 1e9:.2g} GB.")
 
-    def read(params: Params, inputs: Inputs) -> Array:
-        return nn.apply(encode_layers, model.module)({"params": params}, inputs, 0, True)
+    def read(params: Params, inputs: Inputs, execution: ExecutionConfig) -> Array:
+        return nn.apply(encode_layers, with_execution(model.module, execution))({"params": params}, inputs, 0, True)
 
     results = BatchRunner(read, model.config.max_length).run(model.params, [window.text for window in windows])
     found = (

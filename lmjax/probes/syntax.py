@@ -13,6 +13,8 @@ from lmjax.data.formats.probing.trees import ROOT, Tree
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.model import Model
 from lmjax.models.transformer_config import TransformerConfig
+from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.module import with_execution
 from lmjax.probes.progress import with_progress
 from lmjax.tokenizers.tokenizer import TokenSequence
 
@@ -78,8 +80,8 @@ def _masked_vectors(
 ) -> Iterator[list[np.ndarray]]:
     """For each text with some words masked, each of those words' `[token, width]`."""
 
-    def read(params: Params, inputs: Inputs) -> Array:
-        layers: Any = model.module.apply({"params": params}, inputs)
+    def read(params: Params, inputs: Inputs, execution: ExecutionConfig) -> Array:
+        layers: Any = with_execution(model.module, execution).apply({"params": params}, inputs)
         return layers[layer]
 
     def masked(group: list[tuple[TokenSequence, tuple[int, ...]]]) -> TextChunk:

@@ -26,7 +26,7 @@ from lmjax.data.tables.reader import Row
 from lmjax.io.json_text import parse_json
 from lmjax.metrics.coreference import coreference_scores
 from lmjax.models.task_heads import AntecedentHead
-from lmjax.models.transformer import take_columns
+from lmjax.nn.layers import take_columns
 from lmjax.tasks.base.answer_tables import AnswerTable
 from lmjax.tasks.base.inputs import by_id, read_inputs, strings
 from lmjax.tasks.base.options import ReadOptions

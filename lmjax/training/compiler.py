@@ -5,11 +5,13 @@ from typing import Any
 from lmjax.nn.execution import ExecutionConfig
 
 
-def compiler_options(target: ExecutionConfig) -> dict[str, Any]:
-    """Gives XLA's options for the target's devices."""
-    if target.pretend:  # A CPU would otherwise run independent parts at once, in more memory than an accelerator needs.
+def compiler_options(execution: ExecutionConfig) -> dict[str, Any]:
+    """Gives XLA's options for the devices."""
+    if (
+        execution.simulated_platform
+    ):  # A CPU would otherwise run independent parts at once, in more memory than an accelerator needs.
         return {"xla_cpu_enable_concurrency_optimized_scheduler": False}
-    if target.platform != "gpu":
+    if execution.platform != "gpu":
         return {}
     options: dict[str, Any] = {
         # Every matrix product goes to cuBLAS, so a run has the kernels that `plan` counted, and fewer to tune.
@@ -17,6 +19,6 @@ def compiler_options(target: ExecutionConfig) -> dict[str, Any]:
         # XLA would join a gated MLP's two products, and then copy their gradients side by side.
         "xla_gpu_dot_merger_threshold_mb": 0,
     }
-    if not target.can_run:
+    if not execution.has_real_devices:
         options["xla_gpu_autotune_level"] = 0
     return options

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 class ShardedForward:
-    """A compiled `function(params, batch, *static)`, with the batch's rows spread over the devices.
+    """A compiled `function(params, batch, execution, *static)`, with the batch's rows spread over the devices.
 
     Every host gives the whole batch, and gets the whole result.
     """
@@ -51,19 +51,18 @@ class ShardedForward:
     def _program(self, mesh: Mesh) -> Any:
         """Gives the function under `jax.jit`, for that mesh and with the compiler's options for its devices."""
         if mesh not in self._programs:
-            target = ExecutionConfig(mesh, scan=ExecutionConfig(mesh).platform == "tpu")
+            execution = ExecutionConfig(mesh, scan=ExecutionConfig(mesh).platform == "tpu")
 
             def run(params: Params, batch: Any, static: tuple) -> Any:
-                earlier_attention = target.notes.get("attention")
-                with target.active():
-                    result = self._function(params, jax.tree.map(lambda x: x[0], batch), *static)
-                if target.platform != "cpu" and target.notes.get("attention") != earlier_attention:
-                    logger.info(f"Attention in inference: {target.notes['attention']}.")
+                earlier_attention = execution.chosen_kernels.get("attention")
+                result = self._function(params, jax.tree.map(lambda x: x[0], batch), execution, *static)
+                if execution.platform != "cpu" and execution.chosen_kernels.get("attention") != earlier_attention:
+                    logger.info(f"Attention in inference: {execution.chosen_kernels['attention']}.")
                 if mesh.is_multi_process:
                     return jax.lax.with_sharding_constraint(result, replicated_sharding(mesh))
                 return result
 
-            self._programs[mesh] = jax.jit(run, static_argnums=2, compiler_options=compiler_options(target))
+            self._programs[mesh] = jax.jit(run, static_argnums=2, compiler_options=compiler_options(execution))
         return self._programs[mesh]
 
 

@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Float
 
 from lmjax.common.arrays import Array, Params, batched
-from lmjax.nn.execution import over_shards, target
+from lmjax.nn.execution import ExecutionConfig
 
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -17,7 +17,7 @@ _NEWTON_SCHULZ_STEPS = 5
 _STACK_ELEMENTS = 8 << 20  # In bf16, a stack of this size stays in a GPU's L2 cache from one product to the next.
 
 
-def muon() -> optax.GradientTransformation:
+def muon(execution: ExecutionConfig) -> optax.GradientTransformation:
     """Gives each matrix's direction, scaled up for a matrix with more outputs than inputs."""
 
     def start(params: Params) -> tuple[Params, Array]:
@@ -32,23 +32,23 @@ def muon() -> optax.GradientTransformation:
         gradient_weight = (1 - _MOMENTUM) / (1 - _MOMENTUM**count)
         nesterov = jax.tree.map(lambda mean, grad: momentum_weight * mean + gradient_weight * grad, momentum, grads)
         matrices, structure = jax.tree.flatten(nesterov)
-        return jax.tree.unflatten(structure, _directions(matrices)), (momentum, count)
+        return jax.tree.unflatten(structure, _directions(matrices, execution)), (momentum, count)
 
     return optax.GradientTransformation(start, update)
 
 
-def _directions(matrices: Sequence[Array]) -> list[Array]:
+def _directions(matrices: Sequence[Array], execution: ExecutionConfig) -> list[Array]:
     """Works on stacks of matrices of one shape. An accelerator takes them in bf16, as Jordan et al. do."""
-    dtype = jnp.float32 if target().platform == "cpu" else jnp.bfloat16
-    mesh = target().mesh
+    dtype = jnp.float32 if execution.platform == "cpu" else jnp.bfloat16
+    mesh = execution.mesh
     shards = mesh.shape["fsdp"] if mesh else 1
     directions = {}
     for indices in _stacks(matrices, shards):
         inputs, outputs = matrices[indices[0]].shape
         # Each shard takes whole matrices, so the products need no collectives. Zeros pad the last shards.
         padding = [jnp.zeros((inputs, outputs), dtype)] * (-len(indices) % shards)
-        stack = over_shards(jnp.stack([matrices[index].astype(dtype) for index in indices] + padding))
-        orthogonal = over_shards(_orthogonalize(stack))
+        stack = execution.shard_over_fsdp(jnp.stack([matrices[index].astype(dtype) for index in indices] + padding))
+        orthogonal = execution.shard_over_fsdp(_orthogonalize(stack))
         for place, index in enumerate(indices):
             directions[index] = orthogonal[place].astype(jnp.float32) * max(1, outputs / inputs) ** 0.5
     return [directions[index] for index in range(len(matrices))]

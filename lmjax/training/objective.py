@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from lmjax.common.arrays import Array, Batch, LossTerms, Params
+from lmjax.nn.execution import ExecutionConfig
 
 
 class BaseObjective(Protocol):
@@ -62,7 +63,7 @@ class GradientObjective(BaseObjective, Protocol):
 
 
 class Objective(GradientObjective, Protocol):
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
+    def loss(self, params: Params, batch: Batch, keys: Array | None, execution: ExecutionConfig) -> LossTerms:
         """`keys` holds a uint32 for each row, for dropout. A term's weight must depend on the batch alone."""
 
 
@@ -73,7 +74,9 @@ class RecurrentObjective(GradientObjective, Protocol):
     def initial_carry(self) -> Any:
         """What the rows begin with, as arrays `[row, ...]`."""
 
-    def recurrent_loss(self, params: Params, batch: Batch, keys: Array | None, carry: Any) -> tuple[LossTerms, Any]:
+    def recurrent_loss(
+        self, params: Params, batch: Batch, keys: Array | None, carry: Any, execution: ExecutionConfig
+    ) -> tuple[LossTerms, Any]:
         """As `Objective.loss`, with what these rows carry on to their next batch."""
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from lmjax.common.arrays import Params, Role
+from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.training.config import TrainConfig
 from lmjax.training.muon import muon
 
@@ -30,7 +31,9 @@ def trainable(tree: Params, roles: Params) -> Params:
     return jax.tree.map(lambda leaf, role: None if role is Role.FROZEN else leaf, tree, roles)
 
 
-def make_optimizer(config: TrainConfig, roles: Params) -> optax.GradientTransformation:
+def make_optimizer(
+    config: TrainConfig, roles: Params, execution: ExecutionConfig = DEFAULT_EXECUTION
+) -> optax.GradientTransformation:
     """Gives the direction for each trainable parameter, weight decay included, at a rate of 1."""
     roles = trainable(roles, roles)
     beta2, epsilon = (0.98, 1e-9) if config.schedule == "noam" else (0.999, 1e-6)
@@ -41,7 +44,7 @@ def make_optimizer(config: TrainConfig, roles: Params) -> optax.GradientTransfor
         direction = optax.scale_by_rss(config.epsilon or 0.01, eps=0.0)
     if config.optimizer == "muon":
         labels = jax.tree.map(lambda role: "muon" if role is Role.MATRIX else "adam", roles)
-        direction = optax.partition({"muon": muon(), "adam": direction}, labels)
+        direction = optax.partition({"muon": muon(execution), "adam": direction}, labels)
     return optax.chain(
         _clip(config.clip_norm) if config.clip_norm else optax.identity(),
         direction,

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from lmjax.common.arrays import Array, LossTerms, Params, Role
-from lmjax.nn.execution import spread, whole
+from lmjax.nn.execution import ExecutionConfig
 from lmjax.training.objective import SparseObjective
 from lmjax.training.stepper import DeviceBatch, DeviceStepper, TrainState
 
@@ -21,7 +21,9 @@ class SparseStepper(DeviceStepper[SparseObjective]):
     def _start(self, params: Params) -> TrainState:
         return TrainState(params, ())
 
-    def _gradient(self, state: TrainState, placed: DeviceBatch) -> tuple[Params, Params, LossTerms]:
+    def _gradient(
+        self, state: TrainState, placed: DeviceBatch, execution: ExecutionConfig
+    ) -> tuple[Params, Params, LossTerms]:
         """The rows that the batch reads, and their gradients."""
         objective = self.objective
         batch = jax.tree.map(lambda x: x[0], placed[0])
@@ -31,16 +33,18 @@ class SparseStepper(DeviceStepper[SparseObjective]):
             terms = objective.sparse_loss(rows, batch)
             return sum(scale * terms[name][0] for name, scale in objective.loss_weights.items()), terms
 
-        rows = jax.tree.map(lambda table, at: spread(table[at]), state.params, indices)
+        rows = jax.tree.map(lambda table, at: execution.shard_batch(table[at]), state.params, indices)
         gradients, terms = jax.grad(total, has_aux=True)(rows)
         return indices, gradients, terms
 
-    def _update(self, state: TrainState, placed: DeviceBatch, rates: dict[str, Array]) -> tuple[TrainState, LossTerms]:
+    def _update(
+        self, state: TrainState, placed: DeviceBatch, rates: dict[str, Array], execution: ExecutionConfig
+    ) -> tuple[TrainState, LossTerms]:
         def move(table: Array, at: Array, gradient: Array) -> Array:
             readings = jnp.zeros(len(table), jnp.int32).at[at].add(1)[at]
             rate = rates[Role.TABLE.value] * jnp.minimum(_CROWD / readings, 1)
             return table.at[at].add(-rate[..., None] * gradient)
 
-        indices, gradients, terms = self._gradient(state, placed)
+        indices, gradients, terms = self._gradient(state, placed, execution)
         # Each device is sent every row's gradient, which is far less than a table's.
-        return TrainState(jax.tree.map(move, state.params, *whole((indices, gradients))), ()), terms
+        return TrainState(jax.tree.map(move, state.params, *execution.replicate((indices, gradients))), ()), terms

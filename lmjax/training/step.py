@@ -9,6 +9,7 @@ import optax
 
 from lmjax.common.arrays import Array, Batch, LossTerms, Params, Role
 from lmjax.common.errors import require
+from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.training.objective import MayCoupleRows, Objective, RecurrentObjective
 from lmjax.training.optimizers import make_optimizer, trainable
 from lmjax.training.sharding import resize_rows
@@ -16,7 +17,12 @@ from lmjax.training.stepper import DeviceBatch, DeviceStepper, TrainState
 
 
 def compute_gradients(
-    objective: Objective | RecurrentObjective, params: Params, batches: Batch, keys: Array | None, carry: Any = ()
+    objective: Objective | RecurrentObjective,
+    params: Params,
+    batches: Batch,
+    keys: Array | None,
+    carry: Any = (),
+    execution: ExecutionConfig = DEFAULT_EXECUTION,
 ) -> tuple[Params, LossTerms, Any]:
     """The gradient over micro-batches `[micro-batch, row, ...]`, equal to that of their rows in one batch."""
     parts = len(jax.tree.leaves(batches)[0])
@@ -30,8 +36,8 @@ def compute_gradients(
 
     def loss(params: Params, part: Any) -> tuple[LossTerms, Any]:
         if isinstance(objective, RecurrentObjective):
-            return objective.recurrent_loss(params, *part)
-        return objective.loss(params, *part[:2]), ()
+            return objective.recurrent_loss(params, part[0], part[1], part[2], execution)
+        return objective.loss(params, part[0], part[1], execution), ()
 
     def weights(terms: LossTerms) -> dict[str, Array]:
         return {name: jax.lax.stop_gradient(weight) for name, (_, weight) in terms.items()}
@@ -65,20 +71,24 @@ class GradientStepper(DeviceStepper[Objective | RecurrentObjective]):
 
     @cached_property
     def optimizer(self) -> optax.GradientTransformation:
-        return make_optimizer(self.config, self.objective.roles)
+        return make_optimizer(self.config, self.objective.roles, self.execution)
 
     def _start(self, params: Params) -> TrainState:
         carry = self.objective.initial_carry() if isinstance(self.objective, RecurrentObjective) else ()
         return TrainState(params, self.optimizer.init(trainable(params, self.objective.roles)), carry)
 
-    def _gradient(self, state: TrainState, placed: DeviceBatch) -> tuple[Params, LossTerms, Any]:
+    def _gradient(
+        self, state: TrainState, placed: DeviceBatch, execution: ExecutionConfig
+    ) -> tuple[Params, LossTerms, Any]:
         params = jax.tree.map(resize_rows, state.params, self.objective.shapes)
-        grads, terms, carry = compute_gradients(self.objective, params, *placed, state.carry)
+        grads, terms, carry = compute_gradients(self.objective, params, *placed, state.carry, execution)
         return jax.tree.map(resize_rows, grads, trainable(state.params, self.objective.roles)), terms, carry
 
-    def _update(self, state: TrainState, placed: DeviceBatch, rates: dict[str, Array]) -> tuple[TrainState, LossTerms]:
+    def _update(
+        self, state: TrainState, placed: DeviceBatch, rates: dict[str, Array], execution: ExecutionConfig
+    ) -> tuple[TrainState, LossTerms]:
         roles = self.objective.roles
-        grads, terms, carry = self._gradient(state, placed)
+        grads, terms, carry = self._gradient(state, placed, execution)
         directions, optimizer = self.optimizer.update(grads, state.optimizer, trainable(state.params, roles))
 
         def move(path: tuple[Any, ...], param: Array, direction: Array | None, role: Role) -> Array:

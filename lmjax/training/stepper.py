@@ -54,7 +54,7 @@ class DeviceStepper(ABC, Generic[T]):
     def __init__(self, objective: T, config: TrainConfig, mesh: Mesh, pretend: str | None = None) -> None:
         self.objective, self.config, self.mesh = objective, config, mesh
         scan = (pretend or mesh.devices.flat[0].platform) == "tpu" if config.scan is None else config.scan
-        self.target = ExecutionConfig(mesh, bool(config.remat), scan, pretend=pretend)
+        self.execution = ExecutionConfig(mesh, bool(config.remat), scan, simulated_platform=pretend)
         self._compiled: dict[Any, tuple[jax.stages.Compiled, float | None]] = {}
 
     @cached_property
@@ -118,22 +118,21 @@ class DeviceStepper(ABC, Generic[T]):
 
     def trace(self, placed: DeviceBatch, remat: bool = False) -> jax.stages.Traced:
         """Traces a step. With `remat`, or if the config asks for that, blocks are computed again for the gradient."""
-        target = replace(self.target, remat=remat or self.target.remat)
+        execution = replace(self.execution, remat=remat or self.execution.remat)
 
         def step(state: TrainState, placed: DeviceBatch, rates: dict[str, Array]) -> tuple[TrainState, LossTerms]:
-            with target.active():
-                return self._update(state, placed, rates)
+            return self._update(state, placed, rates, execution)
 
         layout = (_shardings(self.shapes), devices.replicated_sharding(self.mesh))
-        jitted = jax.jit(step, donate_argnums=0, out_shardings=layout, compiler_options=compiler_options(target))
+        jitted = jax.jit(step, donate_argnums=0, out_shardings=layout, compiler_options=compiler_options(execution))
         return jitted.trace(self.shapes, placed, self._rates(0.0))
 
     def compile_within(self, placed: DeviceBatch, memory: int) -> CompiledStep:
         """Compiles a step. If the config leaves `remat` open, a step that exceeds `memory` bytes gets it."""
         traced = self.trace(placed)
-        is_transformer = "attention" in self.target.notes  # No other model has blocks to compute again.
+        is_transformer = "attention" in self.execution.chosen_kernels  # No other model has blocks to compute again.
         if self.config.remat is not None or not is_transformer:
-            return CompiledStep(traced.lower().compile(), self.target.remat)
+            return CompiledStep(traced.lower().compile(), self.execution.remat)
         try:
             program = traced.lower().compile()
             fits = program_bytes(program) <= memory
@@ -148,14 +147,14 @@ class DeviceStepper(ABC, Generic[T]):
 
     def flops(self, placed: DeviceBatch, remat: bool = False) -> tuple[float, float]:
         """The `product_flops` of a gradient."""
-        with replace(self.target, remat=remat, fused=False, notes={}).active():
-            return matmul_flops(lambda *arguments: self._gradient(*arguments), self.shapes, placed)
+        execution = replace(self.execution, remat=remat, fused_attention=False, chosen_kernels={})
+        return matmul_flops(lambda state, placed: self._gradient(state, placed, execution), self.shapes, placed)
 
     def compile(self, state: TrainState, placed: DeviceBatch) -> float | None:
         """Compiles the step for each new shape of batch. Gives its seconds at the chips' peak, if that is known."""
         shapes = _shapes(placed)
         if shapes not in self._compiled:
-            logged = dict(self.target.notes)
+            logged = dict(self.execution.chosen_kernels)
             memory = self._memory_for_step()
             step = self.compile_within(placed, memory)
             if (needed := program_bytes(step.program)) > memory:
@@ -163,9 +162,9 @@ class DeviceStepper(ABC, Generic[T]):
                     f"A step needs {needed / 2**30:.1f} GiB on a device that has {memory / 2**30:.1f} to spare."
                     " `lmjax plan --topology=local` finds flags with which it fits, such as `train.accumulation`."
                 )
-            for name, choice in self.target.notes.items() - logged.items():
+            for name, choice in self.execution.chosen_kernels.items() - logged.items():
                 logger.info(f"{name.capitalize()}: {choice}.")
-            chip = find_chip(self.target.device.device_kind)
+            chip = find_chip(self.execution.device.device_kind)
             seconds_at_peak = chip and self.flops(placed)[0] / (chip.teraflops * 1e12 * self.mesh.size)
             self._compiled[shapes] = step.program, seconds_at_peak
         return self._compiled[shapes][1]
@@ -202,11 +201,11 @@ class DeviceStepper(ABC, Generic[T]):
     def _start(self, params: Params) -> TrainState: ...
 
     @abstractmethod
-    def _gradient(self, state: TrainState, placed: DeviceBatch) -> Any: ...
+    def _gradient(self, state: TrainState, placed: DeviceBatch, execution: ExecutionConfig) -> Any: ...
 
     @abstractmethod
     def _update(
-        self, state: TrainState, placed: DeviceBatch, rates: dict[str, Array]
+        self, state: TrainState, placed: DeviceBatch, rates: dict[str, Array], execution: ExecutionConfig
     ) -> tuple[TrainState, LossTerms]: ...
 
 

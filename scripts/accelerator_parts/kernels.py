@@ -11,6 +11,7 @@ import lmjax
 from accelerator_parts.comparison import judged, relative_error
 from lmjax.models.transformer import Transformer
 from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.module import with_execution
 from lmjax.training.mesh import make_mesh
 
 _VOCAB_SIZE = 512
@@ -46,22 +47,23 @@ def check(
     dropout_keys = random.integers(2**32, size=len(inputs.ids), dtype=np.uint32)
     cotangent = random.standard_normal((*inputs.ids.shape, width), np.float32)
 
-    def run(target: ExecutionConfig) -> tuple[Any, Any]:
+    def run(execution: ExecutionConfig) -> tuple[Any, Any]:
         def score(params: Any, inputs: lmjax.Inputs, dropout_keys: jax.Array) -> tuple[jax.Array, jax.Array]:
-            with target.active():
-                layers: Any = model.apply({"params": params}, inputs, dropout_keys)
+            layers: Any = with_execution(model, execution).apply({"params": params}, inputs, dropout_keys)
             outputs = jnp.where(inputs.segments[..., None] > 0, layers[-1], 0)
             return jnp.sum(outputs * cotangent), outputs
 
         return jax.jit(jax.grad(score, has_aux=True))(params, inputs, dropout_keys)
 
     pretend = "gpu" if device == "cpu" else None
-    fused = ExecutionConfig(make_mesh(), fused=True, pretend=pretend)
+    fused = ExecutionConfig(make_mesh(), fused_attention=True, simulated_platform=pretend)
     gradients, outputs = run(fused)
-    plain_gradients, plain_outputs = run(ExecutionConfig(make_mesh(), fused=False, pretend=pretend))
+    plain_gradients, plain_outputs = run(
+        ExecutionConfig(make_mesh(), fused_attention=False, simulated_platform=pretend)
+    )
     gradient_errors = jax.tree.leaves(jax.tree.map(relative_error, gradients, plain_gradients))
     errors = {"output_error": relative_error(outputs, plain_outputs), "gradient_error": float(np.max(gradient_errors))}
-    return judged(errors, _LIMITS) | require_fused(fused.notes["attention"])
+    return judged(errors, _LIMITS) | require_fused(fused.chosen_kernels["attention"])
 
 
 def require_fused(attention: str) -> dict[str, str]:

@@ -11,6 +11,7 @@ import numpy as np
 import lmjax
 from benchmarks.settings import Torch, start_jax, torch_settings
 from benchmarks.turns import Turn, contest
+from lmjax.nn.execution import DEFAULT_EXECUTION
 
 RATE_SHARE = 0.1
 """The share of the peak learning rate at which every side steps."""
@@ -40,10 +41,13 @@ def _product_rate(dtype: str, device: str) -> Callable[[], float]:
     """Measures the FLOPs a second of a large product, at the best of a few."""
     import jax
 
-    from lmjax.nn.matmul import matmul
+    from lmjax.nn.matmul import activation_dtype, matmul
 
     size = 2048 if device == "cpu" else 8192
-    x, multiply = jax.numpy.ones((size, size), dtype), jax.jit(lambda x: matmul(x, x, dtype, narrow=True))
+    x, multiply = (
+        jax.numpy.ones((size, size), dtype),
+        jax.jit(lambda x: matmul(x, x, dtype, output_dtype=activation_dtype(dtype, DEFAULT_EXECUTION))),
+    )
 
     def once() -> float:
         start = time.perf_counter()
@@ -81,7 +85,7 @@ class Steps:
         if not np.isfinite(jax.tree.leaves(jax.device_get(terms))).all():
             raise FloatingPointError(f"The steps diverged: {terms}")
         figures = {"amount": self.tokens, "seconds": seconds, "flops_per_token": self.flops / self.tokens}
-        return figures | self.stepper.target.notes
+        return figures | self.stepper.execution.chosen_kernels
 
 
 def ours(config: Any, device: str) -> Turn:

@@ -14,6 +14,7 @@ from lmjax.finetuning.objective import FinetuningObjective, Tuning
 from lmjax.inference import batching
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.models.transformer import Transformer
+from lmjax.nn.module import with_execution
 from lmjax.tokenizers.tokenizer import TokenSequence
 from lmjax.training.forward import ShardedForward
 from lmjax.training.memory import free_bytes
@@ -45,7 +46,7 @@ def dispatched(monkeypatch):
     return shapes
 
 
-def doubled(params, inputs):
+def doubled(params, inputs, execution):
     return inputs.ids * params["scale"]
 
 
@@ -117,7 +118,9 @@ def test_a_batch_shrinks_with_the_memory_and_for_long_rows_and_wide_outputs(acce
 
     def tokens(gigabytes, length, output=lambda layers: layers[-1][:, 0]):
         accelerator(gigabytes)
-        runner = BatchRunner(lambda params, inputs: output(encoder.apply(params, inputs)), 4096)
+        runner = BatchRunner(
+            lambda params, inputs, execution: output(with_execution(encoder, execution).apply(params, inputs)), 4096
+        )
         packed, _ = next(runner.run(params, [TokenSequence.from_ids([1] * length)] * (40_000 // length)))
         return packed.shape.rows * packed.shape.length
 

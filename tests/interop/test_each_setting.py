@@ -15,7 +15,7 @@ from lmjax.finetuning.transfer import transfer
 from lmjax.interop.hf.config import write_settings
 from lmjax.interop.hf.heads import read_head
 from lmjax.interop.hf.reading import check_small_files, import_model, read_config
-from lmjax.models.transformer import Embeddings
+from lmjax.models.transformer_embeddings import Embeddings
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.catalog import TASKS
 from tests.interop.references import SHAPES, VOCAB, assert_near, ids_of, reloaded, saved, torch, transformers

@@ -128,9 +128,9 @@ def test_paper_size_presets_have_as_many_parameters_as_in_transformers(preset, f
 
 
 def test_t5s_buckets_are_transformers():
-    from lmjax.nn.positions import distance_buckets
+    from lmjax.nn.positions import relative_position_buckets
 
     distances, theirs = np.arange(-600, 600), transformers.models.t5.modeling_t5.T5Attention._relative_position_bucket
     for causal in (False, True):
-        found = jax.device_get(distance_buckets(distances, 32, 128, causal))
+        found = jax.device_get(relative_position_buckets(distances, 32, 128, causal))
         np.testing.assert_array_equal(found, theirs(torch.tensor(distances), bidirectional=not causal))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import lmjax
 from lmjax.data.batching.packing import BatchShape, PackedBatch
 from lmjax.models.sampled_softmax import WordSoftmax, log_uniform_strata
-from lmjax.nn.lstm import CellConfig, scan_lstm
+from lmjax.nn.lstm_recurrence import CellConfig, scan_lstm
 from tests.support import tensors
 
 torch = pytest.importorskip("torch")

@@ -8,7 +8,8 @@ import pytest
 import lmjax
 from lmjax.common.arrays import Inputs
 from lmjax.models.local_attention_init import init_local_attention
-from lmjax.models.transformer import ATTENTION, Transformer
+from lmjax.models.transformer import Transformer
+from lmjax.nn.attention import ATTENTION_WEIGHTS
 from lmjax.nn.dropout import dropout, fold_in, split_keys
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.positions import sinusoids
@@ -67,7 +68,9 @@ def test_a_local_start_has_the_first_heads_look_one_back_and_one_on():
     config, places = lmjax.preset("albert_tiny").model, np.arange(20)[None]
     module, inputs = Transformer(config, vocab_size=20), Inputs(places, places * 0 + 1, places, places * 0)
     params = init_local_attention(jax.jit(module.init)(jax.random.key(0), inputs)["params"], config)
-    weights = module.apply({"params": params}, inputs, mutable=ATTENTION)[1][ATTENTION]["layer_0"]["weights"][0]
+    weights = module.apply({"params": params}, inputs, mutable=ATTENTION_WEIGHTS)[1][ATTENTION_WEIGHTS]["layer_0"][
+        "weights"
+    ][0]
     assert (np.asarray(weights)[0, :, 2:-1].argmax(-1) - places[:, 2:-1] == [[-1], [1]]).all()
 
 
@@ -75,7 +78,7 @@ def test_an_accelerators_dropout_saves_only_its_keys_and_has_the_same_derivative
     x = np.random.default_rng(0).normal(size=(3, 64)).astype(np.float32)
     keys = jnp.arange(3, dtype=jnp.uint32)
     factors = dropout(jnp.ones_like(x), 0.25, keys)
-    with ExecutionConfig(pretend="gpu").active():
+    with ExecutionConfig(simulated_platform="gpu").active():
         dropped, backward = jax.vjp(lambda x: dropout(x, 0.25, keys), x)
         _, tangent = jax.jvp(lambda x: dropout(x, 0.25, keys), (x,), (x,))
         assert [saved.shape for saved in jax.tree.leaves(backward)] == [keys.shape]

@@ -15,7 +15,8 @@ from lmjax.common.arrays import Inputs
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.nn import flash_attention, fused_attention, splash_attention
-from lmjax.nn.attention import AttentionPattern, keys_for_heads
+from lmjax.nn.attention import AttentionPattern
+from lmjax.nn.dot_product_attention import keys_for_heads
 from lmjax.nn.dropout import dropout
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.fused_attention import choose_kernel
@@ -23,7 +24,9 @@ from lmjax.training.mesh import make_mesh
 
 
 def target_for(platform, **options):
-    return ExecutionConfig(make_mesh(), pretend=None if jax.default_backend() == platform else platform, **options)
+    return ExecutionConfig(
+        make_mesh(), simulated_platform=None if jax.default_backend() == platform else platform, **options
+    )
 
 
 def relative_error(found, expected):

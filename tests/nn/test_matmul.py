@@ -10,7 +10,8 @@ from lmjax.common.arrays import Inputs
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.nn.execution import ExecutionConfig
-from lmjax.nn.matmul import dot, kernel_gradient, matmul, transposed
+from lmjax.nn.matmul import dot, matmul
+from lmjax.nn.matmul_gradients import kernel_gradient, transpose
 from lmjax.training.mesh import make_mesh
 
 SIZES = st.sampled_from([1, 2, 7, 16, 48, 128])
@@ -102,5 +103,5 @@ def test_a_large_float32_product_has_a_forward_derivative_outside_a_run():
 def test_a_transpose_in_blocks_is_numpys_and_can_be_multiplied(shape, dtype):
     random = np.random.default_rng(0)
     x, y = (random.integers(-9, 9, size).astype(np.float32) for size in (shape, (*shape[:-1], 24)))
-    found = jax.jit(lambda x, y: dot(transposed(x), y))(x.astype(dtype), y.astype(dtype))
+    found = jax.jit(lambda x, y: dot(transpose(x), y))(x.astype(dtype), y.astype(dtype))
     np.testing.assert_array_equal(found, x.swapaxes(-1, -2) @ y)

@@ -29,7 +29,7 @@ def outputs(model):
     found, head = {"embed": model.embed(TEXTS).tolist()}, model.description.head
     if head:
         found["predict"] = model.predict([("goat", text) for text in TEXTS] if head.task.name == "squad" else TEXTS)
-    elif getattr(model.config, "writes", False):
+    elif getattr(model.config, "is_generative", False):
         found["generate"] = model.generate(TEXTS, max_tokens=3)
     elif "masked_lm" in model.weights:
         found["fill_mask"] = model.fill_mask("The [MASK] and the barn.", top_k=2)

@@ -77,7 +77,7 @@ def test_a_run_keeps_its_rate_when_the_default_changes(tmp_path, monkeypatch):
 def test_a_setting_that_is_newer_than_a_run_must_have_its_default(tmp_path, monkeypatch):
     config = resumed(RELEASES[0], "pretraining", tmp_path, monkeypatch)
     change_json("pretraining/run.json", lambda content: content["settings"].pop("train.beta1"))
-    with pytest.raises(UserError, match=r"`train.beta`1 was 0.9 and is now 0.5"):
+    with pytest.raises(UserError, match=r"`train.beta1` was 0.9 and is now 0.5"):
         lmjax.run(lmjax.override(config, {"train.beta1": 0.5}))
     assert lmjax.run(config)["resumed_from"] == 8
 

@@ -45,7 +45,7 @@ class Regression:
         self.on_batch(step, batch)
         return batch
 
-    def loss(self, params, batch, keys):
+    def loss(self, params, batch, keys, execution=None):
         errors = (batch["x"] @ params["w"] * params["fixed"][1] - batch["y"]) ** 2
         weights = {"fit": batch["tokens"], "first_rows": batch["early"]}
         return {name: ((errors * weight).sum(), weight.sum()) for name, weight in weights.items()}

@@ -11,9 +11,8 @@ def test_each_matrix_gets_the_newton_schulz_polynomial_of_its_singular_values(mo
     monkeypatch.setattr(muon, "_STACK_ELEMENTS", 2 * 16 * 24)
     random = np.random.default_rng(0)
     grads = [random.normal(size=shape).astype(np.float32) for shape in [(16, 24), (24, 16), (16, 24), (16, 24)]]
-    optimizer = muon.muon()
-    with ExecutionConfig(pretend=platform).active():
-        directions, _ = jax.jit(optimizer.update)(grads, optimizer.init(grads))
+    optimizer = muon.muon(ExecutionConfig(simulated_platform=platform))
+    directions, _ = jax.jit(optimizer.update)(grads, optimizer.init(grads))
     for grad, found in zip(grads, directions, strict=True):
         left, values, right = np.linalg.svd(grad.astype(np.float64) / np.linalg.norm(grad), full_matrices=False)
         for _ in range(5):

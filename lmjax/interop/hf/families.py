@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from lmjax.models.task_model import Pooling
+from lmjax.models.pooling import Pooling
 from lmjax.models.transformer_config import FamilyName
 
 

@@ -12,7 +12,7 @@ from lmjax.interop.checks import check_setting
 from lmjax.interop.hf.config import Settings
 from lmjax.interop.hf.families import FAMILIES
 from lmjax.io import limits
-from lmjax.models.task_model import POOLERS, Pooling
+from lmjax.models.pooling import POOLERS, Pooling
 from lmjax.models.transformer_config import FamilyName
 
 _LAYER_OF_CLASS = {

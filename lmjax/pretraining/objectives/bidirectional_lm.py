@@ -21,8 +21,9 @@ from lmjax.models.elmo import DIRECTIONS, Carry, Elmo
 from lmjax.models.sampled_softmax import WordSoftmax
 from lmjax.models.weights import ParameterSpec
 from lmjax.nn.dropout import dropout, fold_in, split_keys
-from lmjax.nn.execution import spread, whole
+from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.nn.losses import weighted_sum
+from lmjax.nn.module import with_execution
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, SPECIAL_TOKEN_IDS, UNKNOWN_ID
 from lmjax.training.config import TrainConfig
 from lmjax.training.forward import ShardedForward, mean_losses
@@ -50,18 +51,20 @@ class BothWays(nn.Module):
 
     @nn.compact
     def __call__(self, batch: Batch, carry: Carry, samples: int = 0, keys: Array | None = None) -> tuple[Array, Carry]:
-        c, parts = self.encoder.config, self.parts
+        c, parts, execution = self.encoder.config, self.parts, self.encoder.execution
         rows = {name: batch[name] for name in ("short", "long", "words", "joined")}, carry, keys
         if parts == 1:
             top, carry = _read(self.encoder, *rows)
         else:
             encoder, weights = self.encoder.unbind()
-            each = jax.vmap(partial(nn.apply(_read, encoder), whole(weights)))
-            top, carry = each(*jax.tree.map(lambda x: spread(x.reshape(parts, -1, *x.shape[1:])), rows))
+            each = jax.vmap(partial(nn.apply(_read, encoder), execution.replicate(weights)))
+            top, carry = each(*jax.tree.map(lambda x: execution.shard_batch(x.reshape(parts, -1, *x.shape[1:])), rows))
             carry = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), carry)
-        softmax = WordSoftmax(self.encoder.vocab_size, c.projection, self.encoder.dtype, name="softmax")
+        softmax = WordSoftmax(
+            self.encoder.vocab_size, c.projection, self.encoder.dtype, execution=execution, name="softmax"
+        )
         targets = batch["targets"].reshape(parts, -1, *batch["targets"].shape[1:]).swapaxes(1, 3)
-        x, flat = spread(top.reshape(-1, c.projection)), targets.reshape(-1)
+        x, flat = execution.shard_batch(top.reshape(-1, c.projection)), targets.reshape(-1)
         losses = softmax.sampled(x, flat, samples, batch["draw"].max()) if samples else softmax(x, flat)
         return losses.reshape(targets.shape).swapaxes(1, 3).reshape(batch["targets"].shape), carry
 
@@ -70,10 +73,13 @@ def _read(encoder: Elmo, batch: Batch, carry: Carry, keys: Array | None) -> tupl
     """The top layer, `[token, way, row, projection]`."""
     c, joined = encoder.config, batch["joined"].T
     vectors = encoder.characters(batch["short"], batch["long"]).reshape(-1, c.projection)[batch["words"].T]
-    layers, carry = encoder.read((vectors[:, 0], vectors[:, 1]), (joined[:, 0], joined[:, 1]), carry, keys)
+    layers, carry = encoder.run_lstms((vectors[:, 0], vectors[:, 1]), (joined[:, 0], joined[:, 1]), carry, keys)
     top = jnp.stack(layers[-1], axis=1)
     return dropout(
-        top, c.dropout, None if keys is None else split_keys(split_keys(fold_in(keys, "softmax"), 2), len(top)).T
+        top,
+        c.dropout,
+        None if keys is None else split_keys(split_keys(fold_in(keys, "softmax"), 2), len(top)).T,
+        encoder.execution,
     ), carry
 
 
@@ -119,8 +125,15 @@ class BidirectionalLM:
         draw = randomness.bits(self.seed, "samples", step).astype(np.uint32)
         return self.lanes.batch(step) | {"draw": draw.repeat(len(self.lanes.starts))}
 
-    def recurrent_loss(self, params: Params, batch: Batch, keys: Array | None, carry: Carry) -> tuple[LossTerms, Carry]:
-        module = self.module.clone(parts=self._devices)
+    def recurrent_loss(
+        self,
+        params: Params,
+        batch: Batch,
+        keys: Array | None,
+        carry: Carry,
+        execution: ExecutionConfig = DEFAULT_EXECUTION,
+    ) -> tuple[LossTerms, Carry]:
+        module = with_execution(self.module.clone(parts=self._devices), execution)
         outputs: Any = module.apply({"params": params}, batch, carry, self.config.samples, keys)
         return {"language_model": weighted_sum(outputs[0], batch["weights"])}, outputs[1]
 
@@ -149,8 +162,10 @@ class BidirectionalLM:
     def selection_metric(self, scores: Mapping[str, float]) -> float:
         return -scores["eval_loss"]
 
-    def _score(self, params: Params, inputs: tuple[Batch, Carry]) -> tuple[LossTerms, Carry]:
-        outputs: Any = self.module.apply({"params": params}, *inputs)
+    def _score(
+        self, params: Params, inputs: tuple[Batch, Carry], execution: ExecutionConfig
+    ) -> tuple[LossTerms, Carry]:
+        outputs: Any = with_execution(self.module, execution).apply({"params": params}, *inputs)
         terms = {
             name: weighted_sum(outputs[0][:, way], inputs[0]["weights"][:, way]) for way, name in enumerate(DIRECTIONS)
         }

@@ -11,7 +11,9 @@ from lmjax.data.batching.pretraining_rows import Rows
 from lmjax.models.language_model import GenerativeLM
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
+from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.nn.losses import cross_entropy, weighted_sum
+from lmjax.nn.module import with_execution
 from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus, TransformerObjective
 from lmjax.tokenizers.tokenizer import Template
 
@@ -49,12 +51,16 @@ class CausalLM(TransformerObjective):
         weights[:, -1] = False
         return {"inputs": rows.inputs, "targets": ids, "weights": weights.astype(np.float32)}
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
-        return {"causal_lm": self._term(params, batch, keys, self.config.label_smoothing)}
+    def loss(
+        self, params: Params, batch: Batch, keys: Array | None, execution: ExecutionConfig = DEFAULT_EXECUTION
+    ) -> LossTerms:
+        return {"causal_lm": self._term(params, batch, execution, keys, self.config.label_smoothing)}
 
-    def score(self, params: Params, batch: Batch) -> LossTerms:
-        return {"eval_loss": self._term(params, batch, None, 0.0)}
+    def score(self, params: Params, batch: Batch, execution: ExecutionConfig) -> LossTerms:
+        return {"eval_loss": self._term(params, batch, execution, None, 0.0)}
 
-    def _term(self, params: Params, batch: Batch, keys: Array | None, smoothing: float) -> tuple[Array, Array]:
-        logits: Any = self.module.apply({"params": params}, batch["inputs"], None, keys)
+    def _term(
+        self, params: Params, batch: Batch, execution: ExecutionConfig, keys: Array | None, smoothing: float
+    ) -> tuple[Array, Array]:
+        logits: Any = with_execution(self.module, execution).apply({"params": params}, batch["inputs"], None, keys)
         return weighted_sum(cross_entropy(logits, batch["targets"], smoothing), batch["weights"])

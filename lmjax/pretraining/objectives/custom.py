@@ -18,7 +18,9 @@ from lmjax.data.batching.pretraining_rows import Rows
 from lmjax.io.cache import digest
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
+from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.nn.losses import mask_by_weight, weighted_sum
+from lmjax.nn.module import with_execution
 from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus, TransformerObjective
 from lmjax.tokenizers.tokenizer import Tokenizer
 
@@ -89,15 +91,20 @@ class UserObjective(TransformerObjective):
         require(are_ids, f"{name} must give `ids` that are whole numbers from 0 to {size - 1}.")
         return {"inputs": inputs._replace(ids=ids.astype(np.int32)), "examples": examples}
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
+    def loss(
+        self, params: Params, batch: Batch, keys: Array | None, execution: ExecutionConfig = DEFAULT_EXECUTION
+    ) -> LossTerms:
         real = _real_rows(batch["inputs"])
-        outputs = jax.tree.map(lambda x: _without_padding(x, real), self.module.apply({"params": params}, batch, keys))
+        outputs = jax.tree.map(
+            lambda x: _without_padding(x, real),
+            with_execution(self.module, execution).apply({"params": params}, batch, keys),
+        )
         losses, weights = jnp.broadcast_arrays(*self.config.loss(outputs, batch["examples"]))
         require(losses.shape[:1] == real.shape, f"{type(self.config).__name__}.loss must give losses for each row.")
         return {"custom": weighted_sum(mask_by_weight(losses, real), mask_by_weight(weights, real))}
 
-    def score(self, params: Params, batch: Batch) -> LossTerms:
-        return {"eval_loss": self.loss(params, batch, None)["custom"]}
+    def score(self, params: Params, batch: Batch, execution: ExecutionConfig) -> LossTerms:
+        return {"eval_loss": self.loss(params, batch, None, execution)["custom"]}
 
     def baseline(self, batch: Batch) -> LossTerms:
         return {}

@@ -16,7 +16,9 @@ from lmjax.models.pretraining_heads import MaskedLanguageModel
 from lmjax.models.sampled_softmax import SampledSoftmax
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
+from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.nn.losses import cross_entropy, weighted_sum
+from lmjax.nn.module import with_execution
 from lmjax.pretraining.objectives.masking import Masker
 from lmjax.pretraining.objectives.transformer_objective import EVAL_RATE, TokenizedCorpus, TransformerObjective
 
@@ -108,19 +110,28 @@ class MaskedLM(TransformerObjective):
             batch["pair_weights"] = (labels >= 0).astype(np.float32)
         return batch
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
-        return self._terms(params, batch, keys, self.config.label_smoothing)
+    def loss(
+        self, params: Params, batch: Batch, keys: Array | None, execution: ExecutionConfig = DEFAULT_EXECUTION
+    ) -> LossTerms:
+        return self._terms(params, batch, execution, keys, self.config.label_smoothing)
 
-    def score(self, params: Params, batch: Batch) -> LossTerms:
-        return {"eval_loss": self._terms(params, batch)["masked_lm"]}
+    def score(self, params: Params, batch: Batch, execution: ExecutionConfig) -> LossTerms:
+        return {"eval_loss": self._terms(params, batch, execution)["masked_lm"]}
 
-    def _terms(self, params: Params, batch: Batch, keys: Array | None = None, smoothing: float = 0.0) -> LossTerms:
+    def _terms(
+        self,
+        params: Params,
+        batch: Batch,
+        execution: ExecutionConfig,
+        keys: Array | None = None,
+        smoothing: float = 0.0,
+    ) -> LossTerms:
         inputs, targets, sample = batch["inputs"], batch["targets"], None
         if "draw" in batch:
             ranked = np.argsort(-self.log_frequencies, kind="stable")
             sample = SampledSoftmax(targets.ravel(), self.config.samples, batch["draw"].max(), ranked)
         arguments = inputs, batch["columns"], batch.get("pair_columns"), keys, sample
-        logits: Any = self.module.apply({"params": params}, *arguments)
+        logits: Any = with_execution(self.module, execution).apply({"params": params}, *arguments)
         losses = cross_entropy(*(logits["masked_lm"] if sample else (logits["masked_lm"], targets, smoothing)))
         terms = {"masked_lm": weighted_sum(losses.reshape(targets.shape), batch["weights"])}
         if "next_sentence" in logits:

@@ -15,7 +15,9 @@ from lmjax.data.batching.pretraining_rows import Rows
 from lmjax.models.pretraining_heads import ReplacedTokenModel
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
+from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.nn.losses import cross_entropy, weighted_sum
+from lmjax.nn.module import with_execution
 from lmjax.pretraining.objectives.masking import Masker
 from lmjax.pretraining.objectives.transformer_objective import EVAL_RATE, TokenizedCorpus, TransformerObjective
 
@@ -62,10 +64,12 @@ class ReplacedToken(TransformerObjective):
         draws = randomness.bits(keys, "sample").astype(np.uint32)
         return self._maskers[held_out].batch(rows, keys) | {"original": rows.inputs.ids, "draws": draws}
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
+    def loss(
+        self, params: Params, batch: Batch, keys: Array | None, execution: ExecutionConfig = DEFAULT_EXECUTION
+    ) -> LossTerms:
         """A sample that happens to be right counts as not replaced."""
         arguments = (batch[name] for name in ("inputs", "columns", "weights", "draws"))
-        outputs: Any = self.module.apply({"params": params}, *arguments, keys)
+        outputs: Any = with_execution(self.module, execution).apply({"params": params}, *arguments, keys)
         (guesses, ids, logits), real = outputs, batch["inputs"].segments > 0
         replaced = ids != batch["original"]
         return {
@@ -74,8 +78,8 @@ class ReplacedToken(TransformerObjective):
             "replaced": weighted_sum(replaced.astype(float), real),
         }
 
-    def score(self, params: Params, batch: Batch) -> LossTerms:
-        terms = self.loss(params, batch, None)
+    def score(self, params: Params, batch: Batch, execution: ExecutionConfig) -> LossTerms:
+        terms = self.loss(params, batch, None, execution)
         return {
             "eval_loss": terms["discriminator_loss"],
             **{f"eval_{x}": terms[x] for x in ("generator_loss", "replaced")},

@@ -12,7 +12,9 @@ from lmjax.data.batching.pretraining_rows import Rows
 from lmjax.models.language_model import GenerativeLM
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
+from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.nn.losses import cross_entropy, weighted_sum
+from lmjax.nn.module import with_execution
 from lmjax.pretraining.objectives.masking import Masker
 from lmjax.pretraining.objectives.transformer_objective import EVAL_RATE, TokenizedCorpus, TransformerObjective
 
@@ -63,12 +65,16 @@ class SpanCorruption(TransformerObjective):
         written = targets.shift_right(tokenizer.specials.pad)
         return {"inputs": source, "written": written, "targets": targets.ids, "weights": weights.astype(np.float32)}
 
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms:
-        logits: Any = self.module.apply({"params": params}, batch["written"], batch["inputs"], keys)
+    def loss(
+        self, params: Params, batch: Batch, keys: Array | None, execution: ExecutionConfig = DEFAULT_EXECUTION
+    ) -> LossTerms:
+        logits: Any = with_execution(self.module, execution).apply(
+            {"params": params}, batch["written"], batch["inputs"], keys
+        )
         return {"span_corruption": weighted_sum(cross_entropy(logits, batch["targets"]), batch["weights"])}
 
-    def score(self, params: Params, batch: Batch) -> LossTerms:
-        return {"eval_loss": self.loss(params, batch, None)["span_corruption"]}
+    def score(self, params: Params, batch: Batch, execution: ExecutionConfig) -> LossTerms:
+        return {"eval_loss": self.loss(params, batch, None, execution)["span_corruption"]}
 
 
 def _kept(ids: np.ndarray, segments: np.ndarray, size: int) -> Inputs:

@@ -18,6 +18,7 @@ from lmjax.data.corpus.token_stream import TokenStream, sample_counts
 from lmjax.models.local_attention_init import init_local_attention
 from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
+from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.tokenizers.tokenizer import Template, Tokenizer
 from lmjax.training.forward import ShardedForward, mean_losses
 
@@ -60,10 +61,12 @@ class TransformerObjective(ABC):
         """`keys` has random bits for each row. Held-out rows are treated alike whatever the objective's settings."""
 
     @abstractmethod
-    def loss(self, params: Params, batch: Batch, keys: Array | None) -> LossTerms: ...
+    def loss(
+        self, params: Params, batch: Batch, keys: Array | None, execution: ExecutionConfig = DEFAULT_EXECUTION
+    ) -> LossTerms: ...
 
     @abstractmethod
-    def score(self, params: Params, batch: Batch) -> LossTerms:
+    def score(self, params: Params, batch: Batch, execution: ExecutionConfig) -> LossTerms:
         """`eval_loss`, and any other means over held-out rows."""
 
     def baseline(self, batch: Batch) -> LossTerms:

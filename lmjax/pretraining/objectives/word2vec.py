@@ -52,7 +52,9 @@ class _Word2Vec:
         self.module = Word2Vec(corpus.vocab_size, width, config.window, skipgram, config.divide_gradient)
         self.parameter_spec = ParameterSpec(self.module, *np.zeros((2, 1, 1, 2), np.int32))
         self.shapes = self.parameter_spec.shapes
-        self._held_out_loss = ShardedForward(lambda params, x: {"eval_loss": self.module.apply({"params": params}, *x)})
+        self._held_out_loss = ShardedForward(
+            lambda params, x, execution: {"eval_loss": self.module.apply({"params": params}, *x)}
+        )
         self.batch(0, 0.0)  # numba compiles here, and not on the run's clock
 
     def init(self) -> Params:

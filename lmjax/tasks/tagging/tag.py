@@ -244,7 +244,7 @@ class Tag(Task):
         return same_labels(self.labels, trained.standard_labels) | same_labels(self.labels, trained.labels)
 
     def head(self) -> nn.Module:
-        return LinearHead(per_token=len(self.labels), chain=self.crf)
+        return LinearHead(per_token=len(self.labels), crf=self.crf)
 
     def featurize(
         self, examples: Sequence[Passage], tokenizer: Tokenizer, max_length: int, training: bool = False
