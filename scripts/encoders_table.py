@@ -11,7 +11,7 @@ import re
 import time
 from pathlib import Path
 
-from scores import ONE_EVALUATION, TINY, python
+from scores import ONE_EVALUATION, TINY, run_python
 
 STEPS = 400
 TASKS = {"sst2": ("glue", "accuracy"), "stsb": ("glue", "spearman"), "ner": ("conll2003", "f1")}
@@ -28,17 +28,21 @@ ENCODERS = {
 PAGE = Path(__file__).parent.parent / "docs" / "results.md"
 
 
-def cell(name: str, task: str, options: argparse.Namespace) -> str:
-    (data, score), flags = TASKS[task], dict(ENCODERS[name])
-    workdir = options.workdir / "table" / re.sub(r"\W+", "-", f"{task} {name}").strip("-")
-    if "/" not in flags.get("model", "/"):
-        flags["model"] = options.workdir / flags["model"]
+def score_cell(encoder: str, task: str, options: argparse.Namespace) -> str:
+    """Fine-tunes the encoder on the task, unless that is done already, and returns the score with the run's time."""
+    data, score_name = TASKS[task]
+    workdir = options.workdir / "table" / re.sub(r"\W+", "-", f"{task} {encoder}").strip("-")
     record = workdir / "cell.json"
     if not record.exists():
+        flags = ENCODERS[encoder] | ONE_EVALUATION
         flags |= {"task": task, "data": options.data / data, "train.steps": STEPS, "workdir": workdir}
-        start, result = time.perf_counter(), python("-m", "lmjax.finetune", flags=flags | ONE_EVALUATION)
-        record.write_text(json.dumps([result[score], time.perf_counter() - start]))
-    return "{:.1f} ({:.0f} s)".format(*json.loads(record.read_text()))
+        if "model" in flags and "/" not in flags["model"]:  # A name without a slash is a run in the workdir.
+            flags["model"] = options.workdir / flags["model"]
+        start = time.perf_counter()
+        result = run_python("-m", "lmjax.finetune", flags=flags)
+        record.write_text(json.dumps([result[score_name], time.perf_counter() - start]))
+    score, seconds = json.loads(record.read_text())
+    return f"{score:.1f} ({seconds:.0f} s)"
 
 
 def main() -> None:
@@ -49,8 +53,8 @@ def main() -> None:
     options = parser.parse_args()
     rows = [["Encoder", "FLAGS", *(f"`{task}`" for task in TASKS)], ["---"] * (2 + len(TASKS))]
     for name, flags in ENCODERS.items():
-        given = " ".join(f"--{flag}={value}" for flag, value in flags.items())
-        rows.append([name, f"`{given}`", *(cell(name, task, options) for task in TASKS)])
+        command_line = " ".join(f"--{flag}={value}" for flag, value in flags.items())
+        rows.append([name, f"`{command_line}`", *(score_cell(name, task, options) for task in TASKS)])
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     print(table, end="")
     if options.write:

@@ -1,4 +1,4 @@
-"""The peak memory of `lmjax predict` on some rows, and on ten times as many.
+"""Measures the peak memory of `lmjax predict` on some rows, and on ten times as many.
 
 python scripts/predict_memory.py --model=runs/sst2 --data=glue/SST-2/train.tsv --text=sentence
 """
@@ -17,10 +17,11 @@ from lmjax.data.tables.reader import read_table
 
 
 def peak_mb(model: str, texts: list[str], rows: int) -> int:
+    """Runs `lmjax predict` on a table of so many rows, and returns the process's peak memory in megabytes."""
     with tempfile.NamedTemporaryFile("w", suffix=".csv", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(
-            [text] for text in itertools.chain(["text"], itertools.islice(itertools.cycle(texts), rows))
-        )
+        writer = csv.writer(file)
+        writer.writerow(["text"])
+        writer.writerows([text] for text in itertools.islice(itertools.cycle(texts), rows))
         file.flush()
         command = [sys.executable, "-m", "lmjax", "predict", f"--model={model}", f"--input={file.name}", "--text=text"]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
@@ -40,8 +41,10 @@ def main() -> None:
     options = parser.parse_args()
     texts = [row.cells[0] for row in read_table(options.data, [options.text])]
     peak_mb(options.model, texts, options.rows)  # fills the cache of compiled programs, so that both runs find it
-    few, many = (peak_mb(options.model, texts, options.rows * factor) for factor in (1, 10))
-    print(json.dumps({"rows": options.rows, "peak_mb": few, "peak_mb_tenfold": many, "ratio": round(many / few, 2)}))
+    peak = peak_mb(options.model, texts, options.rows)
+    tenfold_peak = peak_mb(options.model, texts, 10 * options.rows)
+    ratio = round(tenfold_peak / peak, 2)
+    print(json.dumps({"rows": options.rows, "peak_mb": peak, "peak_mb_tenfold": tenfold_peak, "ratio": ratio}))
 
 
 if __name__ == "__main__":

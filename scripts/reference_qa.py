@@ -9,6 +9,7 @@ saves padding. Needs the `dev` extra.
 
 import argparse
 import json
+import math
 import random
 import sys
 from pathlib import Path
@@ -23,59 +24,87 @@ from lmjax.data.text_files import read_text_blocks
 from lmjax.training.precision import fastest_dtype
 
 INPUTS = ("input_ids", "token_type_ids", "attention_mask")
+MAX_ANSWER_TOKENS = 30
+
+Window = dict[str, Any]
 
 
-def read_windows(path: Path, tokenizer: Any, length: int, overlap: int) -> list[dict[str, Any]]:
-    articles = json.loads("".join(read_text_blocks(path)))["data"]
-    asked = [(qa, p["context"]) for article in articles for p in article["paragraphs"] for qa in p["qas"]]
+def read_questions(path: Path) -> list[dict[str, Any]]:
+    """Returns each question of a SQuAD file, with its paragraph's text under "context"."""
+    questions = []
+    for article in json.loads("".join(read_text_blocks(path)))["data"]:
+        for paragraph in article["paragraphs"]:
+            questions += [question | {"context": paragraph["context"]} for question in paragraph["qas"]]
+    return questions
+
+
+def read_windows(path: Path, tokenizer: Any, max_length: int, overlap: int) -> list[Window]:
+    """Tokenizes a SQuAD file into overlapping windows, each with the columns at which its answer starts and ends."""
+    questions = read_questions(path)
     encoded = tokenizer(
-        [qa["question"].strip() for qa, _ in asked],
-        [context for _, context in asked],
+        [question["question"].strip() for question in questions],
+        [question["context"] for question in questions],
         truncation="only_second",
-        max_length=length,
+        max_length=max_length,
         stride=overlap,
         return_overflowing_tokens=True,
         return_offsets_mapping=True,
     )
     windows = []
-    for index, source in enumerate(encoded["overflow_to_sample_mapping"]):
-        (qa, context), offsets = asked[source], encoded["offset_mapping"][index]
-        inside = [column for column, part in enumerate(encoded.sequence_ids(index)) if part == 1]
-        start = qa["answers"][0]["answer_start"]
-        end = start + len(qa["answers"][0]["text"])
-        covered = [column for column in inside if offsets[column][1] > start and offsets[column][0] < end]
-        whole = covered and offsets[inside[0]][0] <= start and end <= offsets[inside[-1]][1]
-        window = {"id": qa["id"], "context": context, "offsets": offsets, "inside": inside}
-        window["edges"] = (covered[0], covered[-1]) if whole else (0, 0)
+    for index, question_index in enumerate(encoded["overflow_to_sample_mapping"]):
+        question = questions[question_index]
+        offsets = encoded["offset_mapping"][index]
+        columns = [column for column, sequence in enumerate(encoded.sequence_ids(index)) if sequence == 1]
+        window = {"id": question["id"], "context": question["context"], "offsets": offsets, "context_columns": columns}
+        window["answer_columns"] = answer_columns(question["answers"][0], offsets, columns)
         windows.append(window | {name: encoded[name][index] for name in INPUTS})
     return windows
 
 
-def tensors(batch: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
-    length = -(-max(len(window["input_ids"]) for window in batch) // 16) * 16
-    return {name: torch.tensor([x[name] + [0] * (length - len(x[name])) for x in batch]) for name in INPUTS}
+def answer_columns(answer: dict[str, Any], offsets: list[tuple[int, int]], columns: list[int]) -> tuple[int, int]:
+    """Returns the answer's first and last column, or that of [CLS] if the window lacks any of the answer."""
+    start = answer["answer_start"]
+    end = start + len(answer["text"])
+    covering = [column for column in columns if offsets[column][1] > start and offsets[column][0] < end]
+    if covering and offsets[columns[0]][0] <= start and end <= offsets[columns[-1]][1]:
+        return covering[0], covering[-1]
+    return 0, 0
 
 
-def epoch(windows: list[dict[str, Any]], size: int, order: random.Random) -> list[list[dict[str, Any]]]:
-    shuffled, batches = order.sample(windows, len(windows)), []
-    for start in range(0, len(shuffled), 50 * size):
-        pool = sorted(shuffled[start : start + 50 * size], key=lambda window: len(window["input_ids"]))
-        batches += [pool[index : index + size] for index in range(0, len(pool), size)]
-    return order.sample(batches, len(batches))
+def collate(batch: list[Window]) -> dict[str, torch.Tensor]:
+    """Pads the windows' inputs with zeros to a multiple of 16 tokens."""
+    length = 16 * math.ceil(max(len(window["input_ids"]) for window in batch) / 16)
+    tensors = {}
+    for name in INPUTS:
+        rows = [window[name] for window in batch]
+        tensors[name] = torch.tensor([row + [0] * (length - len(row)) for row in rows])
+    return tensors
 
 
-def train(model: Any, batches: list[list[dict[str, Any]]], rate: float) -> None:
+def epoch_batches(windows: list[Window], batch_size: int, rng: random.Random) -> list[list[Window]]:
+    """Returns one epoch's batches in a random order. Each holds windows of like length."""
+    shuffled = rng.sample(windows, len(windows))
+    pool_size = 50 * batch_size
+    batches = []
+    for start in range(0, len(shuffled), pool_size):
+        pool = sorted(shuffled[start : start + pool_size], key=lambda window: len(window["input_ids"]))
+        batches += [pool[index : index + batch_size] for index in range(0, len(pool), batch_size)]
+    return rng.sample(batches, len(batches))
+
+
+def train(model: Any, batches: list[list[Window]], rate: float) -> None:
+    """Trains the model in place, with one step for each batch."""
     groups = [
-        {"params": [p for p in model.parameters() if (p.ndim > 1) == decays], "weight_decay": 0.01 * decays}
-        for decays in (True, False)
+        {"params": [param for param in model.parameters() if param.ndim > 1], "weight_decay": 0.01},
+        {"params": [param for param in model.parameters() if param.ndim <= 1], "weight_decay": 0.0},
     ]
     optimizer = torch.optim.AdamW(groups, rate, eps=1e-6, fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, len(batches) // 10, len(batches))
     model.train()
     for step, batch in enumerate(batches, 1):
-        starts, ends = torch.tensor([window["edges"] for window in batch]).T
+        starts, ends = torch.tensor([window["answer_columns"] for window in batch]).T
         with torch.autocast("cpu", torch.bfloat16, enabled=fastest_dtype() == "bfloat16"):
-            loss = model(**tensors(batch), start_positions=starts, end_positions=ends).loss
+            loss = model(**collate(batch), start_positions=starts, end_positions=ends).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -86,19 +115,28 @@ def train(model: Any, batches: list[list[dict[str, Any]]], rate: float) -> None:
 
 
 @torch.no_grad()
-def answers(model: Any, windows: list[dict[str, Any]]) -> dict[str, str]:
+def predict(model: Any, windows: list[Window]) -> dict[str, str]:
+    """Returns the text of the best span over all windows of each question, by the question's id."""
     model.eval()
     best: dict[str, tuple[float, str]] = {}
-    for batch in epoch(windows, 16, random.Random(0)):
-        output = model(**tensors(batch))
-        for window, starts, ends in zip(batch, output.start_logits.numpy(), output.end_logits.numpy(), strict=True):
-            inside = np.array(window["inside"])
-            widths = inside[None] - inside[:, None]
-            sums = np.where((widths >= 0) & (widths < 30), starts[inside, None] + ends[inside], -np.inf)
-            first, last = (window["offsets"][inside[index]] for index in np.unravel_index(sums.argmax(), sums.shape))
-            found = (float(sums.max()), window["context"][first[0] : last[1]])
-            best[window["id"]] = max(found, best.get(window["id"], found))
-    return {id: text for id, (_, text) in best.items()}
+    for batch in epoch_batches(windows, 16, random.Random(0)):
+        output = model(**collate(batch))
+        for row, window in enumerate(batch):
+            span = best_span(window, output.start_logits[row].numpy(), output.end_logits[row].numpy())
+            best[window["id"]] = max(span, best.get(window["id"], span))
+    return {question_id: text for question_id, (_, text) in best.items()}
+
+
+def best_span(window: Window, start_logits: np.ndarray, end_logits: np.ndarray) -> tuple[float, str]:
+    """Returns the score and the text of the window's likeliest answer."""
+    columns = np.array(window["context_columns"])
+    widths = columns[None] - columns[:, None]
+    is_allowed = (widths >= 0) & (widths < MAX_ANSWER_TOKENS)
+    scores = np.where(is_allowed, start_logits[columns, None] + end_logits[columns], -np.inf)
+    first, last = np.unravel_index(scores.argmax(), scores.shape)
+    start = window["offsets"][columns[first]][0]
+    end = window["offsets"][columns[last]][1]
+    return float(scores.max()), window["context"][start:end]
 
 
 def main() -> None:
@@ -113,16 +151,17 @@ def main() -> None:
     options = parser.parse_args()
     keep_freed_memory()
     torch.manual_seed(0)
-    tokenizer, order = transformers.AutoTokenizer.from_pretrained(options.model), random.Random(0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     dropout = dict.fromkeys(["hidden_dropout_prob", "attention_probs_dropout_prob"], options.dropout)
     model = transformers.AutoModelForQuestionAnswering.from_pretrained(options.model, **dropout)
-    seen, unseen = (
-        read_windows(x, tokenizer, options.max_length, options.overlap) for x in (options.data, options.eval_data)
-    )
-    train(
-        model, [batch for _ in range(options.epochs) for batch in epoch(seen, options.batch_size, order)], options.rate
-    )
-    options.output.write_text(json.dumps(answers(model, unseen)))
+    train_windows = read_windows(options.data, tokenizer, options.max_length, options.overlap)
+    dev_windows = read_windows(options.eval_data, tokenizer, options.max_length, options.overlap)
+    rng = random.Random(0)
+    batches = []
+    for _ in range(options.epochs):
+        batches += epoch_batches(train_windows, options.batch_size, rng)
+    train(model, batches, options.rate)
+    options.output.write_text(json.dumps(predict(model, dev_windows)))
 
 
 if __name__ == "__main__":

@@ -16,42 +16,55 @@ from typing import Any
 from lmjax.data.formats.coreference.gap import read_gap_examples
 from lmjax.data.tables.options import TableOptions
 
-TINY, MINILM = "google/bert_uncased_L-2_H-128_A-2", "sentence-transformers/all-MiniLM-L6-v2"
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 QA_RECIPE = {"max_length": 192, "overlap": 48, "dropout": 0.0}
 QA_RECIPE |= {"train.batch_size": 16, "train.epochs": 1, "train.learning_rate": 1.5e-4}
 ONE_EVALUATION = {"train.eval_every": 10**6}
 
 
-def python(*command: Any, flags: dict[str, Any]) -> dict[str, Any]:
+def run_python(*command: Any, flags: dict[str, Any]) -> dict[str, Any]:
+    """Runs Python with the arguments and flags, and returns the JSON on the last line of its output."""
     arguments = [sys.executable, *map(str, command), *(f"--{name}={value}" for name, value in flags.items())]
     finished = subprocess.run(arguments, stdout=subprocess.PIPE, text=True)
     if finished.returncode:
         sys.exit(finished.returncode)
-    return json.loads(finished.stdout.splitlines()[-1]) if finished.stdout else {}
+    if not finished.stdout:
+        return {}
+    return json.loads(finished.stdout.splitlines()[-1])
 
 
-def show(model: str, data: str, result: dict[str, Any], *names: str) -> None:
+def print_row(model: str, data: str, result: dict[str, Any], *names: str) -> None:
+    """Prints one row of the table, with the result's scores of the given names."""
     print(f"| {model} | {data} | {', '.join(f'{name} {result[name]:.2f}' for name in names)} |", flush=True)
 
 
 class Scores:
-    """Each public method is a group."""
+    """The runs behind the table. Each public method is a group of rows, which the command line can name."""
 
     def __init__(self, data: Path, workdir: Path, seed: int) -> None:
-        self._data, self._workdir, self._seed = data, workdir, seed
+        self._data = data
+        self._workdir = workdir
+        self._seed = seed
 
     def fast_tiny(self) -> None:
-        model, text = str(self._workdir / "fast_tiny"), self._data / "wikipedia"
+        model = str(self._workdir / "fast_tiny")
+        text = self._data / "wikipedia"
         flags = {"config": "fast_tiny", "data.train": text / "A[AB]/*", "data.eval": text / "AC/wiki_00*"}
-        show("fast_tiny", "Wikipedia", python("-m", "lmjax.pretrain", flags=flags | {"workdir": model}), "eval_loss")
+        print_row(
+            "fast_tiny", "Wikipedia", run_python("-m", "lmjax.pretrain", flags=flags | {"workdir": model}), "eval_loss"
+        )
         self._glue("fast_tiny", model, "sst2", "stsb", "mrpc")
 
     def fast_hour(self) -> None:
-        model, texts = str(self._workdir / "fast_hour"), (self._data / "wikipedia", self._data / "books")
-        result = python("-m", "lmjax.pretrain", "--data.train", *texts, flags={"config": "fast_hour", "workdir": model})
-        show("fast_hour", "Wikipedia and books", result, "eval_loss")
+        model = str(self._workdir / "fast_hour")
+        texts = (self._data / "wikipedia", self._data / "books")
+        result = run_python(
+            "-m", "lmjax.pretrain", "--data.train", *texts, flags={"config": "fast_hour", "workdir": model}
+        )
+        print_row("fast_hour", "Wikipedia and books", result, "eval_loss")
         self._glue("fast_hour", model, "sst2", "mrpc", "stsb", "rte")
-        show("fast_hour", "eng.testa", self._finetune("fast_hour", model, "ner", "conll2003"), "f1")
+        print_row("fast_hour", "eng.testa", self._finetune("fast_hour", model, "ner", "conll2003"), "f1")
 
     def bert_tiny(self) -> None:
         self._glue("bert_tiny", TINY, "sst2", "mrpc", "stsb", "rte")
@@ -62,9 +75,9 @@ class Scores:
     def bert_large(self) -> None:
         """The memory is that of the largest process so far, so run this group alone."""
         flags = {"config": "bert_large", "data.train": self._data / "wikipedia/A[AB]/*", "train.batch_size": 2}
-        python("-m", "lmjax.pretrain", flags=flags | {"train.steps": 2, "workdir": self._workdir / "bert_large"})
+        run_python("-m", "lmjax.pretrain", flags=flags | {"train.steps": 2, "workdir": self._workdir / "bert_large"})
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-        show("bert_large", "Two steps of two rows", {"GB": peak}, "GB")
+        print_row("bert_large", "Two steps of two rows", {"GB": peak}, "GB")
 
     def published(self) -> None:
         for model, task, data, names in (
@@ -77,70 +90,58 @@ class Scores:
                 ["exact_match", "f1"],
             ),
         ):
-            show(model, data, self._evaluate(task, data, model=model), *names)
+            print_row(model, data, self._evaluate(task, data, model=model), *names)
 
     def ner_tiny(self) -> None:
-        show("bert_tiny", "eng.testa", self._finetune("bert_tiny", TINY, "ner", "conll2003"), "f1")
+        print_row("bert_tiny", "eng.testa", self._finetune("bert_tiny", TINY, "ner", "conll2003"), "f1")
 
     def ner_base(self) -> None:
         flags = {"context": True, "train.epochs": 1}
         result = self._finetune("bert_base", "google-bert/bert-base-cased", "ner", "conll2003", flags)
-        show("bert_base", "eng.testa", result, "f1")
-        show("bert_base", "eng.testb", self._evaluate("ner", "conll2003/eng.testb*", model=result["model"]), "f1")
+        print_row("bert_base", "eng.testa", result, "f1")
+        print_row("bert_base", "eng.testb", self._evaluate("ner", "conll2003/eng.testb*", model=result["model"]), "f1")
 
     def squad(self) -> None:
         result = self._finetune("minilm", MINILM, "squad", "squad/train-v1.1.part.json*", self._squad_flags())
-        show("minilm", "XQuAD", result, "exact_match", "f1")
+        print_row("minilm", "XQuAD", result, "exact_match", "f1")
 
     def squad_reference(self) -> None:
         output = self._workdir / "transformers-squad.json"
         if not output.exists():
             flags = {"model": MINILM, "data": self._file("squad/train-v1.1.part.json*"), "output": output}
-            python(Path(__file__).with_name("reference_qa.py"), flags=flags | self._squad_flags())
+            run_python(Path(__file__).with_name("reference_qa.py"), flags=flags | self._squad_flags())
         result = self._evaluate("squad", "squad/xquad.en.json*", predictions=output)
-        show("minilm in transformers", "XQuAD", result, "exact_match", "f1")
+        print_row("minilm in transformers", "XQuAD", result, "exact_match", "f1")
 
     def nq(self) -> None:
         pages = self._qed_pages()
-        show(
-            "most shared words",
-            "QED pages",
-            self._evaluate("nq", pages, predictions=pages / "baseline.json"),
-            "long_f1",
-        )
-        show(
-            "bert_tiny",
-            "QED pages",
-            self._finetune("bert_tiny", TINY, "nq", pages, {"train.epochs": 1}),
-            "long_f1",
-            "short_f1",
-        )
+        baseline = self._evaluate("nq", pages, predictions=pages / "baseline.json")
+        print_row("most shared words", "QED pages", baseline, "long_f1")
+        result = self._finetune("bert_tiny", TINY, "nq", pages, {"train.epochs": 1})
+        print_row("bert_tiny", "QED pages", result, "long_f1", "short_f1")
 
     def coref(self) -> None:
         result = self._finetune("minilm", MINILM, "coref", "litbank")
-        show("minilm", "LitBank", result, "muc", "b_cubed", "ceaf_e", "f1", "mention_f1")
+        print_row("minilm", "LitBank", result, "muc", "b_cubed", "ceaf_e", "f1", "mention_f1")
 
     def gap(self) -> None:
-        nearer, test = self._workdir / "gap-nearer.tsv", self._file("gap/gap-test.tsv*")
-        with nearer.open("w") as file:
-            for snippet in read_gap_examples(test, TableOptions()):
-                first, second = (max(a - snippet.pronoun[1], snippet.pronoun[0] - b) for a, b in snippet.candidates)
-                print(snippet.id, first <= second, first > second, sep="\t", file=file)
-        names, model = (
-            ("f1", "f1_masculine", "f1_feminine"),
-            self._finetune("minilm", MINILM, "gap", "gap", {"train.epochs": 2})["model"],
-        )
-        show("the nearer name", "GAP test", self._evaluate("gap", test, predictions=nearer), *names)
-        show("minilm", "GAP test", self._evaluate("gap", test, model=model), *names)
+        test = self._file("gap/gap-test.tsv*")
+        nearer_name = self._workdir / "gap-nearer.tsv"
+        with nearer_name.open("w") as file:
+            for example in read_gap_examples(test, TableOptions()):
+                pronoun_start, pronoun_end = example.pronoun
+                distances = [max(start - pronoun_end, pronoun_start - end) for start, end in example.candidates]
+                first_is_nearer = distances[0] <= distances[1]
+                print(example.id, first_is_nearer, not first_is_nearer, sep="\t", file=file)
+        model = self._finetune("minilm", MINILM, "gap", "gap", {"train.epochs": 2})["model"]
+        names = ("f1", "f1_masculine", "f1_feminine")
+        print_row("the nearer name", "GAP test", self._evaluate("gap", test, predictions=nearer_name), *names)
+        print_row("minilm", "GAP test", self._evaluate("gap", test, model=model), *names)
 
     def wsc(self) -> None:
         for data in ("wsc/WSCollection.xml*", "wsc/superglue/val.jsonl*"):
-            show(
-                "bert_base, masked LM",
-                data,
-                self._evaluate("wsc", data, model="google-bert/bert-base-uncased"),
-                "accuracy",
-            )
+            result = self._evaluate("wsc", data, model="google-bert/bert-base-uncased")
+            print_row("bert_base, masked LM", data, result, "accuracy")
 
     def scratch(self) -> None:
         for task, data, flags, score in (
@@ -148,8 +149,8 @@ class Scores:
             ("stsb", "glue", {}, "spearman"),
             ("squad", "squad/train-v1.1.part.json*", self._squad_flags() | {"train.learning_rate": 5e-4}, "f1"),
         ):
-            for name, more in (("bert_tiny", {}), ("bert_tiny_scratch", {"scratch": True})):
-                show(name, task, self._finetune(name, TINY, task, data, flags | more), score)
+            for name, start_flags in (("bert_tiny", {}), ("bert_tiny_scratch", {"scratch": True})):
+                print_row(name, task, self._finetune(name, TINY, task, data, flags | start_flags), score)
 
     def word2vec(self) -> None:
         self._vectors("cbow")
@@ -157,9 +158,10 @@ class Scores:
 
     def gensim(self) -> None:
         for kind in ("cbow", "skipgram"):
-            if not (output := self._workdir / f"gensim-{kind}.bin").exists():
+            output = self._workdir / f"gensim-{kind}.bin"
+            if not output.exists():
                 flags = {"data": self._data / "wikipedia", "kind": kind, "output": output}
-                python(Path(__file__).with_name("reference_vectors.py"), flags=flags)
+                run_python(Path(__file__).with_name("reference_vectors.py"), flags=flags)
             self._score_vectors(f"gensim {kind}", str(output))
 
     def cbow_variants(self) -> None:
@@ -175,41 +177,45 @@ class Scores:
 
     def classifiers(self) -> None:
         for preset in ("bow", "cbow_classifier", "bilstm"):
-            for name, model in self._starts(preset):
-                show(name, "sst2", self._finetune(name, model, "sst2", "glue", {"config": preset}), "accuracy")
+            for name, model in self._starting_vectors(preset):
+                print_row(name, "sst2", self._finetune(name, model, "sst2", "glue", {"config": preset}), "accuracy")
 
     def bilstm_crf(self) -> None:
-        for name, model in self._starts("bilstm_crf"):
+        for name, model in self._starting_vectors("bilstm_crf"):
             result = self._finetune(name, model, "ner", "conll2003", {"config": "bilstm_crf"})
-            show(name, "eng.testa", result, "f1")
-            show(name, "eng.testb", self._evaluate("ner", "conll2003/eng.testb*", model=result["model"]), "f1")
+            print_row(name, "eng.testa", result, "f1")
+            print_row(name, "eng.testb", self._evaluate("ner", "conll2003/eng.testb*", model=result["model"]), "f1")
 
     def reader(self) -> None:
-        _, (name, model) = self._starts("reader")
+        _, (name, model) = self._starting_vectors("reader")
         flags = {"config": "reader", "eval_data": self._file("squad/xquad.en.json*"), "train.epochs": 3}
-        show(
-            name,
-            "XQuAD",
-            self._finetune(name, model, "squad", "squad/train-v1.1.part.json*", flags),
-            "exact_match",
-            "f1",
-        )
+        result = self._finetune(name, model, "squad", "squad/train-v1.1.part.json*", flags)
+        print_row(name, "XQuAD", result, "exact_match", "f1")
         result = self._finetune(name, model, "nq", self._qed_pages(), {"config": "reader", "train.epochs": 1})
-        show(name, "QED pages", result, "long_f1", "short_f1")
+        print_row(name, "QED pages", result, "long_f1", "short_f1")
 
     def elmo_tiny(self) -> None:
-        model, text = str(self._workdir / "elmo_tiny"), self._data / "wikipedia"
+        model = str(self._workdir / "elmo_tiny")
+        text = self._data / "wikipedia"
         texts = {"train": text / "A[AB]/*", "eval": text / "AC/wiki_00*"}
-        names, flags = ("forward_perplexity", "backward_perplexity"), {f"data.{x}": y for x, y in texts.items()}
-        show("Kneser-Ney bigrams", "Wikipedia", python(Path(__file__).with_name("kneser_ney.py"), flags=texts), *names)
-        result = python("-m", "lmjax.pretrain", flags={"config": "elmo_tiny", "workdir": model, **flags})
-        show("elmo_tiny", "Wikipedia", result, *names, "unknown_share")
+        names = ("forward_perplexity", "backward_perplexity")
+        flags = {f"data.{split}": files for split, files in texts.items()}
+        print_row(
+            "Kneser-Ney bigrams",
+            "Wikipedia",
+            run_python(Path(__file__).with_name("kneser_ney.py"), flags=texts),
+            *names,
+        )
+        result = run_python("-m", "lmjax.pretrain", flags={"config": "elmo_tiny", "workdir": model, **flags})
+        print_row("elmo_tiny", "Wikipedia", result, *names, "unknown_share")
         result = self._finetune("elmo_tiny", model, "ner", "conll2003")
-        show("elmo_tiny", "eng.testa", result, "f1")
-        show("elmo_tiny", "eng.testb", self._evaluate("ner", "conll2003/eng.testb*", model=result["model"]), "f1")
+        print_row("elmo_tiny", "eng.testa", result, "f1")
+        print_row("elmo_tiny", "eng.testb", self._evaluate("ner", "conll2003/eng.testb*", model=result["model"]), "f1")
         head = json.loads(Path(result["model"], "lmjax.json").read_text())["head"]
-        alike = {"config": "bilstm_crf", "readout.word_dropout": head["readout"]["word_dropout"]}
-        show("Without ELMo", "eng.testa", self._finetune("without_elmo", "", "ner", "conll2003", alike), "f1")
+        same_readout = {"config": "bilstm_crf", "readout.word_dropout": head["readout"]["word_dropout"]}
+        print_row(
+            "Without ELMo", "eng.testa", self._finetune("without_elmo", "", "ner", "conll2003", same_readout), "f1"
+        )
 
     def families(self) -> None:
         text = self._data / "wikipedia"
@@ -217,36 +223,41 @@ class Scores:
             flags = {"config": f"{family}_tiny", "data.train": text / "A[AB]/*", "data.eval": text / "AC/wiki_00*"}
             flags |= {"data.eval_rows": 256, "workdir": self._workdir / f"{family}_tiny", **ONE_EVALUATION}
             baseline = "constant_loss" if family == "electra" else "unigram_loss"
-            show(f"{family}_tiny", "Wikipedia", python("-m", "lmjax.pretrain", flags=flags), "eval_loss", baseline)
+            print_row(
+                f"{family}_tiny", "Wikipedia", run_python("-m", "lmjax.pretrain", flags=flags), "eval_loss", baseline
+            )
 
     def writers(self) -> None:
-        show("t5-small", "sst2", self._evaluate("sst2", "glue", model="google-t5/t5-small"), "accuracy")
+        print_row("t5-small", "sst2", self._evaluate("sst2", "glue", model="google-t5/t5-small"), "accuracy")
         flags = {"train.steps": 400}
-        show("distilgpt2", "sst2", self._finetune("gpt2", "distilbert/distilgpt2", "sst2", "glue", flags), "accuracy")
+        print_row(
+            "distilgpt2", "sst2", self._finetune("gpt2", "distilbert/distilgpt2", "sst2", "glue", flags), "accuracy"
+        )
 
     def probes(self) -> None:
         def probe(kind: str, model: str, data: str, **flags: Any) -> dict[str, Any]:
             flags |= {"model": model, "data": self._data / data, "output": self._workdir / "probes"}
-            return python("-m", "lmjax", "probe", kind, flags=flags)
+            return run_python("-m", "lmjax", "probe", kind, flags=flags)
 
-        bert, dev = "google-bert/bert-base-uncased", "ud_ewt/en_ewt-ud-dev.conllu*"
+        bert = "google-bert/bert-base-uncased"
+        dev = "ud_ewt/en_ewt-ud-dev.conllu*"
         result = probe("cloze", "google-bert/bert-base-cased", "lama/Squad")
-        show("bert_base, cased", "LAMA SQuAD", result, "precision_at_1", "precision_at_10")
+        print_row("bert_base, cased", "LAMA SQuAD", result, "precision_at_1", "precision_at_10")
         relations = probe("heads", bert, dev)["relations"]
         for name in ("det", "obj"):
-            show("bert_base", f"EWT {name}", relations[name], "accuracy", "offset_accuracy")
-        chains = [f"{closed}{side}_chain" for closed in ("", "closed_") for side in ("left", "right")]
-        show("bert_base", "EWT", probe("syntax", bert, dev, sample=60, max_words=15), "uas", *chains)
+            print_row("bert_base", f"EWT {name}", relations[name], "accuracy", "offset_accuracy")
+        chains = ["left_chain", "right_chain", "closed_left_chain", "closed_right_chain"]
+        print_row("bert_base", "EWT", probe("syntax", bert, dev, sample=60, max_words=15), "uas", *chains)
         result = probe("layers", MINILM, "ud_ewt/en_ewt-ud-test.conllu*", eval_data=self._file(dev), sample=500)
-        show("minilm", "EWT parts of speech", result, "accuracy", "best_layer", "commonest_tag")
+        print_row("minilm", "EWT parts of speech", result, "accuracy", "best_layer", "commonest_tag")
 
-    def _starts(self, preset: str) -> list[tuple[str, str]]:
-        """The name and the model of a baseline's run from random vectors, and of that from skip-gram's."""
+    def _starting_vectors(self, preset: str) -> list[tuple[str, str]]:
+        """Returns the name and the starting model of a baseline's runs from random vectors and from skip-gram's."""
         return [(f"{preset}_random", ""), (f"{preset}_skipgram", self._pretrain_vectors("skipgram"))]
 
     def _pretrain_vectors(self, name: str, flags: dict[str, Any] | None = None) -> str:
         run = {"config": name, "data.train": self._data / "wikipedia", "workdir": self._workdir / name}
-        return python("-m", "lmjax.pretrain", flags=run | (flags or {}))["model"]
+        return run_python("-m", "lmjax.pretrain", flags=run | (flags or {}))["model"]
 
     def _vectors(self, name: str, flags: dict[str, Any] | None = None) -> None:
         self._score_vectors(name, self._pretrain_vectors(name, flags))
@@ -257,11 +268,13 @@ class Scores:
             ("similarity", "simlex999.txt", "spearman"),
             ("analogy", "questions-words.txt", "accuracy"),
         ):
-            show(name, data, self._evaluate(task, f"wordvec/{data}*", model=model), score, "coverage")
+            print_row(name, data, self._evaluate(task, f"wordvec/{data}*", model=model), score, "coverage")
 
     def _qed_pages(self) -> Path:
         pages = self._workdir.resolve() / "qed"
-        python(Path(__file__).with_name("qed_pages.py"), flags={"data": self._file("nq/qed-dev.*"), "output": pages})
+        run_python(
+            Path(__file__).with_name("qed_pages.py"), flags={"data": self._file("nq/qed-dev.*"), "output": pages}
+        )
         return pages
 
     def _file(self, pattern: str) -> Path:
@@ -272,20 +285,19 @@ class Scores:
 
     def _glue(self, name: str, model: str, *tasks: str) -> None:
         for task in tasks:
-            show(name, task, self._finetune(name, model, task, "glue"), "spearman" if task == "stsb" else "accuracy")
+            print_row(
+                name, task, self._finetune(name, model, task, "glue"), "spearman" if task == "stsb" else "accuracy"
+            )
 
     def _finetune(
         self, name: str, model: str, task: str, data: Any, flags: dict[str, Any] | None = None
     ) -> dict[str, Any]:
         run = {"train.seed": self._seed, "workdir": self._workdir / f"{name}-{task}-{self._seed}", **ONE_EVALUATION}
-        return python(
-            "-m",
-            "lmjax.finetune",
-            flags={"model": model, "task": task, "data": self._data / data, **run, **(flags or {})},
-        )
+        run |= {"model": model, "task": task, "data": self._data / data}
+        return run_python("-m", "lmjax.finetune", flags=run | (flags or {}))
 
     def _evaluate(self, task: str, data: Any, **flags: Any) -> dict[str, Any]:
-        return python("-m", "lmjax", "evaluate", flags={"task": task, "data": self._data / data, **flags})
+        return run_python("-m", "lmjax", "evaluate", flags={"task": task, "data": self._data / data, **flags})
 
 
 def main() -> None:
@@ -296,7 +308,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="the fine-tuning seed")
     parser.add_argument("--workdir", type=Path, default=Path("runs/scores"))
     options = parser.parse_args()
-    if unknown := set(options.groups) - set(groups):
+    unknown = set(options.groups) - set(groups)
+    if unknown:
         parser.error(f"{', '.join(unknown)} is not one of {', '.join(groups)}")
     options.workdir.mkdir(parents=True, exist_ok=True)
     print("| Model | Data | Scores |\n|---|---|---|", flush=True)

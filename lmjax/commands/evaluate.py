@@ -154,6 +154,6 @@ def _find_split_files(task: Task, config: EvaluateConfig, reading: ReadingContex
         if not data.folder and len(data.files) == 1:
             files = data.files
         require(files, f"`data={config.data}` has no {config.split} split. Set `split`, or give the file.")
-    for file in data.strays(files):
+    for file in data.unused_files(files):
         reading.record_skip(UNUSED_FILE, str(file))
     return files

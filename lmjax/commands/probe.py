@@ -272,7 +272,7 @@ def _treebank(
     """The model, the sampled trees with their tokens, and how they were chosen."""
     data = DataFiles(config.data, Tag("tag"))
     files = data.split_or_all("dev", "Give the file.")
-    for stray in data.strays(files):
+    for stray in data.unused_files(files):
         reading.record_skip(UNUSED_FILE, str(stray))
     trees = [tree for file in files for tree in read_trees(file, config.encoding)]
     model = load(config.model, config.dtype)

@@ -10,12 +10,11 @@ from lmjax.data.formats.classification.class_folders import are_class_folders, c
 from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import Task
-from lmjax.tasks.classify import Classify
 
 UNUSED_FILE = SkipReason("unused_files", "files that belong to no split")
 
 
-class Stream:
+class _ExampleStream:
     """Examples that are read again for each pass."""
 
     def __init__(self, read: Callable[[], Iterator[Any]]) -> None:
@@ -25,9 +24,11 @@ class Stream:
         return self._read()
 
 
-def collect(task: Task, read: Callable[[], Iterator[Any]]) -> Iterable[Any]:
-    """Gives examples that can be gone through more than once: a list, unless the task's are too large to keep."""
-    return Stream(read) if task.streams_examples else list(read())
+def collect_examples(task: Task, read: Callable[[], Iterator[Any]]) -> Iterable[Any]:
+    """Returns examples that can be iterated more than once: a list, unless the task's are too large to keep."""
+    if task.streams_examples:
+        return _ExampleStream(read)
+    return list(read())
 
 
 def read_examples(
@@ -38,27 +39,29 @@ def read_examples(
     encodings: Mapping[Path, str] | None = None,
 ) -> Iterable[Any]:
     """Reads the files one after another. `encodings` gives the encoding of any file for which it is known."""
-    if _are_texts_by_class(task, files, options):
-        texts = class_files(files)
-        for stray in sorted(set(files) - set(texts)):
-            reading.record_skip(UNUSED_FILE, str(stray))
-        files = texts
+    if _has_folder_per_class(task, files, options):
+        text_files = class_files(files)
+        for unused_file in sorted(set(files) - set(text_files)):
+            reading.record_skip(UNUSED_FILE, str(unused_file))
+        files = text_files
         options = replace(options, data_format="folders")
 
-    def read() -> Iterator[Any]:
+    def read_files() -> Iterator[Any]:
         for file in files:
             file_options = options
-            if encodings and (encoding := encodings.get(file)):
-                file_options = replace(options, encoding=encoding)
+            if encodings and file in encodings:
+                file_options = replace(options, encoding=encodings[file])
             yield from task.read(file, file_options, reading)
 
-    examples = collect(task, read)
-    require(next(iter(examples), None) is not None, f"{', '.join(map(str, files[:8]))} holds no examples.")
+    examples = collect_examples(task, read_files)
+    first_example = next(iter(examples), None)
+    require(first_example is not None, f"{', '.join(map(str, files[:8]))} holds no examples.")
     return examples
 
 
-def _are_texts_by_class(task: Task, files: Sequence[Path], options: ReadOptions) -> bool:
+def _has_folder_per_class(task: Task, files: Sequence[Path], options: ReadOptions) -> bool:
+    """Returns whether each file is one text, whose label is the name of its folder."""
     if options.data_format:
         return options.data_format == "folders"
     names_columns = options.text or options.label
-    return isinstance(task, Classify) and not names_columns and are_class_folders(files, options.encoding)
+    return task.reads_class_folders and not names_columns and are_class_folders(files, options.encoding)

@@ -3,91 +3,104 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from lmjax.common.errors import require
 from lmjax.finetuning.duplicates import hash_texts
 from lmjax.tasks.base.task import Task
 
-_SHARE = 0.1
-_QUANTILES = 10
+_HELD_OUT_SHARE = 0.1
+_NUM_QUANTILES = 10
 
 
 @dataclass
 class _Group:
     """Examples that are held out together or not at all."""
 
-    members: list[int] = field(default_factory=list)
+    indices: list[int] = field(default_factory=list)
     labels: set[Any] = field(default_factory=set)
+    """The examples' labels, or for a regression their targets."""
+
+    @property
+    def class_labels(self) -> list[str]:
+        return [label for label in self.labels if isinstance(label, str)]
 
 
-def held_out_mask(task: Task, examples: Iterable[Any]) -> np.ndarray:
-    """Marks a tenth of the examples of each label, or of each range of a number.
+def held_out_mask(task: Task, examples: Iterable[Any]) -> Bool[np.ndarray, " example"]:
+    """Selects a tenth of the examples of each label, or for a regression of each decile of the targets.
 
     The choice is the same in every run, so that runs with different seeds can be compared. Duplicates stay on one
     side, and so do the task's own groups. No label loses its last training example.
     """
-    groups = _groups(task, examples, join_duplicates=True)
+    groups = _group_examples(task, examples, join_duplicates=True)
     if len(groups) == 1:  # All the texts are alike, as the result's count of duplicates will say.
-        groups = _groups(task, examples, join_duplicates=False)
+        groups = _group_examples(task, examples, join_duplicates=False)
     require(len(groups) > 1, "`data` holds too few different examples to hold any out. Give more, or `eval_data`.")
     groups = [groups[index] for index in np.random.default_rng(0).permutation(len(groups))]
-    strata = _strata(groups)
+    strata = _assign_strata(groups)
     sizes: Counter[Hashable] = Counter()
     for group, stratum in zip(groups, strata, strict=True):
-        sizes[stratum] += len(group.members)
-    wanted = _quotas(sizes)
-    in_training = Counter(label for group in groups for label in group.labels if isinstance(label, str))
+        sizes[stratum] += len(group.indices)
+    remaining_quota = _allot_quotas(sizes)
+    training_groups_by_label: Counter[str] = Counter()
+    for group in groups:
+        training_groups_by_label.update(group.class_labels)
 
     def can_spare(group: _Group) -> bool:
-        return all(in_training[label] != 1 for label in group.labels)
+        return all(training_groups_by_label[label] != 1 for label in group.class_labels)
 
-    held = np.zeros(sizes.total(), bool)
+    is_held_out = np.zeros(sizes.total(), bool)
     for group, stratum in zip(groups, strata, strict=True):
-        comes_closer = len(group.members) < 2 * wanted[stratum]
-        if comes_closer and can_spare(group):
-            held[group.members] = True
-            wanted[stratum] -= len(group.members)
-            in_training.subtract(label for label in group.labels if isinstance(label, str))
-    if not held.any():
-        smallest = min(groups, key=lambda group: (not can_spare(group), len(group.members)))
-        held[smallest.members] = True
-    return held
+        comes_closer_to_quota = len(group.indices) < 2 * remaining_quota[stratum]
+        if comes_closer_to_quota and can_spare(group):
+            is_held_out[group.indices] = True
+            remaining_quota[stratum] -= len(group.indices)
+            training_groups_by_label.subtract(group.class_labels)
+    if not is_held_out.any():
+        smallest = min(groups, key=lambda group: (not can_spare(group), len(group.indices)))
+        is_held_out[smallest.indices] = True
+    return is_held_out
 
 
-def _groups(task: Task, examples: Iterable[Any], join_duplicates: bool) -> list[_Group]:
-    """Gathers the examples by the task's own groups. Others stand alone, or with their duplicates."""
+def _group_examples(task: Task, examples: Iterable[Any], join_duplicates: bool) -> list[_Group]:
+    """Groups the examples as the task does. An example in no group stands alone, or with its duplicates."""
     groups: dict[Hashable, _Group] = {}
     for index, example in enumerate(examples):
         texts, labels = task.texts_and_labels(example)
         key = task.holdout_group(example)
         if isinstance(key, str):
             key = hash_texts([key])
+        elif key is None and join_duplicates:
+            key = hash_texts(texts)
         elif key is None:
-            key = hash_texts(texts) if join_duplicates else index
+            key = index
         group = groups.setdefault(key, _Group())
-        group.members.append(index)
+        group.indices.append(index)
         group.labels.update(labels)
     return list(groups.values())
 
 
-def _strata(groups: Sequence[_Group]) -> list[Hashable]:
-    """Gives each group's stratum: its rarest label or, where labels are numbers, the decile of its lowest."""
-    counts = Counter(label for group in groups for label in group.labels)
+def _assign_strata(groups: Sequence[_Group]) -> list[Hashable]:
+    """Returns each group's stratum: its rarest label, or for a regression the decile of its lowest target."""
+    counts = Counter(chain.from_iterable(group.labels for group in groups))
     if all(isinstance(label, str) for label in counts):
         return [min(group.labels, key=lambda label: (counts[label], label), default=None) for group in groups]
-    ranks = np.argsort(np.argsort([min(group.labels) for group in groups], kind="stable"))
-    return (ranks * _QUANTILES // len(groups)).tolist()
+    lowest_targets = [min(group.labels) for group in groups]
+    ranks = np.argsort(np.argsort(lowest_targets, kind="stable"))
+    return (ranks * _NUM_QUANTILES // len(groups)).tolist()
 
 
-def _quotas(sizes: Counter[Hashable]) -> dict[Hashable, int]:
+def _allot_quotas(sizes: Counter[Hashable]) -> dict[Hashable, int]:
     """Shares out a tenth of all examples among the strata, by the largest remainders."""
-    quotas = {stratum: int(size * _SHARE) for stratum, size in sizes.items()}
-    missing = max(round(sizes.total() * _SHARE), 1) - sum(quotas.values())
+    quotas = {stratum: int(size * _HELD_OUT_SHARE) for stratum, size in sizes.items()}
+    total_quota = max(round(sizes.total() * _HELD_OUT_SHARE), 1)
+    num_unallotted = total_quota - sum(quotas.values())
     divisible = [stratum for stratum, size in sizes.items() if size > 1]
-    divisible.sort(key=lambda stratum: quotas[stratum] - sizes[stratum] * _SHARE)
-    for stratum in divisible[:missing]:
+    divisible.sort(key=lambda stratum: quotas[stratum] - sizes[stratum] * _HELD_OUT_SHARE)
+    for stratum in divisible[:num_unallotted]:
         quotas[stratum] += 1
     return quotas

@@ -1,8 +1,8 @@
-"""From `data` to the examples that a fine-tuning run trains on and scores."""
+"""Reads the files that `data` names into the examples that a fine-tuning run trains on and scores."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,14 @@ from lmjax.data.tables.registry import is_binary_table
 from lmjax.data.text_encoding import detect_encoding, v1_encoding
 from lmjax.finetuning import first_release
 from lmjax.finetuning.config import TaskData
-from lmjax.finetuning.examples import UNUSED_FILE, collect, read_examples
+from lmjax.finetuning.examples import UNUSED_FILE, collect_examples, read_examples
 from lmjax.finetuning.holdout import held_out_mask
 from lmjax.finetuning.split_files import DataFiles
+from lmjax.finetuning.summaries import DataSummary, TargetRange
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.catalog import find_task
 
-_MOST_NAMED_FILES = 100
+_MAX_LISTED_FILES = 100
 
 
 @dataclass(frozen=True)
@@ -31,88 +32,130 @@ class Splits:
     """The training files' examples in their order, with any that are held out."""
     train: Iterable[Any]
     dev: dict[str, Iterable[Any]]
-    """Each split to score, by the suffix of its scores' names."""
+    """Each split to score, by the suffix of its scores' names: "" and, for MNLI, "_mismatched"."""
     train_files: list[Path]
     dev_files: list[Path]
-    """These are none if the dev split is held out from the training files."""
+    """The list is empty if the dev split is held out from the training files."""
     reading: ReadingContext
     encodings: Mapping[Path, str]
     """The encoding of each file that is not in a Unicode encoding."""
+
+    @property
+    def summary(self) -> DataSummary:
+        """What the plan needs to know of the data."""
+        return DataSummary(self.task, target_range(self.task, self.train), self.reading.uses_v1_rules)
 
     @property
     def record(self) -> dict[str, Any]:
         """How the data was read and split, as `run.json` holds it. A file's encoding stands under its hash."""
         return {
             "rules_version": self.reading.rules_version,
-            "train_files": [str(file) for file in self.train_files[:_MOST_NAMED_FILES]],
-            "dev_files": [str(file) for file in self.dev_files[:_MOST_NAMED_FILES]],
+            "train_files": [str(file) for file in self.train_files[:_MAX_LISTED_FILES]],
+            "dev_files": [str(file) for file in self.dev_files[:_MAX_LISTED_FILES]],
             "held_out": None if self.dev_files else "stratified_tenth",
             "encodings": {fingerprint([file]): encoding for file, encoding in self.encodings.items()},
             "left_out": self.reading.counts(),
         }
 
 
-def read_splits(config: TaskData, recorded: Mapping[str, Any] | None = None) -> Splits:
+def read_splits(config: TaskData, data_record: Mapping[str, Any] | None = None) -> Splits:
     """Finds and reads the training and dev examples, and holds out a tenth if there is no dev split.
 
-    `recorded` is the `Splits.record` of a run that is resumed, which must get the examples that it began with.
+    `data_record` is the `Splits.record` of a run that is resumed, which must get the examples that it began with.
     """
-    recorded = recorded or {"rules_version": RULES_VERSION}
-    reading = ReadingContext(recorded["rules_version"])
+    data_record = data_record or {"rules_version": RULES_VERSION}
+    reading = ReadingContext(data_record["rules_version"])
     task = find_task(config.task).with_options(config)
-    train_files, dev_splits = _find_files(config, task, reading)
-    dev_files = [file for files in dev_splits.values() for file in files]
-    encodings = {} if config.encoding else _encodings([*train_files, *dev_files], recorded)
+    train_files, files_by_dev_split = _find_files(config, task, reading)
+    dev_files = list(chain.from_iterable(files_by_dev_split.values()))
+    encodings = {}
+    if not config.encoding:
+        encodings = _detect_encodings(train_files + dev_files, data_record)
 
     examples = read_examples(task, train_files, config, reading, encodings)
     task = task.fit(examples)
     if not reading.uses_v1_rules:
         task.check_label_format(config)
-    train = trainable = collect(task, lambda: _trainable(task, examples, reading))
-    dev = {suffix: read_examples(task, files, config, reading, encodings) for suffix, files in dev_splits.items()}
+    trainable = collect_examples(task, lambda: _skip_untrainable(task, examples, reading))
+
+    train = trainable
+    dev = {}
+    for suffix, files in files_by_dev_split.items():
+        dev[suffix] = read_examples(task, files, config, reading, encodings)
     if not dev:
-        train, dev[""] = _hold_out(task, train, reading)
-    return Splits(task, trainable, train, dev, train_files, dev_files, reading, encodings)
+        train, dev[""] = _hold_out_tenth(task, trainable, reading)
+    return Splits(
+        task=task,
+        trainable=trainable,
+        train=train,
+        dev=dev,
+        train_files=train_files,
+        dev_files=dev_files,
+        reading=reading,
+        encodings=encodings,
+    )
 
 
 def report_omissions(reading: ReadingContext) -> dict[str, Any]:
-    """Warns of what was left out, and gives the keys that say so in a result."""
+    """Warns of the rows and files that were left out, and returns the keys that count them in a result."""
     reading.warn()
-    return {"left_out": reading.counts(), "unused_files": reading.places(UNUSED_FILE)[:_MOST_NAMED_FILES]}
+    return {"left_out": reading.counts(), "unused_files": reading.places(UNUSED_FILE)[:_MAX_LISTED_FILES]}
+
+
+def target_range(task: Task, examples: Iterable[Any]) -> TargetRange:
+    """Returns where the targets of a regression lie. For any other task it is "any"."""
+    if task.target_scale is None:
+        return "any"
+    if all(example.label in (0, 1) for example in examples):
+        return "binary"
+    if all(0 <= example.label <= 1 for example in examples):
+        return "unit_interval"
+    return "any"
 
 
 def _find_files(config: TaskData, task: Task, reading: ReadingContext) -> tuple[list[Path], dict[str, list[Path]]]:
-    """Gives the training files, and each split to score by the suffix of its scores' names."""
+    """Returns the training files, and the files of each split to score by the suffix of its scores' names."""
     data = DataFiles(config.data, task, "data", reading.uses_v1_rules, config.data_format)
+    train_files = data.split_or_all("train", "Give the file.")
     sources = [data]
-    train = data.split_or_all("train", "Give the file.")
-    dev = {}
     if config.eval_data:
         eval_data = DataFiles(config.eval_data, task, "eval_data", reading.uses_v1_rules, config.data_format)
         sources.append(eval_data)
-        dev[""] = eval_data.split_or_all("dev", "Give the file.")
-    elif train != data.files and data.split("dev") not in ([], train):
-        dev[""] = data.split("dev")
-        if mismatched := data.split("dev_mismatched"):
-            dev["_mismatched"] = mismatched
-    used = [*train, *(file for files in dev.values() for file in files)]
+        files_by_dev_split = {"": eval_data.split_or_all("dev", "Give the file.")}
+    else:
+        files_by_dev_split = _find_dev_files(data, train_files)
+
+    used_files = list(chain(train_files, *files_by_dev_split.values()))
     for source in sources:
-        for file in source.strays(used):
+        for file in source.unused_files(used_files):
             reading.record_skip(UNUSED_FILE, str(file))
-    return train, dev
+    return train_files, files_by_dev_split
 
 
-def _encodings(files: Sequence[Path], recorded: Mapping[str, Any]) -> dict[Path, str]:
-    """Gives the encodings of the text files that are not UTF-8. A resumed run keeps those that it began with."""
-    earlier = recorded.get("encodings")
+def _find_dev_files(data: DataFiles, train_files: list[Path]) -> dict[str, list[Path]]:
+    """Returns the files of each dev split that lies beside the training files. There may be none."""
+    if train_files == data.files:
+        return {}
+    dev_files = data.split("dev")
+    if not dev_files or dev_files == train_files:
+        return {}
+    mismatched_files = data.split("dev_mismatched")
+    if mismatched_files:
+        return {"": dev_files, "_mismatched": mismatched_files}
+    return {"": dev_files}
+
+
+def _detect_encodings(files: Sequence[Path], data_record: Mapping[str, Any]) -> dict[Path, str]:
+    """Returns the encodings of the text files that are not Unicode. A resumed run keeps those that it began with."""
+    recorded_encodings = data_record.get("encodings")
     encodings = {}
     for file in files:
         if file.is_fifo() or is_binary_table(file):
             continue
-        if recorded["rules_version"] == 1:
+        if data_record["rules_version"] == 1:
             encoding = v1_encoding(file)
-        elif earlier:
-            encoding = earlier.get(fingerprint([file])) or detect_encoding(file)
+        elif recorded_encodings:
+            encoding = recorded_encodings.get(fingerprint([file])) or detect_encoding(file)
         else:
             encoding = detect_encoding(file)
         if encoding and not encoding.lower().startswith("utf"):
@@ -120,17 +163,24 @@ def _encodings(files: Sequence[Path], recorded: Mapping[str, Any]) -> dict[Path,
     return encodings
 
 
-def _trainable(task: Task, examples: Iterable[Any], reading: ReadingContext) -> Iterator[Any]:
-    """Streams the examples that the task can train on, and tells `reading` of the others."""
+def _skip_untrainable(task: Task, examples: Iterable[Any], reading: ReadingContext) -> Iterator[Any]:
+    """Streams the examples that the task can train on, and notes the others in `reading`."""
     for example in examples:
-        if omission := task.reason_not_to_train(example):
-            reading.record_skip(omission, example.where)
+        reason = task.reason_not_to_train(example)
+        if reason:
+            reading.record_skip(reason, example.where)
         else:
             yield example
 
 
-def _hold_out(task: Task, examples: Iterable[Any], reading: ReadingContext) -> tuple[Iterable[Any], Iterable[Any]]:
+def _hold_out_tenth(
+    task: Task, examples: Iterable[Any], reading: ReadingContext
+) -> tuple[Iterable[Any], Iterable[Any]]:
     """Splits the examples into those to train on and a tenth to score."""
-    choose = first_release.held_out_mask if reading.uses_v1_rules else held_out_mask
-    held = choose(task, examples)
-    return collect(task, lambda: compress(examples, ~held)), collect(task, lambda: compress(examples, held))
+    if reading.uses_v1_rules:
+        is_held_out = first_release.held_out_mask(task, examples)
+    else:
+        is_held_out = held_out_mask(task, examples)
+    train = collect_examples(task, lambda: compress(examples, ~is_held_out))
+    dev = collect_examples(task, lambda: compress(examples, is_held_out))
+    return train, dev

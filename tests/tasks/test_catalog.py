@@ -7,7 +7,8 @@ import pytest
 
 from lmjax import UserError
 from lmjax.data.reading import ReadingContext
-from lmjax.finetuning.split_files import DataFiles, find_split
+from lmjax.finetuning.split_files import DataFiles
+from lmjax.finetuning.split_names import find_split
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.catalog import TASKS, find_task, task_from_json, task_to_json
 
