@@ -1,7 +1,8 @@
 """ELMo's encoder (Peters et al. 2018): a CNN over each word's bytes, under a forward and a backward LSTM."""
 
 import math
-from typing import ClassVar, Literal
+from dataclasses import replace
+from typing import ClassVar, Literal, Self
 
 import flax.linen as nn
 import jax
@@ -65,6 +66,15 @@ class ElmoConfig:
     """On the input of each LSTM, and of the softmax."""
 
     max_length: ClassVar[int] = 4096
+    causal: ClassVar[bool] = False
+    token_types: ClassVar[int] = 0
+    family: ClassVar[None] = None
+    noun: ClassVar[str] = "an ELMo encoder"
+    is_contextual: ClassVar[bool] = True
+    reads_words: ClassVar[bool] = True
+    is_feature_extractor: ClassVar[bool] = True
+    supports_lora: ClassVar[bool] = False
+    uses_attention: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for name in ("filters", "filter_widths"):
@@ -92,6 +102,14 @@ class ElmoConfig:
     def head_dropout_rate(self) -> float:
         """The dropout on what a task's head reads."""
         return self.dropout
+
+    def with_dropout(self, rate: float) -> Self:
+        """Returns the config with another dropout rate."""
+        return replace(self, dropout=rate)
+
+    def without_decoder(self) -> Self:
+        """Returns the config unchanged, since there is no decoder."""
+        return self
 
     def initial_carry(self, num_rows: int) -> Carry:
         """Returns the LSTMs' states before the first word, which are zeros."""

@@ -12,6 +12,15 @@ from lmjax.models.vocabulary_subset import merge_rows
 
 Encoder = Transformer | StaticEncoder | Elmo
 EncoderConfig = TransformerConfig | VectorsConfig | ElmoConfig
+"""Each of these configs has the members below, so that no caller needs to test which one it holds.
+
+- `noun` is what error messages call the encoder.
+- `is_contextual` says whether a token's vector depends on the tokens around it.
+- `reads_words` says whether its tokens are whole words, and not subwords.
+- `is_feature_extractor` says whether it is made to be frozen, with its layers mixed and set beside word vectors.
+- `supports_lora` and `uses_attention` are true for a transformer.
+- `layers`, `causal`, `token_types`, `family`, `with_dropout` and `without_decoder` are as in `TransformerConfig`.
+"""
 
 ENCODER_CONFIGS: dict[str, type[EncoderConfig]] = {
     "transformer": TransformerConfig,

@@ -1,6 +1,6 @@
 """Word vectors as an encoder: one layer, which is a look-up."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -25,9 +25,26 @@ class VectorsConfig:
     max_length: ClassVar[int] = 4096
     dropout: ClassVar[float] = 0.0
     head_dropout_rate: ClassVar[float] = 0.0
+    causal: ClassVar[bool] = False
+    token_types: ClassVar[int] = 0
+    family: ClassVar[None] = None
+    noun: ClassVar[str] = "word vectors"
+    is_contextual: ClassVar[bool] = False
+    reads_words: ClassVar[bool] = True
+    is_feature_extractor: ClassVar[bool] = False
+    supports_lora: ClassVar[bool] = False
+    uses_attention: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require(self.width > 0, f"The vectors' width must be positive, not {self.width}.")
+
+    def with_dropout(self, rate: float) -> Self:
+        """Returns the config unchanged, since a look-up has no dropout."""
+        return self
+
+    def without_decoder(self) -> Self:
+        """Returns the config unchanged, since there is no decoder."""
+        return self
 
 
 class StaticEncoder(nn.Module):

@@ -1,6 +1,7 @@
 """The settings of the one transformer. BERT, ALBERT, GPT-2, T5 and the rest differ in these alone."""
 
-from typing import Literal
+from dataclasses import replace
+from typing import ClassVar, Literal, Self
 
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
@@ -88,6 +89,13 @@ class TransformerConfig:
     head_activation: Activation | None = None
     """The activation in the masked-LM head and in ModernBERT's other heads, where it differs from `activation`."""
 
+    noun: ClassVar[str] = "a transformer"
+    is_contextual: ClassVar[bool] = True
+    reads_words: ClassVar[bool] = False
+    is_feature_extractor: ClassVar[bool] = False
+    supports_lora: ClassVar[bool] = True
+    uses_attention: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         sizes = "layers width heads head_size feed_forward max_length embedding_width global_every"
         for name in (*sizes.split(), "rotary_base", "local_rotary_base", "init_std"):
@@ -142,6 +150,14 @@ class TransformerConfig:
     def is_generative(self) -> bool:
         """Whether it can generate text."""
         return self.causal or self.decoder_layers > 0
+
+    def with_dropout(self, rate: float) -> Self:
+        """Returns the config with one dropout rate in place of all its own."""
+        return replace(self, dropout=rate, attention_dropout=rate, embedding_dropout=None, head_dropout=None)
+
+    def without_decoder(self) -> Self:
+        """Returns the config of the encoder alone."""
+        return replace(self, decoder_layers=0)
 
     def is_local(self, layer: int) -> bool:
         """Whether this layer's attention has a sliding window."""
