@@ -21,6 +21,7 @@ WAYS = ("wheel", "git", "lowest")
 
 
 def build_wheel(pip: list[str], folder: Path) -> str:
+    """Builds the wheel, checks that it has the files that are not modules, and returns its path."""
     subprocess.run([*pip, "wheel", "-q", "--no-deps", "--wheel-dir", str(folder), str(ROOT)], check=True)
     (wheel,) = folder.glob("lmjax-*.whl")
     with zipfile.ZipFile(wheel) as archive:
@@ -31,19 +32,23 @@ def build_wheel(pip: list[str], folder: Path) -> str:
 
 
 def lowest_versions() -> list[str]:
+    """Returns each dependency pinned to the lowest version that pyproject.toml allows."""
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     return [re.sub(r">=([^,]+).*", r"==\1", requirement) for requirement in declared]
 
 
 def check(way: str, python: str, folder: Path) -> None:
+    """Installs lmjax in one of the `WAYS` into a new environment in `folder`, and runs scripts/smoke.py there."""
     subprocess.run([python, "-m", "venv", folder / "env"], check=True)
-    own = str(folder / "env" / "bin" / "python")
-    pip = [own, "-m", "pip", "--disable-pip-version-check"]
-    wanted = [f"git+{ROOT.as_uri()}"] if way == "git" else [build_wheel(pip, folder)]
-    subprocess.run([*pip, "install", "-q", *wanted, *(lowest_versions() if way == "lowest" else [])], check=True)
+    env_python = str(folder / "env" / "bin" / "python")
+    pip = [env_python, "-m", "pip", "--disable-pip-version-check"]
+    requirements = [f"git+{ROOT.as_uri()}" if way == "git" else build_wheel(pip, folder)]
+    if way == "lowest":
+        requirements += lowest_versions()
+    subprocess.run([*pip, "install", "-q", *requirements], check=True)
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     env |= {"LMJAX_CACHE": str(folder / "cache"), "JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
-    subprocess.run([own, ROOT / "scripts" / "smoke.py"], cwd=folder, env=env, check=True)
+    subprocess.run([env_python, ROOT / "scripts" / "smoke.py"], cwd=folder, env=env, check=True)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Kills a run again and again, and checks that it ends with the bits of one that was left alone.
+"""Kills a run again and again, and checks that its final weights are bit for bit those of a run that was left alone.
 
     python scripts/kills.py --corpus=FOLDER [--kills=50] [--hosts=2 [--own-boot-ids]]
 
@@ -19,64 +19,124 @@ import tempfile
 import time
 import uuid
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-SMALL = {"model.layers": 1, "model.width": 16, "model.heads": 2, "model.feed_forward": 32, "data.length": 32}
-SMALL |= {"tokenizer.vocab_size": 500, "tokenizer.sample_mb": 1, "data.eval_rows": 16, "train.batch_size": 4}
-# What to wait for, and the longest random wait after it.
+SMALL_RUN = {
+    "config": "bert_tiny",
+    "model.layers": 1,
+    "model.width": 16,
+    "model.heads": 2,
+    "model.feed_forward": 32,
+    "data.length": 32,
+    "data.eval_rows": 16,
+    "tokenizer.vocab_size": 500,
+    "tokenizer.sample_mb": 1,
+    "train.batch_size": 4,
+    "train.checkpoint_every": 10,
+}
+
+
+class Moment(NamedTuple):
+    """When to kill: once a new file matches `pattern`, and then after a random delay of up to `max_delay` seconds."""
+
+    pattern: str | None
+    max_delay: float
+
+
 MOMENTS = {
-    "start": (None, 5.0),
-    "prepare": ("cache/shards/*/*.npz", 0.5),
-    "save": ("run/checkpoints/*tmp*", 0.05),
-    "step": ("run/checkpoints/[0-9]*[0-9]", 0.3),
+    "start": Moment(None, 5.0),
+    "prepare": Moment("cache/shards/*/*.npz", 0.5),
+    "save": Moment("run/checkpoints/*tmp*", 0.05),
+    "step": Moment("run/checkpoints/[0-9]*[0-9]", 0.3),
 }
 
 
 def with_own_boot_id(command: list[str], file: Path) -> list[str]:
-    """The same command, in a mount namespace where a new boot id in `file` hides the machine's."""
+    """Wraps a command in a mount namespace, where a new boot id in `file` hides the machine's."""
     file.write_text(f"{uuid.uuid4()}\n")
     mount = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
     return ["unshare", "-m", "sh", "-c", mount, str(file), *command]
 
 
-def start(folder: Path, options: argparse.Namespace) -> list[subprocess.Popen]:
-    settings = SMALL | {"config": "bert_tiny", "data.train": options.corpus, "data.cache": folder / "cache"}
-    settings |= {"train.steps": options.steps, "train.checkpoint_every": 10, "workdir": folder / "run"}
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        hosts = {"train.hosts": options.hosts, "train.coordinator": f"127.0.0.1:{free.getsockname()[1]}"}
-    each = [settings | hosts | {"train.host": n, "train.fsdp": options.hosts} for n in range(options.hosts)]
-    commands = [[sys.executable, "-m", "lmjax.pretrain", *(f"--{x}={y}" for x, y in own.items())] for own in each]
-    if options.own_boot_ids:
-        commands = [with_own_boot_id(command, folder / f"boot_id{host}") for host, command in enumerate(commands)]
+def start_hosts(folder: Path, options: argparse.Namespace) -> list[subprocess.Popen]:
+    """Starts or resumes the run in `folder`, with one process for each host."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        free_port = server.getsockname()[1]
+    settings = SMALL_RUN | {
+        "data.train": options.corpus,
+        "data.cache": folder / "cache",
+        "workdir": folder / "run",
+        "train.steps": options.steps,
+        "train.hosts": options.hosts,
+        "train.fsdp": options.hosts,
+        "train.coordinator": f"127.0.0.1:{free_port}",
+    }
+    flags = [f"--{name}={value}" for name, value in settings.items()]
     env = os.environ | {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
+    processes = []
     with (folder / "log").open("a") as log:
-        return [subprocess.Popen(command, env=env, stdout=log, stderr=log) for command in commands]
+        for host in range(options.hosts):
+            command = [sys.executable, "-m", "lmjax.pretrain", *flags, f"--train.host={host}"]
+            if options.own_boot_ids:
+                command = with_own_boot_id(command, folder / f"boot_id{host}")
+            processes.append(subprocess.Popen(command, env=env, stdout=log, stderr=log))
+    return processes
 
 
-def finish(folder: Path, options: argparse.Namespace) -> None:
-    if any([process.wait() for process in start(folder, options)]):  # noqa: C419
-        sys.exit((folder / "log").read_text()[-3000:])
+def run_to_end(folder: Path, options: argparse.Namespace) -> None:
+    """Runs until the last step, and exits this script if any host fails."""
+    statuses = [process.wait() for process in start_hosts(folder, options)]
+    if any(statuses):
+        sys.exit(log_tail(folder))
 
 
-def kill(folder: Path, options: argparse.Namespace, rng: random.Random) -> str:
-    prepared = any(folder.glob("cache/tokens/[!.]*/index.json"))
-    moment = rng.choice(["start", "save", "save", "step"] if prepared else ["start", "prepare"])
-    moment = rng.choice(["save", "step"]) if options.hosts > 1 else moment  # once the hosts have joined
-    pattern, longest = MOMENTS[moment]
-    before, processes = set(folder.glob(pattern)) if pattern else set(), start(folder, options)
+def start_and_kill(folder: Path, options: argparse.Namespace, rng: random.Random) -> str:
+    """Starts the run, kills one of its hosts at a random moment, and returns that moment's name."""
+    moment = choose_moment(folder, options.hosts, rng)
+    pattern, max_delay = MOMENTS[moment]
+    files_before = set(folder.glob(pattern)) if pattern else set()
+    processes = start_hosts(folder, options)
     victim = rng.choice(processes)
-    while pattern and set(folder.glob(pattern)) <= before and victim.poll() is None:
-        if moment == "prepare" and any(folder.glob("cache/tokens/[!.]*/index.json")):
+    while pattern and set(folder.glob(pattern)) <= files_before and victim.poll() is None:
+        if moment == "prepare" and is_tokenized(folder):
             moment = "step"
             break
         time.sleep(0.005)
-    time.sleep(rng.uniform(0, longest))
+    time.sleep(rng.uniform(0, max_delay))
     if victim.poll() is not None:
-        sys.exit(f"The run ended before it was killed. Raise --steps.\n{(folder / 'log').read_text()[-3000:]}")
+        sys.exit(f"The run ended before it was killed. Raise --steps.\n{log_tail(folder)}")
     victim.kill()
-    assert all([process.wait(timeout=200) for process in processes])  # noqa: C419
+    statuses = [process.wait(timeout=200) for process in processes]
+    assert all(statuses)
     return moment
+
+
+def choose_moment(folder: Path, num_hosts: int, rng: random.Random) -> str:
+    """Returns the name of a random moment that is still to come."""
+    if num_hosts > 1:  # A host notices another's death only once they have joined.
+        return rng.choice(["save", "step"])
+    if is_tokenized(folder):
+        return rng.choice(["start", "save", "save", "step"])
+    return rng.choice(["start", "prepare"])
+
+
+def is_tokenized(folder: Path) -> bool:
+    return any(folder.glob("cache/tokens/[!.]*/index.json"))
+
+
+def log_tail(folder: Path) -> str:
+    return (folder / "log").read_text()[-3000:]
+
+
+def weight_bytes(workdir: Path) -> list[bytes]:
+    """Returns the bytes of each tensor of a finished run's model."""
+    import jax
+
+    import lmjax
+
+    return [np.asarray(tensor).tobytes() for tensor in jax.tree.leaves(lmjax.load(workdir).weights)]
 
 
 def main() -> None:
@@ -86,20 +146,16 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--hosts", type=int, default=1)
     parser.add_argument("--own-boot-ids", action="store_true")
-    options, rng = parser.parse_args(), random.Random(0)
-    with tempfile.TemporaryDirectory() as whole, tempfile.TemporaryDirectory() as killed:
-        finish(Path(whole), options)
-        moments = collections.Counter(kill(Path(killed), options, rng) for _ in range(options.kills))
-        finish(Path(killed), options)
-        import jax
-
-        import lmjax
-
-        first, second = (jax.tree.leaves(lmjax.load(Path(x, "run")).weights) for x in (whole, killed))
-        same = all(np.asarray(a).tobytes() == np.asarray(b).tobytes() for a, b in zip(first, second, strict=True))
-        resumed = json.loads(Path(killed, "run", "result.json").read_text())["resumed_from"]
-    print(json.dumps({"same_weights": same, "kills": moments, "resumed_from": resumed}))
-    sys.exit(not same)
+    options = parser.parse_args()
+    rng = random.Random(0)
+    with tempfile.TemporaryDirectory() as undisturbed, tempfile.TemporaryDirectory() as killed:
+        run_to_end(Path(undisturbed), options)
+        moments = collections.Counter(start_and_kill(Path(killed), options, rng) for _ in range(options.kills))
+        run_to_end(Path(killed), options)
+        same_weights = weight_bytes(Path(undisturbed, "run")) == weight_bytes(Path(killed, "run"))
+        resumed_from = json.loads(Path(killed, "run", "result.json").read_text())["resumed_from"]
+    print(json.dumps({"same_weights": same_weights, "kills": moments, "resumed_from": resumed_from}))
+    sys.exit(0 if same_weights else 1)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import redirect_stderr
 from dataclasses import is_dataclass
 from types import NoneType
-from typing import Any, TypedDict, get_args, get_origin
+from typing import Any, TypedDict, cast, get_args, get_origin
 
 import tyro
 
@@ -91,7 +91,7 @@ def _exit_if_help_is_wanted(command: str, config: Any, arguments: Sequence[str])
 
 def _flag_types(config: Any) -> dict[str, Any]:
     """Returns the type of each field by its dotted name. A section has the fields of the config that it now holds."""
-    hints = {}
+    hints: dict[str, Any] = {}
     for name, hint in field_types(type(config)).items():
         value = getattr(config, name)
         if is_dataclass(value):
@@ -182,7 +182,7 @@ def _parse_known(hints: Hints, arguments: Sequence[str]) -> tuple[dict[str, Any]
 def _call_tyro(hints: Hints, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]] | None:
     """Returns the parsed flags and the other arguments, or None if tyro refuses a value."""
     fields = {name: _with_fixed_length(hint) for name, hint in hints.items()}
-    flags: Any = TypedDict("flags", fields, total=False)  # type: ignore[misc]
+    flags = cast(Any, TypedDict)("Flags", fields, total=False)
     try:
         with redirect_stderr(io.StringIO()):
             return tyro.cli(

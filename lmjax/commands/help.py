@@ -60,7 +60,7 @@ def format_help(command: str, config: Any, all_flags: bool) -> str:
 def _collect_flags(config: Any, prefix: str = "") -> dict[str, _Flag]:
     """Returns the flag of each field of a config and of its sections, by the field's dotted name."""
     docstrings = _field_docstrings(type(config))
-    flags = {}
+    flags: dict[str, _Flag] = {}
     for name, hint in field_types(type(config)).items():
         value = getattr(config, name)
         if is_dataclass(value):

@@ -59,9 +59,7 @@ def override(config: Config, changes: Mapping[str, Any], prefix: str = "") -> Co
         section = values.get(name, getattr(config, name))
         values[name] = override(section, section_changes, f"{prefix}{name}.")
 
-    exclusive = getattr(
-        config, "EXCLUSIVE_FIELDS", ("steps", "epochs", "minutes") if hasattr(config, "minutes") else ()
-    )
+    exclusive = getattr(config, "EXCLUSIVE_FIELDS", ())
     if any(values.get(name) is not None for name in exclusive):
         values = dict.fromkeys(exclusive) | values
     return dataclasses.replace(config, **values)  # type: ignore[type-var]

@@ -36,6 +36,7 @@ def _call(name: str, **keywords: Any) -> Call:
 
 
 def checks(parts: Collection[str], device: str) -> list[Job]:
+    """Returns the jobs of the named checks, after one that describes the machine."""
     jobs = [Job("resume", "bert_tiny", _call("resume:check", device=device))]
     for name, case in _KERNEL_CASES[device].items():
         jobs.append(Job("kernels", name, _call("kernels:check", device=device, **case)))
@@ -48,6 +49,7 @@ def checks(parts: Collection[str], device: str) -> list[Job]:
 
 
 def plans(parts: Collection[str], device: str) -> list[Job]:
+    """Returns a job that runs `lmjax plan` for each pretraining benchmark, if the part "plan" is named."""
     if "plan" not in parts:
         return []
     names = [name for name in _row_names(parts) if name in _PRETRAINING]
@@ -55,8 +57,8 @@ def plans(parts: Collection[str], device: str) -> list[Job]:
 
 
 def rows(parts: Collection[str], device: str) -> list[Row]:
-    """A row that is timed only for `profile` or `plan` has no peer."""
-    found = []
+    """Returns the benchmarks to time. One that is needed only for "profile" or "plan" has no PyTorch side."""
+    benchmarks = []
     for name in _row_names(parts):
         function, keywords = _ROWS[name]
         ours = Side(
@@ -73,12 +75,12 @@ def rows(parts: Collection[str], device: str) -> list[Row]:
             eager = _call(f"torch_sides:{function}", device=device, compiled=False, **keywords)
             row.peer = Side(name, "PyTorch, compiled", compiled, prepare=_call("torch_sides:warm_up"))
             row.spare = Side(name, "PyTorch, eager", eager)
-        found.append(row)
-    return found
+        benchmarks.append(row)
+    return benchmarks
 
 
 def _row_names(parts: Collection[str]) -> list[str]:
-    """`profile` and `plan` are about the named rows. If they find none there, they are about all of pretraining."""
+    """Returns the named benchmarks. If "profile" or "plan" is named without one, they take all of pretraining."""
     names = set(_ROWS) & set(parts)
     if ("profile" in parts and not names) or ("plan" in parts and names.isdisjoint(_PRETRAINING)):
         names |= set(_PRETRAINING)

@@ -24,7 +24,7 @@ _TINY_ELMO = {
 
 
 def short_run(preset: str, device: str, folder: Path) -> Any:
-    """The preset's config for 60 steps on generated text, with all its files in the folder."""
+    """Returns the preset's config for 60 steps on generated text, with all its files in the folder."""
     changes = {
         "data.train": str(write_corpus(folder)),
         "data.cache": str(folder / "cache"),
@@ -40,7 +40,8 @@ def short_run(preset: str, device: str, folder: Path) -> Any:
         return lmjax.preset(preset, changes | (_TINY_ELMO if device == "cpu" else {}))
     if device == "cpu":
         changes |= {"data.length": 32, "train.learning_rate": 0.02}
-        changes |= {"model.decoder_layers": 1} if preset == "t5_tiny" else {}
+        if preset == "t5_tiny":
+            changes |= {"model.decoder_layers": 1}
     if isinstance(lmjax.preset(preset).objective, lmjax.MaskedLMConfig):
         changes |= {"objective.unigram_bias": False}  # it would leave nothing that can be learned in so few steps
     # Spectral first embeddings are computed on the host, by kernels that take long to compile.
@@ -48,6 +49,7 @@ def short_run(preset: str, device: str, folder: Path) -> Any:
 
 
 def check(device: str, preset: str) -> dict[str, Any]:
+    """Pretrains the preset briefly, and returns its first and last loss."""
     start_jax(device)
     log = BufferingHandler(capacity=1000)
     logging.basicConfig(format="%(message)s")

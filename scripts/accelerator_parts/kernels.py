@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.settings import start_jax
 
 import lmjax
-from accelerator_parts.comparison import judged, relative_error
+from accelerator_parts.comparison import check_limits, relative_error
 from lmjax.models.transformer import Transformer
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
@@ -63,18 +63,18 @@ def check(
     )
     gradient_errors = jax.tree.leaves(jax.tree.map(relative_error, gradients, plain_gradients))
     errors = {"output_error": relative_error(outputs, plain_outputs), "gradient_error": float(np.max(gradient_errors))}
-    return judged(errors, _LIMITS) | require_fused(fused.chosen_kernels["attention"])
+    return check_limits(errors, _LIMITS) | require_fused(fused.chosen_kernels["attention"])
 
 
 def require_fused(attention: str) -> dict[str, str]:
-    """The kernel's name as a result, which has an `error` unless it is the GPU's fused one."""
+    """Returns the attention kernel's name as a result, with the key "error" unless it is the GPU's fused one."""
     if attention == "flash":
         return {"attention": attention}
     return {"attention": attention, "error": f"The fused kernel should apply, but attention ran as: {attention}."}
 
 
 def _packed_rows(length: int, random: np.random.Generator) -> lmjax.Inputs:
-    """A row with one text, rows whose texts end at odd columns with and without padding, and a row of padding."""
+    """Returns a row with one text, rows whose texts end at odd columns with and without padding, and an empty row."""
     third = length // 3
     rows = [[length], [third + 1, 1, length - third - 2], [5, third, third - 3], []]
     segments = np.zeros((len(rows), length), np.int32)

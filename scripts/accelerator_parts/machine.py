@@ -1,4 +1,4 @@
-"""What the figures were measured on."""
+"""Describes the machine that the figures are measured on."""
 
 import platform
 from importlib.metadata import version
@@ -11,6 +11,7 @@ from lmjax.io.workers import core_count
 
 
 def describe(device: str) -> dict[str, Any]:
+    """Returns the device's kind, the number of cores and the libraries' versions."""
     start_jax(device)
     versions = {name: version(name) for name in ("jax", "flax", "optax", "orbax-checkpoint", "torch")}
     return {

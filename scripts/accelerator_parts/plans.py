@@ -10,7 +10,7 @@ from accelerator_parts.sizes import pretraining_config
 
 
 def predict(device: str, preset: str, length: int) -> dict[str, Any]:
-    """It compiles as for a GPU that is not at hand, without timing kernels, and so takes no memory on the device."""
+    """Returns the plan's figures. It compiles as for an absent GPU, and so takes no memory on the device."""
     os.environ["XLA_FLAGS"] = f"--xla_gpu_autotune_level=0 {os.environ.get('XLA_FLAGS', '')}"
     start_jax(device)
     config = pretraining_config(preset, length, device)

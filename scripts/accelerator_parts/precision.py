@@ -7,14 +7,14 @@ import numpy as np
 from benchmarks.settings import start_jax
 from benchmarks.steps import random_batches
 
-from accelerator_parts.comparison import judged, relative_error
+from accelerator_parts.comparison import check_limits, relative_error
 from accelerator_parts.sizes import sized_preset
 
 _LIMITS = {"loss_error": 0.005, "gradient_error": 0.05}
 
 
 def check(device: str, preset: str) -> dict[str, Any]:
-    """Both have the same weights, batch and dropout."""
+    """Returns the errors of bf16. Both passes have the same weights, batch and dropout."""
     start_jax(device)
     config = sized_preset(preset, device, {"model.vector_start": 0.0, "train.batch_size": 8})
     in_bf16, (batch,) = random_batches(config, "bfloat16", 1)
@@ -27,7 +27,7 @@ def check(device: str, preset: str) -> dict[str, Any]:
         "loss_error": relative_error(loss, exact_loss),
         "gradient_error": relative_error(gradient, exact_gradient),
     }
-    return judged(errors, _LIMITS)
+    return check_limits(errors, _LIMITS)
 
 
 def _loss_and_gradient(objective: Any, params: Any, batch: Any) -> tuple[Any, Any]:

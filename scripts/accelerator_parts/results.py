@@ -11,6 +11,8 @@ _LOG_CHARACTERS = 100_000  # of each process's output, from its end
 
 
 class Results:
+    """Writes results.jsonl, summary.txt and log.txt."""
+
     def __init__(self, folder: Path) -> None:
         self.records: list[summary.Record] = []
         self.began = time.monotonic()
@@ -26,6 +28,7 @@ class Results:
         return all(record["passed"] for record in self.records)
 
     def add(self, part: str, name: str, figures: dict[str, Any]) -> None:
+        """Records a job's figures. The job has failed if they have the key "error"."""
         record = {"part": part, "name": name, "passed": "error" not in figures, **figures}
         self.records.append(record)
         with self.records_file.open("a") as file:

@@ -1,4 +1,4 @@
-"""A run that is killed and resumed, against one that is left alone."""
+"""Compares a run that is killed and resumed with one that is left alone."""
 
 import multiprocessing
 import tempfile
@@ -10,7 +10,7 @@ import jax
 from benchmarks.settings import start_jax
 
 import lmjax
-from accelerator_parts.comparison import judged, relative_error
+from accelerator_parts.comparison import check_limits, relative_error
 from accelerator_parts.families import short_run
 
 # A GPU adds up the embeddings' gradients in no fixed order, so two runs there differ by rounding.
@@ -18,16 +18,17 @@ _LIMITS = {"cuda": 1e-4, "cpu": 0.0}
 
 
 def check(device: str) -> dict[str, Any]:
+    """Returns the step that the killed run resumed from, and the error of its final weights."""
     with tempfile.TemporaryDirectory() as folder:
         config = short_run("bert_tiny", device, Path(folder))
-        whole = lmjax.override(config, {"train.checkpoint_every": 10, "dtype": "float32"})
-        killed = lmjax.override(whole, {"workdir": f"{folder}/killed"})
-        _run(whole, device)
+        undisturbed = lmjax.override(config, {"train.checkpoint_every": 10, "dtype": "float32"})
+        killed = lmjax.override(undisturbed, {"workdir": f"{folder}/killed"})
+        _run(undisturbed, device)
         _kill_at_first_checkpoint(killed, device)
         resumed_from = lmjax.run(killed)["resumed_from"]
-        error = relative_error(lmjax.load(killed.workdir).weights, lmjax.load(whole.workdir).weights)
-    result = {"resumed_from": resumed_from} | judged({"weight_error": error}, {"weight_error": _LIMITS[device]})
-    if not 0 < resumed_from < whole.train.steps:
+        error = relative_error(lmjax.load(killed.workdir).weights, lmjax.load(undisturbed.workdir).weights)
+    result = {"resumed_from": resumed_from} | check_limits({"weight_error": error}, {"weight_error": _LIMITS[device]})
+    if not 0 < resumed_from < undisturbed.train.steps:
         result["error"] = f"The run went on from step {resumed_from}, and not from its middle."
     return result
 

@@ -36,7 +36,7 @@ class Call:
 
 @dataclass(eq=False)
 class Job:
-    """A check, whose `make` gives a dict of figures. An `error` among them means that it failed."""
+    """A check, whose `make` returns a dict of figures. The key "error" among them means that it failed."""
 
     part: str
     name: str
@@ -45,7 +45,10 @@ class Job:
 
 @dataclass(eq=False)
 class Side(Job):
-    """A side of a timed row, whose `make` gives its turn. Its process then applies these functions to that turn."""
+    """One library's side of a benchmark. `make` returns its turn, which is a function that does the timed work once.
+
+    The side's process then calls `prepare`, `measure` and `profile` on that turn.
+    """
 
     prepare: Callable[[Turn], None] | None = None
     measure: Callable[[Turn], dict[str, Any]] = timed
@@ -54,13 +57,15 @@ class Side(Job):
 
 @dataclass
 class Row:
+    """A benchmark: lmjax's side, and the PyTorch side that it is compared with."""
+
     ours: Side
     peer: Side | None = None
     spare: Side | None = None
     """The peer to time if the first one cannot be prepared."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Queue:
     """Jobs of which at most `width` run at once, each for at most `limit` seconds."""
 
@@ -73,11 +78,11 @@ class Queue:
         self.waiting = deque(self.jobs)
 
 
-def _itself(made: Any) -> Any:
-    return made
+def _identity(value: Any) -> Any:
+    return value
 
 
-def _nothing(turn: Turn) -> None:
+def _do_nothing(turn: Turn) -> None:
     pass
 
 
@@ -116,12 +121,12 @@ class Schedule:
         running: dict[Job, tuple[Queue, float]] = {}
         while True:
             for queue in queues:
-                room = queue.width - sum(own is queue for own, _ in running.values())
-                while room and queue.waiting and time.monotonic() < until:
+                free_slots = queue.width - [job_queue for job_queue, _ in running.values()].count(queue)
+                while free_slots and queue.waiting and time.monotonic() < until:
                     job = queue.waiting.popleft()
                     self._start(job)
                     running[job] = (queue, time.monotonic())
-                    room -= 1
+                    free_slots -= 1
             if not running:
                 return
             ready = wait([self.workers[job].pipe for job in running], timeout=0.2)
@@ -144,7 +149,7 @@ class Schedule:
 
     def _start(self, job: Job) -> None:
         self.workers[job] = Worker(job.make, self._log_of(job), self.start_method)
-        self.workers[job].request((job.prepare or _nothing) if isinstance(job, Side) else _itself)
+        self.workers[job].request((job.prepare or _do_nothing) if isinstance(job, Side) else _identity)
 
     def _collect(self, job: Job, seconds: float) -> None:
         try:
@@ -160,25 +165,25 @@ class Schedule:
 
     def _time_row(self, row: Row, turns: int, until: float) -> None:
         """The sides alternate, and the first turn of each is not counted."""
-        taken: dict[Side, list[dict[str, Any]]] = {}
+        figures_by_side: dict[Side, list[dict[str, Any]]] = {}
         for side in (row.ours, row.peer, row.spare):
             if side and side in self.workers:
-                taken[side] = []
+                figures_by_side[side] = []
         halfway = (time.monotonic() + until) / 2
         for number in range(1 + turns):
             if number > 1 and time.monotonic() > halfway:
                 break
-            for side in list(taken):
+            for side in list(figures_by_side):
                 try:
                     # Half the time stays for the other side, should this one hang.
-                    taken[side].append(self._ask(side, side.measure, (until - time.monotonic()) / 2))
+                    figures_by_side[side].append(self._ask(side, side.measure, (until - time.monotonic()) / 2))
                 except WorkerError as error:
                     self.results.add(side.part, side.name, {"error": str(error)})
                     self._stop(side)
-                    del taken[side]
-        for side, figures in taken.items():
+                    del figures_by_side[side]
+        for side, figures in figures_by_side.items():
             self.results.add(side.part, side.name, summarize(figures[1:]) | {"prepared_in": self.prepared_in[side]})
-        for side in taken:
+        for side in figures_by_side:
             if side.profile:
                 self._profile(side, side.profile, until)
             self._stop(side)

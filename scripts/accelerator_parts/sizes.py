@@ -29,13 +29,13 @@ _TINY = {"model.layers": 1, "model.width": 16, "model.heads": 1, "model.feed_for
 
 
 def sized_preset(name: str, device: str, changes: dict[str, Any] | None = None) -> Any:
-    """A transformer's preset, shrunk if the device is a CPU."""
+    """Returns a transformer's preset, shrunk if the device is a CPU."""
     shrunk = _TINY if device == "cpu" else {}
     return lmjax.preset(name, {"workdir": None, **shrunk, **(changes or {})})
 
 
 def pretraining_config(preset: str, length: int, device: str) -> Any:
-    """The run that a pretraining row times and plans."""
+    """Returns the config that a pretraining benchmark times and plans."""
     changes = {
         "data.length": length,
         "data.final_length": None,

@@ -1,4 +1,4 @@
-"""The results as tables for a reader."""
+"""Formats the results as tables."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,13 +13,13 @@ _ERROR_CHARACTERS = 160
 
 
 def short(records: list[Record]) -> str:
-    """What passed, what failed, the speeds and the plans."""
+    """Returns a summary of what passed, what failed, the speeds and the plans."""
     sections = [_machine(records), _counts(records), _failures(records), _speeds(records), _plans(records)]
     return "\n\n".join(filter(None, sections))
 
 
 def full(records: list[Record]) -> str:
-    """The same, and then each check's figures and each profile."""
+    """Returns the short summary, and then each check's figures and each profile."""
     profiles = [_profile(record) for record in records if "kernels" in record]
     return "\n\n".join(filter(None, [short(records), _checks(records), *profiles])) + "\n"
 
@@ -58,7 +58,7 @@ def _failures(records: list[Record]) -> str:
 
 
 def _timed(records: list[Record], ours: bool) -> dict[str, Record]:
-    """The timed sides by their row: lmjax's, or the peers'."""
+    """Returns the timed records by their benchmark: lmjax's with `ours`, and otherwise PyTorch's."""
     return {record["part"]: record for record in records if "speed" in record and (record["name"] == OURS) == ours}
 
 

@@ -15,7 +15,7 @@ FINETUNING_RATE = 4e-5
 
 
 def _words(count: int) -> list[str]:
-    """Distinct words, the shortest first."""
+    """Returns distinct words, the shortest first."""
     spellings = (parts for length in itertools.count(2) for parts in itertools.product(_SYLLABLES, repeat=length))
     return ["".join(parts) for parts in itertools.islice(spellings, count)]
 
@@ -28,7 +28,7 @@ def write_vocabulary(folder: Path, size: int) -> Path:
 
 
 def _texts(lengths: np.ndarray, vocab_size: int) -> list[str]:
-    """Texts of these numbers of words, which are drawn by Zipf's law."""
+    """Returns texts of the given numbers of words, which are drawn by Zipf's law."""
     words = np.array(_words(vocab_size - len(_SPECIALS)))
     weights = 1 / np.arange(1, len(words) + 1)
     drawn = np.random.default_rng(0).choice(words, lengths.sum(), p=weights / weights.sum())
@@ -36,14 +36,14 @@ def _texts(lengths: np.ndarray, vocab_size: int) -> list[str]:
 
 
 def paragraphs(vocab_size: int, device: str) -> list[str]:
-    """Texts to embed. Most are short and a few are long, as an encyclopedia's paragraphs are."""
+    """Returns texts to embed. Most are short and a few are long, as an encyclopedia's paragraphs are."""
     sizes = SIZES[device]
     lengths = np.random.default_rng(0).exponential(sizes.longest_text / 4, sizes.texts)
     return _texts(lengths.clip(1, sizes.longest_text).astype(int), vocab_size)
 
 
 def labelled_texts(vocab_size: int, device: str) -> list[tuple[str, int]]:
-    """Examples for one turn of fine-tuning. Each batch has the same lengths, about those of MRPC's pairs."""
+    """Returns examples for one turn of fine-tuning. Each batch has the same lengths, about those of MRPC's pairs."""
     lengths = np.tile(np.linspace(20, 82, FINETUNING_BATCH).astype(int), SIZES[device].steps)
     return [(text, number % 2) for number, text in enumerate(_texts(lengths, vocab_size))]
 

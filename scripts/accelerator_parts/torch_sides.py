@@ -1,4 +1,4 @@
-"""PyTorch's side of each timed row. Each function sets the work up, and gives the turn that does it.
+"""PyTorch's side of each benchmark. Each function sets the work up, and returns a function that does it once.
 
 Batches wait in pinned memory, and the host waits for the device only at the end of a turn.
 """
@@ -33,38 +33,38 @@ _EMBEDDING_TOKENS = 16_384
 
 
 def pretraining(device: str, compiled: bool, preset: str, length: int) -> Turn:
-    """On lmjax's own batches."""
-    how = _settings(device, compiled)
+    """Takes training steps on lmjax's own batches."""
+    settings = _torch_settings(device, compiled)
     config = pretraining_config(preset, length, device)
     _, batches = random_batches(config, "float32", SIZES[device].steps)
     model = torch_encoder.Pretraining(config).to(device)
-    forward = _compiled(model, how, dynamic=False)
-    return _steps(model, forward, config.train, list(map(pretraining_arrays, batches)), count_tokens(batches), how)
+    forward = _compile(model, settings, dynamic=False)
+    return _steps(model, forward, config.train, list(map(pretraining_arrays, batches)), count_tokens(batches), settings)
 
 
 def finetuning(device: str, compiled: bool) -> Turn:
     """Texts are packed into one static shape. The step is small, so it is launched as a CUDA graph."""
-    how = _settings(device, compiled)
+    settings = _torch_settings(device, compiled)
     config = sized_preset("bert_base", device)
     texts, labels = zip(*text.labelled_texts(config.tokenizer.vocab_size, device), strict=True)
     ids = [encoding.ids for encoding in _tokenizer(config.tokenizer.vocab_size).encode_batch_fast(list(texts))]
     size = text.FINETUNING_BATCH
     batches = [_packed(ids[start : start + size], labels[start : start + size]) for start in range(0, len(ids), size)]
     model = torch_encoder.FineTuning(config.model, config.tokenizer.vocab_size).to(device)
-    forward = _compiled(model, how, dynamic=False, mode="reduce-overhead")
+    forward = _compile(model, settings, dynamic=False, mode="reduce-overhead")
     train = lmjax.TrainConfig(learning_rate=text.FINETUNING_RATE)
-    return _steps(model, forward, train, batches, sum(map(len, ids)), how)
+    return _steps(model, forward, train, batches, sum(map(len, ids)), settings)
 
 
 def embedding(device: str, compiled: bool) -> Turn:
     """A thread tokenizes ahead of the device. Batches hold texts of like length, and are pooled on the device."""
-    how = _settings(device, compiled)
+    settings = _torch_settings(device, compiled)
     config = sized_preset("bert_base", device)
     tokenizer = _tokenizer(config.tokenizer.vocab_size)
     texts = text.paragraphs(config.tokenizer.vocab_size, device)
     chunks = [texts[start : start + _TOKENIZED_AT_ONCE] for start in range(0, len(texts), _TOKENIZED_AT_ONCE)]
     model = torch_encoder.MeanVectors(config.model, config.tokenizer.vocab_size)
-    forward = _compiled(model.to(device, getattr(torch, SIZES[device].dtype)).eval(), how, dynamic=True)
+    forward = _compile(model.to(device, getattr(torch, SIZES[device].dtype)).eval(), settings, dynamic=True)
 
     @torch.no_grad()
     def turn() -> dict[str, Any]:
@@ -89,7 +89,7 @@ def warm_up(turn: Turn) -> None:
 
 
 def pretraining_arrays(batch: Any) -> Arrays:
-    """One of lmjax's batches, as `torch_encoder.Pretraining` takes it."""
+    """Returns one of lmjax's batches as `torch_encoder.Pretraining` takes it."""
     inputs = batch["inputs"]
     arrays = {"ids": inputs.ids, "positions": inputs.positions, "token_types": inputs.token_types}
     arrays["columns"] = batch["columns"]
@@ -100,14 +100,14 @@ def pretraining_arrays(batch: Any) -> Arrays:
     return arrays
 
 
-def _settings(device: str, compiled: bool) -> Torch:
+def _torch_settings(device: str, compiled: bool) -> Torch:
     return Torch(device, bf16=SIZES[device].dtype == "bfloat16", compiled=compiled)
 
 
-def _compiled(model: torch.nn.Module, how: Torch, dynamic: bool, mode: str | None = None) -> Any:
-    if how.device == "cpu":  # the graph is captured, but no code is generated for it
-        return how.forward(model, fullgraph=True, dynamic=dynamic, backend="eager")
-    return how.forward(model, fullgraph=True, dynamic=dynamic, mode=mode)
+def _compile(model: torch.nn.Module, settings: Torch, dynamic: bool, mode: str | None = None) -> Any:
+    if settings.device == "cpu":  # the graph is captured, but no code is generated for it
+        return settings.forward(model, fullgraph=True, dynamic=dynamic, backend="eager")
+    return settings.forward(model, fullgraph=True, dynamic=dynamic, mode=mode)
 
 
 def _pinned(array: np.ndarray, device: str) -> torch.Tensor:
@@ -115,22 +115,24 @@ def _pinned(array: np.ndarray, device: str) -> torch.Tensor:
     return tensor.pin_memory() if device == "cuda" else tensor
 
 
-def _steps(model: torch.nn.Module, forward: Any, train: Any, batches: list[Arrays], tokens: int, how: Torch) -> Turn:
+def _steps(
+    model: torch.nn.Module, forward: Any, train: Any, batches: list[Arrays], tokens: int, settings: Torch
+) -> Turn:
     optimizers = _optimizers(model, train)
     params = list(model.parameters())
-    waiting = [{name: _pinned(array, how.device) for name, array in batch.items()} for batch in batches]
+    waiting = [{name: _pinned(array, settings.device) for name, array in batch.items()} for batch in batches]
 
     def turn() -> dict[str, Any]:
         for batch in waiting:
             torch.compiler.cudagraph_mark_step_begin()
-            with how.autocast():
-                loss = forward({name: tensor.to(how.device, non_blocking=True) for name, tensor in batch.items()})
+            with settings.autocast():
+                loss = forward({name: tensor.to(settings.device, non_blocking=True) for name, tensor in batch.items()})
             loss.backward()
             torch.nn.utils.clip_grad_norm_(params, train.clip_norm, foreach=True)
             for optimizer in optimizers:
                 optimizer.step()
                 optimizer.zero_grad()
-        how.wait()
+        settings.wait()
         if not params[0].isfinite().all():
             raise FloatingPointError("The steps diverged.")
         return {"amount": tokens}
@@ -176,7 +178,7 @@ def _packed(texts: list[list[int]], labels: tuple[int, ...]) -> Arrays:
 
 
 def _padded_batches(encodings: list[tokenizers.Encoding]) -> Iterator[np.ndarray]:
-    """From the longest text on, in rows of a multiple of 8 tokens, as SDPA's kernels want of a mask."""
+    """Yields batches from the longest text on, in rows of a multiple of 8 tokens, as SDPA's kernels want of a mask."""
     waiting = sorted(encodings, key=len, reverse=True)
     while waiting:
         length = len(waiting[0]) + -len(waiting[0]) % 8
