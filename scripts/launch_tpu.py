@@ -43,7 +43,7 @@ STATUS = re.compile(r"lmjax-status=(\w+)")
 
 
 class Failure(Exception):
-    pass
+    """An error that is shown to the user without a traceback."""
 
 
 def say(message: str) -> None:
@@ -52,7 +52,7 @@ def say(message: str) -> None:
 
 
 def call(command: list[str]) -> subprocess.CompletedProcess[str]:
-    """A host that vanishes can leave ssh waiting for ever, so a call has half an hour."""
+    """Runs a command for at most half an hour, since a host that vanishes can leave ssh waiting for ever."""
     try:
         return subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=1800
@@ -62,8 +62,15 @@ def call(command: list[str]) -> subprocess.CompletedProcess[str]:
 
 
 class Tpu:
+    """The gcloud commands that manage one queued resource, and the steps that use them."""
+
     def __init__(self, args: argparse.Namespace, archive: Path) -> None:
         self.args = args
+        optional_flags = []
+        if args.spot:
+            optional_flags.append("--spot")
+        if args.service_account:
+            optional_flags.append(f"--service-account={args.service_account}")
         self.create = self.gcloud(
             "queued-resources",
             "create",
@@ -73,8 +80,7 @@ class Tpu:
             f"--runtime-version={args.runtime_version}",
             f"--valid-until-duration={args.max_wait}",
             "--async",
-            *(["--spot"] if args.spot else []),
-            *([f"--service-account={args.service_account}"] if args.service_account else []),
+            *optional_flags,
             *args.create_flag,
         )
         self.describe = self.gcloud("queued-resources", "describe", args.name, "--format=value(state.state)")
@@ -107,7 +113,7 @@ class Tpu:
         return self.state() != "ACTIVE"
 
     def run(self) -> int | None:
-        """Gives the command's status, or None if the TPU was lost."""
+        """Waits for the TPU and runs the command. Returns the command's status, or None if the TPU was lost."""
         while (state := self.state()) in QUEUED:  # --valid-until-duration ends the wait
             say(f"{self.args.name} is {state}.")
             time.sleep(self.args.poll)
@@ -128,29 +134,33 @@ class Tpu:
             raise
 
     def watch(self) -> int | None:
+        """Prints the hosts' logs until the command ends. Returns its status, or None if the TPU was lost."""
         shown: dict[str, None] = {}
-        silent = ending = 0
-        while silent < TRIES:
+        failed_polls = 0
+        polls_since_stop = 0
+        while failed_polls < TRIES:
             if self.preempted():
                 return None
             if (reply := call(self.poll)).returncode:
                 say(reply.stderr)
-                silent += 1
+                failed_polls += 1
                 continue
-            silent = 0
+            failed_polls = 0
             lines = dict.fromkeys(STATUS.sub("", reply.stdout).splitlines())
             for line in lines:
                 if line and line not in shown:
                     print(line, flush=True)
             shown = lines
             statuses = set(STATUS.findall(reply.stdout))
-            ending += bool(statuses - {"running", "0"})
+            if statuses - {"running", "0"}:
+                polls_since_stop += 1
             # When one host has stopped, the others may still be saving, or may hang.
-            if statuses and ("running" not in statuses or ending == TRIES):
-                return self.verdict(statuses - {"running"})
+            if statuses and ("running" not in statuses or polls_since_stop == TRIES):
+                return self.overall_status(statuses - {"running"})
         return None
 
-    def verdict(self, statuses: set[str]) -> int | None:
+    def overall_status(self, statuses: set[str]) -> int | None:
+        """Combines the hosts' statuses. 2 is a user's mistake, and 143 follows SIGTERM, as in a preemption."""
         if "2" in statuses:
             return 2
         if statuses & {"143", "lost"} or (statuses != {"0"} and self.preempted()):
@@ -187,6 +197,7 @@ def check_ssh_agent(accelerator_type: str) -> None:
 
 
 def launch(tpu: Tpu) -> int:
+    """Creates the TPU and runs the command, again after each preemption. Returns the command's status."""
     check_ssh_agent(tpu.args.accelerator_type)
     if call(tpu.describe).returncode == 0:
         raise Failure(f"{tpu.args.name} exists already. Choose another --name, or run: {shlex.join(tpu.delete)}")
@@ -194,7 +205,8 @@ def launch(tpu: Tpu) -> int:
         refused = False
         try:
             reply = call(tpu.create)
-            if refused := reply.returncode != 0:
+            refused = reply.returncode != 0
+            if refused:
                 raise Failure(f"The request was refused:\n{reply.stderr}")
             if (status := tpu.run()) is not None:
                 return status

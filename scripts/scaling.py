@@ -20,21 +20,22 @@ from pathlib import Path
 from lmjax.data.files import find_files, open_binary
 
 
-def kilobytes(process: int) -> int:
-    with suppress(OSError, TypeError):  # it has just ended
-        own = int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1])
-        children = [
-            int(x) for task in Path(f"/proc/{process}/task").iterdir() for x in (task / "children").read_text().split()
-        ]
-        return own + sum(map(kilobytes, children))
+def kilobytes(pid: int) -> int:
+    """Returns the anonymous memory of a process and its descendants, or 0 if it has just ended."""
+    with suppress(OSError, TypeError):
+        total = int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            total += sum(kilobytes(int(child)) for child in (thread / "children").read_text().split())
+        return total
     return 0
 
 
 def measure(command: list[str], files: list[Path]) -> tuple[float, float]:
-    """Seconds and megabytes."""
+    """Runs an lmjax command on the files, and returns its seconds and its peak megabytes."""
     with tempfile.TemporaryDirectory() as folder:
         flags = [f"--workdir={folder}/run", f"--data.cache={folder}/cache", "--data.train", *map(str, files)]
-        start, peak = time.perf_counter(), 0
+        start = time.perf_counter()
+        peak = 0
         process = subprocess.Popen([sys.executable, "-m", "lmjax", *command, *flags], stdout=sys.stderr)
         while process.poll() is None:
             peak = max(peak, kilobytes(process.pid))
@@ -44,7 +45,8 @@ def measure(command: list[str], files: list[Path]) -> tuple[float, float]:
     return round(time.perf_counter() - start, 1), round(peak / 1024)
 
 
-def repeated(files: list[Path], path: Path, megabytes: int) -> list[Path]:
+def write_repeated(files: list[Path], path: Path, megabytes: int) -> list[Path]:
+    """Writes the files again and again into one of that size."""
     with path.open("wb") as output:
         for file in itertools.takewhile(lambda _: output.tell() < megabytes * 10**6, itertools.cycle(files)):
             with open_binary(file) as text:
@@ -61,15 +63,14 @@ def main() -> None:
         "--words", type=int, default=10_000, help="pretrain's vocabulary, which the small text must fill"
     )
     options = parser.parse_args()
-    files, command = (
-        find_files(str(options.data / "wikipedia"), "data"),
-        [options.command, f"--config={options.preset}"],
-    )
+    files = find_files(str(options.data / "wikipedia"), "data")
+    command = [options.command, f"--config={options.preset}"]
     with tempfile.TemporaryDirectory() as folder:
         if options.command == "prepare":
-            texts = [repeated(files, Path(folder, str(size)), size) for size in (60, 600)]
+            texts = [write_repeated(files, Path(folder, str(size)), size) for size in (60, 600)]
         else:
-            command, texts = [*command, f"--tokenizer.vocab_size={options.words}"], [files[::10], files]
+            command.append(f"--tokenizer.vocab_size={options.words}")
+            texts = [files[::10], files]
             measure(command, files[:1])  # so that numba compiles in neither run
         seconds, megabytes = zip(*(measure(command, text) for text in texts), strict=True)
     ratios = {"time": round(seconds[1] / seconds[0], 2), "memory": round(megabytes[1] / megabytes[0], 2)}
