@@ -303,7 +303,7 @@ def word_sets(path: Path, choice: int) -> Any:
     (1, b"2 1\ngoat \x00\x00\x80\x3f\nhay \x00\x00\x00\x40\n"),
 )
 def vectors(path: Path, choice: int) -> Any:
-    from lmjax.interop.vector_files import read_vectors
+    from lmjax.interop.vector_files.reading import read_vectors
 
     return read_vectors(path, zero_rows=choice % 2)
 
@@ -370,11 +370,11 @@ ROPES = {"full_attention": {"rope_theta": 1e4, "rope_type": "default"}}
     (0, HEAD | {"model_type": "modernbert", "rope_parameters": ROPES, "classifier_pooling": "mean"}),
 )
 def hf_config(path: Path, choice: int) -> Any:
+    from lmjax.interop.hf.config import read_config
     from lmjax.interop.hf.heads import read_head
-    from lmjax.interop.hf.reading import read_config
 
-    settings, config, _ = read_config(path)
-    return read_head(config.family, settings, {}, path)
+    hf_config, family, _, _ = read_config(path)
+    return read_head(family, hf_config, {}, path)
 
 
 SAVED = {"version": 1, "vocab_size": 9, "head": None, "embedding": {"pooling": "mean", "normalize": True}}

@@ -7,13 +7,13 @@ from typing import Any, Literal, get_args
 from lmjax.common.errors import UserError, require
 from lmjax.config.settings import settings
 from lmjax.data.files import uncompressed_suffix
-from lmjax.inference.huggingface import to_huggingface
+from lmjax.inference.hf_export import to_huggingface
 from lmjax.inference.loading import load
 from lmjax.inference.model import Matrix, Model
 from lmjax.inference.saved_model import DESCRIPTION_FILE
 from lmjax.interop.allennlp import ELMO_FILES, export_elmo
 from lmjax.interop.hf.outdated_files import move_outdated_files
-from lmjax.interop.vector_files import VectorFormat, write_vectors
+from lmjax.interop.vector_files.writing import VectorFormat, write_vectors
 from lmjax.io.outputs import output_file, output_path, require_not_input
 from lmjax.io.storage import atomic_folder_update
 from lmjax.io.workdir_names import CHECKPOINTS, MODEL

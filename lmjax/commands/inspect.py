@@ -57,7 +57,7 @@ class _Census:
 
 def inspect(config: InspectConfig) -> dict[str, Any]:
     """`examples` and `labels` cover all of `data` that is trained on or held out from it."""
-    splits, model = read_splits(config), load_model(config.model, "`model`") if config.model else None
+    splits, model = read_splits(config), load_model(config.model, "model") if config.model else None
     files = splits.train_files + splits.dev_files
     output = output_file(config.output, config.overwrite, inputs=files) if config.output else None
     task, tokenizer, unit = splits.task, model.tokenizer if model else None, "tokens" if model else "words"

@@ -13,19 +13,18 @@ from lmjax.finetuning.baselines import READOUTS, choose_readout
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.head_rows import head_with_rows, shared_labels
 from lmjax.finetuning.vocabulary import as_vectors, empty_word_vectors, fit_vocabulary
-from lmjax.inference.huggingface import hf_head_for
 from lmjax.inference.loading import load_model
 from lmjax.inference.model import Model
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.interop.hf.config import family_of
-from lmjax.interop.hf.families import FAMILIES
+from lmjax.interop.hf.families.base import Family
 from lmjax.metrics.entities import Scheme
 from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import NOUNS, EncoderConfig
 from lmjax.models.pooling import POOLERS
 from lmjax.models.sentence_embedding import EmbedderConfig
 from lmjax.models.static_encoder import VectorsConfig
-from lmjax.models.transformer_config import FamilyName, TransformerConfig
+from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.base.text_to_text import can_be_text
@@ -58,7 +57,7 @@ def starting_model(config: FinetuneConfig) -> Model:
     require(config.model or config.readout.kind, f"{missing}; or a baseline, such as `config=bilstm`.")
     require(config.model or config.vector_width != 0, "`vector_width` must be positive, unless `model` is ELMo.")
     model = (
-        load_model(str(config.model), "`model`") if config.model else empty_word_vectors(config.vector_width or _WIDTH)
+        load_model(str(config.model), "model") if config.model else empty_word_vectors(config.vector_width or _WIDTH)
     )
     noun = NOUNS[type(model.config)]
     if not isinstance(model.config, ElmoConfig):
@@ -126,7 +125,7 @@ def transfer(model: Model, task: Task, examples: Iterable[Any], config: Finetune
     if vectors and (is_elmo or config.scratch or not (config.freeze and config.model)):
         vectors = fit_vocabulary(vectors, task, examples, config.min_count, config.train.seed)
     words = vectors.config.width if vectors and is_elmo else 0
-    family = family_of(shape) if isinstance(shape, TransformerConfig) else None
+    family = family_of(shape)
     head = HeadConfig(task, None, length, readout, mix=config.layers == "mix", words=words)
     head = _with_lower_layers(head, model, config, family)
     head, given = _with_trained_weights(head, model, examples, config, family)
@@ -163,7 +162,7 @@ def _embedding_for_head(model: Model, task: Task, config: FinetuneConfig) -> Emb
     return embedding
 
 
-def _with_lower_layers(head: HeadConfig, model: Model, config: FinetuneConfig, family: FamilyName | None) -> HeadConfig:
+def _with_lower_layers(head: HeadConfig, model: Model, config: FinetuneConfig, family: Family | None) -> HeadConfig:
     """Adds what lies between the encoder's top layer and the task's own: an embedder's steps, or ModernBERT's neck."""
     if head.readout or head.mix:
         return head
@@ -171,12 +170,12 @@ def _with_lower_layers(head: HeadConfig, model: Model, config: FinetuneConfig, f
         own_length = min(embedding.max_length or model.config.max_length, model.config.max_length)
         length = config.max_length or min(own_length, _LONGEST_DEFAULT)
         return replace(head, embedding=embedding, max_length=length)
-    has_neck = family == "modernbert" and not config.freeze and config.pooling not in POOLERS
-    return replace(head, neck=bool(has_neck and hf_head_for(head.task)))
+    has_neck = family and family.has_head_transform and not config.freeze and config.pooling not in POOLERS
+    return replace(head, neck=bool(has_neck and head.task.transformers_head))
 
 
 def _with_trained_weights(
-    head: HeadConfig, model: Model, examples: Iterable[Any], config: FinetuneConfig, family: FamilyName | None
+    head: HeadConfig, model: Model, examples: Iterable[Any], config: FinetuneConfig, family: Family | None
 ) -> tuple[HeadConfig, Params]:
     """Completes the head's description from the model's own head, and gives the weights that the run starts from."""
     old = model.description.head
@@ -288,7 +287,7 @@ def _word_vectors(model: Model, config: FinetuneConfig, has_readout: bool) -> Mo
     if config.vector_width == 0 or not has_readout:
         return None
     vectors = (
-        load_model(config.vectors, "`vectors`") if config.vectors else empty_word_vectors(config.vector_width or _WIDTH)
+        load_model(config.vectors, "vectors") if config.vectors else empty_word_vectors(config.vector_width or _WIDTH)
     )
     found = type(vectors.config)
     require(found is VectorsConfig, f"`vectors={config.vectors}` holds {NOUNS[found]}. Give word vectors.")
@@ -297,7 +296,7 @@ def _word_vectors(model: Model, config: FinetuneConfig, has_readout: bool) -> Mo
 
 
 def _pooling(
-    model: Model, head: HeadConfig, config: FinetuneConfig, family: FamilyName | None, trained: str | None = None
+    model: Model, head: HeadConfig, config: FinetuneConfig, family: Family | None, trained: str | None = None
 ) -> str | None:
     """Chooses how the head pools a text's tokens. `trained` is the pooling of a head whose weights can be kept."""
     if head.task.sees not in ("segments", "both"):
@@ -315,14 +314,14 @@ def _pooling(
     return pooling
 
 
-def _usual_pooling(model: Model, config: FinetuneConfig, family: FamilyName | None) -> str:
+def _usual_pooling(model: Model, config: FinetuneConfig, family: Family | None) -> str:
     """Gives the default pooling. An embedder has never trained its pooler, and a frozen encoder cannot adapt to one."""
     embedding = None if config.scratch else model.description.embedding
     if embedding and embedding.pooling in ("mean", "cls", "last"):
         return embedding.pooling
     if not (config.freeze or embedding):
         if family:
-            return FAMILIES[family].pooling
+            return family.default_pooling
         if "pooler" in model.weights:
             return "pooler"
     return "last" if getattr(model.config, "causal", False) else "mean"

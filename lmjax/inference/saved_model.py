@@ -1,25 +1,24 @@
-"""The saved-model format: `lmjax.json`, the tokenizer's files, and `params/` written by Orbax. No pickle, no code."""
+"""The saved-model format: lmjax.json, the tokenizer's files, and params/ written by Orbax. No pickle, no code."""
 
-from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
-import jax
-import numpy as np
-from flax.traverse_util import flatten_dict
 from jax.typing import DTypeLike
 
 from lmjax.common.arrays import Params
 from lmjax.common.errors import UserError, require
-from lmjax.interop.checks import check_finite, check_orbax_names, check_orbax_shapes, check_settings
+from lmjax.config.validation import dataclass_from_json
+from lmjax.inference.saved_weights import write_weights
+from lmjax.interop.checks import check_sizes
+from lmjax.interop.hf.families import get_family
 from lmjax.io import limits
 from lmjax.io.model_files import read_json, read_small_file
 from lmjax.io.storage import atomic_write, write_json
-from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.encoders import ENCODER_CONFIGS, Encoder, EncoderConfig, make_encoder
 from lmjax.models.pooling import Pooling
-from lmjax.models.sentence_embedding import POOLING_MODES, EmbedderConfig, EmbeddingLayer, Prompt
+from lmjax.models.sentence_embedding import POOLING_MODES, EmbedderConfig
+from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.catalog import task_from_json, task_to_json
 from lmjax.tokenizers.tokenizer import Tokenizer
@@ -28,81 +27,104 @@ VERSION = 1
 DESCRIPTION_FILE = "lmjax.json"
 TRAINED_TEXTS_FILE = "trained_texts.bin"
 EMBEDDING_PARTS = ("embedding",)
-"""The parts of the weights that come from a sentence embedder's modules. The first release loaded none of them."""
+"""The top-level keys of the weights that come from a sentence embedder's modules. The first release had none."""
 
 
 @dataclass(frozen=True)
 class ModelDescription:
-    """All of a model but its tokenizer and its weights."""
+    """All of a model but its tokenizer and its weights. It is stored as lmjax.json."""
 
     config: EncoderConfig
     vocab_size: int
     head: HeadConfig | None = None
     embedding: EmbedderConfig | None = None
-    """How `embed` turns a text into a vector, if the model names its own way."""
+    """How `embed` turns a text into a vector, if the model is a sentence embedder."""
     trained_texts: bytes = field(default=b"", repr=False)
     """Eight bytes of a hash for each text that fine-tuning trained on, by which `evaluate` knows those texts."""
 
+    def __post_init__(self) -> None:
+        if isinstance(self.config, TransformerConfig) and self.config.family:
+            get_family(self.config.family)  # It refuses an unknown name.
+
     @property
     def task_head(self) -> HeadConfig:
+        """The task head. A model without one raises a `UserError`."""
         if self.head is None:
             raise UserError("This model has no task head. Give it one with `lmjax finetune`.")
         return self.head
 
     def build_encoder(self, dtype: DTypeLike) -> Encoder:
+        """Returns the encoder's Flax module, which computes its matrix products in `dtype`."""
         return make_encoder(self.config, dtype, self.vocab_size)
 
 
+def save_model(folder: Path, description: ModelDescription, tokenizer: Tokenizer, weights: Params) -> None:
+    """Writes a new folder that `lmjax.load` reads. The folder appears only once it is complete."""
+    require(not folder.exists(), f"{folder} exists. Remove it or choose another folder.")
+    with atomic_write(folder) as draft:
+        write_description(draft, description, tokenizer)
+        write_weights(draft / "params", weights)
+
+
 def write_description(folder: Path, description: ModelDescription, tokenizer: Tokenizer) -> None:
-    """The description goes last, so a folder that has one has its tokenizer too."""
+    """Writes the tokenizer and then lmjax.json, so that a folder which has lmjax.json has its tokenizer too."""
     tokenizer.save(folder)
     if description.trained_texts:
         with atomic_write(folder / TRAINED_TEXTS_FILE) as draft:
             draft.write_bytes(description.trained_texts)
-    head, kind = (
-        description.head,
-        next(name for name, cls in ENCODER_CONFIGS.items() if isinstance(description.config, cls)),
-    )
+    kind = next(name for name, cls in ENCODER_CONFIGS.items() if isinstance(description.config, cls))
     content = {
         "version": VERSION,
         "encoder": {"kind": kind, **asdict(description.config)},
         "vocab_size": description.vocab_size,
-        "head": None if head is None else asdict(replace(head, task=cast(Any, task_to_json(head.task)))),
-        "embedding": description.embedding and asdict(description.embedding),
+        "head": None,
+        "embedding": None,
     }
+    if description.head:
+        stored_task: Any = task_to_json(description.head.task)
+        content["head"] = asdict(replace(description.head, task=stored_task))
+    if description.embedding:
+        content["embedding"] = asdict(description.embedding)
     write_json(folder / DESCRIPTION_FILE, content)
 
 
 def read_description(folder: Path) -> ModelDescription:
+    """Reads a folder's lmjax.json, and checks the types and sizes of its values."""
     path = folder / DESCRIPTION_FILE
     content = read_json(path, VERSION)
     try:
-        encoder = dict(content["encoder"])
-        kind = encoder.pop("kind")
-        require(kind in ENCODER_CONFIGS, "its kind of encoder is unknown")
-        head = _read_head(content["head"])
-        embedding = _read_embedding(content.get("embedding"))
-        description = ModelDescription(ENCODER_CONFIGS[kind](**encoder), int(content["vocab_size"]), head, embedding)
+        description = ModelDescription(
+            _read_encoder_config(content["encoder"]),
+            int(content["vocab_size"]),
+            _read_head(content["head"]),
+            _read_embedding(content.get("embedding")),
+        )
     except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
-        cause = str(error).rstrip(".") if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        cause = f"{type(error).__name__}: {error}"
+        if isinstance(error, UserError):
+            cause = str(error).rstrip(".")
         raise UserError(f"{path} describes no valid model ({cause}). If a newer lmjax saved it, upgrade.") from None
-    check_settings(description, path)
+    check_sizes(description, path)
     if (folder / TRAINED_TEXTS_FILE).exists():
         description = replace(description, trained_texts=read_small_file(folder / TRAINED_TEXTS_FILE))
     return description
 
 
+def _read_encoder_config(stored: dict[str, Any]) -> EncoderConfig:
+    fields = dict(stored)
+    kind = fields.pop("kind")
+    require(kind in ENCODER_CONFIGS, "its kind of encoder is unknown")
+    return ENCODER_CONFIGS[kind](**fields)  # A config checks the types of its own fields.
+
+
 def _read_head(stored: dict[str, Any] | None) -> HeadConfig | None:
     if not stored:
         return None
-    readout = stored.get("readout")
-    if readout:
-        readout = ReadoutConfig(**readout)
-    require(not readout or readout.hidden, "its readout has no hidden size")
-    embedding = _read_embedding(stored.get("embedding"))
-    head = HeadConfig(**{**stored, "task": task_from_json(stored["task"]), "readout": readout, "embedding": embedding})
-    if embedding:
-        is_known = embedding.is_supported and head.pooling == embedding.pooling
+    parsed = {"task": task_from_json(stored["task"]), "embedding": _read_embedding(stored.get("embedding"))}
+    head = dataclass_from_json(HeadConfig, stored | parsed, "its head")
+    require(not head.readout or head.readout.hidden, "its readout has no hidden size")
+    if head.embedding:
+        is_known = head.embedding.is_supported and head.pooling == head.embedding.pooling
     else:
         is_known = head.pooling in (None, *get_args(Pooling))
     require(is_known, f"its head's pooling cannot be {head.pooling!r:.60}")
@@ -113,50 +135,11 @@ def _read_embedding(stored: dict[str, Any] | None) -> EmbedderConfig | None:
     if not stored:
         return None
     if "layers" not in stored:  # The first release stored an embedder's length, but cut texts at the encoder's limit.
-        stored = stored | {"layers": (), "max_length": None}
-    layers = tuple(EmbeddingLayer(**layer) for layer in stored["layers"])
-    limits.check("layers", len(layers), DESCRIPTION_FILE, "the number of its embedding's layers")
-    prompts = tuple(Prompt(**prompt) for prompt in stored.get("prompts", ()))
-    embedding = EmbedderConfig(**{**stored, "layers": layers, "prompts": prompts})
+        stored = stored | {"max_length": None}
+    embedding = dataclass_from_json(EmbedderConfig, stored, "its embedding")
+    limits.check("layers", len(embedding.layers), DESCRIPTION_FILE, "the number of its embedding's layers")
     require(len(embedding.modes) <= len(POOLING_MODES), "its embedding has too many pooling modes")
-    sizes = [embedding.max_length, embedding.truncate_dim, *(layer.width for layer in layers if layer.kind == "dense")]
+    sizes = [embedding.max_length, embedding.truncate_dim]
+    sizes += [layer.width for layer in embedding.layers if layer.kind == "dense"]
     require(all(size is None or size > 0 for size in sizes), "its embedding has a size that is not positive")
     return embedding
-
-
-def save_model(folder: Path, description: ModelDescription, tokenizer: Tokenizer, weights: Params) -> None:
-    """By Orbax's handler alone. Its checkpointers count their saves, and every host must have the same count."""
-    import orbax.checkpoint as ocp
-    from etils import epath
-
-    require(not folder.exists(), f"{folder} exists. Remove it or choose another folder.")
-    own = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
-    with (
-        atomic_write(folder) as draft,
-        closing(ocp.StandardCheckpointHandler(multiprocessing_options=alone)) as handler,
-    ):
-        write_description(draft, description, tokenizer)
-        (path := epath.Path(draft.resolve() / "params")).mkdir()
-        handler.save(path, args=ocp.args.StandardSave(jax.device_get(weights)))
-        handler.finalize(path)
-
-
-def read_weights(folder: Path) -> Params:
-    """As NumPy arrays, whatever devices they were saved from."""
-    import orbax.checkpoint as ocp
-    from etils import epath
-
-    try:
-        check_orbax_names(folder)
-        with closing(ocp.PyTreeCheckpointHandler()) as handler:
-            path = epath.Path(folder.resolve())
-            check_orbax_shapes(tree := handler.metadata(path).tree, folder)
-            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
-            weights = handler.restore(path, args=ocp.args.PyTreeRestore(restore_args=as_numpy))
-        check_finite(flatten_dict(weights, sep="/"), folder)
-        return weights
-    except UserError:
-        raise
-    except Exception as error:  # Orbax and TensorStore raise many kinds
-        raise UserError(f"The weights in {folder} are missing or damaged ({str(error)[:150]}).") from error

@@ -6,7 +6,6 @@ from typing import ClassVar, Literal, Self
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 
-FamilyName = Literal["bert", "distilbert", "roberta", "xlm-roberta", "albert", "electra", "modernbert", "gpt2", "t5"]
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
 
 
@@ -84,8 +83,8 @@ class TransformerConfig:
     """Start learned positions as waves, and the first layer's heads on a token's neighbours."""
     vector_start: float = 0.0
     """Add spectral vectors of the corpus's tokens, of this length, to fresh token embeddings."""
-    family: FamilyName | None = None
-    """The Hugging Face architecture that gives tasks their heads and export its names; by default the first to fit."""
+    family: str | None = None
+    """The model_type in transformers, such as bert, whose task heads and names to use; by default the first to fit."""
     head_activation: Activation | None = None
     """The activation in the masked-LM head and in ModernBERT's other heads, where it differs from `activation`."""
 

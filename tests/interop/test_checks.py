@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 import lmjax
 from lmjax.common.errors import UserError
 from lmjax.data.corpus.tfds import split_files
-from lmjax.inference.saved_model import read_weights
+from lmjax.inference.saved_weights import read_weights
 from lmjax.interop.allennlp import export_elmo, import_elmo
 from lmjax.interop.sentence_transformers.pipeline import Pipeline, read_pipeline, write_pipeline
 from lmjax.io import buckets
@@ -134,7 +134,7 @@ def test_elmos_tensors_are_finite_and_in_their_own_file(elmo_files, folder, tmp_
             file.create_dataset("char_embed", (10**6, 10**6), "f4", chunks=(8, 8))
         else:
             file["char_embed"] = np.full(shape, np.nan)
-    messages = {"empty": "--limits.unpacked", "nan": "char_embed holds NaN"}
+    messages = {"empty": "`limits.unpacked`", "nan": "char_embed holds NaN"}
     with pytest.raises(UserError, match=messages.get(way, "keeps char_embed in another file")):
         import_elmo(folder)
 
@@ -154,8 +154,8 @@ def saved(pretrained, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"layers": 10**9}, ": layers is over the limit of 256.*--limits.layers"),
-        ({"max_length": 10**12}, ": max_length is over.*--limits.dimension"),
+        ({"layers": 10**9}, ": layers is over the limit of 256.*`limits.layers`"),
+        ({"max_length": 10**12}, ": max_length is over.*`limits.dimension`"),
         ({"layers": 1.5}, " describes no valid model .* layers takes a whole number, not 1.5"),
         ({"norm": "middle"}, " describes no valid model .* norm takes one of post, pre, not 'middle'"),
     ],

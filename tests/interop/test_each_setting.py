@@ -12,9 +12,10 @@ from safetensors.numpy import load_file, save_file
 import lmjax
 from lmjax import UserError
 from lmjax.finetuning.transfer import transfer
-from lmjax.interop.hf.config import write_settings
+from lmjax.interop.hf.config import read_config
+from lmjax.interop.hf.families import FAMILIES
 from lmjax.interop.hf.heads import read_head
-from lmjax.interop.hf.reading import check_small_files, import_model, read_config
+from lmjax.interop.hf.reading import check_small_files, import_model
 from lmjax.models.transformer_embeddings import Embeddings
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.catalog import TASKS
@@ -103,14 +104,14 @@ def test_what_is_read_of_each_setting_makes_transformers_compute_the_same(tmp_pa
     for key, value in (OUTSIDE_THE_CLASS | changes).items():
         (tmp_path / "config.json").write_text(json.dumps(original | {key: value}))
         try:
-            settings, ours, vocab_size = read_config(tmp_path / "config.json")
+            settings, our_family, ours, vocab_size = read_config(tmp_path / "config.json")
         except UserError as error:
             assert key in str(error)
             continue
         reference = build(family, settings)
         for parameter in reference.parameters():
             parameter.normal_(0, 0.5)
-        written = write_settings(ours.family, ours, settings["pad_token_id"])
+        written = our_family.write_config(ours, settings["pad_token_id"])
         copy = build(family, written | ids | {"vocab_size": vocab_size, "pad_token_id": written["pad_token_id"]})
         copy.load_state_dict(reference.state_dict(), strict=False)
         (found, found_rates), (expected, expected_rates) = behaviour(copy), behaviour(reference)
@@ -125,7 +126,7 @@ def change(path, **changes):
 
 def config_of(folder, **settings):
     (folder / "config.json").write_text(json.dumps(settings))
-    return read_config(folder / "config.json")[1]
+    return read_config(folder / "config.json").config
 
 
 @pytest.mark.parametrize("family", [*SHAPES, "XLMRoberta"])
@@ -133,7 +134,7 @@ def test_a_setting_that_is_not_stated_has_transformers_default(tmp_path, family)
     reference = getattr(transformers, f"{family}Config")()
     stated = config_of(tmp_path, **json.loads(reference.to_json_string(use_diff=False)))
     unstated = config_of(tmp_path, model_type=reference.model_type)
-    assert read_config(tmp_path / "config.json")[2] == reference.vocab_size
+    assert read_config(tmp_path / "config.json").vocab_size == reference.vocab_size
     if family == "T5":  # Unstated, the head's dropout stands for the one after the last block.
         stated = dataclasses.replace(stated, head_dropout=None)
     assert unstated == stated
@@ -158,7 +159,7 @@ def test_a_setting_that_is_not_stated_has_transformers_default(tmp_path, family)
 )
 def test_the_embeddings_and_the_heads_have_their_own_dropout_also_once_written(tmp_path, settings, embeddings, head):
     config = config_of(tmp_path, **settings)
-    written = write_settings(config.family, config, 1) | {"architectures": settings.get("architectures")}
+    written = FAMILIES[config.family].write_config(config, 1) | {"architectures": settings.get("architectures")}
     for read in (config, config_of(tmp_path, **written)):
         assert (read.embedding_dropout_rate, read.head_dropout_rate) == (embeddings, head)
 
@@ -171,16 +172,16 @@ def test_the_embeddings_drop_their_own_share():
     keys = np.ones(inputs.ids.shape, np.uint32)
     vectors = jax.jit(Embeddings(config).apply)({}, inputs, keys, np.ones((1, 2400), np.float32))
     assert np.mean(np.asarray(vectors) == 0) == pytest.approx(0.5, abs=0.05)
-    with pytest.raises(UserError, match="head_dropout must be from 0 to under 1"):
+    with pytest.raises(UserError, match="head_dropout` must be from 0 to under 1"):
         lmjax.TransformerConfig(head_dropout=1.0)
 
 
 @pytest.mark.parametrize(
     ("name", "settings", "expected"),
     [
-        ("bert", {"architectures": ["BertForMultiLabelSequenceClassification"]}, "labels"),
-        ("bert", {"architectures": ["BertForMultiLabelClassification"]}, "labels"),
-        ("bert", {"architectures": ["BertForSequenceClassification"]}, "label"),
+        ("bert", {"architectures": ["BertForMultiLabelSequenceClassification"]}, "multi_label_classification"),
+        ("bert", {"architectures": ["BertForMultiLabelClassification"]}, "multi_label_classification"),
+        ("bert", {"architectures": ["BertForSequenceClassification"]}, "single_label_classification"),
         ("bert", {"architectures": ["BertForSequenceClassification"], "problem_type": "regression"}, "problem_type"),
         ("bert", {"architectures": ["WeightedBert"]}, "WeightedBert has a head"),
         ("roberta", {"architectures": ["RobertaForMultipleChoice"]}, "RobertaForMultipleChoice"),
@@ -188,8 +189,8 @@ def test_the_embeddings_drop_their_own_share():
     ],
 )
 def test_a_head_is_known_by_its_class_or_refused_by_name(name, settings, expected):
-    arguments = name, settings, {"classifier.weight": np.zeros((3, 4))}, Path("config.json")
-    if expected.startswith("label"):
+    arguments = FAMILIES[name], settings, {"classifier.weight": np.zeros((3, 4))}, Path("config.json")
+    if expected.endswith("_classification"):
         assert read_head(*arguments)[:2] == (expected, ("LABEL_0", "LABEL_1", "LABEL_2"))
     else:
         with pytest.raises(UserError, match=f"{expected}.*encoder alone"):
@@ -251,4 +252,6 @@ def test_a_masked_lm_head_follows_its_own_settings_also_once_exported(tmp_path, 
 def test_the_idle_keys_of_published_models_are_passed_over(hub, name):
     folder = hub(name)
     check_small_files(folder)
-    assert read_config(folder / "config.json")[1].width == transformers.AutoConfig.from_pretrained(folder).hidden_size
+    assert (
+        read_config(folder / "config.json").config.width == transformers.AutoConfig.from_pretrained(folder).hidden_size
+    )

@@ -101,21 +101,21 @@ def fetch_as_another_library(names):
 
 def test_every_module_of_an_embedder_is_downloaded_and_found_again_offline(server, monkeypatch, tmp_path):
     server.commits[MAIN] = embedder_files() | {"onnx/config.json": "{}", "projection/pytorch_model.bin": "pickle"}
-    folder = locate_model("a/b", "--model")
+    folder = locate_model("a/b", "model")
     assert contents(folder) == embedder_files()
     server.go_offline()
     monkeypatch.setenv("LMJAX_CACHE", str(tmp_path / "another"))
-    assert locate_model("a/b", "--model") == folder
+    assert locate_model("a/b", "model") == folder
 
 
 def test_a_cache_that_has_lost_any_one_file_is_refused_offline(server):
     server.commits[MAIN] = embedder_files()
-    folder = locate_model("a/b", "--model")
+    folder = locate_model("a/b", "model")
     server.go_offline()
     for name in embedder_files():
         moved = (folder / name).rename(folder / "moved")
         with pytest.raises(UserError, match=f"its cache lacks .*{name.rpartition('/')[2]}"):
-            locate_model("a/b", "--model")
+            locate_model("a/b", "model")
         moved.rename(folder / name)
 
 
@@ -124,9 +124,9 @@ def test_an_embedder_that_transformers_cached_is_completed_online_and_refused_of
     fetch_as_another_library(model_files())
     server.go_offline()
     with pytest.raises(UserError, match=r"lacks modules\.json.*give the folder"):
-        locate_model("a/b", "--model")
+        locate_model("a/b", "model")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    assert contents(locate_model("a/b", "--model")) == server.commits[MAIN]
+    assert contents(locate_model("a/b", "model")) == server.commits[MAIN]
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_a_model_that_another_library_cached_whole_loads_offline(server, files, 
     server.commits[MAIN] = files
     fetch_as_another_library([*files, *tried])
     server.go_offline()
-    assert contents(locate_model("a/b", "--model")) == files
+    assert contents(locate_model("a/b", "model")) == files
 
 
 def test_an_embedder_without_prompts_loads_offline_from_another_librarys_cache(server):
@@ -145,20 +145,20 @@ def test_an_embedder_without_prompts_loads_offline_from_another_librarys_cache(s
     server.commits[MAIN] = files
     fetch_as_another_library(files)
     server.go_offline()
-    assert contents(locate_model("a/b", "--model")) == files
+    assert contents(locate_model("a/b", "model")) == files
 
 
 def test_a_name_takes_a_subfolder_and_a_revision(server):
     server.commits[MAIN] = model_files() | model_files("BertForMaskedLM", "runs/best/")
     server.commits[OLD] = model_files(folder="runs/best/", hidden_size=24)
-    assert contents(locate_model("a/b/runs/best", "--model")) == model_files("BertForMaskedLM")
+    assert contents(locate_model("a/b/runs/best", "model")) == model_files("BertForMaskedLM")
     assert not any(path.endswith((f"{MAIN}/model.safetensors", "main/config.json")) for path in server.asked)
-    old = locate_model("a/b/runs/best@refs/pr/1", "--model")
+    old = locate_model("a/b/runs/best@refs/pr/1", "model")
     assert contents(old) == model_files(hidden_size=24)
     with pytest.raises(UserError, match="it has no revision v2"):
-        locate_model("a/b@v2", "--model")
+        locate_model("a/b@v2", "model")
     server.go_offline()
-    assert locate_model("a/b/runs/best@refs/pr/1", "--model") == locate_model(f"a/b/runs/best@{OLD}", "--model") == old
+    assert locate_model("a/b/runs/best@refs/pr/1", "model") == locate_model(f"a/b/runs/best@{OLD}", "model") == old
 
 
 @pytest.mark.parametrize(
@@ -174,7 +174,7 @@ def test_a_model_that_cannot_load_is_refused_before_its_weights_are_downloaded(s
     server.commits[MAIN] = files
     for _ in range(2):
         with pytest.raises(UserError, match=message):
-            locate_model("a/b", "--model")
+            locate_model("a/b", "model")
     assert not any(path.endswith((".safetensors", ".bin")) for path in server.asked)
 
 
@@ -182,14 +182,14 @@ def test_a_model_that_cannot_load_is_refused_before_its_weights_are_downloaded(s
 def test_a_gated_or_private_model_says_how_to_log_in(server, name, message):
     server.commits[MAIN], server.gated = model_files(), True
     with pytest.raises(UserError, match=f"{message}.*`hf auth login`, or set HF_TOKEN"):
-        locate_model(name, "--model")
+        locate_model(name, "model")
 
 
 def test_a_mistyped_workdir_is_not_sent_to_the_hub(server, tmp_path):
     (tmp_path / "runs").mkdir()
     for name in ("runs/typo", "runs/typo/checkpoints/5"):
         with pytest.raises(UserError, match="no such file or folder in runs"):
-            locate_model(name, "--model")
+            locate_model(name, "model")
     assert not server.asked
 
 
@@ -198,7 +198,7 @@ def test_an_adapter_brings_the_revision_of_its_base_that_it_names(server):
     server.commits[MAIN] = {"adapter_config.json": json.dumps(adapter), "adapter_model.safetensors": "weights"}
     server.commits[OLD] = model_files()
     for _ in ("online", "offline"):
-        folder = locate_model("a/b", "--model")
+        folder = locate_model("a/b", "model")
         assert contents(folder) == server.commits[MAIN]
         assert contents(config_file(folder).parent) == model_files()
         server.go_offline()

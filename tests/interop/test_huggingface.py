@@ -87,4 +87,4 @@ lmjax.load("nobody/nothing")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
         error = start("-c", program).communicate(timeout=120)[1]
-    assert "UserError: --model=nobody/nothing: there is no such file or folder, and the Hugging Face hub" in error
+    assert "UserError: `model=nobody/nothing`: there is no such file or folder, and the Hugging Face hub" in error

@@ -6,7 +6,7 @@ import pytest
 
 import lmjax
 from lmjax.common.arrays import Inputs
-from lmjax.interop.hf.tensors import link
+from lmjax.interop.hf.families import FAMILIES
 from lmjax.models.pretraining_heads import MaskedLanguageModel
 from lmjax.models.weights import ParameterSpec
 from lmjax.pretraining.objectives.masked_lm import MaskedLM
@@ -69,7 +69,7 @@ def unpacked(batch):
 def assert_matches(ours, reference, part=lambda parameter: parameter):
     theirs = {name.removeprefix("bert."): part(p).detach().numpy() for name, p in reference.named_parameters()}
     for name, tensor in tensors(ours).items():
-        expected = theirs.pop(link(name, "bert", lmjax.TransformerConfig()).name)
+        expected = theirs.pop(FAMILIES["bert"].tensor_layout(name, lmjax.TransformerConfig(), {}).name)
         expected = expected.T if name.endswith("kernel") else expected
         np.testing.assert_allclose(tensor, expected, atol=TOLERANCE, rtol=0, err_msg=name)
     assert not theirs

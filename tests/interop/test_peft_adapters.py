@@ -94,5 +94,5 @@ def test_each_setting_that_is_not_plain_lora_is_refused_by_name(tmp_path):
 
 
 def test_a_base_that_is_gone_is_named(tmp_path):
-    with pytest.raises(UserError, match=r"base_model_name_or_path=.*gone: there is no such file or folder"):
+    with pytest.raises(UserError, match=r"base_model_name_or_path=.*gone`: there is no such file or folder"):
         find_base(tmp_path, {"base_model_name_or_path": str(tmp_path / "gone")})

@@ -10,7 +10,7 @@ import pytest
 import lmjax
 from lmjax import UserError
 from lmjax.finetuning.transfer import transfer, with_model_defaults
-from lmjax.inference.huggingface import to_huggingface
+from lmjax.inference.hf_export import to_huggingface
 from lmjax.inference.text_predictor import make_predictor
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.classify import Classify

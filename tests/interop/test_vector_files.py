@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from lmjax.common.errors import UserError
-from lmjax.interop.vector_files import read_vectors, write_vectors
+from lmjax.interop.vector_files.reading import read_vectors
+from lmjax.interop.vector_files.writing import write_vectors
 
 FORMATS = ["word2vec", "word2vec_binary", "glove"]
 GLOVE = "the 0.5 -1.25\ncafé 2e-3 4\n7 1 0\n"
@@ -141,8 +142,8 @@ def test_a_header_that_lies_allocates_nothing(read, header):
 
 @pytest.mark.parametrize("form", ["word2vec_binary", "glove"])
 def test_a_file_of_many_blocks_is_read_whole_without_a_second_copy(tmp_path, monkeypatch, form):
-    monkeypatch.setattr("lmjax.interop.vector_files._BLOCK_BYTES", 10_000)
-    monkeypatch.setattr("lmjax.interop.vector_files._BLOCK_LINES", 16)
+    monkeypatch.setattr("lmjax.interop.vector_files.binary_format._BLOCK_BYTES", 10_000)
+    monkeypatch.setattr("lmjax.interop.vector_files.text_format._BLOCK_LINES", 16)
     matrix = np.random.default_rng(0).integers(-9, 9, (3000, 300)).astype(np.float32)
     write_vectors(tmp_path / "large", [f"w{row}" for row in range(3000)], matrix, form)
     tracemalloc.start()

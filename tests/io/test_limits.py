@@ -20,7 +20,7 @@ from lmjax.data.corpus.tfds_records import read_records
 from lmjax.data.formats.coreference.winograd import read_schemas
 from lmjax.data.tables.reader import read_table
 from lmjax.data.text_files import read_lines
-from lmjax.interop.vector_files import read_vectors
+from lmjax.interop.vector_files.reading import read_vectors
 from lmjax.io.limits import Limits, current, limited
 from lmjax.io.model_files import read_json
 from lmjax.io.tfrecord import record_checksum

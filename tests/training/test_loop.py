@@ -17,7 +17,7 @@ from tensorboardX.record_writer import masked_crc32c
 
 from lmjax import RunError, Stopped, TrainConfig
 from lmjax.common.arrays import Role
-from lmjax.inference.saved_model import read_weights
+from lmjax.inference.saved_weights import read_weights
 from lmjax.training.loop import fit
 from lmjax.training.step import compute_gradients
 from tests.support import assert_same_bits, records

@@ -10,7 +10,8 @@ import pytest
 
 import lmjax
 from lmjax import Stopped, TrainConfig, UserError
-from lmjax.inference.saved_model import ModelDescription, read_weights
+from lmjax.inference.saved_model import ModelDescription
+from lmjax.inference.saved_weights import read_weights
 from lmjax.tokenizers.word_tokenizer import WordTokenizer
 from lmjax.training import loop
 from lmjax.training.checkpoints import Checkpoints

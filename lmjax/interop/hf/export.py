@@ -1,5 +1,6 @@
-"""Writing a model as transformers reads it."""
+"""Writing a model as a folder that transformers reads."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import jax
@@ -7,152 +8,147 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
-from tokenizers import pre_tokenizers, processors
 
 from lmjax.common.arrays import Params
 from lmjax.common.errors import RunError, UserError, require
-from lmjax.interop.hf.config import Settings, family_of, first_position, fits_masked_lm, misfits, write_settings
+from lmjax.interop.hf.architectures import HeadType, HfConfig
+from lmjax.interop.hf.config import family_of, supports_masked_lm_head, unsupported_fields
 from lmjax.interop.hf.families import FAMILIES
+from lmjax.interop.hf.families.base import Family, HfClass
 from lmjax.interop.hf.generation_config import write_generation
-from lmjax.interop.hf.heads import PROBLEM_TYPES, TaskHead
+from lmjax.interop.hf.heads import TaskHead
 from lmjax.interop.hf.reading import Checkpoint
-from lmjax.interop.hf.tensors import Link, link
+from lmjax.interop.hf.tensor_layout import TensorLayout, Tensors
+from lmjax.interop.hf.tokenizer import write_tokenizer
 from lmjax.io.storage import write_json
-from lmjax.models.transformer_config import FamilyName, TransformerConfig
-from lmjax.tokenizers.tokenizer import Tokenizer
+from lmjax.models.transformer_config import TransformerConfig
 
-HEADLESS = "`head=false` writes the encoder alone."
-_TASK_CLASSES = {"tags": "ForTokenClassification", "span": "ForQuestionAnswering"}
+WITHOUT_HEAD_HINT = "`head=false` writes the encoder alone."
+
+_TASK_SUFFIXES: dict[HeadType, str] = {
+    "sequence_classification": "ForSequenceClassification",
+    "token_classification": "ForTokenClassification",
+    "question_answering": "ForQuestionAnswering",
+}
 
 
 def export_model(folder: Path, model: Checkpoint) -> str:
-    """Fills a new folder, and gives the name of the class that loads it."""
-    (config, vocab_size, weights, tokenizer, head), specials = model, model.tokenizer.specials
-    name = _family(config)
-    family, weights = FAMILIES[name], jax.device_get(weights)
-    suffix, parts = _task_class(name, head, weights) if head else _pretrained_class(name, config, weights)
-    settings = write_settings(name, config, specials.pad) | {"architectures": [family.title + suffix]}
-    settings |= {"vocab_size": vocab_size, "bos_token_id": specials.sep if config.causal else specials.cls}
-    settings |= {"eos_token_id": specials.sep}
-    if name == "modernbert":
-        settings |= {"cls_token_id": specials.cls, "sep_token_id": specials.sep}
-    ours = flatten_dict({part: weights[part] for part in ("encoder", *parts)}, sep="/")
+    """Writes the model into a new folder, and returns the name of the class that loads it."""
+    config, vocab_size, weights, tokenizer, head = model
+    weights = jax.device_get(weights)
+    family = _exportable_family(config)
     if head:
-        level, theirs = head.layers
-        ours |= {f"{theirs}/{leaf}": tensor for leaf, tensor in weights["head"][level].items()}
-        settings |= _head_settings(name, head)
-        if name == "gpt2" and head.pooling:
-            _fold_bias(ours)
+        hf_class = _task_class(family, head, weights)
+    else:
+        hf_class = _pretrained_class(family, config, weights)
+    architecture = family.class_prefix + hf_class.suffix
 
-    bare, pieces = suffix in ("Model", "EncoderModel", "ForConditionalGeneration"), {}
-    links: dict[str, Link] = {}
-    for key, tensor in ours.items():
-        found = link(key, name, config, first_position(name, settings))
-        assert found
-        full = found.name if bare or not found.in_body else f"{family.prefix}.{found.name}"
-        links[full], pieces[full, found.part] = found, tensor
-    tensors = {full: x.write([pieces[full, part] for part in range(x.parts)]) for full, x in links.items()}
-    if "masked_lm" in parts and not config.tied:  # Untied, the decoder has a bias of its own, which is the one used.
-        tensors[family.output_bias] = tensors[family.heads["masked_lm/bias"]].copy()
+    specials = tokenizer.specials
+    hf_config = family.write_config(config, specials.pad) | {
+        "architectures": [architecture],
+        "vocab_size": vocab_size,
+        "bos_token_id": specials.sep if config.causal else specials.cls,
+        "eos_token_id": specials.sep,
+    }
+    exported = {part: weights[part] for part in ("encoder", *hf_class.parts)}
+    pooling = None
+    max_length = tokenizer.model_max_length
+    if head:
+        hf_config |= head.config_entries()
+        exported[head.head_type] = weights["head"][head.layer_name]
+        pooling = head.pooling
+        max_length = head.max_length
+    params = flatten_dict(exported, sep="/")
+    family.prepare_export(hf_config, params, tokenizer, pooling)
+    tensors = _to_tensors(params, family, config, hf_config, hf_class)
+
     folder.mkdir()
-    cut = head.cut if head else tokenizer.model_max_length
-    _write_tokenizer(folder, tokenizer, config, cut or config.max_length)
-    if suffix in ("LMHeadModel", "ForConditionalGeneration"):
+    write_tokenizer(folder, tokenizer, max_length or config.max_length, has_token_types=config.token_types > 1)
+    if hf_class.generates:
         write_generation(folder, tokenizer, config)
-    write_json(folder / "config.json", settings)
+    write_json(folder / "config.json", hf_config)
+    _write_tensors(folder, tensors)
+    return architecture
+
+
+def _exportable_family(config: TransformerConfig) -> Family:
+    """Returns the model's family, or raises an error that names the fields which transformers cannot express."""
+    family = family_of(config)
+    relation = "family"
+    if family is None:
+        family = min(FAMILIES.values(), key=lambda candidate: len(unsupported_fields(candidate, config)))
+        relation = "nearest family"
+    if fields := unsupported_fields(family, config):
+        raise UserError(
+            f"transformers cannot express this model. Its {relation} is {family.model_type},"
+            f" which does not allow: {', '.join(fields)}."
+        )
+    return family
+
+
+def _pretrained_class(family: Family, config: TransformerConfig, weights: Params) -> HfClass:
+    """Returns the first of the family's classes without a task head for which the model has all the weights."""
+    for hf_class in family.pretrained_classes:
+        parts = hf_class.parts
+        if config.tied:  # The embeddings serve as the output layer.
+            parts = tuple(part for part in parts if part != "output")
+        if "masked_lm" in parts and not supports_masked_lm_head(family, config):
+            continue
+        if all(part in weights for part in parts):
+            return hf_class._replace(parts=parts)
+    if "pooler" in family.base_model_names and "pooler" in weights:
+        return HfClass("Model", ("pooler",), has_prefix=False)
+    return HfClass("Model", has_prefix=False)
+
+
+def _task_class(family: Family, head: TaskHead, weights: Params) -> HfClass:
+    """Returns the family's class for a task head, or raises an error if that class computes something else."""
+    suffix = _TASK_SUFFIXES[head.head_type]
+    name = family.class_prefix + suffix
+    require(
+        head.head_type in family.classifier_names,
+        f"{name} answers through a decoder, and this does not. {WITHOUT_HEAD_HINT}",
+    )
+    require(
+        head.pooling in (None, family.default_pooling, *family.other_poolings),
+        f"{name} has no `pooling={head.pooling}`."
+        f" Fine-tune with `pooling={family.default_pooling}`, or {WITHOUT_HEAD_HINT}",
+    )
+    require(
+        ("neck" in weights) == family.has_head_transform,
+        f"{name} has a dense layer before its head, which a frozen encoder's head lacks. {WITHOUT_HEAD_HINT}",
+    )
+    return HfClass(suffix, head.hidden_parts(family))
+
+
+def _to_tensors(
+    params: Params, family: Family, config: TransformerConfig, hf_config: HfConfig, hf_class: HfClass
+) -> Tensors:
+    """Converts parameters, given by their paths, to tensors under the full names that the class gives them."""
+    layouts: dict[str, TensorLayout] = {}
+    parts_by_name: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
+    for path, param in params.items():
+        layout = family.tensor_layout(path, config, hf_config)
+        assert layout, f"The family {family.model_type} has no name for the parameter {path}."
+        name = layout.name
+        if layout.in_base_model and hf_class.has_prefix:
+            name = f"{family.base_model_prefix}.{name}"
+        layouts[name] = layout
+        parts_by_name[name][layout.part] = param
+
+    tensors = {}
+    for name, layout in layouts.items():
+        parts = [parts_by_name[name][part] for part in range(layout.num_parts)]
+        tensors[name] = layout.to_tensor(parts)
+    if "masked_lm" in hf_class.parts and not config.tied:  # An untied decoder uses a bias of its own.
+        tensors[family.output_bias_name] = tensors[family.head_names["masked_lm/bias"]].copy()
+    return tensors
+
+
+def _write_tensors(folder: Path, tensors: Tensors) -> None:
+    path = folder / "model.safetensors"
     try:
-        save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+        save_file(tensors, path, metadata={"format": "pt"})
     except SafetensorError as error:
         raise RunError(f"model.safetensors could not be written: {error}") from None
-    (folder / "model.safetensors").chmod((folder / "config.json").stat().st_mode)  # safetensors makes it private
-    return family.title + suffix
-
-
-def _family(config: TransformerConfig) -> FamilyName:
-    name = family_of(config)
-    if name and not misfits(name, config):
-        return name
-    nearest = name or min(FAMILIES, key=lambda name: len(misfits(name, config)))
-    raise UserError(
-        f"transformers cannot express this model. Its {'family' if name else 'nearest family'} is {nearest},"
-        f" which does not allow: {', '.join(misfits(nearest, config))}."
-    )
-
-
-def _pretrained_class(name: FamilyName, config: TransformerConfig, weights: Params) -> tuple[str, list[str]]:
-    """The end of the class's name, and its parts besides the encoder."""
-    output = [] if config.tied else ["output"]
-    classes = {
-        "gpt2": [("LMHeadModel", output)],
-        "t5": [("ForConditionalGeneration", ["decoder", *output]), ("EncoderModel", [])],
-        "electra": [("ForPreTraining", ["discriminator"])],
-    }.get(name, [])
-    if fits_masked_lm(name, config):
-        if name in ("bert", "albert"):
-            classes.append(("ForPreTraining", ["masked_lm", "pooler", "next_sentence"]))
-        classes.append(("ForMaskedLM", ["masked_lm"]))
-    classes += [("Model", ["pooler"])] * ("pooler" in FAMILIES[name].body) + [("Model", [])]
-    return next((suffix, parts) for suffix, parts in classes if set(parts) <= weights.keys())
-
-
-def _task_class(name: FamilyName, head: TaskHead, weights: Params) -> tuple[str, list[str]]:
-    family, suffix = FAMILIES[name], _TASK_CLASSES.get(head.kind, "ForSequenceClassification")
-    require(
-        head.layers[1] in family.heads,
-        f"{family.title}{suffix} answers through a decoder, and this does not. {HEADLESS}",
-    )
-    require(
-        head.pooling in (None, family.pooling, "cls" if name == "modernbert" else None),
-        f"{family.title}{suffix} has no `pooling={head.pooling}`."
-        f" Fine-tune with `pooling={family.pooling}`, or {HEADLESS}",
-    )
-    require(
-        ("neck" in weights) == (name == "modernbert"),
-        f"{family.title}{suffix} has a dense layer before its head, which a frozen encoder's head lacks. {HEADLESS}",
-    )
-    return suffix, head.parts(name)
-
-
-def _head_settings(name: FamilyName, head: TaskHead) -> Settings:
-    settings: Settings = {"id2label": dict(enumerate(head.labels))}
-    settings["label2id"] = {label: number for number, label in enumerate(head.labels)}
-    if head.pooling:
-        settings |= {"problem_type": PROBLEM_TYPES[head.kind]} | (
-            {"classifier_pooling": head.pooling} if name == "modernbert" else {}
-        )
-    return settings
-
-
-def _fold_bias(tensors: Params) -> None:
-    """GPT-2's head for texts has no bias, so the last norm's bias moves by what gives the same logits."""
-    kernel, bias = tensors["segment/kernel"].astype(np.float64), tensors.pop("segment/bias")
-    shift = np.linalg.lstsq(kernel.T, bias)[0]
-    require(
-        np.allclose(shift @ kernel, bias, atol=1e-6), f"GPT-2's head has no place for so many labels' bias. {HEADLESS}"
-    )
-    tensors["encoder/final_norm/bias"] = (tensors["encoder/final_norm/bias"] + shift).astype(np.float32)
-
-
-def _write_tokenizer(folder: Path, tokenizer: Tokenizer, config: TransformerConfig, max_length: int) -> None:
-    """As a tokenizer of no family, which transformers takes as it is and does not rebuild."""
-    pipeline, roles, (opening, between, closing) = (
-        tokenizer.as_pipeline(),
-        tokenizer.special_tokens_map(),
-        tokenizer.template,
-    )
-    cls, sep, second = roles["cls_token"], roles["sep_token"], int(config.token_types > 1)
-    template = processors.TemplateProcessing(
-        single=[cls] * opening + ["$A"] + [sep] * closing,
-        pair=[cls] * opening + ["$A"] + [sep] * between + [f"$B:{second}"] + [f"{sep}:{second}"] * closing,
-        special_tokens=list({cls: tokenizer.specials.cls, sep: tokenizer.specials.sep}.items()),
-    )
-    trims = [processors.ByteLevel(add_prefix_space=False)] * isinstance(
-        pipeline.pre_tokenizer, pre_tokenizers.ByteLevel
-    )
-    pipeline.post_processor = processors.Sequence([*trims, template])
-    (folder / "tokenizer.json").write_text(pipeline.to_str(), "utf-8")
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "model_max_length": max_length, "eos_token": sep}
-    settings["truncation_side"] = tokenizer.truncation_side
-    settings["clean_up_tokenization_spaces"] = tokenizer.generation.clean_up_tokenization_spaces
-    inputs = ["input_ids", *["token_type_ids"] * second, "attention_mask"]
-    write_json(folder / "tokenizer_config.json", settings | roles | {"model_input_names": inputs})
+    path.chmod((folder / "config.json").stat().st_mode)  # safetensors makes the file readable by its owner alone.

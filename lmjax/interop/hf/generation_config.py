@@ -2,21 +2,22 @@
 
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from lmjax.common.errors import UserError, require
-from lmjax.config.validation import refuse_other_settings
-from lmjax.interop.hf.config import Settings
+from lmjax.config.validation import has_type, refuse_other_settings
+from lmjax.interop.hf.architectures import HfConfig
 from lmjax.io.model_files import read_json
 from lmjax.io.storage import write_json
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tokenizers.generation_settings import GenerationSettings
 from lmjax.tokenizers.tokenizer import Tokenizer
 
-FILE = "generation_config.json"
+_FILE = "generation_config.json"
 
-# A key must be followed, replaced by an argument of `generate`, harmless, or at its neutral value. Others are refused.
+# A key must be supported, set by the call to `generate`, harmless, or at its required value. Others are refused.
 _FROM_THE_TOKENIZER = "clean_up_tokenization_spaces"
-_FOLLOWED = {field.name for field in fields(GenerationSettings)} - {_FROM_THE_TOKENIZER} | {"bad_words_ids"}
+_SUPPORTED = {field.name for field in fields(GenerationSettings)} - {_FROM_THE_TOKENIZER} | {"bad_words_ids"}
 _SET_BY_THE_CALL = "do_sample temperature max_length max_new_tokens num_return_sequences"
 _HARMLESS = """
     transformers_version pad_token_id bos_token_id use_cache cache_implementation cache_config max_cache_len low_memory
@@ -25,7 +26,7 @@ _HARMLESS = """
     assistant_confidence_threshold assistant_lookbehind target_lookbehind prompt_lookup_num_tokens
     max_matching_ngram_size
 """
-_NEUTRAL = {
+_REQUIRED_VALUES = {
     "typical_p": 1.0,
     "min_p": 0.0,
     "epsilon_cutoff": 0.0,
@@ -45,34 +46,32 @@ _NEUTRAL = {
     "force_words_ids": None,
     "stop_strings": None,
 }
-GENERATION_KEYS = {*_FOLLOWED, *_SET_BY_THE_CALL.split(), *_HARMLESS.split(), *_NEUTRAL}
+GENERATION_KEYS = {*_SUPPORTED, *_SET_BY_THE_CALL.split(), *_HARMLESS.split(), *_REQUIRED_VALUES}
 """Every key that generation_config.json may hold. Older models keep them in config.json."""
 
 
-def read_generation(
-    folder: Path, model_settings: Settings, vocab_size: int, tokenizer: Tokenizer
-) -> GenerationSettings:
-    """Reads generation_config.json or, only where there is none, `model_settings`, which is config.json's content."""
-    path = folder / FILE
+def read_generation(folder: Path, hf_config: HfConfig, vocab_size: int, tokenizer: Tokenizer) -> GenerationSettings:
+    """Reads generation_config.json. In a folder without that file, the same keys are read from config.json."""
+    path = folder / _FILE
     if path.exists():
         settings = read_json(path)
     else:
         path = folder / "config.json"
-        settings = {key: value for key, value in model_settings.items() if key in GENERATION_KEYS}
+        settings = {key: value for key, value in hf_config.items() if key in GENERATION_KEYS}
         settings.setdefault("eos_token_id", tokenizer.specials.sep)
-    refuse_other_settings(settings, GENERATION_KEYS, _NEUTRAL, path)
+    refuse_other_settings(settings, GENERATION_KEYS, _REQUIRED_VALUES, path)
 
-    followed = {key: value for key, value in settings.items() if key in _FOLLOWED and value is not None}
-    followed.setdefault("eos_token_id", [])
-    if "min_new_tokens" in followed:  # transformers then disregards min_length.
-        followed.pop("min_length", None)
+    supported = {key: value for key, value in settings.items() if key in _SUPPORTED and value is not None}
+    supported.setdefault("eos_token_id", [])
+    if "min_new_tokens" in supported:  # transformers then disregards min_length.
+        supported.pop("min_length", None)
     try:
-        generation = GenerationSettings.from_json(followed)
-        generation = _suppress_bad_words(generation, followed.get("bad_words_ids", []))
+        generation = GenerationSettings.from_json(supported)
+        generation = _suppress_bad_words(generation, supported.get("bad_words_ids", []))
     except UserError as error:
         raise UserError(f"{path}: {error}.") from None
     for key in ("decoder_start_token_id", "forced_bos_token_id"):
-        require(followed.get(key, 0) < vocab_size, f"{path}: {key} is beyond the vocabulary.")
+        require(supported.get(key, 0) < vocab_size, f"{path}: {key} is beyond the vocabulary.")
 
     if generation.eos_token_id == (tokenizer.specials.sep,):
         generation = replace(generation, eos_token_id=None)
@@ -83,19 +82,18 @@ def read_generation(
 
 def write_generation(folder: Path, tokenizer: Tokenizer, config: TransformerConfig) -> None:
     """Writes generation_config.json with the special tokens' ids and the settings that differ from the defaults."""
-    settings: Settings = {"pad_token_id": tokenizer.specials.pad, "eos_token_id": tokenizer.specials.sep}
+    settings: dict[str, Any] = {"pad_token_id": tokenizer.specials.pad, "eos_token_id": tokenizer.specials.sep}
     if config.decoder_layers:
         settings["decoder_start_token_id"] = tokenizer.specials.pad
     settings |= tokenizer.generation.non_default_values()
     settings.pop(_FROM_THE_TOKENIZER, None)
     if settings["eos_token_id"] == ():
         del settings["eos_token_id"]
-    write_json(folder / FILE, settings)
+    write_json(folder / _FILE, settings)
 
 
-def _suppress_bad_words(generation: GenerationSettings, words: object) -> GenerationSettings:
-    """A bad word of one token is a suppressed token, unless it is one that ends the text."""
-    if not (isinstance(words, list) and all(isinstance(word, list) and len(word) == 1 for word in words)):
-        raise UserError("bad_words_ids of several tokens are not supported")
+def _suppress_bad_words(generation: GenerationSettings, words: Any) -> GenerationSettings:
+    """Adds each bad word, which must be one token, to the suppressed tokens. An end-of-text token is left out."""
+    require(has_type(words, list[tuple[Any]]), "bad_words_ids of several tokens are not supported")
     banned = [token for (token,) in words if token not in (generation.eos_token_id or ())]
     return GenerationSettings.from_json(vars(generation) | {"suppress_tokens": [*generation.suppress_tokens, *banned]})

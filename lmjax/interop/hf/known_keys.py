@@ -1,27 +1,17 @@
-"""The keys that config.json may hold. Any other is refused, since it may change what the model computes."""
+"""The keys that any family's config.json may hold. An unknown key is refused, since it may change the outputs."""
 
 from pathlib import Path
 
 from lmjax.config.validation import refuse_other_settings
-from lmjax.interop.hf.config import Settings
+from lmjax.interop.hf.architectures import HfConfig
 from lmjax.interop.hf.families import FAMILIES
+from lmjax.interop.hf.families.base import Family
 from lmjax.interop.hf.generation_config import GENERATION_KEYS
-from lmjax.interop.hf.heads import architecture_of
-from lmjax.models.transformer_config import FamilyName
 
-_FOLLOWED = """
+_READ_BY_LMJAX = """
     model_type architectures vocab_size id2label problem_type pad_token_id tokenizer_class
     sentence_transformers sbert_ce_default_activation_function
 """
-"""lmjax follows these keys, and also those that each `Family` lists."""
-_FOLLOWED_BY_FAMILY = {
-    "modernbert": """
-        attention_bias mlp_bias classifier_bias decoder_bias classifier_pooling local_attention layer_types
-        global_attn_every_n_layers global_rope_theta local_rope_theta rope_parameters
-    """,
-    "t5": "feed_forward_proj dense_act_fn is_gated_act scale_decoder_outputs",
-}
-
 _ABOUT_THE_FILES = """
     transformers_version transformers.js_config export_model_type unsloth_version unsloth_fixed name_or_path name
     model_name model_name_or_path language finetuning_task task_specific_params prefix total_flos adapters vocab_path
@@ -47,41 +37,31 @@ _UNREAD_BY_TRANSFORMERS = """
     do_lower_case max_len max_seq_length model_max_length hidden_dropout layer_norm_epsilon position_embedding_type
     is_matryoshka matryoshka_dimensions
 """
-_HARMLESS = (
-    _ABOUT_THE_FILES
+_COMMON_KEYS = (
+    _READ_BY_LMJAX
+    + _ABOUT_THE_FILES
     + _HOW_PYTORCH_RUNS_IT
     + _SHOWN_BY_THE_WEIGHTS
     + _FOR_HEADS_THAT_ARE_NOT_READ
     + _UNREAD_BY_TRANSFORMERS
-)
+).split()
 
-_NEUTRAL = {
+_REQUIRED_VALUES = {
     "auto_map": None,
     "pruned_heads": None,
     "quantization_config": None,
     "rope_scaling": None,
     "add_cross_attention": False,
     "tie_encoder_decoder": False,
-    "is_decoder": False,
-    "is_encoder_decoder": False,
-    "is_causal": False,
     "causal_mask": False,
 }
-"""Settings that are supported at one value only, beside those in the families' tables."""
+"""The keys that every family supports at one value only."""
 
 
-def check_config_keys(name: FamilyName, settings: Settings, path: Path) -> None:
+def check_config_keys(family: Family, hf_config: HfConfig, path: Path) -> None:
     """Refuses a key of config.json that is unknown, or that is supported only at another value."""
-    known = {*_FOLLOWED.split(), *_FOLLOWED_BY_FAMILY.get(name, "").split(), *_HARMLESS.split(), *GENERATION_KEYS}
-    known |= _NEUTRAL.keys() | FAMILIES[name].aliases.keys()
-    for family in FAMILIES.values():  # Converted models keep other families' keys, which their own does not read.
-        known |= {key for key, _ in [*family.settings.values(), *family.head_dropouts.values()]}
-    neutral = _NEUTRAL | dict(FAMILIES[name].plain)
-    if name == "gpt2":
-        neutral["is_causal"] = True
-        del neutral["is_decoder"]
-    elif name == "t5":
-        neutral["is_encoder_decoder"] = True
-        if architecture_of(settings) not in ("", "T5Model", "T5ForConditionalGeneration"):  # It may have no decoder.
-            del neutral["is_encoder_decoder"]
-    refuse_other_settings(settings, known, neutral, path)
+    known = {*_COMMON_KEYS, *GENERATION_KEYS, *family.other_keys, *family.key_aliases}
+    for any_family in FAMILIES.values():  # A converted model keeps keys of another family, which its own ignores.
+        known.update(key.name for key in any_family.config_keys.values())
+        known.update(key.name for key in any_family.head_dropout_keys.values())
+    refuse_other_settings(hf_config, known, _REQUIRED_VALUES | family.required_values(hf_config), path)

@@ -12,9 +12,9 @@ _TOP_CHARACTERS = 100_000
 
 
 def was_trained_to_abstain(folder: Path) -> bool:
-    """Whether a question-answering model has seen unanswerable questions. Its weights and config do not tell.
+    """Returns whether a question-answering model has seen unanswerable questions.
 
-    So it is taken from SQuAD 2.0 among its card's data sets, or in its name on the hub.
+    Weights and config do not tell, so this looks for SQuAD 2.0 in the card's data sets and the model's name on the hub.
     """
     hub_names = [part for part in folder.parts if part.startswith("models--")]  # how the hub's cache names a model
     return any(_SQUAD_2.search(text) for text in [*hub_names, _data_sets(folder / CARD_FILE)])
@@ -24,5 +24,5 @@ def _data_sets(card: Path) -> str:
     if not card.is_file():
         return ""
     with card.open(encoding="utf-8", errors="replace") as file:
-        found = _DATA_SETS.search(file.read(_TOP_CHARACTERS))
-    return found[0] if found else ""
+        match = _DATA_SETS.search(file.read(_TOP_CHARACTERS))
+    return match[0] if match else ""

@@ -42,12 +42,12 @@ _PATTERNS = (*_WEIGHTS, *_TOKENIZER, *_SETTINGS, *ELMO_FILES)
 
 
 def move_outdated_files(folder: Path, new_model: Path) -> list[Path]:
-    """Moves the earlier model's files that `new_model` lacks into a new subfolder, and gives their new paths."""
-    found = {path for pattern in _PATTERNS for path in folder.glob(pattern)}
-    outdated = sorted(path for path in found if not (new_model / path.name).exists())
+    """Moves the earlier model's files that `new_model` lacks into a new subfolder, and returns their new paths."""
+    matches = {path for pattern in _PATTERNS for path in folder.glob(pattern)}
+    outdated = sorted(path for path in matches if not (new_model / path.name).exists())
     if not outdated:
         return []
     candidates = (folder / f"replaced-{number}" for number in count(1))
-    aside = next(path for path in candidates if not path.exists())
-    aside.mkdir()
-    return [path.rename(aside / path.name) for path in outdated]
+    subfolder = next(path for path in candidates if not path.exists())
+    subfolder.mkdir()
+    return [path.rename(subfolder / path.name) for path in outdated]

@@ -1,11 +1,10 @@
-"""Reading a Hugging Face model's tensors from safetensors, and making our weights of them."""
+"""Reading a transformers model's tensors from safetensors, and converting them to lmjax's weights."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError
@@ -14,22 +13,18 @@ from safetensors.numpy import load_file
 from lmjax.common.arrays import Params
 from lmjax.common.errors import UserError, require
 from lmjax.interop.checks import check_finite
-from lmjax.interop.hf.config import Settings, first_position
-from lmjax.interop.hf.families import FAMILIES, Family
-from lmjax.interop.hf.heads import ENCODER_ALONE, TaskHead, architecture_of, head_layer
-from lmjax.interop.hf.tensors import link
+from lmjax.interop.hf.architectures import HfConfig, architecture_of, head_type_of
+from lmjax.interop.hf.config import ConfigFile
+from lmjax.interop.hf.families import FAMILIES
+from lmjax.interop.hf.families.base import Family
+from lmjax.interop.hf.heads import ENCODER_ALONE_HINT, TaskHead
+from lmjax.interop.hf.tensor_layout import Tensors
 from lmjax.models.pretrained_shapes import pretrained_shapes
-from lmjax.models.transformer_config import FamilyName, TransformerConfig
+from lmjax.models.transformer_config import TransformerConfig
 
-Tensors = dict[str, np.ndarray]
-
-_IN_A_BLOCK = re.compile(r"(^|\.)(layer|layers|h|block)\.\d+\.(?!.*EncDecAttention.relative).*weight$")
-"""The weights of a transformer block, but for a cross-attention position bias that old T5 files hold and none uses."""
-_TASK_CLASS = re.compile(
-    f"({'|'.join(family.title for family in FAMILIES.values())})"
-    "For(SequenceClassification|TokenClassification|QuestionAnswering|MultipleChoice)"
-)
-"""transformers' own classes, which pass over a tensor that they have no use for."""
+_BLOCK_WEIGHT = re.compile(r"(^|\.)(layer|layers|h|block)\.\d+\.(?!.*EncDecAttention.relative).*weight$")
+"""The weights of a transformer block, but for a cross-attention position bias that old files hold and no model uses."""
+_TASK_CLASS = re.compile("(.+)For(SequenceClassification|TokenClassification|QuestionAnswering|MultipleChoice)")
 _UNUSED_BY_TASK_HEADS = re.compile(
     r"(pooler|cls|lm_head|predictions|decoder|vocab_\w+|\w+_predictions|generator_lm_head)\."
     r"|.*(_ids|embed_tokens\.weight|attn\.(masked_)?bias|inv_freq|pos_weight|class_weights?|loss\w*\.weight)$"
@@ -43,6 +38,7 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def read_safetensors(files: Iterable[Path]) -> Tensors:
+    """Returns the tensors of all the files, under the names that the files give them."""
     tensors: Tensors = {}
     for file in files:
         require(file.is_file(), f"{file} is not a regular file, or is a link to one that is gone.")
@@ -59,90 +55,97 @@ def read_tensors(folder: Path, family: Family) -> Tensors:
     require(files, f"{folder} has no model.safetensors. Pickled weights are not read: save the model as safetensors.")
     tensors = {canonical_name(name, family): tensor for name, tensor in read_safetensors(files).items()}
     # Of tensors that are tied, a file may keep any one.
-    for twin in ("encoder.embed_tokens.weight", family.output_table):
-        if twin in tensors:
-            tensors.setdefault(family.embeddings, tensors[twin])
+    for name in (*family.embedding_aliases, family.output_weight_name):
+        if name in tensors:
+            tensors.setdefault(family.embeddings_name, tensors[name])
     return tensors
 
 
 def canonical_name(name: str, family: Family) -> str:
-    """Drops the base model's prefix, such as `bert.`, and renames TensorFlow's gamma and beta to weight and bias."""
+    """Drops the base model's prefix, such as "bert.", and renames TensorFlow's gamma and beta to weight and bias."""
     name = name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
-    return name.removeprefix(f"{family.prefix}.")
+    return name.removeprefix(f"{family.base_model_prefix}.")
 
 
-def fit_to_tensors(name: FamilyName, config: TransformerConfig, tensors: Tensors) -> TransformerConfig:
-    """Adds to the config what only the tensors show: whether T5 has a decoder, and whether the output is tied.
-
-    It adds to `tensors` those that files may leave out.
-    """
-    family = FAMILIES[name]
-    embeddings = tensors.get(family.embeddings, np.zeros(0))
-    if not any(key.startswith("decoder.block") for key in tensors):
-        config = replace(config, decoder_layers=0)
-    if config.decoder_layers and not config.tied:
-        tensors.setdefault(family.output_table, embeddings)
-    # transformers ties no tensors that differ, whatever the config says.
-    if config.tied and not np.array_equal(tensors.get(family.output_table, embeddings), embeddings):
-        config = replace(config, tied=False)
-        if config.decoder_layers:  # Our tied T5 scales its logits, and our untied one does not.
-            tensors[family.output_table] = tensors[family.output_table].astype(np.float32) * config.width**-0.5
-    if "masked_lm/bias" in family.heads and family.output_bias in tensors:  # Of two biases, this one is used.
-        tensors[family.heads["masked_lm/bias"]] = tensors[family.output_bias]
+def resolve_tied_tensors(family: Family, config: TransformerConfig, tensors: Tensors) -> TransformerConfig:
+    """Follows transformers where a file holds two copies of a tied tensor, and returns the config that results."""
+    if "masked_lm/bias" in family.head_names and family.output_bias_name in tensors:
+        tensors[family.head_names["masked_lm/bias"]] = tensors[family.output_bias_name]  # This copy is the one used.
+    embeddings = tensors.get(family.embeddings_name, np.zeros(0))
+    output_weight = tensors.get(family.output_weight_name, embeddings)
+    if config.tied and not np.array_equal(output_weight, embeddings):  # transformers ties no tensors that differ.
+        return replace(config, tied=False)
     return config
 
 
-def convert_weights(
-    name: FamilyName,
-    config: TransformerConfig,
-    vocab_size: int,
-    settings: Settings,
-    tensors: Tensors,
-    head: TaskHead | None,
-    folder: Path,
-) -> Params:
-    """Gives our weights for the encoder and the task's head, or else for the pretraining heads in the files."""
-    shapes = pretrained_shapes(config, vocab_size)
-    links = {ours: link(ours, name, config, first_position(name, settings)) for ours in flatten_dict(shapes, sep="/")}
-    if head:
-        level, theirs = head.layers
-        sizes = {"kernel": (config.width, len(head.labels)), "bias": (len(head.labels),)}
-        shapes["head"] = {level: {leaf: jax.ShapeDtypeStruct(size, np.float32) for leaf, size in sizes.items()}}
-        links |= {f"head/{level}/{leaf}": link(f"{theirs}/{leaf}", name, config) for leaf in sizes}
-        parts = {"encoder", "head", *head.parts(name)}
-        if name == "gpt2" and head.pooling:  # This head has no bias.
-            tensors.setdefault("score.bias", np.zeros(len(head.labels)))
-    else:
-        parts = {"encoder"} | {ours.split("/")[0] for ours, found in links.items() if found and found.name in tensors}
-        parts.discard("neck")
-        if not config.tied and FAMILIES[name].output_table not in tensors:
-            parts.discard("masked_lm")
-        if name == "modernbert" and not settings.get("decoder_bias", True):
-            tensors["decoder.bias"] = np.zeros(vocab_size)
-
-    weights = {}
-    used = set()
-    for ours, like in flatten_dict({part: shapes[part] for part in sorted(parts)}, sep="/").items():
-        found = links[ours]
-        assert found
-        require(found.name in tensors, f"{folder} lacks the tensor {found.name}. The checkpoint is incomplete.")
-        shape = tensors[found.name].shape
-        wanted = found.their_shape(like.shape)
-        require(shape == wanted, f"{folder}: {found.name} has shape {shape}, and config.json implies {wanted}.")
-        weights[ours] = found.read(tensors[found.name])
-        check_finite({found.name: weights[ours]}, folder)
-        used.add(found.name)
-    _check_unused(sorted(tensors.keys() - used), settings, folder)
-    return unflatten_dict(weights, sep="/")
-
-
-def _check_unused(names: list[str], settings: Settings, folder: Path) -> None:
-    """Refuses a tensor of a block, and one of a layer that a task's own class adds, such as a CRF."""
-    has_own_head = head_layer(settings) and not _TASK_CLASS.fullmatch(architecture_of(settings))
-    for name in names:
-        require(not _IN_A_BLOCK.search(name), f"{folder} holds the tensor {name}, for which config.json has no place.")
+def convert_weights(model: ConfigFile, tensors: Tensors, head: TaskHead | None, folder: Path) -> Params:
+    """Returns lmjax's weights for the encoder and the task head, or else for the pretraining heads in the files."""
+    params = {}
+    used_names = set()
+    for path, shape in _param_shapes(model, tensors, head).items():
+        layout = model.family.tensor_layout(path, model.config, model.hf_config)
+        assert layout, f"The family {model.family.model_type} has no name for the parameter {path}."
+        require(layout.name in tensors, f"{folder} lacks the tensor {layout.name}. The checkpoint is incomplete.")
+        tensor = tensors[layout.name]
         require(
-            not has_own_head or _UNUSED_BY_TASK_HEADS.match(name),
-            f"{folder}: the head of {architecture_of(settings):.80} has the tensor {name}, and is not supported."
-            f" {ENCODER_ALONE}",
+            tensor.shape == layout.hf_shape(shape),
+            f"{folder}: {layout.name} has shape {tensor.shape}, and config.json implies {layout.hf_shape(shape)}.",
         )
+        params[path] = layout.to_param(tensor)
+        check_finite({layout.name: params[path]}, folder)
+        used_names.add(layout.name)
+    _check_unused(sorted(tensors.keys() - used_names), model.hf_config, folder)
+
+    weights = unflatten_dict(params, sep="/")
+    if head:
+        weights["head"] = {head.layer_name: weights.pop(head.head_type)}
+    return weights
+
+
+def _param_shapes(model: ConfigFile, tensors: Tensors, head: TaskHead | None) -> dict[str, tuple[int, ...]]:
+    """Returns the shape of each parameter to import, by its path. A task head's last layer lies under its type."""
+    every_part = pretrained_shapes(model.config, model.vocab_size)
+    if head:
+        parts = {"encoder", *head.hidden_parts(model.family)}
+    else:
+        parts = _pretrained_parts_in_files(model, every_part, tensors)
+    wanted = flatten_dict({part: every_part[part] for part in sorted(parts)}, sep="/")
+    shapes = {path: param.shape for path, param in wanted.items()}
+    if head:
+        shapes[f"{head.head_type}/kernel"] = (model.config.width, len(head.labels))
+        shapes[f"{head.head_type}/bias"] = (len(head.labels),)
+    return shapes
+
+
+def _pretrained_parts_in_files(model: ConfigFile, every_part: Params, tensors: Tensors) -> set[str]:
+    """Returns the top-level keys of the weights for which the files hold any tensor."""
+    parts = {"encoder"}
+    for path in flatten_dict(every_part, sep="/"):
+        layout = model.family.tensor_layout(path, model.config, model.hf_config)
+        if layout and layout.name in tensors:
+            parts.add(path.split("/")[0])
+    parts.discard("neck")  # Without a task head, these tensors are the masked-LM head's transform.
+    if not model.config.tied and model.family.output_weight_name not in tensors:
+        parts.discard("masked_lm")
+    return parts
+
+
+def _check_unused(names: list[str], hf_config: HfConfig, folder: Path) -> None:
+    """Refuses an unused tensor of a block, and one of a layer that a custom class adds to its head, such as a CRF."""
+    architecture = architecture_of(hf_config)
+    has_custom_head = head_type_of(hf_config) is not None and not _is_transformers_task_class(architecture)
+    for name in names:
+        require(
+            not _BLOCK_WEIGHT.search(name), f"{folder} holds the tensor {name}, for which config.json has no place."
+        )
+        require(
+            not has_custom_head or _UNUSED_BY_TASK_HEADS.match(name),
+            f"{folder}: the head of {architecture:.80} has the tensor {name}, and is not supported."
+            f" {ENCODER_ALONE_HINT}",
+        )
+
+
+def _is_transformers_task_class(architecture: str) -> bool:
+    """Returns whether the class is one of transformers' own, which skip a tensor that they have no use for."""
+    match = _TASK_CLASS.fullmatch(architecture)
+    return match is not None and any(match[1] == family.class_prefix for family in FAMILIES.values())

@@ -11,8 +11,8 @@ from safetensors.numpy import save
 from lmjax.common.arrays import Params
 from lmjax.common.errors import UserError, require
 from lmjax.interop.checks import check_finite
-from lmjax.interop.hf.stated_settings import StatedSettings
 from lmjax.interop.hf.weights import read_safetensors
+from lmjax.interop.strict_settings import StrictSettings
 from lmjax.io.model_files import referenced_path
 from lmjax.io.storage import write_json
 from lmjax.models.sentence_embedding import Activation, EmbedderConfig, EmbeddingLayer
@@ -21,15 +21,24 @@ SENTENCE = "sentence_embedding"
 SCORES = "scores"
 """The names under which modules pass on a text's vector, and a cross-encoder's outputs."""
 
-_POOLING_MODES = {
-    "cls": ("cls", "pooling_mode_cls_token"),
-    "max": ("max", "pooling_mode_max_tokens"),
-    "mean": ("mean", "pooling_mode_mean_tokens"),
-    "sqrt_mean": ("mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"),
-    "weighted_mean": ("weightedmean", "pooling_mode_weightedmean_tokens"),
-    "last": ("lasttoken", "pooling_mode_lasttoken"),
+_POOLING_NAMES = {
+    "cls": "cls",
+    "max": "max",
+    "mean": "mean",
+    "sqrt_mean": "mean_sqrt_len_tokens",
+    "weighted_mean": "weightedmean",
+    "last": "lasttoken",
 }
-"""Each of our modes with its name in newer files and its switch in older ones, which concatenate in this order."""
+"""The name of each pooling mode in newer files, which list the modes under "pooling_mode"."""
+_POOLING_SWITCHES = {
+    "cls": "pooling_mode_cls_token",
+    "max": "pooling_mode_max_tokens",
+    "mean": "pooling_mode_mean_tokens",
+    "sqrt_mean": "pooling_mode_mean_sqrt_len_tokens",
+    "weighted_mean": "pooling_mode_weightedmean_tokens",
+    "last": "pooling_mode_lasttoken",
+}
+"""The boolean key of each pooling mode in older files. The modes that are on are concatenated in this order."""
 
 TORCH_ACTIVATIONS: dict[Activation, str] = {
     "identity": "torch.nn.modules.linear.Identity",
@@ -51,41 +60,41 @@ class Module:
     layer: EmbeddingLayer
     weights: Params = field(default_factory=dict)
     residual_weights: Params = field(default_factory=dict)
-    """Those of the projection that a dense layer's residual connection may have."""
+    """The weights of the projection in a dense layer's residual connection, if it has one."""
     output_name: str = SENTENCE
 
 
 def read_activation(name: object, setting: str, path: Path) -> Activation:
-    """Gives our name for the PyTorch class that a file names."""
-    for ours, theirs in TORCH_ACTIVATIONS.items():
-        if name in (theirs, f"torch.nn.{theirs.rpartition('.')[2]}"):
-            return ours
-    known = ", ".join(theirs.rpartition(".")[2] for theirs in TORCH_ACTIVATIONS.values())
+    """Returns lmjax's name for the PyTorch class that a file names."""
+    for activation, torch_class in TORCH_ACTIVATIONS.items():
+        if name in (torch_class, f"torch.nn.{torch_class.rpartition('.')[2]}"):
+            return activation
+    known = ", ".join(torch_class.rpartition(".")[2] for torch_class in TORCH_ACTIVATIONS.values())
     raise UserError(f"{path}: {setting}={name!r:.80} is not supported. Supported, from torch.nn: {known}.")
 
 
 def read_pooling(path: Path) -> tuple[str, bool]:
-    """Gives the pooling modes, joined by `+`, and whether a prompt's tokens are pooled too."""
-    settings = StatedSettings.read(path)
+    """Returns the pooling modes, joined by `+`, and whether a prompt's tokens are pooled too."""
+    settings = StrictSettings.read(path)
     settings.ignore("embedding_dimension", "word_embedding_dimension")
-    switched_on = [ours for ours, (_, switch) in _POOLING_MODES.items() if settings.take(switch, bool, False)]
+    switched_on = [mode for mode, switch in _POOLING_SWITCHES.items() if settings.take(switch, bool, False)]
     named = settings.take("pooling_mode", Any)
     include_prompt = settings.take("include_prompt", bool, True)
     settings.refuse_others()
     if named is None:
         return "+".join(switched_on or ["mean"]), include_prompt
-    ours_by_name = {name: ours for ours, (name, _) in _POOLING_MODES.items()}
+    mode_by_name = {name: mode for mode, name in _POOLING_NAMES.items()}
     names = named if isinstance(named, list) else [named]
     require(
-        0 < len(names) <= len(ours_by_name) and all(str(name) in ours_by_name for name in names),
-        f"{path}: pooling_mode={reprlib.repr(named)} is not supported. Supported: {', '.join(ours_by_name)}.",
+        0 < len(names) <= len(mode_by_name) and all(str(name) in mode_by_name for name in names),
+        f"{path}: pooling_mode={reprlib.repr(named)} is not supported. Supported: {', '.join(mode_by_name)}.",
     )
-    return "+".join(ours_by_name[name] for name in names), include_prompt
+    return "+".join(mode_by_name[name] for name in names), include_prompt
 
 
 def read_dense(path: Path, listing: Path) -> Module:
     """Reads a Dense module. `path` is its config.json, and `listing` the modules.json that names it."""
-    settings = StatedSettings.read(path)
+    settings = StrictSettings.read(path)
     inputs = settings.take("in_features", int, 0)
     outputs = settings.take("out_features", int, 0)
     require(inputs > 0 and outputs > 0, f"{path} must give a positive in_features and out_features.")
@@ -97,8 +106,8 @@ def read_dense(path: Path, listing: Path) -> Module:
         activation=read_activation(activation, "activation_function", path),
         residual=settings.take("use_residual", bool, False),
     )
-    settings.require_one_of("module_input_name", SENTENCE)
-    output_name = settings.require_one_of("module_output_name", SENTENCE, SCORES)
+    settings.take_one_of("module_input_name", SENTENCE)
+    output_name = settings.take_one_of("module_output_name", SENTENCE, SCORES)
     settings.refuse_others()
 
     shapes: dict[str, tuple[int, ...]] = {"linear.weight": (outputs, inputs)}
@@ -110,12 +119,15 @@ def read_dense(path: Path, listing: Path) -> Module:
     weights = {"kernel": tensors["linear.weight"].T.copy()}
     if layer.bias:
         weights["bias"] = tensors["linear.bias"]
-    residual_weights = {"kernel": tensors["residual.weight"].T.copy()} if "residual.weight" in tensors else {}
+    residual_weights = {}
+    if "residual.weight" in tensors:
+        residual_weights["kernel"] = tensors["residual.weight"].T.copy()
     return Module(layer, weights, residual_weights, output_name)
 
 
 def read_layer_norm(path: Path, listing: Path) -> Module:
-    settings = StatedSettings.read(path)
+    """Reads a LayerNorm module. `path` is its config.json, and `listing` the modules.json that names it."""
+    settings = StrictSettings.read(path)
     shape = (settings.take("dimension", int, 0),)
     settings.refuse_others()
     tensors = _read_tensors(path, listing, {"norm.weight": shape, "norm.bias": shape})
@@ -123,15 +135,16 @@ def read_layer_norm(path: Path, listing: Path) -> Module:
 
 
 def read_normalize(path: Path, listing: Path) -> Module:
-    settings = StatedSettings.read_if_present(path)
-    settings.require_one_of("module_input_name", SENTENCE)
-    settings.require_one_of("module_output_name", SENTENCE)
+    """Reads a Normalize module, which need not have a config.json."""
+    settings = StrictSettings.read_if_present(path)
+    settings.take_one_of("module_input_name", SENTENCE)
+    settings.take_one_of("module_output_name", SENTENCE)
     settings.refuse_others()
     return Module(EmbeddingLayer("normalize"))
 
 
 def _read_tensors(config_path: Path, listing: Path, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
-    """Gives the tensors beside a module's config.json in float32. They must be exactly those in `shapes`."""
+    """Returns the tensors beside a module's config.json in float32. They must be exactly those in `shapes`."""
     folder = config_path.parent
     path = referenced_path(listing, str(folder.relative_to(listing.parent) / "model.safetensors"))
     require(
@@ -153,18 +166,19 @@ def _read_tensors(config_path: Path, listing: Path, shapes: dict[str, tuple[int,
 
 
 def write_pooling(folder: Path, embedding: EmbedderConfig, encoder_width: int) -> None:
-    """Uses the switches that every version of sentence-transformers reads, unless they cannot express the order."""
+    """Writes a Pooling module with the boolean keys that all versions read, unless they cannot express the order."""
     settings: dict[str, Any] = {"word_embedding_dimension": encoder_width}
-    if embedding.modes == [mode for mode in _POOLING_MODES if mode in embedding.modes]:
-        settings |= {switch: ours in embedding.modes for ours, (_, switch) in _POOLING_MODES.items()}
+    if embedding.modes == [mode for mode in _POOLING_SWITCHES if mode in embedding.modes]:
+        settings |= {switch: mode in embedding.modes for mode, switch in _POOLING_SWITCHES.items()}
     else:
-        settings["pooling_mode"] = [_POOLING_MODES[mode][0] for mode in embedding.modes]
+        settings["pooling_mode"] = [_POOLING_NAMES[mode] for mode in embedding.modes]
     if not embedding.include_prompt:
         settings["include_prompt"] = False
     write_json(folder / "config.json", settings)
 
 
 def write_module(folder: Path, module: Module) -> None:
+    """Writes a module's config.json, and its weights if it has any."""
     layer = module.layer
     weights = module.weights
     settings: dict[str, Any] = {}

@@ -1,0 +1,135 @@
+"""Writing a `Model` as a transformers or sentence-transformers folder."""
+
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from lmjax.common.arrays import Params
+from lmjax.common.errors import UserError
+from lmjax.inference.model import Model
+from lmjax.inference.squad_settings import task_config_entries
+from lmjax.interop.hf.export import WITHOUT_HEAD_HINT, export_model
+from lmjax.interop.hf.heads import TaskHead
+from lmjax.interop.hf.reading import Checkpoint
+from lmjax.interop.sentence_transformers.cross_encoder import activation_settings
+from lmjax.interop.sentence_transformers.pipeline import Pipeline, write_pipeline
+from lmjax.io.model_files import read_json
+from lmjax.io.storage import write_json
+from lmjax.models.encoders import NOUNS
+from lmjax.models.pooling import Pooling
+from lmjax.models.sentence_embedding import Activation
+from lmjax.models.transformer_config import TransformerConfig
+from lmjax.tasks.base.head_config import HeadConfig
+from lmjax.tasks.base.task import Task
+
+_KINDS: dict[str, Any] = {
+    "label": "single_label_classification",
+    "labels": "multi_label_classification",
+    "number": "regression",
+    "tags": "token_classification",
+    "span": "question_answering",
+}
+
+
+def to_huggingface(folder: Path, model: Model, with_head: bool) -> str:
+    """Writes the model into a new folder, and returns the name of the class that loads it."""
+    config = model.config
+    if not isinstance(config, TransformerConfig):
+        raise UserError(f"`format=hf` takes a transformer, and this model is {NOUNS[type(config)]}.")
+    checkpoint = Checkpoint(config, model.description.vocab_size, model.weights, model.tokenizer, head=None)
+    head = model.description.head
+    if not with_head:
+        checkpoint = _without_heads(checkpoint)
+    elif head and head.embedding:
+        return _export_with_dense_head(folder, checkpoint, head)
+    elif head and not head.prompt:  # With a prompt, the decoder writes the answers, and there is no head to export.
+        return _export_with_task_class(folder, checkpoint, head)
+
+    architecture = export_model(folder, checkpoint)
+    if embedding := model.description.embedding:
+        max_length = min(embedding.max_length or config.max_length, config.max_length)
+        pipeline = Pipeline(embedding, model.weights.get("embedding", {}), max_length=max_length)
+        write_pipeline(folder, pipeline, config.width)
+    return architecture
+
+
+def _without_heads(checkpoint: Checkpoint) -> Checkpoint:
+    weights: Params = {part: checkpoint.weights[part] for part in ("encoder", "pooler") if part in checkpoint.weights}
+    return checkpoint._replace(weights=weights)
+
+
+def _export_with_task_class(folder: Path, checkpoint: Checkpoint, head: HeadConfig) -> str:
+    """Writes the model as one of transformers' classes for a task, such as BertForSequenceClassification."""
+    hf_head = _hf_head(head)
+    weights = checkpoint.weights
+    if head.pooling:
+        hf_head = hf_head._replace(pooling=cast(Pooling, head.pooling), max_length=head.max_length)
+        weights = weights | {"head": {"segment": _unstandardize(weights["head"]["segment"], head.task)}}
+    architecture = export_model(folder, checkpoint._replace(weights=weights, head=hf_head))
+
+    entries = task_config_entries(head.task)
+    if hf_head.kind == "regression":  # Where none is stated, CrossEncoder applies a sigmoid.
+        entries |= activation_settings(head.activation or "identity")
+    elif _output_activation(head) == "sigmoid":
+        entries |= activation_settings("sigmoid")
+    _add_to_config(folder, entries)
+    return architecture
+
+
+def _export_with_dense_head(folder: Path, checkpoint: Checkpoint, head: HeadConfig) -> str:
+    """Writes a sentence-transformers folder whose last module is the head, and names its outputs in config.json."""
+    assert head.embedding is not None
+    width = checkpoint.config.width
+    layer = _unstandardize(checkpoint.weights["head"]["segment"], head.task)
+    layer["kernel"] = layer["kernel"] * head.embedding.head_scale(width)
+    pipeline = Pipeline(
+        head.embedding,
+        checkpoint.weights.get("embedding", {}),
+        head=layer,
+        max_length=head.max_length,
+        activation=_output_activation(head),
+        is_cross_encoder=head.activation is not None,
+    )
+    export_model(folder, _without_heads(checkpoint))
+    _add_to_config(folder, _hf_head(head).config_entries())
+    write_pipeline(folder, pipeline, width)
+    return "CrossEncoder" if pipeline.is_cross_encoder else "SentenceTransformer"
+
+
+def _hf_head(head: HeadConfig) -> TaskHead:
+    """Returns transformers' counterpart of a head, or raises an error that names what transformers lacks."""
+    if head.readout:
+        lacking = "a readout"
+    elif head.mix:
+        lacking = "a mix of layers"
+    elif head.task.transformers_head:
+        kind, labels = head.task.transformers_head
+        return TaskHead(_KINDS.get(kind, kind), labels)
+    elif head.task.is_tagger:
+        lacking = "a CRF"
+    else:
+        lacking = f"a head for the task {head.task.name}"
+    raise UserError(f"transformers has no class with {lacking}. {WITHOUT_HEAD_HINT}")
+
+
+def _output_activation(head: HeadConfig) -> Activation | None:
+    """Returns what CrossEncoder must apply to the logits. In lmjax, a multi-label task applies its sigmoid itself."""
+    if head.activation and head.task.is_multi_label:
+        return "sigmoid"
+    return head.activation
+
+
+def _unstandardize(layer: Params, task: Task) -> Params:
+    """Returns a head's last layer. That of a regressor is rescaled from standardised targets to the data's units."""
+    kernel = np.asarray(layer["kernel"])
+    bias = np.asarray(layer["bias"])
+    if task.target_scale is None:
+        return {"kernel": kernel, "bias": bias}
+    mean, std = task.target_scale
+    return {"kernel": kernel * std, "bias": bias * std + mean}
+
+
+def _add_to_config(folder: Path, entries: dict[str, Any]) -> None:
+    path = folder / "config.json"
+    write_json(path, read_json(path) | entries)

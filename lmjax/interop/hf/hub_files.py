@@ -1,0 +1,86 @@
+"""Which of a hub repository's files make up a model."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from lmjax.common.errors import UserError
+from lmjax.interop.hf.model_card import CARD_FILE
+from lmjax.io.model_files import load_json, read_small_file, stays_in_folder
+
+CONFIGS = ["config.json", "adapter_config.json"]
+VOCABULARIES = ["tokenizer.json", "vocab.txt", "vocab.json", "merges.txt", "*.model"]
+SENTENCE_SETTINGS = ["modules.json", "sentence_*_config.json", "config_sentence_transformers.json"]
+_TOKENIZER_SETTINGS = ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"]
+SMALL_FILES = [*CONFIGS, "generation_config.json", CARD_FILE, *_TOKENIZER_SETTINGS, *VOCABULARIES, *SENTENCE_SETTINGS]
+WEIGHTS = ["model.safetensors", "model-*.safetensors", "adapter_model.safetensors"]
+MODULE_FOLDER = "[0-9]*_*"
+"""The pattern of the folders of sentence-transformers' modules, such as 1_Pooling."""
+
+
+class HubName(NamedTuple):
+    """The parts of the name owner/name/subfolder@revision."""
+
+    repo: str
+    subfolder: str = ""
+    revision: str | None = None
+
+    def select(self, files: Iterable[str], folders: Sequence[str], names: Sequence[str]) -> list[str]:
+        """Returns the repository's files that match one of `names`, in one of `folders` under the subfolder."""
+        patterns = [join_path(self.subfolder, folder, name) for folder in folders for name in names]
+        return filter_files(files, patterns)
+
+
+def filter_files(files: Iterable[str], patterns: Sequence[str]) -> list[str]:
+    """Returns the files that match any of the patterns. A pattern's * stops at a slash."""
+
+    def matches(file: str, pattern: str) -> bool:
+        return fnmatchcase(file, pattern) and file.count("/") == pattern.count("/")
+
+    return [file for file in files if any(matches(file, pattern) for pattern in patterns)]
+
+
+def join_path(*parts: str) -> str:
+    """Joins the parts of a path in a repository. Empty parts are left out."""
+    return str(PurePosixPath(*parts))
+
+
+def listed_modules(folder: Path) -> list[tuple[str, str]]:
+    """Returns the class name and the folder of each module in a sentence-transformers model's modules.json.
+
+    A faulty entry is skipped here, and reported when the model is loaded.
+    """
+    entries = json_or_none(folder / "modules.json")
+    if not isinstance(entries, list):
+        return []
+    modules = []
+    for entry in entries:
+        if not isinstance(entry, dict):
+            continue
+        class_name = str(entry.get("type")).rpartition(".")[2]
+        path = str(entry.get("path") or "")
+        if stays_in_folder(path) and path.isprintable():
+            modules.append((class_name, path))
+    return modules
+
+
+def model_folders(folder: Path) -> list[str]:
+    """Returns patterns for all the folders in which the model has files, relative to its own."""
+    return ["", MODULE_FOLDER, *(path for _, path in listed_modules(folder))]
+
+
+def transformer_folder(folder: Path) -> str:
+    """Returns the folder of the encoder's files, relative to the model's."""
+    for class_name, path in listed_modules(folder):
+        if class_name.endswith("Transformer"):
+            return path
+    return ""
+
+
+def json_or_none(path: Path) -> Any:
+    """Reads a JSON file, or returns None if it cannot. A damaged file is reported when the model is loaded."""
+    with suppress(UserError):
+        return load_json(read_small_file(path), path)
+    return None

@@ -1,0 +1,1 @@
+"""Word vectors in the files of word2vec (text and binary), fastText (.vec) and GloVe."""
