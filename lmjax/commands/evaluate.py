@@ -14,16 +14,15 @@ from lmjax.finetuning.examples import UNUSED_FILE, read_examples
 from lmjax.finetuning.report import log_label_scores, write_report
 from lmjax.finetuning.split_files import DataFiles
 from lmjax.finetuning.splits import report_omissions
+from lmjax.inference.evaluation import Evaluation
 from lmjax.inference.loading import load
+from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.model_predictor import predictor_for_model
-from lmjax.inference.predictor import Evaluation, TruncationCounter
 from lmjax.io.outputs import output_path
 from lmjax.io.storage import atomic_folder_update
-from lmjax.models.static_encoder import VectorsConfig
 from lmjax.probes.word_scores import WORD_TASKS, evaluate_words
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.catalog import find_task
-from lmjax.tasks.tagging.tag import Tag
 
 
 @settings
@@ -93,7 +92,7 @@ def _evaluate_predictions(config: EvaluateConfig, reading: ReadingContext) -> Ev
     examples = [task.strip_for_scoring(example) for example in read_examples(task, files, config, reading)]
     task = task.fit_for_scoring(examples)
     answers = task.read_predictions(predictions_file, examples, config)
-    return Evaluation.of(task, examples, answers)
+    return Evaluation.from_answers(task, examples, answers)
 
 
 def _evaluate_model(config: EvaluateConfig, reading: ReadingContext) -> tuple[Evaluation, dict[str, Any]]:
@@ -104,7 +103,7 @@ def _evaluate_model(config: EvaluateConfig, reading: ReadingContext) -> tuple[Ev
     model = load(config.model, config.dtype)
     head = model.description.head
     require(
-        head or not isinstance(model.config, VectorsConfig),
+        head or model.config.is_contextual,
         "Word vectors are scored with `task=similarity` or `task=analogy`, or after `finetune`.",
     )
     task = requested_task or model.description.task_head.task
@@ -137,7 +136,7 @@ def _assign_labels(
     outputs are numbered, as LABEL_0 is, takes the names for both.
     """
     without_labels = replace(config, labels=())
-    if not isinstance(trained_task, Tag):
+    if not trained_task.is_tagger:
         return config, without_labels
     if config.labels and trained_task.names_file_tags(files[0], config):
         return without_labels, config

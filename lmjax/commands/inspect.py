@@ -20,7 +20,7 @@ from lmjax.finetuning.duplicates import hash_texts
 from lmjax.finetuning.splits import read_splits, report_omissions
 from lmjax.finetuning.transfer import window_length
 from lmjax.inference.loading import load_model
-from lmjax.inference.predictor import TruncationCounter
+from lmjax.inference.max_length import TruncationCounter
 from lmjax.io.outputs import output_file
 from lmjax.tasks.base.table_task import TableTask
 from lmjax.tasks.base.task import Task

@@ -11,9 +11,9 @@ from lmjax.data.files import find_files
 from lmjax.data.reading import ReadingContext
 from lmjax.finetuning.split_files import DataFiles
 from lmjax.inference.loading import load
+from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.model_predictor import predict_files, predictor_for_model
 from lmjax.inference.prediction_files import PredictionFile
-from lmjax.inference.predictor import TruncationCounter
 from lmjax.io.outputs import output_file
 from lmjax.tasks.base.task import Answer, EmptyInput
 from lmjax.tasks.catalog import find_task

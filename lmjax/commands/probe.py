@@ -23,8 +23,8 @@ from lmjax.finetuning.examples import UNUSED_FILE
 from lmjax.finetuning.split_files import DataFiles
 from lmjax.finetuning.splits import read_splits, report_omissions
 from lmjax.inference.loading import load
+from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.model import Model
-from lmjax.inference.predictor import TruncationCounter
 from lmjax.io.outputs import output_file, output_path
 from lmjax.probes.attention_page import write_page
 from lmjax.probes.cloze import SKIPS, cloze_scores, rank_answers

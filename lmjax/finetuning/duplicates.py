@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import compress
 from typing import Any
 
-from lmjax.inference.predictor import Evaluation
+from lmjax.inference.evaluation import Evaluation
 from lmjax.tasks.base.task import Task
 
 logger = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def count_duplicates(
     is_new = [not duplicate for duplicate in is_duplicate]
     new_examples = list(compress(evaluation.examples, is_new))
     new_answers = list(compress(evaluation.answers, is_new))
-    scores = Evaluation.of(task, new_examples, new_answers).scores
+    scores = Evaluation.from_answers(task, new_examples, new_answers).scores
     scalar_scores = {name: value for name, value in scores.items() if not isinstance(value, dict)}
     return {"duplicates": num_duplicates, "without_duplicates": scalar_scores}
 

@@ -20,8 +20,8 @@ from lmjax.finetuning.main_score import main_score, main_scores
 from lmjax.finetuning.split_files import DataFiles, glue_folder, task_folder
 from lmjax.finetuning.splits import read_splits
 from lmjax.inference.loading import load
+from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.model_predictor import predict_files, predictor_for_model
-from lmjax.inference.predictor import TruncationCounter
 from lmjax.io.buckets import Directory
 from lmjax.io.workdir_names import RUN
 from lmjax.tasks.base.options import ReadOptions

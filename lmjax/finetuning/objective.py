@@ -13,8 +13,10 @@ from flax.traverse_util import flatten_dict
 from lmjax.common.arrays import Array, Batch, LossTerms, Params, Role
 from lmjax.config.settings import settings
 from lmjax.data.batching.epochs import ROW_MULTIPLES, EpochBatcher
+from lmjax.inference.evaluation import Evaluation
 from lmjax.inference.head_predictor import HeadPredictor
-from lmjax.inference.predictor import Evaluation, Predictor, TruncationCounter
+from lmjax.inference.max_length import TruncationCounter
+from lmjax.inference.predictor import Predictor
 from lmjax.models import lora, vocabulary_subset
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
@@ -49,8 +51,10 @@ def main_score(task: Task, scores: Mapping[str, Any]) -> float:
 def _make_epochs(predictor: Predictor, train: Sequence[Window], config: TrainConfig, platform: str) -> EpochBatcher:
     """On an accelerator a transformer's rows suit the fused attention kernel, and all batches have one shape."""
     texts = [window.text for window in train]
-    row_multiple = ROW_MULTIPLES.get(platform, 8) if predictor.is_transformer else 8
-    epochs = EpochBatcher(texts, config.batch, config.seed, predictor.width, predictor.piece, row_multiple)
+    row_multiple = ROW_MULTIPLES.get(platform, 8) if predictor.encoder.config.uses_attention else 8
+    epochs = EpochBatcher(
+        texts, config.batch, config.seed, predictor.encoder.config.width, predictor.piece_length, row_multiple
+    )
     if platform == "cpu":
         return epochs
     if config.minutes is None:
@@ -108,7 +112,7 @@ class FinetuningObjective:
         return params | {lora.PART: jax.jit(self._adapters)()} if self.tuning.lora else params
 
     def batch(self, step: int, progress: float) -> Batch:
-        batch = self.predictor.batch(self.epochs.batch(step), self.features)
+        batch = self.predictor.make_batch(self.epochs.batch(step), self.features)
         if self.rows is not None:
             batch["inputs"] = batch["inputs"]._replace(ids=self.rows.searchsorted(batch["inputs"].ids).astype(np.int32))
         return batch | {"tokens": (batch["inputs"].segments > 0).sum(1, dtype=np.int32)}
@@ -122,12 +126,12 @@ class FinetuningObjective:
             if self.rows is None
             else vocabulary_subset.with_table(params, params[vocabulary_subset.PART]["table"])
         )
-        return {"task": self.trained.loss(lora.merge_adapters(params), batch, keys, frozen, smoothing, execution)}
+        return {"task": self.trained.loss(lora.merge_adapters(params), batch, keys, execution, smoothing, frozen)}
 
     def evaluate(self, params: Params) -> dict[str, float]:
         weights = merge_trained_weights(params)
         for suffix, examples in self.held_out.items():
-            self.scored[suffix] = self.predictor.score(weights, examples, TruncationCounter(), calibrate=True)
+            self.scored[suffix] = self.predictor.score(weights, examples, TruncationCounter(), tune_thresholds=True)
         return {name: value for name, value in self.scores.items() if not isinstance(value, dict)}
 
     @property

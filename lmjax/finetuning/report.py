@@ -6,7 +6,7 @@ from typing import Any
 
 from lmjax.data.tables.csv_format import csv_lines
 from lmjax.display.console import log_table
-from lmjax.inference.predictor import Evaluation
+from lmjax.inference.evaluation import Evaluation
 from lmjax.io.storage import write_text
 
 _MAX_LOGGED_LABELS = 50

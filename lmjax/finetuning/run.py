@@ -21,13 +21,14 @@ from lmjax.finetuning.objective import FinetuningObjective, Tuning
 from lmjax.finetuning.report import log_label_scores, write_report
 from lmjax.finetuning.splits import Splits, read_splits, report_omissions
 from lmjax.finetuning.transfer import Transfer, starting_model, transfer, with_model_defaults
+from lmjax.inference.evaluation import Evaluation
 from lmjax.inference.head_predictor import HeadPredictor
-from lmjax.inference.layer_cache import cache_layers
 from lmjax.inference.loading import load
+from lmjax.inference.make_predictor import make_predictor
+from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.model import Model
-from lmjax.inference.predictor import Evaluation, Predictor, TruncationCounter
+from lmjax.inference.predictor import Predictor
 from lmjax.inference.saved_model import EMBEDDING_PARTS, read_description
-from lmjax.inference.text_predictor import make_predictor
 from lmjax.io.buckets import Directory
 from lmjax.io.storage import atomic_folder_update
 from lmjax.io.workdir_names import CHECKPOINTS, MODEL
@@ -162,7 +163,7 @@ def _finish_report(workdir: Workdir, config: FinetuneConfig, splits: Splits) -> 
     model = load(f"{workdir.name}/{MODEL}", config.dtype or fastest_dtype())
     predictor = make_predictor(_with_code(model.description.task_head, splits.task), model.module, model.tokenizer)
     scored = {
-        suffix: predictor.score(model.weights, dev, TruncationCounter(), calibrate=True)
+        suffix: predictor.score(model.weights, dev, TruncationCounter(), tune_thresholds=True)
         for suffix, dev in splits.dev.items()
     }
     _write_reports(workdir, scored)
@@ -188,7 +189,7 @@ class _Survey:
 def _survey(predictor: Predictor, examples: Iterable[Any], training: bool) -> _Survey:
     """Featurizes every example, so that a fault in any is found before training."""
     survey = _Survey()
-    for chunk, grouped in predictor.windows(record_hashes(predictor.task, examples, survey.keys), training):
+    for chunk, grouped in predictor.featurize_chunks(record_hashes(predictor.task, examples, survey.keys), training):
         survey.count_examples += sum(map(predictor.task.count_examples, chunk))
         for windows in grouped:
             survey.tally.add(window.text for window in windows)
@@ -205,9 +206,11 @@ def _cache_frozen_layers(
     if hosts.is_multi_host():
         return
     assert isinstance(predictor, HeadPredictor)
-    dev = (windows for split in splits.dev.values() for _, chunk in predictor.windows(split) for windows in chunk)
+    dev = (
+        windows for split in splits.dev.values() for _, chunk in predictor.featurize_chunks(split) for windows in chunk
+    )
     texts = [window.text for windows in chain([train], dev) for window in windows]
-    predictor.cache = cache_layers(predictor.module, encoder, texts, gigabytes)
+    predictor.cache_encoder_layers(encoder, texts, gigabytes)
 
 
 def _log_start(head: HeadConfig, train: _Survey, held_out: int, config: TrainConfig) -> None:

@@ -1,4 +1,4 @@
-"""A task's answers from a head on an encoder."""
+"""Trains and applies an encoder with a task's head on top."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 from lmjax.common.arrays import Array, Batch, Inputs, NamedArrays, Params
 from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner
-from lmjax.inference.layer_cache import LayerCache
+from lmjax.inference.layer_cache import LayerCache, cache_layers
 from lmjax.inference.predictor import Predictor
 from lmjax.inference.prompts import featurize_with_prompt, prompt_length
 from lmjax.models.encoders import Encoder
@@ -20,89 +20,124 @@ from lmjax.models.weights import ParameterSpec
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
 from lmjax.tasks.base.head_config import HeadConfig
-from lmjax.tasks.base.table_task import TableTask
 from lmjax.tasks.base.task import Answer, Loss, Window
-from lmjax.tokenizers.tokenizer import Tokenizer
+from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 
 
 class HeadPredictor(Predictor):
-    """Runs an encoder with a task's head on top, to train it or to answer examples."""
+    """Runs a `TaskModel`, which is an encoder, its pooling and the task's head. The task gives the loss."""
+
+    supports_vocabulary_subset = True
 
     def __init__(self, head: HeadConfig, encoder: Encoder, tokenizer: Tokenizer) -> None:
         super().__init__(head, encoder, tokenizer)
-        self.piece = head.max_length if head.task.sees == "documents" else 0
-        self._prompt = head.embedding.default_prompt if head.embedding else ""
-        skipped_tokens = 0
-        if head.embedding and not head.embedding.include_prompt:
-            skipped_tokens = prompt_length(self._prompt, tokenizer)
-        words = None
+        if head.task.reads_documents:
+            self.piece_length = head.max_length
+        self._prompt = ""
+        unpooled_tokens = 0
+        if head.embedding:
+            self._prompt = head.embedding.default_prompt
+            if not head.embedding.include_prompt:
+                unpooled_tokens = prompt_length(self._prompt, tokenizer)
+        word_vectors = None
         if head.words:
-            words = StaticEncoder(VectorsConfig(width=head.words), encoder.dtype, encoder.vocab_size)
+            word_vectors = StaticEncoder(VectorsConfig(width=head.words), encoder.dtype, encoder.vocab_size)
+
         self.module = TaskModel(
             encoder,
             head.task.head(),
             head.pooling,
-            reads_tokens=head.task.sees != "segments",
-            piece_length=self.piece,
+            reads_tokens=head.task.uses_token_outputs,
+            piece_length=self.piece_length,
             readout_config=head.readout,
             mixes_layers=head.mix,
-            words=words,
+            words=word_vectors,
             has_head_transform=head.neck,
             embedder=head.embedding,
-            skipped_tokens=skipped_tokens,
+            skipped_tokens=unpooled_tokens,
         )
-        self.cache: LayerCache | None = None
-        """If set, it holds the layers of every text that is to come."""
-        blank = Inputs.blank(length=self.piece or 4)
-        self.parameter_spec = ParameterSpec(self.module, blank, 1, dict.fromkeys(head.task.head_inputs, blank.ids))
-        self._runner = BatchRunner(self._run, head.max_length, segment_length=self.piece)
+        dummy_inputs = Inputs.blank(length=self.piece_length or 4)
+        dummy_head_inputs = dict.fromkeys(head.task.head_inputs, dummy_inputs.ids)
+        self.parameter_spec = ParameterSpec(self.module, dummy_inputs, 1, dummy_head_inputs)
+        self._runner = BatchRunner(self._outputs_and_loss, head.max_length, segment_length=self.piece_length)
+        self._layer_cache: LayerCache | None = None
 
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
-        if self._prompt and isinstance(self.task, TableTask):
+        """Returns each example's windows, after a sentence embedder's prompt if the model has one."""
+        if self._prompt:
             return featurize_with_prompt(self.task, examples, self._prompt, self.tokenizer, self.max_length, training)
         return self.task.featurize(examples, self.tokenizer, self.max_length, training)
 
-    def batch(self, packed: PackedBatch, marks: Sequence[NamedArrays], only: Collection[str] | None = None) -> Batch:
+    def make_batch(
+        self, packed: PackedBatch, features: Sequence[NamedArrays], feature_names: Collection[str] | None = None
+    ) -> Batch:
+        """Returns the encoder's inputs, the task's features such as labels, and any cached layers of the encoder."""
+        layers = None
+        if self._layer_cache:
+            layers = self._layer_cache.batch_layers(packed)
         return {
             "inputs": packed.inputs(),
-            "marks": packed.pack_values(marks, only),
-            "layers": self.cache.spread(packed) if self.cache else None,
-            "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool),  # only its shape is read
+            "features": packed.pack_values(features, feature_names),
+            "layers": layers,
+            # Only this array's shape is read. It tells a compiled step how many texts a row can hold.
+            "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool),
         }
 
     def loss(
         self,
         params: Params,
         batch: Batch,
-        keys: Array | None,
-        frozen: bool,
-        smoothing: float,
+        dropout_keys: Array | None,
         execution: ExecutionConfig,
+        label_smoothing: float = 0.0,
+        frozen_encoder: bool = False,
     ) -> Loss:
-        return self.task.loss(
-            self._apply(params, batch, execution, keys, frozen), batch["marks"], batch["inputs"], smoothing
-        )
+        """Applies the model to the batch, and returns the task's loss on its outputs."""
+        outputs = self._apply(params, batch, execution, dropout_keys, frozen_encoder)
+        return self.task.loss(outputs, batch["features"], batch["inputs"], label_smoothing)
 
-    def _unpack(self, packed: PackedBatch, outputs: NamedArrays) -> Iterable[NamedArrays]:
+    def cache_encoder_layers(
+        self, encoder_params: Params, texts: Iterable[TokenSequence], max_gigabytes: float
+    ) -> None:
+        """Keeps the frozen encoder's layers on disk, if they fit. Every later batch must consist of these texts."""
+        self._layer_cache = cache_layers(self.module, encoder_params, texts, max_gigabytes)
+
+    def _apply(
+        self,
+        params: Params,
+        batch: Batch,
+        execution: ExecutionConfig,
+        dropout_keys: Array | None = None,
+        frozen_encoder: bool = False,
+    ) -> NamedArrays:
+        """Returns the head's outputs, such as logits, for each token or each text of the batch."""
+        head_inputs = {name: batch["features"].token[name] for name in self.task.head_inputs}
+        max_segments = batch["slots"].shape[1]
+        module = with_execution(self.module, execution)
+        outputs: Any = module.apply(
+            {"params": params},
+            batch["inputs"],
+            max_segments,
+            head_inputs,
+            dropout_keys,
+            frozen_encoder,
+            batch["layers"],
+        )
+        if self.head.activation is None:
+            return outputs
+        activation = ACTIVATION_FUNCTIONS[self.head.activation]  # Only a cross-encoder has one.
+        return outputs._replace(segment=jax.tree.map(activation, outputs.segment))
+
+    def _outputs_and_loss(
+        self, params: Params, batch: Batch, execution: ExecutionConfig, labelled: bool
+    ) -> tuple[NamedArrays, Any]:
+        outputs = self._apply(params, batch, execution)
+        if not labelled:
+            return outputs, np.zeros(2)
+        return outputs, self.task.loss(outputs, batch["features"], batch["inputs"])
+
+    def _split_outputs(self, packed: PackedBatch, outputs: NamedArrays) -> Iterable[NamedArrays]:
         return packed.unpack(outputs)
 
     def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         return self.task.decode(example, windows, outputs)
-
-    def _apply(
-        self, params: Params, batch: Batch, execution: ExecutionConfig, keys: Array | None = None, frozen: bool = False
-    ) -> Any:
-        cues = {name: batch["marks"].token[name] for name in self.task.head_inputs}
-        slots = batch["slots"].shape[1]
-        variables = {"params": params}
-        outputs: Any = with_execution(self.module, execution).apply(
-            variables, batch["inputs"], slots, cues, keys, frozen, batch["layers"]
-        )
-        if self.head.activation is None:
-            return outputs
-        activate = ACTIVATION_FUNCTIONS[self.head.activation]
-        return outputs._replace(segment=jax.tree.map(activate, outputs.segment))
-
-    def _run(self, params: Params, batch: Batch, execution: ExecutionConfig, labelled: bool) -> tuple[NamedArrays, Any]:
-        outputs = self._apply(params, batch, execution)
-        return outputs, self.task.loss(outputs, batch["marks"], batch["inputs"]) if labelled else np.zeros(2)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import flax.linen as nn
 import numpy as np
+from jaxtyping import Float
 
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.data.batching.packing import PackedBatch
@@ -25,86 +26,106 @@ from lmjax.tokenizers.tokenizer import TokenSequence
 
 logger = logging.getLogger(__name__)
 
+_BYTES_PER_FLOAT = 4
 _FILE = "layers.bin"
 
 
 @dataclass(frozen=True)
 class LayerCache:
-    layers: np.ndarray
-    """[token, layer, width] The texts end to end."""
-    starts: dict[str, int]
+    """The encoder's layers for a fixed set of texts, mapped from a file."""
 
-    def spread(self, packed: PackedBatch) -> np.ndarray:
-        """`[row, token, layer, width]`, with zeros in the padding."""
-        rows = np.zeros((*packed.shape[:2], *self.layers.shape[1:]), np.float32)
+    layers: Float[np.ndarray, "token layer width"]
+    """The tokens of all texts, end to end."""
+    starts: dict[str, int]
+    """The index of each text's first token, by the text's hash."""
+
+    def batch_layers(self, packed: PackedBatch) -> Float[np.ndarray, "row token layer width"]:
+        """Returns the layers of a batch's texts where the batch has their tokens, with zeros in the padding."""
+        batch = np.zeros((packed.shape.rows, packed.shape.length, *self.layers.shape[1:]), np.float32)
         for index, row, _, columns in packed.text_locations():
-            start = self.starts[_name(packed.texts[index])]
-            rows[row, columns] = self.layers[start : start + columns.stop - columns.start]
-        return rows
+            start = self.starts[_hash_text(packed.texts[index])]
+            num_tokens = columns.stop - columns.start
+            batch[row, columns] = self.layers[start : start + num_tokens]
+        return batch
 
 
 def cache_layers(
-    model: TaskModel, params: Params, texts: Iterable[TokenSequence], gigabytes: float
+    model: TaskModel, encoder_params: Params, texts: Iterable[TokenSequence], max_gigabytes: float
 ) -> LayerCache | None:
-    """All the texts' layers, or None if they do not fit. To make room, what was used longest ago goes first."""
-    named = dict(sorted({_name(text): text for text in texts}.items()))
-    *starts, tokens = accumulate((len(text.ids) for text in named.values()), initial=0)
-    encoder, parent = model.encoder, cache_folder() / "layers"
-    shape = (tokens, encoder.config.layers + 1 if model.mixes_layers else 1, encoder.config.width)
-    size = 4 * math.prod(shape)
-    if size > gigabytes * 1e9:
+    """Returns the layers that the model's head reads for all the texts, or None if they cannot be kept.
+
+    An earlier run's layers are reused. The cache stays within `max_gigabytes` by dropping what was used longest ago.
+    """
+    texts_by_hash = {_hash_text(text): text for text in texts}
+    hashes = sorted(texts_by_hash)
+    distinct_texts = [texts_by_hash[text_hash] for text_hash in hashes]
+    *starts, num_tokens = accumulate((len(text.ids) for text in distinct_texts), initial=0)
+    config = model.encoder.config
+    num_layers = config.layers + 1 if model.mixes_layers else 1
+    shape = (num_tokens, num_layers, config.width)
+    size = _BYTES_PER_FLOAT * math.prod(shape)
+    max_size = max_gigabytes * 1e9
+    if size > max_size:
         logger.info(f"The frozen layers take {size / 1e9:.2g} GB, over `cache_gb`, so each step computes its own.")
         return None
-
-    def read(weights: Params, inputs: Inputs, execution: ExecutionConfig) -> Array:
-        return nn.apply(encode_layers, with_execution(encoder, execution))(
-            {"params": weights}, inputs, model.piece_length, model.mixes_layers
-        )
+    cache_root = cache_folder() / "layers"
 
     def build(folder: Path) -> None:
-        _shrink(parent, gigabytes * 1e9 - size)
-        if shutil.disk_usage(parent).free < 1.1 * size:
+        _evict_least_recently_used(cache_root, max_size - size)
+        if shutil.disk_usage(cache_root).free < 1.1 * size:
             raise OSError(f"its disk has no room for {size / 1e9:.2g} GB")
-        logger.info(f"Computing the frozen layers of {tokens:,} tokens, {size / 1e9:.2g} GB, into {parent}.")
+        logger.info(f"Computing the frozen layers of {num_tokens:,} tokens, {size / 1e9:.2g} GB, into {cache_root}.")
         folder.mkdir()
-        runner = BatchRunner(read, encoder.config.max_length, segment_length=model.piece_length)
-        with (folder / _FILE).open("wb") as file:
-            for packed, layers in runner.run(params, list(named.values())):
-                for index, row, _, columns in packed.text_locations():
-                    file.seek(size // tokens * starts[index])
-                    file.write(layers[row, columns].astype("<f4").tobytes())
+        byte_offsets = [start * (size // num_tokens) for start in starts]
+        _write_layers(folder / _FILE, model, encoder_params, distinct_texts, byte_offsets)
 
-    def open_(folder: Path) -> np.ndarray:
+    def load(folder: Path) -> np.ndarray:
         layers = np.asarray(np.memmap(folder / _FILE, "<f4", "r", shape=shape))
-        (folder / _FILE).touch()
+        (folder / _FILE).touch()  # The file's time says when it was last used.
         return layers
 
-    key = [
-        asdict(encoder.config),
-        str(encoder.dtype),
-        fingerprint_weights(params),
-        model.piece_length,
-        shape,
-        digest([*named]),
-    ]
+    weights_hash = fingerprint_weights(encoder_params)
+    key = [asdict(config), str(model.encoder.dtype), weights_hash, model.piece_length, shape, digest(hashes)]
     try:
-        return LayerCache(load_or_build(parent, key, build, open_), dict(zip(named, starts, strict=True)))
+        layers = load_or_build(cache_root, key, build, load)
     except OSError as error:
-        logger.warning(f"The frozen layers cannot be kept in {parent} ({error}), so each step computes its own.")
+        logger.warning(f"The frozen layers cannot be kept in {cache_root} ({error}), so each step computes its own.")
         return None
+    return LayerCache(layers, dict(zip(hashes, starts, strict=True)))
 
 
-def _name(text: TokenSequence) -> str:
-    """A hash of what an encoder reads. ELMo reads spellings, whatever the vocabulary."""
+def _write_layers(
+    path: Path, model: TaskModel, encoder_params: Params, texts: list[TokenSequence], byte_offsets: list[int]
+) -> None:
+    """Runs the encoder over the texts, and writes each text's layers at its offset in the file."""
+
+    def encode(params: Params, inputs: Inputs, execution: ExecutionConfig) -> Array:
+        apply = nn.apply(encode_layers, with_execution(model.encoder, execution))
+        return apply({"params": params}, inputs, model.piece_length, model.mixes_layers)
+
+    runner = BatchRunner(encode, model.encoder.config.max_length, segment_length=model.piece_length)
+    with path.open("wb") as file:
+        for packed, layers in runner.run(encoder_params, texts):
+            for index, row, _, columns in packed.text_locations():
+                file.seek(byte_offsets[index])
+                file.write(layers[row, columns].astype("<f4").tobytes())
+
+
+def _hash_text(text: TokenSequence) -> str:
+    """Returns a hash of all that an encoder reads of a text. ELMo reads spellings, whatever the vocabulary."""
     tokens = text.ids if text.spellings is None else text.spellings
-    cases = b"" if text.cases is None else text.cases.tobytes()
-    return hashlib.blake2b(tokens.tobytes() + text.token_types.tobytes() + cases, digest_size=16).hexdigest()
+    text_hash = hashlib.blake2b(tokens.tobytes() + text.token_types.tobytes(), digest_size=16)
+    if text.cases is not None:
+        text_hash.update(text.cases.tobytes())
+    return text_hash.hexdigest()
 
 
-def _shrink(parent: Path, room: float) -> None:
-    """A run that has mapped a file can still read it after its removal."""
-    with suppress(FileNotFoundError):  # another run is making room too
-        files = sorted(parent.glob(f"[!.]*/{_FILE}"), key=lambda file: -file.stat().st_mtime)
-        for file, total in zip(files, accumulate(file.stat().st_size for file in files), strict=True):
-            if total > room:
+def _evict_least_recently_used(cache_root: Path, max_bytes: float) -> None:
+    """Removes entries until the rest fit. A run that has mapped a file can still read it after its removal."""
+    with suppress(FileNotFoundError):  # Another run may be removing entries too.
+        newest_first = sorted(cache_root.glob(f"[!.]*/{_FILE}"), key=lambda file: file.stat().st_mtime, reverse=True)
+        total_bytes = 0
+        for file in newest_first:
+            total_bytes += file.stat().st_size
+            if total_bytes > max_bytes:
                 remove_entry(file.parent)

@@ -9,11 +9,11 @@ from lmjax.common.errors import UserError, require
 from lmjax.data.files import uncompressed_suffix
 from lmjax.inference.checkpoint_progress import log_checkpoint_use
 from lmjax.inference.hf_import import from_huggingface
+from lmjax.inference.make_predictor import make_predictor
 from lmjax.inference.model import Model
 from lmjax.inference.model_location import find_description_folder, find_weights_folder, local_model_path
 from lmjax.inference.saved_model import DESCRIPTION_FILE, ModelDescription, read_description
 from lmjax.inference.saved_weights import read_weights
-from lmjax.inference.text_predictor import make_predictor
 from lmjax.interop.allennlp import import_elmo
 from lmjax.interop.hf.reading import holds_model
 from lmjax.interop.sentence_transformers.listing import encoder_folder

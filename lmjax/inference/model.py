@@ -19,10 +19,11 @@ from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling
 from lmjax.inference.empty_inputs import answer_all
 from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.generation import TextGenerator, can_generate
-from lmjax.inference.predictor import Predictor, TruncationCounter
+from lmjax.inference.make_predictor import make_predictor
+from lmjax.inference.max_length import TruncationCounter
+from lmjax.inference.predictor import Predictor
 from lmjax.inference.saved_model import ModelDescription, save_model
 from lmjax.inference.stateful_elmo import StatefulElmo
-from lmjax.inference.text_predictor import make_predictor
 from lmjax.inference.texts import list_texts, tokenize_chunks, tokenize_texts
 from lmjax.io.outputs import output_path
 from lmjax.models.elmo import Elmo, ElmoConfig
@@ -160,7 +161,9 @@ class Model:
         """A fine-tuned model's answer for each input: a text, a tuple of what its task takes, or a data frame's row."""
         task = self.description.task_head.task
         examples = map(task.parse_input, input_rows(inputs, task.input_columns))
-        answered = answer_all(task, examples, partial(self._predictor.predict, self.weights, tally=TruncationCounter()))
+        answered = answer_all(
+            task, examples, partial(self._predictor.predict, self.weights, truncation=TruncationCounter())
+        )
         return [answer for _, answer in answered]
 
     def vectors(self, matrix: Matrix = "words") -> WordVectors:

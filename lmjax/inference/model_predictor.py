@@ -4,33 +4,26 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from lmjax.common.arrays import MIN_ROW_LENGTH, Params
+from lmjax.common.arrays import Params
 from lmjax.common.errors import UserError, require
 from lmjax.data.reading import ReadingContext
 from lmjax.inference.empty_inputs import answer_all
+from lmjax.inference.make_predictor import make_predictor
+from lmjax.inference.max_length import TruncationCounter, check_max_length
 from lmjax.inference.model import Model
-from lmjax.inference.predictor import Predictor, TruncationCounter
-from lmjax.inference.text_predictor import make_predictor
+from lmjax.inference.predictor import Predictor
 from lmjax.inference.winograd_cloze import WinogradClozePredictor
 from lmjax.models.weights import check_shapes
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import Answer, Task
-from lmjax.tasks.base.text_to_text import can_be_text
-from lmjax.tasks.custom import FileTask
 from lmjax.tasks.winograd import Winograd
 
 logger = logging.getLogger(__name__)
 
 _MAX_SHOWN_LABELS = 8
-
-
-def check_max_length(max_length: int, model_limit: int) -> None:
-    """Raises an error if a `max_length` is too short for any text, or longer than the encoder can read."""
-    require(max_length >= MIN_ROW_LENGTH, f"`max_length` must be {MIN_ROW_LENGTH} or more.")
-    require(max_length <= model_limit, f"`max_length={max_length}` exceeds the model's {model_limit} tokens.")
 
 
 def predictor_for_model(
@@ -47,20 +40,20 @@ def predictor_for_model(
 
     head = model.description.task_head
     trained_task = head.task
-    if isinstance(trained_task, FileTask) and isinstance(task, FileTask):
-        trained_task = replace(trained_task, code=task.code)
+    if task:
+        trained_task = trained_task.with_code_of(task)
     if options.labels:
         trained_task = _rename_labels(trained_task, options.labels)
     task = _match_trained_task(task, trained_task, replace(options, labels=()), model_name)
     require(
-        not head.prompt or can_be_text(task),
+        not head.prompt or task.can_be_text,
         f"{model_name} writes its answers, which cannot serve the task {task.name}. Fine-tune with `as_text=false`.",
     )
 
     max_length = max_length or head.max_length
     check_max_length(max_length, model.config.max_length)
     predictor = make_predictor(replace(head, task=task, max_length=max_length), model.module, model.tokenizer)
-    if isinstance(task, FileTask):  # The task's file may have changed since the model was trained.
+    if task.is_user_defined:  # The task's file may have changed since the model was trained.
         check_shapes(model.weights, predictor.parameter_spec.shapes, f"{model_name}, under the head that `task` gives")
     return predictor
 
@@ -91,12 +84,12 @@ def _zero_shot_predictor(
 
     A masked LM answers Winograd schemas by filling in the pronoun, and an encoder-decoder such as T5 writes answers.
     """
-    if isinstance(task, Winograd):
-        return WinogradClozePredictor(model, task)
+    if task.can_be_cloze:
+        return WinogradClozePredictor(model, cast(Winograd, task))
     if "decoder" not in model.weights:
         return None
     task = task.with_options(options)
-    if not can_be_text(task):
+    if not task.can_be_text:
         return None
     max_length = max_length or model.config.max_length
     check_max_length(max_length, model.config.max_length)
@@ -106,7 +99,7 @@ def _zero_shot_predictor(
 
 def _rename_labels(task: Task, labels: tuple[str, ...]) -> Task:
     """Returns the task with new names for its head's outputs."""
-    old_labels = getattr(task, "labels", ())
+    old_labels = task.output_labels
     require(len(old_labels) == len(labels), f"`labels` names {len(labels)}, and the model has {len(old_labels)}.")
     renamed_task = task.with_options(ReadOptions(labels=labels))
     changes = ", ".join(f"{old!r} as {new!r}" for old, new in zip(old_labels, labels, strict=True))
@@ -123,7 +116,7 @@ def _match_trained_task(task: Task | None, trained_task: Task, options: ReadOpti
         return matched_task.with_options(options)
 
     trained_for = trained_task.name
-    labels = getattr(trained_task, "labels", ())
+    labels = trained_task.output_labels
     if labels:
         trained_for += f" ({', '.join(labels[:_MAX_SHOWN_LABELS])})"
     raise UserError(

@@ -1,192 +1,183 @@
-"""A task's head on an encoder: from examples to answers and scores."""
+"""The base class of the objects that join a task to a model, to train it and to answer examples.
 
-import itertools
-import logging
+An example passes through these steps:
+
+1. `featurize` tokenizes it into one or more windows, each with its features, such as its labels.
+2. The caller packs many windows into the rows of a batch, and `make_batch` turns those into arrays.
+3. For training, `loss` applies the model to the batch. For `predict` and `score`, the model's outputs are split up
+   by window again, and decoded into one answer for each example.
+
+`HeadPredictor` puts an output layer on an encoder, and `TextPredictor` has an encoder-decoder write the answer.
+"""
+
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import chain, starmap
+from typing import Any, ClassVar, Self
 
 from lmjax.common.arrays import Array, Batch, NamedArrays, Params, batched
 from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner, TextChunk
+from lmjax.inference.evaluation import Evaluation, apply_cross_validated_thresholds
+from lmjax.inference.max_length import TruncationCounter
 from lmjax.models.encoders import Encoder
-from lmjax.models.transformer import Transformer
 from lmjax.models.weights import ParameterSpec
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.tasks.base.head_config import HeadConfig
-from lmjax.tasks.base.task import Answer, Loss, Task, Window
+from lmjax.tasks.base.task import Answer, Loss, Window
 from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
-
-logger = logging.getLogger(__name__)
-
-_FOLDS = 5
 
 
 @dataclass
-class TruncationCounter:
-    """What a pass over examples adds up."""
+class _RunningLoss:
+    """The sums over batches of a loss and of the weight that divides it."""
 
-    examples: int = 0
-    truncated: int = 0
-    loss: float = 0.0
+    total: float = 0.0
     weight: float = 0.0
 
-    def add(self, texts: Iterable[TokenSequence]) -> None:
-        self.examples, self.truncated = self.examples + 1, self.truncated + any(text.truncated for text in texts)
+    def add(self, loss: Loss) -> None:
+        total, weight = loss
+        self.total += float(total)
+        self.weight += float(weight)
 
-    def add_loss(self, loss: Any) -> None:
-        self.loss, self.weight = self.loss + float(loss[0]), self.weight + float(loss[1])
-
-    def warn_if_cut(self, limit: int, task: Task | None = None, remedy: str = "") -> None:
-        if self.truncated and task and task.sees == "documents":
-            logger.warning(
-                f"{self.truncated:,} documents are so long that they are read in parts, which no cluster crosses."
-            )
-        elif self.truncated and task and task.name in ("squad", "nq"):
-            logger.warning(f"{self.truncated:,} of {self.examples:,} questions are too long, and were cut.")
-        elif self.truncated:
-            remedy += " `windows` reads them whole." if hasattr(task, "windows") else ""
-            counted = f"{self.truncated:,} of {self.examples:,} texts"
-            logger.warning(f"{counted} are longer than {limit} tokens, and were cut.{remedy}")
-
-
-class Evaluation(NamedTuple):
-    task: Task
-    examples: Sequence[Any]
-    answers: Sequence[Answer]
-    scores: dict[str, Any]
-
-    @classmethod
-    def of(cls, task: Task, examples: Sequence[Any], answers: Sequence[Answer], **more: float) -> "Evaluation":
-        scores = task.score(examples, answers) | {"examples": sum(map(task.count_examples, examples))}
-        return cls(task, examples, answers, scores | more)
-
-    def duplicates(self, were_trained_on: Sequence[bool]) -> dict[str, Any]:
-        """Counts the examples that were trained on, and if there are any, scores the others alone."""
-        count = sum(map(self.task.count_examples, itertools.compress(self.examples, were_trained_on)))
-        if not count:
-            return {"duplicates": 0}
-        are_new = [not is_duplicate for is_duplicate in were_trained_on]
-        if not any(are_new):
-            return {"duplicates": count, "without_duplicates": None}
-        examples = list(itertools.compress(self.examples, are_new))
-        answers = list(itertools.compress(self.answers, are_new))
-        scores = Evaluation.of(self.task, examples, answers).scores
-        numbers = {name: value for name, value in scores.items() if not isinstance(value, dict)}
-        return {"duplicates": count, "without_duplicates": numbers}
+    @property
+    def mean(self) -> float:
+        return self.total / max(self.weight, 1e-9)
 
 
 class Predictor(ABC):
-    """The kinds differ in what the model outputs."""
+    """A task on a model. It holds no weights: each method that needs them takes them as `params`."""
 
+    supports_vocabulary_subset: ClassVar[bool] = False
+    """Whether the token embeddings are only looked up, so that training needs only the rows of the tokens in use."""
     parameter_spec: ParameterSpec
+    """The shapes and roles of the model's parameters."""
+    piece_length = 0
+    """If it is not 0, each text is a whole document, which the encoder reads in pieces of this many tokens."""
     _runner: BatchRunner
-    """It runs a function of the weights, a batch and whether that is labelled, which gives outputs and a loss."""
-    piece = 0
-    """If set, a text is a document, which the encoder reads in pieces of this length."""
+    """Runs `(params, batch, execution, labelled) -> (outputs, loss)` on the devices."""
 
     def __init__(self, head: HeadConfig, encoder: Encoder, tokenizer: Tokenizer) -> None:
-        self.head, self.task, self.max_length, self.tokenizer = head, head.task, head.max_length, tokenizer
-        self.width = encoder.config.width
-        self.is_transformer = isinstance(encoder, Transformer)
+        self.head = head
+        self.task = head.task
+        self.max_length = head.max_length
+        self.encoder = encoder
+        self.tokenizer = tokenizer
 
     @abstractmethod
-    def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]: ...
+    def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
+        """Tokenizes the examples, and returns the windows of each."""
 
     @abstractmethod
-    def batch(
-        self, packed: PackedBatch, marks: Sequence[NamedArrays], only: Collection[str] | None = None
-    ) -> Batch: ...
+    def make_batch(
+        self, packed: PackedBatch, features: Sequence[NamedArrays], feature_names: Collection[str] | None = None
+    ) -> Batch:
+        """Returns the arrays of a batch of packed windows, whose token ids are under "inputs".
+
+        `features` holds the features of all the windows that `packed` draws from. With `feature_names`, only the
+        named ones are needed.
+        """
 
     @abstractmethod
     def loss(
         self,
         params: Params,
         batch: Batch,
-        keys: Array | None,
-        frozen: bool,
-        smoothing: float,
+        dropout_keys: Array | None,
         execution: ExecutionConfig,
-    ) -> Loss: ...
+        label_smoothing: float = 0.0,
+        frozen_encoder: bool = False,
+    ) -> Loss:
+        """Returns the batch's summed loss and the weight that divides it. A frozen encoder runs without dropout."""
 
     @abstractmethod
-    def _unpack(self, packed: PackedBatch, outputs: Any) -> Iterable[Any]:
-        """Each window's part of a batch's outputs, in the order of the batch's layout."""
+    def _split_outputs(self, packed: PackedBatch, outputs: Any) -> Iterable[Any]:
+        """Returns each window's part of a batch's outputs, row by row."""
 
     @abstractmethod
-    def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[Any]) -> Answer: ...
+    def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[Any]) -> Answer:
+        """Returns an example's answer, before any threshold, from the outputs for each of its windows."""
 
-    def windows(
+    def cache_encoder_layers(  # noqa: B027
+        self, encoder_params: Params, texts: Iterable[TokenSequence], max_gigabytes: float
+    ) -> None:
+        """Computes a frozen encoder's layers once for all texts to come, if this kind of predictor can reuse them."""
+
+    def with_vocab_size(self, vocab_size: int) -> Self:
+        """Returns a predictor for the same model with another number of token embeddings."""
+        return type(self)(self.head, self.encoder.clone(vocab_size=vocab_size), self.tokenizer)
+
+    def featurize_chunks(
         self, examples: Iterable[Any], training: bool = False
     ) -> Iterator[tuple[list[Any], list[list[Window]]]]:
-        """A chunk of examples at a time, with the windows of each."""
+        """Streams a chunk of examples at a time, with the windows of each."""
         for chunk in batched(examples, self.task.chunk_size):
             yield chunk, self.featurize(chunk, training)
 
-    def answers(
-        self, params: Params, examples: Iterable[Any], tally: TruncationCounter, labelled: bool = False
-    ) -> Iterator[tuple[Any, Answer]]:
-        """Streams each example with its answer, before any threshold."""
-        needed_marks = None if labelled else self.task.head_inputs
-
-        def make_batch(packed: PackedBatch, chunk: TextChunk) -> Batch:
-            return self.batch(packed, chunk.features, needed_marks)
-
-        def unpack(packed: PackedBatch, result: tuple[Any, Loss], chunk: TextChunk) -> Iterable[Any]:
-            outputs, loss = result
-            tally.add_loss(loss)
-            return self._unpack(packed, outputs)
-
-        featurized = itertools.starmap(_as_chunk, self.windows(examples))
-        for chunk, outputs in self._runner.stream(params, featurized, unpack, labelled, make_batch=make_batch):
-            start = 0
-            for example, windows in chunk.examples:
-                tally.add(window.text for window in windows)
-                yield example, self._decode(example, windows, outputs[start : start + len(windows)])
-                start += len(windows)
-
     def predict(
-        self, params: Params, examples: Iterable[Any], tally: TruncationCounter
+        self, params: Params, examples: Iterable[Any], truncation: TruncationCounter
     ) -> Iterator[tuple[Any, Answer]]:
-        """Streams each example with its answer, and in the end warns of what was cut."""
-        yield from (
-            (example, self.task.apply_thresholds(answer)) for example, answer in self.answers(params, examples, tally)
-        )
-        tally.warn_if_cut(self.max_length, self.task)
+        """Streams each example with its answer. The texts that are cut are counted, and warned of at the end."""
+        for example, answer in self._stream_answers(params, examples, truncation):
+            yield example, self.task.apply_thresholds(answer)
+        truncation.warn_if_cut(self.max_length, self.task)
 
     def score(
-        self, params: Params, examples: Iterable[Any], tally: TruncationCounter, calibrate: bool = False
+        self, params: Params, examples: Iterable[Any], truncation: TruncationCounter, tune_thresholds: bool = False
     ) -> Evaluation:
-        """With `calibrate`, the task that comes back has the thresholds that suit these examples best.
+        """Answers labelled examples, and returns the task's scores with `eval_loss`.
 
-        The scores are then those of thresholds that were chosen on other folds of the examples.
+        With `tune_thresholds`, the evaluation's task has the thresholds that suit these examples best, and each
+        example is scored with thresholds that were tuned without it.
         """
-        pairs = [
-            (self.task.strip_for_scoring(x), answer)
-            for x, answer in self.answers(params, examples, tally, labelled=True)
-        ]
-        gold = [example for example, _ in pairs]
-        answers = [answer for _, answer in pairs]
-        task = self.task.tune_thresholds(gold, answers) if calibrate else self.task
-        decided = (
-            list(map(task.apply_thresholds, answers)) if task is self.task else _cross_fitted(self.task, gold, answers)
-        )
-        return Evaluation.of(task, gold, decided, eval_loss=tally.loss / max(tally.weight, 1e-9))
+        loss = _RunningLoss()
+        scored_examples = []
+        raw_answers = []
+        for example, answer in self._stream_answers(params, examples, truncation, loss):
+            scored_examples.append(self.task.strip_for_scoring(example))
+            raw_answers.append(answer)
+
+        task = self.task
+        if tune_thresholds:
+            task = self.task.tune_thresholds(scored_examples, raw_answers)
+        if task is self.task:  # Nothing was tuned, since most tasks have no thresholds.
+            answers = [task.apply_thresholds(answer) for answer in raw_answers]
+        else:
+            answers = apply_cross_validated_thresholds(self.task, scored_examples, raw_answers)
+        return Evaluation.from_answers(task, scored_examples, answers, eval_loss=loss.mean)
+
+    def _stream_answers(
+        self, params: Params, examples: Iterable[Any], truncation: TruncationCounter, loss: _RunningLoss | None = None
+    ) -> Iterator[tuple[Any, Answer]]:
+        """Streams each example with its answer, before any threshold. Labelled examples add their loss to `loss`."""
+        labelled = loss is not None
+
+        def make_batch(packed: PackedBatch, chunk: TextChunk) -> Batch:
+            if labelled:
+                return self.make_batch(packed, chunk.features)
+            return self.make_batch(packed, chunk.features, self.task.head_inputs)
+
+        def split_result(packed: PackedBatch, result: tuple[Any, Loss], chunk: TextChunk) -> Iterable[Any]:
+            outputs, batch_loss = result
+            if loss is not None:
+                loss.add(batch_loss)
+            return self._split_outputs(packed, outputs)
+
+        chunks = starmap(_to_text_chunk, self.featurize_chunks(examples))
+        for chunk, outputs in self._runner.stream(params, chunks, split_result, labelled, make_batch=make_batch):
+            start = 0
+            for example, windows in chunk.examples:
+                end = start + len(windows)
+                truncation.add(window.text for window in windows)
+                yield example, self._decode(example, windows, outputs[start:end])
+                start = end
 
 
-def _cross_fitted(task: Task, examples: Sequence[Any], answers: Sequence[Answer]) -> list[Answer]:
-    """Decides each answer by the thresholds that suit the examples outside its fold."""
-    deciders = []
-    for fold in range(_FOLDS):
-        others = [index for index in range(len(examples)) if index % _FOLDS != fold]
-        chosen_on = [examples[index] for index in others], [answers[index] for index in others]
-        deciders.append(task.tune_thresholds(*chosen_on) if others else task)
-    return [deciders[index % _FOLDS].apply_thresholds(answer) for index, answer in enumerate(answers)]
-
-
-def _as_chunk(examples: Sequence[Any], grouped: Sequence[list[Window]]) -> TextChunk:
-    windows = [window for group in grouped for window in group]
-    texts = [window.text for window in windows]
-    marks = [window.features for window in windows]
-    return TextChunk(texts, marks, list(zip(examples, grouped, strict=True)))
+def _to_text_chunk(examples: Sequence[Any], windows_by_example: Sequence[list[Window]]) -> TextChunk:
+    windows = list(chain.from_iterable(windows_by_example))
+    return TextChunk(
+        texts=[window.text for window in windows],
+        features=[window.features for window in windows],
+        examples=list(zip(examples, windows_by_example, strict=True)),
+    )

@@ -1,15 +1,15 @@
-"""A task's answers from an encoder-decoder, which writes them."""
+"""Trains and applies an encoder-decoder such as T5, which writes a task's answers as text."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from lmjax.common.arrays import Array, Batch, Inputs, NamedArrays, Params
-from lmjax.data.batching.packing import PackedBatch
+from lmjax.data.batching.packing import PackedBatch, next_power_of_two
 from lmjax.inference.batching import BatchRunner
-from lmjax.inference.head_predictor import HeadPredictor
 from lmjax.inference.predictor import Predictor
 from lmjax.models.encoders import Encoder
 from lmjax.models.generation import DecodingConfig, generate
@@ -25,62 +25,74 @@ from lmjax.tasks.base.task import Answer, Loss, Window
 from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 
 
-def make_predictor(head: HeadConfig, encoder: Encoder, tokenizer: Tokenizer) -> Predictor:
-    if not head.prompt:
-        return HeadPredictor(head, encoder, tokenizer)
-    assert isinstance(encoder, Transformer)
-    return TextPredictor(head, encoder, tokenizer)
-
-
 class TextPredictor(Predictor):
-    def __init__(self, head: HeadConfig, encoder: Transformer, tokenizer: Tokenizer) -> None:
+    """Gives the encoder a prompt with the example's texts, and trains the decoder to write the answer."""
+
+    def __init__(self, head: HeadConfig, encoder: Encoder, tokenizer: Tokenizer) -> None:
         super().__init__(head, encoder, tokenizer)
+        assert isinstance(encoder, Transformer)
         self.module = GenerativeLM(encoder.config, encoder.dtype, encoder.vocab_size)
         self.parameter_spec = ParameterSpec(self.module, Inputs.blank(), Inputs.blank())
-        self._choices, specials = text_to_text.choices(head.task, tokenizer), tokenizer.specials
-        most = max(map(len, self._choices), default=text_to_text.answer_tokens(head.task))
-        filled = tuple((*tokens, *[specials.sep] * (most - len(tokens))) for tokens in self._choices)
-        self._decoding = DecodingConfig(tokenizer.decoder_start_id, specials.sep, most, choices=filled)
-        self._runner = BatchRunner(self._run, head.max_length, pack=False)
+        self._runner = BatchRunner(self._outputs_and_loss, head.max_length, pack=False)
+
+        # A classifier may write only the names of its labels. For other tasks the list is empty.
+        self._allowed_answers = text_to_text.choices(head.task, tokenizer)
+        max_tokens = max(map(len, self._allowed_answers), default=text_to_text.answer_tokens(head.task))
+        end_id = tokenizer.specials.sep
+        padded_answers = tuple((*ids, *[end_id] * (max_tokens - len(ids))) for ids in self._allowed_answers)
+        self._decoding = DecodingConfig(tokenizer.decoder_start_id, end_id, max_tokens, choices=padded_answers)
 
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
+        """Returns each example's prompts. Those of a labelled example have its answer's ids among their features."""
         return text_to_text.featurize(self.head, examples, self.tokenizer, training)
 
-    def batch(self, packed: PackedBatch, marks: Sequence[NamedArrays], only: Collection[str] | None = None) -> Batch:
-        """The answers are packed as their prompts are, in rows of one of few lengths."""
-        answers: Any = {
-            index: TokenSequence.from_ids(marks[index].segment.get("answer", []))
-            for row in packed.rows
-            for index in row
-        }
-        longest = max(sum(len(answers[index].ids) for index in row) for row in packed.rows)
-        shape = packed.shape._replace(length=1 << max(longest - 1, self._decoding.max_tokens - 1, 1).bit_length())
-        targets = replace(packed, texts=answers, shape=shape).inputs()
-        return {"inputs": packed.inputs(), "written": targets.shift_right(self._decoding.start), "targets": targets.ids}
+    def make_batch(
+        self, packed: PackedBatch, features: Sequence[NamedArrays], feature_names: Collection[str] | None = None
+    ) -> Batch:
+        """Returns the prompts, and the answers packed into rows in the same order as their prompts."""
+        answers: Any = {}
+        for index in chain.from_iterable(packed.rows):
+            answers[index] = TokenSequence.from_ids(features[index].segment.get("answer", []))
+        longest_row = 0
+        for row in packed.rows:
+            longest_row = max(longest_row, sum(len(answers[index].ids) for index in row))
+        # Rows of few different lengths need few compiled programs.
+        length = next_power_of_two(max(longest_row, self._decoding.max_tokens, 2))
+        targets = replace(packed, texts=answers, shape=packed.shape._replace(length=length)).inputs()
+        decoder_inputs = targets.shift_right(self._decoding.start)
+        return {"inputs": packed.inputs(), "decoder_inputs": decoder_inputs, "targets": targets.ids}
 
     def loss(
         self,
         params: Params,
         batch: Batch,
-        keys: Array | None,
-        frozen: bool,
-        smoothing: float,
+        dropout_keys: Array | None,
         execution: ExecutionConfig,
+        label_smoothing: float = 0.0,
+        frozen_encoder: bool = False,
     ) -> Loss:
-        logits: Any = with_execution(self.module, execution).apply(
-            {"params": params}, batch["written"], batch["inputs"], keys
-        )
-        return weighted_sum(cross_entropy(logits, batch["targets"], smoothing), batch["written"].segments > 0)
+        """Returns the cross-entropy of the answers' tokens, under teacher forcing. The encoder is never frozen."""
+        module = with_execution(self.module, execution)
+        logits: Any = module.apply({"params": params}, batch["decoder_inputs"], batch["inputs"], dropout_keys)
+        is_token = batch["decoder_inputs"].segments > 0
+        return weighted_sum(cross_entropy(logits, batch["targets"], label_smoothing), is_token)
 
-    def _unpack(self, packed: PackedBatch, outputs: tuple[np.ndarray, np.ndarray]) -> Iterator[tuple[list[int], float]]:
-        """The tokens that were written for each prompt, and their probability."""
-        tokens, scores = outputs
+    def _outputs_and_loss(
+        self, params: Params, batch: Batch, execution: ExecutionConfig, labelled: bool
+    ) -> tuple[Any, Any]:
+        loss: Any = np.zeros(2)
+        if labelled:
+            loss = self.loss(params, batch, None, execution)
+        outputs = generate(with_execution(self.module, execution), params, batch["inputs"], self._decoding)
+        return outputs, loss
+
+    def _split_outputs(
+        self, packed: PackedBatch, outputs: tuple[np.ndarray, np.ndarray]
+    ) -> Iterator[tuple[list[int], float]]:
+        """Streams the tokens that were generated for each prompt, and their probability."""
+        tokens, log_probabilities = outputs
         for row in range(len(packed.rows)):
-            yield self._decoding.until_end(tokens[row].tolist()), float(np.exp(scores[row]))
+            yield self._decoding.until_end(tokens[row].tolist()), float(np.exp(log_probabilities[row]))
 
     def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[Any]) -> Answer:
-        return text_to_text.decode(self.task, example, outputs, self.tokenizer, self._choices)
-
-    def _run(self, params: Params, batch: Batch, execution: ExecutionConfig, labelled: bool) -> tuple[Any, Any]:
-        loss = self.loss(params, batch, None, False, 0.0, execution) if labelled else np.zeros(2)
-        return generate(with_execution(self.module, execution), params, batch["inputs"], self._decoding), loss
+        return text_to_text.decode(self.task, example, outputs, self.tokenizer, self._allowed_answers)

@@ -8,7 +8,7 @@ from lmjax.common.arrays import batched
 from lmjax.common.errors import UserError
 from lmjax.inference.batching import TextChunk
 from lmjax.inference.data_frames import input_rows
-from lmjax.inference.predictor import TruncationCounter
+from lmjax.inference.max_length import TruncationCounter
 from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 from lmjax.tokenizers.truncation import leading_text
 

@@ -11,9 +11,10 @@ from lmjax.common.arrays import Params, batched
 from lmjax.common.errors import require
 from lmjax.data.formats import Span
 from lmjax.data.formats.coreference.winograd import Schema
+from lmjax.inference.evaluation import Evaluation
 from lmjax.inference.fill_mask import MaskFiller
+from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.model import Model
-from lmjax.inference.predictor import Evaluation, TruncationCounter
 from lmjax.tasks.base.answer_spans import covering
 from lmjax.tasks.base.task import Answer
 from lmjax.tasks.winograd import Winograd
@@ -55,17 +56,17 @@ class WinogradClozePredictor:
         self._guesser = MaskFiller(model.module, model.tokenizer, model.weights)
 
     def predict(
-        self, params: Params, examples: Iterable[Schema], tally: TruncationCounter
+        self, params: Params, examples: Iterable[Schema], truncation: TruncationCounter
     ) -> Iterator[tuple[Schema, Answer]]:
         for chunk in batched(examples, self.task.chunk_size):
             grouped = [self._clozes(example) for example in chunk]
             likelihoods = iter(self._likelihoods(params, [cloze for clozes in grouped for cloze in clozes]))
             for example, clozes in zip(chunk, grouped, strict=True):
-                tally.add(cloze.text for cloze in clozes)
+                truncation.add(cloze.text for cloze in clozes)
                 yield example, self.task.answer_by_cloze(example, list(islice(likelihoods, len(clozes))))
 
-    def score(self, params: Params, examples: Iterable[Schema], tally: TruncationCounter) -> Evaluation:
-        return Evaluation.of(self.task, *zip(*self.predict(params, examples, tally), strict=True))
+    def score(self, params: Params, examples: Iterable[Schema], truncation: TruncationCounter) -> Evaluation:
+        return Evaluation.from_answers(self.task, *zip(*self.predict(params, examples, truncation), strict=True))
 
     def _clozes(self, example: Schema) -> list[_Cloze]:
         marked = self.task.cloze_texts(example)

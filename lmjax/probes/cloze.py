@@ -9,8 +9,8 @@ import numpy as np
 
 from lmjax.data.formats.probing.lama import MASK, Fact
 from lmjax.inference.fill_mask import MaskFiller
+from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.model import Model
-from lmjax.inference.predictor import TruncationCounter
 from lmjax.probes.progress import with_progress
 from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 

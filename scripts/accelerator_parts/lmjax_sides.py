@@ -18,8 +18,8 @@ from accelerator_parts.sizes import SIZES, pretraining_config, sized_preset
 from lmjax.finetuning.objective import FinetuningObjective
 from lmjax.finetuning.splits import read_splits
 from lmjax.finetuning.transfer import transfer, with_model_defaults
+from lmjax.inference.make_predictor import make_predictor
 from lmjax.inference.saved_model import ModelDescription
-from lmjax.inference.text_predictor import make_predictor
 from lmjax.models.weights import ParameterSpec
 from lmjax.tokenizers.loading import load_tokenizer
 from lmjax.training.chips import find_chip

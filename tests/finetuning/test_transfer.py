@@ -8,8 +8,8 @@ import pytest
 
 import lmjax
 from lmjax.finetuning.transfer import transfer, with_model_defaults
+from lmjax.inference.make_predictor import make_predictor
 from lmjax.inference.saved_model import ModelDescription
-from lmjax.inference.text_predictor import make_predictor
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.classify import Classify

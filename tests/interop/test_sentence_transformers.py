@@ -11,7 +11,7 @@ import lmjax
 from lmjax import UserError
 from lmjax.finetuning.transfer import transfer, with_model_defaults
 from lmjax.inference.hf_export import to_huggingface
-from lmjax.inference.text_predictor import make_predictor
+from lmjax.inference.make_predictor import make_predictor
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.regress import Regress
