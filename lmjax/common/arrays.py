@@ -1,4 +1,8 @@
-"""The few array and batch types that models, data and the trainer share."""
+"""The array and batch types that models, data and the trainer share.
+
+A batch is made of rows of equal length. To waste little on padding, a row may hold several texts one after another.
+This is called packing, and each text in a row is a segment.
+"""
 
 import enum
 import itertools
@@ -11,63 +15,73 @@ import numpy as np
 Array = jax.Array
 AnyArray = jax.Array | np.ndarray
 Params = dict[str, Any]
+"""A nested dict of arrays, as Flax keeps parameters."""
 Batch = dict[str, Any]
-"""Arrays whose first axis is the row. A row of zeros is padding, and must count for nothing."""
+"""Arrays whose first axis is the row. A row of zeros is padding, and must add nothing to a loss."""
 LossTerms = dict[str, tuple[Array, Array]]
-"""Named losses, each a sum and the weight that divides it, so that parts of a batch add up exactly."""
+"""Losses by name. Each is a sum and the weight that divides it, so that the parts of a batch add up exactly."""
 
 MIN_ROW_LENGTH = 8
-"""The fewest tokens that a row may be limited to."""
+"""The smallest maximum length, in tokens, that a user may ask for."""
 
 
 class Inputs(NamedTuple):
-    """Rows of packed segments, each field `[row, token]`. Tokens attend within their segment; segment 0 is padding."""
+    """What an encoder reads. Each field is `[row, token]`."""
 
     ids: AnyArray
     segments: AnyArray
+    """The number of each token's text within its row, from 1, or 0 for padding. A token sees only its own text."""
     positions: AnyArray
+    """Each token's position within its own text."""
     token_types: AnyArray
+    """0 for the first text of a pair, and 1 for the second."""
     spellings: AnyArray | None = None
-    """[row, token, byte] For a model that reads characters."""
+    """Each word's bytes as `[row, token, byte]`, for a model that reads characters."""
     cases: AnyArray | None = None
-    """For a model that reads case. Without them, all is lower case."""
+    """Each token's capitalisation, for a model that embeds it. None means that all is lower case."""
 
     @classmethod
     def blank(cls, rows: int = 1, length: int = 4) -> "Inputs":
+        """Returns inputs of padding alone, with which a module can be initialised."""
         zeros = np.zeros((rows, length), np.int32)
         return cls(zeros, zeros, zeros, zeros, np.zeros((rows, length, 1), np.uint8))
 
-    def shift_right(self, start: int) -> "Inputs":
-        """What a decoder reads to write these: each segment one token later, after `start`."""
-        return self._replace(ids=np.where(self.positions == 0, start, np.roll(self.ids, 1, axis=1)).astype(np.int32))
+    def shift_right(self, start_id: int) -> "Inputs":
+        """Returns a decoder's inputs for these labels: each text moved by one token, with `start_id` in front."""
+        ids = np.where(self.positions == 0, start_id, np.roll(self.ids, 1, axis=1))
+        return self._replace(ids=ids.astype(np.int32))
 
-    def segment_masks(self, slots: int) -> AnyArray:
-        """`[row, slot, token]`: whether the token belongs to the row's segment in that slot."""
-        return self.segments[:, None, :] == np.arange(1, slots + 1)[:, None]
+    def segment_masks(self, max_segments: int) -> AnyArray:
+        """Returns `[row, segment, token]`: whether the token belongs to the row's first text, its second, and so on."""
+        return self.segments[:, None, :] == np.arange(1, max_segments + 1)[:, None]
 
 
 class NamedArrays(NamedTuple):
-    """Named arrays that go with a text: a task's marks and targets, or a head's outputs.
-
-    For one text `token` is `[token, ...]`; for a batch it is `[row, token, ...]`, and `segment` `[row, slot, ...]`.
-    """
+    """The arrays that go with a text or a batch, such as a task's features and labels, or a head's outputs."""
 
     token: Mapping[str, Any] = {}
+    """Arrays with an entry for each token: `[token, ...]` for one text, and `[row, token, ...]` for a batch."""
     segment: Mapping[str, Any] = {}
+    """Arrays with one entry for the whole text, which are `[row, segment, ...]` for a batch."""
     shared: Mapping[str, Any] = {}
-    """The same for every text, as a CRF's transitions are."""
+    """Arrays that are the same for every text, such as a CRF's transitions."""
 
 
 class Role(enum.Enum):
     """What a parameter is for, which decides how it is optimized."""
 
-    MATRIX = "matrix"  # inside a block: decayed, and given to Muon
-    TABLE = "table"  # an embedding or a head's matrix: decayed
-    OFFSET = "offset"  # a bias or a norm's scale: never decayed
-    FROZEN = "frozen"  # never changed
+    MATRIX = "matrix"
+    """A hidden layer's matrix. It has weight decay, and it is what Muon optimizes."""
+    TABLE = "table"
+    """An embedding table or a head's matrix. It has weight decay."""
+    OFFSET = "offset"
+    """A bias or a norm's scale. It has no weight decay."""
+    FROZEN = "frozen"
+    """A parameter that is not trained."""
 
 
 def batched(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    """Yields the items in lists of this size. The last may be shorter."""
     iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, size)):
-        yield chunk
+    while batch := list(itertools.islice(iterator, size)):
+        yield batch

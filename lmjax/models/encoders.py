@@ -27,11 +27,12 @@ ENCODER_CONFIGS: dict[str, type[EncoderConfig]] = {
     "vectors": VectorsConfig,
     "elmo": ElmoConfig,
 }
-"""By the name that a saved model gives."""
+"""The config classes, by the name that a saved model stores."""
 NOUNS = {TransformerConfig: "a transformer", VectorsConfig: "word vectors", ElmoConfig: "an ELMo encoder"}
 
 
 def make_encoder(config: EncoderConfig, dtype: DTypeLike, vocab_size: int) -> Encoder:
+    """Returns the Flax module that the config describes."""
     if isinstance(config, VectorsConfig):
         return StaticEncoder(config, dtype, vocab_size)
     if isinstance(config, ElmoConfig):
@@ -40,5 +41,5 @@ def make_encoder(config: EncoderConfig, dtype: DTypeLike, vocab_size: int) -> En
 
 
 def merge_trained_weights(weights: Params) -> Params:
-    """The weights as a saved model has them, from those that fine-tuning keeps apart."""
+    """Merges LoRA's adapters and the trained token embeddings, which fine-tuning keeps apart, into a plain model."""
     return merge_rows(lora.merge_adapters(weights))

@@ -11,21 +11,23 @@ from lmjax.tokenizers.generation_settings import GenerationSettings
 
 
 class History(NamedTuple):
-    """Each row's tokens so far: a prefix, which is padded on the right, and then `step` written ones."""
+    """Each row's tokens so far: a prefix, which is padded on the right, and then `step` generated ones."""
 
     prefix: Int[Array, "row token"]
     prefix_lengths: Int[Array, " row"]
-    written: Int[Array, "row max_tokens"]
+    generated: Int[Array, "row max_tokens"]
     step: Array
 
     def lengths(self) -> Int[Array, "row 1"]:
+        """Returns the number of tokens that each row has so far."""
         return self.prefix_lengths[:, None] + self.step
 
-    def tokens(self) -> Int[Array, "row place"]:
-        """Joins each row's prefix and its generated tokens. The places past `lengths` hold anything."""
-        rows, max_tokens = self.written.shape
-        places = self.prefix_lengths[:, None] + jnp.arange(max_tokens)
-        return jnp.pad(self.prefix, ((0, 0), (0, max_tokens))).at[jnp.arange(rows)[:, None], places].set(self.written)
+    def tokens(self) -> Int[Array, "row column"]:
+        """Joins each row's prefix and its generated tokens. The columns past `lengths` hold anything."""
+        rows, max_tokens = self.generated.shape
+        columns = self.prefix_lengths[:, None] + jnp.arange(max_tokens)
+        padded = jnp.pad(self.prefix, ((0, 0), (0, max_tokens)))
+        return padded.at[jnp.arange(rows)[:, None], columns].set(self.generated)
 
 
 def apply_rules(
@@ -42,10 +44,10 @@ def apply_rules(
         too_short = (history.lengths() < settings.min_length) | (history.step < settings.min_new_tokens)
         scores = jnp.where(too_short & is_among(vocabulary, end_tokens), -jnp.inf, scores)
     if settings.forced_bos_token_id is not None:
-        scores = jnp.where(history.lengths() == 1, _only(vocabulary, (settings.forced_bos_token_id,)), scores)
+        scores = jnp.where(history.lengths() == 1, _force(vocabulary, (settings.forced_bos_token_id,)), scores)
     if settings.forced_eos_token_id:
-        is_last = history.step == history.written.shape[1] - 1
-        scores = jnp.where(is_last, _only(vocabulary, settings.forced_eos_token_id), scores)
+        is_last = history.step == history.generated.shape[1] - 1
+        scores = jnp.where(is_last, _force(vocabulary, settings.forced_eos_token_id), scores)
     if settings.suppress_tokens:
         scores = jnp.where(is_among(vocabulary, settings.suppress_tokens), -jnp.inf, scores)
     return scores
@@ -66,10 +68,12 @@ def keep_likeliest(logits: Float[Array, "row vocab"], settings: GenerationSettin
 
 
 def is_among(tokens: Array, chosen: tuple[int, ...]) -> Array:
+    """Tells for each token whether it is one of the chosen ids."""
     return (tokens[..., None] == jnp.asarray(chosen, int)).any(-1)
 
 
-def _only(vocabulary: Array, chosen: tuple[int, ...]) -> Array:
+def _force(vocabulary: Array, chosen: tuple[int, ...]) -> Array:
+    """Returns scores that allow only the chosen ids."""
     return jnp.where(is_among(vocabulary, chosen), 0.0, -jnp.inf)
 
 
@@ -77,10 +81,10 @@ def _repeats_ngram(history: History, size: int, vocab_size: int) -> Bool[Array, 
     """Marks the next tokens that would complete a run of `size` tokens that the row already has."""
     tokens = history.tokens()
     lengths = history.lengths()
-    places = jnp.arange(tokens.shape[1])
-    # A place counts if the tokens before it are the same as the row's last ones.
-    matches = (places >= size - 1) & (places < lengths)
-    for back in range(1, min(size, len(places))):
+    columns = jnp.arange(tokens.shape[1])
+    # A column counts if the tokens before it are the same as the row's last ones.
+    matches = (columns >= size - 1) & (columns < lengths)
+    for back in range(1, min(size, len(columns))):
         recent = jnp.take_along_axis(tokens, jnp.maximum(lengths - back, 0), axis=1)
         matches &= jnp.roll(tokens, back, axis=1) == recent
     return jnp.zeros((len(tokens), vocab_size), bool).at[jnp.arange(len(tokens))[:, None], tokens].max(matches)

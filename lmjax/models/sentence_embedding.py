@@ -81,7 +81,7 @@ class EmbedderConfig:
 
     @property
     def is_supported(self) -> bool:
-        """It is false for a model that was saved without some of its steps, whose `pooling` then names them."""
+        """Whether all steps are known. A model that was saved without some of them names those in `pooling`."""
         return all(mode in POOLING_MODES for mode in self.modes)
 
     @property
@@ -93,14 +93,14 @@ class EmbedderConfig:
         return next((prompt.text for prompt in self.prompts if prompt.name == self.default_prompt_name), "")
 
     def widths(self, encoder_width: int) -> list[int]:
-        """The size of the pooled vector, and then its size after each layer."""
+        """Returns the size of the pooled vector, and then its size after each layer."""
         widths = [encoder_width * len(self.modes)]
         for layer in self.layers:
             widths.append(layer.width if layer.kind == "dense" else widths[-1])
         return widths
 
     def head_scale(self, encoder_width: int) -> float:
-        """The factor by which a task's head multiplies the vector first.
+        """Returns the factor by which a task's head multiplies the vector first.
 
         The elements of a unit vector are so small that a linear head on them learns very slowly at the encoder's rate.
         The factor brings them to about 1, as a layer norm leaves them.
@@ -118,19 +118,19 @@ class EmbedderConfig:
 class EmbeddingLayers(nn.Module):
     """The steps from a text's pooled vector to its embedding. They compute in float32."""
 
-    embedding: EmbedderConfig
+    config: EmbedderConfig
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch pooled"]) -> Float[Array, "*batch width"]:
         x = x.astype(jnp.float32)
-        for number, layer in enumerate(self.embedding.layers):
+        for number, layer in enumerate(self.config.layers):
             if layer.kind == "dense":
                 x = self.dense(x, layer, number)
             elif layer.kind == "layer_norm":
                 x = Norm(_LAYER_NORM_EPSILON, name=f"layer_{number}")(x)
             else:
                 x = l2_normalize(x)
-        return l2_normalize(x) if self.embedding.normalize else x
+        return l2_normalize(x) if self.config.normalize else x
 
     @nn.nowrap
     def dense(self, x: Array, layer: EmbeddingLayer, number: int) -> Array:

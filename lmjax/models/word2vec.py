@@ -13,51 +13,75 @@ from lmjax.nn.layers import declare_param
 from lmjax.nn.losses import weighted_sum
 
 
-class Table(nn.Module):
+class _EmbeddingTable(nn.Module):
     shape: tuple[int, int]
-    start: Initializer
+    initializer: Initializer
 
     @nn.compact
     def __call__(self, ids: AnyArray) -> Array:
-        return jnp.asarray(declare_param(self, "tokens", self.start, self.shape, Role.TABLE))[ids]
+        table = declare_param(self, "tokens", self.initializer, self.shape, Role.TABLE)
+        return jnp.asarray(table)[ids]
 
 
 class Word2Vec(nn.Module):
-    """Gives the summed loss and the number of predictions. The `encoder` holds the input vectors."""
+    """Predicts each word from its neighbours. The input vectors are stored as "encoder", the others as "contexts"."""
 
     vocab_size: int
     width: int
     window: int
     skipgram: bool
-    divide: bool
-    """Give CBOW's context its true gradient. Without it each word there gets the gradient of their mean."""
+    divide_gradient: bool
+    """Whether CBOW's context words get their true gradient. Otherwise each gets the gradient of their mean."""
 
     @nn.compact
     def __call__(
-        self, targets: Int[AnyArray, "row word target"], reach: Int[AnyArray, "row word 2"]
+        self, targets: Int[AnyArray, "row word target"], window_sizes: Int[AnyArray, "row word 2"]
     ) -> tuple[Array, Array]:
-        """`targets` holds each word and then its negatives, 0 being none; `reach` is its window to either side."""
-        shape, bound = (self.vocab_size, self.width), 1 / self.width
-        inputs = Table(shape, partial(jax.random.uniform, minval=-bound, maxval=bound), name="encoder")
-        outputs = Table(shape, nn.initializers.zeros, name="contexts")
-        return self.loss(inputs(targets[..., 0]), outputs(targets), targets, reach)
+        """Returns the summed loss and the number of predictions.
+
+        `targets` holds each word's id and then those of its negative samples, where 0 means none. `window_sizes` holds
+        how many neighbours each word has to its left and to its right.
+        """
+        shape = (self.vocab_size, self.width)
+        uniform = partial(jax.random.uniform, minval=-1 / self.width, maxval=1 / self.width)
+        input_table = _EmbeddingTable(shape, uniform, name="encoder")
+        output_table = _EmbeddingTable(shape, nn.initializers.zeros, name="contexts")
+        return self.loss(input_table(targets[..., 0]), output_table(targets), targets, window_sizes)
 
     @nn.nowrap
     def loss(
         self,
-        inputs: Float[Array, "row word width"],
-        outputs: Float[Array, "row word target width"],
-        targets: AnyArray,
-        reach: AnyArray,
+        input_vectors: Float[Array, "row word width"],
+        output_vectors: Float[Array, "row word target width"],
+        targets: Int[AnyArray, "row word target"],
+        window_sizes: Int[AnyArray, "row word 2"],
     ) -> tuple[Array, Array]:
-        shifts = [shift for shift in range(-self.window, self.window + 1) if shift]
-        near = jnp.stack([reach[..., int(shift > 0)] >= abs(shift) for shift in shifts], axis=2)
-        context = [jnp.roll(inputs, -shift, axis=1) for shift in shifts]
-        if not self.skipgram:
-            total = jnp.stack([near[..., i, None] * vectors for i, vectors in enumerate(context)]).sum(0)
-            mean = total / jnp.maximum(near.sum(2, keepdims=True), 1)
-            context = [mean if self.divide else total + jax.lax.stop_gradient(mean - total)]
-            near = near.any(2, keepdims=True)
-        scores = jnp.einsum("rwcd,rwtd->rwct", jnp.stack(context, axis=2), outputs)
-        losses = jax.nn.softplus(jnp.where(jnp.arange(targets.shape[2]) == 0, -scores, scores))
-        return weighted_sum(jnp.where(targets[:, :, None] > 0, losses, 0).sum(-1), near)
+        """Returns what calling the module does, given the vectors that it would look up."""
+        masks = []
+        neighbours = []
+        for offset in [*range(-self.window, 0), *range(1, self.window + 1)]:
+            side = 0 if offset < 0 else 1
+            masks.append(window_sizes[..., side] >= abs(offset))
+            neighbours.append(jnp.roll(input_vectors, -offset, axis=1))
+        in_window = jnp.stack(masks, axis=2)
+
+        if self.skipgram:  # Each neighbour makes a prediction.
+            contexts = jnp.stack(neighbours, axis=2)
+            is_prediction = in_window
+        else:  # The neighbours' mean makes one.
+            contexts = self.mean_context(neighbours, in_window)[:, :, None]
+            is_prediction = in_window.any(2, keepdims=True)
+
+        scores = jnp.einsum("rwcd,rwtd->rwct", contexts, output_vectors)
+        is_positive = jnp.arange(targets.shape[2]) == 0
+        losses = jax.nn.softplus(jnp.where(is_positive, -scores, scores))
+        return weighted_sum(jnp.where(targets[:, :, None] > 0, losses, 0).sum(-1), is_prediction)
+
+    @nn.nowrap
+    def mean_context(self, neighbours: list[Array], in_window: Array) -> Float[Array, "row word width"]:
+        masked = [in_window[..., index, None] * vectors for index, vectors in enumerate(neighbours)]
+        total = jnp.stack(masked).sum(0)
+        mean = total / jnp.maximum(in_window.sum(2, keepdims=True), 1)
+        if self.divide_gradient:
+            return mean
+        return total + jax.lax.stop_gradient(mean - total)  # It has the value of the mean and the gradient of the sum.

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 import lmjax
 from lmjax.data.batching.packing import BatchShape, PackedBatch
 from lmjax.models.sampled_softmax import WordSoftmax, log_uniform_strata
+from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.lstm_recurrence import CellConfig, scan_lstm
+from lmjax.training.mesh import make_mesh
 from tests.support import tensors
 
 torch = pytest.importorskip("torch")
@@ -24,14 +26,22 @@ def model(elmo):
     return lmjax.load(elmo)
 
 
-def test_a_clipped_and_projected_lstm_has_the_gradients_that_pytorch_derives():
+@pytest.mark.parametrize("mesh", [None, make_mesh()], ids=["by_jax", "hand_written"])
+def test_a_clipped_and_projected_lstm_has_the_gradients_that_pytorch_derives(mesh):
     random = np.random.default_rng(0)
     shapes = [(6, 2, 20), (3, 20), (5, 3), (2, 3), (2, 5), (6, 2, 3)]
     *weights, hidden, cell, probe = (random.normal(size=shape).astype(np.float32) for shape in shapes)
     joined = np.arange(12).reshape(6, 2) % 5 > 0
 
     def ours(inputs, kernel, projection):
-        states, last = scan_lstm(CellConfig(np.float32, 0.8, 0.5), inputs, (kernel, projection), joined, (hidden, cell))
+        states, last = scan_lstm(
+            CellConfig(np.float32, 0.8, 0.5),
+            inputs,
+            (kernel, projection),
+            joined,
+            (hidden, cell),
+            ExecutionConfig(mesh),
+        )
         return (states * probe).sum(), (states, last)
 
     gradients, (states, last) = jax.jit(jax.grad(ours, (0, 1, 2), has_aux=True))(*weights)

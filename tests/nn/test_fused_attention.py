@@ -23,7 +23,7 @@ from lmjax.nn.fused_attention import choose_kernel
 from lmjax.training.mesh import make_mesh
 
 
-def target_for(platform, **options):
+def execution_for(platform, **options):
     return ExecutionConfig(
         make_mesh(), simulated_platform=None if jax.default_backend() == platform else platform, **options
     )
@@ -55,7 +55,7 @@ def test_a_kernel_attends_within_segments_as_the_formula_does(platform, length, 
     random = np.random.default_rng(0)
     qkv, probe = (random.normal(size=(2, length, *shape)).astype(np.float32) for shape in ((3, 2, 64), (2, 64)))
     keys = random.integers(2**32, size=segments.shape, dtype=np.uint32)
-    target = target_for(platform)
+    execution = execution_for(platform)
 
     def formula(qkv):
         scores = jnp.exp(jnp.einsum("rqhs,rkhs->rhqk", qkv[:, :, 0], qkv[:, :, 1]) / 8)
@@ -64,16 +64,15 @@ def test_a_kernel_attends_within_segments_as_the_formula_does(platform, length, 
         return jnp.einsum("rhqk,rkhs->rqhs", weights, qkv[:, :, 2])
 
     def fused(qkv):
-        with target.active():
-            kernel = choose_kernel(pattern, length, 64, jnp.bfloat16, has_bias=False)
-            return kernel(qkv.astype(jnp.bfloat16), segments, keys).astype(jnp.float32)
+        kernel = choose_kernel(pattern, length, 64, jnp.bfloat16, execution, has_bias=False)
+        return kernel(qkv.astype(jnp.bfloat16), segments, keys, execution).astype(jnp.float32)
 
     def with_gradients(function):
         result, backward = jax.vjp(function, qkv)
         return result, *jnp.unstack(backward(probe)[0], axis=2)
 
     found, expected = (jax.jit(with_gradients, static_argnums=0)(function) for function in (fused, formula))
-    assert target.notes == {"attention": {"gpu": "flash", "tpu": "splash"}[platform]}
+    assert execution.chosen_kernels == {"attention": {"gpu": "flash", "tpu": "splash"}[platform]}
     for ours, theirs in zip(found, expected, strict=True):
         assert relative_error(ours, theirs) < 0.01
 
@@ -106,18 +105,17 @@ def test_a_gpus_bf16_transformer_has_the_outputs_and_gradients_of_fp32_with_the_
     params = jax.tree.map(lambda x: random.normal(x.ndim == 1, 0.2, x.shape).astype(np.float32), shapes)
     probe = random.normal(size=(2, 64 if at is None else 2, 32)).astype(np.float32)
 
-    def run(dtype, target):
+    def run(dtype, execution):
         def both(params):
-            with target.active():
-                module = Transformer(config, dtype, 50)
-                output, backward = jax.vjp(lambda x: module.apply({"params": x}, inputs, keys, at)[-1], params)
-                return output, backward(probe)[0]
+            module = Transformer(config, dtype, 50, execution=execution)
+            output, backward = jax.vjp(lambda x: module.apply({"params": x}, inputs, keys, at)[-1], params)
+            return output, backward(probe)[0]
 
         return jax.jit(both)(params)
 
-    gpu = target_for("gpu")
+    gpu = execution_for("gpu")
     (output, gradient), (exact_output, exact_gradient) = run(jnp.bfloat16, gpu), run(jnp.float32, ExecutionConfig())
-    assert gpu.notes["attention"] == "flash" and output.dtype == jnp.float32
+    assert gpu.chosen_kernels["attention"] == "flash" and output.dtype == jnp.float32
     assert relative_error(output, exact_output) < 0.02
     assert relative_error(gradient, exact_gradient) < 0.05
 
@@ -139,16 +137,16 @@ def ignores_segments(qkv, segments, *arguments, kernel=flash_attention.flash_att
     ],
 )
 def test_a_kernel_is_checked_once_and_plain_attention_replaces_a_faulty_one(monkeypatch, caplog, kernel, choice):
-    monkeypatch.setattr(ExecutionConfig, "can_run", True)
+    monkeypatch.setattr(ExecutionConfig, "has_real_devices", True)
     monkeypatch.setattr(flash_attention, "flash_attention", kernel)
     module = Transformer(TransformerConfig(layers=2, width=16, heads=1, feed_forward=8), jnp.bfloat16, 9)
-    inputs, gpu = Inputs.blank(1, 32), target_for("gpu")
+    inputs, gpu = Inputs.blank(1, 32), execution_for("gpu")
     params = jax.eval_shape(module.init, jax.random.key(0), inputs)
     fused_attention._check.cache_clear()
-    with gpu.active(), caplog.at_level(logging.WARNING, "lmjax"):
-        program = str(jax.make_jaxpr(lambda params: module.apply(params, inputs))(params))
+    with caplog.at_level(logging.WARNING, "lmjax"):
+        program = str(jax.make_jaxpr(lambda params: module.clone(execution=gpu).apply(params, inputs))(params))
     fused_attention._check.cache_clear()
-    assert gpu.notes["attention"].startswith(choice)
+    assert gpu.chosen_kernels["attention"].startswith(choice)
     assert ("pallas_call" in program) == (choice == "flash")
     assert caplog.text.count("Plain attention is used") == (choice != "flash")
 
@@ -157,9 +155,8 @@ def test_a_gpu_gets_plain_attention_from_a_jax_without_the_kernels_backend(monke
     monkeypatch.setattr(fused_attention, "find_spec", lambda name: None)
     monkeypatch.setattr(ExecutionConfig, "device", SimpleNamespace(platform="gpu", compute_capability="9.0"))
     gpu = ExecutionConfig(make_mesh())
-    with gpu.active():
-        assert choose_kernel(AttentionPattern(), 64, 64, jnp.bfloat16, has_bias=False) is None
-    assert gpu.notes["attention"].startswith("einsum, since flash needs Pallas's triton backend")
+    assert choose_kernel(AttentionPattern(), 64, 64, jnp.bfloat16, gpu, has_bias=False) is None
+    assert gpu.chosen_kernels["attention"].startswith("einsum, since flash needs Pallas's triton backend")
 
 
 @pytest.mark.parametrize(
@@ -178,9 +175,9 @@ def test_a_gradient_lowers_with_the_kernel_wherever_it_applies(monkeypatch, plat
     monkeypatch.setattr(splash_attention, "splash_attention", lambda *given: interpreted(*given[:-1], False))
     config = TransformerConfig(**{"layers": 2, "width": 128, "heads": 2, "attention_dropout": 0.0, **changes})
     module, inputs = Transformer(config, jnp.bfloat16, 9), Inputs.blank(2, length)
-    target = target_for(platform, remat=True, scan=True)
+    execution = execution_for(platform, remat=True, scan=True)
     params = jax.eval_shape(module.init, jax.random.key(0), inputs)["params"]
-    with target.active():
-        gradient = jax.grad(lambda x: module.apply({"params": x}, inputs, jnp.zeros(2, jnp.uint32))[-1].sum())
-        text = jax.jit(gradient).trace(params).lower(lowering_platforms=("tpu",)).as_text()
-    assert target.notes["attention"] == choice and ("tpu_custom_call" in text) == (choice == "splash")
+    module = module.clone(execution=execution)
+    gradient = jax.grad(lambda x: module.apply({"params": x}, inputs, jnp.zeros(2, jnp.uint32))[-1].sum())
+    text = jax.jit(gradient).trace(params).lower(lowering_platforms=("tpu",)).as_text()
+    assert execution.chosen_kernels["attention"] == choice and ("tpu_custom_call" in text) == (choice == "splash")

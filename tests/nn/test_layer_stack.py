@@ -9,6 +9,7 @@ from lmjax.common.arrays import Inputs
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.module import with_execution
 from tests.support import assert_close
 
 IDS = np.random.default_rng(0).integers(9, size=(2, 8))
@@ -22,10 +23,9 @@ def model(layers, **changes):
     return module, jax.tree.map(lambda x: random.normal(0, 0.4, x.shape).astype(np.float32), shapes)
 
 
-def gradient(module, target, at=None):
+def gradient(module, execution, at=None):
     def loss(params):
-        with target.active():
-            layers = module.apply({"params": params}, INPUTS, KEYS, at)
+        layers = with_execution(module, execution).apply({"params": params}, INPUTS, KEYS, at)
         return sum(jnp.sin(n * layer).mean() for n, layer in enumerate(layers, 1))
 
     return jax.jit(jax.grad(loss))

@@ -2,7 +2,9 @@ import jax
 import numpy as np
 import pytest
 
+from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.lstm import BiLSTM
+from lmjax.training.mesh import make_mesh
 
 torch = pytest.importorskip("torch")
 
@@ -10,7 +12,7 @@ torch = pytest.importorskip("torch")
 def test_packed_runs_and_their_gradients_match_pytorch_on_each_run_alone():
     random, size = np.random.default_rng(0), 3
     x, probe = random.normal(size=(2, 7, 5)).astype(np.float32), random.normal(size=(2, 7, 2 * size))
-    runs, module = np.array([[1, 1, 1, 2, 3, 3, 0], [1] * 7]), BiLSTM(size)
+    runs, module = np.array([[1, 1, 1, 2, 3, 3, 0], [1] * 7]), BiLSTM(size, execution=ExecutionConfig(make_mesh()))
     shapes = jax.eval_shape(module.init, jax.random.key(0), x, runs)["params"]
     params = jax.tree.map(lambda like: random.normal(size=like.shape).astype(np.float32), shapes)
 
