@@ -11,7 +11,6 @@ import numpy as np
 import lmjax
 from benchmarks.settings import Torch, start_jax, torch_settings
 from benchmarks.turns import Turn, contest
-from lmjax.nn.execution import DEFAULT_EXECUTION
 
 RATE_SHARE = 0.1
 """The share of the peak learning rate at which every side steps."""
@@ -21,9 +20,9 @@ _CPU_ROWS = {"bert_base": 32}
 
 def random_batches(config: Any, dtype: str, count: int) -> tuple[Any, list[Any]]:
     """A pretraining config's objective on random text, and its first batches."""
-    from lmjax.pretraining.recipes.catalog import recipe_for
+    from lmjax.pretraining.recipes.catalog import abstract_objective
 
-    objective = recipe_for(config).rehearsal(config, dtype, 1)
+    objective = abstract_objective(config, dtype, 1)
     return objective, [objective.batch(step, 0.0) for step in range(count)]
 
 
@@ -41,13 +40,12 @@ def _product_rate(dtype: str, device: str) -> Callable[[], float]:
     """Measures the FLOPs a second of a large product, at the best of a few."""
     import jax
 
+    from lmjax.nn.execution import DEFAULT_EXECUTION
     from lmjax.nn.matmul import activation_dtype, matmul
 
     size = 2048 if device == "cpu" else 8192
-    x, multiply = (
-        jax.numpy.ones((size, size), dtype),
-        jax.jit(lambda x: matmul(x, x, dtype, output_dtype=activation_dtype(dtype, DEFAULT_EXECUTION))),
-    )
+    x = jax.numpy.ones((size, size), dtype)
+    multiply = jax.jit(lambda x: matmul(x, x, dtype, output_dtype=activation_dtype(dtype, DEFAULT_EXECUTION)))
 
     def once() -> float:
         start = time.perf_counter()
