@@ -84,7 +84,7 @@ def main() -> None:
         parser.error(f"there is no row {unknown.pop()}")
     jax.config.update("jax_platforms", "cpu")
     gpu = find_topology("h100-1")
-    if gpu.pretend:
+    if gpu.simulated_platform:
         sys.exit("This needs the GPU's compiler: pip install -e '.[cuda]'")
     for name in options.rows or ROWS:
         program, tokens = ROWS[name](gpu)

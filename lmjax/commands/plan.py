@@ -64,8 +64,8 @@ def plan(config: PlanConfig) -> dict[str, Any]:
     require(0 < config.utilization <= 1, "`utilization` must be above 0, and at most 1.")
     require(0 < config.tokens < math.inf, "`tokens` must be positive.")
     topology = find_topology(config.topology)
-    if topology.pretend:
-        logger.warning(_MISSING_COMPILER[topology.pretend])
+    if topology.simulated_platform:
+        logger.warning(_MISSING_COMPILER[topology.simulated_platform])
     phases = {
         progress: _plan_phase(config, topology, progress) | {"share": share}
         for progress, share in _phase_shares(config).items()
@@ -77,7 +77,7 @@ def plan(config: PlanConfig) -> dict[str, Any]:
         "devices": len(topology.devices),
         "device_memory": topology.memory,
         "usable_memory": topology.usable_memory,
-        "estimated": bool(topology.pretend),
+        "estimated": bool(topology.simulated_platform),
         "days": _days(config, topology, list(phases.values())),
         "remedy": None if result["fits"] else _remedy(config, topology, largest, phases[largest]),
         "phases": [
@@ -103,7 +103,7 @@ def _plan_phase(config: PlanConfig, topology: Topology, progress: float) -> Phas
     train = config.train
     if topology.machine_size and not train.fsdp:
         train = replace(train, fsdp=default_fsdp_size(objective.shapes, len(topology.devices), topology.machine_size))
-    stepper = make_stepper(objective, train, topology.devices, topology.pretend)
+    stepper = make_stepper(objective, train, topology.devices, topology.simulated_platform)
     batch = objective.batch(0, progress)
     placed = stepper.batch_shapes(batch)
     phase = {

@@ -23,6 +23,7 @@ from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.tasks.base.task import Task, Window
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.training.config import TrainConfig
+from lmjax.training.objective import Objective
 
 
 @settings
@@ -64,7 +65,7 @@ def _make_epochs(predictor: Predictor, train: Sequence[Window], config: TrainCon
     return epochs
 
 
-class FinetuningObjective:
+class FinetuningObjective(Objective):
     def __init__(
         self,
         predictor: Predictor,
@@ -83,6 +84,7 @@ class FinetuningObjective:
         self.seed, self.features = config.seed, [window.features for window in train]
         self.epochs = _make_epochs(predictor, train, config, platform or jax.default_backend())
         self.steps_per_epoch = len(self.epochs)
+        self.supports_remat = predictor.encoder.config.uses_attention
         self.loss_weights = {"task": 1.0}
         rate = config.learning_rate or 1.0
         self.learning_rate_scales = dict.fromkeys(

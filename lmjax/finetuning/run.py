@@ -39,9 +39,9 @@ from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Task, Window
 from lmjax.tasks.custom import FileTask
 from lmjax.training import hosts
+from lmjax.training.batch_layout import check_batch_size
 from lmjax.training.config import TrainConfig
 from lmjax.training.precision import fastest_dtype
-from lmjax.training.sharding import check_batch_size
 from lmjax.workdir.run_folder import REPORT, Workdir, open_workdir
 from lmjax.workdir.run_record import read_data_record
 

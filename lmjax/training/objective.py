@@ -1,99 +1,116 @@
-"""All that the trainer knows of a model and its data. The kinds differ only in how a step is taken."""
+"""Objectives: all that the trainer knows of a model, its data and its loss.
 
+Most models subclass `Objective`. The other base classes differ in how a step is taken: `GradientObjective` also lets a
+recurrent model carry its state, and word vectors use `SparseObjective` on devices or `KernelObjective` on a CPU.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Protocol, runtime_checkable
-
-import numpy as np
+from types import MappingProxyType
+from typing import Any
 
 from lmjax.common.arrays import Array, Batch, LossTerms, Params
 from lmjax.nn.execution import ExecutionConfig
 
 
-class BaseObjective(Protocol):
-    @property
-    def loss_weights(self) -> Mapping[str, float]:
-        """The terms of the loss that are minimised, the main one first. Other terms are only logged."""
+class BaseObjective(ABC):
+    """What the training loop needs of every objective: initial weights, batches, and scores on held-out data."""
 
-    @property
-    def shapes(self) -> Params:
-        """The shape and type of each parameter."""
+    shapes: Params
+    """The shape and dtype of each parameter."""
+    loss_weights: Mapping[str, float]
+    """The weight of each named loss that is minimised, the main one first. Other losses are only logged."""
+    steps_per_epoch: float
+    rows_per_group: int = 1
+    """Each run of this many adjacent rows of a batch stays on one device and in one micro-batch.
 
-    @property
-    def steps_per_epoch(self) -> float: ...
+    A loss may then compare the rows of a group. `lmjax/data/batching/row_groups.py` packs such batches.
+    """
+    supports_remat: bool = False
+    """Whether the model has blocks that `ExecutionConfig.remat` recomputes, to save memory."""
+    supports_partial_batches: bool = False
+    """Whether each host can make just its own rows of a batch.
 
+    If so, the objective has a `batch_size`, and its `batch` takes the indices of the rows to make as a third argument.
+    """
+
+    @abstractmethod
     def init(self) -> Params:
-        """The weights to start from. On devices it is traced, so what it makes with JAX is made already sharded."""
+        """Returns the initial weights. On devices this is traced, so what it makes with JAX is sharded at once."""
 
+    @abstractmethod
     def batch(self, step: int, progress: float) -> Batch:
-        """The global batch, a pure function of its arguments. `tokens` counts each row's tokens, without padding."""
+        """Returns a step's whole batch, as a pure function of the step and of the share of the run that is done.
 
+        Every array's first axis is the row. The array "tokens" counts each row's tokens, without padding.
+        """
+
+    @abstractmethod
     def evaluate(self, params: Params) -> dict[str, float]:
-        """Scores on held-out data."""
+        """Returns scores on held-out data."""
 
     def selection_metric(self, scores: Mapping[str, float]) -> float:
-        """The one number that early stopping wants high."""
+        """Returns the number that early stopping maximises."""
+        return -scores["eval_loss"]
 
 
-@runtime_checkable
-class Divisible(Protocol):
-    """One that can make some of a batch's rows alone, so that each host reads only its own."""
+class GradientObjective(BaseObjective):
+    """An objective that an optimizer, such as AdamW, trains on the gradient of all its parameters.
 
-    batch_size: int
+    A recurrent model subclasses this directly. Each row of its batch goes on from the same row of the previous batch,
+    and the carry is the hidden state between the two. No gradient passes through the carry.
+    """
 
-    def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch: ...
-
-
-@runtime_checkable
-class MayCoupleRows(Protocol):
-    """An objective whose loss on a row may depend on the batch's other rows, as a contrastive loss does."""
-
-    couples_rows: bool
-
-
-class GradientObjective(BaseObjective, Protocol):
-    """A loss of all the parameters, which an optimizer minimises."""
-
-    @property
-    def learning_rate_scales(self) -> Mapping[str, float]:
-        """The parts of the parameters that learn at a multiple of the rate."""
-
-    @property
-    def roles(self) -> Params:
-        """The `Role` of each parameter."""
-
-
-class Objective(GradientObjective, Protocol):
-    def loss(self, params: Params, batch: Batch, keys: Array | None, execution: ExecutionConfig) -> LossTerms:
-        """`keys` holds a uint32 for each row, for dropout. A term's weight must depend on the batch alone."""
-
-
-@runtime_checkable
-class RecurrentObjective(GradientObjective, Protocol):
-    """Each row goes on from the same row of the batch before. No gradient passes from one to the other."""
+    roles: Params
+    """The `Role` of each parameter, which decides whether it is trained, decayed, or given to Muon."""
+    learning_rate_scales: Mapping[str, float] = MappingProxyType({})
+    """A multiple of the learning rate for some of the parameters' top-level keys, such as "head"."""
+    couples_rows: bool = False
+    """Whether a row's loss depends on rows outside its group, as with in-batch negatives. It forbids accumulation."""
 
     def initial_carry(self) -> Any:
-        """What the rows begin with, as arrays `[row, ...]`."""
+        """Returns the hidden state at the first step, as arrays `[row, ...]`. By default there is none."""
+        return ()
 
-    def recurrent_loss(
-        self, params: Params, batch: Batch, keys: Array | None, carry: Any, execution: ExecutionConfig
+    @abstractmethod
+    def loss_and_carry(
+        self, params: Params, batch: Batch, dropout_keys: Array | None, carry: Any, execution: ExecutionConfig
     ) -> tuple[LossTerms, Any]:
-        """As `Objective.loss`, with what these rows carry on to their next batch."""
+        """Returns what `Objective.loss` does, and the hidden state for these rows' next batch."""
 
 
-@runtime_checkable
-class SparseObjective(BaseObjective, Protocol):
-    """A loss of a few rows of large tables. Gradient descent on its sum changes those rows alone."""
+class Objective(GradientObjective):
+    """The usual objective, whose loss depends only on the weights and the batch."""
 
+    @abstractmethod
+    def loss(self, params: Params, batch: Batch, dropout_keys: Array | None, execution: ExecutionConfig) -> LossTerms:
+        """Returns each named loss as a sum and the weight that divides it, such as the number of predicted tokens.
+
+        The weights must not depend on `params`, and a row of zeros must add nothing. `dropout_keys` holds a uint32 for
+        each row, or is None for no dropout.
+        """
+
+    def loss_and_carry(
+        self, params: Params, batch: Batch, dropout_keys: Array | None, carry: Any, execution: ExecutionConfig
+    ) -> tuple[LossTerms, Any]:
+        return self.loss(params, batch, dropout_keys, execution), ()
+
+
+class SparseObjective(BaseObjective):
+    """An objective whose loss reads a few vectors of large embedding tables, so that a step changes only those."""
+
+    @abstractmethod
     def table_indices(self, batch: Batch) -> Params:
-        """For each table, the rows that the batch reads. Row 0 is padding."""
+        """Returns, for each table, the indices of the vectors that the batch reads. Index 0 is padding."""
 
-    def sparse_loss(self, rows: Params, batch: Batch) -> LossTerms:
-        """Given each table's vectors at `rows(batch)`."""
+    @abstractmethod
+    def sparse_loss(self, vectors: Params, batch: Batch) -> LossTerms:
+        """Returns the named losses, given each table's vectors at `table_indices(batch)`."""
 
 
-@runtime_checkable
-class KernelObjective(BaseObjective, Protocol):
-    """Compiled CPU code that changes NumPy weights in place, from several threads at once and without locks."""
+class KernelObjective(BaseObjective):
+    """An objective whose compiled CPU code changes NumPy weights in place, from several threads and without locks."""
 
+    @abstractmethod
     def update(self, params: Params, batch: Batch, rate: float) -> tuple[float, float]:
-        """Learns from some of a batch's rows, perhaps none, and gives the loss's sum and weight. It frees the GIL."""
+        """Trains on some of a batch's rows, perhaps none, with the GIL released. Returns the loss's sum and weight."""

@@ -1,4 +1,4 @@
-"""One step of gradient descent that reads and writes only the rows of each table that the batch names."""
+"""The training step of word vectors on devices: gradient descent on just the vectors that a batch reads."""
 
 from typing import Any
 
@@ -10,41 +10,46 @@ from lmjax.nn.execution import ExecutionConfig
 from lmjax.training.objective import SparseObjective
 from lmjax.training.stepper import DeviceBatch, DeviceStepper, TrainState
 
-_CROWD = 8
-"""A row that a batch reads more often than this moves as if it were read this often.
+_MAX_UPDATES_PER_ROW = 8
+"""A table's row that a batch reads more often than this moves as if it were read this often.
 
 One by one, a common word's updates correct each other. Added up from the same weights, they overshoot.
 """
 
 
 class SparseStepper(DeviceStepper[SparseObjective]):
-    def _start(self, params: Params) -> TrainState:
-        return TrainState(params, ())
+    """Takes steps of plain gradient descent on the sum of the loss. It has no optimizer state or micro-batches."""
 
-    def _gradient(
-        self, state: TrainState, placed: DeviceBatch, execution: ExecutionConfig
-    ) -> tuple[Params, Params, LossTerms]:
-        """The rows that the batch reads, and their gradients."""
-        objective = self.objective
-        batch = jax.tree.map(lambda x: x[0], placed[0])
-        indices = objective.table_indices(batch)
+    is_dense = False
 
-        def total(rows: Params) -> tuple[Any, LossTerms]:
-            terms = objective.sparse_loss(rows, batch)
-            return sum(scale * terms[name][0] for name, scale in objective.loss_weights.items()), terms
+    def _initial_state(self, params: Params) -> TrainState:
+        return TrainState(params, optimizer=())
 
-        rows = jax.tree.map(lambda table, at: execution.shard_batch(table[at]), state.params, indices)
-        gradients, terms = jax.grad(total, has_aux=True)(rows)
-        return indices, gradients, terms
-
-    def _update(
-        self, state: TrainState, placed: DeviceBatch, rates: dict[str, Array], execution: ExecutionConfig
+    def _step(
+        self, state: TrainState, batch: DeviceBatch, learning_rates: dict[str, Array], execution: ExecutionConfig
     ) -> tuple[TrainState, LossTerms]:
-        def move(table: Array, at: Array, gradient: Array) -> Array:
-            readings = jnp.zeros(len(table), jnp.int32).at[at].add(1)[at]
-            rate = rates[Role.TABLE.value] * jnp.minimum(_CROWD / readings, 1)
-            return table.at[at].add(-rate[..., None] * gradient)
+        def update_table(table: Array, indices: Array, grads: Array) -> Array:
+            read_counts = jnp.zeros(len(table), jnp.int32).at[indices].add(1)[indices]
+            rates = learning_rates[Role.TABLE.value] * jnp.minimum(_MAX_UPDATES_PER_ROW / read_counts, 1)
+            return table.at[indices].add(-rates[..., None] * grads)
 
-        indices, gradients, terms = self._gradient(state, placed, execution)
-        # Each device is sent every row's gradient, which is far less than a table's.
-        return TrainState(jax.tree.map(move, state.params, *execution.replicate((indices, gradients))), ()), terms
+        indices, grads, losses = self._gradients(state, batch, execution)
+        # Every device is sent the gradient of every vector that was read, which is far less than a table's gradient.
+        indices, grads = execution.replicate((indices, grads))
+        return TrainState(jax.tree.map(update_table, state.params, indices, grads), optimizer=()), losses
+
+    def _gradients(
+        self, state: TrainState, batch: DeviceBatch, execution: ExecutionConfig
+    ) -> tuple[Params, Params, LossTerms]:
+        """Returns the indices of the vectors that the batch reads, the gradients of those vectors, and the losses."""
+        objective = self.objective
+        rows = jax.tree.map(lambda x: x[0], batch.micro_batches)
+        indices = objective.table_indices(rows)
+
+        def total_loss(vectors: Params) -> tuple[Any, LossTerms]:
+            losses = objective.sparse_loss(vectors, rows)
+            return sum(scale * losses[name][0] for name, scale in objective.loss_weights.items()), losses
+
+        vectors = jax.tree.map(lambda table, index: execution.shard_batch(table[index]), state.params, indices)
+        grads, losses = jax.grad(total_loss, has_aux=True)(vectors)
+        return indices, grads, losses

@@ -1,7 +1,13 @@
-"""One optimizer step on the gradient of all the parameters."""
+"""One training step: the loss of a batch, its gradient, and the optimizer's update of the weights.
+
+An objective, which is a model with its data, returns each loss as a sum and a weight, such as the summed cross-entropy
+and the number of predicted tokens. Dividing by the whole batch's weight gives the same gradient however the rows are
+split over devices and micro-batches. The code here is written as if for one device: `stepper.py` compiles it with
+`jax.jit` and shardings, and XLA adds the communication.
+"""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,90 +16,132 @@ import optax
 from lmjax.common.arrays import Array, Batch, LossTerms, Params, Role
 from lmjax.common.errors import require
 from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
-from lmjax.training.objective import MayCoupleRows, Objective, RecurrentObjective
+from lmjax.training.objective import GradientObjective
 from lmjax.training.optimizers import make_optimizer, trainable
 from lmjax.training.sharding import resize_rows
 from lmjax.training.stepper import DeviceBatch, DeviceStepper, TrainState
 
-
-def compute_gradients(
-    objective: Objective | RecurrentObjective,
-    params: Params,
-    batches: Batch,
-    keys: Array | None,
-    carry: Any = (),
-    execution: ExecutionConfig = DEFAULT_EXECUTION,
-) -> tuple[Params, LossTerms, Any]:
-    """The gradient over micro-batches `[micro-batch, row, ...]`, equal to that of their rows in one batch."""
-    parts = len(jax.tree.leaves(batches)[0])
-    if parts > 1 and isinstance(objective, MayCoupleRows):
-        require(
-            not objective.couples_rows,
-            f"The objective's loss on a row depends on the other rows of its batch, so `train.accumulation={parts}`"
-            " would change it. Leave that out. To save memory, give `train.remat` or take more devices.",
-        )
-    roles, inputs = objective.roles, (batches, keys, jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), carry))
-
-    def loss(params: Params, part: Any) -> tuple[LossTerms, Any]:
-        if isinstance(objective, RecurrentObjective):
-            return objective.recurrent_loss(params, part[0], part[1], part[2], execution)
-        return objective.loss(params, part[0], part[1], execution), ()
-
-    def weights(terms: LossTerms) -> dict[str, Array]:
-        return {name: jax.lax.stop_gradient(weight) for name, (_, weight) in terms.items()}
-
-    # Only the weights are read from this pass, so the compiler removes the model from it.
-    every = jax.lax.map(lambda part: weights(loss(params, part)[0]), inputs) if parts > 1 else None
-
-    def share(free: Params, part: Any) -> tuple[Array, tuple[LossTerms, Any]]:
-        terms, carry = loss(jax.tree.map(lambda old, new: old if new is None else new, params, free), part)
-        totals = {name: jnp.maximum(weight.sum(), 1e-9) for name, weight in (every or weights(terms)).items()}
-        scaled = [scale * terms[name][0] / totals[name] for name, scale in objective.loss_weights.items()]
-        return jnp.stack(scaled).sum(), (terms, carry)
-
-    def one(part: Any) -> tuple[Params, LossTerms, Any]:
-        grads, (terms, carry) = jax.grad(share, has_aux=True)(trainable(params, roles), part)
-        return grads, terms, carry
-
-    def add(total: Any, part: Any) -> tuple[Any, Any]:
-        grads, terms, carry = one(part)
-        return jax.tree.map(jnp.add, total, (grads, terms)), carry
-
-    first = jax.tree.map(lambda x: x[0], inputs)
-    if parts == 1:
-        return one(first)
-    (grads, terms), carry = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, jax.eval_shape(one, first)[:2]), inputs)
-    return grads, terms, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), carry)
+_MIN_WEIGHT = 1e-9  # A batch may have nothing to predict.
 
 
-class GradientStepper(DeviceStepper[Objective | RecurrentObjective]):
-    """Steps of AdamW, Muon or Adagrad."""
+class GradientStepper(DeviceStepper[GradientObjective]):
+    """Takes steps of AdamW, Muon or Adagrad."""
 
     @cached_property
     def optimizer(self) -> optax.GradientTransformation:
+        """The optimizer without its learning rate, which changes with each step and is applied in `_step`."""
         return make_optimizer(self.config, self.objective.roles, self.execution)
 
-    def _start(self, params: Params) -> TrainState:
-        carry = self.objective.initial_carry() if isinstance(self.objective, RecurrentObjective) else ()
-        return TrainState(params, self.optimizer.init(trainable(params, self.objective.roles)), carry)
+    def _initial_state(self, params: Params) -> TrainState:
+        optimizer_state = self.optimizer.init(trainable(params, self.objective.roles))
+        return TrainState(params, optimizer_state, self.objective.initial_carry())
 
-    def _gradient(
-        self, state: TrainState, placed: DeviceBatch, execution: ExecutionConfig
-    ) -> tuple[Params, LossTerms, Any]:
-        params = jax.tree.map(resize_rows, state.params, self.objective.shapes)
-        grads, terms, carry = compute_gradients(self.objective, params, *placed, state.carry, execution)
-        return jax.tree.map(resize_rows, grads, trainable(state.params, self.objective.roles)), terms, carry
-
-    def _update(
-        self, state: TrainState, placed: DeviceBatch, rates: dict[str, Array], execution: ExecutionConfig
+    def _step(
+        self, state: TrainState, batch: DeviceBatch, learning_rates: dict[str, Array], execution: ExecutionConfig
     ) -> tuple[TrainState, LossTerms]:
+        # A parameter's role says whether it is a block's matrix, an embedding table, a bias or frozen.
         roles = self.objective.roles
-        grads, terms, carry = self._gradient(state, placed, execution)
-        directions, optimizer = self.optimizer.update(grads, state.optimizer, trainable(state.params, roles))
+        grads, losses, carry = self._gradients(state, batch, execution)
+        updates, optimizer_state = self.optimizer.update(grads, state.optimizer, trainable(state.params, roles))
 
-        def move(path: tuple[Any, ...], param: Array, direction: Array | None, role: Role) -> Array:
-            pace = self.objective.learning_rate_scales.get(path[0].key, 1.0)
-            return param if direction is None else param - pace * rates[role.value] * direction
+        def apply_update(path: tuple[Any, ...], param: Array, update: Array | None, role: Role) -> Array:
+            if update is None:  # The parameter is frozen.
+                return param
+            scale = self.objective.learning_rate_scales.get(path[0].key, 1.0)
+            return param - scale * learning_rates[role.value] * update
 
-        params = jax.tree.map_with_path(move, state.params, directions, roles)
-        return TrainState(params, optimizer, carry), terms | {"gradient_norm": (optax.tree.norm(grads), jnp.ones(()))}
+        params = jax.tree.map_with_path(apply_update, state.params, updates, roles)
+        metrics = losses | {"gradient_norm": (optax.tree.norm(grads), jnp.ones(()))}
+        return TrainState(params, optimizer_state, carry), metrics
+
+    def _gradients(
+        self, state: TrainState, batch: DeviceBatch, execution: ExecutionConfig
+    ) -> tuple[Params, LossTerms, Any]:
+        # An embedding table in the state may be padded, to split evenly over devices. The model sees no padding.
+        params = jax.tree.map(resize_rows, state.params, self.objective.shapes)
+        grads, losses, carry = compute_gradients(
+            self.objective, params, batch.micro_batches, batch.dropout_keys, state.carry, execution
+        )
+        padded_grads = jax.tree.map(resize_rows, grads, trainable(state.params, self.objective.roles))
+        return padded_grads, losses, carry
+
+
+class _MicroBatch(NamedTuple):
+    batch: Batch
+    dropout_keys: Array | None
+    carry: Any
+
+
+def compute_gradients(
+    objective: GradientObjective,
+    params: Params,
+    micro_batches: Batch,
+    dropout_keys: Array | None,
+    carry: Any = (),
+    execution: ExecutionConfig = DEFAULT_EXECUTION,
+) -> tuple[Params, LossTerms, Any]:
+    """Accumulates the gradient over micro-batches. It equals the gradient of all their rows as one batch.
+
+    Args:
+        objective: Supplies the named losses, and the weight of each in the total.
+        params: The model's weights.
+        micro_batches: Arrays `[micro-batch, row, ...]`.
+        dropout_keys: A uint32 for each `[micro-batch, row]`, or None for no dropout.
+        carry: A recurrent model's hidden state, `[row, ...]`. Other models have none.
+        execution: The devices and kernels that the model runs with.
+
+    Returns:
+        The gradients, with None for frozen parameters; each loss's sum and weight over all rows; and the next carry.
+    """
+    num_micro_batches = len(jax.tree.leaves(micro_batches)[0])
+    require(
+        num_micro_batches == 1 or not objective.couples_rows,
+        "The objective's loss on a row depends on the other rows of its batch, so"
+        f" `train.accumulation={num_micro_batches}` would change it. Leave that out."
+        " To save memory, give `train.remat` or take more devices.",
+    )
+    carries = jax.tree.map(lambda x: x.reshape(num_micro_batches, -1, *x.shape[1:]), carry)
+    stacked = _MicroBatch(micro_batches, dropout_keys, carries)
+
+    def losses_of(params: Params, micro: _MicroBatch) -> tuple[LossTerms, Any]:
+        return objective.loss_and_carry(params, micro.batch, micro.dropout_keys, micro.carry, execution)
+
+    # Each micro-batch's loss is divided by the whole batch's weight, which is found first. Only the weights are read
+    # from this pass, so the compiler removes the model from it.
+    all_weights = None
+    if num_micro_batches > 1:
+        all_weights = jax.lax.map(lambda micro: _weights_of(losses_of(params, micro)[0]), stacked)
+
+    def total_loss(trainable_params: Params, micro: _MicroBatch) -> tuple[Array, tuple[LossTerms, Any]]:
+        losses, next_carry = losses_of(_merge_params(params, trainable_params), micro)
+        weights = all_weights or _weights_of(losses)
+        weighted_means = []
+        for name, scale in objective.loss_weights.items():
+            loss_sum, _ = losses[name]
+            weighted_means.append(scale * loss_sum / jnp.maximum(weights[name].sum(), _MIN_WEIGHT))
+        return jnp.stack(weighted_means).sum(), (losses, next_carry)
+
+    def gradients_of(micro: _MicroBatch) -> tuple[Params, LossTerms, Any]:
+        grads, (losses, next_carry) = jax.grad(total_loss, has_aux=True)(trainable(params, objective.roles), micro)
+        return grads, losses, next_carry
+
+    def accumulate(totals: tuple[Params, LossTerms], micro: _MicroBatch) -> tuple[tuple[Params, LossTerms], Any]:
+        grads, losses, next_carry = gradients_of(micro)
+        return jax.tree.map(jnp.add, totals, (grads, losses)), next_carry
+
+    first = jax.tree.map(lambda x: x[0], stacked)
+    if num_micro_batches == 1:
+        return gradients_of(first)
+    grad_shapes, loss_shapes, _ = jax.eval_shape(gradients_of, first)
+    zeros = jax.tree.map(jnp.zeros_like, (grad_shapes, loss_shapes))
+    (grads, losses), next_carries = jax.lax.scan(accumulate, zeros, stacked)
+    return grads, losses, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), next_carries)
+
+
+def _weights_of(losses: LossTerms) -> dict[str, Array]:
+    return {name: jax.lax.stop_gradient(weight) for name, (_, weight) in losses.items()}
+
+
+def _merge_params(params: Params, trainable_params: Params) -> Params:
+    """Returns `trainable_params`, with each None filled by the frozen parameter from `params`."""
+    return jax.tree.map(lambda frozen, trained: frozen if trained is None else trained, params, trainable_params)

@@ -1,10 +1,13 @@
-"""The training state on the devices, and a compiled step of it: the same program for one device or many."""
+"""Keeps the training state on the devices, and compiles the step that advances it, for one device or for many.
+
+What a step computes is in the subclasses: `step.py` for most models, and `sparse_step.py` for word vectors.
+"""
 
 import logging
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -14,127 +17,208 @@ from jax.sharding import Mesh
 from lmjax.common import randomness
 from lmjax.common.arrays import Array, Batch, LossTerms, Params
 from lmjax.nn.execution import ExecutionConfig
-from lmjax.training import hosts
-from lmjax.training import sharding as devices
+from lmjax.training import hosts, sharding
+from lmjax.training.batch_layout import BatchLayout, take_rows
 from lmjax.training.chips import find_chip
-from lmjax.training.compiler import compiler_options
+from lmjax.training.compiler import compiler_options, default_execution
 from lmjax.training.config import TrainConfig
 from lmjax.training.flops import matmul_flops
 from lmjax.training.memory import bytes_in_use, bytes_on_device, program_bytes, usable_memory
-from lmjax.training.objective import BaseObjective, Divisible
-from lmjax.training.optimizers import peak_rates
+from lmjax.training.objective import BaseObjective
+from lmjax.training.optimizers import peak_learning_rates
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T", bound=BaseObjective)
-DeviceBatch = tuple[Batch, Array]
-"""A batch `[micro-batch, row, ...]` and its rows' dropout keys."""
+ObjectiveT = TypeVar("ObjectiveT", bound=BaseObjective)
 
 
 class TrainState(NamedTuple):
+    """The arrays that a step changes. The fields' names are those of a checkpoint's folders."""
+
     params: Params
     optimizer: optax.OptState
     carry: Any = ()
-    """A recurrent objective's, spread over the devices as the batch's rows are."""
+    """A recurrent model's hidden state, which is sharded as the batch's rows are."""
+
+
+class DeviceBatch(NamedTuple):
+    """A batch on the devices. Every array is `[micro-batch, row, ...]`."""
+
+    micro_batches: Batch
+    dropout_keys: Array
 
 
 class CompiledStep(NamedTuple):
-    """A step's program, and whether it computes blocks again in the backward pass."""
+    """A step's program, and whether it recomputes blocks in the backward pass."""
 
     program: jax.stages.Compiled
     remat: bool
 
 
-class DeviceStepper(ABC, Generic[T]):
+class _CachedStep(NamedTuple):
+    program: jax.stages.Compiled
+    seconds_at_peak: float | None
+
+
+class DeviceStepper(ABC, Generic[ObjectiveT]):
     """Makes the training state, puts batches on the devices, and takes steps.
 
-    Between steps a sharded table may have rows of padding. `exported` and `imported` take them off and put them on.
+    In the state, a sharded embedding table may have rows of padding. A checkpoint has none, so it suits any mesh.
     """
 
-    def __init__(self, objective: T, config: TrainConfig, mesh: Mesh, pretend: str | None = None) -> None:
-        self.objective, self.config, self.mesh = objective, config, mesh
-        scan = (pretend or mesh.devices.flat[0].platform) == "tpu" if config.scan is None else config.scan
-        self.execution = ExecutionConfig(mesh, bool(config.remat), scan, simulated_platform=pretend)
-        self._compiled: dict[Any, tuple[jax.stages.Compiled, float | None]] = {}
+    is_dense: ClassVar[bool] = True
+    """Whether a step multiplies by whole matrices. Only then do FLOPs predict time, or micro-batches save memory."""
 
-    @cached_property
-    def checkpoint_shapes(self) -> TrainState:
-        """With their layout, to restore a checkpoint into."""
-        return self._laid_out(self.objective.shapes)
+    def __init__(
+        self, objective: ObjectiveT, config: TrainConfig, mesh: Mesh, simulated_platform: str | None = None
+    ) -> None:
+        self.objective = objective
+        self.config = config
+        self.mesh = mesh
+        self.layout = BatchLayout(mesh, config.accumulation, objective.rows_per_group)
+        self.execution = replace(default_execution(mesh, simulated_platform), remat=bool(config.remat))
+        if config.scan is not None:
+            self.execution = replace(self.execution, scan=config.scan)
+        self._steps_by_shape: dict[tuple, _CachedStep] = {}
+
+    def __call__(
+        self, state: TrainState, batch: DeviceBatch, learning_rate_factor: float
+    ) -> tuple[TrainState, LossTerms]:
+        """Starts one step, and returns the next state and the losses without waiting. It overwrites `state`."""
+        return self._cached_step(batch).program(state, batch, self._learning_rates(learning_rate_factor))
+
+    @abstractmethod
+    def _initial_state(self, params: Params) -> TrainState:
+        """Returns the state of a new run that starts from these weights."""
+
+    @abstractmethod
+    def _step(
+        self, state: TrainState, batch: DeviceBatch, learning_rates: dict[str, Array], execution: ExecutionConfig
+    ) -> tuple[TrainState, LossTerms]:
+        """Computes one step. `learning_rates` has a rate for the value of each `Role`."""
+
+    @abstractmethod
+    def _gradients(self, state: TrainState, batch: DeviceBatch, execution: ExecutionConfig) -> Any:
+        """Computes the forward and backward passes of a step, without the update."""
+
+    # The state.
 
     @cached_property
     def shapes(self) -> TrainState:
-        return self._laid_out(jax.tree.map(lambda x: devices.with_padded_sharding(x, self.mesh), self.objective.shapes))
+        """The shapes, dtypes and shardings of the state between steps."""
+        padded = jax.tree.map(lambda x: sharding.with_padded_sharding(x, self.mesh), self.objective.shapes)
+        return self._state_shapes(padded)
+
+    @cached_property
+    def checkpoint_shapes(self) -> TrainState:
+        """The shapes, dtypes and shardings that a checkpoint is restored into."""
+        return self._state_shapes(self.objective.shapes)
 
     def init(self) -> TrainState:
-        """`objective.init` is traced, so each device makes its own share of fresh weights. It is sent the rest."""
-        likes, structure = jax.tree.leaves(self.shapes.params), jax.tree.structure(self.shapes.params)
-        params: list[Any] = [None] * len(likes)
-
-        def fresh() -> dict[int, Array]:
-            params[:] = jax.tree.leaves(self.objective.init())
-            made = {n: devices.resize_rows(x, likes[n]) for n, x in enumerate(params) if isinstance(x, jax.core.Tracer)}
-            return {n: jax.lax.with_sharding_constraint(x, likes[n].sharding) for n, x in made.items()}
-
-        made = jax.jit(fresh)()
-        params = [made[n] if n in made else devices.from_host(x, likes[n]) for n, x in enumerate(params)]
-        start = jax.jit(self._start, donate_argnums=0, out_shardings=_shardings(self.shapes))
-        return start(jax.tree.unflatten(structure, params))
+        """Returns the state of a new run."""
+        initial_state = jax.jit(self._initial_state, donate_argnums=0, out_shardings=_shardings(self.shapes))
+        return initial_state(self._initial_params())
 
     def to_checkpoint(self, state: TrainState) -> TrainState:
-        return jax.tree.map(_moved, state, self.checkpoint_shapes)
+        """Removes the padding of the state's tables."""
+        return jax.tree.map(_resize, state, self.checkpoint_shapes)
 
     def from_checkpoint(self, state: TrainState) -> TrainState:
-        return jax.tree.map(_moved, state, self.shapes)
+        """Pads the tables of a restored state."""
+        return jax.tree.map(_resize, state, self.shapes)
+
+    def _initial_params(self) -> Params:
+        """Has each device draw its own shard of the fresh weights, and sends it its shard of the pretrained ones."""
+        targets, structure = jax.tree.flatten(self.shapes.params)
+        pretrained = {}
+
+        def draw_fresh() -> dict[int, Array]:
+            fresh = {}
+            for index, (leaf, target) in enumerate(zip(jax.tree.leaves(self.objective.init()), targets, strict=True)):
+                if isinstance(leaf, jax.core.Tracer):
+                    fresh[index] = jax.lax.with_sharding_constraint(sharding.resize_rows(leaf, target), target.sharding)
+                else:  # As an output, it would be compiled into the program as a constant.
+                    pretrained[index] = leaf
+            return fresh
+
+        leaves = jax.jit(draw_fresh)()
+        leaves |= {index: sharding.from_host(leaf, targets[index]) for index, leaf in pretrained.items()}
+        return jax.tree.unflatten(structure, [leaves[index] for index in range(len(targets))])
+
+    def _state_shapes(self, param_shapes: Params) -> TrainState:
+        unsharded = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), param_shapes)
+        state = jax.eval_shape(self._initial_state, unsharded)
+        carry = jax.tree.map(lambda x: x.update(sharding=sharding.row_sharding(self.mesh)), state.carry)
+        return jax.tree.map(lambda x: sharding.with_sharding(x, self.mesh), state)._replace(carry=carry)
+
+    # Batches.
 
     def load_batch(self, step: int, progress: float) -> tuple[DeviceBatch, int]:
-        """A step's batch on the devices, and its tokens; with several hosts, as judged from this one's rows."""
-        objective = self.objective
-        if not (self.mesh.is_multi_process and isinstance(objective, Divisible)):
-            batch = objective.batch(step, progress)
-            return self.put_batch(batch, step), int(batch["tokens"].sum())
-        size = objective.batch_size
-        rows = devices.local_row_indices(size, self.mesh, self.config.accumulation)
-        real = np.minimum(rows[(rows < size) | (rows == rows.min())], size - 1)
-        batch, places = objective.batch(step, progress, real), np.arange(rows.size).reshape(rows.shape)
-        own = jax.tree.map(lambda x: devices.take_rows(x, np.where(rows < size, places, len(real))), batch)
-        return devices.local_batch_to_devices((own, self._keys(step, rows)), self.mesh), int(
-            batch["tokens"].mean() * size
-        )
+        """Has the objective make a step's batch. Returns it on the devices, with its number of tokens."""
+        if self.mesh.is_multi_process and self.objective.supports_partial_batches:
+            return self._load_local_rows(step, progress)
+        batch = self.objective.batch(step, progress)
+        return self.put_batch(batch, step), int(batch["tokens"].sum())
 
     def put_batch(self, batch: Batch, step: int) -> DeviceBatch:
-        keys = self._keys(step, np.arange(len(batch["tokens"])))
-        return devices.batch_to_devices((batch, keys), self.mesh, self.config.accumulation)
+        """Puts a whole batch on the devices, with the step's dropout keys."""
+        dropout_keys = self._dropout_keys(step, np.arange(len(batch["tokens"])))
+        return DeviceBatch(*self.layout.put((batch, dropout_keys)))
 
     def batch_shapes(self, batch: Batch) -> DeviceBatch:
-        """What `place` would give."""
-        parts, sharding = self.config.accumulation, devices.batch_sharding(self.mesh)
+        """Returns the shapes, dtypes and shardings that `put_batch` would give."""
+        dropout_keys = self._dropout_keys(0, np.arange(len(batch["tokens"])))
+        return DeviceBatch(*self.layout.shapes((batch, dropout_keys)))
 
-        def like(x: np.ndarray) -> jax.ShapeDtypeStruct:
-            shape = (parts, -(-len(x) // (parts * self.mesh.size)) * self.mesh.size, *x.shape[1:])
-            return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(x.dtype), sharding=sharding)
+    def _load_local_rows(self, step: int, progress: float) -> tuple[DeviceBatch, int]:
+        """Makes only this host's rows of a batch. The whole batch's number of tokens is estimated from them."""
+        objective: Any = self.objective
+        batch_size = objective.batch_size
+        rows = self.layout.local_rows(batch_size)
+        real_rows = rows[rows < batch_size]
+        if len(real_rows) == 0:  # This host has only padding, whose shapes it learns from another host's rows.
+            real_rows = np.arange(batch_size - objective.rows_per_group, batch_size)
+        batch = objective.batch(step, progress, real_rows)
+        indices = np.where(rows < batch_size, np.arange(rows.size).reshape(rows.shape), len(real_rows))
+        local_batch = jax.tree.map(lambda x: take_rows(x, indices), batch)
+        device_batch = DeviceBatch(*self.layout.put_local((local_batch, self._dropout_keys(step, rows))))
+        return device_batch, int(batch["tokens"].mean() * batch_size)
 
-        return jax.tree.map(like, (batch, self._keys(0, np.arange(len(batch["tokens"])))))
+    def _dropout_keys(self, step: int, rows: np.ndarray) -> np.ndarray:
+        """A key depends on the row's index in the whole batch, so dropout is the same on any number of devices."""
+        return randomness.bits(self.config.seed, "dropout", step, rows).astype(np.uint32)
 
-    def trace(self, placed: DeviceBatch, remat: bool = False) -> jax.stages.Traced:
-        """Traces a step. With `remat`, or if the config asks for that, blocks are computed again for the gradient."""
+    def _learning_rates(self, factor: float) -> dict[str, np.float32]:
+        return {role: np.float32(peak * factor) for role, peak in peak_learning_rates(self.config).items()}
+
+    # Compilation.
+
+    def compile(self, state: TrainState, batch: DeviceBatch) -> float | None:
+        """Compiles the step if the batch has a new shape. Returns its seconds at the chips' peak FLOPs, if known."""
+        return self._cached_step(batch).seconds_at_peak
+
+    def trace(self, batch: DeviceBatch, remat: bool = False) -> jax.stages.Traced:
+        """Traces a step. Blocks are recomputed in the backward pass if `remat` or the config says so."""
         execution = replace(self.execution, remat=remat or self.execution.remat)
 
-        def step(state: TrainState, placed: DeviceBatch, rates: dict[str, Array]) -> tuple[TrainState, LossTerms]:
-            return self._update(state, placed, rates, execution)
+        def step(state: TrainState, batch: DeviceBatch, learning_rates: dict[str, Array]) -> Any:
+            return self._step(state, batch, learning_rates, execution)
 
-        layout = (_shardings(self.shapes), devices.replicated_sharding(self.mesh))
-        jitted = jax.jit(step, donate_argnums=0, out_shardings=layout, compiler_options=compiler_options(execution))
-        return jitted.trace(self.shapes, placed, self._rates(0.0))
+        jitted = jax.jit(
+            step,
+            donate_argnums=0,
+            out_shardings=(_shardings(self.shapes), sharding.replicated_sharding(self.mesh)),
+            compiler_options=compiler_options(execution),
+        )
+        return jitted.trace(self.shapes, batch, self._learning_rates(0.0))
 
-    def compile_within(self, placed: DeviceBatch, memory: int) -> CompiledStep:
+    def compile_within(self, batch: DeviceBatch, memory: int) -> CompiledStep:
         """Compiles a step. If the config leaves `remat` open, a step that exceeds `memory` bytes gets it."""
-        traced = self.trace(placed)
-        is_transformer = "attention" in self.execution.chosen_kernels  # No other model has blocks to compute again.
-        if self.config.remat is not None or not is_transformer:
-            return CompiledStep(traced.lower().compile(), self.execution.remat)
+        lowered = self.trace(batch).lower()
+        if self.config.remat is not None or not self.objective.supports_remat:
+            return CompiledStep(lowered.compile(), self.execution.remat)
         try:
-            program = traced.lower().compile()
+            program = lowered.compile()
             fits = program_bytes(program) <= memory
         except jax.errors.JaxRuntimeError as error:  # A TPU's compiler refuses a step that is too large.
             if "RESOURCE_EXHAUSTED" not in str(error):
@@ -143,81 +227,58 @@ class DeviceStepper(ABC, Generic[T]):
         if all(hosts.all_gather(fits)):
             return CompiledStep(program, remat=False)
         logger.info(f"A step needs more than {memory / 2**30:.1f} GiB, so it is compiled with `train.remat`.")
-        return CompiledStep(self.trace(placed, remat=True).lower().compile(), remat=True)
+        return CompiledStep(self.trace(batch, remat=True).lower().compile(), remat=True)
 
-    def flops(self, placed: DeviceBatch, remat: bool = False) -> tuple[float, float]:
-        """The `product_flops` of a gradient."""
+    def flops(self, batch: DeviceBatch, remat: bool = False) -> tuple[float, float]:
+        """Counts the FLOPs of the gradient's matrix products: with all iterations of each loop, and with only one."""
         execution = replace(self.execution, remat=remat, fused_attention=False, chosen_kernels={})
-        return matmul_flops(lambda state, placed: self._gradient(state, placed, execution), self.shapes, placed)
+        return matmul_flops(lambda state, batch: self._gradients(state, batch, execution), self.shapes, batch)
 
-    def compile(self, state: TrainState, placed: DeviceBatch) -> float | None:
-        """Compiles the step for each new shape of batch. Gives its seconds at the chips' peak, if that is known."""
-        shapes = _shapes(placed)
-        if shapes not in self._compiled:
-            logged = dict(self.execution.chosen_kernels)
-            memory = self._memory_for_step()
-            step = self.compile_within(placed, memory)
-            if (needed := program_bytes(step.program)) > memory:
-                logger.warning(
-                    f"A step needs {needed / 2**30:.1f} GiB on a device that has {memory / 2**30:.1f} to spare."
-                    " `lmjax plan --topology=local` finds flags with which it fits, such as `train.accumulation`."
-                )
-            for name, choice in self.execution.chosen_kernels.items() - logged.items():
-                logger.info(f"{name.capitalize()}: {choice}.")
-            chip = find_chip(self.execution.device.device_kind)
-            seconds_at_peak = chip and self.flops(placed)[0] / (chip.teraflops * 1e12 * self.mesh.size)
-            self._compiled[shapes] = step.program, seconds_at_peak
-        return self._compiled[shapes][1]
+    def _cached_step(self, batch: DeviceBatch) -> _CachedStep:
+        shapes = tuple(x.shape for x in jax.tree.leaves(batch))
+        if shapes not in self._steps_by_shape:
+            self._steps_by_shape[shapes] = _CachedStep(self._compile_and_log(batch), self._seconds_at_peak(batch))
+        return self._steps_by_shape[shapes]
 
-    def __call__(self, state: TrainState, placed: DeviceBatch, rate_share: float) -> tuple[TrainState, LossTerms]:
-        """Consumes the state and gives the next, without waiting for it."""
-        self.compile(state, placed)
-        return self._compiled[_shapes(placed)][0](state, placed, self._rates(rate_share))
+    def _compile_and_log(self, batch: DeviceBatch) -> jax.stages.Compiled:
+        logged_kernels = dict(self.execution.chosen_kernels)
+        memory = self._memory_for_step()
+        program = self.compile_within(batch, memory).program
+        needed = program_bytes(program)
+        if needed > memory:
+            logger.warning(
+                f"A step needs {needed / 2**30:.1f} GiB on a device that has {memory / 2**30:.1f} to spare."
+                " `lmjax plan --topology=local` finds settings with which it fits, such as `train.accumulation`."
+            )
+        for name, kernel in self.execution.chosen_kernels.items() - logged_kernels.items():
+            logger.info(f"{name.capitalize()}: {kernel}.")
+        return program
+
+    def _seconds_at_peak(self, batch: DeviceBatch) -> float | None:
+        chip = find_chip(self.execution.device.device_kind)
+        if chip is None:
+            return None
+        flops, _ = self.flops(batch)
+        return flops / (chip.teraflops * 1e12 * self.mesh.size)
 
     def _memory_for_step(self) -> int:
-        """Gives the bytes that a device has left for a step, which include the training state's."""
+        """Returns the bytes that a device has left for a step, which include the training state's."""
         device = self.mesh.local_devices[0]
-        state = bytes_on_device(self.shapes)
-        taken = max(bytes_in_use(device) - state, 0)  # Other arrays, such as the starting weights, lie there too.
+        state_bytes = bytes_on_device(self.shapes)
+        # Other arrays, such as the pretrained weights, may lie on the device too.
+        reserved = max(bytes_in_use(device) - state_bytes, 0)
         if self.config.patience:  # Early stopping keeps a copy of the best weights.
-            taken += bytes_on_device(self.shapes.params)
+            reserved += bytes_on_device(self.shapes.params)
         if device.platform == "cpu":  # A checkpoint's copy of the state is written while the steps go on.
-            taken += state
-        return usable_memory(device) - taken
-
-    def _keys(self, step: int, rows: np.ndarray) -> np.ndarray:
-        """They depend on the step and the global row alone."""
-        return randomness.bits(self.config.seed, "dropout", step, rows).astype(np.uint32)
-
-    def _rates(self, share: float) -> dict[str, np.float32]:
-        return {role: np.float32(peak * share) for role, peak in peak_rates(self.config).items()}
-
-    def _laid_out(self, params: Params) -> TrainState:
-        state = jax.eval_shape(self._start, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), params))
-        carry = jax.tree.map(lambda x: x.update(sharding=devices.row_sharding(self.mesh)), state.carry)
-        return jax.tree.map(lambda x: devices.with_sharding(x, self.mesh), state)._replace(carry=carry)
-
-    @abstractmethod
-    def _start(self, params: Params) -> TrainState: ...
-
-    @abstractmethod
-    def _gradient(self, state: TrainState, placed: DeviceBatch, execution: ExecutionConfig) -> Any: ...
-
-    @abstractmethod
-    def _update(
-        self, state: TrainState, placed: DeviceBatch, rates: dict[str, Array], execution: ExecutionConfig
-    ) -> tuple[TrainState, LossTerms]: ...
-
-
-def _shapes(placed: DeviceBatch) -> tuple:
-    return tuple(x.shape for x in jax.tree.leaves(placed))
+            reserved += state_bytes
+        return usable_memory(device) - reserved
 
 
 def _shardings(shapes: TrainState) -> TrainState:
     return jax.tree.map(lambda x: x.sharding, shapes)
 
 
-def _moved(x: Array, like: jax.ShapeDtypeStruct) -> Array:
-    if x.shape == like.shape:
-        return x
-    return jax.jit(devices.resize_rows, static_argnums=1, out_shardings=like.sharding)(x, like)
+def _resize(array: Array, target: jax.ShapeDtypeStruct) -> Array:
+    if array.shape == target.shape:
+        return array
+    return jax.jit(sharding.resize_rows, static_argnums=1, out_shardings=target.sharding)(array, target)

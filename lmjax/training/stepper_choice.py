@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 from lmjax.training.config import TrainConfig
 from lmjax.training.kernel_step import KernelStepper
 from lmjax.training.mesh import training_mesh
-from lmjax.training.objective import BaseObjective, KernelObjective, SparseObjective
+from lmjax.training.objective import BaseObjective, GradientObjective, KernelObjective, SparseObjective
 from lmjax.training.sparse_step import SparseStepper
 from lmjax.training.step import GradientStepper
 
@@ -33,7 +33,9 @@ def make_stepper(
         _log_mesh(mesh)
     if isinstance(objective, SparseObjective):
         return SparseStepper(objective, config, mesh, simulated_platform)
-    return GradientStepper(objective, config, mesh, simulated_platform)  # type: ignore[arg-type]
+    if isinstance(objective, GradientObjective):
+        return GradientStepper(objective, config, mesh, simulated_platform)
+    raise TypeError(f"{type(objective).__name__} must subclass an objective of lmjax.training.objective.")
 
 
 def _log_mesh(mesh: Mesh) -> None:

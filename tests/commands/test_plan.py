@@ -77,7 +77,7 @@ def test_a_device_kind_has_its_makers_teraflops_and_gibibytes(kind, figures):
 def test_a_sharded_step_holds_an_eighth_of_the_state_and_sends_no_activations():
     config, topology = lmjax.preset("bert_base", SMALL | {"train.fsdp": 8}), find_topology("v5e-8")
     objective = abstract_objective(config, "bfloat16", 8)
-    stepper = make_stepper(objective, config.train, topology.devices, topology.pretend)
+    stepper = make_stepper(objective, config.train, topology.devices, topology.simulated_platform)
     compiled = stepper.trace(stepper.batch_shapes(objective.batch(0, 0))).lower().compile()
     state = 3 * 4 * sum(x.size for x in jax.tree.leaves(objective.shapes))
     assert state / 8 < compiled.memory_analysis().alias_size_in_bytes < state / 7

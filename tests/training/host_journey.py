@@ -10,6 +10,7 @@ from jax.experimental import mesh_utils
 
 import lmjax
 from lmjax.training import hosts, sharding
+from lmjax.training.batch_layout import BatchLayout
 from lmjax.training.host_status import HostStatus, HostStatusSync
 from lmjax.training.mesh import make_mesh
 
@@ -53,7 +54,7 @@ def main(host, model_folder, folder):
         hosts.all_gather(None)
     seen["vectors"] = model.embed(["The goat and the barn.", "The whale."]).tolist()
 
-    rows = sharding.batch_to_devices(np.arange(1, 12), make_mesh(2), micro_batches=2)
+    rows = BatchLayout(make_mesh(2), num_micro_batches=2).put(np.arange(1, 12))
     seen["rows"] = sharding.to_host(rows).tolist()
 
     clock = HostStatusSync(HostStatus(0, 0, 0))

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from lmjax import TrainConfig
+from lmjax.training.batch_layout import BatchLayout
 from lmjax.training.mesh import make_mesh, training_mesh
 from lmjax.training.planning.topologies import TPU_SLICES
-from lmjax.training.sharding import batch_sharding, local_row_indices
 
 BERT_BASE = 110_000_000
 BERT_LARGE = 335_000_000
@@ -116,8 +116,8 @@ def test_a_host_cuts_the_rows_that_jax_lays_on_its_devices(name, monkeypatch):
     devices = tpus(name)
     batch = np.arange(2 * 3 * len(devices)).reshape(2, -1)
     for shards, host in itertools.product(divisors(len(devices)), range(len(devices) // 4)):
-        mesh = make_mesh(shards, devices)
-        parts = batch_sharding(mesh).devices_indices_map(batch.shape)
+        layout = BatchLayout(make_mesh(shards, devices), num_micro_batches=2)
+        parts = layout.sharding.devices_indices_map(batch.shape)
         expected = np.hstack([batch[part] for device, part in parts.items() if device.process_index == host])
         monkeypatch.setattr(jax, "process_index", lambda host=host: host)
-        np.testing.assert_array_equal(local_row_indices(batch.size, mesh, micro_batches=2), np.sort(expected))
+        np.testing.assert_array_equal(layout.local_rows(batch.size), np.sort(expected))

@@ -19,19 +19,19 @@ from lmjax import RunError, Stopped, TrainConfig
 from lmjax.common.arrays import Role
 from lmjax.inference.saved_weights import read_weights
 from lmjax.training.loop import fit
+from lmjax.training.objective import Objective
 from lmjax.training.step import compute_gradients
 from tests.support import assert_same_bits, records
 
 TRUTH = np.array([1.0, -2.0, 0.5])
 
 
-class Regression:
+class Regression(Objective):
     steps_per_epoch = 7
 
     def __init__(self, on_batch=lambda step, batch: None):
         self.on_batch = on_batch
         self.loss_weights = {"fit": 1.0, "first_rows": 0.5}
-        self.learning_rate_scales = {}
         self.roles = {"w": Role.TABLE, "fixed": Role.FROZEN}
         self.shapes = jax.eval_shape(self.init)
 
@@ -45,16 +45,13 @@ class Regression:
         self.on_batch(step, batch)
         return batch
 
-    def loss(self, params, batch, keys, execution=None):
+    def loss(self, params, batch, dropout_keys, execution):
         errors = (batch["x"] @ params["w"] * params["fixed"][1] - batch["y"]) ** 2
         weights = {"fit": batch["tokens"], "first_rows": batch["early"]}
         return {name: ((errors * weight).sum(), weight.sum()) for name, weight in weights.items()}
 
     def evaluate(self, params):
         return {"eval_loss": float(np.square(params["w"] - TRUTH).sum())}
-
-    def selection_metric(self, scores):
-        return -scores["eval_loss"]
 
 
 def config(**settings):

@@ -27,6 +27,7 @@ from lmjax.nn.module import with_execution
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, SPECIAL_TOKEN_IDS, UNKNOWN_ID
 from lmjax.training.config import TrainConfig
 from lmjax.training.forward import ShardedForward, mean_losses
+from lmjax.training.objective import GradientObjective
 
 _EVAL_LANES = 32
 
@@ -83,7 +84,7 @@ def _read(encoder: Elmo, batch: Batch, carry: Carry, keys: Array | None) -> tupl
     ), carry
 
 
-class BidirectionalLM:
+class BidirectionalLM(GradientObjective):
     def __init__(
         self,
         config: BidirectionalLMConfig,
@@ -125,7 +126,7 @@ class BidirectionalLM:
         draw = randomness.bits(self.seed, "samples", step).astype(np.uint32)
         return self.lanes.batch(step) | {"draw": draw.repeat(len(self.lanes.starts))}
 
-    def recurrent_loss(
+    def loss_and_carry(
         self,
         params: Params,
         batch: Batch,

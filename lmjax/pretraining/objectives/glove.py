@@ -15,6 +15,7 @@ from lmjax.io.cache import digest
 from lmjax.pretraining.objectives.vector_configs import GloveConfig
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.training.config import TrainConfig
+from lmjax.training.objective import KernelObjective
 from lmjax.word_vectors.cooccurrence import Cooccurrence, row_totals
 from lmjax.word_vectors.glove_kernel import Side, train_on_pairs
 from lmjax.word_vectors.word_corpus import WordCorpus
@@ -26,7 +27,7 @@ _EVAL_PAIRS = 1000
 _EVAL_LOGITS = 1 << 22
 
 
-class Glove:
+class Glove(KernelObjective):
     """A row of a batch is a pair of words, learnt in both directions. It counts as one token."""
 
     def __init__(self, config: GloveConfig, corpus: WordCorpus, width: int, train: TrainConfig) -> None:

@@ -1,6 +1,6 @@
 """What a transformer's objectives share: rows cut from a corpus, and scores on held-out rows."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +21,7 @@ from lmjax.models.weights import ParameterSpec
 from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.tokenizers.tokenizer import Template, Tokenizer
 from lmjax.training.forward import ShardedForward, mean_losses
+from lmjax.training.objective import Objective
 
 EVAL_RATE = 0.15
 _EVAL_SEED, _EVAL_BATCH = 0, 16
@@ -43,7 +44,9 @@ class TokenizedCorpus:
     """Runs of tokens that are masked whole."""
 
 
-class TransformerObjective(ABC):
+class TransformerObjective(Objective):
+    supports_remat = True
+    supports_partial_batches = True
     parameter_spec: ParameterSpec
     loss_weights: dict[str, float]
     training_only_parts: ClassVar[tuple[str, ...]] = ()
@@ -82,15 +85,15 @@ class TransformerObjective(ABC):
     def template(self) -> Template:
         return self.corpus.tokenizer.template
 
-    @property
+    @cached_property
     def shapes(self) -> Params:
         return self.parameter_spec.shapes
 
-    @property
+    @cached_property
     def roles(self) -> Params:
         return self.parameter_spec.roles
 
-    @property
+    @cached_property
     def steps_per_epoch(self) -> float:
         return len(self._source(0.0)) / self.corpus.batch_size
 

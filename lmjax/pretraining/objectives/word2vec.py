@@ -17,6 +17,7 @@ from lmjax.pretraining.objectives.vector_configs import Word2VecConfig
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.training.config import TrainConfig
 from lmjax.training.forward import ShardedForward, mean_losses
+from lmjax.training.objective import BaseObjective, KernelObjective, SparseObjective
 from lmjax.word_vectors.sampling import ROW_LENGTH, count_row_words, draw_examples, make_sampler
 from lmjax.word_vectors.simd import as_rows
 from lmjax.word_vectors.word2vec_kernel import train_on_examples
@@ -27,7 +28,7 @@ EVAL_TOKENS = _EVAL_ROWS * ROW_LENGTH
 _FEWEST_STEPS = 50  # in an epoch, so that on a small text the rate still falls smoothly
 
 
-class _Word2Vec:
+class _Word2Vec(BaseObjective):
     batch_size: int
     """By default; a row is `ROW` tokens."""
     loss_weights: ClassVar = {"word2vec": 1.0}
@@ -91,7 +92,8 @@ class _Word2Vec:
         return params
 
 
-class FlaxWord2Vec(_Word2Vec):
+class FlaxWord2Vec(_Word2Vec, SparseObjective):
+    supports_partial_batches = True
     batch_size = 64
 
     def batch(self, step: int, progress: float, rows: np.ndarray | None = None) -> Batch:
@@ -106,7 +108,7 @@ class FlaxWord2Vec(_Word2Vec):
         return {"word2vec": self.module.loss(inputs, outputs, batch["targets"], batch["reach"])}
 
 
-class KernelWord2Vec(_Word2Vec):
+class KernelWord2Vec(_Word2Vec, KernelObjective):
     batch_size = 2048
 
     def update(self, params: Params, batch: Batch, rate: float) -> tuple[float, float]:

@@ -20,8 +20,8 @@ from lmjax.pretraining.sources import Sources, initial_model
 from lmjax.pretraining.text_corpus import TextCorpus
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, VocabularyConfig, WordTokenizer
+from lmjax.training.batch_layout import check_batch_size
 from lmjax.training.precision import DTypeName, fastest_dtype
-from lmjax.training.sharding import check_batch_size
 
 logger = logging.getLogger(__name__)
 

@@ -28,8 +28,8 @@ from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus
 from lmjax.pretraining.sources import Sources, initial_model
 from lmjax.pretraining.text_corpus import TextCorpus, mixed_sample
 from lmjax.tokenizers.tokenizer import Template, Tokenizer
+from lmjax.training.batch_layout import check_batch_size
 from lmjax.training.precision import DTypeName, fastest_dtype
-from lmjax.training.sharding import check_batch_size
 
 logger = logging.getLogger(__name__)
 

@@ -50,7 +50,7 @@ class Topology(NamedTuple):
     """The bytes of one device's memory."""
     usable_memory: int
     """The bytes of it that a step may take."""
-    pretend: str | None = None
+    simulated_platform: str | None = None
     """If the devices are simulated on the CPU, the platform that they stand for."""
     machine_size: int | None = None
     """For named GPUs, how many share a machine. Compile-only and simulated devices do not carry that."""

@@ -9,7 +9,7 @@ from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.pretraining.objectives.vector_configs import Word2VecConfig
 from lmjax.pretraining.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec
 from lmjax.training.config import TrainConfig
-from lmjax.training.step import TrainState
+from lmjax.training.stepper import TrainState
 from lmjax.training.stepper_choice import make_stepper
 from lmjax.word_vectors.word_corpus import WordCorpus
 from tests.support import assert_close
@@ -84,7 +84,7 @@ def test_only_the_divided_gradient_is_the_losss_own():
 
 
 def test_a_word_that_crowds_a_batch_moves_as_if_it_were_read_less_often(monkeypatch):
-    monkeypatch.setattr("lmjax.training.sparse_step._CROWD", 6)
+    monkeypatch.setattr("lmjax.training.sparse_step._MAX_UPDATES_PER_ROW", 6)
     change, _ = step(FlaxWord2Vec, SETTINGS[2], 1.0, words=(5, 6))
     np.testing.assert_allclose(
         change["encoder"]["tokens"], descent(SETTINGS[2], words=(5, 6))["encoder"]["tokens"] * 6 / 60, atol=1e-4
