@@ -31,7 +31,8 @@ from lmjax.probes.cloze import SKIPS, cloze_scores, rank_answers
 from lmjax.probes.eisner import best_tree
 from lmjax.probes.heads import attentions, head_scores
 from lmjax.probes.syntax import CHAINS, attachment_scores, impacts
-from lmjax.tasks.tagging.tag import Passage, Tag
+from lmjax.tasks.tagging.passages import Passage
+from lmjax.tasks.tagging.tag import Tag
 from lmjax.tokenizers.tokenizer import Encoding, TokenSequence
 from lmjax.tokenizers.words import split_words
 from lmjax.training.precision import DTypeName

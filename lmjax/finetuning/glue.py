@@ -26,7 +26,8 @@ from lmjax.io.buckets import Directory
 from lmjax.io.workdir_names import RUN
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import Answer
-from lmjax.tasks.catalog import GLUE, find_task, normalize_task_name
+from lmjax.tasks.catalog import find_task, normalize_task_name
+from lmjax.tasks.glue import GLUE
 from lmjax.training import hosts
 from lmjax.workdir.run_record import read_data_record
 

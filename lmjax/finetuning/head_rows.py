@@ -14,7 +14,7 @@ _FRESH_STD = 0.02  # as in any new head
 def shared_labels(task: Task, trained: Task) -> dict[int, int]:
     """Maps the index of each label that both tasks have, in the new task, to its index in the trained one."""
     if isinstance(task, Tag) and isinstance(trained, Tag):
-        return _same_names(task.labels, trained.standard_labels) | _same_names(task.labels, trained.labels)
+        return _same_names(task.labels, trained.vocabulary.standard_labels) | _same_names(task.labels, trained.labels)
     if not (isinstance(task, Classify | MultiLabel) and isinstance(trained, Classify | MultiLabel)):
         return {}
     if not task.takes_texts_of(trained):
@@ -23,7 +23,7 @@ def shared_labels(task: Task, trained: Task) -> dict[int, int]:
     if isinstance(task, Classify):  # It also finds a label by another spelling, as `Not-Spam` for `not_spam`.
         for names in (trained.labels, getattr(trained, "meanings", ())):
             for old, name in enumerate(names):
-                new = task.find(name)
+                new = task.find_label(name)
                 if new is not None and old not in shared.values():
                     shared.setdefault(new, old)
     return shared

@@ -7,24 +7,28 @@ from typing import Any
 from lmjax.tasks.base.task import Answer, EmptyInput, Task
 
 Answered = Iterator[tuple[Any, Answer]]
+"""A stream of examples, each with its answer."""
 
 
-def answer_all(task: Task, inputs: Iterable[Any], answer: Callable[[Iterable[Any]], Answered]) -> Answered:
+def answer_with_empty_inputs(
+    task: Task, inputs: Iterable[Any], predict: Callable[[Iterable[Any]], Answered]
+) -> Answered:
     """Streams each input with its answer, in order.
 
-    `answer` is given only the inputs that hold text. Each `Blank` gets the task's empty answer.
+    `predict` is given only the inputs that hold text. Each `EmptyInput` gets the task's empty answer.
     """
-    waiting: deque[Any] = deque()
+    unanswered: deque[Any] = deque()  # `predict` reads ahead, to fill its batches.
 
-    def examples() -> Iterator[Any]:
+    def inputs_with_text() -> Iterator[Any]:
         for item in inputs:
-            waiting.append(item)
+            unanswered.append(item)
             if not isinstance(item, EmptyInput):
                 yield item
 
-    for answered in answer(examples()):
-        while isinstance(item := waiting.popleft(), EmptyInput):
-            yield item, task.empty_answer
-        yield answered
-    for blank in waiting:
-        yield blank, task.empty_answer
+    for example_and_answer in predict(inputs_with_text()):
+        while isinstance(unanswered[0], EmptyInput):
+            yield unanswered.popleft(), task.empty_answer
+        unanswered.popleft()
+        yield example_and_answer
+    for empty_input in unanswered:
+        yield empty_input, task.empty_answer

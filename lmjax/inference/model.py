@@ -16,7 +16,7 @@ from lmjax.data.batching.packing import BatchShape, PackedBatch
 from lmjax.inference.batching import BatchRunner
 from lmjax.inference.data_frames import input_rows
 from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling
-from lmjax.inference.empty_inputs import answer_all
+from lmjax.inference.empty_inputs import answer_with_empty_inputs
 from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.generation import TextGenerator, can_generate
 from lmjax.inference.make_predictor import make_predictor
@@ -161,7 +161,7 @@ class Model:
         """A fine-tuned model's answer for each input: a text, a tuple of what its task takes, or a data frame's row."""
         task = self.description.task_head.task
         examples = map(task.parse_input, input_rows(inputs, task.input_columns))
-        answered = answer_all(
+        answered = answer_with_empty_inputs(
             task, examples, partial(self._predictor.predict, self.weights, truncation=TruncationCounter())
         )
         return [answer for _, answer in answered]

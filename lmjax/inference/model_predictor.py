@@ -9,7 +9,7 @@ from typing import Any, cast
 from lmjax.common.arrays import Params
 from lmjax.common.errors import UserError, require
 from lmjax.data.reading import ReadingContext
-from lmjax.inference.empty_inputs import answer_all
+from lmjax.inference.empty_inputs import answer_with_empty_inputs
 from lmjax.inference.make_predictor import make_predictor
 from lmjax.inference.max_length import TruncationCounter, check_max_length
 from lmjax.inference.model import Model
@@ -19,7 +19,7 @@ from lmjax.models.weights import check_shapes
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import Answer, Task
-from lmjax.tasks.winograd import Winograd
+from lmjax.tasks.winograd.wsc import Winograd
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,9 @@ def predict_files(
         for file in files:
             yield from task.read(file, options, reading, labelled=False)
 
-    yield from answer_all(task, read_inputs(), lambda examples: predictor.predict(weights, examples, truncation))
+    yield from answer_with_empty_inputs(
+        task, read_inputs(), lambda examples: predictor.predict(weights, examples, truncation)
+    )
     reading.warn()
 
 

@@ -1,30 +1,41 @@
-"""What `predict --output` writes: the user's rows with the answers beside them, or a task's official format."""
+"""Writes the output file of `predict`: the user's rows with the answers beside them, or a task's official format."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, repeat
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import uncompressed_suffix
 from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.columns import distinct_names, unused_name
 from lmjax.data.tables.json_format import json_parts
+from lmjax.data.tables.reader import Row
 from lmjax.data.tables.registry import FORMAT_BY_SUFFIX, table_format
 from lmjax.data.tables.writers import write_table
 from lmjax.data.text_files import write_text_parts
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import Answer, EmptyInput, Task
 
-Column = tuple[str, int]
-"""A column's name, and how many columns before it in its row have that name too."""
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl")
+_OTHER_KNOWN_SUFFIXES = (".conll", ".conllu", ".xls", ".ods", ".npy")
+"""An output with one of these is refused unless the task writes that format. Any other name gets the task's format."""
 
-_OTHER_FORMATS = (".conll", ".conllu", ".xls", ".ods", ".npy")
+
+class _Column(NamedTuple):
+    """A column of the user's table, which may have several of one name."""
+
+    name: str
+    occurrence: int
+    """The number of earlier columns that have this name too."""
 
 
 class PredictionFile:
-    """Writes answers in the format that the output's suffix names, or else in the task's own format."""
+    """Writes answers in the format that the output's suffix names, or else in the task's own format.
+
+    `inputs` are the files that the answers are for. Tables among them are read again, to copy their columns.
+    """
 
     def __init__(self, path: Path, task: Task, inputs: Sequence[Path], options: ReadOptions) -> None:
         self._path = path
@@ -32,121 +43,142 @@ class PredictionFile:
         self._inputs = inputs
         self._options = options
         suffix = uncompressed_suffix(path)
-        if suffix not in FORMAT_BY_SUFFIX and suffix not in _OTHER_FORMATS:
+        if suffix not in FORMAT_BY_SUFFIX and suffix not in _OTHER_KNOWN_SUFFIXES:
             suffix = task.predictions_suffix
-        self._official = task.for_output(suffix)
-        self._format = FORMAT_BY_SUFFIX.get(suffix, "")
-        names = ", ".join(
-            dict.fromkeys([task.predictions_suffix, ".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl"])
+        self._official_writer = task.for_output(suffix)
+        self._table_format = FORMAT_BY_SUFFIX.get(suffix, "")
+        suffixes = ", ".join(dict.fromkeys([task.predictions_suffix, *_TABLE_SUFFIXES]))
+        require(
+            self._official_writer or self._table_format,
+            f"`output` cannot be written as {suffix}. End its name in {suffixes}.",
         )
-        require(self._official or self._format, f"`output` cannot be written as {suffix}. End its name in {names}.")
 
     def write(self, answered: Iterable[tuple[Any, Answer]]) -> None:
-        if self._official:
-            examples = (pair for pair in answered if not isinstance(pair[0], EmptyInput))
-            write_text_parts(self._path, self._official.format_predictions(examples))
+        """Writes the file from every input with its answer, in order and with the empty inputs."""
+        if self._official_writer:
+            with_text = ((example, answer) for example, answer in answered if not isinstance(example, EmptyInput))
+            write_text_parts(self._path, self._official_writer.format_predictions(with_text))
             return
-        by_row = self._task.answers_by_row(self._inputs, self._options, answered)
-        answered = by_row or answered
-        columns = self._user_columns(is_by_row=by_row is not None)
-        if self._format in ("json", "jsonl"):
-            write_text_parts(self._path, json_parts(self._records(columns, answered), as_array=self._format == "json"))
-        else:
+        answers_by_row = self._task.answers_by_row(self._inputs, self._options, answered)
+        if answers_by_row is not None:
+            answered = answers_by_row
+        columns = self._user_columns(has_answer_for_each_row=answers_by_row is not None)
+        if self._table_format not in ("json", "jsonl"):
             self._write_table(columns, iter(answered))
+            return
+        records = self._json_records(columns, answered)
+        write_text_parts(self._path, json_parts(records, as_array=self._table_format == "json"))
 
-    def _user_columns(self, is_by_row: bool) -> list[Column]:
-        """Gives all the columns of the inputs, or none unless they are tables with one answer for each row."""
-        columns: dict[Column, None] = {}
-        others = []
+    def _user_columns(self, has_answer_for_each_row: bool) -> list[_Column]:
+        """Returns all the columns of the inputs, or none unless they are tables with one answer for each row."""
+        columns: dict[_Column, None] = {}
+        non_tables = []
         for path in self._inputs:
-            rows = 0
-            own: dict[Column, None] = {}
+            num_rows = 0
+            file_columns: dict[_Column, None] = {}
             for row in self._task.input_rows(path, self._options):
-                own |= dict.fromkeys(_by_column(row.all_columns))
-                rows += 1
-            if rows and (is_by_row or rows == self._count_examples(path, rows)):
-                columns |= own
-            elif rows or not table_format(path, self._options):
-                others.append(path)
-        if columns and others:
+                file_columns |= dict.fromkeys(_values_by_column(row))
+                num_rows += 1
+            if num_rows and (has_answer_for_each_row or self._has_example_for_each_row(path, num_rows)):
+                columns |= file_columns
+            elif num_rows or not table_format(path, self._options):
+                non_tables.append(path)
+        if columns and non_tables:
             raise UserError(
-                f"`input` names tables, and {others[0]}, whose inputs are no rows with columns."
+                f"`input` names tables, and {non_tables[0]}, whose inputs are no rows with columns."
                 " Answer the two kinds of file apart, so that the tables' columns are kept."
             )
         return list(columns)
 
-    def _count_examples(self, path: Path, rows: int) -> int:
-        """Counts a file's examples. A table of words has fewer than its `rows`, and SQuAD's JSON has more."""
-        if self._task.target_columns:
-            return rows
-        return sum(1 for _ in self._task.read(path, self._options, ReadingContext(), labelled=False))
+    def _has_example_for_each_row(self, path: Path, num_rows: int) -> bool:
+        """Compares a file's examples with its rows. A table of words has fewer examples, and SQuAD's JSON has more."""
+        if self._task.target_columns:  # A task on a table always has one, so the file need not be read.
+            return True
+        examples = self._task.read(path, self._options, ReadingContext(), labelled=False)
+        return sum(1 for _ in examples) == num_rows
 
-    def _user_rows(self) -> Iterator[dict[Column, Any]]:
+    def _user_rows(self) -> Iterator[dict[_Column, Any]]:
         for path in self._inputs:
-            yield from (_by_column(row.all_columns) for row in self._task.input_rows(path, self._options))
+            yield from map(_values_by_column, self._task.input_rows(path, self._options))
 
-    def _records(self, columns: list[Column], answered: Iterable[tuple[Any, Answer]]) -> Iterator[dict[str, Any]]:
+    def _json_records(self, columns: list[_Column], answered: Iterable[tuple[Any, Answer]]) -> Iterator[dict[str, Any]]:
         """Streams the JSON objects: the user's columns, then the answer's keys, renamed where they are taken."""
-        names = distinct_names([name for name, _ in columns])
-        keys = dict(zip(columns, names, strict=True))
-        rows = self._user_rows() if columns else repeat({})
-        added: dict[str, str] = {}
-        for (_, answer), row in zip(answered, rows, strict=bool(columns)):
-            if columns:
-                answer = {key: value for key, value in answer.items() if key != "id"}
-                added = added or _added_keys(list(answer), names)
-            own = {keys[column]: value for column, value in row.items()}
-            yield own | {added.get(key, key): value for key, value in answer.items()}
+        if not columns:
+            yield from (answer for _, answer in answered)
+            return
+        names = distinct_names([column.name for column in columns])
+        name_by_column = dict(zip(columns, names, strict=True))
+        name_by_key: dict[str, str] = {}
+        for (_, answer), row in zip(answered, self._user_rows(), strict=True):
+            answer = {key: value for key, value in answer.items() if key != "id"}  # The user's row has the id.
+            if not name_by_key:
+                name_by_key = _rename_answer_keys(list(answer), names)
+            record = {name_by_column[column]: value for column, value in row.items()}
+            yield record | {name_by_key.get(key, key): value for key, value in answer.items()}
 
-    def _write_table(self, columns: list[Column], answered: Iterator[tuple[Any, Answer]]) -> None:
+    def _write_table(self, columns: list[_Column], answered: Iterator[tuple[Any, Answer]]) -> None:
         """Writes the user's columns and then the answers. An input that is no table has its texts as columns."""
         task = self._task
-        names = [name for name, _ in columns] or list(task.input_columns)
-        if first := next(answered, None):
-            answered = chain([first], answered)
+        first = next(answered, None)
+        if first is None:
+            answer_keys = list(task.answer_columns(EmptyInput(), task.empty_answer))
         else:
-            first = (EmptyInput(), task.empty_answer)
-        keys = list(task.answer_columns(*first))
+            answer_keys = list(task.answer_columns(*first))
+            answered = chain([first], answered)
+
         if columns:
-            keys = [key for key in keys if key != "id"]
-        text_count = len(names)
-        for key in keys:
-            names.append(unused_name(key, names))
+            header = [column.name for column in columns]
+            answer_keys = [key for key in answer_keys if key != "id"]  # The user's row has the id.
+        else:
+            header = list(task.input_columns)
+        for key in answer_keys:
+            header.append(unused_name(key, header))
+        write_table(self._path, self._table_format, header, self._table_rows(columns, answer_keys, answered))
 
-        def rows() -> Iterator[list[Any]]:
-            user_rows = self._user_rows() if columns else repeat({})
-            for (example, answer), row in zip(answered, user_rows, strict=bool(columns)):
-                own = [row.get(column) for column in columns] or _texts(task, example, text_count)
-                added = task.answer_columns(example, answer)
-                yield [*own, *map(added.get, keys)]
+    def _table_rows(
+        self, columns: list[_Column], answer_keys: Sequence[str], answered: Iterable[tuple[Any, Answer]]
+    ) -> Iterator[list[Any]]:
+        def answer_cells(example: Any, answer: Answer) -> list[Any]:
+            values = self._task.answer_columns(example, answer)
+            return [values.get(key) for key in answer_keys]
 
-        write_table(self._path, self._format, names, rows())
+        if not columns:
+            for example, answer in answered:
+                yield _input_cells(self._task, example) + answer_cells(example, answer)
+            return
+        for (example, answer), row in zip(answered, self._user_rows(), strict=True):
+            yield [row.get(column) for column in columns] + answer_cells(example, answer)
 
 
-def _by_column(whole: Sequence[tuple[str, Any]]) -> dict[Column, Any]:
-    """Keys a row's values by their columns, so that columns of the same name stay apart."""
-    seen: Counter[str] = Counter()
+def _values_by_column(row: Row) -> dict[_Column, Any]:
+    """Returns all of a row's values by their columns, so that columns of the same name stay apart."""
+    occurrences: Counter[str] = Counter()
     values = {}
-    for name, value in whole:
-        values[name, seen[name]] = value
-        seen[name] += 1
+    for name, value in row.all_columns:
+        values[_Column(name, occurrences[name])] = value
+        occurrences[name] += 1
     return values
 
 
-def _added_keys(keys: Sequence[str], taken: Sequence[str]) -> dict[str, str]:
-    """Gives each key of an answer a name that the user's columns have not taken.
+def _rename_answer_keys(keys: Sequence[str], user_names: Sequence[str]) -> dict[str, str]:
+    """Returns for each key of an answer a name that the user's columns have not taken.
 
-    The first key holds the prediction. If it is taken, it becomes `prediction`, so as not to look like the true label.
+    The first key holds the prediction. If it is taken, it becomes "prediction", so as not to look like the true label.
     """
-    first = keys[0]
-    is_ambiguous = unused_name(first, taken) != first or unused_name("prediction", taken) != "prediction"
-    added = {first: unused_name("prediction", taken) if is_ambiguous else first}
-    for key in keys[1:]:
-        added[key] = unused_name(key, [*taken, *added.values()])
-    return added
+    prediction_key, *other_keys = keys
+    prediction_name = unused_name("prediction", user_names)
+    if unused_name(prediction_key, user_names) == prediction_key and prediction_name == "prediction":
+        prediction_name = prediction_key
+    name_by_key = {prediction_key: prediction_name}
+    for key in other_keys:
+        name_by_key[key] = unused_name(key, [*user_names, *name_by_key.values()])
+    return name_by_key
 
 
-def _texts(task: Task, example: Any, count: int) -> list[str]:
-    """Gives an example's texts as exactly `count` cells."""
-    texts = [] if isinstance(example, EmptyInput) else task.input_cells(example)
-    return [*texts, *[""] * count][:count]
+def _input_cells(task: Task, example: Any) -> list[str]:
+    """Returns an example's texts as exactly one cell for each of the task's input columns."""
+    num_columns = len(task.input_columns)
+    if isinstance(example, EmptyInput):
+        return [""] * num_columns
+    cells = list(task.input_cells(example))[:num_columns]
+    return cells + [""] * (num_columns - len(cells))

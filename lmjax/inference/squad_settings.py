@@ -7,7 +7,7 @@ from lmjax.data.formats.json_records import JsonRecord
 from lmjax.interop.hf.model_card import was_trained_to_abstain
 from lmjax.io.model_files import read_json
 from lmjax.tasks.base.task import Task
-from lmjax.tasks.squad import Squad
+from lmjax.tasks.squad.squad_task import Squad
 
 _CONFIG_KEY = "task_specific_params"  # transformers keeps whatever stands under it
 _LMJAX_KEY = "lmjax_squad"

@@ -15,9 +15,9 @@ from lmjax.inference.evaluation import Evaluation
 from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.model import Model
-from lmjax.tasks.base.answer_spans import covering
+from lmjax.tasks.base.answer_spans import tokens_in_span
 from lmjax.tasks.base.task import Answer
-from lmjax.tasks.winograd import Winograd
+from lmjax.tasks.winograd.wsc import Winograd
 from lmjax.tokenizers.tokenizer import Encoding, TokenSequence
 
 
@@ -33,7 +33,7 @@ def _mask_span(model: Model, text: str, span: Span, encoding: Encoding) -> _Cloz
     """Masks the span's tokens. Of a text that is longer than the model takes, the stretch around the span is kept."""
     tokenizer = model.tokenizer
     room = tokenizer.max_text_tokens(model.config.max_length)
-    start, end = covering(encoding.offsets, span) or (0, 0)
+    start, end = tokens_in_span(encoding.offsets, span) or (0, 0)
     require(0 < end - start <= room, f"{text[slice(*span)]!r:.60} has no tokens, or more than the model reads.")
     skipped = max(min((start + end - room) // 2, len(encoding.ids) - room), 0)
     framed = tokenizer.prepare_for_model(encoding[skipped : skipped + room], None, model.config.max_length)

@@ -19,7 +19,8 @@ from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
 from lmjax.probes.progress import with_progress
 from lmjax.tasks.base.task import Window
-from lmjax.tasks.tagging.tag import Passage, Tag
+from lmjax.tasks.tagging.passages import Passage
+from lmjax.tasks.tagging.tag import Tag
 
 logger = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""The tasks by name, and as a saved model stores them."""
+"""The list of tasks, by the name that the user gives as `task`, and their form in a saved model's JSON."""
 
 import re
 from dataclasses import asdict, replace
@@ -6,45 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.common.errors import require
+from lmjax.config.validation import dataclass_from_json
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.classify import Classify
-from lmjax.tasks.coreference import Coreference
-from lmjax.tasks.custom import FileTask, task_in_file
+from lmjax.tasks.coreference.coref import Coreference
+from lmjax.tasks.custom import FileTask, load_task_file
 from lmjax.tasks.gap import Gap
+from lmjax.tasks.glue import GLUE
 from lmjax.tasks.multilabel import MultiLabel
-from lmjax.tasks.natural_questions import NaturalQuestions
+from lmjax.tasks.natural_questions.nq import NaturalQuestions
 from lmjax.tasks.regress import Regress
-from lmjax.tasks.squad import Squad
+from lmjax.tasks.squad.squad_task import Squad
 from lmjax.tasks.tagging.tag import Tag
-from lmjax.tasks.winograd import Winograd, Wnli
+from lmjax.tasks.winograd.wsc import Winograd
 
-_ENTAILMENT = ("entailment", "not_entailment")
-_THREE_WAY = ("contradiction", "entailment", "neutral")
-
-
-def _binary(task: Classify, no: str, yes: str, *ranked_by: str) -> Classify:
-    return replace(task, labels=("0", "1"), meanings=(no, yes), positive="1", ranked_by=ranked_by)
-
-
-# GLUE's files have no quoting. QQP is left to detection, since copies of it exist in both forms.
-GLUE: list[Task] = [
-    _binary(
-        Classify("cola", "sentence", header=("source", "label", "mark", "sentence"), quoted=False),
-        *("unacceptable", "acceptable", "matthews"),
-    ),
-    _binary(Classify("sst2", "sentence", quoted=False), "negative", "positive", "accuracy"),
-    _binary(
-        Classify("mrpc", "#1 String", "#2 String", "Quality", quoted=False),
-        *("not_equivalent", "equivalent", "accuracy", "f1"),
-    ),
-    Regress("stsb", "sentence1", "sentence2", "score", quoted=False),
-    _binary(Classify("qqp", "question1", "question2", "is_duplicate"), "not_duplicate", "duplicate", "accuracy", "f1"),
-    Classify("mnli", "sentence1", "sentence2", "gold_label", quoted=False, no_label="-", labels=_THREE_WAY),
-    Classify("qnli", "question", "sentence", quoted=False, labels=_ENTAILMENT),
-    Classify("rte", "sentence1", "sentence2", quoted=False, labels=_ENTAILMENT),
-    Wnli("wnli", "sentence1", "sentence2", quoted=False, labels=("0", "1"), meanings=_ENTAILMENT[::-1]),
-]
-_OTHERS: list[Task] = [
+# A new task needs one line here.
+_TASK_LIST: list[Task] = [
+    *GLUE,
     Classify("classify"),
     Regress("regress"),
     Tag("ner"),
@@ -55,47 +33,56 @@ _OTHERS: list[Task] = [
     Gap("gap"),
     Winograd("wsc"),
 ]
-TASKS = {task.name: task for task in GLUE + _OTHERS}
-KINDS: dict[str, Any] = {
-    "classify": Classify,
-    "multilabel": MultiLabel,
-    "regress": Regress,
-    "wnli": Wnli,
-    "tag": Tag,
-    "squad": Squad,
-    "nq": NaturalQuestions,
-    "coref": Coreference,
-    "gap": Gap,
-    "wsc": Winograd,
-    "custom": FileTask,
-}
+TASKS = {task.name: task for task in _TASK_LIST}
+"""The tasks by name. A name is in lower case and has no "-" or "_", since `find_task` ignores those."""
+
+_UNLISTED_CLASSES: list[type[Task]] = [MultiLabel, FileTask]
+"""The classes that have no name in `TASKS`, since the user's data or a Python file chooses them."""
 
 
 def normalize_task_name(name: str) -> str:
-    """`SST-2` as `sst2`."""
+    """Returns a task's name as `TASKS` spells it, such as "sst2" for "SST-2"."""
     return re.sub(r"[-_]", "", name.lower())
 
 
 def find_task(name: str) -> Task:
+    """Returns the task that has this name, or the one in a user's Python file if the name ends in ".py"."""
     if str(name).endswith(".py"):
-        return task_in_file(Path(name).expanduser())
+        return load_task_file(Path(name).expanduser())
+    key = normalize_task_name(name)
+    require(key != "glue", "`task=glue` is for `finetune` and `sweep`. Name one of its tasks here.")
     problem = f"`task={name}` is unknown" if name else "`task` is missing"
     require(
-        normalize_task_name(name) != "glue", "`task=glue` is for `finetune` and `sweep`. Name one of its tasks here."
-    )
-    require(
-        normalize_task_name(name) in TASKS,
+        key in TASKS,
         f"{problem}. Choose from: {', '.join(TASKS)}, glue; or give a Python file."
         " `evaluate` also takes similarity and analogy, for word vectors.",
     )
-    return TASKS[normalize_task_name(name)]
+    return TASKS[key]
+
+
+def task_classes() -> dict[str, type[Task]]:
+    """Returns every task's class by its `stored_name`."""
+    classes: dict[str, type[Task]] = {}
+    for cls in [type(task) for task in TASKS.values()] + _UNLISTED_CLASSES:
+        if classes.setdefault(cls.stored_name, cls) is not cls:
+            raise TypeError(f"{cls.__name__} needs a stored_name of its own, and {cls.stored_name!r} is taken.")
+    return classes
 
 
 def task_to_json(task: Task) -> dict[str, Any]:
-    task = replace(task, code=None) if isinstance(task, FileTask) else task
-    return {"kind": next(kind for kind, cls in KINDS.items() if type(task) is cls), **asdict(task)}
+    """Returns a task as a saved model stores it: its fields, and under "kind" the `stored_name` of its class."""
+    if isinstance(task, FileTask):
+        task = replace(task, code=None)
+    return {"kind": task.stored_name, **asdict(task)}
 
 
-def task_from_json(content: dict[str, Any]) -> Task:
-    fields = {name: tuple(value) if isinstance(value, list) else value for name, value in content.items()}
-    return KINDS[str(fields.pop("kind"))](**fields)
+def task_from_json(content: dict[str, Any], where: object = "the task") -> Task:
+    """Rebuilds a task from what `task_to_json` gave. `where` names the source in the message of an error."""
+    fields = dict(content)
+    stored_name = str(fields.pop("kind", None))
+    classes = task_classes()
+    require(stored_name in classes, f"{where}: kind cannot be {stored_name!r:.60}. If a newer lmjax saved it, upgrade.")
+    return dataclass_from_json(classes[stored_name], fields, where)
+
+
+KINDS = task_classes()

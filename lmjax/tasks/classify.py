@@ -1,7 +1,6 @@
-"""One label for a text, or for a pair of texts."""
+"""Classification: one label for a text, or for a pair of texts."""
 
 import logging
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -20,215 +19,265 @@ from lmjax.metrics import classification as metrics
 from lmjax.models.task_heads import LinearHead
 from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.tasks.base.confusion import draw_confusions
-from lmjax.tasks.base.error_reports import write_errors
-from lmjax.tasks.base.inputs import refuse_label
-from lmjax.tasks.base.label_spellings import distinct_labels, folded, same_labels
+from lmjax.tasks.base.error_reports import ErrorRow, write_errors
+from lmjax.tasks.base.labels import (
+    distinct_labels,
+    fold_case,
+    normalize_label,
+    same_labels,
+    unknown_label_error,
+    warn_of_lookalikes,
+)
 from lmjax.tasks.base.model_support import TransformersHead
 from lmjax.tasks.base.options import ReadOptions
-from lmjax.tasks.base.table_task import Example, TableTask, mean_logits
+from lmjax.tasks.base.table_task import Example, TableTask, Target, mean_logits
 from lmjax.tasks.base.task import Answer, Loss, Task, Window
-from lmjax.tasks.multilabel import MultiLabel, are_lists
+from lmjax.tasks.base.text_to_text import ChoiceFormat
+from lmjax.tasks.multilabel import MultiLabel, holds_lists
 
 logger = logging.getLogger(__name__)
 
 _NO_SEPARATOR = "none"
 
 
-def _plain(label: str) -> str:
-    """`Not-Duplicate` as `not_duplicate`; the unnamed output `LABEL_1`, and `1.0`, as `1`."""
-    if whole := re.fullmatch(r"(-?\d+)\.0+", label):
-        return whole[1]
-    return re.sub(r"[\s-]+", "_", label.casefold()).removeprefix("label_") if label[:1].isalpha() else label
-
-
 @dataclass(frozen=True)
 class Classify(TableTask):
+    """Chooses one of the labels by a softmax. It turns into `MultiLabel` if the data has several labels in a row."""
+
     labels: tuple[str, ...] = ()
-    """In the order of the head's outputs."""
+    """The labels, in the order of the head's outputs."""
     meanings: tuple[str, ...] = ()
-    """Another name for each label, by which a published head may know it."""
+    """Another name for each label, such as "positive" for "1", by which a published head may know it."""
     positive: str | None = None
-    """The label whose F1 is reported; without one, F1 is the mean over the labels."""
+    """The label whose F1 is reported. Without one, F1 is the mean over the labels."""
     ranked_by: tuple[str, ...] = ("accuracy",)
+    """The metrics whose mean ranks models."""
     class_weights: bool = False
+    """Whether the loss weighs each label inversely to its frequency."""
     weights: tuple[float, ...] = ()
+    """The weight of each label in the loss, which `fit` computes if `class_weights` is set."""
 
     stored_name = "classify"
+    answer_keys = ("label", "score")
     reads_class_folders = True
     reads_sentence_embedding = True
-    can_be_text = True
-    answer_keys = ("label", "score")
 
-    @property
-    def main_scores(self) -> tuple[str, ...]:
-        return ("f1",) if self.class_weights and self.name == "classify" else self.ranked_by
-
-    def with_options(self, options: ReadOptions) -> Task:
-        if options.label_separator == _NO_SEPARATOR:
-            options = replace(options, label_separator=None)
-        several = (options.label_separator or options.label_columns) and not self.labels
-        return self._several().with_options(options) if several else super().with_options(options)
-
-    def fit(self, examples: Iterable[Example]) -> Task:
-        examples = list(examples)
-        cells = [example.label for example in examples]
-        if self.name == "classify" and are_lists(cells):
-            return self._several().fit(examples)
-        for example in examples:
-            self.require_label(example.label, example.where)
-        task = replace(self, labels=self.labels or distinct_labels(cells))
-        labels, rows = task.labels, len(examples)
-        require(len(labels) > 1, f"The column {self.label!r} holds only the label {labels[0]!r}. Check `label`.")
-        if not self.labels:
-            _warn_of_lookalikes(labels)
-            require(
-                len(labels) <= max(rows * 0.8, 20),
-                f"The column {self.label!r} holds {len(labels):,} different labels in {rows:,} rows."
-                " Check `label`, or use `task=regress` for numbers.",
-            )
-        if self.class_weights:
-            totals = np.bincount([task.number(example) for example in examples], minlength=len(labels))
-            task = replace(task, weights=tuple((rows / len(labels) / np.maximum(totals, 1)).tolist()))
-        return task
-
-    def fit_for_scoring(self, examples: Sequence[Example]) -> Task:
-        if are_lists(example.label for example in examples):
-            return self._several().fit(examples)
-        return replace(self, labels=self.labels or distinct_labels(example.label for example in examples))
-
-    def with_head_of(self, trained: Task) -> Task | None:
-        if isinstance(trained, MultiLabel) and not self.labels:
-            return self._several().with_head_of(trained)
-        if not isinstance(trained, Classify) or not self.takes_texts_of(trained):
-            return None
-        if not self.labels:
-            return replace(self, labels=trained.labels, meanings=trained.meanings)
-        order = [self.find(label) for label in trained.labels]
-        if None in order and trained.meanings:
-            order = [self.find(label) for label in trained.meanings]
-        numbers = [number for number in order if number is not None]
-        if len(order) != len(self.labels) or len(set(numbers)) != len(order):
-            return None
-
-        def ordered(values: tuple[Any, ...]) -> tuple[Any, ...]:
-            return values and tuple(values[number] for number in numbers)
-
-        return replace(
-            self, labels=ordered(self.labels), meanings=ordered(self.meanings), weights=ordered(self.weights)
-        )
-
-    def find(self, label: str) -> int | None:
-        """A label's place among the head's outputs, by its name, or else by a name that plainly means the same."""
-        spellings = (label, folded(label), _plain(label))
-        return next((self._numbers[name] for name in spellings if name in self._numbers), None)
-
-    def texts_and_labels(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
-        number = self.find(example.label)
-        return example.texts, [example.label if number is None else self.labels[number]]
-
-    def check_label_format(self, options: ReadOptions) -> None:
-        if options.labels or options.label_separator == _NO_SEPARATOR:
-            return
-        for mark in ";|,":
-            for label in self.labels:
-                parts = [part.strip() for part in label.split(mark)]
-                require(
-                    len(parts) == 1 or not all(part in self._numbers for part in parts),
-                    f"The label {label!r} is made of other labels. If a row may have several, give"
-                    f" `label_separator='{mark}'`. If it is one label, give `label_separator={_NO_SEPARATOR}`.",
-                )
-
-    def number(self, example: Example) -> int:
-        self.require_label(example.label, example.where)
-        number = self.find(example.label)
-        return refuse_label(example.where, example.label, self.labels) if number is None else number
-
-    @property
-    def output_labels(self) -> tuple[str, ...]:
-        return self.labels
-
-    @property
-    def transformers_head(self) -> TransformersHead | None:
-        return TransformersHead("label", self.labels)
-
-    def shared_labels(self, trained: Task) -> dict[int, int]:
-        if not isinstance(trained, Classify | MultiLabel) or not self.takes_texts_of(trained):
-            return {}
-        shared = same_labels(self.labels, trained.labels)
-        for names in (trained.labels, getattr(trained, "meanings", ())):
-            for old, name in enumerate(names):
-                new = self.find(name)
-                if new is not None and old not in shared.values():
-                    shared.setdefault(new, old)
-        return shared
+    def target(self, example: Example) -> Target:
+        index = self._true_index(example)
+        if self.weights:
+            return Target(np.int32(index), self.weights[index])
+        return Target(np.int32(index))
 
     def head(self) -> nn.Module:
         return LinearHead(per_segment=len(self.labels))
-
-    def target(self, example: Example) -> tuple[Any, float]:
-        number = self.number(example)
-        return np.int32(number), self.weights[number] if self.weights else 1.0
 
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         losses = cross_entropy(outputs.segment["logits"], features.segment["target"], smoothing)
         return weighted_sum(losses, features.segment["weight"])
 
     def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
-        chances = scipy.special.softmax(mean_logits(outputs))
-        return {"label": self.labels[chances.argmax()], "score": float(chances.max())}
-
-    def answer_of(self, row: Row) -> str:
-        label = super().answer_of(row)
-        return label if (number := self.find(label)) is None else self.labels[number]
-
-    def read_predictions(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:
-        answers = super().read_predictions(path, examples, options)
-        if strays := [answer["label"] for answer in answers if answer["label"] not in self.labels]:
-            logger.warning(
-                f"{path} has {len(strays):,} labels that `data` lacks, such as {strays[0]!r}. They are wrong."
-            )
-        return answers
+        probabilities = scipy.special.softmax(mean_logits(outputs))
+        return self._make_answer(probabilities.argmax(), float(probabilities.max()))
 
     def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
-        gold, predicted = self._named(examples), [answer["label"] for answer in answers]
-        classes = metrics.per_class([[label] for label in gold], [[label] for label in predicted], self.labels)
-        met = {*gold, *predicted}
-        macro = fmean(scores["f1"] for label, scores in classes.items() if label in met)
+        true = self._true_labels(examples)
+        predicted = [answer["label"] for answer in answers]
+        classes = metrics.per_class([[label] for label in true], [[label] for label in predicted], self.labels)
+        occurring = {*true, *predicted}
+        macro_f1 = fmean(scores["f1"] for label, scores in classes.items() if label in occurring)
         return {
-            "accuracy": metrics.accuracy(gold, predicted),
-            "f1": classes[self.positive]["f1"] if self.positive in classes else macro,
-            "macro_f1": macro,
-            "matthews": metrics.matthews(gold, predicted),
+            "accuracy": metrics.accuracy(true, predicted),
+            "f1": classes[self.positive]["f1"] if self.positive in classes else macro_f1,
+            "macro_f1": macro_f1,
+            "matthews": metrics.matthews(true, predicted),
             "classes": classes,
         }
 
+    @property
+    def main_scores(self) -> tuple[str, ...]:
+        if self.class_weights and self._is_general:
+            return ("f1",)
+        return self.ranked_by
+
     def write_error_report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
-        gold, predicted = self._named(examples), [answer["label"] for answer in answers]
-        draw_confusions(folder, zip(gold, predicted, strict=True), self.labels)
-        errors = (
-            (answer["score"], [*example.texts, label, *self.cells(answer), example.where])
-            for example, label, answer in zip(examples, gold, answers, strict=True)
-            if label != answer["label"]
+        true = self._true_labels(examples)
+        predicted = [answer["label"] for answer in answers]
+        draw_confusions(folder, zip(true, predicted, strict=True), self.labels)
+        errors = []
+        for example, label, answer in zip(examples, true, answers, strict=True):
+            if label != answer["label"]:
+                cells = [*example.texts, label, *self.answer_cells(answer), example.where]
+                errors.append(ErrorRow(answer["score"], cells))
+        write_errors(folder, [*self.input_columns, "true", "predicted", "score", "source"], errors)
+
+    # Finding the labels.
+
+    def with_options(self, options: ReadOptions) -> Task:
+        if options.label_separator == _NO_SEPARATOR:
+            options = replace(options, label_separator=None)
+        if (options.label_separator or options.label_columns) and not self.labels:
+            return self._as_multi_label().with_options(options)
+        return super().with_options(options)
+
+    def fit(self, examples: Iterable[Example]) -> Task:
+        examples = list(examples)
+        cells = [example.label for example in examples]
+        if self._is_general and holds_lists(cells):
+            return self._as_multi_label().fit(examples)
+        for example in examples:
+            self.require_label(example.label, example.where)
+
+        labels = self.labels or distinct_labels(cells)
+        require(len(labels) > 1, f"The column {self.label!r} holds only the label {labels[0]!r}. Check `label`.")
+        if not self.labels:
+            warn_of_lookalikes(labels)
+            require(
+                len(labels) <= max(len(examples) * 0.8, 20),
+                f"The column {self.label!r} holds {len(labels):,} different labels in {len(examples):,} rows."
+                " Check `label`, or use `task=regress` for numbers.",
+            )
+        task = replace(self, labels=labels)
+        if not self.class_weights:
+            return task
+        counts = np.bincount([task._true_index(example) for example in examples], minlength=len(labels))
+        weights = len(examples) / len(labels) / np.maximum(counts, 1)
+        return replace(task, weights=tuple(weights.tolist()))
+
+    def fit_for_scoring(self, examples: Sequence[Example]) -> Task:
+        cells = [example.label for example in examples]
+        if holds_lists(cells):
+            return self._as_multi_label().fit(examples)
+        return replace(self, labels=self.labels or distinct_labels(cells))
+
+    def check_label_format(self, options: ReadOptions) -> None:
+        if options.labels or options.label_separator == _NO_SEPARATOR:
+            return
+        for separator in ";|,":
+            for label in self.labels:
+                parts = [part.strip() for part in label.split(separator)]
+                require(
+                    len(parts) == 1 or not all(part in self._index_by_spelling for part in parts),
+                    f"The label {label!r} is made of other labels. If a row may have several, give"
+                    f" `label_separator='{separator}'`. If it is one label, give `label_separator={_NO_SEPARATOR}`.",
+                )
+
+    def find_label(self, label: str) -> int | None:
+        """Returns the index of the head's output that has this label, or one that plainly means the same, or None."""
+        for spelling in (label, fold_case(label), normalize_label(label)):
+            if spelling in self._index_by_spelling:
+                return self._index_by_spelling[spelling]
+        return None
+
+    def texts_and_labels(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
+        return example.texts, [self._respell(example.label)]
+
+    def parse_prediction(self, row: Row) -> str:
+        return self._respell(super().parse_prediction(row))
+
+    def read_predictions(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:
+        answers = super().read_predictions(path, examples, options)
+        unknown = [answer["label"] for answer in answers if answer["label"] not in self.labels]
+        if unknown:
+            logger.warning(
+                f"{path} has {len(unknown):,} labels that `data` lacks, such as {unknown[0]!r}. They are wrong."
+            )
+        return answers
+
+    # Other models' heads.
+
+    @property
+    def output_labels(self) -> tuple[str, ...]:
+        return self.labels
+
+    @property
+    def transformers_head(self) -> TransformersHead:
+        return TransformersHead("single_label_classification", self.labels)
+
+    @property
+    def text_format(self) -> ChoiceFormat:
+        return ChoiceFormat(self.meanings or self.labels, self._true_index, self._make_answer, self.windows)
+
+    def with_head_of(self, trained: Task) -> Task | None:
+        if trained.is_multi_label and not self.labels:
+            return self._as_multi_label().with_head_of(trained)
+        if not isinstance(trained, Classify) or not self.takes_texts_of(trained):
+            return None
+        if not self.labels:
+            return replace(self, labels=trained.labels, meanings=trained.meanings)
+
+        indices = [self.find_label(label) for label in trained.labels]
+        if None in indices and trained.meanings:
+            indices = [self.find_label(label) for label in trained.meanings]
+        order = [index for index in indices if index is not None]
+        is_one_to_one = len(indices) == len(self.labels) == len(set(order))
+        if not is_one_to_one:
+            return None
+        return replace(
+            self,
+            labels=_reorder(self.labels, order),
+            meanings=_reorder(self.meanings, order),
+            weights=_reorder(self.weights, order),
         )
-        write_errors(folder, [*self.text_columns, "true", "predicted", "score", "source"], errors)
+
+    def shared_labels(self, trained: Task) -> dict[int, int]:
+        if not isinstance(trained, Classify | MultiLabel) or not self.takes_texts_of(trained):
+            return {}
+        trained_names = list(enumerate(trained.labels))
+        if isinstance(trained, Classify):
+            trained_names += enumerate(trained.meanings)
+        shared = same_labels(self.labels, trained.labels)
+        for trained_index, name in trained_names:  # This finds other spellings, such as "Not-Spam" for "not_spam".
+            index = self.find_label(name)
+            if index is not None and trained_index not in shared.values():
+                shared.setdefault(index, trained_index)
+        return shared
+
+    @property
+    def _is_general(self) -> bool:
+        """Whether this is the task for a user's own data, and not one of GLUE's, whose labels and metrics are fixed."""
+        return self.name == "classify"
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
-        spellings = (map(_plain, self.meanings), map(_plain, self.labels), map(folded, self.labels), self.labels)
-        return {name: number for names in spellings for number, name in enumerate(names)}
+    def _index_by_spelling(self) -> dict[str, int]:
+        """Each label's index under all of its spellings. Where two labels share one, the more exact spelling wins."""
+        loosest_first = [
+            map(normalize_label, self.meanings),
+            map(normalize_label, self.labels),
+            map(fold_case, self.labels),
+            self.labels,
+        ]
+        indices = {}
+        for spellings in loosest_first:
+            for index, spelling in enumerate(spellings):
+                indices[spelling] = index
+        return indices
 
-    def _named(self, examples: Sequence[Example]) -> list[str]:
-        return [self.labels[self.number(example)] for example in examples]
+    def _respell(self, label: str) -> str:
+        """Returns a label as the model spells it, or unchanged if the model lacks it."""
+        index = self.find_label(label)
+        if index is None:
+            return label
+        return self.labels[index]
 
-    def _several(self) -> MultiLabel:
-        shared = [field.name for field in fields(TableTask)] + ["labels", "class_weights"]
-        return MultiLabel(**{name: getattr(self, name) for name in shared})
+    def _true_index(self, example: Example) -> int:
+        self.require_label(example.label, example.where)
+        index = self.find_label(example.label)
+        if index is None:
+            raise unknown_label_error(example.where, example.label, self.labels)
+        return index
+
+    def _true_labels(self, examples: Sequence[Example]) -> list[str]:
+        return [self.labels[self._true_index(example)] for example in examples]
+
+    def _make_answer(self, index: int, probability: float) -> Answer:
+        return {"label": self.labels[index], "score": probability}
+
+    def _as_multi_label(self) -> MultiLabel:
+        shared_fields = [field.name for field in fields(TableTask)] + ["labels", "class_weights"]
+        return MultiLabel(**{name: getattr(self, name) for name in shared_fields})
 
 
-def _warn_of_lookalikes(labels: Sequence[str]) -> None:
-    """Names the labels that are kept apart although they may mean the same, such as `1` and `1.0`."""
-    spellings: dict[str, list[str]] = {}
-    for label in labels:
-        spellings.setdefault(_plain(label), []).append(repr(label))
-    if twins := [" and ".join(alike) for alike in spellings.values() if len(alike) > 1]:
-        logger.warning(f"{'; '.join(twins[:20])} count as different labels. Spell them alike if they are not.")
+def _reorder(values: tuple[Any, ...], order: Sequence[int]) -> tuple[Any, ...]:
+    if not values:
+        return ()
+    return tuple(values[index] for index in order)

@@ -1,4 +1,4 @@
-"""A task from a user's own file: one answer for each text or pair in a table."""
+"""A task from a user's own Python file, with one answer for each text or pair in a table."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,124 +17,141 @@ from lmjax.common.errors import UserError, require
 from lmjax.config.user_code import call_in_file
 from lmjax.models.task_model import HeadInputs
 from lmjax.nn.losses import mask_by_weight, weighted_sum
-from lmjax.tasks.base.error_reports import write_errors
-from lmjax.tasks.base.table_task import Example, TableTask, mean_logits
+from lmjax.tasks.base.error_reports import ErrorRow, write_errors
+from lmjax.tasks.base.table_task import Example, TableTask, Target, mean_logits
 from lmjax.tasks.base.task import Answer, Loss, Task, Window
 
 
 class CustomTask(ABC):
-    """What `get_task()` returns in a file that is given as `task`. Each method is about one example."""
+    """The class that a user subclasses, and that `get_task()` returns in the Python file that is given as `task`."""
 
     main_score = "accuracy"
     """The score that ranks models, where higher is better. Give an error as its negative."""
 
     @abstractmethod
     def target(self, label: str) -> ArrayLike:
-        """From the label's cell to a number, or an array of a fixed shape. A ValueError refuses the row."""
+        """Returns a number, or an array of a fixed shape, for a label's cell. A ValueError refuses the row."""
 
     @abstractmethod
     def head(self) -> nn.Module:
-        """A module from texts' vectors, `[..., width]`, to an array of outputs for each."""
+        """Returns a module that maps the texts' vectors, of shape `[..., width]`, to an array of outputs for each."""
 
     @abstractmethod
-    def loss(self, output: Array, target: Array) -> Array: ...
+    def loss(self, output: Array, target: Array) -> Array:
+        """Returns one example's loss, as a scalar."""
 
     @abstractmethod
     def answer(self, output: np.ndarray) -> str:
-        """As it would stand in the label's cell."""
+        """Returns the prediction for one example's output, as it would be written in the label's cell."""
 
     def score(self, labels: Sequence[str], answers: Sequence[str]) -> Mapping[str, float]:
-        """Of a whole split."""
+        """Returns the metrics of a whole split, by name."""
         return {"accuracy": 100 * float(np.mean(np.array(labels) == np.array(answers)))}
 
 
-class _Head(nn.Module):
-    own: nn.Module
+class _UserHead(nn.Module):
+    """Applies the user's module to the pooled vectors."""
 
-    def __call__(self, view: HeadInputs) -> NamedArrays:
-        return NamedArrays({}, {"logits": self.own(view.segments)})
+    own: nn.Module
+    """The user's module. The field's name is a part of its weights' stored paths."""
+
+    def __call__(self, head_inputs: HeadInputs) -> NamedArrays:
+        return NamedArrays(segment={"logits": self.own(head_inputs.segments)})
 
 
 @dataclass(frozen=True)
 class FileTask(TableTask):
+    """Adapts a user's `CustomTask` to the `Task` protocol. Its name is that of the user's file."""
+
     code: CustomTask | None = None
-    """A saved model has none, since loading runs no code."""
+    """The user's object. A saved model has none, since loading a model runs no code."""
 
     stored_name = "custom"
-    is_user_defined = True
     answer_keys = ("label",)
+    is_user_defined = True
 
-    @property
-    def own(self) -> CustomTask:
-        if self.code is None:
-            raise UserError(f"This model's task is in a file of its own. Give `task={self.name}.py`.")
-        return self.code
+    def target(self, example: Example) -> Target:
+        try:
+            return Target(np.asarray(self._user_task.target(example.label)))
+        except ValueError as error:
+            raise UserError(f"{example.where}: the task refuses the label {example.label!r} ({error}).") from None
+
+    def head(self) -> nn.Module:
+        return _UserHead(self._user_task.head())
+
+    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        # Padding has targets of zero, on which the user's loss may be NaN. The masks stop that and its gradient.
+        weights = features.segment["weight"]
+        logits = mask_by_weight(outputs.segment["logits"], weights)
+        losses = jax.vmap(jax.vmap(self._user_task.loss))(logits, features.segment["target"])
+        require(losses.ndim == 2, f"The task's loss must be one number, and has the shape {losses.shape[2:]}.")
+        return weighted_sum(mask_by_weight(losses, weights), weights)
+
+    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
+        return {"label": str(self._user_task.answer(mean_logits(outputs)))}
+
+    def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
+        true = [example.label for example in examples]
+        predicted = [answer["label"] for answer in answers]
+        scores = self._user_task.score(true, predicted)
+        require(
+            self._user_task.main_score in scores,
+            f"The task's main_score must be one of its scores: {', '.join(scores)}.",
+        )
+        return {name: float(value) for name, value in scores.items()}
 
     @property
     def main_scores(self) -> tuple[str, ...]:
-        return (self.own.main_score,)
+        return (self._user_task.main_score,)
 
     @property
     def supports_label_smoothing(self) -> bool:
         return False
 
-    def with_code_of(self, other: Task) -> Task:
-        return replace(self, code=other.code) if isinstance(other, FileTask) else self
-
-    def with_head_of(self, trained: Task) -> Task | None:
-        same = isinstance(trained, FileTask) and trained.name == self.name and self.takes_texts_of(trained)
-        return self if same else None
-
-    def head(self) -> nn.Module:
-        return _Head(self.own.head())
-
     def fit(self, examples: Iterable[Example]) -> Task:
-        forms: dict[str, str] = {}
+        """Checks that all targets have one type and shape, and returns the task unchanged."""
+        first_place_by_type: dict[str, str] = {}
         for example in examples:
-            target = self.target(example)[0]
-            forms.setdefault(f"{target.dtype} of shape {target.shape}", example.where)
-            found = " and ".join(f"{form} ({where})" for form, where in forms.items())
-            require(len(forms) == 1, f"The task's targets must all be alike, and are {found}.")
+            target = self.target(example).value
+            first_place_by_type.setdefault(f"{target.dtype} of shape {target.shape}", example.where)
+            if len(first_place_by_type) > 1:
+                types = " and ".join(f"{name} ({where})" for name, where in first_place_by_type.items())
+                raise UserError(f"The task's targets must all be alike, and are {types}.")
         return self
 
-    def target(self, example: Example) -> tuple[Any, float]:
-        try:
-            return np.asarray(self.own.target(example.label)), 1.0
-        except ValueError as error:
-            raise UserError(f"{example.where}: the task refuses the label {example.label!r} ({error}).") from None
-
-    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
-        """Empty slots have targets of zero, on which a loss may be NaN. Neither it nor its gradient gets through."""
-        logits, weights = outputs.segment["logits"], features.segment["weight"]
-        losses = jax.vmap(jax.vmap(self.own.loss))(mask_by_weight(logits, weights), features.segment["target"])
-        require(losses.ndim == 2, f"The task's loss must be one number, and has the shape {losses.shape[2:]}.")
-        return weighted_sum(mask_by_weight(losses, weights), weights)
-
-    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
-        return {"label": str(self.own.answer(mean_logits(outputs)))}
-
-    def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
-        scores = self.own.score([example.label for example in examples], [answer["label"] for answer in answers])
-        require(self.own.main_score in scores, f"The task's main_score must be one of its scores: {', '.join(scores)}.")
-        return {name: float(value) for name, value in scores.items()}
-
     def write_error_report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
-        errors = (
-            (0, [*example.texts, example.label, answer["label"], example.where])
-            for example, answer in zip(examples, answers, strict=True)
-            if answer["label"] != example.label
-        )
-        write_errors(folder, [*self.text_columns, "true", "predicted", "source"], errors)
+        errors = []
+        for example, answer in zip(examples, answers, strict=True):
+            if answer["label"] != example.label:
+                errors.append(ErrorRow(0, [*example.texts, example.label, answer["label"], example.where]))
+        write_errors(folder, [*self.input_columns, "true", "predicted", "source"], errors)
+
+    def with_head_of(self, trained: Task) -> Task | None:
+        if isinstance(trained, FileTask) and trained.name == self.name and self.takes_texts_of(trained):
+            return self
+        return None
+
+    def with_code_of(self, other: Task) -> Task:
+        if isinstance(other, FileTask):
+            return replace(self, code=other.code)
+        return self
+
+    @property
+    def _user_task(self) -> CustomTask:
+        if self.code is None:
+            raise UserError(f"This model's task is in a file of its own. Give `task={self.name}.py`.")
+        return self.code
 
 
-def task_in_file(path: Path) -> FileTask:
-    require(path.is_file(), f"`task={path}:` there is no such file.")
-    return _task_in(path, path.read_bytes())
+def load_task_file(path: Path) -> FileTask:
+    """Runs a user's Python file, and returns the task that its `get_task()` gives."""
+    require(path.is_file(), f"`task={path}`: there is no such file.")
+    return _run_task_file(path, path.read_bytes())
 
 
 @cache
-def _task_in(path: Path, content: bytes) -> FileTask:
-    """A run asks for its task several times, and the file is run once."""
+def _run_task_file(path: Path, content: bytes) -> FileTask:
+    """Runs the file once for each `content`, although a run asks for its task several times."""
     code = call_in_file(path, "get_task")
     require(isinstance(code, CustomTask), f"get_task() in {path} returns {code!r:.60}, which is no lmjax.CustomTask.")
     return FileTask(path.stem, code=code)

@@ -1,4 +1,4 @@
-"""GAP: which of two names a pronoun refers to, if either."""
+"""GAP (Webster et al. 2018): which of two names a pronoun refers to, if either."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,56 +18,98 @@ from lmjax.data.reading import ReadingContext
 from lmjax.metrics.coreference import GapPrediction, gap_scores
 from lmjax.models.task_heads import ReferentHead
 from lmjax.nn.losses import cross_entropy, weighted_sum
-from lmjax.tasks.base.answer_spans import covering
-from lmjax.tasks.base.answer_tables import AnswerTable
-from lmjax.tasks.base.inputs import by_id, is_table
+from lmjax.tasks.base.answer_spans import tokens_in_span
+from lmjax.tasks.base.inputs import is_table
 from lmjax.tasks.base.options import ReadOptions
-from lmjax.tasks.base.pronouns import Located, linked, locate, locate_row, read_pronoun_lines
+from lmjax.tasks.base.prediction_reading import match_by_id, read_answer_rows
+from lmjax.tasks.base.pronouns import (
+    PronounInput,
+    parse_pronoun_input,
+    parse_pronoun_row,
+    pronoun_clusters,
+    read_pronoun_lines,
+)
 from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
 from lmjax.tokenizers.tokenizer import Encoding, Tokenizer
 
 _LABELS = ("A", "B", "neither")
-_TABLE = AnswerTable(text="Text", answer="label", marker="score")
-
-
-def _choice(snippet: GapExample) -> int:
-    return [*(snippet.truths or (False, False)), True].index(True)
-
-
-def _snippet(located: Located | None, id: str, where: str) -> GapExample | EmptyInput:
-    if located is None:
-        return EmptyInput(where)
-    first, second = located.candidates
-    return GapExample(id, located.text, located.pronoun, (first, second), None, where)
-
-
-def _with_spans(row: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Turns a data frame's row in GAP's columns into its text and the `(start, end)` of each mention."""
-    text, *cells = row
-    spans = []
-    for words, offset in zip(cells[::2], cells[1::2], strict=True):
-        digits = re.fullmatch(r"([0-9]{1,15})(\.0)?", str(offset))
-        start = int(digits[1]) if digits else len(text)
-        require(not text or text.startswith(words, start), f"{text!r:.60} does not have {words!r} at {offset!r}.")
-        spans.append((start, start + len(words)))
-    return (text, *spans)
-
-
-def _verdicts(answer: Answer) -> GapPrediction:
-    return answer.get("verdicts") or (answer["label"] == "A", answer["label"] == "B")
+# The values of the feature "role", by which the head finds the tokens of each mention. Other tokens have 0.
+_PRONOUN_ROLE = 1
+_NAME_A_ROLE = 2
+_NAME_B_ROLE = 3
 
 
 @dataclass(frozen=True)
 class Gap(Task):
+    """Chooses among "A", "B" and "neither", from the vectors of the pronoun's tokens and of each name's."""
+
     stored_name = "gap"
     uses_pooled_output = False
     uses_token_outputs = True
     head_inputs = ("role",)
-    predictions_suffix = ".tsv"
+
+    def read(
+        self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True
+    ) -> Iterator[GapExample | EmptyInput]:
+        if not labelled and not is_table(path, options, COLUMNS):
+            for number, row in enumerate(read_pronoun_lines(path, options), 1):
+                yield _unlabelled_example(parse_pronoun_row(row, candidate_counts=[2]), str(number), row.where)
+            return
+        for example in read_gap_examples(path, options, labelled, reading):
+            if example.text:
+                yield example
+            else:
+                yield EmptyInput(example.where)
+
+    def parse_input(self, value: Any) -> GapExample | EmptyInput:
+        if isinstance(value, tuple) and len(value) == len(COLUMNS):
+            value = _offsets_to_spans(value)
+        return _unlabelled_example(parse_pronoun_input(value, candidate_counts=[2]), example_id="", where="")
+
+    def texts_and_labels(self, example: GapExample) -> tuple[Sequence[str], Sequence[str]]:
+        return [example.text], [_true_label(example)]
+
+    def featurize(
+        self, examples: Sequence[GapExample], tokenizer: Tokenizer, max_length: int, training: bool = False
+    ) -> list[list[Window]]:
+        encodings = tokenizer.encode([example.text for example in examples])
+        windows = []
+        for example, encoding in zip(examples, encodings, strict=True):
+            windows.append([_make_window(example, encoding, tokenizer, max_length)])
+        return windows
+
+    def head(self) -> nn.Module:
+        return ReferentHead()
+
+    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        losses = cross_entropy(outputs.segment["logits"], features.segment["target"], smoothing)
+        return weighted_sum(losses, features.segment["weight"])
+
+    def decode(self, example: GapExample, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
+        probabilities = scipy.special.softmax(outputs[0].segment["logits"])
+        best = probabilities.argmax()
+        referents = [*example.candidates, None]
+        return {
+            "label": _LABELS[best],
+            "score": float(probabilities[best]),
+            "clusters": pronoun_clusters(example.text, example.pronoun, referents[best]),
+        }
+
+    def score(self, examples: Sequence[GapExample], answers: Sequence[Answer]) -> dict[str, Any]:
+        true = [example.truths or (False, False) for example in examples]
+        predicted = [_refers_to_each_name(answer) for answer in answers]
+        pronouns = [example.text[slice(*example.pronoun)] for example in examples]
+        return gap_scores(true, predicted, pronouns)
 
     @property
     def finetune_defaults(self) -> FinetuneDefaults:
         return FinetuneDefaults(max_length=256, batch_size=16, head_learning_rate=1e-3)
+
+    # Files of predictions.
+
+    @property
+    def predictions_suffix(self) -> str:
+        return ".tsv"
 
     @property
     def empty_answer(self) -> Answer:
@@ -83,71 +125,77 @@ class Gap(Task):
             cells += [example.text[start:end], str(start)]
         return cells
 
-    def read(
-        self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True
-    ) -> Iterator[GapExample | EmptyInput]:
-        if not labelled and not is_table(path, options, COLUMNS):
-            for number, row in enumerate(read_pronoun_lines(path, options), 1):
-                yield _snippet(locate_row(row, [2]), str(number), row.where)
-            return
-        for snippet in read_gap_examples(path, options, labelled, reading):
-            yield snippet if snippet.text else EmptyInput(snippet.where)
-
-    def parse_input(self, given: Any) -> GapExample | EmptyInput:
-        if isinstance(given, tuple) and len(given) == len(COLUMNS):
-            given = _with_spans(given)
-        return _snippet(locate(given, [2]), "", "")
-
-    def texts_and_labels(self, example: GapExample) -> tuple[Sequence[str], Sequence[str]]:
-        return [example.text], [_LABELS[_choice(example)]]
-
-    def head(self) -> nn.Module:
-        return ReferentHead()
-
-    def featurize(
-        self, examples: Sequence[GapExample], tokenizer: Tokenizer, max_length: int, training: bool = False
-    ) -> list[list[Window]]:
-        pairs = zip(examples, tokenizer.encode([example.text for example in examples]), strict=True)
-        return [[_window(example, encoding, tokenizer, max_length)] for example, encoding in pairs]
-
-    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
-        losses = cross_entropy(outputs.segment["logits"], features.segment["target"], smoothing)
-        return weighted_sum(losses, features.segment["weight"])
-
-    def decode(self, example: GapExample, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
-        chances = scipy.special.softmax(outputs[0].segment["logits"])
-        cluster = linked(example.text, example.pronoun, [*example.candidates, None][chances.argmax()])
-        return {"label": _LABELS[chances.argmax()], "score": float(chances.max()), **cluster}
-
-    def score(self, examples: Sequence[GapExample], answers: Sequence[Answer]) -> dict[str, Any]:
-        gold = [example.truths or (False, False) for example in examples]
-        return gap_scores(gold, list(map(_verdicts, answers)), [x.text[slice(*x.pronoun)] for x in examples])
-
     def format_predictions(self, answered: Iterable[tuple[GapExample, Answer]]) -> Iterator[str]:
+        """Streams a line for each example as the official scorer takes it: the id, and TRUE or FALSE for each name."""
         for example, answer in answered:
-            yield "\t".join([example.id, *(str(verdict).upper() for verdict in _verdicts(answer))]) + "\n"
+            cells = [str(refers).upper() for refers in _refers_to_each_name(answer)]
+            yield "\t".join([example.id, *cells]) + "\n"
 
     def read_predictions(self, path: Path, examples: Sequence[GapExample], options: ReadOptions) -> list[Answer]:
-        if rows := _TABLE.read(path, [example.text for example in examples]):
+        texts = [example.text for example in examples]
+        rows = read_answer_rows(path, texts, text_column="Text", answer_key="label", always_filled_key="score")
+        if rows:
             for row in rows:
                 require(row.cells[0] in _LABELS, f"{row.where}: {row.cells[0]!r} is not one of {', '.join(_LABELS)}.")
             return [{"label": row.cells[0]} for row in rows]
+        # The official format may say TRUE for both names, which no label stands for.
         keys = distinct_keys(example.id for example in examples)
-        found = by_id(path, read_gap_predictions(path, ReadOptions()), keys)
-        return [{"verdicts": verdicts or (None, None)} for verdicts in found]
+        predictions = match_by_id(path, read_gap_predictions(path, ReadOptions()), keys)
+        return [{"refers_to_each_name": prediction or (None, None)} for prediction in predictions]
 
 
-def _window(example: GapExample, encoding: Encoding, tokenizer: Tokenizer, max_length: int) -> Window:
-    """Of a long text, it keeps the tokens nearest to the pronoun and the names."""
-    roles, columns = np.zeros(len(encoding.ids), np.int32), np.arange(len(encoding.ids))
-    distances = np.full(len(columns), len(columns))
-    for role, span in zip((2, 3, 1), (*example.candidates, example.pronoun), strict=True):
-        if tokens := covering(encoding.offsets, span):
-            roles[slice(*tokens)] = role
-            distances = np.minimum(distances, abs(columns - tokens[0]))
-    kept = np.sort(np.argsort(distances, kind="stable")[: tokenizer.max_text_tokens(max_length)])
-    text = replace(tokenizer.prepare_for_model(encoding[kept], None, max_length), truncated=len(kept) < len(columns))
-    targets = {"target": np.int32(_choice(example)), "weight": np.float32(1)}
-    cue = np.zeros(len(text.ids), np.int32)
-    cue[text.words >= 0] = roles[kept]
-    return Window(text, NamedArrays({"role": cue}, targets))
+def _make_window(example: GapExample, encoding: Encoding, tokenizer: Tokenizer, max_length: int) -> Window:
+    """Returns the example's one window. Of a long text, it keeps the tokens nearest to the pronoun and the names."""
+    num_tokens = len(encoding.ids)
+    positions = np.arange(num_tokens)
+    roles = np.zeros(num_tokens, np.int32)
+    distances = np.full(num_tokens, num_tokens)
+    name_a, name_b = example.candidates
+    for role, span in [(_NAME_A_ROLE, name_a), (_NAME_B_ROLE, name_b), (_PRONOUN_ROLE, example.pronoun)]:
+        if tokens := tokens_in_span(encoding.offsets, span):
+            start, end = tokens
+            roles[start:end] = role
+            distances = np.minimum(distances, abs(positions - start))
+
+    nearest_first = np.argsort(distances, kind="stable")
+    kept = np.sort(nearest_first[: tokenizer.max_text_tokens(max_length)])
+    sequence = replace(tokenizer.prepare_for_model(encoding[kept], None, max_length), truncated=len(kept) < num_tokens)
+    sequence_roles = np.zeros(len(sequence.ids), np.int32)
+    is_text = sequence.words >= 0  # Special tokens belong to no word.
+    sequence_roles[is_text] = roles[kept]
+    targets = {"target": np.int32(_LABELS.index(_true_label(example))), "weight": np.float32(1)}
+    return Window(sequence, NamedArrays(token={"role": sequence_roles}, segment=targets))
+
+
+def _true_label(example: GapExample) -> str:
+    refers_to_a, refers_to_b = example.truths or (False, False)
+    if refers_to_a:
+        return "A"
+    if refers_to_b:
+        return "B"
+    return "neither"
+
+
+def _refers_to_each_name(answer: Answer) -> GapPrediction:
+    if "refers_to_each_name" in answer:
+        return answer["refers_to_each_name"]
+    return answer["label"] == "A", answer["label"] == "B"
+
+
+def _unlabelled_example(parsed: PronounInput | None, example_id: str, where: str) -> GapExample | EmptyInput:
+    if parsed is None:
+        return EmptyInput(where)
+    name_a, name_b = parsed.candidates
+    return GapExample(example_id, parsed.text, parsed.pronoun, (name_a, name_b), None, where)
+
+
+def _offsets_to_spans(row: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Turns a data frame's row in GAP's columns into its text and the `(start, end)` of each mention."""
+    text, *cells = row
+    spans = []
+    for mention, offset in zip(cells[::2], cells[1::2], strict=True):
+        digits = re.fullmatch(r"([0-9]{1,15})(\.0)?", str(offset))
+        start = int(digits[1]) if digits else len(text)
+        require(not text or text.startswith(mention, start), f"{text!r:.60} does not have {mention!r} at {offset!r}.")
+        spans.append((start, start + len(mention)))
+    return (text, *spans)

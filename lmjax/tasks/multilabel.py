@@ -1,4 +1,4 @@
-"""Any number of labels for a text, or for a pair of texts."""
+"""Multi-label classification: any number of labels for a text, or for a pair of texts."""
 
 import json
 import re
@@ -20,40 +20,95 @@ from lmjax.data.tables.reader import Row
 from lmjax.metrics import classification as metrics
 from lmjax.models.task_heads import LinearHead
 from lmjax.nn.losses import weighted_sum
-from lmjax.tasks.base.error_reports import write_errors
-from lmjax.tasks.base.inputs import refuse_label
-from lmjax.tasks.base.label_spellings import distinct_labels, folded, same_labels
+from lmjax.tasks.base.error_reports import ErrorRow, write_errors
+from lmjax.tasks.base.labels import distinct_labels, fold_case, same_labels, unknown_label_error
 from lmjax.tasks.base.model_support import TransformersHead
-from lmjax.tasks.base.table_task import Example, TableTask, mean_logits
+from lmjax.tasks.base.table_task import Example, TableTask, Target, mean_logits
 from lmjax.tasks.base.task import Answer, FinetuneDefaults, Loss, Task, Window
 
-_YES, _NO = ("1", "1.0", "true", "yes", "x"), ("0", "0.0", "false", "no", "")
+_YES = ("1", "1.0", "true", "yes", "x")
+_NO = ("0", "0.0", "false", "no", "")
+_QUOTE_OR_COMMA = re.compile(r"""^\[\s*['"\]]|,""")
 
 
-def are_lists(cells: Iterable[str]) -> bool:
-    """Whether a column holds lists, among which a plain cell is one label. A class such as `[bug]` is no list."""
-    return any(re.search(r"""^\[\s*['"\]]|,""", cell) and parse_list(cell) is not None for cell in set(cells))
+def holds_lists(cells: Iterable[str]) -> bool:
+    """Returns whether any of a column's cells is a list of labels. A label such as "[bug]" is no list."""
+    return any(_QUOTE_OR_COMMA.search(cell) and parse_list(cell) is not None for cell in set(cells))
 
 
 @dataclass(frozen=True)
 class MultiLabel(TableTask):
+    """Decides each label by a sigmoid of its own. The user reaches it as `task=classify` with such data."""
+
     labels: tuple[str, ...] = ()
+    """The labels, in the order of the head's outputs."""
     label_separator: str | None = None
+    """The text between the labels in a cell that is not written as a list."""
     label_columns: tuple[str, ...] = ()
+    """The columns of 0 and 1, if the table has one for each label."""
     class_weights: bool = False
+    """Whether the loss weighs the rows that have a label by how rare that label is."""
     weights: tuple[float, ...] = ()
     """For each label, how much more a row that has it counts than one that does not."""
 
     stored_name = "multilabel"
+    answer_keys = ("labels", "scores")
     is_multi_label = True
     reads_sentence_embedding = True
-    answer_keys = ("labels", "scores")
+
+    def target(self, example: Example) -> Target:
+        true_labels = self._split_labels(example.label)
+        for label in true_labels:
+            if label not in self.labels:
+                raise unknown_label_error(example.where, label, self.labels)
+        return Target(np.array([label in true_labels for label in self.labels]))
+
+    def head(self) -> nn.Module:
+        return LinearHead(per_segment=len(self.labels))
+
+    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        """Returns the binary cross-entropy, as a mean over the labels."""
+        logits = outputs.segment["logits"]
+        targets = features.segment["target"] * (1 - smoothing) + smoothing / 2
+        positive_weights = np.array(self.weights or 1, np.float32)
+        positive_losses = positive_weights * targets * jax.nn.softplus(-logits)
+        negative_losses = (1 - targets) * jax.nn.softplus(logits)
+        return weighted_sum((positive_losses + negative_losses).mean(-1), features.segment["weight"])
+
+    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
+        probabilities = scipy.special.expit(mean_logits(outputs))
+        chosen = [index for index in np.argsort(-probabilities) if probabilities[index] > 0.5]
+        return {"labels": [self.labels[index] for index in chosen], "scores": probabilities[chosen].tolist()}
+
+    def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
+        true = [self._split_labels(example.label) for example in examples]
+        predicted = [answer["labels"] for answer in answers]
+        classes = metrics.per_class(true, predicted, self.labels)
+        return {**metrics.multilabel(true, predicted, self.labels), "classes": classes}
 
     @property
     def finetune_defaults(self) -> FinetuneDefaults:
-        return FinetuneDefaults(
-            head_learning_rate=2e-3
-        )  # each label is rare, and at the encoder's rate the head long answers "none"
+        # Each label is rare, so at the encoder's learning rate the head would long predict none at all.
+        return FinetuneDefaults(head_learning_rate=2e-3)
+
+    def fit(self, examples: Iterable[Example]) -> Task:
+        examples = list(examples)
+        labels_in_data = []
+        for example in examples:
+            labels_in_data += self._split_labels(example.label)
+        require(labels_in_data, f"No row has a label in {', '.join(map(repr, self.target_columns))}. Check `label`.")
+        task = replace(self, labels=self.labels or self.label_columns or distinct_labels(labels_in_data))
+        if not self.class_weights:
+            return task
+        num_positive = np.sum([task.target(example).value for example in examples], axis=0)
+        num_negative = len(examples) - num_positive
+        weights = np.maximum(num_negative, 1) / np.maximum(num_positive, 1)
+        return replace(task, weights=tuple(weights.tolist()))
+
+    def fit_for_scoring(self, examples: Sequence[Example]) -> Task:
+        return self.fit(examples)
+
+    # Labels and answers in tables.
 
     @property
     def target_columns(self) -> Sequence[str]:
@@ -63,101 +118,72 @@ class MultiLabel(TableTask):
     def empty_answer(self) -> Answer:
         return {"labels": [], "scores": []}
 
-    def label_of(self, row: Row) -> str:
-        """The labels as one cell, which is also how `Classify` reads them before it finds that they are lists."""
+    def parse_label(self, row: Row) -> str:
+        """Returns the labels as one cell, which is how `Classify` has read them when it finds that they are lists."""
         if not self.label_columns:
             return row.cells[-1]
-        cells = dict(zip(self.label_columns, row.cells[len(self.text_columns) :], strict=True))
+        cells = dict(zip(self.label_columns, row.cells[len(self.input_columns) :], strict=True))
         for column, cell in cells.items():
             require(cell.lower() in _YES + _NO, f"{row.where}: the column {column!r} holds {cell!r}. Give 0 or 1.")
         return json.dumps([column for column, cell in cells.items() if cell.lower() in _YES])
 
-    def answer_of(self, row: Row) -> list[str]:
-        return self._split(row.cells[-1])
+    def parse_prediction(self, row: Row) -> list[str]:
+        return self._split_labels(row.cells[-1])
 
     def texts_and_labels(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
-        return example.texts, self._split(example.label)
+        return example.texts, self._split_labels(example.label)
 
-    def fit(self, examples: Iterable[Example]) -> Task:
-        examples = list(examples)
-        found = self.labels or self.label_columns
-        found = found or distinct_labels(label for example in examples for label in self._split(example.label))
-        is_labelled = any(self._split(example.label) for example in examples)
-        require(is_labelled, f"No row has a label in {', '.join(map(repr, self.target_columns))}. Check `label`.")
-        task = replace(self, labels=found)
-        if self.class_weights:
-            counts = np.sum([task.target(example)[0] for example in examples], axis=0)
-            task = replace(task, weights=tuple((np.maximum(len(examples) - counts, 1) / counts.clip(1)).tolist()))
-        return task
+    def answer_cells(self, answer: Answer) -> list[Any]:
+        return [answer["labels"], [round(score, 4) for score in answer["scores"]]]
 
-    def fit_for_scoring(self, examples: Sequence[Example]) -> Task:
-        return self.fit(examples)
+    def write_error_report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
+        errors = []
+        for example, answer in zip(examples, answers, strict=True):
+            true = set(self._split_labels(example.label))
+            predicted = set(answer["labels"])
+            if true != predicted:
+                missed = "; ".join(sorted(true - predicted))
+                wrongly_added = "; ".join(sorted(predicted - true))
+                errors.append(ErrorRow(len(true ^ predicted), [*example.texts, missed, wrongly_added, example.where]))
+        write_errors(folder, [*self.input_columns, "missed", "wrongly added", "source"], errors)
 
-    def with_head_of(self, trained: Task) -> Task | None:
-        if not isinstance(trained, MultiLabel) or not self.takes_texts_of(trained):
-            return None
-        if set(self.labels) not in (set(), set(trained.labels)):
-            return None
-        weights = self.weights and tuple(self.weights[self.labels.index(label)] for label in trained.labels)
-        return replace(self, labels=trained.labels, weights=weights)
+    # Other models' heads.
 
     @property
     def output_labels(self) -> tuple[str, ...]:
         return self.labels
 
     @property
-    def transformers_head(self) -> TransformersHead | None:
-        return TransformersHead("labels", self.labels)
+    def transformers_head(self) -> TransformersHead:
+        return TransformersHead("multi_label_classification", self.labels)
+
+    def with_head_of(self, trained: Task) -> Task | None:
+        if not isinstance(trained, MultiLabel) or not self.takes_texts_of(trained):
+            return None
+        if self.labels and set(self.labels) != set(trained.labels):
+            return None
+        weights = self.weights
+        if weights:
+            weights = tuple(weights[self.labels.index(label)] for label in trained.labels)
+        return replace(self, labels=trained.labels, weights=weights)
 
     def shared_labels(self, trained: Task) -> dict[int, int]:
         if not isinstance(trained, TableTask) or not self.takes_texts_of(trained):
             return {}
         return same_labels(self.labels, trained.output_labels)
 
-    def head(self) -> nn.Module:
-        return LinearHead(per_segment=len(self.labels))
-
-    def target(self, example: Example) -> tuple[Any, float]:
-        given = self._split(example.label)
-        for label in given:
-            if label not in self.labels:
-                refuse_label(example.where, label, self.labels)
-        return np.array([label in given for label in self.labels]), 1.0
-
-    def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
-        logits, targets = outputs.segment["logits"], features.segment["target"] * (1 - smoothing) + smoothing / 2
-        present = np.array(self.weights or 1, np.float32) * targets * jax.nn.softplus(-logits)
-        return weighted_sum((present + (1 - targets) * jax.nn.softplus(logits)).mean(-1), features.segment["weight"])
-
-    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
-        chances = scipy.special.expit(mean_logits(outputs))
-        chosen = [number for number in np.argsort(-chances) if chances[number] > 0.5]
-        return {"labels": [self.labels[number] for number in chosen], "scores": chances[chosen].tolist()}
-
-    def cells(self, answer: Answer) -> list[Any]:
-        return [answer["labels"], [round(score, 4) for score in answer["scores"]]]
-
-    def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
-        sets = [self._split(example.label) for example in examples], [answer["labels"] for answer in answers]
-        return {**metrics.multilabel(*sets, self.labels), "classes": metrics.per_class(*sets, self.labels)}
-
-    def write_error_report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
-        errors = []
-        for example, answer in zip(examples, answers, strict=True):
-            gold, predicted = set(self._split(example.label)), set(answer["labels"])
-            if wrong := len(gold ^ predicted):
-                missed, added = ("; ".join(sorted(labels)) for labels in (gold - predicted, predicted - gold))
-                errors.append((wrong, [*example.texts, missed, added, example.where]))
-        write_errors(folder, [*self.text_columns, "missed", "wrongly added", "source"], errors)
-
-    def _split(self, cell: str) -> list[str]:
+    def _split_labels(self, cell: str) -> list[str]:
+        """Returns the different labels in a cell, as the model spells them."""
         items = parse_list(cell)
         if items is None:
             items = cell.split(self.label_separator) if self.label_separator else [cell]
-        labels = filter(None, map(str.strip, items))
-        return list(dict.fromkeys(self._spellings.get(x) or self._spellings.get(folded(x), x) for x in labels))
+        labels = [self._respell(item.strip()) for item in items if item.strip()]
+        return list(dict.fromkeys(labels))
+
+    def _respell(self, label: str) -> str:
+        return self._label_by_spelling.get(label) or self._label_by_spelling.get(fold_case(label), label)
 
     @cached_property
-    def _spellings(self) -> dict[str, str]:
-        """Each label, under its own spelling and under its folded one."""
-        return {folded(label): label for label in self.labels} | {label: label for label in self.labels}
+    def _label_by_spelling(self) -> dict[str, str]:
+        """Each label, under its exact spelling and under its lower case."""
+        return {fold_case(label): label for label in self.labels} | {label: label for label in self.labels}

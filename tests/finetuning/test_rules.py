@@ -20,7 +20,7 @@ from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import read_table
 from lmjax.data.tables.registry import TABLE_FORMATS
 from lmjax.data.tables.writers import write_table
-from lmjax.inference.empty_inputs import answer_all
+from lmjax.inference.empty_inputs import answer_with_empty_inputs
 from lmjax.inference.prediction_files import PredictionFile
 from lmjax.tasks.base.confusion import draw_confusions
 from lmjax.tasks.base.options import ReadOptions
@@ -83,7 +83,7 @@ def test_each_row_gets_one_answer_beside_its_own_columns_in_every_format(name, t
         path = save(tmp_path / f"in.{form}", names, rows)
         output = tmp_path / f"from_{form}.{output_form}"
         inputs = task.read(path, options, ReadingContext(), labelled=False)
-        PredictionFile(output, task, [path], options).write(answer_all(task, inputs, answer))
+        PredictionFile(output, task, [path], options).write(answer_with_empty_inputs(task, inputs, answer))
         found = load(output)
         assert list(found.columns[: len(names)]) == names, output
         assert found[names].to_numpy().tolist() == rows, output

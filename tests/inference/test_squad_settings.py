@@ -1,5 +1,5 @@
 import lmjax
-from lmjax.tasks.squad import Squad
+from lmjax.tasks.squad.squad_task import Squad
 from tests.interop.references import saved
 
 

@@ -7,8 +7,7 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.tasks.base import text_to_text
-from lmjax.tasks.squad import Squad
+from lmjax.tasks.squad.squad_task import Squad
 from tests.interop.references import assert_near, assert_same_layers, reloaded, transformers
 from tests.support import (
     TOPICS,
@@ -182,4 +181,4 @@ def test_a_mistake_is_named(corpus, tmp_path, preset, changes, message):
 def test_a_written_answer_is_found_despite_letters_that_the_vocabulary_lacks(tmp_path):
     tokenizer, context = numbered_tokenizer(tmp_path, 9), "w7 w5 Zoë, w6 w5  Łu w6"
     question = Squad("squad").parse_input(("w8", context))
-    assert text_to_text.decode(Squad("squad"), question, [([5, 1, 6], 0.5)], tokenizer, [])["answer"] == "w5 Zoë, w6"
+    assert Squad("squad").text_format.decode(question, [([5, 1, 6], 0.5)], tokenizer, [])["answer"] == "w5 Zoë, w6"

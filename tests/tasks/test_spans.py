@@ -7,7 +7,7 @@ import pytest
 
 from lmjax.common.arrays import NamedArrays
 from lmjax.data.formats.question_answering.squad import Question
-from lmjax.tasks.squad import Squad
+from lmjax.tasks.squad.squad_task import Squad
 from tests.support import numbered_tokenizer
 
 

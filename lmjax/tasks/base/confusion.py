@@ -1,7 +1,8 @@
-"""The picture of which labels a model takes for which."""
+"""Draws the picture of which labels a model takes for which."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain, product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,11 +13,12 @@ from lmjax.io.storage import atomic_write, write_text
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LARGEST_MATRIX = 40
-_MOST_BARS = 30
-_LONGEST_NAME = 30
+_MAX_MATRIX_LABELS = 40
+_MAX_BARS = 30
+_MAX_NAME_LENGTH = 30
 
 Counts = Counter[tuple[str, str]]
+"""The number of examples for each pair of a true and a predicted label."""
 
 
 def draw_confusions(folder: Path, pairs: Iterable[tuple[str, str]], labels: Sequence[str]) -> None:
@@ -25,19 +27,19 @@ def draw_confusions(folder: Path, pairs: Iterable[tuple[str, str]], labels: Sequ
     It is the whole matrix for up to 40 labels. For more, it shows the commonest confusions as bars.
     """
     counts = Counter(pairs)
-    if len(labels) <= _LARGEST_MATRIX:
-        figure = _matrix(counts, _drawable_names(folder, labels))
+    if len(labels) <= _MAX_MATRIX_LABELS:
+        figure = _draw_matrix(counts, _drawable_names(folder, labels))
     else:
         confusions = Counter({pair: count for pair, count in counts.items() if pair[0] != pair[1]})
-        worst = Counter(dict(confusions.most_common(_MOST_BARS)))
-        shown = list(dict.fromkeys(label for pair in worst for label in pair))
-        figure = _bars(worst, counts, _drawable_names(folder, shown))
+        worst = Counter(dict(confusions.most_common(_MAX_BARS)))
+        shown = list(dict.fromkeys(chain.from_iterable(worst)))
+        figure = _draw_bars(worst, counts, _drawable_names(folder, shown))
     with atomic_write(folder / "confusion.png") as draft:
         figure.savefig(draft, dpi=120)
 
 
 def _drawable_names(folder: Path, labels: Sequence[str]) -> dict[str, str]:
-    """Gives each label's name in the picture.
+    """Returns each label's name in the picture.
 
     A label with a character that the font lacks gets a number, which `confusion.txt` explains.
     """
@@ -48,7 +50,9 @@ def _drawable_names(folder: Path, labels: Sequence[str]) -> dict[str, str]:
     legend = []
     for number, label in enumerate(labels, 1):
         if all(ord(character) in in_font for character in label):
-            name = label if len(label) <= _LONGEST_NAME else label[: _LONGEST_NAME - 1] + "…"
+            name = label
+            if len(name) > _MAX_NAME_LENGTH:
+                name = name[: _MAX_NAME_LENGTH - 1] + "…"
             names[label] = name.replace("$", r"\$")
         else:
             names[label] = f"label {number}"
@@ -58,11 +62,11 @@ def _drawable_names(folder: Path, labels: Sequence[str]) -> dict[str, str]:
     return names
 
 
-def _matrix(counts: Counts, names: dict[str, str]) -> "Figure":
+def _draw_matrix(counts: Counts, names: dict[str, str]) -> "Figure":
     """Colours each cell by its share of its true label."""
     from matplotlib.figure import Figure
 
-    matrix = np.array([[counts[true, predicted] for predicted in names] for true in names])
+    matrix = np.array([counts[pair] for pair in product(names, names)]).reshape(len(names), len(names))
     shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
     side = 3 + 0.4 * len(names) + 0.06 * max(map(len, names.values()))
     figure = Figure(figsize=(side, side), layout="constrained")
@@ -77,7 +81,7 @@ def _matrix(counts: Counts, names: dict[str, str]) -> "Figure":
     return figure
 
 
-def _bars(worst: Counts, counts: Counts, names: dict[str, str]) -> "Figure":
+def _draw_bars(worst: Counts, counts: Counts, names: dict[str, str]) -> "Figure":
     """Draws a bar for each confusion, and writes beside it how many examples have its true label."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator

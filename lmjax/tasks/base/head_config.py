@@ -9,17 +9,22 @@ from lmjax.tasks.base.task import Task
 
 @dataclass(frozen=True)
 class HeadConfig:
-    """What a fine-tuned model answers, and how it reads a text to do so."""
+    """A fine-tuned model's task, and the layers between its encoder and the task's own head.
+
+    The names of the fields are keys of `lmjax.json`.
+    """
 
     task: Task
     pooling: str | None
-    """One of `Pooling`, or that of `embedding`. It is None for a head that reads only tokens."""
+    """How the tokens' vectors become one vector, such as "mean". It is None for a head that reads only tokens."""
     max_length: int
+    """The most tokens that the encoder reads at once."""
     readout: ReadoutConfig | None = None
+    """A network on the encoder's outputs, such as a BiLSTM, which word vectors and ELMo usually have."""
     mix: bool = False
-    """Whether it reads a learned mix of the encoder's layers, and not the top one."""
+    """Whether the head reads a learned weighted sum of the encoder's layers, instead of the top layer."""
     words: int = 0
-    """The width of the word vectors that the readout gets beside ELMo's."""
+    """The width of the word vectors that the readout gets beside ELMo's vectors, or 0 for none."""
     neck: bool = False
     """Whether a dense layer and a norm come before the head, as in ModernBERT."""
     prompt: str | None = None

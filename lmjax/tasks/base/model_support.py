@@ -8,6 +8,7 @@ from lmjax.metrics.entities import Scheme
 
 if TYPE_CHECKING:
     from lmjax.tasks.base.task import Task
+    from lmjax.tasks.base.text_to_text import TextFormat
 
 
 class Tagging(NamedTuple):
@@ -20,8 +21,13 @@ class Tagging(NamedTuple):
 class TransformersHead(NamedTuple):
     """The head in Hugging Face's transformers that computes the same logits as a task's head."""
 
-    kind: Literal["label", "labels", "number", "tags", "span"]
-    """What the head predicts: one label, several labels or a number for a text; a tag for each token; or a span."""
+    kind: Literal[
+        "single_label_classification",
+        "multi_label_classification",
+        "regression",
+        "token_classification",
+        "question_answering",
+    ]
     output_names: tuple[str, ...]
 
 
@@ -87,9 +93,14 @@ class ModelSupport:
     """Whether a masked language model can answer without a head, by `cloze_texts` and `answer_by_cloze`."""
 
     @property
+    def text_format(self) -> TextFormat | None:
+        """The prompts and answers by which an encoder-decoder such as T5 does the task, or None if it cannot."""
+        return None
+
+    @property
     def can_be_text(self) -> bool:
-        """Whether an encoder-decoder such as T5 can write the answers."""
-        return False
+        """Whether the task has a `text_format`."""
+        return self.text_format is not None
 
     # Exporting to Hugging Face's transformers.
 

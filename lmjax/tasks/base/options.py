@@ -11,7 +11,7 @@ class TextOptions(TableOptions):
     """The settings for reading a table, and the name of its column of texts."""
 
     text: str | None = None
-    """The column that holds the text; by default the task's or the model's own, else `text`."""
+    """The column that holds the text; by default the task's or the model's own, else "text"."""
 
 
 @settings
@@ -21,17 +21,17 @@ class ReadOptions(TextOptions):
     text_pair: str | None = None
     """The column that holds a second text, for tasks on pairs."""
     label: str | None = None
-    """The column that holds the label or the number, else `label`. In a CoNLL file, its number or CoNLL-U name."""
+    """The column that holds the label or the number, else "label". In a CoNLL file, its number or CoNLL-U name."""
     label_separator: str | None = None
-    """Several labels to a row: the text between them in the column; `none` if each cell is one label."""
+    """With several labels in a row, the text between them, or "none" if each cell is one label."""
     label_columns: tuple[str, ...] = ()
-    """Several labels to a row: one column of 0 and 1 for each."""
+    """With several labels in a row, the names of the columns of 0 and 1, one for each label."""
     labels: tuple[str, ...] = ()
     """The labels, in the order of the head's outputs; by default those in the training file, or the model's."""
     skip_unlabelled: bool | None = None
-    """In a table: pass over the rows whose label is empty, and count them."""
+    """In a table: skip the rows whose label is empty, and count them."""
     windows: bool | None = None
-    """classify, regress: read a long text in windows and average their outputs, in place of cutting it."""
+    """classify, regress: read a long text in windows and average their outputs, instead of truncating it."""
     overlap: int | None = None
     """The tokens that neighbouring windows share; by default a third of a window, up to 128."""
     context: bool | None = None

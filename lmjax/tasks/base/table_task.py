@@ -1,270 +1,225 @@
-"""What the tasks on a table's rows share: one text or a pair, and one answer for each row."""
+"""`TableTask`, the base class of the tasks that give one answer for each row of a table, from one text or a pair."""
 
-import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from lmjax.common.arrays import NamedArrays
-from lmjax.common.errors import UserError, require
-from lmjax.data.files import uncompressed_suffix
-from lmjax.data.reading import EMPTY_TEXT, ReadingContext, SkipReason
-from lmjax.data.tables.columns import MissingColumn, count_matching_columns
+from lmjax.common.errors import require
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.csv_format import csv_lines
-from lmjax.data.tables.options import TableOptions
-from lmjax.data.tables.reader import Row, column_names, read_table
-from lmjax.tasks.base.inputs import (
-    PLAIN_TEXT_FORMATS,
-    is_table,
-    plain_text_rows,
-    read_input_lines,
-    require_one_each,
-    strings,
-)
+from lmjax.data.tables.reader import Row
+from lmjax.tasks.base import table_rows
+from lmjax.tasks.base.inputs import PLAIN_TEXT_FORMATS, has_text, parse_texts
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import Answer, EmptyInput, Task, Window
-from lmjax.tokenizers.tokenizer import Encoding, Tokenizer, TokenSequence
-from lmjax.tokenizers.truncation import leading_text
-from lmjax.tokenizers.windows import sliding_windows
-
-_NO_LABEL = SkipReason("unlabelled", "rows without a label")
-_NO_AGREED_LABEL = SkipReason("no_agreed_label", "rows that are marked as having no agreed label")
-_PREDICTION_COLUMN = re.compile(r"prediction(_\d+)?", re.IGNORECASE)
+from lmjax.tasks.base.text_windows import tokenize_in_windows, tokenize_with_truncation
+from lmjax.tokenizers.tokenizer import Tokenizer
 
 
 class Example(NamedTuple):
+    """One row of a table."""
+
     texts: tuple[str, ...]
     label: Any = None
+    """What `parse_label` made of the row. It is None if the example is unlabelled."""
     where: str = ""
+    """The row's file and line, for messages."""
+
+
+class Target(NamedTuple):
+    """What the head should predict for an example, and how much the example counts in the loss."""
+
+    value: Any
+    """A NumPy scalar or array, of the same shape and type for every example."""
+    weight: float = 1.0
+
+
+def mean_logits(outputs: Sequence[NamedArrays]) -> Float[np.ndarray, "..."]:
+    """Returns an example's logits, as the mean of the head's "logits" for each of its windows."""
+    logits = np.array([output.segment["logits"] for output in outputs], np.float64)
+    return logits.sum(axis=0) / len(outputs)
 
 
 @dataclass(frozen=True)
 class TableTask(Task):
+    """A task on the rows of a table. It reads the files, tokenizes the texts and writes the predictions.
+
+    A subclass sets `stored_name` and `answer_keys`, and defines `target` and these members of `Task`: `head`, `loss`,
+    `decode`, `score` and `main_scores`. Its `loss` finds the targets in `features.segment["target"]` and their weights
+    in `features.segment["weight"]`. Several examples are packed into each row of a batch, so these arrays and the
+    head's outputs have the leading axes `[row, example]`. An unused place in a row has the weight 0.
+    """
+
     text: str = "text"
+    """The name of the column that holds the text."""
     text_pair: str | None = None
+    """The name of the column that holds the second text, if the task takes pairs."""
     label: str = "label"
+    """The name of the column that holds the label."""
     header: tuple[str, ...] = ()
     """The column names of a file that has no header."""
     quoted: bool | None = None
+    """Whether double quotes wrap the cells of the task's official files. With None, that is detected."""
     no_label: str | None = None
-    """The mark of a row that has no label, and is skipped."""
+    """The label by which the task's official files mark a row that is to be skipped, as MNLI does with "-"."""
     skip_unlabelled: bool = False
+    """Whether a row with an empty label is skipped, instead of being an error."""
     any_texts: bool = False
-    """An imported head does not say whether it takes one text or a pair."""
+    """Whether the model takes both single texts and pairs, as an imported head does."""
     windows: bool = False
+    """Whether a long text is read in overlapping windows, instead of being truncated."""
     overlap: int | None = None
+    """The number of tokens that neighbouring windows share."""
 
-    predictions_suffix = ".csv"
     data_formats = PLAIN_TEXT_FORMATS
+
+    # What a subclass defines.
+
     answer_keys: ClassVar[tuple[str, ...]]
-    """The prediction first."""
+    """The keys of an answer from `decode`, with that of the prediction itself first, such as ("label", "score")."""
 
-    @property
-    def text_columns(self) -> list[str]:
-        return [self.text] if self.text_pair is None else [self.text, self.text_pair]
+    @abstractmethod
+    def target(self, example: Example) -> Target:
+        """Returns what the head should predict for a labelled example."""
 
-    @property
-    def input_columns(self) -> Sequence[str]:
-        return self.text_columns
+    # What a subclass may override.
 
-    @property
-    def target_columns(self) -> Sequence[str]:
-        return [self.label]
+    def parse_label(self, row: Row) -> Any:
+        """Returns an example's label from its row, whose cells are the texts and then the `target_columns`."""
+        return row.cells[-1]
 
-    @property
-    def empty_answer(self) -> Answer:
-        return dict.fromkeys(self.answer_keys)
+    def parse_prediction(self, row: Row) -> Any:
+        """Returns the prediction in the last cell of a row, from a file of predictions that is to be scored."""
+        require(row.cells[-1], f"{row.where}: the prediction is empty. Fill it in.")
+        return self.parse_label(row)
+
+    def answer_cells(self, answer: Answer) -> list[Any]:
+        """Returns the cells that stand for an answer in a table, one for each of `answer_keys`."""
+        return [answer[key] for key in self.answer_keys]
+
+    # Helpers for subclasses.
+
+    def require_label(self, cell: str, where: str) -> None:
+        """Raises an error that names the file and line `where`, if a label's cell is empty."""
+        require(cell, f"{where}: the column {self.label!r} is empty. Fill it in, or give `skip_unlabelled`.")
+
+    def takes_texts_of(self, trained: "TableTask") -> bool:
+        """Returns whether a trained task's head takes as many texts as an example of this task has."""
+        return trained.any_texts or len(self.input_columns) == len(trained.input_columns)
+
+    # The members of `Task` that make examples and windows.
 
     def read(
         self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True
     ) -> Iterator[Example | EmptyInput]:
+        num_texts = len(self.input_columns)
         if labelled:
-            return self._read_labelled(path, options, reading)
-        return self._read_inputs(path, options, reading)
+            for row in table_rows.read_labelled_rows(self, path, options, reading):
+                yield Example(row.cells[:num_texts], self.parse_label(row), row.where)
+            return
+        for row in table_rows.read_unlabelled_rows(self, path, options, reading):
+            yield _unlabelled_example(row.cells[:num_texts], row.where)
 
-    def input_cells(self, example: Example) -> Sequence[str]:
-        return example.texts
+    def parse_input(self, value: Any) -> Example | EmptyInput:
+        names = self.input_columns
+        if self.any_texts and isinstance(value, tuple | list) and len(value) == 2:
+            names = ["text", "text_pair"]
+        return _unlabelled_example(parse_texts(value, names), where="")
 
-    def input_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
-        if not self._plain_rows(path, options) and is_table(path, options, self.text_columns):
-            yield from self._rows(path, self.text_columns, options, keep_empty=True, keep_all_columns=True)
+    def texts_and_labels(self, example: Example) -> tuple[Sequence[str], Sequence[Any]]:
+        return example.texts, [example.label]
 
-    @property
-    def steps_not_exported(self) -> list[str]:
-        return ["windows"] if self.windows else []
+    def featurize(
+        self, examples: Sequence[Example], tokenizer: Tokenizer, max_length: int, training: bool = False
+    ) -> list[list[Window]]:
+        texts = [example.texts for example in examples]
+        if self.windows:
+            tokenized = tokenize_in_windows(texts, tokenizer, max_length, self.overlap)
+        else:
+            tokenized = [[sequence] for sequence in tokenize_with_truncation(texts, tokenizer, max_length)]
 
-    def truncation_warning(self, num_cut: int, num_examples: int, max_length: int, remedy: str = "") -> str:
-        return super().truncation_warning(num_cut, num_examples, max_length, f"{remedy} `windows` reads them whole.")
-
-    def for_output(self, suffix: str) -> None:
-        return None
+        windows = []
+        for example, sequences in zip(examples, tokenized, strict=True):
+            features = NamedArrays()
+            if example.label is not None:
+                target, weight = self.target(example)
+                features = NamedArrays(segment={"target": target, "weight": np.float32(weight / len(sequences))})
+            windows.append([Window(sequence, features) for sequence in sequences])
+        return windows
 
     @property
     def truncates_texts(self) -> bool:
         return not self.windows
 
-    def label_of(self, row: Row) -> Any:
-        return row.cells[-1]
+    def truncation_warning(self, num_cut: int, num_examples: int, max_length: int, remedy: str = "") -> str:
+        return super().truncation_warning(num_cut, num_examples, max_length, f"{remedy} `windows` reads them whole.")
 
-    def require_label(self, cell: str, where: str) -> None:
-        require(cell, f"{where}: the column {self.label!r} is empty. Fill it in, or give `skip_unlabelled`.")
+    @property
+    def steps_not_exported(self) -> list[str]:
+        if self.windows:
+            return ["windows"]
+        return []
 
-    def parse_input(self, given: Any) -> Example | EmptyInput:
-        pair = self.any_texts and isinstance(given, tuple | list) and len(given) == 2
-        texts = strings(given, ("text", "text_pair") if pair else self.text_columns)
-        return Example(texts) if _has_text(texts) else EmptyInput()
+    # The members of `Task` that write and read predictions.
 
-    def texts_and_labels(self, example: Example) -> tuple[Sequence[str], Sequence[str]]:
-        return example.texts, [example.label]
+    @property
+    def predictions_suffix(self) -> str:
+        return ".csv"
 
-    def takes_texts_of(self, trained: "TableTask") -> bool:
-        return trained.any_texts or len(self.text_columns) == len(trained.text_columns)
+    @property
+    def empty_answer(self) -> Answer:
+        return dict.fromkeys(self.answer_keys)
 
-    @abstractmethod
-    def target(self, example: Example) -> tuple[Any, float]:
-        """What the head should give, and the example's weight."""
-
-    def featurize(
-        self, examples: Sequence[Example], tokenizer: Tokenizer, max_length: int, training: bool = False
-    ) -> list[list[Window]]:
-        read = [example.texts for example in examples]
-        if not self.windows:
-            read = [tuple(leading_text(text, tokenizer, max_length) for text in texts) for texts in read]
-        encodings = iter(tokenizer.encode(chain.from_iterable(read)))
-        windows = []
-        for example, read_texts in zip(examples, read, strict=True):
-            texts = self._frames([next(encodings) for _ in example.texts], tokenizer, max_length)
-            if read_texts != example.texts:
-                texts = [replace(text, truncated=True) for text in texts]
-            features = NamedArrays()
-            if example.label is not None:
-                target, weight = self.target(example)
-                features = NamedArrays({}, {"target": target, "weight": np.float32(weight / len(texts))})
-            windows.append([Window(text, features) for text in texts])
-        return windows
-
-    def format_predictions(self, answered: Iterable[tuple[Example, Answer]]) -> Iterator[str]:
-        rows = ([*example.texts, *self.cells(answer), example.where] for example, answer in answered)
-        return csv_lines(chain([[*self.text_columns, "prediction", *self.answer_keys[1:], "source"]], rows))
-
-    def cells(self, answer: Answer) -> list[Any]:
-        return [answer[key] for key in self.answer_keys]
-
-    def answer_columns(self, example: Example | EmptyInput, answer: Answer) -> Answer:
-        names = ["prediction", *self.answer_keys[1:]]
-        return dict(zip(names, self.cells(answer), strict=True)) | {"source": example.where}
-
-    def read_predictions(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:
-        """Rows are matched by their order, which is checked where the file has the texts too."""
-        names = column_names(path)
-        predictions = [name for name in names if _PREDICTION_COLUMN.fullmatch(name)]
-        key = self.answer_keys[0]
-        require(
-            predictions or count_matching_columns(names, [key]),
-            f"{path} has no column 'prediction' or {key!r}. Give what `predict` writes.",
-        )
-        column = predictions[-1] if predictions else key  # `predict` adds its columns after any earlier ones.
-        texts = self.text_columns if count_matching_columns(names, self.text_columns) == len(self.text_columns) else []
-        rows = list(read_table(path, [*texts, column], TableOptions(decimal=options.decimal or "point")))
-        if len(rows) != len(examples):
-            # An input without text is no example. If the file lacks the texts, its empty prediction gives it away.
-            telling_cells = len(texts) or 1
-            rows = [row for row in rows if _has_text(row.cells[:telling_cells])]
-        require_one_each(path, rows, examples, "rows")
-        for row, example in zip(rows, examples, strict=True):
-            same = all(a.lstrip("'") == b.lstrip("'") for a, b in zip(row.cells[:-1], example.texts, strict=False))
-            require(same, f"{row.where} has another text than {example.where}. Keep the rows in order.")
-        return [{key: self.answer_of(row)} for row in rows]
-
-    def answer_of(self, row: Row) -> Any:
-        require(row.cells[-1], f"{row.where}: the prediction is empty. Fill it in.")
-        return self.label_of(row)
-
-    def _plain_rows(self, path: Path, options: ReadOptions) -> Iterator[Row] | None:
-        """Streams a file in fastText's format or in a class's folder. Any other gives None."""
+    @property
+    def input_columns(self) -> Sequence[str]:
         if self.text_pair is None:
-            return plain_text_rows(path, options)
-        require(
-            options.data_format not in self.data_formats, f"`data_format={options.data_format}` has no second text."
-        )
+            return [self.text]
+        return [self.text, self.text_pair]
+
+    @property
+    def target_columns(self) -> Sequence[str]:
+        return [self.label]
+
+    def input_cells(self, example: Example) -> Sequence[str]:
+        return example.texts
+
+    def input_rows(self, path: Path, options: ReadOptions) -> Iterator[Row]:
+        return table_rows.read_rows_with_every_column(self, path, options)
+
+    def for_output(self, suffix: str) -> None:
+        """Returns None, since `predict` adds the answers to the user's own rows in every format."""
         return None
 
-    def _read_labelled(self, path: Path, options: ReadOptions, reading: ReadingContext) -> Iterator[Example]:
-        require(options.data_format != "lines", "`data_format=lines` has no labels, so it is only for `predict`.")
-        rows = self._plain_rows(path, options)
-        rows = rows or self._rows(path, [*self.text_columns, *self.target_columns], options, reading)
-        count = len(self.text_columns)
-        for row in rows:
-            texts = row.cells[:count]
-            if not any(row.cells) and not reading.uses_v1_rules:
-                continue
-            if row.cells[-1] == self.no_label:
-                reading.record_skip(_NO_AGREED_LABEL, row.where)
-            elif self.skip_unlabelled and not any(row.cells[count:]):
-                reading.record_skip(_NO_LABEL, row.where)
-            elif not _has_text(texts) and not reading.uses_v1_rules:
-                reading.record_skip(EMPTY_TEXT, row.where)
-            else:
-                yield Example(texts, self.label_of(row), row.where)
+    def answer_columns(self, example: Example | EmptyInput, answer: Answer) -> Answer:
+        cells = [*self.answer_cells(answer), example.where]
+        return dict(zip(self._added_columns, cells, strict=True))
 
-    def _read_inputs(self, path: Path, options: ReadOptions, reading: ReadingContext) -> Iterator[Example | EmptyInput]:
-        rows = self._plain_rows(path, options)
-        if not rows and is_table(path, options, self.text_columns):
-            rows = self._rows(path, self.text_columns, options, reading, keep_empty=True)
-        rows = rows or read_input_lines(path, self.text_columns, options)
-        for row in rows:
-            texts = row.cells[: len(self.text_columns)]
-            yield Example(texts, None, row.where) if _has_text(texts) else EmptyInput(row.where)
+    def format_predictions(self, answered: Iterable[tuple[Example, Answer]]) -> Iterator[str]:
+        header = [*self.input_columns, *self._added_columns]
+        rows = ([*example.texts, *self.answer_cells(answer), example.where] for example, answer in answered)
+        return csv_lines(chain([header], rows))
 
-    def _frames(self, parts: list[Encoding], tokenizer: Tokenizer, max_length: int) -> list[TokenSequence]:
-        """With windows the longer text slides, beside as much of the other as fills half of each."""
-        first, second = parts[0], parts[1] if len(parts) > 1 else None
-        whole = tokenizer.prepare_for_model(first, second, max_length)
-        if not (self.windows and whole.truncated):
-            return [whole]
-        if second is None:
-            stretches = sliding_windows(len(first.ids), tokenizer.max_text_tokens(max_length), self.overlap)
-            return [tokenizer.prepare_for_model(first[tokens], None, max_length) for tokens, _ in stretches]
-        short, long = sorted(parts, key=lambda part: len(part.ids))
-        room = tokenizer.max_text_tokens(max_length, pair=True)
-        kept = short[: room // 2]
-        stretches = sliding_windows(len(long.ids), room - len(kept.ids), self.overlap)
-        pairs = [(kept, long[tokens]) if long is second else (long[tokens], kept) for tokens, _ in stretches]
-        return [
-            replace(tokenizer.prepare_for_model(*pair, max_length), truncated=len(kept.ids) < len(short.ids))
-            for pair in pairs
-        ]
+    def read_predictions(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:
+        rows = table_rows.read_prediction_rows(self, path, examples, options)
+        return [{self.answer_keys[0]: self.parse_prediction(row)} for row in rows]
 
-    def _rows(
-        self, path: Path, columns: list[str], options: ReadOptions, reading: ReadingContext | None = None, **keep: bool
-    ) -> Iterator[Row]:
-        if self.quoted is not None and uncompressed_suffix(path) in (".tsv", ".txt"):  # These are GLUE's own files.
-            quoted = self.quoted if options.quoted is None else options.quoted
-            options = replace(options, quoted=quoted, decimal=options.decimal or "point")
-        if self.text.isdecimal() and not options.text and count_matching_columns(column_names(path, options), ["text"]):
-            # The model learned from a table without a header, and this one has the usual names.
-            usual = {self.text: "text", self.text_pair: "text_pair", self.label: options.label or "label"}
-            columns = [usual.get(column, column) for column in columns]
-        try:
-            yield from read_table(path, columns, options, self.header or None, reading, **keep)
-        except MissingColumn as error:
-            flags = {self.label: "`label`", self.text_pair: "`text_pair`", self.text: "`text`"}
-            flag = flags.get(error.column, "`label_columns`")
-            by_number = "`text=2` `label=1`" if len(columns) > len(self.text_columns) else "`text=2`"
-            remedy = f"Name the column with {flag}. If the table has no header, give numbers, such as {by_number}."
-            if flag == "`label`":
-                remedy += " Rows without labels are for `lmjax predict`."
-            raise UserError(f"{error} {remedy}") from None
+    @property
+    def text_columns(self) -> Sequence[str]:
+        return self.input_columns
+
+    @property
+    def _added_columns(self) -> list[str]:
+        return ["prediction", *self.answer_keys[1:], "source"]
 
 
-def _has_text(texts: Sequence[str]) -> bool:
-    return any(text and not text.isspace() for text in texts)
-
-
-def mean_logits(outputs: Sequence[NamedArrays]) -> np.ndarray:
-    return np.array([output.segment["logits"] for output in outputs], np.float64).sum(0) / len(outputs)
+def _unlabelled_example(texts: tuple[str, ...], where: str) -> Example | EmptyInput:
+    if has_text(texts):
+        return Example(texts, None, where)
+    return EmptyInput(where)

@@ -1,28 +1,24 @@
-"""Tasks as T5 takes them (Raffel et al. 2020): a prompt to read, and an answer to write."""
+"""Tasks as T5 takes them (Raffel et al. 2020): the encoder reads a prompt, and the decoder writes the answer."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from lmjax.common.arrays import NamedArrays
 from lmjax.common.errors import require
-from lmjax.data.formats.question_answering.squad import Question
-from lmjax.tasks.base.answer_spans import covering, question_room, question_windows
-from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.table_task import Example
-from lmjax.tasks.base.task import Answer, Task, Window
-from lmjax.tasks.classify import Classify
-from lmjax.tasks.regress import Regress
-from lmjax.tasks.squad import Squad
+from lmjax.tasks.base.task import Answer, Window
+from lmjax.tasks.base.text_windows import encode_pairs
 from lmjax.tokenizers.tokenizer import Template, Tokenizer
 
-_ANSWER_TOKENS = 48
-_CHARACTERS_PER_TOKEN = 3  # English has about four
-_SENTENCES = ("sentence1", "sentence2")
-_FIELDS = {
+Generated = tuple[list[int], float]
+"""The token ids that the decoder wrote for one window, without the end token, and their probability."""
+
+MAX_ANSWER_TOKENS = 48
+"""The most tokens that the decoder may write for an answer, unless the training answers are longer."""
+_USUAL_TEXT_NAMES = ("sentence1", "sentence2")
+_TEXT_NAMES = {
     "cola": ("sentence",),
     "sst2": ("sentence",),
     "qqp": ("question1", "question2"),
@@ -30,120 +26,110 @@ _FIELDS = {
     "qnli": ("question", "sentence"),
     "classify": ("text", "text_pair"),
 }
-_RATINGS = [f"{step / 5:.1f}" for step in range(26)]
-_NO_ANSWER = "unanswerable"
+"""The word before each text in a task's prompt. Those of GLUE's tasks are the ones that T5 was trained with."""
 
 
-def can_be_text(task: Task) -> bool:
-    return isinstance(task, Classify | Squad) or (isinstance(task, Regress) and task.name == "stsb")
+class TextFormat(ABC):
+    """How a task's examples become prompts and answers, and how the text that a decoder writes becomes an answer."""
 
+    @property
+    def max_answer_tokens(self) -> int:
+        """The most tokens that the decoder may write for an answer, with the end token."""
+        return MAX_ANSWER_TOKENS
 
-def answer_tokens(task: Task) -> int:
-    """The most tokens that the model may write for an answer, with its end mark."""
-    characters = task.max_answer_characters if isinstance(task, Squad) else 0
-    return max(_ANSWER_TOKENS, characters // _CHARACTERS_PER_TOKEN)
-
-
-def choices(task: Task, tokenizer: Tokenizer) -> list[list[int]]:
-    """The tokens of each answer that the task allows, or none if it allows any."""
-    if isinstance(task, Squad):
+    def allowed_answers(self, tokenizer: Tokenizer) -> list[list[int]]:
+        """Returns the token ids of each allowed answer, with the end token. An empty list allows any answer."""
         return []
-    names = _names(task)
-    require(names, "This model answers in words, so it must be told the labels. Give `labels`.")
-    spelled = [[*x.ids.tolist(), tokenizer.specials.sep] for x in tokenizer.encode(names)]
-    for name, tokens in zip(names, spelled, strict=True):
-        require(
-            spelled.count(tokens) == 1,
-            f"The tokenizer cannot tell the label {name!r} from another. Rename it, or give `as_text=false`.",
-        )
-    return spelled
+
+    @abstractmethod
+    def featurize(
+        self, examples: Sequence[Any], tokenizer: Tokenizer, prompt_name: str, max_length: int, training: bool
+    ) -> list[list[Window]]:
+        """Returns each example's windows. A labelled one has the answer's token ids as its feature "answer"."""
+
+    @abstractmethod
+    def decode(
+        self, example: Any, generated: Sequence[Generated], tokenizer: Tokenizer, allowed: list[list[int]]
+    ) -> Answer:
+        """Returns an example's answer from what was written for each of its windows, given the `allowed_answers`."""
 
 
-def featurize(head: HeadConfig, examples: Sequence[Any], tokenizer: Tokenizer, training: bool) -> list[list[Window]]:
-    """A window's one mark is the `answer`'s tokens, if the example has one."""
-    task, length, joined = head.task, head.max_length, tokenizer.with_template(Template(0, 0, 1))
-    if isinstance(task, Squad):
-        return [_question_windows(task, example, joined, length, training) for example in examples]
-    require(not getattr(task, "windows", False), "`windows` needs `as_text=false`.")
-    answers, prompts = choices(task, tokenizer), [_prompt(str(head.prompt), example.texts) for example in examples]
-    encodings, windows = iter(joined.encode([text for prompt in prompts for text in prompt])), []
-    for example, prompt in zip(examples, prompts, strict=True):
-        first, second = next(encodings), next(encodings) if len(prompt) > 1 else None
-        features = {} if example.label is None else {"answer": answers[_number(task, example)]}
-        windows.append([Window(joined.prepare_for_model(first, second, length), NamedArrays({}, features))])
-    return windows
+@dataclass(frozen=True)
+class ChoiceFormat(TextFormat):
+    """The format of a task on a table whose answer is one of a few texts, such as the names of its labels."""
+
+    choices: Sequence[str]
+    true_choice: Callable[[Example], int]
+    """Returns the index of the right choice for a labelled example."""
+    make_answer: Callable[[int, float], Answer]
+    """Returns the task's answer for the index of a choice and its probability."""
+    wants_windows: bool
+    """Whether the user has set `windows`, which this format refuses."""
+
+    def allowed_answers(self, tokenizer: Tokenizer) -> list[list[int]]:
+        require(self.choices, "This model answers in words, so it must be told the labels. Give `labels`.")
+        allowed = [[*encoding.ids.tolist(), tokenizer.specials.sep] for encoding in tokenizer.encode(self.choices)]
+        for choice, token_ids in zip(self.choices, allowed, strict=True):
+            require(
+                allowed.count(token_ids) == 1,
+                f"The tokenizer cannot tell the label {choice!r} from another. Rename it, or give `as_text=false`.",
+            )
+        return allowed
+
+    def featurize(
+        self, examples: Sequence[Example], tokenizer: Tokenizer, prompt_name: str, max_length: int, training: bool
+    ) -> list[list[Window]]:
+        require(not self.wants_windows, "`windows` needs `as_text=false`.")
+        allowed = self.allowed_answers(tokenizer)
+        tokenizer = prompt_tokenizer(tokenizer)
+        prompts = [_prompt_parts(prompt_name, example.texts) for example in examples]
+        windows = []
+        for example, (first, second) in zip(examples, encode_pairs(prompts, tokenizer), strict=True):
+            features = {}
+            if example.label is not None:
+                features["answer"] = allowed[self.true_choice(example)]
+            windows.append(
+                [Window(tokenizer.prepare_for_model(first, second, max_length), NamedArrays(segment=features))]
+            )
+        return windows
+
+    def decode(
+        self, example: Example, generated: Sequence[Generated], tokenizer: Tokenizer, allowed: list[list[int]]
+    ) -> Answer:
+        ((token_ids, probability),) = generated
+        choice = allowed.index([*token_ids, tokenizer.specials.sep])
+        return self.make_answer(choice, probability)
 
 
-def decode(
-    task: Task, example: Any, written: Sequence[tuple[list[int], float]], tokenizer: Tokenizer, allowed: list[list[int]]
-) -> Answer:
-    """From what the model wrote for each window, without its end mark, and the chance of that."""
-    if isinstance(task, Squad):
-        texts = [(tokenizer.decode(tokens).strip(), chance) for tokens, chance in written]
-        return _answer(example, texts, tokenizer.special_tokens_map()["unk_token"])
-    ((tokens, chance),) = written
-    number = allowed.index([*tokens, tokenizer.specials.sep])
-    return {"label": task.labels[number], "score": chance} if isinstance(task, Classify) else {"value": number / 5}
+def prompt_tokenizer(tokenizer: Tokenizer) -> Tokenizer:
+    """Returns the tokenizer that joins a prompt's two parts without a separator, and adds only the end token."""
+    return tokenizer.with_template(Template(opening=0, between=0, closing=1))
 
 
-def _names(task: Task) -> Sequence[str]:
-    return task.meanings or task.labels if isinstance(task, Classify) else _RATINGS
+def _prompt_parts(prompt_name: str, texts: Sequence[str]) -> tuple[str, ...]:
+    """Returns a prompt such as ("rte sentence1: ...", "sentence2: ..."), in parts that are truncated separately."""
+    text_names = _TEXT_NAMES.get(prompt_name, _USUAL_TEXT_NAMES)
+    parts = [f"{name}: {text}" for name, text in zip(text_names, texts, strict=False)]
+    if prompt_name == "mnli":  # T5 reads the hypothesis first.
+        parts.reverse()
+    return (f"{prompt_name} {parts[0]}", *parts[1:])
 
 
-def _number(task: Task, example: Example) -> int:
-    return task.number(example) if isinstance(task, Classify) else int(np.clip(round(example.label * 5), 0, 25))
+def can_be_text(task: Any) -> bool:
+    return task.can_be_text
 
 
-def _prompt(name: str, texts: Sequence[str]) -> list[str]:
-    parts = [f"{field}: {text}" for field, text in zip(_FIELDS.get(name, _SENTENCES), texts, strict=False)]
-    first, *rest = parts[::-1] if name == "mnli" else parts
-    return [f"{name} {first}", *rest]
+def choices(task: Any, tokenizer: Tokenizer) -> list[list[int]]:
+    return task.text_format.allowed_answers(tokenizer)
 
 
-def _question_windows(
-    task: Squad, example: Question, tokenizer: Tokenizer, length: int, training: bool
-) -> list[Window]:
-    """Training leaves out the windows that lack the answer, unless the model is to abstain."""
-    said = example.context[slice(*example.span)] if example.span else _NO_ANSWER
-    texts = [f"question: {example.question} context:", "context:", example.context, said, _NO_ANSWER]
-    question, marker, passage, answer, nothing = tokenizer.encode(texts)
-    rules = task.window_rules(length)
-    room = question_room(tokenizer, passage, rules)
-    places = np.arange(len(question.ids))
-    question = question[(places < room - len(marker.ids)) | (places >= len(places) - len(marker.ids))]
-    answer_room = answer_tokens(task) - 1
-    is_cut = len(places) > room or len(answer.ids) > answer_room
-    is_labelled = example.answers is not None and not example.lacks_its_answer
-    windows = []
-    for text, features in question_windows(
-        question, passage, covering(passage.offsets, example.span), tokenizer, rules
-    ):
-        text = replace(text, truncated=is_cut)
-        holds_answer = not features.token["edges"][0, 0]
-        if is_labelled and (holds_answer or task.threshold is not None):
-            target = answer if holds_answer else nothing
-            ids = [*target.ids[:answer_room].tolist(), tokenizer.specials.sep]
-            windows.append(Window(text, NamedArrays({}, {"answer": ids})))
-        elif not training:
-            windows.append(Window(text, NamedArrays({}, {})))
-    return windows
+def answer_tokens(task: Any) -> int:
+    return task.text_format.max_answer_tokens
 
 
-def _answer(example: Question, written: Sequence[tuple[str, float]], unknown: str) -> Answer:
-    """The likeliest of the windows' answers, as the passage spells it. It has no offsets if the passage lacks it."""
-    text, chance = max(written, key=lambda pair: (pair[0] != _NO_ANSWER, pair[1]))
-    text, start, end = "" if text == _NO_ANSWER else text, None, None
-    pattern = r"\s*\S{1,20}?\s*".join(r"\s*".join(map(re.escape, "".join(x.split()))) for x in text.split(unknown))
-    pattern = pattern.removeprefix(r"\s*").removesuffix(r"\s*")
-    whole = rf"(?<!\w){pattern}(?!\w)"
-    searches = (re.search(x, example.context, flags) for x, flags in ((whole, 0), (whole, re.I), (pattern, re.I)))
-    if text and (found := next(filter(None, searches), None)):
-        text, (start, end) = found[0], found.span()
-    answer = {
-        "answer": text,
-        "start": start,
-        "end": end,
-        "score": chance,
-        "no_answer_score": -chance if text else chance,
-    }
-    return ({"id": example.id} if example.id else {}) | answer
+def featurize(head: Any, examples: Sequence[Any], tokenizer: Tokenizer, training: bool) -> list[list[Window]]:
+    return head.task.text_format.featurize(examples, tokenizer, head.prompt, head.max_length, training)
+
+
+def decode(task: Any, *arguments: Any) -> Answer:
+    return task.text_format.decode(*arguments)

@@ -1,11 +1,12 @@
-"""The files that show where a tagger fails: its worst errors, and which types it takes for which."""
+"""Writes the files that show where a tagger fails: its worst errors, and which types it takes for which."""
 
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 from lmjax.metrics.entities import Entity
 from lmjax.tasks.base.confusion import draw_confusions
-from lmjax.tasks.base.error_reports import write_errors
+from lmjax.tasks.base.error_reports import ErrorRow, write_errors
 from lmjax.tasks.tagging.passages import Passage
 
 _NO_ENTITY = "(none)"
@@ -16,18 +17,19 @@ def write_tagging_report(folder: Path, compared: Iterable[tuple[Passage, set[Ent
     errors = []
     type_pairs = []
     for passage, true, predicted in compared:
-        true_by_span = {(start, end): kind for start, end, kind in true}
-        predicted_by_span = {(start, end): kind for start, end, kind in predicted}
+        true_by_span = {(start, end): label for start, end, label in true}
+        predicted_by_span = {(start, end): label for start, end, label in predicted}
         for span in true_by_span | predicted_by_span:
             type_pairs.append((true_by_span.get(span, _NO_ENTITY), predicted_by_span.get(span, _NO_ENTITY)))
         if true != predicted:
             text = passage.words.text
-            row = [text, _listed(text, true - predicted), _listed(text, predicted - true), passage.where]
-            errors.append((len(true ^ predicted), row))
+            missed = _describe_entities(text, true - predicted)
+            wrongly_added = _describe_entities(text, predicted - true)
+            errors.append(ErrorRow(len(true ^ predicted), [text, missed, wrongly_added, passage.where]))
     write_errors(folder, ["text", "missed", "wrongly added", "source"], errors)
-    if types := sorted({kind for pair in type_pairs for kind in pair}):
-        draw_confusions(folder, type_pairs, types)
+    if type_pairs:
+        draw_confusions(folder, type_pairs, sorted(set(chain.from_iterable(type_pairs))))
 
 
-def _listed(text: str, found: Iterable[Entity]) -> str:
-    return "; ".join(f"{text[start:end]} ({kind})" for start, end, kind in sorted(found))
+def _describe_entities(text: str, entities: Iterable[Entity]) -> str:
+    return "; ".join(f"{text[start:end]} ({label})" for start, end, label in sorted(entities))

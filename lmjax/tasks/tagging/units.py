@@ -1,7 +1,7 @@
-"""The stretches of a text that a tagger gives one tag each, and their tokens.
+"""Splits a text into the units that a tagger gives one tag each, and tokenizes them.
 
-They are words, unless the model learned from spans that start or end inside words. How a text is split never depends
-on its true spans, except in training.
+The units are words, unless the model learned from spans that start or end inside words. How a text is split never
+depends on its true spans, except in training.
 """
 
 import logging
@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lmjax.tasks.tagging.passages import Passage
+from lmjax.tasks.tagging.passages import Passage, entity_edges
 from lmjax.tokenizers.tokenizer import Encoding, Tokenizer
 from lmjax.tokenizers.words import Words, is_unspaced
 
@@ -22,7 +22,7 @@ Unit = Literal["word", "part", "token"]
 
 
 class Units(NamedTuple):
-    """A text's units, and its tokens, whose `words` number those units."""
+    """A text's units, and its tokens. Each token's entry in `encoding.words` is the index of its unit."""
 
     words: Words
     encoding: Encoding
@@ -32,7 +32,9 @@ def choose_unit(passages: Iterable[Passage]) -> Unit:
     """Chooses the largest unit that no span of these passages starts or ends inside."""
     unit: Unit = "word"
     for passage in passages:
-        edges = _span_edges(passage) if passage.is_raw else []
+        if not passage.is_raw:
+            continue
+        edges = entity_edges(passage.character_entities())
         if edges and Words.split_finely(passage.words.text).cuts_among(edges).size:
             return "token"
         if edges and Words.split(passage.words.text).cuts_among(edges).size:
@@ -41,27 +43,32 @@ def choose_unit(passages: Iterable[Passage]) -> Unit:
 
 
 def split_text(text: str, unit: Unit) -> Words:
-    """The words that a tagger with this unit gives its tokenizer."""
-    return Words.split(text) if unit == "word" else Words.split_finely(text)
+    """Returns the words that a tagger with this unit gives its tokenizer."""
+    if unit == "word":
+        return Words.split(text)
+    return Words.split_finely(text)
 
 
 def encode_units(passages: Sequence[Passage], tokenizer: Tokenizer, unit: Unit, training: bool) -> list[Units]:
     """Tokenizes each passage and finds its units. A sentence that is read in its document gets the document's."""
     all_words = [_words_to_encode(passage, unit) for passage in passages]
     distinct = {id(words): words for words in all_words}  # A document is tokenized once for all its sentences.
-    encodings = dict(zip(distinct, tokenizer.encode_words([x.strings for x in distinct.values()]), strict=True))
+    encodings = tokenizer.encode_words([words.strings for words in distinct.values()])
+    encoding_by_id = dict(zip(distinct, encodings, strict=True))
 
     all_units = []
     with_cut_tokens = []
     for passage, words in zip(passages, all_words, strict=True):
-        units = Units(words, encodings[id(words)])
+        units = Units(words, encoding_by_id[id(words)])
         if passage.is_raw:
             units = _with_tokens_as_units(units, unit)
-        cuts = units.words.cuts_among(_span_edges(passage)) if training and passage.is_raw else ()
-        if len(cuts):
-            with_cut_tokens.append(passage.where)
-            words = words.cut_at(cuts)
-            units = _with_tokens_as_units(Units(words, tokenizer.encode_words([words.strings])[0]), unit)
+        if passage.is_raw and training:
+            cuts = units.words.cuts_among(entity_edges(passage.character_entities()))
+            if len(cuts):
+                with_cut_tokens.append(passage.where)
+                words = words.cut_at(cuts)
+                (encoding,) = tokenizer.encode_words([words.strings])
+                units = _with_tokens_as_units(Units(words, encoding), unit)
         all_units.append(units)
     if with_cut_tokens:
         logger.warning(
@@ -69,10 +76,6 @@ def encode_units(passages: Sequence[Passage], tokenizer: Tokenizer, unit: Unit, 
             "the model's tokens. Training splits the word there, but a prediction holds whole tokens."
         )
     return all_units
-
-
-def _span_edges(passage: Passage) -> list[int]:
-    return [offset for start, end, _ in passage.character_entities() for offset in (start, end)]
 
 
 def _words_to_encode(passage: Passage, unit: Unit) -> Words:
@@ -99,8 +102,8 @@ def _with_tokens_as_units(units: Units, unit: Unit) -> Units:
     word_starts, word_ends = words.spans[encoding.words].T
     begins_word = np.diff(encoding.words, prepend=-1) > 0
     # The tokens of one character's bytes share its offsets, and a token for the space before a word has none.
-    covered = np.concatenate([[0], np.maximum.accumulate(ends)[:-1]])
-    has_new_text = (starts >= covered) & (starts > word_starts) & (starts < np.minimum(ends, word_ends))
+    previous_ends = np.concatenate([[0], np.maximum.accumulate(ends)[:-1]])
+    has_new_text = (starts >= previous_ends) & (starts > word_starts) & (starts < np.minimum(ends, word_ends))
     begins_inside = ~begins_word & is_divided[encoding.words] & has_new_text
-    numbers = np.cumsum(begins_word | begins_inside, dtype=np.int32) - 1
-    return Units(words.cut_at(starts[begins_inside]), replace(encoding, words=numbers))
+    unit_indices = np.cumsum(begins_word | begins_inside, dtype=np.int32) - 1
+    return Units(words.cut_at(starts[begins_inside]), replace(encoding, words=unit_indices))

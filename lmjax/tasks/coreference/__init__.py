@@ -1,0 +1,1 @@
+"""Coreference resolution in whole documents. The task itself is in `coref.py`."""

@@ -1,0 +1,1 @@
+"""Natural Questions. The task itself is in `nq.py`."""

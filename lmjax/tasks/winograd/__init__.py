@@ -1,0 +1,1 @@
+"""Winograd schemas: the task `wsc`, and GLUE's `wnli`, which is made from them."""
