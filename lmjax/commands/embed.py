@@ -1,7 +1,7 @@
 """The command `embed`: one vector for each row of a file."""
 
 import logging
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling
 from lmjax.inference.loading import load
 from lmjax.io.outputs import output_file
 from lmjax.io.storage import atomic_write
-from lmjax.models.static_encoder import VectorsConfig
 from lmjax.tasks.base.inputs import read_inputs
 from lmjax.tasks.base.options import TextOptions
 
@@ -30,7 +29,7 @@ class EmbedConfig(TextOptions, ModelOptions):
     output: str = "vectors.npy"
     """The .npy file to write."""
     pooling: TextPooling | None = None
-    """Over a text's tokens, special ones included; by default the mean, unless the model names its own."""
+    """How to pool a text's tokens, special ones included; by default the mean, or a sentence embedder's own way."""
     normalize: bool | None = None
     """Scale each vector to length 1; by default only if the model says so."""
     layer: int = -1
@@ -42,7 +41,7 @@ class EmbedConfig(TextOptions, ModelOptions):
 
 
 def embed(config: EmbedConfig) -> dict[str, Any]:
-    """Streams the vectors to the output, which appears only once it is whole."""
+    """Streams the vectors to the output, which appears only once it is complete, and returns their counts."""
     files = find_files(str(config.input), "input")
     output = output_file(config.output, config.overwrite, inputs=files)
     require(output.suffix.lower() == ".npy", f"`output={output}` is written as NumPy's format. End its name in .npy.")
@@ -50,40 +49,43 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
     embedder = Embedder(model.module, model.tokenizer, model.description.embedding)
     plan = embedder.plan(config.pooling, config.layer, config.normalize, config.prompt_name)
     width = embedder.width(plan)
-    column = config.text or "text"
+
     reading = ReadingContext()
-    texts = (row.cells[0] for path in files for row in read_inputs(path, [column], config, reading))
+    columns = [config.text or "text"]
+    texts = (row.cells[0] for path in files for row in read_inputs(path, columns, config, reading))
     counts = EmbeddingCounts()
-    rows = 0
-    zero_rows = 0
-
+    num_rows = 0
+    num_zero_rows = 0
     with atomic_write(output) as draft, draft.open("wb") as file:
-
-        def write_header() -> None:  # NumPy pads it to one size for any number of rows
-            np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
-
-        write_header()
+        _write_npy_header(file, 0, width)
         for vectors in embedder.stream(model.weights, texts, plan, counts):
             file.write(vectors.astype("<f4", copy=False).data)
-            rows += len(vectors)
-            zero_rows += int((~vectors.any(1)).sum())
-        require(rows, f"`input={config.input}` holds no texts.")
+            num_rows += len(vectors)
+            num_zero_rows += int((~vectors.any(axis=1)).sum())
+        require(num_rows, f"`input={config.input}` holds no texts.")
         file.seek(0)
-        write_header()
+        _write_npy_header(file, num_rows, width)
 
     reading.warn()
     result = {
-        "examples": rows,
+        "examples": num_rows,
         "width": width,
         "cut": counts.truncated,
         "empty": counts.empty,
         "left_out": reading.counts(),
     }
     if counts.empty:
-        logger.info(f"{counts.empty:,} of {rows:,} texts are empty, and their vectors are zeros.")
-    if isinstance(model.config, VectorsConfig):
-        unknown = zero_rows - counts.empty
-        result["no_known_word"] = unknown
-        if unknown:
-            logger.warning(f"{unknown:,} of {rows:,} texts have no word that the model knows, so they get zeros.")
+        logger.info(f"{counts.empty:,} of {num_rows:,} texts are empty, and their vectors are zeros.")
+    if not model.config.is_contextual:
+        num_unknown = num_zero_rows - counts.empty
+        result["no_known_word"] = num_unknown
+        if num_unknown:
+            logger.warning(
+                f"{num_unknown:,} of {num_rows:,} texts have no word that the model knows, so they get zeros."
+            )
     return result | {"output": str(output)}
+
+
+def _write_npy_header(file: BinaryIO, num_rows: int, width: int) -> None:
+    """NumPy pads the header to the same size for any number of rows, so it can be overwritten once that is known."""
+    np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (num_rows, width)})

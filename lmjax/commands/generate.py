@@ -1,4 +1,4 @@
-"""Writing text with a causal model or an encoder-decoder."""
+"""The command `generate`, which generates text with a causal model or an encoder-decoder."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +12,6 @@ from lmjax.data.files import find_files
 from lmjax.data.reading import ReadingContext
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
-from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.base.inputs import read_inputs
 from lmjax.tasks.base.options import TextOptions
 from lmjax.tokenizers.tokenizer import Tokenizer
@@ -20,7 +19,7 @@ from lmjax.training.precision import DTypeName
 
 logger = logging.getLogger(__name__)
 
-_CHUNK = 256
+_PROMPTS_PER_CHUNK = 256
 
 
 @settings
@@ -30,26 +29,26 @@ class GenerateConfig(TextOptions):
     model: str = ""
     """A workdir, a checkpoint, a saved model, or a Hugging Face folder or hub name."""
     prompt: str | None = None
-    """One text."""
+    """The one text to continue or answer."""
     input: str | None = None
-    """In its place, a text file with one prompt a line, or a table."""
+    """A text file with one prompt a line, or a table, in place of `prompt`."""
     max_tokens: int = 32
-    """The most tokens to write."""
+    """The most tokens to generate for a prompt."""
     temperature: float = 0.0
-    """At 0 the likeliest token is taken each time; above that, tokens are drawn."""
+    """The sampling temperature; at 0 the likeliest token is taken each time."""
     seed: int = 0
-    """For those draws."""
+    """The random seed for sampling."""
     dtype: DTypeName = "float32"
     """The type of the matrix products."""
 
 
 def generate(config: GenerateConfig) -> Iterator[dict[str, Any]]:
-    """Gives one object for each prompt, in order. That of a prompt which was cut has `cut` set to true."""
+    """Yields one object for each prompt, in order. That of a truncated prompt has "cut" set to true."""
     require((config.prompt is None) != (config.input is None), "Give either `prompt` or `input`.")
     if config.prompt is not None:
-        return _outputs(load(config.model, config.dtype), [config.prompt], config)
+        return _generate_all(load(config.model, config.dtype), [config.prompt], config)
     files = find_files(str(config.input), "input")
-    return _outputs(load(config.model, config.dtype), _read_prompts(files, config), config)
+    return _generate_all(load(config.model, config.dtype), _read_prompts(files, config), config)
 
 
 def _read_prompts(files: Sequence[Path], config: GenerateConfig) -> Iterator[str]:
@@ -60,8 +59,8 @@ def _read_prompts(files: Sequence[Path], config: GenerateConfig) -> Iterator[str
     reading.warn()
 
 
-def _outputs(model: Model, prompts: Iterable[str], config: GenerateConfig) -> Iterator[dict[str, Any]]:
-    is_causal = isinstance(model.config, TransformerConfig) and model.config.causal
+def _generate_all(model: Model, prompts: Iterable[str], config: GenerateConfig) -> Iterator[dict[str, Any]]:
+    is_causal = model.config.causal
     length = model.config.max_length
     if is_causal:  # The prompt and what is written after it share the model's length.
         length -= config.max_tokens
@@ -71,29 +70,32 @@ def _outputs(model: Model, prompts: Iterable[str], config: GenerateConfig) -> It
         f"`max_tokens={config.max_tokens}` exceeds the model's {model.config.max_length}. Lower it.",
     )
 
-    cut_count = 0
-    for number, chunk in enumerate(batched(prompts, _CHUNK)):
+    num_truncated = 0
+    for chunk_index, chunk in enumerate(batched(prompts, _PROMPTS_PER_CHUNK)):
         # An empty `prompt` asks for free text, but an empty line of a file asks for nothing.
-        asked = {index: prompt for index, prompt in enumerate(chunk) if prompt.strip() or config.input is None}
-        fitted = {index: _truncated(model.tokenizer, prompt, token_limit, is_causal) for index, prompt in asked.items()}
-        seed = config.seed + (number << 32)
-        texts = model.generate(list(fitted.values()), config.max_tokens, config.temperature, seed)
-        written = dict(zip(fitted, texts, strict=True))
+        model_prompts = {
+            index: _truncate(model.tokenizer, prompt, token_limit, keep_end=is_causal)
+            for index, prompt in enumerate(chunk)
+            if prompt.strip() or config.input is None
+        }
+        seed = config.seed + (chunk_index << 32)
+        texts = model.generate(list(model_prompts.values()), config.max_tokens, config.temperature, seed)
+        text_by_index = dict(zip(model_prompts, texts, strict=True))
         for index, prompt in enumerate(chunk):
-            output: dict[str, Any] = {"prompt": prompt, "text": written.get(index, "")}
-            if fitted.get(index, prompt) != prompt:
+            output: dict[str, Any] = {"prompt": prompt, "text": text_by_index.get(index, "")}
+            if model_prompts.get(index, prompt) != prompt:
                 output["cut"] = True
-                cut_count += 1
+                num_truncated += 1
             yield output
-    if cut_count:
+    if num_truncated:
         kept = "last" if is_causal else "first"
         logger.warning(
-            f'Prompts cut to their {kept} {token_limit} tokens: {cut_count:,}. Their outputs have "cut": true.'
+            f'Prompts cut to their {kept} {token_limit} tokens: {num_truncated:,}. Their outputs have "cut": true.'
         )
 
 
-def _truncated(tokenizer: Tokenizer, prompt: str, token_limit: int, keep_end: bool) -> str:
-    """Cuts a prompt to that many tokens. A causal model goes on from the prompt's end, so it must keep that."""
+def _truncate(tokenizer: Tokenizer, prompt: str, token_limit: int, keep_end: bool) -> str:
+    """Cuts a prompt to `token_limit` tokens. A causal model continues from the prompt's end, and so keeps the end."""
     while True:  # What remains may be tokenized otherwise, so it is counted again.
         offsets = tokenizer.encode([prompt])[0].offsets
         if len(offsets) <= token_limit:

@@ -24,11 +24,16 @@ from lmjax.training.forward import ShardedForward, mesh_of
 from lmjax.training.memory import free_bytes
 from lmjax.training.peak_memory import array_bytes, peak_bytes
 
-_IN_FLIGHT = 4  # batches that are queued behind the one whose result the host waits for
-_MEMORY_SHARE = 0.25  # of what is free; the rest is for copies of weights, fragmentation and the compiler's tuning
-_TRANSFER_BYTES = 512 << 20  # a batch and its result, which the host holds too
-_BATCHES_IN_CHUNK = 8  # the last batch of a chunk is part padding, so a chunk should fill several
-_CHUNK_TOKENS = 4 << 20  # however many devices there are, which bounds the host's memory
+_BATCHES_IN_FLIGHT = 4
+"""How many batches are queued on the devices behind the one whose result the host waits for."""
+_FREE_MEMORY_SHARE = 0.25
+"""The share of the devices' free memory to use. The rest is for copies of weights, fragmentation and autotuning."""
+_MAX_TRANSFER_BYTES = 512 << 20
+"""The limit on a batch together with its result, which the host holds too."""
+_BATCHES_PER_CHUNK = 8
+"""The last batch of a chunk is partly padding, so small chunks are joined until they fill this many."""
+_MAX_CHUNK_TOKENS = 4 << 20
+"""Chunks are not joined beyond this, however many devices there are, which bounds the host's memory."""
 
 
 class TextChunk(NamedTuple):
@@ -38,16 +43,16 @@ class TextChunk(NamedTuple):
     features: Sequence[Any] = ()
     """A task's extra inputs and targets for each text, if it has any."""
     examples: Sequence[Any] = ()
-    """Whatever the texts were made from."""
+    """The examples that the texts were made from."""
 
 
 MakeBatch = Callable[[PackedBatch, TextChunk], Any]
-"""Gives a tree of arrays whose first axis is the row."""
+"""Returns the argument for the devices: a tree of arrays whose first axis is the row."""
 Unpack = Callable[[PackedBatch, Any, TextChunk], Iterable[Any]]
-"""Gives each text's part of a batch's result, in the order of `Packed.layout`."""
+"""Returns each text's part of a batch's result, in the order of `PackedBatch.layout`."""
 
 
-class _Dispatched(NamedTuple):
+class _PendingBatch(NamedTuple):
     """A batch that the devices have been given. One without `packed` marks the end of its chunk."""
 
     chunk: TextChunk
@@ -55,11 +60,12 @@ class _Dispatched(NamedTuple):
     result: Any = None
 
 
-def _inputs_alone(packed: PackedBatch, chunk: TextChunk) -> Inputs:
+def _encoder_inputs(packed: PackedBatch, chunk: TextChunk) -> Inputs:
     return packed.inputs()
 
 
 def is_accelerator(mesh: Mesh) -> bool:
+    """Returns whether the mesh's devices are GPUs or TPUs."""
     return mesh.devices.flat[0].platform != "cpu"
 
 
@@ -69,16 +75,14 @@ class BatchRunner:
     With several hosts, each gives all the texts and gets all the results.
     """
 
-    def __init__(
-        self, function: Callable[..., Any], max_length: int, segment_length: int = 0, pack: bool = True
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], max_length: int, piece_length: int = 0, pack: bool = True) -> None:
         """`max_length` is the most tokens in a text. With `pack=False`, each text gets a row of its own.
 
-        With `segment_length`, the texts are documents, which the encoder reads in segments of that length.
+        With `piece_length`, the texts are documents, which the encoder reads in pieces of that length.
         """
         self._forward = ShardedForward(function)
         self._max_length = max_length
-        self._segment_length = segment_length
+        self._piece_length = piece_length
         self._pack = pack
         self._fitting_rows: dict[Any, int] = {}
         """For each shape of batch that has been estimated, how many of its rows fit in memory."""
@@ -86,10 +90,11 @@ class BatchRunner:
         """For each row length at which a batch has had to be split, the rows to split the next one into."""
 
     def run(
-        self, params: Params, texts: Sequence[TokenSequence], *static: Any, make_batch: MakeBatch = _inputs_alone
+        self, params: Params, texts: Sequence[TokenSequence], *static: Any, make_batch: MakeBatch = _encoder_inputs
     ) -> Iterator[tuple[PackedBatch, Any]]:
         """Yields each batch of the texts with its result, in NumPy arrays. The texts come in no particular order."""
-        for _, packed, result in look_ahead(self._dispatch(params, [TextChunk(texts)], make_batch, static), _IN_FLIGHT):
+        pending = self._dispatch(params, [TextChunk(texts)], make_batch, static)
+        for _, packed, result in look_ahead(pending, _BATCHES_IN_FLIGHT):
             if packed is not None:
                 yield packed, jax.device_get(result)
 
@@ -99,64 +104,66 @@ class BatchRunner:
         chunks: Iterable[TextChunk],
         unpack: Unpack,
         *static: Any,
-        make_batch: MakeBatch = _inputs_alone,
+        make_batch: MakeBatch = _encoder_inputs,
     ) -> Iterator[tuple[TextChunk, list[Any]]]:
         """Yields the chunks in order, each with a result for each of its texts. Small chunks may be joined into one.
 
         `chunks` is advanced on another thread. An error in it is raised after the results of the chunks before it.
         """
-        tokens = min(_BATCHES_IN_CHUNK * self._shapes(mesh_of(params)).tokens, _CHUNK_TOKENS)
-        if self._segment_length:  # documents are not packed, so nothing is gained by joining them
-            tokens = 0
-        with closing(prefetch_on_thread(_joined(chunks, tokens))) as upcoming:
-            found: dict[int, Any] = {}
-            for chunk, packed, result in look_ahead(self._dispatch(params, upcoming, make_batch, static), _IN_FLIGHT):
+        min_tokens = min(_BATCHES_PER_CHUNK * self._shape_policy(mesh_of(params)).tokens, _MAX_CHUNK_TOKENS)
+        if self._piece_length:  # Documents are not packed, so nothing is gained by joining them.
+            min_tokens = 0
+        with closing(prefetch_on_thread(_join_small_chunks(chunks, min_tokens))) as upcoming:
+            result_by_text: dict[int, Any] = {}
+            pending = self._dispatch(params, upcoming, make_batch, static)
+            for chunk, packed, result in look_ahead(pending, _BATCHES_IN_FLIGHT):
                 if packed is None:
-                    yield chunk, [found.pop(index) for index in range(len(chunk.texts))]
+                    yield chunk, [result_by_text.pop(index) for index in range(len(chunk.texts))]
                 else:
                     parts = unpack(packed, jax.device_get(result), chunk)
-                    found.update(zip(packed.layout.indices, parts, strict=True))
+                    result_by_text.update(zip(packed.layout.indices, parts, strict=True))
 
-    def _shapes(self, mesh: Mesh) -> ShapePolicy:
+    def _shape_policy(self, mesh: Mesh) -> ShapePolicy:
         if is_accelerator(mesh):
             return AcceleratorShapePolicy(self._max_length, mesh.size)
         return CpuShapePolicy(mesh.size)
 
     def _batches(self, texts: Sequence[TokenSequence], shapes: ShapePolicy) -> Iterator[PackedBatch]:
-        if self._segment_length:
-            return document_batches(texts, self._segment_length, shapes.devices)
+        if self._piece_length:
+            return document_batches(texts, self._piece_length, shapes.devices)
         if self._pack:
             return packed_batches(texts, shapes)
         return prompt_batches(texts, shapes)
 
     def _dispatch(
         self, params: Params, chunks: Iterable[TextChunk], make_batch: MakeBatch, static: tuple
-    ) -> Iterator[_Dispatched]:
+    ) -> Iterator[_PendingBatch]:
         """Gives the devices one more batch each time that it is advanced."""
         mesh = mesh_of(params)
-        shapes = self._shapes(mesh)
+        shapes = self._shape_policy(mesh)
 
-        def within_memory(packed: PackedBatch, chunk: TextChunk) -> Iterator[_Dispatched]:
+        def dispatch_or_split(packed: PackedBatch, chunk: TextChunk) -> Iterator[_PendingBatch]:
+            """Dispatches the batch if it fits in memory, and otherwise its parts."""
             limit_key = (packed.shape.length, static)
             rows = self._row_limits.get(limit_key, packed.shape.rows)
             if rows >= packed.shape.rows:
                 batch = make_batch(packed, chunk)
                 rows = self._rows_that_fit(params, batch, static, mesh)
                 if rows >= packed.shape.rows:
-                    yield _Dispatched(chunk, packed, self._forward.dispatch(params, batch, *static))
+                    yield _PendingBatch(chunk, packed, self._forward.dispatch(params, batch, *static))
                     return
                 self._row_limits[limit_key] = rows
             for part in packed.split(rows):
-                yield from within_memory(part, chunk)
+                yield from dispatch_or_split(part, chunk)
 
         for chunk in chunks:
             for packed in self._batches(chunk.texts, shapes):
-                yield from within_memory(packed, chunk)
-            yield _Dispatched(chunk)
-            shapes = replace(shapes, always_full_size=True)
+                yield from dispatch_or_split(packed, chunk)
+            yield _PendingBatch(chunk)
+            shapes = replace(shapes, always_full_size=True)  # A long stream then compiles no further small shapes.
 
     def _rows_that_fit(self, params: Params, batch: Any, static: tuple, mesh: Mesh) -> int:
-        """All the batch's rows if they fit, and otherwise a half, a quarter or fewer, down to one for each device.
+        """Returns the batch's number of rows if they fit, or else a half, a quarter or fewer, down to one a device.
 
         The need is estimated from the traced program, so it follows the model, its attention and its outputs.
         """
@@ -167,26 +174,26 @@ class BatchRunner:
         key = (tuple(array.shape for array in arrays), static)
         if key not in self._fitting_rows:
             program = self._forward.trace(params, batch, *static).jaxpr
-            computed = peak_bytes(program.jaxpr, weight_count=len(jax.tree.leaves(params)))
-            transferred = array_bytes(arrays) + array_bytes(program.out_avals)
+            compute_bytes = peak_bytes(program.jaxpr, weight_count=len(jax.tree.leaves(params)))
+            transfer_bytes = array_bytes(arrays) + array_bytes(program.out_avals)
             # The rows are spread over the devices, but with several hosts every device gets the whole result.
-            needed = computed / mesh.size + (_IN_FLIGHT + 1) * transferred
-            available = max(_MEMORY_SHARE * free_bytes(mesh), 1)
-            excess = max(needed / available, transferred / _TRANSFER_BYTES)
+            needed = compute_bytes / mesh.size + (_BATCHES_IN_FLIGHT + 1) * transfer_bytes
+            available = max(_FREE_MEMORY_SHARE * free_bytes(mesh), 1)
+            excess = max(needed / available, transfer_bytes / _MAX_TRANSFER_BYTES)
             parts = next_power_of_two(int(excess) + 1)
             self._fitting_rows[key] = round_up(max(rows // parts, 1), mesh.size)
         return self._fitting_rows[key]
 
 
-def _joined(chunks: Iterable[TextChunk], tokens: int) -> Iterator[TextChunk]:
-    """Joins neighbouring chunks until they hold that many tokens. What came before an error is yielded before it."""
+def _join_small_chunks(chunks: Iterable[TextChunk], min_tokens: int) -> Iterator[TextChunk]:
+    """Joins neighbouring chunks until they hold `min_tokens`. The chunks before an error are yielded before it."""
     waiting: list[TextChunk] = []
     count = 0
     try:
         for chunk in chunks:
             waiting.append(chunk)
-            count += len(chunk.examples) + sum(len(text.ids) for text in chunk.texts)  # an example may have no text
-            if count >= tokens:
+            count += len(chunk.examples) + sum(len(text.ids) for text in chunk.texts)  # An example may have no text.
+            if count >= min_tokens:
                 yield _concatenate(waiting)
                 waiting = []
                 count = 0
@@ -201,6 +208,6 @@ def _joined(chunks: Iterable[TextChunk], tokens: int) -> Iterator[TextChunk]:
 def _concatenate(chunks: Sequence[TextChunk]) -> TextChunk:
     return TextChunk(
         texts=[text for chunk in chunks for text in chunk.texts],
-        features=[marks for chunk in chunks for marks in chunk.features],
+        features=[features for chunk in chunks for features in chunk.features],
         examples=[example for chunk in chunks for example in chunk.examples],
     )

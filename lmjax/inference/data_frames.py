@@ -10,13 +10,15 @@ from lmjax.tokenizers.tokenizer import to_text_list
 
 
 def input_rows(inputs: Iterable[Any], columns: Sequence[str]) -> list[Any]:
-    """Gives a data frame's rows as the texts in `columns`, and any other inputs as they are.
+    """Returns a data frame's rows as the texts in `columns`, and any other inputs as they are.
 
     A row of one column is a string, and one of several a tuple. A missing value is an empty text.
     """
     names = _column_names(inputs)
     if names is None:
-        return _texts(inputs) if hasattr(inputs, "isna") else to_text_list(inputs)
+        if hasattr(inputs, "isna"):  # It is a pandas Series.
+            return _texts(inputs)
+        return to_text_list(inputs)
     frame: Any = inputs
     cells = [_texts(frame[name]) for name in _find_columns(names, columns)]
     if len(cells) == 1:
@@ -35,25 +37,31 @@ def _find_columns(names: Sequence[Any], columns: Sequence[str]) -> list[Any]:
     """Finds the frame's names for the wanted columns. A frame of one column needs no particular name."""
     if len(names) == len(columns) == 1:
         return list(names)
-    spelled = [str(name) for name in names]
-    places = [find_column("The data frame", spelled, column) for column in columns]
-    if places == [None]:
-        places = [find_column("The data frame", spelled, "text")]
-    if None in places:
+    name_strings = [str(name) for name in names]
+    indices = [find_column("The data frame", name_strings, column) for column in columns]
+    if indices == [None]:
+        indices = [find_column("The data frame", name_strings, "text")]
+    if None in indices:
         raise UserError(
-            f"The model reads the columns {list(columns)}, and the data frame has {spelled}."
+            f"The model reads the columns {list(columns)}, and the data frame has {name_strings}."
             " Rename its columns, or give the texts themselves."
         )
-    return [names[place] for place in places if place is not None]
+    return [names[index] for index in indices if index is not None]
 
 
 def _texts(column: Any) -> list[Any]:
-    if hasattr(column, "isna"):
-        return ["" if is_missing else _text(value) for value, is_missing in zip(column, column.isna(), strict=True)]
-    values = column.to_pylist() if hasattr(column, "to_pylist") else column
-    return ["" if value is None else _text(value) for value in values]
+    """Returns a column's values as texts. The libraries are known by their methods, so that none must be imported."""
+    if hasattr(column, "isna"):  # pandas has several values that mean "missing".
+        column = [None if is_missing else value for value, is_missing in zip(column, column.isna(), strict=True)]
+    elif hasattr(column, "to_pylist"):  # Arrow wraps each value in a scalar of its own.
+        column = column.to_pylist()
+    return [_text(value) for value in column]
 
 
 def _text(value: Any) -> Any:
     """A number in a column of texts stands for its digits. A pair or a list stays one, for the task to judge."""
-    return str(value) if isinstance(value, Number) else value
+    if value is None:
+        return ""
+    if isinstance(value, Number):
+        return str(value)
+    return value

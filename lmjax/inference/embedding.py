@@ -1,4 +1,4 @@
-"""One vector for each text."""
+"""Computing one vector for each text."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 import flax.linen as nn
 import numpy as np
+from jaxtyping import Float
 
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
@@ -18,7 +19,6 @@ from lmjax.inference.texts import tokenize_chunks
 from lmjax.models.encoders import Encoder
 from lmjax.models.pooling import encode_and_pool, mean_pool
 from lmjax.models.sentence_embedding import EMPTY_PROMPTS, EmbedderConfig, EmbeddingLayers, l2_normalize
-from lmjax.models.static_encoder import StaticEncoder
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
 from lmjax.tokenizers.tokenizer import Tokenizer
@@ -29,7 +29,7 @@ TextPooling = Literal["mean", "cls", "last", "max"]
 
 @dataclass(frozen=True)
 class EmbeddingPlan:
-    """The steps from a text to its vector: the model's own, as the caller's options change them."""
+    """The steps from a text to its vector: the model's defaults, as the caller's options change them."""
 
     embedding: EmbedderConfig
     layer: int = -1
@@ -43,19 +43,19 @@ class EmbeddingPlan:
 
 @dataclass
 class EmbeddingCounts:
-    """The texts of a stream that the model did not read whole."""
+    """How many texts of a stream were truncated, and how many were empty."""
 
     truncated: int = 0
     empty: int = 0
 
 
 class Embedder:
-    """Runs an encoder over texts and pools its vectors. `own` is the model's own way to do so, if it has one."""
+    """Runs an encoder over texts and pools its vectors. `config` is given for a sentence embedder."""
 
-    def __init__(self, encoder: Encoder, tokenizer: Tokenizer, own: EmbedderConfig | None = None) -> None:
+    def __init__(self, encoder: Encoder, tokenizer: Tokenizer, config: EmbedderConfig | None = None) -> None:
         self._encoder = encoder
         self._tokenizer = tokenizer
-        self._own = own or EmbedderConfig(max_length=tokenizer.model_max_length)
+        self._config = config or EmbedderConfig(max_length=tokenizer.model_max_length)
         self._runner = BatchRunner(self.embed_rows, encoder.config.max_length)
 
     def plan(
@@ -65,12 +65,12 @@ class Embedder:
         normalize: bool | None = None,
         prompt_name: str | None = None,
     ) -> EmbeddingPlan:
-        """Changes the model's own steps by the caller's options.
+        """Returns the model's steps from a text to its vector, as the caller's options change them.
 
         Another pooling or layer leaves out the model's dense layers, which were trained on its own pooling.
         """
-        embedding = self._own
-        count = self._encoder.config.layers + 1
+        embedding = self._config
+        num_layers = self._encoder.config.layers + 1  # The embeddings count as layer 0.
         choices = ", ".join(get_args(TextPooling))
         require(pooling in (None, *get_args(TextPooling)), f"`pooling` must be one of {choices}, not {pooling!r}.")
         require(
@@ -78,72 +78,86 @@ class Embedder:
             f"The model was saved without its own pooling ({embedding.pooling})."
             f" Load the original folder, or give `pooling`, one of {choices}.",
         )
-        require(pooling in (None, "mean") or count > 1, "Word vectors are pooled by their mean. Use `pooling=mean`.")
-        require(-count <= layer < count, f"`layer={layer}` is outside this model's layers, 0 to {count - 1}.")
+        require(
+            pooling in (None, "mean") or self._encoder.config.is_contextual,
+            "Word vectors are pooled by their mean. Use `pooling=mean`.",
+        )
+        require(
+            -num_layers <= layer < num_layers, f"`layer={layer}` is outside this model's layers, 0 to {num_layers - 1}."
+        )
         if layer >= 0:
-            layer -= count
+            layer -= num_layers
         if pooling not in (None, embedding.pooling) or layer != -1:
             embedding = replace(embedding, pooling=pooling or embedding.pooling, layers=(), truncate_dim=None)
         if normalize is not None:
             embedding = replace(embedding, normalize=normalize)
         prompt = self._prompt(prompt_name)
-        skipped_tokens = 0 if embedding.include_prompt else prompt_length(prompt, self._tokenizer)
-        return EmbeddingPlan(embedding, layer, prompt, skipped_tokens, bool(normalize and embedding.truncate_dim))
+        skipped_tokens = 0
+        if not embedding.include_prompt:
+            skipped_tokens = prompt_length(prompt, self._tokenizer)
+        normalize_truncated = bool(normalize and embedding.truncate_dim)
+        return EmbeddingPlan(embedding, layer, prompt, skipped_tokens, normalize_truncated)
 
     def width(self, plan: EmbeddingPlan) -> int:
-        """Gives the size of the vectors."""
-        whole = plan.embedding.widths(self._encoder.config.width)[-1]
-        return min(whole, plan.embedding.truncate_dim or whole)
+        """Returns the size of the vectors."""
+        full_width = plan.embedding.widths(self._encoder.config.width)[-1]
+        return min(full_width, plan.embedding.truncate_dim or full_width)
 
     def stream(
         self, weights: Params, texts: Iterable[str], plan: EmbeddingPlan, counts: EmbeddingCounts
-    ) -> Iterator[np.ndarray]:
-        """Yields `[text, width]` in float32 for some thousands of texts at a time, in their order.
+    ) -> Iterator[Float[np.ndarray, "text width"]]:
+        """Yields float32 vectors for some thousands of texts at a time, in their order.
 
-        A text that is empty, or all white space, gets zeros.
+        A text that is empty, or all white space, gets zeros. `counts` is updated as the vectors are yielded.
         """
-        emptiness: deque[bool] = deque()  # The texts are read on another thread, ahead of their vectors.
+        empty_flags: deque[bool] = deque()  # The texts are read on another thread, ahead of their vectors.
 
-        def prompted() -> Iterator[str]:
+        def add_prompts() -> Iterator[str]:
             for text in texts:
                 is_empty = not text or text.isspace()
-                emptiness.append(is_empty)
+                empty_flags.append(is_empty)
                 yield "" if is_empty else plan.prompt + text
 
         def unpack(packed: PackedBatch, vectors: np.ndarray, chunk: TextChunk) -> np.ndarray:
             return packed.per_text(vectors)
 
         encoder_limit = self._encoder.config.max_length
-        limit = min(plan.embedding.max_length or encoder_limit, encoder_limit)
-        chunks = tokenize_chunks(self._tokenizer, prompted(), limit, needs_offsets=False)
-        needed: Params = {part: weights[part] for part in ("encoder", "embedding") if part in weights}
-        for chunk, rows in self._runner.stream(needed, chunks, unpack, plan):
+        max_length = min(plan.embedding.max_length or encoder_limit, encoder_limit)
+        chunks = tokenize_chunks(self._tokenizer, add_prompts(), max_length, needs_offsets=False)
+        used_weights: Params = {part: weights[part] for part in ("encoder", "embedding") if part in weights}
+        for chunk, rows in self._runner.stream(used_weights, chunks, unpack, plan):
             vectors = np.array(rows, np.float32)
-            are_empty = [emptiness.popleft() for _ in rows]
+            are_empty = [empty_flags.popleft() for _ in rows]
             vectors[are_empty] = 0
             counts.empty += sum(are_empty)
             counts.truncated += sum(text.truncated for text in chunk.texts)
             yield vectors
 
-    def embed_rows(self, weights: Params, inputs: Inputs, execution: ExecutionConfig, plan: EmbeddingPlan) -> Array:
-        """Gives `[row, slot, width]` for packed rows. This is what the devices run."""
+    def embed_rows(
+        self, weights: Params, inputs: Inputs, execution: ExecutionConfig, plan: EmbeddingPlan
+    ) -> Float[Array, "row segment width"]:
+        """Returns the vector of each text in a batch of packed rows. This is the function that the devices run."""
         embedding = plan.embedding
-        slots = slots_in_row(inputs.ids.shape[1])
-        if isinstance(self._encoder, StaticEncoder):
-            known_words = inputs.segment_masks(slots) & (inputs.ids >= FIRST_WORD_ID)[:, None]
+        max_segments = slots_in_row(inputs.ids.shape[1])
+        if not self._encoder.config.is_contextual:  # Word vectors leave out special tokens and unknown words.
+            known_words = inputs.segment_masks(max_segments) & (inputs.ids >= FIRST_WORD_ID)[:, None]
             pooled = mean_pool(weights["encoder"]["tokens"][inputs.ids], known_words)
         else:
             run_encoder = nn.apply(encode_and_pool, with_execution(self._encoder, execution))
             variables = {"params": weights["encoder"]}
-            pooled = run_encoder(variables, inputs, slots, embedding.pooling, plan.layer, None, plan.skipped_tokens)
+            pooled = run_encoder(
+                variables, inputs, max_segments, embedding.pooling, layer=plan.layer, skipped_tokens=plan.skipped_tokens
+            )
         vectors = EmbeddingLayers(embedding).apply({"params": weights.get("embedding", {})}, pooled)
         assert isinstance(vectors, Array)
         vectors = vectors[..., : embedding.truncate_dim]
-        return l2_normalize(vectors) if plan.normalize_truncated else vectors
+        if plan.normalize_truncated:
+            return l2_normalize(vectors)
+        return vectors
 
     def _prompt(self, name: str | None) -> str:
         if name is None:
-            return self._own.default_prompt
-        prompts = dict.fromkeys(EMPTY_PROMPTS, "") | {prompt.name: prompt.text for prompt in self._own.prompts}
+            return self._config.default_prompt
+        prompts = dict.fromkeys(EMPTY_PROMPTS, "") | {prompt.name: prompt.text for prompt in self._config.prompts}
         require(name in prompts, f"`prompt_name` must be one of {', '.join(prompts)} for this model, not {name!r}.")
         return prompts[name]

@@ -1,19 +1,20 @@
-"""What a language model expects in the place of a mask."""
+"""Predicting the tokens that masks stand for."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
 from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.generation import can_generate
-from lmjax.inference.texts import tokenize_texts
+from lmjax.inference.texts import list_texts, tokenize_texts
 from lmjax.models.encoders import Encoder
 from lmjax.models.language_model import GenerativeLM
 from lmjax.models.pretraining_heads import MaskedLanguageModel
@@ -22,9 +23,25 @@ from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.layers import take_columns
 from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
 
+_MASK_COUNT_STEP = 16
+"""A batch's number of masks in a row is padded to a multiple of this, so that few shapes are compiled."""
+
+
+class MaskPrediction(NamedTuple):
+    """The model's prediction for one mask token."""
+
+    text_index: int
+    position: int
+    """The mask's place among its text's tokens."""
+    log_probs: Float[np.ndarray, " vocab"]
+
 
 class MaskFiller:
-    """A masked LM sees both sides, a causal model only what comes before, and T5 writes a span's first token."""
+    """Predicts masked tokens with a pretrained transformer.
+
+    A masked LM sees both sides of a mask, and a causal model only what comes before. An encoder-decoder reads the mask
+    as a missing span, and predicts that span's first token.
+    """
 
     def __init__(self, encoder: Encoder, tokenizer: Tokenizer, weights: Params) -> None:
         require(
@@ -34,49 +51,68 @@ class MaskFiller:
         assert isinstance(encoder, Transformer)
         self.tokenizer = tokenizer
         self.config = encoder.config
-        self._runner = BatchRunner(self._guess, encoder.config.max_length)
-        self._shape = encoder.config, encoder.dtype, encoder.vocab_size
+        self._encoder = encoder
+        self._runner = BatchRunner(self._log_probs, encoder.config.max_length)
 
     def tokenize_with_masks(self, texts: Iterable[str]) -> list[TokenSequence]:
-        """Each [MASK], with the space before it, as the model's own mask token."""
-        (mask,) = self.tokenizer.pieces([self.tokenizer.specials.mask])
-        own = [re.sub(r" ?\[MASK\]", mask, text) if isinstance(text, str) else text for text in texts]
-        return tokenize_texts(self.tokenizer, own, self.config.max_length)
+        """Tokenizes the texts. Each [MASK], with any space before it, becomes the model's own mask token."""
+        (mask_token,) = self.tokenizer.pieces([self.tokenizer.specials.mask])
+        texts = [re.sub(r" ?\[MASK\]", mask_token, text) for text in list_texts(texts)]
+        return tokenize_texts(self.tokenizer, texts, self.config.max_length)
 
-    def __call__(self, weights: Params, texts: Sequence[TokenSequence]) -> Iterator[tuple[int, int, np.ndarray]]:
-        """For each mask token: its text's index, its place in that, and the log-probabilities of the vocabulary."""
-        mask = self.tokenizer.specials.mask
-        for text in texts if self.config.is_generative else ():
-            require((text.ids == mask).sum() < 2, "A model that writes text fills only one [MASK] in each.")
-            require(text.ids[0] != mask or not self.config.causal, "A causal model needs some text before the [MASK].")
-        for packed, scores in self._runner.run(weights, texts, make_batch=self._batch):
-            for row, indices in enumerate(packed.rows):
-                masks = [(index, int(place)) for index in indices for place in np.flatnonzero(texts[index].ids == mask)]
-                for number, (index, place) in enumerate(masks):
-                    yield index, place, scores[row, number]
+    def __call__(self, weights: Params, texts: Sequence[TokenSequence]) -> Iterator[MaskPrediction]:
+        """Yields a prediction for each mask token. A text's masks come in order, but the texts do not."""
+        if self.config.is_generative:
+            self._check_generative_masks(texts)
+        for batch, log_probs in self._runner.run(weights, texts, make_batch=self._make_batch):
+            for row, text_indices in enumerate(batch.rows):
+                row_log_probs = iter(log_probs[row])
+                for index in text_indices:
+                    for position in np.flatnonzero(texts[index].ids == self.tokenizer.specials.mask):
+                        yield MaskPrediction(index, int(position), next(row_log_probs))
 
-    def _batch(self, packed: PackedBatch, chunk: TextChunk) -> tuple[Inputs, np.ndarray]:
-        """The inputs, and for each row the columns of its masks in order. Other columns fill those up."""
-        inputs = packed.inputs()
-        masked = (inputs.ids == self.tokenizer.specials.mask) & (inputs.segments > 0)
-        count = (masked.sum(1).max() // 16 + 1) * 16
-        return inputs, np.argsort(~masked, axis=1, kind="stable")[:, :count]
+    def _check_generative_masks(self, texts: Sequence[TokenSequence]) -> None:
+        for text in texts:
+            is_mask = text.ids == self.tokenizer.specials.mask
+            require(is_mask.sum() < 2, "A model that writes text fills only one [MASK] in each.")
+            require(not (self.config.causal and is_mask[0]), "A causal model needs some text before the [MASK].")
 
-    def _guess(self, weights: Params, batch: tuple[Inputs, Array], execution: ExecutionConfig) -> Array:
-        (inputs, columns), specials, variables = batch, self.tokenizer.specials, {"params": weights}
+    def _make_batch(self, batch: PackedBatch, chunk: TextChunk) -> tuple[Inputs, Int[np.ndarray, "row mask"]]:
+        """Returns the inputs, and the columns of each row's masks in order. Other columns serve as padding."""
+        inputs = batch.inputs()
+        is_mask = (inputs.ids == self.tokenizer.specials.mask) & (inputs.segments > 0)
+        padded_count = (is_mask.sum(1).max() // _MASK_COUNT_STEP + 1) * _MASK_COUNT_STEP
+        masks_first = np.argsort(~is_mask, axis=1, kind="stable")
+        return inputs, masks_first[:, :padded_count]
+
+    def _log_probs(
+        self, weights: Params, batch: tuple[Inputs, Int[Array, "row mask"]], execution: ExecutionConfig
+    ) -> Float[Array, "row mask vocab"]:
+        inputs, mask_columns = batch
+        variables = {"params": weights}
+        encoder = self._encoder
         logits: Any
         if not self.config.is_generative:
-            logits = MaskedLanguageModel(*self._shape, execution=execution).apply(variables, inputs, columns)
+            masked_lm = MaskedLanguageModel(self.config, encoder.dtype, encoder.vocab_size, execution=execution)
+            logits = masked_lm.apply(variables, inputs, mask_columns)
             return jax.nn.log_softmax(logits["masked_lm"].astype(jnp.float32))
+
+        model = GenerativeLM(self.config, encoder.dtype, encoder.vocab_size, execution=execution)
         if self.config.causal:
-            logits = GenerativeLM(*self._shape, execution=execution).apply(
-                variables, inputs, None, None, columns - 1, method="decode"
-            )
+            logits = model.apply(variables, inputs, output_columns=mask_columns - 1, method="decode")
             return jax.nn.log_softmax(logits)
-        sentinel, masked = self.tokenizer.sentinels[0], inputs.ids == specials.mask
-        segments = take_columns(inputs.segments * masked, columns).repeat(2, axis=1)
-        second = jnp.broadcast_to(jnp.arange(segments.shape[1]) % 2, segments.shape)
-        written = Inputs(jnp.where(second, sentinel, self.tokenizer.decoder_start_id), segments, second, second)
-        source = inputs._replace(ids=jnp.where(masked, sentinel, inputs.ids))
-        logits = GenerativeLM(*self._shape, execution=execution).apply(variables, written, source)
-        return jax.nn.log_softmax(logits[:, 1::2])
+        encoder_inputs, decoder_inputs = self._span_corruption_inputs(inputs, mask_columns)
+        logits = model.apply(variables, decoder_inputs, encoder_inputs)
+        return jax.nn.log_softmax(logits[:, 1::2])  # These are the logits after each sentinel.
+
+    def _span_corruption_inputs(self, inputs: Inputs, mask_columns: Int[Array, "row mask"]) -> tuple[Inputs, Inputs]:
+        """Returns the texts with a sentinel for each mask, and for each mask a decoder input of start and sentinel."""
+        sentinel = self.tokenizer.sentinels[0]
+        is_mask = inputs.ids == self.tokenizer.specials.mask
+        encoder_inputs = inputs._replace(ids=jnp.where(is_mask, sentinel, inputs.ids))
+
+        mask_segments = take_columns(jnp.where(is_mask, inputs.segments, 0), mask_columns)
+        segments = mask_segments.repeat(2, axis=1)
+        positions = jnp.broadcast_to(jnp.arange(segments.shape[1]) % 2, segments.shape)
+        ids = jnp.where(positions == 0, self.tokenizer.decoder_start_id, sentinel)
+        return encoder_inputs, Inputs(ids, segments, positions, token_types=positions)

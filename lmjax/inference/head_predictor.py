@@ -59,7 +59,7 @@ class HeadPredictor(Predictor):
         dummy_inputs = Inputs.blank(length=self.piece_length or 4)
         dummy_head_inputs = dict.fromkeys(head.task.head_inputs, dummy_inputs.ids)
         self.parameter_spec = ParameterSpec(self.module, dummy_inputs, 1, dummy_head_inputs)
-        self._runner = BatchRunner(self._outputs_and_loss, head.max_length, segment_length=self.piece_length)
+        self._runner = BatchRunner(self._outputs_and_loss, head.max_length, piece_length=self.piece_length)
         self._layer_cache: LayerCache | None = None
 
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:

@@ -16,7 +16,6 @@ from lmjax.interop.sentence_transformers.cross_encoder import activation_setting
 from lmjax.interop.sentence_transformers.pipeline import Pipeline, write_pipeline
 from lmjax.io.model_files import read_json
 from lmjax.io.storage import write_json
-from lmjax.models.encoders import NOUNS
 from lmjax.models.pooling import Pooling
 from lmjax.models.sentence_embedding import Activation
 from lmjax.models.transformer_config import TransformerConfig
@@ -36,17 +35,18 @@ def to_huggingface(folder: Path, model: Model, with_head: bool) -> str:
     """Writes the model into a new folder, and returns the name of the class that loads it."""
     config = model.config
     if not isinstance(config, TransformerConfig):
-        raise UserError(f"`format=hf` takes a transformer, and this model is {NOUNS[type(config)]}.")
+        raise UserError(f"`format=hf` takes a transformer, and this model is {config.noun}.")
     checkpoint = Checkpoint(config, model.description.vocab_size, model.weights, model.tokenizer, head=None)
     head = model.description.head
     if not with_head:
-        checkpoint = _without_heads(checkpoint)
-    elif head and head.embedding:
+        architecture = export_model(folder, _without_heads(checkpoint))
+    elif head is None or head.prompt:  # With a prompt, the decoder writes the answers, and there is no head to export.
+        architecture = export_model(folder, checkpoint)
+    elif head.embedding:
         return _export_with_dense_head(folder, checkpoint, head)
-    elif head and not head.prompt:  # With a prompt, the decoder writes the answers, and there is no head to export.
-        return _export_with_task_class(folder, checkpoint, head)
+    else:
+        architecture = _export_with_task_class(folder, checkpoint, head)
 
-    architecture = export_model(folder, checkpoint)
     if embedding := model.description.embedding:
         max_length = min(embedding.max_length or config.max_length, config.max_length)
         pipeline = Pipeline(embedding, model.weights.get("embedding", {}), max_length=max_length)

@@ -49,7 +49,7 @@ def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
         task = _task_for(hf_head, config_path)
         if hf_head.kind == "question_answering":
             max_length = min(task.finetune_defaults.max_length, hf_head.max_length or config.max_length)
-        elif not pipeline.max_length:
+        elif pipeline.embedding or not pipeline.max_length:  # An embedder's length is not that of the head beside it.
             max_length = hf_head.max_length or max_length
         head = HeadConfig(task, hf_head.pooling, max_length, neck="neck" in weights)
     if head and head.pooling:

@@ -103,7 +103,7 @@ def _write_layers(
         apply = nn.apply(encode_layers, with_execution(model.encoder, execution))
         return apply({"params": params}, inputs, model.piece_length, model.mixes_layers)
 
-    runner = BatchRunner(encode, model.encoder.config.max_length, segment_length=model.piece_length)
+    runner = BatchRunner(encode, model.encoder.config.max_length, piece_length=model.piece_length)
     with path.open("wb") as file:
         for packed, layers in runner.run(encoder_params, texts):
             for index, row, _, columns in packed.text_locations():

@@ -9,16 +9,17 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import UserError, require
 from lmjax.data.batching.packing import BatchShape, PackedBatch
-from lmjax.inference.batching import BatchRunner
+from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.data_frames import input_rows
 from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling
 from lmjax.inference.empty_inputs import answer_with_empty_inputs
 from lmjax.inference.fill_mask import MaskFiller
-from lmjax.inference.generation import TextGenerator, can_generate
+from lmjax.inference.generation import TextGenerator
 from lmjax.inference.make_predictor import make_predictor
 from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.predictor import Predictor
@@ -27,8 +28,6 @@ from lmjax.inference.stateful_elmo import StatefulElmo
 from lmjax.inference.texts import list_texts, tokenize_chunks, tokenize_texts
 from lmjax.io.outputs import output_path
 from lmjax.models.elmo import Elmo, ElmoConfig
-from lmjax.models.static_encoder import VectorsConfig
-from lmjax.models.transformer import Transformer
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
 from lmjax.tasks.base.task import Answer
@@ -47,10 +46,10 @@ class Encoded:
     """One text as the encoder saw it, special tokens included."""
 
     tokens: list[str]
-    offsets: np.ndarray
-    """[token, 2] Each token's start and end in the text; (0, 0) for a special token."""
-    layers: np.ndarray
-    """[layer, token, width] The embeddings first. `layers[-1, 0]` is the [CLS] vector."""
+    offsets: Int[np.ndarray, "token 2"]
+    """Each token's start and end in the text. A special token has (0, 0)."""
+    layers: Float[np.ndarray, "layer token width"]
+    """The embeddings, and then each layer's hidden states. `layers[-1, 0]` is the [CLS] vector."""
 
 
 class Model:
@@ -58,16 +57,21 @@ class Model:
 
     def __init__(self, description: ModelDescription, tokenizer: Tokenizer, weights: Params, dtype: DTypeName) -> None:
         self.description = description
-        """The one member that is not offered."""
-        self.config, self.tokenizer, self.dtype = description.config, tokenizer, dtype
+        """The content of the model's lmjax.json. It is not part of the public interface."""
+        self.config = description.config
+        self.tokenizer = tokenizer
+        self.dtype = dtype
         self.module = description.build_encoder(dtype)
+        """The encoder as a Flax module."""
         self.weights = copy_to_devices(weights, make_mesh())
-        """All the parameters, by part: `encoder`, `masked_lm`, `head` and so on."""
+        """All the parameters, under keys such as "encoder", "masked_lm" and "head"."""
         self._embedder = Embedder(self.module, tokenizer, description.embedding)
-        self._layers = BatchRunner(self._stack_layers, self.config.max_length)
+        self._hidden_state_runner = BatchRunner(self._hidden_states, self.config.max_length)
 
     def __repr__(self) -> str:
-        shape = f"{f'{self.config.layers} layers' if self.config.layers else 'word vectors'} x {self.config.width}"
+        shape = f"word vectors x {self.config.width}"
+        if self.config.is_contextual:
+            shape = f"{self.config.layers} layers x {self.config.width}"
         return f"<lmjax.Model: {shape}, {self.description.vocab_size:,} tokens, parts {', '.join(self.weights)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -80,10 +84,11 @@ class Model:
         return self.weights["encoder"]
 
     def inputs(self, texts: Iterable[str]) -> Inputs:
-        """What `module` takes: one padded row for each text."""
-        framed = self._frame(texts)
-        shape = BatchShape(len(framed), max((len(text.ids) for text in framed), default=0), 1)
-        return PackedBatch(framed, [[index] for index in range(len(framed))], shape).inputs()
+        """Returns the argument that `module` takes, with one padded row for each text."""
+        sequences = tokenize_texts(self.tokenizer, texts, self.config.max_length)
+        longest = max((len(sequence.ids) for sequence in sequences), default=0)
+        rows = [[index] for index in range(len(sequences))]
+        return PackedBatch(sequences, rows, BatchShape(len(rows), longest, 1)).inputs()
 
     def embed(
         self,
@@ -92,119 +97,131 @@ class Model:
         layer: int = -1,
         normalize: bool | None = None,
         prompt_name: str | None = None,
-    ) -> np.ndarray:
-        """Gives `[text, width]`: the model's own embedding, or else the mean over a layer's tokens, special ones too.
+    ) -> Float[np.ndarray, "text width"]:
+        """Returns a vector for each text: a sentence embedder's own, or else the mean of all of a layer's tokens.
 
         `prompt_name` chooses one of a sentence-transformers model's prompts. An empty text gets zeros. With word
         vectors the mean is over the known words, and a text that has none gets zeros too.
         """
-        head = self.description.head
-        texts = list_texts(texts, column=getattr(head and head.task, "text", "text"))
+        texts = list_texts(texts, column=self._text_column())
         plan = self._embedder.plan(pooling, layer, normalize, prompt_name)
         vectors = np.empty((len(texts), self._embedder.width(plan)), np.float32)
         start = 0
-        for part in self._embedder.stream(self.weights, texts, plan, EmbeddingCounts()):
-            vectors[start : start + len(part)] = part
-            start += len(part)
+        for chunk in self._embedder.stream(self.weights, texts, plan, EmbeddingCounts()):
+            vectors[start : start + len(chunk)] = chunk
+            start += len(chunk)
         return vectors
 
     def encode(self, texts: Iterable[str | Sequence[str]], stateful: bool = False) -> list[Encoded]:
-        """Each text's tokens, their offsets, and their vectors in every layer. A text may be a list of its words.
+        """Returns each text's tokens, their offsets, and their vectors in every layer. A text may be a list of words.
 
-        With `stateful`, ELMo's LSTMs go on from each text to the next, where they otherwise start each from zeros.
+        With `stateful`, ELMo's LSTMs carry their state from each text to the next. Otherwise each starts from zeros.
         """
-        texts = list_texts(texts, split=True)
+        texts = list_texts(texts, allow_word_lists=True)
         require(not stateful or isinstance(self.module, Elmo), "Only ELMo has a state to carry. Leave out stateful.")
+        chunks = tokenize_chunks(self.tokenizer, texts, self.config.max_length)
+        sequences: list[TokenSequence] = []
+        hidden_states = []
         if stateful:
-            framed = tokenize_texts(self.tokenizer, texts, self.config.max_length, split=True)
-            vectors = self._consecutive(self.params, framed)
+            sequences = [sequence for chunk in chunks for sequence in chunk.texts]
+            hidden_states = self._stateful_elmo(self.params, sequences)
         else:
-            framed, vectors = [], []
-            chunks = tokenize_chunks(self.tokenizer, texts, self.config.max_length)
-            for chunk, found in self._layers.stream(self.params, chunks, lambda packed, x, _: packed.per_token(x)):
-                framed += chunk.texts
-                vectors += found
+            for chunk, results in self._hidden_state_runner.stream(self.params, chunks, _split_by_text):
+                sequences += chunk.texts
+                hidden_states += results
         return [
-            Encoded(self._tokens(text, tokens), tokens.offsets, layers.swapaxes(0, 1))
-            for text, tokens, layers in zip(texts, framed, vectors, strict=True)
+            Encoded(self._token_strings(text, sequence), sequence.offsets, layers.swapaxes(0, 1))
+            for text, sequence, layers in zip(texts, sequences, hidden_states, strict=True)
         ]
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[dict[str, Any]]:
-        """The likeliest tokens for each [MASK], best first: `mask` (which one, from 0), `token` and `score`."""
+        """Returns the likeliest tokens for each [MASK], best first, as dicts of "mask", "token" and "score"."""
         require(top_k > 0, f"top_k must be positive, not {top_k}.")
-        guesses = list(self._guesser(self.weights, self._guesser.tokenize_with_masks([text])))
-        require(guesses, f"The text holds no [MASK] within the model's {self.config.max_length} tokens.")
-        return [
-            {"mask": number, "token": self.tokenizer.decode([token]).strip(), "score": float(np.exp(scores[token]))}
-            for number, (_, _, scores) in enumerate(guesses)
-            for token in np.argsort(-scores)[:top_k].tolist()
-        ]
+        predictions = list(self._mask_filler(self.weights, self._mask_filler.tokenize_with_masks([text])))
+        require(predictions, f"The text holds no [MASK] within the model's {self.config.max_length} tokens.")
+        candidates = []
+        for mask_index, prediction in enumerate(predictions):
+            for token_id in np.argsort(-prediction.log_probs)[:top_k].tolist():
+                token = self.tokenizer.decode([token_id]).strip()
+                score = float(np.exp(prediction.log_probs[token_id]))
+                candidates.append({"mask": mask_index, "token": token, "score": score})
+        return candidates
 
     def generate(
         self, prompts: Iterable[str], max_tokens: int = 32, temperature: float = 0.0, seed: int = 0
     ) -> list[str]:
-        """What a causal model writes after each prompt, or an encoder-decoder in answer. Greedy at temperature 0."""
-        framed = self._frame(prompts)
-        tokens = self._writing.tokens(self.weights, framed, max_tokens, temperature, seed)
-        return list(map(self._writing.text, framed, tokens))
+        """Returns the text that a causal model or an encoder-decoder generates for each prompt.
 
-    @cached_property
-    def _writing(self) -> TextGenerator:
-        require(
-            can_generate(self.config, self.weights),
-            "This model writes no text. Use a causal one such as GPT-2, or an encoder-decoder such as T5.",
-        )
-        assert isinstance(self.module, Transformer)
-        return TextGenerator(self.module, self.tokenizer)
+        At temperature 0 the likeliest token is taken each time. Above that, tokens are sampled.
+        """
+        sequences = tokenize_texts(self.tokenizer, prompts, self.config.max_length)
+        return self._text_generator(self.weights, sequences, max_tokens, temperature, seed)
 
     def predict(self, inputs: Iterable[Any]) -> list[Answer]:
-        """A fine-tuned model's answer for each input: a text, a tuple of what its task takes, or a data frame's row."""
+        """Returns a fine-tuned model's answer for each input: a text, a tuple of texts, or a data frame's row."""
         task = self.description.task_head.task
         examples = map(task.parse_input, input_rows(inputs, task.input_columns))
-        answered = answer_with_empty_inputs(
-            task, examples, partial(self._predictor.predict, self.weights, truncation=TruncationCounter())
-        )
-        return [answer for _, answer in answered]
+        predict = partial(self._predictor.predict, self.weights, truncation=TruncationCounter())
+        return [answer for _, answer in answer_with_empty_inputs(task, examples, predict)]
 
     def vectors(self, matrix: Matrix = "words") -> WordVectors:
-        """A word-vector model's words with their own vectors, or with those that they have as contexts."""
+        """Returns a word-vector model's words with their own vectors, or with those that they have as contexts."""
         require(matrix in ("words", "contexts"), f"`matrix` must be words or contexts, not {matrix!r}.")
-        if not (isinstance(self.config, VectorsConfig) and isinstance(self.tokenizer, WordTokenizer)):
+        if self.config.is_contextual or not isinstance(self.tokenizer, WordTokenizer):
             raise UserError(
                 "This model has no word vectors: a token's vector depends on the text around it. Give a model of word"
                 " vectors or a word2vec or GloVe file, or use `lmjax embed` for the vectors of texts."
             )
-        part, words = "encoder" if matrix == "words" else "contexts", tuple(self.tokenizer.words)
+        part = {"words": "encoder", "contexts": "contexts"}[matrix]
         require(part in self.weights, "This model has only one matrix, with no contexts. Use `matrix=words`.")
-        return WordVectors(words, np.asarray(self.weights[part]["tokens"])[FIRST_WORD_ID : FIRST_WORD_ID + len(words)])
+        words = tuple(self.tokenizer.words)
+        table = np.asarray(self.weights[part]["tokens"])
+        return WordVectors(words, table[FIRST_WORD_ID : FIRST_WORD_ID + len(words)])
 
     def save(self, folder: str | Path) -> None:
         """Writes a new folder that `lmjax.load` reads."""
         save_model(output_path(folder, "folder"), self.description, self.tokenizer, self.weights)
+
+    # Each of these keeps its compiled programs between calls.
 
     @cached_property
     def _predictor(self) -> Predictor:
         return make_predictor(self.description.task_head, self.module, self.tokenizer)
 
     @cached_property
-    def _guesser(self) -> MaskFiller:
+    def _mask_filler(self) -> MaskFiller:
         return MaskFiller(self.module, self.tokenizer, self.weights)
 
     @cached_property
-    def _consecutive(self) -> StatefulElmo:
+    def _text_generator(self) -> TextGenerator:
+        return TextGenerator(self.module, self.tokenizer, self.weights)
+
+    @cached_property
+    def _stateful_elmo(self) -> StatefulElmo:
         assert isinstance(self.module, Elmo)
         return StatefulElmo(self.module)
 
-    def _tokens(self, text: str | Sequence[str], framed: TokenSequence) -> list[str]:
-        """ELMo reads any word, whether or not the vocabulary has it."""
-        pieces, whole = self.tokenizer.pieces(framed.ids), text if isinstance(text, str) else " ".join(text)
-        if isinstance(self.config, ElmoConfig):
-            pieces[1:-1] = [whole[start:end] for start, end in framed.offsets[1:-1].tolist()]
-        return pieces
+    def _text_column(self) -> str:
+        """Returns the column of a data frame that `embed` reads: the first text column of a task on a table."""
+        head = self.description.head
+        if head and head.task.target_columns:
+            return head.task.input_columns[0]
+        return "text"
 
-    def _frame(self, texts: Iterable[str]) -> list[TokenSequence]:
-        return tokenize_texts(self.tokenizer, texts, self.config.max_length)
+    def _token_strings(self, text: str | Sequence[str], sequence: TokenSequence) -> list[str]:
+        tokens = self.tokenizer.pieces(sequence.ids)
+        if isinstance(self.config, ElmoConfig):  # ELMo reads any word, whether or not the vocabulary has it.
+            if not isinstance(text, str):
+                text = " ".join(text)
+            tokens[1:-1] = [text[start:end] for start, end in sequence.offsets[1:-1].tolist()]
+        return tokens
 
-    def _stack_layers(self, params: Params, inputs: Inputs, execution: ExecutionConfig) -> Array:
+    def _hidden_states(
+        self, params: Params, inputs: Inputs, execution: ExecutionConfig
+    ) -> Float[Array, "row token layer width"]:
         layers: Any = with_execution(self.module, execution).apply({"params": params}, inputs)
         return jnp.stack(layers, axis=2)
+
+
+def _split_by_text(batch: PackedBatch, hidden_states: np.ndarray, chunk: TextChunk) -> Iterable[np.ndarray]:
+    return batch.per_token(hidden_states)

@@ -18,7 +18,6 @@ from lmjax.io.storage import atomic_write, write_json
 from lmjax.models.encoders import ENCODER_CONFIGS, Encoder, EncoderConfig, make_encoder
 from lmjax.models.pooling import Pooling
 from lmjax.models.sentence_embedding import POOLING_MODES, EmbedderConfig
-from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.catalog import task_from_json, task_to_json
 from lmjax.tokenizers.tokenizer import Tokenizer
@@ -43,7 +42,7 @@ class ModelDescription:
     """Eight bytes of a hash for each text that fine-tuning trained on, by which `evaluate` knows those texts."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.config, TransformerConfig) and self.config.family:
+        if self.config.family:
             get_family(self.config.family)  # It refuses an unknown name.
 
     @property

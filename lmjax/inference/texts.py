@@ -1,4 +1,4 @@
-"""From the texts that a program gives a model to their tokens."""
+"""Checking and tokenizing the texts that are given to a `Model`."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -14,38 +14,56 @@ from lmjax.tokenizers.truncation import leading_text
 
 _CHUNK = 4096  # texts to tokenize at a time
 
+Text = str | Sequence[str]
+"""A text, or the list of its words."""
 
-def list_texts(texts: Iterable[Any], split: bool = False, column: str = "text") -> list[Any]:
-    """Lists the texts. Each must be a string, or with `split` a list of words. A data frame gives `column`."""
+
+def list_texts(texts: Iterable[Any], allow_word_lists: bool = False, column: str = "text") -> list[Any]:
+    """Returns the texts as a list, and refuses any that is not a string. Of a data frame it takes `column`."""
     texts = input_rows(texts, [column])
     for index, text in enumerate(texts):
         if isinstance(text, str):
             continue
-        if not (split and isinstance(text, list | tuple) and all(isinstance(word, str) for word in text)):
+        is_word_list = isinstance(text, list | tuple) and all(isinstance(word, str) for word in text)
+        if not (allow_word_lists and is_word_list):
             raise UserError(f"Text {index} is {text!r:.80}, not a string.")
     return texts
 
 
+def tokenize_texts(tokenizer: Tokenizer, texts: Iterable[Any], max_length: int) -> list[TokenSequence]:
+    """Checks and tokenizes all the texts at once."""
+    chunks = tokenize_chunks(tokenizer, list_texts(texts), max_length)
+    return [sequence for chunk in chunks for sequence in chunk.texts]
+
+
 def tokenize_chunks(
-    tokenizer: Tokenizer, texts: Iterable[str | Sequence[str]], limit: int, needs_offsets: bool = True
+    tokenizer: Tokenizer, texts: Iterable[Text], max_length: int, needs_offsets: bool = True
 ) -> Iterator[TextChunk]:
-    """Tokenizes a stream of texts or of lists of words, some thousands at a time. It ends by warning of cut texts."""
-    encode = tokenizer.encode if needs_offsets else tokenizer.encode_without_offsets
-    tally = TruncationCounter()
+    """Tokenizes a stream of texts, some thousands at a time. At the end it warns if any were truncated."""
+    truncation = TruncationCounter()
     for chunk in batched(texts, _CHUNK):
-        starts = [leading_text(text, tokenizer, limit) if isinstance(text, str) else text for text in chunk]
-        whole = iter(encode([start for start in starts if isinstance(start, str)]))
-        encodings = [next(whole) if isinstance(text, str) else tokenizer.encode_words([text])[0] for text in chunk]
-        framed = tokenizer.prepare_batch_for_model(encodings, limit)
-        for index, (start, text) in enumerate(zip(starts, chunk, strict=True)):
-            if len(start) < len(text):
-                framed[index] = replace(framed[index], truncated=True)
-        tally.examples += len(framed)
-        tally.truncated += sum(text.truncated for text in framed)
-        yield TextChunk(framed)
-    tally.warn_if_cut(limit)
+        sequences = _tokenize(tokenizer, chunk, max_length, needs_offsets)
+        truncation.examples += len(sequences)
+        truncation.truncated += sum(sequence.truncated for sequence in sequences)
+        yield TextChunk(sequences)
+    truncation.warn_if_cut(max_length)
 
 
-def tokenize_texts(tokenizer: Tokenizer, texts: Iterable[Any], limit: int, split: bool = False) -> list[TokenSequence]:
-    """Checks and tokenizes all the texts at once. With `split`, a text may be a list of words."""
-    return [text for chunk in tokenize_chunks(tokenizer, list_texts(texts, split), limit) for text in chunk.texts]
+def _tokenize(tokenizer: Tokenizer, texts: Sequence[Text], max_length: int, needs_offsets: bool) -> list[TokenSequence]:
+    # Of a long string, only as much is tokenized as can fit.
+    prefixes = {
+        index: leading_text(text, tokenizer, max_length) for index, text in enumerate(texts) if isinstance(text, str)
+    }
+    encode = tokenizer.encode if needs_offsets else tokenizer.encode_without_offsets
+    prefix_encodings = iter(encode(list(prefixes.values())))
+    encodings = []
+    for text in texts:
+        if isinstance(text, str):
+            encodings.append(next(prefix_encodings))
+        else:
+            encodings += tokenizer.encode_words([text])
+    sequences = tokenizer.prepare_batch_for_model(encodings, max_length)
+    for index, prefix in prefixes.items():
+        if len(prefix) < len(texts[index]):
+            sequences[index] = replace(sequences[index], truncated=True)
+    return sequences

@@ -1,8 +1,8 @@
-"""How well a masked language model expects given words in a text."""
+"""Answering Winograd schemas with a masked language model, without fine-tuning."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -25,26 +25,15 @@ class _Cloze(NamedTuple):
     """A text in which a span's tokens are masked."""
 
     text: TokenSequence
-    hidden: dict[int, int]
-    """The id that was masked in each column."""
-
-
-def _mask_span(model: Model, text: str, span: Span, encoding: Encoding) -> _Cloze:
-    """Masks the span's tokens. Of a text that is longer than the model takes, the stretch around the span is kept."""
-    tokenizer = model.tokenizer
-    room = tokenizer.max_text_tokens(model.config.max_length)
-    start, end = tokens_in_span(encoding.offsets, span) or (0, 0)
-    require(0 < end - start <= room, f"{text[slice(*span)]!r:.60} has no tokens, or more than the model reads.")
-    skipped = max(min((start + end - room) // 2, len(encoding.ids) - room), 0)
-    framed = tokenizer.prepare_for_model(encoding[skipped : skipped + room], None, model.config.max_length)
-    columns = np.arange(start, end) + tokenizer.template.opening - skipped
-    hidden = dict(zip(columns.tolist(), framed.ids[columns].tolist(), strict=True))
-    masked = framed.with_mask(np.isin(np.arange(len(framed.ids)), columns), tokenizer.specials.mask)
-    return _Cloze(replace(masked, truncated=len(encoding.ids) > room), hidden)
+    target_ids: dict[int, int]
+    """The id of the token that was masked, by its position."""
 
 
 class WinogradClozePredictor:
-    """Answers Winograd schemas as a `Predictor` would, from a model that has no task head."""
+    """Answers Winograd schemas as a `Predictor` would, from a model that has no task head.
+
+    It puts each candidate in the pronoun's place, masks it, and chooses the one that the masked LM finds likeliest.
+    """
 
     def __init__(self, model: Model, task: Winograd) -> None:
         require(
@@ -52,32 +41,54 @@ class WinogradClozePredictor:
         )
         self.task = task
         self.max_length = model.config.max_length
-        self._model = model
-        self._guesser = MaskFiller(model.module, model.tokenizer, model.weights)
+        self._tokenizer = model.tokenizer
+        self._mask_filler = MaskFiller(model.module, model.tokenizer, model.weights)
 
     def predict(
         self, params: Params, examples: Iterable[Schema], truncation: TruncationCounter
     ) -> Iterator[tuple[Schema, Answer]]:
+        """Yields each schema with its answer."""
         for chunk in batched(examples, self.task.chunk_size):
-            grouped = [self._clozes(example) for example in chunk]
-            likelihoods = iter(self._likelihoods(params, [cloze for clozes in grouped for cloze in clozes]))
-            for example, clozes in zip(chunk, grouped, strict=True):
+            clozes_by_example = [self._make_clozes(example) for example in chunk]
+            log_likelihoods = iter(self._log_likelihoods(params, list(chain.from_iterable(clozes_by_example))))
+            for example, clozes in zip(chunk, clozes_by_example, strict=True):
                 truncation.add(cloze.text for cloze in clozes)
-                yield example, self.task.answer_by_cloze(example, list(islice(likelihoods, len(clozes))))
+                yield example, self.task.answer_by_cloze(example, list(islice(log_likelihoods, len(clozes))))
 
     def score(self, params: Params, examples: Iterable[Schema], truncation: TruncationCounter) -> Evaluation:
-        return Evaluation.from_answers(self.task, *zip(*self.predict(params, examples, truncation), strict=True))
+        """Answers the schemas, and scores the answers."""
+        schemas, answers = zip(*self.predict(params, examples, truncation), strict=True)
+        return Evaluation.from_answers(self.task, schemas, answers)
 
-    def _clozes(self, example: Schema) -> list[_Cloze]:
-        marked = self.task.cloze_texts(example)
-        encodings = self._model.tokenizer.encode([text for text, _ in marked])
-        return [_mask_span(self._model, *pair, encoding) for pair, encoding in zip(marked, encodings, strict=True)]
+    def _make_clozes(self, example: Schema) -> list[_Cloze]:
+        texts_and_spans = self.task.cloze_texts(example)
+        encodings = self._tokenizer.encode([text for text, _ in texts_and_spans])
+        return [
+            self._mask_span(text, span, encoding)
+            for (text, span), encoding in zip(texts_and_spans, encodings, strict=True)
+        ]
 
-    def _likelihoods(self, params: Params, clozes: Sequence[_Cloze]) -> list[float]:
-        """Gives for each text the mean log-probability of its masked tokens."""
+    def _mask_span(self, text: str, span: Span, encoding: Encoding) -> _Cloze:
+        """Masks the span's tokens. Of a text that is longer than the model takes, a window around the span is kept."""
+        tokenizer = self._tokenizer
+        window = tokenizer.max_text_tokens(self.max_length)
+        start, end = tokens_in_span(encoding.offsets, span) or (0, 0)
+        require(0 < end - start <= window, f"{text[slice(*span)]!r:.60} has no tokens, or more than the model reads.")
+        centered_start = (start + end - window) // 2
+        window_start = max(min(centered_start, len(encoding.ids) - window), 0)
+        sequence = tokenizer.prepare_for_model(encoding[window_start : window_start + window], None, self.max_length)
+
+        positions = np.arange(start, end) - window_start + tokenizer.template.opening
+        target_ids = dict(zip(positions.tolist(), sequence.ids[positions].tolist(), strict=True))
+        is_target = np.isin(np.arange(len(sequence.ids)), positions)
+        masked = sequence.with_mask(is_target, tokenizer.specials.mask)
+        return _Cloze(replace(masked, truncated=len(encoding.ids) > window), target_ids)
+
+    def _log_likelihoods(self, params: Params, clozes: Sequence[_Cloze]) -> list[float]:
+        """Returns for each text the mean log-probability of its masked tokens."""
         means = [0.0] * len(clozes)
-        for index, column, scores in self._guesser(params, [cloze.text for cloze in clozes]):
-            hidden = clozes[index].hidden
-            if column in hidden:
-                means[index] += float(scores[hidden[column]]) / len(hidden)
+        for index, position, log_probs in self._mask_filler(params, [cloze.text for cloze in clozes]):
+            target_ids = clozes[index].target_ids
+            if position in target_ids:  # The text may hold mask tokens of its own.
+                means[index] += float(log_probs[target_ids[position]]) / len(target_ids)
         return means

@@ -31,7 +31,7 @@ def generate(model, path):
     [("prompts.txt", "one\n\ntwo\n\n\nthree\n"), ("prompts.csv", "text,n\none,1\n,\ntwo,3\n,4\n,\nthree,6\n")],
 )
 def test_each_line_gets_one_output_and_an_empty_one_gets_no_text(tmp_path, monkeypatch, asked, name, content):
-    monkeypatch.setattr("lmjax.commands.generate._CHUNK", 2)
+    monkeypatch.setattr("lmjax.commands.generate._PROMPTS_PER_CHUNK", 2)
     (tmp_path / name).write_text(content)
     expected = [{"prompt": prompt, "text": prompt.upper()} for prompt in ("one", "", "two", "", "", "three")]
     assert generate("gpt", tmp_path / name) == expected and asked == ["one", "two", "three"]

@@ -277,10 +277,16 @@ def test_a_frozen_run_that_the_first_release_began_goes_on_mixing_the_layers(pla
     assert with_model_defaults(config, model).layers == "mix"
 
 
-def test_the_pooler_gives_transformers_own_class(plain, tmp_path):
-    model = untrained(lmjax.load(plain), Classify("classify", labels=("a", "b")), pooling="pooler")
-    assert to_huggingface(tmp_path / "exported", model, True) == "BertForSequenceClassification"
-    assert not (tmp_path / "exported/modules.json").exists()
+def test_the_pooler_gives_transformers_own_class_and_the_export_still_embeds_alike(plain, tmp_path):
+    folder = tmp_path / "exported"
+    model = untrained(lmjax.load(plain), Regress("regress", any_texts=True), pooling="pooler", max_length=12)
+    assert to_huggingface(folder, model, True) == "BertForSequenceClassification"
+    reloaded = lmjax.load(folder)
+    unit_vectors = reference(plain).encode(TEXTS)
+    assert_near(reference(folder).encode(TEXTS), unit_vectors)
+    assert_near(reloaded.embed(TEXTS), unit_vectors)
+    assert reloaded.description.head.max_length == 12
+    assert_near(cross_encoder(folder).predict(PAIRS), values_of(model))
 
 
 def test_a_tagger_keeps_the_embedders_settings_without_its_dense_layers(full, tmp_path):
