@@ -255,7 +255,8 @@ def gap(path: Path, choice: int) -> Any:
     ),
 )
 def winograd(path: Path, choice: int) -> Any:
-    from lmjax.data.formats.coreference.winograd import is_winograd, nli_pairs, read_schemas
+    from lmjax.data.formats.coreference.winograd import is_winograd, read_schemas
+    from lmjax.data.formats.coreference.winograd_rewriting import nli_pairs
 
     is_winograd(path)
     return map(nli_pairs, read_schemas(path, labelled=choice % 2 == 0))

@@ -1,99 +1,118 @@
-"""Entities as spans of words, the tagging schemes that spell them, and their F1."""
+"""Converts between entities, as spans of words, and the tags that spell them; and scores entities by their F1."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from jaxtyping import Bool
 
 from lmjax.metrics.classification import precision_recall_f1
 
 Entity = tuple[int, int, str]
 """The first word, the word after the last, and the type."""
 Scheme = Literal["iob1", "iob2", "bioes"]
+"""A tagging scheme. IOB2 begins every entity with B, IOB1 only one that follows its like, and BIOES also ends them."""
 
-_PREFIXES = {"B-": "B", "I-": "I", "E-": "E", "S-": "S", "L-": "E", "U-": "S"}
+_ROLE_BY_PREFIX = {"B-": "B", "I-": "I", "E-": "E", "S-": "S", "L-": "E", "U-": "S"}
 
 
 def to_entities(tags: Iterable[str]) -> list[Entity]:
-    """Reads IOB1, IOB2, BIOES or BILOU. As in conlleval, a tag that continues nothing starts an entity."""
+    """Returns the entities in IOB1, IOB2, BIOES or BILOU tags. As in conlleval, a stray I or E starts an entity."""
     entities: list[Entity] = []
-    previous = "O"
+    previous_tag = "O"
     for word, tag in enumerate(tags):
-        if _continues(previous, tag):
-            start, _, kind = entities.pop()
-            entities.append((start, word + 1, kind))
+        if _continues(previous_tag, tag):
+            start, _, entity_type = entities.pop()
+            entities.append((start, word + 1, entity_type))
         elif tag != "O":
-            entities.append((word, word + 1, _split(tag)[1]))
-        previous = tag
+            _, entity_type = _split_tag(tag)
+            entities.append((word, word + 1, entity_type))
+        previous_tag = tag
     return entities
 
 
 def to_tags(entities: Iterable[Entity], length: int, scheme: Scheme) -> list[str]:
-    """The tags of a sentence of `length` words, whose entities must not overlap."""
+    """Returns the tags of a sentence of `length` words, whose entities must not overlap."""
     tags = ["O"] * length
-    free = 0
-    for start, end, kind in sorted(entities):
-        if not free <= start < end <= length:
-            raise ValueError(f"the entity {(start, end, kind)} is empty, overlaps another or leaves the {length} words")
-        tags[start:end] = [f"I-{kind}"] * (end - start)
+    previous_end = 0
+    for entity in sorted(entities):
+        start, end, entity_type = entity
+        if not previous_end <= start < end <= length:
+            raise ValueError(f"the entity {tuple(entity)} is empty, overlaps another or leaves the {length} words")
+        tags[start:end] = [f"I-{entity_type}"] * (end - start)
         if scheme != "iob1" or (start > 0 and _continues(tags[start - 1], tags[start])):
-            tags[start] = f"B-{kind}"
+            tags[start] = f"B-{entity_type}"
         if scheme == "bioes":
-            tags[end - 1] = f"S-{kind}" if end - start == 1 else f"E-{kind}"
-        free = end
+            last_role = "S" if end - start == 1 else "E"
+            tags[end - 1] = f"{last_role}-{entity_type}"
+        previous_end = end
     return tags
 
 
 def is_chunked(tags: Iterable[str]) -> bool:
-    """Whether the tags spell entities, unlike parts of speech for instance."""
-    inside = set(tags) - {"O"}
-    return bool(inside) and all(tag[:2] in _PREFIXES for tag in inside)
+    """Returns whether the tags spell entities with prefixes such as B-, unlike parts of speech for instance."""
+    entity_tags = set(tags) - {"O"}
+    return bool(entity_tags) and all(tag[:2] in _ROLE_BY_PREFIX for tag in entity_tags)
 
 
 def scheme_labels(types: Iterable[str], scheme: Scheme) -> tuple[str, ...]:
-    """`O`, then the tags of each type, with the types in alphabetical order."""
-    prefixes = "BIES" if scheme == "bioes" else "BI"
-    return ("O", *(f"{prefix}-{kind}" for kind in sorted(set(types)) for prefix in prefixes))
+    """Returns "O", and then the tags of each type, with the types in alphabetical order."""
+    roles = "BIES" if scheme == "bioes" else "BI"
+    return ("O", *(f"{role}-{entity_type}" for entity_type, role in product(sorted(set(types)), roles)))
 
 
-def allowed_transitions(labels: Sequence[str], scheme: Scheme) -> NDArray[np.bool_]:
-    """Which label may follow which, `[from, to]`. One more index, the last, stands for the sentence's boundary."""
+def allowed_transitions(labels: Sequence[str], scheme: Scheme) -> Bool[np.ndarray, "previous next"]:
+    """Returns which label may follow which. One more index, the last, stands for the sentence's boundary."""
     states = [*labels, "O"]
-    return np.array([[_is_legal(previous, tag, scheme) for tag in states] for previous in states])
+    allowed = [_may_follow(previous_tag, tag, scheme) for previous_tag, tag in product(states, states)]
+    return np.array(allowed).reshape(len(states), len(states))
 
 
 def entity_scores(gold: Sequence[Collection[Entity]], predicted: Sequence[Collection[Entity]]) -> dict[str, Any]:
-    """Precision, recall and F1 of exact matches over all sentences, and under `classes` for each type."""
-    correct = [set(wanted) & set(given) for wanted, given in zip(gold, predicted, strict=True)]
-    hits, in_predicted, in_gold = (
-        Counter(kind for sentence in sentences for _, _, kind in set(sentence))
-        for sentences in (correct, predicted, gold)
-    )
-    types = {
-        kind: precision_recall_f1(hits[kind], in_predicted[kind], in_gold[kind]) | {"support": in_gold[kind]}
-        for kind in sorted(in_gold | in_predicted)
-    }
-    return {**precision_recall_f1(hits.total(), in_predicted.total(), in_gold.total()), "classes": types}
+    """Returns the precision, recall and F1 of exact matches over all sentences, and under "classes" for each type."""
+    correct = [set(true) & set(chosen) for true, chosen in zip(gold, predicted, strict=True)]
+    num_correct = _count_types(correct)
+    num_predicted = _count_types(predicted)
+    num_gold = _count_types(gold)
+    scores_by_type = {}
+    for entity_type in sorted(num_gold | num_predicted):
+        scores = precision_recall_f1(num_correct[entity_type], num_predicted[entity_type], num_gold[entity_type])
+        scores_by_type[entity_type] = scores | {"support": num_gold[entity_type]}
+    overall = precision_recall_f1(num_correct.total(), num_predicted.total(), num_gold.total())
+    return {**overall, "classes": scores_by_type}
 
 
-def _split(tag: str) -> tuple[str, str]:
-    """The prefix, in BIOES's letters, and the type. A bare type is inside an entity."""
+def _count_types(sentences: Iterable[Collection[Entity]]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for entities in sentences:
+        for _, _, entity_type in set(entities):
+            counts[entity_type] += 1
+    return counts
+
+
+def _split_tag(tag: str) -> tuple[str, str]:
+    """Returns a tag's role, in BIOES's letters, and its type. A bare type is inside an entity."""
     if tag == "O":
         return "O", ""
-    return (_PREFIXES[tag[:2]], tag[2:]) if tag[:2] in _PREFIXES else ("I", tag)
+    if tag[:2] in _ROLE_BY_PREFIX:
+        return _ROLE_BY_PREFIX[tag[:2]], tag[2:]
+    return "I", tag
 
 
-def _continues(previous: str, tag: str) -> bool:
-    (before, previous_kind), (prefix, kind) = _split(previous), _split(tag)
-    return before in "BI" and prefix in "IE" and previous_kind == kind
+def _continues(previous_tag: str, tag: str) -> bool:
+    """Returns whether two neighbouring tags belong to one entity."""
+    previous_role, previous_type = _split_tag(previous_tag)
+    role, entity_type = _split_tag(tag)
+    return previous_role in "BI" and role in "IE" and previous_type == entity_type
 
 
-def _is_legal(previous: str, tag: str, scheme: Scheme) -> bool:
-    (before, previous_kind), (prefix, kind) = _split(previous), _split(tag)
+def _may_follow(previous_tag: str, tag: str, scheme: Scheme) -> bool:
+    previous_role, previous_type = _split_tag(previous_tag)
+    role, entity_type = _split_tag(tag)
     if scheme == "iob1":
-        return prefix != "B" or previous_kind == kind
-    if prefix in "IE" or (scheme == "bioes" and before in "BI"):
-        return _continues(previous, tag)
+        return role != "B" or previous_type == entity_type
+    if role in "IE" or (scheme == "bioes" and previous_role in "BI"):
+        return _continues(previous_tag, tag)
     return True

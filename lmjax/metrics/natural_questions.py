@@ -10,7 +10,7 @@ Span = tuple[int, int]
 
 
 class Annotation(Protocol):
-    """One annotator's answers for one page."""
+    """One annotator's answers for one page: a long answer, and short answers or else a yes or no."""
 
     @property
     def long(self) -> Span | None: ...
@@ -20,8 +20,8 @@ class Annotation(Protocol):
     def yes_no(self) -> str | None: ...
 
 
-class Guess(Annotation, Protocol):
-    """A model's answers for one page, and how sure it is of each."""
+class Prediction(Annotation, Protocol):
+    """A model's answers for one page, and its confidence in each."""
 
     @property
     def long_score(self) -> float: ...
@@ -31,56 +31,74 @@ class Guess(Annotation, Protocol):
 
 def nq_scores(
     golds: Sequence[Sequence[Annotation]],
-    guesses: Sequence[Guess],
+    predictions: Sequence[Prediction],
     long_threshold: float | None = None,
     short_threshold: float | None = None,
 ) -> dict[str, float]:
-    """Precision, recall and F1 at the best thresholds, and the F1 (`_fixed`) at those given.
+    """Returns precision, recall and F1 at the best thresholds, and as "f1_fixed" the F1 at any threshold given.
 
     An answer counts when its score is at least the threshold. A page has an answer when two annotators gave one, or
     its only annotator did; the answer of any annotator is then right.
     """
-    long = _scores(golds, guesses, _long_answers, [guess.long_score for guess in guesses], long_threshold)
-    short = _scores(golds, guesses, _short_answers, [guess.short_score for guess in guesses], short_threshold)
-    return {f"long_{name}": long[name] for name in long} | {f"short_{name}": short[name] for name in short}
+    long_confidences = [prediction.long_score for prediction in predictions]
+    short_confidences = [prediction.short_score for prediction in predictions]
+    long_scores = _score_answers(golds, predictions, _long_answers, long_confidences, long_threshold)
+    short_scores = _score_answers(golds, predictions, _short_answers, short_confidences, short_threshold)
+    scores = {f"long_{name}": value for name, value in long_scores.items()}
+    return scores | {f"short_{name}": value for name, value in short_scores.items()}
 
 
 def _long_answers(annotation: Annotation) -> list[Hashable]:
-    return [] if annotation.long is None else [annotation.long]
+    if annotation.long is None:
+        return []
+    return [annotation.long]
 
 
 def _short_answers(annotation: Annotation) -> list[Hashable]:
-    """Yes or no, then the set of spans. A guess that has both is judged on the first."""
-    answers = (annotation.yes_no and annotation.yes_no.lower(), frozenset(annotation.shorts))
-    return [answer for answer in answers if answer]
+    """Returns the yes or no, and then the set of spans. A prediction that has both is judged on the first."""
+    answers: list[Hashable] = []
+    if annotation.yes_no:
+        answers.append(annotation.yes_no.lower())
+    if annotation.shorts:
+        answers.append(frozenset(annotation.shorts))
+    return answers
 
 
-def _scores(
+def _score_answers(
     golds: Sequence[Sequence[Annotation]],
-    guesses: Sequence[Guess],
+    predictions: Sequence[Prediction],
     answers_of: Callable[[Annotation], list[Hashable]],
     confidences: Sequence[float],
-    fixed: float | None,
+    fixed_threshold: float | None,
 ) -> dict[str, float]:
-    answerable = 0
-    given: Counter[float] = Counter()
-    correct: Counter[float] = Counter()
-    for annotations, guess, score in zip(golds, guesses, confidences, strict=True):
-        votes = [answers for answers in map(answers_of, annotations) if answers]
-        has_answer = len(votes) >= (1 if len(annotations) == 1 else 2)
-        answerable += has_answer
-        if guessed := answers_of(guess):
-            given[float(score)] += 1
-            correct[float(score)] += has_answer and any(guessed[0] in answers for answers in votes)
+    """Scores one kind of answer, long or short, which `answers_of` takes from an annotation or a prediction."""
+    num_answerable = 0
+    predicted_by_confidence: Counter[float] = Counter()
+    correct_by_confidence: Counter[float] = Counter()
+    for annotations, prediction, confidence in zip(golds, predictions, confidences, strict=True):
+        gold_answers = [answers for answers in map(answers_of, annotations) if answers]
+        min_votes = 1 if len(annotations) == 1 else 2
+        is_answerable = len(gold_answers) >= min_votes
+        if is_answerable:
+            num_answerable += 1
+        predicted_answers = answers_of(prediction)
+        if predicted_answers:
+            predicted_by_confidence[float(confidence)] += 1
+            if is_answerable and any(predicted_answers[0] in answers for answers in gold_answers):
+                correct_by_confidence[float(confidence)] += 1
 
-    best = precision_recall_f1(0, 0, answerable) | {"threshold": 0.0}
-    hits = predicted = 0
+    best = precision_recall_f1(0, 0, num_answerable) | {"threshold": 0.0}
     f1_fixed = 0.0
-    for threshold in sorted(given, reverse=True):
-        hits, predicted = hits + correct[threshold], predicted + given[threshold]
-        scores = precision_recall_f1(hits, predicted, answerable)
+    num_correct = 0
+    num_predicted = 0
+    for threshold in sorted(predicted_by_confidence, reverse=True):
+        num_correct += correct_by_confidence[threshold]
+        num_predicted += predicted_by_confidence[threshold]
+        scores = precision_recall_f1(num_correct, num_predicted, num_answerable)
         if scores["f1"] > best["f1"]:
             best = scores | {"threshold": threshold}
-        if fixed is not None and threshold >= fixed:
+        if fixed_threshold is not None and threshold >= fixed_threshold:
             f1_fixed = scores["f1"]
-    return best if fixed is None else best | {"f1_fixed": f1_fixed}
+    if fixed_threshold is None:
+        return best
+    return best | {"f1_fixed": f1_fixed}

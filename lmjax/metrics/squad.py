@@ -11,62 +11,68 @@ import numpy as np
 
 from lmjax.metrics.classification import percent, precision_recall_f1
 
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_REMOVE_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(?:an?|the)\b")
 
 
 def answer_scores(golds: Sequence[Sequence[str]], predicted: Sequence[str]) -> dict[str, float]:
-    """The means over all questions and, where some have no answer, over each kind."""
+    """Returns the mean scores of all questions and, where some have no answer, of those with and without one."""
     pairs = list(zip(golds, predicted, strict=True))
-    exact = np.array([_words(answer) in _accepted(gold) for gold, answer in pairs], np.float64)
+    exact = np.array([_normalize(answer) in _accepted_answers(gold) for gold, answer in pairs], np.float64)
     f1 = np.array([answer_f1(gold, answer) / 100 for gold, answer in pairs])
-    answerable = np.array([len(gold) > 0 for gold in golds], bool)
-    shares = {"exact_match": exact, "f1": f1}
-    if not answerable.all():
-        shares |= {
-            "exact_match_answerable": exact[answerable],
-            "f1_answerable": f1[answerable],
-            "exact_match_unanswerable": exact[~answerable],
+    is_answerable = np.array([len(gold) > 0 for gold in golds], bool)
+    per_question = {"exact_match": exact, "f1": f1}
+    if not is_answerable.all():
+        per_question |= {
+            "exact_match_answerable": exact[is_answerable],
+            "f1_answerable": f1[is_answerable],
+            "exact_match_unanswerable": exact[~is_answerable],
         }
-    return {name: percent(values.sum(), len(values)) for name, values in shares.items()}
+    return {name: percent(values.sum(), len(values)) for name, values in per_question.items()}
 
 
 def answer_f1(golds: Sequence[str], predicted: str) -> float:
-    """The overlap in words with the closest of one question's gold answers, from 0 to 100."""
-    words = _words(predicted)
-    return max(_overlap(gold, words) for gold in _accepted(golds))
+    """Returns the F1 of the words that a prediction shares with the closest of one question's gold answers."""
+    predicted_words = _normalize(predicted)
+    return max(_word_f1(gold_words, predicted_words) for gold_words in _accepted_answers(golds))
 
 
 def best_threshold(golds: Sequence[Sequence[str]], spans: Sequence[str], no_answer_scores: Sequence[float]) -> float:
-    """The finite threshold with the best F1, if one abstains where the no-answer score is above it.
+    """Returns the finite threshold with the best F1, for a model that abstains where its no-answer score is above it.
 
     It lies midway between two scores, or just beyond them all. Of equally good ones, it is the one that abstains least.
     """
-    gains: defaultdict[float, float] = defaultdict(float)
+    gain_of_answering: defaultdict[float, float] = defaultdict(float)
     for gold, span, score in zip(golds, spans, no_answer_scores, strict=True):
         if math.isfinite(score):
-            gains[float(score)] += answer_f1(gold, span) - answer_f1(gold, "")
-    if not gains:
+            gain_of_answering[float(score)] += answer_f1(gold, span) - answer_f1(gold, "")
+    if not gain_of_answering:
         return 0.0
-    scores = sorted(gains)
-    # Rounding must not lift a threshold onto the score above it.
-    between = [
-        min(low / 2 + high / 2, math.nextafter(high, -math.inf)) for low, high in pairwise([scores[0] - 2, *scores])
-    ]
-    totals = np.cumsum([0, *(gains[score] for score in scores)])
-    return max(zip(totals, [*between, scores[-1] + 1], strict=True))[1]
+    scores = sorted(gain_of_answering)
+    thresholds = [_midpoint(low, high) for low, high in pairwise([scores[0] - 2, *scores])]
+    thresholds.append(scores[-1] + 1)
+    total_gains = np.cumsum([0, *(gain_of_answering[score] for score in scores)])
+    _, best = max(zip(total_gains, thresholds, strict=True))
+    return best
 
 
-def _words(answer: str) -> list[str]:
-    return _ARTICLE.sub(" ", answer.lower().translate(_NO_PUNCTUATION)).split()
+def _midpoint(low: float, high: float) -> float:
+    """Returns the number midway between two others, kept below `high` even where rounding would lift it there."""
+    return min(low / 2 + high / 2, math.nextafter(high, -math.inf))
 
 
-def _accepted(golds: Sequence[str]) -> list[list[str]]:
-    """The gold answers that have words left once normalized, or else the empty answer alone."""
-    return [words for words in map(_words, golds) if words] or [[]]
+def _normalize(answer: str) -> list[str]:
+    """Returns an answer's words in lower case, without punctuation and articles."""
+    return _ARTICLE.sub(" ", answer.lower().translate(_REMOVE_PUNCTUATION)).split()
 
 
-def _overlap(gold: list[str], predicted: list[str]) -> float:
+def _accepted_answers(golds: Sequence[str]) -> list[list[str]]:
+    """Returns the gold answers that have words left once normalized, or else the empty answer alone."""
+    return [words for words in map(_normalize, golds) if words] or [[]]
+
+
+def _word_f1(gold: list[str], predicted: list[str]) -> float:
     if gold == predicted:
         return 100.0
-    return precision_recall_f1((Counter(gold) & Counter(predicted)).total(), len(predicted), len(gold))["f1"]
+    num_shared = (Counter(gold) & Counter(predicted)).total()
+    return precision_recall_f1(num_shared, len(predicted), len(gold))["f1"]

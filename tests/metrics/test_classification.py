@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from scipy import stats
 from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
@@ -16,6 +15,14 @@ from lmjax.metrics.classification import (
 )
 
 SCORES = [accuracy, matthews, pearson, spearman]
+
+
+def mean_ranks(values):
+    """Ranks each value by how many are below it, with half of its ties counted as below."""
+    values = np.asarray(values)
+    return [np.sum(values < value) + np.sum(values == value) / 2 for value in values]
+
+
 LABELS = ["sport", "art", "news", "unused"]
 
 
@@ -31,10 +38,10 @@ def test_label_scores_match_scikit_learn(pair):
 
 
 @given(pairs(st.integers(-3, 3).map(float) | st.integers(-(10**6), 10**6).map(lambda n: n / 1000)))
-def test_correlations_match_scipy_with_ties(pair):
+def test_correlations_match_their_definitions_with_ties(pair):
     assume(np.ptp(pair, axis=1).all())
-    assert pearson(*pair) == pytest.approx(100 * stats.pearsonr(*pair).statistic, abs=1e-6)
-    assert spearman(*pair) == pytest.approx(100 * stats.spearmanr(*pair).statistic, abs=1e-6)
+    assert pearson(*pair) == pytest.approx(100 * np.corrcoef(*pair)[0, 1], abs=1e-6)
+    assert spearman(*pair) == pytest.approx(100 * np.corrcoef(*map(mean_ranks, pair))[0, 1], abs=1e-6)
 
 
 def test_matthews_does_not_overflow_on_many_examples():

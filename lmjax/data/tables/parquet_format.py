@@ -23,6 +23,7 @@ class ParquetFormat(TableFormat):
     suffixes = (".parquet",)
     signature = rb"PAR1\x15"
     is_binary = True
+    stores_class_names = True
 
     def read_rows(self, path: Path, query: TableQuery) -> Iterator[RawRow]:
         with _open_parquet(path) as table:

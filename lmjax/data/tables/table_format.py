@@ -56,6 +56,8 @@ class TableFormat(ABC):
     trusts_suffix: bool = True
     """Whether the suffix alone selects this format's reader. If not, a file without the signature is read as CSV."""
     is_binary: bool = False
+    stores_class_names: bool = False
+    """Whether a file may store names for the integer classes in a column, which `read_class_names` then returns."""
 
     @abstractmethod
     def read_rows(self, path: Path, query: TableQuery) -> Iterator[RawRow]:
@@ -70,7 +72,7 @@ class TableFormat(ABC):
         """Writes the rows under their columns' names. A text must be read back as the same text."""
 
     def read_class_names(self, path: Path, column: str) -> tuple[str, ...]:
-        """Returns the names that the file stores for the integer classes in a column, if the format has any."""
+        """Returns the names that the file stores for the integer classes in a column."""
         return ()
 
     def is_point_decimal(self, path: Path, query: TableQuery, has_integers: bool) -> bool:

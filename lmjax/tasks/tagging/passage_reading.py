@@ -8,7 +8,6 @@ from itertools import chain, groupby, islice
 
 from lmjax.common.arrays import batched
 from lmjax.common.errors import UserError, require
-from lmjax.data.formats.tagging.conll import Sentence
 from lmjax.data.formats.tagging.entity_spans import read_rows_with_all_columns, read_span_texts, read_spans
 from lmjax.data.formats.tagging.registry import (
     FormatName,
@@ -19,7 +18,7 @@ from lmjax.data.formats.tagging.registry import (
 )
 from lmjax.data.formats.tagging.span_offsets import SpannedText
 from lmjax.data.formats.tagging.tag_spelling import TagSet, TagSpelling
-from lmjax.data.formats.tagging.tagged_file import MissingTags, TaggedFile
+from lmjax.data.formats.tagging.tagged_file import MissingTags, Sentence, TaggedFile
 from lmjax.data.formats.tagging.tagged_table import word_rows
 from lmjax.data.reading import EMPTY_TEXT, ReadingContext, SkipReason
 from lmjax.data.tables.reader import Row

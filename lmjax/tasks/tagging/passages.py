@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
-from lmjax.data.formats.tagging.conll import Sentence
 from lmjax.data.formats.tagging.tag_spelling import TagSet
+from lmjax.data.formats.tagging.tagged_file import Sentence
 from lmjax.metrics.entities import Entity
 from lmjax.tasks.base.task import Answer, EmptyInput
 from lmjax.tokenizers.words import Words

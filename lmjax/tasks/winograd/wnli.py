@@ -4,7 +4,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from lmjax.data.formats.coreference.winograd import FORMATS, is_winograd, nli_pairs
+from lmjax.data.formats.coreference.winograd import FORMATS, is_winograd
+from lmjax.data.formats.coreference.winograd_rewriting import nli_pairs
 from lmjax.data.reading import ReadingContext
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.table_task import Example

@@ -15,7 +15,8 @@ import scipy
 
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.data.formats import Span
-from lmjax.data.formats.coreference.winograd import FORMATS, Schema, is_winograd, nli_pairs, substitute
+from lmjax.data.formats.coreference.winograd import FORMATS, Schema, is_winograd
+from lmjax.data.formats.coreference.winograd_rewriting import nli_pairs, substitute_pronoun
 from lmjax.data.formats.ids import distinct_keys
 from lmjax.data.formats.json_records import BOOLEAN_SPELLINGS
 from lmjax.data.reading import ReadingContext
@@ -158,7 +159,7 @@ class Winograd(Task):
         phrases = list(example.candidates)
         if len(phrases) == 1:
             phrases += _other_noun_phrases(example)
-        return [substitute(example, phrase) for phrase in phrases]
+        return [substitute_pronoun(example, phrase) for phrase in phrases]
 
     def answer_by_cloze(self, example: Schema, likelihoods: Sequence[float]) -> Answer:
         """Returns the answer, from a language model's mean log-likelihood of the phrase in each of `cloze_texts`."""

@@ -46,9 +46,12 @@ def parquet(records):
 
 
 @pytest.fixture(scope="module")
-def rows(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tables")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("tables")
 
+
+@pytest.fixture(scope="module")
+def rows(folder):
     def read(content, name="a.csv", columns=COLUMNS, header=None, reading=None, keep_empty=False, **options):
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
         return list(read_table(folder / name, columns, TableOptions(**options), header, reading, keep_empty))
@@ -138,6 +141,20 @@ def test_a_quote_that_a_later_row_happens_to_close_needs_the_flag(cells, content
 
 def test_a_letter_with_a_comma_on_each_line_is_one_cell(cells):
     assert cells('text,label\n"Hi, there\nthanks",bug\n') == [("Hi, there\nthanks", "bug")]
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        (["'=1+1", "''@home", "-5"], ["=1+1", "'@home", "-5"]),
+        (["'-- she said", "- an item"], ["'-- she said", "- an item"]),
+        (["'-5", "'+44 20"], ["'-5", "'+44 20"]),
+    ],
+    ids=["every formula is escaped", "one is not", "a number is never escaped"],
+)
+def test_apostrophes_are_taken_off_only_in_a_file_that_lmjax_could_have_written(cells, texts, expected):
+    content = "\ufeff" + written([COLUMNS, *((text, "a") for text in texts)])
+    assert [text for text, _ in cells(content)] == expected
 
 
 def test_a_western_code_page_needs_no_flag(cells):
@@ -255,10 +272,10 @@ def test_a_given_format_overrules_the_name(cells):
     ],
     ids=["csv", "jsonl", "xlsx", "parquet"],
 )
-def test_a_missing_column_is_reported_with_those_found(cells, content, name, tmp_path):
+def test_a_missing_column_is_reported_with_those_found(cells, content, name, folder):
     with pytest.raises(MissingColumn, match=rf"{name} has no column 'text'.*'body', 'team'") as raised:
         cells(content, name)
-    assert (raised.value.column, column_names(tmp_path / name)) == ("text", ("body", "team"))
+    assert (raised.value.column, column_names(folder / name)) == ("text", ("body", "team"))
 
 
 def test_an_exact_column_name_wins(cells):
@@ -301,9 +318,9 @@ def test_two_sheets_with_the_columns_need_the_flag(cells):
 @pytest.mark.parametrize(
     ("content", "name", "options", "message"),
     [
-        ("text,label\na,1\nb\n", "a.csv", {}, r"a\.csv, line 3: .*'label'.*--separator"),
+        ("text,label\na,1\nb\n", "a.csv", {}, r"a\.csv, line 3: .*'label'.*`separator`"),
         ("text,text,label\na,b,1\n", "a.csv", {}, "2 columns named 'text'"),
-        ("text,label\n", "a.csv", {"separator": "::"}, "--separator"),
+        ("text,label\n", "a.csv", {"separator": "::"}, "`separator='::'`"),
         ("\n\n", "a.csv", {}, "is empty"),
         ("[]", "a.json", {}, "is empty"),
         ('{"text": "a", "label": 1}\n{"text": "b"}', "a.jsonl", {}, "line 2: .*'label'"),
@@ -362,7 +379,7 @@ def test_an_ambiguous_number_is_settled_by_its_column_or_by_the_flag(rows):
     assert numbers("1,234", "1.234", "4.5") == [1234, 1.234, 4.5]
     assert numbers("1,234", decimal="comma") == [1.234]
     assert numbers("1,234", decimal="point") == [1234]
-    with pytest.raises(UserError, match=r"line 2: '1,234'.*`decimal`"):
+    with pytest.raises(UserError, match=r"line 2: '1,234'.*`decimal=comma`"):
         numbers("1,234", "7")
     with pytest.raises(UserError, match=r"line 3: '1.200' may be 1200 or 1.2.*`decimal`"):
         numbers("950", "1.200")

@@ -1,4 +1,4 @@
-"""fastText's format for classification: a text on each line, with each of its labels written as `__label__NAME`."""
+"""Reads fastText's format: a text on each line, with each of its labels written as __label__NAME."""
 
 import json
 import re
@@ -13,14 +13,19 @@ _FIRST_LINE = re.compile(r"\s*(__label__[^\s,;]+[ \t]|[^\n]*[ \t]__label__[^\s,;
 
 
 def is_fasttext(path: Path, encoding: str | None) -> bool:
-    """Whether a file's first line starts or ends with a label."""
+    """Returns whether a file's first line starts or ends with a label."""
     return bool(_FIRST_LINE.match(peek_text(path, encoding)))
 
 
 def read_fasttext(path: Path, encoding: str | None) -> Iterator[Row]:
-    """Streams each line as a text and a label. Several labels are given as a JSON list, and none as an empty cell."""
+    """Streams each line as a text and a label. Several labels become a JSON list, and none an empty cell."""
     for number, line in enumerate(read_lines(path, encoding), 1):
         labels = _LABEL.findall(line)
         text = _LABEL.sub("", line).strip()
-        label = json.dumps(labels, ensure_ascii=False) if len(labels) > 1 else "".join(labels)
-        yield Row(path, number, (text, label))
+        yield Row(path, number, (text, _label_cell(labels)))
+
+
+def _label_cell(labels: list[str]) -> str:
+    if len(labels) > 1:
+        return json.dumps(labels, ensure_ascii=False)
+    return "".join(labels)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lmjax.common.errors import require
-from lmjax.data.formats.tagging.conll import Sentence
 from lmjax.data.formats.tagging.conllu import is_conllu, read_conllu
+from lmjax.data.formats.tagging.tagged_file import Sentence
 
 ROOT = -1
 """The head of the word at the top of a tree."""

@@ -1,14 +1,13 @@
-"""CoNLL columns: a word and its tag on each line, and an empty line after each sentence."""
+"""Reads and writes CoNLL columns: a word and its tag on each line, and an empty line after each sentence."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
-from typing import NamedTuple
 
 from lmjax.common.errors import require
-from lmjax.data.formats.tagging.conll_layout import METADATA_LINE, REMEDY, Layout, Line
-from lmjax.data.formats.tagging.tagged_file import MissingTags
+from lmjax.data.formats.tagging.conll_layout import METADATA_LINE, REMEDY, ConllLayout, Line
+from lmjax.data.formats.tagging.tagged_file import MissingTags, Sentence, TaggedFile
 from lmjax.data.text_files import read_lines
 
 SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes", ".bmes", ".bilou")
@@ -18,14 +17,16 @@ _HEAD_LINE_LENGTH = 10_000
 _LANGUAGE_PREFIX = re.compile(r"([a-z]{2,3}(-[a-z]+)*|simple):")
 
 
-class Sentence(NamedTuple):
-    """A sentence that its file has already split into words, with their tags as written. A word may be blank."""
-
-    words: tuple[str, ...]
-    tags: tuple[str, ...] | None
-    document: int
-    """It counts from 0, and stays 0 in a file that marks no documents."""
-    where: str
+def read_tagged_file(file: TaggedFile, labelled: bool) -> Iterator[Sentence]:
+    """Streams a file's sentences, from the columns that the user named or else those that its layout shows."""
+    return read_sentences(
+        file.path,
+        file.options.encoding,
+        column=file.label if labelled else None,
+        labelled=labelled,
+        word_column=file.text if file.needs_text else None,
+        uses_v1_rules=file.reading.uses_v1_rules,
+    )
 
 
 def read_sentences(
@@ -34,16 +35,16 @@ def read_sentences(
     column: str | None = None,
     labelled: bool = True,
     word_column: str | None = None,
-    first_rules: bool = False,
+    uses_v1_rules: bool = False,
 ) -> Iterator[Sentence]:
-    """Streams the sentences. The columns of the tags and the words are numbers from 1, or names in the header.
+    """Streams the sentences. `column`, which holds the tags, and `word_column` are numbers from 1 or header names.
 
-    With `first_rules`, the columns are taken as lmjax's first release took them.
+    With `uses_v1_rules`, the columns are taken as lmjax's first release took them.
     """
     head = read_head(path, encoding)
     is_coreference = any(line.startswith("#begin document") for line in head)
     require(not is_coreference, f"{path} is a CoNLL-2012 coreference file. {REMEDY}")
-    layout = Layout(head, first_rules)
+    layout = ConllLayout(head, uses_v1_rules)
     require(layout.rows, f"{path} has no words. {REMEDY}")
     require(
         not layout.holds_texts,
@@ -53,15 +54,18 @@ def read_sentences(
     if labelled and tag_index == word_index:
         raise MissingTags(f"{path} has no column of tags. {REMEDY} Separate them by a tab or a space.")
     # WikiANN writes the language before each word, as in "en:Oslo".
-    has_prefix = not first_rules and all(_LANGUAGE_PREFIX.match(row[word_index]) for row in layout.full_rows)
+    has_languages = not uses_v1_rules and all(_LANGUAGE_PREFIX.match(row[word_index]) for row in layout.full_rows)
 
-    for document, lines in _sentence_lines(path, encoding, layout):
+    for document, lines in _read_sentence_lines(path, encoding, layout):
         rows = [layout.cells(path, line, word_index) for line in lines]
         words = tuple(row[word_index] for row in rows)
-        if has_prefix:
-            words = tuple(map(_without_language, words))
-        tags = tuple(row[tag_index].strip() for row in rows) if labelled else None
-        yield Sentence(words, tags, document, f"{path}, line {lines[0][0]}")
+        if has_languages:
+            words = tuple(map(_remove_language, words))
+        tags = None
+        if labelled:
+            tags = tuple(row[tag_index].strip() for row in rows)
+        first_line_number, _ = lines[0]
+        yield Sentence(words, tags, document, f"{path}, line {first_line_number}")
 
 
 def read_head(path: Path, encoding: str | None) -> list[str]:
@@ -73,10 +77,10 @@ def read_head(path: Path, encoding: str | None) -> list[str]:
 def read_blocks(
     path: Path, encoding: str | None, is_comment: Callable[[str], bool], spaces_are_words: bool = False
 ) -> Iterator[tuple[int, list[Line]]]:
-    """Streams each run of lines between empty ones, with the number of its document.
+    """Streams each block of lines between empty ones, after the number of its document.
 
-    `is_comment` is asked only of lines before a run's first word. With `spaces_are_words`, a line that holds only
-    unusual white space, such as a no-break space, is a word and does not end the run.
+    `is_comment` is asked only of lines before a block's first word. With `spaces_are_words`, a line that holds only
+    unusual white space, such as a no-break space, is a word and does not end the block.
     """
     block: list[Line] = []
     document = next_document = 0
@@ -100,25 +104,38 @@ def read_blocks(
 
 def sentence_lines(words: Sequence[str], *tag_columns: Sequence[str]) -> str:
     """Formats one sentence as tab-separated lines, with the empty line that ends it."""
-    rows = zip(words, *tag_columns, strict=True)
-    return "".join("\t".join(re.sub(r"[\t\r\n]", " ", cell) for cell in row) + "\n" for row in rows) + "\n"
+    lines = []
+    for row in zip(words, *tag_columns, strict=True):
+        cells = [re.sub(r"[\t\r\n]", " ", cell) for cell in row]
+        lines.append("\t".join(cells) + "\n")
+    return "".join(lines) + "\n"
 
 
-def _sentence_lines(path: Path, encoding: str | None, layout: Layout) -> Iterator[tuple[int, list[Line]]]:
-    """Streams each sentence's document number and lines, without the header."""
+def _read_sentence_lines(path: Path, encoding: str | None, layout: ConllLayout) -> Iterator[tuple[int, list[Line]]]:
+    """Streams each sentence's document number and lines, without the file's header."""
     blocks = read_blocks(path, encoding, layout.is_comment, spaces_are_words=layout.width == 1)
     for index, (document, lines) in enumerate(blocks):
-        first = lines[0][1]
-        is_header_of_numbers = layout.has_sentence_numbers and not first.split()[0].isdecimal()
-        if index == 0 and (first == layout.header or is_header_of_numbers):
+        if index == 0 and _is_header(lines[0], layout):
             lines = lines[1:]
         if layout.has_sentence_numbers:
-            for _, sentence in groupby(lines, lambda line: line[1].split()[0]):
+            for _, sentence in groupby(lines, _first_cell):
                 yield document, list(sentence)
         elif lines:
             yield document, lines
 
 
-def _without_language(word: str) -> str:
+def _is_header(line: Line, layout: ConllLayout) -> bool:
+    _, text = line
+    return text == layout.header or (layout.has_sentence_numbers and not _first_cell(line).isdecimal())
+
+
+def _first_cell(line: Line) -> str:
+    _, text = line
+    return text.split()[0]
+
+
+def _remove_language(word: str) -> str:
     prefix = _LANGUAGE_PREFIX.match(word)
-    return word[prefix.end() :] if prefix else word
+    if prefix:
+        return word[prefix.end() :]
+    return word

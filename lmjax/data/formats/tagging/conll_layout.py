@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 
 from lmjax.common.errors import UserError, require
@@ -12,6 +12,9 @@ from lmjax.data.formats.tagging.tagged_file import MissingTags
 
 REMEDY = "Give one word and its tag on each line, and an empty line after each sentence."
 METADATA_LINE = re.compile(r"# (newdoc|newpar|id |[\w. -]+ =( |$))")
+RANGE_OR_EMPTY_NODE = re.compile(r"\d+[-.]\d+")
+"""The number of a CoNLL-U line that is no word of its own, such as 1-2 or 5.1."""
+
 _HEADER = re.compile(r"(word|token)s?\s(.*\s)?(ner[_ ]?)?(tag|label|ner|ne|entity|bio|iob)s?", re.IGNORECASE)
 _SENTENCE_ENDS = {".", "!", "?", "。", "！", "？", "।"}
 
@@ -19,102 +22,111 @@ Line = tuple[int, str]
 """A line's number and its text."""
 
 
-class Layout:
-    """What a file's columns hold, judged from its first lines.
+class ConllLayout:
+    """What a CoNLL file's columns hold, judged from its first lines.
 
-    `rows` are those lines split into cells, and `blocks` are the runs of rows between empty lines. `width` is the usual
-    number of cells, and `full_rows` are the rows that have it. With `first_rules`, the columns are judged as lmjax's
-    first release judged them, for resuming its runs.
+    With `uses_v1_rules`, the columns are judged as lmjax's first release judged them, for resuming its runs.
     """
 
-    def __init__(self, head: Sequence[str], first_rules: bool = False) -> None:
-        self._first_rules = first_rules
-        self._marks_documents = any(line.startswith("-DOCSTART-") for line in head)
-        lines = _without_comments(head)
-        self.tabbed = 2 * sum("\t" in line for line in lines) > sum(map(bool, lines))
+    header: str | None
+    """The first line, if it names the columns."""
+    blocks: list[list[list[str]]]
+    """The runs of rows between empty lines."""
+    rows: list[list[str]]
+    """The lines split into cells, without comments and the header."""
+    width: int
+    """The usual number of cells in a row."""
+    full_rows: list[list[str]]
+    """The rows that have `width` cells."""
 
-        first = next(filter(None, lines), "")
-        self.header = first if _HEADER.fullmatch(first) else None
-        if self.header:
+    def __init__(self, head: Sequence[str], uses_v1_rules: bool = False) -> None:
+        self._uses_v1_rules = uses_v1_rules
+        self._has_document_starts = any(line.startswith("-DOCSTART-") for line in head)
+        lines = _remove_comments(head)
+        filled_lines = [line for line in lines if line]
+        self.uses_tabs = 2 * sum("\t" in line for line in filled_lines) > len(filled_lines)
+
+        self.header = None
+        if filled_lines and _HEADER.fullmatch(filled_lines[0]):
+            self.header = filled_lines[0]
             lines.remove(self.header)
-        self.blocks = [list(map(self._split, block)) for filled, block in groupby(lines, bool) if filled]
-        self.rows = [row for block in self.blocks for row in block]
+        self.blocks = [list(map(self._split, block)) for is_filled, block in groupby(lines, bool) if is_filled]
+        self.rows = list(chain.from_iterable(self.blocks))
 
         # A type may hold a space, so the lines that are outside entities tell the number of columns best.
-        outside = [row for row in self.rows if len(row) > 1 and row[-1] in ("O", "o")]
-        widths = Counter(map(len, outside or self.rows))
-        self.width = max(widths, key=widths.__getitem__, default=1)
+        outside_rows = [row for row in self.rows if len(row) > 1 and row[-1] in ("O", "o")]
+        width_counts = Counter(map(len, outside_rows or self.rows))
+        self.width = max(width_counts, key=lambda width: width_counts[width], default=1)
         self.full_rows = [row for row in self.rows if len(row) == self.width]
-        self._last_column = TagSet.of(row[-1] for row in self.rows if len(row) > 1)
-        self.ends_in_entities = _mostly(self._last_column.marks_entities(row[-1]) for row in self.rows)
-        self.starts_with_entities = not first_rules and self._has_tags_first()
+
+        self._last_column_tags = TagSet.of(row[-1] for row in self.rows if len(row) > 1)
+        self.has_tags_last = _mostly(self._last_column_tags.is_entity_tag(row[-1]) for row in self.rows)
+        self.has_tags_first = not uses_v1_rules and self._first_column_has_tags()
         self.has_word_numbers = self._first_column_counts_words()
         self.has_sentence_numbers = (
-            not first_rules and not self.has_word_numbers and self._first_column_counts_sentences()
+            not uses_v1_rules and not self.has_word_numbers and self._first_column_counts_sentences()
         )
 
     @property
     def has_even_columns(self) -> bool:
         """Whether nearly all lines have the same few columns, as lines of running text seldom do."""
-        even = len(self.full_rows) + sum(map(self._has_spaced_type, self.rows))
-        return bool(self.rows) and not self.holds_texts and even >= 0.75 * len(self.rows)
-
-    def is_conll(self, known_tags: Collection[str] = ()) -> bool:
-        """Whether the lines show something that raw text does not: tags, numbered words, or full stops as words."""
-        if not self.has_even_columns:
-            return False
-        has_sentences = len(self.blocks) > 1
-        if self._marks_documents or self.header or self._has_full_stops():
-            return True
-        if self.has_word_numbers and self.tabbed and has_sentences:
-            return True
-        last_cells = [row[-1] for row in self.full_rows if self.width > 1]
-        if self.ends_in_entities and any(len(tag) > 1 for tag in self._last_column.with_role):
-            return True
-        # A raw line may end in a lone letter or in a tag's name too, as "Vitamin B" and "Washington DC" do.
-        often_ends_in_o = 3 * last_cells.count("O") > len(self.rows)
-        ends_in_known_tags = _mostly(cell in known_tags for cell in last_cells)
-        has_tags = self.starts_with_entities or self.ends_in_entities or often_ends_in_o or ends_in_known_tags
-        return has_tags and (has_sentences or self.tabbed)
+        num_even = len(self.full_rows) + sum(map(self._has_spaced_type, self.rows))
+        return bool(self.rows) and not self.holds_texts and num_even >= 0.75 * len(self.rows)
 
     @property
     def holds_texts(self) -> bool:
         """Whether the lines are running text: cells of many words, or many cells that do not come in sentences."""
-        if self.tabbed:
-            return _mostly(any(cell.count(" ") > 2 for cell in row[:2]) for row in self.rows)
-        if self.has_word_numbers or self.ends_in_entities or len(self.blocks) not in (1, len(self.rows)):
+        if self.uses_tabs:
+            return _mostly(map(_starts_with_phrase, self.rows))
+        has_sentences = len(self.blocks) not in (1, len(self.rows))
+        if self.has_word_numbers or self.has_tags_last or has_sentences:
             return False
         return _mostly(len(row) > 4 for row in self.rows)
 
-    def choose_columns(self, path: Path, words: str | None, tags: str | None) -> tuple[int, int]:
-        """Gives the column indices of the words and of the tags, which are equal in a file of words alone.
+    def is_conll(self, known_tags: Collection[str] = ()) -> bool:
+        """Returns whether the lines show what raw text does not: tags, numbered words, or full stops as words."""
+        if not self.has_even_columns:
+            return False
+        has_sentences = len(self.blocks) > 1
+        if self._has_document_starts or self.header or self._has_full_stops():
+            return True
+        if self.has_word_numbers and self.uses_tabs and has_sentences:
+            return True
+        if self.has_tags_last and any(len(tag) > 1 for tag in self._last_column_tags.with_role):
+            return True
+        # A raw line may end in a lone letter or in a tag's name too, as "Vitamin B" and "Washington DC" do.
+        last_cells = [row[-1] for row in self.full_rows if self.width > 1]
+        often_ends_in_o = 3 * last_cells.count("O") > len(self.rows)
+        ends_in_known_tags = _mostly(cell in known_tags for cell in last_cells)
+        has_tags = self.has_tags_first or self.has_tags_last or often_ends_in_o or ends_in_known_tags
+        return has_tags and (has_sentences or self.uses_tabs)
 
-        `words` and `tags` are the user's choices, if any: a number from 1, or a name in the header.
+    def choose_columns(self, path: Path, word_column: str | None, tag_column: str | None) -> tuple[int, int]:
+        """Returns the column indices of the words and of the tags, which are equal in a file of words alone.
+
+        `word_column` and `tag_column` are the user's choices, if any: a number from 1, or a name in the header.
         """
-        word_index = 0
-        if self.has_word_numbers or self.has_sentence_numbers or self.starts_with_entities:
-            word_index = 1
-        tag_index = self.width - 1
-        if self.starts_with_entities:
-            tag_index = 0
-        elif self._ends_in_nested_entities():
-            tag_index -= 1
-
-        columns = {str(index + 1): index for index in range(self.width)}
+        word_index, tag_index = self._default_columns()
+        index_by_name = {str(index + 1): index for index in range(self.width)}
         if self.header:
-            columns |= zip(self._split(self.header.lower()), range(self.width), strict=False)
-        if words and not self._first_rules:
-            known = words.strip().lower() in columns
-            require(known, f"{path} has no column {words!r}. Set `text` to one of {', '.join(columns)}.")
-            word_index = columns[words.strip().lower()]
+            index_by_name.update(zip(self._split(self.header.lower()), range(self.width), strict=False))
+
+        if word_column and not self._uses_v1_rules:
+            name = word_column.strip().lower()
+            require(
+                name in index_by_name,
+                f"{path} has no column {word_column!r}. Set `text` to one of {', '.join(index_by_name)}.",
+            )
+            word_index = index_by_name[name]
             if tag_index == word_index:
                 tag_index = 0
-        if tags and self.width > 1:
-            if tags.strip().lower() not in columns:
-                choices = ", ".join(name for name, index in columns.items() if index != word_index)
-                raise MissingTags(f"{path} has no tags in a column {tags!r}. Choose one of {choices}.")
-            tag_index = columns[tags.strip().lower()]
-            if tag_index == word_index == 0 and not words:
+        if tag_column and self.width > 1:
+            name = tag_column.strip().lower()
+            if name not in index_by_name:
+                choices = ", ".join(other for other, index in index_by_name.items() if index != word_index)
+                raise MissingTags(f"{path} has no tags in a column {tag_column!r}. Choose one of {choices}.")
+            tag_index = index_by_name[name]
+            if tag_index == word_index == 0 and not word_column:
                 word_index = 1
         return word_index, tag_index
 
@@ -136,7 +148,7 @@ class Layout:
         )
 
     def is_comment(self, line: str) -> bool:
-        """Whether a line that stands before a sentence's first word is a comment, and not the word "#" or a hashtag."""
+        """Returns whether a line before a sentence's first word is a comment, and not the word "#" or a hashtag."""
         if not line.startswith("#"):
             return False
         if self.has_word_numbers or METADATA_LINE.match(line):
@@ -144,77 +156,82 @@ class Layout:
         cells = self._split(line)
         if len(cells) == 1:
             return self.width > 1 and not any(map(str.isalnum, line))
-        if self.tabbed:
+        if self.uses_tabs:
             return "\t" not in line or len(cells) != self.width
         if len(cells) != self.width:
             return not self._has_spaced_type(cells)
-        return self.ends_in_entities and not self._is_entity_tag(cells[-1])
+        return self.has_tags_last and not self._is_entity_tag(cells[-1])
+
+    def _default_columns(self) -> tuple[int, int]:
+        """Returns the indices of the words and of the tags where the user names neither."""
+        if self.has_tags_first:
+            return 1, 0
+        if self._ends_in_nested_entities():
+            return 1, self.width - 2
+        if self.has_word_numbers or self.has_sentence_numbers:
+            return 1, self.width - 1
+        return 0, self.width - 1
 
     def _split(self, line: str) -> list[str]:
-        if self.tabbed and "\t" in line:
+        if self.uses_tabs and "\t" in line:
             return split_at_tabs(line)
         return re.split(r"[ \t]+", line.lstrip(" \t"))
 
     def _is_entity_tag(self, cell: str) -> bool:
-        return cell == "O" or self._last_column.marks_entities(cell) or starts_with_role(cell)
+        return cell == "O" or self._last_column_tags.is_entity_tag(cell) or starts_with_role(cell)
 
     def _has_spaced_type(self, cells: Sequence[str]) -> bool:
-        """Whether the last column's tag was split at the spaces in its type, as `B-Full Name` is."""
-        if self.tabbed or not 1 < self.width < len(cells):
+        """Returns whether the last column's tag was split at the spaces in its type, as "B-Full Name" is."""
+        if self.uses_tabs or not 1 < self.width < len(cells):
             return False
-        tag, *rest = cells[self.width - 1 :]
-        return starts_with_role(tag) and rest[-1] != "O" and not rest[-1].startswith(("B-", "I-"))
+        tag_start = cells[self.width - 1]
+        return starts_with_role(tag_start) and cells[-1] != "O" and not cells[-1].startswith(("B-", "I-"))
 
     def _lacks_word(self, line: str, cells: Sequence[str]) -> bool:
-        """Whether the cell that a line lacks is its word, and not its tag."""
-        if self.tabbed and (line.startswith("\t") or "\t\t" in line):
+        """Returns whether the cell that a line lacks is its word, and not its tag."""
+        if self.uses_tabs and (line.startswith("\t") or "\t\t" in line):
             return True
-        if self.starts_with_entities:
+        if self.has_tags_first:
             return any(cells[0] == row[0] for row in self.full_rows)
         return (self.width == 2 or line.startswith(" ")) and self._is_entity_tag(cells[-1])
 
-    def _has_tags_first(self) -> bool:
-        """Whether the first column holds the entities' tags and the last does not, as in MIT's sets."""
-        firsts = [row[0] for row in self.full_rows]
-        if self.width == 1 or self.ends_in_entities or {"O", "o"}.isdisjoint(firsts):
+    def _first_column_has_tags(self) -> bool:
+        """Returns whether the first column holds the entities' tags and the last does not, as in MIT's data sets."""
+        first_cells = [row[0] for row in self.full_rows]
+        if self.width == 1 or self.has_tags_last or {"O", "o"}.isdisjoint(first_cells):
             return False
-        in_first = sum(map(TagSet.of(firsts).marks_entities, firsts))
-        in_last = sum(self._last_column.marks_entities(row[-1]) for row in self.full_rows)
-        return in_first > max(len(firsts) / 3, 2 * in_last)
+        num_tags_first = sum(map(TagSet.of(first_cells).is_entity_tag, first_cells))
+        num_tags_last = sum(self._last_column_tags.is_entity_tag(row[-1]) for row in self.full_rows)
+        return num_tags_first > max(len(first_cells) / 3, 2 * num_tags_last)
 
     def _first_column_counts_words(self) -> bool:
-        """Whether the first column counts each sentence's words."""
-
-        def counts_up(block: Sequence[Sequence[str]]) -> bool:
-            numbers = [row[0] for row in block if not re.fullmatch(r"\d+[-.]\d+", row[0])]
-            start = int(numbers[:1] == ["1"])
-            return bool(numbers) and numbers == [str(start + index) for index in range(len(numbers))]
-
         if self.width == 1 or (self.width == 2 and len(self.rows) == len(self.blocks)):
             return False
-        return _mostly(map(counts_up, self.blocks))
+        return _mostly(map(_numbers_its_rows, self.blocks))
 
     def _first_column_counts_sentences(self) -> bool:
-        """Whether the first column gives each word the number of its sentence."""
         numbers = [row[0] for row in self.rows[1:]]
         if self.width < 3 or not all(map(str.isdecimal, numbers)):
             return False
         return any(number == following for number, following in pairwise(numbers))
 
     def _has_full_stops(self) -> bool:
-        """Whether many runs of lines end in a line whose word ends a sentence."""
-        word_index = int(self.has_word_numbers)
+        """Returns whether many blocks end in a line whose word ends a sentence."""
+        word_index = 1 if self.has_word_numbers else 0
         last_rows = [block[-1] for block in self.blocks]
-        full_stops = sum(len(row) > word_index and row[word_index] in _SENTENCE_ENDS for row in last_rows)
-        return 3 * full_stops > len(last_rows)
+        num_full_stops = sum(len(row) > word_index and row[word_index] in _SENTENCE_ENDS for row in last_rows)
+        return 3 * num_full_stops > len(last_rows)
 
     def _ends_in_nested_entities(self) -> bool:
-        """Whether the columns are GermEval's: the index, the word, the entities, and those nested in them."""
-        if not (self.has_word_numbers and self.ends_in_entities and self.width == 4):
+        """Returns whether the columns are GermEval's: the index, the word, the entities, and those nested in them."""
+        if not (self.has_word_numbers and self.has_tags_last and self.width == 4):
             return False
-        pairs = [row[2:] for row in self.full_rows]
-        nested = all(self._is_entity_tag(outer) and (outer != "O" or inner == "O") for outer, inner in pairs)
-        return nested and not any(outer.endswith("-NP") for outer, _ in pairs)
+        for _, _, outer, inner in self.full_rows:
+            is_chunk_tag = outer.endswith("-NP")
+            is_inner_without_outer = outer == "O" and inner != "O"
+            if is_chunk_tag or is_inner_without_outer or not self._is_entity_tag(outer):
+                return False
+        return True
 
 
 def split_at_tabs(line: str) -> list[str]:
@@ -222,16 +239,30 @@ def split_at_tabs(line: str) -> list[str]:
     return [cell.strip(" ") or cell for cell in re.split(r"\t+", line.lstrip("\t"))]
 
 
-def _without_comments(head: Sequence[str]) -> list[str]:
+def _remove_comments(head: Sequence[str]) -> list[str]:
     """Drops the lines that start with "#". Such a line may be a word, so they stay if there is no other."""
     lines = [line.rstrip(" \t\n") for line in head if not line.startswith("-DOCSTART-")]
-    plain = [line for line in lines if not line.startswith("#")]
-    if any(plain):
-        return plain
+    other_lines = [line for line in lines if not line.startswith("#")]
+    if any(other_lines):
+        return other_lines
     return [line for line in lines if not METADATA_LINE.match(line)]
 
 
+def _starts_with_phrase(row: Sequence[str]) -> bool:
+    """Returns whether one of the row's first two cells has more than three words."""
+    return any(cell.count(" ") > 2 for cell in row[:2])
+
+
+def _numbers_its_rows(block: Sequence[Sequence[str]]) -> bool:
+    """Returns whether the block's first column counts up from 0 or from 1."""
+    numbers = [row[0] for row in block if not RANGE_OR_EMPTY_NODE.fullmatch(row[0])]
+    if not numbers or numbers[0] not in ("0", "1"):
+        return False
+    start = int(numbers[0])
+    return numbers == [str(start + index) for index in range(len(numbers))]
+
+
 def _mostly(answers: Iterable[object]) -> bool:
-    """Whether more than two thirds are true."""
+    """Returns whether more than two thirds of the answers are true."""
     counts = Counter(map(bool, answers))
     return counts[True] > 2 * counts[False]

@@ -8,6 +8,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +18,13 @@ from lmjax.tokenizers.words import Words
 
 logger = logging.getLogger(__name__)
 
-_WIDE = re.compile("[\U00010000-\U0010ffff]")
-_BLANKS = re.compile(r"\s|\\[nrt]")  # Label Studio writes a line break in a span's text as a backslash and an n.
+_EMOJI = re.compile("[\U00010000-\U0010ffff]")  # These are all the characters that UTF-16 writes as two units.
+_WHITE_SPACE = re.compile(r"\s|\\[nrt]")  # Label Studio writes a line break in a span's text as a backslash and an n.
+_MIN_SHARE_ON_WORD_EDGES = 0.8
 
 
 class EntitySpan(NamedTuple):
-    """An entity as a file gives it."""
+    """An entity as a file gives it: its character offsets, its type, and its text if the file repeats that."""
 
     start: int
     end: int
@@ -36,95 +38,122 @@ class SpannedText(NamedTuple):
     text: str
     spans: list[EntitySpan]
     row: int
-    """Its place among the file's rows, from 0."""
+    """The text's index among the file's rows."""
     where: str
 
 
-class _Counting(NamedTuple):
-    """A way to count characters."""
+class _OffsetConvention(NamedTuple):
+    """A way in which a tool counts characters."""
 
-    wide: int = 1
-    """What a character beyond U+FFFF counts for."""
-    special: str = ""
-    """A pattern of other characters that do not count for one."""
-    special_width: int = 1
+    emoji_width: int
+    line_break: str
+    """A pattern of the line-break characters that do not count for one. It is empty if all do."""
+    line_break_width: int
 
     def positions(self, text: str) -> np.ndarray:
-        """The offset of each character, and then that of the text's end."""
+        """Returns the tool's offset of each character, and then that of the text's end."""
         widths = np.ones(len(text), int)
-        widths[[match.start() for match in _WIDE.finditer(text)]] = self.wide
-        if self.special:
-            widths[[match.start() for match in re.finditer(self.special, text)]] = self.special_width
+        widths[[match.start() for match in _EMOJI.finditer(text)]] = self.emoji_width
+        if self.line_break:
+            widths[[match.start() for match in re.finditer(self.line_break, text)]] = self.line_break_width
         return np.concatenate([[0], np.cumsum(widths)])
 
 
 def with_exact_offsets(rows: Sequence[SpannedText], is_table: bool, from_browser: bool) -> list[SpannedText]:
-    """Gives the rows with spans that slice their texts and have no outer white space.
+    """Returns the rows with spans that slice their texts and have no outer white space.
 
     A span that cannot fit is refused. `is_table` says that the file is not JSON. `from_browser` says that its tool is
-    known to count an emoji as two characters, so that this way of counting is tried first.
+    known to count an emoji as two characters, so that this convention is tried first.
     """
-    # Each rule is a pattern and the width of what it matches: every character counts, or the CR of CRLF does not.
+    conventions = _possible_conventions(is_table, from_browser)
+    unclear_rows = [row for row in rows if _is_unclear(row)]
+    best = _best_convention(unclear_rows, conventions, from_browser)
+    best_first = [best, *(convention for convention in conventions if convention != best)]
+    return [row._replace(spans=_exact_spans(row, best_first)) for row in rows]
+
+
+def _possible_conventions(is_table: bool, from_browser: bool) -> list[_OffsetConvention]:
+    """Returns the conventions, the likeliest first. The second differs from it only in an emoji's width."""
+    # Either every character counts, or the CR of CRLF does not.
     line_break_rules = [("", 1), (r"\r(?=\n)", 0)]
-    if is_table:  # The CRLF in its cells is read as LF.
+    if is_table:  # The CRLF in a table's cells is read as LF.
         line_break_rules.append((r"\n", 2))
     emoji_widths = (2, 1) if from_browser else (1, 2)
-    countings = [_Counting(emoji_width, *rule) for rule in line_break_rules for emoji_width in emoji_widths]
-
-    doubtful = [row for row in rows if _depends_on_counting(row.text) and any(x.text is None for x in row.spans)]
-    best = _best_counting(doubtful, countings, from_browser)
-    countings.sort(key=lambda counting: counting != best)
-    return [row._replace(spans=_exact_spans(row, countings)) for row in rows]
+    return [_OffsetConvention(emoji_width, *rule) for rule, emoji_width in product(line_break_rules, emoji_widths)]
 
 
-def _depends_on_counting(text: str) -> bool:
-    return "\n" in text or bool(_WIDE.search(text))
+def _depends_on_convention(text: str) -> bool:
+    return "\n" in text or bool(_EMOJI.search(text))
 
 
-def _best_counting(rows: Sequence[SpannedText], countings: Sequence[_Counting], from_browser: bool) -> _Counting:
-    """Chooses the first way to count, unless another puts more span ends, and nearly all, on word boundaries."""
-    on_edges: Counter[_Counting] = Counter()
-    for row in rows:
-        starts, ends = map(set, Words.split_finely(row.text).spans.T.tolist())
-        for counting in countings:
-            positions = counting.positions(row.text)
-            found = [_convert(span, row.text, positions) for span in row.spans]
-            on_edges[counting] += sum((span.start in starts) + (span.end in ends) for span in found if span)
+def _is_unclear(row: SpannedText) -> bool:
+    """Returns whether the convention matters to a row that has a span without a text of its own to show it."""
+    return _depends_on_convention(row.text) and any(span.text is None for span in row.spans)
 
-    usual, other_width = countings[:2]
-    best = max(countings, key=on_edges.__getitem__)
-    if on_edges[best] < 0.8 * sum(2 * len(row.spans) for row in rows):
-        best = usual
-    affected = next((row for row in rows if _WIDE.search(row.text, 0, max(span.end for span in row.spans))), None)
-    if affected and best == usual and on_edges[usual] == on_edges[other_width] and not from_browser:
+
+def _best_convention(
+    rows: Sequence[SpannedText], conventions: Sequence[_OffsetConvention], from_browser: bool
+) -> _OffsetConvention:
+    """Returns the first convention, unless another puts more of the spans' ends, and nearly all, on words' edges."""
+    ends_on_edges = _count_ends_on_word_edges(rows, conventions)
+    default, with_other_emoji_width = conventions[:2]
+    best = max(conventions, key=lambda convention: ends_on_edges[convention])
+    num_ends = sum(2 * len(row.spans) for row in rows)
+    if ends_on_edges[best] < _MIN_SHARE_ON_WORD_EDGES * num_ends:
+        best = default
+
+    is_guess = best == default and ends_on_edges[default] == ends_on_edges[with_other_emoji_width] and not from_browser
+    affected_row = next(filter(_has_emoji_before_span_end, rows), None)
+    if is_guess and affected_row:
         logger.warning(
-            f"{affected.where}: the offsets may count an emoji as one character or as two, and are read as counting"
+            f"{affected_row.where}: the offsets may count an emoji as one character or as two, and are read as counting"
             ' one. Give each span its "text" to settle that.'
         )
     return best
 
 
-def _exact_spans(row: SpannedText, countings: Sequence[_Counting]) -> list[EntitySpan]:
+def _count_ends_on_word_edges(
+    rows: Sequence[SpannedText], conventions: Sequence[_OffsetConvention]
+) -> Counter[_OffsetConvention]:
+    counts: Counter[_OffsetConvention] = Counter()
+    for row in rows:
+        word_spans = Words.split_finely(row.text).spans
+        word_starts = set(word_spans[:, 0].tolist())
+        word_ends = set(word_spans[:, 1].tolist())
+        for convention in conventions:
+            positions = convention.positions(row.text)
+            spans = [_convert_offsets(span, row.text, positions) for span in row.spans]
+            counts[convention] += sum(span.start in word_starts for span in spans if span)
+            counts[convention] += sum(span.end in word_ends for span in spans if span)
+    return counts
+
+
+def _has_emoji_before_span_end(row: SpannedText) -> bool:
+    return bool(_EMOJI.search(row.text, 0, max(span.end for span in row.spans)))
+
+
+def _exact_spans(row: SpannedText, conventions: Sequence[_OffsetConvention]) -> list[EntitySpan]:
+    """Converts a row's spans by the first convention. One with a text of its own takes the first that fits that."""
     if not row.spans:
         return []
-    if not _depends_on_counting(row.text):
-        countings = countings[:1]
-    all_positions = [counting.positions(row.text) for counting in countings]
-    exact = []
-    for span in row.spans:
-        if span.text is None:
-            readings = [_convert(span, row.text, all_positions[0])]
-        else:
-            readings = [_convert(span, row.text, positions) for positions in all_positions]
-        found = next((reading for reading in readings if reading and _has_own_text(reading, row.text)), None)
-        if found is None:
-            raise UserError(_misfit_message(row, span))
-        exact.append(found)
-    return exact
+    if not _depends_on_convention(row.text):
+        conventions = conventions[:1]
+    all_positions = [convention.positions(row.text) for convention in conventions]
+    return [_exact_span(span, row, all_positions) for span in row.spans]
 
 
-def _convert(span: EntitySpan, text: str, positions: np.ndarray) -> EntitySpan | None:
-    """The span in Python's offsets and without outer white space, or None if it lies outside the text."""
+def _exact_span(span: EntitySpan, row: SpannedText, all_positions: Sequence[np.ndarray]) -> EntitySpan:
+    if span.text is None:
+        all_positions = all_positions[:1]
+    for positions in all_positions:
+        converted = _convert_offsets(span, row.text, positions)
+        if converted and _covers_its_text(converted, row.text):
+            return converted
+    raise UserError(_misfit_message(row, span))
+
+
+def _convert_offsets(span: EntitySpan, text: str, positions: np.ndarray) -> EntitySpan | None:
+    """Returns the span in Python's offsets and without outer white space, or None if it lies outside the text."""
     if not 0 <= span.start <= span.end <= int(positions[-1]):
         return None
     start = int(np.searchsorted(positions, span.start, side="right")) - 1
@@ -134,14 +163,16 @@ def _convert(span: EntitySpan, text: str, positions: np.ndarray) -> EntitySpan |
     return span._replace(start=start, end=start + len(covered.strip()))
 
 
-def _has_own_text(span: EntitySpan, text: str) -> bool:
-    """Whether the span covers the text that the file gives for it, if it gives any. White space is ignored."""
-    return span.text is None or _BLANKS.sub("", span.text) == _BLANKS.sub("", text[span.start : span.end])
+def _covers_its_text(span: EntitySpan, text: str) -> bool:
+    """Returns whether the span covers the text that the file gives for it, if it gives any. White space is ignored."""
+    if span.text is None:
+        return True
+    return _WHITE_SPACE.sub("", span.text) == _WHITE_SPACE.sub("", text[span.start : span.end])
 
 
 def _misfit_message(row: SpannedText, span: EntitySpan) -> str:
-    named = f"{row.where}: the span from {span.start} to {span.end}"
+    subject = f"{row.where}: the span from {span.start} to {span.end}"
     remedy = "Offsets count characters from 0, and the end is the character after the last. Correct them."
     if 0 <= span.start <= span.end <= len(row.text):
-        return f"{named} covers {row.text[span.start : span.end]!r:.60}, but its text is {span.text!r:.60}. {remedy}"
-    return f"{named} does not fit a text of {len(row.text)} characters. {remedy}"
+        return f"{subject} covers {row.text[span.start : span.end]!r:.60}, but its text is {span.text!r:.60}. {remedy}"
+    return f"{subject} does not fit a text of {len(row.text)} characters. {remedy}"

@@ -1,25 +1,38 @@
-"""A file of tagged text together with what the user said about it, as its readers need both."""
+"""What every reader of tagged text takes and returns: a file with the user's options for it, and sentences."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from lmjax.common.errors import UserError
-from lmjax.data.files import uncompressed_suffix
 from lmjax.data.formats.json_records import is_json
 from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.columns import MissingColumn
 from lmjax.data.tables.options import TableOptions
 from lmjax.data.tables.reader import Row, column_names, read_table
-from lmjax.data.tables.registry import TABLE_FORMATS
+from lmjax.data.tables.registry import TABLE_FORMATS, table_format
 from lmjax.data.text_files import peek_text
 
-_USUAL_NAMES = ("word", "token", "words", "tokens", "text", "tag", "label", "tags", "labels")
+_USUAL_COLUMNS = ("word", "token", "words", "tokens", "text", "tag", "label", "tags", "labels")
+_JSON_FORMATS = ("json", "jsonl")
+
+
+class Sentence(NamedTuple):
+    """A sentence that its file has already split into words, with their tags as written. A word may be blank."""
+
+    words: tuple[str, ...]
+    tags: tuple[str, ...] | None
+    """They are None where the file is read without labels."""
+    document: int
+    """The number of the sentence's document, from 0. It stays 0 in a file that has no document boundaries."""
+    where: str
+    """The sentence's place, such as "train.conll, line 7"."""
 
 
 class MissingTags(UserError):
-    """A file lacks the column of tags that was asked for."""
+    """The error for a file that lacks the column of tags that was asked for."""
 
 
 @dataclass(frozen=True)
@@ -30,22 +43,23 @@ class TaggedFile:
     options: TableOptions
     reading: ReadingContext
     text: str = "text"
-    """The column of the words or the texts, as `text` or the model names it."""
+    """The column of the words or the texts, as the user or the model names it."""
     needs_text: bool = False
-    """Whether `text` names it, so that no other column will do."""
+    """Whether the user named that column, so that no other will do."""
     label: str | None = None
     """The column of the tags or the spans, if one is named."""
 
     @cached_property
     def is_json(self) -> bool:
-        if self.options.data_format in TABLE_FORMATS:
-            return self.options.data_format in ("json", "jsonl")
-        if self.options.data_format == "spans":  # spaCy's pairs are arrays, and not objects
+        """Whether the file is read as JSON or JSON Lines."""
+        data_format = self.options.data_format
+        if data_format in TABLE_FORMATS:
+            return data_format in _JSON_FORMATS
+        if data_format == "spans":  # spaCy's pairs are arrays, and not objects.
             return peek_text(self.path, self.options.encoding).lstrip().startswith(("[", "{"))
         if is_json(self.path, self.options.encoding):
             return True
-        has_suffix = uncompressed_suffix(self.path) in (".json", ".jsonl", ".jsonlines", ".ndjson")
-        return has_suffix and not self.reading.uses_v1_rules
+        return table_format(self.path) in _JSON_FORMATS and not self.reading.uses_v1_rules
 
     @cached_property
     def is_json_array(self) -> bool:
@@ -55,20 +69,26 @@ class TaggedFile:
     @cached_property
     def names(self) -> list[str]:
         """The names of a table's columns. Its sheet and its header are those that have most of the usual names."""
-        return list(column_names(self.path, self.table_options, [*_USUAL_NAMES, self.text, self.label or "label"]))
+        likely = [*_USUAL_COLUMNS, self.text, self.label or "label"]
+        return list(column_names(self.path, self.table_options, likely))
 
     @property
     def table_options(self) -> TableOptions:
-        """The options for the table reader, which knows no format of this task's own."""
+        """The options for the table reader, without a `data_format` such as "spans" that is no table format."""
         if self.options.data_format in TABLE_FORMATS:
             return self.options
         return replace(self.options, data_format=None)
 
     def rows(self, columns: Sequence[str], keep_empty: bool = False, keep_all_columns: bool = False) -> Iterator[Row]:
-        """Streams a table's rows. If a column is missing, the error names the flag that sets it."""
+        """Streams a table's rows. If a column is missing, the error names the field that sets it."""
         try:
             yield from read_table(
-                self.path, columns, self.table_options, None, self.reading, keep_empty, keep_all_columns
+                self.path,
+                columns,
+                self.table_options,
+                reading=self.reading,
+                keep_empty=keep_empty,
+                keep_all_columns=keep_all_columns,
             )
         except MissingColumn as error:
             if error.column in (self.text, "word"):
@@ -77,16 +97,25 @@ class TaggedFile:
             raise MissingTags(f"{error} Name the column with `label`.") from None
 
     def text_column(self, names: Iterable[str], usual: Sequence[str]) -> str | None:
-        """Picks the column of words or texts among `names`: the one asked for, or else the first `usual` one."""
+        """Returns which of the `names` holds the words or texts: the one asked for, or else the first `usual` one."""
         if self.needs_text:
             return first_named(names, [self.text])
         if self.text == "text":
             return first_named(names, usual)
         return first_named(names, [self.text, *usual])
 
+    def tag_column(self, names: Iterable[str], usual: Sequence[str]) -> str | None:
+        """Returns which of the `names` holds the tags: the one asked for, or if none is, the first `usual` one."""
+        if self.label:
+            return first_named(names, [self.label])
+        return first_named(names, usual)
+
 
 def first_named(names: Iterable[str], wanted: Iterable[str]) -> str | None:
-    """Finds the first of `wanted` that is among `names`, ignoring case and outer spaces, and spells it as they do."""
-    by_key = {name.strip().casefold(): name for name in names}
-    keys = (name.strip().casefold() for name in wanted)
-    return next((by_key[key] for key in keys if key in by_key), None)
+    """Returns the first of `wanted` that is among `names`, spelled as there. Case and outer spaces are ignored."""
+    name_by_key = {name.strip().casefold(): name for name in names}
+    for name in wanted:
+        key = name.strip().casefold()
+        if key in name_by_key:
+            return name_by_key[key]
+    return None

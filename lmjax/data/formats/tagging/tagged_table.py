@@ -1,191 +1,231 @@
-"""Tagged sentences in a table: a word on each row, or a sentence on each row."""
+"""Reads tagged sentences from a table that has a word on each row, or a sentence on each row."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, pairwise
+from typing import NamedTuple
 
-from lmjax.common.errors import require
-from lmjax.data.formats.tagging.conll import Sentence
-from lmjax.data.formats.tagging.tagged_file import TaggedFile, first_named
+from lmjax.common.errors import UserError, require
+from lmjax.data.formats.tagging.tagged_file import Sentence, TaggedFile, first_named
 from lmjax.data.formats.tagging.word_lists import TAG_KEYS, WORD_KEYS
 from lmjax.data.tables.cells import parse_list
 from lmjax.data.tables.reader import Row
 
 WORD_COLUMNS = ("word", "token", "words", "tokens", "text", "sentence")
 TAG_COLUMNS = ("tag", "label", "tags", "labels", "ner", "ner_tag", "ner_tags", "ner_label", "word_labels", "entity")
-_NUMBER = r"[\s_.-]*(#|id|idx|index|no|nr|num|number)[.:]?"
-_SENTENCE_COLUMN = re.compile(rf"sentence|(sentence|sent|s){_NUMBER}", re.IGNORECASE)
-_OTHER_NUMBERS = re.compile(rf"[a-z]*{_NUMBER}", re.IGNORECASE)
-_DOCUMENT_COLUMN = re.compile(rf"(doc|document)({_NUMBER})?", re.IGNORECASE)
-_FIRST_RELEASE_SENTENCE_COLUMNS = ("sentence", "sentence #", "sentence_id", "sentence id", "sent_id")
+_ID_SUFFIX = r"[\s_.-]*(#|id|idx|index|no|nr|num|number)[.:]?"
+_SENTENCE_COLUMN = re.compile(rf"sentence|(sentence|sent|s){_ID_SUFFIX}", re.IGNORECASE)
+_ID_COLUMN = re.compile(rf"[a-z]*{_ID_SUFFIX}", re.IGNORECASE)
+_DOCUMENT_COLUMN = re.compile(rf"(doc|document)({_ID_SUFFIX})?", re.IGNORECASE)
+_V1_SENTENCE_COLUMNS = ("sentence", "sentence #", "sentence_id", "sentence id", "sent_id")
 _HEAD_ROWS = 100
 
 
+class _ListColumns(NamedTuple):
+    """The columns whose cells are lists of words and lists of tags. None stands for no such column."""
+
+    words: str | None
+    tags: str | None
+
+
 def is_sentence_column(name: str) -> bool:
-    """Whether a column of this name gives each word's sentence."""
+    """Returns whether a column of this name says which sentence each word is in."""
     return bool(_SENTENCE_COLUMN.fullmatch(name.strip()))
 
 
 def has_words(file: TaggedFile) -> bool:
-    """Whether an unlabelled table holds text that is already split into words, and not raw texts."""
-    list_of_words, _ = _list_columns(file)
-    if list_of_words:
+    """Returns whether an unlabelled table holds text that is already split into words, and not raw texts."""
+    if _find_list_columns(file).words:
         return True
     column = file.text_column(file.names, ("text", *WORD_COLUMNS))
     if column is None or column.strip().lower() not in ("word", "token", "words", "tokens"):
         return False
-    return bool(_sentence_column(file, column)) or not file.needs_text
+    return bool(_find_sentence_column(file, column)) or not file.needs_text
 
 
-def read_tagged_rows(file: TaggedFile, labelled: bool = True) -> Iterator[Sentence]:
-    """Streams the sentences. A tag that is an integer is given as its digits."""
-    list_of_words, list_of_tags = _list_columns(file)
-    name_to_report = file.text if file.needs_text else "word"  # The table reader refuses it as missing.
-    words = list_of_words or file.text_column(file.names, WORD_COLUMNS) or name_to_report
-    columns = [words]
+def read_tagged_file(file: TaggedFile, labelled: bool) -> Iterator[Sentence]:
+    """Streams the sentences. A tag that is an integer is returned as its digits."""
+    list_columns = _find_list_columns(file)
+    word_column = list_columns.words or file.text_column(file.names, WORD_COLUMNS)
+    if not word_column:  # The table reader will report this name as missing.
+        word_column = file.text if file.needs_text else "word"
+    columns = [word_column]
     if labelled:
-        columns.append(tag_column(file, list_of_tags))
+        columns.append(find_tag_column(file))
 
-    if list_of_words or _holds_sentences(file, columns):
-        return (_sentence_in(row) for row in file.rows(columns, keep_empty=not labelled))
-    return _sentences_of_word_rows(file, columns)
+    if list_columns.words or _holds_sentences(file, columns):
+        return map(_parse_sentence_row, file.rows(columns, keep_empty=not labelled))
+    return _group_word_rows(file, columns)
+
+
+def find_tag_column(file: TaggedFile) -> str:
+    """Returns the name of the column of tags: the user's, or else a usual one. The table may lack it."""
+    return file.label or _find_list_columns(file).tags or first_named(file.names, TAG_COLUMNS) or "tag"
 
 
 def word_rows(file: TaggedFile) -> Iterator[Row]:
-    """Streams a table that has a word on each row, with all its columns. Any other table gives no rows.
+    """Streams a table that has a word on each row, with all its columns. Any other table yields no rows.
 
-    A row's one cell is its word. A blank line between sentences is given as an empty row.
+    A row's one cell is its word. A blank line between sentences is yielded as an empty row.
     """
     column = file.text_column(file.names, WORD_COLUMNS)
-    if column is None or _list_columns(file)[0] or _holds_sentences(file, [column]):
+    if column is None or _find_list_columns(file).words or _holds_sentences(file, [column]):
         return
     previous = None
     for row in file.rows([column], keep_empty=True, keep_all_columns=True):
-        if previous and row.line > previous.line + 1 and not file.is_json_array:
+        if previous and _has_blank_line_between(previous, row, file):
             yield replace(row, cells=("",), all_columns=[(name, None) for name, _ in row.all_columns])
         yield row
         previous = row
 
 
+def _read_head(file: TaggedFile, columns: Sequence[str]) -> list[tuple[str, ...]]:
+    return [row.cells for row in islice(file.rows(columns), _HEAD_ROWS)]
+
+
 def _holds_sentences(file: TaggedFile, columns: Sequence[str]) -> bool:
-    """Whether most rows have several words or tags in each of the columns."""
-    head = [row.cells for row in islice(file.rows(columns), _HEAD_ROWS)]
-    rows_with_sentences = sum(all(len(_items(cell, ",")) > 1 for cell in cells) for cells in head)
-    return 2 * rows_with_sentences >= len(head) and not file.reading.uses_v1_rules
+    """Returns whether most rows have several words or tags in each of the columns."""
+    head = _read_head(file, columns)
+    num_sentences = sum(map(_has_several_items, head))
+    return 2 * num_sentences >= len(head) and not file.reading.uses_v1_rules
 
 
-def tag_column(file: TaggedFile, list_of_tags: str | None = None) -> str:
-    """The name of the column of tags."""
-    return file.label or list_of_tags or _list_columns(file)[1] or first_named(file.names, TAG_COLUMNS) or "tag"
+def _has_several_items(cells: Sequence[str]) -> bool:
+    return all(len(_split_cell(cell, other_separator=",")) > 1 for cell in cells)
 
 
-def _list_columns(file: TaggedFile) -> tuple[str | None, str | None]:
-    """The columns of words and of tags whose cells are lists, where there are such."""
+def _find_list_columns(file: TaggedFile) -> _ListColumns:
     if file.reading.uses_v1_rules:
-        return None, None
-    usual = {file.text.lower(), *WORD_KEYS, *TAG_KEYS}
-    names = [name for name in file.names if name.strip().lower() in usual]
-    head = [row.cells for row in islice(file.rows(names), _HEAD_ROWS)] if names else []
-    lists = []
-    for name, cells in zip(names, zip(*head, strict=True), strict=False):
-        if 2 * sum(map(_is_list, cells)) > sum(map(bool, cells)):
-            lists.append(name)
-    return file.text_column(lists, WORD_KEYS), first_named(lists, TAG_KEYS)
+        return _ListColumns(None, None)
+    usual_names = {file.text.lower(), *WORD_KEYS, *TAG_KEYS}
+    names = [name for name in file.names if name.strip().lower() in usual_names]
+    if not names:
+        return _ListColumns(None, None)
+    head = _read_head(file, names)
+    list_names = []
+    for index, name in enumerate(names):
+        filled_cells = [cells[index] for cells in head if cells[index]]
+        num_lists = sum(parse_list(cell) is not None for cell in filled_cells)
+        if 2 * num_lists > len(filled_cells):
+            list_names.append(name)
+    return _ListColumns(file.text_column(list_names, WORD_KEYS), first_named(list_names, TAG_KEYS))
 
 
-def _is_list(cell: str) -> bool:
-    return cell.startswith("[") and cell.endswith("]") and parse_list(cell) is not None
-
-
-def _items(cell: str, other_separator: str = " ") -> tuple[str, ...]:
-    """The words or tags in a cell: a list, or a text with spaces between them."""
-    if _is_list(cell):
-        return tuple(map(str, parse_list(cell) or ()))
+def _split_cell(cell: str, other_separator: str = " ") -> tuple[str, ...]:
+    """Returns the words or tags in a cell: a list, or a text with spaces or else `other_separator` between them."""
+    items = parse_list(cell)
+    if items is not None:
+        return tuple(items)
     if " " not in cell:
-        return tuple(cell.replace(other_separator, " ").split())
+        cell = cell.replace(other_separator, " ")
     return tuple(cell.split())
 
 
-def _sentence_in(row: Row) -> Sentence:
+def _parse_sentence_row(row: Row) -> Sentence:
     """Reads a row that holds a whole sentence: its words, and its tags if there is a second cell."""
-    words = _items(row.cells[0])
+    words = _split_cell(row.cells[0])
     if len(row.cells) == 1:
         return Sentence(words, None, 0, row.where)
-    tags = _items(row.cells[1])
+    tags = _split_cell(row.cells[1])
     if len(tags) < len(words):
-        tags = _items(row.cells[1], ",")
+        tags = _split_cell(row.cells[1], other_separator=",")
     require(len(words) == len(tags), f"{row.where}: {len(words)} words have {len(tags)} tags. Give one a word.")
     return Sentence(words, tags, 0, row.where)
 
 
-def _sentence_column(file: TaggedFile, word_column: str) -> str | None:
-    """The column whose value changes where a sentence starts."""
+def _find_sentence_column(file: TaggedFile, word_column: str) -> str | None:
+    """Returns the column whose value changes where a sentence starts, if there is one."""
     names = [name for name in file.names if name != word_column]
     if file.reading.uses_v1_rules:
-        return first_named(names, _FIRST_RELEASE_SENTENCE_COLUMNS)
-    if named := list(filter(is_sentence_column, names)):
+        return first_named(names, _V1_SENTENCE_COLUMNS)
+    sentence_names = [name for name in names if is_sentence_column(name)]
+    if sentence_names:
         # A column called just "sentence" may hold the sentence's text, so one such as "sentence_id" is preferred.
-        return min(named, key=lambda name: name.strip().lower() == "sentence")
-    # Under a name such as `id` or `doc_id`, numbers are those of texts if they repeat, and else those of words.
+        return min(sentence_names, key=lambda name: name.strip().lower() == "sentence")
+
+    # Under a name such as "id" or "doc_id", numbers are those of texts if they repeat, and else those of words.
     # Under any other name they must also count up.
-    for name in sorted(names, key=lambda name: not _OTHER_NUMBERS.fullmatch(name)):
-        numbers = [row.cells[0] for row in islice(file.rows([name, word_column]), _HEAD_ROWS)]
-        repeats = sum(following in (number, "") for number, following in pairwise(numbers))
-        may_number = _OTHER_NUMBERS.fullmatch(name) or (name.lower() not in TAG_COLUMNS and _count_up(numbers))
-        if 2 * repeats >= len(numbers) and may_number:
+    id_names = [name for name in names if _ID_COLUMN.fullmatch(name)]
+    other_names = [name for name in names if name not in id_names]
+    for name in [*id_names, *other_names]:
+        numbers = [number for number, _ in _read_head(file, [name, word_column])]
+        num_repeats = sum(following in (number, "") for number, following in pairwise(numbers))
+        may_be_ids = name in id_names or (name.lower() not in TAG_COLUMNS and _counts_up(numbers))
+        if may_be_ids and 2 * num_repeats >= len(numbers):
             return name
     return None
 
 
-def _count_up(cells: Sequence[str]) -> bool:
-    numbers = [int(cell[:18]) for cell in cells if cell.isdecimal()]
-    return len(numbers) == sum(map(bool, cells)) and len(set(numbers)) > 1 and numbers == sorted(numbers)
+def _find_document_column(file: TaggedFile, sentence_column: str | None) -> str | None:
+    return next((name for name in file.names if _DOCUMENT_COLUMN.fullmatch(name) and name != sentence_column), None)
 
 
-def _sentences_of_word_rows(file: TaggedFile, columns: Sequence[str]) -> Iterator[Sentence]:
-    """Streams the sentences of a table with a word on each row.
+def _counts_up(cells: Sequence[str]) -> bool:
+    """Returns whether the filled cells are whole numbers that never decrease and are not all equal."""
+    filled_cells = [cell for cell in cells if cell]
+    if not all(cell.isdecimal() for cell in filled_cells):
+        return False
+    numbers = [int(cell[:18]) for cell in filled_cells]
+    return len(set(numbers)) > 1 and numbers == sorted(numbers)
 
-    A new value in the column of sentences starts a sentence. Without such a column, an empty row does.
+
+def _group_word_rows(file: TaggedFile, columns: Sequence[str]) -> Iterator[Sentence]:
+    """Streams the sentences of a table with a word on each row. `columns` are the word's and, if wanted, the tag's.
+
+    A new value in the column of sentences or of documents starts a sentence. So does an empty row or a blank line,
+    unless a column is named for the sentences.
     """
-    number_column = _sentence_column(file, columns[0])
-    ignores_gaps = number_column is not None and is_sentence_column(number_column)
-    is_labelled = len(columns) > 1
+    labelled = len(columns) > 1
+    uses_v1_rules = file.reading.uses_v1_rules
+    sentence_column = _find_sentence_column(file, columns[0])
+    document_column = _find_document_column(file, sentence_column)
+    id_columns = [name for name in (document_column, sentence_column) if name]
+    splits_at_documents = document_column is not None and not uses_v1_rules
+    splits_at_gaps = not (sentence_column and is_sentence_column(sentence_column))
+
     rows: list[Row] = []
-    number = ""
-    document = ""
+    sentence_id = ""
+    document_id = ""
     follows_empty_row = False
-    numbering = [name for name in file.names if _DOCUMENT_COLUMN.fullmatch(name) and name != number_column][:1]
-    has_documents = bool(numbering) and not file.reading.uses_v1_rules
-    if number_column:
-        numbering.append(number_column)
-    for row in file.rows([*columns, *numbering]):
-        if not any(row.cells[: len(columns)]) and (is_labelled or not number_column):
+    for row in file.rows([*columns, *id_columns]):
+        if not any(row.cells[: len(columns)]) and (labelled or not sentence_column):
             follows_empty_row = True
             continue
-        require(not is_labelled or row.cells[1], f"{row.where}: the word has no tag. Complete or remove the row.")
-        # The first release took any row with several tags for a sentence.
-        is_sentence = file.reading.uses_v1_rules and is_labelled and len(row.cells[1].split()) > 1
-        has_new_number = number_column is not None and row.cells[-1] not in ("", number)
-        if has_documents and row.cells[len(columns)] not in ("", document):  # Each may number its sentences from 1.
-            document = row.cells[len(columns)]
-            has_new_number = True
-        follows_blank_line = bool(rows) and row.line > rows[-1].line + 1 and not file.is_json_array
-        follows_gap = (follows_empty_row or follows_blank_line) and not ignores_gaps
+        if labelled and not row.cells[1]:
+            raise UserError(f"{row.where}: the word has no tag. Complete or remove the row.")
+        # The first release took any row with several tags for a whole sentence.
+        is_whole_sentence = uses_v1_rules and labelled and len(row.cells[1].split()) > 1
+
+        starts_sentence = is_whole_sentence
+        if sentence_column and row.cells[-1] not in ("", sentence_id):
+            starts_sentence = True
+        if splits_at_documents and row.cells[len(columns)] not in ("", document_id):
+            document_id = row.cells[len(columns)]
+            starts_sentence = True  # Each document may number its sentences from 1.
+        if splits_at_gaps and rows and (follows_empty_row or _has_blank_line_between(rows[-1], row, file)):
+            starts_sentence = True
         follows_empty_row = False
-        if rows and (is_sentence or has_new_number or follows_gap):
-            yield _joined(rows, is_labelled)
+
+        if rows and starts_sentence:
+            yield _rows_to_sentence(rows, labelled)
             rows = []
         if not rows:
-            number = row.cells[-1]
-        if is_sentence:
-            yield _sentence_in(row)
+            sentence_id = row.cells[-1]
+        if is_whole_sentence:
+            yield _parse_sentence_row(row)
         else:
             rows.append(row)
     if rows:
-        yield _joined(rows, is_labelled)
+        yield _rows_to_sentence(rows, labelled)
 
 
-def _joined(rows: Sequence[Row], is_labelled: bool) -> Sentence:
-    tags = tuple(row.cells[1] for row in rows) if is_labelled else None
-    return Sentence(tuple(row.cells[0] for row in rows), tags, 0, rows[0].where)
+def _has_blank_line_between(previous: Row, row: Row, file: TaggedFile) -> bool:
+    return row.line > previous.line + 1 and not file.is_json_array
+
+
+def _rows_to_sentence(rows: Sequence[Row], labelled: bool) -> Sentence:
+    words = tuple(row.cells[0] for row in rows)
+    if not labelled:
+        return Sentence(words, None, 0, rows[0].where)
+    return Sentence(words, tuple(row.cells[1] for row in rows), 0, rows[0].where)

@@ -3,7 +3,8 @@ import re
 import pytest
 
 from lmjax.common.errors import UserError
-from lmjax.data.formats.coreference.winograd import Schema, is_winograd, nli_pairs, read_schemas, substitute
+from lmjax.data.formats.coreference.winograd import Schema, is_winograd, read_schemas
+from lmjax.data.formats.coreference.winograd_rewriting import nli_pairs, substitute_pronoun
 from lmjax.data.tables.reader import read_table
 
 XML = """\
@@ -110,7 +111,7 @@ def test_other_files_are_not_taken_for_schemas(write, text):
     ],
 )
 def test_a_candidate_is_fitted_to_the_pronouns_place(marked, candidate, expected):
-    assert substitute(schema(marked), candidate) == schema(expected)[:2]
+    assert substitute_pronoun(schema(marked), candidate) == schema(expected)[:2]
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_lamas_facts_are_asked_through_their_templates(tmp_path, caplog):
         ("A [MASK].\tb\nNo gap.\tc\n", r"line 2: 'No gap.' has no \[MASK\]"),
         ("A [MASK].\tb\nA [MASK].\t \n", "line 2: the answer is empty"),
         ("A [MASK].\nThe [MASK].\n", "has no answers"),
-        ("q,answer\nA [MASK].,b\n", "no column 'statement'.*--text"),
+        ("q,answer\nA [MASK].,b\n", "no column 'statement'.*`text`"),
         ([{"statement": "A [MASK]."}], "line 1: 'answer' is missing"),
         ("", "is empty"),
     ],

@@ -10,6 +10,8 @@ from lmjax.data.formats.tagging.tag_spelling import TagSet
         ("B M E S", [(0, 3, "ENTITY"), (3, 4, "ENTITY")]),
         ("b-per i-per o", [(0, 2, "per")]),
         ("B-PER I_PER 0 b-PER _", [(0, 2, "PER"), (3, 4, "PER")]),
+        ("B-PER I-per O", [(0, 2, "PER")]),
+        ("B-us I-us B-US I-US", [(0, 2, "us"), (2, 4, "US")]),
         ("PER-I PER-I O", [(0, 2, "PER")]),
         ("B-creative-work I-creative-work O", [(0, 2, "creative-work")]),
         ("E-MAIL-B E-MAIL-I O", [(0, 2, "E-MAIL")]),

@@ -15,7 +15,7 @@ SPAN = {"start_token": 0, "end_token": 1, "start_byte": 0, "top_level": True}
 ANSWER = {"long_answer": SPAN, "short_answers": [SPAN], "yes_no_answer": "NONE"}
 QUESTION = {"id": "a", "question": "Who?", "is_impossible": False, "answers": [{"text": "Ann", "answer_start": 0}]}
 RECORDS = {
-    lambda path: word_lists.read_word_lists(TaggedFile(path, TableOptions(), ReadingContext())): {
+    lambda path: word_lists.read_tagged_file(TaggedFile(path, TableOptions(), ReadingContext()), labelled=True): {
         "tokens": ["Ann"],
         "ner_tags": ["B-PER"],
     },
