@@ -16,7 +16,6 @@ if TYPE_CHECKING:  # Editors and type checkers cannot read the table below.
     from lmjax.commands.plan import PlanConfig as PlanConfig
     from lmjax.commands.predict import PredictConfig as PredictConfig
     from lmjax.commands.prepare import PrepareConfig as PrepareConfig
-    from lmjax.commands.probe import ProbeConfig as ProbeConfig
     from lmjax.commands.registry import run as run
     from lmjax.common.arrays import Inputs as Inputs
     from lmjax.common.errors import RunError as RunError
@@ -40,12 +39,13 @@ if TYPE_CHECKING:  # Editors and type checkers cannot read the table below.
     from lmjax.pretraining.objectives.bidirectional_lm import BidirectionalLMConfig as BidirectionalLMConfig
     from lmjax.pretraining.objectives.causal_lm import CausalLMConfig as CausalLMConfig
     from lmjax.pretraining.objectives.custom import CustomObjective as CustomObjective
+    from lmjax.pretraining.objectives.glove import GloveConfig as GloveConfig
     from lmjax.pretraining.objectives.masked_lm import MaskedLMConfig as MaskedLMConfig
     from lmjax.pretraining.objectives.replaced_token import ReplacedTokenConfig as ReplacedTokenConfig
     from lmjax.pretraining.objectives.span_corruption import SpanCorruptionConfig as SpanCorruptionConfig
-    from lmjax.pretraining.objectives.vector_configs import GloveConfig as GloveConfig
-    from lmjax.pretraining.objectives.vector_configs import SpectralConfig as SpectralConfig
-    from lmjax.pretraining.objectives.vector_configs import Word2VecConfig as Word2VecConfig
+    from lmjax.pretraining.objectives.spectral import SpectralConfig as SpectralConfig
+    from lmjax.pretraining.objectives.word2vec import Word2VecConfig as Word2VecConfig
+    from lmjax.probes.config import ProbeConfig as ProbeConfig
     from lmjax.tasks.custom import CustomTask as CustomTask
     from lmjax.tokenizers.training import TokenizerConfig as TokenizerConfig
     from lmjax.tokenizers.word_tokenizer import VocabularyConfig as VocabularyConfig
@@ -69,7 +69,7 @@ _MODULE_OF = {
     "ExportConfig": "lmjax.commands.export",
     "FinetuneConfig": "lmjax.finetuning.config",
     "GenerateConfig": "lmjax.commands.generate",
-    "GloveConfig": "lmjax.pretraining.objectives.vector_configs",
+    "GloveConfig": "lmjax.pretraining.objectives.glove",
     "Inputs": "lmjax.common.arrays",
     "InspectConfig": "lmjax.commands.inspect",
     "MaskedLMConfig": "lmjax.pretraining.objectives.masked_lm",
@@ -79,12 +79,12 @@ _MODULE_OF = {
     "PredictConfig": "lmjax.commands.predict",
     "PrepareConfig": "lmjax.commands.prepare",
     "PretrainConfig": "lmjax.pretraining.config",
-    "ProbeConfig": "lmjax.commands.probe",
+    "ProbeConfig": "lmjax.probes.config",
     "ReadoutConfig": "lmjax.models.baselines",
     "ReplacedTokenConfig": "lmjax.pretraining.objectives.replaced_token",
     "RunError": "lmjax.common.errors",
     "SpanCorruptionConfig": "lmjax.pretraining.objectives.span_corruption",
-    "SpectralConfig": "lmjax.pretraining.objectives.vector_configs",
+    "SpectralConfig": "lmjax.pretraining.objectives.spectral",
     "Stopped": "lmjax.common.errors",
     "SweepConfig": "lmjax.finetuning.config",
     "TokenizerConfig": "lmjax.tokenizers.training",
@@ -93,7 +93,7 @@ _MODULE_OF = {
     "UserError": "lmjax.common.errors",
     "VectorsConfig": "lmjax.models.static_encoder",
     "VocabularyConfig": "lmjax.tokenizers.word_tokenizer",
-    "Word2VecConfig": "lmjax.pretraining.objectives.vector_configs",
+    "Word2VecConfig": "lmjax.pretraining.objectives.word2vec",
     "WordVectors": "lmjax.word_vectors.search",
     "limited": "lmjax.io.limits",
     "load": "lmjax.inference.loading",

@@ -7,12 +7,11 @@ import argparse
 import json
 import statistics
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import lmjax
 from lmjax.commands.process import set_up
-from lmjax.pretraining.recipes import transformer
+from lmjax.pretraining.recipes.catalog import recipe_for
 from lmjax.training.stepper_choice import make_stepper
 
 
@@ -23,9 +22,8 @@ def main() -> None:
     options = parser.parse_args()
     set_up()
     config = lmjax.preset(options.config, {"data.train": str(options.data / "wikipedia")})
-    ((text, tokenizer),) = transformer.tokenizers(config)
-    objective = transformer.rehearsal(config, "bfloat16", 1)
-    objective.corpus = replace(objective.corpus, train=[text.tokens(tokenizer)])
+    recipe = recipe_for(config)
+    objective = recipe.prepare_run(recipe.make_tokenizer()).objective
     stepper = make_stepper(objective, config.train)
     for progress in (0.0, 1.0):
         speeds = []

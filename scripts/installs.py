@@ -25,7 +25,9 @@ def build_wheel(pip: list[str], folder: Path) -> str:
     subprocess.run([*pip, "wheel", "-q", "--no-deps", "--wheel-dir", str(folder), str(ROOT)], check=True)
     (wheel,) = folder.glob("lmjax-*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        missing = {"lmjax/py.typed", "lmjax/configs/fast_tiny.py", "lmjax/probes/page.html"} - set(archive.namelist())
+        missing = {"lmjax/py.typed", "lmjax/configs/fast_tiny.py", "lmjax/probes/attention_page.html"} - set(
+            archive.namelist()
+        )
     if missing:
         sys.exit(f"The wheel lacks {', '.join(sorted(missing))}.")
     return str(wheel)

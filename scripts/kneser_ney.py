@@ -2,7 +2,7 @@
 
     python scripts/kneser_ney.py --train=FILES --eval=FILES [--config=elmo_tiny]
 
-It is scored on the same words and sentence borders as `lmjax pretrain` scores, in both directions.
+It is scored on the same words and sentence boundaries as `lmjax pretrain` scores, in both directions.
 """
 
 import argparse
@@ -12,30 +12,40 @@ import numpy as np
 
 import lmjax
 from lmjax.data.batching.elmo_batches import SpelledText
-from lmjax.pretraining.recipes.elmo import spelled_texts, vocabulary
-from lmjax.pretraining.sources import Sources
+from lmjax.pretraining.recipes.elmo import ElmoRecipe
 from lmjax.tokenizers.word_tokenizer import SPECIAL_TOKEN_IDS
 
 
-def perplexity(train: np.ndarray, held_out: np.ndarray, size: int) -> float:
-    """With Chen and Goodman's three discounts, estimated from the counts of counts. Both texts are rings."""
-    pairs, counts = np.unique(train * size + np.roll(train, -1), return_counts=True)
-    n = np.bincount(counts, minlength=5)[:5].clip(1)
-    ranks = np.arange(1, 4)
-    discounts = np.clip(ranks - (ranks + 1) * n[1] / (n[1] + 2 * n[2]) * n[2:] / n[1:4], 0.1, ranks)
-    taken = discounts[np.minimum(counts, 3) - 1]
-    totals, spare = (np.bincount(pairs // size, weights, size) for weights in (counts, taken))
-    contexts = np.bincount(pairs % size, minlength=size).clip(1)
-
-    before, after = held_out, np.roll(held_out, -1)
-    places = np.searchsorted(pairs, before * size + after).clip(max=len(pairs) - 1)
-    kept = np.where(pairs[places] == before * size + after, (counts - taken)[places], 0)
-    lower = contexts[after] / contexts.sum()
-    chances = np.where(totals[before] > 0, (kept + spare[before] * lower) / totals[before].clip(1), lower)
-    return float(np.exp(-np.log(chances).mean()))
+def estimate_discounts(counts: np.ndarray) -> np.ndarray:
+    """Returns Chen and Goodman's discounts for bigrams seen once, twice and more often, from the counts of counts."""
+    n = np.bincount(counts, minlength=5)[:5].clip(1)  # n[k] bigrams occur k times.
+    k = np.arange(1, 4)
+    return np.clip(k - (k + 1) * n[1] / (n[1] + 2 * n[2]) * n[2:] / n[1:4], 0.1, k)
 
 
-def words_of(text: SpelledText) -> np.ndarray:
+def perplexity(train: np.ndarray, held_out: np.ndarray, vocab_size: int) -> float:
+    """Returns the held-out perplexity. Both texts are circular: the first word follows the last."""
+    # A bigram is stored as one number, first * vocab_size + second.
+    bigrams, counts = np.unique(train * vocab_size + np.roll(train, -1), return_counts=True)
+    first_words, second_words = np.divmod(bigrams, vocab_size)
+    discounts = estimate_discounts(counts)[np.minimum(counts, 3) - 1]
+    context_counts = np.bincount(first_words, counts, vocab_size)
+    context_discounts = np.bincount(first_words, discounts, vocab_size)
+    distinct_contexts = np.bincount(second_words, minlength=vocab_size).clip(1)
+
+    contexts = held_out
+    words = np.roll(held_out, -1)
+    queries = contexts * vocab_size + words
+    indices = np.searchsorted(bigrams, queries).clip(max=len(bigrams) - 1)
+    discounted_counts = np.where(bigrams[indices] == queries, (counts - discounts)[indices], 0)
+    continuation = distinct_contexts[words] / distinct_contexts.sum()
+    interpolated = (discounted_counts + context_discounts[contexts] * continuation) / context_counts[contexts].clip(1)
+    probabilities = np.where(context_counts[contexts] > 0, interpolated, continuation)
+    return float(np.exp(-np.log(probabilities).mean()))
+
+
+def word_ids(text: SpelledText) -> np.ndarray:
+    """Returns the text in the softmax's vocabulary, with one id for both kinds of sentence boundary."""
     words = text.targets[text.ids].astype(np.int64)
     return np.where(words == SPECIAL_TOKEN_IDS.cls, SPECIAL_TOKEN_IDS.sep, words)
 
@@ -46,17 +56,16 @@ def main() -> None:
     parser.add_argument("--train", nargs="+", required=True)
     parser.add_argument("--eval", nargs="*", default=[])
     options = parser.parse_args()
-    config = lmjax.preset(options.config, {"data.train": options.train, "data.eval": options.eval})
-    sources = Sources.of(config, lmjax.ElmoConfig, paragraphs=True)
-    tokenizer = vocabulary(sources, config.tokenizer)
-    texts, _ = spelled_texts(sources, tokenizer, config.data.eval_rows * config.data.length)
-    train, held_out = map(words_of, texts)
-    ways = {"forward_perplexity": 1, "backward_perplexity": -1}
-    print(
-        json.dumps(
-            {name: perplexity(train[::way], held_out[::way], tokenizer.vocab_size) for name, way in ways.items()}
-        )
-    )
+    recipe = ElmoRecipe(lmjax.preset(options.config, {"data.train": options.train, "data.eval": options.eval}))
+    tokenizer = recipe.make_tokenizer()
+    texts = recipe.spell_texts(tokenizer)
+    train = word_ids(texts.train)
+    held_out = word_ids(texts.held_out)
+    result = {
+        "forward_perplexity": perplexity(train, held_out, tokenizer.vocab_size),
+        "backward_perplexity": perplexity(train[::-1], held_out[::-1], tokenizer.vocab_size),
+    }
+    print(json.dumps(result))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Tokenizing a corpus ahead of its run."""
+"""`lmjax prepare`: tokenizing a corpus ahead of its pretraining run."""
 
 import logging
 from typing import Any
@@ -19,16 +19,25 @@ class PrepareConfig(PretrainConfig):
     parts: int = 1
     """The machines that share the work, and one `data.cache`."""
     part: int = 0
-    """This one's number, from 0."""
+    """This machine's number, from 0."""
 
 
 def prepare(config: PrepareConfig) -> dict[str, Any]:
-    """`complete` says whether every part is done. `tokens` is known then, unless the cache is a bucket."""
+    """Tokenizes this machine's part of the corpus.
+
+    In the result, "complete" says whether every part is done. "tokens" is known then, unless the cache is a bucket.
+    """
     require(0 <= config.part < config.parts, "`part` must be from 0 to under `parts`.")
     config.check()
-    pairs = recipe_for(config).tokenizers(config)
-    complete = all([text.prepare(tokenizer, config.part, config.parts) for text, tokenizer in pairs])  # noqa: C419
-    counted = complete and not is_remote(config.data.cache)
-    tokens = sum(len(text.tokens(tokenizer).stream) for text, tokenizer in pairs) if counted else None
-    logger.info("The corpus is ready." if complete else "This part is done, and others are not yet.")
-    return {"complete": complete, "tokens": tokens, "cache": pairs[0][0].cache.shared}
+    corpora = recipe_for(config).corpus_tokenizers()
+    done = [corpus.tokenize_part(tokenizer, config.part, config.parts) for corpus, tokenizer in corpora]
+
+    num_tokens = None
+    if all(done):
+        if not is_remote(config.data.cache):
+            num_tokens = sum(len(corpus.tokenize(tokenizer).stream) for corpus, tokenizer in corpora)
+        logger.info("The corpus is ready.")
+    else:
+        logger.info("This part is done, and others are not yet.")
+    first_corpus, _ = corpora[0]
+    return {"complete": all(done), "tokens": num_tokens, "cache": first_corpus.cache.shared}

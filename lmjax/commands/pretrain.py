@@ -11,4 +11,4 @@ def pretrain(config: PretrainConfig) -> dict[str, Any]:
     """Starts or resumes the run, and returns its result."""
     config.check()
     hosts.initialize(config.train)
-    return recipe_for(config).pretrain(config)
+    return recipe_for(config).pretrain()

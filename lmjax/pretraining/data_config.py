@@ -21,8 +21,19 @@ class CorpusConfig(CorpusOptions):
 
     def __post_init__(self) -> None:
         for name in ("train", "eval"):
-            given = getattr(self, name)
-            object.__setattr__(self, name, tuple(map(str, [given] if isinstance(given, str | Path) else given)))
+            patterns = getattr(self, name)
+            if isinstance(patterns, str | Path):
+                patterns = [patterns]
+            object.__setattr__(self, name, tuple(map(str, patterns)))
+
+    @property
+    def mixes_corpora(self) -> bool:
+        """Whether each entry of `train` and of `eval` is a corpus of its own. Otherwise the entries are joined."""
+        return False
+
+    def phase_shares(self) -> dict[float, float]:
+        """Returns the share of the steps that each row length has, by a point of the run's progress that has it."""
+        return {0.0: 1.0}
 
 
 @settings
@@ -42,13 +53,24 @@ class DataConfig(CorpusConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            min(self.length_at(0), self.length_at(2)) >= MIN_ROW_LENGTH,
-            f"`data.length` and `data.final_length` start at {MIN_ROW_LENGTH}.",
-        )
+        for length in (self.length, self.final_length):
+            is_long_enough = length is None or length >= MIN_ROW_LENGTH
+            require(is_long_enough, f"`data.length` and `data.final_length` start at {MIN_ROW_LENGTH}.")
         require(0 <= self.final_share < 1, "`data.final_share` must be from 0 to under 1.")
         require(self.temperature is None or self.temperature > 0, "`data.temperature` must be positive.")
         require(self.eval_rows > 0, "`data.eval_rows` must be positive.")
 
+    @property
+    def mixes_corpora(self) -> bool:
+        return self.temperature is not None
+
+    def phase_shares(self) -> dict[float, float]:
+        if self.final_length and self.final_share:
+            return {0.0: 1 - self.final_share, 1.0: self.final_share}
+        return super().phase_shares()
+
     def length_at(self, progress: float) -> int:
-        return self.length if self.final_length is None or progress < 1 - self.final_share else self.final_length
+        """Returns the tokens in a row when the share `progress` of the run is done."""
+        if self.final_length is not None and progress >= 1 - self.final_share:
+            return self.final_length
+        return self.length

@@ -1,123 +1,211 @@
-"""How well a linear classifier reads each word's tag from each layer."""
+"""The layer probe: how well a linear classifier reads each word's tag from each layer."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
+import scipy
+from jaxtyping import Float, Int
 
 from lmjax.common.arrays import Array, Inputs, NamedArrays, Params
+from lmjax.data.reading import ReadingContext, SkipReason
+from lmjax.data.tables.registry import TABLE_FORMATS
+from lmjax.display.console import log_table
+from lmjax.finetuning.config import TaskData
+from lmjax.finetuning.splits import read_splits, report_omissions
 from lmjax.inference.batching import BatchRunner
+from lmjax.inference.loading import load
 from lmjax.inference.model import Model
 from lmjax.models.task_model import encode_layers
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
-from lmjax.probes.progress import with_progress
+from lmjax.probes.config import TABLE_FIELDS, Probe, ProbeConfig
+from lmjax.probes.logs import with_progress
+from lmjax.probes.sentences import sample_in_order
 from lmjax.tasks.base.task import Window
 from lmjax.tasks.tagging.passages import Passage
 from lmjax.tasks.tagging.tag import Tag
 
 logger = logging.getLogger(__name__)
 
-PENALTY = 10.0
-"""Times half the squared weights, beside the loss summed over the words."""
+L2_PENALTY = 10.0
+"""The factor of half the classifier's squared weights, beside the loss summed over the words."""
 
+_DEFAULT_SAMPLE = 1000
 _MAX_LENGTH = 512
-_ITERATIONS = 200
+_LBFGS_OPTIONS = {"maxiter": 200, "gtol": 1e-4}
+_ALSO_SCORED = SkipReason("also_scored", "training sentences that are also among those to score")
+
+
+def probe_tags(config: ProbeConfig, picture: Path) -> dict[str, Any]:
+    """Trains and scores a classifier on each layer, with the tagged sentences in the config's `data`."""
+    from lmjax.probes.pictures import draw_layers
+
+    data_fields = {name: getattr(config, name) for name in ("data", "eval_data", "encoding", *TABLE_FIELDS)}
+    splits = read_splits(TaskData(task="tag", **data_fields))
+    assert isinstance(splits.task, Tag)
+    size = config.sample or _DEFAULT_SAMPLE
+    all_dev = list(splits.dev[""])
+    all_train = list(splits.train)
+    dev = sample_in_order(all_dev, size, config.seed)
+    train = _without_dev_sentences(sample_in_order(all_train, size, config.seed), dev, splits.reading)
+    logger.info(
+        f"Training on {len(train):,} of {len(all_train):,} sentences, and scoring {len(dev):,} of {len(all_dev):,}"
+        f" (`sample={size}`, `seed={config.seed}`)."
+    )
+
+    result = layer_scores(load(config.model, config.dtype), splits.task, train, dev)
+    rows = [[str(layer), score] for layer, score in enumerate(result["layers"])]
+    log_table(["layer", result["metric"]], [*rows, ["each word's commonest tag", result["commonest_tag"]]])
+    draw_layers(picture, result)
+
+    train_sentences = set(map(_caseless_words, train))
+    result["duplicates"] = sum(_caseless_words(example) in train_sentences for example in dev)
+    result["sample"] = {"sentences": size, "of": len(all_dev), "train_of": len(all_train), "seed": config.seed}
+    return result | report_omissions(splits.reading)
+
+
+PROBE = Probe(
+    probe_tags, fields=("eval_data", "sample", "seed", *TABLE_FIELDS), data_formats=(*Tag.data_formats, *TABLE_FORMATS)
+)
 
 
 def layer_scores(model: Model, task: Tag, train: Sequence[Passage], dev: Sequence[Passage]) -> dict[str, Any]:
-    """The task's main score for each layer from the embeddings up, and for giving each word its commonest tag."""
-    length, (metric,) = min(model.config.max_length, _MAX_LENGTH), task.main_scores
+    """Returns the task's main score for each layer from the embeddings up, and for each word's commonest tag."""
+    (metric,) = task.main_scores
+    num_tags = len(task.labels)
+    max_length = min(model.config.max_length, _MAX_LENGTH)
     # Texts with spans are probed on their words too, so that the commonest tag of each word can be counted.
     train = [example._replace(is_raw=False) for example in train]
     dev = [example._replace(is_raw=False) for example in dev]
-    taught = [window for group in task.featurize(train, model.tokenizer, length, True) for window in group]
-    # Without their tags, so that one which training never saw is a miss and not an error.
-    asked = task.featurize([example._replace(tags=None) for example in dev], model.tokenizer, length)
-    tags = np.concatenate([window.features.token["tag"][window.features.token["scored"]] for window in taught])
-    vectors, classes = (
-        word_vectors(model, [*taught, *(window for group in asked for window in group)]),
-        len(task.labels),
-    )
 
-    def score(logits: np.ndarray) -> float:
-        words = iter(logits)
-        outputs = ([_spread(window, words, classes) for window in group] for group in asked)
-        return task.score(dev, list(map(task.decode, dev, asked, outputs)))[metric]
+    # A window is a sentence, or a part of one that is too long for the model.
+    train_windows = list(chain.from_iterable(task.featurize(train, model.tokenizer, max_length, True)))
+    train_tags = np.concatenate([window.features.token["tag"][_starts_word(window)] for window in train_windows])
+    # The dev sentences go in without their tags, so that a tag that training never saw is a miss and not an error.
+    dev_windows = task.featurize([example._replace(tags=None) for example in dev], model.tokenizer, max_length)
+    vectors = _word_vectors(model, [*train_windows, *chain.from_iterable(dev_windows)])
 
-    scores = [
-        score(fit_linear(layer[: len(tags)], tags, classes)(layer[len(tags) :]))
-        for layer in with_progress(vectors, len(vectors), "layers")
-    ]
+    def score(logits: Float[np.ndarray, "word tag"]) -> float:
+        word_logits = iter(logits)
+        answers = []
+        for example, windows in zip(dev, dev_windows, strict=True):
+            outputs = [_token_logits(window, word_logits, num_tags) for window in windows]
+            answers.append(task.decode(example, windows, outputs))
+        return task.score(dev, answers)[metric]
+
+    scores = []
+    for layer in with_progress(vectors, len(vectors), "layers"):
+        train_vectors, dev_vectors = np.split(layer, [len(train_tags)])
+        classify = fit_logistic_regression(train_vectors, train_tags, num_tags)
+        scores.append(score(classify(dev_vectors)))
     return {
         "metric": metric,
         metric: max(scores),
         "best_layer": int(np.argmax(scores)),
         "layers": scores,
-        "commonest_tag": score(_by_word(train, tags, classes, dev)),
+        "commonest_tag": score(_tag_count_logits(train, train_tags, num_tags, dev)),
         "examples": len(dev),
         "train_examples": len(train),
     }
 
 
-def word_vectors(model: Model, windows: Sequence[Window]) -> np.ndarray:
-    """`[layer, word, width]`, at each word's first token."""
-    scored = [window.features.token["scored"] for window in windows]
-    starts = list(accumulate((int(flags.sum()) for flags in scored), initial=0))
-    vectors = np.empty((model.config.layers + 1, starts[-1], model.config.width), np.float32)
-    logger.info(f"Computing the layers of {starts[-1]:,} words, {vectors.nbytes / 1e9:.2g} GB.")
+def fit_logistic_regression(
+    vectors: Float[np.ndarray, "word width"], labels: Int[np.ndarray, " word"], num_classes: int
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Fits a classifier to the standardised vectors, and returns it as a function from vectors to logits."""
+    mean = vectors.mean(axis=0, dtype=float).astype(np.float32)
+    deviation = vectors.std(axis=0, dtype=float).astype(np.float32)
+    scale = np.where(deviation > 1e-6, deviation, 1)
+    features = (vectors - mean) / scale
+    num_examples, width = features.shape
+    at_labels = (np.arange(num_examples), labels)
 
-    def read(params: Params, inputs: Inputs, execution: ExecutionConfig) -> Array:
+    def unflatten(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return parameters[:num_classes], parameters[num_classes:].reshape(width, num_classes)
+
+    def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        bias, weights = unflatten(parameters)
+        log_probs = scipy.special.log_softmax(features @ weights.astype(np.float32) + bias, axis=1)
+        loss = L2_PENALTY / 2 * np.square(weights).sum() - log_probs[at_labels].sum()
+        errors = np.exp(log_probs)
+        errors[at_labels] -= 1
+        gradient = np.append(errors.sum(axis=0), features.T @ errors.astype(np.float32) + L2_PENALTY * weights)
+        return loss / num_examples, gradient / num_examples
+
+    start = np.zeros((width + 1) * num_classes)
+    solution = scipy.optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=_LBFGS_OPTIONS)
+    bias, weights = unflatten(solution.x.astype(np.float32))
+    return lambda new_vectors: (new_vectors - mean) / scale @ weights + bias
+
+
+def _word_vectors(model: Model, windows: Sequence[Window]) -> Float[np.ndarray, "layer word width"]:
+    """Returns every layer's vector at the first token of each word, in the order of the windows."""
+    starts = list(accumulate((int(_starts_word(window).sum()) for window in windows), initial=0))
+    num_words = starts[-1]
+    vectors = np.empty((model.config.layers + 1, num_words, model.config.width), np.float32)
+    logger.info(f"Computing the layers of {num_words:,} words, {vectors.nbytes / 1e9:.2g} GB.")
+
+    def forward(params: Params, inputs: Inputs, execution: ExecutionConfig) -> Array:
         return nn.apply(encode_layers, with_execution(model.module, execution))({"params": params}, inputs, 0, True)
 
-    results = BatchRunner(read, model.config.max_length).run(model.params, [window.text for window in windows])
-    found = (
-        (index, layers[row, columns])
-        for packed, layers in results
-        for index, row, _, columns in packed.text_locations()
-    )
-    for index, layers in with_progress(found, len(windows), "windows"):
-        vectors[:, starts[index] : starts[index + 1]] = layers[scored[index]].swapaxes(0, 1)
+    def layers_by_window() -> Iterator[tuple[int, Float[np.ndarray, "token layer width"]]]:
+        runner = BatchRunner(forward, model.config.max_length)
+        for packed, layers in runner.run(model.params, [window.text for window in windows]):
+            for index, row, _, tokens in packed.text_locations():
+                yield index, layers[row, tokens]
+
+    for index, layers in with_progress(layers_by_window(), len(windows), "windows"):
+        vectors[:, starts[index] : starts[index + 1]] = layers[_starts_word(windows[index])].swapaxes(0, 1)
     return vectors
 
 
-def fit_linear(vectors: np.ndarray, tags: np.ndarray, classes: int) -> Callable[[np.ndarray], np.ndarray]:
-    """Logistic regression on standardised vectors, as a function from vectors to logits."""
-    mean, deviation = vectors.mean(0, float).astype(np.float32), vectors.std(0, float).astype(np.float32)
-    scale = np.where(deviation > 1e-6, deviation, 1)
-    x, true = (vectors - mean) / scale, (np.arange(len(tags)), tags)
-
-    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, bias = flat[classes:].reshape(-1, classes), flat[:classes]
-        logs = log_softmax(x @ weights.astype(np.float32) + bias, axis=1)
-        errors = np.exp(logs)
-        errors[true] -= 1
-        gradient = np.append(errors.sum(0), x.T @ errors.astype(np.float32) + PENALTY * weights)
-        return (PENALTY / 2 * np.square(weights).sum() - logs[true].sum()) / len(x), gradient / len(x)
-
-    start, options = np.zeros((x.shape[1] + 1) * classes), {"maxiter": _ITERATIONS, "gtol": 1e-4}
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x.astype(np.float32)
-    return lambda given: (given - mean) / scale @ best[classes:].reshape(-1, classes) + best[:classes]
+def _starts_word(window: Window) -> np.ndarray:
+    """Returns whether each token is the one at which a word is tagged."""
+    return window.features.token["scored"]
 
 
-def _spread(window: Window, words: Iterator[np.ndarray], classes: int) -> NamedArrays:
-    """The next words' logits, at their tokens."""
-    blank = np.zeros(classes)
-    return NamedArrays(
-        {"logits": np.array([next(words) if flag else blank for flag in window.features.token["scored"]])}
-    )
+def _token_logits(window: Window, word_logits: Iterator[np.ndarray], num_tags: int) -> NamedArrays:
+    """Takes the logits of a window's words from the iterator, and lays them out as a tagging head's output."""
+    starts_word = _starts_word(window)
+    logits = np.zeros((len(starts_word), num_tags))
+    for token in np.flatnonzero(starts_word):
+        logits[token] = next(word_logits)
+    return NamedArrays({"logits": logits})
 
 
-def _by_word(train: Sequence[Passage], tags: np.ndarray, classes: int, dev: Sequence[Passage]) -> np.ndarray:
-    """The log of how often each word of `dev` had each tag. The tags' overall shares settle ties and new words."""
-    shares = (np.bincount(tags, minlength=classes) + 1) / (len(tags) + classes)
-    counts: dict[str, np.ndarray] = defaultdict(shares.copy)
-    for word, tag in zip((word for example in train for word in example.words.strings), tags, strict=True):
+def _tag_count_logits(
+    train: Sequence[Passage], train_tags: np.ndarray, num_tags: int, dev: Sequence[Passage]
+) -> Float[np.ndarray, "word tag"]:
+    """Returns the log of how often each dev word had each tag. The tags' overall shares settle ties and new words."""
+    tag_shares = (np.bincount(train_tags, minlength=num_tags) + 1) / (len(train_tags) + num_tags)
+    counts: dict[str, np.ndarray] = defaultdict(tag_shares.copy)
+    for word, tag in zip(_all_words(train), train_tags, strict=True):
         counts[word][tag] += 1
-    return np.log([counts[word] for example in dev for word in example.words.strings])
+    return np.log([counts[word] for word in _all_words(dev)])
+
+
+def _without_dev_sentences(train: list[Passage], dev: Sequence[Passage], reading: ReadingContext) -> list[Passage]:
+    """Drops the training sentences that are also scored, unless that would leave none to train on."""
+    dev_sentences = set(map(_caseless_words, dev))
+    kept = [example for example in train if _caseless_words(example) not in dev_sentences]
+    if not kept:
+        logger.warning("Every training sentence is also scored, so the scores show only what a layer can memorise.")
+        return train
+    for example in train:
+        if _caseless_words(example) in dev_sentences:
+            reading.record_skip(_ALSO_SCORED, example.where)
+    return kept
+
+
+def _all_words(examples: Sequence[Passage]) -> Iterator[str]:
+    return chain.from_iterable(example.words.strings for example in examples)
+
+
+def _caseless_words(example: Passage) -> tuple[str, ...]:
+    return tuple(word.casefold() for word in example.words.strings)

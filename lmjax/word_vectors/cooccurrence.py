@@ -1,16 +1,17 @@
-"""How often words stand near each other, counted in bounded memory into memory-mapped files.
+"""How often words occur near each other, counted in bounded memory into memory-mapped files.
 
-The matrix is symmetric, so only the half with `first <= second` is kept.
+The counting is an external merge sort. Each block of text gives a sorted run of pairs, the runs are written to a
+temporary file, and they are then merged. The matrix is symmetric, so only the half with `first <= second` is kept.
 """
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 import numba
 import numpy as np
+from jaxtyping import Float
 
 from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.io.cache import load_or_build
@@ -24,150 +25,194 @@ logger = logging.getLogger(__name__)
 PAIR = np.dtype([("first", "<i4"), ("second", "<i4"), ("count", "<f4")])
 """The matrix's cell at `[first, second]`, which is also the one at `[second, first]`."""
 
-_VERSION = 1
-_BUFFER = 1 << 21
-_DISTANCE_BITS, _ID_BITS = 9, 27  # two ids and a distance sort as one int64
+_CACHE_VERSION = 1
+_BUFFER_PAIRS = 1 << 21
+
+# One occurrence of a pair is packed into an int64, from the high bits down: the lower id, the higher id, the distance.
+_ID_BITS = 27
+_DISTANCE_BITS = 9
+_ID_MASK = (1 << _ID_BITS) - 1
+_DISTANCE_MASK = (1 << _DISTANCE_BITS) - 1
 
 
 @dataclass(frozen=True)
 class Cooccurrence:
-    """Each word counts the `window` words on either side of it: as 1, or if `harmonic` as 1/distance."""
+    """The co-occurrence matrix of a corpus, as an array of `PAIR` that is cached on disk."""
 
     corpus: WordCorpus
     window: int
+    """How many words on either side of a word are counted."""
     harmonic: bool
-    buffer: int = _BUFFER
+    """Whether an occurrence counts as 1/distance. Otherwise it counts as 1."""
+    buffer: int = _BUFFER_PAIRS
     """About how many pairs are in memory at a time."""
 
     def pairs(self) -> np.ndarray:
-        """Every pair that occurs, in the order of the ids."""
-        return self._cached("sorted", self._count)
+        """Returns every pair that occurs, sorted by ids."""
+        return self._load_or_write("sorted", self._count)
 
     def shuffled_pairs(self) -> np.ndarray:
-        """The same pairs in one fixed random order, so that any slice is a sample that can be read in sequence."""
-        return self._cached("shuffled", lambda spill: _shuffle(self.pairs(), self.buffer, spill))
+        """Returns the pairs in one fixed random order, so that any slice is a sample that can be read in sequence."""
+        return self._load_or_write("shuffled", lambda scratch: _shuffle(self.pairs(), self.buffer, scratch))
 
-    def _count(self, spill: Path) -> Iterator[np.ndarray]:
+    def _count(self, scratch: Path) -> Iterator[np.ndarray]:
         logger.info("Counting pairs of words.")
-        blocks = _sightings(self.corpus.train, self.window, max(self.buffer // self.window, 1))
-        runs, borders = _spill((_tally(keys, self.harmonic) for keys in blocks), spill)
-        return _merge(runs, borders, self.corpus.vocab_size, self.buffer)
+        block_tokens = max(self.buffer // self.window, 1)
+        blocks = _occurrences_by_block(self.corpus.train, self.window, block_tokens)
+        runs, run_offsets = _write_runs((_sum_occurrences(block, self.harmonic) for block in blocks), scratch)
+        return _merge_runs(runs, run_offsets, self.corpus.vocab_size, self.buffer)
 
-    def _cached(self, order: str, parts: Callable[[Path], Iterable[np.ndarray]]) -> np.ndarray:
+    def _load_or_write(self, order: str, make_chunks: Callable[[Path], Iterable[np.ndarray]]) -> np.ndarray:
+        """Returns the cached pairs. If there are none, `make_chunks` yields them, given a temporary file to use."""
+
         def build(folder: Path) -> None:
             folder.mkdir()
-            size = len(_spill(parts(folder / "spill.bin"), folder / "pairs.bin")[0])
-            (folder / "spill.bin").unlink()
-            write_json(folder / "index.json", {"version": _VERSION, "pairs": size})
+            scratch = folder / "scratch.bin"
+            num_pairs = len(_write_runs(make_chunks(scratch), folder / "pairs.bin")[0])
+            scratch.unlink()
+            write_json(folder / "index.json", {"version": _CACHE_VERSION, "pairs": num_pairs})
 
-        def open_(folder: Path) -> np.ndarray:
-            return _mapped(folder / "pairs.bin", read_json(folder / "index.json", _VERSION)["pairs"])
+        def load(folder: Path) -> np.ndarray:
+            index = read_json(folder / "index.json", _CACHE_VERSION)
+            return _memory_map(folder / "pairs.bin", index["pairs"])
 
-        key = [_VERSION, self.corpus.key, self.window, self.harmonic, order]
-        return load_or_build(self.corpus.cache / "pairs", key, build, open_)
+        key = [_CACHE_VERSION, self.corpus.key, self.window, self.harmonic, order]
+        return load_or_build(self.corpus.cache / "pairs", key, build, load)
 
 
-def row_totals(pairs: np.ndarray, vocab_size: int, of: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
-    """For each row of the whole matrix, the sum of its counts, or of a function of them."""
+def row_totals(
+    pairs: np.ndarray, vocab_size: int, transform: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> Float[np.ndarray, " vocab"]:
+    """Returns the sum of `transform(count)` over each row of the whole symmetric matrix."""
     totals = np.zeros(vocab_size)
-    for part in _parts(pairs, _BUFFER):
-        cells = of(part["count"])
-        totals += np.bincount(part["first"], cells, vocab_size)
-        totals += np.bincount(part["second"], cells * (part["first"] != part["second"]), vocab_size)
+    for chunk in _chunks(pairs, _BUFFER_PAIRS):
+        values = transform(chunk["count"])
+        off_diagonal = chunk["first"] != chunk["second"]
+        totals += np.bincount(chunk["first"], values, vocab_size)
+        totals += np.bincount(chunk["second"], np.where(off_diagonal, values, 0), vocab_size)
     return totals
 
 
-def _parts(pairs: np.ndarray, size: int) -> Iterator[np.ndarray]:
+def _chunks(pairs: np.ndarray, size: int) -> Iterator[np.ndarray]:
     return (pairs[start : start + size] for start in range(0, len(pairs), size))
 
 
-def _mapped(path: Path, size: int) -> np.ndarray:
-    return np.asarray(np.memmap(path, PAIR, "r", shape=size)) if size else np.zeros(0, PAIR)
+def _memory_map(path: Path, num_pairs: int) -> np.ndarray:
+    if num_pairs == 0:  # An empty file cannot be mapped.
+        return np.zeros(0, PAIR)
+    return np.asarray(np.memmap(path, PAIR, "r", shape=num_pairs))
 
 
-def _spill(runs: Iterable[np.ndarray], path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Writes runs of pairs one after another, and gives the mapped file and the borders of the runs."""
-    borders = [0]
+def _write_runs(runs: Iterable[np.ndarray], path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Writes runs of pairs end to end. Returns the mapped file, and each run's offset followed by the file's end."""
+    offsets = [0]
     with path.open("wb") as file:
         for run in runs:
             file.write(run.data)
-            borders.append(borders[-1] + len(run))
-    return _mapped(path, borders[-1]), np.array(borders)
+            offsets.append(offsets[-1] + len(run))
+    return _memory_map(path, offsets[-1]), np.array(offsets)
 
 
-def _sightings(stream: TokenStream, window: int, block: int) -> Iterator[np.ndarray]:
-    """For each block of tokens, a key for each of its words with each word in the window before it."""
-    words = documents = np.zeros(window, np.int64)  # documents count from 1, so these pair with nothing
-    for start in range(0, len(stream), block):
-        ids = stream.ids[start : start + block]
-        places = np.flatnonzero(ids >= FIRST_WORD_ID)
-        words = np.concatenate([words[-window:], ids[places]])
-        documents = np.concatenate([documents[-window:], np.searchsorted(stream.documents, start + places, "right")])
-        yield np.concatenate([_keys(words, documents, window, distance) for distance in range(1, window + 1)])
+def _occurrences_by_block(stream: TokenStream, window: int, block_tokens: int) -> Iterator[np.ndarray]:
+    """Yields, for each block of tokens, the packed occurrences of each word with each word in the window before it."""
+    # Each block is led by the last `window` words of the block before. Documents count from 1, so the zeros that lead
+    # the first block pair with nothing.
+    words = np.zeros(window, np.int64)
+    documents = np.zeros(window, np.int64)
+    for start in range(0, len(stream), block_tokens):
+        ids = stream.ids[start : start + block_tokens]
+        word_positions = np.flatnonzero(ids >= FIRST_WORD_ID)
+        block_documents = np.searchsorted(stream.documents, start + word_positions, "right")
+        words = np.concatenate([words[-window:], ids[word_positions]])
+        documents = np.concatenate([documents[-window:], block_documents])
+        yield np.concatenate([_occurrences(words, documents, window, distance) for distance in range(1, window + 1)])
 
 
-def _keys(words: np.ndarray, documents: np.ndarray, start: int, distance: int) -> np.ndarray:
-    here, before = slice(start, None), slice(start - distance, -distance)
-    low, high = np.minimum(words[here], words[before]), np.maximum(words[here], words[before])
-    return ((low << _ID_BITS | high) << _DISTANCE_BITS | distance)[documents[here] == documents[before]]
+def _occurrences(words: np.ndarray, documents: np.ndarray, start: int, distance: int) -> np.ndarray:
+    """Packs each word from `start` on with the word `distance` before it, where both are in one document."""
+    current = slice(start, None)
+    earlier = slice(start - distance, -distance)
+    lower_ids = np.minimum(words[current], words[earlier])
+    higher_ids = np.maximum(words[current], words[earlier])
+    packed = (lower_ids << _ID_BITS | higher_ids) << _DISTANCE_BITS | distance
+    return packed[documents[current] == documents[earlier]]
 
 
-def _tally(keys: np.ndarray, harmonic: bool) -> np.ndarray:
-    keys.sort()
-    weights = 1 / (keys & (1 << _DISTANCE_BITS) - 1) if harmonic else np.ones(len(keys))
-    keys >>= _DISTANCE_BITS
-    starts = np.flatnonzero(np.diff(keys, prepend=-1))
-    run, keys = np.empty(len(starts), PAIR), keys[starts]
-    run["first"], run["second"] = keys >> _ID_BITS, keys & (1 << _ID_BITS) - 1
-    run["count"] = np.add.reduceat(weights, starts)
-    run["count"][run["first"] == run["second"]] *= 2  # each of the two sees the other
+def _sum_occurrences(packed: np.ndarray, harmonic: bool) -> np.ndarray:
+    """Turns packed occurrences into a sorted run with one `PAIR` for each distinct pair. It overwrites `packed`."""
+    packed.sort()
+    weights = 1 / (packed & _DISTANCE_MASK) if harmonic else np.ones(len(packed))
+    packed >>= _DISTANCE_BITS
+    pair_starts = np.flatnonzero(np.diff(packed, prepend=-1))
+    distinct = packed[pair_starts]
+
+    run = np.empty(len(distinct), PAIR)
+    run["first"] = distinct >> _ID_BITS
+    run["second"] = distinct & _ID_MASK
+    run["count"] = np.add.reduceat(weights, pair_starts)
+    run["count"][run["first"] == run["second"]] *= 2  # Two copies of a word are each in the other's window.
     return run
 
 
-def _merge(runs: np.ndarray, borders: np.ndarray, vocab_size: int, buffer: int) -> Iterator[np.ndarray]:
-    """Adds up sorted runs. Each part that it gives is overwritten by the next."""
-    cursors, merged, row = borders[:-1].copy(), np.empty(buffer + vocab_size, PAIR), 0
+def _merge_runs(runs: np.ndarray, run_offsets: np.ndarray, vocab_size: int, buffer: int) -> Iterator[np.ndarray]:
+    """Adds up sorted runs, and yields the sums in chunks. Each chunk is overwritten by the next."""
+    cursors = run_offsets[:-1].copy()
+    merged = np.empty(buffer + vocab_size, PAIR)
+    row = 0
     while row < vocab_size:
-        row, size = _merge_rows(runs, cursors, borders[1:], row, vocab_size, merged)
-        yield merged[:size]
+        row, num_merged = _merge_rows(runs, cursors, run_offsets[1:], row, vocab_size, merged)
+        yield merged[:num_merged]
 
 
 @numba.njit(nogil=True, cache=True)
 def _merge_rows(
-    runs: np.ndarray, cursors: np.ndarray, ends: np.ndarray, row: int, vocab_size: int, merged: np.ndarray
+    runs: np.ndarray, cursors: np.ndarray, run_ends: np.ndarray, row: int, vocab_size: int, merged: np.ndarray
 ) -> tuple[int, int]:
-    """Merges whole rows while one more is sure to fit. Gives the next row and the number of pairs written."""
-    sums, seen, size = np.zeros(vocab_size), np.empty(vocab_size, np.int32), 0
-    while row < vocab_size and size + vocab_size <= len(merged):
-        found = 0
+    """Writes whole rows of the matrix into `merged`, from `row` on, while one more is sure to fit.
+
+    It advances each run's cursor, and returns the next row and the number of pairs written.
+    """
+    row_sums = np.zeros(vocab_size)
+    columns = np.empty(vocab_size, np.int32)  # the row's nonzero columns
+    num_merged = 0
+    while row < vocab_size and num_merged + vocab_size <= len(merged):
+        num_columns = 0
         for run in range(len(cursors)):
-            at = cursors[run]
-            while at < ends[run] and runs[at]["first"] == row:
-                column = runs[at]["second"]
-                if sums[column] == 0:
-                    seen[found] = column
-                    found += 1
-                sums[column] += runs[at]["count"]
-                at += 1
-            cursors[run] = at
-        for column in np.sort(seen[:found]):
-            pair = merged[size]
-            pair["first"], pair["second"], pair["count"] = row, column, sums[column]
-            sums[column] = 0
-            size += 1
+            cursor = cursors[run]
+            while cursor < run_ends[run] and runs[cursor]["first"] == row:
+                column = runs[cursor]["second"]
+                if row_sums[column] == 0:
+                    columns[num_columns] = column
+                    num_columns += 1
+                row_sums[column] += runs[cursor]["count"]
+                cursor += 1
+            cursors[run] = cursor
+
+        for column in np.sort(columns[:num_columns]):
+            pair = merged[num_merged]
+            pair["first"] = row
+            pair["second"] = column
+            pair["count"] = row_sums[column]
+            row_sums[column] = 0
+            num_merged += 1
         row += 1
-    return row, size
+    return row, num_merged
 
 
-def _shuffle(pairs: np.ndarray, buffer: int, spill: Path) -> Iterator[np.ndarray]:
-    """Mixes each bufferful, then deals an equal share of every one into each part of the result, and mixes that."""
-    random = np.random.default_rng(0)
+def _shuffle(pairs: np.ndarray, buffer: int, scratch: Path) -> Iterator[np.ndarray]:
+    """Shuffles more pairs than fit in memory, and yields them in chunks.
 
-    def mixed(part: np.ndarray) -> np.ndarray:
-        return part.take(random.permutation(len(part)))
+    First each run of `buffer` pairs is shuffled. Then each chunk takes an equal slice of every run, and is shuffled.
+    """
+    rng = np.random.default_rng(0)
 
-    runs, borders = _spill(map(mixed, _parts(pairs, buffer)), spill)
-    count = len(borders) - 1
-    cuts = (borders[:-1] + np.diff(borders) * share // max(count, 1) for share in range(count + 1))
-    for starts, ends in pairwise(cuts):
-        yield mixed(np.concatenate([runs[start:end] for start, end in zip(starts, ends, strict=True)]))
+    def permute(chunk: np.ndarray) -> np.ndarray:
+        return chunk.take(rng.permutation(len(chunk)))
+
+    runs, run_offsets = _write_runs(map(permute, _chunks(pairs, buffer)), scratch)
+    run_lengths = np.diff(run_offsets)
+    num_runs = len(run_lengths)
+    for index in range(num_runs):
+        starts = run_offsets[:-1] + run_lengths * index // num_runs
+        ends = run_offsets[:-1] + run_lengths * (index + 1) // num_runs
+        yield permute(np.concatenate([runs[start:end] for start, end in zip(starts, ends, strict=True)]))

@@ -1,5 +1,6 @@
-"""word2vec's stochastic gradient descent on a CPU, one word at a time."""
+"""word2vec's CPU kernel: stochastic gradient descent with negative sampling, one word at a time."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,79 +9,113 @@ from numba import njit
 from lmjax.word_vectors.sampling import Examples
 from lmjax.word_vectors.simd import add, dot, load, prefetch, store, zeros
 
-_AHEAD = 2  # words between a row's prefetch and its use
-_LIMIT, _KNOTS = np.float32(12), np.float32(32)  # the tables' range on each side of 0, and their entries for each unit
+# How many words before its use a vector is prefetched. An input vector is first needed as context, so earlier.
+_OUTPUT_PREFETCH_DISTANCE = 2
+_INPUT_PREFETCH_DISTANCE = 8
+
+# The sigmoid and softplus are interpolated linearly in a table that covers -_MAX_LOGIT to _MAX_LOGIT.
+_MAX_LOGIT = np.float32(12)
+_ENTRIES_PER_UNIT = np.float32(32)
 
 
-def _pieces(function: Any) -> list[np.ndarray]:
-    values = function(np.arange(-_LIMIT * _KNOTS, _LIMIT * _KNOTS + 2, dtype=float) / _KNOTS)
+def _values_and_slopes(function: Callable[[np.ndarray], np.ndarray]) -> list[np.ndarray]:
+    half = _MAX_LOGIT * _ENTRIES_PER_UNIT
+    values = function(np.arange(-half, half + 2, dtype=float) / _ENTRIES_PER_UNIT)
     return [values[:-1].astype(np.float32), np.diff(values).astype(np.float32)]
 
 
-# The value and the slope of the sigmoid, and of softplus less its asymptote.
-_TABLE = np.stack([*_pieces(lambda x: 1 / (1 + np.exp(-x))), *_pieces(lambda x: np.log1p(np.exp(-abs(x))))], axis=1)
-
-
-@njit(inline="always")
-def _logistic(x: np.float32) -> tuple[np.float32, np.float32]:
-    """sigmoid(x) and softplus(x), to 3e-5. A NaN shows in the second, and reads nothing outside the table."""
-    bounded = x if x > -_LIMIT else -_LIMIT
-    place = ((bounded if bounded < _LIMIT else _LIMIT) + _LIMIT) * _KNOTS
-    knot = np.uint32(place)
-    rest = place - np.float32(knot)
-    asymptote = (x + abs(x)) * np.float32(0.5)
-    return _TABLE[knot, 0] + rest * _TABLE[knot, 1], asymptote + _TABLE[knot, 2] + rest * _TABLE[knot, 3]
-
-
-@njit(inline="always")
-def _learn(vector: Any, outputs: Any, targets: np.ndarray, index: int, rate: np.float32, steps: np.ndarray) -> Any:
-    """Moves the targets' output vectors, and gives the step for `vector` and the loss.
-
-    All scores come first: they do not wait for each other, as they would behind each update.
-    """
-    loss, change = np.float32(0), zeros(outputs)
-    for number in range(targets.shape[1]):
-        sign = np.float32(1 if number else -1)
-        error, cost = _logistic(sign * dot(vector, load(outputs, targets[index, number])))
-        counts = np.float32(targets[index, number] > 0)
-        steps[number] = -sign * rate * error * counts
-        loss += cost * counts
-    for number in range(targets.shape[1]):
-        output = load(outputs, targets[index, number])
-        change = add(change, steps[number], output)
-        store(outputs, targets[index, number], add(output, steps[number], vector))
-    return change, loss
+_TABLE = np.stack(
+    [
+        *_values_and_slopes(lambda x: 1 / (1 + np.exp(-x))),  # columns 0 and 1: sigmoid(x)
+        *_values_and_slopes(lambda x: np.log1p(np.exp(-abs(x)))),  # columns 2 and 3: softplus(x) - relu(x)
+    ],
+    axis=1,
+)
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
 def train_on_examples(
-    inputs: Any, outputs: Any, examples: Examples, rate: np.float32, skipgram: bool, divide: bool
+    inputs: Any, outputs: Any, examples: Examples, rate: np.float32, skipgram: bool, divide_gradient: bool
 ) -> tuple[float, int]:
-    """Takes a step for each example, on tables from `as_rows`. Gives the summed loss and the number of predictions."""
-    targets, reach = examples.targets.reshape(-1, examples.targets.shape[2]), examples.reach.reshape(-1, 2)
-    total, predictions, one, steps = 0.0, 0, np.float32(1), np.empty(targets.shape[1], np.float32)
+    """Takes a step for each example, and returns the summed loss and the number of predictions.
+
+    `inputs` and `outputs` are the two embedding tables, as `simd.as_rows` views them. They are updated in place.
+    With `divide_gradient`, CBOW divides the gradient among the context's words, and otherwise gives each all of it.
+    """
+    targets = examples.targets.reshape(-1, examples.targets.shape[2])
+    context_sizes = examples.context_sizes.reshape(-1, 2)
+    last_index = len(targets) - 1
+    step_sizes = np.empty(targets.shape[1], np.float32)  # scratch space
+    one = np.float32(1)
+    total_loss = 0.0
+    num_predictions = 0
     for index in range(len(targets)):
-        first, last = index - reach[index, 0], index + reach[index, 1]
+        first = index - context_sizes[index, 0]
+        last = index + context_sizes[index, 1]
         if first == last:
             continue
-        prefetch(inputs, targets[min(index + 4 * _AHEAD, len(targets) - 1), 0])
-        for number in range(targets.shape[1]):
-            prefetch(outputs, targets[min(index + _AHEAD, len(targets) - 1), number])
+        prefetch(inputs, targets[min(index + _INPUT_PREFETCH_DISTANCE, last_index), 0])
+        for slot in range(targets.shape[1]):
+            prefetch(outputs, targets[min(index + _OUTPUT_PREFETCH_DISTANCE, last_index), slot])
 
+        # Below, `position + (position >= index)` runs from `first` to `last` and skips `index`, without a branch.
         if skipgram:
-            for place in range(first, last):
-                word = targets[place + (place >= index), 0]
+            for position in range(first, last):
+                word = targets[position + (position >= index), 0]
                 vector = load(inputs, word)
-                change, loss = _learn(vector, outputs, targets, index, rate, steps)
-                store(inputs, word, add(vector, one, change))
-                total, predictions = total + loss, predictions + 1
+                update, loss = _predict_and_update(vector, outputs, targets, index, rate, step_sizes)
+                store(inputs, word, add(vector, one, update))
+                total_loss += loss
+                num_predictions += 1
         else:
-            share, mean = one / np.float32(last - first), zeros(inputs)
-            for place in range(first, last):
-                mean = add(mean, share, load(inputs, targets[place + (place >= index), 0]))
-            change, loss = _learn(mean, outputs, targets, index, rate, steps)
-            for place in range(first, last):
-                word = targets[place + (place >= index), 0]
-                store(inputs, word, add(load(inputs, word), share if divide else one, change))
-            total, predictions = total + loss, predictions + 1
-    return total, predictions
+            share = one / np.float32(last - first)
+            mean = zeros(inputs)
+            for position in range(first, last):
+                word = targets[position + (position >= index), 0]
+                mean = add(mean, share, load(inputs, word))
+            update, loss = _predict_and_update(mean, outputs, targets, index, rate, step_sizes)
+            scale = share if divide_gradient else one
+            for position in range(first, last):
+                word = targets[position + (position >= index), 0]
+                store(inputs, word, add(load(inputs, word), scale, update))
+            total_loss += loss
+            num_predictions += 1
+    return total_loss, num_predictions
+
+
+@njit(inline="always")
+def _predict_and_update(
+    vector: Any, outputs: Any, targets: np.ndarray, index: int, rate: np.float32, step_sizes: np.ndarray
+) -> Any:
+    """Updates the output vectors of `targets[index]`, and returns the update for the input `vector` and the loss.
+
+    All the logits are computed before any update, so that the processor can overlap them.
+    """
+    loss = np.float32(0)
+    update = zeros(outputs)
+    for slot in range(targets.shape[1]):
+        sign = np.float32(1 if slot else -1)  # Slot 0 is the true word, and the others are negatives.
+        sigmoid, softplus = _sigmoid_and_softplus(sign * dot(vector, load(outputs, targets[index, slot])))
+        weight = np.float32(targets[index, slot] > 0)  # 0 for padding
+        step_sizes[slot] = -sign * rate * sigmoid * weight
+        loss += softplus * weight
+    for slot in range(targets.shape[1]):
+        output = load(outputs, targets[index, slot])
+        update = add(update, step_sizes[slot], output)
+        store(outputs, targets[index, slot], add(output, step_sizes[slot], vector))
+    return update, loss
+
+
+@njit(inline="always")
+def _sigmoid_and_softplus(x: np.float32) -> tuple[np.float32, np.float32]:
+    """Returns sigmoid(x) and softplus(x), to within 3e-5. If x is NaN, so is the softplus."""
+    # These comparisons also clip a NaN, which must not index outside the table.
+    clipped = x if x > -_MAX_LOGIT else -_MAX_LOGIT
+    clipped = clipped if clipped < _MAX_LOGIT else _MAX_LOGIT
+    position = (clipped + _MAX_LOGIT) * _ENTRIES_PER_UNIT
+    entry = np.uint32(position)
+    fraction = position - np.float32(entry)
+    relu = (x + abs(x)) * np.float32(0.5)
+    sigmoid = _TABLE[entry, 0] + fraction * _TABLE[entry, 1]
+    softplus = relu + _TABLE[entry, 2] + fraction * _TABLE[entry, 3]
+    return sigmoid, softplus

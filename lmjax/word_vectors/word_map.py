@@ -6,86 +6,103 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
+from scipy.spatial.distance import cdist
 
 from lmjax.display.figures import picture_file
 from lmjax.word_vectors.search import normalize
 
 _COLOURS = ("#1f5fa8", "#c4420f", "#1d7a3a", "#7b3fa0", "#8a5a00", "#b3236b", "#0b7480", "#444444")
 _DPI = 150
-_GAP = 10  # pixels from a dot to its label, and between the rings of places tried for it
+_SMACOF_ITERATIONS = 200
+_DOT_RADIUS_PIXELS = 4
+_LABEL_MARGIN_PIXELS = 2
+_RING_SPACING_PIXELS = 10  # A label is tried on ever larger rings around its dot.
+_DIRECTIONS = normalize(np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)], float))
 
 
 class Point(NamedTuple):
-    """A labelled vector. Those of one group share a colour."""
+    """A labelled vector. The points of one group share a colour."""
 
     label: str
     vector: np.ndarray
     group: int
     bold: bool
 
+    @property
+    def colour(self) -> str:
+        return _COLOURS[self.group % len(_COLOURS)]
+
 
 def draw_map(path: Path, points: Sequence[Point]) -> None:
-    """Writes the picture in the format that the suffix names."""
+    """Writes the map in the format that the path's suffix names."""
     with picture_file(path) as file:
         map_figure(points).savefig(**file, bbox_inches="tight")
 
 
 def map_figure(points: Sequence[Point]) -> Figure:
-    side = max(5, 1.1 * len(points) ** 0.5)
-    figure = Figure((1.4 * side, side), _DPI)
+    """Returns a figure with a dot and a label for each point."""
+    height = max(5, 1.1 * len(points) ** 0.5)
+    figure = Figure((1.4 * height, height), _DPI)
     FigureCanvasAgg(figure)
     axes = figure.add_axes((0, 0, 1, 1))
-    places = project_to_plane(normalize(np.array([point.vector for point in points], np.float64)))
-    colours = [_COLOURS[point.group % len(_COLOURS)] for point in points]
-    axes.scatter(places[:, 0], places[:, 1], s=[45 if point.bold else 14 for point in points], c=colours, zorder=3)
+
+    positions = project_to_plane(normalize(np.array([point.vector for point in points], np.float64)))
+    sizes = [45 if point.bold else 14 for point in points]
+    axes.scatter(positions[:, 0], positions[:, 1], s=sizes, c=[point.colour for point in points], zorder=3)
     axes.margins(0.1)
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_axis_off()
-    figure.draw_without_rendering()
-    taken = [Bbox([dot - 4, dot + 4]) for dot in axes.transData.transform(places)]
-    for index in sorted(range(len(points)), key=lambda index: not points[index].bold):
-        taken.append(_label(axes, points[index], places[index], colours[index], taken))
+    figure.draw_without_rendering()  # This fixes the transform from data to pixels.
+
+    dots = axes.transData.transform(positions)
+    occupied = [Bbox([dot - _DOT_RADIUS_PIXELS, dot + _DOT_RADIUS_PIXELS]) for dot in dots]
+    bold_first = sorted(range(len(points)), key=lambda index: not points[index].bold)
+    for index in bold_first:
+        occupied.append(_place_label(axes, points[index], dots[index], occupied))
     return figure
 
 
-def project_to_plane(vectors: np.ndarray) -> np.ndarray:
-    """`[point, 2]`, with distances near the vectors' own.
+def project_to_plane(vectors: Float[np.ndarray, "point width"]) -> Float[np.ndarray, "point 2"]:
+    """Returns positions whose distances are near those of the vectors, by multidimensional scaling (SMACOF).
 
-    Principal components alone would pile each group on one spot, so they only start the stress majorization (SMACOF).
+    Principal components alone would pile each group on one spot, so they are only the starting point.
     """
-    from scipy.spatial.distance import cdist
-
-    centred, wanted = vectors - vectors.mean(axis=0), cdist(vectors, vectors)
-    left, sizes, _ = np.linalg.svd(centred, full_matrices=False)
-    places = np.pad(left * sizes, [(0, 0), (0, 1)])[:, :2]
-    for _ in range(200):
-        found = cdist(places, places)
-        ratios = np.divide(wanted, found, out=np.zeros_like(found), where=found > 0)
-        places = (ratios.sum(axis=1)[:, None] * places - ratios @ places) / len(places)
-    return places
+    left, singular_values, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
+    positions = np.pad(left * singular_values, [(0, 0), (0, 1)])[:, :2]  # The padding is for vectors of width 1.
+    target_distances = cdist(vectors, vectors)
+    for _ in range(_SMACOF_ITERATIONS):
+        distances = cdist(positions, positions)
+        ratios = np.divide(target_distances, distances, out=np.zeros_like(distances), where=distances > 0)
+        positions = (ratios.sum(axis=1)[:, None] * positions - ratios @ positions) / len(positions)
+    return positions
 
 
-def _label(axes: Axes, point: Point, place: np.ndarray, colour: str, taken: Sequence[Bbox]) -> Bbox:
-    """Writes the label at the nearest free spot, with a line to its dot if that is far. Gives the room it takes."""
-    weight, to_data = "bold" if point.bold else "normal", axes.transData.inverted().transform
-    text = axes.text(0, 0, point.label, color=colour, size=10, weight=weight, ha="center", va="center")
+def _place_label(axes: Axes, point: Point, dot: np.ndarray, occupied: Sequence[Bbox]) -> Bbox:
+    """Writes a label at the free spot nearest to its dot, and returns its box. `dot` and the boxes are in pixels."""
+    weight = "bold" if point.bold else "normal"
+    text = axes.text(0, 0, point.label, color=point.colour, size=10, weight=weight, ha="center", va="center")
     text.set_parse_math(False)
-    half, dot = np.array(text.get_window_extent().size) / 2 + 2, axes.transData.transform(place)
-    for ring, way in _spots():
-        edge = dot + ring * _GAP * way
-        centre = edge + half * np.round(way)
-        if not (room := Bbox([centre - half, centre + half])).count_overlaps(taken):
+    half_size = np.array(text.get_window_extent().size) / 2 + _LABEL_MARGIN_PIXELS
+    for ring, direction in _candidate_spots():
+        edge = dot + ring * _RING_SPACING_PIXELS * direction
+        centre = edge + half_size * np.round(direction)
+        box = Bbox([centre - half_size, centre + half_size])
+        if not box.count_overlaps(occupied):
             break
+
+    to_data = axes.transData.inverted().transform
     text.set_position(tuple(to_data(centre)))
-    if ring > 1:
-        axes.plot(*to_data([dot, edge]).T, color=colour, linewidth=0.5, alpha=0.6, scalex=False, scaley=False)
-    return room
+    if ring > 1:  # A line joins a distant label to its dot.
+        axes.plot(*to_data([dot, edge]).T, color=point.colour, linewidth=0.5, alpha=0.6, scalex=False, scaley=False)
+    return box
 
 
-def _spots() -> Iterator[tuple[int, np.ndarray]]:
-    ways = normalize(np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)], float))
-    return ((ring, way) for ring in count(1) for way in ways)
+def _candidate_spots() -> Iterator[tuple[int, np.ndarray]]:
+    for ring in count(1):
+        for direction in _DIRECTIONS:
+            yield ring, direction

@@ -29,7 +29,8 @@ def test_rows_carry_each_tokens_case_and_a_mask_hides_it(tmp_path):
     source = RowSampler(TokenStream(ids, starts, np.array([0])), tokenizer.specials, 32, 0, "next", cases=True)
     rows = source.rows(np.arange(4))
     assert (rows.inputs.cases == (rows.inputs.ids == 5)).all()
-    masked = Masker(tokenizer, 0.5, shares=(1.0, 0.0)).batch(rows, np.arange(4, dtype=np.uint64))["inputs"]
+    masker = Masker(tokenizer, 0.5, mask_probability=1.0, random_probability=0.0)
+    masked = masker.make_batch(rows, np.arange(4, dtype=np.uint64))["inputs"]
     assert (masked.cases == (masked.ids == 5)).all() and 0 < masked.cases.sum() < rows.inputs.cases.sum()
 
 

@@ -82,7 +82,7 @@ def test_its_rows_depend_on_their_numbers_alone_and_padding_counts_for_nothing(c
     assert jax.jit(lambda: objective.loss(objective.init(), padded, None)["custom"][1])() == 2 * 32
 
 
-@pytest.mark.parametrize(("objective", "message"), [(Copy(5), "as many `ids`"), (object(), "CustomObjective")])
+@pytest.mark.parametrize(("objective", "message"), [(Copy(5), "as many .ids."), (object(), "CustomObjective")])
 def test_a_faulty_objective_is_named(corpus, tmp_path, objective, message):
     with pytest.raises(UserError, match=message):
         lmjax.run(tiny_pretraining(corpus, tmp_path, {"objective": objective}))
@@ -126,7 +126,7 @@ def test_the_fields_of_an_objective_in_a_file_are_flags_with_help(tmp_path, caps
     config = parse("pretrain", lmjax.PretrainConfig, [f"--config={file}", "--objective.side=right"])
     assert config.objective.side == "right"
     with pytest.raises(SystemExit):
-        parse("pretrain", lmjax.PretrainConfig, [f"--config={file}", "--help"])
+        parse("pretrain", lmjax.PretrainConfig, [f"--config={file}", "--help=all"])
     assert "Whither." in capsys.readouterr().out
 
 
@@ -166,4 +166,4 @@ def test_a_loss_that_couples_rows_is_refused_under_accumulation_and_scored_alike
         accumulate()
     for devices in (1, 4):
         monkeypatch.setattr(jax, "device_count", lambda devices=devices: devices)
-        assert objective.held_out_batches(21) == (16, 8)
+        assert objective.eval_size(21) == (16, 8)

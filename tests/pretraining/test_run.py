@@ -152,7 +152,7 @@ def test_other_tokenizers_pretrain_and_are_found_again_by_their_model(corpus, tm
     model = lmjax.load(tmp_path)
     commonest = {model.tokenizer.decode([id]).strip() for id in model.tokenizer.encode([" and the"])[0].ids}
     assert model.fill_mask("The goat and [MASK] barn.")[0]["token"] in commonest
-    assert find_tokenizer(str(tmp_path), "--tokenizer.path").fingerprint == model.tokenizer.fingerprint
+    assert find_tokenizer(str(tmp_path), "tokenizer.path").fingerprint == model.tokenizer.fingerprint
 
 
 @pytest.mark.parametrize("name", ["bert_base", "bert_large"])

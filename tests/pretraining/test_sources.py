@@ -9,12 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import lmjax
 from lmjax import UserError
 from lmjax.data.corpus.held_out import held_out_spans, move_to_end, spans_between
 from lmjax.pretraining import text_corpus as corpus_module
-from lmjax.pretraining.recipes import elmo
-from lmjax.pretraining.sources import Sources
+from lmjax.pretraining.recipes.catalog import recipe_for
+from lmjax.pretraining.sources import find_sources
 from lmjax.tokenizers.word_tokenizer import WordTokenizer
 from tests.support import numbered_tokenizer, tiny_elmo, tiny_pretraining
 from tests.word_vectors.counting import stream
@@ -28,9 +27,9 @@ def read(tmp_path):
 
     def read(train, changes=None, tokenizer=None):
         config = tiny_pretraining(train, tmp_path / "run", {"data.cache": str(tmp_path / "cache"), **(changes or {})})
-        sources = Sources.of(config, lmjax.TransformerConfig)
+        sources = find_sources(config)
         tokenizer = tokenizer or numbered_tokenizer(tmp_path, 3000)
-        return sources.tokens(lambda _: tokenizer)
+        return sources.tokenize(lambda _: tokenizer)
 
     return read
 
@@ -120,10 +119,10 @@ def test_cached_tokens_with_a_stretch_of_zeros_are_made_again(read, tmp_path, na
 
 
 def test_a_vocabulary_is_learned_from_all_over_many_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(corpus_module, "_FEWEST_SAMPLED_FILES", 10)
+    monkeypatch.setattr(corpus_module, "_MIN_SAMPLED_FILES", 10)
     for number in range(40):
         write_lines(tmp_path / f"text/{number:02}.txt", [number] * 1000)
-    (text,) = Sources.of(tiny_pretraining(tmp_path / "text", tmp_path / "run"), lmjax.TransformerConfig).train
+    (text,) = find_sources(tiny_pretraining(tmp_path / "text", tmp_path / "run")).train
     sample = list(text.sample(10_000))
     assert sum(map(len, sample)) <= 10_000
     assert {paragraph.split()[0] for paragraph in sample} == {f"w{number}" for number in range(0, 40, 4)}
@@ -132,13 +131,13 @@ def test_a_vocabulary_is_learned_from_all_over_many_files(tmp_path, monkeypatch)
 def test_a_run_records_its_encodings_and_keeps_them(tmp_path, monkeypatch):
     (tmp_path / "czech.txt").write_bytes(CZECH.encode("cp1250") * 20)
     config = tiny_pretraining(tmp_path / "czech.txt", tmp_path / "run")
-    with Sources.of(config, lmjax.TransformerConfig).open(config) as workdir:
+    with recipe_for(config).open_workdir() as workdir:
         workdir.claim()
         (workdir.path / "checkpoints" / "1").mkdir(parents=True)
     data = json.loads((tmp_path / "run/run.json").read_text())["data"]
     assert (data["rules_version"], data["held_out"], [*data["encodings"].values()]) == (2, "spread", [{"0": "cp1250"}])
     monkeypatch.setattr("lmjax.data.text_encoding._encoding_of_sample", lambda *_: "cp1251")
-    assert next(Sources.of(config, lmjax.TransformerConfig).train[0].read()) == CZECH.strip()
+    assert next(find_sources(config).train[0].read()) == CZECH.strip()
 
 
 def test_a_run_of_the_first_release_keeps_its_encoding_its_markup_and_its_split(read, tmp_path):
@@ -160,8 +159,8 @@ def test_an_elmo_run_of_the_first_release_keeps_its_words(tmp_path):
     clause = "วันนี้อากาศดีมากเราจะไปเที่ยวทะเล"
     (tmp_path / "thai.txt").write_text(f"{clause}\n\n" * 50)
     begin_run(tmp_path / "run", {"version": 1})
-    sources = Sources.of(tiny_elmo(tmp_path / "thai.txt", tmp_path / "run"), lmjax.ElmoConfig, paragraphs=True)
+    recipe = recipe_for(tiny_elmo(tmp_path / "thai.txt", tmp_path / "run"))
     stored = WordTokenizer([clause], lowercase=False, spelled=True, treebank=True, any_script=False)
-    (train, held_out), _ = elmo.spelled_texts(sources, stored, 100)
+    train, held_out, _ = recipe.spell_texts(stored)
     assert stored.pieces(train.targets[train.ids]) == ["[CLS]", clause] * 45
     assert len(held_out) == 10

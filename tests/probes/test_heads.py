@@ -13,7 +13,7 @@ import pytest
 
 import lmjax
 from lmjax.inference.texts import tokenize_texts
-from lmjax.probes.heads import attentions
+from lmjax.probes.heads import attention_weights
 from tests.interop.references import assert_near, torch
 from tests.promises.interface import assert_has_pinned_keys
 from tests.support import absent
@@ -49,7 +49,7 @@ def test_attention_in_packed_rows_is_that_of_transformers(tiny, family):
     folder, reference = tiny(family)
     model = lmjax.load(folder)
     texts = tokenize_texts(model.tokenizer, ["w5 w6 w7", "w8 w9 w10 w11 w12"], model.config.max_length)
-    found = dict(attentions(model, texts))
+    found = dict(attention_weights(model, texts))
     for index, text in enumerate(texts):
         assert_near(found[index], reference_attention(reference, text.ids.tolist()))
 

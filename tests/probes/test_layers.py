@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from lmjax.probes.layers import PENALTY, fit_linear
+from lmjax.probes.layers import L2_PENALTY, fit_logistic_regression
 from tests.interop.references import torch
 from tests.promises.interface import assert_has_pinned_keys
 
@@ -15,7 +15,9 @@ def reference_probe(vectors, tags):
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    return make_pipeline(StandardScaler(), linear_model.LogisticRegression(C=1 / PENALTY, tol=1e-8)).fit(vectors, tags)
+    return make_pipeline(StandardScaler(), linear_model.LogisticRegression(C=1 / L2_PENALTY, tol=1e-8)).fit(
+        vectors, tags
+    )
 
 
 def write_tagged(name, sentences):
@@ -27,7 +29,7 @@ def test_the_classifier_is_scikit_learns_logistic_regression():
     tags = rng.integers(3, size=200)
     vectors = ((rng.normal(size=(200, 5)) + np.eye(5)[tags]) * [1, 100, 0.01, 1, 0] + 3).astype(np.float32)
     expected = reference_probe(vectors.astype(float), tags).predict_proba(vectors)
-    np.testing.assert_allclose(softmax(fit_linear(vectors, tags, 3)(vectors), axis=1), expected, atol=2e-3)
+    np.testing.assert_allclose(softmax(fit_logistic_regression(vectors, tags, 3)(vectors), axis=1), expected, atol=2e-3)
 
 
 def test_each_layer_scores_as_scikit_learn_does_on_transformers_first_tokens(cli, tiny, spell):

@@ -67,7 +67,7 @@ def test_a_sentences_impact_is_that_under_transformers(cli, tiny, spell):
 
 
 def test_uas_and_both_chains_are_scored_from_the_gold_root(cli, tiny, treebank, spell, monkeypatch):
-    monkeypatch.setattr("lmjax.probes.syntax._CHUNK", 20)
+    monkeypatch.setattr("lmjax.probes.syntax._COPIES_PER_CHUNK", 20)
     (folder, reference), (path, trees), right = tiny(), treebank, 0
     for tree in trees:
         words, gold = [word for word, _, _ in tree], [head - 1 for _, head, _ in tree]

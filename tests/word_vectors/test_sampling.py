@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from lmjax.common import randomness
 from lmjax.data.corpus.token_stream import TokenStream
-from lmjax.word_vectors.sampling import ROW_LENGTH, count_row_words, draw_examples, make_sampler
+from lmjax.word_vectors.sampling import ROW_LENGTH, make_sampler
 
 COUNTS = np.array([0, 0, 0, 0, 0, 5000, 900, 90, 9, 1])
 
@@ -13,8 +13,8 @@ COUNTS = np.array([0, 0, 0, 0, 0, 5000, 900, 90, 9, 1])
 def drawn(ids, paragraphs=(0,), rows=1, window=3, negatives=4, subsample=0.0, power=0.75):
     stream = TokenStream(np.array(ids, np.uint16), np.zeros(0), np.array(paragraphs))
     sampler = make_sampler(stream, COUNTS, window, negatives, subsample, power)
-    starts = np.zeros(rows, np.int64)
-    return *draw_examples(sampler, starts, randomness.bits(np.arange(rows))), count_row_words(sampler, starts)
+    first_row = np.zeros(rows, np.int64)
+    return *sampler.draw(first_row, randomness.bits(np.arange(rows))), sampler.count_words(first_row)
 
 
 @pytest.mark.parametrize("power", [0.0, 0.75, 1.0])

@@ -35,7 +35,7 @@ def test_similarity_scores_and_coverage_are_gensim_s(shared, name, total):
 
 @pytest.mark.parametrize("limit", [14, 100])
 def test_each_section_of_analogies_is_scored_as_gensim_does(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr("lmjax.word_vectors.scores._MOST_COSINES", 1000)
+    monkeypatch.setattr("lmjax.word_vectors.scores._MAX_COSINES_PER_BATCH", 1000)
     words, rng, path = [f"word{n}" for n in range(9)], np.random.default_rng(1), tmp_path / "questions.txt"
     questions = [[" ".join(rng.choice([*words, "unknown"], 4)) for _ in range(500)] for _ in range(2)]
     path.write_text("\n".join([": one", *questions[0], ": two", *questions[1], ": none", "a b c d"]))

@@ -1,7 +1,7 @@
-"""A pretraining objective from a user's own file."""
+"""`lmjax.CustomObjective`, the base class of a pretraining objective in a user's own file, and how one is trained."""
 
 import inspect
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,8 +11,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, UInt32, UInt64
 
-from lmjax.common.arrays import Array, Batch, Inputs, LossTerms, Params
+from lmjax.common.arrays import Array, Batch, LossTerms, Params
 from lmjax.common.errors import require
 from lmjax.data.batching.pretraining_rows import Rows
 from lmjax.io.cache import digest
@@ -21,151 +22,178 @@ from lmjax.models.weights import ParameterSpec
 from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.nn.losses import mask_by_weight, weighted_sum
 from lmjax.nn.module import with_execution
-from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus, TransformerObjective
+from lmjax.pretraining.objectives.transformer_objective import (
+    TokenizedCorpus,
+    TransformerObjective,
+    TransformerObjectiveConfig,
+)
 from lmjax.tokenizers.tokenizer import Tokenizer
 
-_PROBED_ROWS = 4
-_ROUNDING_SHARE = 0.02
+_TRIAL_ROWS = 4
+_ROUNDING_TOLERANCE = 0.02
 """The share by which losses may differ between two batch sizes through rounding alone."""
 
 
 @dataclass(frozen=True)
-class CustomObjective(ABC):
-    """An encoder's objective, as a frozen dataclass. Each of its fields is a flag."""
+class CustomObjective(TransformerObjectiveConfig):
+    """An encoder's objective, as a frozen dataclass. Each of its fields is a setting in the `objective` section."""
 
     @abstractmethod
     def example(self, ids: np.ndarray, tokenizer: Tokenizer, random: np.random.Generator) -> Mapping[str, Any]:
-        """From one row's token ids to arrays of fixed shapes. The encoder reads the one named `ids`, if any."""
+        """Turns one row's token ids into arrays of fixed shapes. The encoder reads the one named "ids", if any."""
 
     @abstractmethod
     def head(self, vocab_size: int) -> nn.Module:
-        """A module that is called with the last layer's vectors, `[row, token, width]`, and the examples' arrays."""
+        """Returns a module that is called with the last layer, `[row, token, width]`, and the examples' arrays."""
 
     @abstractmethod
     def loss(self, outputs: Any, examples: Mapping[str, Array]) -> tuple[Array, Array]:
-        """Losses `[row, ...]`, and their weights. Training lowers the weighted mean.
+        """Returns losses `[row, ...]`, and their weights. Training lowers the weighted mean.
 
         A row's loss may depend on the other rows. It then sees the whole batch, on any number of devices, and
         `train.accumulation` is refused.
         """
 
+    def build_objective(
+        self, encoder: Transformer, corpus: TokenizedCorpus, seed: int, init_weights: Params
+    ) -> "UserObjective":
+        return UserObjective(self, encoder, corpus, seed, init_weights)
 
-class _Model(nn.Module):
+    def content_hashes(self) -> dict[str, str | None]:
+        """Hashes the source of the user's methods and head, so that a run whose code has changed is not resumed."""
+        sources = [type(self).__name__]
+        for method in (self.example, self.head, self.loss, type(self.head(2)).__call__):
+            with suppress(OSError, TypeError):  # What was typed at a prompt has no source.
+                sources.append(inspect.getsource(method))
+        return {"objective": digest(sources)}
+
+
+class _EncoderWithHead(nn.Module):
     encoder: Transformer
     objective: nn.Module
+    """The user's head. Checkpoints store its parameters under this name."""
 
-    def __call__(self, batch: Batch, keys: Array | None = None) -> Any:
-        return self.objective(self.encoder(batch["inputs"], keys)[-1], batch["examples"])
+    def __call__(self, batch: Batch, dropout_keys: Array | None = None) -> Any:
+        hidden_states = self.encoder(batch["inputs"], dropout_keys)[-1]
+        return self.objective(hidden_states, batch["examples"])
 
 
 class UserObjective(TransformerObjective):
+    """Trains an encoder by the examples, the head and the loss of a `CustomObjective`."""
+
     training_only_parts = ("objective",)
 
     def __init__(
-        self, config: CustomObjective, encoder: Transformer, corpus: TokenizedCorpus, seed: int, given: Params
+        self, config: CustomObjective, encoder: Transformer, corpus: TokenizedCorpus, seed: int, init_weights: Params
     ) -> None:
-        super().__init__(encoder, corpus, seed, given)
-        self.config, self.module = config, _Model(encoder, config.head(encoder.vocab_size))
-        self.parameter_spec = ParameterSpec(self.module, self.batch(0, 0.0, np.arange(1)))
+        super().__init__(encoder, corpus, seed, init_weights)
+        self.config = config
         self.loss_weights = {"custom": 1.0}
+        self.module = _EncoderWithHead(encoder, config.head(encoder.vocab_size))
+        self.parameter_spec = ParameterSpec(self.module, self.batch(0, 0.0, rows=np.arange(1)))
         self.couples_rows = self._loss_couples_rows()
 
-    def examples(self, rows: Rows, keys: np.ndarray, held_out: bool) -> Batch:
-        inputs, name = rows.inputs, f"{type(self.config).__name__}.example"
-        each = [
+    def make_examples(self, rows: Rows, keys: UInt64[np.ndarray, " row"], is_eval: bool) -> Batch:
+        """Returns the encoder's "inputs", and under "examples" the user's arrays, stacked over the rows."""
+        inputs = rows.inputs
+        method = f"{type(self.config).__name__}.example"
+        examples = [
             self.config.example(np.array(ids), self.corpus.tokenizer, np.random.default_rng(int(key)))
             for ids, key in zip(inputs.ids, keys, strict=True)
         ]
-        require(isinstance(each[0], Mapping), f"{name} must return a dict of arrays, not {each[0]!r:.60}.")
-        shapes = [{key: np.shape(value) for key, value in example.items()} for example in each]
-        other = next((x for x in shapes if x != shapes[0]), None)
-        require(other is None, f"{name} gave the shapes {shapes[0]} and then {other}. Pad them to fixed ones.")
-        examples = {key: np.stack([example[key] for example in each]) for key in each[0]}
-        ids = examples.get("ids", inputs.ids)
-        length, size = inputs.ids.shape[1], self.encoder.vocab_size
+        stacked = _stack_examples(examples, method)
+
+        ids = stacked.get("ids", inputs.ids)
         require(
             ids.shape == inputs.ids.shape,
-            f"{name} must give as many `ids` as it gets, {length}, and gave the shape {ids.shape[1:]}.",
+            f'{method} must give as many "ids" as it gets, {inputs.ids.shape[1]}, and gave the shape {ids.shape[1:]}.',
         )
-        are_ids = ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < size
-        require(are_ids, f"{name} must give `ids` that are whole numbers from 0 to {size - 1}.")
-        return {"inputs": inputs._replace(ids=ids.astype(np.int32)), "examples": examples}
+        vocab_size = self.encoder.vocab_size
+        are_valid = ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < vocab_size
+        require(are_valid, f'{method} must give "ids" that are whole numbers from 0 to {vocab_size - 1}.')
+        return {"inputs": inputs._replace(ids=ids.astype(np.int32)), "examples": stacked}
 
     def loss(
-        self, params: Params, batch: Batch, keys: Array | None, execution: ExecutionConfig = DEFAULT_EXECUTION
+        self,
+        params: Params,
+        batch: Batch,
+        dropout_keys: UInt32[Array, " row"] | None,
+        execution: ExecutionConfig = DEFAULT_EXECUTION,
     ) -> LossTerms:
-        real = _real_rows(batch["inputs"])
-        outputs = jax.tree.map(
-            lambda x: _without_padding(x, real),
-            with_execution(self.module, execution).apply({"params": params}, batch, keys),
-        )
-        losses, weights = jnp.broadcast_arrays(*self.config.loss(outputs, batch["examples"]))
-        require(losses.shape[:1] == real.shape, f"{type(self.config).__name__}.loss must give losses for each row.")
-        return {"custom": weighted_sum(mask_by_weight(losses, real), mask_by_weight(weights, real))}
+        # Rows of zeros fill up a batch for the devices. The user's loss may be NaN on them, and so may its gradient.
+        is_real_row = jnp.any(batch["inputs"].segments > 0, axis=1)
+        outputs = with_execution(self.module, execution).apply({"params": params}, batch, dropout_keys)
+        outputs = jax.tree.map(lambda output: _zero_padding_rows(output, is_real_row), outputs)
+        losses, weights = self._user_loss(outputs, batch["examples"], num_rows=len(is_real_row))
+        return {"custom": weighted_sum(mask_by_weight(losses, is_real_row), mask_by_weight(weights, is_real_row))}
 
-    def score(self, params: Params, batch: Batch, execution: ExecutionConfig) -> LossTerms:
+    def eval_losses(self, params: Params, batch: Batch, execution: ExecutionConfig) -> LossTerms:
         return {"eval_loss": self.loss(params, batch, None, execution)["custom"]}
 
-    def baseline(self, batch: Batch) -> LossTerms:
+    def baseline_losses(self, batch: Batch) -> LossTerms:
         return {}
 
-    def held_out_batches(self, available: int) -> tuple[int, int]:
+    def eval_size(self, available_rows: int) -> tuple[int, int]:
         """A loss that couples rows is scored on whole batches of the training size, whatever the devices."""
         if not self.couples_rows:
-            return super().held_out_batches(available)
-        return max(available // self.batch_size, 1) * self.batch_size, self.batch_size
+            return super().eval_size(available_rows)
+        num_batches = max(available_rows // self.batch_size, 1)
+        return num_batches * self.batch_size, self.batch_size
+
+    def _user_loss(self, outputs: Any, examples: Mapping[str, Array], num_rows: int) -> tuple[Array, Array]:
+        losses, weights = jnp.broadcast_arrays(*self.config.loss(outputs, examples))
+        require(losses.shape[:1] == (num_rows,), f"{type(self.config).__name__}.loss must give losses for each row.")
+        return losses, weights
 
     def _loss_couples_rows(self) -> bool:
-        """Whether a row's loss changes with the batch's other rows, or with their number.
+        """Returns whether a row's loss changes with the batch's other rows, or with their number.
 
-        The head and the loss are tried on a few real examples, with random vectors and random weights.
+        The head and the loss are tried on a few real examples, with random hidden states and random weights.
         """
-        random = np.random.default_rng(0)
-        batch = self.batch(0, 0.0, np.arange(_PROBED_ROWS))
-        vectors = random.standard_normal((*batch["inputs"].ids.shape, self.encoder.config.width), np.float32)
-        params = jax.tree.map(
-            lambda x: random.normal(0, 0.1, x.shape).astype(x.dtype), self.shapes.get("objective", {})
-        )
+        rng = np.random.default_rng(0)
+        rows = np.arange(_TRIAL_ROWS)
+        batch = self.batch(0, 0.0, rows)
+        hidden_states = rng.standard_normal((*batch["inputs"].ids.shape, self.encoder.config.width), np.float32)
+        head_shapes = self.shapes.get("objective", {})
+        head_params = jax.tree.map(lambda x: rng.normal(0, 0.1, x.shape).astype(x.dtype), head_shapes)
 
         @jax.jit
-        def losses_and_weights(params: Params, vectors: Array, examples: Mapping[str, Array]) -> Array:
-            outputs = self.config.head(self.encoder.vocab_size).apply({"params": params}, vectors, examples)
-            return jnp.stack(jnp.broadcast_arrays(*self.config.loss(outputs, examples))).astype(jnp.float32)
+        def run_head(params: Params, hidden_states: Array, examples: Mapping[str, Array]) -> Array:
+            outputs = self.config.head(self.encoder.vocab_size).apply({"params": params}, hidden_states, examples)
+            return jnp.stack(self._user_loss(outputs, examples, len(hidden_states))).astype(jnp.float32)
 
-        def tried_on(rows: list[int]) -> np.ndarray:
-            examples = {name: values[rows] for name, values in batch["examples"].items()}
-            found = np.asarray(losses_and_weights(params, vectors[rows], examples))
-            require(
-                found.shape[1:2] == (len(rows),), f"{type(self.config).__name__}.loss must give losses for each row."
-            )
-            return found
+        def losses_and_weights(chosen_rows: np.ndarray) -> np.ndarray:
+            examples = {name: values[chosen_rows] for name, values in batch["examples"].items()}
+            return np.asarray(run_head(head_params, hidden_states[chosen_rows], examples))
 
-        together = tried_on(list(range(_PROBED_ROWS)))
-        for row in range(_PROBED_ROWS):
-            among_copies = tried_on([row] * _PROBED_ROWS)
-            if not np.allclose(together[:, row], among_copies[:, row], rtol=1e-5, atol=1e-7, equal_nan=True):
+        among_others = losses_and_weights(rows)
+        for row in rows:
+            among_copies = losses_and_weights(np.full(_TRIAL_ROWS, row))
+            if not np.allclose(among_others[:, row], among_copies[:, row], rtol=1e-5, atol=1e-7, equal_nan=True):
                 return True
-        # Another number of rows is another program, which may round otherwise.
-        losses = together[0]
-        losses_when_doubled = tried_on(2 * list(range(_PROBED_ROWS)))[0, :_PROBED_ROWS]
-        change = np.nansum(np.abs(losses_when_doubled - losses))
-        return bool(change > _ROUNDING_SHARE * np.nansum(np.abs(losses)))
+
+        # Another number of rows is another compiled program, which may round otherwise.
+        losses = among_others[0]
+        losses_in_double_batch = losses_and_weights(np.tile(rows, 2))[0, :_TRIAL_ROWS]
+        change = np.nansum(np.abs(losses_in_double_batch - losses))
+        return bool(change > _ROUNDING_TOLERANCE * np.nansum(np.abs(losses)))
 
 
-def fingerprint_code(objective: CustomObjective) -> str:
-    """Of its methods and its head's, so that a run whose code has changed is not taken for the same."""
-    sources = [type(objective).__name__]
-    for method in (objective.example, objective.head, objective.loss, type(objective.head(2)).__call__):
-        with suppress(OSError, TypeError):  # what was typed at a prompt has no source
-            sources.append(inspect.getsource(method))
-    return digest(sources)
+def _stack_examples(examples: list[Mapping[str, Any]], method: str) -> dict[str, np.ndarray]:
+    """Stacks each array over the examples, or raises a `UserError` that names the user's `method`."""
+    first = examples[0]
+    require(isinstance(first, Mapping), f"{method} must return a dict of arrays, not {first!r:.60}.")
+    first_shapes = {name: np.shape(value) for name, value in first.items()}
+    for example in examples[1:]:
+        shapes = {name: np.shape(value) for name, value in example.items()}
+        require(
+            shapes == first_shapes,
+            f"{method} gave the shapes {first_shapes} and then {shapes}. Pad them to fixed ones.",
+        )
+    return {name: np.stack([example[name] for example in examples]) for name in first}
 
 
-def _without_padding(output: Array, real: Array) -> Array:
-    """A loss may be NaN on rows of zeros."""
-    return mask_by_weight(output, real) if jnp.shape(output)[:1] == real.shape else output
-
-
-def _real_rows(inputs: Inputs) -> Array:
-    """Rows of zeros fill up a batch for the devices."""
-    return jnp.any(inputs.segments > 0, axis=1)
+def _zero_padding_rows(output: Array, is_real_row: Bool[Array, " row"]) -> Array:
+    if jnp.shape(output)[:1] != is_real_row.shape:  # This output, such as a learned temperature, has no rows.
+        return output
+    return mask_by_weight(output, is_real_row)

@@ -1,9 +1,9 @@
 """GloVe (Pennington et al. 2014): weighted least squares on the logarithms of co-occurrence counts."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -11,115 +11,168 @@ import scipy
 
 from lmjax.common import randomness
 from lmjax.common.arrays import Batch, Params
+from lmjax.common.errors import require
+from lmjax.config.settings import settings
 from lmjax.io.cache import digest
-from lmjax.pretraining.objectives.vector_configs import GloveConfig
+from lmjax.pretraining.objectives.word_vector_objective import WordVectorObjectiveConfig, check_counted_window
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.training.config import TrainConfig
 from lmjax.training.objective import KernelObjective
-from lmjax.word_vectors.cooccurrence import Cooccurrence, row_totals
-from lmjax.word_vectors.glove_kernel import Side, train_on_pairs
 from lmjax.word_vectors.word_corpus import WordCorpus
 
-_SIDES = ("encoder", "contexts")
-_LARGEST_BATCH, _FEWEST_STEPS = 1 << 18, 8
-EVAL_TOKENS = 100_000
+_TABLES = ("encoder", "contexts")  # The words' vectors are stored as the model's encoder.
+_MAX_DEFAULT_BATCH = 1 << 18
+_MIN_STEPS_PER_EPOCH = 8
 _EVAL_PAIRS = 1000
-_EVAL_LOGITS = 1 << 22
+_MAX_EVAL_LOGITS = 1 << 22  # in memory at a time
+
+
+@settings
+class GloveConfig(WordVectorObjectiveConfig):
+    """Which pairs of words are counted, and how much each one matters."""
+
+    EVAL_TOKENS: ClassVar[int] = 100_000
+
+    window: int = 15
+    """Words on either side that count as context, each as 1/distance."""
+    max_count: float = 5.0
+    """The count from which a pair has full weight (x_max). The paper's 100 suits billions of words."""
+    power: float = 0.75
+    """A rarer pair's weight is (count / max_count) to this power."""
+    center: bool = True
+    """Subtract the weighted mean from the finished vectors. The paper does not."""
+
+    def __post_init__(self) -> None:
+        check_counted_window(self.window)
+        require(0 < self.max_count < math.inf, f"`objective.max_count` must be positive, not {self.max_count}.")
+        require(0 <= self.power <= 1, f"`objective.power` must be from 0 to 1, not {self.power}.")
+
+    def pair_weights(self, counts: np.ndarray) -> np.ndarray:
+        """Returns the weight in the loss of pairs with these counts."""
+        return np.minimum(counts / self.max_count, 1) ** self.power
+
+    def build_objective(self, corpus: WordCorpus, width: int, train: TrainConfig, init_weights: Params) -> "Glove":
+        return Glove(self, corpus, width, train)
 
 
 class Glove(KernelObjective):
-    """A row of a batch is a pair of words, learnt in both directions. It counts as one token."""
+    """Trains GloVe with a CPU kernel. A row of a batch is one pair of words, which counts as one token.
+
+    The parameters hold the two tables where a saved model has them, so that a checkpoint loads as a model. The biases,
+    and AdaGrad's sums of squared gradients, are under "glove".
+    """
 
     def __init__(self, config: GloveConfig, corpus: WordCorpus, width: int, train: TrainConfig) -> None:
-        self.config, self.corpus, self.width, self.seed = config, corpus, width, train.seed
-        self.pairs = Cooccurrence(corpus, config.window, harmonic=True).shuffled_pairs()
-        corpus.require_pairs()
-        size = train.batch_size or min(math.ceil(len(self.pairs) / _FEWEST_STEPS), _LARGEST_BATCH)
-        self.steps_per_epoch = math.ceil(len(self.pairs) / size)
+        self.config = config
+        self.corpus = corpus
+        self.width = width
+        self.seed = train.seed
         self.loss_weights = {"glove": 1.0}
+
+        self.pairs = _count_pairs(corpus, config.window, shuffle=True)
+        corpus.require_pairs()
+        batch_size = train.batch_size or min(math.ceil(len(self.pairs) / _MIN_STEPS_PER_EPOCH), _MAX_DEFAULT_BATCH)
+        self.steps_per_epoch = math.ceil(len(self.pairs) / batch_size)
+
         table = jax.ShapeDtypeStruct((corpus.vocab_size, width), np.float32)
         column = jax.ShapeDtypeStruct((corpus.vocab_size,), np.float32)
-        self.shapes = _nested(
-            {side: {"tokens": table, "biases": column, "token_sums": table, "bias_sums": column} for side in _SIDES}
-        )
+        self.shapes = {name: {"tokens": table} for name in _TABLES}
+        self.shapes["glove"] = {name: {"biases": column, "token_sums": table, "bias_sums": column} for name in _TABLES}
 
     def init(self) -> Params:
-        random, size = np.random.default_rng(self.seed), self.corpus.vocab_size
-
-        def side() -> dict[str, np.ndarray]:
-            tokens = (random.random((size, self.width), np.float32) - 0.5) / self.width
-            tokens[:FIRST_WORD_ID] = 0
-            biases = np.zeros(size, np.float32)
-            return Side(tokens, biases, np.ones_like(tokens), np.ones_like(biases))._asdict()
-
-        return _nested({name: side() for name in _SIDES})
+        """Returns small random vectors, biases of 0, and AdaGrad's sums at 1."""
+        rng = np.random.default_rng(self.seed)
+        params: Params = {"glove": {}}
+        for name in _TABLES:
+            table = (rng.random((self.corpus.vocab_size, self.width), np.float32) - 0.5) / self.width
+            table[:FIRST_WORD_ID] = 0
+            biases = np.zeros(len(table), np.float32)
+            params[name] = {"tokens": table}
+            params["glove"][name] = {
+                "biases": biases,
+                "token_sums": np.ones_like(table),
+                "bias_sums": np.ones_like(biases),
+            }
+        return params
 
     def batch(self, step: int, progress: float) -> Batch:
-        """A slice of the shuffled pairs. Each epoch takes the slices in an order of its own."""
-        steps, size = self.steps_per_epoch, len(self.pairs)
-        epoch, place = divmod(step, steps)
-        part = randomness.permute_indices(np.array([place]), steps, randomness.bits(self.seed, "glove", epoch)).item()
-        pairs = self.pairs[part * size // steps : (part + 1) * size // steps]
-        return {"pairs": pairs, "tokens": np.ones(len(pairs), np.int32)}
+        """Returns a slice of the shuffled pairs. Each epoch takes the slices in an order of its own."""
+        num_slices = int(self.steps_per_epoch)
+        epoch, step_in_epoch = divmod(step, num_slices)
+        epoch_key = randomness.bits(self.seed, "glove", epoch)
+        index = randomness.permute_indices(np.array([step_in_epoch]), num_slices, epoch_key).item()
+        start = index * len(self.pairs) // num_slices
+        end = (index + 1) * len(self.pairs) // num_slices
+        return {"pairs": self.pairs[start:end], "tokens": np.ones(end - start, np.int32)}
 
     def update(self, params: Params, batch: Batch, rate: float) -> tuple[float, float]:
-        words, contexts = _sides(params)
+        from lmjax.word_vectors.glove_kernel import train_on_pairs
+
+        words = params["encoder"] | params["glove"]["encoder"]
+        contexts = params["contexts"] | params["glove"]["contexts"]
         return train_on_pairs(words, contexts, batch["pairs"], rate, self.config.max_count, self.config.power)
 
     def evaluate(self, params: Params) -> dict[str, float]:
-        """The cross-entropy of a held-out word's neighbour, under the softmax of the log-counts that the model gives.
+        """Returns the cross-entropy of a held-out word's neighbour, under the softmax of the predicted log-counts.
 
         The training loss would not do: in a little text nearly every pair that occurs at all occurs once.
         """
-        given, neighbours = self._held_out_sample
-        if not len(given):
+        pairs = self._held_out_pairs
+        if len(pairs) == 0:
             return {}
-        words, contexts = _sides(jax.tree.map(np.asarray, params))
-        loss, rows = 0.0, math.ceil(_EVAL_LOGITS / self.corpus.vocab_size)
-        for start in range(0, len(given), rows):
-            logits = words.tokens[given[start : start + rows]] @ contexts.tokens.T + contexts.biases
-            chosen = logits[np.arange(len(logits)), neighbours[start : start + rows]]
-            loss += float(np.sum(scipy.special.logsumexp(logits[:, FIRST_WORD_ID:], axis=1) - chosen))
-        return {"eval_loss": loss / len(given)}
+        word_ids = np.append(pairs["first"], pairs["second"])
+        neighbour_ids = np.append(pairs["second"], pairs["first"])
+        words = np.asarray(params["encoder"]["tokens"])
+        contexts = np.asarray(params["contexts"]["tokens"])
+        context_biases = np.asarray(params["glove"]["contexts"]["biases"])
 
-    def selection_metric(self, scores: Mapping[str, float]) -> float:
-        return -scores["eval_loss"]
+        total_loss = 0.0
+        batch_size = math.ceil(_MAX_EVAL_LOGITS / self.corpus.vocab_size)
+        for start in range(0, len(word_ids), batch_size):
+            batch = slice(start, start + batch_size)
+            logits = words[word_ids[batch]] @ contexts.T + context_biases
+            neighbour_logits = logits[np.arange(len(logits)), neighbour_ids[batch]]
+            log_normalizers = scipy.special.logsumexp(logits[:, FIRST_WORD_ID:], axis=1)
+            total_loss += float(np.sum(log_normalizers - neighbour_logits))
+        return {"eval_loss": total_loss / len(word_ids)}
 
     def final_weights(self, params: Params) -> Params:
-        """The model to keep. As in the paper, a word's vector is the sum of its two.
+        """Returns the weights that the saved model keeps. As in the paper, a word's vector is the sum of its two.
 
         The loss leaves the origin free, since the biases can make up for any shift of a table, but cosines depend on
-        it. So it is put at the words' mean, in which each has the weight that it has in the loss.
+        it. So `center` puts it at the words' mean, in which each word has the weight that it has in the loss.
         """
-        words, contexts = (np.array(params[side]["tokens"], np.float32) for side in _SIDES)
+        from lmjax.word_vectors.cooccurrence import row_totals
+
+        words = np.array(params["encoder"]["tokens"], np.float32)
+        contexts = np.array(params["contexts"]["tokens"], np.float32)
         if self.config.center:
-            weights = row_totals(self.pairs, self.corpus.vocab_size, self.config.weight)
+            weights = row_totals(self.pairs, self.corpus.vocab_size, self.config.pair_weights)
             for table in (words, contexts):
                 table[weights > 0] -= (weights / weights.sum()).astype(np.float32) @ table
         return {"encoder": {"tokens": words + contexts}, "contexts": {"tokens": contexts}}
 
     @cached_property
-    def _held_out_sample(self) -> tuple[np.ndarray, np.ndarray]:
-        """Words and their neighbours, taken at even steps through the held-out counts."""
-        nothing = np.zeros(0, int), np.zeros(0, int)
+    def _held_out_pairs(self) -> np.ndarray:
+        """A systematic sample of the held-out text's pairs, each drawn in proportion to its count."""
         if self.corpus.held_out is None:
-            return nothing
-        text, _ = self.corpus.held_out.split(EVAL_TOKENS)
+            return self.pairs[:0]
+        text, _ = self.corpus.held_out.split(self.config.EVAL_TOKENS)
         corpus = replace(self.corpus, train=text, key=digest([text.ids.tolist(), text.documents.tolist()]))
-        pairs = Cooccurrence(corpus, self.config.window, harmonic=True).pairs()
-        if not len(pairs):
-            return nothing
-        mass = np.cumsum(pairs["count"] * np.where(pairs["first"] == pairs["second"], 1.0, 2.0))
-        sample = pairs[np.searchsorted(mass, (np.arange(_EVAL_PAIRS) + 0.5) * mass[-1] / _EVAL_PAIRS)]
-        return np.append(sample["first"], sample["second"]), np.append(sample["second"], sample["first"])
+        pairs = _count_pairs(corpus, self.config.window, shuffle=False)
+        if len(pairs) == 0:
+            return pairs
+        cells_per_pair = np.where(pairs["first"] == pairs["second"], 1.0, 2.0)
+        cumulative_counts = np.cumsum(pairs["count"] * cells_per_pair)
+        quantiles = (np.arange(_EVAL_PAIRS) + 0.5) * cumulative_counts[-1] / _EVAL_PAIRS
+        return pairs[np.searchsorted(cumulative_counts, quantiles)]
 
 
-def _nested(sides: Params) -> Params:
-    """Leaves only the tables under the model's names, so that a checkpoint loads as a model."""
-    tables = {name: {"tokens": side["tokens"]} for name, side in sides.items()}
-    rest = {name: {part: x for part, x in side.items() if part != "tokens"} for name, side in sides.items()}
-    return tables | {"glove": rest}
+def _count_pairs(corpus: WordCorpus, window: int, shuffle: bool) -> np.ndarray:
+    """Returns the records ("first", "second", "count") of the pairs of words that occur within a window."""
+    from lmjax.word_vectors.cooccurrence import Cooccurrence
 
-
-def _sides(params: Params) -> list[Side]:
-    return [Side(**params[name], **params["glove"][name]) for name in _SIDES]
+    counts = Cooccurrence(corpus, window, harmonic=True)
+    if shuffle:
+        return counts.shuffled_pairs()
+    return counts.pairs()

@@ -1,4 +1,4 @@
-"""ELECTRA's objective: telling which tokens a small masked LM has replaced."""
+"""ELECTRA's objective: telling which tokens a small masked language model has replaced."""
 
 import math
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import optax
 import scipy
+from jaxtyping import UInt32, UInt64
 
 from lmjax.common import randomness
 from lmjax.common.arrays import Array, Batch, Inputs, LossTerms, Params
@@ -19,11 +20,18 @@ from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.nn.module import with_execution
 from lmjax.pretraining.objectives.masking import Masker
-from lmjax.pretraining.objectives.transformer_objective import EVAL_RATE, TokenizedCorpus, TransformerObjective
+from lmjax.pretraining.objectives.transformer_objective import (
+    EVAL_MASK_RATE,
+    TokenizedCorpus,
+    TransformerObjective,
+    TransformerObjectiveConfig,
+)
+
+_CORRUPTION: dict[str, Any] = {"mask_probability": 0.85, "random_probability": 0.0}
 
 
 @settings
-class ReplacedTokenConfig:
+class ReplacedTokenConfig(TransformerObjectiveConfig):
     """What the discriminator and its generator are pretrained to predict."""
 
     mask_rate: float = 0.15
@@ -35,58 +43,89 @@ class ReplacedTokenConfig:
 
     def __post_init__(self) -> None:
         require(0 < self.mask_rate < 1, "`objective.mask_rate` must be between 0 and 1.")
-        for name in ("generator_share", "detection_weight"):
-            require(0 < getattr(self, name) < math.inf, f"`objective.{name}` must be positive.")
+        require(0 < self.generator_share < math.inf, "`objective.generator_share` must be positive.")
+        require(0 < self.detection_weight < math.inf, "`objective.detection_weight` must be positive.")
+
+    def build_objective(
+        self, encoder: Transformer, corpus: TokenizedCorpus, seed: int, init_weights: Params
+    ) -> "ReplacedToken":
+        return ReplacedToken(self, encoder, corpus, seed, init_weights)
 
 
 class ReplacedToken(TransformerObjective):
+    """Trains a generator to fill masks, and the encoder to detect the tokens that changed (Clark et al. 2020)."""
+
     training_only_parts = ("generator", "generator_head")
 
     def __init__(
-        self, config: ReplacedTokenConfig, encoder: Transformer, corpus: TokenizedCorpus, seed: int, given: Params
+        self,
+        config: ReplacedTokenConfig,
+        encoder: Transformer,
+        corpus: TokenizedCorpus,
+        seed: int,
+        init_weights: Params,
     ) -> None:
-        super().__init__(encoder, corpus, seed, given)
-        self.module = ReplacedTokenModel(encoder.config, encoder.dtype, encoder.vocab_size, config.generator_share)
-        columns = np.zeros((1, 1), np.int32)
-        self.parameter_spec = ParameterSpec(self.module, Inputs.blank(), columns, columns, np.zeros(1, np.uint32))
+        super().__init__(encoder, corpus, seed, init_weights)
+        self.config = config
         self.loss_weights = {"discriminator_loss": config.detection_weight, "generator_loss": 1.0}
-        self._maskers = [Masker(corpus.tokenizer, rate, shares=(0.85, 0.0)) for rate in (config.mask_rate, EVAL_RATE)]
+        self.module = ReplacedTokenModel(encoder.config, encoder.dtype, encoder.vocab_size, config.generator_share)
+        dummy_columns = np.zeros((1, 1), np.int32)
+        dummy_keys = np.zeros(1, np.uint32)
+        self.parameter_spec = ParameterSpec(self.module, Inputs.blank(), dummy_columns, dummy_columns, dummy_keys)
+        self._train_masker = Masker(corpus.tokenizer, config.mask_rate, **_CORRUPTION)
+        self._eval_masker = Masker(corpus.tokenizer, EVAL_MASK_RATE, **_CORRUPTION)
 
     def init(self) -> Params:
-        """The generator starts as the corpus's frequencies, and the discriminator as the share that is masked."""
-        params, rate = super().init(), self._maskers[0].rate
-        params["generator_head"]["bias"] = self.log_frequencies
-        if "discriminator" not in self.given:
+        """Starts the generator at the corpus's token frequencies, and a new discriminator at the masking rate."""
+        params = super().init()
+        params["generator_head"]["bias"] = self.unigram_log_probs
+        if "discriminator" not in self.init_weights:
+            rate = self.config.mask_rate
             params["discriminator"]["score"]["bias"] = np.full(1, np.log(rate / (1 - rate)), np.float32)
         return params
 
-    def examples(self, rows: Rows, keys: np.ndarray, held_out: bool) -> Batch:
-        draws = randomness.bits(keys, "sample").astype(np.uint32)
-        return self._maskers[held_out].batch(rows, keys) | {"original": rows.inputs.ids, "draws": draws}
+    def make_examples(self, rows: Rows, keys: UInt64[np.ndarray, " row"], is_eval: bool) -> Batch:
+        """Returns a masked LM's batch, with the "original_ids" and the keys by which the generator samples."""
+        masker = self._eval_masker if is_eval else self._train_masker
+        sampling_keys = randomness.bits(keys, "sample").astype(np.uint32)
+        return masker.make_batch(rows, keys) | {"original_ids": rows.inputs.ids, "sampling_keys": sampling_keys}
 
     def loss(
-        self, params: Params, batch: Batch, keys: Array | None, execution: ExecutionConfig = DEFAULT_EXECUTION
+        self,
+        params: Params,
+        batch: Batch,
+        dropout_keys: UInt32[Array, " row"] | None,
+        execution: ExecutionConfig = DEFAULT_EXECUTION,
     ) -> LossTerms:
-        """A sample that happens to be right counts as not replaced."""
-        arguments = (batch[name] for name in ("inputs", "columns", "weights", "draws"))
-        outputs: Any = with_execution(self.module, execution).apply({"params": params}, *arguments, keys)
-        (guesses, ids, logits), real = outputs, batch["inputs"].segments > 0
-        replaced = ids != batch["original"]
+        outputs: Any = with_execution(self.module, execution).apply(
+            {"params": params},
+            batch["inputs"],
+            masked_columns=batch["columns"],
+            column_weights=batch["weights"],
+            sampling_keys=batch["sampling_keys"],
+            dropout_keys=dropout_keys,
+        )
+        generator_logits, filled_ids, discriminator_logits = outputs
+        is_replaced = filled_ids != batch["original_ids"]  # A sample that happens to be right is not a replacement.
+        is_token = batch["inputs"].segments > 0
+        discriminator_losses = optax.sigmoid_binary_cross_entropy(discriminator_logits, is_replaced)
         return {
-            "discriminator_loss": weighted_sum(optax.sigmoid_binary_cross_entropy(logits, replaced), real),
-            "generator_loss": weighted_sum(cross_entropy(guesses, batch["targets"]), batch["weights"]),
-            "replaced": weighted_sum(replaced.astype(float), real),
+            "discriminator_loss": weighted_sum(discriminator_losses, is_token),
+            "generator_loss": weighted_sum(cross_entropy(generator_logits, batch["targets"]), batch["weights"]),
+            "replaced": weighted_sum(is_replaced.astype(float), is_token),  # only logged
         }
 
-    def score(self, params: Params, batch: Batch, execution: ExecutionConfig) -> LossTerms:
+    def eval_losses(self, params: Params, batch: Batch, execution: ExecutionConfig) -> LossTerms:
         terms = self.loss(params, batch, None, execution)
         return {
             "eval_loss": terms["discriminator_loss"],
-            **{f"eval_{x}": terms[x] for x in ("generator_loss", "replaced")},
+            "eval_generator_loss": terms["generator_loss"],
+            "eval_replaced": terms["replaced"],
         }
 
     def evaluate(self, params: Params) -> dict[str, float]:
-        """`constant_loss` is that of giving every token the same chance of being replaced."""
+        """Adds "constant_loss": that of a discriminator which gives every token the same probability."""
         scores = super().evaluate(params)
-        share = scores.pop("eval_replaced")
-        return scores | {"constant_loss": float(scipy.special.entr(share) + scipy.special.entr(1 - share))}
+        replaced_share = scores.pop("eval_replaced")
+        entropy = scipy.special.entr(replaced_share) + scipy.special.entr(1 - replaced_share)
+        return scores | {"constant_loss": float(entropy)}

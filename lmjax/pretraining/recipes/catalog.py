@@ -1,37 +1,29 @@
-"""Pretraining: from a config and raw text to a saved model."""
+"""The recipe for each kind of encoder."""
 
-from typing import Any, Protocol
+from typing import Any
 
-from lmjax.pretraining.config import PretrainConfig, _TransformerObjectiveConfig
-from lmjax.pretraining.objectives.bidirectional_lm import BidirectionalLMConfig
-from lmjax.pretraining.recipes import elmo, transformer
-from lmjax.pretraining.text_corpus import TextCorpus
-from lmjax.tokenizers.tokenizer import Tokenizer
+from lmjax.models.elmo import ElmoConfig
+from lmjax.models.static_encoder import VectorsConfig
+from lmjax.models.transformer_config import TransformerConfig
+from lmjax.pretraining.config import PretrainConfig
+from lmjax.pretraining.recipes.elmo import ElmoRecipe
+from lmjax.pretraining.recipes.recipe import Recipe
+from lmjax.pretraining.recipes.transformer import TransformerRecipe
+from lmjax.pretraining.recipes.word_vectors import WordVectorsRecipe
 from lmjax.training.precision import DTypeName
 
-
-class Method(Protocol):
-    """What each kind of pretraining's module has."""
-
-    def pretrain(self, config: Any) -> dict[str, Any]: ...
-
-    def tokenizers(self, config: Any) -> list[tuple[TextCorpus, Tokenizer]]:
-        """Each text that the run reads, with what tokenizes it."""
-
-    def rehearsal(self, config: Any, dtype: DTypeName, devices: int) -> Any:
-        """The run's objective on random text, for plans and benchmarks."""
+_RECIPES: dict[type, type[Recipe]] = {
+    TransformerConfig: TransformerRecipe,
+    ElmoConfig: ElmoRecipe,
+    VectorsConfig: WordVectorsRecipe,
+}
 
 
-def recipe_for(config: PretrainConfig) -> Method:
-    if isinstance(config.objective, _TransformerObjectiveConfig):
-        return transformer
-    if isinstance(config.objective, BidirectionalLMConfig):
-        return elmo
-    from lmjax.pretraining.recipes import word_vectors  # which imports numba
-
-    return word_vectors
+def recipe_for(config: PretrainConfig) -> Recipe:
+    """Returns the recipe for the kind of encoder that the config's objective trains."""
+    return _RECIPES[config.objective.SECTION_TYPES["model"]](config)
 
 
 def abstract_objective(config: PretrainConfig, dtype: DTypeName, devices: int) -> Any:
     """Returns the run's objective on random text, for compiling or timing a step without reading the corpus."""
-    return recipe_for(config).rehearsal(config, dtype, devices)
+    return recipe_for(config).abstract_objective(dtype, devices)

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from lmjax.common.errors import RunError, Stopped, UserError
-from lmjax.pretraining.objectives.glove import Glove
-from lmjax.pretraining.objectives.vector_configs import GloveConfig
+from lmjax.pretraining.objectives.glove import Glove, GloveConfig
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.training.config import TrainConfig
 from lmjax.training.loop import fit
@@ -145,6 +144,6 @@ def test_text_without_a_pair_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("name, value", [("window", 0), ("max_count", 0), ("max_count", math.nan), ("power", -1)])
-def test_a_bad_setting_is_refused_by_its_flag(name, value):
-    with pytest.raises(UserError, match=f"`objective`.{name}|GloveConfig's {name} takes a number, not nan"):
+def test_a_bad_setting_is_refused_by_name(name, value):
+    with pytest.raises(UserError, match=f"`objective.{name}`|GloveConfig's {name} takes a number, not nan"):
         GloveConfig(**{name: value})

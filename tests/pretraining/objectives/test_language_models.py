@@ -39,7 +39,7 @@ def test_each_target_is_the_next_token_or_the_true_end_of_a_document(tokenizer, 
 @given(DOCUMENTS)
 def test_the_spans_put_back_in_their_sentinels_places_give_the_text(tokenizer, documents):
     batch = batch_of(SpanCorruption, "t5_base", tokenizer, documents, 4)
-    source, written = batch["inputs"], batch["written"]
+    source, written = batch["inputs"], batch["decoder_inputs"]
     for row in np.flatnonzero(written.segments[:, -1] == 0):
         for segment in range(1, source.segments[row].max() + 1):
             here, there = source.segments[row] == segment, written.segments[row] == segment

@@ -56,7 +56,11 @@ def test_as_many_samples_as_tokens_give_the_whole_softmax_and_fewer_change_with_
     params = whole.init()
     losses = [jax.jit(x.loss)(params, x.batch(0, 0.0), None)["masked_lm"] for x in (whole, every)]
     np.testing.assert_allclose(*losses, rtol=1e-5)
-    assert few.batch(0, 0.0)["draw"][0] == few.batch(0, 0.0, np.array([3]))["draw"] != few.batch(1, 0.0)["draw"][0]
+    assert (
+        few.batch(0, 0.0)["softmax_key"][0]
+        == few.batch(0, 0.0, np.array([3]))["softmax_key"]
+        != few.batch(1, 0.0)["softmax_key"][0]
+    )
 
 
 def test_label_smoothing_is_pytorchs():

@@ -26,7 +26,7 @@ def chosen_by(masked):
 def test_fifteen_percent_of_ordinary_tokens_are_chosen_and_split_80_10_10(tokenizer, whole_words):
     rows = RowSampler(stream_of([25] * 80), tokenizer.specials, 128, seed=0, pairs="next").rows(np.arange(3000))
     ids = rows.inputs.ids
-    masked = Masker(tokenizer, 0.15, whole_words)(ids, rows.word_starts, randomness.bits(np.arange(3000)))
+    masked = Masker(tokenizer, 0.15, whole_words).mask(ids, rows.word_starts, randomness.bits(np.arange(3000)))
     chosen, special = chosen_by(masked), ids < 5
     assert (ids == 0).any() and not chosen[special].any()
     assert (masked.ids == ids)[~chosen].all()
@@ -43,7 +43,9 @@ def test_a_word_is_chosen_whole_or_not_at_all(tokenizer, sizes, rate, seed):
     words = np.repeat(np.arange(len(sizes) + 2), [1, *sizes, 1])
     ids = np.array([[2, *range(5, 5 + sum(sizes)), 3]] * 4)
     starts = np.tile(np.diff(words, prepend=-1) > 0, (4, 1))
-    for chosen in chosen_by(Masker(tokenizer, rate, whole_words=True)(ids, starts, randomness.bits(seed, range(4)))):
+    for chosen in chosen_by(
+        Masker(tokenizer, rate, whole_words=True).mask(ids, starts, randomness.bits(seed, range(4)))
+    ):
         assert all(len(set(chosen[words == word])) == 1 for word in set(words))
         assert chosen.sum() <= np.ceil(rate * sum(sizes))
         assert not chosen[0] and not chosen[-1]
@@ -51,14 +53,14 @@ def test_a_word_is_chosen_whole_or_not_at_all(tokenizer, sizes, rate, seed):
 
 def test_masks_are_drawn_afresh_for_each_key(tokenizer):
     ids = np.tile(np.arange(5, 105), (3, 1))
-    first, second, again = chosen_by(Masker(tokenizer, 0.15)(ids, ids > 0, randomness.bits([0, 1, 0])))
+    first, second, again = chosen_by(Masker(tokenizer, 0.15).mask(ids, ids > 0, randomness.bits([0, 1, 0])))
     assert (first == again).all() and (first != second).any()
 
 
 def test_a_listed_phrase_is_chosen_whole_but_only_at_word_borders(tokenizer):
     ids = np.array([[2, 9, 10, 11, 12, 9, 10, 11, 13, *range(20, 40), 3]] * 300)
     masker = Masker(tokenizer, 0.3, True, phrases=[[9, 10, 11], [21, 22], [39, 3], [7] * 40])
-    masked = masker(ids, ids != 13, randomness.bits(range(300)))
+    masked = masker.mask(ids, ids != 13, randomness.bits(range(300)))
     chosen, hidden = chosen_by(masked), masked.ids == MASK
     for together in (slice(1, 4), slice(10, 12)):
         assert (chosen[:, together].std(1) == 0).all() and (hidden[:, together].std(1) == 0).all()
@@ -68,7 +70,7 @@ def test_a_listed_phrase_is_chosen_whole_but_only_at_word_borders(tokenizer):
 def test_spans_make_longer_runs_at_the_same_rate(tokenizer):
     ids, keys = np.tile(np.arange(5, 517), (200, 1)), randomness.bits(range(200))
     for span in (1, 4):
-        chosen = chosen_by(Masker(tokenizer, 0.15, True, span)(ids, ids > 0, keys))
+        chosen = chosen_by(Masker(tokenizer, 0.15, True, span).mask(ids, ids > 0, keys))
         runs = (np.diff(chosen.astype(int), prepend=0) == 1).sum()
         assert chosen.mean() == pytest.approx(0.15, abs=0.002)
         assert chosen.sum() / runs == pytest.approx(span / 0.85, rel=0.08)

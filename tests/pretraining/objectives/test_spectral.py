@@ -3,13 +3,16 @@ import numpy as np
 import pytest
 
 from lmjax.common.errors import UserError
-from lmjax.pretraining.objectives.spectral import spectral_vectors
-from lmjax.pretraining.objectives.vector_configs import SpectralConfig
+from lmjax.pretraining.objectives.spectral import Spectral, SpectralConfig
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from tests.word_vectors.counting import counted_by_hand, random_documents, word_corpus
 
 SIZE = FIRST_WORD_ID + 120
 DOCUMENTS = random_documents(SIZE, 120, topics=6) + random_documents(SIZE, 20) + random_documents(20, 10)
+
+
+def spectral_vectors(*arguments, **options):
+    return Spectral(*arguments, **options).solve()
 
 
 def cosines(rows):
@@ -67,6 +70,6 @@ def test_a_width_that_the_text_cannot_fill_is_refused(tmp_path, documents, width
 @pytest.mark.parametrize(
     "name, value", [("window", 0), ("window", 501), ("context_smoothing", 2), ("singular_power", -1), ("iterations", 0)]
 )
-def test_a_bad_setting_is_refused_by_its_flag(name, value):
-    with pytest.raises(UserError, match=f"`objective`.{name}"):
+def test_a_bad_setting_is_refused_by_name(name, value):
+    with pytest.raises(UserError, match=f"`objective.{name}`"):
         SpectralConfig(**{name: value})

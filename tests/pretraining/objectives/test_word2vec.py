@@ -6,8 +6,7 @@ import pytest
 from scipy.special import log_expit
 
 from lmjax.data.corpus.token_stream import TokenStream
-from lmjax.pretraining.objectives.vector_configs import Word2VecConfig
-from lmjax.pretraining.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec
+from lmjax.pretraining.objectives.word2vec import FlaxWord2Vec, KernelWord2Vec, Word2VecConfig
 from lmjax.training.config import TrainConfig
 from lmjax.training.stepper import TrainState
 from lmjax.training.stepper_choice import make_stepper
@@ -23,7 +22,7 @@ def make(kind, settings, rate=1.0, words=(5, VOCABULARY)):
     stream = TokenStream(random.integers(*words, 60).astype(np.uint16), np.zeros(0), np.array([0, 1, 25]))
     train = TrainConfig(batch_size=1, learning_rate=rate, threads=1)
     config = Word2VecConfig(window=3, negatives=2, subsample=0.0, **settings)
-    objective = kind(config, WordCorpus(stream, None, VOCABULARY, "", Path()), WIDTH, train)
+    objective = kind(config, WordCorpus(stream, None, VOCABULARY, "", Path()), WIDTH, train, {})
     params = jax.tree.map(lambda x: random.normal(0, 0.5, x.shape).astype(np.float32), objective.shapes)
     return objective, train, params
 
@@ -41,14 +40,14 @@ def step(kind, settings, rate, **options):
 def descent(settings, **options):
     objective, _, params = make(FlaxWord2Vec, settings, **options)
     batch = objective.batch(0, 0)
-    return jax.jit(jax.grad(lambda p: -objective.module.apply({"params": p}, batch["targets"], batch["reach"])[0]))(
-        params
-    )
+    return jax.jit(
+        jax.grad(lambda p: -objective.module.apply({"params": p}, batch["targets"], batch["context_sizes"])[0])
+    )(params)
 
 
 def by_formula(params, batch, skipgram):
     inputs, outputs = (params[part]["tokens"].astype(float) for part in ("encoder", "contexts"))
-    (targets,), (reach,), losses = batch["targets"], batch["reach"], []
+    (targets,), (reach,), losses = batch["targets"], batch["context_sizes"], []
     for index, ((word, *negatives), (left, right)) in enumerate(zip(targets, reach, strict=True)):
         context = [inputs[targets[i, 0]] for i in range(index - left, index + right + 1) if i != index]
         for c in context if skipgram or not context else [np.mean(context, 0)]:

@@ -1,0 +1,118 @@
+"""The steps that every pretraining run takes: find the text, get a tokenizer, build the objective, train and save."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+from lmjax.common.arrays import Params
+from lmjax.common.errors import require
+from lmjax.inference.loading import load_model
+from lmjax.inference.model import Model
+from lmjax.inference.saved_model import ModelDescription
+from lmjax.models.weights import fingerprint_weights
+from lmjax.pretraining.sources import Sources, find_sources
+from lmjax.pretraining.text_corpus import TextCorpus
+from lmjax.tokenizers.tokenizer import Tokenizer
+from lmjax.training.precision import DTypeName
+from lmjax.workdir.run_folder import Workdir, open_workdir
+
+
+@dataclass(frozen=True)
+class PreparedRun:
+    """A run whose text is tokenized, so that its first step can be taken."""
+
+    objective: Any
+    """The source of the initial weights, the batches and the loss, which the trainer takes."""
+    description: ModelDescription
+    tokenizer: Tokenizer
+    data_report: dict[str, Any]
+    """What the run's result says of its text."""
+
+
+class Recipe(ABC):
+    """Pretrains one kind of encoder, as a `PretrainConfig` says. Nothing is read until it is needed."""
+
+    split_paragraphs: ClassVar[bool] = False
+    """Whether each paragraph is a document of its own."""
+    hold_out: ClassVar[bool] = True
+    """Whether a part of the training text is set aside for evaluation, unless `data.eval` is given."""
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    def pretrain(self) -> dict[str, Any]:
+        """Starts or resumes the run in the config's workdir, and returns its result."""
+        self.check_config()
+        with self.open_workdir() as workdir:
+            if result := workdir.result:
+                return result
+            run = self.prepare_run(workdir.tokenizer or self.make_tokenizer())
+            weights, result = self.train(run, workdir)
+            return workdir.finish(result | run.data_report, run.description, run.tokenizer, weights)
+
+    @abstractmethod
+    def check_config(self) -> None:
+        """Raises a `UserError` for settings that this recipe cannot honour on this machine's devices."""
+
+    @abstractmethod
+    def make_tokenizer(self) -> Tokenizer:
+        """Returns the model's tokenizer, which is trained on the corpus unless the config supplies one."""
+
+    @abstractmethod
+    def prepare_run(self, tokenizer: Tokenizer) -> PreparedRun:
+        """Tokenizes the corpora and builds the objective."""
+
+    @abstractmethod
+    def abstract_objective(self, dtype: DTypeName, devices: int) -> Any:
+        """Returns the run's objective on random text, for compiling or timing a step without reading the corpus."""
+
+    def train(self, run: PreparedRun, workdir: Workdir) -> tuple[Params, dict[str, Any]]:
+        """Returns the weights to save, and the metrics of training."""
+        params, metrics = workdir.train(run.objective, self.config.train, run.description, run.tokenizer)
+        return run.objective.final_weights(params), metrics
+
+    def corpus_tokenizers(self) -> list[tuple[TextCorpus, Tokenizer]]:
+        """Returns each corpus that the run reads, with the tokenizer by which it is cached."""
+        tokenizer = self.make_tokenizer()
+        return [(corpus, tokenizer) for corpus in self.sources.corpora]
+
+    def open_workdir(self) -> AbstractContextManager[Workdir]:
+        """Opens the run's folder, or raises a `UserError` if that holds a run with other settings or inputs."""
+        hashes = self.content_hashes()
+        return open_workdir(
+            self.config.run_folder, self.config, hashes, may_change=["data.cache"], data=self.sources.data_record
+        )
+
+    def content_hashes(self) -> dict[str, str | None]:
+        """Returns a hash of what each setting names, by which a resumed run notices that its inputs have changed."""
+        hashes = self.sources.content_hashes | {"init": None}
+        if self.init_model:
+            hashes["init"] = fingerprint_weights(self.init_model.weights)
+        return hashes | self.config.objective.content_hashes()
+
+    @cached_property
+    def sources(self) -> Sources:
+        """The corpora for training and evaluation."""
+        return find_sources(self.config, split_paragraphs=self.split_paragraphs, hold_out=self.hold_out)
+
+    @cached_property
+    def init_model(self) -> Model | None:
+        """The model that the config's `init` names, if it names one."""
+        if not self.config.init:
+            return None
+        model = load_model(self.config.init, "init")
+        expected = self.config.objective.SECTION_TYPES["model"]
+        require(
+            isinstance(model.config, expected),
+            f"`init={self.config.init}` holds {model.config.noun}. This config takes {expected.noun}.",
+        )
+        return model
+
+    @property
+    def init_weights(self) -> Params:
+        """The weights of the `init` model, or none."""
+        if self.init_model is None:
+            return {}
+        return self.init_model.weights

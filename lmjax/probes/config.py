@@ -1,0 +1,75 @@
+"""The settings of `lmjax probe`, and what each probe declares about itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from lmjax.config.settings import settings
+from lmjax.data.tables.options import TableOptions
+from lmjax.display.figures import PICTURE_SUFFIXES
+from lmjax.training.precision import DTypeName
+
+TABLE_FIELDS = ("data_format", "text", "label", "separator", "quoted", "decimal", "sheet")
+"""The fields that say how a table is read."""
+SAMPLE_FIELDS = ("sample", "max_words", "seed")
+"""The fields that choose sentences from a treebank."""
+
+
+@settings
+class _ProbeFields:
+    """The fields of `ProbeConfig` that come before the table options, in its help too."""
+
+    kind: Literal["cloze", "syntax", "heads", "layers"] | None = None
+    """The probe. On the command line it is the first word, as in `lmjax probe cloze`."""
+    model: str = ""
+    """A workdir, a checkpoint, a saved model, a Hugging Face folder or hub name, ELMo's folder, or word vectors."""
+    data: str = ""
+    """cloze: LAMA's files, or statements with answers. syntax, heads: CoNLL-U. layers: a tagging task's files."""
+    sentence: str | None = None
+    """syntax, heads: one sentence to draw, in place of `data`."""
+    output: str | None = None
+    """The picture (.png, .svg or .pdf; .html for attention), or a folder for it; by default in runs/probe-KIND."""
+    overwrite: bool = False
+    """Replace the picture if it exists."""
+    sample: int | None = None
+    """The most sentences, drawn at random; by default 100 for syntax, all for heads, and 1,000 a split for layers."""
+    max_words: int | None = None
+    """syntax, heads: leave out longer sentences; by default 20 for syntax."""
+    seed: int = 0
+    """Decides which sentences are sampled."""
+    layer: int = -1
+    """syntax: the layer whose vectors are compared; -1 is the last."""
+    eval_data: str | None = None
+    """layers: a file to score on, in place of the dev split or the held-out tenth."""
+    text: str | None = None
+    """cloze, layers: the column that holds the statements, or a table's words."""
+    label: str | None = None
+    """cloze, layers: the column that holds the answers, or the tags. In a CoNLL file, its number or CoNLL-U name."""
+    relation: str | None = None
+    """cloze: the column by which the facts are grouped."""
+    dtype: DTypeName = "float32"
+    """The type of the matrix products."""
+
+
+@settings
+class ProbeConfig(TableOptions, _ProbeFields):
+    """Scores and draws what a model knows, as in `lmjax probe cloze --model=MODEL --data=PATH`.
+
+    cloze: completing facts. syntax: trees from perturbed masking. heads: attention that follows dependency relations.
+    layers: a linear probe of each layer.
+    """
+
+
+@dataclass(frozen=True)
+class Probe:
+    """How one probe is run. Each function takes the config and the picture to write, and returns the result."""
+
+    run_on_data: Callable[[ProbeConfig, Path], dict[str, Any]]
+    fields: tuple[str, ...]
+    """The fields of `ProbeConfig` that this probe reads, among those that not every probe does."""
+    data_formats: tuple[str, ...] = ()
+    """The values that `data_format` may take."""
+    run_on_sentence: Callable[[ProbeConfig, Path], dict[str, Any]] | None = None
+    sentence_suffixes: tuple[str, ...] = PICTURE_SUFFIXES
+    """The kinds of file that `run_on_sentence` writes, the default first."""
