@@ -1,148 +1,173 @@
-"""What `finetune` would read, shown before any training."""
+"""`lmjax inspect`: what `finetune` would read and how it would train, shown before any training."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from lmjax.common.arrays import batched
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.files import uncompressed_suffix
 from lmjax.data.tables.registry import table_format
 from lmjax.data.tables.writers import write_table
 from lmjax.display.console import log_table
-from lmjax.finetuning.config import TaskData
-from lmjax.finetuning.duplicates import hash_texts
-from lmjax.finetuning.splits import read_splits, report_omissions
-from lmjax.finetuning.transfer import window_length
-from lmjax.inference.loading import load_model
-from lmjax.inference.max_length import TruncationCounter
+from lmjax.finetuning.config import FinetuneConfig
+from lmjax.finetuning.data_statistics import SplitStatistics, measure_split, percentiles
+from lmjax.finetuning.features import featurize_splits
+from lmjax.finetuning.initial_model import build_initial_model
+from lmjax.finetuning.plan import plan_schedule
+from lmjax.finetuning.plan_report import log_plan, plan_to_json
+from lmjax.finetuning.run import load_and_plan
+from lmjax.finetuning.splits import Splits, read_splits, report_omissions
+from lmjax.inference.max_length import check_max_length
 from lmjax.io.outputs import output_file
-from lmjax.tasks.base.table_task import TableTask
 from lmjax.tasks.base.task import Task
-from lmjax.tasks.multilabel import MultiLabel
 from lmjax.tokenizers.tokenizer import Tokenizer
-from lmjax.tokenizers.words import Words
 
 logger = logging.getLogger(__name__)
 
-_SHOWN_LABELS, _SHOWN_ROWS = 30, 3
+_MAX_SHOWN_LABELS = 30
+_SHOWN_ROWS = 3
+_MAX_SHOWN_CHARACTERS = 60
 
 
 @settings
-class InspectConfig(TaskData):
-    """Shows what is read from a task's files: columns, labels, lengths, cuts and duplicates."""
+class InspectConfig(FinetuneConfig):
+    """Shows what is read from a task's files: columns, labels, lengths, cuts and duplicates.
 
-    model: str | None = None
-    """The model whose tokenizer measures the texts; without one they are measured in words."""
+    With a model it also shows the plan that `finetune` would follow, so it takes all of that command's settings.
+    """
+
+    model: str | None = None  # type: ignore[assignment]
+    """The model to plan for, whose tokenizer measures the texts; without one they are measured in words."""
     output: str | None = None
     """For a task on a table: a table to write the rows to, as they were read. Its name gives its format."""
     overwrite: bool = False
     """Replace the output if it exists."""
 
 
-@dataclass
-class _Census:
-    examples: int = 0
-    labels: Counter[str] = field(default_factory=Counter)
-    numbers: list[float] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)
-    keys: list[bytes] = field(default_factory=list)
-    cuts: TruncationCounter = field(default_factory=TruncationCounter)
-
-
 def inspect(config: InspectConfig) -> dict[str, Any]:
-    """`examples` and `labels` cover all of `data` that is trained on or held out from it."""
-    splits, model = read_splits(config), load_model(config.model, "model") if config.model else None
-    files = splits.train_files + splits.dev_files
-    output = output_file(config.output, config.overwrite, inputs=files) if config.output else None
-    task, tokenizer, unit = splits.task, model.tokenizer if model else None, "tokens" if model else "words"
-    require(not output or isinstance(task, TableTask), f"`output` is for tasks on a table, and {task.name} is none.")
-    require(
-        not output or uncompressed_suffix(output) not in (".xls", ".ods"), "End the name of `output` in .xlsx or .csv."
-    )
-    limit = window_length(task, config.max_length, model.config.max_length if model else 2**31)
-    train, dev = (_count(task, examples, tokenizer, limit) for examples in (splits.train, splits.dev[""]))
-    whole = [train] if splits.dev_files else [train, dev]
-    labels, numbers = sum((part.labels for part in whole), Counter[str]()), [x for part in whole for x in part.numbers]
-    seen, lengths = set(train.keys), [length for part in whole for length in part.lengths]
-    keys = [key for part in whole for key in part.keys]
-    result: dict[str, Any] = {
-        "examples": sum(part.examples for part in whole),
-        "labels": dict(labels.most_common()),
-        "train_examples": train.examples,
-        "dev_examples": dev.examples,
-        "lengths": _spread(lengths),
-        "unit": unit,
-        "max_length": limit,
-        "cut": sum(part.cuts.truncated for part in whole),
-        "duplicates": sum(key in seen for key in dev.keys),
-        "repeats": len(keys) - len(set(keys)),
-        **report_omissions(splits.reading),
-    }
-    if numbers:
-        result["values"] = _spread(numbers)
-    if isinstance(task, TableTask):
-        result["columns"] = [*task.text_columns, *task.target_columns]
-        log_table([*task.text_columns, "label"], _rows(task, next(batched(splits.train, _SHOWN_ROWS)), 60))
-        if output:
-            rows = _rows(task, splits.trainable)
-            write_table(output, table_format(output) or "csv", [*task.text_columns, "label"], rows)
-    if names := [name for name, _ in (train.labels + dev.labels).most_common(_SHOWN_LABELS)]:
-        log_table(["label", "train", "dev"], [[name, train.labels[name], dev.labels[name]] for name in names])
-    source = ", ".join(file.name for file in splits.dev_files[:3]) or "a held-out tenth"
-    logger.info(
-        f"{train.examples:,} examples to train on, and {dev.examples:,} to score ({source}).\n"
-        f"Lengths in {unit}: {', '.join(f'{name} {value:,g}' for name, value in result['lengths'].items())}.\n"
-        f"{result['cut']:,} will be cut at {limit} tokens{'' if model else ', or more; `model` counts tokens'}.\n"
-        f"{result['duplicates']:,} of those to score also stand among those to train on.\n"
-        f"{result['repeats']:,} of the training file's examples repeat another."
-    )
+    """Returns the data's statistics and, given a model or a baseline, the plan.
+
+    `examples`, `labels`, `lengths` and `cut` cover all of `data` that is trained on or held out from it.
+    """
+    if config.model or config.readout.kind:
+        splits, result = _inspect_with_model(config)
+    else:
+        splits, result = _inspect_data_alone(config)
+    if config.output:
+        _write_rows(splits, _table_path(config.output, config.overwrite, splits))
     return result
 
 
-def _spread(values: list[Any]) -> dict[str, float]:
-    return dict(
-        zip(
-            ("min", "median", "p95", "max"),
-            np.percentile(values, [0, 50, 95, 100], method="nearest").tolist(),
-            strict=True,
+def _inspect_with_model(config: InspectConfig) -> tuple[Splits, dict[str, Any]]:
+    """Takes the steps of a fine-tuning run up to its training, and reports what they find."""
+    source, splits, plan = load_and_plan(config)
+    model = build_initial_model(plan, source, splits.train)
+    features = featurize_splits(model.predictor("float32"), splits)
+    num_cut = features.train.truncation.truncated
+    if not splits.dev_files:
+        num_cut += features.dev[""].truncation.truncated
+
+    result = _describe_data(splits, model.tokenizer, plan.head.max_length, num_cut)
+    result["plan"] = plan_to_json(plan, plan_schedule(plan, len(features.train.windows)))
+    log_plan(result["plan"])
+    return splits, result
+
+
+def _inspect_data_alone(config: InspectConfig) -> tuple[Splits, dict[str, Any]]:
+    splits = read_splits(config)
+    max_length = splits.task.finetune_defaults.max_length
+    if config.max_length is not None:
+        check_max_length(config.max_length, model_limit=None)
+        max_length = config.max_length
+    return splits, _describe_data(splits, None, max_length, num_cut=None)
+
+
+def _describe_data(splits: Splits, tokenizer: Tokenizer | None, max_length: int, num_cut: int | None) -> dict[str, Any]:
+    """Returns and logs the data's statistics. Without a tokenizer, lengths are in words and cuts are estimated."""
+    task = splits.task
+    train = measure_split(task, splits.train, tokenizer)
+    dev = measure_split(task, splits.dev[""], tokenizer)
+    training_files = train
+    if not splits.dev_files:
+        training_files = train + dev
+    if num_cut is None:
+        num_cut = training_files.count_longer_than(max_length) if task.truncates_texts else 0
+
+    train_hashes = set(train.hashes)
+    result: dict[str, Any] = {
+        "examples": training_files.num_examples,
+        "labels": dict(training_files.labels.most_common()),
+        "train_examples": train.num_examples,
+        "dev_examples": dev.num_examples,
+        "lengths": percentiles(training_files.lengths),
+        "unit": "tokens" if tokenizer else "words",
+        "max_length": max_length,
+        "cut": num_cut,
+        "duplicates": sum(text_hash in train_hashes for text_hash in dev.hashes),
+        "repeats": len(training_files.hashes) - len(set(training_files.hashes)),
+        **report_omissions(splits.reading),
+    }
+    if training_files.targets:
+        result["values"] = percentiles(training_files.targets)
+    if task.target_columns:
+        result["columns"] = [*task.input_columns, *task.target_columns]
+        _log_first_rows(task, splits.train)
+    _log_labels(train, dev)
+    _log_summary(result, splits.dev_files)
+    return result
+
+
+def _log_first_rows(task: Task, examples: Iterable[Any]) -> None:
+    rows = []
+    for example in islice(examples, _SHOWN_ROWS):
+        *texts, label = _table_row(task, example)
+        rows.append([*(text[:_MAX_SHOWN_CHARACTERS] for text in texts), str(label)])
+    log_table([*task.input_columns, "label"], rows)
+
+
+def _log_labels(train: SplitStatistics, dev: SplitStatistics) -> None:
+    commonest = (train.labels + dev.labels).most_common(_MAX_SHOWN_LABELS)
+    if commonest:
+        log_table(
+            ["label", "train", "dev"], [[label, train.labels[label], dev.labels[label]] for label, _ in commonest]
         )
+
+
+def _log_summary(result: dict[str, Any], dev_files: list[Path]) -> None:
+    dev_source = ", ".join(file.name for file in dev_files[:3]) or "a held-out tenth"
+    lengths = ", ".join(f"{name} {value:,g}" for name, value in result["lengths"].items())
+    cuts = f"{result['cut']:,} will be cut at {result['max_length']} tokens"
+    if result["unit"] == "words":
+        cuts += ", or more; `model` counts tokens"
+    logger.info(
+        f"{result['train_examples']:,} examples to train on, and {result['dev_examples']:,} to score ({dev_source}).\n"
+        f"Lengths in {result['unit']}: {lengths}.\n"
+        f"{cuts}.\n"
+        f"{result['duplicates']:,} of those to score also stand among those to train on.\n"
+        f"{result['repeats']:,} of the training file's examples repeat another."
     )
 
 
-def _rows(task: TableTask, examples: Iterable[Any], max_characters: int | None = None) -> list[list[Any]]:
-    """Gives each example's texts and its label as it is understood. With `max_characters`, the texts are cut."""
-    rows: list[list[Any]] = []
-    for example in examples:
-        texts, labels = task.texts_and_labels(example)
-        label = labels if isinstance(task, MultiLabel) else labels[0]
-        if max_characters:
-            rows.append([*(text[:max_characters] for text in texts), str(label)])
-        else:
-            rows.append([*texts, label])
-    return rows
+def _table_path(output: str, overwrite: bool, splits: Splits) -> Path:
+    """Returns the file that `output` names, if the task's rows can be written to it."""
+    path = output_file(output, overwrite, inputs=splits.train_files + splits.dev_files)
+    require(splits.task.target_columns, f"`output` is for tasks on a table, and {splits.task.name} is none.")
+    require(uncompressed_suffix(path) not in (".xls", ".ods"), "End the name of `output` in .xlsx or .csv.")
+    return path
 
 
-def _count(task: Task, examples: Iterable[Any], tokenizer: Tokenizer | None, limit: int) -> _Census:
-    census = _Census()
-    for chunk in batched(examples, task.chunk_size):
-        for example in chunk:
-            texts, labels = task.texts_and_labels(example)
-            census.examples += task.count_examples(example)
-            census.labels.update(label for label in labels if isinstance(label, str))
-            census.numbers += [label for label in labels if not isinstance(label, str)]
-            census.keys.append(hash_texts(texts))
-            if tokenizer:
-                census.lengths.append(sum(len(encoding.ids) for encoding in tokenizer.encode(texts)))
-            else:
-                census.lengths.append(sum(len(Words.split(text).spans) for text in texts))
-                cuts = isinstance(task, TableTask) and not task.windows
-                census.cuts.truncated += cuts and census.lengths[-1] + len(texts) + 1 > limit
-        for windows in task.featurize(chunk, tokenizer, limit) if tokenizer else ():
-            census.cuts.add(window.text for window in windows)
-    return census
+def _write_rows(splits: Splits, path: Path) -> None:
+    """Writes the training files' rows as they were understood, with any that are held out."""
+    rows = [_table_row(splits.task, example) for example in splits.trainable]
+    write_table(path, table_format(path) or "csv", [*splits.task.input_columns, "label"], rows)
+
+
+def _table_row(task: Task, example: Any) -> list[Any]:
+    """Returns an example's texts, and then its label or its list of labels."""
+    texts, labels = task.texts_and_labels(example)
+    if task.is_multi_label:
+        return [*texts, labels]
+    return [*texts, labels[0]]

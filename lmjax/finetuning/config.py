@@ -1,4 +1,4 @@
-"""The settings of a fine-tuning run."""
+"""The settings of a fine-tuning run. `plan.py` chooses the value of each one that is left at None."""
 
 import math
 from dataclasses import field
@@ -6,7 +6,6 @@ from typing import Literal
 
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
-from lmjax.finetuning.objective import Tuning
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.pooling import Pooling
 from lmjax.tasks.base.options import TaskOptions
@@ -16,7 +15,7 @@ from lmjax.training.precision import DTypeName
 
 
 @settings
-class _Files:
+class _TaskFiles:
     task: str = ""
     """classify, regress or tag for your own data; ner, squad, nq, coref, gap, wsc; glue or its tasks; a .py file."""
     data: str = ""
@@ -28,30 +27,34 @@ class _Files:
 
 
 @settings
-class _Encoder:
-    model: str = ""
-    """A workdir, a checkpoint, a saved model, a Hugging Face folder or hub name, ELMo's folder, or word vectors."""
+class TaskData(TaskOptions, _TaskFiles):
+    """A task, its files, and how they are read."""
 
 
 @settings
-class TaskData(TaskOptions, _Files):
-    """A task and its files. The last base's flags lead in `--help`."""
-
-
-@settings
-class FinetuneConfig(Tuning, TaskData, _Encoder):
+class FinetuneConfig(TaskData):
     """Fine-tunes an encoder on a task, and scores it on the dev split."""
 
+    model: str = ""
+    """A workdir, a checkpoint, a saved model, a Hugging Face folder or hub name, ELMo's folder, or word vectors."""
+    freeze: bool | None = None
+    """Train only what sits on top of the encoder; by default only for ELMo."""
+    lora: int | None = None
+    """Train changes of this rank to the encoder's matrices, in place of the matrices. They are merged on saving."""
+    head_learning_rate: float | None = None
+    """The head's own peak rate; by default the encoder's, or higher where the head has much to learn."""
+    label_smoothing: float = 0.0
+    """The share of each class target that is spread over all labels."""
     scratch: bool = False
     """Keep the encoder's shape and tokenizer, and start from fresh weights."""
     pooling: Pooling | None = None
-    """A text's vector; by default a sentence embedder's own, else its family's, or for a frozen encoder the mean."""
+    """How a text's tokens become one vector; by default as a sentence embedder or the family does, or the mean."""
     as_text: bool | None = None
-    """Have an encoder-decoder write its answers; by default for one label, stsb and squad. Else its encoder serves."""
+    """Have an encoder-decoder write its answers, in place of a head; by default for one label, stsb and squad."""
     dropout: float | None = None
-    """Dropout everywhere; by default the model's own."""
+    """One dropout rate for every layer; by default the model's own rates."""
     layers: Literal["mix", "top"] | None = None
-    """A learned mix of the layers, or the top one; by default the mix for ELMo and frozen encoders, but no embedder."""
+    """Whether the head reads a learned mix of the layers or the top one. The mix is for ELMo and frozen encoders."""
     cache_gb: float = 10.0
     """The most disk that frozen encoders' layers may take, so that they are computed once. 0 keeps none."""
     readout: ReadoutConfig = field(default_factory=ReadoutConfig)
@@ -68,12 +71,13 @@ class FinetuneConfig(Tuning, TaskData, _Encoder):
     """The run's folder; by default runs/ and the config's name, or else the task's."""
 
     def __post_init__(self) -> None:
-        for name in ("dropout", "label_smoothing"):
-            require(0 <= (getattr(self, name) or 0) < 1, f"`{name}` must be from 0 to under 1.")
+        require(0 <= (self.dropout or 0) < 1, "`dropout` must be from 0 to under 1.")
+        require(0 <= self.label_smoothing < 1, "`label_smoothing` must be from 0 to under 1.")
         for name in ("lora", "head_learning_rate", "min_count"):
-            require(getattr(self, name) is None or 0 < getattr(self, name) < math.inf, f"`{name}` must be positive.")
-        for name in ("vector_width", "cache_gb"):
-            require((getattr(self, name) or 0) >= 0, f"`{name}` must be 0 or more.")
+            value = getattr(self, name)
+            require(value is None or 0 < value < math.inf, f"`{name}` must be positive.")
+        require((self.vector_width or 0) >= 0, "`vector_width` must be 0 or more.")
+        require(self.cache_gb >= 0, "`cache_gb` must be 0 or more.")
         require(
             not self.vectors or self.vector_width is None,
             "`vector_width` is for random word vectors, and `vectors` has its own.",

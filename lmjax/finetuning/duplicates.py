@@ -47,7 +47,7 @@ def count_duplicates(
     """
     task = evaluation.task
     is_duplicate = [text_hash in trained_hashes for text_hash in hashes]
-    num_duplicates = sum(task.count(example) for example in compress(evaluation.examples, is_duplicate))
+    num_duplicates = sum(task.count_examples(example) for example in compress(evaluation.examples, is_duplicate))
     if not num_duplicates:
         return {"duplicates": 0}
     if all(is_duplicate):

@@ -1,9 +1,12 @@
-"""A task and an encoder, as an objective for the trainer."""
+"""Fine-tuning as the trainer sees it: the initial weights, a batch for each step, its loss, and the dev scores.
+
+The trainer differentiates `FinetuningObjective.loss` and updates every parameter whose role is not frozen. The
+predictor (`inference/head_predictor.py`) turns packed texts into arrays, and applies the model to them.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from statistics import fmean
 from typing import Any
 
 import jax
@@ -11,151 +14,179 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from lmjax.common.arrays import Array, Batch, LossTerms, Params, Role
-from lmjax.config.settings import settings
 from lmjax.data.batching.epochs import ROW_MULTIPLES, EpochBatcher
+from lmjax.finetuning.config import FinetuneConfig
+from lmjax.finetuning.main_score import main_score
 from lmjax.inference.evaluation import Evaluation
-from lmjax.inference.head_predictor import HeadPredictor
 from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.predictor import Predictor
 from lmjax.models import lora, vocabulary_subset
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
-from lmjax.tasks.base.task import Task, Window
+from lmjax.tasks.base.task import Window
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.training.config import TrainConfig
 from lmjax.training.objective import Objective
 
-
-@settings
-class Tuning:
-    """What is trained, and how."""
-
-    freeze: bool | None = None
-    """Train only what sits on top of the encoder; by default only for ELMo."""
-    lora: int | None = None
-    """Train changes of this rank to the encoder's matrices, in place of the matrices. They are merged on saving."""
-    head_learning_rate: float | None = None
-    """The head's own peak rate; by default the encoder's, or higher where the head has much to learn."""
-    label_smoothing: float = 0.0
-    """The share of each class target that is spread over all labels."""
-
-
-def main_scores(task: Task, scores: Mapping[str, Any]) -> dict[str, float]:
-    """The task's main scores, on each of its dev sets."""
-    return {key: scores[key] for name in task.main_scores for key in (name, f"{name}_mismatched") if key in scores}
-
-
-def main_score(task: Task, scores: Mapping[str, Any]) -> float:
-    return fmean(main_scores(task, scores).values())
-
-
-def _make_epochs(predictor: Predictor, train: Sequence[Window], config: TrainConfig, platform: str) -> EpochBatcher:
-    """On an accelerator a transformer's rows suit the fused attention kernel, and all batches have one shape."""
-    texts = [window.text for window in train]
-    row_multiple = ROW_MULTIPLES.get(platform, 8) if predictor.encoder.config.uses_attention else 8
-    epochs = EpochBatcher(
-        texts, config.batch, config.seed, predictor.encoder.config.width, predictor.piece_length, row_multiple
-    )
-    if platform == "cpu":
-        return epochs
-    if config.minutes is None:
-        epochs.reserve_rows(config.steps or math.ceil((config.epochs or 1) * len(epochs)))
-    else:
-        epochs.reserve_rows(None)
-    return epochs
+_HEAD_PARTS = ("head", "readout", "mix", "words")
+"""The parts of the weights that learn at `head_learning_rate`."""
 
 
 class FinetuningObjective(Objective):
+    """A task's loss. It trains all weights, or the head alone (`freeze`), or the head and adapters (`lora`)."""
+
     def __init__(
         self,
         predictor: Predictor,
-        train: Sequence[Window],
-        held_out: Mapping[str, Iterable[Any]],
-        given: Params,
-        config: TrainConfig,
-        tuning: Tuning,
+        train_windows: Sequence[Window],
+        dev_splits: Mapping[str, Iterable[Any]],
+        initial_weights: Params,
+        config: FinetuneConfig,
         platform: str | None = None,
     ) -> None:
-        """The keys of `held_out` are appended to the names of each split's scores.
+        """Each key of `dev_splits` is appended to the names of that split's scores.
 
-        The batches are shaped for `platform`, which by default is that of JAX's devices.
+        Parts that `initial_weights` lacks start at random. The batches are shaped for `platform`, which by default is
+        that of JAX's devices.
         """
-        self.predictor, self.held_out, self.given, self.tuning = predictor, held_out, given, tuning
-        self.seed, self.features = config.seed, [window.features for window in train]
-        self.epochs = _make_epochs(predictor, train, config, platform or jax.default_backend())
-        self.steps_per_epoch = len(self.epochs)
+        self.predictor = predictor
+        self.initial_weights = initial_weights
+        self.evaluations: dict[str, Evaluation] = {}
+        """The newest evaluation of each dev split."""
+        self._dev_splits = dev_splits
+        self._config = config
+        self._features = [window.features for window in train_windows]
+        self._batcher = _make_batcher(predictor, train_windows, config.train, platform or jax.default_backend())
+
+        self.steps_per_epoch = len(self._batcher)
         self.supports_remat = predictor.encoder.config.uses_attention
         self.loss_weights = {"task": 1.0}
-        rate = config.learning_rate or 1.0
-        self.learning_rate_scales = dict.fromkeys(
-            ["head", "readout", "mix", "words"], (tuning.head_learning_rate or rate) / rate
-        )
-        self.shapes, self.roles = dict(predictor.parameter_spec.shapes), predictor.parameter_spec.roles
-        if tuning.lora:
-            self.shapes[lora.PART] = jax.eval_shape(self._adapters)
+        self.learning_rate_scales = dict.fromkeys(_HEAD_PARTS, _head_learning_rate_scale(config))
+        self.shapes = dict(predictor.parameter_spec.shapes)
+        self.roles = predictor.parameter_spec.roles
+        if config.freeze:
+            self._freeze("encoder")
+            self._freeze("embedding")  # A sentence embedder's dense layers count as a part of its encoder.
+        if config.lora:
+            self._freeze("encoder")
+            self.shapes[lora.PART] = jax.eval_shape(self._init_adapters)
             self.roles[lora.PART] = jax.tree.map(lambda _: Role.TABLE, self.shapes[lora.PART])
-        if tuning.freeze or tuning.lora:
-            self.roles["encoder"] = jax.tree.map(lambda _: Role.FROZEN, self.roles["encoder"])
-        if tuning.freeze and "embedding" in self.roles:  # A sentence embedder's own layers belong to its vector.
-            self.roles["embedding"] = jax.tree.map(lambda _: Role.FROZEN, self.roles["embedding"])
-        self.trained = predictor
-        """What the steps run."""
-        self.rows: np.ndarray | None = None
-        """The ids that its vocabulary is narrowed to."""
-        path = vocabulary_subset.table_path(self.roles)
-        if isinstance(predictor, HeadPredictor) and path and flatten_dict(self.roles)[path] is not Role.FROZEN:
-            self._narrow(predictor, train, path[0])
-        self.scored: dict[str, Evaluation] = {}
-        """The newest evaluation of each split."""
+
+        self._training_predictor = predictor
+        self._subset_ids: np.ndarray | None = None
+        """If only some token embeddings are trained, these are their ids, sorted."""
+        if predictor.supports_vocabulary_subset:
+            self._train_only_used_embeddings(train_windows)
 
     def init(self) -> Params:
-        params = self.predictor.parameter_spec.initialize(self.seed, self.given)
-        params = params if self.rows is None else vocabulary_subset.extract_rows(params, self.rows)
-        return params | {lora.PART: jax.jit(self._adapters)()} if self.tuning.lora else params
+        """Returns the parameters at the first step."""
+        params = self.predictor.parameter_spec.initialize(self._config.train.seed, self.initial_weights)
+        if self._subset_ids is not None:
+            params = vocabulary_subset.extract_rows(params, self._subset_ids)
+        if self._config.lora:
+            params = params | {lora.PART: jax.jit(self._init_adapters)()}
+        return params
 
     def batch(self, step: int, progress: float) -> Batch:
-        batch = self.predictor.make_batch(self.epochs.batch(step), self.features)
-        if self.rows is not None:
-            batch["inputs"] = batch["inputs"]._replace(ids=self.rows.searchsorted(batch["inputs"].ids).astype(np.int32))
-        return batch | {"tokens": (batch["inputs"].segments > 0).sum(1, dtype=np.int32)}
+        """Returns the step's examples, packed into rows. It depends only on the seed and the step."""
+        packed = self._batcher.batch(step)
+        batch = self.predictor.make_batch(packed, self._features)
+        inputs = batch["inputs"]
+        if self._subset_ids is not None:
+            ids_in_subset = self._subset_ids.searchsorted(inputs.ids).astype(np.int32)
+            inputs = inputs._replace(ids=ids_in_subset)
+        tokens_per_row = (inputs.segments > 0).sum(axis=1, dtype=np.int32)
+        return batch | {"inputs": inputs, "tokens": tokens_per_row}
 
     def loss(
-        self, params: Params, batch: Batch, keys: Array | None, execution: ExecutionConfig = DEFAULT_EXECUTION
+        self, params: Params, batch: Batch, dropout_keys: Array | None, execution: ExecutionConfig = DEFAULT_EXECUTION
     ) -> LossTerms:
-        frozen, smoothing = bool(self.tuning.freeze), self.tuning.label_smoothing
-        params = (
-            params
-            if self.rows is None
-            else vocabulary_subset.with_table(params, params[vocabulary_subset.PART]["table"])
+        """Returns the task's loss on the batch, as its sum and the weight that divides it."""
+        if self._subset_ids is not None:
+            params = vocabulary_subset.with_table(params, params[vocabulary_subset.PART]["table"])
+        params = lora.merge_adapters(params)
+        task_loss = self._training_predictor.loss(
+            params,
+            batch,
+            dropout_keys,
+            execution,
+            label_smoothing=self._config.label_smoothing,
+            frozen_encoder=bool(self._config.freeze),
         )
-        return {"task": self.trained.loss(lora.merge_adapters(params), batch, keys, execution, smoothing, frozen)}
+        return {"task": task_loss}
 
     def evaluate(self, params: Params) -> dict[str, float]:
+        """Scores every dev split, and returns the scores that are single numbers."""
         weights = merge_trained_weights(params)
-        for suffix, examples in self.held_out.items():
-            self.scored[suffix] = self.predictor.score(weights, examples, TruncationCounter(), tune_thresholds=True)
+        for suffix, examples in self._dev_splits.items():
+            self.evaluations[suffix] = self.predictor.score(
+                weights, examples, TruncationCounter(), tune_thresholds=True
+            )
         return {name: value for name, value in self.scores.items() if not isinstance(value, dict)}
 
     @property
     def scores(self) -> dict[str, Any]:
-        return {name + suffix: value for suffix, split in self.scored.items() for name, value in split.scores.items()}
+        """All scores of the newest evaluation, each with its dev split's suffix on its name."""
+        scores: dict[str, Any] = {}
+        for suffix, evaluation in self.evaluations.items():
+            scores |= {name + suffix: value for name, value in evaluation.scores.items()}
+        return scores
 
     def selection_metric(self, scores: Mapping[str, float]) -> float:
+        """Returns the number that early stopping wants high."""
         return main_score(self.predictor.task, scores)
 
-    def _narrow(self, predictor: HeadPredictor, train: Sequence[Window], part: str) -> None:
-        """The special ids of word vectors keep their places."""
-        ids = np.concatenate([np.arange(FIRST_WORD_ID), *(window.text.ids for window in train)], dtype=np.int32)
-        self.rows = rows = np.unique(ids)
-        encoder = predictor.module.encoder.clone(vocab_size=len(rows))
-        self.trained = HeadPredictor(predictor.head, encoder, predictor.tokenizer)
-        self.shapes = jax.eval_shape(partial(vocabulary_subset.extract_rows, rows=rows), self.shapes)
+    def _freeze(self, part: str) -> None:
+        if part in self.roles:
+            self.roles[part] = jax.tree.map(lambda _: Role.FROZEN, self.roles[part])
+
+    def _init_adapters(self) -> Params:
+        spec = self.predictor.parameter_spec
+        assert self._config.lora
+        return lora.init_adapters(
+            spec.shapes["encoder"], spec.roles["encoder"], self._config.lora, self._config.train.seed
+        )
+
+    def _train_only_used_embeddings(self, train_windows: Sequence[Window]) -> None:
+        """Freezes the table of token embeddings, and trains a copy of the rows that the training texts use.
+
+        A step then spends no time on the other rows, which have no gradient.
+        """
+        table_path = vocabulary_subset.table_path(self.roles)
+        if not table_path or flatten_dict(self.roles)[table_path] is Role.FROZEN:
+            return
+        special_ids = np.arange(FIRST_WORD_ID)  # Word vectors know their special tokens by id, so those must not move.
+        used_ids = np.concatenate([special_ids, *(window.text.ids for window in train_windows)], dtype=np.int32)
+        self._subset_ids = np.unique(used_ids)
+        self._training_predictor = self.predictor.with_vocab_size(len(self._subset_ids))
+        self.shapes = jax.eval_shape(partial(vocabulary_subset.extract_rows, rows=self._subset_ids), self.shapes)
         self.roles = vocabulary_subset.with_table(self.roles, Role.FROZEN)
         self.roles[vocabulary_subset.PART] = {"rows": Role.FROZEN, "table": Role.TABLE}
-        self.learning_rate_scales[vocabulary_subset.PART] = self.learning_rate_scales.get(part, 1.0)
+        table_part = table_path[0]
+        self.learning_rate_scales[vocabulary_subset.PART] = self.learning_rate_scales.get(table_part, 1.0)
 
-    def _adapters(self) -> Params:
-        blueprint = self.predictor.parameter_spec
-        return lora.init_adapters(
-            blueprint.shapes["encoder"], blueprint.roles["encoder"], self.tuning.lora or 0, self.seed
-        )
+
+def _head_learning_rate_scale(config: FinetuneConfig) -> float:
+    """Returns the head's learning rate as a multiple of the encoder's."""
+    if not (config.head_learning_rate and config.train.learning_rate):
+        return 1.0
+    return config.head_learning_rate / config.train.learning_rate
+
+
+def _make_batcher(predictor: Predictor, windows: Sequence[Window], train: TrainConfig, platform: str) -> EpochBatcher:
+    """Returns the batcher that shuffles the windows in each epoch, and packs each batch into rows."""
+    encoder = predictor.encoder.config
+    row_multiple = 8
+    if encoder.uses_attention:  # An accelerator's fused attention kernel wants rows of certain lengths.
+        row_multiple = ROW_MULTIPLES.get(platform, row_multiple)
+    texts = [window.text for window in windows]
+    batcher = EpochBatcher(texts, train.batch, train.seed, encoder.width, predictor.piece_length, row_multiple)
+    if platform == "cpu":
+        return batcher
+
+    # Compiling for an accelerator is slow, so all batches get one shape.
+    num_steps = None
+    if train.minutes is None:
+        num_steps = train.steps or math.ceil((train.epochs or 1) * len(batcher))
+    batcher.reserve_rows(num_steps)
+    return batcher

@@ -14,10 +14,10 @@ from lmjax.config.presets import override
 from lmjax.display.console import log_table
 from lmjax.finetuning.config import FinetuneConfig, SweepConfig
 from lmjax.finetuning.main_score import main_score, main_scores
+from lmjax.finetuning.plan import sweep_learning_rates
 from lmjax.finetuning.run import finetune_task
+from lmjax.finetuning.source_model import load_source_model
 from lmjax.finetuning.splits import read_splits
-from lmjax.inference.loading import load
-from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.base.task import Task
 from lmjax.workdir.run_record import read_data_record
 
@@ -60,14 +60,9 @@ def _make_grid(config: SweepConfig) -> list[_Setting]:
     """Returns every combination of the batch sizes, learning rates and epochs, in rising order."""
     learning_rates = config.learning_rates
     if learning_rates is None:
-        learning_rates = _usual_rates(config)
+        learning_rates = sweep_learning_rates(config, load_source_model(config).model.config)
     combinations = itertools.product(config.batch_sizes, learning_rates, config.epochs)
     return sorted({_Setting(*combination) for combination in combinations})
-
-
-def _usual_rates(config: SweepConfig) -> tuple[float, ...]:
-    on_top = not config.model or config.freeze or not isinstance(load(config.model).config, TransformerConfig)
-    return (4e-3, 2e-3, 1e-3) if on_top else (5e-5, 3e-5, 2e-5)
 
 
 def _run_configs(config: SweepConfig, setting: _Setting, seeds: list[int]) -> list[FinetuneConfig]:

@@ -1,12 +1,14 @@
-"""Word vectors fitted to a task's own words."""
+"""Tables of word vectors, and their extension by the words of a task's training texts."""
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
+from lmjax.common.arrays import AnyArray
 from lmjax.inference.model import Model
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.models.static_encoder import VectorsConfig
@@ -15,49 +17,59 @@ from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, WordTokenizer, count_
 
 logger = logging.getLogger(__name__)
 
-_FRESH_STD = 0.05
+_NEW_VECTOR_STD = 0.05
 
 
-def as_vectors(table: Any, tokenizer: WordTokenizer) -> Model:
-    description = ModelDescription(VectorsConfig(width=table.shape[1]), len(table))
-    return Model(description, tokenizer, {"encoder": {"tokens": table}}, "float32")
+@dataclass(frozen=True)
+class WordTable:
+    """A vector for each id of a word tokenizer."""
+
+    vectors: Float[AnyArray, "word width"]
+    tokenizer: WordTokenizer
+
+    @classmethod
+    def from_model(cls, model: Model, part: str = "encoder") -> "WordTable":
+        """Returns the table that is stored in one part of a model's weights."""
+        assert isinstance(model.tokenizer, WordTokenizer)
+        return cls(model.weights[part]["tokens"], model.tokenizer)
 
 
-def empty_word_vectors(width: int, lowercase: bool = True) -> Model:
-    """Word vectors that know no word yet."""
-    return as_vectors(np.zeros((FIRST_WORD_ID, width), np.float32), WordTokenizer([], lowercase))
+def empty_word_table(width: int, lowercase: bool = True) -> WordTable:
+    """Returns a table that has only the special tokens, whose vectors are zeros."""
+    return WordTable(np.zeros((FIRST_WORD_ID, width), np.float32), WordTokenizer([], lowercase))
 
 
-def fit_vocabulary(model: Model, task: Task, examples: Iterable[Any], min_count: int, seed: int) -> Model:
-    """The vectors with the task's new words after their own.
+def empty_word_vectors(width: int) -> Model:
+    """Returns a model of word vectors that knows no word yet."""
+    table = empty_word_table(width)
+    description = ModelDescription(VectorsConfig(width=width), vocab_size=len(table.vectors))
+    return Model(description, table.tokenizer, {"encoder": {"tokens": table.vectors}}, "float32")
 
-    A word without a vector gets a random one if it occurs `min_count` times. Rarer ones teach what to do without.
+
+def add_task_words(table: WordTable, task: Task, examples: Iterable[Any], min_count: int, seed: int) -> WordTable:
+    """Returns the table with a random vector for each new word that occurs at least `min_count` times.
+
+    Rarer words stay unknown, so that the model learns what to do with a word that has no vector.
     """
-    old = model.tokenizer
-    assert isinstance(old, WordTokenizer)
-    counts = count_words(_distinct_texts(task, examples), old).most_common()
-    words = [word for word, _ in counts]
-    new = [
-        word
-        for (word, count), id in zip(counts, old.look_up(words), strict=True)
-        if id < FIRST_WORD_ID and count >= min_count
-    ]
-    if not (old.words or new):
+    tokenizer = table.tokenizer
+    counts = count_words(_distinct_texts(task, examples), tokenizer)
+    frequent_words = [word for word, count in counts.most_common() if count >= min_count]
+    word_ids = tokenizer.look_up(frequent_words)
+    new_words = [word for word, word_id in zip(frequent_words, word_ids, strict=True) if word_id < FIRST_WORD_ID]
+    if not (tokenizer.words or new_words):
         logger.warning(f"No word of `data` occurs {min_count} times, so none gets a vector. Lower `min_count`.")
-    fresh = np.random.default_rng(seed).normal(0, _FRESH_STD, (len(new), model.config.width))
-    table, tokenizer = (
-        np.concatenate([model.params["tokens"], fresh], dtype=np.float32),
-        replace(old, words=[*old.words, *new]),
-    )
-    weights = model.weights | {"encoder": {"tokens": table}}
-    return Model(replace(model.description, vocab_size=len(table)), tokenizer, weights, model.dtype)
+    width = table.vectors.shape[1]
+    new_vectors = np.random.default_rng(seed).normal(0, _NEW_VECTOR_STD, (len(new_words), width))
+    vectors = np.concatenate([table.vectors, new_vectors], dtype=np.float32)
+    return WordTable(vectors, replace(tokenizer, words=[*tokenizer.words, *new_words]))
 
 
 def _distinct_texts(task: Task, examples: Iterable[Any]) -> Iterator[str]:
-    """So that a passage counts once, however many questions it has."""
-    seen = set()
+    """Streams each text once, so that a passage counts once however many questions it has."""
+    seen_hashes = set()
     for example in examples:
-        for text in task.texts_and_labels(example)[0]:
-            if hash(text) not in seen:
-                seen.add(hash(text))
+        texts, _ = task.texts_and_labels(example)
+        for text in texts:
+            if hash(text) not in seen_hashes:
+                seen_hashes.add(hash(text))
                 yield text

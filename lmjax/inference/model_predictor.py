@@ -113,7 +113,7 @@ def _match_trained_task(task: Task | None, trained_task: Task, options: ReadOpti
     """Returns the requested task with its labels in the order of the trained head's outputs."""
     if task is None or task.name == trained_task.name:
         task = trained_task
-    matched_task = task.with_options(options).through(trained_task)
+    matched_task = task.with_options(options).with_head_of(trained_task)
     if matched_task is not None:
         return matched_task.with_options(options)
 

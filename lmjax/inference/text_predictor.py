@@ -19,7 +19,6 @@ from lmjax.models.weights import ParameterSpec
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.nn.module import with_execution
-from lmjax.tasks.base import text_to_text
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Answer, Loss, Window
 from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
@@ -35,16 +34,19 @@ class TextPredictor(Predictor):
         self.parameter_spec = ParameterSpec(self.module, Inputs.blank(), Inputs.blank())
         self._runner = BatchRunner(self._outputs_and_loss, head.max_length, pack=False)
 
+        assert head.prompt and head.task.text_format
+        self._prompt_name = head.prompt
+        self._text_format = head.task.text_format
         # A classifier may write only the names of its labels. For other tasks the list is empty.
-        self._allowed_answers = text_to_text.choices(head.task, tokenizer)
-        max_tokens = max(map(len, self._allowed_answers), default=text_to_text.answer_tokens(head.task))
+        self._allowed_answers = self._text_format.allowed_answers(tokenizer)
+        max_tokens = max(map(len, self._allowed_answers), default=self._text_format.max_answer_tokens)
         end_id = tokenizer.specials.sep
         padded_answers = tuple((*ids, *[end_id] * (max_tokens - len(ids))) for ids in self._allowed_answers)
         self._decoding = DecodingConfig(tokenizer.decoder_start_id, end_id, max_tokens, choices=padded_answers)
 
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
         """Returns each example's prompts. Those of a labelled example have its answer's ids among their features."""
-        return text_to_text.featurize(self.head, examples, self.tokenizer, training)
+        return self._text_format.featurize(examples, self.tokenizer, self._prompt_name, self.max_length, training)
 
     def make_batch(
         self, packed: PackedBatch, features: Sequence[NamedArrays], feature_names: Collection[str] | None = None
@@ -95,4 +97,4 @@ class TextPredictor(Predictor):
             yield self._decoding.until_end(tokens[row].tolist()), float(np.exp(log_probabilities[row]))
 
     def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[Any]) -> Answer:
-        return text_to_text.decode(self.task, example, outputs, self.tokenizer, self._allowed_answers)
+        return self._text_format.decode(example, outputs, self.tokenizer, self._allowed_answers)

@@ -15,10 +15,11 @@ import lmjax
 from accelerator_parts import text
 from accelerator_parts.kernels import require_fused
 from accelerator_parts.sizes import SIZES, pretraining_config, sized_preset
+from lmjax.finetuning.initial_model import build_initial_model
 from lmjax.finetuning.objective import FinetuningObjective
+from lmjax.finetuning.plan import make_plan
+from lmjax.finetuning.source_model import SourceModel
 from lmjax.finetuning.splits import read_splits
-from lmjax.finetuning.transfer import transfer, with_model_defaults
-from lmjax.inference.make_predictor import make_predictor
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.models.weights import ParameterSpec
 from lmjax.tokenizers.loading import load_tokenizer
@@ -46,15 +47,15 @@ def finetuning_objective(model: lmjax.Model, device: str) -> tuple[FinetuningObj
         table = Path(folder, "table.csv")
         with table.open("w", newline="") as file:
             csv.writer(file).writerows([("text", "label"), *text.labelled_texts(model.tokenizer.vocab_size, device)])
-        config = lmjax.FinetuneConfig(task="classify", data=str(table), eval_data=str(table), train=train)
-        config = with_model_defaults(config, model)
+        config = lmjax.FinetuneConfig(model="bert", task="classify", data=str(table), eval_data=str(table), train=train)
         splits = read_splits(config)
-        examples = list(splits.train)
-    description, head, tokenizer, given = transfer(model, splits.task, examples, config)
-    predictor = make_predictor(head, description.build_encoder(model.dtype), tokenizer)
-    windows = [window for group in predictor.featurize(examples, training=True) for window in group]
+    source = SourceModel(model)
+    plan = make_plan(config, source.summary, splits.summary)
+    initial = build_initial_model(plan, source, splits.train)
+    predictor = initial.predictor(model.dtype)
+    windows = [window for group in predictor.featurize(list(splits.train), training=True) for window in group]
     platform = "gpu" if device == "cuda" else device
-    return FinetuningObjective(predictor, windows, {}, given, train, config, platform), train
+    return FinetuningObjective(predictor, windows, {}, initial.weights, plan.config, platform), train
 
 
 def embedding(device: str) -> Turn:

@@ -10,7 +10,7 @@ import pytest
 import lmjax
 from lmjax.common.arrays import Inputs
 from lmjax.data.batching.packing import BatchShape, PackedBatch
-from lmjax.finetuning.objective import FinetuningObjective, Tuning
+from lmjax.finetuning.objective import FinetuningObjective
 from lmjax.inference import batching
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.models.transformer import Transformer
@@ -178,7 +178,9 @@ def test_fine_tuning_rows_suit_the_platforms_kernel_and_give_the_same_loss(finet
     config = lmjax.TrainConfig(batch_size=8, epochs=10)
 
     def objective(platform):
-        return FinetuningObjective(predictor, windows, {}, model.weights, config, Tuning(freeze=True), platform)
+        return FinetuningObjective(
+            predictor, windows, {}, model.weights, lmjax.FinetuneConfig(freeze=True, train=config), platform
+        )
 
     def loss(objective):
         return np.array(jax.jit(objective.loss)(model.weights, objective.batch(7, 0), None)["task"])

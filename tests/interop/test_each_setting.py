@@ -11,7 +11,6 @@ from safetensors.numpy import load_file, save_file
 
 import lmjax
 from lmjax import UserError
-from lmjax.finetuning.transfer import transfer
 from lmjax.interop.hf.config import read_config
 from lmjax.interop.hf.families import FAMILIES
 from lmjax.interop.hf.heads import read_head
@@ -19,6 +18,7 @@ from lmjax.interop.hf.reading import check_small_files, import_model
 from lmjax.models.transformer_embeddings import Embeddings
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.catalog import TASKS
+from tests.finetuning.support import initial_model
 from tests.interop.references import SHAPES, VOCAB, assert_near, ids_of, reloaded, saved, torch, transformers
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
@@ -205,9 +205,8 @@ def test_fine_tuning_starts_from_an_imported_regressors_values(tmp_path, activat
         change(tmp_path / "config.json", sbert_ce_default_activation_function=f"torch.nn.modules.linear.{activation}")
         value = value.sigmoid()
     examples = [Example(("w7",), target) for target in targets]
-    config = lmjax.FinetuneConfig(task="regress", layers="top")
-    start = transfer(lmjax.load(tmp_path), TASKS["regress"].fit(examples), examples, config)
-    model = lmjax.Model(start.description, start.tokenizer, start.given, "float32")
+    start = initial_model(lmjax.load(tmp_path), TASKS["regress"].fit(examples), examples)
+    model = lmjax.Model(start.description, start.tokenizer, start.weights, "float32")
     assert model.predict(["w7"]) == [{"value": pytest.approx(value.item(), abs=1e-3)}]
 
 

@@ -9,13 +9,14 @@ import pytest
 
 import lmjax
 from lmjax import UserError
-from lmjax.finetuning.transfer import transfer, with_model_defaults
+from lmjax.finetuning.run import load_and_plan
 from lmjax.inference.hf_export import to_huggingface
-from lmjax.inference.make_predictor import make_predictor
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.regress import Regress
 from lmjax.tasks.tagging.tag import Tag
+from lmjax.workdir.run_record import read_data_record
+from tests.finetuning.support import initial_model
 from tests.interop.references import assert_near, saved, torch, transformers
 from tests.support import ROOT, files_of, write_rows
 
@@ -234,12 +235,12 @@ def test_a_model_that_the_first_release_saved_still_reads_texts_up_to_its_encode
 
 def untrained(model, task, examples=(), **settings):
     """The model that a run starts from, with random weights for what is new."""
-    config = with_model_defaults(lmjax.FinetuneConfig(model="given", task=task.name, **settings), model)
-    description, head, tokenizer, given = transfer(model, task, examples, config)
-    shapes = make_predictor(head, description.build_encoder("float32"), tokenizer).parameter_spec.shapes
+    start = initial_model(model, task, examples, **settings)
+    shapes = start.predictor("float32").parameter_spec.shapes
     rng = np.random.default_rng(0)
     fresh = jax.tree.map(lambda like: rng.normal(0, 0.3, like.shape).astype(np.float32), shapes)
-    return lmjax.Model(description, tokenizer, {part: given.get(part, fresh[part]) for part in shapes}, "float32")
+    weights = {part: start.weights.get(part, fresh[part]) for part in shapes}
+    return lmjax.Model(start.description, start.tokenizer, weights, "float32")
 
 
 @pytest.mark.slow
@@ -269,12 +270,18 @@ def test_a_regressor_starts_from_the_embedders_own_vectors(plain, tmp_path, free
     assert_near(reference(exported(model, tmp_path / "exported")).encode(PAIRS), values)
 
 
-def test_a_frozen_run_that_the_first_release_began_goes_on_mixing_the_layers(plain, tmp_path):
-    model = lmjax.load(plain)
-    config = lmjax.FinetuneConfig(model=str(plain), task="classify", freeze=True, workdir=str(tmp_path))
-    assert with_model_defaults(config, model).layers == "top"
+def test_a_frozen_run_that_the_first_release_began_goes_on_mixing_the_layers(plain, table, tmp_path):
+    config = lmjax.FinetuneConfig(
+        model=str(plain), task="classify", data=str(table), text="body", label="topic", freeze=True
+    )
+
+    def planned_layers():
+        _, _, plan = load_and_plan(config, read_data_record(tmp_path))
+        return plan.config.layers
+
+    assert planned_layers() == "top"
     shutil.copytree(ROOT / "tests/promises/v1/finetuning", tmp_path, dirs_exist_ok=True)
-    assert with_model_defaults(config, model).layers == "mix"
+    assert planned_layers() == "mix"
 
 
 def test_the_pooler_gives_transformers_own_class_and_the_export_still_embeds_alike(plain, tmp_path):

@@ -4,19 +4,12 @@ import json
 import logging
 import random
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import lmjax
 from lmjax.common.errors import UserError
-from lmjax.finetuning.baselines import choose_readout
-from lmjax.finetuning.transfer import with_model_defaults
-from lmjax.finetuning.vocabulary import empty_word_vectors
-from lmjax.inference.model import Model
-from lmjax.tasks.base.head_config import HeadConfig
-from lmjax.tasks.catalog import find_task
 from tests.finetuning.test_baselines import TOPIC, write_lookups
 from tests.support import (
     TOPICS,
@@ -113,56 +106,6 @@ def finetune(model, data, workdir, changes, steps=60):
     }
     config = lmjax.FinetuneConfig(model=str(model), data=str(data), workdir=str(workdir))
     return lmjax.run(lmjax.override(config, small | changes))
-
-
-@pytest.mark.parametrize(
-    ("task", "asked", "beside_elmo", "alone"),
-    [
-        ("ner", None, 0.35, 0.1),
-        ("tag", None, 0.35, 0.1),
-        ("sst2", None, 0.1, 0.1),
-        ("ner", 0.1, 0.1, 0.1),
-        ("ner", 0, 0, 0),
-    ],
-)
-def test_only_a_tagger_beside_it_drops_more_word_vectors(task, asked, beside_elmo, alone, elmo):
-    readout, models = lmjax.ReadoutConfig(word_dropout=asked), (lmjax.load(elmo), empty_word_vectors(4))
-    assert [choose_readout(readout, find_task(task), model).word_dropout for model in models] == [beside_elmo, alone]
-
-
-def with_head(model, head):
-    return Model(replace(model.description, head=head), model.tokenizer, model.weights, model.dtype)
-
-
-@pytest.mark.parametrize(
-    ("before", "task", "asked", "expected"),
-    [
-        ("ner", "tag", {}, (32, 7, 0.2)),
-        ("ner", "ner", {"hidden": 100}, (100, 7, 0.2)),
-        ("sst2", "ner", {}, (32, 25, 0.35)),
-        ("ner", "sst2", {}, (32, 0, 0.1)),
-    ],
-)
-def test_a_readout_is_kept_but_for_what_is_asked_or_is_for_tags(before, task, asked, expected, elmo):
-    own = lmjax.ReadoutConfig(kind="bilstm", hidden=32, characters=7, dropout=0.3, word_dropout=0.2)
-    model = with_head(lmjax.load(elmo), HeadConfig(find_task(before), None, 64, own))
-    found = choose_readout(lmjax.ReadoutConfig(**asked), find_task(task), model)
-    assert (found.hidden, found.characters, found.word_dropout) == expected and found.dropout == 0.3
-
-
-@pytest.mark.parametrize(
-    ("start", "crf", "scheme"), [("elmo", False, "iob2"), ("elmo", False, "bioes"), ("pretrained", True, "bioes")]
-)
-def test_a_tagger_that_is_trained_further_keeps_its_head(start, crf, scheme, request):
-    tagger = replace(find_task("ner"), crf=crf, scheme=scheme, labels=("O", "B-X", "I-X"))
-    model = with_head(lmjax.load(request.getfixturevalue(start)), HeadConfig(tagger, None, 64))
-
-    def task(**asked):
-        config = with_model_defaults(lmjax.FinetuneConfig(task="ner", labels=tagger.labels, **asked), model)
-        return find_task("ner").with_options(config)
-
-    assert task().with_head_of(tagger) == tagger
-    assert task(crf=not crf).with_head_of(tagger) is None
 
 
 @pytest.mark.slow

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import lmjax
-from lmjax.finetuning.transfer import transfer, with_model_defaults
 from lmjax.inference.make_predictor import make_predictor
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.models.transformer_config import TransformerConfig
@@ -15,6 +14,7 @@ from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.multilabel import MultiLabel
 from lmjax.tasks.tagging.tag import Tag
+from tests.finetuning.support import initial_model
 from tests.support import numbered_tokenizer
 
 CONFIG = TransformerConfig(layers=1, width=8, heads=2, feed_forward=8, max_length=16)
@@ -34,18 +34,13 @@ def trained(task, tokenizer, config=CONFIG):
     return lmjax.Model(description, tokenizer, weights, "float32")
 
 
-def transferred(model, task, **settings):
-    config = with_model_defaults(lmjax.FinetuneConfig(model="given", task=task.name, **settings), model)
-    return transfer(model, task, [], config)
-
-
 @pytest.mark.parametrize("kind", [Classify, MultiLabel])
 @pytest.mark.parametrize("labels", [("c", "a"), ("new", "c", "b", "a"), ("b", "new")])
 def test_a_head_keeps_the_rows_of_the_labels_that_it_knows(tokenizer, kind, labels):
     model = trained(kind("classify", labels=("a", "b", "c")), tokenizer)
-    start = transferred(model, kind("classify", labels=labels))
-    assert (start.head.task.labels, start.head.pooling) == (labels, "mean")
-    old, new = model.weights["head"]["segment"], start.given["head"]["segment"]
+    start = initial_model(model, kind("classify", labels=labels))
+    assert (start.description.head.task.labels, start.description.head.pooling) == (labels, "mean")
+    old, new = model.weights["head"]["segment"], start.weights["head"]["segment"]
     assert new["kernel"].shape == (8, len(labels))
     for place, label in enumerate(labels):
         if label == "new":
@@ -57,17 +52,17 @@ def test_a_head_keeps_the_rows_of_the_labels_that_it_knows(tokenizer, kind, labe
 
 def test_labels_are_matched_across_spellings_and_other_labels_get_a_new_head(tokenizer):
     model = trained(Classify("classify", labels=("Spam", "Not-Spam")), tokenizer)
-    start = transferred(model, Classify("classify", labels=("not_spam", "spam", "unsure")))
+    start = initial_model(model, Classify("classify", labels=("not_spam", "spam", "unsure")))
     np.testing.assert_array_equal(
-        start.given["head"]["segment"]["bias"][1::-1], model.weights["head"]["segment"]["bias"]
+        start.weights["head"]["segment"]["bias"][1::-1], model.weights["head"]["segment"]["bias"]
     )
-    assert "head" not in transferred(model, Classify("classify", labels=("x", "y"))).given
+    assert "head" not in initial_model(model, Classify("classify", labels=("x", "y"))).weights
 
 
 def test_a_tagger_keeps_the_rows_and_the_transitions_of_the_tags_that_it_knows(tokenizer):
     model = trained(Tag("ner", labels=("O", "B-LOC", "I-LOC", "B-PER", "I-PER"), crf=True), tokenizer)
-    start = transferred(model, Tag("ner", labels=("O", "B-ORG", "I-ORG", "B-LOC", "I-LOC"), crf=True))
-    old, new = jax.device_get(model.weights["head"]), start.given["head"]
+    start = initial_model(model, Tag("ner", labels=("O", "B-ORG", "I-ORG", "B-LOC", "I-LOC"), crf=True))
+    old, new = jax.device_get(model.weights["head"]), start.weights["head"]
     np.testing.assert_array_equal(new["token"]["kernel"][:, [0, 3, 4]], old["token"]["kernel"][:, :3])
     places = {0: 0, 3: 1, 4: 2, 5: 5}  # the last is the sentence's boundary
     for source in range(6):
@@ -79,9 +74,9 @@ def test_a_tagger_keeps_the_rows_and_the_transitions_of_the_tags_that_it_knows(t
 
 def test_an_imported_taggers_tags_are_matched_in_the_standard_spelling(tokenizer):
     model = trained(Tag("tag", labels=("O", "B_LOC", "I_LOC", "B_PER", "I_PER"), constrained=False), tokenizer)
-    start = transferred(model, Tag("ner", labels=("O", "B-PER", "I-PER")))
+    start = initial_model(model, Tag("ner", labels=("O", "B-PER", "I-PER")))
     expected = np.asarray(model.weights["head"]["token"]["bias"])[[0, 3, 4]]
-    np.testing.assert_array_equal(start.given["head"]["token"]["bias"], expected)
+    np.testing.assert_array_equal(start.weights["head"]["token"]["bias"], expected)
 
 
 @pytest.mark.parametrize(("dropout", "head_dropout", "expected"), [(0.0, 0.5, 0.5), (0.2, None, 0.2), (0.2, 0.0, 0.0)])
@@ -94,11 +89,3 @@ def test_the_head_has_its_own_dropout_rate(tokenizer, monkeypatch, dropout, head
     keys = np.zeros(1, np.uint32)
     jax.eval_shape(lambda weights: module.apply({"params": weights}, lmjax.Inputs.blank(), 1, {}, keys), model.weights)
     assert rates == [expected]
-
-
-def test_the_dropout_flag_replaces_every_rate(tokenizer):
-    task = Classify("classify", labels=("a", "b"))
-    model = trained(task, tokenizer, replace(CONFIG, head_dropout=0.5, embedding_dropout=0.4))
-    assert transferred(model, task, dropout=0.3).description.config == replace(
-        CONFIG, dropout=0.3, attention_dropout=0.3
-    )
