@@ -438,10 +438,10 @@ WORDS = {"version": 1, "words": ["a"], "lowercase": True, "spelled": False, "tre
     (0, {"add_prefix_space": True}, "", "", "", "", {"a": 0, "Ġ": 1, "Ġa": 2}, "#version\nĠ a\n"),
 )
 def tokenizer(path: Path, choice: int) -> Any:
-    from lmjax.tokenizers.loading import load_model_tokenizer, load_tokenizer
+    from lmjax.interop.hf.tokenizer import read_model_tokenizer, read_tokenizer
 
     family = pick(choice, None, "bert", "roberta", "gpt2", "t5")
-    return load_model_tokenizer(path.parent, {"model_type": family}) if family else load_tokenizer(path.parent)
+    return read_model_tokenizer(path.parent, {"model_type": family}) if family else read_tokenizer(path.parent)
 
 
 def feed(name: str, data: bytes, folder: Path) -> Any:

@@ -22,14 +22,6 @@ from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Task
 
-_KINDS: dict[str, Any] = {
-    "label": "single_label_classification",
-    "labels": "multi_label_classification",
-    "number": "regression",
-    "tags": "token_classification",
-    "span": "question_answering",
-}
-
 
 def to_huggingface(folder: Path, model: Model, with_head: bool) -> str:
     """Writes the model into a new folder, and returns the name of the class that loads it."""
@@ -105,7 +97,7 @@ def _hf_head(head: HeadConfig) -> TaskHead:
         lacking = "a mix of layers"
     elif head.task.transformers_head:
         kind, labels = head.task.transformers_head
-        return TaskHead(_KINDS.get(kind, kind), labels)
+        return TaskHead(kind, labels)
     elif head.task.is_tagger:
         lacking = "a CRF"
     else:

@@ -16,6 +16,7 @@ from lmjax.inference.saved_model import DESCRIPTION_FILE, ModelDescription, read
 from lmjax.inference.saved_weights import read_weights
 from lmjax.interop.allennlp import import_elmo
 from lmjax.interop.hf.reading import holds_model
+from lmjax.interop.hf.tokenizer import read_tokenizer
 from lmjax.interop.sentence_transformers.listing import encoder_folder
 from lmjax.interop.vector_files.reading import read_vectors
 from lmjax.models.elmo import ElmoConfig
@@ -65,7 +66,7 @@ def load_model(name: str, field: str, dtype: DTypeName = "float32") -> Model:
 def find_tokenizer(name: str, field: str) -> Tokenizer:
     """Loads the tokenizer in a file, or that of any folder or hub name that `load` takes."""
     path = local_model_path(name, field, weights=False)
-    return load_tokenizer(find_description_folder(path) or encoder_folder(path))
+    return read_tokenizer(find_description_folder(path) or encoder_folder(path))
 
 
 def _from_saved_model(name: str, path: Path, description_folder: Path, dtype: DTypeName) -> Model:

@@ -8,29 +8,33 @@ from lmjax.tokenizers.generation_settings import GenerationSettings
 from lmjax.tokenizers.published import ModelTokenizer, load_published
 from lmjax.tokenizers.single_files import errors_naming, load_file
 from lmjax.tokenizers.tokenizer import SETTINGS_FILE, Template, Tokenizer
+from lmjax.tokenizers.tokenizer_classes import NO_FAMILY, FamilyDefaults
 from lmjax.tokenizers.tokenizer_settings import Settings, read_optional
 
 
-def load_tokenizer(path: Path, lowercase: bool | None = None) -> Tokenizer:
+def load_tokenizer(path: Path, lowercase: bool | None = None, family: FamilyDefaults = NO_FAMILY) -> Tokenizer:
     """Reads a saved or Hugging Face folder, or one of its files without the settings beside it.
 
     `lowercase` matters only for a vocab.txt given as a file; None infers it from the entries.
+    `family` matters only for a Hugging Face folder.
     """
     require(path.exists(), f"There is no tokenizer at {path}: no such file or folder.")
     if not path.is_dir():
         with errors_naming(path):
             return load_file(path, {"do_lower_case": lowercase} if path.suffix == ".txt" else {})
-    return _load_saved(path) or load_published(path, read_optional(path / "config.json"), for_model=False).tokenizer
+    if saved := _load_saved(path):
+        return saved
+    return load_published(path, read_optional(path / "config.json"), family, for_model=False).tokenizer
 
 
-def load_model_tokenizer(folder: Path, config: Settings) -> ModelTokenizer:
+def load_model_tokenizer(folder: Path, config: Settings, family: FamilyDefaults) -> ModelTokenizer:
     """Reads a Hugging Face model's tokenizer, given the content of its config.json.
 
     No token is added to it, and it puts the same special tokens around a text as transformers does.
     """
     if saved := _load_saved(folder):
         return ModelTokenizer(saved)
-    return load_published(folder, config, for_model=True)
+    return load_published(folder, config, family, for_model=True)
 
 
 def _load_saved(folder: Path) -> Tokenizer | None:

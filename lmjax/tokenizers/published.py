@@ -14,7 +14,7 @@ from lmjax.tokenizers.pipeline_tokenizer import PipelineTokenizer
 from lmjax.tokenizers.post_processing import PostProcessing, bos_eos_processor, read_post_processing
 from lmjax.tokenizers.single_files import errors_naming, load_sentencepiece, plain_pipeline, stated_roles
 from lmjax.tokenizers.tokenizer import SENTINELS, SETTINGS_FILE, Tokenizer, special_names
-from lmjax.tokenizers.tokenizer_classes import TokenizerClass
+from lmjax.tokenizers.tokenizer_classes import FamilyDefaults, TokenizerClass
 from lmjax.tokenizers.tokenizer_settings import (
     Settings,
     add_tokens,
@@ -54,20 +54,20 @@ def has_vocabulary(folder: Path) -> bool:
     return any(any(folder.glob(pattern)) for pattern in ["tokenizer.json", *KINDS_OF_FILES])
 
 
-def load_published(folder: Path, config: Settings, for_model: bool) -> ModelTokenizer:
+def load_published(folder: Path, config: Settings, family: FamilyDefaults, for_model: bool) -> ModelTokenizer:
     """Reads the folder's tokenizer. `config` is the content of its config.json.
 
     With `for_model` it is to serve that model, and gains no tokens. Otherwise it gains the special ones that it lacks.
     """
     settings = read_tokenizer_settings(folder)
-    source = _find_source(folder, settings, config, for_model)
+    source = _find_source(folder, settings, config, family, for_model)
     with errors_naming(source.file):
         if source.tokenizer_class:
             settings = source.tokenizer_class.tokens | settings
         if padding := (source.vocabulary.pipeline or {}).get("padding"):
             settings.setdefault("pad_token", padding["pad_token"])
         listed = listed_tokens(folder, settings, source.vocabulary.pipeline)
-        family_class = classes.FAMILY_CLASSES.get(str(config.get("model_type")), classes.BERT)
+        family_class = family.tokenizer_class or classes.BERT
 
         if source.file.suffix == ".model" and not source.tokenizer_class:
             tokenizer = _own_sentencepiece(source.file, settings, listed)
@@ -81,14 +81,14 @@ def load_published(folder: Path, config: Settings, for_model: bool) -> ModelToke
         return found._replace(tokenizer=_with_limits(found.tokenizer, source.vocabulary, settings))
 
 
-def _find_source(folder: Path, settings: Settings, config: Settings, for_model: bool) -> _Source:
+def _find_source(
+    folder: Path, settings: Settings, config: Settings, family: FamilyDefaults, for_model: bool
+) -> _Source:
     """Finds the vocabulary, and the class of transformers that would read it. An unknown class is refused."""
     stated = settings.get("tokenizer_class") or config.get("tokenizer_class")
     name = str(stated).removesuffix("Fast")
-    family = str(config.get("model_type"))
     has_pipeline = (folder / "tokenizer.json").exists()
-    # transformers disregards the class that a ModernBERT names.
-    is_generic = name in classes.GENERIC_CLASSES or (family == "modernbert" and has_pipeline)
+    is_generic = name in classes.GENERIC_CLASSES or (family.ignores_stated_class and has_pipeline)
     is_foreign = bool(stated) and not is_generic and name not in classes.CLASSES
     if is_foreign:  # Its tokenizer.json can still serve a new model.
         require(
@@ -102,7 +102,7 @@ def _find_source(folder: Path, settings: Settings, config: Settings, for_model: 
 
     tokenizer_class = None
     if not is_generic:
-        tokenizer_class = classes.CLASSES.get(name) or classes.FAMILY_CLASSES.get(family)
+        tokenizer_class = classes.CLASSES.get(name) or family.tokenizer_class
     file = _find_file(folder, tokenizer_class)
     with errors_naming(file):
         vocabulary = read_vocabulary(file)

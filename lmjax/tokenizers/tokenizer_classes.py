@@ -151,14 +151,20 @@ GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend", "PythonBackend")
 """These take a tokenizer.json as it is."""
 PYTHON_CLASSES = ("BertJapaneseTokenizer", "BertweetTokenizer", "PhobertTokenizer", "RoFormerTokenizer")
 """These split text by code of their own, which no file describes."""
-FAMILY_CLASSES = {
-    "bert": BERT,
-    "distilbert": BERT,
-    "electra": BERT,
-    "roberta": ROBERTA,
-    "xlm-roberta": XLM_ROBERTA,
-    "albert": ALBERT,
-    "gpt2": GPT2,
-    "t5": T5,
-}
-"""The class that each `model_type` has where no file names one."""
+
+
+class FamilyDefaults(NamedTuple):
+    """How AutoTokenizer chooses the class for a model of one family."""
+
+    class_name: str | None = None
+    """The key in `CLASSES` to use where no file names a class."""
+    ignores_stated_class: bool = False
+    """Whether a tokenizer.json is taken as it is even where a file names a class."""
+
+    @property
+    def tokenizer_class(self) -> TokenizerClass | None:
+        """The class that `class_name` names, if there is one."""
+        return CLASSES[self.class_name] if self.class_name else None
+
+
+NO_FAMILY = FamilyDefaults()

@@ -12,7 +12,8 @@ import transformers
 
 from lmjax.common.errors import UserError
 from lmjax.inference.texts import tokenize_texts
-from lmjax.tokenizers.loading import load_model_tokenizer, load_tokenizer
+from lmjax.interop.hf.tokenizer import read_model_tokenizer, read_tokenizer
+from lmjax.tokenizers.loading import load_tokenizer
 from lmjax.tokenizers.lowercasing import with_lowercasing
 from tests.tokenizers.conftest import PARAGRAPHS
 
@@ -99,7 +100,7 @@ def change(path, **changes):
 
 
 def load(folder):
-    return load_model_tokenizer(folder, json.loads((folder / "config.json").read_text()))
+    return read_model_tokenizer(folder, json.loads((folder / "config.json").read_text()))
 
 
 def assert_frames_as_transformers(folder, note=None):
@@ -130,7 +131,7 @@ def test_a_bare_vocabulary_with_added_tokens_gives_transformers_ids_also_once_sa
     change(tmp_path / "added_tokens.json", **{"Covid": size, "<E1>": size + 1})
     change(tmp_path / "tokenizer_config.json", truncation_side="left", model_max_length=77)
     tokenizer = assert_frames_as_transformers(tmp_path)
-    assert tokenizer.encode(TEXTS)[2].ids[-1] == load_tokenizer(tmp_path).encode(TEXTS)[2].ids[-1] == size
+    assert tokenizer.encode(TEXTS)[2].ids[-1] == read_tokenizer(tmp_path).encode(TEXTS)[2].ids[-1] == size
     tokenizer.save(tmp_path / "saved")
     saved = load_tokenizer(tmp_path / "saved")
     assert (saved.fingerprint, saved.truncation_side, saved.model_max_length) == (tokenizer.fingerprint, "left", 77)
@@ -170,7 +171,7 @@ def test_tokens_are_added_to_a_sentencepiece_model_that_belongs_to_no_family(voc
     (tmp_path / "config.json").unlink()
     change(tmp_path / "added_tokens.json", Covid=90)
     reference = sentencepiece.SentencePieceProcessor(str(tmp_path / "sentencepiece.bpe.model"))
-    (encoding,) = load_tokenizer(tmp_path).encode(["The quick Covid dog"])
+    (encoding,) = read_tokenizer(tmp_path).encode(["The quick Covid dog"])
     assert encoding.ids.tolist() == [*reference.encode("The quick"), 90, *reference.encode("dog")]
 
 

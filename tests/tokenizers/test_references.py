@@ -10,6 +10,7 @@ import sentencepiece
 from transformers import AutoTokenizer, BertTokenizer
 
 from lmjax.common.errors import UserError
+from lmjax.interop.hf.tokenizer import read_tokenizer
 from lmjax.tokenizers.loading import load_tokenizer
 from lmjax.tokenizers.tokenizer import SpecialTokenIds
 
@@ -26,13 +27,13 @@ def expected_ids(reference, texts):
 
 @pytest.fixture(scope="module")
 def bert(hub):
-    return load_tokenizer(hub(UNCASED)), AutoTokenizer.from_pretrained(hub(UNCASED))
+    return read_tokenizer(hub(UNCASED)), AutoTokenizer.from_pretrained(hub(UNCASED))
 
 
 @pytest.mark.parametrize("name", [UNCASED, CASED, "google/bert_uncased_L-2_H-128_A-2", ROBERTA])
 def test_a_hub_folder_matches_transformers(hub, name, sst2, awkward, tmp_path):
     folder = hub(name, required=not name.startswith("google/"))
-    tokenizer, reference = load_tokenizer(folder), AutoTokenizer.from_pretrained(folder)
+    tokenizer, reference = read_tokenizer(folder), AutoTokenizer.from_pretrained(folder)
     texts = sst2 + awkward
     expected = reference(texts, add_special_tokens=False)
     assert len(sst2) == 872

@@ -5,15 +5,25 @@ from pathlib import Path
 from tokenizers import pre_tokenizers, processors
 
 from lmjax.interop.hf.architectures import HfConfig
+from lmjax.interop.hf.families import FAMILIES
 from lmjax.io.storage import write_json
-from lmjax.tokenizers.loading import load_model_tokenizer
+from lmjax.tokenizers.loading import load_model_tokenizer, load_tokenizer
 from lmjax.tokenizers.published import ModelTokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
+from lmjax.tokenizers.tokenizer_classes import NO_FAMILY, FamilyDefaults
+from lmjax.tokenizers.tokenizer_settings import read_optional
+
+
+def read_tokenizer(path: Path) -> Tokenizer:
+    """Reads a file's or a folder's tokenizer for a new model. The folder's own model need not be a supported one."""
+    if not path.is_dir():
+        return load_tokenizer(path)
+    return load_tokenizer(path, family=_family_defaults(read_optional(path / "config.json")))
 
 
 def read_model_tokenizer(folder: Path, hf_config: HfConfig) -> ModelTokenizer:
     """Reads the tokenizer that transformers would use for the model whose config.json holds `hf_config`."""
-    return load_model_tokenizer(folder, hf_config)
+    return load_model_tokenizer(folder, hf_config, _family_defaults(hf_config))
 
 
 def write_tokenizer(folder: Path, tokenizer: Tokenizer, max_length: int, has_token_types: bool) -> None:
@@ -39,6 +49,13 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer, max_length: int, has_tok
         "model_input_names": input_names,
     }
     write_json(folder / "tokenizer_config.json", settings)
+
+
+def _family_defaults(hf_config: HfConfig) -> FamilyDefaults:
+    family = FAMILIES.get(str(hf_config.get("model_type")))
+    if family is None:
+        return NO_FAMILY
+    return FamilyDefaults(family.tokenizer_class, family.ignores_stated_tokenizer_class)
 
 
 def _template_processor(tokenizer: Tokenizer, has_token_types: bool) -> processors.PostProcessor:

@@ -109,7 +109,10 @@ class Family:
     # Tokenizer, fine-tuning and adapters
 
     tokenizer_class: str | None = None
-    """The class that AutoTokenizer uses where no file names one. None means that tokenizer.json is taken as it is."""
+    """The class that AutoTokenizer uses where no file names one, out of `CLASSES` in tokenizers/tokenizer_classes.py.
+
+    None means that tokenizer.json is taken as it is.
+    """
     ignores_stated_tokenizer_class: bool = False
     """Whether AutoTokenizer takes tokenizer.json as it is even where a file names a class."""
     learning_rate_scale: float = 1.0
