@@ -1,0 +1,160 @@
+"""Tiny made-up files in place of the data that the manual names. Each function writes one file or folder."""
+
+import bz2
+import json
+import random
+from functools import partial
+
+from tests.support import TOPICS, write_rows
+
+QUERY_WORDS = ["seattle", "smile", "king", "queen", "man", "woman", "france", "paris", "italy", "war", "water"]
+"""The words that the manual looks up among word vectors."""
+TOPIC_WORDS = [word for words in TOPICS.values() for word in words]
+
+
+def labelled_texts(count=40):
+    """Returns pairs of a text and its topic. All texts have the same number of words, so all batches have one shape."""
+    rng = random.Random(count)
+    pairs = []
+    for number in range(count):
+        topic = list(TOPICS)[number % len(TOPICS)]
+        first, second, third = rng.sample(TOPICS[topic], 3)
+        pairs.append((f"The {first} met the {second} and the {third}.", topic))
+    return pairs
+
+
+def texts(count=40):
+    return [text for text, _ in labelled_texts(count)]
+
+
+def articles():
+    """Returns a title and paragraphs for each topic, in place of the demo's Wikipedia articles."""
+    return [
+        (topic, [f"In the war over water number {n}, the {words[n % 6]} met the {words[n % 5]}." for n in range(60)])
+        for topic, words in TOPICS.items()
+    ]
+
+
+def write_lines(lines, path):
+    path.write_text("".join(f"{line}\n" for line in lines))
+
+
+def write_corpus_folder(count, path):
+    path.mkdir()
+    documents = [f"{text}\nThe {' '.join(QUERY_WORDS)}.\n" for text in texts(count)]
+    write_lines(documents, path / "text.txt")
+
+
+def write_wikipedia_dump(path):
+    page = "<page><title>Title</title><ns>0</ns><revision><text>{}</text></revision></page>"
+    pages = "".join(page.format(f"{text} The {' '.join(QUERY_WORDS)}.") for text in texts(200))
+    path.write_bytes(bz2.compress(f"<mediawiki>{pages}</mediawiki>".encode()))
+
+
+def write_table(header, rows, path):
+    write_rows(path, [header, *rows])
+
+
+def write_glue(path):
+    sst2 = ["sentence\tlabel"]
+    rte = ["index\tsentence1\tsentence2\tlabel"]
+    for number, (text, topic) in enumerate(labelled_texts(16)):
+        sst2.append(f"{text}\t{number % 2}")
+        rte.append(f"{number}\t{text}\t{topic}\t{('entailment', 'not_entailment')[number % 2]}")
+    for task, lines in {"SST-2": sst2, "RTE": rte}.items():
+        (path / task).mkdir(parents=True)
+        write_lines(lines, path / task / "train.tsv")
+        write_lines(lines[:9], path / task / "dev.tsv")
+
+
+def write_conll(path):
+    path.mkdir()
+    for name, count in {"eng.train": 16, "eng.testa": 8}.items():
+        lines = []
+        for text in texts(count):
+            for word in text.removesuffix(".").split():
+                lines.append(f"{word} {'B-FARM' if word in TOPICS['farm'] else 'O'}")
+            lines.append("")
+        write_lines(lines, path / name)
+
+
+def write_conllu(path):
+    lines = []
+    for noun in TOPICS["farm"]:
+        for number, (word, head, relation) in enumerate([("The", 2, "det"), (noun, 3, "nsubj"), ("met", 0, "root")], 1):
+            lines.append(f"{number}\t{word}\t_\tX\t_\t_\t{head}\t{relation}\t_\t_")
+        lines.append("")
+    write_lines(lines, path)
+
+
+def write_squad(path):
+    paragraphs = []
+    for number, text in enumerate(texts(16)):
+        answers = [{"text": text.split()[1], "answer_start": 4}] if number % 4 else []
+        question = {"id": f"q{number}", "question": "Who met the goat?", "answers": answers}
+        paragraphs.append({"context": text, "qas": [question]})
+    path.write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
+
+
+def write_litbank(path):
+    path.mkdir()
+    for name in TOPIC_WORDS[:10]:
+        lines = [f"#begin document ({name}); part 0"]
+        for number, (word, cluster) in enumerate([(name, "(0)"), ("met", "_"), ("it", "(0)")]):
+            lines.append("\t".join([name, "0", str(number), word, *"_" * 8, cluster]))
+        write_lines([*lines, "", "#end document"], path / f"{name}.conll")
+
+
+def write_gap(path):
+    path.mkdir()
+    for split in ("development", "validation"):
+        lines = ["ID\tText\tPronoun\tPronoun-offset\tA\tA-offset\tA-coref\tB\tB-offset\tB-coref\tURL"]
+        for number, word in enumerate(TOPIC_WORDS[:8]):
+            text = f"Ann met Sue and she met the {word}."
+            is_ann = number % 2 == 0
+            lines.append(f"{split}-{number}\t{text}\tshe\t16\tAnn\t0\t{is_ann}\tSue\t8\t{not is_ann}\t")
+        write_lines(lines, path / f"gap-{split}.tsv")
+
+
+def write_winograd_schemas(path):
+    schema = (
+        "<schema><text><txt1>The goat met the {0} because</txt1><pron>it</pron><txt2>was lost.</txt2></text>"
+        "<answers><answer>The goat</answer><answer>the {0}</answer></answers>"
+        "<correctAnswer>{1}</correctAnswer></schema>"
+    )
+    schemas = [schema.format(word, "AB"[number % 2]) for number, word in enumerate(TOPIC_WORDS[1:])]
+    path.write_text(f"<collection>{''.join(schemas)}</collection>")
+
+
+def write_glove(path):
+    rng = random.Random(0)
+    words = ["the", *QUERY_WORDS, *TOPIC_WORDS]
+    write_lines([" ".join([word, *(f"{rng.gauss(0, 1):.3f}" for _ in range(4))]) for word in words], path)
+
+
+DATA = {
+    "corpus": partial(write_corpus_folder, 200),
+    "heldout": partial(write_corpus_folder, 20),
+    **dict.fromkeys(["notes", "wikipedia", "english"], partial(write_corpus_folder, 200)),
+    **dict.fromkeys(["swahili", "thai"], partial(write_corpus_folder, 100)),
+    "data/enwiki-latest-pages-articles.xml.bz2": write_wikipedia_dump,
+    "tickets.csv": partial(write_table, ["body", "team"], labelled_texts(40)),
+    "march.csv": partial(write_table, ["body", "team"], labelled_texts(6)),
+    "new.csv": partial(write_table, ["body"], [[text] for text in texts(2)]),
+    "pairs.csv": partial(write_table, ["query", "passage"], [texts(2)]),
+    "facts.csv": partial(write_table, ["statement", "answer"], [["The goat met the [MASK].", "farmer"]]),
+    **dict.fromkeys(["texts.txt", "news.txt"], partial(write_lines, texts(2))),
+    "questions.txt": partial(write_lines, ["Who met the goat?\tThe farmer met the goat."]),
+    "pronouns.txt": partial(write_lines, ["Ann met Sue and she met the goat.\tshe\tAnn\tSue"]),
+    "glue": write_glue,
+    "conll2003": write_conll,
+    "en_ewt-ud-dev.conllu": write_conllu,
+    **dict.fromkeys(["train-v2.0.json", "dev-v2.0.json"], write_squad),
+    "litbank": write_litbank,
+    "gap": write_gap,
+    "WSCollection.xml": write_winograd_schemas,
+    "glove.6B.100d.txt": write_glove,
+    "SimLex-999.txt": partial(write_lines, ["king queen 8", "man woman 7", "war smile 1"]),
+    "questions-words.txt": partial(write_lines, [": family", "man woman king queen"]),
+}
+"""For each name that the manual uses, a function that writes its stand-in to a path."""

@@ -1,0 +1,27 @@
+"""The fields of these classes are keys in a saved model's lmjax.json, so renaming one would make old models unreadable.
+
+The samples in v1/ and v2/ cover only some tasks. stored_keys.json lists the keys of all of them.
+"""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import pytest
+
+from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.tasks.base.head_config import HeadConfig
+from lmjax.tasks.catalog import KINDS
+
+STORED_KEYS = json.loads(Path(__file__).with_name("stored_keys.json").read_text())
+STORED_CLASSES = {
+    **{f"task {name}": task_class for name, task_class in KINDS.items()},
+    "head": HeadConfig,
+    "embedding": EmbedderConfig,
+}
+
+
+@pytest.mark.parametrize("name", STORED_KEYS)
+def test_a_stored_class_keeps_its_fields(name):
+    fields = {field.name for field in dataclasses.fields(STORED_CLASSES[name])}
+    assert set(STORED_KEYS[name]) <= fields
