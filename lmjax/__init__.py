@@ -45,6 +45,9 @@ if TYPE_CHECKING:  # Editors and type checkers cannot read the table below.
     from lmjax.pretraining.objectives.span_corruption import SpanCorruptionConfig as SpanCorruptionConfig
     from lmjax.pretraining.objectives.spectral import SpectralConfig as SpectralConfig
     from lmjax.pretraining.objectives.word2vec import Word2VecConfig as Word2VecConfig
+    from lmjax.pretraining.own_loop import Setup as Setup
+    from lmjax.pretraining.own_loop import new_model as new_model
+    from lmjax.pretraining.own_loop import setup as setup
     from lmjax.probes.config import ProbeConfig as ProbeConfig
     from lmjax.tasks.custom import CustomTask as CustomTask
     from lmjax.tokenizers.training import TokenizerConfig as TokenizerConfig
@@ -83,6 +86,7 @@ _MODULE_OF = {
     "ReadoutConfig": "lmjax.models.baselines",
     "ReplacedTokenConfig": "lmjax.pretraining.objectives.replaced_token",
     "RunError": "lmjax.common.errors",
+    "Setup": "lmjax.pretraining.own_loop",
     "SpanCorruptionConfig": "lmjax.pretraining.objectives.span_corruption",
     "SpectralConfig": "lmjax.pretraining.objectives.spectral",
     "Stopped": "lmjax.common.errors",
@@ -97,9 +101,11 @@ _MODULE_OF = {
     "WordVectors": "lmjax.word_vectors.search",
     "limited": "lmjax.io.limits",
     "load": "lmjax.inference.loading",
+    "new_model": "lmjax.pretraining.own_loop",
     "override": "lmjax.config.presets",
     "preset": "lmjax.config.presets",
     "run": "lmjax.commands.registry",
+    "setup": "lmjax.pretraining.own_loop",
 }
 """The module that defines each public name."""
 

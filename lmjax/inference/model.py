@@ -1,6 +1,6 @@
 """The object that `lmjax.load` returns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Float, Int
 
 from lmjax.common.arrays import Array, Inputs, Params
@@ -28,6 +29,7 @@ from lmjax.inference.stateful_elmo import StatefulElmo
 from lmjax.inference.texts import list_texts, tokenize_chunks, tokenize_texts
 from lmjax.io.outputs import output_path
 from lmjax.models.elmo import Elmo, ElmoConfig
+from lmjax.models.weights import check_shapes
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
 from lmjax.tasks.base.task import Answer
@@ -177,6 +179,18 @@ class Model:
         words = tuple(self.tokenizer.words)
         table = np.asarray(self.weights[part]["tokens"])
         return WordVectors(words, table[FIRST_WORD_ID : FIRST_WORD_ID + len(words)])
+
+    def with_weights(self, weights: Params) -> "Model":
+        """Returns a copy of the model with new values for some of the parts of `weights`, such as "encoder"."""
+        parts = ", ".join(self.weights)
+        require(isinstance(weights, Mapping), f"with_weights takes a dict with some of the keys {parts}.")
+        old_tensors = flatten_dict(self.weights, sep="/")
+        new_tensors = flatten_dict(weights, sep="/")
+        for name in new_tensors:
+            require(name in old_tensors, f"The model has no tensor {name}. The keys of its weights are {parts}.")
+        check_shapes(weights, {part: self.weights[part] for part in weights}, "The dict of new weights")
+        tensors = old_tensors | {name: tensor.astype(old_tensors[name].dtype) for name, tensor in new_tensors.items()}
+        return Model(self.description, self.tokenizer, unflatten_dict(tensors, sep="/"), self.dtype)
 
     def save(self, folder: str | Path) -> None:
         """Writes a new folder that `lmjax.load` reads."""

@@ -135,3 +135,7 @@ class TrainConfig:
     def has_budget(self) -> bool:
         """Whether the run's length is given, in steps, epochs or minutes."""
         return any(getattr(self, name) is not None for name in BUDGET_FIELDS)
+
+    def total_steps(self, steps_per_epoch: float) -> int:
+        """Returns the length of a run whose budget is in steps or epochs."""
+        return self.steps or math.ceil((self.epochs or 1) * steps_per_epoch)

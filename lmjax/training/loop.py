@@ -207,7 +207,7 @@ class Trainer:
         """Returns the length of the run. For a budget in minutes, that is an estimate from the speed so far."""
         config = self.config
         if config.minutes is None:
-            return config.steps or math.ceil((config.epochs or 1) * self.objective.steps_per_epoch)
+            return config.total_steps(self.objective.steps_per_epoch)
         if self.progress.out_of_time:
             return self.progress.step
         if not self.status.seconds_per_step:

@@ -6,6 +6,7 @@ split over devices and micro-batches. The code here is written as if for one dev
 `jax.jit` and shardings, and XLA adds the communication.
 """
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -112,17 +113,14 @@ def compute_gradients(
     if num_micro_batches > 1:
         all_weights = jax.lax.map(lambda micro: _weights_of(losses_of(params, micro)[0]), stacked)
 
-    def total_loss(trainable_params: Params, micro: _MicroBatch) -> tuple[Array, tuple[LossTerms, Any]]:
+    def micro_batch_loss(trainable_params: Params, micro: _MicroBatch) -> tuple[Array, tuple[LossTerms, Any]]:
         losses, next_carry = losses_of(_merge_params(params, trainable_params), micro)
-        weights = all_weights or _weights_of(losses)
-        weighted_means = []
-        for name, scale in objective.loss_weights.items():
-            loss_sum, _ = losses[name]
-            weighted_means.append(scale * loss_sum / jnp.maximum(weights[name].sum(), _MIN_WEIGHT))
-        return jnp.stack(weighted_means).sum(), (losses, next_carry)
+        return total_loss(losses, objective.loss_weights, all_weights), (losses, next_carry)
 
     def gradients_of(micro: _MicroBatch) -> tuple[Params, LossTerms, Any]:
-        grads, (losses, next_carry) = jax.grad(total_loss, has_aux=True)(trainable(params, objective.roles), micro)
+        grads, (losses, next_carry) = jax.grad(micro_batch_loss, has_aux=True)(
+            trainable(params, objective.roles), micro
+        )
         return grads, losses, next_carry
 
     def accumulate(totals: tuple[Params, LossTerms], micro: _MicroBatch) -> tuple[tuple[Params, LossTerms], Any]:
@@ -136,6 +134,19 @@ def compute_gradients(
     zeros = jax.tree.map(jnp.zeros_like, (grad_shapes, loss_shapes))
     (grads, losses), next_carries = jax.lax.scan(accumulate, zeros, stacked)
     return grads, losses, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), next_carries)
+
+
+def total_loss(losses: LossTerms, scales: Mapping[str, float], batch_weights: dict[str, Array] | None = None) -> Array:
+    """Returns the scalar to minimise: the mean of each loss that `scales` names, times its scale, summed.
+
+    For the losses of a micro-batch, `batch_weights` holds the weights of the whole batch, which divide them instead.
+    """
+    weights = batch_weights or _weights_of(losses)
+    weighted_means = []
+    for name, scale in scales.items():
+        loss_sum, _ = losses[name]
+        weighted_means.append(scale * loss_sum / jnp.maximum(weights[name].sum(), _MIN_WEIGHT))
+    return jnp.stack(weighted_means).sum()
 
 
 def _weights_of(losses: LossTerms) -> dict[str, Array]:

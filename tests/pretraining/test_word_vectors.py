@@ -101,13 +101,13 @@ def test_a_kernel_that_diverges_stops_the_run(text, tmp_path):
     ("name", "changes", "message"),
     [
         ("cbow", {"tokenizer.min_count": 10**6}, "fewer than two words.*min_count"),
-        ("cbow", {"train.weight_decay": 0.1}, "--train.weight_decay has no meaning"),
+        ("cbow", {"train.weight_decay": 0.1}, "`train.weight_decay` has no meaning"),
         ("cbow", {"objective.subsample": 1e-12}, "drops every word"),
-        ("cbow", {"train.patience": 2}, "needs --data.eval"),
+        ("cbow", {"train.patience": 2}, "needs `data.eval`"),
         ("cbow", {"tokenizer": lmjax.TokenizerConfig()}, "must be a VocabularyConfig"),
         ("skipgram", {"objective.divide_gradient": True}, "is for CBOW"),
-        ("spectral", {"train.epochs": 3}, "--train.epochs has no meaning"),
-        ("glove", {"init": "runs/cbow"}, "only word2vec takes --init"),
+        ("spectral", {"train.epochs": 3}, "`train.epochs` has no meaning"),
+        ("glove", {"init": "runs/cbow"}, "only word2vec takes `init`"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_nothing_behind(name, changes, message, text, tmp_path):
