@@ -20,7 +20,7 @@ _HEADER = [
 
 
 def show_plan(result: dict[str, Any], chip: Chip | None, duration: str | None) -> None:
-    """`duration` is a sentence on how long the run takes, if that is known."""
+    """Logs a plan's result. `duration` is a sentence on how long the run takes, if that is known."""
     log_table(_HEADER, map(_table_row, result["phases"]))
     logger.info(
         f"{result['parameters']:,} parameters, each copy split over {result['fsdp']} of {result['devices']} devices."
@@ -72,5 +72,6 @@ def _verdict(result: dict[str, Any]) -> str:
     )
     if result["fits"]:
         return f"It fits: it needs {need}."
-    remedy = f"It does with {result['remedy']}" if result["remedy"] else "Take more devices, or a smaller model."
-    return f"It does not fit: it needs {need}. {remedy}"
+    if result["remedy"]:
+        return f"It does not fit: it needs {need}. It does with {result['remedy']}"
+    return f"It does not fit: it needs {need}. Take more devices, or a smaller model."

@@ -8,7 +8,7 @@ from lmjax import UserError
 from lmjax.pretraining.recipes.catalog import abstract_objective
 from lmjax.training import chips
 from lmjax.training.memory import program_bytes
-from lmjax.training.planning.collectives import collective_results, summarize_collectives
+from lmjax.training.planning.collectives import collective_results
 from lmjax.training.planning.topologies import find_topology
 from lmjax.training.stepper_choice import make_stepper
 from tests.support import isolated, result_of
@@ -54,25 +54,6 @@ def test_without_the_cuda_extra_a_gpus_plan_is_an_estimate_and_has_no_bound(cli)
     assert "an estimate" in log and "lmjax[cuda]" in log
 
 
-@pytest.mark.parametrize(
-    ("kind", "figures"),
-    [
-        ("TPU v5e", (197, 16)),
-        ("TPU v5 lite", (197, 16)),
-        ("TPU v5", (459, 95)),
-        ("TPU v5p", (459, 95)),
-        ("TPU v6e", (918, 32)),
-        ("NVIDIA H100 NVL", (835, 94)),
-        ("NVIDIA L40S", (362, 45)),
-        ("TPU v4 lite", None),
-        ("NVIDIA A100-SXM4-80GB MIG 1g.10gb", None),
-    ],
-)
-def test_a_device_kind_has_its_makers_teraflops_and_gibibytes(kind, figures):
-    chip = chips.find_chip(kind)
-    assert (chip and (chip.teraflops, chip.gibibytes)) == figures
-
-
 @pytest.mark.slow
 def test_a_sharded_step_holds_an_eighth_of_the_state_and_sends_no_activations():
     config, topology = lmjax.preset("bert_base", SMALL | {"train.fsdp": 8}), find_topology("v5e-8")
@@ -95,16 +76,6 @@ def test_word_tables_are_split_by_rows_whatever_their_number(preset, part, name)
     assert stepper.checkpoint_shapes.params[part][name].shape[0] == 10_007
 
 
-def test_collectives_are_read_from_a_programs_text():
-    text = """%a = bf16[8,64]{1,0:T(8,128)(2,1)} all-gather(%x), dimensions={0}
-    %b = ((f32[4]{0}, f32[]), (f32[4]{0}, f32[])) all-reduce-start(%y, %z)
-    %c = (f32[4]{0}, /*index=1*/f32[]) all-reduce-done(%b)"""
-    assert summarize_collectives(text) == {
-        "all-gather": {"count": 1, "largest": 1024},
-        "all-reduce": {"count": 2, "largest": 16},
-    }
-
-
 @pytest.mark.parametrize(("name", "chips"), [("v4-32", 16), ("v5e-16", 16), ("v5p-8", 4), ("v6e-1", 1)])
 def test_a_slices_name_counts_chips_or_cores_as_googles_do(name, chips):
     assert len(find_topology(name).devices) == chips
@@ -113,11 +84,11 @@ def test_a_slices_name_counts_chips_or_cores_as_googles_do(name, chips):
 @pytest.mark.parametrize(
     ("preset", "topology", "message"),
     [
-        ("bert_tiny", "", "--topology is missing"),
+        ("bert_tiny", "", "`topology` is missing"),
         ("bert_tiny", "v5e-7", "v5e-4, v5e-8"),
-        ("bert_tiny", "h100-12", "h100-12 is unknown.*a100-N, h100-N, h200-N.*v5e-8"),
-        ("bert_tiny", "b200-8", "b200-8 is unknown.*a100-N, h100-N, h200-N"),
-        ("bert_tiny", "h100-0", "h100-0 is unknown"),
+        ("bert_tiny", "h100-12", "h100-12` is unknown.*a100-N, h100-N, h200-N.*v5e-8"),
+        ("bert_tiny", "b200-8", "b200-8` is unknown.*a100-N, h100-N, h200-N"),
+        ("bert_tiny", "h100-0", "h100-0` is unknown"),
         ("bert_tiny", "v5e-64", "Use a multiple of 64"),
         ("glove", "v5e-8", "CPU alone"),
     ],

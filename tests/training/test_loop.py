@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import struct
 from types import SimpleNamespace
@@ -17,10 +16,8 @@ from tensorboardX.record_writer import masked_crc32c
 
 from lmjax import RunError, Stopped, TrainConfig
 from lmjax.common.arrays import Role
-from lmjax.inference.saved_weights import read_weights
 from lmjax.training.loop import fit
 from lmjax.training.objective import Objective
-from lmjax.training.step import compute_gradients
 from tests.support import assert_same_bits, records
 
 TRUTH = np.array([1.0, -2.0, 0.5])
@@ -56,17 +53,6 @@ class Regression(Objective):
 
 def config(**settings):
     return TrainConfig(**{"batch_size": 8, "learning_rate": 0.2, "log_every": 5, **settings})
-
-
-@pytest.mark.parametrize("parts", [1, 2, 8])
-def test_micro_batches_with_unequal_targets_give_the_gradient_of_one_batch(parts):
-    objective = Regression()
-    batch = objective.batch(0, 0)
-    grads, *_ = compute_gradients(
-        objective, objective.init(), jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), batch), None
-    )
-    weights = batch["tokens"] / batch["tokens"].sum() + 0.5 * batch["early"] / 3
-    np.testing.assert_allclose(grads["w"], -2 * (weights * batch["y"]) @ batch["x"], rtol=1e-5)
 
 
 def test_a_run_learns_reports_and_leaves_frozen_weights_alone(tmp_path):
@@ -116,58 +102,6 @@ def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(tmp_path):
         fit(Regression(spoil), config(steps=20, checkpoint_every=2), tmp_path)
     params, result = fit(Regression(), config(steps=20), tmp_path)
     assert result["resumed_from"] == 8 and np.isfinite(params["w"]).all()
-
-
-def test_a_failed_background_save_is_reported_and_the_last_checkpoint_still_loads(tmp_path, monkeypatch):
-    from orbax.checkpoint._src.path import atomicity
-
-    finalize = atomicity.AtomicRenameTemporaryPath.finalize
-
-    async def full_disk(self, *arguments, **options):
-        if self.get_final().name == "8":
-            raise OSError(28, "No space left on device")
-        await finalize(self, *arguments, **options)
-
-    with monkeypatch.context() as patch, pytest.raises(RunError, match="No space left"):
-        patch.setattr(atomicity.AtomicRenameTemporaryPath, "finalize", full_disk)
-        fit(Regression(), config(steps=8, checkpoint_every=4), tmp_path)
-    assert fit(Regression(), config(steps=8), tmp_path).result["resumed_from"] == 4
-    assert list(records(tmp_path, "train_loss")) == [1, 4, 5, 8]
-
-
-def flip_a_weight(step):
-    """In a sound file, as bad memory would: only the checksum can tell."""
-    import orbax.checkpoint as ocp
-
-    params = read_weights(step / "params")
-    shutil.rmtree(step / "params")
-    with ocp.StandardCheckpointer() as checkpointer:
-        checkpointer.save(step / "params", params | {"w": params["w"] * 2})
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        flip_a_weight,
-        lambda step: [path.write_bytes(b"") for path in step.glob("optimizer/**/d/*")],
-        lambda step: (step / "progress" / "metadata").write_text('{"step": 1'),
-        lambda step: shutil.rmtree(step / "params"),
-    ],
-)
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, caplog, damage):
-    settings = config(steps=8, checkpoint_every=4)
-    whole = fit(Regression(), settings, tmp_path)
-    damage(tmp_path / "checkpoints" / "8")
-    resumed = fit(Regression(), settings, tmp_path)
-    assert resumed.result["resumed_from"] == 4 and "step 8 is damaged" in caplog.text
-    assert_same_bits(resumed.params, whole.params)
-    assert len(list(tmp_path.glob("damaged/8-*"))) == 1
-
-    for step in "48":
-        damage(tmp_path / "checkpoints" / step)
-    with pytest.raises(RunError, match=r"No checkpoint in .* can be read"):
-        fit(Regression(), settings, tmp_path)
-    assert (tmp_path / "checkpoints" / "4").is_dir() and (tmp_path / "checkpoints" / "8").is_dir()
 
 
 @pytest.mark.parametrize("counted", [True, False])

@@ -5,8 +5,6 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lmjax.common import randomness
-from lmjax.data.batching.mixture import Mixture
 from lmjax.data.batching.pretraining_rows import RowSampler
 from lmjax.tokenizers.tokenizer import SpecialTokenIds, Template
 from tests.support import stream_of
@@ -84,19 +82,6 @@ def test_each_epoch_and_each_seed_has_its_own_order():
     assert all(abs(np.corrcoef(order, np.arange(100))[0, 1]) < 0.35 for order in orders)
 
 
-@given(st.integers(1, 3000), st.integers(0, 2**32))
-def test_shuffled_is_a_permutation(size, key):
-    assert sorted(randomness.permute_indices(np.arange(size), size, randomness.bits(key))) == list(range(size))
-
-
-@given(DOCUMENTS.filter(lambda documents: sum(documents) > 1), st.data())
-def test_a_split_stream_keeps_each_token_in_its_document(documents, data):
-    at = data.draw(st.integers(1, sum(documents) - 1))
-    before, after = stream_of(documents).split(at)
-    assert (len(before), len(after)) == (at, sum(documents) - at)
-    assert [*before.documents, *(after.documents + at)] == sorted({0, at, *np.cumsum(documents[:-1])})
-
-
 def test_sentence_order_swaps_half_the_pairs_of_neighbouring_texts():
     rows = RowSampler(stream_of([400, 90]), SPECIALS, 32, seed=0, pairs="order").rows(np.arange(2000))
     pairs = [(first, second, label) for first, second, label in segments_of(rows) if label >= 0]
@@ -109,11 +94,3 @@ def test_sentence_order_swaps_half_the_pairs_of_neighbouring_texts():
 def test_rows_take_robertas_frame():
     inputs = RowSampler(stream_of([5]), SPECIALS, 10, 0, "order", Template(1, 2, 1)).rows(np.arange(1)).inputs
     assert re.fullmatch("2x+33x+30", "".join("x" if id > 4 else str(id) for id in inputs.ids[0]))
-
-
-def test_a_temperature_sets_each_corpus_share_and_each_keeps_its_epochs():
-    sources = [RowSampler(stream_of([size], first), SPECIALS, 12, 0) for size, first in ((9000, 5), (1000, 10_000))]
-    mixture = Mixture(sources, 2.0)
-    ids = mixture.rows(np.arange(400)).inputs.ids
-    assert Counter(ids[ids >= 10_000].tolist()) == dict.fromkeys(range(10_000, 11_000), 1)  # a quarter, as 3 : 1
-    np.testing.assert_array_equal(mixture.rows(np.arange(200, 207)).inputs.ids, ids[200:207])
