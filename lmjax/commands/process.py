@@ -55,6 +55,9 @@ def _set_up_jax() -> None:
 def _set_up_error_output() -> None:
     for name in ("absl", "asyncio"):  # Orbax logs each failure that it then raises.
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    # After an error, a process of loky's removes the workers' semaphores. It would warn of that below the error line.
+    warning_filters = [os.environ.get("PYTHONWARNINGS"), "ignore:resource_tracker:UserWarning"]
+    os.environ["PYTHONWARNINGS"] = ",".join(filter(None, warning_filters))
     sys.unraisablehook = _print_unraisable
     # Other libraries' errors and warnings may quote the user's text too.
     sys.excepthook = _print_traceback

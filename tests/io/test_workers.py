@@ -53,3 +53,13 @@ def test_a_worker_ends_when_its_parent_is_killed(tmp_path):
     os.kill(parent.pid, signal.SIGKILL)
     parent.communicate(timeout=30)  # The worker holds the same pipes, so they close only when it has ended.
     assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.slow
+def test_an_error_in_a_worker_is_the_last_line_that_a_command_prints(tmp_path):
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\ngoat")
+    (tmp_path / "a.txt").write_bytes(b"goat goat\n" * 300_000 + b"\xff")
+    flags = "--tokenizer.path=vocab.txt --data.train=a.txt --data.encoding=utf-8 --data.cache=cache --train.threads=2"
+    process = start("-m", "lmjax", "prepare", *flags.split(), cwd=tmp_path)
+    assert process.communicate()[1].splitlines()[-1].startswith("error: a.txt, line 300001")
+    assert process.returncode == 2
