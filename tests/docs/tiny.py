@@ -12,7 +12,7 @@ _TRANSFORMER = {
     "model.heads": 2,
     "model.feed_forward": 16,
     "model.max_length": 64,
-    "tokenizer.vocab_size": 300,
+    "tokenizer.vocab_size": 100,  # Every stand-in corpus fills it, so the embeddings always have one shape.
 }
 _ELMO = {"model.filters": 8, "model.filter_widths": 2, "model.projection": 8, "model.cells": 8, "model.layers": 1}
 _ONE_POINT_GRID = {"batch_sizes": 8, "learning_rates": 1e-4, "epochs": 1, "seeds": 0}

@@ -11,11 +11,11 @@ import pytest
 
 from lmjax.models.sentence_embedding import EmbedderConfig
 from lmjax.tasks.base.head_config import HeadConfig
-from lmjax.tasks.catalog import KINDS
+from lmjax.tasks.catalog import task_classes
 
 STORED_KEYS = json.loads(Path(__file__).with_name("stored_keys.json").read_text())
 STORED_CLASSES = {
-    **{f"task {name}": task_class for name, task_class in KINDS.items()},
+    **{f"task {name}": task_class for name, task_class in task_classes().items()},
     "head": HeadConfig,
     "embedding": EmbedderConfig,
 }
