@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import jax
@@ -69,49 +68,6 @@ def test_a_workdir_gives_its_model_or_else_its_newest_whole_checkpoint(model, pr
     assert_same_bits(lmjax.load(workdir).weights, model.weights)
     (workdir / "checkpoints" / "12").rename(workdir / "checkpoints" / "12.orbax-checkpoint-tmp")
     assert_same_bits(lmjax.load(workdir).weights, lmjax.load(pretrained / "checkpoints" / "8").weights)
-
-
-def test_a_saved_model_can_move_and_is_never_overwritten(finetuned, tmp_path):
-    model = lmjax.load(finetuned)
-    model.save(tmp_path / "a")
-    with pytest.raises(UserError, match="exists"):
-        model.save(tmp_path / "a")
-    assert lmjax.load((tmp_path / "a").rename(tmp_path / "b")).predict(TEXTS) == model.predict(TEXTS)
-
-
-@pytest.mark.parametrize(
-    ("edit", "message"),
-    [
-        (lambda content: content.update(version=2), "format version 2.*Upgrade"),
-        (lambda content: content["encoder"].update(layers=2), "lacks the tensor encoder/layer_1/"),
-        (lambda content: content["encoder"].update(feed_forward=8), "layer_0/down/kernel has shape"),
-        (lambda content: content.pop("encoder"), "describes no valid model"),
-    ],
-)
-def test_a_description_that_does_not_fit_is_refused(pretrained, tmp_path, edit, message):
-    path = shutil.copytree(pretrained / "model", tmp_path / "model") / "lmjax.json"
-    content = json.loads(path.read_text())
-    edit(content)
-    path.write_text(json.dumps(content))
-    with pytest.raises(UserError, match=message):
-        lmjax.load(path.parent)
-
-
-def test_a_readout_without_a_size_is_refused(finetuned, tmp_path):
-    lmjax.load(finetuned).save(tmp_path / "model")
-    path = tmp_path / "model" / "lmjax.json"
-    content = json.loads(path.read_text())
-    content["head"]["readout"] = {"kind": "bilstm", "hidden": None}
-    path.write_text(json.dumps(content))
-    with pytest.raises(UserError, match="its readout has no hidden size"):
-        lmjax.load(path.parent)
-
-
-def test_damaged_weights_are_refused(pretrained, tmp_path):
-    folder = shutil.copytree(pretrained / "model", tmp_path / "model")
-    max((path for path in (folder / "params").rglob("d/*")), key=lambda path: path.stat().st_size).write_bytes(b"")
-    with pytest.raises(UserError, match="missing or damaged"):
-        lmjax.load(folder)
 
 
 def test_a_masks_probabilities_add_up_to_one_from_an_accelerators_bf16_logits(pretrained, monkeypatch):

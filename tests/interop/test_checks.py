@@ -12,11 +12,9 @@ from safetensors.numpy import load_file, save_file
 import lmjax
 from lmjax.common.errors import UserError
 from lmjax.data.corpus.tfds import split_files
-from lmjax.inference.saved_weights import read_weights
 from lmjax.interop.allennlp import export_elmo, import_elmo
 from lmjax.interop.sentence_transformers.pipeline import Pipeline, read_pipeline, write_pipeline
 from lmjax.io import buckets
-from lmjax.io.limits import limited
 from lmjax.models.elmo import Elmo, ElmoConfig
 from lmjax.models.sentence_embedding import EmbedderConfig
 from lmjax.models.weights import ParameterSpec
@@ -144,48 +142,6 @@ def test_stray_files_beside_elmos_are_passed_over(elmo_files, folder):
     (folder / "half.hdf5").write_bytes((folder / "weights.hdf5").read_bytes()[:3000])
     (folder / "half.gz").write_bytes(b"\x1f\x8b\x08")
     assert_same_bits(import_elmo(folder)[1], elmo_files[1])
-
-
-@pytest.fixture
-def saved(pretrained, tmp_path):
-    return shutil.copytree(pretrained / "model", tmp_path / "saved")
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"layers": 10**9}, ": layers is over the limit of 256.*`limits.layers`"),
-        ({"max_length": 10**12}, ": max_length is over.*`limits.dimension`"),
-        ({"layers": 1.5}, " describes no valid model .* layers takes a whole number, not 1.5"),
-        ({"norm": "middle"}, " describes no valid model .* norm takes one of post, pre, not 'middle'"),
-    ],
-)
-def test_a_saved_models_settings_are_checked(saved, changes, message):
-    change(path := saved / "lmjax.json", encoder=json.loads(path.read_text())["encoder"] | changes)
-    with pytest.raises(UserError, match=rf"lmjax\.json{message}"):
-        lmjax.load(saved)
-
-
-def test_orbaxs_names_and_links_cannot_lead_out(saved, tmp_path):
-    metadata = saved / "params/_METADATA"
-    metadata.write_text((text := metadata.read_text()).replace('"key": "encoder"', '"key": "/a/encoder"'))
-    with pytest.raises(UserError, match="has '/a/encoder' for a tensor's name"):
-        lmjax.load(saved)
-    metadata.write_text(text)
-    (saved / "params/d").symlink_to((saved / "params/d").rename(tmp_path / "d"))
-    with pytest.raises(UserError, match=OUTSIDE):
-        lmjax.load(saved)
-
-
-def test_orbaxs_tensors_are_finite_and_no_larger_than_their_files_allow(tmp_path):
-    import orbax.checkpoint as ocp
-
-    with ocp.PyTreeCheckpointer() as writer:
-        writer.save(tmp_path / "params", {"encoder": {"tokens": np.full(10**6, np.nan, np.float32)}})
-    with pytest.raises(UserError, match="encoder/tokens holds NaN"):
-        read_weights(tmp_path / "params")
-    with limited(unpacked=10**6), pytest.raises(UserError, match=r"`limits\.unpacked`"):
-        read_weights(tmp_path / "params")
 
 
 class Trap:

@@ -32,7 +32,7 @@ def embedder_files():
 
 
 class Hub(BaseHTTPRequestHandler):
-    """Has one repository, a/b, whose files the server's `commits` hold."""
+    """Has one repository, a/b, whose files the server's `commits` hold. Like some mirrors, it lists branches only."""
 
     def answer(self):
         path = unquote(urlsplit(self.path).path)
@@ -41,7 +41,7 @@ class Hub(BaseHTTPRequestHandler):
             return 200, {}, json.dumps({"id": "a/b"})
         for revision, commit in {"main": MAIN, MAIN: MAIN, "refs/pr/1": OLD, OLD: OLD}.items():
             files = self.server.commits.get(commit, {})
-            if path == f"/api/models/a/b/tree/{revision}":
+            if path == f"/api/models/a/b/tree/{revision}" and revision != commit:
                 return 200, {}, json.dumps([{"type": "file", "path": name, "size": 1, "oid": commit} for name in files])
             before, _, name = path.partition(f"/a/b/resolve/{revision}/")
             if not before and self.server.gated:
@@ -97,6 +97,18 @@ def fetch_as_another_library(names):
             huggingface_hub.hf_hub_download("a/b", name)
         except huggingface_hub.errors.EntryNotFoundError:
             continue
+
+
+def test_only_a_models_own_files_are_downloaded_and_only_once(server, tmp_path):
+    wanted = {name: name for name in ["1_Pooling/config.json", "config.json", "model.safetensors", "vocab.txt"]}
+    unwanted = {name: name for name in ["model/model.safetensors", "onnx/config.json", "pytorch_model.bin"]}
+    server.commits[MAIN] = wanted | unwanted
+    folder = locate_model("a/b", "model")
+    assert folder == tmp_path / "hub/models--a--b/snapshots" / MAIN
+    assert contents(folder) == wanted
+    server.asked.clear()
+    assert locate_model("a/b", "model") == folder
+    assert not server.asked
 
 
 def test_every_module_of_an_embedder_is_downloaded_and_found_again_offline(server, monkeypatch, tmp_path):
