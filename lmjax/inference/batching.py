@@ -19,7 +19,7 @@ from lmjax.data.batching.inference_batches import (
 )
 from lmjax.data.batching.packing import PackedBatch, next_power_of_two, round_up
 from lmjax.data.batching.prefetch import look_ahead, prefetch_on_thread
-from lmjax.tokenizers.tokenizer import TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.training.forward import ShardedForward, mesh_of
 from lmjax.training.memory import free_bytes
 from lmjax.training.peak_memory import array_bytes, peak_bytes

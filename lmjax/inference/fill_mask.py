@@ -21,7 +21,8 @@ from lmjax.models.pretraining_heads import MaskedLanguageModel
 from lmjax.models.transformer import Transformer
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.layers import take_columns
-from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
+from lmjax.tokenizers.tokenizer import Tokenizer
 
 _MASK_COUNT_STEP = 16
 """A batch's number of masks in a row is padded to a multiple of this, so that few shapes are compiled."""

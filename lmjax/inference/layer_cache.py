@@ -22,7 +22,7 @@ from lmjax.models.task_model import TaskModel, encode_layers
 from lmjax.models.weights import fingerprint_weights
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
-from lmjax.tokenizers.tokenizer import TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
 
 logger = logging.getLogger(__name__)
 

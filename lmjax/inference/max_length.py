@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lmjax.common.arrays import MIN_ROW_LENGTH
 from lmjax.common.errors import require
 from lmjax.tasks.base.task import Task
-from lmjax.tokenizers.tokenizer import TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
 
 logger = logging.getLogger(__name__)
 

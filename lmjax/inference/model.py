@@ -33,7 +33,8 @@ from lmjax.models.weights import check_shapes
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
 from lmjax.tasks.base.task import Answer
-from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
+from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, WordTokenizer
 from lmjax.training.mesh import make_mesh
 from lmjax.training.precision import DTypeName

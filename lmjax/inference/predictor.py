@@ -26,7 +26,8 @@ from lmjax.models.weights import ParameterSpec
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Answer, Loss, Window
-from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
+from lmjax.tokenizers.tokenizer import Tokenizer
 
 
 @dataclass

@@ -7,7 +7,8 @@ import numpy as np
 
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.base.task import Task, Window
-from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
+from lmjax.tokenizers.tokenizer import Tokenizer
 
 
 def prompt_length(prompt: str, tokenizer: Tokenizer) -> int:

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from lmjax.common.arrays import Array, Params
 from lmjax.models.elmo import Carry, Elmo
-from lmjax.tokenizers.tokenizer import TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.word_tokenizer import BOS_BYTE, EOS_BYTE
 
 _CHUNK_TOKENS = 64

@@ -9,7 +9,8 @@ from lmjax.common.errors import UserError
 from lmjax.inference.batching import TextChunk
 from lmjax.inference.data_frames import input_rows
 from lmjax.inference.max_length import TruncationCounter
-from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
+from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.truncation import leading_text
 
 _CHUNK = 4096  # texts to tokenize at a time
@@ -62,7 +63,7 @@ def _tokenize(tokenizer: Tokenizer, texts: Sequence[Text], max_length: int, need
             encodings.append(next(prefix_encodings))
         else:
             encodings += tokenizer.encode_words([text])
-    sequences = tokenizer.prepare_batch_for_model(encodings, max_length)
+    sequences = [tokenizer.prepare_for_model(encoding, None, max_length) for encoding in encodings]
     for index, prefix in prefixes.items():
         if len(prefix) < len(texts[index]):
             sequences[index] = replace(sequences[index], truncated=True)

@@ -18,7 +18,7 @@ from lmjax.inference.model import Model
 from lmjax.tasks.base.answer_spans import tokens_in_span
 from lmjax.tasks.base.task import Answer
 from lmjax.tasks.winograd.wsc import Winograd
-from lmjax.tokenizers.tokenizer import Encoding, TokenSequence
+from lmjax.tokenizers.encoding import Encoding, TokenSequence
 
 
 class _Cloze(NamedTuple):

@@ -22,7 +22,8 @@ from lmjax.inference.model import Model
 from lmjax.probes.config import TABLE_FIELDS, Probe, ProbeConfig
 from lmjax.probes.logs import log_scores, with_progress
 from lmjax.tasks.tagging.tag import Tag
-from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
+from lmjax.tokenizers.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 

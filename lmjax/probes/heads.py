@@ -25,7 +25,7 @@ from lmjax.probes.attention_page import write_page
 from lmjax.probes.config import SAMPLE_FIELDS, Probe, ProbeConfig
 from lmjax.probes.logs import log_scores, with_progress
 from lmjax.probes.sentences import prepare_sentence, sample_treebank
-from lmjax.tokenizers.tokenizer import TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
 
 _DIRECTIONS = ("dependent_to_head", "head_to_dependent")
 _FOLDS = 10

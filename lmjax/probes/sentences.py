@@ -16,7 +16,7 @@ from lmjax.inference.loading import load
 from lmjax.inference.model import Model
 from lmjax.probes.config import ProbeConfig
 from lmjax.tasks.tagging.tag import Tag
-from lmjax.tokenizers.tokenizer import Encoding, TokenSequence
+from lmjax.tokenizers.encoding import Encoding, TokenSequence
 
 logger = logging.getLogger(__name__)
 

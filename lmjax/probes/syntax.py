@@ -24,7 +24,7 @@ from lmjax.probes.config import SAMPLE_FIELDS, Probe, ProbeConfig
 from lmjax.probes.eisner import best_tree
 from lmjax.probes.logs import with_progress
 from lmjax.probes.sentences import prepare_sentence, sample_treebank
-from lmjax.tokenizers.tokenizer import TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.words import split_words
 
 logger = logging.getLogger(__name__)

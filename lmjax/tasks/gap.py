@@ -30,7 +30,8 @@ from lmjax.tasks.base.pronouns import (
     read_pronoun_lines,
 )
 from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
-from lmjax.tokenizers.tokenizer import Encoding, Tokenizer
+from lmjax.tokenizers.encoding import Encoding
+from lmjax.tokenizers.tokenizer import Tokenizer
 
 _LABELS = ("A", "B", "neither")
 # The values of the feature "role", by which the head finds the tokens of each mention. Other tokens have 0.

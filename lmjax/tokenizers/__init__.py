@@ -1,1 +1,1 @@
-"""From text to token ids and their offsets."""
+"""Turns text into token ids with their character offsets. `tokenizer.Tokenizer` is the interface."""

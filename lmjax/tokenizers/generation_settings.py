@@ -1,25 +1,30 @@
-"""The rules by which a published model chooses the tokens that it writes."""
+"""The settings by which a published model generates text, as transformers' generation_config.json states them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from lmjax.common.errors import require
+from lmjax.config.validation import field_types, has_type
 
-_MOST_BEAMS = 64
-_ID_LISTS = ("eos_token_id", "forced_eos_token_id", "suppress_tokens")
+_MAX_BEAMS = 64
+_TOKEN_LIST_FIELDS = ("eos_token_id", "forced_eos_token_id", "suppress_tokens")
+_RANGE_CHECKS: dict[str, Callable[[Any], bool]] = {
+    "length_penalty": lambda value: abs(value) < 100,
+    "repetition_penalty": lambda value: 0 < value < 1e6,
+    "top_p": lambda value: 0 <= value <= 1,
+    "num_beams": lambda value: 1 <= value <= _MAX_BEAMS,
+}
 
 
 @dataclass(frozen=True)
 class GenerationSettings:
-    """The settings of generation_config.json that lmjax follows, with transformers' names and meanings.
-
-    They name token ids, so they are kept and saved with the tokenizer.
-    """
+    """The settings of generation_config.json that lmjax follows, with transformers' names and meanings."""
 
     decoder_start_token_id: int | None = None
-    """By default the padding token."""
+    """The token with which a decoder begins. By default it is the padding token."""
     eos_token_id: tuple[int, ...] | None = None
-    """Any of these ends a text. By default it is the tokenizer's separator."""
+    """The tokens that end a text. By default that is the tokenizer's separator."""
     forced_bos_token_id: int | None = None
     forced_eos_token_id: tuple[int, ...] = ()
     suppress_tokens: tuple[int, ...] = ()
@@ -31,45 +36,34 @@ class GenerationSettings:
     top_p: float = 1.0
     num_beams: int = 1
     length_penalty: float = 1.0
-    early_stopping: bool | str = False
+    early_stopping: bool | Literal["never"] = False
     clean_up_tokenization_spaces: bool = False
     """Whether the text loses the spaces before its punctuation. This one is from tokenizer_config.json."""
 
     @classmethod
     def from_json(cls, settings: dict[str, Any]) -> Self:
-        """Takes the keys that are fields. Where several ids are allowed, one may stand alone."""
-        values = {field.name: settings[field.name] for field in fields(cls) if settings.get(field.name) is not None}
-        for key in values.keys() & _ID_LISTS:
-            ids = values[key]
-            values[key] = tuple(ids) if isinstance(ids, list | tuple) else (ids,)
-        for key, value in values.items():
-            require(_is_valid(key, value), f"{key} cannot be {settings[key]!r:.80}")
+        """Builds the settings from the keys that are fields. Where several ids are allowed, one may stand alone."""
+        values: dict[str, Any] = {}
+        for name, hint in field_types(cls).items():
+            value = settings.get(name)
+            if value is None:
+                continue
+            if name in _TOKEN_LIST_FIELDS:
+                value = tuple(value) if isinstance(value, list | tuple) else (value,)
+            require(has_type(value, hint) and _is_in_range(name, value), f"{name} cannot be {settings[name]!r:.80}")
+            values[name] = value
         return cls(**values)
 
     def non_default_values(self) -> dict[str, Any]:
-        """Gives the settings that differ from the defaults."""
+        """Returns the settings that differ from the defaults."""
         defaults = {field.name: field.default for field in fields(self)}
-        return {key: value for key, value in vars(self).items() if value != defaults[key]}
+        return {name: value for name, value in vars(self).items() if value != defaults[name]}
 
 
-def _is_valid(key: str, value: Any) -> bool:
-    if key in _ID_LISTS:
-        return all(map(_is_count, value))
-    match key:
-        case "early_stopping":
-            return value in (False, True, "never")
-        case "clean_up_tokenization_spaces":
-            return value in (False, True)
-        case "length_penalty":
-            return isinstance(value, int | float) and abs(value) < 100
-        case "repetition_penalty":
-            return isinstance(value, int | float) and 0 < value < 1e6
-        case "top_p":
-            return isinstance(value, int | float) and 0 <= value <= 1
-        case "num_beams":
-            return _is_count(value) and 1 <= value <= _MOST_BEAMS
-    return _is_count(value)
-
-
-def _is_count(value: Any) -> bool:
-    return type(value) is int and 0 <= value < 2**31
+def _is_in_range(name: str, value: Any) -> bool:
+    """Returns whether a value of the right type is usable. Ids and counts must fit int32, and not be negative."""
+    if name in _RANGE_CHECKS:
+        return _RANGE_CHECKS[name](value)
+    if name in _TOKEN_LIST_FIELDS:
+        return all(0 <= token_id < 2**31 for token_id in value)
+    return value == "never" or 0 <= value < 2**31

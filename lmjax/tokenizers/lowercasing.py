@@ -1,4 +1,4 @@
-"""Making a tokenizer lower-case its input."""
+"""Makes a tokenizer lower-case its input."""
 
 from tokenizers import normalizers
 
@@ -7,11 +7,11 @@ from lmjax.tokenizers.tokenizer import Tokenizer
 
 
 def with_lowercasing(tokenizer: Tokenizer) -> Tokenizer:
-    """Gives a copy that lower-cases a text before its other steps. Offsets still refer to the text as it was given."""
+    """Returns a copy that lower-cases a text before its other steps. Offsets still refer to the original text."""
     pipeline = tokenizer.as_pipeline()
     steps: list[normalizers.Normalizer] = [normalizers.Lowercase()]
     if pipeline.normalizer is not None:
         steps.append(pipeline.normalizer)
     pipeline.normalizer = normalizers.Sequence(steps)
-    names = {role.removesuffix("_token"): token for role, token in tokenizer.special_tokens_map().items()}
-    return PipelineTokenizer(pipeline, names).with_settings_of(tokenizer)
+    token_by_role = {key.removesuffix("_token"): token for key, token in tokenizer.special_tokens_map().items()}
+    return PipelineTokenizer(pipeline, token_by_role).with_settings_of(tokenizer)

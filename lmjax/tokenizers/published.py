@@ -6,233 +6,216 @@ from typing import Any, NamedTuple
 
 import tokenizers
 
-from lmjax.common.errors import UserError, require
+from lmjax.common.errors import require
 from lmjax.io import limits
-from lmjax.tokenizers import tokenizer_classes as classes
 from lmjax.tokenizers.generation_settings import GenerationSettings
 from lmjax.tokenizers.pipeline_tokenizer import PipelineTokenizer
 from lmjax.tokenizers.post_processing import PostProcessing, bos_eos_processor, read_post_processing
-from lmjax.tokenizers.single_files import errors_naming, load_sentencepiece, plain_pipeline, stated_roles
-from lmjax.tokenizers.tokenizer import SENTINELS, SETTINGS_FILE, Tokenizer, special_names
-from lmjax.tokenizers.tokenizer_classes import FamilyDefaults, TokenizerClass
+from lmjax.tokenizers.single_files import build_default_pipeline, load_sentencepiece, report_errors_for, tokens_by_role
+from lmjax.tokenizers.special_tokens import SENTINELS, choose_special_tokens
+from lmjax.tokenizers.tokenizer import Tokenizer
+from lmjax.tokenizers.tokenizer_classes import BERT, FamilyDefaults, TokenizerClass
 from lmjax.tokenizers.tokenizer_settings import (
     Settings,
     add_tokens,
-    check_tokenizer_settings,
-    listed_tokens,
+    list_special_tokens,
+    read_added_tokens,
     read_tokenizer_settings,
-    special_tokens,
     token_name,
 )
-from lmjax.tokenizers.vocabularies import EXPECTED_FILES, KINDS_OF_FILES, Vocabulary, read_vocabulary
+from lmjax.tokenizers.vocabularies import Vocabulary
+from lmjax.tokenizers.vocabulary_source import VocabularySource, find_vocabulary
 
 
 class ModelTokenizer(NamedTuple):
-    """A tokenizer, and what its model must know of it."""
+    """A published model's tokenizer, and how transformers prepares that model's pairs of texts."""
 
     tokenizer: Tokenizer
     has_token_types: bool = True
     """Whether a pair's second text has the token type 1."""
     passes_token_types: bool | None = None
-    """Whether transformers passes the types on to the model. None if transformers cannot read these files."""
+    """Whether transformers passes the types on to the model. It is None if transformers cannot read these files."""
     fits_pairs: bool = True
-    """Whether it puts the same special tokens around a pair as transformers does."""
+    """Whether the tokenizer puts the same special tokens around a pair as transformers does."""
 
 
-class _Source(NamedTuple):
-    """The file that holds the vocabulary, and how it is to be used."""
+def load_for_new_model(folder: Path, config: Settings, family: FamilyDefaults) -> Tokenizer:
+    """Reads a folder's tokenizer for a model that is yet to be trained. It gains the special tokens that it lacks.
 
-    file: Path
-    vocabulary: Vocabulary
-    tokenizer_class: TokenizerClass | None
-    """The class that builds the steps around the vocabulary, if any does."""
-    is_generic: bool
-    """Whether the files say that a tokenizer.json is to be taken as it is."""
-
-
-def has_vocabulary(folder: Path) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in ["tokenizer.json", *KINDS_OF_FILES])
-
-
-def load_published(folder: Path, config: Settings, family: FamilyDefaults, for_model: bool) -> ModelTokenizer:
-    """Reads the folder's tokenizer. `config` is the content of its config.json.
-
-    With `for_model` it is to serve that model, and gains no tokens. Otherwise it gains the special ones that it lacks.
+    `config` is the content of the folder's config.json.
     """
-    settings = read_tokenizer_settings(folder)
-    source = _find_source(folder, settings, config, family, for_model)
-    with errors_naming(source.file):
-        if source.tokenizer_class:
-            settings = source.tokenizer_class.tokens | settings
-        if padding := (source.vocabulary.pipeline or {}).get("padding"):
-            settings.setdefault("pad_token", padding["pad_token"])
-        listed = listed_tokens(folder, settings, source.vocabulary.pipeline)
-        family_class = family.tokenizer_class or classes.BERT
+    source, settings = _read_files(folder, config, family, for_model=False)
+    with report_errors_for(source.file):
+        if _is_bare_sentencepiece(source):
+            return _load_bare_sentencepiece(source.file, settings)
+        return PipelineTokenizer(_build_pipeline(source, settings), tokens_by_role(settings))
 
-        if source.file.suffix == ".model" and not source.tokenizer_class:
-            tokenizer = _own_sentencepiece(source.file, settings, listed)
-            found = ModelTokenizer(tokenizer.with_template(family_class.template) if for_model else tokenizer)
-        elif for_model:
-            found = _model_tokenizer(_build(source, settings, listed), source, settings, family_class)
+
+def load_for_published_model(folder: Path, config: Settings, family: FamilyDefaults) -> ModelTokenizer:
+    """Reads a folder's tokenizer for the model that `config` describes. It gains no token that the model lacks."""
+    source, settings = _read_files(folder, config, family, for_model=True)
+    tokenizer_class = source.tokenizer_class or family.tokenizer_class or BERT
+    with report_errors_for(source.file):
+        if _is_bare_sentencepiece(source):
+            tokenizer = _load_bare_sentencepiece(source.file, settings)
+            loaded = ModelTokenizer(tokenizer.with_template(tokenizer_class.template))
         else:
-            found = ModelTokenizer(PipelineTokenizer(_build(source, settings, listed), stated_roles(settings)))
-        if not for_model:
-            return found
-        return found._replace(tokenizer=_with_limits(found.tokenizer, source.vocabulary, settings))
+            loaded = _build_model_tokenizer(source, settings, tokenizer_class)
+        return loaded._replace(tokenizer=_with_truncation_and_decoding(loaded.tokenizer, source.vocabulary, settings))
 
 
-def _find_source(
-    folder: Path, settings: Settings, config: Settings, family: FamilyDefaults, for_model: bool
-) -> _Source:
-    """Finds the vocabulary, and the class of transformers that would read it. An unknown class is refused."""
-    stated = settings.get("tokenizer_class") or config.get("tokenizer_class")
-    name = str(stated).removesuffix("Fast")
-    has_pipeline = (folder / "tokenizer.json").exists()
-    is_generic = name in classes.GENERIC_CLASSES or (family.ignores_stated_class and has_pipeline)
-    is_foreign = bool(stated) and not is_generic and name not in classes.CLASSES
-    if is_foreign:  # Its tokenizer.json can still serve a new model.
-        require(
-            has_pipeline and not for_model and name not in classes.PYTHON_CLASSES,
-            f"{folder}: the tokenizer_class {stated!r:.80} splits text in a way that lmjax does not follow."
-            f" Supported: {', '.join(classes.CLASSES)} and PreTrainedTokenizerFast.",
-        )
-        is_generic = True
-    else:
-        check_tokenizer_settings(settings, folder / SETTINGS_FILE)
-
-    tokenizer_class = None
-    if not is_generic:
-        tokenizer_class = classes.CLASSES.get(name) or family.tokenizer_class
-    file = _find_file(folder, tokenizer_class)
-    with errors_naming(file):
-        vocabulary = read_vocabulary(file)
-    if tokenizer_class and tokenizer_class.kind != vocabulary.kind:
-        require(
-            not stated,
-            f"{folder}: the tokenizer_class {stated} cannot read the {vocabulary.kind} vocabulary in {file.name}."
-            " With PreTrainedTokenizerFast in its place, a tokenizer.json is taken as it is.",
-        )
-        tokenizer_class = None
-    return _Source(file, vocabulary, tokenizer_class, is_generic and has_pipeline)
+def _read_files(
+    folder: Path, config: Settings, family: FamilyDefaults, for_model: bool
+) -> tuple[VocabularySource, Settings]:
+    """Returns the vocabulary, and the settings with defaults for the special tokens that they do not name."""
+    settings = read_tokenizer_settings(folder)
+    source = find_vocabulary(folder, settings, config, family, for_model)
+    if source.tokenizer_class:
+        settings = source.tokenizer_class.default_tokens | settings
+    with report_errors_for(source.file):
+        padding = (source.vocabulary.pipeline or {}).get("padding")
+        if padding:
+            settings.setdefault("pad_token", padding["pad_token"])
+    return source, settings
 
 
-def _find_file(folder: Path, tokenizer_class: TokenizerClass | None) -> Path:
-    """Finds the vocabulary's file: tokenizer.json, else the class's own kind of file, else any other kind."""
-    own = [pattern for pattern, kind in KINDS_OF_FILES.items() if tokenizer_class and kind == tokenizer_class.kind]
-    for pattern in ["tokenizer.json", *own, *KINDS_OF_FILES]:
-        files = sorted(folder.glob(pattern))
-        require(len(files) < 2, f"{folder} holds several tokenizers ({', '.join(f.name for f in files)}): name one.")
-        if files:
-            return files[0]
-    raise UserError(f"There is no tokenizer in {folder}: expected {EXPECTED_FILES}.")
+def _is_bare_sentencepiece(source: VocabularySource) -> bool:
+    """Returns whether the vocabulary is a SentencePiece model that no class of transformers rearranges."""
+    return source.file.suffix == ".model" and not source.tokenizer_class
 
 
-def _build(source: _Source, settings: Settings, listed: dict[int, Settings]) -> tokenizers.Tokenizer:
-    special = [*special_tokens(settings), *source.vocabulary.control_symbols]
+def _load_bare_sentencepiece(file: Path, settings: Settings) -> Tokenizer:
+    """Reads a SentencePiece model with its own ids. If tokens must be added, it is converted to `tokenizers`."""
+    added_tokens = read_added_tokens(file.parent, settings, tokenizer_json=None)
+    tokenizer = load_sentencepiece(file, settings)
+    wanted_special = list_special_tokens(settings)
+    present_special = tokenizer.pieces(sorted(tokenizer.special_ids))
+    has_special_tokens = all(token_name(token) in present_special for token in wanted_special)
+    has_added_tokens = all(
+        tokenizer.pieces([token_id]) == [token["content"]] and token_id in tokenizer.special_ids
+        for token_id, token in added_tokens.items()
+    )
+    prefix_space = settings.get("add_prefix_space", True)
+    if has_special_tokens and has_added_tokens and prefix_space:
+        return tokenizer
+    pipeline = tokenizer.bare_pipeline(prefix_space)
+    add_tokens(pipeline, added_tokens, [*wanted_special, *present_special])
+    return PipelineTokenizer(pipeline, tokens_by_role(tokenizer.special_tokens_map()))
+
+
+def _build_pipeline(source: VocabularySource, settings: Settings) -> tokenizers.Tokenizer:
+    """Builds the pipeline around the vocabulary, with all the tokens that the settings add."""
+    added_tokens = read_added_tokens(source.file.parent, settings, source.vocabulary.pipeline)
+    special_tokens = [*list_special_tokens(settings), *source.vocabulary.control_symbols]
     if source.tokenizer_class:
         pipeline = source.tokenizer_class.build(source.vocabulary, settings)
+        special_tokens += source.tokenizer_class.extra_special_tokens(settings)
+    elif source.is_generic:
+        pipeline = build_default_pipeline(source.vocabulary, {})
     else:
-        pipeline = plain_pipeline(source.vocabulary, {} if source.is_generic else settings)
-    if source.tokenizer_class is classes.T5:
-        special += classes.t5_sentinels(settings)
-    add_tokens(pipeline, listed, special)
+        pipeline = build_default_pipeline(source.vocabulary, settings)
+    add_tokens(pipeline, added_tokens, special_tokens)
     return pipeline
 
 
-def _own_sentencepiece(file: Path, settings: Settings, listed: dict[int, Settings]) -> Tokenizer:
-    """Reads a SentencePiece model with its own ids. If tokens must be added, it is converted to `tokenizers`."""
-    tokenizer = load_sentencepiece(file, settings)
-    special = special_tokens(settings)
-    own_special = tokenizer.pieces(sorted(tokenizer.special_ids))
-    has_listed = all(
-        tokenizer.pieces([token_id]) == [token["content"]] and token_id in tokenizer.special_ids
-        for token_id, token in listed.items()
-    )
-    prefix_space = settings.get("add_prefix_space", True)
-    if has_listed and prefix_space and all(token_name(token) in own_special for token in special):
-        return tokenizer
-    pipeline = tokenizer.unigram_pipeline(prefix_space)
-    add_tokens(pipeline, listed, [*special, *own_special])
-    return PipelineTokenizer(pipeline, stated_roles(tokenizer.special_tokens_map()))
-
-
-def _model_tokenizer(
-    pipeline: tokenizers.Tokenizer, source: _Source, settings: Settings, family_class: TokenizerClass
+def _build_model_tokenizer(
+    source: VocabularySource, settings: Settings, tokenizer_class: TokenizerClass
 ) -> ModelTokenizer:
-    """Gives the tokenizer the special tokens and the token types that its model gets in transformers."""
-    conventions = source.tokenizer_class or family_class
-    template = _template(pipeline, source, settings, conventions)
-    roles = stated_roles(settings)
-    opening = template.opening or settings.get(conventions.opening)
-    if opening and (template.template.opening or "cls" not in roles):
-        roles["cls"] = token_name(opening)
-    if closing := template.closing or settings.get(conventions.closing):
-        roles["sep"] = token_name(closing)
-    tokenizer = PipelineTokenizer(pipeline, _fill_roles(roles, pipeline)).with_template(template.template)
+    """Builds a tokenizer with the special tokens and the token types that its model gets in transformers."""
+    pipeline = _build_pipeline(source, settings)
+    processing = _choose_post_processing(pipeline, source, settings, tokenizer_class)
+    token_by_role = tokens_by_role(settings)
+    opening = processing.opening or settings.get(tokenizer_class.opening_key)
+    if opening and (processing.template.opening or "cls" not in token_by_role):
+        token_by_role["cls"] = token_name(opening)
+    closing = processing.closing or settings.get(tokenizer_class.closing_key)
+    if closing:
+        token_by_role["sep"] = token_name(closing)
+    tokenizer = PipelineTokenizer(pipeline, _fill_roles(token_by_role, pipeline))
+    return ModelTokenizer(
+        tokenizer.with_template(processing.template),
+        has_token_types=processing.has_token_types,
+        passes_token_types=_passes_token_types(source, settings),
+        fits_pairs=processing.fits_pairs,
+    )
 
-    passes_token_types = None
+
+def _passes_token_types(source: VocabularySource, settings: Settings) -> bool | None:
     if "model_input_names" in settings:
-        passes_token_types = "token_type_ids" in settings["model_input_names"]
-    elif source.tokenizer_class:
-        passes_token_types = source.tokenizer_class.passes_token_types
-    elif source.is_generic:
-        passes_token_types = False
-    return ModelTokenizer(tokenizer, template.has_token_types, passes_token_types, template.fits_pairs)
+        return "token_type_ids" in settings["model_input_names"]
+    if source.tokenizer_class:
+        return source.tokenizer_class.passes_token_types
+    if source.is_generic:
+        return False
+    return None
 
 
-def _template(
-    pipeline: tokenizers.Tokenizer, source: _Source, settings: Settings, conventions: TokenizerClass
+def _choose_post_processing(
+    pipeline: tokenizers.Tokenizer, source: VocabularySource, settings: Settings, tokenizer_class: TokenizerClass
 ) -> PostProcessing:
-    """Gives the special tokens around a text: those in the files where transformers reads them, else the class's."""
-    content = source.vocabulary.pipeline
-    if conventions.keeps_post_processor or not source.tokenizer_class:
-        if content and (content.get("post_processor") or source.is_generic):
-            return read_post_processing(_post_processor(content), pipeline)
-        if not content and settings.keys() & {"add_bos_token", "add_eos_token"}:
+    """Returns the special tokens around a text: those in the files where transformers reads them, else the class's."""
+    tokenizer_json = source.vocabulary.pipeline
+    if tokenizer_class.keeps_post_processor or not source.tokenizer_class:
+        if tokenizer_json and (tokenizer_json.get("post_processor") or source.is_generic):
+            return read_post_processing(_build_post_processor(tokenizer_json), pipeline)
+        if not tokenizer_json and settings.keys() & {"add_bos_token", "add_eos_token"}:
             bos = _token_to_add(settings, "bos")
             eos = _token_to_add(settings, "eos")
             return read_post_processing(bos_eos_processor(bos, eos, pipeline), pipeline)
-    return PostProcessing(conventions.template, None, None, conventions.has_token_types)
+    return PostProcessing(
+        tokenizer_class.template, opening=None, closing=None, has_token_types=tokenizer_class.has_token_types
+    )
 
 
 def _token_to_add(settings: Settings, role: str) -> str | None:
-    """Gives the token for `bos` or `eos`, if `add_bos_token` or `add_eos_token` asks for it."""
+    """Returns the token for the role "bos" or "eos", if "add_bos_token" or "add_eos_token" asks for it."""
     token = settings.get(f"{role}_token")
     if token and settings.get(f"add_{role}_token"):
         return token_name(token)
     return None
 
 
-def _post_processor(content: Settings) -> Any:
+def _build_post_processor(tokenizer_json: Settings) -> Any:
     """Builds a tokenizer.json's post-processor alone, without the cost of loading its vocabulary."""
-    model = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
-    bare = {"model": model, "post_processor": content.get("post_processor")}
-    return tokenizers.Tokenizer.from_str(json.dumps(bare)).post_processor
+    empty_model = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
+    content = {"model": empty_model, "post_processor": tokenizer_json.get("post_processor")}
+    return tokenizers.Tokenizer.from_str(json.dumps(content)).post_processor
 
 
-def _fill_roles(roles: dict[str, str], pipeline: tokenizers.Tokenizer) -> dict[str, str]:
-    """Gives each role, such as `pad`, a token. One that has none borrows another's, as a new one has no embedding."""
-    added = {token.content for token in pipeline.get_added_tokens_decoder().values()}
-    if SENTINELS[0] in added:
-        roles = {"mask": SENTINELS[0]} | roles
-    names = special_names(added.__contains__, roles)
-    spare = next((names[role] for role in ("sep", "pad", "unk") if names[role] in added), None)
-    if spare is None:
-        return roles
-    return {role: name if name in added or role in roles else spare for role, name in names.items()}
+def _fill_roles(token_by_role: dict[str, str], pipeline: tokenizers.Tokenizer) -> dict[str, str]:
+    """Returns a token for each role, such as "pad". A role without one shares another's.
+
+    A new token would not do, since the model has no embedding for it.
+    """
+    present = {token.content for token in pipeline.get_added_tokens_decoder().values()}
+    if SENTINELS[0] in present:
+        token_by_role = {"mask": SENTINELS[0]} | token_by_role
+    chosen = choose_special_tokens(lambda name: name in present, token_by_role)
+    shared = next((chosen[role] for role in ("sep", "pad", "unk") if chosen[role] in present), None)
+    if shared is None:
+        return token_by_role
+    for role, name in chosen.items():
+        if name not in present and role not in token_by_role:
+            chosen[role] = shared
+    return chosen
 
 
-def _with_limits(tokenizer: Tokenizer, vocabulary: Vocabulary, settings: Settings) -> Tokenizer:
-    """Adds the settings that say where a text is truncated, and whether decoding cleans up spaces."""
+def _with_truncation_and_decoding(tokenizer: Tokenizer, vocabulary: Vocabulary, settings: Settings) -> Tokenizer:
+    """Returns a copy with the settings that say where a text is truncated, and whether decoding cleans up spaces."""
     truncation = (vocabulary.pipeline or {}).get("truncation") or {}
     side = settings.get("truncation_side", truncation.get("direction", "right").lower())
     require(side in ("right", "left"), f"truncation_side cannot be {side!r:.80}")
-    length: Any = settings.get("model_max_length", settings.get("max_len"))
-    # A tokenizer without a limit states a huge one.
-    is_limit = type(length) in (int, float) and 1 <= length <= limits.current().dimension
-    cleans_up = bool(settings.get("clean_up_tokenization_spaces")) and vocabulary.kind != "BPE"
+    cleans_up_spaces = bool(settings.get("clean_up_tokenization_spaces")) and vocabulary.model_type != "BPE"
     return tokenizer.with_settings(
         truncation_side=side,
-        model_max_length=int(length) if is_limit else None,
-        generation=GenerationSettings(clean_up_tokenization_spaces=cleans_up),
+        model_max_length=_model_max_length(settings),
+        generation=GenerationSettings(clean_up_tokenization_spaces=cleans_up_spaces),
     )
+
+
+def _model_max_length(settings: Settings) -> int | None:
+    """Returns the stated limit on a text's length, or None. A tokenizer without a limit states a huge one."""
+    length: Any = settings.get("model_max_length", settings.get("max_len"))
+    if type(length) in (int, float) and 1 <= length <= limits.current().dimension:
+        return int(length)
+    return None

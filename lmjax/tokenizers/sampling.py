@@ -4,51 +4,63 @@ import heapq
 import pickle
 import random
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-_FEWEST_BLOCKS = 1024
-_LARGEST_BLOCK = 1 << 14
+_MIN_BLOCKS = 1024
+_MAX_BLOCK_SIZE = 1 << 14
+
+
+class _Block(NamedTuple):
+    """Some neighbouring items of the stream. Blocks compare by their priority."""
+
+    priority: float
+    position: int
+    size: int
+    pickled_items: bytes
+    """Pickled, a block of short lines takes a fraction of the memory of its objects."""
 
 
 def sample_stream(items: Iterable[T], size_of: Callable[[T], int], budget: int) -> Iterator[T]:
-    """Gives items whose sizes add up to at most `budget`, in their order. A stream that fits is given whole.
+    """Yields items whose sizes add up to at most `budget`, in their order. A stream that fits is yielded whole.
 
     Short blocks of neighbouring items get a random priority from a fixed seed, and the highest priorities are kept.
     So every part of the stream has the same chance, and the same stream always gives the same sample.
     """
-    priorities = random.Random(0)
-    kept: list[tuple[float, int, int, bytes]] = []  # a heap of each block's priority, position, size and items
-    total = 0
-    lowest_priority = 0.0
-    block_size = min(budget // _FEWEST_BLOCKS, _LARGEST_BLOCK)
-    for position, (block, size) in enumerate(_blocks(items, size_of, block_size)):
-        priority = priorities.random()
-        if priority < lowest_priority:
+    rng = random.Random(0)
+    heap: list[_Block] = []
+    total_size = 0
+    min_priority = 0.0
+    block_size = min(budget // _MIN_BLOCKS, _MAX_BLOCK_SIZE)
+    for position, (block_items, size) in enumerate(_group_into_blocks(items, size_of, block_size)):
+        priority = rng.random()
+        if priority < min_priority:
             continue
-        # Pickled, a block of short lines takes a fraction of the memory of its objects.
-        heapq.heappush(kept, (priority, position, size, pickle.dumps(block)))
-        total += size
-        while total > budget and len(kept) > 1:
-            lowest_priority, _, dropped_size, _ = heapq.heappop(kept)
-            total -= dropped_size
-    kept.sort(key=lambda entry: entry[1], reverse=True)
-    while kept:
-        yield from pickle.loads(kept.pop()[-1])
+        heapq.heappush(heap, _Block(priority, position, size, pickle.dumps(block_items)))
+        total_size += size
+        while total_size > budget and len(heap) > 1:
+            dropped = heapq.heappop(heap)
+            min_priority = dropped.priority
+            total_size -= dropped.size
+    # Blocks are popped from the end, so that each one's memory is freed as its items are used.
+    heap.sort(key=lambda block: block.position, reverse=True)
+    while heap:
+        yield from pickle.loads(heap.pop().pickled_items)
 
 
 def utf8_size(text: str) -> int:
+    """Returns the number of bytes that a text takes as UTF-8."""
     return len(text.encode(errors="replace"))
 
 
-def _blocks(items: Iterable[T], size_of: Callable[[T], int], least_size: int) -> Iterator[tuple[list[T], int]]:
+def _group_into_blocks(items: Iterable[T], size_of: Callable[[T], int], min_size: int) -> Iterator[tuple[list[T], int]]:
     block: list[T] = []
     size = 0
     for item in items:
         block.append(item)
         size += size_of(item)
-        if size >= least_size:
+        if size >= min_size:
             yield block, size
             block = []
             size = 0

@@ -1,4 +1,4 @@
-"""The back end over `sentencepiece`."""
+"""The tokenizer that runs a SentencePiece .model file with the `sentencepiece` library."""
 
 import hashlib
 import re
@@ -9,106 +9,139 @@ from typing import Any
 import numpy as np
 import sentencepiece
 import tokenizers
-from tokenizers import decoders, normalizers, pre_tokenizers
 
 from lmjax.common.errors import require
 from lmjax.io.cache import digest
+from lmjax.tokenizers.encoding import Encoding
 from lmjax.tokenizers.offsets import as_offsets, trim_blanks, without_surrogates
-from lmjax.tokenizers.tokenizer import SENTINELS, Encoding, SpecialTokenIds, Tokenizer, special_names
+from lmjax.tokenizers.pipelines import unigram_pipeline
+from lmjax.tokenizers.special_tokens import SENTINELS, SpecialTokenIds, choose_special_tokens
+from lmjax.tokenizers.tokenizer import Tokenizer
 
 SPACE = "\u2581"
+"""The character with which SentencePiece writes a space."""
 
 
 class SentencePieceTokenizer(Tokenizer):
-    """`model` is a .model file's content. `stated` names the special tokens by role; those it lacks are appended."""
+    """A tokenizer that keeps a SentencePiece model's ids and normalization. `model` is the content of its file.
 
-    def __init__(self, model: bytes, stated: Mapping[str, str], sentinels: int = 0) -> None:
+    `token_by_role` names special tokens, as in {"pad": "<pad>"}. Those that the model lacks are appended to its
+    vocabulary, and after them `num_sentinels` of T5's sentinel tokens.
+    """
+
+    def __init__(self, model: bytes, token_by_role: Mapping[str, str], num_sentinels: int = 0) -> None:
         self._model = model
-        self._processor = processor = sentencepiece.SentencePieceProcessor()
-        processor.LoadFromSerializedProto(model)
-        own = [processor.IdToPiece(i) for i in range(processor.GetPieceSize())]
-        names = special_names(own.__contains__, {**stated, "unk": own[processor.unk_id()]})
-        self._names, added = names, [*names.values(), *reversed(SENTINELS[:sentinels])]
-        self._pieces = own + [name for name in dict.fromkeys(added) if name not in own]
+        self._processor = sentencepiece.SentencePieceProcessor()
+        self._processor.LoadFromSerializedProto(model)
+        model_ids = range(self._processor.GetPieceSize())
+        model_pieces = [self._processor.IdToPiece(token_id) for token_id in model_ids]
+
+        chosen = {**token_by_role, "unk": model_pieces[self._processor.unk_id()]}
+        self._token_by_role = choose_special_tokens(lambda name: name in model_pieces, chosen)
+        special_names = [*self._token_by_role.values(), *reversed(SENTINELS[:num_sentinels])]
+        self._pieces = model_pieces + [name for name in dict.fromkeys(special_names) if name not in model_pieces]
 
         self.vocab_size = len(self._pieces)
-        self.specials = SpecialTokenIds(**{role: self._pieces.index(name) for role, name in names.items()})
-        self.special_ids = frozenset([*map(self._pieces.index, added), *filter(processor.IsControl, range(len(own)))])
-        self.fingerprint = digest([added, hashlib.sha256(model).hexdigest()])
-        self._literals = {self._pieces[i]: i for i in self.special_ids}
-        self._literal = re.compile(f"({'|'.join(map(re.escape, sorted(self._literals, key=len, reverse=True)))})")
-        self._special = np.isin(np.arange(self.vocab_size), list(self.special_ids - {self.specials.unk}))
-        self._opens_word = self._special | [piece.startswith(SPACE) for piece in self._pieces]
+        self.specials = SpecialTokenIds(
+            **{role: self._pieces.index(name) for role, name in self._token_by_role.items()}
+        )
+        control_ids = filter(self._processor.IsControl, model_ids)
+        self.special_ids = frozenset([*map(self._pieces.index, special_names), *control_ids])
+        self.fingerprint = digest([special_names, hashlib.sha256(model).hexdigest()])
 
-    def _encode_texts(self, texts: Sequence[str]) -> list[Encoding]:
-        # SentencePiece never reads a control symbol from text, so it sees only the stretches between them.
-        splits = [self._literal.split(without_surrogates(text)) for text in texts]
-        stretches = [stretch for parts in splits for stretch in parts[::2]]
-        results = iter(self._processor.EncodeAsOffsetMapping(stretches) if stretches else [])
-        return [self._join(text, parts, results) for text, parts in zip(texts, splits, strict=True)]
+        self._special_id_by_name = {self._pieces[token_id]: token_id for token_id in self.special_ids}
+        longest_first = sorted(self._special_id_by_name, key=len, reverse=True)
+        self._special_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
+        # By id: a special token is a word of its own, but the unknown token may stand inside a word.
+        self._is_whole_word = np.isin(np.arange(self.vocab_size), list(self.special_ids - {self.specials.unk}))
+        self._starts_word = self._is_whole_word | [piece.startswith(SPACE) for piece in self._pieces]
 
     def pieces(self, ids: Sequence[int] | np.ndarray) -> list[str]:
-        return [self._pieces[i if i < self.vocab_size else self.specials.unk] for i in ids]
+        return [self._pieces[token_id if token_id < self.vocab_size else self.specials.unk] for token_id in ids]
 
     def decode(self, ids: Sequence[int] | np.ndarray) -> str:
         text = ""
-        for special, group in groupby(self.pieces(ids), self._literals.__contains__):
-            run = list(group)
-            if text[-1:].strip() and (special or run[0].startswith(SPACE)):
+        for is_special, group in groupby(self.pieces(ids), lambda piece: piece in self._special_id_by_name):
+            pieces = list(group)
+            if text[-1:].strip() and (is_special or pieces[0].startswith(SPACE)):
                 text += " "
-            text += " ".join(run) if special else self._processor.DecodePieces(run)
+            if is_special:
+                text += " ".join(pieces)
+            else:
+                text += self._processor.DecodePieces(pieces)
         return text
 
     def with_sentinels(self) -> Tokenizer:
-        return SentencePieceTokenizer(self._model, self._names, len(SENTINELS))
+        return SentencePieceTokenizer(self._model, self._token_by_role, len(SENTINELS))
 
     def as_pipeline(self) -> tokenizers.Tokenizer:
-        pipeline = self.unigram_pipeline()
+        pipeline = self.bare_pipeline()
         pipeline.add_special_tokens(self.pieces(sorted(self.special_ids)))
         return pipeline
 
-    def unigram_pipeline(self, prefix_space: bool = True) -> tokenizers.Tokenizer:
-        """Converts the model's own entries and normalisation to an object of `tokenizers`, and adds no token."""
+    def bare_pipeline(self, prefix_space: bool = True) -> tokenizers.Tokenizer:
+        """Returns the model's own pieces and normalization as an object of `tokenizers`, with no token added."""
         from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
         model = ModelProto.FromString(self._model)
-        trained, spec = model.trainer_spec, model.normalizer_spec
-        usual = spec.add_dummy_prefix and spec.remove_extra_whitespaces and not trained.treat_whitespace_as_suffix
+        trainer = model.trainer_spec
+        normalizer = model.normalizer_spec
+        has_usual_spaces = (
+            normalizer.add_dummy_prefix
+            and normalizer.remove_extra_whitespaces
+            and not trainer.treat_whitespace_as_suffix
+        )
         require(
-            trained.model_type == trained.UNIGRAM and usual,
+            trainer.model_type == trainer.UNIGRAM and has_usual_spaces,
             "Of SentencePiece's models, only a unigram one with the usual treatment of spaces can be converted.",
         )
-        entries = [(entry.piece, entry.score) for entry in model.pieces]
-        pipeline = tokenizers.Tokenizer(tokenizers.models.Unigram(entries, self.specials.unk, trained.byte_fallback))
-        if spec.precompiled_charsmap:
-            pipeline.normalizer = normalizers.Precompiled(spec.precompiled_charsmap)
-        scheme = "always" if prefix_space else "never"
-        steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(prepend_scheme=scheme)]
-        pipeline.pre_tokenizer = pre_tokenizers.Sequence(steps)
-        pipeline.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace(prepend_scheme=scheme)])
-        return pipeline
+        return unigram_pipeline(
+            [(entry.piece, entry.score) for entry in model.pieces],
+            unk_id=self.specials.unk,
+            charsmap=normalizer.precompiled_charsmap,
+            prefix_space=prefix_space,
+            byte_fallback=trainer.byte_fallback,
+        )
+
+    def _encode_texts(self, texts: Sequence[str]) -> list[Encoding]:
+        # SentencePiece never reads a special token from text, so it is given only the plain parts between them.
+        parts_by_text = [self._special_pattern.split(without_surrogates(text)) for text in texts]
+        plain_parts = []
+        for parts in parts_by_text:
+            plain_parts += parts[::2]
+        if not plain_parts:
+            return []
+        results = iter(self._processor.EncodeAsOffsetMapping(plain_parts))
+        return [self._join_parts(text, parts, results) for text, parts in zip(texts, parts_by_text, strict=True)]
 
     def _model_file(self) -> tuple[str, bytes]:
         return "tokenizer.model", self._model
 
-    def _join(self, text: str, parts: list[str], results: Iterator[Any]) -> Encoding:
-        """`parts` alternates between stretches of text, whose tokens are next in `results`, and special tokens."""
+    def _join_parts(self, text: str, parts: list[str], results: Iterator[Any]) -> Encoding:
+        """Returns the encoding of a text whose `parts` alternate between plain text and special tokens.
+
+        The tokens of each plain part are the next item in `results`.
+        """
         ids: list[int] = []
         spans: list[tuple[int, int]] = []
-        shift = 0
+        part_start = 0
         for index, part in enumerate(parts):
             if index % 2:
-                ids.append(self._literals[part])
-                spans.append((shift, shift + len(part)))
+                ids.append(self._special_id_by_name[part])
+                spans.append((part_start, part_start + len(part)))
             else:
                 result = next(results)
-                # Each stretch gets a space put before it, but "[MASK]." has none before its full stop.
-                skip = int(index > 0 and result["pieces"][:1] == [SPACE] and not part[0].isspace())
-                ids += result["ids"][skip:]
-                spans += [(start + shift, end + shift) for start, end in result["offsets"][skip:]]
-            shift += len(part)
-        tokens = np.array(ids, np.int32)
-        opens = self._opens_word[tokens]
-        opens[1:] |= self._special[tokens[:-1]]
-        opens[:1] = False
-        return self._encoding(text, tokens, as_offsets(trim_blanks(text, spans)), np.cumsum(opens, dtype=np.int32))
+                # SentencePiece puts a space before each part, but "[MASK]." has none before its full stop.
+                has_false_space = index > 0 and result["pieces"][:1] == [SPACE] and not part[0].isspace()
+                first = 1 if has_false_space else 0
+                ids += result["ids"][first:]
+                spans += [(part_start + start, part_start + end) for start, end in result["offsets"][first:]]
+            part_start += len(part)
+        id_array = np.array(ids, np.int32)
+        return self._make_encoding(text, id_array, as_offsets(trim_blanks(text, spans)), self._word_indices(id_array))
+
+    def _word_indices(self, ids: np.ndarray) -> np.ndarray:
+        starts_new_word = self._starts_word[ids]
+        starts_new_word[1:] |= self._is_whole_word[ids[:-1]]
+        starts_new_word[:1] = False
+        return np.cumsum(starts_new_word, dtype=np.int32)

@@ -1,4 +1,4 @@
-"""The settings beside a published tokenizer's vocabulary, and the tokens that they add to it."""
+"""Reads and checks a published tokenizer's tokenizer_config.json, and adds the tokens that it lists."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,13 +12,15 @@ from lmjax.io.model_files import read_json
 from lmjax.tokenizers.tokenizer import SETTINGS_FILE
 
 Settings = dict[str, Any]
+"""The content of a JSON file of settings, such as tokenizer_config.json."""
 
 _TOKEN_MAP_FILE = "special_tokens_map.json"
-_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_TOKEN_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
-"""In the order in which transformers appends those that a vocabulary lacks."""
+"""These are in the order in which transformers appends the tokens that a vocabulary lacks."""
 _TOKEN_LISTS = ("model_specific_special_tokens", "extra_special_tokens", "additional_special_tokens")
 
+# The keys that tokenizer_config.json may have, in groups. Any other key is refused, since it might change the ids.
 _FOLLOWED = """
     tokenizer_class added_tokens_decoder do_lower_case strip_accents tokenize_chinese_chars keep_accents extra_ids
     add_prefix_space add_bos_token add_eos_token model_input_names model_max_length max_len truncation_side
@@ -45,75 +47,93 @@ _UNREAD_BY_TRANSFORMERS = """
     do_lower normalization max_model_input_sizes model_max_len special_tokens
 """
 _HARMLESS = _ABOUT_THE_FILES + _ABOUT_ONE_CALL + _MEANT_FOR_THE_MODEL + _UNREAD_BY_TRANSFORMERS
-_NEUTRAL = {"split_special_tokens": False, "fix_mistral_regex": False}
+_REQUIRED_VALUES = {"split_special_tokens": False, "fix_mistral_regex": False}
 
 
-def read_optional(file: Path) -> Settings:
-    """Reads a JSON object, or gives an empty one if the file is absent."""
-    return read_json(file) if file.exists() else {}
+def read_optional_json(file: Path) -> Settings:
+    """Reads a JSON object, or returns an empty one if the file is absent."""
+    if not file.exists():
+        return {}
+    return read_json(file)
 
 
 def read_tokenizer_settings(folder: Path) -> Settings:
-    """Reads tokenizer_config.json. The older special_tokens_map.json counts only where that lists no added tokens."""
-    settings = read_optional(folder / SETTINGS_FILE)
+    """Reads tokenizer_config.json, and the older special_tokens_map.json too if that file lists no added tokens."""
+    settings = read_optional_json(folder / SETTINGS_FILE)
     if "added_tokens_decoder" not in settings:
-        token_map = read_optional(folder / _TOKEN_MAP_FILE)
+        token_map = read_optional_json(folder / _TOKEN_MAP_FILE)
         check_tokenizer_settings(token_map, folder / _TOKEN_MAP_FILE)
         settings |= token_map
     return {key: value for key, value in settings.items() if value is not None or key == "strip_accents"}
 
 
 def check_tokenizer_settings(settings: Settings, file: Path) -> None:
-    known = {*_FOLLOWED.split(), *_HARMLESS.split(), *_TOKEN_LISTS, *_named_tokens(settings)}
-    refuse_other_settings(settings, known, _NEUTRAL, file)
+    """Refuses any setting that might change the ids and that lmjax does not follow."""
+    known = {*_FOLLOWED.split(), *_HARMLESS.split(), *_TOKEN_LISTS, *_special_token_keys(settings)}
+    refuse_other_settings(settings, known, _REQUIRED_VALUES, file)
 
 
 def token_name(token: str | Settings) -> str:
-    """A token is stated by its text alone, or as an object that also says how it is matched."""
-    return token if isinstance(token, str) else token["content"]
+    """Returns the text of a token, which the settings give alone or in an object that says how it is matched."""
+    if isinstance(token, str):
+        return token
+    return token["content"]
 
 
-def listed_tokens(folder: Path, settings: Settings, pipeline_file: Settings | None) -> dict[int, Settings]:
-    """Gives the tokens that the folder's files add to the vocabulary, by id."""
+def read_added_tokens(folder: Path, settings: Settings, tokenizer_json: Settings | None) -> dict[int, Settings]:
+    """Returns the tokens that the folder's files add to the vocabulary, by id."""
     if "added_tokens_decoder" in settings:
-        return {int(i): token for i, token in settings["added_tokens_decoder"].items()}
-    listed = {i: {"content": name} for name, i in read_optional(folder / "added_tokens.json").items()}
-    return listed | {token["id"]: token for token in (pipeline_file or {}).get("added_tokens", [])}
+        return {int(token_id): token for token_id, token in settings["added_tokens_decoder"].items()}
+    id_by_name = read_optional_json(folder / "added_tokens.json")
+    added_tokens = {token_id: {"content": name} for name, token_id in id_by_name.items()}
+    if tokenizer_json:
+        added_tokens |= {token["id"]: token for token in tokenizer_json.get("added_tokens", [])}
+    return added_tokens
 
 
-def special_tokens(settings: Settings) -> list[str | Settings]:
+def list_special_tokens(settings: Settings) -> list[str | Settings]:
     """Lists every token that the settings call special."""
-    tokens = [settings[key] for key in _named_tokens(settings)]
-    extra = settings.get("extra_special_tokens")
-    if extra and isinstance(extra, list):  # This is the newer name of the same list.
+    tokens = [settings[key] for key in _special_token_keys(settings)]
+    extra_tokens = settings.get("extra_special_tokens")
+    if extra_tokens and isinstance(extra_tokens, list):  # This is the newer name of "additional_special_tokens".
         settings = settings | {"additional_special_tokens": []}
     for key in _TOKEN_LISTS:
-        more = settings.get(key, [])
-        tokens += more.values() if isinstance(more, dict) else more
+        more_tokens = settings.get(key, [])
+        if isinstance(more_tokens, dict):
+            more_tokens = more_tokens.values()
+        tokens += more_tokens
     return tokens
 
 
-def add_tokens(pipeline: tokenizers.Tokenizer, listed: dict[int, Settings], special: Iterable[str | Settings]) -> None:
-    """Adds the listed tokens at their ids, and then the special ones that are still lacking."""
-    special_by_name = {token_name(token): token for token in special}
-    in_order = [listed[i] for i in sorted(listed)]
-    pipeline.add_tokens([_added_token(token, token["content"] in special_by_name) for token in in_order])
-    for i, token in listed.items():
+def add_tokens(
+    pipeline: tokenizers.Tokenizer, added_tokens: dict[int, Settings], special_tokens: Iterable[str | Settings]
+) -> None:
+    """Adds the `added_tokens` at their ids, and then the `special_tokens` that are still lacking."""
+    special_by_name = {token_name(token): token for token in special_tokens}
+    in_order = [added_tokens[token_id] for token_id in sorted(added_tokens)]
+    pipeline.add_tokens([_to_added_token(token, is_special=token["content"] in special_by_name) for token in in_order])
+    for token_id, token in added_tokens.items():
         name = token["content"]
-        found = pipeline.token_to_id(name)
-        require(found == i, f"the added token {name!r} has id {i} in the settings, but {found} with this vocabulary")
+        actual_id = pipeline.token_to_id(name)
+        require(
+            actual_id == token_id,
+            f"the added token {name!r} has id {token_id} in the settings, but {actual_id} with this vocabulary",
+        )
     present = {token.content for token in pipeline.get_added_tokens_decoder().values()}
-    pipeline.add_tokens([_added_token(token, True) for name, token in special_by_name.items() if name not in present])
+    lacking = [token for name, token in special_by_name.items() if name not in present]
+    pipeline.add_tokens([_to_added_token(token, is_special=True) for token in lacking])
 
 
-def _named_tokens(settings: Settings) -> list[str]:
-    """Lists the keys that name a special token. transformers takes any key that ends in `_token` for one."""
+def _special_token_keys(settings: Settings) -> list[str]:
+    """Lists the keys that name a special token. transformers takes any key that ends in "_token" for one."""
     keys = dict.fromkeys([*_NAMED_TOKENS, *(key for key in settings if key.endswith("_token"))])
     return [key for key in keys if isinstance(settings.get(key), str | dict)]
 
 
-def _added_token(token: str | Settings, special: bool) -> tokenizers.AddedToken:
-    flags = {} if isinstance(token, str) else {flag: token[flag] for flag in _TOKEN_FLAGS if flag in token}
-    flags["special"] = special or flags.get("special", False)
-    flags.setdefault("normalized", not flags["special"])
-    return tokenizers.AddedToken(token_name(token), **flags)
+def _to_added_token(token: str | Settings, is_special: bool) -> tokenizers.AddedToken:
+    options = {}
+    if not isinstance(token, str):
+        options = {name: token[name] for name in _TOKEN_OPTIONS if name in token}
+    options["special"] = is_special or options.get("special", False)
+    options.setdefault("normalized", not options["special"])
+    return tokenizers.AddedToken(token_name(token), **options)

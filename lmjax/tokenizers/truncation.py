@@ -1,16 +1,16 @@
-"""Tokenizing only as much of a very long text as a model will read.
+"""Shortens a very long text to about as much as a model will read, before it is tokenized.
 
 A tokenizer needs about a hundred bytes for each character, so a line of 40 MB would otherwise take gigabytes.
 """
 
 from lmjax.tokenizers.tokenizer import Tokenizer
 
-_FIRST_CHARACTERS_PER_TOKEN = 32
-_MOST_CHARACTERS = 1 << 20
+_INITIAL_CHARACTERS_PER_TOKEN = 32
+_MAX_CHARACTERS = 1 << 20
 
 
 def leading_text(text: str, tokenizer: Tokenizer, max_length: int) -> str:
-    """Gives a start of the text that has the same first `max_length` tokens as the whole.
+    """Returns a start of the text that has the same first `max_length` tokens as the whole.
 
     It has at least twice as many tokens, so that the word in which it ends plays no part. A text in which a million
     characters give fewer, such as one endless word, ends there all the same. A tokenizer that truncates on the left
@@ -18,11 +18,11 @@ def leading_text(text: str, tokenizer: Tokenizer, max_length: int) -> str:
     """
     if tokenizer.truncation_side == "left":
         return text
-    size = _FIRST_CHARACTERS_PER_TOKEN * max_length
+    size = _INITIAL_CHARACTERS_PER_TOKEN * max_length
     while size < len(text):
         start = text[:size]
         (encoding,) = tokenizer.encode_without_offsets([start])
-        if len(encoding.ids) >= 2 * max_length or size >= _MOST_CHARACTERS:
+        if len(encoding.ids) >= 2 * max_length or size >= _MAX_CHARACTERS:
             return start
         size *= 2
     return text

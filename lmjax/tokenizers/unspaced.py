@@ -28,6 +28,7 @@ _LONGEST_MATCH = 12
 
 
 def has_unspaced_script(text: str) -> bool:
+    """Returns whether the text has a letter of a script that is written without spaces."""
     return not text.isascii() and _UNSPACED.search(text) is not None
 
 
@@ -41,12 +42,13 @@ def segment(run: str, is_known: Callable[[str], bool]) -> list[str]:
         return [run]
     clusters = _CLUSTER.findall(run)
     parts = _longest_matches(clusters, is_known)
-    if len(clusters) <= _longest_word(run) and not any(map(is_known, parts)):
+    if len(clusters) <= _max_word_length(run) and not any(map(is_known, parts)):
         return [run]
     return parts
 
 
 def _longest_matches(clusters: list[str], is_known: Callable[[str], bool]) -> list[str]:
+    """Joins the clusters from left to right into the longest known words. A cluster in none stays alone."""
     parts = []
     start = 0
     while start < len(clusters):
@@ -59,11 +61,13 @@ def _longest_matches(clusters: list[str], is_known: Callable[[str], bool]) -> li
 
 
 def is_spaced(text: str) -> bool:
-    """Whether a segmenter has put spaces between a text's words, so that most stretches between spaces are short."""
-    stretches = [stretch for stretch in text.split() if has_unspaced_script(stretch)]
-    short = sum(len(_CLUSTER.findall(stretch)) <= _longest_word(stretch) for stretch in stretches)
-    return len(stretches) > 1 and 2 * short >= len(stretches)
+    """Returns whether a segmenter has put spaces between a text's words, so that most runs of letters are short."""
+    runs = [run for run in text.split() if has_unspaced_script(run)]
+    num_short = sum(len(_CLUSTER.findall(run)) <= _max_word_length(run) for run in runs)
+    return len(runs) > 1 and 2 * num_short >= len(runs)
 
 
-def _longest_word(run: str) -> int:
-    return _LONGEST_HAN_WORD if _HAS_HAN.search(run) else _LONGEST_OTHER_WORD
+def _max_word_length(run: str) -> int:
+    if _HAS_HAN.search(run):
+        return _LONGEST_HAN_WORD
+    return _LONGEST_OTHER_WORD

@@ -12,26 +12,28 @@ from lmjax.io import limits
 from lmjax.io.model_files import load_json, read_small_file
 
 EXPECTED_FILES = "tokenizer.json, vocab.txt, vocab.json with merges.txt, or a SentencePiece .model file"
-KINDS_OF_FILES = {"vocab.txt": "WordPiece", "vocab.json": "BPE", "*.model": "Unigram"}
+MODEL_TYPE_BY_FILE = {"vocab.txt": "WordPiece", "vocab.json": "BPE", "*.model": "Unigram"}
 
 
 class Vocabulary(NamedTuple):
-    """A tokenizer's entries, without the steps that come before and after them."""
+    """A tokenizer's entries, without the normalization and splitting that come before them."""
 
-    kind: str
-    """The class in `tokenizers.models` that they are for."""
+    model_type: str
+    """The class in `tokenizers.models` that the entries are for: "WordPiece", "BPE" or "Unigram"."""
     entries: Any
     """Each entry's id, or for a unigram model the entries in order with their scores."""
     merges: Any = ()
+    """BPE's merges, in order."""
     charsmap: bytes = b""
-    """SentencePiece's table of normalisation."""
+    """SentencePiece's table for normalization."""
     control_symbols: tuple[str, ...] = ()
     """SentencePiece's special tokens."""
     pipeline: dict[str, Any] | None = None
-    """The whole content, if the file is a tokenizer.json."""
+    """The whole content of the file, if the file is a tokenizer.json."""
 
 
 def read_vocabulary(file: Path) -> Vocabulary:
+    """Reads a vocabulary file, whose suffix and content show its format."""
     match file.suffix:
         case ".txt":
             return _read_wordpiece(file)
@@ -47,6 +49,7 @@ def read_vocabulary(file: Path) -> Vocabulary:
 
 
 def bpe_model(vocabulary: Vocabulary) -> tokenizers.models.BPE:
+    """Builds the BPE model of a vocabulary, and refuses merges that do not fit its entries."""
     try:
         return tokenizers.models.BPE(vocabulary.entries, vocabulary.merges)
     except Exception as error:  # `tokenizers` raises plain Exception.
@@ -55,14 +58,18 @@ def bpe_model(vocabulary: Vocabulary) -> tokenizers.models.BPE:
 
 def _read_wordpiece(file: Path) -> Vocabulary:
     entries = _read_lines(file)
-    last = {entry: i for i, entry in enumerate(entries)}
-    # A repeated entry means its last line. The earlier ones keep their ids, under names that no word can match.
-    ids = {entry if last[entry] == i else f"[repeated {i}]": i for i, entry in enumerate(entries)}
+    last_id = {entry: token_id for token_id, entry in enumerate(entries)}
+    ids = {}
+    for token_id, entry in enumerate(entries):
+        # A repeated entry means its last line. The earlier ones keep their ids, under names that no word can match.
+        if last_id[entry] != token_id:
+            entry = f"[repeated {token_id}]"
+        ids[entry] = token_id
     return Vocabulary("WordPiece", ids)
 
 
 def _read_bpe(ids: dict[str, Any], file: Path) -> Vocabulary:
-    require(all(isinstance(i, int) for i in ids.values()), f"expected {EXPECTED_FILES}")
+    require(all(isinstance(token_id, int) for token_id in ids.values()), f"expected {EXPECTED_FILES}")
     _check_ids(ids, file)
     merges = file.with_name("merges.txt")
     require(merges.is_file(), f"it needs {merges} beside it")
@@ -92,14 +99,14 @@ def _read_pipeline(content: dict[str, Any], file: Path) -> Vocabulary:
     entries = model.get("vocab")
     _check_ids(entries, file)
     if isinstance(entries, list):
-        return Vocabulary("Unigram", list(map(tuple, entries)), charsmap=_charsmap(content), pipeline=content)
+        return Vocabulary("Unigram", list(map(tuple, entries)), charsmap=_find_charsmap(content), pipeline=content)
     if "merges" in model:
         merges = [tuple(pair.split(" ") if isinstance(pair, str) else pair) for pair in model["merges"]]
         return Vocabulary("BPE", entries, merges, pipeline=content)
     return Vocabulary(model.get("type", "WordPiece"), entries, pipeline=content)  # The oldest files name no type.
 
 
-def _charsmap(pipeline: dict[str, Any]) -> bytes:
+def _find_charsmap(pipeline: dict[str, Any]) -> bytes:
     normalizer = pipeline.get("normalizer") or {}
     for step in normalizer.get("normalizers", [normalizer]):
         if step.get("precompiled_charsmap"):
@@ -115,4 +122,5 @@ def _check_ids(ids: object, file: Path) -> None:
 
 def _read_lines(file: Path) -> list[str]:
     """Splits a file at line ends only. `splitlines` would also break at U+2028 and U+0085."""
-    return io.TextIOWrapper(io.BytesIO(read_small_file(file)), "utf-8-sig").read().removesuffix("\n").split("\n")
+    text = io.TextIOWrapper(io.BytesIO(read_small_file(file)), "utf-8-sig").read()
+    return text.removesuffix("\n").split("\n")

@@ -1,27 +1,40 @@
-"""Sliding windows over a text that is longer than the model."""
+"""Cuts a text that is longer than the model into overlapping windows."""
 
 from itertools import pairwise
 from typing import NamedTuple
 
 from lmjax.common.errors import require
 
+_MAX_DEFAULT_OVERLAP = 128
+
 
 class TokenWindow(NamedTuple):
+    """A run of a text's tokens that the model reads at once."""
+
     tokens: slice
+    """The window's place among the text's tokens."""
     owned: slice
-    """Of the window's tokens, those that have more context here than in any other window."""
+    """Within the window, the tokens that have more context here than in any other. Their predictions are used."""
 
 
 def sliding_windows(length: int, size: int, overlap: int | None = None) -> list[TokenWindow]:
-    """Windows of at most `size` tokens that own each token once. By default a third overlaps, up to 128 tokens."""
-    overlap = min(size // 3, 128) if overlap is None else overlap
+    """Returns windows of at most `size` tokens over a text of `length`. Exactly one window owns each token.
+
+    By default neighbours overlap by a third of `size`, up to 128 tokens.
+    """
+    if length <= size:
+        return [TokenWindow(slice(0, length), slice(0, length))]
+    if overlap is None:
+        overlap = min(size // 3, _MAX_DEFAULT_OVERLAP)
     require(
-        length <= size or overlap < size,
+        overlap < size,
         f"`overlap={overlap}` leaves nothing new in a window of {size} tokens. Lower it, or raise `max_length`.",
     )
-    starts = [0] if length <= size else list(range(0, length - overlap, size - overlap))
-    borders = [0, *(start + overlap // 2 for start in starts[1:]), length]
-    return [
-        TokenWindow(slice(start, min(start + size, length)), slice(low - start, high - start))
-        for start, (low, high) in zip(starts, pairwise(borders), strict=True)
-    ]
+    starts = range(0, length - overlap, size - overlap)
+    # Ownership passes from one window to the next in the middle of their overlap.
+    boundaries = [0, *(start + overlap // 2 for start in starts[1:]), length]
+    windows = []
+    for start, (owned_start, owned_end) in zip(starts, pairwise(boundaries), strict=True):
+        tokens = slice(start, min(start + size, length))
+        windows.append(TokenWindow(tokens, owned=slice(owned_start - start, owned_end - start)))
+    return windows

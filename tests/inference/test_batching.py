@@ -15,7 +15,7 @@ from lmjax.inference import batching
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.models.transformer import Transformer
 from lmjax.nn.module import with_execution
-from lmjax.tokenizers.tokenizer import TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.training.forward import ShardedForward
 from lmjax.training.memory import free_bytes
 from lmjax.training.peak_memory import peak_bytes

@@ -6,7 +6,7 @@ import pytest
 import sentencepiece
 
 from lmjax.tokenizers.sentencepiece_tokenizer import SentencePieceTokenizer
-from lmjax.tokenizers.tokenizer import SPECIAL_NAMES
+from lmjax.tokenizers.special_tokens import SPECIAL_NAMES
 from lmjax.tokenizers.training import TokenizerConfig, train_tokenizer
 
 KINDS = ["wordpiece", "bpe", "sentencepiece"]

@@ -103,7 +103,7 @@ def load(folder):
     return read_model_tokenizer(folder, json.loads((folder / "config.json").read_text()))
 
 
-def assert_frames_as_transformers(folder, note=None):
+def assert_prepares_as_transformers(folder, note=None):
     found = load(folder)
     tokenizer = found.tokenizer
     reference = transformers.AutoTokenizer.from_pretrained(folder)
@@ -111,9 +111,8 @@ def assert_frames_as_transformers(folder, note=None):
     encodings = tokenizer.encode(TEXTS)
     for length in (12, 200):
         expected = reference(TEXTS, truncation=True, max_length=length).input_ids
-        assert [framed.ids.tolist() for framed in tokenizer.prepare_batch_for_model(encodings, length)] == expected, (
-            note
-        )
+        sequences = [tokenizer.prepare_for_model(encoding, None, length) for encoding in encodings]
+        assert [sequence.ids.tolist() for sequence in sequences] == expected, note
     if found.fits_pairs:
         pair = tokenizer.prepare_for_model(encodings[0], encodings[1], 21)
         expected = reference(TEXTS[0], TEXTS[1], truncation=True, max_length=21)
@@ -127,10 +126,10 @@ def assert_frames_as_transformers(folder, note=None):
 @pytest.mark.parametrize("family", CLASSES)
 def test_a_bare_vocabulary_with_added_tokens_gives_transformers_ids_also_once_saved(vocabularies, tmp_path, family):
     vocabularies(family, tmp_path)
-    size = assert_frames_as_transformers(tmp_path).vocab_size
+    size = assert_prepares_as_transformers(tmp_path).vocab_size
     change(tmp_path / "added_tokens.json", **{"Covid": size, "<E1>": size + 1})
     change(tmp_path / "tokenizer_config.json", truncation_side="left", model_max_length=77)
-    tokenizer = assert_frames_as_transformers(tmp_path)
+    tokenizer = assert_prepares_as_transformers(tmp_path)
     assert tokenizer.encode(TEXTS)[2].ids[-1] == read_tokenizer(tmp_path).encode(TEXTS)[2].ids[-1] == size
     tokenizer.save(tmp_path / "saved")
     saved = load_tokenizer(tmp_path / "saved")
@@ -159,7 +158,7 @@ def test_each_setting_is_followed_as_in_transformers_or_refused_by_name(vocabula
     for key, value in changes.items():
         path.write_text(json.dumps(original | {key: value}))
         try:
-            assert_frames_as_transformers(tmp_path, key)
+            assert_prepares_as_transformers(tmp_path, key)
         except UserError as error:
             assert key in str(error)
             refused.add(key)
@@ -190,14 +189,14 @@ def test_a_very_long_text_keeps_its_end_where_the_tokenizer_truncates_on_the_lef
     change(tmp_path / "tokenizer_config.json", truncation_side="left")
     text = "the dog " * 500 + "quick brown fox"
     expected = transformers.AutoTokenizer.from_pretrained(tmp_path)(text, truncation=True, max_length=8).input_ids
-    (framed,) = tokenize_texts(with_lowercasing(load(tmp_path).tokenizer), [text], 8)
-    assert framed.ids.tolist() == expected
+    (sequence,) = tokenize_texts(with_lowercasing(load(tmp_path).tokenizer), [text], 8)
+    assert sequence.ids.tolist() == expected
 
 
 def test_a_model_may_name_another_familys_class(vocabularies, tmp_path):
     vocabularies("xlm-roberta", tmp_path)
     change(tmp_path / "config.json", model_type="bert", tokenizer_class="XLMRobertaTokenizer")
-    assert assert_frames_as_transformers(tmp_path).template == (1, 2, 1)
+    assert assert_prepares_as_transformers(tmp_path).template == (1, 2, 1)
 
 
 def test_an_unknown_key_among_the_special_tokens_is_refused_by_name(vocabularies, tmp_path):
@@ -217,7 +216,7 @@ def test_an_unknown_key_among_the_special_tokens_is_refused_by_name(vocabularies
         ("[CLS] [MASK] $A", "$A $B", None),
     ],
 )
-def test_a_tokenizer_jsons_own_frame_is_followed_or_refused(vocabularies, tmp_path, single, pair, fits_pairs):
+def test_a_tokenizer_jsons_own_template_is_followed_or_refused(vocabularies, tmp_path, single, pair, fits_pairs):
     vocabularies("bert", tmp_path)
     pipeline = load_tokenizer(tmp_path / "vocab.txt").as_pipeline()
     special = [(name, pipeline.token_to_id(name)) for name in ("[CLS]", "[SEP]", "[MASK]", "[PAD]")]
@@ -229,5 +228,5 @@ def test_a_tokenizer_jsons_own_frame_is_followed_or_refused(vocabularies, tmp_pa
         with pytest.raises(UserError, match="post_processor"):
             load(tmp_path)
     else:
-        assert_frames_as_transformers(tmp_path)
+        assert_prepares_as_transformers(tmp_path)
         assert load(tmp_path).fits_pairs == fits_pairs

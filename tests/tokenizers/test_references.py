@@ -12,7 +12,7 @@ from transformers import AutoTokenizer, BertTokenizer
 from lmjax.common.errors import UserError
 from lmjax.interop.hf.tokenizer import read_tokenizer
 from lmjax.tokenizers.loading import load_tokenizer
-from lmjax.tokenizers.tokenizer import SpecialTokenIds
+from lmjax.tokenizers.special_tokens import SpecialTokenIds
 
 UNCASED, CASED, ROBERTA = "google-bert/bert-base-uncased", "google-bert/bert-base-cased", "FacebookAI/roberta-base"
 
@@ -100,18 +100,18 @@ def test_given_words_match_transformers(bert, sst2):
 
 
 @pytest.mark.parametrize("max_length", [4, 5, 8, 9, 30])
-def test_frames_match_transformers_at_every_length(bert, max_length):
+def test_special_tokens_and_truncation_match_transformers_at_every_length(bert, max_length):
     tokenizer, reference = bert
     firsts = [" ".join("abcdefghijkl"[:n]) for n in range(13)]
     seconds = [" ".join("mnopqrstuvwx"[:n]) for n in range(1, 13)]
     for a, b in itertools.product(firsts, [None, *seconds]):
         expected = reference(a, b, truncation="longest_first", max_length=max_length, return_offsets_mapping=True)
-        framed = tokenizer.prepare_for_model(tokenizer.encode([a])[0], b and tokenizer.encode([b])[0], max_length)
-        assert framed.ids.tolist() == expected["input_ids"], (a, b)
-        assert framed.token_types.tolist() == expected["token_type_ids"]
-        assert list(map(tuple, framed.offsets.tolist())) == expected["offset_mapping"]
-        assert framed.words.tolist() == [-1 if word is None else word for word in expected.word_ids()]
-        assert framed.truncated == (len(reference(a, b)["input_ids"]) > max_length)
+        sequence = tokenizer.prepare_for_model(tokenizer.encode([a])[0], b and tokenizer.encode([b])[0], max_length)
+        assert sequence.ids.tolist() == expected["input_ids"], (a, b)
+        assert sequence.token_types.tolist() == expected["token_type_ids"]
+        assert list(map(tuple, sequence.offsets.tolist())) == expected["offset_mapping"]
+        assert sequence.words.tolist() == [-1 if word is None else word for word in expected.word_ids()]
+        assert sequence.truncated == (len(reference(a, b)["input_ids"]) > max_length)
 
 
 @pytest.fixture(scope="module")

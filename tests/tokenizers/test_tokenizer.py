@@ -1,12 +1,14 @@
 """What holds for every kind of tokenizer."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lmjax.common.errors import UserError
-from lmjax.tokenizers.tokenizer import Template
+from lmjax.tokenizers.special_tokens import Template
 from lmjax.tokenizers.word_tokenizer import WordTokenizer
 
 VISIBLE = [
@@ -96,7 +98,7 @@ def test_an_id_beyond_the_vocabulary_reads_as_unknown(tokenizer):
     assert tokenizer.pieces([tokenizer.vocab_size]) == [tokenizer.decode([tokenizer.vocab_size])] == ["[UNK]"]
 
 
-def test_a_frame_too_short_for_its_special_tokens_is_refused(trained):
+def test_a_length_too_short_for_the_special_tokens_is_refused(trained):
     tokenizer = trained("wordpiece")
     with pytest.raises(UserError, match="length of 2"):
         tokenizer.prepare_for_model(*tokenizer.encode(["a", "b"]), 2)
@@ -113,21 +115,29 @@ def test_one_string_is_not_taken_for_a_list_of_its_letters():
 @given(
     st.lists(texts, max_size=6), st.sampled_from([Template(), Template(0, 0, 0), Template(0, 1, 1)]), st.integers(2, 9)
 )
-def test_framing_many_texts_at_once_equals_framing_each(given_texts, framing, limit):
-    tokenizer = WordTokenizer(["fox", "café"], True, spelled=True).with_template(framing).with_case_feature(True)
-    encodings = tokenizer.encode(given_texts)
-    for found, encoding in zip(tokenizer.prepare_batch_for_model(encodings, limit), encodings, strict=True):
-        for name, expected in vars(tokenizer.prepare_for_model(encoding, None, limit)).items():
-            np.testing.assert_array_equal(getattr(found, name), expected, strict=True)
+def test_every_field_of_a_prepared_text_has_fillers_at_its_special_tokens(given_texts, template, limit):
+    tokenizer = WordTokenizer(["fox", "café"], True, spelled=True).with_template(template)
+    for encoding in tokenizer.encode(given_texts):
+        encoding = replace(encoding, cases=np.ones(len(encoding.ids), np.uint8))
+        kept = min(len(encoding.ids), limit - template.opening - template.closing)
+        closing = template.closing if kept or any(template) else 1
+        sequence = tokenizer.prepare_for_model(encoding, None, limit)
+        fillers = {"ids": (2, 3), "offsets": (0, 0), "words": (-1, -1), "spellings": (0, 0), "cases": (0, 0)}
+        for name, filler in fillers.items():
+            field = getattr(encoding, name)[:kept]
+            widths = [(template.opening, closing)] + [(0, 0)] * (field.ndim - 1)
+            expected = np.pad(field, widths, constant_values=filler)
+            np.testing.assert_array_equal(getattr(sequence, name), expected, strict=True)
+        np.testing.assert_array_equal(sequence.token_types, np.zeros_like(sequence.ids), strict=True)
+        assert sequence.truncated == (kept < len(encoding.ids))
 
 
-@given(given_texts=st.lists(texts, max_size=4), marks_case=st.booleans())
-@example(given_texts=["lone \ud83d surrogate"], marks_case=False)
-def test_leaving_out_the_offsets_changes_neither_ids_nor_cases(tokenizer, given_texts, marks_case):
-    tokenizer = tokenizer.with_case_feature(marks_case)
+@given(given_texts=st.lists(texts, max_size=4), has_case_feature=st.booleans())
+@example(given_texts=["lone \ud83d surrogate"], has_case_feature=False)
+def test_leaving_out_the_offsets_changes_neither_ids_nor_cases(tokenizer, given_texts, has_case_feature):
+    tokenizer = tokenizer.with_case_feature(has_case_feature)
     quick, full = tokenizer.encode_without_offsets(given_texts), tokenizer.encode(given_texts)
-    for found, expected in zip(
-        tokenizer.prepare_batch_for_model(quick, 9), tokenizer.prepare_batch_for_model(full, 9), strict=True
-    ):
+    for pair in zip(quick, full, strict=True):
+        found, expected = (tokenizer.prepare_for_model(encoding, None, 9) for encoding in pair)
         np.testing.assert_array_equal(found.ids, expected.ids, strict=True)
         np.testing.assert_array_equal(found.cases, expected.cases, strict=True)

@@ -7,7 +7,7 @@ import pytest
 
 from lmjax.common.errors import UserError
 from lmjax.tokenizers.sampling import sample_stream
-from lmjax.tokenizers.tokenizer import SpecialTokenIds
+from lmjax.tokenizers.special_tokens import SpecialTokenIds
 from lmjax.tokenizers.training import TokenizerConfig, train_tokenizer
 
 

@@ -53,7 +53,7 @@ def test_spellings_keep_case_through_framing():
 
 
 def test_counting_forgets_rare_words_to_stay_within_its_memory(monkeypatch):
-    monkeypatch.setattr("lmjax.tokenizers.word_tokenizer._MOST_COUNTED", 20)
+    monkeypatch.setattr("lmjax.tokenizers.word_tokenizer._MAX_COUNTED_WORDS", 20)
     texts = [f"the the rare{number} and" for number in range(500)]
     assert train_word_tokenizer(texts, VocabularyConfig(min_count=1, vocab_size=2)).words == ["the", "and"]
     assert len(train_word_tokenizer(texts, VocabularyConfig(min_count=1)).words) <= 20

@@ -10,7 +10,7 @@ from lmjax import TrainConfig
 from lmjax.common.arrays import Role
 from lmjax.data.batching.epochs import EpochBatcher
 from lmjax.data.batching.row_groups import example_indices, gather_examples
-from lmjax.tokenizers.tokenizer import TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.training.forward import ShardedForward, mean_losses
 from lmjax.training.objective import Objective
 from lmjax.training.step import compute_gradients

@@ -10,7 +10,7 @@ import numpy as np
 
 from lmjax.data.batching.packing import BatchShape, PackedBatch, one_per_row, pack, round_up
 from lmjax.data.batching.row_groups import Example, pack_examples
-from lmjax.tokenizers.tokenizer import TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
 
 _BATCHES_COMPARED = 64
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lmjax.data.batching.packing import BatchShape, PackedBatch, next_power_of_two, one_per_row, pack, round_up
-from lmjax.tokenizers.tokenizer import TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
 
 _CPU_TOKENS = 1024  # A CPU is no faster with more, and the last batch would have more padding.
 _CPU_PROMPT_TOKENS = 2048

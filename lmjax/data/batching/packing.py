@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lmjax.common.arrays import Inputs, NamedArrays
-from lmjax.tokenizers.tokenizer import OPTIONAL_FIELDS, TokenSequence
+from lmjax.tokenizers.encoding import OPTIONAL_FIELDS, TokenSequence
 
 
 class BatchShape(NamedTuple):

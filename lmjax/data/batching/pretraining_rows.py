@@ -18,7 +18,8 @@ import numpy as np
 from lmjax.common import randomness
 from lmjax.common.arrays import Inputs
 from lmjax.data.corpus.token_stream import TokenStream
-from lmjax.tokenizers.tokenizer import CASE_FACTOR, SpecialTokenIds, Template
+from lmjax.tokenizers.special_tokens import SpecialTokenIds, Template
+from lmjax.tokenizers.tokenizer import CASE_FACTOR
 
 _NO_PAIR = -1
 _SENTENCE_SEARCH_TOKENS = 64

@@ -8,7 +8,8 @@ from lmjax.data.batching.elmo_batches import SpelledText
 from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.tokenizers.pipeline_tokenizer import PipelineTokenizer
 from lmjax.tokenizers.pipelines import wordpiece_pipeline
-from lmjax.tokenizers.tokenizer import SENTENCE_START, SPECIAL_NAMES, WORD_START, Tokenizer
+from lmjax.tokenizers.special_tokens import SPECIAL_NAMES
+from lmjax.tokenizers.tokenizer import SENTENCE_START, WORD_START, Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, SPELLING_BYTES, VocabularyConfig
 
 logger = logging.getLogger(__name__)

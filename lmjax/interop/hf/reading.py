@@ -13,8 +13,9 @@ from lmjax.interop.hf.heads import TaskHead, read_head
 from lmjax.interop.hf.tokenizer import read_model_tokenizer
 from lmjax.interop.hf.weights import convert_weights, read_tensors, resolve_tied_tensors
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.tokenizers.published import ModelTokenizer, has_vocabulary
+from lmjax.tokenizers.published import ModelTokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
+from lmjax.tokenizers.vocabulary_source import has_vocabulary
 
 
 class Checkpoint(NamedTuple):

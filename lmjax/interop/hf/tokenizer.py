@@ -11,14 +11,14 @@ from lmjax.tokenizers.loading import load_model_tokenizer, load_tokenizer
 from lmjax.tokenizers.published import ModelTokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.tokenizer_classes import NO_FAMILY, FamilyDefaults
-from lmjax.tokenizers.tokenizer_settings import read_optional
+from lmjax.tokenizers.tokenizer_settings import read_optional_json
 
 
 def read_tokenizer(path: Path) -> Tokenizer:
     """Reads a file's or a folder's tokenizer for a new model. The folder's own model need not be a supported one."""
     if not path.is_dir():
         return load_tokenizer(path)
-    return load_tokenizer(path, family=_family_defaults(read_optional(path / "config.json")))
+    return load_tokenizer(path, family=_family_defaults(read_optional_json(path / "config.json")))
 
 
 def read_model_tokenizer(folder: Path, hf_config: HfConfig) -> ModelTokenizer:

@@ -21,7 +21,7 @@ from lmjax.pretraining.objectives.transformer_objective import (
     TransformerObjective,
     TransformerObjectiveConfig,
 )
-from lmjax.tokenizers.tokenizer import Template
+from lmjax.tokenizers.special_tokens import Template
 
 
 @settings

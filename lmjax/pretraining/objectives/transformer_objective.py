@@ -34,7 +34,8 @@ from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.pretraining.data_config import DataConfig
 from lmjax.pretraining.objectives.objective_config import ObjectiveConfig
 from lmjax.pretraining.spectral_init import init_token_embeddings
-from lmjax.tokenizers.tokenizer import Template, Tokenizer
+from lmjax.tokenizers.special_tokens import Template
+from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.training import TokenizerConfig
 from lmjax.training.forward import ShardedForward, mean_losses
 from lmjax.training.objective import Objective

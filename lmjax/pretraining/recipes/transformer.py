@@ -19,7 +19,8 @@ from lmjax.models.weights import count_parameters
 from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus, TransformerObjective
 from lmjax.pretraining.recipes.recipe import PreparedRun, Recipe
 from lmjax.pretraining.text_corpus import sample_mixture
-from lmjax.tokenizers.tokenizer import Template, Tokenizer
+from lmjax.tokenizers.special_tokens import Template
+from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.training.batch_layout import check_batch_size
 from lmjax.training.precision import DTypeName, fastest_dtype
 

@@ -11,7 +11,8 @@ from lmjax.common.arrays import NamedArrays
 from lmjax.data.formats import Span
 from lmjax.tasks.base.answer_spans import SHORT_ANSWER_TOKENS
 from lmjax.tasks.base.task import Window
-from lmjax.tokenizers.tokenizer import Encoding, Tokenizer
+from lmjax.tokenizers.encoding import Encoding
+from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.windows import sliding_windows
 
 BERT_QUESTION_TOKENS = 64

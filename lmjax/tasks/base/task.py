@@ -18,7 +18,8 @@ from lmjax.data.tables.registry import TABLE_FORMATS
 from lmjax.tasks.base.model_support import ModelSupport
 from lmjax.tasks.base.options import ReadOptions, task_settings
 from lmjax.tasks.base.prediction_output import PredictionOutput
-from lmjax.tokenizers.tokenizer import Tokenizer, TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
+from lmjax.tokenizers.tokenizer import Tokenizer
 
 Answer = dict[str, Any]
 """What `predict` returns for one example, such as `{"label": "spam", "score": 0.98}`."""

@@ -10,7 +10,8 @@ from lmjax.common.errors import require
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.base.task import Answer, Window
 from lmjax.tasks.base.text_windows import encode_pairs
-from lmjax.tokenizers.tokenizer import Template, Tokenizer
+from lmjax.tokenizers.special_tokens import Template
+from lmjax.tokenizers.tokenizer import Tokenizer
 
 Generated = tuple[list[int], float]
 """The token ids that the decoder wrote for one window, without the end token, and their probability."""

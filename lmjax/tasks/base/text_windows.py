@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from lmjax.tokenizers.tokenizer import Encoding, Tokenizer, TokenSequence
+from lmjax.tokenizers.encoding import Encoding, TokenSequence
+from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.truncation import leading_text
 from lmjax.tokenizers.windows import sliding_windows
 

@@ -22,7 +22,8 @@ from lmjax.common.arrays import NamedArrays
 from lmjax.data.formats import Span
 from lmjax.nn.layers import take_columns
 from lmjax.tasks.base.task import Loss, Window
-from lmjax.tokenizers.tokenizer import Encoding, Tokenizer, TokenSequence
+from lmjax.tokenizers.encoding import Encoding, TokenSequence
+from lmjax.tokenizers.tokenizer import Tokenizer
 
 Clusters = Sequence[Sequence[Span]]
 """For each thing that a document mentions, its mentions as ranges of words."""

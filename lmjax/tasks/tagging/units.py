@@ -12,7 +12,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lmjax.tasks.tagging.passages import Passage, entity_edges
-from lmjax.tokenizers.tokenizer import Encoding, Tokenizer
+from lmjax.tokenizers.encoding import Encoding
+from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.words import Words, is_unspaced
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmjax.data.batching.inference_batches import AcceleratorShapePolicy, CpuShapePolicy, packed_batches, prompt_batches
-from lmjax.tokenizers.tokenizer import TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
 from tests.data.batching.test_packing import texts_of
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from lmjax.common.arrays import NamedArrays
 from lmjax.data.batching.inference_batches import AcceleratorShapePolicy, CpuShapePolicy, packed_batches
 from lmjax.data.batching.packing import pack
-from lmjax.tokenizers.tokenizer import TokenSequence
+from lmjax.tokenizers.encoding import TokenSequence
 
 LENGTHS = st.lists(st.integers(2, 90), min_size=1, max_size=120)
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmjax.data.batching.pretraining_rows import RowSampler
-from lmjax.tokenizers.tokenizer import SpecialTokenIds, Template
+from lmjax.tokenizers.special_tokens import SpecialTokenIds, Template
 from tests.support import stream_of
 
 SPECIALS = SpecialTokenIds(pad=0, unk=1, cls=2, sep=3, mask=4)

@@ -381,7 +381,7 @@ def test_an_ambiguous_number_is_settled_by_its_column_or_by_the_flag(rows):
     assert numbers("1,234", decimal="point") == [1234]
     with pytest.raises(UserError, match=r"line 2: '1,234'.*`decimal=comma`"):
         numbers("1,234", "7")
-    with pytest.raises(UserError, match=r"line 3: '1.200' may be 1200 or 1.2.*`decimal`"):
+    with pytest.raises(UserError, match=r"line 3: '1.200' may be 1200 or 1.2.*`decimal=comma`"):
         numbers("950", "1.200")
 
 

@@ -10,7 +10,7 @@ from lmjax.models.transformer import Transformer
 from lmjax.pretraining.objectives.causal_lm import CausalLM
 from lmjax.pretraining.objectives.span_corruption import SpanCorruption
 from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus
-from lmjax.tokenizers.tokenizer import Template
+from lmjax.tokenizers.special_tokens import Template
 from tests.support import numbered_tokenizer, stream_of
 
 SEP, WORDS = 3, 1005

@@ -1,7 +1,6 @@
 """Reads files of raw texts with entities as character spans, such as the exports of annotation tools."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
 
 from lmjax.common.errors import UserError, require
@@ -75,12 +74,6 @@ def read_rows_with_all_columns(file: TaggedFile) -> Iterator[Row]:
         if not isinstance(value, dict):
             value = to_record(value, f"{file.path}, line {line}").values
         yield Row(file.path, line, (), all_columns=list(value.items()))
-
-
-def predicted_column(names: Iterable[str]) -> str | None:
-    """Returns the column of entities that `predict` wrote, which comes after the user's own."""
-    matches = (name for name in reversed(list(names)) if re.fullmatch(r"(?i).*entities.*|prediction(_\d+)?", name))
-    return next(matches, None)
 
 
 def read_predicted_spans(file: TaggedFile, column: str) -> Iterator[SpannedText]:
