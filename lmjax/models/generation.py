@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int, UInt32
 
 from lmjax.common.arrays import AnyArray, Array, Inputs, Params
+from lmjax.config.generation_settings import GenerationSettings
 from lmjax.models import logit_rules
 from lmjax.models.language_model import GenerativeLM
 from lmjax.nn.attention import KV_CACHE
 from lmjax.nn.dropout import gumbel
-from lmjax.tokenizers.generation_settings import GenerationSettings
 
 _EXCLUDED = -1e9  # added to the score of a beam that may not be chosen
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
 from lmjax.common.arrays import Array
-from lmjax.tokenizers.generation_settings import GenerationSettings
+from lmjax.config.generation_settings import GenerationSettings
 
 
 class History(NamedTuple):

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Literal
 
 from lmjax.common.errors import require
+from lmjax.config.generation_settings import GenerationSettings
 from lmjax.config.validation import has_type
 from lmjax.io.model_files import referenced_path
-from lmjax.tokenizers.generation_settings import GenerationSettings
 from lmjax.tokenizers.published import ModelTokenizer, load_for_new_model, load_for_published_model
 from lmjax.tokenizers.single_files import load_file, report_errors_for
 from lmjax.tokenizers.special_tokens import Template

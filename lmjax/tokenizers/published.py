@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import tokenizers
 
 from lmjax.common.errors import require
+from lmjax.config.generation_settings import GenerationSettings
 from lmjax.io import limits
-from lmjax.tokenizers.generation_settings import GenerationSettings
 from lmjax.tokenizers.pipeline_tokenizer import PipelineTokenizer
 from lmjax.tokenizers.post_processing import PostProcessing, bos_eos_processor, read_post_processing
 from lmjax.tokenizers.single_files import build_default_pipeline, load_sentencepiece, report_errors_for, tokens_by_role

@@ -15,8 +15,8 @@ import numpy as np
 import tokenizers
 
 from lmjax.common.errors import UserError, require
+from lmjax.config.generation_settings import GenerationSettings
 from lmjax.tokenizers.encoding import Encoding, TokenSequence, align_to_words
-from lmjax.tokenizers.generation_settings import GenerationSettings
 from lmjax.tokenizers.offsets import letter_cases
 from lmjax.tokenizers.special_tokens import SENTINELS, SpecialTokenIds, Template, add_special_tokens
 

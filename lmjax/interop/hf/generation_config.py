@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.common.errors import UserError, require
+from lmjax.config.generation_settings import GenerationSettings
 from lmjax.config.validation import has_type, refuse_other_settings
 from lmjax.interop.hf.architectures import HfConfig
 from lmjax.io.model_files import read_json
 from lmjax.io.storage import write_json
 from lmjax.models.transformer_config import TransformerConfig
-from lmjax.tokenizers.generation_settings import GenerationSettings
 from lmjax.tokenizers.tokenizer import Tokenizer
 
 _FILE = "generation_config.json"

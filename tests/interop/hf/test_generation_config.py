@@ -8,9 +8,9 @@ import pytest
 
 import lmjax
 from lmjax import UserError
+from lmjax.config.generation_settings import GenerationSettings
 from lmjax.interop.hf.generation_config import read_generation, write_generation
 from lmjax.models.logit_rules import keep_likeliest
-from lmjax.tokenizers.generation_settings import GenerationSettings
 from lmjax.tokenizers.loading import load_tokenizer
 from tests.interop.references import ids_of, saved, torch, transformers
 from tests.support import numbered_tokenizer
