@@ -1,1 +1,1 @@
-"""From an encoder and labelled examples to a model that answers a task."""
+"""Fine-tuning an encoder on labelled examples. `run.py` has the steps of a run, and `plan.py` has every default."""

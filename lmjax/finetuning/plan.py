@@ -6,7 +6,7 @@ comes later, since the steps in an epoch depend on how many windows the planned 
 
 A setting that the user gives always wins. The numbers that differ by task are in `Task.finetune_defaults`, and those
 that differ by transformer family are in that family's file under `interop/hf/families/`. `head_reuse.py` says when a
-trained head is kept.
+trained head is kept. Only `dtype` is left to the hardware, in `training/precision.py`.
 """
 
 import math
@@ -215,7 +215,10 @@ def _encoder(config: FinetuneConfig, model: ModelSummary) -> EncoderConfig:
 
 
 def _max_length(config: FinetuneConfig, model: ModelSummary, task: Task) -> int:
-    """The length is the task's, within the encoder's limit. An embedder or a cross-encoder brings its own, below."""
+    """The length is the task's, within the encoder's limit.
+
+    A sentence embedder brings its own in `_with_pretrained_top_layers`, and a cross-encoder in `_with_trained_head`.
+    """
     limit = model.description.config.max_length
     if config.max_length is None:
         return min(task.finetune_defaults.max_length, limit)
@@ -316,7 +319,10 @@ def _pooling(
 
 
 def _encoder_pooling(config: FinetuneConfig, model: ModelSummary, encoder: EncoderConfig) -> str:
-    """An encoder pools as its family does. But an embedder never trained a pooler, and a frozen one cannot adapt."""
+    """An encoder pools as its family does, and otherwise by the mean.
+
+    A sentence embedder has never trained its family's pooler, and a frozen encoder cannot adapt to a pooler.
+    """
     embedding = None if config.scratch else model.description.embedding
     if embedding and embedding.pooling in ("mean", "cls", "last"):
         return embedding.pooling

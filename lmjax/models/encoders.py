@@ -28,7 +28,6 @@ ENCODER_CONFIGS: dict[str, type[EncoderConfig]] = {
     "elmo": ElmoConfig,
 }
 """The config classes, by the name that a saved model stores."""
-NOUNS = {TransformerConfig: "a transformer", VectorsConfig: "word vectors", ElmoConfig: "an ELMo encoder"}
 
 
 def make_encoder(config: EncoderConfig, dtype: DTypeLike, vocab_size: int) -> Encoder:

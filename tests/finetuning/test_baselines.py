@@ -157,13 +157,13 @@ def test_a_readout_serves_a_frozen_transformer_too(pretrained, table, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"lora": 4}, "--lora is for a transformer"),
+        ({"lora": 4}, "`lora` is for a transformer"),
         ({"pooling": "cls"}, "one of mean, max, sum"),
-        ({"model": "vectors.txt", "vector_width": 50}, "--vector_width is for random word vectors"),
-        ({"readout.kind": None}, "--model is missing"),
+        ({"model": "vectors.txt", "vector_width": 50}, "`vector_width` is for random word vectors"),
+        ({"readout.kind": None}, "`model` is missing"),
         ({"readout.kind": "none"}, "Word vectors need a readout"),
         ({"model": "glove.6B.100d.txt"}, "no such file or folder.$"),
-        ({"readout.dropout": 1.0}, "--readout.dropout must be"),
+        ({"readout.dropout": 1.0}, "`readout.dropout` must be"),
     ],
 )
 def test_a_mistake_is_named(changes, message, table, tmp_path, monkeypatch):

@@ -82,10 +82,10 @@ def test_an_imported_taggers_tags_are_matched_in_the_standard_spelling(tokenizer
 @pytest.mark.parametrize(("dropout", "head_dropout", "expected"), [(0.0, 0.5, 0.5), (0.2, None, 0.2), (0.2, 0.0, 0.0)])
 def test_the_head_has_its_own_dropout_rate(tokenizer, monkeypatch, dropout, head_dropout, expected):
     rates = []
-    monkeypatch.setattr("lmjax.models.task_model.dropout", lambda x, rate, keys: rates.append(rate) or x)
     config = replace(CONFIG, dropout=dropout, head_dropout=head_dropout)
     model = trained(Classify("classify", labels=("a", "b")), tokenizer, config)
     module = make_predictor(model.description.head, model.module, tokenizer).module
+    monkeypatch.setattr("lmjax.models.task_model.dropout", lambda x, rate, *_: rates.append(rate) or x)
     keys = np.zeros(1, np.uint32)
     jax.eval_shape(lambda weights: module.apply({"params": weights}, lmjax.Inputs.blank(), 1, {}, keys), model.weights)
     assert rates == [expected]

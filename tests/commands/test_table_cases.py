@@ -80,7 +80,7 @@ def test_several_labels_on_a_line_of_fasttext_are_several(tmp_path):
 
 def test_a_label_that_is_made_of_others_needs_the_flag(tmp_path):
     path = write_rows(tmp_path / "a.csv", [("text", "label"), *enumerate(["a", "b", "a;b", "a"])])
-    with pytest.raises(UserError, match=r"`label_separator`=';'.*`label_separator=none`"):
+    with pytest.raises(UserError, match=r"`label_separator=';'`.*`label_separator=none`"):
         inspect(path)
     assert inspect(path, label_separator=";")["labels"] == {"a": 3, "b": 2}
     assert inspect(path, label_separator="none")["labels"] == {"a": 2, "b": 1, "a;b": 1}
