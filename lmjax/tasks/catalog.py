@@ -83,6 +83,3 @@ def task_from_json(content: dict[str, Any], where: object = "the task") -> Task:
     classes = task_classes()
     require(stored_name in classes, f"{where}: kind cannot be {stored_name!r:.60}. If a newer lmjax saved it, upgrade.")
     return dataclass_from_json(classes[stored_name], fields, where)
-
-
-KINDS = task_classes()

@@ -8,8 +8,8 @@ import pytest
 import lmjax
 from lmjax.common.errors import UserError
 from tests.support import TOPICS, assert_same_bits, evaluate, flags, write_records, write_rows
-from tests.tasks.test_answering import page
-from tests.tasks.test_coreference import write_stories
+from tests.tasks.coreference.test_coref import write_stories
+from tests.tasks.natural_questions.test_nq import page
 
 TOPIC = {"task": "classify", "text": "body", "label": "topic"}
 

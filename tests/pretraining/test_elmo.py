@@ -22,7 +22,7 @@ from tests.support import (
     tiny_elmo,
     tiny_finetuning,
 )
-from tests.tasks.test_coreference import write_stories
+from tests.tasks.coreference.test_coref import write_stories
 
 
 def test_it_learns_the_topics_that_only_a_carried_state_can_keep(elmo):

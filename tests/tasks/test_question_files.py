@@ -137,7 +137,7 @@ def test_each_row_gives_one_item_and_an_empty_one_is_counted_where_labels_are_re
 )
 def test_a_format_can_be_named(tmp_path, name, data_format):
     path = write_labelled(name, tmp_path, ["A b Ann met Sue and she left"] * 2, range(2)).rename(tmp_path / "a.tsv")
-    assert data_format in TASKS[name].formats
+    assert data_format in TASKS[name].data_formats
     assert len(read(name, path, labelled=False, data_format=data_format)) == 2
 
 
