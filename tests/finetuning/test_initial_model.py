@@ -26,7 +26,7 @@ def tokenizer(tmp_path_factory):
 
 
 def trained(task, tokenizer, config=CONFIG):
-    head = HeadConfig(task, "mean" if task.sees == "segments" else None, 16)
+    head = HeadConfig(task, "mean" if task.uses_pooled_output else None, 16)
     description = ModelDescription(config, 20, head)
     shapes = make_predictor(head, description.build_encoder("float32"), tokenizer).parameter_spec.shapes
     rng = np.random.default_rng(0)

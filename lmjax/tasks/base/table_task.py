@@ -211,10 +211,6 @@ class TableTask(Task):
         return [{self.answer_keys[0]: self.parse_prediction(row)} for row in rows]
 
     @property
-    def text_columns(self) -> Sequence[str]:
-        return self.input_columns
-
-    @property
     def _added_columns(self) -> list[str]:
         return ["prediction", *self.answer_keys[1:], "source"]
 

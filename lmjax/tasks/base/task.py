@@ -79,7 +79,7 @@ class Task(PredictionOutput, ModelSupport):
 
     @abstractmethod
     def read(self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True) -> Iterator[Any]:
-        """Streams a file's examples, and reports each row that it skips to `reading.leave_out`.
+        """Streams a file's examples, and reports each row that it skips to `reading.record_skip`.
 
         If `labelled` is false, each row or line must give exactly one example, or an `EmptyInput` if it has no text.
         """
@@ -124,14 +124,6 @@ class Task(PredictionOutput, ModelSupport):
     """Whether a window is a whole document, which the encoder reads in pieces of `max_length` tokens."""
     head_inputs: ClassVar[tuple[str, ...]] = ()
     """The names of the integer features of each token that the head reads beside the vectors."""
-
-    @property
-    def sees(self) -> str:
-        if self.reads_documents:
-            return "documents"
-        return {(True, False): "segments", (True, True): "both"}.get(
-            (self.uses_pooled_output, self.uses_token_outputs), "tokens"
-        )
 
     @property
     def main_scores(self) -> tuple[str, ...]:

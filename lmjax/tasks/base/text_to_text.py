@@ -114,23 +114,3 @@ def _prompt_parts(prompt_name: str, texts: Sequence[str]) -> tuple[str, ...]:
     if prompt_name == "mnli":  # T5 reads the hypothesis first.
         parts.reverse()
     return (f"{prompt_name} {parts[0]}", *parts[1:])
-
-
-def can_be_text(task: Any) -> bool:
-    return task.can_be_text
-
-
-def choices(task: Any, tokenizer: Tokenizer) -> list[list[int]]:
-    return task.text_format.allowed_answers(tokenizer)
-
-
-def answer_tokens(task: Any) -> int:
-    return task.text_format.max_answer_tokens
-
-
-def featurize(head: Any, examples: Sequence[Any], tokenizer: Tokenizer, training: bool) -> list[list[Window]]:
-    return head.task.text_format.featurize(examples, tokenizer, head.prompt, head.max_length, training)
-
-
-def decode(task: Any, *arguments: Any) -> Answer:
-    return task.text_format.decode(*arguments)
