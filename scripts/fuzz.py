@@ -25,13 +25,15 @@ from typing import Any, NamedTuple
 from lmjax.common.errors import UserError
 
 HANG_SECONDS = 10
-MOST_BYTES = 1 << 14
+MAX_BYTES = 1 << 14
 NEXT_FILE = b"\n~~~\n"
 ODD_VALUES = [None, True, 0, -1, 1, 3, 2.5, 10**9, 10**400, float("inf"), float("nan"), "", " ", "a", "../a", "\0"]
 ODD_VALUES += ["\ud800", "7", [], {}, [[]], [None], [1], ["a"], [{}], {"a": 1}]
 
 
 class Target(NamedTuple):
+    """A parser to fuzz, valid inputs to start from, and the names of the files that it reads."""
+
     read: Callable[[Path, int], Any]
     seeds: list[bytes]
     """The first byte chooses among the parser's entry points and options, and the rest are its files."""
@@ -42,12 +44,14 @@ TARGETS: dict[str, Target] = {}
 
 
 def target(files: str, *seeds: tuple) -> Callable:
-    """A seed is a choice, and then each file's bytes, text or JSON value."""
+    """Registers the decorated function as a parser. A seed is a choice of options, and then each file's content."""
 
     def as_bytes(content: Any) -> bytes:
         if isinstance(content, bytes):
             return content
-        return (content if isinstance(content, str) else json.dumps(content)).encode()
+        if isinstance(content, str):
+            return content.encode()
+        return json.dumps(content).encode()
 
     def add(read: Callable[[Path, int], Any]) -> None:
         inputs = [bytes([choice]) + NEXT_FILE.join(map(as_bytes, contents)) for choice, *contents in seeds]
@@ -57,6 +61,7 @@ def target(files: str, *seeds: tuple) -> Callable:
 
 
 def pick(choice: int, *options: Any) -> Any:
+    """Returns the option that an input's first byte chooses."""
     return options[choice % len(options)]
 
 
@@ -350,7 +355,8 @@ def tfds(path: Path, choice: int) -> Any:
     head, rest = (len(data).to_bytes(8, "little"), data) if choice < 200 else (data[:8], data[8:])
     if choice < 230:  # No mutation would get past the checksums.
         path.write_bytes(head + record_checksum(head) + rest + record_checksum(rest))
-    os.environ.update(TFDS_DATA_DIR=str(path.parents[2]), LMJAX_CACHE=str(cache := path.parents[2] / "cache"))
+    cache = path.parents[2] / "cache"
+    os.environ.update(TFDS_DATA_DIR=str(path.parents[2]), LMJAX_CACHE=str(cache))
     remove(cache)
     if task := pick(choice, None, "sst2", "ner", "squad", "nq"):
         return task_files("tfds:a", task, "data")
@@ -449,7 +455,8 @@ def feed(name: str, data: bytes, folder: Path) -> Any:
     read, _, files = TARGETS[name]
     contents = data[1:].split(NEXT_FILE, len(files) - 1)
     for index, (file, content) in enumerate(zip(files, contents + [b""] * len(files), strict=False)):
-        (path := folder / file).unlink(missing_ok=True)
+        path = folder / file
+        path.unlink(missing_ok=True)
         if content or not index:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
@@ -457,36 +464,39 @@ def feed(name: str, data: bytes, folder: Path) -> Any:
     return list(result) if isinstance(result, Iterator) else result
 
 
-def mutate(data: bytes, most: int, seed: int) -> bytes:
-    """Changes to bytes alone seldom leave valid JSON, or make anything long or deep."""
+def mutate(data: bytes, max_size: int, seed: int) -> bytes:
+    """Returns a changed input. Changes to bytes alone would seldom leave valid JSON, or make anything long or deep."""
     import atheris
 
-    rng, files = random.Random(seed), data[1:].split(NEXT_FILE)
-    if (draw := rng.random()) < 0.01:
+    rng = random.Random(seed)
+    draw = rng.random()
+    if draw < 0.01:
         start = rng.randint(1, len(data) + 1)
-        return (data[:start] + data[start : start + rng.randint(1, 4)] * rng.choice([200, 5000]) + data[start:])[:most]
+        repeated = data[start : start + rng.randint(1, 4)] * rng.choice([200, 5000])
+        return (data[:start] + repeated + data[start:])[:max_size]
     if draw < 0.4:
         with suppress(ValueError, RecursionError):
+            files = data[1:].split(NEXT_FILE)
             index = rng.randrange(len(files))
-            files[index] = json.dumps(spoiled(json.loads(files[index]), rng)).encode()
-            return (data[:1] + NEXT_FILE.join(files))[:most]
-    return atheris.Mutate(data, most)
+            files[index] = json.dumps(corrupt_json(json.loads(files[index]), rng)).encode()
+            return (data[:1] + NEXT_FILE.join(files))[:max_size]
+    return atheris.Mutate(data, max_size)
 
 
-def spoiled(value: Any, rng: random.Random) -> Any:
-    """With one of its parts replaced or removed."""
+def corrupt_json(value: Any, rng: random.Random) -> Any:
+    """Returns a JSON value with one of its parts replaced or removed."""
     if not (value and isinstance(value, dict | list)) or rng.random() < 0.1:
         return rng.choice(ODD_VALUES)
     key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
     if rng.random() < 0.1:
         del value[key]
     else:
-        value[key] = spoiled(value[key], rng)
+        value[key] = corrupt_json(value[key], rng)
     return value
 
 
 class Hang(BaseException):
-    """No parser's `except` may take it for a fault of the file."""
+    """Raised in a parser that takes too long. As a BaseException, no parser takes it for a fault of the file."""
 
 
 def hang(*_: Any) -> None:
@@ -494,18 +504,22 @@ def hang(*_: Any) -> None:
 
 
 def fuzz(name: str, seconds: int, output: Path, scratch: Path) -> None:
-    """Ends the process, since libFuzzer never returns."""
+    """Fuzzes one parser, and then ends the process, since libFuzzer never returns."""
     import atheris
 
     logging.disable()
     warnings.simplefilter("ignore")
-    for folder in (inputs := output / "fuzz" / name / "inputs"), (kept := inputs.with_name("faults")):
+    inputs = output / "fuzz" / name / "inputs"
+    kept = inputs.with_name("faults")
+    for folder in (inputs, kept):
         folder.mkdir(parents=True, exist_ok=True)
     with atheris.instrument_imports(include=["lmjax"]):
         for number, seed in enumerate(TARGETS[name].seeds):
             feed(name, seed, scratch)
             (inputs / f"seed-{number}").write_bytes(seed)
-    start, executions, faults = time.process_time(), 0, set()
+    start = time.process_time()
+    executions = 0
+    faults = set()
     signal.signal(signal.SIGPROF, hang)
     resource.setrlimit(resource.RLIMIT_CPU, (int(start) + seconds + 6 * HANG_SECONDS,) * 2)  # for a hang in C
 
@@ -517,17 +531,19 @@ def fuzz(name: str, seconds: int, output: Path, scratch: Path) -> None:
             with suppress(UserError):
                 feed(name, data, scratch)
         except BaseException as error:
-            *_, place = (x for x in traceback.extract_tb(error.__traceback__) if x.name != "hang")
-            if (kind := f"{type(error).__name__}-{Path(place.filename).stem}-{place.lineno}") not in faults:
-                faults.add(kind)
-                (kept / kind).write_bytes(data)
-                (kept / f"{kind}.txt").write_text(traceback.format_exc(), errors="backslashreplace")
+            *_, place = (frame for frame in traceback.extract_tb(error.__traceback__) if frame.name != "hang")
+            fault = f"{type(error).__name__}-{Path(place.filename).stem}-{place.lineno}"
+            if fault not in faults:
+                faults.add(fault)
+                (kept / fault).write_bytes(data)
+                (kept / f"{fault}.txt").write_text(traceback.format_exc(), errors="backslashreplace")
         signal.setitimer(signal.ITIMER_PROF, 0)
-        if (spent := time.process_time() - start) >= seconds:
+        spent = time.process_time() - start
+        if spent >= seconds:
             log(output, f"{name}: {spent:.0f} CPU seconds, {executions} executions, faults: {sorted(faults) or 'none'}")
             os._exit(3 if faults else 0)
 
-    flags = [f"-max_len={MOST_BYTES}", "-timeout=1000000", "-rss_limit_mb=4096", f"-artifact_prefix={kept}/"]
+    flags = [f"-max_len={MAX_BYTES}", "-timeout=1000000", "-rss_limit_mb=4096", f"-artifact_prefix={kept}/"]
     atheris.Setup([sys.argv[0], str(inputs), "-verbosity=0", *flags], run, custom_mutator=mutate)
     atheris.Fuzz()
 

@@ -19,53 +19,67 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from lmjax.data.text_files import read_lines
 
-DISTRACTORS = 3
+NUM_DISTRACTORS = 3
 
 
-def page(record: dict[str, Any], others: list[str], order: random.Random) -> dict[str, Any]:
-    gold, tokens, candidates = record["paragraph_text"], [], []
-    for paragraph in order.sample([gold, *others], len(others) + 1):
+def build_page(record: dict[str, Any], distractors: list[str], rng: random.Random) -> dict[str, Any]:
+    """Returns a page of the question's own paragraph and the distractors, in random order."""
+    gold = record["paragraph_text"]
+    tokens: list[str] = []
+    candidates = []
+    for paragraph in rng.sample([gold, *distractors], len(distractors) + 1):
         start = len(tokens)
         tokens += ["<P>", *paragraph.split(" "), "</P>"]
         candidates.append({"start_token": start, "end_token": len(tokens), "top_level": True})
         if paragraph == gold:
-            long, first = candidates[-1], start + 1
-    shorts = [
-        {"start_token": first + gold[: x["start"]].count(" "), "end_token": first + gold[: x["end"]].count(" ") + 1}
-        for x in next(iter(record["original_nq_answers"]), [])
+            long_answer = candidates[-1]
+
+    def token_at(character: int) -> int:
+        return long_answer["start_token"] + 1 + gold[:character].count(" ")
+
+    first_annotation = next(iter(record["original_nq_answers"]), [])
+    short_answers = [
+        {"start_token": token_at(span["start"]), "end_token": token_at(span["end"]) + 1} for span in first_annotation
     ]
     return {
         "example_id": record["example_id"],
         "question_text": record["question_text"],
         "document_text": " ".join(tokens),
         "long_answer_candidates": candidates,
-        "annotations": [{"long_answer": long, "short_answers": shorts, "yes_no_answer": "NONE"}],
+        "annotations": [{"long_answer": long_answer, "short_answers": short_answers, "yes_no_answer": "NONE"}],
     }
 
 
-def pages(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def build_pages(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Returns a page for each of one split's questions."""
     titles = {record["paragraph_text"]: record["title_text"] for record in records}
-    paragraphs, vectorizer, order = list(titles), TfidfVectorizer(), random.Random(0)
-    vectors = vectorizer.fit_transform(paragraphs)
-    likeness = (vectorizer.transform([record["question_text"] for record in records]) @ vectors.T).toarray()
-    built = []
-    for record, row in zip(records, likeness, strict=True):
-        ranked = (paragraphs[index] for index in np.argsort(-row, kind="stable"))
+    paragraphs = list(titles)
+    vectorizer = TfidfVectorizer()
+    paragraph_vectors = vectorizer.fit_transform(paragraphs)
+    question_vectors = vectorizer.transform([record["question_text"] for record in records])
+    all_similarities = (question_vectors @ paragraph_vectors.T).toarray()
+    rng = random.Random(0)
+    pages = []
+    for record, similarities in zip(records, all_similarities, strict=True):
+        ranked = (paragraphs[index] for index in np.argsort(-similarities, kind="stable"))
         # A paragraph of the same article may hold the answer too.
-        others = [x for x in ranked if x != record["paragraph_text"] and titles[x] != record["title_text"]]
-        built.append(page(record, others[:DISTRACTORS], order))
-    return built
+        others = [text for text in ranked if text != record["paragraph_text"] and titles[text] != record["title_text"]]
+        pages.append(build_page(record, others[:NUM_DISTRACTORS], rng))
+    return pages
 
 
-def most_shared_words(built: dict[str, Any]) -> dict[str, Any]:
-    tokens, asked = built["document_text"].lower().split(" "), set(re.findall(r"\w+", built["question_text"].lower()))
+def predict_by_shared_words(page: dict[str, Any]) -> dict[str, Any]:
+    """Returns the baseline's prediction: the paragraph that shares most words with the question."""
+    tokens = page["document_text"].lower().split(" ")
+    question_words = set(re.findall(r"\w+", page["question_text"].lower()))
 
-    def shared(candidate: dict[str, int]) -> int:
-        return len(asked & set(re.findall(r"\w+", " ".join(tokens[candidate["start_token"] : candidate["end_token"]]))))
+    def count_shared_words(candidate: dict[str, int]) -> int:
+        text = " ".join(tokens[candidate["start_token"] : candidate["end_token"]])
+        return len(question_words & set(re.findall(r"\w+", text)))
 
-    best = max(built["long_answer_candidates"], key=shared)
-    scores = {"long_answer_score": shared(best), "short_answers_score": 0}
-    return {"example_id": built["example_id"], "long_answer": best, "short_answers": [], **scores}
+    best = max(page["long_answer_candidates"], key=count_shared_words)
+    scores = {"long_answer_score": count_shared_words(best), "short_answers_score": 0}
+    return {"example_id": page["example_id"], "long_answer": best, "short_answers": [], **scores}
 
 
 def main() -> None:
@@ -75,13 +89,13 @@ def main() -> None:
     options = parser.parse_args()
     records = [json.loads(line) for line in read_lines(options.data)]
     random.Random(0).shuffle(records)
-    splits = {"dev": pages(records[: len(records) // 5]), "train": pages(records[len(records) // 5 :])}
+    num_dev = len(records) // 5
+    splits = {"dev": build_pages(records[:num_dev]), "train": build_pages(records[num_dev:])}
     options.output.mkdir(parents=True, exist_ok=True)
-    for name, built in splits.items():
-        (options.output / f"{name}.jsonl").write_text("".join(json.dumps(one) + "\n" for one in built))
-    (options.output / "baseline.json").write_text(
-        json.dumps({"predictions": list(map(most_shared_words, splits["dev"]))})
-    )
+    for name, pages in splits.items():
+        (options.output / f"{name}.jsonl").write_text("".join(json.dumps(page) + "\n" for page in pages))
+    predictions = [predict_by_shared_words(page) for page in splits["dev"]]
+    (options.output / "baseline.json").write_text(json.dumps({"predictions": predictions}))
 
 
 if __name__ == "__main__":

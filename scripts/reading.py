@@ -1,4 +1,4 @@
-"""How the time and memory of reading and splitting a task's data grow with ten times the examples.
+"""Measures how the time and memory of reading and splitting a task's data grow with ten times the examples.
 
     python scripts/reading.py --data=FOLDER [FORMAT ...]
 
@@ -30,13 +30,14 @@ SOURCES = {
 }
 
 
-def copies(data: Path, task: str, count: int) -> Iterator[tuple[int, Any]]:
+def read_copies(data: Path, task: str, count: int) -> Iterator[tuple[int, Any]]:
+    """Yields a task's public examples `count` times over, each after the number of its copy."""
     examples = list(TASKS[task].read(data / SOURCES[task], ReadOptions(), ReadingContext()))
     return ((copy, example) for copy in range(count) for example in examples)
 
 
 def write_texts(path: Path, data: Path, count: int) -> None:
-    rows = ((f"{example.texts[0]} {copy}", example.label) for copy, example in copies(data, "sst2", count))
+    rows = ((f"{example.texts[0]} {copy}", example.label) for copy, example in read_copies(data, "sst2", count))
     if path.suffix == ".txt":
         path.write_text("".join(f"__label__{label} {text}\n" for text, label in rows))
     else:
@@ -46,7 +47,7 @@ def write_texts(path: Path, data: Path, count: int) -> None:
 def write_tags(path: Path, data: Path, count: int) -> None:
     sentences = [
         [*zip(example.words.strings, example.tags, strict=True), (str(copy), "O")]
-        for copy, example in copies(data, "ner", count)
+        for copy, example in read_copies(data, "ner", count)
     ]
     if path.suffix == ".conll":
         path.write_text("\n".join("".join(f"{word}\t{tag}\n" for word, tag in sentence) for sentence in sentences))
@@ -56,14 +57,14 @@ def write_tags(path: Path, data: Path, count: int) -> None:
 
 
 def write_spans(path: Path, data: Path, count: int) -> None:
-    rows = ((f"{x.words.text} {copy}", x.character_entities()) for copy, x in copies(data, "ner", count))
+    rows = ((f"{x.words.text} {copy}", x.character_entities()) for copy, x in read_copies(data, "ner", count))
     write_table(path, "jsonl", ["text", "entities"], rows)
 
 
 def write_questions(path: Path, data: Path, count: int) -> None:
     paragraphs = [
         {"context": f"{x.context} {copy}", "qas": [{"question": x.question, "answers": [{"text": x.answers[0]}]}]}
-        for copy, x in copies(data, "squad", count)
+        for copy, x in read_copies(data, "squad", count)
     ]
     path.write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
 
@@ -81,16 +82,16 @@ FORMATS: dict[str, tuple[str, str, Callable[[Path, Path, int], None]]] = {
 }
 
 
-def megabytes(field: str) -> float:
+def read_memory_mb(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def measure(task: str, path: Path) -> tuple[float, float]:
-    """Gives the seconds and the megabytes."""
-    before = megabytes("VmRSS")
+    """Returns the seconds that reading a file takes, and the megabytes that it adds to the peak."""
+    before = read_memory_mb("VmRSS")
     start = time.perf_counter()
     read_splits(TaskData(task=task, data=str(path)))
-    return time.perf_counter() - start, megabytes("VmHWM") - before
+    return time.perf_counter() - start, read_memory_mb("VmHWM") - before
 
 
 def main() -> None:

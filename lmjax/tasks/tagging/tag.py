@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
+from lmjax.data.formats.tagging.registry import TAGGED_FORMAT_NAMES
 from lmjax.data.formats.tagging.tag_spelling import TagSet, TagSpelling
 from lmjax.data.formats.tagging.tagged_file import TaggedFile
 from lmjax.data.reading import ReadingContext
@@ -72,7 +73,7 @@ class Tag(Task):
     is_tagger = True
     uses_pooled_output = False
     uses_token_outputs = True
-    data_formats = ("conll", "conllu", "spans")
+    data_formats = TAGGED_FORMAT_NAMES
 
     def read(
         self, path: Path, options: ReadOptions, reading: ReadingContext, labelled: bool = True
