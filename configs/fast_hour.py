@@ -1,4 +1,4 @@
-"""The most that an hour on two cores gives: `fast_tiny`'s block, with features that no Hugging Face model has."""
+"""The best encoder for an hour on two cores: `fast_tiny`'s block, with features that no Hugging Face model has."""
 
 import lmjax
 

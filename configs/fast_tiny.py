@@ -22,7 +22,7 @@ def get_config():
             bias=False,
             dropout=0.0,
             attention_dropout=0.0,
-            vector_start=0.3,  # at 1, like words look too alike for `repeats`, and STS-B falls to 59
+            vector_start=0.3,  # At 1, related words look too alike to the `repeats` head, and STS-B falls to 59.
         ),
         objective=lmjax.MaskedLMConfig(mask_rate=0.25, next_sentence=0.0, repeats=0.3, unigram_bias=True),
         train=lmjax.TrainConfig(

@@ -181,8 +181,8 @@ def test_the_cache_changes_nothing_keeps_to_its_size_and_is_never_stale(
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"lora": 4}, "--lora is for a transformer, not an ELMo encoder"),
-        ({"vectors": "runs/cbow"}, "--vectors has its own"),
+        ({"lora": 4}, "`lora` is for a transformer, not an ELMo encoder"),
+        ({"vectors": "runs/cbow"}, "`vectors` has its own"),
         ({"readout.kind": "none", "readout.hidden": None}, "Word vectors join ELMo in a readout"),
     ],
 )

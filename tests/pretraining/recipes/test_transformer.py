@@ -170,7 +170,7 @@ def test_corpora_share_one_vocabulary_and_are_scored_apart(corpus, tmp_path):
     [
         ("gpt_tiny", {"model.causal": False}, "trains a causal model, and its model is an encoder alone"),
         ("bert_tiny", {"objective.sentence_order": 1.0}, "share one head"),
-        ("ernie_tiny", {"objective.phrases": "absent.txt", "data.final_length": None}, "--objective.phrases"),
+        ("ernie_tiny", {"objective.phrases": "absent.txt", "data.final_length": None}, "`objective.phrases"),
     ],
 )
 def test_a_mistake_is_named(corpus, tmp_path, preset, changes, message):

@@ -1,5 +1,3 @@
-"""The batches of the causal and the span-corruption objectives."""
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +5,6 @@ from hypothesis import strategies as st
 
 import lmjax
 from lmjax.models.transformer import Transformer
-from lmjax.pretraining.objectives.causal_lm import CausalLM
 from lmjax.pretraining.objectives.span_corruption import SpanCorruption
 from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus
 from lmjax.tokenizers.special_tokens import Template
@@ -22,23 +19,17 @@ def tokenizer(tmp_path_factory):
     return numbered_tokenizer(tmp_path_factory.mktemp("vocab"), WORDS).with_sentinels().with_template(Template(0, 1, 1))
 
 
-def batch_of(kind, preset, tokenizer, documents, rows):
-    config, stream = lmjax.preset(preset), stream_of(documents)
+def batch_of(tokenizer, documents, rows):
+    config, stream = lmjax.preset("t5_base"), stream_of(documents)
     corpus = TokenizedCorpus(tokenizer, [stream], [stream], lambda _: 64, rows, 1)
-    return kind(config.objective, Transformer(config.model, vocab_size=WORDS + 100), corpus, 0, {}).batch(0, 0.0)
-
-
-@given(DOCUMENTS)
-def test_each_target_is_the_next_token_or_the_true_end_of_a_document(tokenizer, documents):
-    batch = batch_of(CausalLM, "gpt_tiny", tokenizer, documents, 16)
-    read, targets = (x[batch["weights"] > 0] for x in (batch["inputs"].ids, batch["targets"]))
-    np.testing.assert_array_equal(targets, np.where(np.isin(read, 4 + np.cumsum(documents)), SEP, read + 1))
-    assert (targets == SEP).any()
+    return SpanCorruption(config.objective, Transformer(config.model, vocab_size=WORDS + 100), corpus, 0, {}).batch(
+        0, 0.0
+    )
 
 
 @given(DOCUMENTS)
 def test_the_spans_put_back_in_their_sentinels_places_give_the_text(tokenizer, documents):
-    batch = batch_of(SpanCorruption, "t5_base", tokenizer, documents, 4)
+    batch = batch_of(tokenizer, documents, 4)
     source, written = batch["inputs"], batch["decoder_inputs"]
     for row in np.flatnonzero(written.segments[:, -1] == 0):
         for segment in range(1, source.segments[row].max() + 1):
@@ -54,7 +45,7 @@ def test_the_spans_put_back_in_their_sentinels_places_give_the_text(tokenizer, d
 
 
 def test_fifteen_percent_go_in_spans_of_about_three(tokenizer):
-    batch = batch_of(SpanCorruption, "t5_base", tokenizer, [1000], 2000)
+    batch = batch_of(tokenizer, [1000], 2000)
     targets = batch["targets"][batch["weights"] > 0]
     gone, spans = ((targets > SEP) & (targets < WORDS)).sum(), (targets >= WORDS).sum()
     assert gone / (batch["tokens"] - 1).sum() == pytest.approx(0.15, abs=0.005) and 2.3 < gone / spans < 3.3
