@@ -61,7 +61,7 @@ class FinetuningObjective(Objective):
         self.steps_per_epoch = len(self._batcher)
         self.supports_remat = predictor.encoder.config.uses_attention
         self.loss_weights = {"task": 1.0}
-        self.learning_rate_scales = dict.fromkeys(_HEAD_PARTS, _head_learning_rate_scale(config))
+        self.learning_rate_scales: dict[str, float] = dict.fromkeys(_HEAD_PARTS, _head_learning_rate_scale(config))
         self.shapes = dict(predictor.parameter_spec.shapes)
         self.roles = predictor.parameter_spec.roles
         if config.freeze:
