@@ -156,7 +156,7 @@ def test_the_pytorch_peer_has_the_parameters_and_the_loss_of_the_preset(preset, 
     objective, (batch,) = random_batches(config, "float32", 1)
     random = np.random.default_rng(0)
     params = jax.tree.map(lambda like: random.normal(0, 0.5, like.shape).astype(np.float32), objective.shapes)
-    terms = jax.jit(partial(objective.loss, keys=None))(params, batch)
+    terms = jax.jit(partial(objective.loss, dropout_keys=None))(params, batch)
     expected = sum(scale * terms[name][0] / terms[name][1] for name, scale in objective.loss_weights.items())
 
     peer = Pretraining(config).eval()
