@@ -13,7 +13,7 @@ from lmjax.data.text_files import read_lines
 
 @pytest.mark.parametrize("text", ["é", "café\n", "£5\n", "“hi” – it’s €5\n", "ÉTÉ À PARIS\n", "1,São Paulo\n"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_short_unicode_files_need_no_flag(write, text, encoding):
+def test_short_unicode_files_need_no_setting(write, text, encoding):
     assert list(read_lines(write(text.encode(encoding)))) == [text]
 
 
@@ -66,7 +66,7 @@ def test_utf_8_far_behind_a_damaged_byte_is_refused(write):
         ("Bugün hava çok güzel, dışarı çıkalım.\n", "cp1254"),
     ],
 )
-def test_code_pages_need_no_flag(write, text, encoding):
+def test_code_pages_need_no_setting(write, text, encoding):
     path = write(text.encode(encoding))
     assert list(read_lines(path)) == list(read_lines(path, encoding)) == [text]
 

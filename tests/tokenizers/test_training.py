@@ -92,7 +92,7 @@ def test_what_the_corpus_raises_comes_out_as_itself(kind, error):
 
 
 @pytest.mark.parametrize(
-    ("settings", "flag"),
+    ("settings", "field"),
     [
         ({"vocab_size": 5}, "vocab_size"),
         ({"kind": "bpe", "vocab_size": 260}, "vocab_size"),
@@ -100,6 +100,6 @@ def test_what_the_corpus_raises_comes_out_as_itself(kind, error):
         ({"sample_mb": 0}, "sample_mb"),
     ],
 )
-def test_a_bad_setting_is_refused_by_its_flag(settings, flag):
-    with pytest.raises(UserError, match=f"`tokenizer`.{flag}"):
+def test_a_bad_setting_is_refused_by_its_field(settings, field):
+    with pytest.raises(UserError, match=f"`tokenizer.{field}`"):
         TokenizerConfig(**settings)

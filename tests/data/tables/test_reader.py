@@ -118,7 +118,7 @@ def test_unmatched_quotes_in_a_tsv_are_ordinary_characters(cells, texts):
     assert cells("text\tlabel\n" + "".join(f"{text}\t1\n" for text in texts)) == [(text, "1") for text in texts]
 
 
-def test_a_tsv_with_both_kinds_of_quote_needs_the_flag(cells):
+def test_a_tsv_with_both_kinds_of_quote_needs_the_setting(cells):
     content = 'text\tlabel\n"a ""b"""\t1\n"open\t0\n'
     with pytest.raises(UserError, match=r"line 3: .*`quoted=False`"):
         cells(content)
@@ -132,7 +132,7 @@ def test_an_unclosed_quote_in_a_csv_is_refused_at_its_line(cells, rest):
 
 
 @pytest.mark.parametrize("content", ['text,label\n"open,1\nb,0\nsize 5",1\n', 'label,text\n1,"open\n1,b\n0,size 5"\n'])
-def test_a_quote_that_a_later_row_happens_to_close_needs_the_flag(cells, content):
+def test_a_quote_that_a_later_row_happens_to_close_needs_the_setting(cells, content):
     assert len(cells(content, quoted=True)) == 1
     assert len(cells(content, quoted=False)) == 3
     with pytest.raises(UserError, match=r"line 2: .*3 lines.*`quoted=False`.*`quoted=True`"):
@@ -157,7 +157,7 @@ def test_apostrophes_are_taken_off_only_in_a_file_that_lmjax_could_have_written(
     assert [text for text, _ in cells(content)] == expected
 
 
-def test_a_western_code_page_needs_no_flag(cells):
+def test_a_western_code_page_needs_no_setting(cells):
     table = [("Le café était très bon, et la crème brûlée aussi", "oui"), ("Ça ne marche déjà plus à Noël", "non")]
     assert cells(written([COLUMNS, *table]).encode("cp1252")) == table
 
@@ -308,7 +308,7 @@ def test_json_values_are_given_as_written(cells):
     assert cells(content, "a.jsonl") == [("", value) for value in values]
 
 
-def test_two_sheets_with_the_columns_need_the_flag(cells):
+def test_two_sheets_with_the_columns_need_the_setting(cells):
     book = workbook(train=[COLUMNS, ["a", 1]], dev=[COLUMNS, ["b", 0.5]])
     with pytest.raises(UserError, match=r"'train', 'dev'.*`sheet`"):
         cells(book, "a.xlsx")
@@ -371,7 +371,7 @@ def test_what_is_no_finite_number_is_refused(tmp_path, cell):
     assert f"{tmp_path}, line 2: {cell!r}" in str(raised.value)
 
 
-def test_an_ambiguous_number_is_settled_by_its_column_or_by_the_flag(rows):
+def test_an_ambiguous_number_is_settled_by_its_column_or_by_the_setting(rows):
     def numbers(*values, **options):
         return [row.number(1) for row in rows("text;label\n" + "".join(f"a;{v}\n" for v in values), **options)]
 
