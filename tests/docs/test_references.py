@@ -51,7 +51,7 @@ def test_the_readme_links_to_every_page():
 
 @pytest.mark.parametrize("page", ALL_PAGES)
 def test_flags_in_the_prose_exist(page):
-    known = {"help", "version", *OTHER_PROGRAMS_FLAGS}
+    known = {"help", "help-all", "version", *OTHER_PROGRAMS_FLAGS}
     for flags in flags_by_command().values():
         known.update(flags)
         known.update(flag.partition(".")[0] + "." for flag in flags if "." in flag)  # A whole section, as `--train.*`
