@@ -202,7 +202,7 @@ def test_prepare_leaves_pretraining_nothing_to_tokenize(cli, corpus, tmp_path, m
     (index,) = tmp_path.glob("cache/tokens/*/index.json")
     assert status == 0 and result["tokens"] == index.with_name("starts.bin").stat().st_size > 1000
     assert not (tmp_path / "runs").exists()
-    for name in ("token_cache.train_tokenizer", "token_cache.learn_words", "shards.Shards.make"):
+    for name in ("token_cache.train_tokenizer", "token_cache.train_word_tokenizer", "shards.Shards.make"):
         monkeypatch.setattr(f"lmjax.data.corpus.{name}", lambda *_: pytest.fail("made again"))
     monkeypatch.setattr("lmjax.workdir.run_folder.fit", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
     assert cli(f"pretrain {given}")[0] == 130
