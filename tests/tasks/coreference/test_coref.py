@@ -53,6 +53,6 @@ def test_a_document_in_pieces_gets_the_vectors_of_each_piece_alone(linker):
         [model.description.head.task.parse_input(" ".join(words))], model.tokenizer, 32
     )
     inputs = next(document_batches([window.text], 32)).inputs()
-    vectors = encode_layers(model.module.bind({"params": model.params}), inputs, 32, every=False)[0, :, 0]
+    vectors = encode_layers(model.module.bind({"params": model.params}), inputs, 32, all_layers=False)[0, :, 0]
     alone = [piece.layers[-1] for piece in model.encode([" ".join(words[:30]), " ".join(words[30:])])]
     np.testing.assert_allclose(vectors[:46], np.concatenate(alone), atol=1e-5)
