@@ -71,7 +71,7 @@ def test_a_workdir_gives_its_model_or_else_its_newest_whole_checkpoint(model, pr
 
 
 def test_a_masks_probabilities_add_up_to_one_from_an_accelerators_bf16_logits(pretrained, monkeypatch):
-    monkeypatch.setattr("lmjax.nn.matmul.is_narrow", lambda dtype: dtype == "bfloat16")
+    monkeypatch.setattr("lmjax.models.pretraining_heads.activation_dtype", lambda dtype, execution: dtype)
     model = lmjax.load(pretrained, "bfloat16")
     guesses = model.fill_mask("The [MASK] and the barn.", top_k=model.tokenizer.vocab_size)
     assert sum(guess["score"] for guess in guesses) == pytest.approx(1, abs=1e-5)
