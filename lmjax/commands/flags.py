@@ -24,6 +24,7 @@ from lmjax.config.validation import field_types, union_members
 Hints = Mapping[str, Any]
 """The type of each flag, by the dotted name of its field."""
 
+_ESCAPE = "\0"  # It is put before a value such as the label -LRB-, which tyro would take for a flag.
 _BOOLEANS = {"true": "True", "yes": "True", "1": "True", "false": "False", "no": "False", "0": "False"}
 _TYPE_NAMES: dict[Any, str] = {bool: "true or false", str: "one value", tuple[str, str, str]: "three words"}
 
@@ -185,9 +186,9 @@ def _call_tyro(hints: Hints, arguments: Sequence[str]) -> tuple[dict[str, Any], 
     flags = cast(Any, TypedDict)("Flags", fields, total=False)
     try:
         with redirect_stderr(io.StringIO()):
-            return tyro.cli(
+            values, others = tyro.cli(
                 flags,
-                args=arguments,
+                args=[re.sub(r"^(?=-[^-\d.]|--$)", _ESCAPE, argument) for argument in arguments],
                 return_unknown_args=True,
                 add_help=False,
                 use_underscores=True,
@@ -195,6 +196,15 @@ def _call_tyro(hints: Hints, arguments: Sequence[str]) -> tuple[dict[str, Any], 
             )
     except SystemExit:
         return None
+    return {name: _unescape(value) for name, value in values.items()}, list(map(_unescape, others))
+
+
+def _unescape(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_unescape, value))
+    if isinstance(value, str):
+        return value.removeprefix(_ESCAPE)
+    return value
 
 
 def _with_fixed_length(hint: Any) -> Any:

@@ -139,7 +139,7 @@ def _backward(
     previous_hidden = jnp.concatenate([initial_state[0][None], activations.hidden[:-1]]) * state_mask
     previous_cell = jnp.concatenate([initial_state[1][None], activations.cell[:-1]]) * state_mask
     d_outputs, _ = gradients
-    tokens = (d_outputs, activations.hidden, activations.cell, previous_cell, activations.gates, state_mask)
+    tokens: tuple = (d_outputs, activations.hidden, activations.cell, previous_cell, activations.gates, state_mask)
     d_final_state = jax.tree.map(jnp.zeros_like, initial_state)
     _, (d_logits, d_hidden) = jax.lax.scan(step, d_final_state, tokens, reverse=True)
 

@@ -29,6 +29,7 @@ def test_flags_override_a_config_file_by_dotted_name():
         (["--text=a", "--text", "b"], {"text": "b"}),
         (["--text", "-a b", "--label=--c=d", "--data="], {"text": "-a b", "label": "--c=d", "data": ""}),
         (["--text", "", "--label", "None", "--data=None"], {"text": "", "label": None, "data": "None"}),
+        (["--labels", "a", "-LRB-", "--", "-"], {"labels": ("a", "-LRB-", "--", "-")}),
         (["--labels", "-1", "0", "+1"], {"labels": ("-1", "0", "+1")}),
         (["--labels=a b", "c", "--pooling", "relu-pooler"], {"labels": ("a b", "c"), "pooling": "relu_pooler"}),
     ],
