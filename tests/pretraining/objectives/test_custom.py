@@ -96,7 +96,7 @@ def test_a_task_of_ones_own_is_learned_and_needs_its_file_only_to_answer(pretrai
     with pytest.raises(UserError, match=r"line 2.*'cheap'"):
         evaluate(result["model"], rows, task=str(file))
     assert lmjax.load(result["model"]).embed(["The goat."]).shape == (1, 16)
-    with pytest.raises(UserError, match=r"`task=thousands`\.py"):
+    with pytest.raises(UserError, match=r"`task=thousands\.py`"):
         predict(result["model"], rows)
     file.write_text(TASK.replace("Dense(1)", "Dense(2)"))
     with pytest.raises(UserError, match="under the head that `task` gives"):

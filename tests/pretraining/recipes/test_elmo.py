@@ -87,7 +87,7 @@ def test_imported_weights_train_on_under_a_new_softmax(elmo, corpus, tmp_path):
     ("changes", "message"),
     [
         ({"data.final_length": 16}, "no meaning for ELMo"),
-        ({"tokenizer.min_count": 10**6}, "Lower --tokenizer.min_count"),
+        ({"tokenizer.min_count": 10**6}, "Lower `tokenizer.min_count`"),
         ({"model.characters": 51}, "from 3 to 50"),
     ],
 )
