@@ -8,17 +8,31 @@ from lmjax.config.settings import settings
 
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
 
+_POSITIVE_FIELDS = (
+    "layers",
+    "width",
+    "heads",
+    "head_size",
+    "feed_forward",
+    "max_length",
+    "embedding_width",
+    "global_every",
+    "rotary_base",
+    "local_rotary_base",
+    "init_std",
+)
+
 
 @settings
 class TransformerConfig:
     """A transformer's shape. The defaults are BERT-base's."""
 
     layers: int = 12
-    """Residual blocks."""
+    """Number of transformer blocks."""
     width: int = 768
     """Size of each token's vector."""
     heads: int = 12
-    """Attention heads."""
+    """Number of attention heads."""
     head_size: int | None = None
     """Size of each head; by default the width over the heads."""
     feed_forward: int = 3072
@@ -30,9 +44,9 @@ class TransformerConfig:
     rotary_base: float = 10_000.0
     """Longest wavelength of rotary positions, over 2 pi."""
     relative_buckets: int = 32
-    """Kinds of distance that relative positions tell apart."""
+    """Number of distance buckets for relative positions."""
     relative_distance: int = 128
-    """The distance from which on they are all one kind."""
+    """The distance from which all tokens share the last bucket."""
     token_types: int = 2
     """Embeddings that tell the texts of a pair apart; 0 for none."""
     case_feature: bool = False
@@ -42,7 +56,7 @@ class TransformerConfig:
     norm: Literal["post", "pre"] = "post"
     """Normalise after each residual sum, or before each branch and once at the end."""
     rms_norm: bool = False
-    """Norms scale without centring."""
+    """Use RMS norm in place of layer norm."""
     embedding_norm: bool = True
     """Normalise the embeddings."""
     norm_epsilon: float = 1e-12
@@ -66,9 +80,9 @@ class TransformerConfig:
     local_window: int = 0
     """Tokens that each one sees to either side, except in the global layers; 0 for no limit."""
     global_every: int = 3
-    """With a local window, every so-manyth layer from the first is global."""
+    """With a local window, one layer in this many, from the first on, attends globally."""
     local_rotary_base: float = 10_000.0
-    """The rotary base of the other layers."""
+    """The rotary base of the layers with a local window."""
     dropout: float = 0.1
     """Dropout on the embeddings and on each branch's output."""
     attention_dropout: float = 0.1
@@ -80,14 +94,15 @@ class TransformerConfig:
     init_std: float = 0.02
     """Standard deviation of fresh weights."""
     local_start: bool = False
-    """Start learned positions as waves, and the first layer's heads on a token's neighbours."""
+    """Initialise learned positions as sinusoids, with the first layer's heads attending to neighbouring tokens."""
     vector_start: float = 0.0
-    """Add spectral vectors of the corpus's tokens, of this length, to fresh token embeddings."""
+    """Initialise the token embeddings with co-occurrence vectors from the corpus, scaled to this length."""
     family: str | None = None
     """The model_type in transformers, such as bert, whose task heads and names to use; by default the first to fit."""
     head_activation: Activation | None = None
     """The activation in the masked-LM head and in ModernBERT's other heads, where it differs from `activation`."""
 
+    # Every encoder's config has these members, which `EncoderConfig` in encoders.py explains.
     noun: ClassVar[str] = "a transformer"
     is_contextual: ClassVar[bool] = True
     reads_words: ClassVar[bool] = False
@@ -96,8 +111,7 @@ class TransformerConfig:
     uses_attention: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        sizes = "layers width heads head_size feed_forward max_length embedding_width global_every"
-        for name in (*sizes.split(), "rotary_base", "local_rotary_base", "init_std"):
+        for name in _POSITIVE_FIELDS:
             value = getattr(self, name)
             require(value is None or value > 0, f"`model.{name}` must be positive, not {value}.")
         for name in ("dropout", "attention_dropout", "embedding_dropout", "head_dropout"):
@@ -119,8 +133,9 @@ class TransformerConfig:
             self.head_size or self.width % self.heads == 0,
             f"`model.heads={self.heads}` does not divide `model.width={self.width}`. Change one of them.",
         )
-        paired = {"rotary": self.head_dim, "sinusoidal": self.embedding_dim}.get(self.positions, 0)
-        require(paired % 2 == 0, f"{self.positions} positions need an even size, not {paired}. Change `model.width`.")
+        if self.positions in ("rotary", "sinusoidal"):  # Both fill a vector with pairs of a sine and a cosine.
+            size = self.head_dim if self.positions == "rotary" else self.embedding_dim
+            require(size % 2 == 0, f"{self.positions} positions need an even size, not {size}. Change `model.width`.")
 
     @property
     def head_dim(self) -> int:
@@ -139,10 +154,12 @@ class TransformerConfig:
 
     @property
     def embedding_dropout_rate(self) -> float:
+        """The dropout on the embeddings."""
         return self.dropout if self.embedding_dropout is None else self.embedding_dropout
 
     @property
     def head_dropout_rate(self) -> float:
+        """The dropout on what a task's head reads."""
         return self.dropout if self.head_dropout is None else self.head_dropout
 
     @property
