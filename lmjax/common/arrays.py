@@ -19,7 +19,7 @@ Params = dict[str, Any]
 Batch = dict[str, Any]
 """Arrays whose first axis is the row. A row of zeros is padding, and must add nothing to a loss."""
 LossTerms = dict[str, tuple[Array, Array]]
-"""Losses by name. Each is a sum and the weight that divides it, so that the parts of a batch add up exactly."""
+"""Losses by name, each as `(sum, weight)` with the mean `sum / weight`. Micro-batches then add up exactly."""
 
 MIN_ROW_LENGTH = 8
 """The smallest maximum length, in tokens, that a user may ask for."""
@@ -38,7 +38,7 @@ class Inputs(NamedTuple):
     spellings: AnyArray | None = None
     """Each word's bytes as `[row, token, byte]`, for a model that reads characters."""
     cases: AnyArray | None = None
-    """Each token's capitalisation, for a model that embeds it. None means that all is lower case."""
+    """Each token's capitalisation, for a model that embeds it. None means all lower case."""
 
     @classmethod
     def blank(cls, rows: int = 1, length: int = 4) -> "Inputs":
@@ -68,7 +68,7 @@ class NamedArrays(NamedTuple):
 
 
 class Role(enum.Enum):
-    """What a parameter is for, which decides how it is optimized."""
+    """The kind of a parameter, which decides its weight decay and its optimizer."""
 
     MATRIX = "matrix"
     """A hidden layer's matrix. It has weight decay, and it is what Muon optimizes."""

@@ -3,7 +3,7 @@
 import logging
 import re
 
-# The C0 and C1 controls but for tab and line feed, Unicode's line separators, and the characters that embed, override
+# The C0 and C1 controls except tab and line feed, Unicode's line separators, and the characters that embed, override
 # or isolate a direction of writing.
 _CONTROL_CODE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 

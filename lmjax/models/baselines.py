@@ -66,7 +66,8 @@ class CharacterBiLSTM(Module):
         # The middle of a long word is skipped.
         columns = np.arange(min(2 * _EDGE_BYTES, words.shape[1]))
         num_skipped = jnp.maximum((words > 0).sum(1) - 2 * _EDGE_BYTES, 0)
-        words = jnp.take_along_axis(words, columns + (columns >= _EDGE_BYTES) * num_skipped[:, None], axis=1)
+        byte_indices = columns + (columns >= _EDGE_BYTES) * num_skipped[:, None]
+        words = jnp.take_along_axis(words, byte_indices, axis=1)
 
         table = declare_param(self, "bytes", nn.initializers.normal(0.5), (256, self.size), Role.TABLE)
         states = BiLSTM(self.size, execution=self.execution, name="lstm")(jnp.asarray(table)[words], words > 0)
@@ -82,7 +83,7 @@ class Readout(Module):
     config: ReadoutConfig
     dtype: DTypeLike = jnp.float32
     contextual_width: int = 0
-    """How many of the input's first columns come from a contextual encoder. The rest are word vectors."""
+    """How many of the input's first features come from a contextual encoder. The rest are word vectors."""
 
     @property
     def hidden_size(self) -> int:

@@ -65,6 +65,7 @@ class ElmoConfig:
     dropout: float = 0.1
     """On the input of each LSTM, and of the softmax."""
 
+    # Every encoder's config has these members, so that no caller needs to test which config it holds.
     max_length: ClassVar[int] = 4096
     causal: ClassVar[bool] = False
     token_types: ClassVar[int] = 0
@@ -128,7 +129,7 @@ class CharacterCNN(Module):
 
     @nn.compact
     def __call__(self, *spellings: UInt8[AnyArray, "row _ _"]) -> Float[Array, "row word projection"]:
-        """Returns the vectors of all the arguments' words. Short words cost less in an array of their own."""
+        """Returns each word's vector. The words may come in several arrays, so that short ones need less padding."""
         config = self.config
         table = declare_param(self, "bytes", normal(0.6), (CHARACTERS, config.character_width), Role.TABLE)
         kernel, bias = self.convolution_params()
@@ -157,7 +158,7 @@ class CharacterCNN(Module):
 
     @nn.nowrap
     def convolve_and_pool(self, spellings: AnyArray, table: Array, kernel: Array) -> Float[Array, "row word filter"]:
-        """Returns each filter's maximum over the word. Of the equal windows past its end, only one is computed."""
+        """Returns each filter's maximum over the word. Of the windows that hold only padding, one is computed."""
         config = self.config
         max_width = len(kernel)
         letters = jnp.asarray(spellings[..., : config.characters - 2], jnp.int32)

@@ -1,4 +1,4 @@
-"""The kinds of encoder. Each maps `Inputs` to a list of layers, and its config gives `width` and `max_length`."""
+"""The kinds of encoder. Each maps `Inputs` to a list of hidden states, one for each layer."""
 
 from jax.typing import DTypeLike
 
@@ -17,7 +17,7 @@ EncoderConfig = TransformerConfig | VectorsConfig | ElmoConfig
 - `noun` is what error messages call the encoder.
 - `is_contextual` says whether a token's vector depends on the tokens around it.
 - `reads_words` says whether its tokens are whole words, and not subwords.
-- `is_feature_extractor` says whether it is made to be frozen, with its layers mixed and set beside word vectors.
+- `is_feature_extractor` says whether it is made to be frozen, with a mix of its layers joined to word vectors.
 - `supports_lora` and `uses_attention` are true for a transformer.
 - `layers`, `causal`, `token_types`, `family`, `with_dropout` and `without_decoder` are as in `TransformerConfig`.
 """

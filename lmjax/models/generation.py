@@ -23,12 +23,12 @@ class DecodingConfig(NamedTuple):
     start: int
     """The token that a decoder begins with."""
     end: int
-    """The token that ends a text, unless the settings name others. It also fills up a finished one."""
+    """The token that ends a text, unless the settings name others. It also pads a finished one."""
     max_tokens: int
     """How many tokens may be generated for each row."""
     temperature: float = 0.0
     choices: tuple[tuple[int, ...], ...] = ()
-    """If given, the only texts that may be generated, each of `max_tokens` tokens and filled up with `end`."""
+    """If given, the only texts that may be generated, each of `max_tokens` tokens and padded with `end`."""
     settings: GenerationSettings = GenerationSettings()
 
     @property
@@ -91,7 +91,7 @@ def generate(
         encoder_output = model.apply({"params": params}, prompts, method="encode")
         context = _Context(jnp.full((rows, 1), decoding.start), jnp.ones(rows, int), encoder_output)
 
-    # A prompt's padding lies in the cache after it, where each place is overwritten before any token sees it.
+    # A prompt's padding enters the cache too, but each such entry is overwritten before any token attends to it.
     last_columns = jnp.maximum(context.lengths - 1, 0)[:, None] if model.config.causal else None
     logits, cache = _run_decoder(
         model, params, {}, context.encoder_output, context.prefix, jnp.arange(context.prefix.shape[1]), last_columns
@@ -143,8 +143,9 @@ def _constrain(scores: Array, state: _State, context: _Context, decoding: Decodi
     """Rules out the tokens that continue none of the choices or, without choices, applies the settings' rules."""
     if decoding.choices:
         choices = jnp.asarray(decoding.choices)
-        alive = ((choices == state.tokens[:, None]) | (jnp.arange(decoding.max_tokens) >= state.step)).all(-1)
-        allowed = jnp.zeros(scores.shape, bool).at[:, choices[:, state.step]].max(alive)
+        is_future = jnp.arange(decoding.max_tokens) >= state.step
+        matches_so_far = ((choices == state.tokens[:, None]) | is_future).all(-1)  # [row, choice]
+        allowed = jnp.zeros(scores.shape, bool).at[:, choices[:, state.step]].max(matches_so_far)
         return jnp.where(allowed, scores, -jnp.inf)
     history = logit_rules.History(context.prefix, context.lengths, state.tokens, state.step)
     return logit_rules.apply_rules(scores, history, decoding.settings, decoding.end_tokens)
@@ -170,7 +171,7 @@ def _choose(state: _State, context: _Context, decoding: DecodingConfig, sampling
 def _search_beams(
     model: GenerativeLM, params: Params, context: _Context, start: _State, decoding: DecodingConfig
 ) -> tuple[Int[Array, "prompt max_tokens"], Float[Array, " prompt"]]:
-    """Gives each prompt's best text, and its log-probability over its length to the power of the length penalty."""
+    """Returns each prompt's best text and its score, which is `log_probability / length**length_penalty`."""
     prompts = len(start.tokens)
     num_beams = decoding.settings.num_beams
     context, start = jax.tree.map(lambda x: jnp.repeat(x, num_beams, axis=0) if x.ndim else x, (context, start))
@@ -202,7 +203,7 @@ def _extend_beams(
 
     log_probs = _constrain(jax.nn.log_softmax(state.logits.astype(jnp.float32)), state, context, decoding)
     totals = (state.scores[:, None] + log_probs).reshape(prompts, -1)
-    # There are enough candidates that `num_beams` of them go on, even if every beam also ends in every way.
+    # Enough candidates are kept that `num_beams` of them continue, even if they include every end token of every beam.
     candidates_per_beam = min(max(2, 1 + len(decoding.end_tokens)), vocab_size)
     scores, best = jax.lax.top_k(totals, candidates_per_beam * num_beams)
     parents = jnp.arange(prompts)[:, None] * num_beams + best // vocab_size

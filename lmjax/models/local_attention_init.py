@@ -1,6 +1,6 @@
 """An initialisation under which the first layer's attention heads look at each token's neighbours.
 
-With learned positions, a masked LM otherwise spends thousands of steps as a bag of words before it finds them.
+With learned positions, a masked LM otherwise spends thousands of steps as a bag of words before it learns that.
 """
 
 import jax.numpy as jnp

@@ -1,4 +1,4 @@
-"""What a model's generation settings do to the scores of the next token. They act in transformers' order."""
+"""The logits processors of generation, which run in the same order as in Hugging Face's transformers."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class History(NamedTuple):
         return self.prefix_lengths[:, None] + self.step
 
     def tokens(self) -> Int[Array, "row column"]:
-        """Joins each row's prefix and its generated tokens. The columns past `lengths` hold anything."""
+        """Joins each row's prefix and its generated tokens. The columns past `lengths` are undefined."""
         rows, max_tokens = self.generated.shape
         columns = self.prefix_lengths[:, None] + jnp.arange(max_tokens)
         padded = jnp.pad(self.prefix, ((0, 0), (0, max_tokens)))
@@ -87,4 +87,5 @@ def _repeats_ngram(history: History, size: int, vocab_size: int) -> Bool[Array, 
     for back in range(1, min(size, len(columns))):
         recent = jnp.take_along_axis(tokens, jnp.maximum(lengths - back, 0), axis=1)
         matches &= jnp.roll(tokens, back, axis=1) == recent
-    return jnp.zeros((len(tokens), vocab_size), bool).at[jnp.arange(len(tokens))[:, None], tokens].max(matches)
+    rows = jnp.arange(len(tokens))[:, None]
+    return jnp.zeros((len(tokens), vocab_size), bool).at[rows, tokens].max(matches)

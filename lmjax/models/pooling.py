@@ -1,4 +1,4 @@
-"""From an encoder's hidden states to one vector for each text.
+"""Pools an encoder's hidden states into one vector for each text.
 
 A row may hold several texts, called segments. `segment_masks[row, segment, token]` tells which tokens each one has.
 """
@@ -69,7 +69,7 @@ def mean_pool(
 def _pool_by_mode(
     tokens: Array, segment_masks: SegmentMasks, ranks: Array, mode: str
 ) -> Float[Array, "row segment width"]:
-    """`ranks` counts each segment's tokens from 1."""
+    """Pools in one way. `ranks` is each token's position in its segment, counted from 1."""
     if mode == "mean":
         return mean_pool(tokens, segment_masks)
     if mode == "sqrt_mean":

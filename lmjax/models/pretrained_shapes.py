@@ -23,7 +23,7 @@ def pretrained_shapes(config: TransformerConfig, vocab_size: int) -> Params:
     return {
         **ParameterSpec(MaskedLanguageModel(config, vocab_size=vocab_size), inputs, columns, columns).shapes,
         "discriminator": ParameterSpec(Discriminator(config), vector).shapes,
-        "neck": ParameterSpec(PredictionHeadTransform(config), vector).shapes,
+        "neck": ParameterSpec(PredictionHeadTransform(config), vector).shapes,  # ModernBERT's layer before a head
     }
 
 

@@ -26,6 +26,7 @@ class PredictionHeadTransform(TransformerModule):
 
 
 def _transform(module: TransformerModule, x: Array) -> Array:
+    """Applies a dense layer, the activation and a norm, whose parameters are created directly under `module`."""
     config = module.config
     activation = ACTIVATIONS[config.head_activation or config.activation]
     x = module.dense("transform", config.embedding_dim, Role.TABLE)(x)
@@ -42,7 +43,7 @@ class MaskedLMHead(TransformerModule):
         token_table: Float[Array, "vocab embedding"],
         sampled_softmax: SampledSoftmax | None = None,
     ) -> Any:
-        """Returns the logits. With a `sampled_softmax`, it returns that one's logits and labels."""
+        """Returns the logits. With a `sampled_softmax`, it returns the logits and labels for the sampled words."""
         bias = declare_param(self, "bias", nn.initializers.zeros, token_table.shape[:1], Role.OFFSET)
         if not self.config.tied:
             token_table = self.embedding_table("table", *token_table.shape)

@@ -1,7 +1,7 @@
 """A softmax over a large vocabulary, which training approximates by sampling (Jean et al. 2015).
 
-The words, from the commonest on, are cut into strata that are equally likely under a log-uniform (Zipf) law. One word
-is drawn from each stratum and stands for all of it. In its own stratum, the target word takes that place.
+The words, sorted by frequency, are cut into strata that are equally likely under a log-uniform (Zipf) law. One word
+is drawn from each stratum and stands for all of it. In the target's stratum, the target replaces that word.
 """
 
 from functools import cache
@@ -43,7 +43,7 @@ class SampledSoftmax(NamedTuple):
     num_samples: int
     key: UInt32[Array, ""]
     ids_by_frequency: np.ndarray | None = None
-    """The ids from the commonest on, or None if the vocabulary is in that order already."""
+    """The ids by descending frequency, or None if the vocabulary is in that order already."""
 
     def logits_and_labels(
         self,
@@ -78,7 +78,7 @@ class SampledSoftmax(NamedTuple):
 
 
 class WordSoftmax(Module):
-    """ELMo's output layer, over a vocabulary that is sorted from the commonest word on."""
+    """ELMo's output layer, over a vocabulary that is sorted by descending frequency."""
 
     vocab_size: int
     width: int

@@ -13,7 +13,7 @@ from lmjax.common.arrays import Array
 from lmjax.nn.layers import ACTIVATIONS, Dense, Norm
 
 POOLING_MODES = ("cls", "max", "mean", "sqrt_mean", "weighted_mean", "last")
-"""`sqrt_mean` divides the tokens' sum by the root of their number, and `weighted_mean` weighs each by its position."""
+"""`sqrt_mean` is the sum over the square root of the length, and `weighted_mean` weighs each token by its position."""
 
 EMPTY_PROMPTS = ("query", "document")
 """The names of prompts that every model has, as in sentence-transformers. They are empty by default."""
@@ -63,7 +63,7 @@ class EmbedderConfig:
     normalize: bool = False
     """Whether the last step scales the vector to length 1."""
     max_length: int | None = None
-    """The tokens at which a text is cut, if the model names fewer than its encoder takes."""
+    """The number of tokens to which a text is truncated, if that is less than the encoder's maximum."""
     layers: tuple[EmbeddingLayer, ...] = ()
     """The steps between the pooling and the last normalisation."""
     truncate_dim: int | None = None
@@ -81,7 +81,7 @@ class EmbedderConfig:
 
     @property
     def is_supported(self) -> bool:
-        """Whether all steps are known. A model that was saved without some of them names those in `pooling`."""
+        """Whether lmjax implements all the model's steps. If it does not, `pooling` names the missing ones."""
         return all(mode in POOLING_MODES for mode in self.modes)
 
     @property
@@ -102,7 +102,7 @@ class EmbedderConfig:
     def head_scale(self, encoder_width: int) -> float:
         """Returns the factor by which a task's head multiplies the vector first.
 
-        The elements of a unit vector are so small that a linear head on them learns very slowly at the encoder's rate.
+        The elements of a unit vector are so small that a linear head on them learns very slowly.
         The factor brings them to about 1, as a layer norm leaves them.
         """
         scale = 1.0

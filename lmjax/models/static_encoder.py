@@ -21,6 +21,7 @@ class VectorsConfig:
     width: int = 100
     """Size of each word's vector."""
 
+    # Every encoder's config has these members, so that no caller needs to test which config it holds.
     layers: ClassVar[int] = 0
     max_length: ClassVar[int] = 4096
     dropout: ClassVar[float] = 0.0

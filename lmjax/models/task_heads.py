@@ -42,7 +42,7 @@ class LinearHead(Module):
 
 
 class PassageHead(nn.Module):
-    """Outputs each token's "logits" of starting and of ending an answer, and each text's of the types of answer.
+    """The head for question answering. Its "logits" are each token's start and end, and each text's answer type.
 
     The first type is "no answer". The input feature "asked" is 1 on the question's words that the passage lacks, and 2
     on those that it has. The weighted share that it lacks raises the logit of "no answer" from the first step on,
@@ -57,7 +57,8 @@ class PassageHead(nn.Module):
         importance = Dense(1, name="importance")(inputs.tokens)[:, None, :, 0]
         word_weights = jax.nn.softmax(jnp.where(inputs.segment_masks & (question_words > 0), importance, -1e9))
         missing_share = jnp.where(question_words == 1, word_weights, 0).sum(-1, keepdims=True)
-        scale = _OVERLAP_SCALE * jnp.exp(declare_param(self, "trust", zeros, (), Role.OFFSET))
+        log_scale = declare_param(self, "trust", zeros, (), Role.OFFSET)
+        scale = _OVERLAP_SCALE * jnp.exp(log_scale)
 
         is_no_answer = jnp.arange(self.num_answer_types) == 0
         type_logits = Dense(self.num_answer_types, name="segment")(inputs.segments)
@@ -100,7 +101,7 @@ class AntecedentHead(nn.Module):
 
     - "mentions": the logit of being a mention, for each span by its first word and its width.
     - "spans": the spans that survive pruning, in the text's order, as indices into the flattened "mentions".
-    - "links": for each two of those spans, the logit that the second is the first's antecedent. Having none scores 0.
+    - "links": for each pair of those spans, the logit that the second is the first's antecedent. Having none scores 0.
     """
 
     max_span_width: int
@@ -115,7 +116,8 @@ class AntecedentHead(nn.Module):
 
         mention_logits = self.score_mentions(word_starts, word_ends, num_words=(spellings > 0).sum(1))
         flat_logits = mention_logits.reshape(num_rows, -1)
-        _, best_spans = jax.lax.top_k(flat_logits, max(length // 4, min(length, 32)))
+        num_kept = max(length // 4, min(length, 32))
+        _, best_spans = jax.lax.top_k(flat_logits, num_kept)
         spans = jnp.sort(best_spans)
         first_words = spans // self.max_span_width
         last_words = jnp.minimum(first_words + spans % self.max_span_width, length - 1)
@@ -162,7 +164,7 @@ def _pair_features(
     is_likely_mention: Bool[Array, "row span"],
     spellings: Int[Array, "row word"],
 ) -> dict[str, Int[Array, "row span span"]]:
-    """Returns three features of each two spans, each as a bucket below `_NUM_BUCKETS`."""
+    """Returns three features of each pair of spans, each as a bucket below `_NUM_BUCKETS`."""
 
     def differences(x: Array) -> Array:
         return x[:, :, None] - x[:, None, :]

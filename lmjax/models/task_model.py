@@ -84,9 +84,9 @@ class TaskModel(Module):
     mixes_layers: bool = False
     """Whether the head reads a learned mix of all the encoder's layers, and not the last one."""
     readout_config: ReadoutConfig | None = None
-    """A small network, such as a BiLSTM, that reads the encoder's vectors and pools them."""
+    """The readout: a small network, such as a BiLSTM, that reads the encoder's vectors and pools them."""
     words: StaticEncoder | None = None
-    """Word vectors that are concatenated with the encoder's vectors at the input of that network."""
+    """Word vectors that are concatenated with the encoder's vectors at the input of the readout network."""
     has_head_transform: bool = False
     """Whether ModernBERT's dense layer and norm come before the head. They are stored as "neck"."""
     embedder: EmbedderConfig | None = None
@@ -123,7 +123,7 @@ class TaskModel(Module):
 
     @nn.nowrap
     def encode_tokens(self, inputs: Inputs, dropout_keys: Array | None, layers: AnyArray | None) -> Any:
-        """Returns each token's vector, or None if only pooling needs the encoder, which it then runs more cheaply."""
+        """Returns each token's vector, or None if only pooled ones are needed, which `pool` computes faster."""
         if layers is None:
             if not (self.reads_tokens or self.readout_config or self.mixes_layers):
                 return None

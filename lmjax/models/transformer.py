@@ -1,4 +1,4 @@
-"""The one transformer. Its config makes it an encoder like BERT, a causal model like GPT-2, or a half of T5."""
+"""The transformer. Its config makes it an encoder like BERT, a causal model like GPT-2, or a half of T5."""
 
 from collections.abc import Callable
 from functools import partial
@@ -66,7 +66,8 @@ class Transformer(TransformerModule):
             tokens = Tokens(inputs.segments, inputs.positions, fold_in(token_keys, layer_seed))
             columns = output_columns if index == config.layers - 1 else None
             context = BlockContext(index, tokens, position_bias, encoder_output, columns)
-            return self.execution.shard_batch(block(self.execution.shard_batch(x), context))
+            x = self.execution.shard_batch(x)
+            return self.execution.shard_batch(block(x, context))
 
         hidden_states = [x]
         blocks = self.make_blocks()
@@ -100,7 +101,7 @@ class Transformer(TransformerModule):
 
     @nn.nowrap
     def uses_scan_or_remat(self) -> bool:
-        """Both need blocks that write no variables: no fresh parameters, no cache and no intermediate values."""
+        """Scan and remat apply only if the blocks write no variables: no new parameters, cache or intermediates."""
         assert self.scope is not None
         return (self.execution.scan or self.execution.remat) and not self.scope.mutable
 

@@ -52,13 +52,14 @@ class Block(TransformerModule):
             attention = self.make_cross_attention(context)
             return attention(x, output_tokens, context.encoder_output)
 
+        is_normalized = context.layer_index == 0 and self.config.embedding_norm and not self.config.shared
         x = self.residual(
             "attention",
             self_attention,
             x,
             output_tokens,
             output_columns=context.output_columns,
-            is_normalized=context.layer_index == 0 and self.config.embedding_norm and not self.config.shared,
+            is_normalized=is_normalized,
         )
         if context.encoder_output is not None:
             x = self.residual("cross", cross_attention, x, output_tokens)

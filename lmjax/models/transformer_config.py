@@ -1,4 +1,4 @@
-"""The settings of the one transformer. BERT, ALBERT, GPT-2, T5 and the rest differ in these alone."""
+"""The transformer's settings. BERT, ALBERT, GPT-2, T5 and the rest share one implementation, and differ in these."""
 
 from dataclasses import replace
 from typing import ClassVar, Literal, Self
@@ -102,7 +102,7 @@ class TransformerConfig:
     head_activation: Activation | None = None
     """The activation in the masked-LM head and in ModernBERT's other heads, where it differs from `activation`."""
 
-    # Every encoder's config has these members, which `EncoderConfig` in encoders.py explains.
+    # Every encoder's config has these members, so that no caller needs to test which config it holds.
     noun: ClassVar[str] = "a transformer"
     is_contextual: ClassVar[bool] = True
     reads_words: ClassVar[bool] = False

@@ -29,7 +29,7 @@ class Embeddings(TransformerModule):
         config = self.config
         width = config.embedding_dim
         if token_table is None:
-            # T5 divides its logits by the root of the width, and starts its embeddings larger by as much.
+            # T5 divides its logits by sqrt(width), and initialises its embeddings larger by that factor.
             init_scale = width**0.5 if config.decoder_layers and config.tied else 1.0
             token_table = self.embedding_table("tokens", self.vocab_size, width, init_scale)
 
@@ -45,7 +45,7 @@ class Embeddings(TransformerModule):
         if config.positions == "learned":
             x += self.embedding_table("positions", config.max_length, width)[inputs.positions]
         elif config.positions == "sinusoidal":
-            # Sinusoids are scaled to the size of fresh embeddings, which they would otherwise drown.
+            # Sinusoids are scaled to the token embeddings' initial size, or they would dominate the sum.
             x += sinusoids(inputs.positions, width, config.max_length) * (config.init_std * 2**0.5)
 
         x = x.astype(activation_dtype(self.dtype, self.execution))

@@ -1,4 +1,4 @@
-"""A module's parameters: their shapes and roles, and their values at the start of a run."""
+"""A module's parameters: their shapes, their initial values, and their roles, which decide how each is optimized."""
 
 import hashlib
 import logging

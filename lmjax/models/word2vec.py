@@ -24,7 +24,7 @@ class _EmbeddingTable(nn.Module):
 
 
 class Word2Vec(nn.Module):
-    """Predicts each word from its neighbours. The input vectors are stored as "encoder", the others as "contexts"."""
+    """Predicts each word from its neighbours. The input table is stored as "encoder", the output as "contexts"."""
 
     vocab_size: int
     width: int
@@ -56,7 +56,7 @@ class Word2Vec(nn.Module):
         targets: Int[AnyArray, "row word target"],
         window_sizes: Int[AnyArray, "row word 2"],
     ) -> tuple[Array, Array]:
-        """Returns what calling the module does, given the vectors that it would look up."""
+        """Returns the summed loss and the number of predictions, given vectors that are already looked up."""
         masks = []
         neighbours = []
         for offset in [*range(-self.window, 0), *range(1, self.window + 1)]:

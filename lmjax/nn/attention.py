@@ -54,7 +54,7 @@ class _MultiHeadAttention(Module):
     cache_length: int
     """The number of positions in the key-value cache, or 0 for no cache."""
     layer_index: int
-    """Layers that share their weights share their modules too, so this names each layer's entry in the cache."""
+    """The key of this layer's entry in the cache. Layers that share their weights are one module, with one path."""
 
     @nn.nowrap
     def split_heads(self, x: Float[Array, "row token _"]) -> Float[Array, "row token head dim"]:
@@ -79,7 +79,7 @@ class SelfAttention(_MultiHeadAttention):
         query_columns: Int[AnyArray, "row query"] | None = None,
         position_bias: RelativePositionBias | None = None,
     ) -> Float[Array, "row query width"]:
-        """With `query_columns`, the output is computed only for those tokens of each row."""
+        """With `query_columns`, the output is computed only for the tokens at those indices of each row."""
         kernel = self.choose_fused_kernel(x.shape[1], has_bias=position_bias is not None)
         if kernel is None:
             heads = self.plain_attention(x, tokens, query_columns, position_bias)

@@ -39,8 +39,10 @@ def crf_loss(
     token_scores += at_start * start_scores + at_end * end_scores
 
     # Paths are scored relative to the gold path, so that the loss is not a difference of two large sums.
-    gold_transitions = jnp.where(starts_chain, 0, tag_transitions[_previous_tags(gold_tags, is_tagged), gold_tags])
-    token_scores -= jnp.take_along_axis(token_scores, gold_tags[..., None], axis=-1) + gold_transitions[..., None]
+    previous_gold_tags = _previous_tags(gold_tags, is_tagged)
+    gold_transitions = jnp.where(starts_chain, 0, tag_transitions[previous_gold_tags, gold_tags])
+    gold_scores = jnp.take_along_axis(token_scores, gold_tags[..., None], axis=-1)
+    token_scores -= gold_scores + gold_transitions[..., None]
 
     def forward_step(path_scores: Array, token: tuple[Array, ...]) -> tuple[Array, Array]:
         scores, has_tag, is_first = token

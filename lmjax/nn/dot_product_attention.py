@@ -1,4 +1,4 @@
-"""Scaled dot-product attention by plain matmuls, which serves every device and every model."""
+"""Scaled dot-product attention by plain matmuls, which works on every device and for every model."""
 
 from typing import NamedTuple
 

@@ -107,8 +107,8 @@ _drop_without_saved_mask = jax.custom_jvp(_drop, nondiff_argnums=(0,))
 
 
 @_drop_without_saved_mask.defjvp
-def _hash_again(rate: float, arguments: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    """Has the backward pass make the mask again, since an accelerator hashes faster than it stores and loads one."""
+def _drop_jvp(rate: float, arguments: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Recomputes the mask in the backward pass, which on an accelerator is faster than storing and loading it."""
     x, keys = arguments
     # The checkpoint keeps JAX from saving the mask, and the barrier keeps XLA from reusing the forward pass's.
     drop_again = jax.checkpoint(partial(_drop, rate), prevent_cse=False)

@@ -34,7 +34,7 @@ class ExecutionConfig:
     simulated_platform: str | None = None
     """If set to "gpu" or "tpu", CPU devices trace the program that this platform would run."""
     chosen_kernels: dict[str, str] = field(default_factory=dict, compare=False)
-    """A report for the log. Tracing a transformer stores the name of its kernel here, under "attention"."""
+    """An output, for the log. Tracing a transformer stores the name of its attention kernel here, under "attention"."""
 
     @property
     def device(self) -> jax.Device:
@@ -50,14 +50,14 @@ class ExecutionConfig:
 
     @property
     def has_real_devices(self) -> bool:
-        """Whether the program can run, which it cannot on devices that are simulated or only described to XLA."""
+        """Whether the program can run, which it cannot on simulated or compile-only devices."""
         return not self.simulated_platform and self.device.client is jax.devices()[0].client
 
     @property
     def allows_custom_vjp(self) -> bool:
         """Whether layers may use their faster, hand-written backward passes.
 
-        A `jax.custom_vjp` rules out `jax.jvp`, so a module that a user applies directly keeps to JAX's own rules.
+        A `jax.custom_vjp` rules out `jax.jvp`, so a module that a user applies directly uses JAX's own autodiff.
         """
         return self.mesh is not None
 
@@ -66,7 +66,7 @@ class ExecutionConfig:
         return self._constrain(x, P(BATCH_AXES))
 
     def shard_over_fsdp(self, x: Array) -> Array:
-        """Splits the first axis over the devices that share one copy of the weights."""
+        """Shards the first axis over the mesh's "fsdp" axis."""
         return self._constrain(x, P("fsdp"))
 
     def replicate(self, tree: Tree) -> Tree:

@@ -25,7 +25,7 @@ Ref = Any
 """A kernel's view of one row and one head of an array in the GPU's memory."""
 
 
-class _Static(NamedTuple):
+class _StaticArgs(NamedTuple):
     """What a kernel is compiled for, besides its arrays' shapes."""
 
     pattern: AttentionPattern
@@ -33,8 +33,8 @@ class _Static(NamedTuple):
     interpret: bool
 
 
-class _Rows(NamedTuple):
-    """What the kernels must know of the rows, besides the vectors."""
+class _RowInfo(NamedTuple):
+    """The kernels' inputs for each row of the batch, besides the queries, keys and values."""
 
     segments: Int[Array, "row token"]
     dropout_keys: UInt32[Array, "row head token"]
@@ -62,13 +62,13 @@ def flash_attention(
 ) -> Float[Array, "row token head dim"]:
     """Each token attends to those of its own segment. With `interpret`, the kernels run as plain JAX."""
     visible = _visible_blocks(segments, pattern, block_size)
-    rows = _Rows(segments, dropout_keys, _ranges(visible), _ranges(visible.mT))
-    return _attention(_Static(pattern, block_size, interpret), qkv, rows)
+    rows = _RowInfo(segments, dropout_keys, _ranges(visible), _ranges(visible.mT))
+    return _attention(_StaticArgs(pattern, block_size, interpret), qkv, rows)
 
 
 def _visible_blocks(segments: Array, pattern: AttentionPattern, block_size: int) -> Bool[Array, "row queries keys"]:
     """Tells for each pair of blocks whether any of the first's queries may see any of the second's keys."""
-    # Padding is segment 0 and stands last in a row. It gets the largest number, so each block's range stays narrow.
+    # Padding is segment 0 and comes last in a row. It gets the largest number, so each block's range stays narrow.
     numbers = jnp.where(segments == 0, jnp.iinfo(segments.dtype).max, segments)
     blocks = numbers.reshape(len(segments), -1, block_size)
     lowest = blocks.min(-1)
@@ -79,51 +79,53 @@ def _visible_blocks(segments: Array, pattern: AttentionPattern, block_size: int)
     if pattern.causal:
         visible &= blocks_ahead <= 0
     if pattern.window:
-        visible &= jnp.abs(blocks_ahead) <= -(-pattern.window // block_size)
+        blocks_in_window = math.ceil(pattern.window / block_size)
+        visible &= jnp.abs(blocks_ahead) <= blocks_in_window
     return visible
 
 
 def _ranges(visible: Bool[Array, "row block other"]) -> Int[Array, "row block 2"]:
+    """Returns, for each block, the first visible block and the one after the last."""
     start = visible.argmax(-1)
     end = visible.shape[-1] - visible[..., ::-1].argmax(-1)
     return jnp.stack([start, end], axis=-1).astype(jnp.int32)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _attention(static: _Static, qkv: Array, rows: _Rows) -> Array:
+def _attention(static: _StaticArgs, qkv: Array, rows: _RowInfo) -> Array:
     return _forward(static, qkv, rows)[0]
 
 
-def _forward(static: _Static, qkv: Array, rows: _Rows) -> tuple[Array, tuple]:
+def _forward(static: _StaticArgs, qkv: Array, rows: _RowInfo) -> tuple[Array, tuple]:
     row_count, length, _, heads, size = qkv.shape
-    views = _Views.of(qkv)
+    specs = _BlockSpecs.of(qkv)
     output, logsumexp = pl.pallas_call(
         partial(_forward_kernel, static),
         out_shape=[
             jax.ShapeDtypeStruct((row_count, length, heads, size), qkv.dtype),
             jax.ShapeDtypeStruct((row_count, heads, length), jnp.float32),
         ],
-        in_specs=[views.qkv, views.rows],
-        out_specs=[views.token_vectors, views.token_scalars],
+        in_specs=[specs.qkv, specs.rows],
+        out_specs=[specs.token_vectors, specs.token_scalars],
         name="flash_attention_forward",
-        **_launch(static, qkv),
+        **_launch_arguments(static, qkv),
     )(qkv, rows)
     return output, (qkv, rows, output, logsumexp)
 
 
-def _backward(static: _Static, saved: tuple, output_gradient: Array) -> tuple[Array, None]:
+def _backward(static: _StaticArgs, saved: tuple, output_gradient: Array) -> tuple[Array, None]:
     qkv, rows, output, logsumexp = saved
     # The softmax's gradient needs the weighted mean of each query's weight gradients, which the paper calls D.
     # That mean equals the dot product of the query's output and the output's gradient.
     mean_gradients = (output.astype(jnp.float32) * output_gradient).sum(-1).mT
-    views = _Views.of(qkv)
+    specs = _BlockSpecs.of(qkv)
     qkv_gradient = pl.pallas_call(
         partial(_backward_kernel, static),
         out_shape=jax.ShapeDtypeStruct(qkv.shape, qkv.dtype),
-        in_specs=[views.qkv, views.rows, views.token_vectors, views.token_scalars, views.token_scalars],
-        out_specs=views.qkv,
+        in_specs=[specs.qkv, specs.rows, specs.token_vectors, specs.token_scalars, specs.token_scalars],
+        out_specs=specs.qkv,
         name="flash_attention_backward",
-        **_launch(static, qkv),
+        **_launch_arguments(static, qkv),
     )(qkv, rows, output_gradient, logsumexp, mean_gradients)
     return qkv_gradient, None
 
@@ -131,8 +133,8 @@ def _backward(static: _Static, saved: tuple, output_gradient: Array) -> tuple[Ar
 _attention.defvjp(_forward, _backward)
 
 
-class _Views(NamedTuple):
-    """How each kind of array is cut down to the row and the head of a kernel's instance."""
+class _BlockSpecs(NamedTuple):
+    """For each kind of array, the `BlockSpec` that selects the row and the head of one kernel instance."""
 
     qkv: pl.BlockSpec
     token_vectors: pl.BlockSpec
@@ -140,10 +142,10 @@ class _Views(NamedTuple):
     token_scalars: pl.BlockSpec
     """For an array `[row, head, token]`."""
     rows: Any
-    """A `_Rows` that holds a spec in each field."""
+    """A `_RowInfo` that holds a spec in each field."""
 
     @classmethod
-    def of(cls, qkv: Array) -> "_Views":
+    def of(cls, qkv: Array) -> "_BlockSpecs":
         _, length, _, _, size = qkv.shape
         scalars = pl.BlockSpec((None, None, length), lambda block, head, row: (row, head, 0))
         segments = pl.BlockSpec((None, length), lambda block, head, row: (row, 0))
@@ -152,11 +154,11 @@ class _Views(NamedTuple):
             qkv=pl.BlockSpec((None, length, 3, None, size), lambda block, head, row: (row, 0, 0, head, 0)),
             token_vectors=pl.BlockSpec((None, length, None, size), lambda block, head, row: (row, 0, head, 0)),
             token_scalars=scalars,
-            rows=_Rows(segments, scalars, ranges, ranges),  # type: ignore[arg-type]
+            rows=_RowInfo(segments, scalars, ranges, ranges),  # type: ignore[arg-type]
         )
 
 
-def _launch(static: _Static, qkv: Array) -> dict[str, Any]:
+def _launch_arguments(static: _StaticArgs, qkv: Array) -> dict[str, Any]:
     """Gives the arguments of `pallas_call` that both kernels share.
 
     The blocks of one head come first in the grid, so they run side by side and find their keys in the cache.
@@ -170,8 +172,8 @@ def _launch(static: _Static, qkv: Array) -> dict[str, Any]:
     return {"grid": grid, "compiler_params": triton.CompilerParams(num_warps=4, num_stages=2)}
 
 
-def _forward_kernel(static: _Static, qkv: Ref, rows: Any, output: Ref, logsumexp: Ref) -> None:
-    """Keeps a running maximum, total and weighted sum for each query, as it passes over the blocks of keys."""
+def _forward_kernel(static: _StaticArgs, qkv: Ref, rows: Any, output: Ref, logsumexp: Ref) -> None:
+    """Computes the online softmax: a running maximum, total and weighted sum for each query, over the key blocks."""
     own_block = pl.program_id(0)
     own = _slice(static, own_block)
     query = qkv[own, _QUERY, :]
@@ -186,9 +188,9 @@ def _forward_kernel(static: _Static, qkv: Ref, rows: Any, output: Ref, logsumexp
         rescaling = jnp.exp2(old_max - row_max)
         weights = jnp.exp2(logits - row_max[:, None])
         total = rescaling * total + weights.sum(1)
-        accumulator = rescaling[:, None] * accumulator + _dot(
-            _dropout(static, weights, queries, keys), qkv[other, _VALUE, :]
-        )
+        accumulator = rescaling[:, None] * accumulator
+        kept_weights = _dropout(static, weights, queries, keys)
+        accumulator += _dot(kept_weights, qkv[other, _VALUE, :])
         return row_max, total, accumulator
 
     zeros = jnp.zeros(static.block_size, jnp.float32)
@@ -199,7 +201,13 @@ def _forward_kernel(static: _Static, qkv: Ref, rows: Any, output: Ref, logsumexp
 
 
 def _backward_kernel(
-    static: _Static, qkv: Ref, rows: Any, output_gradient: Ref, logsumexp: Ref, mean_gradients: Ref, qkv_gradient: Ref
+    static: _StaticArgs,
+    qkv: Ref,
+    rows: Any,
+    output_gradient: Ref,
+    logsumexp: Ref,
+    mean_gradients: Ref,
+    qkv_gradient: Ref,
 ) -> None:
     """Takes its block first as queries and then as keys, so that no two instances add to the same gradient."""
     own_block = pl.program_id(0)
@@ -214,7 +222,7 @@ def _backward_kernel(
     own_queries = _tokens(static, rows, own_block, axis=0)
 
     def add_keys(block: Array, query_gradient: Array) -> Array:
-        """Adds what one block of keys gives to the own queries' gradient, in tiles `[query, key]`."""
+        """Adds one key block's part of the gradient of this instance's queries, in tiles `[query, key]`."""
         other = _slice(static, block)
         keys = _tokens(static, rows, block, axis=1)
         other_key = qkv[other, _KEY, :]
@@ -232,7 +240,7 @@ def _backward_kernel(
     own_keys = _tokens(static, rows, own_block, axis=0)
 
     def add_queries(block: Array, gradients: tuple[Array, Array]) -> tuple[Array, Array]:
-        """Adds what one block of queries gives to the own keys' and values' gradients, in tiles `[key, query]`."""
+        """Adds one query block's part of the gradients of this instance's keys and values, in tiles `[key, query]`."""
         key_gradient, value_gradient = gradients
         other = _slice(static, block)
         queries = _tokens(static, rows, block, axis=1)
@@ -241,9 +249,8 @@ def _backward_kernel(
         logits = _logits(static, key, other_query, queries, own_keys)
         weights = jnp.exp2(logits - logsumexp[other][None])
         weight_gradients = _dot(value, other_gradient, transpose_rhs=True)
-        logit_gradients = weights * (
-            _dropout(static, weight_gradients, queries, own_keys) - mean_gradients[other][None]
-        )
+        weight_gradients = _dropout(static, weight_gradients, queries, own_keys)
+        logit_gradients = weights * (weight_gradients - mean_gradients[other][None])
         key_gradient += _dot(logit_gradients, other_query)
         value_gradient += _dot(_dropout(static, weights, queries, own_keys), other_gradient)
         return key_gradient, value_gradient
@@ -255,11 +262,11 @@ def _backward_kernel(
     qkv_gradient[own, _VALUE, :] = value_gradient.astype(qkv_gradient.dtype)
 
 
-def _slice(static: _Static, block: Array) -> pl.Slice:
+def _slice(static: _StaticArgs, block: Array) -> pl.Slice:
     return pl.Slice(block * static.block_size, static.block_size)
 
 
-def _tokens(static: _Static, rows: Any, block: Array, axis: int) -> _Tokens:
+def _tokens(static: _StaticArgs, rows: Any, block: Array, axis: int) -> _Tokens:
     """Loads a block's tokens, to run down a tile (axis 0) or across it (axis 1)."""
     place = _slice(static, block)
     columns = block * static.block_size + jnp.arange(static.block_size, dtype=jnp.int32)
@@ -267,14 +274,14 @@ def _tokens(static: _Static, rows: Any, block: Array, axis: int) -> _Tokens:
     return _Tokens(*(jnp.expand_dims(field, 1 - axis) for field in fields))
 
 
-def _logits(static: _Static, down: Array, across: Array, queries: _Tokens, keys: _Tokens) -> Array:
-    """Gives the tile of scaled products of two blocks of vectors, masked where the query may not see the key."""
+def _logits(static: _StaticArgs, down: Array, across: Array, queries: _Tokens, keys: _Tokens) -> Array:
+    """Returns the scaled tile `down @ across.T`, masked where the query may not see the key."""
     logits = _dot(down, across, transpose_rhs=True) * (_LOG2_E * down.shape[-1] ** -0.5)
     allowed = static.pattern.mask(queries.segments, keys.segments, keys.columns - queries.columns)
     return jnp.where(allowed, logits, _MASKED)
 
 
-def _dropout(static: _Static, tile: Array, queries: _Tokens, keys: _Tokens) -> Array:
+def _dropout(static: _StaticArgs, tile: Array, queries: _Tokens, keys: _Tokens) -> Array:
     rate = static.pattern.dropout
     if rate == 0:
         return tile

@@ -36,7 +36,7 @@ class Kernel:
     head_dims: Sequence[int]
     has_dropout: bool
     function_name: str
-    """The function is imported on first use, since Pallas is slow to import and a CPU needs none of it."""
+    """The kernel as "module:function". It is imported on first use, since Pallas is slow to import."""
     pallas_backend: str
     """The module of `jax.experimental.pallas` that compiles it."""
 
@@ -65,7 +65,7 @@ KERNELS = {
 class FusedAttention:
     """A kernel that is set up for one layer's self-attention.
 
-    It assumes that each text's tokens are adjacent and in order, so that their columns serve as their positions.
+    It assumes that each text's tokens are adjacent and in order, so their indices in the row serve as positions.
     """
 
     kernel: Kernel
@@ -158,7 +158,7 @@ def _find_obstacle(
 
 @cache
 def _check(attention: FusedAttention, head_dim: int, mesh: Mesh, simulated_platform: str | None) -> str | None:
-    """Runs the kernel on a small batch, and says what is wrong with it, if anything. All hosts come to one verdict."""
+    """Runs the kernel on a small batch, and says what is wrong with it, if anything. All hosts get the same answer."""
     local_mesh = Mesh(np.array(mesh.local_devices)[:, None], BATCH_AXES)
     execution = ExecutionConfig(local_mesh, simulated_platform=simulated_platform)
     # The caller is being traced. JAX's trace state is thread-local, so a new thread really runs the check.
@@ -195,7 +195,8 @@ def _kernel_error(attention: FusedAttention, head_dim: int, execution: Execution
     blocks_in_window = math.ceil(pattern.window / attention.block_size)
     length = (3 + blocks_in_window) * attention.block_size
     columns = np.arange(length)
-    packed_row = np.repeat([1, 2, 3, 0], [length // 4, 1, length - length // 4 - 10, 9])
+    segment_lengths = [length // 4, 1, length - length // 4 - 10, 9]
+    packed_row = np.repeat([1, 2, 3, 0], segment_lengths)  # Segment 0 is padding.
     segments = np.tile([packed_row, np.ones(length, int)], (execution.mesh.size, 1))
     mask = pattern.mask(segments[:, :, None], segments[:, None], columns - columns[:, None])
 

@@ -15,7 +15,7 @@ from lmjax.common.arrays import Array
 from lmjax.nn.execution import ExecutionConfig
 
 LayerFunction = Callable[[int, Any, Array], Array]
-"""Takes a layer's index, a tree of that layer's own arrays, and its input. Returns its output."""
+"""Takes a layer's index, a tree of its own arrays (such as its parameters) and its input. Returns its output."""
 
 
 def run_layer_stack(

@@ -1,4 +1,8 @@
-"""Dense and normalisation layers. Unlike Flax's own, they tell the optimizer what each parameter is for."""
+"""Dense and normalisation layers. Unlike Flax's own, they record each parameter's `Role` for the optimizer.
+
+A `MATRIX` is a hidden layer's kernel, and a `TABLE` an embedding table or a head's kernel. Both have weight decay. An
+`OFFSET` is a bias or a norm's scale, and has none.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -44,7 +48,7 @@ def declare_param(module: nn.Module, name: str, init: Initializer, shape: tuple[
 def take_columns(
     x: Float[AnyArray, "row token ..."], columns: Int[AnyArray, "row chosen"]
 ) -> Float[Array, "row chosen ..."]:
-    """Returns `x[row, columns[row]]` for each row."""
+    """Gathers tokens by their columns, which are their indices in the row: `x[row, columns[row]]` for each row."""
     return jax.vmap(lambda row, row_columns: row[row_columns])(x, columns)
 
 
@@ -73,7 +77,7 @@ class Dense(Module):
 
     @nn.nowrap
     def project(self, x: Array, kernel: Array, bias: Array | None) -> Array:
-        """Returns `x @ kernel + bias`. A hidden layer's output may be bf16, and any other is fp32."""
+        """Returns `x @ kernel + bias`. With `Role.MATRIX` the output may be bf16, and otherwise it is fp32."""
         output_dtype: DTypeLike = jnp.float32
         if self.role is Role.MATRIX:
             output_dtype = activation_dtype(self.dtype, self.execution)
@@ -121,7 +125,7 @@ def _normalize(x: Array, epsilon: float, rms: bool) -> Array:
 
 
 def _normalize_bf16(x: Array, epsilon: float, rms: bool) -> Array:
-    """Takes the mean and the variance in one pass, for which fp32 has digits to spare over bf16."""
+    """Computes the mean and the variance in one pass. For bf16 inputs, fp32 is precise enough for that formula."""
     x = x.astype(jnp.float32)
     mean = 0.0 if rms else x.mean(-1, keepdims=True)
     variance = jnp.maximum(jnp.square(x).mean(-1, keepdims=True) - jnp.square(mean), 0)

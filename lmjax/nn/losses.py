@@ -1,4 +1,4 @@
-"""Cross-entropy, and losses as a sum with the weight that divides it."""
+"""Cross-entropy, and helpers for losses that are kept as `(sum, weight)`, whose quotient is the mean loss."""
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ def cross_entropy(
 
 @jax.custom_vjp
 def _cross_entropy(logits: Array, labels: Array) -> Array:
-    """Has a backward pass of its own, since JAX's takes two more passes over the logits."""
+    """Computes the loss with a custom VJP, since JAX's autodiff takes two more passes over the logits."""
     losses, _ = _forward(logits, labels)
     return losses
 

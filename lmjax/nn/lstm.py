@@ -38,6 +38,7 @@ class BiLSTM(Module):
 
         x = x.swapaxes(0, 1)
         segments = jnp.asarray(segments).T
+        # Saved models store the two input projections under the names "onward" and "back".
         forward = run_direction("onward", kernels[0], x, segments)
         backward = run_direction("back", kernels[1], x[::-1], segments[::-1])
         return jnp.concatenate([forward, backward[::-1]], axis=-1).swapaxes(0, 1)

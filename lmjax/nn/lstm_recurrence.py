@@ -105,9 +105,9 @@ def _forward(
 def _backward(
     config: CellConfig, platform: str, residuals: tuple, gradients: tuple[Array, Array]
 ) -> tuple[Array, Kernels, None, None]:
-    """Finds each kernel's gradient in one matmul after the loop. A name `d_x` means the gradient of `x`.
+    """Computes each weight matrix's gradient in one matmul after the loop. A name `d_x` means the gradient of `x`.
 
-    JAX's own rule keeps a dozen arrays for each token, and adds to the kernels' gradients at every one.
+    JAX's autodiff would keep a dozen arrays for each token, and add to the weights' gradients at every token.
     """
     kernel, projection, state_mask, initial_state, activations = residuals
     kernel_t, projection_t = jax.tree.map(partial(transpose, platform=platform), (kernel, projection))
@@ -141,7 +141,9 @@ def _backward(
     d_outputs, _ = gradients
     tokens: tuple = (d_outputs, activations.hidden, activations.cell, previous_cell, activations.gates, state_mask)
     d_final_state = jax.tree.map(jnp.zeros_like, initial_state)
-    _, (d_logits, d_hidden) = jax.lax.scan(step, d_final_state, tokens, reverse=True)
+    token_gradients: tuple[Array, Array]
+    _, token_gradients = jax.lax.scan(step, d_final_state, tokens, reverse=True)
+    d_logits, d_hidden = token_gradients
 
     d_projection = None
     if projection is not None:

@@ -15,7 +15,7 @@ from lmjax.common.arrays import Array
 
 _TRANSPOSE_BLOCK = 16  # rows or columns
 _ROWS_PER_CHUNK = 1024
-_LARGE_KERNEL = 3 << 20  # elements
+_LARGE_WEIGHT_ELEMENTS = 3 << 20
 
 
 def dot(
@@ -39,10 +39,10 @@ def dot(
 
 
 def gains_from_custom_vjp(lhs: Array, rhs: Array, dtype: DTypeLike, platform: str) -> bool:
-    """Tells whether `matmul_with_custom_vjp` is faster. In fp32 only a large kernel on a CPU gains, by up to twice."""
+    """Tells whether `matmul_with_custom_vjp` is faster. In fp32 it is only for a large weight matrix on a CPU."""
     if jnp.dtype(dtype) != jnp.float32:
         return True
-    return platform == "cpu" and lhs.ndim == 2 and rhs.size > _LARGE_KERNEL
+    return platform == "cpu" and lhs.ndim == 2 and rhs.size > _LARGE_WEIGHT_ELEMENTS
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
@@ -110,7 +110,7 @@ def kernel_gradient(
     """Returns the gradient of `kernel` in `x @ kernel`, given the gradient of the result."""
     x = x.reshape(-1, x.shape[-1]).astype(dtype)
     gradient = gradient.reshape(-1, gradient.shape[-1]).astype(dtype)
-    is_large = x.shape[1] * gradient.shape[1] > _LARGE_KERNEL
+    is_large = x.shape[1] * gradient.shape[1] > _LARGE_WEIGHT_ELEMENTS
     if platform == "cpu" and (is_large or jnp.dtype(dtype) != jnp.float32):
         return _cpu_transposed_dot(x, gradient)
     return dot(x.T, gradient)
@@ -119,7 +119,7 @@ def kernel_gradient(
 def _cpu_transposed_dot(x: Float[Array, "row m"], y: Float[Array, "row n"]) -> Float[Array, "m n"]:
     """Returns `x.T @ y` by chunks of rows, since XLA's CPU kernel is a quarter slower on thousands of rows at once."""
     has_whole_chunks = len(x) > _ROWS_PER_CHUNK and len(x) % _ROWS_PER_CHUNK == 0
-    if not has_whole_chunks or x.shape[1] * y.shape[1] > _LARGE_KERNEL:
+    if not has_whole_chunks or x.shape[1] * y.shape[1] > _LARGE_WEIGHT_ELEMENTS:
         return dot(transpose(x, "cpu"), y)
     x_chunks = transpose(x.reshape(-1, _ROWS_PER_CHUNK, x.shape[1]), "cpu")
     y_chunks = y.reshape(-1, _ROWS_PER_CHUNK, y.shape[1])

@@ -18,7 +18,7 @@ def splash_attention(
     block_size: int,
     interpret: bool,
 ) -> Float[Array, "row token head dim"]:
-    """Each token attends to those of its own segment. The kernel has no dropout, so the keys are not read."""
+    """Each token attends to those of its own segment. The kernel has no dropout, so `dropout_keys` is not read."""
     _, length, _, heads, size = qkv.shape
     reach_back = pattern.window or None
     reach_ahead = 0 if pattern.causal else reach_back

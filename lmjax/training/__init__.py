@@ -1,1 +1,1 @@
-"""Trains any objective on any number of devices. Start reading at `loop.py`. Nothing here knows a model."""
+"""The training loop and its steps, for any model and any number of devices. Start reading at `loop.py`."""

@@ -34,13 +34,13 @@ def check_batch_size(config: TrainConfig, devices: int | None = None) -> None:
 class BatchLayout:
     """Turns arrays `[row, ...]` on the host into arrays `[micro-batch, row, ...]` whose rows are sharded.
 
-    The rows keep their order. Each micro-batch is a run of adjacent rows, and each device holds a run of those.
+    The rows keep their order. Each micro-batch is a range of adjacent rows, and each device holds a range of those.
     """
 
     mesh: Mesh
     num_micro_batches: int = 1
     rows_per_group: int = 1
-    """No micro-batch or device gets only a part of a run of this many rows."""
+    """Each group of this many adjacent rows stays on one device and in one micro-batch."""
 
     @property
     def sharding(self) -> NamedSharding:
@@ -52,7 +52,8 @@ class BatchLayout:
         if num_rows % self.rows_per_group:
             raise ValueError(f"A batch of {num_rows} rows is not made of whole groups of {self.rows_per_group}.")
         multiple = row_multiple(self.mesh.size, self.num_micro_batches, self.rows_per_group)
-        return num_rows + -num_rows % multiple
+        padding = -num_rows % multiple
+        return num_rows + padding
 
     def local_rows(self, num_rows: int) -> np.ndarray:
         """Returns the indices `[micro-batch, row]` of this host's rows. Those from `num_rows` on are padding."""

@@ -63,4 +63,4 @@ def clear_unfinished_uploads(url: str) -> None:
             buckets.delete(buckets.Blob(f"{url}/{step}/{name}") for name in names)
         else:
             aside = buckets.Directory(workdir).move_aside(f"{checkpoints}/{step}", "damaged")
-            logger.warning(f"{url}/{step} is no whole checkpoint. It is moved to {aside}.")
+            logger.warning(f"{url}/{step} is an incomplete checkpoint. It is moved to {aside}.")

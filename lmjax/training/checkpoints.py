@@ -75,7 +75,7 @@ class Checkpoints:
             self.manager.save(progress.step, args=ocp.args.Composite(**items), force=True)
 
     def restore(self, shapes: TrainState) -> Restored:
-        """Returns the newest sound checkpoint, sharded as `shapes` says. Newer, damaged ones are moved aside."""
+        """Returns the newest intact checkpoint, sharded as `shapes` says. Newer, damaged ones are moved aside."""
         damage_by_step: dict[int, str] = {}
         for step in sorted(self.manager.all_steps(), reverse=True):
             try:
@@ -83,7 +83,7 @@ class Checkpoints:
             except _DamagedCheckpointError as error:
                 damage_by_step[step] = str(error)
                 continue
-            self._move_aside(damage_by_step, sound_step=step)
+            self._move_aside(damage_by_step, intact_step=step)
             return restored
         raise RunError(
             f"No checkpoint in {self.folder} can be read (the newest: {damage_by_step[max(damage_by_step)]})."
@@ -138,12 +138,12 @@ class Checkpoints:
         best_params = trees.pop("best", None)
         return Restored(shapes._replace(**trees), progress, best_params), checksum
 
-    def _move_aside(self, damage_by_step: dict[int, str], sound_step: int) -> None:
+    def _move_aside(self, damage_by_step: dict[int, str], intact_step: int) -> None:
         if not damage_by_step:
             return
         for step, damage in damage_by_step.items():
             logger.warning(
-                f"The checkpoint of step {step:,} is damaged ({damage}), so the run goes on from step {sound_step:,}."
+                f"The checkpoint of step {step:,} is damaged ({damage}), so the run goes on from step {intact_step:,}."
                 f" It is moved to {self.folder.parent}/damaged."
             )
             if hosts.is_primary():

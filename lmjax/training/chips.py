@@ -11,9 +11,9 @@ class Chip(NamedTuple):
     gibibytes: float
     """The size of its memory."""
     sustained_teraflops: float | None = None
-    """The rate that `plan` assumes for a step's matrix products: 90% of an A100's peak, and 71% of a later GPU's."""
+    """The rate that `lmjax plan` assumes for a step's matmuls: 90% of an A100's peak, and 71% of a later GPU's."""
     sustained_terabytes_per_second: float | None = None
-    """The rate that `plan` assumes for the memory traffic of a step's other kernels: about 90% of the bandwidth."""
+    """The rate that `lmjax plan` assumes for the other kernels' memory traffic: about 90% of the bandwidth."""
 
     @property
     def memory_bytes(self) -> int:
@@ -54,6 +54,6 @@ _CHIPS = {
 def find_chip(device_kind: str) -> Chip | None:
     """Returns the figures of a kind of device, if they are known.
 
-    Only a whole name counts, since `TPU v4 lite` is no `TPU v4`, and a slice of a GPU has a share of its figures.
+    The name must match exactly, since "TPU v4 lite" is not "TPU v4", and a MIG slice is only a part of its GPU.
     """
     return _CHIPS.get(device_kind)

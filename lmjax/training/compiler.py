@@ -22,7 +22,7 @@ def compiler_options(execution: ExecutionConfig) -> dict[str, Any]:
     if execution.platform != "gpu":
         return {}
     options: dict[str, Any] = {
-        # Every matrix product goes to cuBLAS, so a run has the kernels that `plan` counted, and fewer to tune.
+        # Every matmul goes to cuBLAS, so a run has the kernels that `lmjax plan` counted, and fewer to autotune.
         "xla_gpu_enable_triton_gemm": False,
         # XLA would join a gated MLP's two products, and then copy their gradients side by side.
         "xla_gpu_dot_merger_threshold_mb": 0,

@@ -39,6 +39,7 @@ OPTIMIZER_FIELDS = (
 class TrainConfig:
     """The length of a run, its optimizer, its devices, and how often it logs, evaluates and saves."""
 
+    # Setting one of these over a preset unsets the others.
     EXCLUSIVE_FIELDS: ClassVar[tuple[str, ...]] = BUDGET_FIELDS
 
     steps: int | None = None

@@ -20,8 +20,8 @@ logger = logging.getLogger(__name__)
 class ShardedForward:
     """Compiles `function(params, batch, execution, *static)`, with the batch's rows split over the devices.
 
-    Every host passes the whole batch, and gets the whole result, which may have rows of padding at its end. Each run of
-    `rows_per_group` rows stays on one device.
+    Every host passes the whole batch, and gets the whole result, which may have rows of padding at its end. Each group
+    of `rows_per_group` adjacent rows stays on one device.
     """
 
     def __init__(self, function: Callable[..., Any], rows_per_group: int = 1) -> None:

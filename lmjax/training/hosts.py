@@ -146,7 +146,7 @@ def _detect_cluster() -> str | None:
 
 
 def _connect(config: TrainConfig) -> None:
-    cluster = "deactivate" if config.hosts else _detect_cluster()
+    cluster = "deactivate" if config.hosts else _detect_cluster()  # "deactivate" turns JAX's own detection off.
     require(cluster or not config.coordinator, "`train.coordinator` needs `train.hosts` and `train.host`.")
     if cluster is None or config.hosts == 1 or jax.distributed.is_initialized():
         return
@@ -183,7 +183,7 @@ def _disable_compilation_cache() -> None:
 
 
 def _wait_for_key(store: Any, key: str) -> str:
-    """Waits in short spells, between which Python handles Ctrl-C."""
+    """Polls with a short timeout, so that Python can handle Ctrl-C in between."""
     while True:
         try:
             return store.blocking_key_value_get(key, _POLL_MILLISECONDS)

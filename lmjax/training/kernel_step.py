@@ -1,4 +1,7 @@
-"""The training step of word vectors on a CPU: threads update shared weights without locks, as in Hogwild."""
+"""The training step of word vectors on a CPU: threads update shared weights without locks, as in Hogwild.
+
+The kernel is the objective's `update` method, which runs compiled code outside JAX.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise

@@ -38,7 +38,7 @@ from lmjax.training.stepper_choice import make_stepper
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_CHECKPOINTS = 300
-_ASSUMED_STEPS = 1000  # This is the length of a run by minutes, until its first step has been timed.
+_ASSUMED_STEPS = 1000  # A run whose budget is in minutes is assumed this long until its first step has been timed.
 
 
 class FitResult(NamedTuple):
@@ -148,8 +148,10 @@ class Trainer:
             if should_show:
                 reporter.show_status(progress, self._total_steps(), mean_losses([losses])[self._main_loss_name])
             # Early stopping must not miss an evaluation, even when the run is interrupted.
-            if should_evaluate and not is_last and (config.patience or not should_stop) and self._evaluate(reporter):
-                reporter.draw()
+            if should_evaluate and not is_last and (config.patience or not should_stop):
+                scores = self._evaluate(reporter)
+                if scores:
+                    reporter.draw()
             if should_save:
                 self.save()
             if should_stop:
@@ -159,7 +161,7 @@ class Trainer:
             self._log(reporter, learning_rate_factor)
 
     def conclude(self, reporter: Reporter) -> tuple[Params, dict[str, float]]:
-        """Returns the weights to keep and their held-out scores. They are the last that the objective evaluates."""
+        """Returns the weights to keep and their held-out scores. The objective's last evaluation is of these."""
         progress = self.progress
         scores = {}
         if not self._is_out_of_patience():
@@ -184,7 +186,8 @@ class Trainer:
 
     def stop_if_signalled(self, stop_signals: list[int]) -> None:
         """Saves and raises `Stopped` on every host, if any host has had a signal."""
-        signal_number = max(hosts.all_gather(next(iter(stop_signals), 0)))
+        own_signal = stop_signals[0] if stop_signals else 0
+        signal_number = max(hosts.all_gather(own_signal))
         if signal_number:
             self.save()
             message = f"Stopped and saved at step {self.progress.step:,}. The same command goes on."

@@ -56,7 +56,7 @@ def training_mesh(config: TrainConfig, param_shapes: Any, devices: Sequence[jax.
 
 
 def default_fsdp_size(param_shapes: Any, num_devices: int, slice_size: int) -> int:
-    """Returns the fewest devices of one slice that each get a small shard of the weights, or else the fewest slices."""
+    """Returns the smallest fsdp size that keeps each device's shard of the weights small, within a slice if it can."""
     weight_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(param_shapes))
     for fsdp_size in _divisors(slice_size):
         if weight_bytes / fsdp_size <= _SHARD_BYTES:

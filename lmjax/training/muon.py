@@ -51,7 +51,8 @@ def _orthogonal_updates(matrices: Sequence[Array], execution: ExecutionConfig) -
         inputs, outputs = matrices[indices[0]].shape
         # Each shard takes whole matrices, so the products need no collectives. Zeros pad the last shards.
         padding = [jnp.zeros((inputs, outputs), dtype)] * (-len(indices) % num_shards)
-        stack = execution.shard_over_fsdp(jnp.stack([matrices[index].astype(dtype) for index in indices] + padding))
+        stack = jnp.stack([matrices[index].astype(dtype) for index in indices] + padding)
+        stack = execution.shard_over_fsdp(stack)
         orthogonal = execution.shard_over_fsdp(_orthogonalize(stack))
         scale = max(1, outputs / inputs) ** 0.5
         for position, index in enumerate(indices):
@@ -77,7 +78,7 @@ def _orthogonalize(x: Float[Array, "matrix m n"]) -> Float[Array, "matrix m n"]:
     x = (x / (norms + 1e-8)).astype(x.dtype)
     for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = x @ x.mT
-        # All the sums are taken on the small square matrices, so that `x` passes through products alone.
+        # All the sums are taken on the small square matrices, so that the larger `x` is only read by matmuls.
         polynomial = linear * identity + cubic * gram.astype(jnp.float32) + quintic * (gram @ gram).astype(jnp.float32)
         x = polynomial.astype(x.dtype) @ x
     return x

@@ -1,4 +1,4 @@
-"""Objectives: all that the trainer knows of a model, its data and its loss.
+"""The base classes of objectives. An objective is all that the trainer knows of a model, its data and its loss.
 
 Most models subclass `Objective`. The other base classes differ in how a step is taken: `GradientObjective` also lets a
 recurrent model carry its state, and word vectors use `SparseObjective` on devices or `KernelObjective` on a CPU.
@@ -22,7 +22,7 @@ class BaseObjective(ABC):
     """The weight of each named loss that is minimised, the main one first. Other losses are only logged."""
     steps_per_epoch: float
     rows_per_group: int = 1
-    """Each run of this many adjacent rows of a batch stays on one device and in one micro-batch.
+    """Each group of this many adjacent rows of a batch stays on one device and in one micro-batch.
 
     A loss may then compare the rows of a group. `lmjax/data/batching/row_groups.py` packs such batches.
     """
@@ -57,7 +57,7 @@ class BaseObjective(ABC):
 class GradientObjective(BaseObjective):
     """An objective that an optimizer, such as AdamW, trains on the gradient of all its parameters.
 
-    A recurrent model subclasses this directly. Each row of its batch goes on from the same row of the previous batch,
+    A recurrent model subclasses this directly. Each row of its batch continues the same row of the previous batch,
     and the carry is the hidden state between the two. No gradient passes through the carry.
     """
 
@@ -76,7 +76,7 @@ class GradientObjective(BaseObjective):
     def loss_and_carry(
         self, params: Params, batch: Batch, dropout_keys: Array | None, carry: Any, execution: ExecutionConfig
     ) -> tuple[LossTerms, Any]:
-        """Returns what `Objective.loss` does, and the hidden state for these rows' next batch."""
+        """Returns each named loss as `(sum, weight)`, and the hidden state for these rows' next batch."""
 
 
 class Objective(GradientObjective):

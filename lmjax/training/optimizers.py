@@ -34,7 +34,7 @@ def schedule_factor(config: TrainConfig, step: int, total_steps: float) -> float
 
 
 def peak_learning_rates(config: TrainConfig) -> dict[str, float]:
-    """Returns the peak learning rate for the value of each `Role`."""
+    """Returns the peak learning rate for each kind of parameter, keyed by `Role.value`."""
     assert config.learning_rate is not None
     rates = {role.value: config.learning_rate for role in Role}
     if config.optimizer == "muon":
@@ -78,7 +78,7 @@ def _scale_gradients(config: TrainConfig, roles: Params, execution: ExecutionCon
 
 
 def _scale_by_adam(config: TrainConfig) -> optax.GradientTransformation:
-    """The defaults are BERT's, or with the noam schedule those of "Attention Is All You Need"."""
+    """Returns Adam with BERT's defaults, or with the noam schedule those of "Attention Is All You Need"."""
     beta2 = 0.999
     epsilon = 1e-6
     if config.schedule == "noam":

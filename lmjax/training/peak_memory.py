@@ -41,7 +41,7 @@ def peak_bytes(jaxpr: Any, weight_count: int = 0) -> int:
             size = array_bytes([variable.aval])
             live += size
             freed_after[last_use[variable]] += size
-        inside = max(map(peak_bytes, jaxprs_in_params(equation.params)), default=0)
-        peak = max(peak, live + inside)
+        nested_peak = max(map(peak_bytes, jaxprs_in_params(equation.params)), default=0)
+        peak = max(peak, live + nested_peak)
         live -= freed_after[number]
     return peak

@@ -23,7 +23,7 @@ class Progress:
     last_eval_step: int = 0
     best_step: int = 0
     best_metric: float | None = None
-    """With early stopping, the highest selection metric so far."""
+    """With early stopping, the best held-out score so far. Higher is better."""
     evals_since_best: int = 0
     peak_seconds: float | None = None
     """How long the steps so far would take at the chips' peak FLOPs. It is None where that peak is unknown."""
@@ -41,6 +41,7 @@ class Progress:
         """Reads what `to_json` returned, in this release or an earlier one."""
         stored = _OPTIONAL_KEYS | stored
         names = {_STORED_NAMES.get(field.name, field.name): field.name for field in fields(cls)}
+        # The message becomes the reason in "The checkpoint of step N is damaged (...)".
         require(stored.keys() == names.keys(), "its progress is incomplete")
         return cls(**{names[key]: value for key, value in stored.items()})
 

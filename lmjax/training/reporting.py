@@ -71,7 +71,7 @@ class Reporter:
             self._bar.update(self._bar_task, completed=progress.step / total_steps, description=status)
 
     def has_recorded(self, step: int, metrics: Metrics) -> bool:
-        """Returns whether these metrics were recorded at this step before a resume, as if a run stopped at its end."""
+        """Returns whether these metrics were already recorded at this step, before the run was resumed from it."""
         return any(record["step"] == step and metrics.keys() <= record.keys() for record in self._records_at_resume)
 
     def record(self, step: int, metrics: Metrics) -> None:

@@ -41,7 +41,7 @@ def with_sharding(array: Any, mesh: Mesh) -> jax.ShapeDtypeStruct:
 
 
 def with_padded_sharding(array: Any, mesh: Mesh) -> jax.ShapeDtypeStruct:
-    """Does as `with_sharding`, but first pads an embedding table, so that any vocabulary can be split by rows."""
+    """Pads an embedding table's shape, so that any vocabulary can be split by rows, and applies `with_sharding`."""
     shape = array.shape
     if _is_worth_sharding(shape) and shape[0] == max(shape):
         padding = -shape[0] % mesh.shape["fsdp"]

@@ -13,7 +13,8 @@ from lmjax.training.stepper import DeviceBatch, DeviceStepper, TrainState
 _MAX_UPDATES_PER_ROW = 8
 """A table's row that a batch reads more often than this moves as if it were read this often.
 
-One by one, a common word's updates correct each other. Added up from the same weights, they overshoot.
+Applied one by one, a common word's updates correct each other. Computed from the same weights and summed, they
+overshoot.
 """
 
 

@@ -95,7 +95,7 @@ class DeviceStepper(ABC, Generic[ObjectiveT]):
     def _step(
         self, state: TrainState, batch: DeviceBatch, learning_rates: dict[str, Array], execution: ExecutionConfig
     ) -> tuple[TrainState, LossTerms]:
-        """Computes one step. `learning_rates` has a rate for the value of each `Role`."""
+        """Computes one step. `learning_rates` has a rate for each kind of parameter, keyed by `Role.value`."""
 
     @abstractmethod
     def _gradients(self, state: TrainState, batch: DeviceBatch, execution: ExecutionConfig) -> Any:
@@ -128,7 +128,7 @@ class DeviceStepper(ABC, Generic[ObjectiveT]):
         return jax.tree.map(_resize, state, self.shapes)
 
     def _initial_params(self) -> Params:
-        """Has each device draw its own shard of the fresh weights, and sends it its shard of the pretrained ones."""
+        """Initialises new weights directly in their shards, and sends each device its shard of the pretrained ones."""
         targets, structure = jax.tree.flatten(self.shapes.params)
         pretrained = {}
 
@@ -154,7 +154,7 @@ class DeviceStepper(ABC, Generic[ObjectiveT]):
     # Batches.
 
     def load_batch(self, step: int, progress: float) -> tuple[DeviceBatch, int]:
-        """Has the objective make a step's batch. Returns it on the devices, with its number of tokens."""
+        """Returns a step's batch on the devices, and its number of tokens. `progress` is the run's share done."""
         if self.mesh.is_multi_process and self.objective.supports_partial_batches:
             return self._load_local_rows(step, progress)
         batch = self.objective.batch(step, progress)
@@ -179,6 +179,7 @@ class DeviceStepper(ABC, Generic[ObjectiveT]):
         if len(real_rows) == 0:  # This host has only padding, whose shapes it learns from another host's rows.
             real_rows = np.arange(batch_size - objective.rows_per_group, batch_size)
         batch = objective.batch(step, progress, real_rows)
+        # An index past the end of the batch gives a row of zeros.
         indices = np.where(rows < batch_size, np.arange(rows.size).reshape(rows.shape), len(real_rows))
         local_batch = jax.tree.map(lambda x: take_rows(x, indices), batch)
         device_batch = DeviceBatch(*self.layout.put_local((local_batch, self._dropout_keys(step, rows))))
@@ -213,7 +214,7 @@ class DeviceStepper(ABC, Generic[ObjectiveT]):
         return jitted.trace(self.shapes, batch, self._learning_rates(0.0))
 
     def compile_within(self, batch: DeviceBatch, memory: int) -> CompiledStep:
-        """Compiles a step. If the config leaves `remat` open, a step that exceeds `memory` bytes gets it."""
+        """Compiles a step. If `train.remat` is unset, remat is turned on when the step exceeds `memory` bytes."""
         lowered = self.trace(batch).lower()
         if self.config.remat is not None or not self.objective.supports_remat:
             return CompiledStep(lowered.compile(), self.execution.remat)

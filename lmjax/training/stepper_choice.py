@@ -1,4 +1,4 @@
-"""Chooses the stepper, which takes a run's training steps, for each kind of objective."""
+"""Chooses the stepper, which takes a run's training steps, for an objective: a model with its data and its loss."""
 
 import logging
 from typing import Any

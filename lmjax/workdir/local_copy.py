@@ -43,7 +43,7 @@ def open_folder(name: str) -> Iterator[LocalFolder]:
     with open_workdir(name) as folder:
         require(
             hosts.is_primary() or (folder.path / RUN).exists(),
-            f"`workdir={folder.name}` is not shared by the hosts. Give one that is, or gs://.",
+            f"`workdir={folder.name}` is not shared by the hosts. Give a shared folder or a gs:// URL.",
         )
         yield folder
 
@@ -123,7 +123,7 @@ def _copy_files_to_resume(workdir: Path, copy: Path) -> None:
 
 
 def _download_files_to_resume(url: str, copy: Path) -> None:
-    """Downloads the files that a run reads back. What it only checks for, such as a step, becomes an empty folder."""
+    """Downloads the files that a run reads back. An empty folder stands for what must only exist, like a checkpoint."""
     blobs = {blob.relative_to(url): blob for blob in buckets.list_blobs(url)}
     for name, blob in blobs.items():
         top_folder, *inner_parts = name.split("/")

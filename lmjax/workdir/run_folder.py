@@ -137,7 +137,7 @@ def open_workdir(
     may_change: Collection[str] = (),
     data: Mapping[str, Any] | None = None,
 ) -> Iterator[Workdir]:
-    """Opens and locks the workdir of a new run, or of the same run to resume it. Any other run's is refused.
+    """Opens and locks the workdir of a new run, or of the same run to resume it. Another run's workdir is refused.
 
     `contents` has a hash of the files that each field names, and `may_change` lists fields that do not affect the
     result. `data` records how the files were read and split.
@@ -173,7 +173,7 @@ def open_workdir(
 def _compare_with_stored_run(
     folder: LocalFolder, record: dict[str, Any], config: Any, may_change: Collection[str]
 ) -> bool:
-    """Returns whether this run replaces the stored one, which it may only if that one saved no weights.
+    """Returns whether this run replaces the stored one. That is allowed only if the stored run saved no weights.
 
     If they are the same run, the stored run's chosen defaults are copied into `record`.
     """

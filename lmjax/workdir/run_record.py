@@ -40,6 +40,7 @@ def read_record(path: Path) -> dict[str, Any]:
     """Reads a run.json of any released version as one of the current version."""
     record = read_json(path, VERSION)
     if record["version"] == 1:
+        # A resumed fine-tuning run needs the hash that the first release computed of its starting model.
         model = {"name": record.get("settings", {}).get("model"), "hash": record.get("contents", {}).get("model")}
         record["data"] = {"rules_version": 1, "first_model": model}
     data = record.get("data")
@@ -50,7 +51,7 @@ def read_record(path: Path) -> dict[str, Any]:
 def describe_differences(
     stored: dict[str, Any], current: dict[str, Any], config: Any, may_change: Collection[str]
 ) -> list[str]:
-    """Returns a phrase for each setting or file that makes the `current` record another run than the `stored` one.
+    """Returns a phrase for each setting or file that makes the `current` run differ from the `stored` one.
 
     `config` is the current run's, and `may_change` names further fields that do not affect its result.
     """
@@ -66,7 +67,7 @@ def describe_differences(
         if name in ignored:
             continue
         if name not in new_settings:
-            differences.append(f"`{name}` was {_describe(old_value)} and is now no setting")
+            differences.append(f"`{name}` was {_describe(old_value)} and is no longer a setting")
         elif new_settings[name] != old_value:
             differences.append(f"`{name}` was {_describe(old_value)} and is now {_describe(new_settings[name])}")
     for name, file_hash in current["contents"].items():

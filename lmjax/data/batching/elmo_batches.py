@@ -1,7 +1,8 @@
 """ELMo's pretraining batches, for truncated backpropagation through time.
 
-Each row goes on where the same row of the previous batch stopped: onward for the forward LSTM, and back for the
-backward LSTM. A batch spells each of its distinct words once, so that the character CNN runs once for each.
+Each row continues where the same row of the previous batch stopped: rightwards for the forward LSTM, and leftwards for
+the backward LSTM. A batch holds the spelling (the bytes) of each distinct word once, so the character CNN runs once for
+each.
 """
 
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from lmjax.common.arrays import Batch
 from lmjax.tokenizers.word_tokenizer import SPECIAL_TOKEN_IDS
 
 _SHORT_WORD_BYTES = 13  # All but a few words in a hundred are this short, and the CNN reads them with less padding.
-_SAMPLED_STEPS = 24
+_SAMPLED_STEPS = 24  # The usual number of distinct words in a batch is estimated from this many batches.
 
 # These broadcast over `[row, direction, token]`, where the forward direction comes first.
 _STRIDE = np.array([[1], [-1]])
@@ -52,7 +53,7 @@ class ElmoBatcher:
     starts: np.ndarray
     length: int
     num_shards: int = 1
-    """The rows are split into this many runs, one for each micro-batch and device. Each spells its own words."""
+    """The rows are split into this many shards, one for each micro-batch and device. Each has its own spellings."""
 
     def batch(self, step: int) -> Batch:
         """Returns a step's batch.
@@ -108,21 +109,22 @@ class ElmoBatcher:
         return table, indices[words.token_indices]
 
     def _words_per_row(self, shards: list[_DistinctWords]) -> np.ndarray:
-        """Returns how many short and long words a row spells: the usual numbers, or multiples if those are too few."""
+        """Returns how many short and long spellings a row holds: the usual numbers, or multiples if more are needed."""
         needed = _word_counts(shards).max(axis=0)
         usual_capacity = self._rows_per_shard * self._usual_words_per_row
         return self._usual_words_per_row * np.maximum(-(-needed // usual_capacity), 1)
 
     @cached_property
     def _usual_words_per_row(self) -> np.ndarray:
-        """The numbers of short and long words in a row that nearly all batches can do with, and so share a shape."""
+        """The numbers of short and long spellings in a row that suffice for nearly all batches, which share a shape."""
         step_stride = len(self.text) // (len(self.starts) * self.length * _SAMPLED_STEPS) + 1
         shards = []
         for sample in range(_SAMPLED_STEPS):
             ids = self._ids_at(sample * step_stride, lookahead=0)
             shards += [self._distinct_words(shard_ids) for shard_ids in np.split(ids, self.num_shards)]
         counts = _word_counts(shards)
-        return (counts.mean(axis=0) + 5 * counts.std(axis=0)).astype(int) // self._rows_per_shard + 1
+        words_per_shard = (counts.mean(axis=0) + 5 * counts.std(axis=0)).astype(int)
+        return words_per_shard // self._rows_per_shard + 1
 
 
 def _word_counts(shards: list[_DistinctWords]) -> np.ndarray:

@@ -19,7 +19,7 @@ ROW_MULTIPLES = {"gpu": 64, "tpu": 128}
 
 
 class EpochBatcher:
-    """Shuffles the examples anew in each epoch, so that every batch gets a like share of long and short ones.
+    """Shuffles the examples anew in each epoch, so that every batch gets a similar share of long and short ones.
 
     Batches then hold nearly the same number of tokens, and one shape fits them all with little padding.
     """
@@ -45,7 +45,7 @@ class EpochBatcher:
             row_multiple: A row's length is a multiple of this. It may exceed the encoder's maximum length, since
                 positions start again in each text.
             examples: The indices of each example's texts, if a loss must see several texts together. They are then
-                packed into one run of `rows_per_group` rows. By default each text is an example.
+                packed into `rows_per_group` adjacent rows. By default each text is an example.
         """
         if piece and examples:
             raise ValueError("Documents that are read in pieces cannot be packed into row groups.")
@@ -104,7 +104,7 @@ class EpochBatcher:
         self.shape = BatchShape(num_rows, row_length, slots)
 
     def _shuffle(self, epoch: int) -> list[np.ndarray]:
-        """Returns the examples of each of an epoch's batches. A full batch takes one from each stratum of length."""
+        """Returns the examples of each of an epoch's batches. The full batches are stratified by length."""
         random = np.random.default_rng([self.seed, epoch])
         order = random.permutation(len(self._example_lengths))
         num_in_full_batches = len(order) // self.batch_size * self.batch_size
@@ -123,7 +123,7 @@ class EpochBatcher:
             return pack_examples(examples, self._text_lengths, row_length, slots, self.rows_per_group)
         indices = numbers.tolist()
         rows = pack(self._text_lengths[numbers], row_length, slots)
-        return [list(map(indices.__getitem__, row)) for row in rows]
+        return [[indices[position] for position in row] for row in rows]
 
     def _rows_needed(self, batches: list[np.ndarray], row_length: int, slots: int) -> int:
         return max(len(self._pack(numbers, row_length, slots)) for numbers in batches)
@@ -132,11 +132,13 @@ class EpochBatcher:
         """Tries row lengths on the fullest batches. Longer rows need less padding, but their attention costs more."""
 
         def shape_for(row_length: int, batches: list[np.ndarray]) -> BatchShape:
+            # A row has slots for about twice as many texts as fill it on average.
             slots = 2 * row_length // int(self._text_lengths.mean()) + 2
             slots = min(slots, self.batch_size * self.rows_per_group)
             return BatchShape(self._rows_needed(batches, row_length, slots), row_length, slots)
 
         def cost(shape: BatchShape) -> int:
+            # For each token, the dense layers' work grows with the width, and attention's with the row's length.
             return shape.rows * shape.length * (3 * width + shape.length)
 
         shortest = round_up(int(self._text_lengths.max()), row_multiple)

@@ -25,7 +25,7 @@ class CpuShapePolicy:
 
     devices: int = 1
     always_full_size: bool = False
-    """Whether even a few texts get a batch of the full size, because earlier texts have had that compiled."""
+    """Whether even a few texts get a batch of the full size, because that shape is already compiled."""
 
     @property
     def tokens(self) -> int:
@@ -93,7 +93,7 @@ ShapePolicy = CpuShapePolicy | AcceleratorShapePolicy
 def packed_batches(texts: Sequence[TokenSequence], shapes: ShapePolicy) -> Iterator[PackedBatch]:
     """Yields every text once, packed several to a row, starting with the longest.
 
-    A token's attention costs as much as its row is long. So once the long texts are done, the rest are packed again
+    Attention's cost per token grows with the row's length. So once the long texts are done, the rest are packed again
     into shorter rows, unless they are too few to be worth another shape.
     """
     lengths = np.array([len(text.ids) for text in texts], int)
@@ -107,15 +107,17 @@ def packed_batches(texts: Sequence[TokenSequence], shapes: ShapePolicy) -> Itera
         next_row = 0
         while next_row < len(rows):
             longest_left = int(remaining_lengths[rows[next_row][0]])
-            if len(rows) - next_row > 2 * shape.rows and shapes.length(longest_left, total) < length:
+            is_worth_another_shape = len(rows) - next_row > 2 * shape.rows
+            if is_worth_another_shape and shapes.length(longest_left, total) < length:
                 break
-            yield PackedBatch(texts, [remaining[row].tolist() for row in rows[next_row : next_row + shape.rows]], shape)
+            batch_rows = rows[next_row : next_row + shape.rows]
+            yield PackedBatch(texts, [remaining[row].tolist() for row in batch_rows], shape)
             next_row += shape.rows
         remaining = remaining[[index for row in rows[next_row:] for index in row]]
 
 
 def prompt_batches(texts: Sequence[TokenSequence], shapes: ShapePolicy) -> Iterator[PackedBatch]:
-    """Yields every text once and in a row of its own, as generation needs. Texts of a like length go together."""
+    """Yields every text once and in a row of its own, as generation needs. Texts of similar length go together."""
     order = sorted(range(len(texts)), key=lambda index: -len(texts[index].ids))
     while order:
         shape = shapes.prompt_shape(len(texts[order[0]].ids), len(texts))

@@ -169,7 +169,8 @@ def one_per_row(
     """
     longest = max(len(texts[index].ids) for index in indices)
     num_pieces = -(-longest // piece_length)
-    num_pieces = round_up(num_pieces, max(next_power_of_two(num_pieces) // 8, 1))
+    granularity = max(next_power_of_two(num_pieces) // 8, 1)
+    num_pieces = round_up(num_pieces, granularity)
     return PackedBatch(texts, [[index] for index in indices], BatchShape(num_rows, num_pieces * piece_length, 1))
 
 

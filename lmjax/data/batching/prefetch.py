@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _END = object()
-_JOIN_SECONDS = 5  # A thread that waits on a silent pipe is left behind after this long.
+_JOIN_SECONDS = 5  # A thread that is blocked, such as on a pipe, is abandoned after this long.
 
 
 def prefetch_on_thread(items: Iterable[T]) -> Generator[T, None, None]:

@@ -74,7 +74,7 @@ class RowSampler:
         return -(-self._length_with_gaps // self._window_width)
 
     def rows(self, row_numbers: np.ndarray) -> Rows:
-        """Returns the rows with these numbers, which count on from one epoch to the next."""
+        """Returns the rows with these numbers, which keep growing from one epoch to the next."""
         segments = self._find_segments(row_numbers)
         if self.pairs:
             keys = randomness.bits(self.seed, "span", row_numbers[segments.row], segments.spans.start)
@@ -175,7 +175,7 @@ class RowSampler:
 
     def _boundary_strength(self, positions: np.ndarray) -> np.ndarray:
         """Returns 2 where a sentence begins, 1 where only a word does, and 0 inside a word."""
-        return self.stream.starts.take(positions, mode="clip") % CASE_FACTOR
+        return self.stream.starts.take(positions, mode="clip") % CASE_FACTOR  # The quotient is the letter case.
 
     def _write_rows(self, num_rows: int, segments: _Segments, texts: Sequence[_Spans], pair_labels: np.ndarray) -> Rows:
         """Writes each row's segments one after another. `texts` holds the segments' first texts, then any second."""

@@ -1,6 +1,6 @@
 """Packs examples of several texts, such as a query and its passages, so that a loss can compare an example's texts.
 
-A row group is a run of `rows_per_group` adjacent rows of a batch. All texts of an example lie in one group, which they
+A row group is `rows_per_group` adjacent rows of a batch. All texts of an example lie in one group, which they
 may share with other examples. An objective that sets its `rows_per_group` to the same number gets whole groups on each
 device and in each micro-batch. Its batch holds `example_indices`, and its loss calls `gather_examples`.
 
@@ -63,7 +63,7 @@ def example_indices(
 ) -> Int[np.ndarray, "row slot member"]:
     """Records, at the slot of each example's first text, where all the example's texts lie.
 
-    A text's number counts the slots of its row group from 1. So 0 means no text, as a row of padding requires.
+    Each entry is an index into the slots of the row group, counted from 1. So 0 means no text, as in a row of padding.
     """
     slots = batch.shape.slots
     locations = {index: (row, slot) for index, row, slot, _ in batch.text_locations()}

@@ -30,7 +30,7 @@ _UP_TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
 _DOCUMENT_NUMBER_BITS = 40
 
 _NumberedText = tuple[int, str]
-"""A text, after the number of the line or of the document that it belongs to."""
+"""The number of a line or of a document, and a text that belongs to it."""
 Passage = tuple[int, str | Page | SkipReason]
 """A document's unique number, with some of its raw text, its unparsed wiki page, or the reason why it has no text."""
 
@@ -81,7 +81,8 @@ def read_passages(
         passages = _read_file(path, options, rules)
         first = next(passages, (0, EMPTY_FILES))
         for document, content in chain([first], passages):
-            yield file_index << _DOCUMENT_NUMBER_BITS | document, content
+            unique_number = (file_index << _DOCUMENT_NUMBER_BITS) | document
+            yield unique_number, content
 
 
 def paragraphs_of(passages: Iterable[Passage]) -> Iterator[_NumberedText]:
@@ -147,7 +148,7 @@ def _split_long_text(text: str) -> list[str]:
 
 
 def _numbered_pieces(number: int, pieces: Iterable[str]) -> Iterator[_NumberedText]:
-    """Yields the stripped pieces that hold text, each after the number."""
+    """Yields the stripped pieces that hold text, each as `(number, text)`."""
     for piece in pieces:
         if text := piece.strip():
             yield number, text

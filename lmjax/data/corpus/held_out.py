@@ -1,4 +1,4 @@
-"""Chooses the tokens that are held out of a corpus, and measures how many of them were trained on all the same."""
+"""Chooses the tokens that are held out of a corpus, and measures how many of them also occur in the training text."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from lmjax.data.corpus.token_stream import TokenStream, spread_spans
 from lmjax.tokenizers.tokenizer import CASE_FACTOR, SENTENCE_START, Tokenizer
 
 _BLOCK_TOKENS = 1 << 20
-_WINDOW = 32
+_WINDOW_TOKENS = 32
 _TRAIN_STRIDE = 8
 # A run of tokens is hashed as the sum of each token's hash times the random odd number for its position in the run.
 _POSITION_HASHES = np.random.default_rng(0).integers(2**64, size=1 << 12, dtype=np.uint64) | np.uint64(1)
@@ -81,6 +81,7 @@ def overlap_percent(
     repeated = 0
     for block in held_out_blocks:
         is_repeated = is_trained_on[np.searchsorted(held_out_hashes, block.hashes)]
+        # A token is repeated if more repeated spans have opened than closed by its position.
         opened = np.bincount(block.starts[is_repeated], minlength=block.tokens + 1)
         closed = np.bincount(block.ends[is_repeated], minlength=block.tokens + 1)
         repeated += int(np.count_nonzero(np.cumsum(opened - closed)))
@@ -116,9 +117,10 @@ def _hash_block(tokens: np.ndarray, opens_sentence: np.ndarray, stride: int) -> 
     ends = np.append(starts[1:], len(tokens))
     positions = np.arange(len(tokens)) - np.repeat(starts, ends - starts)
     hashes = np.add.reduceat(tokens * _POSITION_HASHES[positions % len(_POSITION_HASHES)], starts)
-    if len(tokens) >= _WINDOW:
-        window_starts = np.arange(0, len(tokens) - _WINDOW + 1, stride)
-        hashes = np.append(hashes, sliding_window_view(tokens, _WINDOW)[::stride] @ _POSITION_HASHES[:_WINDOW])
+    if len(tokens) >= _WINDOW_TOKENS:
+        window_starts = np.arange(0, len(tokens) - _WINDOW_TOKENS + 1, stride)
+        windows = sliding_window_view(tokens, _WINDOW_TOKENS)[::stride]
+        hashes = np.append(hashes, windows @ _POSITION_HASHES[:_WINDOW_TOKENS])
         starts = np.append(starts, window_starts)
-        ends = np.append(ends, window_starts + _WINDOW)
+        ends = np.append(ends, window_starts + _WINDOW_TOKENS)
     return _HashedBlock(len(tokens), hashes, starts, ends)

@@ -13,7 +13,7 @@ _SENTENCE_END = re.compile(r"""[.!?。！？]["'”’)\]]*$""")
 
 Layout = Literal["wikitext", "hard_wrapped", "spaced_prose", "line_by_line"]
 """WikiText has "= Title =" lines between documents. Hard-wrapped text breaks paragraphs at a margin. Spaced prose
-has a blank line after each paragraph. Line-by-line text has them only between documents.
+has a blank line after each paragraph. Line-by-line text has blank lines only between documents.
 """
 
 
@@ -97,9 +97,10 @@ def _is_wrapped(lines: Sequence[_Line]) -> bool:
     breaks = [(line.text, following.text) for line, following in pairwise(lines) if not following.follows_blank]
     if not breaks:
         return False
-    margin = sorted(len(line.text) for line in lines)[len(lines) * 19 // 20]
+    margin = sorted(len(line.text) for line in lines)[len(lines) * 19 // 20]  # the 95th percentile
     if not 30 <= margin <= 132:
         return False
+    # A break is forced if the next word would have come near the margin, and no sentence ends there.
     forced = sum(
         len(text) + 1 + len(following.split()[0]) > 0.85 * margin and not _SENTENCE_END.search(text)
         for text, following in breaks

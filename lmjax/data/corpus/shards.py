@@ -1,4 +1,4 @@
-"""Tokenizes a corpus in shards, which any number of cores and machines can make, and go on making after a kill.
+"""Tokenizes a corpus in shards, which any number of cores and machines can work on, and resume after a kill.
 
 The corpus's files form groups, and a group's text is cut into shards of about equal length, so a shard's text follows
 from the corpus alone. A job reads one group and tokenizes every n-th shard of it into `GROUP-NUMBER.npz`. The empty
@@ -37,7 +37,7 @@ _GROUP_BYTES = 16 << 20
 _BYTES_PER_WORKER = 2 << 20  # Fewer are not worth starting a process for.
 _SHARD_CHARACTERS = 4 << 20
 _BATCH_CHARACTERS = 1 << 18
-_PASSAGE_OVERHEAD_CHARACTERS = 20  # A passage takes about as long as this many more, however short it is.
+_PASSAGE_OVERHEAD_CHARACTERS = 20  # Each passage has a fixed cost, which is about that of this many characters.
 _SECONDS_BETWEEN_LOGS = 30
 _NO_BORDERS = (-1, -2)  # These differ, so no shard continues the one before it.
 
@@ -53,15 +53,17 @@ class CorpusSource(NamedTuple):
 
 
 class Shard(NamedTuple):
-    """The arrays of one shard's file. The first three mean what they do in `TokenStream`."""
+    """The arrays of one shard's file. The first three become those of a `TokenStream`."""
 
     ids: np.ndarray
     starts: np.ndarray
+    """Whether each token begins a sentence or a word."""
     documents: np.ndarray
+    """The index of each document's first token."""
     borders: np.ndarray
-    """The numbers of the shard's first and last documents, which may go on in the shards beside it."""
+    """The numbers of the shard's first and last documents, which may continue in the neighbouring shards."""
     left_out: np.ndarray
-    """How often the reader met each of the `OMISSIONS`."""
+    """The number of skipped files, records and pages, in the order of `OMISSIONS`."""
 
 
 class _Job(NamedTuple):
@@ -74,7 +76,7 @@ class _Job(NamedTuple):
     existing: frozenset[str]
 
     def split(self, count: int) -> list["_Job"]:
-        """Deals the job's shards to `count` jobs."""
+        """Divides the job's shards among `count` jobs, round-robin."""
         return [self._replace(first=self.first + n * self.stride, stride=self.stride * count) for n in range(count)]
 
 

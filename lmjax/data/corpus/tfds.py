@@ -155,7 +155,7 @@ def split_files(name: str, field: str) -> list[Path | Blob]:
 
 
 def is_record_file(file: Path | Blob) -> bool:
-    """Returns whether a file is named as an ArrayRecord or TFRecord shard is."""
+    """Returns whether a file has the name of an ArrayRecord or TFRecord shard."""
     return bool(_SHARD.search(file.name))
 
 

@@ -33,7 +33,7 @@ class CorpusCache(NamedTuple):
     """The folders that hold trained tokenizers and tokenized corpora."""
 
     shared: str
-    """Where tokenizers and shards are made. It may be in a bucket."""
+    """Where tokenizers and the tokenized shards of corpora are written. It may be in a bucket."""
     local: Path
     """Where this host keeps its own copies of what is in a bucket. Otherwise it is the same folder."""
 
@@ -57,7 +57,7 @@ def cached_tokenizer(
     """Trains a tokenizer on a corpus, or loads the one that was trained before.
 
     `corpus_key` must change whenever the texts do. With `any_script`, a word vocabulary also splits the scripts that
-    are written without spaces, which the first release did not.
+    are written without spaces, which lmjax's first release did not.
     """
     key = [corpus_key, asdict(config), any_script]
     shared = Directory(f"{cache.shared}/tokenizers/{entry_name(key)}")
@@ -157,7 +157,7 @@ class CachedTokens:
             for group, name in shard_names:
                 shard = self.shards.read(name, self.workers)
                 document_starts = shard.documents + tokens
-                if last_document == (group, shard.borders[0]):  # The shard goes on with the previous one's document.
+                if last_document == (group, shard.borders[0]):  # The shard continues the previous one's document.
                     document_starts = document_starts[1:]
                 if len(shard.ids):
                     last_document = (group, shard.borders[1])

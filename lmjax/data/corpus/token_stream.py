@@ -18,7 +18,10 @@ class TokenStream:
     ids: np.ndarray
     """Each token's id."""
     starts: np.ndarray
-    """2 for a token that begins a sentence, 1 for a word, and else 0. Some tokenizers add 4 times its letter case."""
+    """For each token, 2 if it begins a sentence, 1 if it begins only a word, and else 0.
+
+    A tokenizer that records capitalisation adds 4 times the token's case: 1 if capitalised, and 2 if all capitals.
+    """
     documents: np.ndarray
     """The index of each document's first token."""
 

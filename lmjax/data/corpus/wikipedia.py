@@ -10,9 +10,9 @@ from lmjax.data.reading import SkipReason
 from lmjax.data.text_files import read_text_blocks
 from lmjax.data.xml_text import xml_events
 
-NON_ARTICLES = SkipReason("non_article_pages", "pages that are redirects or no articles")
+NON_ARTICLES = SkipReason("non_article_pages", "redirects and other pages that are not articles")
 
-_MEDIA_NAMESPACE_KEYS = ("6", "14")
+_MEDIA_NAMESPACE_KEYS = ("6", "14")  # These are MediaWiki's numbers for files and for categories.
 _MEDIA_NAMESPACES = ("file", "image", "category")
 
 
@@ -23,7 +23,7 @@ class Page:
     title: str
     markup: str
     media: Collection[str]
-    """The dump's names for the namespaces of files and categories, whose links are no part of the text."""
+    """The dump's names for the namespaces of files and categories, whose links are not part of the text."""
 
     def __len__(self) -> int:
         return len(self.markup)

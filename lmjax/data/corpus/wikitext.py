@@ -18,7 +18,8 @@ _UNIT_TEMPLATES = ("convert", "cvt")
 _RANGE_WORDS = ("to", "and", "or", "by", "x", "-", "\N{EN DASH}")
 # Unbalanced quote marks make the parser give up on the link or table around them, so they go first.
 _NOISE = re.compile(r"<!--.*?(?:-->|\Z)|'{5}|'{2,3}(?!')|__[A-Z]+__", re.DOTALL)
-# Notes, templates, tables and list items that nest nothing are most of the parser's work, and none of the result.
+# Footnotes, templates, tables and list items take most of the parser's time and yield no text. Those with nothing
+# nested in them are removed beforehand.
 _SHORTCUTS = [
     (re.compile(r"<ref\b[^<>]*/>|<ref\b[^<>]*>[^<]*</ref>"), ""),
     (re.compile(rf"\{{\{{(?!\s*(?i:{'|'.join(_WORD_TEMPLATES + _UNIT_TEMPLATES)})\s*\|)[^{{}}]*\}}\}}"), ""),
@@ -26,6 +27,7 @@ _SHORTCUTS = [
     (re.compile(r"\n\*[^{}<>\n]*(?=\n)"), "\n*"),
 ]
 _NOT_PROSE = ("*", "#", ":", ";", "=", "|", "!", "{|", "----")
+# Removed markup leaves empty parentheses, and stray spaces and punctuation.
 _LEFTOVERS = re.compile(r" ?\([ ,;]*\)|(?<=\()[ ,;]+|(?<![ ,;])[ ,;]++(?=\))| (?=[,.;](?: |$))")
 
 

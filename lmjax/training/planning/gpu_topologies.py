@@ -15,10 +15,10 @@ class Gpu(NamedTuple):
 
     device_kind: str
     compute_capability: int
-    """Its major version."""
+    """The major version, such as 9 for an H100."""
     multiprocessors: int
     fp32_units: int
-    """In each multiprocessor."""
+    """The fp32 units of each multiprocessor."""
     shared_kibibytes: int
     """The shared memory of each multiprocessor."""
     l2_mebibytes: int

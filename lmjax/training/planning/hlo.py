@@ -26,7 +26,7 @@ class Instruction(NamedTuple):
 
     name: str
     results: list[ArrayType]
-    """It has several if the result is a tuple."""
+    """The result's type, or several types if the result is a tuple."""
     opcode: str
     operands: list[str]
     """The names of the instructions whose results it reads."""

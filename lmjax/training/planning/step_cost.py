@@ -1,4 +1,4 @@
-"""Compiles an objective's training step for a topology, and reads the step's memory, FLOPs and communication."""
+"""Compiles a training step for given accelerators, and reads the step's memory, FLOPs and communication."""
 
 import logging
 import math
@@ -38,7 +38,7 @@ class StepCost:
     model_flops: float
     """The FLOPs of the model's matrix products, forward and backward, with nothing recomputed."""
     is_dense: bool
-    """Whether the step multiplies by whole matrices. That of word vectors moves rows of tables instead."""
+    """Whether the step multiplies by whole matrices. A step of word vectors only updates rows of tables."""
     supports_remat: bool
     flops: float | None = None
     """The FLOPs of the compiled program."""
@@ -46,7 +46,7 @@ class StepCost:
     megabytes_per_token: float | None = None
     """On a GPU, the memory traffic outside matrix products."""
     max_tokens_per_second: float | None = None
-    """On a GPU, a bound on the speed."""
+    """On a GPU, an upper bound on the speed."""
     bytes_per_device: int = 0
     remat: bool = False
     fits: bool = False
@@ -115,17 +115,17 @@ def _bytes_in_refusal(message: str) -> int:
 
 
 def _compiled_flops(step: CompiledStep, stepper: DeviceStepper, batch_shapes: DeviceBatch) -> float:
-    """XLA counts a loop's body once, so the products of its other iterations are added."""
+    """Returns XLA's count of FLOPs. It has a loop's body only once, so the other iterations' matmuls are added."""
     with_all_iterations, with_one_iteration = stepper.flops(batch_shapes, step.remat)
     analysis: Any = step.program.cost_analysis()
     return analysis["flops"] * stepper.mesh.size + with_all_iterations - with_one_iteration
 
 
 def _add_gpu_costs(cost: StepCost, step: CompiledStep, chip: Chip | None, num_devices: int) -> None:
-    """Adds up a GPU program's kernels. The bound has the products and the rest run in turn, each at its best rate."""
+    """Adds up a GPU program's kernels. The speed bound assumes that matmuls and other kernels do not overlap."""
     kernels = list_kernels(parse_hlo(step.program.as_text() or ""))
     cost.flops = num_devices * sum(kernel.flops for kernel in kernels)
-    if not cost.is_dense:  # The step writes a few rows of its tables, which the count would take as whole.
+    if not cost.is_dense:  # The step writes only a few rows of its tables, but the whole tables would be counted.
         return
     traffic_bytes = num_devices * sum(kernel.bytes for kernel in kernels)
     cost.megabytes_per_token = traffic_bytes / cost.tokens / 1e6

@@ -17,7 +17,7 @@ from lmjax.training.planning.gpu_topologies import GPUS, GPUS_PER_MACHINE, compi
 
 _2D_SHAPES = "1x1 2x2 2x4 4x4 4x8 8x8 8x16 16x16".split()
 _3D_SHAPES = "2x2x1 2x2x2 2x2x4 2x4x4 4x4x4 4x4x8 4x8x8 8x8x8 8x8x16 8x16x16".split()
-# JAX's kind of device, the slices' shapes, and the cores of a chip by which a slice's name counts.
+# For each generation: JAX's `device_kind`, the slices' shapes, and how many cores a slice's name counts for each chip.
 _GENERATIONS = {
     "v4": ("TPU v4", _3D_SHAPES, 2),
     "v5e": ("TPU v5 lite", _2D_SHAPES, 1),
@@ -53,7 +53,7 @@ class Topology(NamedTuple):
     simulated_platform: str | None = None
     """If the devices are simulated on the CPU, the platform that they stand for."""
     machine_size: int | None = None
-    """For named GPUs, how many share a machine. Compile-only and simulated devices do not carry that."""
+    """For named GPUs, how many share a machine. Compile-only and simulated devices do not tell that."""
 
 
 def _count_chips(shape: str) -> int:
@@ -68,7 +68,7 @@ TPU_SLICES = {
 
 
 def find_topology(name: str) -> Topology:
-    """Returns the devices of the accelerator's own compiler where that is installed, and else simulated ones."""
+    """Returns compile-only devices if the accelerator's compiler is installed, and else simulated ones on the CPU."""
     plain_name = name.lower().replace("v5litepod", "v5e")
     if plain_name == "local":
         return _local_topology()
@@ -87,7 +87,7 @@ def _is_whole_machines(gpus: int) -> bool:
 
 
 def _known_topologies(name: str) -> str:
-    """Lists every kind, and each size of the TPU generation that the name begins with."""
+    """Lists the valid topologies for a message, with every size of the TPU generation that `name` begins with."""
     generation = name.partition("-")[0]
     slices = [known for known, tpu in TPU_SLICES.items() if tpu.generation == generation]
     slices = slices or ["v4-32", "v5e-8", "v5p-8", "v6e-8"]

@@ -30,9 +30,9 @@ class Kernel(NamedTuple):
 
     instruction: Instruction
     bytes: int
-    """It is 0 for a matrix product."""
+    """The memory traffic, which is 0 for a matrix product."""
     flops: int
-    """It is 0 for all but a matrix product."""
+    """The FLOPs of a matrix product, and 0 for any other kernel."""
 
 
 def list_kernels(program: Program) -> list[Kernel]:
@@ -70,7 +70,7 @@ def _matmul_flops(computation: Computation, product: Instruction) -> int:
 
 
 def _instruction_bytes(computation: Computation, instruction: Instruction) -> int:
-    """Of an asynchronous collective, the `-start` reads the operands and the `-done` writes the results."""
+    """Returns the bytes read and written. An asynchronous collective reads at its `-start`, and writes at `-done`."""
     if instruction.opcode.endswith("-done"):
         return instruction.bytes
     operands = [computation.instructions[name] for name in instruction.operands]
