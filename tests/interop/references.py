@@ -27,7 +27,7 @@ SHAPES = {
 
 
 def saved(folder, family, suffix, labels=None, **settings):
-    """Every parameter is off its neutral value, so that a swapped or lost one shows."""
+    """Saves and returns a tiny random transformers model. No parameter is neutral, so a swapped or lost one shows."""
     torch.manual_seed(1)
     ids = {"pad_token_id": 0, "bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
     settings |= {"id2label": dict(enumerate(labels))} if labels else {}
@@ -47,13 +47,13 @@ def ids_of(model, text):
 
 
 def assert_near(found, expected):
-    """To 1e-4 of the largest value."""
+    """Asserts that two arrays agree to 1e-4 of the largest value."""
     expected = np.asarray(expected)
     np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max(), rtol=0)
 
 
 def assert_same_layers(model, reference, texts):
-    """Packed, as `encode` runs them, and padded, against each text alone."""
+    """Asserts that our hidden states, in packed and in padded rows, equal the reference's for each text alone."""
     import jax
 
     inputs = model.inputs(texts)
@@ -69,7 +69,7 @@ def assert_same_layers(model, reference, texts):
 
 
 def reloaded(folder):
-    """An export as the class that it names, which must find each of its tensors and no other."""
+    """Loads an export in transformers, which must find each of its tensors and no other."""
     (name,) = transformers.AutoConfig.from_pretrained(folder).architectures
     model, report = getattr(transformers, name).from_pretrained(folder, output_loading_info=True)
     assert not any(report.values()), report

@@ -1,4 +1,7 @@
-"""A family that is defined outside the package works everywhere once it is registered. Copy this to test a new one."""
+"""A family that is defined outside the package works everywhere once it is registered.
+
+To test a family that the package registers, copy the first test without its `raises` block and its patch of `FAMILIES`.
+"""
 
 import ast
 
