@@ -29,7 +29,10 @@ _CODECS = (
 
 
 def decompress(file: io.BufferedReader, where: object) -> IO[bytes]:
-    """Returns a stream of the file's decompressed bytes, or the file itself if its content is not compressed."""
+    """Returns a stream of the file's decompressed bytes, or the file itself if its content is not compressed.
+
+    `where` names the file in error messages.
+    """
     head = file.peek()
     for codec in _CODECS:
         if re.match(codec.signature, head):
@@ -73,9 +76,9 @@ class _LimitedDecompressor(io.RawIOBase):
         return self._output_bytes > limits.EXPANSION * self._input.bytes_read
 
     def _look_ahead(self) -> None:
-        """Decompresses and discards the data for as long as it expands suspiciously, and so meets the limit early.
+        """Decompresses and discards the data while it expands suspiciously, to refuse a decompression bomb early.
 
-        A reader of short lines would take minutes and gigabytes to get that far.
+        A caller that parses short lines would take minutes and gigabytes to reach the limit by itself.
         """
         position = self._file.tell()
         self._file.seek(0)
@@ -87,7 +90,7 @@ class _LimitedDecompressor(io.RawIOBase):
 
 
 class _CountingReader:
-    """Counts the bytes that are read from a file. A pipe has no `tell` to ask."""
+    """Counts the bytes that are read from a file. `tell` cannot do that for a pipe."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

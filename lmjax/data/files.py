@@ -40,7 +40,7 @@ def find_files(patterns: str | Sequence[str], field: str) -> list[Path]:
 
 
 def find_corpus_files(patterns: Sequence[str], field: str) -> list[File]:
-    """Returns a corpus's local files, followed by its bucket objects and TFDS shards, which are not downloaded."""
+    """Returns a corpus's local files, then its bucket objects and TensorFlow Datasets shards, without downloading."""
     local_patterns = []
     streamed: list[File] = []
     for pattern in patterns:
@@ -74,7 +74,7 @@ def uncompressed_suffix(path: File) -> str:
 
 
 def fingerprint(paths: Sequence[File]) -> str:
-    """Returns a hash of the files' bytes in order, or of a bucket's checksums. Names and times play no part."""
+    """Returns a hash of the files' bytes in order, or of bucket objects' checksums. Names and times are ignored."""
     digest = hashlib.sha256()
     for path in paths:
         if isinstance(path, buckets.Blob):

@@ -1,4 +1,4 @@
-"""What all the readers of one command share: the version of their rules, and a record of the data that they skip."""
+"""Holds what the file readers of one command share: the version of their rules, and a record of skipped data."""
 
 import logging
 from dataclasses import dataclass, field

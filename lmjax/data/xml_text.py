@@ -13,12 +13,13 @@ def xml_events(
     """Yields `(is_start, tag, element)` wherever an element starts or ends. The tag is without its namespace.
 
     An element whose tag is in `record_tags` is dropped from the tree after its end, so that memory stays bounded.
-    Text that is no XML raises `ParseError`.
+    Text that is not XML raises `ParseError`.
     """
     parser: Any = XMLPullParser(("start", "end"))
     open_elements: list[Element] = []
     length_since_record = 0
     for chunk in chunks:
+        # "field" names the limit on the length of one record.
         limits.check("field", length_since_record, where, f"the length of one <{min(record_tags)}>")
         parser.feed(chunk)
         length_since_record += len(chunk)

@@ -46,7 +46,7 @@ def coreference_scores(gold: Sequence[Clusters], predicted: Sequence[Clusters]) 
 def gap_scores(
     golds: Sequence[tuple[bool, bool]], predicted: Sequence[GapPrediction], pronouns: Sequence[str]
 ) -> dict[str, float]:
-    """Scores each of an example's two names as a decision. "bias" is the feminine F1 over the masculine; 1 is even.
+    """Scores each of an example's two names as a decision. "bias" is the feminine F1 divided by the masculine F1.
 
     As in the official scorer, a decision that is None is a false negative, whatever the truth. A pronoun of neither
     gender counts in the overall scores only.

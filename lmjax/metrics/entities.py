@@ -13,8 +13,12 @@ from lmjax.metrics.classification import precision_recall_f1
 Entity = tuple[int, int, str]
 """The first word, the word after the last, and the type."""
 Scheme = Literal["iob1", "iob2", "bioes"]
-"""A tagging scheme. IOB2 begins every entity with B, IOB1 only one that follows its like, and BIOES also ends them."""
+"""A tagging scheme. IOB2 begins every entity with B, and IOB1 only one that directly follows one of the same type.
 
+BIOES is IOB2 with E on an entity's last word, and S on an entity of one word.
+"""
+
+# A tag's role is its place in its entity: begin, inside, end or single. BILOU writes the last two as L and U.
 _ROLE_BY_PREFIX = {"B-": "B", "I-": "I", "E-": "E", "S-": "S", "L-": "E", "U-": "S"}
 
 
@@ -40,7 +44,7 @@ def to_tags(entities: Iterable[Entity], length: int, scheme: Scheme) -> list[str
     for entity in sorted(entities):
         start, end, entity_type = entity
         if not previous_end <= start < end <= length:
-            raise ValueError(f"the entity {tuple(entity)} is empty, overlaps another or leaves the {length} words")
+            raise ValueError(f"the entity {tuple(entity)} is empty, overlaps another or exceeds the {length} words")
         tags[start:end] = [f"I-{entity_type}"] * (end - start)
         if scheme != "iob1" or (start > 0 and _continues(tags[start - 1], tags[start])):
             tags[start] = f"B-{entity_type}"

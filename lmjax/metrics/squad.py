@@ -40,7 +40,8 @@ def answer_f1(golds: Sequence[str], predicted: str) -> float:
 def best_threshold(golds: Sequence[Sequence[str]], spans: Sequence[str], no_answer_scores: Sequence[float]) -> float:
     """Returns the finite threshold with the best F1, for a model that abstains where its no-answer score is above it.
 
-    It lies midway between two scores, or just beyond them all. Of equally good ones, it is the one that abstains least.
+    `spans` holds the text of each question's best span. The threshold lies midway between two scores, or just beyond
+    them all. Of equally good ones, it is the one that abstains least.
     """
     gain_of_answering: defaultdict[float, float] = defaultdict(float)
     for gold, span, score in zip(golds, spans, no_answer_scores, strict=True):

@@ -37,7 +37,7 @@ from lmjax.tasks.multilabel import MultiLabel, holds_lists
 
 logger = logging.getLogger(__name__)
 
-_NO_SEPARATOR = "none"
+_NO_SEPARATOR = "none"  # With this `label_separator`, each cell is one label.
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Classify(TableTask):
 
     @property
     def main_scores(self) -> tuple[str, ...]:
-        if self.class_weights and self._is_general:
+        if self.class_weights and self._is_for_user_data:
             return ("f1",)
         return self.ranked_by
 
@@ -122,7 +122,7 @@ class Classify(TableTask):
     def fit(self, examples: Iterable[Example]) -> Task:
         examples = list(examples)
         cells = [example.label for example in examples]
-        if self._is_general and holds_lists(cells):
+        if self._is_for_user_data and holds_lists(cells):
             return self._as_multi_label().fit(examples)
         for example in examples:
             self.require_label(example.label, example.where)
@@ -132,6 +132,7 @@ class Classify(TableTask):
         if not self.labels:
             warn_of_lookalikes(labels)
             require(
+                # If nearly every row has a label of its own, the column holds ids, texts or numbers.
                 len(labels) <= max(len(examples) * 0.8, 20),
                 f"The column {self.label!r} holds {len(labels):,} different labels in {len(examples):,} rows."
                 " Check `label`, or use `task=regress` for numbers.",
@@ -179,7 +180,7 @@ class Classify(TableTask):
         unknown = [answer["label"] for answer in answers if answer["label"] not in self.labels]
         if unknown:
             logger.warning(
-                f"{path} has {len(unknown):,} labels that `data` lacks, such as {unknown[0]!r}. They are wrong."
+                f"{path} has {len(unknown):,} labels that `data` lacks, such as {unknown[0]!r}. They count as errors."
             )
         return answers
 
@@ -233,7 +234,7 @@ class Classify(TableTask):
         return shared
 
     @property
-    def _is_general(self) -> bool:
+    def _is_for_user_data(self) -> bool:
         """Whether this is the task for a user's own data, and not one of GLUE's, whose labels and metrics are fixed."""
         return self.name == "classify"
 

@@ -26,7 +26,7 @@ class CustomTask(ABC):
     """The class that a user subclasses, and that `get_task()` returns in the Python file that is given as `task`."""
 
     main_score = "accuracy"
-    """The score that ranks models, where higher is better. Give an error as its negative."""
+    """The score that ranks models, where higher is better. To rank by an error, score its negative."""
 
     @abstractmethod
     def target(self, label: str) -> ArrayLike:
@@ -151,7 +151,7 @@ def load_task_file(path: Path) -> FileTask:
 
 @cache
 def _run_task_file(path: Path, content: bytes) -> FileTask:
-    """Runs the file once for each `content`, although a run asks for its task several times."""
+    """Runs the file. `content` is only the cache's key, so that the file runs again only once it has changed."""
     code = call_in_file(path, "get_task")
     require(isinstance(code, CustomTask), f"get_task() in {path} returns {code!r:.60}, which is no lmjax.CustomTask.")
     return FileTask(path.stem, code=code)

@@ -196,7 +196,7 @@ def _offsets_to_spans(row: tuple[Any, ...]) -> tuple[Any, ...]:
     spans = []
     for mention, offset in zip(cells[::2], cells[1::2], strict=True):
         digits = re.fullmatch(r"([0-9]{1,15})(\.0)?", str(offset))
-        start = int(digits[1]) if digits else len(text)
+        start = int(digits[1]) if digits else len(text)  # An offset that is not a count fails the check below.
         require(not text or text.startswith(mention, start), f"{text!r:.60} does not have {mention!r} at {offset!r}.")
         spans.append((start, start + len(mention)))
     return (text, *spans)

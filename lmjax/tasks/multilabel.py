@@ -28,6 +28,7 @@ from lmjax.tasks.base.task import Answer, FinetuneDefaults, Loss, Task, Window
 
 _YES = ("1", "1.0", "true", "yes", "x")
 _NO = ("0", "0.0", "false", "no", "")
+# A cell in brackets is taken for a list only if it is empty, starts with a quoted item, or has a comma.
 _QUOTE_OR_COMMA = re.compile(r"""^\[\s*['"\]]|,""")
 
 
@@ -119,7 +120,7 @@ class MultiLabel(TableTask):
         return {"labels": [], "scores": []}
 
     def parse_label(self, row: Row) -> str:
-        """Returns the labels as one cell, which is how `Classify` has read them when it finds that they are lists."""
+        """Returns the labels as one unsplit cell, since the examples that `Classify` hands over have that form too."""
         if not self.label_columns:
             return row.cells[-1]
         cells = dict(zip(self.label_columns, row.cells[len(self.input_columns) :], strict=True))

@@ -25,7 +25,7 @@ from lmjax.tasks.base.task import Answer, EmptyInput, Loss, Task, Window
 from lmjax.tasks.base.text_to_text import ChoiceFormat
 
 _TOTAL_ROW = SkipReason("total_rows", "last rows that hold the sum of the others")
-_RATINGS_PER_POINT = 5
+_RATINGS_PER_POINT = 5  # T5 rounds STS-B's similarities to steps of 0.2.
 _STSB_RATINGS = [f"{step / _RATINGS_PER_POINT:.1f}" for step in range(26)]
 """The similarities that T5 may write for STS-B: "0.0", "0.2" and so on, up to "5.0"."""
 
@@ -127,7 +127,8 @@ class Regress(TableTask):
         return None
 
     def can_rescale_head_of(self, trained: Task) -> bool:
-        # Only an imported head has `any_texts`. One of ours whose scale is so different has learned another quantity.
+        # Only a head imported from transformers has `any_texts`. A head that lmjax trained is not rescaled: if its
+        # scale is too different for `with_head_of`, it has learned another quantity.
         return isinstance(trained, Regress) and trained.any_texts
 
     def unstandardized(self) -> Task:

@@ -19,7 +19,7 @@ def load_tokenizer(path: Path, lowercase: bool | None = None, family: FamilyDefa
     """Reads a saved or Hugging Face folder, or one of its files without the settings beside it.
 
     `lowercase` matters only for a vocab.txt given as a file; None infers it from the entries.
-    `family` matters only for a Hugging Face folder.
+    `family` says how transformers chooses this kind of model's tokenizer. It matters only for a Hugging Face folder.
     """
     require(path.exists(), f"There is no tokenizer at {path}: no such file or folder.")
     if path.is_dir():
@@ -49,6 +49,7 @@ def _load_saved(folder: Path) -> Tokenizer | None:
         return None
     file = referenced_path(folder / SETTINGS_FILE, settings["lmjax_file"])
     with report_errors_for(file):
+        # "frame" holds the numbers of special tokens before a text, between a pair's texts, and at the end.
         template = Template(*settings.get("frame", ()))
         is_supported = has_type(list(template), list[Literal[0, 1, 2]])
         require(is_supported, 'its "frame" of special tokens is not supported')

@@ -13,7 +13,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def without_surrogates(text: str) -> str:
-    """Returns the text with U+FFFD for each lone surrogate, which JSON can hold and UTF-8 cannot. Offsets stay."""
+    """Returns the text with U+FFFD for each lone surrogate, which JSON can hold and UTF-8 cannot. No offset moves."""
     if text.isascii():
         return text
     return _SURROGATE.sub("\ufffd", text)

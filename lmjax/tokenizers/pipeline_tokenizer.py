@@ -63,7 +63,7 @@ class PipelineTokenizer(Tokenizer):
     def decode(self, ids: Sequence[int] | np.ndarray) -> str:
         known_ids = [int(token_id) if token_id < self.vocab_size else self.specials.unk for token_id in ids]
         text = self._pipeline.decode(known_ids, skip_special_tokens=False)
-        if self.specials.mask == self.specials.sep:  # GPT-2 has one special token, which is no mask.
+        if self.specials.mask == self.specials.sep:  # GPT-2's one special token has every role, but is no real mask.
             return text
         # A mask may have absorbed the space before it.
         return re.sub(rf"(?<=\S)(?={re.escape(self._token_by_role['mask'])})", " ", text)

@@ -18,7 +18,7 @@ class PostProcessing(NamedTuple):
     opening: str | None
     """The token that opens a text, if there is one."""
     closing: str | None
-    """The token that parts and closes texts, if there is one."""
+    """The token that separates and closes texts, if there is one."""
     has_token_types: bool
     """Whether a pair's second text has the token type 1."""
     fits_pairs: bool = True
@@ -26,7 +26,7 @@ class PostProcessing(NamedTuple):
 
 
 def read_post_processing(post_processor: Any, pipeline: tokenizers.Tokenizer) -> PostProcessing:
-    """Returns what a post-processor adds, found by running it on a text and on a pair. None adds nothing."""
+    """Returns what a post-processor adds, found by running it on a text and on a pair. It may be None."""
     trial = tokenizers.Tokenizer(tokenizers.models.WordLevel({"text": _TEXT_ID}, "text"))
     trial.post_processor = post_processor
     single = trial.encode("text")
@@ -73,7 +73,7 @@ def bos_eos_processor(bos: str | None, eos: str | None, pipeline: tokenizers.Tok
 
 
 def _is_short_run(ids: list[int]) -> bool:
-    """Returns whether the ids are one token at most twice, which is all that a `Template` is allowed to hold."""
+    """Returns whether the ids are at most two copies of one token, which is all that a `Template` can describe."""
     return len(ids) <= 2 and len(set(ids)) <= 1
 
 

@@ -52,7 +52,7 @@ class SentencePieceTokenizer(Tokenizer):
         self._special_id_by_name = {self._pieces[token_id]: token_id for token_id in self.special_ids}
         longest_first = sorted(self._special_id_by_name, key=len, reverse=True)
         self._special_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
-        # By id: a special token is a word of its own, but the unknown token may stand inside a word.
+        # These masks are indexed by id. A special token is a word of its own, except for the unknown token.
         self._is_whole_word = np.isin(np.arange(self.vocab_size), list(self.special_ids - {self.specials.unk}))
         self._starts_word = self._is_whole_word | [piece.startswith(SPACE) for piece in self._pieces]
 

@@ -22,7 +22,8 @@ from lmjax.tokenizers.special_tokens import SENTINELS, SpecialTokenIds, Template
 
 SETTINGS_FILE = "tokenizer_config.json"
 
-# `encode_for_corpus` gives each token one byte: what it starts (or 0), plus its letter case times `CASE_FACTOR`.
+# `encode_for_corpus` gives each token one byte: `WORD_START`, `SENTENCE_START` or 0, plus `CASE_FACTOR` times its
+# letter case (see `has_case_feature`).
 WORD_START = 1
 SENTENCE_START = 2
 CASE_FACTOR = 4
@@ -42,7 +43,7 @@ class Tokenizer(ABC):
     template: Template = Template()
     """The special tokens that `prepare_for_model` puts around a text."""
     has_case_feature: bool = False
-    """Whether the encodings have `cases`."""
+    """Whether the encodings have `cases`: 1 for a token that begins with a capital, 2 if it also ends with one."""
     truncation_side: Literal["right", "left"] = "right"
     """The end at which a text that is too long loses tokens."""
     model_max_length: int | None = None
@@ -59,7 +60,7 @@ class Tokenizer(ABC):
         return self.encode(texts)
 
     def encode_words(self, sentences: Sequence[Sequence[str]]) -> list[Encoding]:
-        """Encodes `" ".join(words)`, with indices of the given words. Each has a token, if only the unknown one."""
+        """Encodes `" ".join(words)`, with indices of the given words. Each word gets at least one token."""
         require(not any(isinstance(words, str) for words in sentences), "Give each sentence as a list of its words.")
         return self._encode_words(sentences)
 
@@ -104,7 +105,7 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def pieces(self, ids: Sequence[int] | np.ndarray) -> list[str]:
-        """Returns the vocabulary's entries. An id beyond it, as a padded embedding has, reads as the unknown token."""
+        """Returns the vocabulary's entries. An id beyond it, from a padded embedding, reads as the unknown token."""
 
     @abstractmethod
     def decode(self, ids: Sequence[int] | np.ndarray) -> str:

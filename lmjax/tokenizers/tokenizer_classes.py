@@ -1,4 +1,4 @@
-"""What transformers' tokenizer classes do. Each takes only the vocabulary from its files, and builds the rest."""
+"""Reproduces transformers' tokenizer classes. Each takes only the vocabulary from its files, and builds the rest."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class TokenizerClass(NamedTuple):
     opening_key: str = "cls_token"
     """The setting that names the token which opens a text."""
     closing_key: str = "sep_token"
-    """The setting that names the token which parts and closes texts."""
+    """The setting that names the token which separates and closes texts."""
     has_token_types: bool = False
     """Whether a pair's second text has the token type 1."""
     passes_token_types: bool = False

@@ -58,7 +58,7 @@ def read_optional_json(file: Path) -> Settings:
 
 
 def read_tokenizer_settings(folder: Path) -> Settings:
-    """Reads tokenizer_config.json, and the older special_tokens_map.json too if that file lists no added tokens."""
+    """Reads tokenizer_config.json, and if that lists no added tokens, the older special_tokens_map.json too."""
     settings = read_optional_json(folder / SETTINGS_FILE)
     if "added_tokens_decoder" not in settings:
         token_map = read_optional_json(folder / _TOKEN_MAP_FILE)

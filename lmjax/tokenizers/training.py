@@ -27,7 +27,7 @@ _SPECIAL_TOKENS = list(SPECIAL_NAMES.values())
 _MIN_VOCAB_SIZE = {"wordpiece": 16, "bpe": 256 + len(_SPECIAL_TOKENS), "sentencepiece": 16}
 _CHARACTER_COVERAGE = 0.9995
 _MAX_WORDPIECE_WORD_LENGTH = 100
-# Control codes, the soft hyphen, the BOM and marks of direction spell nothing. The two joiners do, so they stay.
+# Control codes, the soft hyphen, the BOM and marks of direction spell nothing. ZWJ and ZWNJ do, so they stay.
 _INVISIBLE = r"[\x00-\x08\x0e-\x1f\x7f\u0080-\u0084\u0086-\u009f\u00ad\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
 _ZERO_WIDTH_SPACE = "\u200b"
 _NO_TEXT = "The corpus holds no text to train a tokenizer on."
@@ -115,8 +115,8 @@ def _choose_alphabet(counts: Counter[str], vocab_size: int) -> list[str]:
 
 
 def _train_wordpiece(sample: Sequence[str], config: TokenizerConfig) -> tokenizers.Tokenizer:
-    space_chinese = normalizers.BertNormalizer(clean_text=False, strip_accents=False, lowercase=False)
-    normalizer = normalizers.Sequence([*_cleaning_steps(), space_chinese, *_folding_steps(config)])
+    spaces_around_chinese = normalizers.BertNormalizer(clean_text=False, strip_accents=False, lowercase=False)
+    normalizer = normalizers.Sequence([*_cleaning_steps(), spaces_around_chinese, *_folding_steps(config)])
     alphabet = _choose_alphabet(_count_characters(sample, normalizer), config.vocab_size)
     split_words = pre_tokenizers.BertPreTokenizer()
     # The letters are the characters that can continue a word, unlike punctuation and Chinese characters.

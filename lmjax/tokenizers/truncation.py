@@ -12,9 +12,9 @@ _MAX_CHARACTERS = 1 << 20
 def leading_text(text: str, tokenizer: Tokenizer, max_length: int) -> str:
     """Returns a start of the text that has the same first `max_length` tokens as the whole.
 
-    It has at least twice as many tokens, so that the word in which it ends plays no part. A text in which a million
-    characters give fewer, such as one endless word, ends there all the same. A tokenizer that truncates on the left
-    keeps a text's end, and gets the whole text.
+    The start has at least twice `max_length` tokens, so that cutting its last word changes none that matter. A text
+    whose first million characters give fewer, such as one endless word, is cut there anyway. A tokenizer that truncates
+    on the left keeps a text's end, and so gets the whole text.
     """
     if tokenizer.truncation_side == "left":
         return text

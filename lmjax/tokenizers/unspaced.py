@@ -36,7 +36,7 @@ def segment(run: str, is_known: Callable[[str], bool]) -> list[str]:
     """Splits a run of letters into the longest known words, and what lies between those into clusters.
 
     A run that holds no known word stays whole if it is as short as a word, so text that was split beforehand keeps its
-    words. The parts always join to the run.
+    words. Concatenated, the parts always equal the run.
     """
     if not has_unspaced_script(run) or is_known(run):
         return [run]

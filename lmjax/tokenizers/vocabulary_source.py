@@ -32,8 +32,8 @@ def find_vocabulary(
 ) -> VocabularySource:
     """Reads the folder's vocabulary, and chooses its class. `settings` is its tokenizer_config.json.
 
-    A class that lmjax does not know is refused, unless the tokenizer is not `for_model`, the one in `config`: a
-    tokenizer.json can still serve a new model.
+    `for_model` says that the tokenizer is for the published model whose config.json is `config`. A class that lmjax
+    does not know is then refused. For a model that is yet to be trained, the folder's tokenizer.json serves instead.
     """
     stated_class = settings.get("tokenizer_class") or config.get("tokenizer_class")
     class_name = str(stated_class).removesuffix("Fast")

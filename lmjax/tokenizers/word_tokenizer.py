@@ -59,7 +59,7 @@ class VocabularyConfig:
 
 @dataclass(eq=False, repr=False)
 class WordTokenizer(Tokenizer):
-    """A tokenizer whose token is a run of letters, digits and underscores, or any other one character but a space.
+    """A tokenizer whose token is a run of letters, digits and underscores, or any other character except a space.
 
     A token is looked up in `words` as it is written, and then in lower case.
     """
@@ -98,10 +98,10 @@ class WordTokenizer(Tokenizer):
         )
 
     def encode_for_corpus(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yields each text's ids and what each token starts, several times faster than by way of `encode`.
+        """Yields each text's ids, and whether each token starts a word or a sentence, much faster than `encode` would.
 
         Each text counts as one sentence. With `treebank`, the ids are a language model's: [CLS] opens each text, and
-        [SEP] parts its sentences.
+        [SEP] separates its sentences.
         """
         for text in texts:
             ids = self._language_model_ids(text) if self.treebank else self.look_up(self.split(text))
@@ -110,7 +110,7 @@ class WordTokenizer(Tokenizer):
             yield ids, starts
 
     def split(self, text: str, segments: bool = True) -> list[str]:
-        """Returns a text's tokens as the vocabulary spells them. Without `segments`, unspaced scripts are not split."""
+        """Returns a text's tokens as the vocabulary spells them. `segments` also splits scripts such as Chinese."""
         if self.treebank:
             tokens = split_words(_compose(text))
             if self.lowercase:
@@ -144,7 +144,7 @@ class WordTokenizer(Tokenizer):
 
     @cached_property
     def _id_by_word(self) -> dict[str, int]:
-        """Of two entries that differ only in how an accent is encoded, the first is used, so it is inserted last."""
+        """Each word's id. Of two entries with one NFC form, the first wins, since it is inserted last."""
         ids = range(FIRST_WORD_ID, self.vocab_size)
         return dict(zip(map(_compose, reversed(self.words)), reversed(ids), strict=True))
 

@@ -37,7 +37,7 @@ def split_words(text: str) -> list[str]:
 
 @cache
 def _substitute_character(character: str) -> str:
-    """Returns a character that `_WORD` treats as this one should be treated: as a space, a letter or a lone sign."""
+    """Returns a stand-in for the character, which makes `_WORD` treat it as a space, a letter or a lone sign."""
     if character in "\u200b\ufeff":
         return " "
     if unicodedata.name(character, "").startswith(("CJK", "HIRAGANA")):  # These are written without spaces.
@@ -141,7 +141,7 @@ class Words(NamedTuple):
         end = int(self.spans[end_word - 1, 1])
         return {"start": start, "end": end, "text": self.text[start:end]}
 
-    def place(self, mention: dict[str, Any]) -> tuple[int, int]:
+    def word_range(self, mention: dict[str, Any]) -> tuple[int, int]:
         """Returns the range of words between a mention's "start" and "end". It is the inverse of `mention`."""
         first_word = np.searchsorted(self.spans[:, 0], mention["start"])
         last_word = np.searchsorted(self.spans[:, 1], mention["end"])

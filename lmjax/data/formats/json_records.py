@@ -118,7 +118,7 @@ def read_objects(path: Path, encoding: str | None, remedy: str) -> Iterator[Json
 
 
 def read_rows(path: Path, encoding: str | None, remedy: str) -> Iterator[JsonRecord]:
-    """Streams a file that has an object for each example. As in a table, empty objects at its end are no rows."""
+    """Streams a file that has an object for each example. Empty objects at its end are dropped."""
     empty_records: list[JsonRecord] = []
     for record in read_objects(path, encoding, remedy):
         if record.values:

@@ -1,4 +1,4 @@
-"""Converts the records of TFDS's data sets to the text of the files in which those data sets are published."""
+"""Converts records of TensorFlow Datasets (TFDS) to the text of the files in which each data set is published."""
 
 import json
 import re
@@ -28,7 +28,7 @@ class Converter(ABC):
     required_classes: tuple[str, ...] = ()
     """The names that those classes must have. If it is empty, any names will do."""
     has_scores: bool = False
-    """Whether the field "label" holds scores, and so must not be one of classes."""
+    """Whether the field "label" holds scores. A data set that has class names for it is then refused."""
 
     @abstractmethod
     def convert(self, records: Iterable[Record], class_names: ClassNames) -> Iterator[str]:
@@ -49,7 +49,7 @@ class GlueConverter(Converter):
         writes_class_names: bool = False,
         quotes_cells: bool = False,
     ) -> None:
-        """A task without `classes` has scores. The official files of some have class names, and of others numbers."""
+        """A task without `classes` has scores. `writes_class_names` writes a label's name in place of its number."""
         self.source = f"glue/{task}"
         self.fields = [*column_by_field, "idx", "label"]
         self.required_classes = classes
@@ -64,6 +64,7 @@ class GlueConverter(Converter):
     def convert(self, records: Iterable[Record], class_names: ClassNames) -> Iterator[str]:
         # TFDS shuffles, and a submission follows the official order.
         rows = sorted(map(self._read_row, records))
+        # TFDS gives the rows of a test set the label -1.
         is_labelled = any(label != -1 for _, _, label in rows)
         header = ["index", *self._column_by_field.values()]
         if is_labelled:

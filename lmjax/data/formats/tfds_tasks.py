@@ -1,4 +1,4 @@
-"""Writes a prepared TFDS data set into the cache as the files that its task is published in."""
+"""Converts a data set that TensorFlow Datasets (TFDS) has prepared into its task's usual files, in the cache."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -74,7 +74,7 @@ def _convert(name: DatasetName, task: str, field: str) -> Path:
     error_start = f"`{field}={PREFIX}{name}` does not suit the task {task}, as {PREFIX}{converter.source} does"
 
     def write_split(split: str, path: Path) -> None:
-        # The first record is checked beforehand, since a missing field says more than its missing class names.
+        # The first record is checked beforehand, since a missing field is a clearer error than missing class names.
         next(_read_checked(shards[split], converter, error_start), None)
         class_names = _read_class_names(dataset, converter, error_start)
         try:

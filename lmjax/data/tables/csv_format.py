@@ -20,7 +20,7 @@ from lmjax.data.tables.table_format import RawRow, TableFormat, TableQuery
 from lmjax.data.text_files import read_lines, write_utf8
 
 _CODE_FENCE = re.compile(r"```\w*\s*")  # It stands around a table that was copied from Markdown.
-# The start of a text that a spreadsheet would run as a formula, also after apostrophes. A signed number is none.
+# The start of a text that a spreadsheet would run as a formula, also after apostrophes. A number is no formula.
 _FORMULA = re.compile(r"(?![+-][\d.,]+([eE][+-]?\d+)?\Z)'*(\s*[=+@-]|[\t\r])")
 
 
@@ -42,13 +42,15 @@ class CsvFormat(TableFormat):
         write_utf8(file, csv_lines(chain([names], rows), self.default_separator or ","))
 
     def is_point_decimal(self, path: Path, query: TableQuery, has_integers: bool) -> bool:
-        # Where commas part the cells, a point is decimal; but 950 beside 1.200 would then have been written as 950.000.
+        # A file with commas between its cells uses decimal points. But a column with both 950 and 1.200 stays unclear,
+        # since a program that writes three decimals would have written 950.000.
         separator, _ = find_separator(path, query, self.default_separator)
         return separator == "," and not has_integers
 
     def _read_grid(self, path: Path, query: TableQuery) -> Iterator[RawRow]:
         """Streams all the rows and cells of the file, with its title and header."""
         separator, width = find_separator(path, query, self.default_separator)
+        # `uses_v1_rules` resumes a run of lmjax's first release, so the checks that came later are left out.
         has_bom = _starts_with_bom(path) and not query.reading.uses_v1_rules
         is_quoted = query.options.quoted
         if is_quoted is None:

@@ -63,6 +63,7 @@ def parse_quoted_rows(path: Path, lines: Iterable[str], separator: str, expected
             if row_lines:  # An unclosed quote would take the whole file into memory.
                 continuation_length += len(line)
                 where = f"{path}, line {line_number}"
+                # "field" names the limit on the length of one cell.
                 limits.check("field", continuation_length, where, "the length of the text that a quote opens")
             else:
                 continuation_length = 0
@@ -98,7 +99,7 @@ def parse_quoted_rows(path: Path, lines: Iterable[str], separator: str, expected
 
 
 def _restore_initial_spaces(cells: list[str], lines: Sequence[str], separator: str) -> list[str]:
-    """Returns the cells with the spaces at the start of the unquoted ones, which the offsets of spans count."""
+    """Returns the cells with the spaces at the start of the unquoted ones, since character offsets count them."""
     if not any(line.startswith(" ") or f"{separator} " in line for line in lines):
         return cells
     with_spaces = next(csv.reader(lines, delimiter=separator), [])

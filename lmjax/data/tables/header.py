@@ -26,6 +26,7 @@ class Header(NamedTuple):
     indices: Sequence[int]
     """The index of each wanted column."""
     is_in_file: bool = True
+    """Whether the names are a row of the file, and not the caller's or made-up numbers."""
 
 
 def is_empty(row: RawRow) -> bool:
@@ -122,7 +123,7 @@ def _header_for_numbers(rows: Sequence[RawRow], columns: Sequence[str]) -> Heade
     if max(indices) >= width or is_pandas_header:
         return None
 
-    # A cell such as "label" shows a header, unless it stands in another row again, as a class of that name would.
+    # A cell such as "label" marks the first row as a header, unless it recurs in other rows, as a class would.
     other_cells: set[str] = set()
     for row in rows:
         if row is not first_row:

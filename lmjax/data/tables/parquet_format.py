@@ -72,6 +72,7 @@ def _read_within_limits(path: Path, table: Any, columns: list[str] | None) -> It
     for index in range(table.num_row_groups):
         row_group = table.metadata.row_group(index)
         chunks += [row_group.column(column) for column in range(row_group.num_columns)]
+    # Runs of equal values take almost no bytes in the file, so each value counts for 4 more.
     claimed_size = sum(chunk.total_uncompressed_size + 4 * chunk.num_values for chunk in chunks)
     limits.check_unpacked(claimed_size, file_size, path)
 

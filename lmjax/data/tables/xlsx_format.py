@@ -27,7 +27,7 @@ _FORMULA_ERRORS = {"#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "
 _NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _MAX_ROWS = 1_048_576
 _MAX_CELL_LENGTH = 32_767
-_MAX_DIGITS = 15
+_MAX_DIGITS = 15  # Excel rounds a number that has more.
 _OTHER_OUTPUTS = "Name the output .csv, .jsonl or .parquet."
 
 

@@ -1,6 +1,8 @@
 """The loss and the search for an answer that is a span of a passage, from each token's start and end logits.
 
-The windows and their features are those that `question_windows.py` makes.
+A window is one encoder input: the question and a part of the passage. Its features for each token are "passage"
+(whether the token is in the passage), "owned" (whether it has more context here than in any other window) and "edges"
+(whether the true answer starts there, and whether it ends there). `question_windows.py` makes them.
 """
 
 from typing import NamedTuple
@@ -15,7 +17,7 @@ from lmjax.data.formats import Span
 from lmjax.tasks.base.task import Window
 
 SHORT_ANSWER_TOKENS = 30
-"""An answer of up to this length is always allowed."""
+"""An answer of up to this many tokens is always allowed."""
 
 
 class PredictedSpan(NamedTuple):
@@ -40,7 +42,7 @@ def tokens_in_span(offsets: Int[np.ndarray, "token 2"], span: Span | None) -> Sp
 def span_losses(outputs: NamedArrays, features: NamedArrays, inputs: Inputs) -> Float[Array, "row window"]:
     """Returns each window's mean cross-entropy of the start and the end, over its passage and its first token."""
     windows_per_row = features.segment["weight"].shape[1]
-    # A row holds several windows, so the axes of these arrays are [row, window, token, start or end].
+    # Each row of a batch packs several windows, so these arrays are [row, window, token, start or end].
     logits = outputs.token["logits"][:, None]
     is_in_window = inputs.segment_masks(windows_per_row)[..., None]
     is_candidate = (features.token["passage"] | (inputs.positions == 0))[:, None, :, None]
@@ -54,8 +56,8 @@ def span_losses(outputs: NamedArrays, features: NamedArrays, inputs: Inputs) -> 
 def best_span(window: Window, output: NamedArrays) -> PredictedSpan | None:
     """Returns the span of the passage with the highest sum of logits, or None if the window has no passage.
 
-    A short span must start at a token that has more context in this window than in any other. A long one may start
-    anywhere, since it need not lie whole in the window that is best for its start.
+    A span of up to 30 tokens must start at a token that this window owns. A longer one may start anywhere in the
+    passage, since it need not lie whole in the window that is best for its start.
     """
     logits = output.token["logits"]
     is_owned = window.features.token["owned"]

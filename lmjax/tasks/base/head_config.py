@@ -24,7 +24,7 @@ class HeadConfig:
     mix: bool = False
     """Whether the head reads a learned weighted sum of the encoder's layers, instead of the top layer."""
     words: int = 0
-    """The width of the word vectors that the readout gets beside ELMo's vectors, or 0 for none."""
+    """The width of the static word vectors that `readout` gets beside ELMo's vectors, or 0 for none."""
     neck: bool = False
     """Whether a dense layer and a norm come before the head, as in ModernBERT."""
     prompt: str | None = None

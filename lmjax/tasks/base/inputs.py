@@ -17,7 +17,7 @@ from lmjax.data.text_files import read_lines
 from lmjax.tasks.base.options import TextOptions
 
 PLAIN_TEXT_FORMATS = ("fasttext", "folders")
-"""The formats that hold labelled texts and are no tables: fastText's lines, and a folder of files for each class."""
+"""The formats that hold labelled texts but not as tables: fastText's lines, and a folder of files for each class."""
 _LINES_SEARCHED_FOR_HEADER = 4
 _MAX_HEADER_LENGTH = 1 << 16
 _MAX_COLUMN_NAME_LENGTH = 50

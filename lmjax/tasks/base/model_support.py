@@ -85,12 +85,12 @@ class ModelSupport:
         """Returns this task, as a saved model stored it, with the user's code that the other task has loaded."""
         return cast("Task", self)
 
-    # Models that answer in other ways.
+    # Models that answer without the usual head.
 
     reads_sentence_embedding: ClassVar[bool] = False
     """Whether the head may read a sentence embedding model's own vector, in place of a pooling of the tokens."""
     can_be_cloze: ClassVar[bool] = False
-    """Whether a masked language model can answer without a head, by `cloze_texts` and `answer_by_cloze`."""
+    """Whether a masked language model can fill in the answer. The task then has `cloze_texts` and `answer_by_cloze`."""
 
     @property
     def text_format(self) -> TextFormat | None:
@@ -116,5 +116,5 @@ class ModelSupport:
 
     @property
     def steps_not_exported(self) -> list[str]:
-        """The names of the steps around the logits that lmjax takes for this task, and transformers does not."""
+        """The pre- and post-processing steps, such as "threshold", that lmjax has and transformers lacks."""
         return []

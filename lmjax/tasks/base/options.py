@@ -53,7 +53,7 @@ class TaskOptions(ReadOptions):
 
 
 def task_settings(options: ReadOptions) -> dict[str, Any]:
-    """Returns the settings that the user has set, but for those about a file's format, such as `encoding`."""
+    """Returns the settings that the user has set, except those about a file's format, such as `encoding`."""
     format_settings = vars(TableOptions())
     values = {name: getattr(options, name, None) for name in vars(TaskOptions()) if name not in format_settings}
     return {name: value for name, value in values.items() if value not in (None, ())}

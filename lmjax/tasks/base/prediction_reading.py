@@ -31,8 +31,9 @@ def read_answer_rows(
 ) -> list[Row] | None:
     """Reads a table that `predict` wrote, and returns a row for each of the texts, with the answer as its first cell.
 
-    The table's `text_column`, if it has one, must hold the `texts` in order. The column for `always_filled_key` is
-    empty only where the input was empty, and such rows are skipped. A file that is no such table gives None.
+    The table's `text_column`, if it has one, must hold the `texts` in order. `answer_key` names the answer's column.
+    `always_filled_key` names a column that is empty only where the input was empty, and such rows are skipped. A file
+    that is not such a table gives None.
     """
     if not table_format(path):
         return None
@@ -52,7 +53,7 @@ def read_answer_rows(
         for row, text in zip(rows, texts, strict=True):
             require(
                 row.cells[2].split() == text.split(),
-                f"{row.where} has another {text_column} than `data` has there. Keep the rows in order.",
+                f"{row.where}: its {text_column!r} differs from the same row's in `data`. Keep the rows in order.",
             )
     return rows
 

@@ -28,8 +28,8 @@ def parse_pronoun_input(value: Any, candidate_counts: Collection[int]) -> Pronou
     """Parses `(text, pronoun, candidate, ...)`, or a dict with "text", "pronoun" and "candidates".
 
     The pronoun and each candidate is a string or a `(start, end)`. A candidate's string means its first occurrence. The
-    pronoun's means its first after the candidates, or else its last. `candidate_counts` holds the allowed numbers of
-    candidates. An empty text gives None.
+    pronoun's string means its first occurrence after the candidates, or else its last. `candidate_counts` holds the
+    allowed numbers of candidates. An empty text gives None.
     """
     if isinstance(value, Mapping):
         value = (value.get("text"), value.get("pronoun"), *value.get("candidates", ()))

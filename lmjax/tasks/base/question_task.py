@@ -24,7 +24,7 @@ class QuestionTask(Task):
     max_question_tokens: int | None = BERT_QUESTION_TOKENS
     """Where a question is truncated. `fit` sets it to None, which lets a question fill half of a window."""
     max_answer_characters: int = 0
-    """An answer of more than 30 tokens may have about this many characters. `fit` sets it from the training answers."""
+    """The rough limit on an answer's length, which `fit` sets from the training answers. 30 tokens always fit."""
 
     uses_token_outputs = True
 

@@ -28,7 +28,7 @@ class WindowLimits(NamedTuple):
     max_question_tokens: int | None
     """Where a question is truncated. With None, it may fill half of a window, or more beside a short passage."""
     max_answer_characters: int
-    """An answer of more than 30 tokens may have about this many characters."""
+    """The rough limit on an answer's length. An answer of up to 30 tokens is allowed whatever this is."""
 
 
 def question_windows(
@@ -43,7 +43,7 @@ def question_windows(
     - "edges": two booleans, for whether the answer starts there and ends there. A window that lacks the answer has both
       on its first token.
 
-    For the whole window, "weight" is its weight in the loss, and "answer_tokens" the most that a prediction may have.
+    For the whole window, "weight" is its weight in the loss, and "answer_tokens" limits a predicted answer's length.
     """
     kept_question = question[: question_token_limit(tokenizer, passage, limits)]
     is_truncated = len(kept_question.ids) < len(question.ids)
@@ -83,7 +83,7 @@ def holds_answer(window: Window) -> bool:
 
 
 def question_token_limit(tokenizer: Tokenizer, passage: Encoding, limits: WindowLimits) -> int:
-    """Returns the most tokens that a question may have: half of a window, and what a short passage leaves free."""
+    """Returns the most tokens that a question may have: half of a window, or all that a short passage leaves free."""
     capacity = tokenizer.max_text_tokens(limits.max_length, pair=True)
     if limits.max_question_tokens:
         return min(limits.max_question_tokens, capacity // 2)
@@ -91,7 +91,7 @@ def question_token_limit(tokenizer: Tokenizer, passage: Encoding, limits: Window
 
 
 def answer_character_limit(training_lengths: Sequence[int]) -> int:
-    """Returns the most characters that an answer may have: a little more than 99 in 100 training answers have."""
+    """Returns the most characters that an answer may have: 20% above the 99th percentile of the training answers."""
     if not training_lengths:
         return 0
     return math.ceil(1.2 * np.percentile(training_lengths, 99, method="higher"))
@@ -108,7 +108,7 @@ def _answer_token_limit(passage: Encoding, limits: WindowLimits) -> int:
 
 
 def _choose_overlap(limits: WindowLimits, capacity: int, question_tokens: int, answer_tokens: int) -> int | None:
-    """Returns the overlap of windows with `capacity` tokens of the passage. None stands for the usual overlap."""
+    """Returns the overlap of windows with `capacity` tokens of the passage. None asks for the default overlap."""
     max_overlap = capacity * 3 // 4
     if limits.overlap is not None:
         if question_tokens > BERT_QUESTION_TOKENS:  # One long question must not make the user's overlap an error.

@@ -32,7 +32,7 @@ def read_labelled_rows(task: TableTask, path: Path, options: ReadOptions, readin
         rows = _read_columns(task, path, [*task.input_columns, *task.target_columns], options, reading)
 
     num_texts = len(task.input_columns)
-    skips_empty_texts = not reading.uses_v1_rules
+    skips_empty_texts = not reading.uses_v1_rules  # A run resumed from lmjax's first release keeps them.
     for row in rows:
         if skips_empty_texts and not any(row.cells):
             continue
@@ -80,13 +80,13 @@ def read_prediction_rows(task: TableTask, path: Path, examples: Sequence[Example
     rows = list(read_table(path, columns, TableOptions(decimal=options.decimal or "point")))
 
     if len(rows) != len(examples):
-        # An input without text is no example. If the file lacks the texts, its empty prediction gives it away.
+        # An input without text is not an example. In a file without the texts, its empty prediction identifies it.
         num_checked_cells = len(text_columns) or 1
         rows = [row for row in rows if has_text(row.cells[:num_checked_cells])]
     require_same_count(path, len(rows), len(examples), "rows")
     for row, example in zip(rows, examples, strict=True):
         for cell, text in zip(row.cells[:-1], example.texts, strict=False):
-            is_same = cell.lstrip("'") == text.lstrip("'")  # An apostrophe keeps a spreadsheet from running a cell.
+            is_same = cell.lstrip("'") == text.lstrip("'")  # `predict` escapes a formula with an apostrophe.
             require(is_same, f"{row.where} has another text than {example.where}. Keep the rows in order.")
     return rows
 
@@ -109,13 +109,14 @@ def _read_columns(
     every_column: bool = False,
 ) -> Iterator[Row]:
     """Streams the columns of a table. If one is missing, the error names the setting that chooses it."""
+    # Only a benchmark's task, such as GLUE's, sets `quoted`, since it knows how its official files are written.
     is_official_file = task.quoted is not None and uncompressed_suffix(path) in (".tsv", ".txt")
     if is_official_file:
         options = replace(options, decimal=options.decimal or "point")
     if is_official_file and options.quoted is None:
         options = replace(options, quoted=task.quoted)
     if task.text.isdecimal() and not options.text and count_matching_columns(column_names(path, options), ["text"]):
-        # The model learned from a table without a header, and this one has the usual names.
+        # The model knows its columns by number, from a table without a header. This table has the usual names.
         usual_names = {task.text: "text", task.text_pair: "text_pair", task.label: options.label or "label"}
         columns = [usual_names.get(column, column) for column in columns]
     try:

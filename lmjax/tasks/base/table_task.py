@@ -72,7 +72,7 @@ class TableTask(Task):
     skip_unlabelled: bool = False
     """Whether a row with an empty label is skipped, instead of being an error."""
     any_texts: bool = False
-    """Whether the model takes both single texts and pairs, as an imported head does."""
+    """Whether the model takes both single texts and pairs, as a head imported from transformers does."""
     windows: bool = False
     """Whether a long text is read in overlapping windows, instead of being truncated."""
     overlap: int | None = None

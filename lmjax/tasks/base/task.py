@@ -33,7 +33,10 @@ class Window(NamedTuple):
     text: TokenSequence
     """The token ids, with the special tokens."""
     features: NamedArrays
-    """Named arrays for each token and for the whole sequence: the targets, and what the head or `decode` needs."""
+    """The targets, and what the head or `decode` needs, as named arrays.
+
+    Those in `features.token` have an entry for each token, and those in `features.segment` one for the whole window.
+    """
 
 
 class EmptyInput(NamedTuple):
@@ -51,11 +54,11 @@ class FinetuneDefaults(NamedTuple):
     epochs: int | None = None
     """With None, the number of epochs follows the encoder's size."""
     learning_rate_scale: float = 1.0
-    """The factor on the learning rate that suits the encoder's size."""
+    """A factor on the default learning rate, which follows the encoder's size."""
     head_learning_rate: float | None = None
-    """A higher rate for a head that has much to learn."""
+    """A separate, higher learning rate for a head that has much to learn."""
     readout: Literal["bilstm", "reader"] = "bilstm"
-    """The network between the head and an encoder that is no transformer. A "reader" also attends to a question."""
+    """The network between the head and word vectors or ELMo. A "reader" also attends to a question."""
 
 
 @dataclass(frozen=True)
@@ -201,7 +204,7 @@ class Task(PredictionOutput, ModelSupport):
         return False
 
     def holdout_group(self, example: Any) -> Hashable | None:
-        """Returns a key that the example shares with all examples that must be on its side of a train/dev split."""
+        """Returns a key such that examples with equal keys stay on the same side of a train/dev split, or None."""
         return None
 
     def reason_not_to_train(self, example: Any) -> SkipReason | None:

@@ -69,6 +69,7 @@ class ChoiceFormat(TextFormat):
 
     def allowed_answers(self, tokenizer: Tokenizer) -> list[list[int]]:
         require(self.choices, "This model answers in words, so it must be told the labels. Give `labels`.")
+        # For T5, the tokenizer's `sep` is the end token, </s>.
         allowed = [[*encoding.ids.tolist(), tokenizer.specials.sep] for encoding in tokenizer.encode(self.choices)]
         for choice, token_ids in zip(self.choices, allowed, strict=True):
             require(

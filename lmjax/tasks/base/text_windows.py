@@ -20,10 +20,9 @@ def tokenize_with_truncation(examples: Sequence[Texts], tokenizer: Tokenizer, ma
     for texts in examples:
         shortened.append(tuple(leading_text(text, tokenizer, max_length) for text in texts))
 
+    encoded = encode_pairs(shortened, tokenizer)
     sequences = []
-    for texts, short_texts, (first, second) in zip(
-        examples, shortened, encode_pairs(shortened, tokenizer), strict=True
-    ):
+    for texts, short_texts, (first, second) in zip(examples, shortened, encoded, strict=True):
         sequence = tokenizer.prepare_for_model(first, second, max_length)
         if short_texts != texts:
             sequence = replace(sequence, truncated=True)

@@ -31,13 +31,13 @@ from lmjax.tokenizers.words import Words
 
 
 class DocumentExample(NamedTuple):
-    """A document, with its text and the characters of each of its words."""
+    """A document, with its text and the character offsets of each of its words."""
 
     words: Words
     document: Document
     labelled: bool = False
     group: Hashable | None = None
-    """Documents of one group are held out together."""
+    """Documents of one group stay on the same side of a train/dev split."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class Coreference(Task):
     uses_pooled_output = False
     uses_token_outputs = True
     reads_documents = True
+    # For each word, these are the positions of its first and last token, and a hash of its spelling.
     head_inputs = ("first", "last", "spelling")
     chunk_size = 32
     data_formats = ("conll",)
@@ -179,7 +180,7 @@ class Coreference(Task):
         return answers
 
     def _read_labelled(self, path: Path, options: ReadOptions, reading: ReadingContext) -> Iterator[DocumentExample]:
-        """Streams the documents. Parts of one name are held out together, unless the file has no other name."""
+        """Streams the documents. The parts of one document share a `group`, unless it is the only one."""
         documents = list(read_documents(path, options.encoding, reading))
         num_parts = Counter(document.name for document in documents)
         groups_parts = len(num_parts) > 1 and not reading.uses_v1_rules
@@ -228,7 +229,7 @@ def _make_answer(example: DocumentExample, clusters: Clusters) -> Answer:
 
 def _word_clusters(example: DocumentExample, answer: Answer) -> tuple[tuple[Span, ...], ...]:
     """Returns an answer's clusters, with each mention as a range of words."""
-    return tuple(tuple(map(example.words.place, cluster)) for cluster in answer["clusters"])
+    return tuple(tuple(map(example.words.word_range, cluster)) for cluster in answer["clusters"])
 
 
 def _document_keys(documents: Sequence[Document]) -> list[str]:

@@ -53,12 +53,13 @@ def document_windows(
 
 
 def span_ranking_loss(outputs: NamedArrays, features: NamedArrays) -> Loss:
-    """Returns the loss of detecting mentions, plus that of each true mention's antecedents, and the mentions' count."""
+    """Returns the summed loss of detecting mentions and of choosing antecedents, and the number of true mentions."""
     mention_logits = outputs.token["mentions"]
     cluster_ids = features.token["clusters"]
     is_mention = cluster_ids > 0
     detection_loss = optax.sigmoid_binary_cross_entropy(mention_logits, is_mention).sum()
 
+    # The second axis numbers the windows in a row, and a row holds only one.
     spans = outputs.segment["spans"][:, 0]
     links = outputs.segment["links"][:, 0]
     num_rows, num_spans = spans.shape
@@ -144,7 +145,7 @@ def _cluster_ids(clusters: Clusters, part: Span, length: int, max_width: int) ->
 
 
 def _join_pieces(encoding: Encoding, tokenizer: Tokenizer, max_length: int, is_part: bool) -> TokenSequence:
-    """Cuts the tokens into pieces with special tokens of their own, and joins them. All but the last are full."""
+    """Cuts the tokens into pieces of `max_length`, each with its own special tokens, and concatenates those."""
     capacity = tokenizer.max_text_tokens(max_length)
     pieces = []
     for start in range(0, len(encoding.ids), capacity):

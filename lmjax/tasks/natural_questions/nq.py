@@ -65,6 +65,7 @@ class NaturalQuestions(QuestionTask):
     """The least log-probability at which a short answer is given."""
 
     stored_name = "nq"
+    # The feature "asked" tells the head which of the question's words occur in the window's passage.
     head_inputs = ("asked",)
     streams_examples = True
     chunk_size = 64
@@ -75,6 +76,7 @@ class NaturalQuestions(QuestionTask):
     ) -> Iterator[Page | EmptyInput]:
         if labelled:
             pages = read_pages(path, options.encoding, reading=reading)
+            # Questions on one page stay on one side of a train/dev split, except in a run of lmjax's first release.
             if reading.uses_v1_rules:
                 return pages
             return (replace(page, group=zlib.crc32(page.text.encode(errors="replace"))) for page in pages)
@@ -200,6 +202,7 @@ def _best_prediction(page: Page, windows: Sequence[Window], outputs: Sequence[Na
         return _NO_PREDICTION
     type_logits = np.array([output.segment["logits"] for output in outputs], np.float64)
     type_log_probs = scipy.special.log_softmax(type_logits, axis=1)
+    # The first answer type is "none", so these are the log-odds of any answer against none.
     answer_log_odds = scipy.special.logsumexp(type_log_probs[:, 1:], axis=1) - type_log_probs[:, 0]
     candidate = windows[answer_log_odds.argmax()].features.segment["candidate"]
 

@@ -59,7 +59,7 @@ def page_windows(page: Page, tokenizer: Tokenizer, limits: WindowLimits, trainin
     """Streams the windows of a page's candidates. A token's entry in `words` is its word's index in the page.
 
     They have the features of `question_windows`, and three more: "kind" is the index of the window's answer type,
-    "candidate" the index of its candidate, and "asked" tells the head which words of the question it has.
+    "candidate" the index of its candidate, and "asked" marks the question's words that occur in the window's passage.
     """
     annotation = training_annotation(page)
     page_words = Words(page.text, page.offsets).strings
@@ -114,7 +114,7 @@ def _choose_candidates(page: Page, has_answer: Sequence[bool], training: bool) -
 def _question_overlap(
     window: Window, question_words: Sequence[str], page_words: Sequence[str]
 ) -> Int[np.ndarray, " token"]:
-    """Returns 2 at the first token of each question word whose stem is in the passage too, 1 at the others, else 0."""
+    """Marks each question word's first token: 2 if its stem is in the passage, and 1 if not. Other tokens get 0."""
     word_indices = window.text.words
     is_passage = window.features.token["passage"]
     passage_stems = {_stem(page_words[index]) for index in set(word_indices[is_passage].tolist())}

@@ -42,7 +42,7 @@ class Squad(QuestionTask):
     keeps_threshold: bool = False
     """Whether the user gave the threshold, so that none is chosen on the dev split."""
     has_one_context: bool = False
-    """Whether all training questions are on one context, which then cannot be held out whole."""
+    """Whether all training questions are on one context, so that a train/dev split must go by question."""
 
     stored_name = "squad"
     uses_pooled_output = False
@@ -103,7 +103,7 @@ class Squad(QuestionTask):
         text_with_spaces = example.context[start:end]
         start = end - len(text_with_spaces.lstrip())
         text = text_with_spaces.strip()
-        # The first token stands for no answer. The window that is least sure of that decides.
+        # The first token's logits stand for no answer. As in BERT's script, the lowest over the windows is used.
         no_answer_logit = min(float(output.token["logits"][0].sum()) for output in outputs)
         return answer | {
             "answer": text,
@@ -253,7 +253,7 @@ def _with_zero_weight(window: Window) -> Window:
 
 
 def _require_extractive(questions: Sequence[Question]) -> None:
-    """Refuses the data if over a third of its answers are not in their contexts. Fewer are taken for slips."""
+    """Refuses the data if over a third of its answers are not in their contexts. Fewer are taken for typos."""
     answerable = [question for question in questions if question.answers]
     lacking = [question for question in answerable if question.lacks_its_answer]
     if len(lacking) > max(len(answerable) / 3, 1) or 0 < len(lacking) == len(answerable):

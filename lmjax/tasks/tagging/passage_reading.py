@@ -1,4 +1,4 @@
-"""Reads a tagger's examples from a file of any format: CoNLL columns, a table of words, or texts with spans."""
+"""Reads a tagger's examples, called passages, from CoNLL columns, a table of words, or texts with spans."""
 
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -126,7 +126,7 @@ def _labelled_passages(file: TaggedFile, options: ReadOptions, context: bool) ->
     if file_format == "spans":
         return _span_passages(list(read_spans(file, reading)), reading)
     sentences = list(read_split_sentences(file, file_format, labelled=True))
-    if reading.uses_v1_rules:
+    if reading.uses_v1_rules:  # A run resumed from lmjax's first release takes the tags as they are written.
         tag_set = TagSet.standard_only(_distinct_tags(sentences))
     else:
         sentences = _with_named_tags(sentences, file, options)

@@ -27,7 +27,7 @@ class Passage(NamedTuple):
     tag_set: TagSet | None = None
     """What the file's tags mean. An unlabelled passage may have it too, for the spelling of its predictions."""
     is_raw: bool = False
-    """Whether the file gives an unsplit text. The model splits it anew, since `words` are cut at the true spans."""
+    """Whether the file gives an unsplit text. The model splits it anew, since `words` would reveal the true spans."""
     row: int | None = None
     """The index of the passage's row in a file of spans, counting the rows that were left out."""
     document: Words | None = None

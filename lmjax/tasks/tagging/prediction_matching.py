@@ -29,7 +29,7 @@ T = TypeVar("T")
 def read_predicted_entities(
     file: TaggedFile, passages: Sequence[Passage], options: ReadOptions, marks_entities: bool
 ) -> list[list[Entity]]:
-    """Returns each passage's predicted entities, in characters. Without `marks_entities`, each word is one."""
+    """Returns each passage's predicted entities, in characters. Without `marks_entities`, each word is an entity."""
     names = _column_names(file)
     if tag_column := last_added_column(names, PREDICTED_TAG):
         tag_options = replace(options, label=tag_column, labels=())
@@ -102,7 +102,7 @@ def _from_tags(
         sentences = _match_by_text(path, [(sentence.words.text, sentence) for sentence in sentences], passages)
     require_same_count(path, len(sentences), _count_sentences(passages), "sentences")
 
-    # A few predicted tags may not show their spelling, which the true ones then do.
+    # The predicted tags may be too few to recognise their scheme, so that of the true tags is used if it has them all.
     true_tag_set = passages[0].tag_set
     predicted_tags = set(chain.from_iterable(sentence.tags or () for sentence in sentences))
     if true_tag_set and predicted_tags <= true_tag_set.standard.keys():

@@ -57,15 +57,15 @@ class Tag(Task):
     crf: bool = False
     """Whether the head has a CRF, in place of a softmax for each word."""
     constrained: bool = True
-    """Whether decoding keeps to legal transitions. An imported head's scheme is unknown, so its tags stand as given."""
+    """Whether decoding keeps to legal transitions. It is false for a head from transformers, of unknown scheme."""
     context: bool = False
     """Whether each sentence is read with the document around it."""
     overlap: int | None = None
     """The number of tokens that neighbouring windows share."""
     spelling: tuple[str, ...] = tuple(TagSpelling())
-    """How the training file spelled its tags. The labels of a trained model are spelled as "B-PER" is."""
+    """How the training file spelled its tags, as the fields of a `TagSpelling`. `labels` has the form "B-PER"."""
     unit: Unit = "word"
-    """What gets one tag in a raw text."""
+    """What gets one tag in an unsplit text: a word, a part of a word, or a subword token."""
     writes_spans: bool = False
     """Whether predictions are written as character spans, as the training data was, and not as CoNLL columns."""
 
@@ -87,7 +87,7 @@ class Tag(Task):
         if passages and passages[0].tag_set and needs_names and not reading.uses_v1_rules:
             require(
                 not passage_reading.are_integers(passages[0].tag_set.standard),
-                f"The tags of {path} are integers. Name them in order with `labels`, as in `labels` O B-PER I-PER.",
+                f"The tags of {path} are integers. Name them in order with `labels`, such as O B-PER I-PER.",
             )
         yield from passages
 
@@ -119,6 +119,8 @@ class Tag(Task):
         if not self.crf:
             return weighted_sum(cross_entropy(logits, token["tag"], smoothing), token["scored"])
         transitions = jnp.where(self.vocabulary.may_follow, outputs.shared["transitions"], -1e4)
+        # "scored" marks the tokens that get a tag. Of those, "opens" and "closes" mark the ends of each sentence, and
+        # "first" and "last" the ends of as much of it as lies in the window.
         masks = [token[name] for name in ("scored", "first", "last", "opens", "closes")]
         return crf_loss(logits, transitions, token["tag"], *masks).sum(), token["scored"].sum(dtype=jnp.float32)
 
@@ -130,6 +132,7 @@ class Tag(Task):
         scores = entity_scores(true, [answer_entities(answer) for answer in answers])
         if self.vocabulary.marks_entities:
             return scores
+        # Each word is an entity of its own here, so the recall is the share of words that are tagged correctly.
         return {"accuracy": scores["recall"], "classes": scores["classes"]}
 
     @cached_property

@@ -27,7 +27,7 @@ class TagVocabulary:
     """The label of each of the head's outputs."""
     scheme: Scheme
     constrained: bool
-    """Whether the labels are known to follow the `scheme`. Those of an imported head are not."""
+    """Whether the labels are known to follow the `scheme`. Those of a head imported from transformers are not."""
     training_spelling: TagSpelling
     """How the training file spelled its tags."""
     expects_entities: bool
@@ -40,7 +40,7 @@ class TagVocabulary:
             return True
         if self.expects_entities:
             return self._tag_set.has_outside
-        return not self.constrained and "O" in self.labels  # transformers' pipeline takes an imported head so.
+        return not self.constrained and "O" in self.labels  # transformers' pipeline has the same rule.
 
     @cached_property
     def standard_labels(self) -> tuple[str, ...]:
@@ -58,7 +58,7 @@ class TagVocabulary:
         return np.ones((size, size), bool)
 
     def true_entities(self, passage: Passage) -> list[Entity]:
-        """Returns a passage's true entities in characters. If the labels mark no entities, each word is one."""
+        """Returns a passage's true entities in characters. If the labels mark none, each word is an entity."""
         if self.marks_entities:
             return passage.character_entities()
         return passage.tagged_words()
@@ -82,7 +82,7 @@ class TagVocabulary:
         return np.array([id_by_tag[tag] for tag in tags], np.int32)
 
     def output_spelling(self, passage: Passage) -> TagSpelling | None:
-        """Returns how to spell a passage's predicted tags: as its file does if that can, and else as the model does."""
+        """Returns how to spell a passage's predicted tags: as its file does if that fits, or else as the model does."""
         if not self.marks_entities:
             return None
         model_spelling = self._tag_set.spelling or self.training_spelling

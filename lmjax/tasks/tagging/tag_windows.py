@@ -35,12 +35,14 @@ def passage_windows(
     # Each token gets its unit's characters in the passage's text, where `decode_entities` finds them.
     encoding = replace(encoding, offsets=unit_spans[encoding.words].astype(np.int32))
 
+    # `tokens` slices the text. `owned` slices, within that, the tokens that have the most context in this window.
     for tokens, owned in sliding_windows(len(encoding.ids), tokenizer.max_text_tokens(max_length), overlap):
         if passage.document and not is_tagged[tokens][owned].any():
             continue
         sequence = tokenizer.prepare_for_model(encoding[tokens], None, max_length)
         scored = np.zeros(len(sequence.ids), bool)
-        scored[tokenizer.template.opening :][owned] = is_tagged[tokens][owned]
+        after_opening_tokens = scored[tokenizer.template.opening :]  # This is a view, so it writes into `scored`.
+        after_opening_tokens[owned] = is_tagged[tokens][owned]
         yield Window(sequence, NamedArrays(token={"scored": scored}))
 
 

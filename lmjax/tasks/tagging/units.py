@@ -51,7 +51,7 @@ def split_text(text: str, unit: Unit) -> Words:
 
 
 def encode_units(passages: Sequence[Passage], tokenizer: Tokenizer, unit: Unit, training: bool) -> list[Units]:
-    """Tokenizes each passage and finds its units. A sentence that is read in its document gets the document's."""
+    """Tokenizes each passage and finds its units. A sentence read in its document gets the document's units."""
     all_words = [_words_to_encode(passage, unit) for passage in passages]
     distinct = {id(words): words for words in all_words}  # A document is tokenized once for all its sentences.
     encodings = tokenizer.encode_words([words.strings for words in distinct.values()])

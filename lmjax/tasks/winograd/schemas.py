@@ -1,4 +1,7 @@
-"""Reads Winograd schemas, and groups the twins that must be held out together."""
+"""Reads Winograd schemas, and groups twins so that a train/dev split does not separate them.
+
+Twins are two schemas that differ in a word or two, which changes what the pronoun refers to.
+"""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -34,7 +37,7 @@ def twin_key(text: str) -> str:
 def group_twins(schemas: Iterable[Schema | EmptyInput]) -> Iterator[Schema | EmptyInput]:
     """Puts each schema in one group with its twin, so that both are held out or neither is.
 
-    A twin differs in a word or two. It starts with the same characters, or else stands right after the schema.
+    A twin starts with the same characters, or else stands right after the schema and shares most of its words.
     """
     group_by_key: dict[str, str] = {}
     unpaired_text = ""

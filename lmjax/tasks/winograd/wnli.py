@@ -38,4 +38,5 @@ class Wnli(Classify):
                 yield Example(pair, label, schema.where)
 
     def holdout_group(self, example: Example) -> Hashable:
+        # Pairs whose premises start alike come from one schema or its near copy, and so must not be split up.
         return twin_key(example.texts[0])

@@ -70,7 +70,7 @@ class Winograd(Task):
         if labelled or is_winograd(path, options) or _is_table_with(path, options, "span2_index"):
             schemas = read_numbered_schemas(path, options, reading, labelled)
             if not reading.uses_v1_rules:
-                schemas = group_twins(schemas)
+                schemas = group_twins(schemas)  # Schemas that differ in a word or two are held out together.
             yield from schemas
             return
         if _is_table_with(path, options, "pronoun"):
@@ -154,7 +154,7 @@ class Winograd(Task):
     def cloze_texts(self, example: Schema) -> list[tuple[str, Span]]:
         """Returns the text with each candidate in the pronoun's place, and the candidate's characters there.
 
-        A single candidate is followed by every other noun phrase of the text, so that it has something to beat.
+        A single candidate is followed by every other noun phrase of the text, to compare it with.
         """
         phrases = list(example.candidates)
         if len(phrases) == 1:
@@ -206,7 +206,7 @@ def _label(is_referent: Sequence[bool]) -> str:
 
 
 def _make_answer(example: Schema, probabilities: np.ndarray) -> Answer:
-    """Returns the answer for the probability of each candidate, or for those of a single one being right and wrong."""
+    """Returns the answer, given each candidate's probability, or for a single candidate `[p(right), p(wrong)]`."""
     best = int(probabilities.argmax())
     referent = None
     if best < len(example.candidates):
@@ -219,7 +219,7 @@ def _make_answer(example: Schema, probabilities: np.ndarray) -> Answer:
 
 
 def _other_noun_phrases(example: Schema) -> list[str]:
-    """Returns the text's noun phrases, but for the pronoun and those that end in a word of the first candidate."""
+    """Returns the text's noun phrases, except the pronoun and those that end in a word of the first candidate."""
     candidate_words = set(re.findall(r"\w+", example.candidates[0].lower()))
     phrases = []
     for match in _NOUN_PHRASE.finditer(example.text):

@@ -12,7 +12,7 @@ _UNLABELLED_FOLDER = "unsup"  # IMDb keeps its reviews without a rating in a fol
 
 
 def class_files(files: Sequence[Path]) -> list[Path]:
-    """Returns the texts that lie in a class's folder, which are the deepest. Notes and lists may lie above them."""
+    """Returns the text files in the classes' folders. Files higher in the tree, such as a README, are left out."""
     depth = max(len(file.parts) for file in files)
     deepest = (file for file in files if len(file.parts) == depth)
     return [file for file in deepest if file.parent.name != _UNLABELLED_FOLDER and not table_format(file)]

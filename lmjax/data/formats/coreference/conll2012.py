@@ -36,6 +36,7 @@ class Document(NamedTuple):
     clusters: tuple[tuple[Span, ...], ...]
     """Each entity's mentions, sorted, as spans of words through the whole document. Entities are in order of id."""
     where: str
+    """The document's file and line, for messages."""
 
 
 def read_documents(
@@ -147,7 +148,7 @@ class _DocumentBuilder:
         for cluster, starts in self._open_starts.items():
             if starts:
                 where = self._where_word(starts[0])
-                raise UserError(f"{where}: '({cluster}' opens a mention that never closes. Close it, or remove this.")
+                raise UserError(f"{where}: '({cluster}' opens a mention that never closes. Close or remove it.")
         spans_by_cluster: defaultdict[int, list[Span]] = defaultdict(list)
         seen: set[Span] = set()
         for cluster, span in sorted(self._mentions):
@@ -166,7 +167,7 @@ class _DocumentBuilder:
             if opens:
                 starts.append(position)
             if closes:
-                require(starts, f"{where}: '{cluster})' closes a mention that is not open. Open it, or remove this.")
+                require(starts, f"{where}: '{cluster})' closes a mention that is not open. Open or remove it.")
                 self._mentions.append((int(cluster), (starts.pop(), position + 1)))
 
     def _where_word(self, position: int) -> str:

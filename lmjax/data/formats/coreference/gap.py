@@ -15,7 +15,7 @@ from lmjax.data.tables.reader import Row, has_column, read_table
 COLUMNS = ("Text", "Pronoun", "Pronoun-offset", "A", "A-offset", "B", "B-offset")
 
 _LABEL_COLUMNS = ("A-coref", "B-coref")
-_MAX_INDENT = 16
+_MAX_INDENT = 16  # This bounds the white space before a text that its offsets may count.
 
 
 class GapExample(NamedTuple):

@@ -37,13 +37,13 @@ class Schema(NamedTuple):
     id: int | None = None
     """SuperGLUE's "idx"."""
     group: str | None = None
-    """Schemas of one group are held out together."""
+    """Schemas of one group stay on the same side of a train/dev split."""
 
 
 def read_schemas(
     path: Path, options: TableOptions = DEFAULT_OPTIONS, labelled: bool = True, reading: ReadingContext | None = None
 ) -> Iterator[Schema]:
-    """Streams the schemas of an XML file, a JSON file or a table. An empty text gives one without candidates."""
+    """Streams the schemas of an XML file, a JSON file or a table. A blank text's schema has no candidates."""
     require(not path.is_fifo(), f"{path} is a pipe, but it is read more than once. Save it to a file first.")
     if _is_xml(path, options):
         return _read_xml_schemas(path, options.encoding, labelled)
@@ -92,6 +92,7 @@ def _records_to_schemas(records: Iterable[JsonRecord], labelled: bool) -> Iterat
         if not text.strip():
             yield Schema("", (0, 0), (), None, record.where)
             continue
+        # Span 1 is the candidate and span 2 the pronoun. SuperGLUE nests them under "target"; Hugging Face does not.
         target = record if "span2_text" in record else record.child("target")
         pronoun, is_at_index = _find_pronoun(text, target)
         if not is_at_index:
@@ -102,7 +103,7 @@ def _records_to_schemas(records: Iterable[JsonRecord], labelled: bool) -> Iterat
         yield Schema(text, pronoun, (candidate,), truths, record.where, id=_parse_idx(record))
     if places_with_wrong_index:
         logger.warning(
-            f"{places_with_wrong_index[0]}: span2_index misses the pronoun (rows in all:"
+            f"{places_with_wrong_index[0]}: span2_index misses the pronoun (affected rows:"
             f" {len(places_with_wrong_index)}); the nearest occurrence is taken."
         )
 
@@ -164,7 +165,7 @@ def _element_to_schema(element: Element, where: str, labelled: bool) -> Schema:
     require(pronoun, f"{where}: the schema's <text> has no <pron>. Mark the pronoun with it.")
     require(len(candidates) > 1 and all(candidates), f"{where}: the schema lacks an <answer>. Give two in <answers>.")
 
-    # A space parts the pronoun from its neighbours, unless they are punctuation or a clitic such as 's.
+    # A space separates the pronoun from its neighbours, unless they are punctuation or a clitic such as 's.
     if before and not re.search(r'(^| )["“(]$', before):
         before += " "
     if after and not re.match(r"[.,;:!?)”]|['’](s|d|ll|re|ve)\b|\"(\W|$)", after):

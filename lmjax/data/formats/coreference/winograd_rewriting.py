@@ -54,7 +54,7 @@ def _capitalize(text: str) -> str:
 
 
 def _possessive_ending(pronoun: str, name: str, after: str) -> str:
-    """Returns what a name needs after it to replace a possessive pronoun. For any other pronoun that is nothing."""
+    """Returns the 's or ' that a name needs in place of a possessive pronoun, and else an empty string."""
     is_possessive_her = pronoun.lower() == "her" and not _AFTER_AN_OBJECT.match(after)
     if not (is_possessive_her or _POSSESSIVE.fullmatch(pronoun)):
         return ""

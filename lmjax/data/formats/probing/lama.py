@@ -31,7 +31,7 @@ _FACTS_REMEDY = 'Give LAMA\'s rows, or rows such as {"statement": "Rome is in [M
 _TEMPLATES_REMEDY = 'Give rows such as {"relation": "P19", "template": "[X] was born in [Y] ."}.'
 
 Columns = tuple[str | None, str | None, str | None]
-"""The user's names for the columns of the statement, the answer and the relation. None stands for a usual name."""
+"""The user's names for the columns of the statement, the answer and the relation. A None is detected instead."""
 
 
 class Fact(NamedTuple):
@@ -52,7 +52,7 @@ def read_facts(
     columns: Columns = (None, None, None),
     reading: ReadingContext | None = None,
 ) -> Iterator[Fact]:
-    """Streams the facts in the files. A fact that names no relation gets its file's name for one."""
+    """Streams the facts in the files. A fact that names no relation gets its file's name as its relation."""
     reading = reading or ReadingContext()
     for path in files:
         if path.name in _RELATIONS_FILES:  # LAMA's list of relations holds no facts.
@@ -78,7 +78,7 @@ def _clean_fact(fact: Fact, default_relation: str) -> Fact:
 
 
 def _choose_columns(names: Iterable[str], columns: Columns) -> list[str | None]:
-    """Returns which of a row's names hold the statement, the answer and the relation. None stands for no name."""
+    """Returns which of a row's names hold the statement, the answer and the relation, with None where none does."""
     name_by_key = {name.strip().lower(): name for name in names}
     chosen: list[str | None] = []
     for column, usual_names in zip(columns, _USUAL_COLUMNS, strict=True):
@@ -168,7 +168,7 @@ def _lama_facts(path: Path, records: Iterable[JsonRecord], templates: dict[str, 
         relations = ", ".join(sorted(relations_without_template))
         logger.warning(
             f"No relations.jsonl beside or above {path} has a template for {relations},"
-            " so each fact's first sentence of evidence is asked. That is not LAMA's score."
+            " so each fact's first sentence of evidence is used instead. The score is then not LAMA's."
         )
 
 

@@ -16,7 +16,7 @@ from lmjax.data.text_files import read_lines
 Analogy = tuple[str, ...]
 """Four words: the first is to the second as the third is to the fourth."""
 
-# No word of a language is among these names, so a row of data is never taken for the header.
+# Each of these names ends in a digit, unlike a real word, so a row of data is never taken for the header.
 _WORD_COLUMN_STEMS = ("word", "word ", "word_", "# word ", "#word ", "w")
 _FIRST_WORD_COLUMNS = [f"{stem}1" for stem in _WORD_COLUMN_STEMS]
 _SECOND_WORD_COLUMNS = [f"{stem}2" for stem in _WORD_COLUMN_STEMS]
@@ -41,7 +41,7 @@ def read_pairs(
 ) -> list[RatedPair]:
     """Reads lines of two words and a rating, or a table of them.
 
-    `columns` names a table's columns of the first word, the second word and the rating. None stands for a usual name.
+    `columns` names a table's columns of the first word, the second word and the rating. A None is detected instead.
     """
     reading = reading or ReadingContext()
     pairs = []
@@ -66,7 +66,7 @@ def read_analogies(path: Path, encoding: str | None = None) -> dict[str, list[An
             continue
         require(
             len(words) == 4,
-            f"{path}, line {number}: {line[:60]!r} is neither the four words of an analogy nor a `: section` line."
+            f"{path}, line {number}: {line[:60]!r} is neither the four words of an analogy nor a ': section' line."
             " Mend or remove it.",
         )
         sections.setdefault(section, []).append(tuple(words))
@@ -105,7 +105,7 @@ def _is_plain_list(path: Path, encoding: str | None) -> bool:
     """Returns whether the file starts with bare words and ratings between tabs or spaces, as gensim's sets do."""
     try:
         head = [_split_line(line) for _, line in islice(_content_lines(path, encoding), 3)]
-    except UserError:  # It is no text, and may be a workbook.
+    except UserError:  # The file is not text, and may be a workbook.
         return False
     return all(map(_is_bare_pair, head))
 

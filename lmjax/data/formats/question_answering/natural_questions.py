@@ -28,7 +28,7 @@ _PREDICTIONS_REMEDY = 'Give the official {"predictions": [...]} file, with spans
 
 
 class Annotation(NamedTuple):
-    """One annotator's answer, with spans in tokens. `yes_no` is "YES", "NO" or None."""
+    """One annotator's long answer and short answers, as spans of tokens. `yes_no` is "YES", "NO" or None."""
 
     long: Span | None
     shorts: tuple[Span, ...]
@@ -51,7 +51,7 @@ class Page:
     annotations: tuple[Annotation, ...] | None
     where: str
     group: int | None = None
-    """Pages of one group are held out together."""
+    """Pages of one group stay on the same side of a train/dev split."""
 
     @property
     def is_blank(self) -> bool:

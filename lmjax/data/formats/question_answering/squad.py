@@ -43,7 +43,7 @@ class Question(NamedTuple):
     answers: tuple[str, ...] | None
     """The accepted answers. It is empty if the question is unanswerable, and None if it is unlabelled."""
     span: Span | None
-    """The characters of the first answer that is in the context."""
+    """The character offsets, in the context, of the first answer that occurs there."""
     where: str
 
     @property
@@ -78,6 +78,7 @@ def read_questions(
         elif question.is_blank:
             reading.record_skip(_EMPTY_QUESTION, question.where)
         else:
+            # A run resumed from lmjax's first release finds answers only by their exact spelling, as it did then.
             question = _with_answers(question, answers, exact_only=reading.uses_v1_rules)
             if question.span and answers[0].start not in (None, question.span[0]):
                 ids_with_wrong_start.append(question.id)
@@ -157,7 +158,7 @@ def _read_json_questions(path: Path, records: Iterator[JsonRecord], labelled: bo
             question_id = ""
             if "id" in record:
                 question_id = str(record.get_int_or_text("id"))
-            if is_nested:  # All of the file may be on one line, so its number says nothing.
+            if is_nested:  # The whole file may be one line, so a line number would not locate the question.
                 record = replace(record, where=_nested_place(path, number, question_id))
             question = Question(
                 id=question_id or str(number),
@@ -206,7 +207,7 @@ def _parse_starts(row: Row, index: int) -> list[Any] | None:
 
 
 def _choose_columns(path: Path, options: TableOptions, labelled: bool) -> dict[str, str]:
-    """Returns the table's name for each column. A needed one that is absent keeps its usual name, to be reported."""
+    """Returns the table's name for each column. An absent required one keeps its usual name, for the error."""
     needed_roles = ["context"]
     optional_roles = ["id"]
     if labelled:

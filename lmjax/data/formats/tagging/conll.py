@@ -39,7 +39,7 @@ def read_sentences(
 ) -> Iterator[Sentence]:
     """Streams the sentences. `column`, which holds the tags, and `word_column` are numbers from 1 or header names.
 
-    With `uses_v1_rules`, the columns are taken as lmjax's first release took them.
+    With `uses_v1_rules`, the columns are chosen as lmjax's first release chose them, for resuming its runs.
     """
     head = read_head(path, encoding)
     is_coreference = any(line.startswith("#begin document") for line in head)
@@ -77,7 +77,7 @@ def read_head(path: Path, encoding: str | None) -> list[str]:
 def read_blocks(
     path: Path, encoding: str | None, is_comment: Callable[[str], bool], spaces_are_words: bool = False
 ) -> Iterator[tuple[int, list[Line]]]:
-    """Streams each block of lines between empty ones, after the number of its document.
+    """Streams `(document number, lines)` for each block of lines between empty ones.
 
     `is_comment` is asked only of lines before a block's first word. With `spaces_are_words`, a line that holds only
     unusual white space, such as a no-break space, is a word and does not end the block.

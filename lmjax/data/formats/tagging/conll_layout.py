@@ -53,7 +53,7 @@ class ConllLayout:
         self.blocks = [list(map(self._split, block)) for is_filled, block in groupby(lines, bool) if is_filled]
         self.rows = list(chain.from_iterable(self.blocks))
 
-        # A type may hold a space, so the lines that are outside entities tell the number of columns best.
+        # An entity's type may hold a space, so the lines tagged O tell the number of columns best.
         outside_rows = [row for row in self.rows if len(row) > 1 and row[-1] in ("O", "o")]
         width_counts = Counter(map(len, outside_rows or self.rows))
         self.width = max(width_counts, key=lambda width: width_counts[width], default=1)
@@ -70,8 +70,8 @@ class ConllLayout:
     @property
     def has_even_columns(self) -> bool:
         """Whether nearly all lines have the same few columns, as lines of running text seldom do."""
-        num_even = len(self.full_rows) + sum(map(self._has_spaced_type, self.rows))
-        return bool(self.rows) and not self.holds_texts and num_even >= 0.75 * len(self.rows)
+        num_regular = len(self.full_rows) + sum(map(self._has_space_in_type, self.rows))
+        return bool(self.rows) and not self.holds_texts and num_regular >= 0.75 * len(self.rows)
 
     @property
     def holds_texts(self) -> bool:
@@ -92,6 +92,7 @@ class ConllLayout:
             return True
         if self.has_word_numbers and self.uses_tabs and has_sentences:
             return True
+        # A tag such as "B-PER", with both a prefix and a type, settles it.
         if self.has_tags_last and any(len(tag) > 1 for tag in self._last_column_tags.with_role):
             return True
         # A raw line may end in a lone letter or in a tag's name too, as "Vitamin B" and "Washington DC" do.
@@ -138,7 +139,7 @@ class ConllLayout:
         cells = self._split(text)
         if len(cells) == self.width:
             return cells
-        if self._has_spaced_type(cells):
+        if self._has_space_in_type(cells):
             return [*cells[: self.width - 1], " ".join(cells[self.width - 1 :])]
         if len(cells) == self.width - 1 and self._lacks_word(text, cells):
             return [*cells[:word_index], "", *cells[word_index:]]
@@ -159,7 +160,7 @@ class ConllLayout:
         if self.uses_tabs:
             return "\t" not in line or len(cells) != self.width
         if len(cells) != self.width:
-            return not self._has_spaced_type(cells)
+            return not self._has_space_in_type(cells)
         return self.has_tags_last and not self._is_entity_tag(cells[-1])
 
     def _default_columns(self) -> tuple[int, int]:
@@ -180,7 +181,7 @@ class ConllLayout:
     def _is_entity_tag(self, cell: str) -> bool:
         return cell == "O" or self._last_column_tags.is_entity_tag(cell) or starts_with_role(cell)
 
-    def _has_spaced_type(self, cells: Sequence[str]) -> bool:
+    def _has_space_in_type(self, cells: Sequence[str]) -> bool:
         """Returns whether the last column's tag was split at the spaces in its type, as "B-Full Name" is."""
         if self.uses_tabs or not 1 < self.width < len(cells):
             return False
@@ -262,7 +263,7 @@ def _numbers_its_rows(block: Sequence[Sequence[str]]) -> bool:
     return numbers == [str(start + index) for index in range(len(numbers))]
 
 
-def _mostly(answers: Iterable[object]) -> bool:
-    """Returns whether more than two thirds of the answers are true."""
-    counts = Counter(map(bool, answers))
+def _mostly(conditions: Iterable[object]) -> bool:
+    """Returns whether more than two thirds of the conditions are true."""
+    counts = Counter(map(bool, conditions))
     return counts[True] > 2 * counts[False]

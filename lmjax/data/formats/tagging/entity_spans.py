@@ -54,7 +54,8 @@ def read_spans(file: TaggedFile, reading: ReadingContext) -> Iterator[SpannedTex
             continue
         rows.append(SpannedText(text, parse_spans(items, record.where, reading), index, record.where))
 
-    is_from_doccano = any("Comments" in record.values for record in records)  # Its offsets are JavaScript's.
+    # The key "Comments" marks an export of doccano, which counts offsets as JavaScript does, in units of UTF-16.
+    is_from_doccano = any("Comments" in record.values for record in records)
     for row in with_exact_offsets(rows, is_table=not file.is_json, from_browser=is_from_doccano):
         yield row._replace(spans=_disjoint_spans(row, reading))
 

@@ -104,7 +104,7 @@ def stored_tag_names(file: TaggedFile) -> tuple[str, ...]:
 def _detect_in_table(file: TaggedFile, labelled: bool) -> FormatName:
     if not labelled:
         return "word_table" if tagged_table.has_words(file) else "spans"
-    if file.reading.uses_v1_rules:
+    if file.reading.uses_v1_rules:  # lmjax's first release read no spans from tables.
         return "word_table"
     # A table with lists of tags may have spans beside them.
     if not file.label and first_named(file.names, ("ner_tags", "tags")) and tagged_table.has_words(file):
@@ -117,7 +117,7 @@ def _detect_in_table(file: TaggedFile, labelled: bool) -> FormatName:
 def _detect_in_json(file: TaggedFile, labelled: bool) -> FormatName:
     _, first_row = next(read_json_values(file.path, file.options.encoding), (0, None))
     require(first_row is not None, f"{file.path} is empty.")
-    if not isinstance(first_row, dict) or isinstance(first_row.get("data"), dict):  # These are spaCy and Label Studio.
+    if not isinstance(first_row, dict) or isinstance(first_row.get("data"), dict):  # spaCy or Label Studio wrote it.
         return "spans"
     if word_lists.has_word_lists(file, first_row):
         return "word_lists"
@@ -160,7 +160,7 @@ def _starts_with_table_header(file: TaggedFile, head: list[str]) -> bool:
         return True
     if not first_named(other_names, [file.label or "tag", *tagged_table.TAG_COLUMNS, *SPAN_COLUMNS]):
         return False
-    # CoNLL columns may have a header too, and unlike in a table their quotes are words.
+    # CoNLL columns may have a header too. They must not be read as a table, since a quote in them is a word.
     has_single_words = not any(re.match(r"\[.|[^\t]* ", line) for line in lines[1:3])
     is_conll_header = has_tabs and ConllLayout(head).header and has_single_words
     return not is_conll_header

@@ -47,7 +47,7 @@ class _OffsetConvention(NamedTuple):
 
     emoji_width: int
     line_break: str
-    """A pattern of the line-break characters that do not count for one. It is empty if all do."""
+    """A pattern of the line-break characters that count as `line_break_width`. It is empty if all count as 1."""
     line_break_width: int
 
     def positions(self, text: str) -> np.ndarray:
@@ -87,7 +87,7 @@ def _depends_on_convention(text: str) -> bool:
 
 
 def _is_unclear(row: SpannedText) -> bool:
-    """Returns whether the convention matters to a row that has a span without a text of its own to show it."""
+    """Returns whether a row's offsets depend on the convention, and some span has no text to check them against."""
     return _depends_on_convention(row.text) and any(span.text is None for span in row.spans)
 
 
@@ -133,7 +133,7 @@ def _has_emoji_before_span_end(row: SpannedText) -> bool:
 
 
 def _exact_spans(row: SpannedText, conventions: Sequence[_OffsetConvention]) -> list[EntitySpan]:
-    """Converts a row's spans by the first convention. One with a text of its own takes the first that fits that."""
+    """Converts a row's spans by the first convention, or for a span with its own text, the first that matches it."""
     if not row.spans:
         return []
     if not _depends_on_convention(row.text):

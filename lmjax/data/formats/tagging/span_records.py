@@ -12,6 +12,7 @@ SPAN_COLUMNS = ("label", "labels", "spans", "entities", "ents", "annotations", "
 REMEDY = 'Give rows such as {"text": "Ann left.", "entities": [[0, 3, "PER"]]}.'
 
 _TEXT_COLUMNS = ("text", "data", "content", "sentence")
+# In these columns, Prodigy and Label Studio record whether and by whom a row was reviewed.
 _REVIEW_COLUMNS = ("answer", "annotator", "annotation_id")
 
 
@@ -33,14 +34,14 @@ def table_span_columns(file: TaggedFile) -> list[str]:
 
 
 def read_records(file: TaggedFile, span_columns: Sequence[str] = (), needs_text: bool = True) -> Iterator[JsonRecord]:
-    """Streams each row as a record. Of a table, only the text, the `span_columns` and the review's columns are read."""
+    """Streams each row as a record. Of a table, only the text, the `span_columns` and `_REVIEW_COLUMNS` are read."""
     if file.is_json:
         return _read_json_records(file)
     return _read_table_records(file, span_columns, needs_text)
 
 
 def read_json_rows(file: TaggedFile) -> Iterator[tuple[int, Any]]:
-    """Streams each row of a JSON file after its line. The annotation tools for spaCy save all rows in one object."""
+    """Streams `(line, row)` for each row of a JSON file. The annotation tools for spaCy save all rows in one object."""
     for line, value in read_json_values(file.path, file.options.encoding):
         match value:
             case {"classes": list(), "annotations": list(pairs)}:

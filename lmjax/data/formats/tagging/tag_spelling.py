@@ -44,7 +44,7 @@ class TagSpelling(NamedTuple):
         """Returns the tags of a sentence of `length` words that has these entities."""
         templates = {"O": self.outside, "B": self.begin, "I": self.inside, "E": self.end, "S": self.single}
         scheme: Scheme = "bioes"
-        if self.inside == "{}":  # Bare types need a role only to part two neighbours of one type.
+        if self.inside == "{}":  # Bare types need a role only to separate two neighbours of one type.
             scheme = "iob1"
         return [templates[tag[0]].replace("{}", tag[2:]) for tag in to_tags(entities, length, scheme)]
 
@@ -66,11 +66,11 @@ class TagSet:
     """What the tags of one file, or the labels of one model, mean."""
 
     standard: dict[str, str]
-    """The standard spelling of each tag. A tag without a role is inside an entity of its name."""
+    """The standard spelling of each tag. A tag without a role, such as PER, counts as I-PER."""
     with_role: frozenset[str]
     """The tags that spell a role, as B-PER does and a bare PER does not."""
     spelling: TagSpelling | None
-    """How the tags are spelled, or None where no word is inside an entity, so that nothing shows it."""
+    """How the tags are spelled, or None if all of them mean O, so that no spelling can be seen."""
 
     @classmethod
     def of(cls, tags: Iterable[str]) -> "TagSet":
@@ -116,11 +116,11 @@ class TagSet:
 
     @cached_property
     def has_only_roles(self) -> bool:
-        """Whether each tag is outside or has a role, unlike parts of speech or bare types."""
+        """Whether each tag means O or has a role, as B-PER has, unlike parts of speech or bare types."""
         return all(map(self.is_entity_tag, self.standard))
 
     def is_entity_tag(self, tag: str) -> bool:
-        """Returns whether a tag is outside or has a role."""
+        """Returns whether a tag belongs to a scheme for entities: it means O, or has a role, as B-PER has."""
         return tag in self.with_role or self.standard.get(tag) == "O"
 
     def entities(self, tags: Iterable[str]) -> list[Entity]:
@@ -181,7 +181,7 @@ def _parse_with_pattern(tags: Iterable[str], pattern: re.Pattern[str]) -> dict[s
 
 
 def _unify_type_case(parsed: dict[str, _ParsedTag]) -> dict[str, _ParsedTag]:
-    """Respells a type that no tag begins as the begun type that differs only in case: I-per continues B-PER."""
+    """Gives each type the letter case that it has in a B or S tag, so that I-per continues B-PER."""
     begun_types = {parts.type for parts in parsed.values() if parts.role in ("B", "S")}
     begun_by_key = {entity_type.casefold(): entity_type for entity_type in sorted(begun_types, reverse=True)}
     unified = {}
@@ -193,7 +193,7 @@ def _unify_type_case(parsed: dict[str, _ParsedTag]) -> dict[str, _ParsedTag]:
 
 
 def _shared_spelling(parsed: Collection[_ParsedTag]) -> TagSpelling:
-    """Returns the spelling that the tags share. A role that none of them has is spelled after the others."""
+    """Returns the spelling that the tags share. A role that none of them has is spelled like the others."""
     letters = {parts.letter for parts in parsed}
     example = next(iter(parsed))
 

@@ -1,4 +1,4 @@
-"""What every reader of tagged text takes and returns: a file with the user's options for it, and sentences."""
+"""Defines what every reader of tagged text takes, a `TaggedFile`, and what it returns, `Sentence`s."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ class Sentence(NamedTuple):
 
     words: tuple[str, ...]
     tags: tuple[str, ...] | None
-    """They are None where the file is read without labels."""
+    """Each word's tag, or None if the file is read without labels."""
     document: int
     """The number of the sentence's document, from 0. It stays 0 in a file that has no document boundaries."""
     where: str
@@ -42,6 +42,7 @@ class TaggedFile:
     path: Path
     options: TableOptions
     reading: ReadingContext
+    """The record of the rows that are skipped, and the version of the rules for reading."""
     text: str = "text"
     """The column of the words or the texts, as the user or the model names it."""
     needs_text: bool = False

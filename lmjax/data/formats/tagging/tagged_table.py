@@ -18,6 +18,7 @@ _ID_SUFFIX = r"[\s_.-]*(#|id|idx|index|no|nr|num|number)[.:]?"
 _SENTENCE_COLUMN = re.compile(rf"sentence|(sentence|sent|s){_ID_SUFFIX}", re.IGNORECASE)
 _ID_COLUMN = re.compile(rf"[a-z]*{_ID_SUFFIX}", re.IGNORECASE)
 _DOCUMENT_COLUMN = re.compile(rf"(doc|document)({_ID_SUFFIX})?", re.IGNORECASE)
+# lmjax's first release knew only these names. Its runs are resumed with its rules (`uses_v1_rules`).
 _V1_SENTENCE_COLUMNS = ("sentence", "sentence #", "sentence_id", "sentence id", "sent_id")
 _HEAD_ROWS = 100
 
@@ -130,7 +131,7 @@ def _parse_sentence_row(row: Row) -> Sentence:
     tags = _split_cell(row.cells[1])
     if len(tags) < len(words):
         tags = _split_cell(row.cells[1], other_separator=",")
-    require(len(words) == len(tags), f"{row.where}: {len(words)} words have {len(tags)} tags. Give one a word.")
+    require(len(words) == len(tags), f"{row.where}: {len(words)} words have {len(tags)} tags. Give each word one tag.")
     return Sentence(words, tags, 0, row.where)
 
 
@@ -144,8 +145,8 @@ def _find_sentence_column(file: TaggedFile, word_column: str) -> str | None:
         # A column called just "sentence" may hold the sentence's text, so one such as "sentence_id" is preferred.
         return min(sentence_names, key=lambda name: name.strip().lower() == "sentence")
 
-    # Under a name such as "id" or "doc_id", numbers are those of texts if they repeat, and else those of words.
-    # Under any other name they must also count up.
+    # A column such as "id" or "doc_id" numbers the sentences if its values repeat, and else it numbers the words.
+    # A column of any other name counts only if its values also count up.
     id_names = [name for name in names if _ID_COLUMN.fullmatch(name)]
     other_names = [name for name in names if name not in id_names]
     for name in [*id_names, *other_names]:
@@ -188,13 +189,14 @@ def _group_word_rows(file: TaggedFile, columns: Sequence[str]) -> Iterator[Sente
     sentence_id = ""
     document_id = ""
     follows_empty_row = False
+    # A row's cells are the word, the tag, the document's id and the sentence's id. All but the word may be absent.
     for row in file.rows([*columns, *id_columns]):
         if not any(row.cells[: len(columns)]) and (labelled or not sentence_column):
             follows_empty_row = True
             continue
         if labelled and not row.cells[1]:
             raise UserError(f"{row.where}: the word has no tag. Complete or remove the row.")
-        # The first release took any row with several tags for a whole sentence.
+        # lmjax's first release took any row with several tags for a whole sentence.
         is_whole_sentence = uses_v1_rules and labelled and len(row.cells[1].split()) > 1
 
         starts_sentence = is_whole_sentence

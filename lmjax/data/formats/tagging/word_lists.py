@@ -15,7 +15,7 @@ _REMEDY = 'Give rows such as {"tokens": ["Ann", "left"], "ner_tags": ["B-PER", "
 
 def has_word_lists(file: TaggedFile, row: dict[str, Any]) -> bool:
     """Returns whether a row has a list of words. If it has a raw text with spans too, it must also have tags."""
-    if file.reading.uses_v1_rules:
+    if file.reading.uses_v1_rules:  # lmjax's first release read every JSON row as lists of words and tags.
         return True
     list_keys = _flat_list_keys(row)
     if not file.text_column(list_keys, WORD_KEYS):
@@ -36,7 +36,8 @@ def read_tagged_file(file: TaggedFile, labelled: bool) -> Iterator[Sentence]:
             words = _get_strings(record, word_key)
             tags = _get_tags(file, record, list_keys)
             require(
-                len(tags) == len(words), f"{record.where}: {len(words)} words have {len(tags)} tags. Give one a word."
+                len(tags) == len(words),
+                f"{record.where}: {len(words)} words have {len(tags)} tags. Give each word one tag.",
             )
             yield Sentence(words, tags, 0, record.where)
             continue
