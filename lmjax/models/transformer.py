@@ -42,7 +42,7 @@ class Transformer(TransformerModule):
         """Returns the hidden states: the embeddings, and then the output of each block.
 
         Args:
-            inputs: The token ids, with each token's text number, position and type.
+            inputs: The token ids, with each token's segment number (which text of the row it is in), position and type.
             dropout_keys: A random number for each row, which turns dropout on. lmjax's trainer passes these, so that
                 what is dropped does not depend on the number of devices.
             output_columns: If they are given, the last block computes only these tokens of each row.
@@ -59,6 +59,7 @@ class Transformer(TransformerModule):
 
         position_bias = None
         if config.positions == "relative":
+            # This is T5's relative position bias, which all layers share.
             table = self.embedding_table("distances", config.relative_buckets, config.heads)
             position_bias = RelativePositionBias(table, config.relative_distance, config.causal)
 
@@ -127,8 +128,8 @@ class Transformer(TransformerModule):
         first_block_differs = config.norm == "pre" and config.embedding_norm
         start = 1 if first_block_differs else 0
         stop = config.layers - 1 if last_block_differs else config.layers
-        period = config.global_every if config.local_window else 1
-        return run_layer_stack(layer, layer_arrays, x, range(start, stop, period), self.execution)
+        layers_per_scan_step = config.global_every if config.local_window else 1
+        return run_layer_stack(layer, layer_arrays, x, range(start, stop, layers_per_scan_step), self.execution)
 
     @nn.nowrap
     def cast_for_scan(self, param: Array) -> Array:

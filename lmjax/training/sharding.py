@@ -49,7 +49,7 @@ def with_padded_sharding(array: Any, mesh: Mesh) -> jax.ShapeDtypeStruct:
     return with_sharding(jax.ShapeDtypeStruct(shape, array.dtype), mesh)
 
 
-def resize_rows(array: AnyArray, target: Any) -> Array:
+def pad_or_trim_table(array: AnyArray, target: Any) -> Array:
     """Cuts an array, or pads it with zeros, to as many rows as `target` has."""
     if array.shape == target.shape:
         return jnp.asarray(array)

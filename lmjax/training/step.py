@@ -19,7 +19,7 @@ from lmjax.common.errors import require
 from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.training.objective import GradientObjective
 from lmjax.training.optimizers import make_optimizer, trainable
-from lmjax.training.sharding import resize_rows
+from lmjax.training.sharding import pad_or_trim_table
 from lmjax.training.stepper import DeviceBatch, DeviceStepper, TrainState
 
 _MIN_WEIGHT = 1e-9  # A batch may have nothing to predict.
@@ -59,11 +59,11 @@ class GradientStepper(DeviceStepper[GradientObjective]):
         self, state: TrainState, batch: DeviceBatch, execution: ExecutionConfig
     ) -> tuple[Params, LossTerms, Any]:
         # An embedding table in the state may be padded, to split evenly over devices. The model sees no padding.
-        params = jax.tree.map(resize_rows, state.params, self.objective.shapes)
+        params = jax.tree.map(pad_or_trim_table, state.params, self.objective.shapes)
         grads, losses, carry = compute_gradients(
             self.objective, params, batch.micro_batches, batch.dropout_keys, state.carry, execution
         )
-        padded_grads = jax.tree.map(resize_rows, grads, trainable(state.params, self.objective.roles))
+        padded_grads = jax.tree.map(pad_or_trim_table, grads, trainable(state.params, self.objective.roles))
         return padded_grads, losses, carry
 
 
@@ -109,13 +109,13 @@ def compute_gradients(
 
     # Each micro-batch's loss is divided by the whole batch's weight, which is found first. Only the weights are read
     # from this pass, so the compiler removes the model from it.
-    all_weights = None
+    denominators = None
     if num_micro_batches > 1:
-        all_weights = jax.lax.map(lambda micro: _weights_of(losses_of(params, micro)[0]), stacked)
+        denominators = jax.lax.map(lambda micro: _weights_of(losses_of(params, micro)[0]), stacked)
 
     def micro_batch_loss(trainable_params: Params, micro: _MicroBatch) -> tuple[Array, tuple[LossTerms, Any]]:
         losses, next_carry = losses_of(_merge_params(params, trainable_params), micro)
-        return total_loss(losses, objective.loss_weights, all_weights), (losses, next_carry)
+        return total_loss(losses, objective.loss_weights, denominators), (losses, next_carry)
 
     def gradients_of(micro: _MicroBatch) -> tuple[Params, LossTerms, Any]:
         grads, (losses, next_carry) = jax.grad(micro_batch_loss, has_aux=True)(
@@ -136,12 +136,12 @@ def compute_gradients(
     return grads, losses, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), next_carries)
 
 
-def total_loss(losses: LossTerms, scales: Mapping[str, float], batch_weights: dict[str, Array] | None = None) -> Array:
+def total_loss(losses: LossTerms, scales: Mapping[str, float], denominators: dict[str, Array] | None = None) -> Array:
     """Returns the scalar to minimise: the mean of each loss that `scales` names, times its scale, summed.
 
-    For the losses of a micro-batch, `batch_weights` holds the weights of the whole batch, which divide them instead.
+    For the losses of a micro-batch, `denominators` holds the weights of the whole batch, which divide them instead.
     """
-    weights = batch_weights or _weights_of(losses)
+    weights = denominators or _weights_of(losses)
     weighted_means = []
     for name, scale in scales.items():
         loss_sum, _ = losses[name]

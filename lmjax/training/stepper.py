@@ -136,7 +136,9 @@ class DeviceStepper(ABC, Generic[ObjectiveT]):
             fresh = {}
             for index, (leaf, target) in enumerate(zip(jax.tree.leaves(self.objective.init()), targets, strict=True)):
                 if isinstance(leaf, jax.core.Tracer):
-                    fresh[index] = jax.lax.with_sharding_constraint(sharding.resize_rows(leaf, target), target.sharding)
+                    fresh[index] = jax.lax.with_sharding_constraint(
+                        sharding.pad_or_trim_table(leaf, target), target.sharding
+                    )
                 else:  # As an output, it would be compiled into the program as a constant.
                     pretrained[index] = leaf
             return fresh
@@ -282,4 +284,4 @@ def _shardings(shapes: TrainState) -> TrainState:
 def _resize(array: Array, target: jax.ShapeDtypeStruct) -> Array:
     if array.shape == target.shape:
         return array
-    return jax.jit(sharding.resize_rows, static_argnums=1, out_shardings=target.sharding)(array, target)
+    return jax.jit(sharding.pad_or_trim_table, static_argnums=1, out_shardings=target.sharding)(array, target)

@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     """A batch of unmasked text. Every array is `[row, token]`."""
 
     inputs: Inputs
-    """The token ids, each token's segment number (0 for padding), its position in the segment, and its token type."""
+    """The token ids, each token's segment number (0 for padding), its position, its token type and its letter case."""
     word_starts: np.ndarray
     """Whether a token begins a word."""
     pair_labels: np.ndarray
@@ -175,7 +175,8 @@ class RowSampler:
 
     def _boundary_strength(self, positions: np.ndarray) -> np.ndarray:
         """Returns 2 where a sentence begins, 1 where only a word does, and 0 inside a word."""
-        return self.stream.starts.take(positions, mode="clip") % CASE_FACTOR  # The quotient is the letter case.
+        # `starts` packs two numbers: the remainder is the boundary's strength, and the quotient the letter case.
+        return self.stream.starts.take(positions, mode="clip") % CASE_FACTOR
 
     def _write_rows(self, num_rows: int, segments: _Segments, texts: Sequence[_Spans], pair_labels: np.ndarray) -> Rows:
         """Writes each row's segments one after another. `texts` holds the segments' first texts, then any second."""
