@@ -1,1 +1,1 @@
-"""A file for each command: flags in, JSON out."""
+"""The command line. Each command has a file of its name, whose function takes a config and returns JSON values."""

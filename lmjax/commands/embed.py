@@ -1,4 +1,4 @@
-"""The command `embed`: one vector for each row of a file."""
+"""`lmjax embed`: one vector for each row of a file."""
 
 import logging
 from typing import Any, BinaryIO

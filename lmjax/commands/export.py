@@ -1,4 +1,4 @@
-"""The command `export`, which writes a model in another library's format."""
+"""`lmjax export`: writes a model in another library's format."""
 
 import logging
 from pathlib import Path
@@ -77,7 +77,7 @@ def _default_folder_format(model: Model, output: str) -> Format | None:
 
 
 def _export_huggingface(model: Model, config: ExportConfig) -> dict[str, Any]:
-    """With `overwrite` it replaces the files that it writes, and moves aside an earlier model's other files."""
+    """Writes a transformers folder. With `overwrite`, it replaces an earlier model's files or moves them aside."""
     folder = _output_folder(config)
     is_empty = not (folder.exists() and any(folder.iterdir()))
     require(is_empty or config.overwrite, f"{folder} is not empty. Give another `output`, or `overwrite`.")

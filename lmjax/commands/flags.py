@@ -25,6 +25,7 @@ Hints = Mapping[str, Any]
 """The type of each flag, by the dotted name of its field."""
 
 _ESCAPE = "\0"  # It is put before a value such as the label -LRB-, which tyro would take for a flag.
+_LOOKS_LIKE_FLAG = re.compile(r"^(?=-[^-\d.]|--$)")  # It matches before -word and a bare --, but not before a number.
 _BOOLEANS = {"true": "True", "yes": "True", "1": "True", "false": "False", "no": "False", "0": "False"}
 _TYPE_NAMES: dict[Any, str] = {bool: "true or false", str: "one value", tuple[str, str, str]: "three words"}
 
@@ -91,7 +92,7 @@ def _exit_if_help_is_wanted(command: str, config: Any, arguments: Sequence[str])
 
 
 def _flag_types(config: Any) -> dict[str, Any]:
-    """Returns the type of each field by its dotted name. A section has the fields of the config that it now holds."""
+    """Returns the type of each field by its dotted name. A nested config's fields are its value's, not its hint's."""
     hints: dict[str, Any] = {}
     for name, hint in field_types(type(config)).items():
         value = getattr(config, name)
@@ -188,7 +189,7 @@ def _call_tyro(hints: Hints, arguments: Sequence[str]) -> tuple[dict[str, Any], 
         with redirect_stderr(io.StringIO()):
             values, others = tyro.cli(
                 flags,
-                args=[re.sub(r"^(?=-[^-\d.]|--$)", _ESCAPE, argument) for argument in arguments],
+                args=[_LOOKS_LIKE_FLAG.sub(_ESCAPE, argument) for argument in arguments],
                 return_unknown_args=True,
                 add_help=False,
                 use_underscores=True,
@@ -226,6 +227,7 @@ def _describe_flag_type(hint: Any) -> str:
 
 
 def _unknown_flag_error(command: str, name: str, known: Collection[str]) -> UserError:
+    # These suggest --train.steps for --steps, and --data.train for --data.
     nearest = [other for other in known if other.endswith(f".{name}") or other == f"{name}.train"]
     nearest = nearest or difflib.get_close_matches(name, known)
     if nearest:

@@ -1,4 +1,4 @@
-"""The command `generate`, which generates text with a causal model or an encoder-decoder."""
+"""`lmjax generate`: generates text with a causal model or an encoder-decoder."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -43,7 +43,7 @@ class GenerateConfig(TextOptions):
 
 
 def generate(config: GenerateConfig) -> Iterator[dict[str, Any]]:
-    """Yields one object for each prompt, in order. That of a truncated prompt has "cut" set to true."""
+    """Yields one object for each prompt, in order. A truncated prompt's object has "cut" set to true."""
     require((config.prompt is None) != (config.input is None), "Give either `prompt` or `input`.")
     if config.prompt is not None:
         return _generate_all(load(config.model, config.dtype), [config.prompt], config)
@@ -78,7 +78,7 @@ def _generate_all(model: Model, prompts: Iterable[str], config: GenerateConfig) 
             for index, prompt in enumerate(chunk)
             if prompt.strip() or config.input is None
         }
-        seed = config.seed + (chunk_index << 32)
+        seed = config.seed + (chunk_index << 32)  # Each chunk numbers its prompts from 0, and so needs its own seed.
         texts = model.generate(list(model_prompts.values()), config.max_tokens, config.temperature, seed)
         text_by_index = dict(zip(model_prompts, texts, strict=True))
         for index, prompt in enumerate(chunk):

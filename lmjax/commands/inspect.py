@@ -141,12 +141,12 @@ def _log_summary(result: dict[str, Any], dev_files: list[Path]) -> None:
     lengths = ", ".join(f"{name} {value:,g}" for name, value in result["lengths"].items())
     cuts = f"{result['cut']:,} will be cut at {result['max_length']} tokens"
     if result["unit"] == "words":
-        cuts += ", or more; `model` counts tokens"
+        cuts += ", or more; give `model` for an exact count"
     logger.info(
         f"{result['train_examples']:,} examples to train on, and {result['dev_examples']:,} to score ({dev_source}).\n"
         f"Lengths in {result['unit']}: {lengths}.\n"
         f"{cuts}.\n"
-        f"{result['duplicates']:,} of those to score also stand among those to train on.\n"
+        f"{result['duplicates']:,} of those to score are also among those to train on.\n"
         f"{result['repeats']:,} of the training file's examples repeat another."
     )
 
@@ -154,7 +154,7 @@ def _log_summary(result: dict[str, Any], dev_files: list[Path]) -> None:
 def _table_path(output: str, overwrite: bool, splits: Splits) -> Path:
     """Returns the file that `output` names, if the task's rows can be written to it."""
     path = output_file(output, overwrite, inputs=splits.train_files + splits.dev_files)
-    require(splits.task.target_columns, f"`output` is for tasks on a table, and {splits.task.name} is none.")
+    require(splits.task.target_columns, f"`output` is for tasks on a table, and {splits.task.name} is not one.")
     require(uncompressed_suffix(path) not in (".xls", ".ods"), "End the name of `output` in .xlsx or .csv.")
     return path
 

@@ -76,7 +76,7 @@ def _import_command(command: str, own_process: bool) -> tuple[Callable[[Any], An
         raise UserError(f"{command!r} is not a command. Choose from: {', '.join(COMMANDS)}.")
     if not own_process:
         return find_command(command)
-    gc.disable()  # The objects that imports make live for good, so the collector need never search them.
+    gc.disable()  # The objects that imports create are never freed, so the collector need not search them.
     from lmjax.commands import process
 
     process.set_up()
@@ -108,7 +108,7 @@ def _print_error(message: str) -> None:
 def _restart_with_huge_pages() -> None:
     """Starts this process again with glibc's huge pages on, which spare large arrays most of their page faults.
 
-    glibc reads the setting only when a process starts. A debugger or a profiler would lose its program by a restart.
+    glibc reads the setting only when a process starts. There is no restart under a debugger or a profiler.
     """
     tunables = os.environ.get("GLIBC_TUNABLES", "")
     is_run_by_other_module = sys.orig_argv[1:2] == ["-m"] and not sys.orig_argv[2].startswith("lmjax")

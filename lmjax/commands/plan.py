@@ -36,7 +36,7 @@ class PlanConfig(PretrainConfig):
 
 
 def plan(config: PlanConfig) -> dict[str, Any]:
-    """Returns the figures of the whole run and of each phase. If it does not fit, "remedy" has flags that make it."""
+    """Returns the figures of the run and of each phase. If it does not fit, "remedy" has flags that make it fit."""
     config.check()
     require(0 < config.utilization <= 1, "`utilization` must be above 0, and at most 1.")
     require(0 < config.tokens < math.inf, "`tokens` must be positive.")
@@ -111,4 +111,4 @@ def _describe_duration(config: PlanConfig, run_plan: RunPlan) -> str | None:
     fewest_days = run_plan.fewest_days(config.tokens)
     if fewest_days is None or fewest_days <= days:
         return f"{description}."
-    return f"{description}. The bound is lower than that share, and allows no fewer than {fewest_days:.3g} days."
+    return f"{description}. The bound on speed is below that share, and allows no fewer than {fewest_days:.3g} days."

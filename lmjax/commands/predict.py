@@ -48,7 +48,9 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     model = load(config.model, config.dtype)
     predictor = predictor_for_model(model, config.model, config, task, config.max_length)
     if is_tfds:
-        files = DataFiles(config.input, predictor.task, "input").split_or_all("test", "Name one after an @.")
+        files = DataFiles(config.input, predictor.task, "input").split_or_all(
+            "test", "Name a split, as in tfds:NAME@test."
+        )
     reading = ReadingContext()
     truncation = TruncationCounter()
     predictions = predict_files(predictor, model.weights, files, config, reading, truncation)

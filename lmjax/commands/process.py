@@ -45,7 +45,7 @@ def _set_up_jax() -> None:
     if num_simulated_devices > 1:
         # A simulated device blocks a thread in each collective. With one thread each, two collectives deadlock.
         os.environ.setdefault("PJRT_NPROC", str(max(8 * num_simulated_devices, core_count())))
-    # Only the main thread's arena keeps large buffers, so a CPU's steps must be run from that thread.
+    # glibc reuses large buffers only in the main thread's malloc arena, so a CPU's steps must run on that thread.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))

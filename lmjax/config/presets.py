@@ -34,7 +34,7 @@ def preset(name: str | Path, changes: Mapping[str, Any] | None = None) -> Any:
 
 
 def override(config: Config, changes: Mapping[str, Any], prefix: str = "") -> Config:
-    """Returns a copy of a config with fields changed by dotted name. `prefix` leads the names in errors.
+    """Returns a copy of a config with fields changed by dotted name. Errors put `prefix` before each name.
 
     A config class may list fields that exclude each other in `EXCLUSIVE_FIELDS`. Setting one then unsets the others,
     so that a new training budget (steps, epochs or minutes) replaces the old.

@@ -43,7 +43,7 @@ def settings(cls: T) -> T:
 
 
 def unknown_setting_error(name: str, known: Collection[str], prefix: str) -> UserError:
-    """Returns the error for a name that is not a field, which suggests the nearest field. `prefix` leads both."""
+    """Returns the error for a name that is not a field, and suggests the nearest. `prefix` goes before each."""
     message = f"There is no setting {prefix}{name}."
     nearest = difflib.get_close_matches(name.partition(".")[0], known, n=1)
     if nearest:
@@ -61,8 +61,8 @@ def convert_setting(name: str, value: Any, hint: Any, prefix: str) -> Any:
         if has_type(converted, _without_length(member)):
             return converted
     message = f"{prefix}{name} takes {describe_type(hint)}, not {_describe_value(value)}."
-    takes_file = has_type("file", hint) or has_type(("file",), hint)
-    if name in _DATA_FILE_FIELDS and takes_file and isinstance(value, Iterable):
+    takes_strings = has_type("any string", hint) or has_type(("any string",), hint)
+    if name in _DATA_FILE_FIELDS and takes_strings and isinstance(value, Iterable):
         message += (
             " It names a file, a folder or a glob. Save the data to a file first, or for texts in memory call"
             " lmjax.load(MODEL).predict(texts) or .embed(texts)."

@@ -21,7 +21,7 @@ T = TypeVar("T")
 def has_type(value: Any, hint: Any) -> bool:
     """Returns whether a value is of the type `hint`.
 
-    As in JSON, a list counts as a tuple, a whole number as a float, and 0 or 1 as a boolean. NaN counts as nothing.
+    As in JSON, a list counts as a tuple, a whole number as a float, and 0 or 1 as a boolean. NaN is of no type.
     """
     if _holds_nan(value):
         return False
@@ -57,7 +57,7 @@ def refuse_other_settings(
     """Refuses, by name, each setting in a model's file that could change the outputs and that lmjax does not follow.
 
     `known` has the keys that are followed or harmless, and `neutral` the keys that are supported at one value only.
-    A null or empty setting asks for nothing, and a key that begins with "_" is a note of the file's writer.
+    A null or empty setting is skipped, and so is a key that begins with "_", which is private to the file's writer.
     """
     for key, value in settings.items():
         if value in (None, [], {}) or key.startswith("_"):

@@ -42,7 +42,9 @@ def check_head_settings(config: FinetuneConfig, model: ModelSummary, task: Task,
     if readout:
         _check_readout(readout, encoder, task)
     elif encoder.is_feature_extractor:
-        require(not (config.vectors or config.vector_width), "Word vectors join ELMo in a readout. Give one.")
+        require(
+            not (config.vectors or config.vector_width), "Word vectors join ELMo in a readout. Give `readout.kind`."
+        )
     if config.as_text:
         require("decoder" in model.parts, "`as_text` needs an encoder-decoder, such as T5.")
         require(task.can_be_text, "`as_text` is for tasks with one label to a row, stsb and squad.")

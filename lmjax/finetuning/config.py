@@ -40,7 +40,7 @@ class FinetuneConfig(TaskData):
     freeze: bool | None = None
     """Train only what sits on top of the encoder; by default only for ELMo."""
     lora: int | None = None
-    """Train changes of this rank to the encoder's matrices, in place of the matrices. They are merged on saving."""
+    """Train LoRA adapters of this rank in place of the encoder's matrices. They are merged on saving."""
     head_learning_rate: float | None = None
     """The head's own peak rate; by default the encoder's, or higher where the head has much to learn."""
     label_smoothing: float = 0.0
@@ -56,10 +56,10 @@ class FinetuneConfig(TaskData):
     layers: Literal["mix", "top"] | None = None
     """Whether the head reads a learned mix of the layers or the top one. The mix is for ELMo and frozen encoders."""
     cache_gb: float = 10.0
-    """The most disk that frozen encoders' layers may take, so that they are computed once. 0 keeps none."""
+    """The gigabytes of disk for caching frozen encoders' outputs, so that they are computed once. 0 caches none."""
     readout: ReadoutConfig = field(default_factory=ReadoutConfig)
     vector_width: int | None = None
-    """The size of random word vectors, by default 100: without `model`, or beside ELMo, where 0 is none."""
+    """The size of the random word vectors used without `model` or beside ELMo; by default 100. ELMo also takes 0."""
     vectors: str | None = None
     """Word vectors to set beside ELMo, in place of random ones: a model or a file."""
     min_count: int = 2

@@ -17,7 +17,7 @@ _PERCENTILES = {"min": 0, "median": 50, "p95": 95, "max": 100}
 
 @dataclass
 class SplitStatistics:
-    """The labels, lengths and hashes of a split's examples. Those of two splits can be added."""
+    """The labels, lengths and hashes of a split's examples. The `+` operator joins those of two splits."""
 
     num_examples: int = 0
     labels: Counter[str] = field(default_factory=Counter)
@@ -34,7 +34,8 @@ class SplitStatistics:
 
     def count_longer_than(self, max_length: int) -> int:
         """Counts the examples that exceed the length, given a special token at the start and one after each text."""
-        return int(np.count_nonzero(np.add(self.lengths, self.num_texts) + 1 > max_length))
+        lengths_with_special_tokens = np.add(self.lengths, self.num_texts) + 1
+        return int(np.count_nonzero(lengths_with_special_tokens > max_length))
 
 
 def measure_split(task: Task, examples: Iterable[Any], tokenizer: Tokenizer | None) -> SplitStatistics:

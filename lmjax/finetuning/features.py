@@ -26,7 +26,7 @@ class SplitFeatures:
 
 @dataclass(frozen=True)
 class Features:
-    """The featurized training split, and each dev split by the suffix of its scores' names."""
+    """The featurized training split, and the dev splits under the same keys as in `Splits.dev`."""
 
     train: SplitFeatures
     dev: dict[str, SplitFeatures]

@@ -31,8 +31,8 @@ def has_same_layers(head: HeadConfig, trained_head: HeadConfig) -> bool:
 def find_head_reuse(task: Task, trained_head: HeadConfig, target_range: TargetRange) -> HeadReuse | None:
     """Returns how the trained head can start the task, or None if the task needs a new head.
 
-    The head is kept whole if it has the task's labels, or a like scale of targets. An imported regressor of any scale
-    is rescaled. Of a head for other labels, the weights of the labels that both tasks have are kept.
+    The head is kept whole if it has the task's labels, or targets of a similar scale. An imported regressor of any
+    scale is rescaled. Of a head for other labels, the weights of the labels that both tasks have are kept.
     """
     ends_in_sigmoid = _ends_in_sigmoid(task, trained_head, target_range)
     if ends_in_sigmoid:
@@ -54,7 +54,8 @@ def _ends_in_sigmoid(task: Task, trained_head: HeadConfig, target_range: TargetR
         return False
     if trained_head.activation == "sigmoid":
         return target_range in ("binary", "unit_interval")
-    gives_logits = trained_head.activation == "identity" and trained_head.task.target_scale == (0, 1)
+    is_unstandardized = trained_head.task.target_scale == (0, 1)  # The scale is a mean and a standard deviation.
+    gives_logits = trained_head.activation == "identity" and is_unstandardized
     return gives_logits and target_range == "binary"
 
 

@@ -34,7 +34,7 @@ def held_out_mask(task: Task, examples: Iterable[Any]) -> Bool[np.ndarray, " exa
     """Selects a tenth of the examples of each label, or for a regression of each decile of the targets.
 
     The choice is the same in every run, so that runs with different seeds can be compared. Duplicates stay on one
-    side, and so do the task's own groups. No label loses its last training example.
+    side, and so do examples with the same `Task.holdout_group`. No label loses its last training example.
     """
     groups = _group_examples(task, examples, join_duplicates=True)
     if len(groups) == 1:  # All the texts are alike, as the result's count of duplicates will say.
@@ -55,6 +55,7 @@ def held_out_mask(task: Task, examples: Iterable[Any]) -> Bool[np.ndarray, " exa
 
     is_held_out = np.zeros(sizes.total(), bool)
     for group, stratum in zip(groups, strata, strict=True):
+        # A group may overshoot the quota, if by less than the quota would otherwise fall short.
         comes_closer_to_quota = len(group.indices) < 2 * remaining_quota[stratum]
         if comes_closer_to_quota and can_spare(group):
             is_held_out[group.indices] = True
@@ -99,8 +100,8 @@ def _allot_quotas(sizes: Counter[Hashable]) -> dict[Hashable, int]:
     quotas = {stratum: int(size * _HELD_OUT_SHARE) for stratum, size in sizes.items()}
     total_quota = max(round(sizes.total() * _HELD_OUT_SHARE), 1)
     num_unallotted = total_quota - sum(quotas.values())
-    divisible = [stratum for stratum, size in sizes.items() if size > 1]
-    divisible.sort(key=lambda stratum: quotas[stratum] - sizes[stratum] * _HELD_OUT_SHARE)
-    for stratum in divisible[:num_unallotted]:
+    candidates = [stratum for stratum, size in sizes.items() if size > 1]  # A stratum's only example is trained on.
+    candidates.sort(key=lambda stratum: quotas[stratum] - sizes[stratum] * _HELD_OUT_SHARE)
+    for stratum in candidates[:num_unallotted]:
         quotas[stratum] += 1
     return quotas

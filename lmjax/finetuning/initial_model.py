@@ -20,7 +20,7 @@ from lmjax.training.precision import DTypeName
 
 logger = logging.getLogger(__name__)
 
-_HEAD_INIT_STD = 0.02  # Any new head starts with this.
+_HEAD_INIT_STD = 0.02  # It is the same as for a wholly new head.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def build_initial_model(plan: Plan, source: SourceModel, train_examples: Iterabl
         description = replace(description, trained_texts=model.description.trained_texts)
     weights = {part: _kept_weights(part, plan, model.weights) for part in plan.kept_parts}
     if plan.embedding and plan.embedding != model.description.embedding:
-        logger.info("The head does not read the model's own embedding, so the new model lacks that one's dense layers.")
+        logger.info("The head does not read the model's own embedding, so the new model lacks its dense layers.")
     if not plan.word_vectors:
         return InitialModel(description, model.tokenizer, weights)
 
@@ -64,7 +64,9 @@ def build_initial_model(plan: Plan, source: SourceModel, train_examples: Iterabl
 
 def _kept_weights(part: str, plan: Plan, weights: Params) -> Params:
     """Returns the starting value of one of the parts that the plan keeps."""
-    if part == "neck" and "neck" not in weights:
+    if (
+        part == "neck" and "neck" not in weights
+    ):  # ModernBERT's layer before a task head starts as its masked-LM head's.
         return {name: weights["masked_lm"][name] for name in ("transform", "norm")}
     reuse = plan.head_reuse
     if part == "head" and reuse and reuse.rescales:
@@ -78,10 +80,10 @@ def _kept_weights(part: str, plan: Plan, weights: Params) -> Params:
 
 
 def _rescale_regressor(task: Task, trained_head: Params) -> Params:
-    """Returns a head that predicts the trained regressor's very values, in the task's standardised units."""
+    """Returns a head that predicts the same values as the trained regressor, in the task's standardised units."""
     assert task.target_scale is not None
     mean, std = task.target_scale
-    layer = trained_head["segment"]
+    layer = trained_head["segment"]  # A head names its layer "segment" if it answers each text, and else "token".
     return {"segment": {"kernel": layer["kernel"] / std, "bias": (layer["bias"] - mean) / std}}
 
 
@@ -93,7 +95,8 @@ def _copy_shared_labels(task: Task, trained_head: Params, shared_labels: dict[in
     layer = "token" if task.is_tagger else "segment"
 
     trained_kernel = np.asarray(trained_head[layer]["kernel"])
-    kernel = np.random.default_rng(seed).normal(0, _HEAD_INIT_STD, (len(trained_kernel), num_labels)).astype(np.float32)
+    kernel_shape = (len(trained_kernel), num_labels)
+    kernel = np.random.default_rng(seed).normal(0, _HEAD_INIT_STD, kernel_shape).astype(np.float32)
     kernel[:, new_indices] = trained_kernel[:, trained_indices]
     bias = np.zeros(num_labels, np.float32)
     bias[new_indices] = np.asarray(trained_head[layer]["bias"])[trained_indices]

@@ -70,6 +70,7 @@ class FinetuningObjective(Objective):
         if config.lora:
             self._freeze("encoder")
             self.shapes[lora.PART] = jax.eval_shape(self._init_adapters)
+            # The adapters are optimised like an embedding table, with weight decay.
             self.roles[lora.PART] = jax.tree.map(lambda _: Role.TABLE, self.shapes[lora.PART])
 
         self._training_predictor = predictor
@@ -133,7 +134,7 @@ class FinetuningObjective(Objective):
         return scores
 
     def selection_metric(self, scores: Mapping[str, float]) -> float:
-        """Returns the number that early stopping wants high."""
+        """Returns the number that early stopping maximises."""
         return main_score(self.predictor.task, scores)
 
     def _freeze(self, part: str) -> None:

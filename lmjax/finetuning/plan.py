@@ -7,6 +7,11 @@ comes later, since the steps in an epoch depend on how many windows the planned 
 A setting that the user gives always wins. The numbers that differ by task are in `Task.finetune_defaults`, and those
 that differ by transformer family are in that family's file under `interop/hf/families/`. `head_reuse.py` says when a
 trained head is kept. Only `dtype` is left to the hardware, in `training/precision.py`.
+
+A window is one input of the encoder: a whole example, or a piece of a long one. A readout is a network, such as a
+BiLSTM, that is trained from scratch between the encoder and the head. A neck is ModernBERT's dense layer and norm
+before the head. Of the encoders, only ELMo `is_feature_extractor`, only word vectors are not `is_contextual`, and both
+have `reads_words`.
 """
 
 import math
@@ -117,7 +122,8 @@ def make_plan(config: FinetuneConfig, model: ModelSummary, data: DataSummary, nu
 
     encoder = _encoder(config, model).without_decoder()
     word_vectors = _word_vectors(config, model, readout)
-    head = HeadConfig(task, None, _max_length(config, model, task), readout, mix=config.layers == "mix")
+    max_length = _max_length(config, model, task)
+    head = HeadConfig(task, pooling=None, max_length=max_length, readout=readout, mix=config.layers == "mix")
     if word_vectors and encoder.is_contextual:
         head = replace(head, words=word_vectors.width)
     head = _with_pretrained_top_layers(head, config, model, encoder)
@@ -132,7 +138,7 @@ def make_plan(config: FinetuneConfig, model: ModelSummary, data: DataSummary, nu
 
 
 def _freeze(config: FinetuneConfig, model: ModelSummary) -> bool:
-    """Only pretrained ELMo is frozen, as in its paper."""
+    """By default only pretrained ELMo is frozen, as in its paper."""
     if config.freeze is not None:
         return config.freeze
     return model.description.config.is_feature_extractor and not config.scratch
@@ -146,7 +152,8 @@ def _layers(config: FinetuneConfig, model: ModelSummary, data: DataSummary) -> L
         return config.layers
     if trained_head:
         return "mix" if trained_head.mix else "top"
-    if not encoder.is_contextual or not (encoder.is_feature_extractor or config.freeze):
+    is_elmo_or_frozen = encoder.is_feature_extractor or config.freeze
+    if not (encoder.is_contextual and is_elmo_or_frozen):
         return "top"
     # A sentence embedder's own vector serves better than a mix. The first release mixed its layers all the same.
     has_readout = config.readout.kind not in (None, "none")
@@ -179,7 +186,7 @@ def _readout(config: FinetuneConfig, model: ModelSummary, task: Task) -> Readout
     if task.is_tagger and encoder.reads_words and kind == "bilstm":
         defaults = replace(defaults, characters=25)  # A tagger knows a new name by its spelling (Lample et al. 2016).
     if task.is_tagger and encoder.is_feature_extractor:
-        # A tagger that can look most names up learns too little from ELMo, which it needs for new ones.
+        # With little dropout, a tagger memorises names by their word vectors and ignores ELMo, which new names need.
         defaults = replace(defaults, word_dropout=0.35)
     if config.dropout is not None:
         readout = replace(readout, dropout=config.dropout)
@@ -248,7 +255,7 @@ def _word_vectors(config: FinetuneConfig, model: ModelSummary, readout: ReadoutC
 
 
 def _sentence_embedding(config: FinetuneConfig, model: ModelSummary, task: Task) -> EmbedderConfig | None:
-    """A classifier or regressor on a sentence embedder reads its own vector, unless another pooling is wanted."""
+    """A classifier or regressor on a sentence embedder reads the embedder's vector, unless it is to pool otherwise."""
     embedding = model.description.embedding
     trained_head = model.description.head
     if config.scratch or not (embedding and embedding.is_supported and task.reads_sentence_embedding):
@@ -264,7 +271,7 @@ def _sentence_embedding(config: FinetuneConfig, model: ModelSummary, task: Task)
 def _with_pretrained_top_layers(
     head: HeadConfig, config: FinetuneConfig, model: ModelSummary, encoder: EncoderConfig
 ) -> HeadConfig:
-    """A head on the top layer reads it as the model's makers do: by an embedder's steps, or a family's dense layer."""
+    """Puts a sentence embedder's pooling and layers, or else the family's neck, under a head on the top layer."""
     if head.readout or head.mix:
         return head
     embedding = _sentence_embedding(config, model, head.task)
@@ -422,9 +429,10 @@ def _learning_rate(plan: Plan, steps_per_epoch: int) -> float:
     rate *= min(1000 / _expected_steps(plan, steps_per_epoch), 1) ** 0.5
     rate = max(rate, 2e-5)
     if config.lora:  # Low-rank changes start at zero, and need a far higher rate than whole matrices.
-        return round(min(_round_to_one_digit(rate) * 10, 2e-3), 9)
+        lora_rate = min(_round_to_one_digit(rate) * 10, 2e-3)
+        return round(lora_rate, 9)
     family = family_of(plan.encoder)
-    if family and plan.encoder.family:  # The factor is for published weights, not for a model of the same shape.
+    if family and plan.encoder.family:  # A model that only has the family's shape does not get its factor.
         rate *= family.learning_rate_scale
     rate = _round_to_one_digit(rate) * plan.head.task.finetune_defaults.learning_rate_scale
     return round(min(rate, 1e-3), 9)

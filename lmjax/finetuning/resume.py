@@ -29,7 +29,7 @@ from lmjax.workdir.run_folder import REPORT, Workdir
 def hash_inputs(
     config: FinetuneConfig, source: Model, initial: InitialModel, splits: Splits, data_record: Mapping[str, Any]
 ) -> dict[str, str | None]:
-    """Returns a hash of what each setting that names a file holds. A resumed run's files may move, but not change."""
+    """Returns a hash of the content of each setting's files. A resumed run's files may move, but not change."""
     hashes = {
         "model": _hash_source_model(config, source, data_record),
         "vectors": None,
@@ -52,7 +52,7 @@ def with_stored_description(initial: InitialModel, workdir: Workdir) -> InitialM
     stored = _with_task_code(read_description(workdir.path / CHECKPOINTS), planned.task_head.task)
     weights = dict(initial.weights)
     if stored.head != planned.head:
-        weights.pop("head", None)
+        weights.pop("head", None)  # The planned weights may not fit the stored head.
     if stored.config.token_types != planned.config.token_types:
         weights["encoder"] = load(workdir.name).params  # Only the run's own weights have the token types that it uses.
     return InitialModel(replace(stored, trained_texts=planned.trained_texts), tokenizer, weights)
@@ -79,7 +79,7 @@ def _with_task_code(description: ModelDescription, task: Task) -> ModelDescripti
 
 
 def with_stored_schedule(config: FinetuneConfig, schedule: Schedule, workdir: Workdir) -> FinetuneConfig:
-    """Returns the config with its rates and budget filled in: by the schedule, or as when a resumed run began."""
+    """Returns the config with its rates and budget filled in. A new run stores the schedule's, for use on resuming."""
     defaults: dict[str, Any] = {"head_learning_rate": schedule.head_learning_rate}
     if schedule.epochs != config.train.epochs:
         defaults["train.epochs"] = schedule.epochs

@@ -30,7 +30,7 @@ _MAX_SHOWN_FILES = 8
 
 
 class DataFiles:
-    """The files that a setting such as `data` names. Of a folder of tasks, as GLUE comes, it has the task's own."""
+    """The files that a setting such as `data` names. In a folder of tasks, such as GLUE's, only this task's count."""
 
     def __init__(
         self,

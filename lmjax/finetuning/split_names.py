@@ -37,7 +37,7 @@ def mentions_split(file: Path) -> bool:
 
 
 def find_split(files: Sequence[Path], split: str, task_name: str = "") -> list[Path]:
-    """Returns the file of a split, or its numbered parts, such as `train_2`. Two rival files are refused."""
+    """Returns the file of a split, or its numbered parts, such as `train_2`. Any other second match is refused."""
     matches = drop_snli_copies(match_names(files, names_of_split(split, task_name)))
     for file in matches[1:]:
         first = matches[0]

@@ -29,14 +29,15 @@ class Splits:
     task: Task
     """The task with what it learned from the training examples, such as their labels."""
     trainable: Iterable[Any]
-    """The training files' examples in their order, with any that are held out."""
+    """The training files' examples in their order, including any that are held out."""
     train: Iterable[Any]
     dev: dict[str, Iterable[Any]]
-    """Each split to score, by the suffix of its scores' names: "" and, for MNLI, "_mismatched"."""
+    """Each split to score. Its key is appended to its scores' names, and is "" except for MNLI's "_mismatched"."""
     train_files: list[Path]
     dev_files: list[Path]
     """The list is empty if the dev split is held out from the training files."""
     reading: ReadingContext
+    """The version of the rules by which the files were read, and the rows and files that were left out."""
     encodings: Mapping[Path, str]
     """The encoding of each file that is not in a Unicode encoding."""
 
@@ -47,7 +48,7 @@ class Splits:
 
     @property
     def record(self) -> dict[str, Any]:
-        """How the data was read and split, as `run.json` holds it. A file's encoding stands under its hash."""
+        """How the data was read and split, as `run.json` holds it. Encodings are keyed by their files' hashes."""
         return {
             "rules_version": self.reading.rules_version,
             "train_files": [str(file) for file in self.train_files[:_MAX_LISTED_FILES]],
@@ -152,7 +153,7 @@ def _detect_encodings(files: Sequence[Path], data_record: Mapping[str, Any]) -> 
     for file in files:
         if file.is_fifo() or is_binary_table(file):
             continue
-        if data_record["rules_version"] == 1:
+        if data_record["rules_version"] == 1:  # The run began under lmjax's first release.
             encoding = v1_encoding(file)
         elif recorded_encodings:
             encoding = recorded_encodings.get(fingerprint([file])) or detect_encoding(file)

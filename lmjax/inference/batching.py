@@ -31,7 +31,7 @@ _FREE_MEMORY_SHARE = 0.25
 _MAX_TRANSFER_BYTES = 512 << 20
 """The limit on a batch together with its result, which the host holds too."""
 _BATCHES_PER_CHUNK = 8
-"""The last batch of a chunk is partly padding, so small chunks are joined until they fill this many."""
+"""The last batch of a chunk is partly padding, so small chunks are joined until they fill this many batches."""
 _MAX_CHUNK_TOKENS = 4 << 20
 """Chunks are not joined beyond this, however many devices there are, which bounds the host's memory."""
 
@@ -72,7 +72,8 @@ def is_accelerator(mesh: Mesh) -> bool:
 class BatchRunner:
     """Runs `function(params, batch, execution, *static)` over texts, on the devices that hold the weights.
 
-    With several hosts, each gives all the texts and gets all the results.
+    `static` stands for any hashable arguments that the function is compiled for. With several hosts, each gives all
+    the texts and gets all the results.
     """
 
     def __init__(self, function: Callable[..., Any], max_length: int, piece_length: int = 0, pack: bool = True) -> None:
@@ -179,9 +180,9 @@ class BatchRunner:
             # The rows are spread over the devices, but with several hosts every device gets the whole result.
             needed = compute_bytes / mesh.size + (_BATCHES_IN_FLIGHT + 1) * transfer_bytes
             available = max(_FREE_MEMORY_SHARE * free_bytes(mesh), 1)
-            excess = max(needed / available, transfer_bytes / _MAX_TRANSFER_BYTES)
-            parts = next_power_of_two(int(excess) + 1)
-            self._fitting_rows[key] = round_up(max(rows // parts, 1), mesh.size)
+            share_of_limit = max(needed / available, transfer_bytes / _MAX_TRANSFER_BYTES)
+            num_parts = next_power_of_two(int(share_of_limit) + 1)
+            self._fitting_rows[key] = round_up(max(rows // num_parts, 1), mesh.size)
         return self._fitting_rows[key]
 
 

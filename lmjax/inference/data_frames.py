@@ -50,7 +50,7 @@ def _find_columns(names: Sequence[Any], columns: Sequence[str]) -> list[Any]:
 
 
 def _texts(column: Any) -> list[Any]:
-    """Returns a column's values as texts. The libraries are known by their methods, so that none must be imported."""
+    """Returns a column's values as texts. Each library is recognised by its methods, so none is imported."""
     if hasattr(column, "isna"):  # pandas has several values that mean "missing".
         column = [None if is_missing else value for value, is_missing in zip(column, column.isna(), strict=True)]
     elif hasattr(column, "to_pylist"):  # Arrow wraps each value in a scalar of its own.
@@ -59,7 +59,7 @@ def _texts(column: Any) -> list[Any]:
 
 
 def _text(value: Any) -> Any:
-    """A number in a column of texts stands for its digits. A pair or a list stays one, for the task to judge."""
+    """Turns a number into its digits, and None into an empty text. Any other value is left for the task to check."""
     if value is None:
         return ""
     if isinstance(value, Number):

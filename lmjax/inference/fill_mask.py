@@ -75,14 +75,15 @@ class MaskFiller:
     def _check_generative_masks(self, texts: Sequence[TokenSequence]) -> None:
         for text in texts:
             is_mask = text.ids == self.tokenizer.specials.mask
-            require(is_mask.sum() < 2, "A model that writes text fills only one [MASK] in each.")
+            require(is_mask.sum() < 2, "A model that writes text fills only one [MASK] in each text.")
             require(not (self.config.causal and is_mask[0]), "A causal model needs some text before the [MASK].")
 
     def _make_batch(self, batch: PackedBatch, chunk: TextChunk) -> tuple[Inputs, Int[np.ndarray, "row mask"]]:
         """Returns the inputs, and the columns of each row's masks in order. Other columns serve as padding."""
         inputs = batch.inputs()
         is_mask = (inputs.ids == self.tokenizer.specials.mask) & (inputs.segments > 0)
-        padded_count = (is_mask.sum(1).max() // _MASK_COUNT_STEP + 1) * _MASK_COUNT_STEP
+        most_masks_in_row = is_mask.sum(axis=1).max()
+        padded_count = (most_masks_in_row // _MASK_COUNT_STEP + 1) * _MASK_COUNT_STEP
         masks_first = np.argsort(~is_mask, axis=1, kind="stable")
         return inputs, masks_first[:, :padded_count]
 

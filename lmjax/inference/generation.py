@@ -80,7 +80,7 @@ class TextGenerator:
         require(length <= config.max_length, f"{request} exceeds the model's {config.max_length}. Lower it.")
 
     def _decode(self, prompt: TokenSequence, token_ids: list[int]) -> str:
-        """Returns the generated text. A causal model's begins with the space, if any, that parts it from the prompt."""
+        """Returns the generated text. A causal model's begins with the space, if any, that follows the prompt."""
         text = self._tokenizer.decode(token_ids)
         if self._model.config.causal:
             prompt_text = self._tokenizer.decode(prompt.ids.tolist())

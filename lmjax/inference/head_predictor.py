@@ -134,7 +134,7 @@ class HeadPredictor(Predictor):
     ) -> tuple[NamedArrays, Any]:
         outputs = self._apply(params, batch, execution)
         if not labelled:
-            return outputs, np.zeros(2)
+            return outputs, np.zeros(2)  # The zeros stand for a loss's sum and its weight.
         return outputs, self.task.loss(outputs, batch["features"], batch["inputs"])
 
     def _split_outputs(self, packed: PackedBatch, outputs: NamedArrays) -> Iterable[NamedArrays]:

@@ -76,7 +76,8 @@ def cache_layers(
             raise OSError(f"its disk has no room for {size / 1e9:.2g} GB")
         logger.info(f"Computing the frozen layers of {num_tokens:,} tokens, {size / 1e9:.2g} GB, into {cache_root}.")
         folder.mkdir()
-        byte_offsets = [start * (size // num_tokens) for start in starts]
+        bytes_per_token = _BYTES_PER_FLOAT * num_layers * config.width
+        byte_offsets = [start * bytes_per_token for start in starts]
         _write_layers(folder / _FILE, model, encoder_params, distinct_texts, byte_offsets)
 
     def load(folder: Path) -> np.ndarray:

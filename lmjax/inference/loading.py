@@ -74,9 +74,10 @@ def _from_saved_model(name: str, path: Path, description_folder: Path, dtype: DT
     weights_folder = find_weights_folder(path, description_folder)
     tokenizer = load_tokenizer(description_folder)
     weights = merge_trained_weights(read_weights(weights_folder))
-    holder = weights_folder.parent.resolve()
-    if holder != description_folder.resolve() and holder.name.isdecimal():
-        log_checkpoint_use(name, holder)
+    weights_parent = weights_folder.parent.resolve()
+    is_checkpoint = weights_parent != description_folder.resolve() and weights_parent.name.isdecimal()
+    if is_checkpoint:
+        log_checkpoint_use(name, weights_parent)
     return Model(description, tokenizer, weights, dtype)
 
 

@@ -91,7 +91,7 @@ class Model:
         sequences = tokenize_texts(self.tokenizer, texts, self.config.max_length)
         longest = max((len(sequence.ids) for sequence in sequences), default=0)
         rows = [[index] for index in range(len(sequences))]
-        return PackedBatch(sequences, rows, BatchShape(len(rows), longest, 1)).inputs()
+        return PackedBatch(sequences, rows, BatchShape(rows=len(rows), length=longest, slots=1)).inputs()
 
     def embed(
         self,
@@ -168,7 +168,7 @@ class Model:
         return [answer for _, answer in answer_with_empty_inputs(task, examples, predict)]
 
     def vectors(self, matrix: Matrix = "words") -> WordVectors:
-        """Returns a word-vector model's words with their own vectors, or with those that they have as contexts."""
+        """Returns a word-vector model's words with their input vectors, or with word2vec's output ("context") ones."""
         require(matrix in ("words", "contexts"), f"`matrix` must be words or contexts, not {matrix!r}.")
         if self.config.is_contextual or not isinstance(self.tokenizer, WordTokenizer):
             raise UserError(

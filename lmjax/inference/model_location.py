@@ -58,6 +58,7 @@ def _fetch_from_bucket(url: str, field: str) -> Path:
 
 
 def _pattern_of_needed_files(names: Collection[str], step: str | None) -> str:
+    """Returns a regular expression for a workdir's final model or one checkpoint. Other folders are needed whole."""
     if f"{MODEL}/{DESCRIPTION_FILE}" in names and not step:
         return f"{MODEL}/.*"
     if f"{CHECKPOINTS}/{DESCRIPTION_FILE}" not in names:

@@ -54,7 +54,7 @@ class PredictionFile:
         )
 
     def write(self, answered: Iterable[tuple[Any, Answer]]) -> None:
-        """Writes the file from every input with its answer, in order and with the empty inputs."""
+        """Writes the file from every input with its answer, in order. `answered` includes the empty inputs."""
         if self._official_writer:
             with_text = ((example, answer) for example, answer in answered if not isinstance(example, EmptyInput))
             write_text_parts(self._path, self._official_writer.format_predictions(with_text))
@@ -85,8 +85,8 @@ class PredictionFile:
                 non_tables.append(path)
         if columns and non_tables:
             raise UserError(
-                f"`input` names tables, and {non_tables[0]}, whose inputs are no rows with columns."
-                " Answer the two kinds of file apart, so that the tables' columns are kept."
+                f"`input` names tables, and also {non_tables[0]}, whose inputs are not rows of a table."
+                " Answer the two kinds of file separately, so that the tables' columns are kept."
             )
         return list(columns)
 
@@ -167,7 +167,8 @@ def _rename_answer_keys(keys: Sequence[str], user_names: Sequence[str]) -> dict[
     """
     prediction_key, *other_keys = keys
     prediction_name = unused_name("prediction", user_names)
-    if unused_name(prediction_key, user_names) == prediction_key and prediction_name == "prediction":
+    is_key_free = unused_name(prediction_key, user_names) == prediction_key
+    if is_key_free and prediction_name == "prediction":
         prediction_name = prediction_key
     name_by_key = {prediction_key: prediction_name}
     for key in other_keys:

@@ -2,7 +2,8 @@
 
 An example passes through these steps:
 
-1. `featurize` tokenizes it into one or more windows, each with its features, such as its labels.
+1. `featurize` tokenizes it into one or more windows. A window is as much of the example as the encoder reads at once,
+   with its features, such as its labels.
 2. The caller packs many windows into the rows of a batch, and `make_batch` turns those into arrays.
 3. For training, `loss` applies the model to the batch. For `predict` and `score`, the model's outputs are split up
    by window again, and decoded into one answer for each example.

@@ -39,7 +39,7 @@ class ModelDescription:
     embedding: EmbedderConfig | None = None
     """How `embed` turns a text into a vector, if the model is a sentence embedder."""
     trained_texts: bytes = field(default=b"", repr=False)
-    """Eight bytes of a hash for each text that fine-tuning trained on, by which `evaluate` knows those texts."""
+    """An 8-byte hash of each text that fine-tuning trained on, so that `evaluate` can count such texts in its data."""
 
     def __post_init__(self) -> None:
         if self.config.family:

@@ -26,7 +26,7 @@ def write_weights(folder: Path, weights: Params) -> None:
     this_host_only = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     path = epath.Path(folder.resolve())
     path.mkdir()
-    # A Checkpointer would count this save, and Orbax needs every host to have the same count. Its handler does not.
+    # A Checkpointer counts its saves, and needs the same count on every host. A bare handler keeps no count.
     with closing(ocp.StandardCheckpointHandler(multiprocessing_options=this_host_only)) as handler:
         handler.save(path, args=ocp.args.StandardSave(jax.device_get(weights)))
         handler.finalize(path)

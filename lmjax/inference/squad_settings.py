@@ -1,4 +1,4 @@
-"""How a question-answering model decides on its answer, for which transformers' files have no place of their own."""
+"""Keeps a question-answering model's no-answer threshold and longest answer in transformers' config.json."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from lmjax.io.model_files import read_json
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.squad.squad_task import Squad
 
-_CONFIG_KEY = "task_specific_params"  # transformers keeps whatever stands under it
+_CONFIG_KEY = "task_specific_params"  # transformers preserves any content under this key.
 _LMJAX_KEY = "lmjax_squad"
 
 

@@ -61,7 +61,8 @@ class TextPredictor(Predictor):
             longest_row = max(longest_row, sum(len(answers[index].ids) for index in row))
         # Rows of few different lengths need few compiled programs.
         length = next_power_of_two(max(longest_row, self._decoding.max_tokens, 2))
-        targets = replace(packed, texts=answers, shape=packed.shape._replace(length=length)).inputs()
+        packed_answers = replace(packed, texts=answers, shape=packed.shape._replace(length=length))
+        targets = packed_answers.inputs()
         decoder_inputs = targets.shift_right(self._decoding.start)
         return {"inputs": packed.inputs(), "decoder_inputs": decoder_inputs, "targets": targets.ids}
 
@@ -83,7 +84,7 @@ class TextPredictor(Predictor):
     def _outputs_and_loss(
         self, params: Params, batch: Batch, execution: ExecutionConfig, labelled: bool
     ) -> tuple[Any, Any]:
-        loss: Any = np.zeros(2)
+        loss: Any = np.zeros(2)  # The zeros stand for a loss's sum and its weight.
         if labelled:
             loss = self.loss(params, batch, None, execution)
         outputs = generate(with_execution(self.module, execution), params, batch["inputs"], self._decoding)

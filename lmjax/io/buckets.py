@@ -115,7 +115,7 @@ def delete(objects: Iterable[Blob]) -> None:
 
 
 def fetch(url: str, objects: Iterable[Blob]) -> Path:
-    """Downloads objects that lie under `url` into the cache, and returns the local path that stands for `url`.
+    """Downloads objects that lie under `url` into the cache, and returns the local path that corresponds to `url`.
 
     The copy is used again for as long as the objects' checksums stay the same.
     """
@@ -141,7 +141,7 @@ class Directory:
         self.is_remote = is_remote(location)
 
     def names(self) -> set[str]:
-        """Returns the names of the visible files and folders. For a bucket, these are the objects' at any depth."""
+        """Returns the names of the visible files and folders. A bucket gives its objects' names, at any depth."""
         if self.is_remote:
             return {blob.name for blob in list_blobs(self.location)}
         return {path.name for path in Path(self.location).glob("[!.]*")}

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from lmjax.common.errors import UserError, require
 
 EXPANSION = 100
-"""Honest text and weights unpack to at most this many times their stored size."""
+"""Real text and weights unpack to at most this many times their stored size."""
 _MAX_NESTING = 500  # Python's own stack ends at 1,000.
 
 

@@ -30,7 +30,7 @@ def remove(path: Path) -> None:
 def remove_partial_files(folder: Path, pattern: str = "*") -> None:
     """Removes the partial files that killed processes left in a folder, for the final names that match `pattern`.
 
-    The caller must hold a lock that keeps living writers out.
+    The caller must hold a lock that keeps other writers out.
     """
     for partial in folder.glob(f".partial{'[0-9a-f]' * _RANDOM_HEX_DIGITS}.{pattern}"):
         remove(partial)

@@ -47,7 +47,7 @@ def run_in_workers(work: Callable[[Any], Iterator[Any]], jobs: Sequence[Any], co
 
     context = loky.backend.get_context("loky")
     messages = context.SimpleQueue()
-    workers_end, parents_end = context.Pipe(duplex=False)
+    workers_end, parents_end = context.Pipe(duplex=False)  # Nothing is sent. A worker ends when the pipe closes.
     pool = loky.ProcessPoolExecutor(
         max_workers=max(1, min(count, len(jobs))),
         initializer=_start_worker,

@@ -28,6 +28,7 @@ _TRAINING_FIELDS = (
     "local_start",
     "vector_start",
 )
+"""These fields affect only initialisation and training, and not a trained model's outputs."""
 
 
 class ConfigFile(NamedTuple):

@@ -17,7 +17,8 @@ _FILE = "generation_config.json"
 
 # A key must be supported, set by the call to `generate`, harmless, or at its required value. Others are refused.
 _FROM_THE_TOKENIZER = "clean_up_tokenization_spaces"
-_SUPPORTED = {field.name for field in fields(GenerationSettings)} - {_FROM_THE_TOKENIZER} | {"bad_words_ids"}
+_FIELD_NAMES = {field.name for field in fields(GenerationSettings)}
+_SUPPORTED = (_FIELD_NAMES - {_FROM_THE_TOKENIZER}) | {"bad_words_ids"}
 _SET_BY_THE_CALL = "do_sample temperature max_length max_new_tokens num_return_sequences"
 _HARMLESS = """
     transformers_version pad_token_id bos_token_id use_cache cache_implementation cache_config max_cache_len low_memory

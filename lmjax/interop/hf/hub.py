@@ -63,7 +63,7 @@ def download(repo: str, patterns: Sequence[str]) -> Path:
 
 
 def _download_model(model: HubName, weights: bool) -> Path:
-    """Downloads the settings and the tokenizer first, so that a model that cannot load costs no weights."""
+    """Downloads the settings and the tokenizer first, so that no weights are fetched for an unsupported model."""
     from huggingface_hub import HfApi
 
     api = HfApi()
@@ -116,7 +116,7 @@ def _check_small_files(folder: Path) -> None:
     configs = [folder / name for name in hub_files.CONFIGS]
     require(any(path.exists() for path in configs), "it has no config.json, so it is no transformer.")
     if any(isinstance(hub_files.json_or_none(path), dict) for path in configs):
-        from lmjax.interop.hf.reading import check_small_files  # It finds an adapter's base through this module.
+        from lmjax.interop.hf.reading import check_small_files  # That module imports this one, indirectly.
 
         check_small_files(folder)
 

@@ -35,7 +35,7 @@ def record_file_list(snapshot: Path, files: list[str]) -> None:
 
 
 def missing_files(snapshot: Path, model: HubName, weights: bool) -> list[str] | None:
-    """Lists the model's files that the cache lacks. It returns None if no recorded list of files shows a model."""
+    """Lists the model's files that the cache lacks, or returns None if `record_file_list` has recorded no model."""
     try:
         files = read_json(_file_list_path(snapshot))["files"]
     except (UserError, KeyError):
@@ -53,7 +53,7 @@ def missing_files(snapshot: Path, model: HubName, weights: bool) -> list[str] | 
 
 
 def offline_folder(snapshot: Path, model: HubName, weights: bool, failure: str) -> Path:
-    """Returns the cached folder, unless a file that it lacks could make it another model.
+    """Returns the cached folder, unless it lacks a file that could change the model's outputs.
 
     Each library downloads only the files that it reads. transformers, for one, leaves out an embedder's pooling.
     `failure` says why the hub was not used, and starts each message.

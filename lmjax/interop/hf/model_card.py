@@ -16,7 +16,7 @@ def was_trained_to_abstain(folder: Path) -> bool:
 
     Weights and config do not tell, so this looks for SQuAD 2.0 in the card's data sets and the model's name on the hub.
     """
-    hub_names = [part for part in folder.parts if part.startswith("models--")]  # how the hub's cache names a model
+    hub_names = [part for part in folder.parts if part.startswith("models--")]  # The hub's cache names models so.
     return any(_SQUAD_2.search(text) for text in [*hub_names, _data_sets(folder / CARD_FILE)])
 
 

@@ -94,7 +94,7 @@ def import_model(folder: Path) -> Checkpoint:
 
 
 def _gets_token_types(loaded: ModelTokenizer, head: TaskHead | None) -> bool:
-    """A new head gets the token types of pretraining. A trained one gets them only if transformers passes them on."""
+    """Returns whether a pair's texts get different token types. With a trained head, they do as in transformers."""
     if head and loaded.passes_token_types is False:
         return False
     return loaded.has_token_types
@@ -111,5 +111,5 @@ def _reconcile_max_lengths(config: TransformerConfig, tokenizer: Tokenizer) -> t
 
 
 def _with_pair_separator(tokenizer: Tokenizer) -> Tokenizer:
-    """Puts a separator between a pair's texts if there is none, so that a new head can learn where they part."""
+    """Puts a separator between a pair's texts if there is none, so that a new head can tell the two apart."""
     return tokenizer.with_template(tokenizer.template._replace(between=tokenizer.template.between or 1))

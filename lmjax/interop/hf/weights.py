@@ -44,7 +44,8 @@ def read_safetensors(files: Iterable[Path]) -> Tensors:
         require(file.is_file(), f"{file} is not a regular file, or is a link to one that is gone.")
         try:
             tensors |= load_file(file)
-        except (SafetensorError, AttributeError, OSError, TypeError, ValueError) as error:  # or a type that NumPy lacks
+        except (SafetensorError, AttributeError, OSError, TypeError, ValueError) as error:
+            # A tensor of a type that NumPy lacks also ends here.
             raise UserError(f"{file} is damaged or cut short ({error}). Download it again.") from None
     return tensors
 
@@ -103,7 +104,7 @@ def convert_weights(model: ConfigFile, tensors: Tensors, head: TaskHead | None, 
 
 
 def _param_shapes(model: ConfigFile, tensors: Tensors, head: TaskHead | None) -> dict[str, tuple[int, ...]]:
-    """Returns the shape of each parameter to import, by its path. A task head's last layer lies under its type."""
+    """Returns the shape of each parameter to import, by its path. A task head's paths start with its `HeadType`."""
     every_part = pretrained_shapes(model.config, model.vocab_size)
     if head:
         parts = {"encoder", *head.hidden_parts(model.family)}

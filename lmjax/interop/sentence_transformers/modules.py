@@ -18,8 +18,9 @@ from lmjax.io.storage import write_json
 from lmjax.models.sentence_embedding import Activation, EmbedderConfig, EmbeddingLayer
 
 SENTENCE = "sentence_embedding"
+"""The name under which a module passes on a text's vector."""
 SCORES = "scores"
-"""The names under which modules pass on a text's vector, and a cross-encoder's outputs."""
+"""The name under which a module passes on a cross-encoder's outputs."""
 
 _POOLING_NAMES = {
     "cls": "cls",

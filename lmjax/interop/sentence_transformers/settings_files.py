@@ -23,7 +23,7 @@ _OLD_ENCODER_SETTINGS_FILES = (
     "sentence_xlm-roberta_config.json",
     "sentence_xlnet_config.json",
 )
-"""The names that early versions gave that file. sentence-transformers tries them all, whatever the model."""
+"""The early names of sentence_bert_config.json. sentence-transformers tries them all, whatever the model."""
 
 _TASK_OUTPUTS = {
     "feature-extraction": ("last_hidden_state", "token_embeddings"),

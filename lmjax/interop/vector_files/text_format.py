@@ -130,12 +130,12 @@ def _split_irregular_line(where: str, line: str, shape: _Shape) -> tuple[str, st
     require(num_values != shape.width, f"{where}: {word_parts[-1][:60]!r} is not a number. Mend or remove the line.")
     raise UserError(
         f"{where}: {word!r} is followed by {pluralize(num_values, 'value')}, and {shape.width_source} {shape.width}."
-        " Correct either."
+        " Correct the one that is wrong."
     )
 
 
 def _check_last_number(path: Path, lines: Sequence[_Line], width: int) -> None:
-    """Refuses a file that ends without a line break if its last number is shorter than some 200 before it.
+    """Refuses a file that ends without a line break if its last number is shorter than any of the last 200.
 
     Only that tells a file that was cut inside its last number from one that was saved without a last line break.
     """
@@ -143,7 +143,8 @@ def _check_last_number(path: Path, lines: Sequence[_Line], width: int) -> None:
     if last_line[-1].isspace():
         return
     numbers = []
-    for _, line in lines[-1 - 200 // width :]:
+    num_lines = 1 + 200 // width
+    for _, line in lines[-num_lines:]:
         numbers += line.split()[-width:]
     *other_lengths, last_length = (len(number.lstrip("+-")) for number in numbers)
     require(

@@ -85,7 +85,7 @@ class Family:
     base_model_names: Mapping[str, str | Fused]
     """The names within the base model, without `base_model_prefix`."""
     head_names: Mapping[str, str]
-    """The names outside the base model, short of the last layer of a task head."""
+    """The names outside the base model, except that of a task head's last layer."""
     classifier_names: Mapping[HeadType, str]
     """The name of the last layer of each supported type of task head."""
     embedding_aliases: tuple[str, ...] = ()

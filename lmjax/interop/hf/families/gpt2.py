@@ -131,6 +131,6 @@ def _fold_classifier_bias(params: Params) -> None:
     shift = np.linalg.lstsq(kernel.T, bias)[0]
     require(
         np.allclose(shift @ kernel, bias, atol=1e-6),
-        "GPT-2's head has no place for so many labels' bias. `head=false` writes the encoder alone.",
+        "GPT-2's head has no place for the biases of so many labels. `head=false` writes the encoder alone.",
     )
     params["encoder/final_norm/bias"] = (params["encoder/final_norm/bias"] + shift).astype(np.float32)

@@ -154,7 +154,8 @@ def _global_layer_period(hf_config: HfConfig, num_layers: int) -> int:
     layer_types = hf_config.get("layer_types")
     if not layer_types:
         return hf_config.get("global_attn_every_n_layers", 3)
-    period = [*layer_types[1:], _GLOBAL].index(_GLOBAL) + 1
+    after_first = [*layer_types[1:], _GLOBAL]  # The added item is found if only the first layer is global.
+    period = after_first.index(_GLOBAL) + 1
     regular = [_LOCAL if layer % period else _GLOBAL for layer in range(num_layers)]
     require(layer_types == regular, "its layer_types are not num_hidden_layers long, or have no regular period")
     return period
