@@ -1,6 +1,7 @@
 """Holds what the file readers of one command share: the version of their rules, and a record of skipped data."""
 
 import logging
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -47,7 +48,10 @@ class ReadingContext:
 
     def counts(self) -> dict[str, int]:
         """Returns how many places were skipped for each reason, which a result reports under "left_out"."""
-        return {reason.key: len(places) for reason, places in self._places.items()}
+        counts: Counter[str] = Counter()
+        for reason, places in self._places.items():
+            counts[reason.key] += len(places)  # Reasons that differ only in their wording share a key.
+        return dict(counts)
 
     def places(self, reason: SkipReason) -> list[str]:
         """Returns every place that was skipped for one reason."""

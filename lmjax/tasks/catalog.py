@@ -27,7 +27,7 @@ _TASK_LIST: list[Task] = [
     Regress("regress"),
     Tag("ner"),
     Tag("tag"),
-    Squad("squad", max_question_tokens=None),
+    Squad("squad", max_question_tokens=None),  # A question may fill half of a window. BERT's limit is 64 tokens.
     NaturalQuestions("nq"),
     Coreference("coref"),
     Gap("gap"),

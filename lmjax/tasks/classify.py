@@ -75,6 +75,10 @@ class Classify(TableTask):
         losses = cross_entropy(outputs.segment["logits"], features.segment["target"], smoothing)
         return weighted_sum(losses, features.segment["weight"])
 
+    @property
+    def supports_label_smoothing(self) -> bool:
+        return True
+
     def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         probabilities = scipy.special.softmax(mean_logits(outputs))
         return self._make_answer(probabilities.argmax(), float(probabilities.max()))

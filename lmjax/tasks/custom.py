@@ -104,10 +104,6 @@ class FileTask(TableTask):
     def main_scores(self) -> tuple[str, ...]:
         return (self._user_task.main_score,)
 
-    @property
-    def supports_label_smoothing(self) -> bool:
-        return False
-
     def fit(self, examples: Iterable[Example]) -> Task:
         """Checks that all targets have one type and shape, and returns the task unchanged."""
         first_place_by_type: dict[str, str] = {}

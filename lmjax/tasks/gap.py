@@ -86,6 +86,10 @@ class Gap(Task):
         losses = cross_entropy(outputs.segment["logits"], features.segment["target"], smoothing)
         return weighted_sum(losses, features.segment["weight"])
 
+    @property
+    def supports_label_smoothing(self) -> bool:
+        return True
+
     def decode(self, example: GapExample, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         probabilities = scipy.special.softmax(outputs[0].segment["logits"])
         best = probabilities.argmax()

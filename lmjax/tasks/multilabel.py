@@ -76,6 +76,10 @@ class MultiLabel(TableTask):
         negative_losses = (1 - targets) * jax.nn.softplus(logits)
         return weighted_sum((positive_losses + negative_losses).mean(-1), features.segment["weight"])
 
+    @property
+    def supports_label_smoothing(self) -> bool:
+        return True
+
     def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         probabilities = scipy.special.expit(mean_logits(outputs))
         chosen = [index for index in np.argsort(-probabilities) if probabilities[index] > 0.5]

@@ -89,10 +89,6 @@ class Regress(TableTask):
         require(np.ptp(values) > 0, f"The column {self.label!r} holds only the value {values[0]}. Check `label`.")
         return replace(self, mean=float(values.mean()), std=float(values.std()))
 
-    @property
-    def supports_label_smoothing(self) -> bool:
-        return False
-
     def write_error_report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
         errors = []
         for example, answer in zip(examples, answers, strict=True):

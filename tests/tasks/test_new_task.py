@@ -58,6 +58,8 @@ def test_a_new_task_is_fine_tuned_saved_loaded_and_used(train, tmp_path, monkeyp
 
     result = train("count", data, {"eval_data": str(data)}, steps=80)
     assert result["accuracy"] == 100
+    with pytest.raises(lmjax.UserError, match="label_smoothing"):
+        train("count", data, {"label_smoothing": 0.1}, steps=1)
 
     answers = lmjax.load(result["model"]).predict(["ann left", "", "bob left"])
     assert answers == [{"count": 1}, {"count": None}, {"count": 3}]

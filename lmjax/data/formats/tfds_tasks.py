@@ -71,7 +71,7 @@ def _convert(name: DatasetName, task: str, field: str) -> Path:
     splits = [name.split] if name.split else dataset.splits
     shards = {split: dataset.shards(split) for split in splits}
     file_names = {split: split.replace("validation", "dev") + converter.suffix for split in splits}
-    error_start = f"`{field}={PREFIX}{name}` does not suit the task {task}, as {PREFIX}{converter.source} does"
+    error_start = f"`{field}={PREFIX}{name}` does not suit the task {task} ({PREFIX}{converter.source} would)"
 
     def write_split(split: str, path: Path) -> None:
         # The first record is checked beforehand, since a missing field is a clearer error than missing class names.

@@ -53,8 +53,8 @@ class TableTask(Task):
 
     A subclass sets `stored_name` and `answer_keys`, and defines `target` and these members of `Task`: `head`, `loss`,
     `decode`, `score` and `main_scores`. Its `loss` finds the targets in `features.segment["target"]` and their weights
-    in `features.segment["weight"]`. Several examples are packed into each row of a batch, so these arrays and the
-    head's outputs have the leading axes `[row, example]`. An unused place in a row has the weight 0.
+    in `features.segment["weight"]`. Several texts, called segments, are packed into each row of a batch, so these
+    arrays and the head's outputs have the leading axes `[row, segment]`. An unused segment has the weight 0.
     """
 
     text: str = "text"

@@ -103,7 +103,11 @@ class Task(PredictionOutput, ModelSupport):
 
     @abstractmethod
     def head(self) -> nn.Module:
-        """Returns the Flax module that turns the encoder's vectors into named outputs, such as "logits"."""
+        """Returns the Flax module that turns the encoder's vectors into named outputs.
+
+        It is called with the `HeadInputs` of models/task_model.py. For example, `LinearHead(per_segment=n)` gives
+        `outputs.segment["logits"]`, of shape `[row, segment, n]`.
+        """
 
     @abstractmethod
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
@@ -130,7 +134,7 @@ class Task(PredictionOutput, ModelSupport):
 
     @property
     def main_scores(self) -> tuple[str, ...]:
-        """The names of the metrics in `score` whose mean ranks models. Higher is better."""
+        """The names of the metrics in `score` whose mean ranks models. Higher is better. Most tasks override it."""
         return ("f1",)
 
     @property
@@ -140,8 +144,8 @@ class Task(PredictionOutput, ModelSupport):
 
     @property
     def supports_label_smoothing(self) -> bool:
-        """Whether `loss` uses its `smoothing`."""
-        return True
+        """Whether `loss` uses its `smoothing`. If it does not, the setting `label_smoothing` is refused."""
+        return False
 
     def fit(self, examples: Iterable[Any]) -> "Task":
         """Returns a copy of the task with what it learns from the examples before training, such as their labels."""

@@ -123,10 +123,6 @@ class Coreference(Task):
             max_length=256, batch_size=1, epochs=10, learning_rate_scale=2.0, head_learning_rate=1e-3
         )
 
-    @property
-    def supports_label_smoothing(self) -> bool:
-        return False
-
     def holdout_group(self, example: DocumentExample) -> Hashable | None:
         return example.group
 

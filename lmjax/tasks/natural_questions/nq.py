@@ -108,6 +108,10 @@ class NaturalQuestions(QuestionTask):
         type_losses = cross_entropy(outputs.segment["logits"], true_types, smoothing)
         return weighted_sum(type_losses + start_and_end_losses, features.segment["weight"])
 
+    @property
+    def supports_label_smoothing(self) -> bool:
+        return True
+
     def decode(self, example: Page, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         prediction = _best_prediction(example, windows, outputs)
         words = Words(example.text, example.offsets)

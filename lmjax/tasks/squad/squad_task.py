@@ -126,10 +126,6 @@ class Squad(QuestionTask):
     def finetune_defaults(self) -> FinetuneDefaults:
         return FinetuneDefaults(max_length=384, batch_size=16, epochs=2, readout="reader")
 
-    @property
-    def supports_label_smoothing(self) -> bool:
-        return False
-
     def holdout_group(self, example: Question) -> Hashable:
         if self.has_one_context:
             return example.question

@@ -113,6 +113,10 @@ class Winograd(Task):
         losses = cross_entropy(binary_logits, features.segment["target"], smoothing)
         return weighted_sum(losses, features.segment["weight"])
 
+    @property
+    def supports_label_smoothing(self) -> bool:
+        return True
+
     def decode(self, example: Schema, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         entailment = [scipy.special.softmax(output.segment["logits"])[self.entails] for output in outputs]
         probabilities = np.array(entailment, np.float64) + 1e-30

@@ -318,7 +318,7 @@ def test_natural_questions_reads_as_its_original_file_does(data_dir, tmp_path):
     ("task", "name", "message"),
     [
         ("squad", "glue/rte", "does not suit the task squad.*no field 'id'"),
-        ("ner", "lm1b", "does not suit the task ner, as tfds:conll2003 does: it has no field 'tokens'"),
+        ("ner", "lm1b", r"does not suit the task ner \(tfds:conll2003 would\): it has no field 'tokens'"),
         ("rte", "glue/wnli", "its classes are not_entailment, entailment"),
         ("rte", "glue/stsb", "no label.labels.txt"),
         ("stsb", "glue/mrpc", "classes, not scores"),
