@@ -36,6 +36,13 @@ from lmjax.tasks.base.task import Task
 RANDOM_VECTOR_WIDTH = 100
 _MAX_INHERITED_LENGTH = 512  # Some embedders and cross-encoders read thousands of tokens, which is slow to train on.
 
+_BERT_BASE_RATE = 4e-5
+_RATE_SIZE_EXPONENT = -0.6  # The rate is then 9e-5 for 6 layers of width 384, and 3e-4 for 2 layers of width 128.
+_MIN_RATE = 2e-5
+_MAX_RATE = 1e-3
+_MAX_LORA_RATE = 2e-3
+_FROZEN_ENCODER_RATE = 5e-3
+
 
 class _ReadoutDefaults(NamedTuple):
     pooling: Pooling
@@ -157,7 +164,7 @@ def _layers(config: FinetuneConfig, model: ModelSummary, data: DataSummary) -> L
         return "top"
     # A sentence embedder's own vector serves better than a mix. The first release mixed its layers all the same.
     has_readout = config.readout.kind not in (None, "none")
-    if _sentence_embedding(config, model, data.task) and not has_readout and not data.began_in_first_release:
+    if _sentence_embedding(config, model, data.task) and not has_readout and not data.resumes_v1_run:
         return "top"
     return "mix"
 
@@ -422,20 +429,20 @@ def _learning_rate(plan: Plan, steps_per_epoch: int) -> float:
     if plan.head.readout and (config.freeze or not plan.encoder.is_contextual):
         return _readout_defaults(plan.head.readout).learning_rate
     if config.freeze:
-        return 5e-3
+        return _FROZEN_ENCODER_RATE
 
-    rate = 4e-5 * _size_relative_to_bert_base(plan.encoder) ** -0.6
+    rate = _BERT_BASE_RATE * _size_relative_to_bert_base(plan.encoder) ** _RATE_SIZE_EXPONENT
     # A long run at a short run's rate overfits, so beyond 1,000 steps the rate falls with the root of their number.
     rate *= min(1000 / _expected_steps(plan, steps_per_epoch), 1) ** 0.5
-    rate = max(rate, 2e-5)
+    rate = max(rate, _MIN_RATE)
     if config.lora:  # Low-rank changes start at zero, and need a far higher rate than whole matrices.
-        lora_rate = min(_round_to_one_digit(rate) * 10, 2e-3)
+        lora_rate = min(_round_to_one_digit(rate) * 10, _MAX_LORA_RATE)
         return round(lora_rate, 9)
     family = family_of(plan.encoder)
     if family and plan.encoder.family:  # A model that only has the family's shape does not get its factor.
         rate *= family.learning_rate_scale
     rate = _round_to_one_digit(rate) * plan.head.task.finetune_defaults.learning_rate_scale
-    return round(min(rate, 1e-3), 9)
+    return round(min(rate, _MAX_RATE), 9)  # This drops the noise of floating point, which run.json would show.
 
 
 def _expected_steps(plan: Plan, steps_per_epoch: int) -> float:

@@ -28,5 +28,5 @@ class DataSummary:
     task: Task
     """The task with what it has learned from the training examples, such as their labels."""
     target_range: TargetRange = "any"
-    began_in_first_release: bool = False
+    resumes_v1_run: bool = False
     """Whether the run resumes one that lmjax's first release began."""
