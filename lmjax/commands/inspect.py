@@ -129,11 +129,9 @@ def _log_first_rows(task: Task, examples: Iterable[Any]) -> None:
 
 
 def _log_labels(train: SplitStatistics, dev: SplitStatistics) -> None:
-    commonest = (train.labels + dev.labels).most_common(_MAX_SHOWN_LABELS)
-    if commonest:
-        log_table(
-            ["label", "train", "dev"], [[label, train.labels[label], dev.labels[label]] for label, _ in commonest]
-        )
+    rows = [[label, train.labels[label], dev.labels[label]] for label, _ in (train.labels + dev.labels).most_common()]
+    if rows:
+        log_table(["label", "train", "dev"], rows, max_rows=_MAX_SHOWN_LABELS)
 
 
 def _log_summary(result: dict[str, Any], dev_files: list[Path]) -> None:

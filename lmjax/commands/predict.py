@@ -23,6 +23,8 @@ from lmjax.tasks.catalog import find_task
 class PredictConfig(TaskModelOptions):
     """Prints a fine-tuned model's answer for each input row, as JSON."""
 
+    model: str = ""
+    """A fine-tuned model: a workdir, a checkpoint, a saved model, or a Hugging Face folder or hub name."""
     input: str = ""
     """A text file with one input a line (a tab between its texts), a table, or a file in the task's format."""
     output: str | None = None

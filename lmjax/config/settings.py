@@ -22,6 +22,15 @@ _DATA_FILE_FIELDS = ("input", "data", "eval_data", "train", "eval")
 """The fields that name files, and might be given the data itself by mistake."""
 _TYPE_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "a string", NoneType: "None"}
 
+_TRANSFORMERS_NAMES = {
+    "hidden_size": "width",
+    "intermediate_size": "feed_forward",
+    "num_hidden_layers": "layers",
+    "num_attention_heads": "heads",
+    "max_position_embeddings": "max_length",
+}
+"""The fields that transformers spells otherwise. The nearest spelling would suggest `head_size` for the first."""
+
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def settings(cls: T) -> T:
@@ -46,6 +55,8 @@ def unknown_setting_error(name: str, known: Collection[str], prefix: str) -> Use
     """Returns the error for a name that is not a field, and suggests the nearest. `prefix` goes before each."""
     message = f"There is no setting {prefix}{name}."
     nearest = difflib.get_close_matches(name.partition(".")[0], known, n=1)
+    if _TRANSFORMERS_NAMES.get(name) in known:
+        nearest = [_TRANSFORMERS_NAMES[name]]
     if nearest:
         message += f" Did you mean {prefix}{nearest[0]}?"
     return UserError(message)

@@ -14,9 +14,10 @@ from lmjax.common.control_codes import escape_control_codes
 console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 
-def log_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Logs a table, with numbers to the right and scores to one decimal."""
-    rows = list(rows)
+def log_table(header: Sequence[str], rows: Iterable[Sequence[Any]], max_rows: int | None = None) -> None:
+    """Logs a table, with numbers to the right and scores to one decimal. Rows past `max_rows` are only counted."""
+    all_rows = list(rows)
+    rows = all_rows[:max_rows]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for index, name in enumerate(header):
         numeric = any(isinstance(row[index], int | float) for row in rows)
@@ -26,6 +27,8 @@ def log_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     plain = Console(width=max(console.width, 100), color_system=None, markup=False, emoji=False)
     with plain.capture() as capture:
         plain.print(table)
+        if len(rows) < len(all_rows):
+            plain.print(f" and {len(all_rows) - len(rows):,} more")
     logging.getLogger("lmjax").info("\n".join(["", *map(str.rstrip, capture.get().splitlines()), ""]))
 
 

@@ -19,7 +19,7 @@ def log_label_scores(scores: Mapping[str, Any]) -> None:
         return
     header, *rows = table
     rows.sort(key=lambda row: row[-1], reverse=True)  # The last column is the label's support.
-    log_table(header, rows[:_MAX_LOGGED_LABELS])
+    log_table(header, rows, max_rows=_MAX_LOGGED_LABELS)
 
 
 def write_report(folder: Path, evaluation: Evaluation) -> None:

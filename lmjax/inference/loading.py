@@ -43,7 +43,7 @@ def load(model: str | Path, dtype: DTypeName = "float32") -> Model:
 
 def load_model(name: str, field: str, dtype: DTypeName = "float32") -> Model:
     """Loads a model as `load` does. `field` is the setting that holds the name, for error messages."""
-    require(dtype in ("float32", "bfloat16"), f"`dtype` must be float32 or bfloat16, not {dtype!r}.")
+    require(dtype in ("float32", "bfloat16"), f"`dtype` must be float32 or bfloat16, as a string, not {dtype!r}.")
     path = local_model_path(name, field)
     if not path.is_dir():
         is_model_file = uncompressed_suffix(path) in _MODEL_FILE_SUFFIXES or path.name == "pytorch_model.bin"

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.core import FrozenDict
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Float, Int
 
@@ -185,10 +186,20 @@ class Model:
         """Returns a copy of the model with new values for some of the parts of `weights`, such as "encoder"."""
         parts = ", ".join(self.weights)
         require(isinstance(weights, Mapping), f"with_weights takes a dict with some of the keys {parts}.")
+        for part, tree in weights.items():
+            require(
+                part in self.weights,
+                f"The model has no part {part!r}. The keys of its weights are {parts};"
+                " give the module's parameters as {'encoder': params}.",
+            )
+            require(
+                isinstance(tree, dict | FrozenDict),
+                f"The part {part!r} must be a nested dict of arrays. Convert an NNX state with nnx.to_pure_dict.",
+            )
         old_tensors = flatten_dict(self.weights, sep="/")
         new_tensors = flatten_dict(weights, sep="/")
         for name in new_tensors:
-            require(name in old_tensors, f"The model has no tensor {name}. The keys of its weights are {parts}.")
+            require(name in old_tensors, f"The model has no tensor {name}. Are the weights from another architecture?")
         check_shapes(weights, {part: self.weights[part] for part in weights}, "The dict of new weights")
         tensors = old_tensors | {name: tensor.astype(old_tensors[name].dtype) for name, tensor in new_tensors.items()}
         return Model(self.description, self.tokenizer, unflatten_dict(tensors, sep="/"), self.dtype)

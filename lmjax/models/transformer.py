@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt32
 
 from lmjax.common.arrays import AnyArray, Array, Inputs
+from lmjax.common.errors import require
 from lmjax.models.transformer_block import Block, BlockContext
 from lmjax.models.transformer_embeddings import Embeddings
 from lmjax.models.transformer_layers import TransformerModule
@@ -50,6 +51,7 @@ class Transformer(TransformerModule):
             token_table: Token embeddings that are shared with another transformer, in place of its own.
             encoder_output: If it is given, this transformer is a decoder that attends to it.
         """
+        require(isinstance(inputs, Inputs), "An encoder takes lmjax.Inputs. A model's inputs(texts) makes them.")
         config = self.config
         num_rows, length = inputs.ids.shape
         token_keys = split_keys(row_dropout_keys(self, num_rows, dropout_keys, deterministic), length)

@@ -49,6 +49,11 @@ class Setup:
 
     def loss(self, weights: Params, batch: Batch, rng: Array | None = None) -> Array:
         """Returns the scalar that the trainer minimises. With a random key `rng`, dropout is on."""
+        missing_parts = [part for part in self.model.weights if part not in weights]
+        require(
+            not missing_parts,
+            f"The weights lack {', '.join(missing_parts)}. Give the whole of model.weights, not model.params.",
+        )
         dropout_keys = None
         if rng is not None:
             dropout_keys = jax.random.bits(rng, (len(batch["inputs"].ids),), jnp.uint32)
@@ -65,7 +70,9 @@ def setup(config: PretrainConfig) -> Setup:
 
     The tokenizer is trained and the corpus is tokenized, or both are found in the cache.
     """
-    require(isinstance(config, PretrainConfig), f"lmjax.setup takes a pretraining config, not {config!r:.60}.")
+    require(
+        isinstance(config, PretrainConfig), f"lmjax.setup takes a pretraining config, not a {type(config).__name__}."
+    )
     config.check()
     require(
         isinstance(config.model, TransformerConfig),
@@ -86,7 +93,11 @@ def new_model(
     `tokenizer` is another model's `tokenizer`, or a file, a folder or a hub name that holds one. `dtype` is that of the
     matrix products.
     """
-    require(isinstance(config, TransformerConfig), f"lmjax.new_model takes a TransformerConfig, not {config!r:.60}.")
+    require(
+        isinstance(config, TransformerConfig),
+        f"lmjax.new_model takes a TransformerConfig, such as a preset's .model, not a {type(config).__name__}.",
+    )
+    require(not isinstance(tokenizer, Model), "lmjax.new_model takes a model's .tokenizer, not the model itself.")
     if not isinstance(tokenizer, Tokenizer):
         tokenizer = find_tokenizer(str(tokenizer), "tokenizer")
     tokenizer = adapt_tokenizer(tokenizer, config, "tokenizer")

@@ -182,9 +182,10 @@ def _compare_with_stored_run(
     differences = describe_differences(stored, record, config, may_change)
     has_weights = (path / MODEL).exists() or (path / RESULT).exists() or any((path / CHECKPOINTS).glob("[0-9]*"))
     if differences and has_weights:
+        starting_model_field = "init" if "init" in vars(config) else "model"
         raise UserError(
             f"{folder.name} holds a different run: {'; '.join(differences[:6])}.\nGive another `workdir`."
-            " To train a finished model further, give it to a new run as `init` or `model`."
+            f" To train a finished model further, give it to a new run as `{starting_model_field}`."
         )
     if (path / MODEL).exists() and not (path / MODEL / DESCRIPTION_FILE).exists():
         raise UserError(f"{folder.name}/{MODEL} is not a saved model, and the run would overwrite it. Move it away.")

@@ -59,3 +59,9 @@ def test_errors_and_warnings_show_codes_as_text_in_a_python_program_too(caplog, 
     monkeypatch.setattr(logging.root, "handlers", [])  # as in a program that never sets up logging
     logging.getLogger("lmjax.data").warning("%s", CODES)
     assert capsys.readouterr().err == f"{SHOWN}\n"
+
+
+def test_a_table_that_is_cut_says_how_many_rows_it_leaves_out(caplog):
+    with caplog.at_level(logging.INFO, "lmjax"):
+        log_table(["label"], [["first"], ["second"], ["third"]], max_rows=1)
+    assert "first" in caplog.text and "second" not in caplog.text and "and 2 more" in caplog.text

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
 import lmjax
 from lmjax import UserError
@@ -116,8 +117,16 @@ def test_new_weights_replace_only_their_parts_and_are_kept_in_float32(setup):
 
 def test_a_mistake_is_named(setup, corpus, tmp_path):
     model = setup.model
-    with pytest.raises(UserError, match=r"no tensor embeddings/.*keys of its weights are encoder, masked_lm"):
+    with pytest.raises(UserError, match=r"no part 'embeddings'.*keys of its weights are encoder, masked_lm"):
         model.with_weights(model.params)
+    with pytest.raises(UserError, match="to_pure_dict"):
+        model.with_weights({"encoder": nnx.State(model.params)})
+    with pytest.raises(UserError, match=r"lack encoder.*not model\.params"):
+        setup.loss(model.params, setup.batch(0))
+    with pytest.raises(UserError, match=r"inputs\(texts\)"):
+        model.module.apply({"params": model.params}, ["a text"])
+    with pytest.raises(UserError, match=r"Did you mean TransformerConfig\.width"):
+        lmjax.TransformerConfig(hidden_size=8)
     with pytest.raises(UserError, match="lacks the tensor encoder/layer_0"):
         model.with_weights({"encoder": {"embeddings": model.params["embeddings"]}})
     with pytest.raises(UserError, match="has shape"):
