@@ -1,0 +1,1 @@
+"""Reads collections of documents, queries, and judgements of which documents answer which queries."""

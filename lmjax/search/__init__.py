@@ -1,0 +1,1 @@
+"""Searches a collection of documents by vectors, by words or by both."""
