@@ -1,13 +1,15 @@
 """Computing one vector for each text."""
 
+import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
+from weakref import WeakValueDictionary
 
 import flax.linen as nn
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt32
 
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
@@ -15,6 +17,7 @@ from lmjax.data.batching.inference_batches import slots_in_row
 from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.prompts import prompt_length
+from lmjax.inference.saved_model import ModelDescription
 from lmjax.inference.texts import tokenize_chunks
 from lmjax.models.encoders import Encoder
 from lmjax.models.pooling import encode_and_pool, mean_pool
@@ -24,7 +27,12 @@ from lmjax.nn.module import with_execution
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 
+logger = logging.getLogger(__name__)
+
 TextPooling = Literal["mean", "cls", "last", "max"]
+
+_warned_about: WeakValueDictionary[int, ModelDescription] = WeakValueDictionary()
+"""The loaded models that `warn_if_not_embedder` has warned about, by their descriptions' ids."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,21 @@ class EmbeddingCounts:
     empty: int = 0
 
 
+def warn_if_not_embedder(description: ModelDescription) -> None:
+    """Warns, once for each loaded model, if an encoder was never trained to give a text one vector.
+
+    Word vectors get no warning, since their mean is what they are known for.
+    """
+    if description.embedding or not description.config.is_contextual or id(description) in _warned_about:
+        return
+    _warned_about[id(description)] = description
+    logger.warning(
+        "This model was not trained as an embedder, so a text's vector is the mean of its tokens', which compares"
+        " texts poorly. Use a sentence embedder, such as sentence-transformers/all-MiniLM-L6-v2, or train this model"
+        " into one with `lmjax finetune` and `task=embedding`."
+    )
+
+
 class Embedder:
     """Runs an encoder over texts and pools its vectors. `config` is given for a sentence embedder."""
 
@@ -64,10 +87,12 @@ class Embedder:
         layer: int = -1,
         normalize: bool | None = None,
         prompt_name: str | None = None,
+        dimensions: int | None = None,
     ) -> EmbeddingPlan:
         """Returns the model's steps from a text to its vector, as the caller's options change them.
 
         Another pooling or layer leaves out the model's dense layers, which were trained on its own pooling.
+        `dimensions` keeps a vector's first elements, and scales them to length 1 again if the whole vector was.
         """
         embedding = self._config
         num_layers = self._encoder.config.layers + 1  # The embeddings count as layer 0.
@@ -96,6 +121,14 @@ class Embedder:
         if not embedding.include_prompt:
             skipped_tokens = prompt_length(prompt, self._tokenizer)
         normalize_truncated = bool(normalize and embedding.truncate_dim)
+        if dimensions is not None:
+            full_width = embedding.widths(self._encoder.config.width)[-1]
+            require(
+                isinstance(dimensions, int | np.integer) and 0 < dimensions <= full_width,
+                f"`dimensions={dimensions!r}` must be a whole number from 1 to {full_width}, this model's width.",
+            )
+            embedding = replace(embedding, truncate_dim=int(dimensions))
+            normalize_truncated = embedding.normalize
         return EmbeddingPlan(embedding, layer, prompt, skipped_tokens, normalize_truncated)
 
     def width(self, plan: EmbeddingPlan) -> int:
@@ -134,11 +167,20 @@ class Embedder:
             yield vectors
 
     def embed_rows(
-        self, weights: Params, inputs: Inputs, execution: ExecutionConfig, plan: EmbeddingPlan
+        self,
+        weights: Params,
+        inputs: Inputs,
+        execution: ExecutionConfig,
+        plan: EmbeddingPlan,
+        dropout_keys: UInt32[Array, " row"] | None = None,
+        max_segments: int | None = None,
     ) -> Float[Array, "row segment width"]:
-        """Returns the vector of each text in a batch of packed rows. This is the function that the devices run."""
+        """Returns the vector of each text in a batch of packed rows. It is pure, and can be differentiated.
+
+        `dropout_keys` turn on the encoder's dropout. `max_segments` is the most texts in a row, by default inference's.
+        """
         embedding = plan.embedding
-        max_segments = slots_in_row(inputs.ids.shape[1])
+        max_segments = max_segments or slots_in_row(inputs.ids.shape[1])
         if not self._encoder.config.is_contextual:  # Word vectors leave out special tokens and unknown words.
             known_words = inputs.segment_masks(max_segments) & (inputs.ids >= FIRST_WORD_ID)[:, None]
             pooled = mean_pool(weights["encoder"]["tokens"][inputs.ids], known_words)
@@ -146,7 +188,7 @@ class Embedder:
             run_encoder = nn.apply(encode_and_pool, with_execution(self._encoder, execution))
             variables = {"params": weights["encoder"]}
             pooled = run_encoder(
-                variables, inputs, max_segments, embedding.pooling, layer=plan.layer, skipped_tokens=plan.skipped_tokens
+                variables, inputs, max_segments, embedding.pooling, plan.layer, dropout_keys, plan.skipped_tokens
             )
         vectors = EmbeddingLayers(embedding).apply({"params": weights.get("embedding", {})}, pooled)
         assert isinstance(vectors, Array)

@@ -18,7 +18,7 @@ from lmjax.common.errors import UserError, require
 from lmjax.data.batching.packing import BatchShape, PackedBatch
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.data_frames import input_rows
-from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling
+from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling, warn_if_not_embedder
 from lmjax.inference.empty_inputs import answer_with_empty_inputs
 from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.generation import TextGenerator
@@ -101,14 +101,18 @@ class Model:
         layer: int = -1,
         normalize: bool | None = None,
         prompt_name: str | None = None,
+        dimensions: int | None = None,
     ) -> Float[np.ndarray, "text width"]:
         """Returns a vector for each text: a sentence embedder's own, or else the mean of all of a layer's tokens.
 
-        `prompt_name` chooses one of a sentence-transformers model's prompts. An empty text gets zeros. With word
+        `prompt_name` chooses one of a sentence-transformers model's prompts. `dimensions` keeps only each vector's
+        first elements, which are normalised again if the model normalises. An empty text gets zeros. With word
         vectors the mean is over the known words, and a text that has none gets zeros too.
         """
         texts = list_texts(texts, column=self._text_column())
-        plan = self._embedder.plan(pooling, layer, normalize, prompt_name)
+        plan = self._embedder.plan(pooling, layer, normalize, prompt_name, dimensions)
+        if pooling is None and layer == -1:
+            warn_if_not_embedder(self.description)
         vectors = np.empty((len(texts), self._embedder.width(plan)), np.float32)
         start = 0
         for chunk in self._embedder.stream(self.weights, texts, plan, EmbeddingCounts()):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast, get_args
 
 import flax.linen as nn
 import jax
@@ -17,6 +17,11 @@ POOLING_MODES = ("cls", "max", "mean", "sqrt_mean", "weighted_mean", "last")
 
 EMPTY_PROMPTS = ("query", "document")
 """The names of prompts that every model has, as in sentence-transformers. They are empty by default."""
+
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")
+"""The names that a model may give its prompt for documents, in the order in which they are tried."""
+
+Similarity = Literal["cosine", "dot", "euclidean", "manhattan"]
 
 Activation = Literal["identity", "tanh", "sigmoid", "relu", "leaky_relu", "elu", "gelu", "silu", "softplus"]
 ACTIVATION_FUNCTIONS: dict[Activation, Callable[[Array], Array]] = {
@@ -91,6 +96,24 @@ class EmbedderConfig:
     @property
     def default_prompt(self) -> str:
         return next((prompt.text for prompt in self.prompts if prompt.name == self.default_prompt_name), "")
+
+    @property
+    def query_prompt_name(self) -> str:
+        """The name of the prompt that a query gets. If the model defines no such prompt, it is empty."""
+        return "query"
+
+    @property
+    def document_prompt_name(self) -> str:
+        """The name of the prompt that a document gets: the first of the usual names that has a text."""
+        defined = {prompt.name for prompt in self.prompts if prompt.text}
+        return next((name for name in _DOCUMENT_PROMPTS if name in defined), "document")
+
+    @property
+    def similarity_function(self) -> Similarity:
+        """How vectors are compared. As in sentence-transformers, it is the cosine unless another known one is named."""
+        if self.similarity in get_args(Similarity):
+            return cast(Similarity, self.similarity)
+        return "cosine"
 
     def widths(self, encoder_width: int) -> list[int]:
         """Returns the size of the pooled vector, and then its size after each layer."""
