@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -162,7 +162,7 @@ def _read_spaced_lines(path: Path, options: TableOptions) -> Iterator[Row]:
         head = head[1:]
     _, first_judgement = head[0]
     width = len(first_judgement.split())
-    for number, line in (*head, *lines):
+    for number, line in chain(head, lines):
         fields = line.split()
         require(
             len(fields) == width and width in (3, 4),
