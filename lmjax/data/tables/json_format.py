@@ -27,6 +27,7 @@ class JsonFormat(TableFormat):
     def read_rows(self, path: Path, query: TableQuery) -> Iterator[RawRow]:
         names: list[str] = []
         empty_lines: list[int] = []  # An object without any key is an empty row.
+        required_columns = [column for column in query.columns if column not in query.optional_columns]
         for line, row in _read_objects(path, query):
             if not row:
                 empty_lines.append(line)
@@ -36,10 +37,10 @@ class JsonFormat(TableFormat):
             empty_lines.clear()
             if list(row) != names:
                 if names:
-                    _check_later_row(row, query.columns, f"{path}, line {line}")
+                    _check_later_row(row, required_columns, f"{path}, line {line}")
                 names = list(row)
-                keys = [names[index] for index in column_indices(path, names, query.columns)]
-            cells = [cell_text(row[key]) for key in keys]
+                keys = _keys_of_columns(path, names, query)
+            cells = [cell_text(row.get(key)) for key in keys]
             yield RawRow(line, cells, list(row.items()) if query.keep_all_columns else ())
         require(names, f"{path} is empty.")
 
@@ -113,6 +114,13 @@ def _columns_to_rows(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
     cell_lists = [column.values() if isinstance(column, dict) else column for column in columns.values()]
     for cells in zip(*cell_lists, strict=True):
         yield dict(zip(columns, cells, strict=True))
+
+
+def _keys_of_columns(path: Path, names: Sequence[str], query: TableQuery) -> list[str]:
+    """Returns the key of each wanted column among a row's `names`. An absent optional column keeps its own name."""
+    absent = [column for column in query.optional_columns if not count_matching_columns(names, [column])]
+    names = [*names, *absent]
+    return [names[index] for index in column_indices(path, names, query.columns)]
 
 
 def _check_later_row(row: dict[str, Any], columns: Sequence[str], where: str) -> None:

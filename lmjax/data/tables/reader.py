@@ -58,11 +58,14 @@ def read_table(
     reading: ReadingContext | None = None,
     keep_empty: bool = False,
     keep_all_columns: bool = False,
+    keep_spaces: bool = False,
+    optional_columns: Sequence[str] = (),
 ) -> Iterator[Row]:
     """Streams the rows, with the `columns` in the order asked. It raises `MissingColumn` if the table lacks one.
 
     `header` names the columns of a file that has no header row, and `reading` records what is skipped. `keep_empty`
     also yields the empty rows between filled ones. `keep_all_columns` fills each row's `all_columns`.
+    `keep_spaces` leaves the white space around the cells. A JSON row may lack the `optional_columns`.
     """
     query = TableQuery(
         columns,
@@ -71,6 +74,7 @@ def read_table(
         reading=reading or ReadingContext(),
         keep_empty=keep_empty,
         keep_all_columns=keep_all_columns,
+        optional_columns=optional_columns,
     )
     file_format = detect_table_format(path, options)
     decimal_mark = cache(partial(_find_decimal_mark, path, file_format, query))
@@ -78,7 +82,9 @@ def read_table(
     for line, cells, all_columns in file_format.read_rows(path, query):
         if any(len(cell) > max_length for cell in cells):
             raise limits.limit_error("field", f"{path}, line {line}", "a cell's length")
-        yield Row(path, line, tuple(map(str.strip, cells)), decimal_mark, all_columns)
+        if not keep_spaces:
+            cells = [cell.strip() for cell in cells]
+        yield Row(path, line, tuple(cells), decimal_mark, all_columns)
 
 
 def column_names(path: Path, options: TableOptions = DEFAULT_OPTIONS, likely: Sequence[str] = ()) -> tuple[str, ...]:

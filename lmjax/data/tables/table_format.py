@@ -35,6 +35,8 @@ class TableQuery:
     """Whether the empty rows between filled ones are wanted too."""
     keep_all_columns: bool = False
     """Whether each row's `all_columns` is to be filled."""
+    optional_columns: Sequence[str] = ()
+    """Those of `columns` that a row may lack, in a format whose rows name their own columns. Their cells are empty."""
 
     @property
     def has_numbered_columns(self) -> bool:
