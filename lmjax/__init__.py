@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # Editors and type checkers cannot read the table below.
     from lmjax.commands.predict import PredictConfig as PredictConfig
     from lmjax.commands.prepare import PrepareConfig as PrepareConfig
     from lmjax.commands.registry import run as run
+    from lmjax.commands.search import SearchConfig as SearchConfig
     from lmjax.common.arrays import Inputs as Inputs
     from lmjax.common.errors import RunError as RunError
     from lmjax.common.errors import Stopped as Stopped
@@ -49,6 +50,8 @@ if TYPE_CHECKING:  # Editors and type checkers cannot read the table below.
     from lmjax.pretraining.own_loop import new_model as new_model
     from lmjax.pretraining.own_loop import setup as setup
     from lmjax.probes.config import ProbeConfig as ProbeConfig
+    from lmjax.search.searcher import Hit as Hit
+    from lmjax.search.searcher import Searcher as Searcher
     from lmjax.tasks.custom import CustomTask as CustomTask
     from lmjax.tokenizers.training import TokenizerConfig as TokenizerConfig
     from lmjax.tokenizers.word_tokenizer import VocabularyConfig as VocabularyConfig
@@ -73,6 +76,7 @@ _MODULE_OF = {
     "FinetuneConfig": "lmjax.finetuning.config",
     "GenerateConfig": "lmjax.commands.generate",
     "GloveConfig": "lmjax.pretraining.objectives.glove",
+    "Hit": "lmjax.search.searcher",
     "Inputs": "lmjax.common.arrays",
     "InspectConfig": "lmjax.commands.inspect",
     "MaskedLMConfig": "lmjax.pretraining.objectives.masked_lm",
@@ -86,6 +90,8 @@ _MODULE_OF = {
     "ReadoutConfig": "lmjax.models.baselines",
     "ReplacedTokenConfig": "lmjax.pretraining.objectives.replaced_token",
     "RunError": "lmjax.common.errors",
+    "SearchConfig": "lmjax.commands.search",
+    "Searcher": "lmjax.search.searcher",
     "Setup": "lmjax.pretraining.own_loop",
     "SpanCorruptionConfig": "lmjax.pretraining.objectives.span_corruption",
     "SpectralConfig": "lmjax.pretraining.objectives.spectral",

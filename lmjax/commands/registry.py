@@ -85,6 +85,11 @@ COMMANDS = {
         example="--model=intfloat/e5-small-v2 --input=texts.txt --output=vectors.npy",
         usual_flags="--model --input --text --output --overwrite --pooling --normalize --layer --prompt_name --dtype",
     ),
+    "search": Command(
+        summary="find the documents that best answer each query",
+        example='--model=sentence-transformers/all-MiniLM-L6-v2 --data=notes/ --query="How do I get a refund?"',
+        usual_flags="--model --data --text --id --query --input --top_k --hybrid --reranker --dimensions --dtype",
+    ),
     "generate": Command(
         summary="write text after each prompt",
         example='--model=openai-community/gpt2 --prompt="The ship sailed" --max_tokens=20',
@@ -122,7 +127,7 @@ def find_command(name: str) -> tuple[Callable[[Any], Any], type]:
 
 
 def run(config: object) -> Any:
-    """Does what the config's command does. Returns a dict, or for `predict` and `generate` an iterator of dicts."""
+    """Does what the config's command does. Returns a dict, or an iterator if it prints one for each input."""
     for config_class in type(config).__mro__:  # The nearest class decides, since a `SweepConfig` is a `FinetuneConfig`.
         name = config_class.__name__.removesuffix("Config").lower()
         if name in COMMANDS:

@@ -1,0 +1,81 @@
+"""Lists of texts and of vectors that are too long for memory.
+
+Each is kept in a temporary file without a name, which the system removes when its process ends, even by a kill.
+"""
+
+import tempfile
+import threading
+import weakref
+from array import array
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Float
+
+_BLOCK_BYTES = 1 << 24
+
+
+class _TemporaryFile:
+    """A file that any thread may read or write at any offset. It is closed when it is no longer referred to."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def write(self, offset: int, data: bytes) -> None:
+        with self._lock:
+            if offset != self._file.tell():  # Seeking would flush the buffer.
+                self._file.seek(offset)
+            self._file.write(data)
+
+    def read(self, offset: int, size: int) -> bytes:
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.read(size)
+
+
+class TextList:
+    """A list of strings that grows at its end. Each takes 8 bytes of memory."""
+
+    def __init__(self) -> None:
+        self._file = _TemporaryFile()
+        self._offsets = array("q", [0])
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, index: int) -> str:
+        start, end = self._offsets[index : index + 2]
+        return self._file.read(start, end - start).decode(errors="surrogatepass")
+
+    def __iter__(self) -> Iterator[str]:
+        return (self[index] for index in range(len(self)))
+
+    def append(self, text: str) -> None:
+        data = text.encode(errors="surrogatepass")  # JSON can hold a lone surrogate.
+        self._file.write(self._offsets[-1], data)
+        self._offsets.append(self._offsets[-1] + len(data))
+
+
+class VectorList:
+    """A fixed number of float32 vectors, which are written in any order and then read in blocks."""
+
+    def __init__(self, length: int, width: int) -> None:
+        self._file = _TemporaryFile()
+        self._length = length
+        self._width = width
+        self._row_bytes = width * np.dtype(np.float32).itemsize
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __setitem__(self, index: int, vector: Float[np.ndarray, " width"]) -> None:
+        self._file.write(index * self._row_bytes, vector.astype(np.float32, copy=False).tobytes())
+
+    def blocks(self) -> Iterator[Float[np.ndarray, "vector width"]]:
+        """Yields all the vectors in order, some megabytes at a time."""
+        rows = max(_BLOCK_BYTES // self._row_bytes, 1)
+        for start in range(0, self._length, rows):
+            data = self._file.read(start * self._row_bytes, rows * self._row_bytes)
+            yield np.frombuffer(data, np.float32).reshape(-1, self._width)
