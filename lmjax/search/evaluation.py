@@ -5,9 +5,8 @@ from lmjax.metrics.retrieval import RECALL_DEPTH, Rankings
 from lmjax.search.searcher import Searcher
 
 
-def rank_documents(searcher: Searcher, data: RetrievalData) -> dict[str, dict[str, float]]:
-    """Returns the scores of each query's best 100 documents. A query that is in the collection does not find itself."""
-    depth = RECALL_DEPTH
+def rank_documents(searcher: Searcher, data: RetrievalData, depth: int = RECALL_DEPTH) -> dict[str, dict[str, float]]:
+    """Returns the scores of each query's best `depth` documents. A query in the collection does not find itself."""
     if queries_in_collection(data):
         depth += 1
     hits_by_query = searcher.search(list(data.queries.values()), depth)

@@ -11,6 +11,7 @@ from lmjax.metrics.classification import pearson, spearman
 from lmjax.models.sentence_embedding import EmbedderConfig, Similarity
 from lmjax.search.reranking import score_pairs
 from lmjax.tasks.base.table_task import TableTask
+from lmjax.tasks.regress import Regress
 
 Pairs = Sequence[Sequence[str]]
 """Two texts for each example."""
@@ -33,6 +34,11 @@ def pair_similarities(model: Model, pairs: Pairs, dimensions: int | None = None)
     """
     if is_cross_encoder(model):
         require(dimensions is None, "`dimensions` is for an embedder. This model is a cross-encoder, without vectors.")
+        require(
+            isinstance(model.description.task_head.task, Regress),
+            "The model classifies texts, and gives no single score for a pair. Give an embedder, or a cross-encoder"
+            " with one output.",
+        )
         return score_pairs(model, [(first, second) for first, second in pairs])
 
     texts = list(dict.fromkeys(text for pair in pairs for text in pair))

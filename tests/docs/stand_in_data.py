@@ -5,7 +5,7 @@ import json
 import random
 from functools import partial
 
-from tests.support import TOPICS, write_rows
+from tests.support import TOPICS, write_records, write_rows
 
 QUERY_WORDS = ["seattle", "smile", "king", "queen", "man", "woman", "france", "paris", "italy", "war", "water"]
 """The words that the manual looks up among word vectors."""
@@ -132,6 +132,31 @@ def write_glove(path):
     write_lines([" ".join([word, *(f"{rng.gauss(0, 1):.3f}" for _ in range(4))]) for word in words], path)
 
 
+def write_beir(path):
+    """Each query is a few words of the one document that is relevant to it."""
+    (path / "qrels").mkdir(parents=True)
+    documents = texts(48)
+    write_records(
+        path / "corpus.jsonl", [{"_id": f"d{n}", "title": "", "text": text} for n, text in enumerate(documents)]
+    )
+    write_records(path / "queries.jsonl", [{"_id": f"q{n}", "text": text[4:-1]} for n, text in enumerate(documents)])
+    for split, numbers in {"train": range(40), "test": range(40, 48)}.items():
+        judgements = [f"q{n}\td{n}\t1" for n in numbers]
+        write_lines(["query-id\tcorpus-id\tscore", *judgements], path / "qrels" / f"{split}.tsv")
+
+
+def write_handbook(path):
+    path.mkdir()
+    for topic, words in TOPICS.items():
+        write_lines([f"The {' and the '.join(words)}."], path / f"{topic}.txt")
+
+
+def write_scored_pairs(path):
+    write_rows(
+        path, [[first, second, n % 6] for n, (first, second) in enumerate(zip(texts(8), texts(9), strict=False))]
+    )
+
+
 DATA = {
     "corpus": partial(write_corpus_folder, 200),
     "heldout": partial(write_corpus_folder, 20),
@@ -146,6 +171,11 @@ DATA = {
     **dict.fromkeys(["texts.txt", "news.txt"], partial(write_lines, texts(2))),
     "questions.txt": partial(write_lines, ["Who met the goat?\tThe farmer met the goat."]),
     "pronouns.txt": partial(write_lines, ["Ann met Sue and she met the goat.\tshe\tAnn\tSue"]),
+    "scifact": write_beir,
+    "handbook": write_handbook,
+    "handbook-queries.csv": partial(write_table, ["id", "text"], [["q1", "goat"], ["q2", "whale"]]),
+    "handbook-judgements.csv": partial(write_table, ["query_id", "doc_id"], [["q1", "farm.txt"], ["q2", "sea.txt"]]),
+    "stsb-en-test.csv": write_scored_pairs,
     "glue": write_glue,
     "conll2003": write_conll,
     "en_ewt-ud-dev.conllu": write_conllu,

@@ -15,6 +15,7 @@ from lmjax.data.formats.retrieval.queries import read_queries
 from lmjax.data.formats.retrieval.respelled_ids import refuse_respelled_ids
 from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.data.tables.options import TableOptions
+from lmjax.data.tables.registry import table_format
 
 logger = logging.getLogger(__name__)
 
@@ -61,12 +62,13 @@ def read_retrieval_data(
     *,
     queries: str | None = None,
     judgements: str | None = None,
+    id_column: str | None = None,
     grade_column: str | None = None,
 ) -> RetrievalData:
     """Reads a BEIR folder's documents, and the queries and judgements of one split.
 
     The files `queries` and `judgements` take the place of the folder's own. With them, `data` may be any collection.
-    `options` describes the collection. The formats of the other two files are recognised.
+    `options` and `id_column` describe the collection. The formats of the other two files are recognised.
     """
     require(data, "`data` is missing. Give a BEIR folder, or the documents with `queries` and `judgements`.")
     collection_files = find_files(data, "data")
@@ -88,6 +90,9 @@ def read_retrieval_data(
             f"`data={data}` has judgements but no corpus. Put the documents in its corpus.jsonl or its subfolder"
             " corpus; or give them as `data`, with `queries` and `judgements`.",
         )
+    _refuse_among_documents(queries_file, collection_files)
+    if not table_format(judgements_file):  # A table without a column of texts is no document.
+        _refuse_among_documents(judgements_file, collection_files)
 
     # The small files are read first, so that a mistake in them is reported at once.
     file_options = TableOptions(encoding=options.encoding, decimal=options.decimal)
@@ -99,7 +104,7 @@ def read_retrieval_data(
     else:
         texts = {row.query: row.query for row in rows}
         _refuse_ids_as_texts(texts.values(), judgements_file)
-    documents = list(read_collection(collection, options, reading))
+    documents = list(read_collection(collection, options, reading, id_column))
     _check_documents(rows, documents, judgements_file)
 
     grades = group_by_query(rows)
@@ -120,6 +125,15 @@ def group_by_query(rows: Sequence[Judgement]) -> dict[str, dict[str, int]]:
     for row in rows:
         grades.setdefault(row.query, {})[row.document_id] = row.grade
     return grades
+
+
+def _refuse_among_documents(path: Path | None, collection_files: Sequence[Path]) -> None:
+    """Refuses a file that lies in the folder of documents, where it would be searched too."""
+    if path and len(collection_files) > 1:
+        require(
+            not any(map(path.samefile, collection_files)),
+            f"{path} lies among the documents in `data`, and would be searched as one. Move it out of their folder.",
+        )
 
 
 def _match_queries(
