@@ -303,6 +303,24 @@ def word_sets(path: Path, choice: int) -> Any:
 
 
 @target(
+    "documents.txt",
+    (0, {"_id": "d1", "title": "Goats", "text": " They eat hay.\nThey climb. 山羊。"}),
+    (0, "id,title,text\n1,Goats,They eat hay.\n2,,They climb.\n"),
+    (0, "Goats eat hay. They climb.\n\nSo do sheep.\n"),
+    (1, "0\tGoats eat hay.\n1\tSo do sheep.\n"),
+    (2, "Goats eat hay.\n\nSo do sheep.\n"),
+)
+def collection(path: Path, choice: int) -> Any:
+    from lmjax.data.formats.retrieval.collection import read_collection
+    from lmjax.data.reading import ReadingContext
+    from lmjax.tasks.base.options import TextOptions
+
+    data = pick(choice, path, path, path.parent)
+    options = TextOptions(text=pick(choice, None, "2", None))
+    return read_collection(str(data), options, ReadingContext(), id_column=pick(choice, None, "1", None))
+
+
+@target(
     "vectors.txt",
     (0, "2 2\ngoat 0.5 -1e-3\ncafé 1 2\n"),
     (0, "goat 0.5 1\nnew york 1 2"),

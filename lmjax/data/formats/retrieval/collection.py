@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import find_files, local_path
+from lmjax.data.formats.retrieval.beir_layout import BeirLayout
 from lmjax.data.reading import EMPTY_TEXT, ReadingContext, SkipReason
 from lmjax.data.tables.columns import MissingColumn, count_matching_columns, normalize_name
 from lmjax.data.tables.csv_format import CsvFormat
@@ -51,27 +52,18 @@ def read_collection(
     require(
         options.data_format in (None, *_DATA_FORMATS), f"`data_format` takes one of {', '.join(_DATA_FORMATS)} here."
     )
-    files = find_files(data, "data")
-    root = local_path(data, "data")
-    if root.is_dir():
-        root, files = _without_queries(root, files)
+    layout = BeirLayout(data)
+    corpus = data
+    if layout.has_parts():  # Its queries and judgements are no documents.
+        corpus = str(layout.corpus())
+    files = find_files(corpus, "data")
+    root = local_path(corpus, "data")
     reader = _FileReader(options, getattr(options, "text", None), id_column, reading)
     if root.is_dir() or not root.exists():
         entries = reader.read_folder(root, files)
     else:
         entries = reader.read_file(root)
     return _checked_documents(entries, data, reading)
-
-
-def _without_queries(folder: Path, files: list[Path]) -> tuple[Path, list[Path]]:
-    """Returns the root and the files of the corpus in a BEIR folder. Any other folder is returned whole."""
-    stems = [file.relative_to(folder).parts[0].partition(".")[0].lower() for file in files]
-    if "corpus" not in stems or not ("queries" in stems or "qrels" in stems):
-        return folder, files
-    corpus_files = [file for file, stem in zip(files, stems, strict=True) if stem == "corpus"]
-    roots = {folder / file.relative_to(folder).parts[0] for file in corpus_files}
-    require(len(roots) == 1, f"{folder} has {len(roots)} files or folders named corpus. Keep only one of them there.")
-    return roots.pop(), corpus_files
 
 
 def _checked_documents(entries: Iterator[_Entry], data: str, reading: ReadingContext) -> Iterator[Document]:
