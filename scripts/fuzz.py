@@ -321,6 +321,27 @@ def collection(path: Path, choice: int) -> Any:
 
 
 @target(
+    "judged.txt",
+    (0, "qid 0 docid rel\nq1 0 d7 2\nq1 Q0 8 -1\n"),
+    (0, "query-id\tcorpus-id\tscore\nq1\td7\t1\n"),
+    (0, "q1;a b.txt;1,0\nq2;c.txt;no\n"),
+    (1, {"_id": "q1", "text": "hay"}),
+    (1, "1\thay, or grass\n2\tgoats\n"),
+    (2, "q1 Q0 d7 1 0.83 name\nq1\tQ0\ta b\t2\t-1e3\tname\n"),
+)
+def judged_queries(path: Path, choice: int) -> Any:
+    from lmjax.data.formats.retrieval.judgements import read_judgements
+    from lmjax.data.formats.retrieval.queries import read_queries
+    from lmjax.data.formats.retrieval.trec_run import read_run
+    from lmjax.data.reading import ReadingContext
+    from lmjax.data.tables.options import TableOptions
+
+    if choice % 3 == 2:
+        return read_run(path)
+    return pick(choice % 3, read_judgements, read_queries)(path, TableOptions(), ReadingContext())
+
+
+@target(
     "vectors.txt",
     (0, "2 2\ngoat 0.5 -1e-3\ncafé 1 2\n"),
     (0, "goat 0.5 1\nnew york 1 2"),

@@ -18,6 +18,7 @@ from lmjax.data.tables.options import TableOptions
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MPNET = "sentence-transformers/all-mpnet-base-v2"
 QA_RECIPE = {"max_length": 192, "overlap": 48, "dropout": 0.0}
 QA_RECIPE |= {"train.batch_size": 16, "train.epochs": 1, "train.learning_rate": 1.5e-4}
 ONE_EVALUATION = {"train.eval_every": 10**6}
@@ -250,6 +251,17 @@ class Scores:
         print_row("bert_base", "EWT", probe("syntax", bert, dev, sample=60, max_words=15), "uas", *chains)
         result = probe("layers", MINILM, "ud_ewt/en_ewt-ud-test.conllu*", eval_data=self._file(dev), sample=500)
         print_row("minilm", "EWT parts of speech", result, "accuracy", "best_layer", "commonest_tag")
+
+    def search(self) -> None:
+        for name, flags in (
+            ("minilm", {"model": MINILM}),
+            ("BM25", {"model": "bm25"}),
+            ("minilm and BM25", {"model": MINILM, "hybrid": True}),
+        ):
+            result = self._evaluate("retrieval", "scifact", split="test", **flags)
+            print_row(name, "SciFact test", result, "ndcg_at_10", "mrr_at_10", "recall_at_100")
+        for name, model in (("minilm", MINILM), ("mpnet", MPNET)):
+            print_row(name, "STS-B test", self._evaluate("sts", "stsb_test", model=model), "spearman", "pearson")
 
     def _starting_vectors(self, preset: str) -> list[tuple[str, str]]:
         """Returns the name and the starting model of a baseline's runs from random vectors and from skip-gram's."""

@@ -1,59 +1,51 @@
-"""`lmjax evaluate`: the scores of a fine-tuned model, of word vectors or of a file of predictions."""
+"""`lmjax evaluate`: the scores of a fine-tuned model, a search, an embedder, word vectors or a file of predictions."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lmjax.commands.model_options import TaskModelOptions
+from lmjax.commands.evaluate_config import EvaluateConfig, refuse_settings_of_other_tasks
+from lmjax.commands.evaluate_files import find_split_files, new_report_folder
+from lmjax.commands.evaluate_retrieval import evaluate_retrieval
+from lmjax.commands.evaluate_sts import evaluate_sts
 from lmjax.common.errors import require
-from lmjax.config.settings import settings
 from lmjax.data.files import find_files
+from lmjax.data.formats.retrieval.beir import is_beir_folder
 from lmjax.data.reading import ReadingContext
 from lmjax.finetuning.duplicates import count_duplicates, record_hashes, unpack_hashes, warn_of_duplicates
-from lmjax.finetuning.examples import UNUSED_FILE, read_examples
+from lmjax.finetuning.examples import read_examples
 from lmjax.finetuning.report import log_label_scores, write_report
-from lmjax.finetuning.split_files import DataFiles
 from lmjax.finetuning.splits import report_omissions
 from lmjax.inference.evaluation import Evaluation
 from lmjax.inference.loading import load
 from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.model_predictor import predictor_for_model
-from lmjax.io.outputs import output_path
 from lmjax.io.storage import atomic_folder_update
 from lmjax.probes.word_scores import WORD_TASKS, evaluate_words
+from lmjax.search.searcher import BM25
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.catalog import find_task
 
-
-@settings
-class EvaluateConfig(TaskModelOptions):
-    """Scores a fine-tuned model, or a file of predictions, on labelled examples.
-
-    Word vectors are scored with `task=similarity` or `task=analogy`.
-    """
-
-    data: str = ""
-    """The task's folder, or a file, which is scored whole."""
-    split: str = "dev"
-    """The split to score in a folder: train, dev, test, or a file's name such as dev_mismatched."""
-    predictions: str | None = None
-    """A file to score in place of a model, in the task's own format."""
-    report: str | None = None
-    """A new folder for the predictions, each class's scores, the confusion matrix and the worst errors."""
-    restrict_vocab: int | None = None
-    """similarity, analogy: use only this many of the commonest words; by default 300,000 and 30,000."""
+_EMBEDDER_TASKS = (
+    "Give `task=retrieval` to score a search on judged queries, or `task=sts` for pairs of texts with scores."
+)
 
 
 def evaluate(config: EvaluateConfig) -> dict[str, Any]:
     """Returns the task's scores. The data's labels are matched to the model's by name."""
     task_name = (config.task or "").lower()
+    refuse_settings_of_other_tasks(config, task_name)
     if task_name in WORD_TASKS:
         require(
             not (config.predictions or config.report), f"`task={task_name}` takes neither `predictions` nor `report`."
         )
         return evaluate_words(config.model, task_name, config.data, config.restrict_vocab, config)
-    require(config.restrict_vocab is None, "`restrict_vocab` is for `task=similarity` and `task=analogy`.")
-    report_folder = _new_report_folder(config.report)
+    report_folder = new_report_folder(config.report)
+    if task_name == "retrieval":
+        return evaluate_retrieval(config, report_folder)
+    if task_name == "sts":
+        return evaluate_sts(config, report_folder)
+    _refuse_search_without_its_task(config, task_name)
 
     reading = ReadingContext()
     counts: dict[str, Any] = {}
@@ -71,14 +63,12 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
     return result
 
 
-def _new_report_folder(name: str | None) -> Path | None:
-    """Returns the folder that `report` names, which must be new or empty, or None if no report is wanted."""
-    if not name:
-        return None
-    folder = output_path(name, "report")
-    if folder.exists():
-        require(folder.is_dir() and not any(folder.iterdir()), f"`report={folder}` exists. Give a new folder.")
-    return folder
+def _refuse_search_without_its_task(config: EvaluateConfig, task_name: str) -> None:
+    """Says which task to give, where the settings are those of a search or of its training."""
+    require(task_name not in ("embedding", "rerank"), f"`task={task_name}` is for `lmjax finetune`. {_EMBEDDER_TASKS}")
+    if not task_name:
+        require(config.model.lower() != BM25, "`model=bm25` is a search. Score it with `task=retrieval`.")
+        require(not is_beir_folder(config.data), f"`data={config.data}` is a BEIR folder. Give `task=retrieval`.")
 
 
 def _evaluate_predictions(config: EvaluateConfig, reading: ReadingContext) -> Evaluation:
@@ -88,7 +78,7 @@ def _evaluate_predictions(config: EvaluateConfig, reading: ReadingContext) -> Ev
     require(not config.report, "`report` is for a model's predictions. Leave it out, or give `model`.")
     predictions_file, *other_files = find_files(config.predictions or "", "predictions")
     require(not other_files, f"`predictions={config.predictions}` names several files. Give one.")
-    files = _find_split_files(task, config, reading)
+    files = find_split_files(task, config, reading)
     examples = [task.strip_for_scoring(example) for example in read_examples(task, files, config, reading)]
     task = task.fit_for_scoring(examples)
     answers = task.read_predictions(predictions_file, examples, config)
@@ -103,11 +93,15 @@ def _evaluate_model(config: EvaluateConfig, reading: ReadingContext) -> tuple[Ev
     model = load(config.model, config.dtype)
     head = model.description.head
     require(
+        head or requested_task or not model.description.embedding,
+        f"`model={config.model}` is an embedder, so `task` must say what to score. {_EMBEDDER_TASKS}",
+    )
+    require(
         head or model.config.is_contextual,
         "Word vectors are scored with `task=similarity` or `task=analogy`, or after `finetune`.",
     )
     task = requested_task or model.description.task_head.task
-    files = _find_split_files(task, config, reading)
+    files = find_split_files(task, config, reading)
     trained_task = head.task if head else task
     model_options, file_options = _assign_labels(config, trained_task, files)
     predictor = predictor_for_model(model, config.model, model_options, requested_task, config.max_length)
@@ -141,18 +135,3 @@ def _assign_labels(
     if config.labels and trained_task.names_file_tags(files[0], config):
         return without_labels, config
     return config, config
-
-
-def _find_split_files(task: Task, config: EvaluateConfig, reading: ReadingContext) -> list[Path]:
-    """Returns the files of the split that `split` names. Files that belong to no split are noted in `reading`."""
-    data = DataFiles(config.data, task, data_format=config.data_format)
-    if config.split == "dev":
-        files = data.split_or_all("dev", "Set `split`.")
-    else:
-        files = data.split(config.split)
-        if not data.folder and len(data.files) == 1:
-            files = data.files
-        require(files, f"`data={config.data}` has no {config.split} split. Set `split`, or give the file.")
-    for file in data.unused_files(files):
-        reading.record_skip(UNUSED_FILE, str(file))
-    return files

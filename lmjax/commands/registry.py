@@ -71,9 +71,12 @@ COMMANDS = {
         usual_flags="--task --data --text --label --model --config --max_length --output",
     ),
     "evaluate": Command(
-        summary="score a fine-tuned model, word vectors or a file of predictions",
+        summary="score a fine-tuned model, a search, word vectors or a file of predictions",
         example="--model=runs/tickets --data=march.csv --report=march-report",
-        usual_flags="--model --data --task --split --text --label --predictions --report",
+        usual_flags="""
+            --model --data --task --split --text --text_pair --label --predictions --report --queries --judgements
+            --hybrid --reranker --dimensions
+        """,
     ),
     "predict": Command(
         summary="answer each row of a file",

@@ -83,7 +83,8 @@ class BeirLayout:
         return None
 
     def _query_files(self) -> list[Path]:
-        return [entry for entry in self._entries if entry.is_file() and _QUERIES_WORD.search(entry.name.lower())]
+        files = [entry for entry in self._entries if entry.is_file() and _QUERIES_WORD.search(entry.name.lower())]
+        return [file for file in files if not _JUDGEMENTS_WORD.search(file.name.lower())]
 
     def _judgement_files(self) -> list[Path]:
         """Returns the files in qrels/ and those that are named so. Failing those, test.tsv beside queries is one."""

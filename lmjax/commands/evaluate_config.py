@@ -1,0 +1,83 @@
+"""The settings of `lmjax evaluate`, and which of its tasks each of them is for."""
+
+from collections.abc import Iterable
+from dataclasses import fields
+
+from lmjax.commands.model_options import TaskModelOptions
+from lmjax.common.errors import require
+from lmjax.config.settings import settings
+from lmjax.search.searcher import RERANK_DEPTH
+
+
+@settings
+class EvaluateConfig(TaskModelOptions):
+    """Scores a fine-tuned model, or a file of predictions, on labelled examples.
+
+    A search is scored with `task=retrieval`, and an embedder on scored pairs of texts with `task=sts`.
+    Word vectors are scored with `task=similarity` or `task=analogy`.
+    """
+
+    data: str = ""
+    """The task's folder, or a file, which is scored whole. For retrieval, a BEIR folder or the documents."""
+    split: str = "dev"
+    """The split to score in a folder: train, dev, test, or a file's name such as dev_mismatched."""
+    predictions: str | None = None
+    """A file to score in place of a model, in the task's own format. For retrieval, a TREC run."""
+    report: str | None = None
+    """A new folder for the predictions, each class's scores, the confusion matrix and the worst errors."""
+    restrict_vocab: int | None = None
+    """similarity, analogy: use only this many of the commonest words; by default 300,000 and 30,000."""
+    id: str | None = None
+    """retrieval: the column of `data` that holds the ids; by default one named like "id", or else rows are numbered."""
+    queries: str | None = None
+    """retrieval: the file of the queries' ids and texts; by default the one in `data`."""
+    judgements: str | None = None
+    """retrieval: the file that says which documents are relevant to each query; by default the split's in `data`."""
+    hybrid: bool = False
+    """retrieval: fuse the embedder's scores with BM25's."""
+    reranker: str | None = None
+    """retrieval: a cross-encoder that reorders the best hits."""
+    rerank_depth: int = RERANK_DEPTH
+    """retrieval: how many hits the reranker reads for each query. Only those are scored."""
+    passages: bool = False
+    """retrieval: split long documents into passages, as `lmjax search` does, instead of truncating them."""
+    dimensions: int | None = None
+    """retrieval, sts: use only this many of each vector's first elements."""
+    cache: bool = True
+    """retrieval: keep the vectors and the index of the documents, for later calls and for `lmjax search`."""
+
+
+_TASKS_BY_SETTING = {
+    "restrict_vocab": ("similarity", "analogy"),
+    "dimensions": ("retrieval", "sts"),
+    **dict.fromkeys(["id", "queries", "judgements"], ("retrieval",)),
+    **dict.fromkeys(["hybrid", "reranker", "rerank_depth", "passages", "cache"], ("retrieval",)),
+}
+"""The settings that only some tasks take."""
+
+HEAD_SETTINGS = (
+    "label_separator",
+    "label_columns",
+    "labels",
+    "windows",
+    "overlap",
+    "context",
+    "threshold",
+    "max_length",
+)
+"""The settings of a fine-tuned task's head, which mean nothing to a search or to an embedder."""
+
+
+def refuse_settings_of_other_tasks(config: EvaluateConfig, task_name: str) -> None:
+    """Raises an error that names a setting which is given, but is only for other tasks."""
+    for name, task_names in _TASKS_BY_SETTING.items():
+        if task_name not in task_names:
+            tasks = " and ".join(f"`task={other}`" for other in task_names)
+            refuse_settings(config, [name], f"is for {tasks}")
+
+
+def refuse_settings(config: EvaluateConfig, names: Iterable[str], reason: str) -> None:
+    """Raises an error if any of the settings is given. `reason` follows its name, such as "is for an embedder"."""
+    defaults = {field.name: field.default for field in fields(config)}
+    for name in names:
+        require(getattr(config, name) == defaults[name], f"`{name}` {reason}. Leave it out.")

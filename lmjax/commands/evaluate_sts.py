@@ -1,0 +1,117 @@
+"""`lmjax evaluate --task=sts`: how well a model's similarity of two texts follows people's scores for them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy
+
+from lmjax.commands.evaluate_config import HEAD_SETTINGS, EvaluateConfig, refuse_settings
+from lmjax.commands.evaluate_files import find_split_files
+from lmjax.common.errors import require
+from lmjax.data.files import find_files
+from lmjax.data.formats.retrieval.beir import single_file
+from lmjax.data.formats.retrieval.usual_columns import first_present
+from lmjax.data.reading import ReadingContext
+from lmjax.data.tables.cells import parse_number
+from lmjax.data.tables.reader import column_names
+from lmjax.finetuning.examples import read_examples
+from lmjax.finetuning.splits import report_omissions
+from lmjax.inference.loading import load
+from lmjax.io.storage import atomic_folder_update, write_text
+from lmjax.search.searcher import BM25
+from lmjax.search.sts import correlations, pair_similarities
+from lmjax.tasks.base.error_reports import ErrorRow, write_errors
+from lmjax.tasks.base.table_task import Example
+from lmjax.tasks.regress import Regress
+
+_USUAL_COLUMNS = {
+    "text": ("text", "sentence1", "sentence_1", "text1", "text_1", "sentence_a", "text_a"),
+    "text_pair": ("text_pair", "sentence2", "sentence_2", "text2", "text_2", "sentence_b", "text_b"),
+    "label": ("score", "label", "similarity", "similarity_score", "relatedness_score"),
+}
+"""For each setting that names a column, the names that are looked for if it is not given."""
+
+
+def evaluate_sts(config: EvaluateConfig, report_folder: Path | None) -> dict[str, Any]:
+    """Returns the correlations of the model's similarities, or of those in `predictions`, with the pairs' scores."""
+    refuse_settings(config, HEAD_SETTINGS, "is not for `task=sts`")
+    require(config.model.lower() != BM25, "`model=bm25` is for `task=retrieval`. Give an embedder or a cross-encoder.")
+    reading = ReadingContext()
+    files = _find_files(config, reading)
+    task = _task_for_table(files[0], config)
+    examples = list(read_examples(task, files, config, reading))
+    targets = [example.label for example in examples]
+    require(
+        len(set(targets)) > 1,
+        f"Every pair in {files[0]} has the score {targets[0]:g}, so there is no correlation. Check `label`.",
+    )
+
+    if config.predictions:
+        refuse_settings(config, ["model", "dimensions"], "has no effect on `predictions`")
+        answers = task.read_predictions(single_file(config.predictions, "predictions"), examples, config)
+        similarities = np.array([answer["value"] for answer in answers])
+    else:
+        model = load(config.model, config.dtype)
+        similarities = pair_similarities(model, [example.texts for example in examples], config.dimensions)
+
+    if report_folder:
+        with atomic_folder_update(report_folder) as folder:
+            _write_report(folder, task, examples, similarities.tolist())
+    return correlations(targets, similarities) | {"examples": len(examples)} | report_omissions(reading)
+
+
+def _find_files(config: EvaluateConfig, reading: ReadingContext) -> list[Path]:
+    """Returns the files of the split. Without a `split`, a folder's only file is taken whatever its name."""
+    files = find_files(config.data, "data")
+    if len(files) == 1 and config.split == "dev":
+        return files
+    return find_split_files(Regress("stsb"), config, reading)  # The name finds STS-B in GLUE's folder.
+
+
+def _task_for_table(path: Path, config: EvaluateConfig) -> Regress:
+    """Returns a task that reads the two texts and the score from the columns that are given, or from the usual ones."""
+    columns = {setting: getattr(config, setting) for setting in _USUAL_COLUMNS}
+    if not all(columns.values()):
+        likely_names = [*filter(None, columns.values()), *_USUAL_COLUMNS["text_pair"]]
+        names = column_names(path, config, likely_names)
+        for number, (setting, usual_names) in enumerate(_USUAL_COLUMNS.items(), 1):
+            default = first_present(usual_names, names)
+            if _is_scored_pair(names):
+                default = str(number)
+            columns[setting] = columns[setting] or default
+        require(
+            all(columns.values()),
+            f"{path} starts with {', '.join(map(repr, names)):.200}, which do not show two texts and a score. Name"
+            " their columns with `text`, `text_pair` and `label`, or without a header give numbers, such as `text=1`.",
+        )
+    require(len(set(columns.values())) == 3, "`text`, `text_pair` and `label` must name three different columns.")
+    return Regress("sts", **columns, skip_unlabelled=bool(config.skip_unlabelled))
+
+
+def _is_scored_pair(first_row: Sequence[str]) -> bool:
+    """Returns whether a table's first row is two texts and a number, and so is no header."""
+    return [bool(parse_number(cell)) for cell in first_row] == [False, False, True]
+
+
+def _write_report(folder: Path, task: Regress, examples: Sequence[Example], similarities: Sequence[float]) -> None:
+    """Writes every pair's similarity, and the pairs whose rank by similarity is furthest from their rank by score."""
+    answers = [{"value": similarity} for similarity in similarities]
+    write_text(folder / "predictions.csv", task.format_predictions(zip(examples, answers, strict=True)))
+
+    true_percentiles = _percentiles([example.label for example in examples])
+    predicted_percentiles = _percentiles(similarities)
+    errors = []
+    for index, example in enumerate(examples):
+        percentiles = [true_percentiles[index], predicted_percentiles[index]]
+        cells = [*example.texts, example.label, similarities[index], *percentiles, example.where]
+        errors.append(ErrorRow(abs(percentiles[0] - percentiles[1]), cells))
+    header = ["text", "text_pair", "true", "predicted", "true_percentile", "predicted_percentile", "source"]
+    write_errors(folder, header, errors)
+
+
+def _percentiles(values: Sequence[float]) -> list[float]:
+    """Returns each value's rank on a scale from 0 for the lowest to 100 for the highest. Ties share their mean rank."""
+    ranks = scipy.stats.rankdata(values) - 1
+    return np.round(100 * ranks / (len(values) - 1), 1).tolist()
