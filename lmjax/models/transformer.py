@@ -60,7 +60,7 @@ class Transformer(TransformerModule):
         x = embeddings(inputs, fold_in(token_keys, "embeddings"), token_table)
 
         position_bias = None
-        if config.positions == "relative":
+        if config.has_relative_bias:
             # This is T5's relative position bias, which all layers share.
             table = self.embedding_table("distances", config.relative_buckets, config.heads)
             position_bias = RelativePositionBias(table, config.relative_distance, config.causal)

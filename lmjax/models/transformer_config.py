@@ -7,6 +7,7 @@ from lmjax.common.errors import require
 from lmjax.config.settings import settings
 
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
+Positions = Literal["learned", "sinusoidal", "rotary", "relative", "learned_and_relative"]
 
 _POSITIVE_FIELDS = (
     "layers",
@@ -39,8 +40,8 @@ class TransformerConfig:
     """Hidden size of the feed-forward layers."""
     max_length: int = 512
     """Most tokens in one text."""
-    positions: Literal["learned", "sinusoidal", "rotary", "relative"] = "learned"
-    """How the model knows word order."""
+    positions: Positions = "learned"
+    """How the model knows word order. `relative` is T5's attention bias."""
     rotary_base: float = 10_000.0
     """Longest wavelength of rotary positions, over 2 pi."""
     relative_buckets: int = 32
@@ -151,6 +152,16 @@ class TransformerConfig:
     def embedding_dim(self) -> int:
         """The size of the token embeddings."""
         return self.embedding_width or self.width
+
+    @property
+    def has_learned_positions(self) -> bool:
+        """Whether each position has a learned embedding, so that `max_length` is the size of a table."""
+        return self.positions in ("learned", "learned_and_relative")
+
+    @property
+    def has_relative_bias(self) -> bool:
+        """Whether attention has a learned bias for each head and each distance between two tokens."""
+        return self.positions in ("relative", "learned_and_relative")
 
     @property
     def embedding_dropout_rate(self) -> float:

@@ -42,7 +42,7 @@ class Embeddings(TransformerModule):
             x += self.embedding_table("cases", _NUM_CASES, width)[cases]
         if config.match_feature:
             x += self.embedding_table("matches", 2, width)[_occurs_in_other_text(inputs).astype(jnp.int32)]
-        if config.positions == "learned":
+        if config.has_learned_positions:
             x += self.embedding_table("positions", config.max_length, width)[inputs.positions]
         elif config.positions == "sinusoidal":
             # Sinusoids are scaled to the token embeddings' initial size, or they would dominate the sum.

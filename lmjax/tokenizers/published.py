@@ -110,12 +110,22 @@ def _build_pipeline(source: VocabularySource, settings: Settings) -> tokenizers.
     if source.tokenizer_class:
         pipeline = source.tokenizer_class.build(source.vocabulary, settings)
         special_tokens += source.tokenizer_class.extra_special_tokens(settings)
+        placeholder = source.tokenizer_class.placeholder
+        if placeholder and _would_be_appended_last(placeholder, pipeline, added_tokens):
+            added_tokens = {id_: token for id_, token in added_tokens.items() if token["content"] != placeholder}
+            special_tokens = [token for token in special_tokens if token_name(token) != placeholder]
     elif source.is_generic:
         pipeline = build_default_pipeline(source.vocabulary, {})
     else:
         pipeline = build_default_pipeline(source.vocabulary, settings)
     add_tokens(pipeline, added_tokens, special_tokens)
     return pipeline
+
+
+def _would_be_appended_last(name: str, pipeline: tokenizers.Tokenizer, added_tokens: dict[int, Settings]) -> bool:
+    """Returns whether the vocabulary lacks the token, and no added token's id depends on its being added."""
+    names_but_last = [added_tokens[token_id]["content"] for token_id in sorted(added_tokens)[:-1]]
+    return pipeline.token_to_id(name) is None and name not in names_but_last
 
 
 def _build_model_tokenizer(

@@ -12,6 +12,8 @@ from lmjax.tokenizers.special_tokens import Template
 from lmjax.tokenizers.tokenizer_settings import Settings, token_name
 from lmjax.tokenizers.vocabularies import Vocabulary, bpe_model
 
+_CAMEMBERT_PLACEHOLDER = "<unk>NOTUSED"
+
 
 class TokenizerClass(NamedTuple):
     """What one of transformers' classes, such as BertTokenizer, does with a vocabulary."""
@@ -36,6 +38,8 @@ class TokenizerClass(NamedTuple):
     """Whether a post-processor in the files is used in place of the class's own."""
     extra_special_tokens: Callable[[Settings], list[str]] = lambda settings: []
     """A function that lists the special tokens which the class adds without their being named, as T5's does."""
+    placeholder: str | None = None
+    """A token that no text holds, and that transformers appends to a vocabulary though the model has no row for it."""
 
 
 def _build_bert(vocabulary: Vocabulary, settings: Settings) -> tokenizers.Tokenizer:
@@ -61,6 +65,23 @@ def _build_xlm_roberta(vocabulary: Vocabulary, settings: Settings) -> tokenizers
         entries = [*first_entries, *entries[3:], mask_entry]
     prefix_space = settings.get("add_prefix_space", True)
     return unigram_pipeline(entries, unk_id=3, charsmap=vocabulary.charsmap, prefix_space=prefix_space)
+
+
+def _build_camembert(vocabulary: Vocabulary, settings: Settings) -> tokenizers.Tokenizer:
+    entries = vocabulary.entries
+    unk = token_name(settings["unk_token"])
+    if vocabulary.pipeline is None:
+        # fairseq puts four tokens of its own before SentencePiece's, whose unknown token is then left unused.
+        first_entries = [(name, 0.0) for name in ("<s>NOTUSED", token_name(settings["pad_token"]), "</s>NOTUSED", unk)]
+        mask_entry = (token_name(settings["mask_token"]), 0.0)
+        entries = [*first_entries, (_CAMEMBERT_PLACEHOLDER, -100.0), *entries[1:], mask_entry]
+    prefix_space = settings.get("add_prefix_space", True)
+    return unigram_pipeline(entries, _first_id(entries, unk, default=0), vocabulary.charsmap, prefix_space)
+
+
+def _first_id(entries: list[tuple[str, float]], name: str, default: int) -> int:
+    """Returns the id of a unigram model's first entry of that name."""
+    return next((token_id for token_id, (piece, _) in enumerate(entries) if piece == name), default)
 
 
 def _build_albert(vocabulary: Vocabulary, settings: Settings) -> tokenizers.Tokenizer:
@@ -116,6 +137,13 @@ XLM_ROBERTA = TokenizerClass(
     opening_key="bos_token",
     closing_key="eos_token",
 )
+CAMEMBERT = XLM_ROBERTA._replace(build=_build_camembert, placeholder=_CAMEMBERT_PLACEHOLDER)
+MPNET = TokenizerClass(
+    model_type="WordPiece",
+    build=_build_bert,
+    default_tokens=ROBERTA.default_tokens | _tokens(unk="[UNK]"),
+    template=ROBERTA.template,
+)
 ALBERT = TokenizerClass(
     model_type="Unigram",
     build=_build_albert,
@@ -152,6 +180,8 @@ CLASSES = {
     "DistilBertTokenizer": BERT._replace(passes_token_types=False),
     "RobertaTokenizer": ROBERTA,
     "XLMRobertaTokenizer": XLM_ROBERTA,
+    "CamembertTokenizer": CAMEMBERT,
+    "MPNetTokenizer": MPNET,
     "AlbertTokenizer": ALBERT,
     "GPT2Tokenizer": GPT2,
     "T5Tokenizer": T5,

@@ -115,8 +115,9 @@ def add_tokens(
     for token_id, token in added_tokens.items():
         name = token["content"]
         actual_id = pipeline.token_to_id(name)
+        is_repeated_entry = token_id in range(actual_id or 0) and pipeline.id_to_token(token_id) == name
         require(
-            actual_id == token_id,
+            actual_id == token_id or is_repeated_entry,  # CamemBERT's vocabulary has its unknown token twice.
             f"the added token {name!r} has id {token_id} in the settings, but {actual_id} with this vocabulary",
         )
     present = {token.content for token in pipeline.get_added_tokens_decoder().values()}

@@ -16,6 +16,7 @@ SHAPES = {
     "Bert": _BERT,
     "DistilBert": {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24},
     "Roberta": _BERT | {"pad_token_id": 1, "type_vocab_size": 1},
+    "MPNet": _BERT | {"pad_token_id": 1},
     "Albert": _BERT | {"embedding_size": 6},
     "Electra": _BERT | {"embedding_size": 6},
     "ModernBert": _BERT
@@ -24,6 +25,7 @@ SHAPES = {
     "T5": {"d_model": 16, "d_kv": 6, "d_ff": 24, "num_layers": 2, "num_decoder_layers": 1, "num_heads": 2}
     | {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 9, "decoder_start_token_id": 0},
 }
+_SAME_SHAPE = {"Camembert": "Roberta"}
 
 
 def saved(folder, family, suffix, labels=None, **settings):
@@ -31,13 +33,16 @@ def saved(folder, family, suffix, labels=None, **settings):
     torch.manual_seed(1)
     ids = {"pad_token_id": 0, "bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
     settings |= {"id2label": dict(enumerate(labels))} if labels else {}
-    config = getattr(transformers, f"{family}Config")(vocab_size=VOCAB, **ids | SHAPES[family] | settings)
+    shape = SHAPES[_SAME_SHAPE.get(family, family)]
+    config = getattr(transformers, f"{family}Config")(vocab_size=VOCAB, **ids | shape | settings)
     reference = getattr(transformers, family + suffix)(config).eval().requires_grad_(False)
     for parameter in reference.parameters():
         parameter += 0.3 * torch.randn_like(parameter)
     reference.save_pretrained(folder)
     numbered_tokenizer(folder, VOCAB)
     roles = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
+    if family == "MPNet":  # Its padding must be token 1.
+        roles |= {"pad_token": "[UNK]", "unk_token": "[PAD]"}
     (folder / "tokenizer_config.json").write_text(json.dumps(roles))
     return reference
 

@@ -27,11 +27,14 @@ CLASSES = {
     "roberta": "RobertaTokenizer",
     "gpt2": "GPT2Tokenizer",
     "xlm-roberta": "XLMRobertaTokenizer",
+    "camembert": "CamembertTokenizer",
+    "mpnet": "MPNetTokenizer",
     "albert": "AlbertTokenizer",
     "t5": "T5Tokenizer",
 }
 SENTENCEPIECE = {
     "xlm-roberta": ("sentencepiece.bpe.model", {}),
+    "camembert": ("sentencepiece.bpe.model", {}),
     "albert": (
         "spiece.model",
         {"pad_id": 0, "unk_id": 1, "bos_id": -1, "eos_id": -1, "control_symbols": "[CLS],[SEP],[MASK]"},
@@ -74,7 +77,7 @@ def write_vocabulary(folder, family):
             sentence_iterator=iter(PARAGRAPHS), model_writer=model, vocab_size=90, minloglevel=2, **layout
         )
         (folder / name).write_bytes(model.getvalue())
-    elif family == "bert":
+    elif family in ("bert", "mpnet"):
         trained = tokenizers.BertWordPieceTokenizer(lowercase=False)
         trained.train_from_iterator(PARAGRAPHS + [text.lower() for text in PARAGRAPHS], 300, show_progress=False)
         trained.save_model(str(folder))
@@ -145,7 +148,7 @@ def test_each_setting_is_followed_as_in_transformers_or_refused_by_name(vocabula
     if family == "albert":  # Its class takes only tokens that the vocabulary has.
         changes |= {"cls_token": "[MASK]", "sep_token": "[MASK]"}
     parameters = inspect.signature(getattr(transformers, CLASSES[family])).parameters
-    untested = {"vocab", "merges", "kwargs", "unk_token", "_spm_precompiled_charsmap"}
+    untested = {"vocab", "vocab_file", "merges", "kwargs", "unk_token", "_spm_precompiled_charsmap"}
     assert parameters.keys() - untested <= changes.keys()
     if resaved:
         transformers.AutoTokenizer.from_pretrained(tmp_path).save_pretrained(tmp_path)
@@ -163,6 +166,21 @@ def test_each_setting_is_followed_as_in_transformers_or_refused_by_name(vocabula
             assert key in str(error)
             refused.add(key)
     assert refused == {"split_special_tokens", "splits_by_syllable"}
+
+
+@pytest.mark.parametrize("resaved", [False, True])
+def test_camemberts_published_vocabulary_gains_no_token_that_its_model_lacks(vocabularies, tmp_path, resaved):
+    """Its tokenizer.json has <unk> twice and no <unk>NOTUSED, which transformers appends after the model's last id."""
+    vocabularies("camembert", tmp_path)
+    pipeline = transformers.AutoTokenizer.from_pretrained(tmp_path).backend_tokenizer
+    (tmp_path / "tokenizer.json").write_text(pipeline.to_str().replace("<unk>NOTUSED", "<unk>"))
+    reference = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    assert reference.convert_tokens_to_ids("<unk>NOTUSED") == pipeline.get_vocab_size()
+    if resaved:
+        reference.save_pretrained(tmp_path)
+    tokenizer = load(tmp_path).tokenizer
+    assert tokenizer.vocab_size == pipeline.get_vocab_size()
+    assert [sequence.ids.tolist() for sequence in tokenize_texts(tokenizer, TEXTS, 200)] == reference(TEXTS).input_ids
 
 
 def test_tokens_are_added_to_a_sentencepiece_model_that_belongs_to_no_family(vocabularies, tmp_path):

@@ -125,7 +125,7 @@ def _fields_that_affect_outputs(config: TransformerConfig) -> dict[str, Any]:
     unused = {*_TRAINING_FIELDS, "family", "head_activation"}
     if config.positions != "rotary":
         unused |= {"rotary_base", "local_rotary_base"}
-    if config.positions != "relative":
+    if not config.has_relative_bias:
         unused |= {"relative_buckets", "relative_distance"}
     if not any(config.is_local(layer) for layer in range(config.layers)):
         config = replace(config, local_window=0)

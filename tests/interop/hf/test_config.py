@@ -129,7 +129,7 @@ def config_of(folder, **settings):
     return read_config(folder / "config.json").config
 
 
-@pytest.mark.parametrize("family", [*SHAPES, "XLMRoberta"])
+@pytest.mark.parametrize("family", [*SHAPES, "XLMRoberta", "Camembert"])
 def test_a_setting_that_is_not_stated_has_transformers_default(tmp_path, family):
     reference = getattr(transformers, f"{family}Config")()
     stated = config_of(tmp_path, **json.loads(reference.to_json_string(use_diff=False)))

@@ -20,6 +20,8 @@ _CLASSES = (
     "modernbert:ModernBert",
     "gpt2:GPT2",
     "t5:T5",
+    "camembert:Camembert",
+    "mpnet:MPNet",
 )
 
 _INSTANCES: list[Family] = [resolve_name(f"{__name__}.{name}")() for name in _CLASSES]

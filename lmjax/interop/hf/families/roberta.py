@@ -40,33 +40,36 @@ class Roberta(Bert):
     masked_lm_activation = "gelu"
     supports_multiple_choice = False
 
+    def padding_id(self, hf_config: HfConfig) -> int:
+        """Returns the id of the token to which transformers gives no position."""
+        return hf_config.get("pad_token_id", 1)
+
+    def first_position(self, hf_config: HfConfig) -> int:
+        """Returns the row of transformers' table of positions that a text's first token reads."""
+        return self.padding_id(hf_config) + 1
+
     def read_config(self, hf_config: HfConfig) -> dict[str, Any]:
         fields = super().read_config(hf_config)
-        require(_first_position(hf_config) >= 0, "pad_token_id is negative")
-        fields["max_length"] -= _first_position(hf_config)
+        require(self.first_position(hf_config) >= 0, "pad_token_id is negative")
+        fields["max_length"] -= self.first_position(hf_config)
         return fields
 
     def write_config(self, config: TransformerConfig, pad_token_id: int) -> HfConfig:
         hf_config = super().write_config(config, pad_token_id)
-        hf_config["max_position_embeddings"] += _first_position(hf_config)
+        hf_config["max_position_embeddings"] += self.first_position(hf_config)
         return hf_config
 
     def tensor_layout(self, param_path: str, config: TransformerConfig, hf_config: HfConfig) -> TensorLayout | None:
         layout = super().tensor_layout(param_path, config, hf_config)
         if layout and param_path == "encoder/embeddings/positions":
-            return replace(layout, skipped_rows=_first_position(hf_config))
+            return replace(layout, skipped_rows=self.first_position(hf_config))
         return layout
 
     def check_tokenizer(self, loaded: ModelTokenizer, hf_config: HfConfig, path: Path) -> None:
-        # transformers gives no position to the token that pad_token_id names, so texts must not hold that token.
-        pad_token_id = hf_config.get("pad_token_id", 1)
+        pad_token_id = self.padding_id(hf_config)  # Texts must not hold this token.
         specials = loaded.tokenizer.specials
         (token,) = loaded.tokenizer.pieces([max(pad_token_id, 0)])
         require(
             pad_token_id in (-1, specials.pad, specials.unk) or token.startswith("[unused"),
             f"{path}: pad_token_id={pad_token_id} is the token {token!r}, and not the tokenizer's padding.",
         )
-
-
-def _first_position(hf_config: HfConfig) -> int:
-    return hf_config.get("pad_token_id", 1) + 1

@@ -33,6 +33,7 @@ def assert_same_outputs(first, second, ids):
     ("family", "suffix"),
     [
         ("Roberta", "ForMaskedLM"),
+        ("MPNet", "ForMaskedLM"),
         ("Albert", "ForPreTraining"),
         ("Electra", "ForMaskedLM"),
         ("ModernBert", "ForMaskedLM"),
@@ -80,7 +81,7 @@ def test_sampling_follows_the_softmax_and_the_seed(tmp_path):
         model.generate(["w7"], 1024)
 
 
-@pytest.mark.parametrize("family", ["Roberta", "Albert", "Electra", "ModernBert", "GPT2"])
+@pytest.mark.parametrize("family", ["Roberta", "MPNet", "Albert", "Electra", "ModernBert", "GPT2"])
 def test_a_head_for_texts_gives_transformers_probabilities_and_goes_back(tmp_path, family):
     reference, model = saved(tmp_path, family, "ForSequenceClassification", "xyz"), lmjax.load(tmp_path)
     for text, answer in zip(TEXTS, model.predict(TEXTS), strict=True):
@@ -96,6 +97,9 @@ def test_a_head_for_texts_gives_transformers_probabilities_and_goes_back(tmp_pat
     [
         ("Bert", "Model"),
         ("DistilBert", "ForQuestionAnswering"),
+        ("Camembert", "ForMaskedLM"),
+        ("Camembert", "ForTokenClassification"),
+        ("MPNet", "ForQuestionAnswering"),
         ("ModernBert", "ForQuestionAnswering"),
         ("GPT2", "ForTokenClassification"),
         ("T5", "ForTokenClassification"),
@@ -125,6 +129,13 @@ def test_paper_size_presets_have_as_many_parameters_as_in_transformers(preset, f
     with torch.device("meta"):
         reference = getattr(transformers, family + suffix)(getattr(transformers, f"{family}Config")(**settings))
     assert count_parameters([shapes["encoder"], shapes.get("masked_lm")]) == reference.num_parameters()
+
+
+def test_an_mpnet_whose_padding_is_not_token_one_is_not_exported(tmp_path):
+    saved(tmp_path, "MPNet", "Model")
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer"}')
+    with pytest.raises(UserError, match="padding has the id 1, and this one's has 0"):
+        export(tmp_path)
 
 
 def test_t5s_buckets_are_transformers():

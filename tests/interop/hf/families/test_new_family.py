@@ -20,21 +20,22 @@ pytestmark = pytest.mark.usefixtures("one_torch_thread")
 TEXT = "w7 w9 w12 w5"
 
 
-class Camembert(Roberta):
+class Data2VecText(Roberta):
     """RoBERTa under another name."""
 
-    model_type = "camembert"
-    class_prefix = "Camembert"
+    model_type = "data2vec-text"
+    class_prefix = "Data2VecText"
+    base_model_prefix = "data2vec_text"
     default_vocab_size = 30522
 
 
 def test_a_new_family_is_imported_saved_and_exported_with_transformers_outputs(tmp_path, monkeypatch):
-    monkeypatch.setitem(SHAPES, "Camembert", SHAPES["Roberta"] | {"num_hidden_layers": 1})
-    reference = saved(tmp_path, "Camembert", "ForSequenceClassification", labels="xyz")
-    with pytest.raises(UserError, match="'camembert' is not supported"):
+    monkeypatch.setitem(SHAPES, "Data2VecText", SHAPES["Roberta"] | {"num_hidden_layers": 1})
+    reference = saved(tmp_path, "Data2VecText", "ForSequenceClassification", labels="xyz")
+    with pytest.raises(UserError, match="'data2vec-text' is not supported"):
         lmjax.load(tmp_path)
 
-    monkeypatch.setitem(FAMILIES, "camembert", Camembert())
+    monkeypatch.setitem(FAMILIES, "data2vec-text", Data2VecText())
     lmjax.load(tmp_path).save(tmp_path / "saved")
     model = lmjax.load(tmp_path / "saved")
     assert_same_layers(model, reference, [TEXT])
@@ -48,8 +49,8 @@ def test_a_new_family_is_imported_saved_and_exported_with_transformers_outputs(t
 
 
 def test_a_family_that_is_not_registered_is_refused_with_the_choices():
-    with pytest.raises(UserError, match=r"`model\.family` takes one of bert, distilbert, .*, not 'camembert'"):
-        ModelDescription(lmjax.TransformerConfig(family="camembert"), vocab_size=10)
+    with pytest.raises(UserError, match=r"`model\.family` takes one of bert, distilbert, .*, not 'data2vec-text'"):
+        ModelDescription(lmjax.TransformerConfig(family="data2vec-text"), vocab_size=10)
 
 
 def test_only_a_familys_own_file_holds_its_name():
