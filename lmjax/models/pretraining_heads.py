@@ -120,6 +120,7 @@ def generator_config(config: TransformerConfig, width_share: float) -> Transform
     return replace(
         config,
         heads=heads,
+        key_value_heads=None,
         width=heads * config.head_dim,
         feed_forward=max(config.feed_forward * heads // config.heads, 1),
         embedding_width=config.embedding_dim,

@@ -16,6 +16,7 @@ from lmjax.models.transformer_block import Block, BlockContext
 from lmjax.models.transformer_embeddings import Embeddings
 from lmjax.models.transformer_layers import TransformerModule
 from lmjax.nn.attention import EncoderOutput, Tokens
+from lmjax.nn.disentangled_attention import distance_table_rows, distance_table_size
 from lmjax.nn.dropout import fold_in, hash_name, row_dropout_keys, split_keys
 from lmjax.nn.layer_stack import run_layer_stack
 from lmjax.nn.matmul import activation_dtype
@@ -59,16 +60,13 @@ class Transformer(TransformerModule):
         embeddings = Embeddings(config, self.dtype, self.vocab_size, execution=self.execution, name="embeddings")
         x = embeddings(inputs, fold_in(token_keys, "embeddings"), token_table)
 
-        position_bias = None
-        if config.has_relative_bias:
-            # This is T5's relative position bias, which all layers share.
-            table = self.embedding_table("distances", config.relative_buckets, config.heads)
-            position_bias = RelativePositionBias(table, config.relative_distance, config.causal)
+        position_bias = self.make_position_bias()
+        distance_embeddings = self.embed_distances(length)
 
         def run_block(block: Callable[..., Array], index: int, layer_seed: Any, x: Array) -> Array:
             tokens = Tokens(inputs.segments, inputs.positions, fold_in(token_keys, layer_seed))
             columns = output_columns if index == config.layers - 1 else None
-            context = BlockContext(index, tokens, position_bias, encoder_output, columns)
+            context = BlockContext(index, tokens, position_bias, distance_embeddings, encoder_output, columns)
             x = self.execution.shard_batch(x)
             return self.execution.shard_batch(block(x, context))
 
@@ -90,6 +88,27 @@ class Transformer(TransformerModule):
         if self.is_initializing() and "embeddings" not in self.variables.get("params", {}):
             self(Inputs.blank())  # This call creates them.
         return self.execution.replicate(jnp.asarray(self.variables["params"]["embeddings"]["tokens"]))
+
+    @nn.nowrap
+    def make_position_bias(self) -> RelativePositionBias | None:
+        """Returns T5's relative position bias, which all layers share, if the model has one."""
+        config = self.config
+        if not config.has_relative_bias:
+            return None
+        table = self.embedding_table("distances", config.relative_buckets, config.heads)
+        return RelativePositionBias(table, config.relative_distance, config.causal)
+
+    @nn.nowrap
+    def embed_distances(self, length: int) -> Float[Array, "distance width"] | None:
+        """Returns DeBERTa's embeddings of the distances within a row, which all layers share, if the model has them."""
+        config = self.config
+        if not config.is_disentangled:
+            return None
+        size = distance_table_size(config.relative_buckets, config.relative_distance)
+        table = self.embedding_table("distances", size, config.width)
+        if config.distance_norm:
+            table = self.norm("distance_norm")(table)
+        return table[distance_table_rows(length, config.relative_buckets, config.relative_distance)]
 
     @nn.nowrap
     def make_blocks(self) -> list[Block]:
@@ -127,7 +146,8 @@ class Transformer(TransformerModule):
                 arrays["params"] = jax.tree.map(self.cast_for_scan, block.variables["params"])
 
         # After the embeddings' norm, the first pre-norm block has one norm fewer than the others.
-        first_block_differs = config.norm == "pre" and config.embedding_norm
+        lacks_first_norm = config.norm == "pre" and config.embedding_norm
+        first_block_differs = lacks_first_norm or config.convolution_size > 0
         start = 1 if first_block_differs else 0
         stop = config.layers - 1 if last_block_differs else config.layers
         layers_per_scan_step = config.global_every if config.local_window else 1

@@ -1,7 +1,7 @@
 """One layer of the transformer."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 from jaxtyping import Float, Int
@@ -9,8 +9,11 @@ from jaxtyping import Float, Int
 from lmjax.common.arrays import AnyArray, Array
 from lmjax.models.transformer_layers import TransformerModule
 from lmjax.nn.attention import CrossAttention, EncoderOutput, SelfAttention, Tokens
+from lmjax.nn.convolution import TokenConvolution
+from lmjax.nn.disentangled_attention import DisentangledAttention
 from lmjax.nn.dot_product_attention import AttentionPattern
 from lmjax.nn.dropout import dropout, fold_in
+from lmjax.nn.grouped_query_attention import GroupedQueryAttention
 from lmjax.nn.layers import ACTIVATIONS, take_columns
 from lmjax.nn.mlp import MLP
 from lmjax.nn.positions import RelativePositionBias, RotaryEmbedding
@@ -22,6 +25,8 @@ class BlockContext(NamedTuple):
     layer_index: int
     tokens: Tokens
     position_bias: RelativePositionBias | None
+    distance_embeddings: Float[Array, "distance width"] | None
+    """If they are given, self-attention is disentangled."""
     encoder_output: EncoderOutput | None
     """If it is given, the block belongs to a decoder."""
     output_columns: Int[AnyArray, "row chosen"] | None
@@ -52,6 +57,7 @@ class Block(TransformerModule):
             attention = self.make_cross_attention(context)
             return attention(x, output_tokens, context.encoder_output)
 
+        block_input = x
         is_normalized = context.layer_index == 0 and self.config.embedding_norm and not self.config.shared
         x = self.residual(
             "attention",
@@ -63,7 +69,10 @@ class Block(TransformerModule):
         )
         if context.encoder_output is not None:
             x = self.residual("cross", cross_attention, x, output_tokens)
-        return self.residual("feed_forward", self.make_mlp(), x, output_tokens)
+        x = self.residual("feed_forward", self.make_mlp(), x, output_tokens)
+        if context.layer_index == 0 and self.config.convolution_size:
+            x = self.add_convolution(x, block_input, context, output_tokens)
+        return x
 
     @nn.nowrap
     def residual(
@@ -91,26 +100,59 @@ class Block(TransformerModule):
         return x
 
     @nn.nowrap
+    def add_convolution(self, x: Array, block_input: Array, context: BlockContext, output_tokens: Tokens) -> Array:
+        """Returns `norm(x + activation(dropout(convolution(block_input))))`, as DeBERTa-v2's first block does."""
+        config = self.config
+        convolution = TokenConvolution(
+            config.convolution_size, self.dtype, config.init_std, execution=self.execution, name="convolution"
+        )
+        branch = convolution(block_input, context.tokens.segments)
+        if context.output_columns is not None:
+            branch = take_columns(branch, context.output_columns)
+        branch = dropout(branch, config.dropout, fold_in(output_tokens.dropout_keys, "convolution"), self.execution)
+        return self.norm("convolution_norm")(x + ACTIVATIONS[config.activation](branch))
+
+    @nn.nowrap
     def make_self_attention(self, context: BlockContext) -> SelfAttention:
+        """Returns plain multi-head attention, or the variant of it that the config asks for."""
+        config = self.config
+        fields = self.self_attention_fields(context)
+        if context.distance_embeddings is not None:
+            fields["distance_query"] = fields["query"]
+            fields["distance_key"] = fields["key"]
+            if config.distance_projections:
+                fields["distance_query"] = self.dense("distance_query", config.attention_dim)
+                fields["distance_key"] = self.dense("distance_key", config.attention_dim)
+            return DisentangledAttention(**fields, distance_embeddings=context.distance_embeddings)
+        if config.query_key_norm:
+            return GroupedQueryAttention(**fields, query_norm=self.norm("query_norm"), key_norm=self.norm("key_norm"))
+        if config.key_value_heads:
+            return GroupedQueryAttention(**fields, query_norm=None, key_norm=None)
+        return SelfAttention(**fields)
+
+    @nn.nowrap
+    def self_attention_fields(self, context: BlockContext) -> dict[str, Any]:
+        """Returns the fields that every variant of self-attention has."""
         config = self.config
         dropout_rate = 0.0 if context.tokens.dropout_keys is None else config.attention_dropout
         rotary = None
         if config.positions == "rotary":
             rotary = RotaryEmbedding(config.rotary_base_of(context.layer_index), config.max_length)
-        return SelfAttention(
-            query=self.dense("query", config.attention_dim),
-            key=self.dense("key", config.attention_dim),
-            value=self.dense("value", config.attention_dim),
-            output=self.dense("output", config.width),
-            num_heads=config.heads,
-            pattern=AttentionPattern(config.causal, config.window_of(context.layer_index), dropout_rate),
-            rotary=rotary,
-            dtype=self.dtype,
-            cache_length=self.cache_length,
-            layer_index=context.layer_index,
-            execution=self.execution,
-            name="self_attention",
-        )
+        key_value_dim = config.num_key_value_heads * config.head_dim
+        return {
+            "query": self.dense("query", config.attention_dim),
+            "key": self.dense("key", key_value_dim),
+            "value": self.dense("value", key_value_dim),
+            "output": self.dense("output", config.width),
+            "num_heads": config.heads,
+            "pattern": AttentionPattern(config.causal, config.window_of(context.layer_index), dropout_rate),
+            "rotary": rotary,
+            "dtype": self.dtype,
+            "cache_length": self.cache_length,
+            "layer_index": context.layer_index,
+            "execution": self.execution,
+            "name": "self_attention",
+        }
 
     @nn.nowrap
     def make_cross_attention(self, context: BlockContext) -> CrossAttention:

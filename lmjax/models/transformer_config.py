@@ -7,13 +7,16 @@ from lmjax.common.errors import require
 from lmjax.config.settings import settings
 
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
-Positions = Literal["learned", "sinusoidal", "rotary", "relative", "learned_and_relative"]
+Positions = Literal[
+    "learned", "sinusoidal", "rotary", "relative", "disentangled", "learned_and_relative", "learned_and_disentangled"
+]
 
 _POSITIVE_FIELDS = (
     "layers",
     "width",
     "heads",
     "head_size",
+    "key_value_heads",
     "feed_forward",
     "max_length",
     "embedding_width",
@@ -41,11 +44,11 @@ class TransformerConfig:
     max_length: int = 512
     """Most tokens in one text."""
     positions: Positions = "learned"
-    """How the model knows word order. `relative` is T5's attention bias."""
+    """How the model knows word order. `relative` is T5's attention bias, and `disentangled` is DeBERTa's attention."""
     rotary_base: float = 10_000.0
     """Longest wavelength of rotary positions, over 2 pi."""
     relative_buckets: int = 32
-    """Number of distance buckets for relative positions."""
+    """Number of distance buckets for relative positions. Disentangled ones have as many on each side; 0 for none."""
     relative_distance: int = 128
     """The distance from which all tokens share the last bucket."""
     token_types: int = 2
@@ -102,6 +105,16 @@ class TransformerConfig:
     """The model_type in transformers, such as bert, whose task heads and names to use; by default the first to fit."""
     head_activation: Activation | None = None
     """The activation in the masked-LM head and in ModernBERT's other heads, where it differs from `activation`."""
+    key_value_heads: int | None = None
+    """Number of heads of keys and values, if groups of query heads share them."""
+    query_key_norm: bool = False
+    """Normalise each head's queries and keys."""
+    distance_norm: bool = True
+    """With disentangled positions, normalise the embeddings of distances."""
+    distance_projections: bool = False
+    """With disentangled positions, project distances by layers of their own, and not by the queries' and the keys'."""
+    convolution_size: int = 0
+    """Tokens in a convolution of the embeddings that is added to the first block's output; 0 for none."""
 
     # Every encoder's config has these members, so that no caller needs to test which config it holds.
     noun: ClassVar[str] = "a transformer"
@@ -118,7 +131,7 @@ class TransformerConfig:
         for name in ("dropout", "attention_dropout", "embedding_dropout", "head_dropout"):
             rate = getattr(self, name)
             require(rate is None or 0 <= rate < 1, f"`model.{name}` must be from 0 to under 1.")
-        for name in ("token_types", "decoder_layers", "local_window", "vector_start"):
+        for name in ("token_types", "decoder_layers", "local_window", "vector_start", "convolution_size"):
             require(getattr(self, name) >= 0, f"`model.{name}` must be 0 or more.")
         require(self.positions == "learned" or not self.local_start, "`model.local_start` needs learned positions.")
         require(not (self.causal and self.decoder_layers), "`model.causal` is for a model without a decoder.")
@@ -126,10 +139,22 @@ class TransformerConfig:
             not (self.is_generative and self.tied and self.embedding_width),
             "With `model.embedding_width`, a model that writes text needs `model.tied=false`.",
         )
-        require(
-            4 <= self.relative_buckets < 2 * self.relative_distance,
-            "`model.relative_buckets` must be 4 or more, and under twice `model.relative_distance`.",
-        )
+        if self.is_disentangled:
+            self._check_disentangled()
+        else:
+            require(
+                4 <= self.relative_buckets < 2 * self.relative_distance,
+                "`model.relative_buckets` must be 4 or more, and under twice `model.relative_distance`.",
+            )
+        if self.key_value_heads:
+            require(self.heads % self.key_value_heads == 0, "`model.key_value_heads` must divide `model.heads`.")
+            require(not self.local_start, "`model.local_start` needs a key for each head: no `model.key_value_heads`.")
+        if self.convolution_size:
+            require(self.convolution_size % 2, "`model.convolution_size` must be odd.")
+            require(
+                not (self.shared or self.is_generative),
+                "`model.convolution_size` is for an encoder that writes no text, and whose blocks are not shared.",
+            )
         require(
             self.head_size or self.width % self.heads == 0,
             f"`model.heads={self.heads}` does not divide `model.width={self.width}`. Change one of them.",
@@ -137,6 +162,18 @@ class TransformerConfig:
         if self.positions in ("rotary", "sinusoidal"):  # Both fill a vector with pairs of a sine and a cosine.
             size = self.head_dim if self.positions == "rotary" else self.embedding_dim
             require(size % 2 == 0, f"{self.positions} positions need an even size, not {size}. Change `model.width`.")
+
+    def _check_disentangled(self) -> None:
+        require(self.relative_distance > 0, "`model.relative_distance` must be positive.")
+        require(
+            self.relative_buckets == 0 or 4 <= self.relative_buckets < 2 * (self.relative_distance - 1),
+            "`model.relative_buckets` must be 0, or from 4 to twice `model.relative_distance` minus 3.",
+        )
+        require(
+            not (self.is_generative or self.key_value_heads or self.query_key_norm),
+            "Disentangled positions are for an encoder that writes no text, without `model.key_value_heads` or"
+            " `model.query_key_norm`.",
+        )
 
     @property
     def head_dim(self) -> int:
@@ -149,6 +186,11 @@ class TransformerConfig:
         return self.heads * self.head_dim
 
     @property
+    def num_key_value_heads(self) -> int:
+        """The number of heads that self-attention's keys and values have."""
+        return self.key_value_heads or self.heads
+
+    @property
     def embedding_dim(self) -> int:
         """The size of the token embeddings."""
         return self.embedding_width or self.width
@@ -156,12 +198,17 @@ class TransformerConfig:
     @property
     def has_learned_positions(self) -> bool:
         """Whether each position has a learned embedding, so that `max_length` is the size of a table."""
-        return self.positions in ("learned", "learned_and_relative")
+        return self.positions in ("learned", "learned_and_relative", "learned_and_disentangled")
 
     @property
     def has_relative_bias(self) -> bool:
         """Whether attention has a learned bias for each head and each distance between two tokens."""
         return self.positions in ("relative", "learned_and_relative")
+
+    @property
+    def is_disentangled(self) -> bool:
+        """Whether queries and keys also meet an embedding of the distance between them, as in DeBERTa."""
+        return self.positions in ("disentangled", "learned_and_disentangled")
 
     @property
     def embedding_dropout_rate(self) -> float:

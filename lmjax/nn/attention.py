@@ -15,6 +15,7 @@ from lmjax.nn.fused_attention import FusedAttention, choose_kernel
 from lmjax.nn.layers import Dense, joint_projection, take_columns
 from lmjax.nn.module import Module
 from lmjax.nn.positions import RelativePositionBias, RotaryEmbedding
+from lmjax.nn.query_blocks import map_query_blocks, needs_query_blocks
 
 KV_CACHE = "cache"
 """The Flax collection in which attention keeps its keys and values during generation."""
@@ -33,6 +34,10 @@ class Tokens(NamedTuple):
     def take_columns(self, columns: Int[AnyArray, "row chosen"]) -> "Tokens":
         """Returns the same fields for only these tokens of each row."""
         return jax.tree.map(lambda field: take_columns(field, columns), self)
+
+    def distances_to(self, keys: "Tokens") -> Int[AnyArray, "row token key"]:
+        """Returns each key's position minus that of each of these tokens."""
+        return keys.positions[:, None] - self.positions[:, :, None]
 
 
 class EncoderOutput(NamedTuple):
@@ -56,9 +61,13 @@ class _MultiHeadAttention(Module):
     layer_index: int
     """The key of this layer's entry in the cache. Layers that share their weights are one module, with one path."""
 
+    @property
+    def head_dim(self) -> int:
+        return self.query.features // self.num_heads
+
     @nn.nowrap
     def split_heads(self, x: Float[Array, "row token _"]) -> Float[Array, "row token head dim"]:
-        return x.reshape(*x.shape[:2], self.num_heads, -1)
+        return x.reshape(*x.shape[:2], x.shape[2] // self.head_dim, self.head_dim)
 
     @nn.nowrap
     def merge_heads(self, x: Float[Array, "row token head dim"]) -> Float[Array, "row token _"]:
@@ -69,7 +78,7 @@ class SelfAttention(_MultiHeadAttention):
     """Each token attends to the tokens of its own text. An accelerator's fused kernel is used where one applies."""
 
     pattern: AttentionPattern
-    rotary: RotaryEmbedding | None = None
+    rotary: RotaryEmbedding | None
 
     @nn.compact
     def __call__(
@@ -97,20 +106,39 @@ class SelfAttention(_MultiHeadAttention):
             query_inputs = take_columns(x, query_columns)
             query_tokens = tokens.take_columns(query_columns)
 
-        query = self.split_heads(self.query(query_inputs))
-        key = self.split_heads(self.key(x))
-        value = self.split_heads(self.value(x))
+        query, key, value = self.project(query_inputs, x)
         if self.rotary is not None:
             query = self.rotary.rotate(query, query_tokens.positions)
             key = self.rotary.rotate(key, tokens.positions)
         if self.cache_length:
             key, value, tokens = self.update_kv_cache(key, value, tokens)
 
-        relative_positions = tokens.positions[:, None] - query_tokens.positions[:, :, None]
-        mask = self.pattern.mask(query_tokens.segments[:, :, None], tokens.segments[:, None], relative_positions)
-        bias = None
-        if position_bias is not None:
-            bias = position_bias.at(relative_positions, self.execution)
+        def attend(queries: tuple[Array, Tokens]) -> Array:
+            query, query_tokens = queries
+            bias = None
+            if position_bias is not None:
+                bias = position_bias.at(query_tokens.distances_to(tokens), self.execution)
+            return self.attend(query, key, value, query_tokens, tokens, bias)
+
+        if needs_query_blocks(self.num_heads, query.shape[1], key.shape[1]) and not self.stores_weights():
+            return map_query_blocks(attend, (query, query_tokens))
+        return attend((query, query_tokens))
+
+    @nn.nowrap
+    def project(self, query_inputs: Array, x: Array) -> tuple[Array, Array, Array]:
+        """Returns the queries of `query_inputs` and the keys and values of `x`, each as `[row, token, head, dim]`."""
+        query = self.split_heads(self.query(query_inputs))
+        key = self.split_heads(self.key(x))
+        value = self.split_heads(self.value(x))
+        return query, key, value
+
+    @nn.nowrap
+    def attend(
+        self, query: Array, key: Array, value: Array, query_tokens: Tokens, key_tokens: Tokens, bias: Array | None
+    ) -> Float[Array, "row query head dim"]:
+        """Applies dot-product attention, with each query masked to the keys that the pattern lets it see."""
+        distances = query_tokens.distances_to(key_tokens)
+        mask = self.pattern.mask(query_tokens.segments[:, :, None], key_tokens.segments[:, None], distances)
         if self.stores_weights():
             logits = attention_logits(query, key, mask, self.dtype, self.execution, bias)
             self.sow(ATTENTION_WEIGHTS, "weights", jax.nn.softmax(logits))
@@ -148,9 +176,8 @@ class SelfAttention(_MultiHeadAttention):
     def fused_attention(
         self, kernel: FusedAttention, x: Array, tokens: Tokens, query_columns: AnyArray | None
     ) -> Float[Array, "row query head dim"]:
-        """Computes what `plain_attention` does, with one matmul for the three projections and one kernel after it."""
-        qkv = joint_projection([self.query, self.key, self.value], x)
-        qkv = qkv.reshape(*x.shape[:2], 3, self.num_heads, -1)
+        """Computes what `plain_attention` does, with one kernel after the projections."""
+        qkv = self.project_jointly(x)
         if self.rotary is not None:
             qkv = self.rotary.rotate_qkv(qkv, tokens.positions)
         heads = kernel(qkv, tokens.segments, fold_in(tokens.dropout_keys, "weights"), self.execution)
@@ -159,11 +186,16 @@ class SelfAttention(_MultiHeadAttention):
         return take_columns(heads, query_columns)
 
     @nn.nowrap
+    def project_jointly(self, x: Array) -> Float[Array, "row token 3 head dim"]:
+        """Returns the queries, keys and values as the one array that a fused kernel takes."""
+        qkv = joint_projection([self.query, self.key, self.value], x)
+        return qkv.reshape(*x.shape[:2], 3, self.num_heads, -1)
+
+    @nn.nowrap
     def choose_fused_kernel(self, length: int, has_bias: bool) -> FusedAttention | None:
         if self.is_initializing() or self.cache_length or self.stores_weights():
             return None
-        head_dim = self.query.features // self.num_heads
-        return choose_kernel(self.pattern, length, head_dim, self.dtype, self.execution, has_bias=has_bias)
+        return choose_kernel(self.pattern, length, self.head_dim, self.dtype, self.execution, has_bias=has_bias)
 
     @nn.nowrap
     def stores_weights(self) -> bool:

@@ -1,5 +1,6 @@
 """Ways to tell a transformer the order of its tokens: sinusoids, rotary embeddings and T5's relative bias."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import jax
@@ -82,8 +83,13 @@ def _distance_buckets(distances: np.ndarray, num_buckets: int, max_distance: int
 
 def _sin_and_cos(positions: AnyArray, width: int, base: float, max_length: int) -> tuple[Array, Array]:
     """Looks the values up in a constant table, so that XLA does not recompute them in every loop that reads them."""
+    sin_table, cos_table = _sin_and_cos_tables(width, base, max_length)
+    return jnp.asarray(sin_table)[positions], jnp.asarray(cos_table)[positions]
+
+
+@lru_cache(maxsize=8)
+def _sin_and_cos_tables(width: int, base: float, max_length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every layer gets the same two arrays, so a program holds them once. For a long context they are megabytes."""
     frequencies = base ** (-np.arange(0, width, 2) / width)
     angles = np.arange(max_length)[:, None] * frequencies
-    sin = jnp.asarray(np.sin(angles), jnp.float32)[positions]
-    cos = jnp.asarray(np.cos(angles), jnp.float32)[positions]
-    return sin, cos
+    return np.sin(angles).astype(np.float32), np.cos(angles).astype(np.float32)

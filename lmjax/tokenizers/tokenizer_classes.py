@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import tokenizers
-from tokenizers import normalizers
+from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 from lmjax.io import limits
 from lmjax.tokenizers.pipelines import byte_level_pipeline, unigram_pipeline, wordpiece_pipeline
@@ -13,6 +13,15 @@ from lmjax.tokenizers.tokenizer_settings import Settings, token_name
 from lmjax.tokenizers.vocabularies import Vocabulary, bpe_model
 
 _CAMEMBERT_PLACEHOLDER = "<unk>NOTUSED"
+_QWEN_WORD_PATTERNS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)",  # an English ending
+    r"[^\r\n\p{L}\p{N}]?\p{L}+",  # letters, with the space or the symbol before them
+    r"\p{N}",  # one digit
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*",  # symbols, with the line ends after them
+    r"\s*[\r\n]+",  # white space up to the last line end
+    r"\s+(?!\S)",  # white space, but for a last space that belongs to the next word
+    r"\s+",
+)
 
 
 class TokenizerClass(NamedTuple):
@@ -98,6 +107,43 @@ def _build_albert(vocabulary: Vocabulary, settings: Settings) -> tokenizers.Toke
     return pipeline
 
 
+def _build_deberta_v2(vocabulary: Vocabulary, settings: Settings) -> tokenizers.Tokenizer:
+    stated_unk_id = settings.get("unk_id", 1) if vocabulary.unk_id is None else vocabulary.unk_id
+    unk_id = _first_id(vocabulary.entries, token_name(settings["unk_token"]), default=stated_unk_id)
+    pipeline = tokenizers.Tokenizer(models.Unigram(list(vocabulary.entries), unk_id, byte_fallback=False))
+    pipeline.normalizer = _deberta_v2_normalizer(vocabulary.charsmap, settings.get("do_lower_case", False))
+
+    prepend_scheme = "always" if settings.get("add_prefix_space", True) else "first"
+    splitters: list[pre_tokenizers.PreTokenizer] = [pre_tokenizers.Metaspace(prepend_scheme=prepend_scheme)]
+    if settings.get("split_by_punct"):
+        splitters.insert(0, pre_tokenizers.Punctuation())
+    pipeline.pre_tokenizer = pre_tokenizers.Sequence(splitters)
+    pipeline.decoder = decoders.Metaspace(prepend_scheme=prepend_scheme)
+    return pipeline
+
+
+def _deberta_v2_normalizer(charsmap: bytes, lowercase: bool) -> normalizers.Normalizer:
+    """Unlike the other SentencePiece classes, DeBERTa's does not split at white space, and shortens its runs here."""
+    strip_end = normalizers.Strip(left=False, right=True)
+    steps: list[normalizers.Normalizer] = []
+    if lowercase:
+        steps.append(normalizers.Lowercase())
+    if charsmap:
+        steps += [normalizers.Precompiled(charsmap), strip_end, normalizers.Replace(Regex(" {2,}"), " ")]
+    else:
+        steps += [normalizers.Replace(Regex(r"\s{2,}|[\n\r\t]"), " "), normalizers.NFC(), strip_end]
+    return normalizers.Sequence(steps)
+
+
+def _build_qwen2(vocabulary: Vocabulary, settings: Settings) -> tokenizers.Tokenizer:
+    pipeline = byte_level_pipeline(bpe_model(vocabulary))
+    pipeline.normalizer = normalizers.NFC()
+    words = pre_tokenizers.Split(Regex("|".join(_QWEN_WORD_PATTERNS)), behavior="isolated")
+    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=settings.get("add_prefix_space", False), use_regex=False)
+    pipeline.pre_tokenizer = pre_tokenizers.Sequence([words, to_bytes])
+    return pipeline
+
+
 def _build_t5(vocabulary: Vocabulary, settings: Settings) -> tokenizers.Tokenizer:
     entries = vocabulary.entries
     if vocabulary.pipeline is None:  # The sentinels count down to the vocabulary's end.
@@ -161,6 +207,14 @@ GPT2 = TokenizerClass(
     closing_key="eos_token",
     keeps_post_processor=True,
 )
+DEBERTA_V2 = BERT._replace(
+    model_type="Unigram",
+    build=_build_deberta_v2,
+    default_tokens=_tokens(bos="[CLS]", eos="[SEP]") | BERT.default_tokens,
+)
+QWEN2 = GPT2._replace(
+    build=_build_qwen2, default_tokens=_tokens(eos="<|endoftext|>", unk="<|endoftext|>", pad="<|endoftext|>")
+)
 T5 = TokenizerClass(
     model_type="Unigram",
     build=_build_t5,
@@ -183,7 +237,9 @@ CLASSES = {
     "CamembertTokenizer": CAMEMBERT,
     "MPNetTokenizer": MPNET,
     "AlbertTokenizer": ALBERT,
+    "DebertaV2Tokenizer": DEBERTA_V2,
     "GPT2Tokenizer": GPT2,
+    "Qwen2Tokenizer": QWEN2,
     "T5Tokenizer": T5,
 }
 """The supported classes, by their names without the ending "Fast"."""

@@ -24,7 +24,7 @@ _TOKEN_LISTS = ("model_specific_special_tokens", "extra_special_tokens", "additi
 _FOLLOWED = """
     tokenizer_class added_tokens_decoder do_lower_case strip_accents tokenize_chinese_chars keep_accents extra_ids
     add_prefix_space add_bos_token add_eos_token model_input_names model_max_length max_len truncation_side
-    clean_up_tokenization_spaces
+    clean_up_tokenization_spaces split_by_punct
 """
 _ABOUT_THE_FILES = """
     name_or_path special_tokens_map_file tokenizer_file full_tokenizer_file vocab_file merges_file files_loaded backend
@@ -44,7 +44,7 @@ _MEANT_FOR_THE_MODEL = """
 _UNREAD_BY_TRANSFORMERS = """
     do_basic_tokenize never_split errors trim_offsets legacy remove_space sp_model_kwargs unk_id add_dummy_prefix_space
     spaces_between_special_tokens clean_text handle_chinese_chars wordpieces_prefix lowercase lower_case do_lowercase
-    do_lower normalization max_model_input_sizes model_max_len special_tokens
+    do_lower normalization max_model_input_sizes model_max_len special_tokens vocab_type
 """
 _HARMLESS = _ABOUT_THE_FILES + _ABOUT_ONE_CALL + _MEANT_FOR_THE_MODEL + _UNREAD_BY_TRANSFORMERS
 _REQUIRED_VALUES = {"split_special_tokens": False, "fix_mistral_regex": False}

@@ -30,6 +30,8 @@ class Vocabulary(NamedTuple):
     """SentencePiece's special tokens."""
     pipeline: dict[str, Any] | None = None
     """The whole content of the file, if the file is a tokenizer.json."""
+    unk_id: int | None = None
+    """The id of SentencePiece's unknown token."""
 
 
 def read_vocabulary(file: Path) -> Vocabulary:
@@ -91,6 +93,7 @@ def _read_sentencepiece(file: Path) -> Vocabulary:
         [(entry.piece, entry.score) for entry in model.pieces],
         charsmap=model.normalizer_spec.precompiled_charsmap,
         control_symbols=tuple(entry.piece for entry in model.pieces if entry.type == entry.CONTROL),
+        unk_id=model.trainer_spec.unk_id,
     )
 
 

@@ -21,6 +21,11 @@ SHAPES = {
     "Electra": _BERT | {"embedding_size": 6},
     "ModernBert": _BERT
     | {"global_attn_every_n_layers": 2, "local_attention": 4, "local_rope_theta": 50.0, "classifier_pooling": "mean"},
+    "DebertaV2": _BERT
+    | {"relative_attention": True, "position_biased_input": False, "pos_att_type": ["p2c", "c2p"]}
+    | {"position_buckets": 6, "max_relative_positions": 11, "norm_rel_ebd": "layer_norm", "share_att_key": True}
+    | {"conv_kernel_size": 3, "conv_act": "gelu"},
+    "Qwen3": _BERT | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 6},
     "GPT2": {"n_embd": 16, "n_layer": 2, "n_head": 2},
     "T5": {"d_model": 16, "d_kv": 6, "d_ff": 24, "num_layers": 2, "num_decoder_layers": 1, "num_heads": 2}
     | {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 9, "decoder_start_token_id": 0},

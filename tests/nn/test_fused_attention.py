@@ -22,6 +22,9 @@ from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.fused_attention import choose_kernel
 from lmjax.training.mesh import make_mesh
 
+GROUPED_QUERIES = {"layers": 1, "heads": 4, "head_size": 16, "key_value_heads": 2, "query_key_norm": True}
+GROUPED_QUERIES |= {"causal": True, "positions": "rotary", "rms_norm": True}
+
 
 def execution_for(platform, **options):
     return ExecutionConfig(
@@ -91,11 +94,12 @@ def test_flash_attention_visits_every_block_that_holds_a_visible_key(ends, causa
     [
         ({}, np.array([[0, 40], [3, 7]])),
         ({"positions": "rotary", "norm": "pre", "bias": False, "gated": True, "local_window": 9}, None),
+        pytest.param(GROUPED_QUERIES, None, marks=pytest.mark.slow),
     ],
 )
 def test_a_gpus_bf16_transformer_has_the_outputs_and_gradients_of_fp32_with_the_same_dropout(changes, at):
     random = np.random.default_rng(0)
-    config = TransformerConfig(layers=2, width=32, heads=2, feed_forward=48, init_std=0.2, **changes)
+    config = TransformerConfig(**{"layers": 2, "width": 32, "heads": 2, "feed_forward": 48, "init_std": 0.2, **changes})
     lengths = [20, 35, 9, 64]
     segments = np.repeat([1, 2, 0, 1], lengths).reshape(2, 64)
     positions = np.concatenate([np.arange(length) for length in lengths]).reshape(2, 64)
@@ -165,6 +169,12 @@ def test_a_gpu_gets_plain_attention_from_a_jax_without_the_kernels_backend(monke
         ("tpu", {}, 128, "splash"),
         ("tpu", {"attention_dropout": 0.1}, 128, "einsum, since splash has no attention dropout"),
         ("tpu", {"positions": "relative"}, 128, "einsum, since splash has no relative positions"),
+        (
+            "gpu",
+            {"positions": "disentangled", "convolution_size": 3},
+            64,
+            "einsum, since flash has no relative positions",
+        ),
         ("tpu", {}, 96, "einsum, since splash needs rows of a multiple of 128 tokens"),
         ("gpu", {}, 40, "einsum, since flash needs rows of a multiple of 32 tokens"),
         ("gpu", {"head_size": 24}, 64, "einsum, since flash takes no heads of size 24"),

@@ -30,6 +30,8 @@ CLASSES = {
     "camembert": "CamembertTokenizer",
     "mpnet": "MPNetTokenizer",
     "albert": "AlbertTokenizer",
+    "deberta-v2": "DebertaV2Tokenizer",
+    "qwen3": "Qwen2Tokenizer",
     "t5": "T5Tokenizer",
 }
 SENTENCEPIECE = {
@@ -39,6 +41,11 @@ SENTENCEPIECE = {
         "spiece.model",
         {"pad_id": 0, "unk_id": 1, "bos_id": -1, "eos_id": -1, "control_symbols": "[CLS],[SEP],[MASK]"},
     ),
+    "deberta-v2": (
+        "spm.model",
+        {"pad_id": 0, "bos_id": 1, "eos_id": 2, "unk_id": 3}
+        | {"pad_piece": "[PAD]", "bos_piece": "[CLS]", "eos_piece": "[SEP]", "unk_piece": "[UNK]"},
+    ),
     "t5": ("spiece.model", {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}),
 }
 CHANGES = {
@@ -46,6 +53,9 @@ CHANGES = {
     "strip_accents": False,
     "tokenize_chinese_chars": False,
     "keep_accents": True,
+    "split_by_punct": True,
+    "unk_id": 2,
+    "vocab_type": "spm",
     "trim_offsets": False,
     "errors": "ignore",
     "extra_ids": 100,
@@ -82,7 +92,7 @@ def write_vocabulary(folder, family):
         trained.train_from_iterator(PARAGRAPHS + [text.lower() for text in PARAGRAPHS], 300, show_progress=False)
         trained.save_model(str(folder))
     else:
-        special = ["<|endoftext|>"] if family == "gpt2" else ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+        special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"] if family == "roberta" else ["<|endoftext|>"]
         trained = tokenizers.ByteLevelBPETokenizer()
         trained.train_from_iterator(PARAGRAPHS, 320, show_progress=False, special_tokens=special)
         trained.save_model(str(folder))
@@ -144,7 +154,8 @@ def test_a_bare_vocabulary_with_added_tokens_gives_transformers_ids_also_once_sa
 @pytest.mark.parametrize("family", CLASSES)
 def test_each_setting_is_followed_as_in_transformers_or_refused_by_name(vocabularies, tmp_path, family, resaved):
     vocabularies(family, tmp_path)
-    changes = CHANGES | {"add_prefix_space": family in ("roberta", "gpt2")}
+    changes = CHANGES | {"add_prefix_space": family in ("roberta", "gpt2", "qwen3")}
+    changes["do_lower_case"] = family == "deberta-v2"
     if family == "albert":  # Its class takes only tokens that the vocabulary has.
         changes |= {"cls_token": "[MASK]", "sep_token": "[MASK]"}
     parameters = inspect.signature(getattr(transformers, CLASSES[family])).parameters

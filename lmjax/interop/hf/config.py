@@ -16,7 +16,12 @@ from lmjax.io.model_files import read_json
 from lmjax.models.encoders import EncoderConfig
 from lmjax.models.transformer_config import TransformerConfig
 
-_FALLBACK_FIELDS = {"embedding_dropout": "dropout", "head_dropout": "dropout", "head_activation": "activation"}
+_FALLBACK_FIELDS = {
+    "embedding_dropout": "dropout",
+    "head_dropout": "dropout",
+    "head_activation": "activation",
+    "key_value_heads": "heads",
+}
 """Each of these fields is None where it equals the field that it falls back to."""
 
 _TRAINING_FIELDS = (
@@ -107,7 +112,7 @@ def _convert(family: Family, hf_config: HfConfig) -> TransformerConfig:
     aliased = {key: hf_config[alias] for alias, key in family.key_aliases.items() if alias in hf_config}
     hf_config = hf_config | aliased
     fields = family.read_config(hf_config)
-    require(fields.get("token_types", 1), "type_vocab_size must be 1 or more")
+    require(fields.get("token_types", 1) or family.allows_no_token_types, "type_vocab_size must be 1 or more")
 
     # The config has one dropout for heads. A model without a head gets the sequence classifier's.
     dropout_key = family.head_dropout_keys.get(head_type_of(hf_config) or "sequence_classification")
@@ -122,11 +127,15 @@ def _convert(family: Family, hf_config: HfConfig) -> TransformerConfig:
 def _fields_that_affect_outputs(config: TransformerConfig) -> dict[str, Any]:
     """Returns the fields that change what a trained encoder computes, in a form in which equal models compare equal."""
     config = replace(config, head_size=config.head_dim)
+    if config.key_value_heads == config.heads:
+        config = replace(config, key_value_heads=None)
     unused = {*_TRAINING_FIELDS, "family", "head_activation"}
     if config.positions != "rotary":
         unused |= {"rotary_base", "local_rotary_base"}
-    if not config.has_relative_bias:
+    if not (config.has_relative_bias or config.is_disentangled):
         unused |= {"relative_buckets", "relative_distance"}
+    if not config.is_disentangled:
+        unused |= {"distance_norm", "distance_projections"}
     if not any(config.is_local(layer) for layer in range(config.layers)):
         config = replace(config, local_window=0)
         unused |= {"global_every", "local_rotary_base"}

@@ -107,7 +107,7 @@ def _task_class(family: Family, head: TaskHead, weights: Params) -> HfClass:
     name = family.class_prefix + suffix
     require(
         head.head_type in family.classifier_names,
-        f"{name} answers through a decoder, and this does not. {WITHOUT_HEAD_HINT}",
+        f"This model's head cannot be written as that of {name}. {WITHOUT_HEAD_HINT}",
     )
     require(
         head.pooling in (None, family.default_pooling, *family.other_poolings),

@@ -24,6 +24,7 @@ from tests.interop.references import SHAPES, VOCAB, assert_near, ids_of, reloade
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
 CLASSES = dict.fromkeys(SHAPES, "ForMaskedLM") | {"GPT2": "LMHeadModel", "T5": "ForConditionalGeneration"}
+CLASSES["Qwen3"] = "ForCausalLM"
 IDS = torch.tensor([[2, 7, 9, 12, 5, 30, 31, 8, 8, 21, 6, 19, 3]])
 OTHER_VALUES = {
     "feed_forward_proj": "gated-silu",
@@ -41,6 +42,7 @@ OTHER_VALUES = {
     },
     "n_inner": 20,
     "return_dict": True,
+    "legacy": True,  # False renames DeBERTa's tensors, which test_deberta_v2.py tries.
     "pad_token_id": 4,
     "chunk_size_feed_forward": 1,
 }

@@ -3,6 +3,9 @@
 import pytest
 
 import lmjax
+from lmjax.inference.texts import tokenize_texts
+from lmjax.interop.hf.config import read_config
+from lmjax.interop.hf.tokenizer import read_model_tokenizer
 from tests.interop.references import assert_near, assert_same_layers, reloaded, torch, transformers
 from tests.support import evaluate
 
@@ -82,6 +85,13 @@ def test_minilm_embeds_as_its_model_card_does(hub):
     with torch.no_grad():
         mean = reference(**tokenizer(TEXTS[2], return_tensors="pt")).last_hidden_state[0].mean(0)
     assert_near(lmjax.load("sentence-transformers/all-MiniLM-L6-v2").embed(TEXTS)[2], mean / mean.norm())
+
+
+def test_all_mpnet_gives_transformers_tokens(hub):
+    folder = hub("sentence-transformers/all-mpnet-base-v2")
+    tokenizer = read_model_tokenizer(folder, read_config(folder / "config.json").hf_config).tokenizer
+    expected = transformers.AutoTokenizer.from_pretrained(folder)(AWKWARD).input_ids
+    assert [sequence.ids.tolist() for sequence in tokenize_texts(tokenizer, AWKWARD, 512)] == expected
 
 
 def test_t5_small_scores_88_on_sst2_without_fine_tuning(hub, shared):

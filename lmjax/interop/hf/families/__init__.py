@@ -22,6 +22,8 @@ _CLASSES = (
     "t5:T5",
     "camembert:Camembert",
     "mpnet:MPNet",
+    "deberta_v2:DebertaV2",
+    "qwen3:Qwen3",
 )
 
 _INSTANCES: list[Family] = [resolve_name(f"{__name__}.{name}")() for name in _CLASSES]

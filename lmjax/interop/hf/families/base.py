@@ -78,6 +78,8 @@ class Family:
     """The key of the dropout before each type of head. A head without one uses the blocks' dropout."""
     other_keys: tuple[str, ...] = ()
     """Further keys to accept, such as those that the family's methods read."""
+    allows_no_token_types: bool = False
+    """Whether the key for `token_types` may be 0. Most of transformers' classes would then fail."""
 
     # Tensors. The tables map a path in lmjax's weights to a name in model.safetensors. A path may name a layer, whose
     # kernel, scale and bias are then found by PyTorch's names, or a single parameter. "{n}" is a block's number.
@@ -150,6 +152,7 @@ class Family:
             "activation": activation_to_hf(config.activation),
             "head_activation": activation_to_hf(config.head_activation or config.activation),
             "head_size": config.head_dim,
+            "key_value_heads": config.num_key_value_heads,
             "embedding_width": config.embedding_dim,
             "embedding_dropout": config.embedding_dropout_rate,
         }

@@ -8,15 +8,14 @@ import numpy as np
 from lmjax.common.arrays import Params
 from lmjax.common.errors import require
 from lmjax.interop.hf.architectures import HfConfig, head_type_of
-from lmjax.interop.hf.families.base import ConfigKey, Family, Fused, HfClass, block_names
-from lmjax.interop.hf.tensor_layout import Tensors
+from lmjax.interop.hf.families.base import ConfigKey, Fused, HfClass, block_names
+from lmjax.interop.hf.families.causal import CausalFamily
 from lmjax.models.pooling import Pooling
-from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tokenizers.published import ModelTokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
 
 
-class GPT2(Family):
+class GPT2(CausalFamily):
     """A causal pre-norm transformer with learned positions."""
 
     model_type = "gpt2"
@@ -70,7 +69,6 @@ class GPT2(Family):
         ),
         "encoder/final_norm": "ln_f",
     }
-    head_names = {"output": "lm_head"}
     classifier_names = {
         "sequence_classification": "score",
         "token_classification": "classifier",
@@ -78,7 +76,6 @@ class GPT2(Family):
     }
 
     pretrained_classes = (HfClass("LMHeadModel", ("output",), generates=True),)
-    default_pooling = "last"
 
     def read_config(self, hf_config: HfConfig) -> dict[str, Any]:
         fields = super().read_config(hf_config)
@@ -86,36 +83,15 @@ class GPT2(Family):
             fields["feed_forward"] = 4 * fields["width"]
         return fields
 
-    def required_values(self, hf_config: HfConfig) -> HfConfig:
-        required = super().required_values(hf_config)
-        required["is_causal"] = True
-        del required["is_decoder"]  # GPT-2 is causal whatever this says.
-        return required
-
     def is_conv1d(self, name: str) -> bool:
         return name.startswith("h.")
 
-    def prepare_import(self, config: TransformerConfig, hf_config: HfConfig, tensors: Tensors) -> TransformerConfig:
-        # GPT-2's sequence classifier has no bias, and lmjax's has one.
-        if head_type_of(hf_config) == "sequence_classification" and "score.weight" in tensors:
-            tensors.setdefault("score.bias", np.zeros(tensors["score.weight"].shape[:1]))
-        return config
-
     def check_tokenizer(self, loaded: ModelTokenizer, hf_config: HfConfig, path: Path) -> None:
-        head_type = head_type_of(hf_config)
-        if head_type is None:
-            return
         require(
-            not loaded.passes_token_types,
+            head_type_of(hf_config) is None or not loaded.passes_token_types,
             f"{path.parent}: token_type_ids in the tokenizer's model_input_names are not supported for GPT-2.",
         )
-        tokenizer = loaded.tokenizer
-        if head_type == "sequence_classification" and tokenizer.template.closing:
-            # transformers pools the last token that is not padding, so it would skip the closing token.
-            require(
-                hf_config.get("pad_token_id") != tokenizer.specials.sep,
-                f"{path}: pad_token_id is also the token that closes each text, which is not supported for GPT-2.",
-            )
+        super().check_tokenizer(loaded, hf_config, path)
 
     def prepare_export(
         self, hf_config: HfConfig, params: Params, tokenizer: Tokenizer, pooling: Pooling | None

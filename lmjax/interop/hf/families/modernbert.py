@@ -10,6 +10,7 @@ from lmjax.common.errors import require
 from lmjax.config.validation import check_type
 from lmjax.interop.hf.architectures import HfConfig
 from lmjax.interop.hf.families.base import ConfigKey, Family, Fused, block_names
+from lmjax.interop.hf.rope_parameters import read_rotary_base
 from lmjax.interop.hf.tensor_layout import Tensors
 from lmjax.models.pooling import Pooling
 from lmjax.models.transformer_config import TransformerConfig
@@ -164,8 +165,4 @@ def _global_layer_period(hf_config: HfConfig, num_layers: int) -> int:
 def _rotary_base(hf_config: HfConfig, layer_type: str, default: float) -> float:
     """Returns the rope_theta of one type of layer. Newer files state it under rope_parameters."""
     by_layer_type = hf_config.get("rope_parameters") or {}
-    stated = by_layer_type.get(layer_type) or {}
-    rope: HfConfig = {"rope_type": "default", "rope_theta": default, **stated}
-    base = rope.pop("rope_theta")
-    require(rope == {"rope_type": "default"}, "its rope_parameters scale the rotary positions, which is not supported")
-    return base
+    return read_rotary_base(by_layer_type.get(layer_type), default)

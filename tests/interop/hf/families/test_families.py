@@ -3,12 +3,17 @@
 import jax
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 
 import lmjax
 from lmjax import UserError
+from lmjax.common.arrays import Inputs
+from lmjax.interop.hf.config import read_config
 from lmjax.models.pretrained_shapes import pretrained_shapes
 from lmjax.models.pretraining_heads import Discriminator
 from lmjax.models.weights import count_parameters
+from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.module import with_execution
 from tests.interop.references import assert_near, assert_same_layers, ids_of, reloaded, saved, torch, transformers
 
 TEXTS = ["w7 w9 w12 w5 w30 w31 w8 w8 w21 w6 w19 w33 w7", "w11", "w20 w6 w39 w5"]
@@ -34,6 +39,7 @@ def assert_same_outputs(first, second, ids):
     [
         ("Roberta", "ForMaskedLM"),
         ("MPNet", "ForMaskedLM"),
+        ("DebertaV2", "ForMaskedLM"),
         ("Albert", "ForPreTraining"),
         ("Electra", "ForMaskedLM"),
         ("ModernBert", "ForMaskedLM"),
@@ -58,7 +64,12 @@ def test_electras_discriminator_gives_transformers_logits(tmp_path):
 
 @pytest.mark.parametrize(
     ("family", "suffix", "settings"),
-    [("GPT2", "LMHeadModel", {}), ("T5", "ForConditionalGeneration", {}), ("T5", "ForConditionalGeneration", FLAN)],
+    [
+        ("GPT2", "LMHeadModel", {}),
+        ("Qwen3", "ForCausalLM", {}),
+        ("T5", "ForConditionalGeneration", {}),
+        ("T5", "ForConditionalGeneration", FLAN),
+    ],
 )
 def test_greedy_generation_gives_transformers_tokens(tmp_path, family, suffix, settings):
     reference, model = saved(tmp_path, family, suffix, **settings), lmjax.load(tmp_path)
@@ -66,7 +77,7 @@ def test_greedy_generation_gives_transformers_tokens(tmp_path, family, suffix, s
     for text, written in zip(TEXTS, model.generate(TEXTS, 12), strict=True):
         ids = ids_of(model, text)
         expected = reference.generate(ids, attention_mask=ids * 0 + 1, max_new_tokens=12, do_sample=False)[0].tolist()
-        expected = [token for token in expected[ids.shape[1] if family == "GPT2" else 1 :] if token != 3]
+        expected = [token for token in expected[1 if family == "T5" else ids.shape[1] :] if token != 3]
         assert model.tokenizer.encode([written])[0].ids.tolist() == expected
     assert_same_outputs(export(tmp_path), reference, ids)
 
@@ -81,7 +92,9 @@ def test_sampling_follows_the_softmax_and_the_seed(tmp_path):
         model.generate(["w7"], 1024)
 
 
-@pytest.mark.parametrize("family", ["Roberta", "MPNet", "Albert", "Electra", "ModernBert", "GPT2"])
+@pytest.mark.parametrize(
+    "family", ["Roberta", "MPNet", "DebertaV2", "Albert", "Electra", "ModernBert", "GPT2", "Qwen3"]
+)
 def test_a_head_for_texts_gives_transformers_probabilities_and_goes_back(tmp_path, family):
     reference, model = saved(tmp_path, family, "ForSequenceClassification", "xyz"), lmjax.load(tmp_path)
     for text, answer in zip(TEXTS, model.predict(TEXTS), strict=True):
@@ -100,6 +113,9 @@ def test_a_head_for_texts_gives_transformers_probabilities_and_goes_back(tmp_pat
         ("Camembert", "ForMaskedLM"),
         ("Camembert", "ForTokenClassification"),
         ("MPNet", "ForQuestionAnswering"),
+        ("DebertaV2", "ForQuestionAnswering"),
+        ("DebertaV2", "ForTokenClassification"),
+        ("Qwen3", "ForTokenClassification"),
         ("ModernBert", "ForQuestionAnswering"),
         ("GPT2", "ForTokenClassification"),
         ("T5", "ForTokenClassification"),
@@ -129,6 +145,32 @@ def test_paper_size_presets_have_as_many_parameters_as_in_transformers(preset, f
     with torch.device("meta"):
         reference = getattr(transformers, family + suffix)(getattr(transformers, f"{family}Config")(**settings))
     assert count_parameters([shapes["encoder"], shapes.get("masked_lm")]) == reference.num_parameters()
+
+
+@pytest.mark.parametrize(("family", "layers"), [("DebertaV2", 4), ("Qwen3", 3)])
+def test_a_packed_row_under_scan_and_remat_gives_transformers_gradients(tmp_path, family, layers):
+    """The loss reads one token of each text, so the last block computes only those."""
+    reference = saved(tmp_path, family, "Model", num_hidden_layers=layers).requires_grad_()
+    random = np.random.default_rng(0)
+    ids = random.integers(5, 40, (1, 20))
+    probe = random.normal(size=(2, 16)).astype(np.float32)
+    for text, weights in zip((ids[:, :13], ids[:, 13:18]), probe, strict=True):
+        (reference(torch.tensor(text)).last_hidden_state[0, -1] @ torch.tensor(weights)).backward()
+
+    model = lmjax.load(tmp_path)
+    module = with_execution(model.module, ExecutionConfig(scan=True, remat=True))
+    inputs = Inputs(ids, np.repeat([[1, 2, 0]], [13, 5, 2], axis=1), np.arange(20)[None] % 13, ids * 0)
+
+    def loss(params):
+        return (module.apply({"params": params}, inputs, output_columns=np.array([[12, 17]]))[-1] * probe).sum()
+
+    gradients = flatten_dict({"encoder": jax.jit(jax.grad(loss))(model.params)}, sep="/")
+    expected = {name: parameter.grad.numpy() for name, parameter in reference.named_parameters()}
+    hf_config, our_family, config, _ = read_config(tmp_path / "config.json")
+    for path, gradient in gradients.items():
+        layout = our_family.tensor_layout(path, config, hf_config)
+        np.testing.assert_allclose(gradient, layout.to_param(expected.pop(layout.name)), atol=1e-4, err_msg=path)
+    assert not expected
 
 
 def test_an_mpnet_whose_padding_is_not_token_one_is_not_exported(tmp_path):
