@@ -119,6 +119,8 @@ def _build_pipeline(source: VocabularySource, settings: Settings) -> tokenizers.
     else:
         pipeline = build_default_pipeline(source.vocabulary, settings)
     add_tokens(pipeline, added_tokens, special_tokens)
+    if source.tokenizer_class and source.tokenizer_class.resets_special_tokens:
+        pipeline.add_special_tokens([token_name(token) for token in special_tokens])
     return pipeline
 
 

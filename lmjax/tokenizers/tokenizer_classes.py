@@ -47,6 +47,8 @@ class TokenizerClass(NamedTuple):
     """Whether a post-processor in the files is used in place of the class's own."""
     extra_special_tokens: Callable[[Settings], list[str]] = lambda settings: []
     """A function that lists the special tokens which the class adds without their being named, as T5's does."""
+    resets_special_tokens: bool = False
+    """Whether each special token matches just its own text, whatever options such as "lstrip" the files give it."""
     placeholder: str | None = None
     """A token that no text holds, and that transformers appends to a vocabulary though the model has no row for it."""
 
@@ -213,7 +215,9 @@ DEBERTA_V2 = BERT._replace(
     default_tokens=_tokens(bos="[CLS]", eos="[SEP]") | BERT.default_tokens,
 )
 QWEN2 = GPT2._replace(
-    build=_build_qwen2, default_tokens=_tokens(eos="<|endoftext|>", unk="<|endoftext|>", pad="<|endoftext|>")
+    build=_build_qwen2,
+    default_tokens=_tokens(eos="<|endoftext|>", unk="<|endoftext|>", pad="<|endoftext|>"),
+    resets_special_tokens=True,
 )
 T5 = TokenizerClass(
     model_type="Unigram",

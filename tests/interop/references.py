@@ -47,7 +47,7 @@ def saved(folder, family, suffix, labels=None, **settings):
     numbered_tokenizer(folder, VOCAB)
     roles = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
     if family == "MPNet":  # Its padding must be token 1.
-        roles |= {"pad_token": "[UNK]", "unk_token": "[PAD]"}
+        roles |= {"pad_token": "[UNK]", "unk_token": "[PAD]", "bos_token": "[CLS]", "eos_token": "[SEP]"}
     (folder / "tokenizer_config.json").write_text(json.dumps(roles))
     return reference
 

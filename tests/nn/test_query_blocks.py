@@ -26,12 +26,14 @@ def test_blocks_of_queries_give_the_loss_and_gradient_of_all_at_once_with_the_sa
     params = jax.tree.map(lambda x: random.normal(0, 0.4, x.shape).astype(np.float32), SHAPES)
     ids = random.integers(9, size=(2, 12))
     inputs = Inputs(ids, np.array([[1] * 7 + [2] * 5, [1] * 7 + [0] * 5]), np.indices(ids.shape)[1] % 7, ids % 2)
-    at_once = jax.jit(loss_and_gradient(inputs))(params)
+    expected_loss, expected_gradient = jax.jit(loss_and_gradient(inputs))(params)
 
     monkeypatch.setattr(query_blocks, "_MAX_LOGITS_PER_ROW", 0)
     in_blocks = jax.jit(loss_and_gradient(inputs))
     assert "scan" in str(in_blocks.trace(params).jaxpr)
-    assert_close(in_blocks(params), at_once, 1e-4)
+    loss, gradient = in_blocks(params)
+    np.testing.assert_allclose(loss, expected_loss, atol=1e-4)
+    assert_close(gradient, expected_gradient, 1e-4)
 
 
 def test_a_row_of_32768_tokens_never_holds_all_its_logits():

@@ -89,7 +89,9 @@ def write_vocabulary(folder, family):
         (folder / name).write_bytes(model.getvalue())
     elif family in ("bert", "mpnet"):
         trained = tokenizers.BertWordPieceTokenizer(lowercase=False)
-        trained.train_from_iterator(PARAGRAPHS + [text.lower() for text in PARAGRAPHS], 300, show_progress=False)
+        special = {"special_tokens": ["<s>", "<pad>", "</s>", "[UNK]", "<mask>"]} if family == "mpnet" else {}
+        texts = PARAGRAPHS + [text.lower() for text in PARAGRAPHS]
+        trained.train_from_iterator(texts, 300, show_progress=False, **special)
         trained.save_model(str(folder))
     else:
         special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"] if family == "roberta" else ["<|endoftext|>"]
@@ -140,6 +142,8 @@ def assert_prepares_as_transformers(folder, note=None):
 def test_a_bare_vocabulary_with_added_tokens_gives_transformers_ids_also_once_saved(vocabularies, tmp_path, family):
     vocabularies(family, tmp_path)
     size = assert_prepares_as_transformers(tmp_path).vocab_size
+    if family == "deberta-v2":  # Its SentencePiece model lacks the mask, so that is the first added token.
+        change(tmp_path / "added_tokens.json", **{"[MASK]": size - 1})
     change(tmp_path / "added_tokens.json", **{"Covid": size, "<E1>": size + 1})
     change(tmp_path / "tokenizer_config.json", truncation_side="left", model_max_length=77)
     tokenizer = assert_prepares_as_transformers(tmp_path)

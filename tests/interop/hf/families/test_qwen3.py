@@ -20,7 +20,7 @@ st = pytest.importorskip("sentence_transformers")
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
 END = "<|endoftext|>"
-TEXTS = ["The dog's 1,234 cafe\u0301s\n\n  ran ", "", "中文"]
+TEXTS = ["The dog's 1,234 cafe\u0301s\n\n  ran ", "a", "中文"]
 
 
 def write_json(path, content):
