@@ -67,7 +67,7 @@ def read_splits(config: TaskData, data_record: Mapping[str, Any] | None = None) 
     data_record = data_record or {"rules_version": RULES_VERSION}
     reading = ReadingContext(data_record["rules_version"])
     task = find_task(config.task).with_options(config)
-    train_files, files_by_dev_split = _find_files(config, task, reading)
+    train_files, files_by_dev_split = find_split_files(config, task, reading)
     dev_files = list(chain.from_iterable(files_by_dev_split.values()))
     encodings = {}
     if not config.encoding:
@@ -114,7 +114,7 @@ def target_range(task: Task, examples: Iterable[Any]) -> TargetRange:
     return "any"
 
 
-def _find_files(config: TaskData, task: Task, reading: ReadingContext) -> tuple[list[Path], dict[str, list[Path]]]:
+def find_split_files(config: TaskData, task: Task, reading: ReadingContext) -> tuple[list[Path], dict[str, list[Path]]]:
     """Returns the training files, and the files of each split to score by the suffix of its scores' names."""
     data = DataFiles(config.data, task, "data", reading.uses_v1_rules, config.data_format)
     train_files = data.split_or_all("train", "Give the file.")

@@ -1,7 +1,8 @@
 """The base classes of objectives. An objective is all that the trainer knows of a model, its data and its loss.
 
 Most models subclass `Objective`. The other base classes differ in how a step is taken: `GradientObjective` also lets a
-recurrent model carry its state, and word vectors use `SparseObjective` on devices or `KernelObjective` on a CPU.
+recurrent model carry its state, `ContrastiveObjective` compares all the texts of a batch, and word vectors use
+`SparseObjective` on devices or `KernelObjective` on a CPU.
 """
 
 from abc import ABC, abstractmethod
@@ -66,7 +67,7 @@ class GradientObjective(BaseObjective):
     learning_rate_scales: Mapping[str, float] = MappingProxyType({})
     """A multiple of the learning rate for some of the parameters' top-level keys, such as "head"."""
     couples_rows: bool = False
-    """Whether a row's loss depends on rows outside its group, as with in-batch negatives. It forbids accumulation."""
+    """Whether a row's loss depends on rows outside its group. It forbids accumulation; see `ContrastiveObjective`."""
 
     def initial_carry(self) -> Any:
         """Returns the hidden state at the first step, as arrays `[row, ...]`. By default there is none."""
@@ -94,6 +95,25 @@ class Objective(GradientObjective):
         self, params: Params, batch: Batch, dropout_keys: Array | None, carry: Any, execution: ExecutionConfig
     ) -> tuple[LossTerms, Any]:
         return self.loss(params, batch, dropout_keys, execution), ()
+
+
+class ContrastiveObjective(Objective):
+    """An objective that encodes each row by itself, and whose loss then compares all rows, as with in-batch negatives.
+
+    The loss sees the whole batch, however it is split over devices and micro-batches. Beside the arrays `[row, ...]`,
+    a batch may have arrays of other lengths for the loss. Every array may be padded with zeros at its end.
+    """
+
+    @abstractmethod
+    def encode(self, params: Params, batch: Batch, dropout_keys: Array | None, execution: ExecutionConfig) -> Array:
+        """Returns a small output for each of some rows, such as the vectors `[row, text, width]`."""
+
+    @abstractmethod
+    def compare(self, outputs: Array, batch: Batch) -> LossTerms:
+        """Returns each named loss as a sum and a weight, from the outputs of `encode` for all the batch's rows."""
+
+    def loss(self, params: Params, batch: Batch, dropout_keys: Array | None, execution: ExecutionConfig) -> LossTerms:
+        return self.compare(self.encode(params, batch, dropout_keys, execution), batch)
 
 
 class SparseObjective(BaseObjective):

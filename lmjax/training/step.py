@@ -17,7 +17,7 @@ import optax
 from lmjax.common.arrays import Array, Batch, LossTerms, Params, Role
 from lmjax.common.errors import require
 from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
-from lmjax.training.objective import GradientObjective
+from lmjax.training.objective import ContrastiveObjective, GradientObjective
 from lmjax.training.optimizers import make_optimizer, trainable
 from lmjax.training.sharding import pad_or_trim_table
 from lmjax.training.stepper import DeviceBatch, DeviceStepper, TrainState
@@ -95,6 +95,9 @@ def compute_gradients(
         The gradients, with None for frozen parameters; each loss's sum and weight over all rows; and the next carry.
     """
     num_micro_batches = len(jax.tree.leaves(micro_batches)[0])
+    if num_micro_batches > 1 and isinstance(objective, ContrastiveObjective):
+        grads, losses = _cached_gradients(objective, params, micro_batches, dropout_keys, execution)
+        return grads, losses, carry
     require(
         num_micro_batches == 1 or not objective.couples_rows,
         "The objective's loss on a row depends on the other rows of its batch, so"
@@ -134,6 +137,34 @@ def compute_gradients(
     zeros = jax.tree.map(jnp.zeros_like, (grad_shapes, loss_shapes))
     (grads, losses), next_carries = jax.lax.scan(accumulate, zeros, stacked)
     return grads, losses, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), next_carries)
+
+
+def _cached_gradients(
+    objective: ContrastiveObjective,
+    params: Params,
+    micro_batches: Batch,
+    dropout_keys: Array | None,
+    execution: ExecutionConfig,
+) -> tuple[Params, LossTerms]:
+    """Computes the gradient of a loss over all rows with the activations of one micro-batch (Gao et al. 2021).
+
+    This is gradient caching. The forward pass keeps only each micro-batch's outputs. Once their gradient is known,
+    the backward pass encodes each micro-batch again, with the same dropout, and adds up the weights' gradients.
+    """
+
+    def join_micro_batches(x: Array) -> Array:
+        return x.reshape(-1, *x.shape[2:])
+
+    def whole_batch_loss(trainable_params: Params) -> tuple[Array, LossTerms]:
+        def encode(micro: _MicroBatch) -> Array:
+            all_params = _merge_params(params, trainable_params)
+            return objective.encode(all_params, micro.batch, micro.dropout_keys, execution)
+
+        outputs = jax.lax.map(jax.checkpoint(encode, prevent_cse=False), _MicroBatch(micro_batches, dropout_keys, ()))
+        losses = objective.compare(join_micro_batches(outputs), jax.tree.map(join_micro_batches, micro_batches))
+        return total_loss(losses, objective.loss_weights), losses
+
+    return jax.grad(whole_batch_loss, has_aux=True)(trainable(params, objective.roles))
 
 
 def total_loss(losses: LossTerms, scales: Mapping[str, float], denominators: dict[str, Array] | None = None) -> Array:

@@ -33,6 +33,7 @@ class EpochBatcher:
         piece: int = 0,
         row_multiple: int = 8,
         examples: Sequence[Example] | None = None,
+        row_groups: bool = True,
     ) -> None:
         """Chooses the batches' shape.
 
@@ -44,8 +45,10 @@ class EpochBatcher:
             piece: If not 0, each text is a document with a row of its own, which is read in pieces of this length.
             row_multiple: A row's length is a multiple of this. It may exceed the encoder's maximum length, since
                 positions start again in each text.
-            examples: The indices of each example's texts, if a loss must see several texts together. They are then
-                packed into `rows_per_group` adjacent rows. By default each text is an example.
+            examples: The indices of each example's texts, if a loss must see several texts together. By default each
+                text is an example.
+            row_groups: Whether each example's texts are packed into `rows_per_group` adjacent rows. Otherwise they
+                may lie in any rows of their batch, and a text that several of its examples share is packed once.
         """
         if piece and examples:
             raise ValueError("Documents that are read in pieces cannot be packed into row groups.")
@@ -56,9 +59,13 @@ class EpochBatcher:
         self.examples = examples
         self._text_lengths = np.array([len(text.ids) for text in texts])
         self._example_lengths = self._text_lengths
+        self._has_row_groups = bool(examples) and row_groups
+        self._max_texts = batch_size
         self.rows_per_group = 1
         if examples:
             self._example_lengths = np.array([self._text_lengths[list(example)].sum() for example in examples])
+            self._max_texts *= max(map(len, examples))
+        if examples and row_groups:
             self.rows_per_group = max(map(len, examples))
 
         first_epoch = self._shuffle(epoch=0)
@@ -96,7 +103,7 @@ class EpochBatcher:
             return
         num_rows, row_length, slots = self.shape
         if steps is None:
-            num_rows = min(num_rows + self.rows_per_group, self.batch_size * self.rows_per_group)
+            num_rows = min(num_rows + self.rows_per_group, self._max_texts)
         else:
             num_epochs = -(-steps // len(self))
             for epoch in range(1, num_epochs):
@@ -118,11 +125,13 @@ class EpochBatcher:
 
     def _pack(self, numbers: np.ndarray, row_length: int, slots: int) -> list[list[int]]:
         """Returns the indices of the texts in each row, for a batch of the examples with these numbers."""
-        if self.examples:
-            examples = [self.examples[number] for number in numbers]
-            return pack_examples(examples, self._text_lengths, row_length, slots, self.rows_per_group)
         indices = numbers.tolist()
-        rows = pack(self._text_lengths[numbers], row_length, slots)
+        if self.examples:
+            examples = [self.examples[number] for number in indices]
+            if self._has_row_groups:
+                return pack_examples(examples, self._text_lengths, row_length, slots, self.rows_per_group)
+            indices = sorted(set().union(*examples))
+        rows = pack(self._text_lengths[indices], row_length, slots)
         return [[indices[position] for position in row] for row in rows]
 
     def _rows_needed(self, batches: list[np.ndarray], row_length: int, slots: int) -> int:
@@ -134,7 +143,9 @@ class EpochBatcher:
         def shape_for(row_length: int, batches: list[np.ndarray]) -> BatchShape:
             # A row has slots for about twice as many texts as fill it on average.
             slots = 2 * row_length // int(self._text_lengths.mean()) + 2
-            slots = min(slots, self.batch_size * self.rows_per_group)
+            if self.examples and not self._has_row_groups:  # Among long documents, short queries fill whole rows.
+                slots = max(slots, row_length // int(np.percentile(self._text_lengths, 10)))
+            slots = min(slots, self._max_texts)
             return BatchShape(self._rows_needed(batches, row_length, slots), row_length, slots)
 
         def cost(shape: BatchShape) -> int:
