@@ -19,6 +19,7 @@ from lmjax.finetuning.initial_model import build_initial_model
 from lmjax.finetuning.plan import plan_schedule
 from lmjax.finetuning.plan_report import log_plan, plan_to_json
 from lmjax.finetuning.run import load_and_plan
+from lmjax.finetuning.similarity.inspection import inspect_similarity
 from lmjax.finetuning.splits import Splits, read_splits, report_omissions
 from lmjax.inference.max_length import check_max_length
 from lmjax.io.outputs import output_file
@@ -52,6 +53,9 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
 
     `examples`, `labels`, `lengths` and `cut` cover all of `data` that is trained on or held out from it.
     """
+    if config.trains_similarity:
+        require(not config.output, f"`output` is for a task with one label to a row, and {config.task} is not one.")
+        return inspect_similarity(config)
     if config.model or config.readout.kind:
         splits, result = _inspect_with_model(config)
     else:

@@ -1,8 +1,10 @@
 """`lmjax sweep`: fine-tunes with each setting of a grid and each seed."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from lmjax.commands.finetune import finetune
 from lmjax.common.errors import require
 from lmjax.finetuning.config import SweepConfig
 from lmjax.finetuning.glue import is_glue, run_glue
@@ -19,6 +21,7 @@ def sweep(config: SweepConfig) -> dict[str, Any]:
     require(not config.train.has_budget, "A sweep takes its budget from `epochs`.")
     hosts.initialize(config.train)
     config = replace(config, workdir=config.workdir or f"runs/{normalize_task_name(config.task)}-sweep")
+    sweep_one_task = partial(sweep_task, finetune=finetune)
     if is_glue(config.task):
-        return run_glue(config, sweep_task)
-    return sweep_task(config)
+        return run_glue(config, sweep_one_task)
+    return sweep_one_task(config)

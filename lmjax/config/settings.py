@@ -16,7 +16,7 @@ from lmjax.config.validation import has_type, union_members
 
 T = TypeVar("T", bound=type)
 
-_COLUMN_FIELDS = ("text", "text_pair", "label", "label_columns", "labels", "relation", "sheet")
+_COLUMN_FIELDS = ("text", "text_pair", "negative", "label", "label_columns", "labels", "relation", "sheet")
 """The fields that name a column, a sheet or a label. For them, the number 2 stands for the string "2"."""
 _DATA_FILE_FIELDS = ("input", "data", "eval_data", "train", "eval")
 """The fields that name files, and might be given the data itself by mistake."""

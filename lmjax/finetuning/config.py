@@ -6,6 +6,7 @@ from typing import Literal
 
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
+from lmjax.finetuning.similarity.options import SIMILARITY_TASKS, SimilarityOptions
 from lmjax.models.baselines import ReadoutConfig
 from lmjax.models.pooling import Pooling
 from lmjax.tasks.base.options import TaskOptions
@@ -17,7 +18,7 @@ from lmjax.training.precision import DTypeName
 @settings
 class _TaskFiles:
     task: str = ""
-    """classify, regress or tag for your own data; ner, squad, nq, coref, gap, wsc; glue or its tasks; a .py file."""
+    """classify, regress, tag, embedding, rerank; ner, squad, nq, coref, gap, wsc; glue or its tasks; a .py file."""
     data: str = ""
     """The task's folder; or one file, of which a seeded tenth is held out."""
     eval_data: str | None = None
@@ -32,7 +33,7 @@ class TaskData(TaskOptions, _TaskFiles):
 
 
 @settings
-class FinetuneConfig(TaskData):
+class FinetuneConfig(SimilarityOptions, TaskData):
     """Fine-tunes an encoder on a task, and scores it on the dev split."""
 
     model: str = ""
@@ -73,10 +74,12 @@ class FinetuneConfig(TaskData):
     def __post_init__(self) -> None:
         require(0 <= (self.dropout or 0) < 1, "`dropout` must be from 0 to under 1.")
         require(0 <= self.label_smoothing < 1, "`label_smoothing` must be from 0 to under 1.")
-        for name in ("lora", "head_learning_rate", "min_count"):
+        for name in ("lora", "head_learning_rate", "min_count", "max_documents"):
             value = getattr(self, name)
             require(value is None or 0 < value < math.inf, f"`{name}` must be positive.")
         require((self.vector_width or 0) >= 0, "`vector_width` must be 0 or more.")
+        require((self.hard_negatives or 0) >= 0, "`hard_negatives` must be 0 or more.")
+        require(0 <= self.margin < 1, "`margin` must be from 0 to under 1.")
         require(self.cache_gb >= 0, "`cache_gb` must be 0 or more.")
         require(
             not self.vectors or self.vector_width is None,
@@ -85,8 +88,15 @@ class FinetuneConfig(TaskData):
         require(not (self.lora and self.freeze), "`lora` changes the encoder, and `freeze` keeps it. Give one of them.")
 
     @property
+    def trains_similarity(self) -> bool:
+        """Whether the run trains an embedder or a reranker, and not a head for a `Task`."""
+        return self.task in SIMILARITY_TASKS
+
+    @property
     def workdir_name(self) -> str:
         """The folder that `workdir` names, or else the task's own under `runs/`."""
+        if self.trains_similarity:
+            return self.workdir or f"runs/{self.task}"
         return self.workdir or f"runs/{find_task(self.task).name}"
 
 

@@ -80,7 +80,7 @@ def run_glue(config: Config, run_task: Callable[[Config], dict[str, Any]]) -> di
     for number, (name, task_config) in enumerate(task_configs.items(), start=1):
         logger.info(f"\nTask {number} of {len(task_configs)}: {name}")
         result = run_task(task_config)
-        results[name] = result | {"score": main_score(find_task(name), result)}
+        results[name] = result | {"score": main_score(find_task(name).main_scores, result)}
 
     average = statistics.fmean(result["score"] for result in results.values())
     _log_results(results, average)
@@ -115,7 +115,8 @@ def _check_submission_is_ours(workdir: str) -> None:
 def _log_results(results: Mapping[str, dict[str, Any]], average: float) -> None:
     rows = []
     for name, result in results.items():
-        metrics = ", ".join(f"{metric} {value:.1f}" for metric, value in main_scores(find_task(name), result).items())
+        scores = main_scores(find_task(name).main_scores, result)
+        metrics = ", ".join(f"{metric} {value:.1f}" for metric, value in scores.items())
         rows.append([name, result["examples"], metrics, result["score"]])
     rows.append(["macro-average", "", "", average])
     log_table(["task", "dev examples", "metrics", "score"], rows)

@@ -1,22 +1,20 @@
 """The one number by which early stopping, sweeps and GLUE's average rank fine-tuned models."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from lmjax.tasks.base.task import Task
 
-
-def main_scores(task: Task, scores: Mapping[str, Any]) -> dict[str, float]:
-    """Returns the task's main scores out of a result. For MNLI those of the mismatched dev set are included."""
+def main_scores(names: Sequence[str], scores: Mapping[str, Any]) -> dict[str, float]:
+    """Returns the scores that a task's `main_scores` names. For MNLI those of the mismatched dev set are included."""
     selected = {}
-    for name in task.main_scores:
+    for name in names:
         for key in (name, f"{name}_mismatched"):
             if key in scores:
                 selected[key] = scores[key]
     return selected
 
 
-def main_score(task: Task, scores: Mapping[str, Any]) -> float:
-    """Returns the mean of the task's main scores, which is higher for a better model."""
-    return fmean(main_scores(task, scores).values())
+def main_score(names: Sequence[str], scores: Mapping[str, Any]) -> float:
+    """Returns the mean of the scores that a task's `main_scores` names, which is higher for a better model."""
+    return fmean(main_scores(names, scores).values())

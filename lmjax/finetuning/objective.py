@@ -116,7 +116,7 @@ class FinetuningObjective(Objective):
 
     def selection_metric(self, scores: Mapping[str, float]) -> float:
         """Returns the number that early stopping maximises."""
-        return main_score(self.predictor.task, scores)
+        return main_score(self.predictor.task.main_scores, scores)
 
 
 def make_batcher(

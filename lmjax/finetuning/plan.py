@@ -431,17 +431,23 @@ def _learning_rate(plan: Plan, steps_per_epoch: int) -> float:
     if config.freeze:
         return _FROZEN_ENCODER_RATE
 
-    rate = _BERT_BASE_RATE * _size_relative_to_bert_base(plan.encoder) ** _RATE_SIZE_EXPONENT
+    task_scale = plan.head.task.finetune_defaults.learning_rate_scale
+    return encoder_learning_rate(plan.encoder, _expected_steps(plan, steps_per_epoch), task_scale, bool(config.lora))
+
+
+def encoder_learning_rate(encoder: EncoderConfig, num_steps: float, task_scale: float, has_lora: bool) -> float:
+    """Returns the rate for an encoder of this size and family, in a run of about this many steps."""
+    rate = _BERT_BASE_RATE * _size_relative_to_bert_base(encoder) ** _RATE_SIZE_EXPONENT
     # A long run at a short run's rate overfits, so beyond 1,000 steps the rate falls with the root of their number.
-    rate *= min(1000 / _expected_steps(plan, steps_per_epoch), 1) ** 0.5
+    rate *= min(1000 / num_steps, 1) ** 0.5
     rate = max(rate, _MIN_RATE)
-    if config.lora:  # Low-rank changes start at zero, and need a far higher rate than whole matrices.
+    if has_lora:  # Low-rank changes start at zero, and need a far higher rate than whole matrices.
         lora_rate = min(_round_to_one_digit(rate) * 10, _MAX_LORA_RATE)
         return round(lora_rate, 9)
-    family = family_of(plan.encoder)
-    if family and plan.encoder.family:  # A model that only has the family's shape does not get its factor.
+    family = family_of(encoder)
+    if family and encoder.family:  # A model that only has the family's shape does not get its factor.
         rate *= family.learning_rate_scale
-    rate = _round_to_one_digit(rate) * plan.head.task.finetune_defaults.learning_rate_scale
+    rate = _round_to_one_digit(rate) * task_scale
     return round(min(rate, _MAX_RATE), 9)  # This drops the noise of floating point, which run.json would show.
 
 

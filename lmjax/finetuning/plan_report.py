@@ -78,7 +78,7 @@ def _format_value(value: Any) -> str:
         case float():
             return f"{value:g}"
         case list():
-            return ", ".join(value) or "none"
+            return ", ".join(map(str, value)) or "none"
         case dict():
             return ", ".join(f"{name}={_format_value(inner)}" for name, inner in value.items())
     return str(value)

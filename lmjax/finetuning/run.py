@@ -15,6 +15,7 @@ from lmjax.finetuning.initial_model import InitialModel, build_initial_model
 from lmjax.finetuning.objective import FinetuningObjective
 from lmjax.finetuning.plan import Plan, make_plan, plan_schedule, with_tagging_defaults
 from lmjax.finetuning.plan_report import log_training_start
+from lmjax.finetuning.similarity.checks import refuse_similarity_settings
 from lmjax.finetuning.source_model import SourceModel, load_source_model
 from lmjax.finetuning.splits import Splits, read_splits
 from lmjax.models.encoders import merge_trained_weights
@@ -47,6 +48,7 @@ def load_and_plan(
 ) -> tuple[SourceModel, Splits, Plan]:
     """Loads the starting model, reads the data and plans the run. A resumed run gives its `Splits.record`."""
     task = find_task(config.task).with_options(config)  # A mistake here is reported before a model is downloaded.
+    refuse_similarity_settings(config)
     source = load_source_model(config)
     config = with_tagging_defaults(config, source.model.description, task)
     splits = read_splits(config, data_record)

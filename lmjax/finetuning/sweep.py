@@ -6,6 +6,7 @@ Each run has a workdir of its own inside the sweep's, so a sweep resumes as its 
 import itertools
 import logging
 import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import Any, NamedTuple
 
@@ -15,10 +16,10 @@ from lmjax.display.console import log_table
 from lmjax.finetuning.config import FinetuneConfig, SweepConfig
 from lmjax.finetuning.main_score import main_score, main_scores
 from lmjax.finetuning.plan import sweep_learning_rates
-from lmjax.finetuning.run import finetune_task
+from lmjax.finetuning.similarity.held_out import main_score_of
+from lmjax.finetuning.similarity.splits import read_similarity_splits
 from lmjax.finetuning.source_model import load_source_model
 from lmjax.finetuning.splits import read_splits
-from lmjax.tasks.base.task import Task
 from lmjax.workdir.run_record import read_data_record
 
 logger = logging.getLogger(__name__)
@@ -32,15 +33,13 @@ class _Setting(NamedTuple):
     epochs: float
 
 
-def sweep_task(config: SweepConfig) -> dict[str, Any]:
-    """Runs the grid on one task. Returns the best setting with its mean scores and best model, and every setting."""
+def sweep_task(config: SweepConfig, finetune: Callable[[FinetuneConfig], dict[str, Any]]) -> dict[str, Any]:
+    """Runs `finetune` over the grid. Returns the best setting with its mean scores and best model, and all settings."""
     grid = _make_grid(config)
     seeds = sorted(set(config.seeds))
     require(grid and seeds, "`batch_sizes`, `learning_rates`, `epochs` and `seeds` each take one value or more.")
     runs = {setting: _run_configs(config, setting, seeds) for setting in grid}
-    # Which scores rank the runs depends on the labels, which the task learns from the data.
-    first_run = runs[grid[0]][0]
-    task = read_splits(first_run, read_data_record(first_run.workdir_name)).task
+    score_names = _score_names(runs[grid[0]][0])
 
     results = {}
     for number, setting in enumerate(grid, start=1):
@@ -48,12 +47,19 @@ def sweep_task(config: SweepConfig) -> dict[str, Any]:
             f"\nSetting {number} of {len(grid)}: batch {setting.batch_size}, rate {setting.learning_rate:g},"
             f" {setting.epochs:g} epochs"
         )
-        results[setting] = [finetune_task(run) for run in runs[setting]]
+        results[setting] = [finetune(run) for run in runs[setting]]
 
-    summaries = {setting: _summarize_seeds(task, setting, results[setting]) for setting in grid}
+    summaries = {setting: _summarize_seeds(score_names, setting, results[setting]) for setting in grid}
     best = max(grid, key=lambda setting: summaries[setting]["mean"])
-    _log_summaries(task, summaries, best)
-    return summaries[best] | _best_result(task, results[best]) | {"settings": list(summaries.values())}
+    _log_summaries(score_names, summaries, best)
+    return summaries[best] | _best_result(score_names, results[best]) | {"settings": list(summaries.values())}
+
+
+def _score_names(config: FinetuneConfig) -> Sequence[str]:
+    """Returns the names of the scores that rank the runs. They depend on the labels, so the data is read."""
+    if config.trains_similarity:
+        return [main_score_of(read_similarity_splits(config).dev)]
+    return read_splits(config, read_data_record(config.workdir_name)).task.main_scores
 
 
 def _make_grid(config: SweepConfig) -> list[_Setting]:
@@ -76,28 +82,28 @@ def _run_configs(config: SweepConfig, setting: _Setting, seeds: list[int]) -> li
     ]
 
 
-def _summarize_seeds(task: Task, setting: _Setting, results: list[dict[str, Any]]) -> dict[str, Any]:
+def _summarize_seeds(score_names: Sequence[str], setting: _Setting, results: list[dict[str, Any]]) -> dict[str, Any]:
     """Returns the setting with each seed's main score, and with their mean and sample standard deviation."""
-    scores = [main_score(task, result) for result in results]
+    scores = [main_score(score_names, result) for result in results]
     std = 0.0
     if len(scores) > 1:
         std = statistics.stdev(scores)
     return setting._asdict() | {"mean": statistics.fmean(scores), "std": std, "scores": scores}
 
 
-def _best_result(task: Task, results: list[dict[str, Any]]) -> dict[str, Any]:
+def _best_result(score_names: Sequence[str], results: list[dict[str, Any]]) -> dict[str, Any]:
     """Returns the mean of each main score over one setting's seeds, and the model of the best seed."""
     means = {}
-    for name in main_scores(task, results[0]):
+    for name in main_scores(score_names, results[0]):
         means[name] = statistics.fmean(result[name] for result in results)
-    best_seed = max(results, key=lambda result: main_score(task, result))
+    best_seed = max(results, key=lambda result: main_score(score_names, result))
     return means | {"examples": results[0]["examples"], "model": best_seed["model"]}
 
 
-def _log_summaries(task: Task, summaries: dict[_Setting, dict[str, Any]], best: _Setting) -> None:
+def _log_summaries(score_names: Sequence[str], summaries: dict[_Setting, dict[str, Any]], best: _Setting) -> None:
     rows = []
     for setting, summary in summaries.items():
         note = "best" if setting == best else ""
         batch_size, learning_rate, epochs = setting
         rows.append([batch_size, f"{learning_rate:g}", f"{epochs:g}", summary["mean"], summary["std"], note])
-    log_table(["batch", "rate", "epochs", "mean " + "/".join(task.main_scores), "std", ""], rows)
+    log_table(["batch", "rate", "epochs", "mean " + "/".join(score_names), "std", ""], rows)

@@ -1,0 +1,193 @@
+"""Reads pairs, triplets, scored pairs, entailment labels or class labels from a table, and tells which it holds."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from lmjax.common.errors import UserError, require
+from lmjax.data.reading import EMPTY_TEXT, ReadingContext, SkipReason
+from lmjax.data.tables.cells import parse_number
+from lmjax.data.tables.columns import MissingColumn
+from lmjax.data.tables.reader import Row, has_column, read_table
+from lmjax.finetuning.config import FinetuneConfig
+from lmjax.finetuning.similarity.data import Pair, SimilarityData, distinct
+
+_USUAL_TEXT_COLUMNS = [
+    ("text", "text_pair"),
+    ("anchor", "positive"),
+    ("query", "positive"),
+    ("query", "document"),
+    ("query", "passage"),
+    ("query", "answer"),
+    ("question", "answer"),
+    ("premise", "hypothesis"),
+    ("sentence1", "sentence2"),
+]
+_NO_COLUMN = "none"
+_ENTAILMENT_SCORES = {"entailment": 1.0, "neutral": None, "contradiction": 0.0, "not_entailment": 0.0}
+"""A hypothesis that follows from its premise is a positive. A neutral one is neither a positive nor a negative."""
+_ENTAILMENT_NUMBERS = {0: "entailment", 1: "neutral", 2: "contradiction"}  # as SNLI and MNLI are on the hub
+_NO_AGREED_LABELS = ("-", "-1")
+_YES_OR_NO = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+_NO_LABEL = SkipReason("unlabelled", "rows without a label")
+_NO_AGREED_LABEL = SkipReason("no_agreed_label", "rows that are marked as having no agreed label")
+
+
+class Columns(NamedTuple):
+    """The columns that are read. Those that a table lacks are None."""
+
+    text: str
+    text_pair: str | None
+    negative: str | None
+    label: str | None
+
+
+def read_similarity_table(files: Sequence[Path], config: FinetuneConfig, reading: ReadingContext) -> SimilarityData:
+    """Reads the files as one table. Its columns and its labels decide what kind of data it is."""
+    columns = _find_columns(files[0], config)
+    rows = [row for path in files for row in _read_rows(path, columns, config, reading)]
+    require(rows, f"{', '.join(map(str, files[:8]))} holds no examples.")
+    if columns.text_pair is None:
+        return _classes(rows, columns)
+    if columns.label:
+        return _labelled_pairs(rows, config, reading)
+
+    pairs = [Pair(*row.cells[:2]) for row in rows]
+    if columns.negative:
+        pairs += [Pair(row.cells[0], row.cells[2], 0.0) for row in rows if row.cells[2]]
+    documents = distinct([pair.document for pair in pairs])
+    return SimilarityData("triplets" if columns.negative else "pairs", pairs, documents)
+
+
+def _find_columns(path: Path, config: FinetuneConfig) -> Columns:
+    """Returns the columns that the settings name, or else those that have the usual names."""
+
+    def has(name: str) -> bool:
+        return has_column(path, config, [config.text or "text"], name)
+
+    def optional_column(setting: str | None, usual_name: str) -> str | None:
+        if setting == _NO_COLUMN:
+            return None
+        if setting is None and has(usual_name):
+            return usual_name
+        return setting
+
+    text = config.text or "text"
+    text_pair = optional_column(config.text_pair, "text_pair")
+    if not (config.text or config.text_pair):
+        for first, second in _USUAL_TEXT_COLUMNS:
+            if has_column(path, config, [second], first) and has_column(path, config, [first], second):
+                text = first
+                text_pair = second
+                break
+    negative = optional_column(config.negative, "negative")
+    label = optional_column(config.label, "label")
+    if config.label is None and not (label or negative) and text_pair and has("score"):
+        # Training on every row as a match would be wrong if these are similarities, and right if they are votes.
+        require(
+            text == "sentence1",
+            f"{path} has a column 'score'. Give `label=score` if it says how well the two texts match,"
+            " or `label=none` if every row is a match.",
+        )
+        label = "score"
+
+    require(
+        text_pair or (label and not negative),
+        f"{path} has no second text to match with the first. Name the two columns with `text` and `text_pair`,"
+        " or a column of classes with `label`. For texts alone, give `unpaired`.",
+    )
+    require(
+        not (negative and label),
+        f"{path} has both negatives and labels. Leave one out, with `negative=none` or `label=none`.",
+    )
+    require(text != text_pair, "`text` and `text_pair` name the same column. For texts alone, give `unpaired`.")
+    return Columns(text, text_pair, negative, label)
+
+
+def _read_rows(path: Path, columns: Columns, config: FinetuneConfig, reading: ReadingContext) -> list[Row]:
+    """Returns the rows that have their texts and their label. A triplet may lack its negative."""
+    try:
+        rows = list(read_table(path, [name for name in columns if name], config, reading=reading))
+    except MissingColumn as error:
+        setting = columns._fields[columns.index(error.column)]
+        raise UserError(
+            f"{error} Name the column with `{setting}`. If the table has no header, give numbers, such as `text=1`."
+        ) from None
+
+    num_texts = 2 if columns.text_pair else 1
+    complete_rows = []
+    for row in rows:
+        if not any(row.cells):
+            continue
+        if not all(row.cells[:num_texts]):
+            reading.record_skip(EMPTY_TEXT, row.where)
+        elif columns.label and not row.cells[-1]:
+            require(
+                config.skip_unlabelled,
+                f"{row.where}: the column {columns.label!r} is empty. Fill it in, or give `skip_unlabelled`.",
+            )
+            reading.record_skip(_NO_LABEL, row.where)
+        else:
+            complete_rows.append(row)
+    return complete_rows
+
+
+def _classes(rows: Sequence[Row], columns: Columns) -> SimilarityData:
+    classes = list(dict.fromkeys((row.cells[0], row.cells[1]) for row in rows))
+    labels = {label for _, label in classes}
+    require(len(labels) > 1, f"The column {columns.label!r} holds only one class, so no text has a negative.")
+    return SimilarityData("classes", documents=distinct([text for text, _ in classes]), classes=classes)
+
+
+def _labelled_pairs(rows: Sequence[Row], config: FinetuneConfig, reading: ReadingContext) -> SimilarityData:
+    """Returns entailment pairs or scored pairs, as the labels show."""
+    labels = {row.cells[-1].casefold() for row in rows}
+    has_entailment_names = not labels.isdisjoint(_ENTAILMENT_SCORES)
+    if config.label_kind == "entailment" or has_entailment_names:
+        return _entailment_pairs(rows, reading)
+
+    pairs = [Pair(row.cells[0], row.cells[1], _score(row)) for row in rows]
+    scores = {pair.score for pair in pairs}
+    require(
+        config.label_kind or scores - {-1} != set(_ENTAILMENT_NUMBERS),
+        f"The labels 0, 1 and 2 of {rows[0].path} can be read in two ways. Give `label_kind=score` if 2 is the best"
+        " match, or `label_kind=entailment` if they stand for entailment, neutral and contradiction.",
+    )
+    require(
+        len(scores) > 1,
+        f"Every pair of {rows[0].path} has the label {pairs[0].score:g}. If they all match, give `label=none`.",
+    )
+    return SimilarityData("scored_pairs", pairs, distinct([pair.document for pair in pairs]))
+
+
+def _score(row: Row) -> float:
+    label = row.cells[-1].casefold()
+    if label in _YES_OR_NO:
+        return _YES_OR_NO[label]
+    require(
+        parse_number(row.cells[-1]),
+        f"{row.where}: the label {row.cells[-1]!r:.60} is neither a number, true or false, nor one of"
+        f" {', '.join(_ENTAILMENT_SCORES)}. If every row is a match, give `label=none`.",
+    )
+    return row.number(len(row.cells) - 1)
+
+
+def _entailment_pairs(rows: Sequence[Row], reading: ReadingContext) -> SimilarityData:
+    pairs = []
+    for row in rows:
+        premise, hypothesis, label = row.cells
+        if label in _NO_AGREED_LABELS:
+            reading.record_skip(_NO_AGREED_LABEL, row.where)
+            continue
+        name = label.casefold()
+        if parse_number(label):
+            name = _ENTAILMENT_NUMBERS.get(row.number(2), label)  # type: ignore[call-overload]
+        require(
+            name in _ENTAILMENT_SCORES,
+            f"{row.where}: the label {label!r:.60} is none of {', '.join(_ENTAILMENT_SCORES)}, 0, 1 and 2.",
+        )
+        score = _ENTAILMENT_SCORES[name]
+        if score is not None:
+            pairs.append(Pair(premise, hypothesis, score))
+    return SimilarityData("entailment", pairs, distinct([pair.document for pair in pairs]))
