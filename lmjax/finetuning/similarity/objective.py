@@ -79,6 +79,10 @@ class SimilarityObjective(ContrastiveObjective):
     def logits(self, outputs: Array, batch: Batch) -> list[tuple[float, Scores]]:
         """Scores the cells in one or more ways, each with its share of the loss. `outputs` is indexed by position."""
 
+    def examples_at(self, step: int) -> list[Example]:
+        """Returns the examples of a step's batch."""
+        return [self.training.examples[number] for number in self._batcher.example_numbers(step)]
+
     def init(self) -> Params:
         return self.trained_weights.from_model(self.start.weights)
 
@@ -86,8 +90,7 @@ class SimilarityObjective(ContrastiveObjective):
         packed = self._batcher.batch(step)
         num_rows, _, num_slots = packed.shape
         positions = {self._inputs[text]: row * num_slots + slot for text, row, slot, _ in packed.text_locations()}
-        examples = [self.training.examples[number] for number in self._batcher.example_numbers(step)]
-        comparisons = self.comparisons(examples, positions)
+        comparisons = self.comparisons(self.examples_at(step), positions)
         inputs = self.trained_weights.renumber_tokens(packed.inputs())
         return comparisons | {
             "mask": ~np.isnan(comparisons["targets"]),

@@ -64,7 +64,9 @@ class _Candidate(NamedTuple):
     evaluation: HeldOutEvaluation
 
 
-class _Prepared(NamedTuple):
+class PreparedRun(NamedTuple):
+    """All that is computed before the first step."""
+
     objective: SimilarityObjective
     held_out: HeldOut
     start: _Candidate
@@ -76,7 +78,7 @@ def finetune_similarity(config: FinetuneConfig) -> dict[str, Any]:
     source, splits, plan = load_and_plan_similarity(config)
     prepared = None
     if hosts.is_multi_host():  # The hosts must compute this together, and they enter the workdir one after another.
-        prepared = _prepare(plan, source, splits)
+        prepared = prepare_run(plan, source, splits)
 
     hashes = {
         "model": fingerprint_weights(source.model.weights),
@@ -88,7 +90,7 @@ def finetune_similarity(config: FinetuneConfig) -> dict[str, Any]:
         if finished_result:
             return finished_result
         plan = _with_stored_defaults(plan, config, workdir)
-        return _train_and_report(workdir, plan, splits, prepared or _prepare(plan, source, splits))
+        return _train_and_report(workdir, plan, splits, prepared or prepare_run(plan, source, splits))
 
 
 def load_and_plan_similarity(config: FinetuneConfig) -> tuple[SourceModel, SimilaritySplits, SimilarityPlan]:
@@ -128,7 +130,7 @@ def _summarize(data: SimilarityData, tokenizer: Tokenizer) -> SimilaritySummary:
     )
 
 
-def _prepare(plan: SimilarityPlan, source: SourceModel, splits: SimilaritySplits) -> _Prepared:
+def prepare_run(plan: SimilarityPlan, source: SourceModel, splits: SimilaritySplits) -> PreparedRun:
     """Builds the model and the examples, and scores the model that the run begins with."""
     training = _make_training_examples(plan, source.model, splits.train)
     held_out = make_held_out(plan, splits)
@@ -143,7 +145,7 @@ def _prepare(plan: SimilarityPlan, source: SourceModel, splits: SimilaritySplits
     start = source.model if plan.starts_trained else objective.start
     evaluation = held_out.evaluate(start, may_cache_vectors())
     logger.info(f"Before training, {held_out.main_score} is {evaluation.scores[held_out.main_score]:.1f}.")
-    return _Prepared(objective, held_out, _Candidate("start", start, evaluation))
+    return PreparedRun(objective, held_out, _Candidate("start", start, evaluation))
 
 
 def _make_training_examples(plan: SimilarityPlan, source: Model, data: SimilarityData) -> TrainingExamples:
@@ -167,7 +169,7 @@ def _make_training_examples(plan: SimilarityPlan, source: Model, data: Similarit
 
 
 def _train_and_report(
-    workdir: Workdir, plan: SimilarityPlan, splits: SimilaritySplits, prepared: _Prepared
+    workdir: Workdir, plan: SimilarityPlan, splits: SimilaritySplits, prepared: PreparedRun
 ) -> dict[str, Any]:
     objective, held_out, start = prepared
     train = objective.config.train
@@ -193,7 +195,7 @@ def _train_and_report(
     return result
 
 
-def _choose_best(plan: SimilarityPlan, prepared: _Prepared, trained_weights: Params) -> _Candidate:
+def _choose_best(plan: SimilarityPlan, prepared: PreparedRun, trained_weights: Params) -> _Candidate:
     """Returns the trained model, its average with the starting one, or that one itself: whichever scores best.
 
     The average of the weights keeps much of what training gained and of what it forgot (Wortsman et al. 2022).

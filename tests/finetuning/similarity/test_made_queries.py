@@ -1,0 +1,24 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lmjax.finetuning.similarity.made_queries import make_queries
+
+
+def queries_of(document):
+    return {query.text: query.rest for query in make_queries(document, 9, np.random.default_rng(0))}
+
+
+def test_each_sentence_of_a_few_words_is_a_query_and_an_abbreviation_ends_none():
+    assert queries_of("Goats\nThey eat approx. 3 kg of hay. Yes. Do they like the barn?") == {
+        "They eat approx. 3 kg of hay.": "Goats Yes. Do they like the barn?",
+        "Do they like the barn?": "Goats\nThey eat approx. 3 kg of hay. Yes.",
+    }
+    assert set(queries_of("山羊在吃干草。它们喜欢谷仓。")) == {"山羊在吃干草。", "它们喜欢谷仓。"}
+
+
+@given(st.text("ab A.\n。山", max_size=60))
+def test_a_query_and_its_rest_are_not_empty_and_together_are_the_document(document):
+    for query, rest in queries_of(document).items():
+        assert query.strip() and rest.strip() and query in document
+        assert sorted("".join((query + rest).split())) == sorted("".join(document.split()))
