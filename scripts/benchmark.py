@@ -19,9 +19,8 @@ ROWS = {
     "bert_base": ("Pretraining BERT-base", "tokens/s", partial(steps.pretraining, "bert_base")),
     "sst2": ("Fine-tuning BERT-Tiny on SST-2", "s", partial(commands.finetuning, "sst2")),
     "ner": ("Fine-tuning BERT-Tiny on CoNLL-2003", "s", partial(commands.finetuning, "ner")),
-    "mrpc": ("Fine-tuning BERT-base on MRPC", "s", partial(commands.finetuning, "mrpc")),
-    "embed": ("Embedding with BERT-base", "texts/s", partial(embedding.embedding, False)),
-    "embed_fp32": ("Embedding with BERT-base in fp32", "texts/s", partial(embedding.embedding, True)),
+    "mrpc": ("Fine-tuning MiniLM on MRPC", "s", partial(commands.finetuning, "mrpc")),
+    "embed": ("Embedding with BERT-base", "texts/s", embedding.embedding),
     "cbow": ("CBOW", "words/s", partial(vectors.word2vec, "cbow")),
     "skipgram": ("Skip-gram", "words/s", partial(vectors.word2vec, "skipgram")),
     "elmo": ("Pretraining ELMo", "tokens/s", partial(steps.pretraining, "elmo")),
@@ -36,8 +35,8 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(ROWS)}")
     parser.add_argument("--data", type=Path, default=Path("data"), help="pretraining's rows need none")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--turns", type=int, default=5, help="timed turns of each side")
-    parser.add_argument("--epochs", type=int, help="of fine-tuning, in place of the recipe's")
+    parser.add_argument("--turns", type=int, default=3, help="timed turns of each side; fine-tuning takes one")
+    parser.add_argument("--epochs", type=int, help="of fine-tuning, in place of the row's own")
     parser.add_argument("--peers", nargs="+", choices=PEERS, help="try only these of PyTorch's settings")
     parser.add_argument("--write", action="store_true", help="put a CPU's rows into the docs, and draw the chart")
     options = parser.parse_args()

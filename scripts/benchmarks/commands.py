@@ -1,4 +1,4 @@
-"""Whole commands, from the process's start to its end. After the first turn, compiled code is found on disk."""
+"""Whole commands, from start to end. Fine-tuning starts with an empty cache, so it includes compiling."""
 
 import argparse
 import json
@@ -14,12 +14,13 @@ from typing import Any
 from benchmarks.settings import PEERS, torch_settings
 from benchmarks.turns import Turn, command, contest
 
-TINY, BASE = "google/bert_uncased_L-2_H-128_A-2", "google-bert/bert-base-uncased"
-# The model, the data, the score, and lmjax's default epochs and rate for them.
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+# Each row's model, data, score, epochs and learning rate.
 RUNS = {
-    "sst2": (TINY, "glue/SST-2", "accuracy", 4, 1e-4),
+    "sst2": (TINY, "glue/SST-2", "accuracy", 1, 2e-4),
     "ner": (TINY, "conll2003", "f1", 4, 6e-4),
-    "mrpc": (BASE, "glue/MRPC", "accuracy", 3, 4e-5),
+    "mrpc": (MINILM, "glue/MRPC", "accuracy", 1, 9e-5),
 }
 
 
@@ -48,11 +49,13 @@ def finetuning(task: str, options: argparse.Namespace) -> list[dict[str, Any]]:
     ours = {"train.epochs": epochs, "train.learning_rate": rate, "train.eval_every": 10**6}
     sides = {"lmjax": ["-m", "lmjax.finetune", *shared, *_flags(ours)]}
     for how in torch_settings(options):
+        if how.compiled and not options.peers:  # A run of a few minutes does not earn back torch.compile's time.
+            continue
         peer = next(name for name, settings in PEERS.items() if settings == how[1:])
         recipe = {"epochs": epochs, "learning_rate": rate, "device": how.device, "peer": peer}
         sides[f"transformers, {how}"] = ["-m", "benchmarks.torch_finetune", *shared, *_flags(recipe)]
     makers = {side: partial(_finetuner, arguments, score, options.device) for side, arguments in sides.items()}
-    return contest(makers, options.turns, untimed=min(options.turns - 1, 1))
+    return contest(makers, turns=1, untimed=0)
 
 
 def _helper() -> Turn:

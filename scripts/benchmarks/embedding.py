@@ -20,9 +20,9 @@ MODEL = "google-bert/bert-base-uncased"
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 
 
-def ours(texts: list[str], device: str, exact: bool) -> Turn:
+def ours(texts: list[str], device: str) -> Turn:
     dtype = start_jax(device)
-    model = lmjax.load(MODEL, "float32" if exact else dtype)
+    model = lmjax.load(MODEL, dtype)
     return lambda: {"amount": len(model.embed(texts, "mean"))}
 
 
@@ -86,11 +86,10 @@ def in_onnx(texts: list[str]) -> Turn:
     return _sorted_batches(texts, "cpu", lambda batch: session.run(None, {name: batch[name] for name in names})[0])
 
 
-def embedding(exact: bool, options: argparse.Namespace) -> list[dict[str, Any]]:
+def embedding(options: argparse.Namespace) -> list[dict[str, Any]]:
     """Every twentieth paragraph of some articles, titles among them."""
     paragraphs = (text for _, text in read_documents(find_files(str(Path(options.data, "wikipedia")), "data")))
-    texts = list(itertools.islice(paragraphs, 0, 20 * (100 if options.device == "cpu" else 4000), 20))
-    peers = [how._replace(bf16=False) if exact else how for how in torch_settings(options)]
-    sides = {f"PyTorch, {how}": partial(in_torch, texts, how) for how in peers}
+    texts = list(itertools.islice(paragraphs, 0, 20 * (60 if options.device == "cpu" else 4000), 20))
+    sides = {f"PyTorch, {how}": partial(in_torch, texts, how) for how in torch_settings(options)}
     sides |= {"ONNX Runtime, fp32": partial(in_onnx, texts)} if options.device == "cpu" else {}
-    return contest({"lmjax": partial(ours, texts, options.device, exact), **sides}, options.turns)
+    return contest({"lmjax": partial(ours, texts, options.device), **sides}, options.turns)

@@ -16,8 +16,8 @@ def _cell(side: dict[str, Any], unit: str) -> str:
     parts = [f"{median} {unit}" + (f" ({low} to {high})" if side["turns"] > 1 else " (one turn)")]
     parts += [f"score {side['score']:.1f}"] if "score" in side else []
     parts += [f"{side['compile_seconds']:.0f} s to compile"] if side["compile_seconds"] >= 1 else []
-    if "product_rate" in side:
-        parts.append(f"{side['speed'] * side['flops_per_token'] / side['product_rate']:.0%} of the product rate")
+    if "matmul_rate" in side:
+        parts.append(f"{side['speed'] * side['flops_per_token'] / side['matmul_rate']:.0%} of the matmul rate")
     return "; ".join([*parts, f"{side['peak_mb'] / 1024:.2g} GB"] if side["peak_mb"] else parts)
 
 

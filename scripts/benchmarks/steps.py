@@ -15,7 +15,7 @@ from benchmarks.turns import Turn, contest
 RATE_SHARE = 0.1
 """The share of the peak learning rate at which every side steps."""
 
-_CPU_ROWS = {"bert_base": 32}
+_CPU_ROWS = {"bert_base": 16}  # so that three sides fit in 24 GiB
 
 
 def random_batches(config: Any, dtype: str, count: int) -> tuple[Any, list[Any]]:
@@ -36,8 +36,8 @@ def _steps_in_turn(config: Any, device: str) -> int:
     return 3 if config.model.width <= 256 else 1
 
 
-def _product_rate(dtype: str, device: str) -> Callable[[], float]:
-    """Measures the FLOPs a second of a large product, at the best of a few."""
+def _matmul_rate(dtype: str, device: str) -> Callable[[], float]:
+    """Measures the FLOPs a second of a large matrix product, at the best of a few."""
     import jax
 
     from lmjax.nn.execution import DEFAULT_EXECUTION
@@ -90,8 +90,8 @@ def ours(config: Any, device: str) -> Turn:
     dtype = start_jax(device)
     objective, batches = random_batches(config, dtype, _steps_in_turn(config, device))
     steps = Steps(objective, config.train, batches)
-    product_rate = _product_rate(dtype, device)
-    return lambda: steps() | {"product_rate": product_rate()}
+    matmul_rate = _matmul_rate(dtype, device)
+    return lambda: steps() | {"matmul_rate": matmul_rate()}
 
 
 def _transformers_step(config: Any, how: Torch) -> Callable[[Any], None]:
