@@ -20,6 +20,7 @@ ROWS = {
     "sst2": ("Fine-tuning BERT-Tiny on SST-2", "s", partial(commands.finetuning, "sst2")),
     "ner": ("Fine-tuning BERT-Tiny on CoNLL-2003", "s", partial(commands.finetuning, "ner")),
     "mrpc": ("Fine-tuning MiniLM on MRPC", "s", partial(commands.finetuning, "mrpc")),
+    "embedder": ("Training MiniLM into an embedder", "s", commands.embedder),
     "embed": ("Embedding with BERT-base", "texts/s", embedding.embedding),
     "cbow": ("CBOW", "words/s", partial(vectors.word2vec, "cbow")),
     "skipgram": ("Skip-gram", "words/s", partial(vectors.word2vec, "skipgram")),

@@ -16,6 +16,8 @@ from benchmarks.turns import Turn, command, contest
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MINILM_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+_EMBEDDER_PAIRS = 6400
 # Each row's model, data, score, epochs and learning rate.
 RUNS = {
     "sst2": (TINY, "glue/SST-2", "accuracy", 1, 2e-4),
@@ -48,13 +50,50 @@ def finetuning(task: str, options: argparse.Namespace) -> list[dict[str, Any]]:
     epochs = options.epochs or epochs
     ours = {"train.epochs": epochs, "train.learning_rate": rate, "train.eval_every": 10**6}
     sides = {"lmjax": ["-m", "lmjax.finetune", *shared, *_flags(ours)]}
+    recipe = {"epochs": epochs, "learning_rate": rate}
+    sides |= _peers("transformers", ["-m", "benchmarks.torch_finetune", *shared, *_flags(recipe)], options)
+    return _one_turn_each(sides, score, options)
+
+
+def embedder(options: argparse.Namespace) -> list[dict[str, Any]]:
+    """Trains a MiniLM that is no embedder on pairs of a premise and what it entails, and scores it on STS-B's dev set."""
+    from lmjax.data.files import find_files
+    from lmjax.data.tables.reader import read_table
+    from lmjax.data.tables.writers import write_table
+    from lmjax.interop.hf.hub import download
+
+    model = str(download(MINILM_RERANKER, ["*.json", "vocab.txt", "model.safetensors"]))
+    (nli_file,) = find_files(f"{options.data}/nli/train*", "data")
+    (sts_file,) = find_files(f"{options.data}/glue/STS-B/dev*", "data")
+    nli_rows = read_table(nli_file, ["premise", "hypothesis", "label"])
+    pairs = [row.cells[:2] for row in nli_rows if row.cells[2] == "entailment"][:_EMBEDDER_PAIRS]
+    sts_columns = ["sentence1", "sentence2", "score"]
+    with tempfile.TemporaryDirectory() as folder:
+        files = {"data": Path(folder, "pairs.csv"), "eval_data": Path(folder, "scored.csv")}
+        write_table(files["data"], "csv", ["anchor", "positive"], pairs)
+        write_table(files["eval_data"], "csv", sts_columns, [row.cells for row in read_table(sts_file, sts_columns)])
+        shared = _flags({"model": model, **files})
+        recipe = {"epochs": options.epochs or 1, "batch_size": 64, "learning_rate": 1e-4}
+        ours = {f"train.{name}": value for name, value in recipe.items()}
+        ours |= {"task": "embedding", "hard_negatives": 0, "dimensions": 384}
+        sides = {"lmjax": ["-m", "lmjax.finetune", *shared, *_flags(ours)]}
+        sides |= _peers("sentence-transformers", ["-m", "benchmarks.torch_embedder", *shared, *_flags(recipe)], options)
+        return _one_turn_each(sides, "spearman", options)
+
+
+def _peers(library: str, arguments: list[str], options: argparse.Namespace) -> dict[str, list[str]]:
+    """Returns the peer's command for each of PyTorch's settings."""
+    commands = {}
     for how in torch_settings(options):
         if how.compiled and not options.peers:  # A run of a few minutes does not earn back torch.compile's time.
             continue
         peer = next(name for name, settings in PEERS.items() if settings == how[1:])
-        recipe = {"epochs": epochs, "learning_rate": rate, "device": how.device, "peer": peer}
-        sides[f"transformers, {how}"] = ["-m", "benchmarks.torch_finetune", *shared, *_flags(recipe)]
-    makers = {side: partial(_finetuner, arguments, score, options.device) for side, arguments in sides.items()}
+        commands[f"{library}, {how}"] = [*arguments, *_flags({"device": how.device, "peer": peer})]
+    return commands
+
+
+def _one_turn_each(commands: dict[str, list[str]], score: str, options: argparse.Namespace) -> list[dict[str, Any]]:
+    makers = {side: partial(_finetuner, arguments, score, options.device) for side, arguments in commands.items()}
     return contest(makers, turns=1, untimed=0)
 
 
