@@ -56,7 +56,7 @@ def finetuning(task: str, options: argparse.Namespace) -> list[dict[str, Any]]:
 
 
 def embedder(options: argparse.Namespace) -> list[dict[str, Any]]:
-    """Trains a MiniLM that is no embedder on pairs of a premise and what it entails, and scores it on STS-B's dev set."""
+    """Trains a MiniLM that is no embedder on premises and what they entail, and scores it on STS-B's dev set."""
     from lmjax.data.files import find_files
     from lmjax.data.tables.reader import read_table
     from lmjax.data.tables.writers import write_table
