@@ -10,8 +10,8 @@ from lmjax.inference.model import Model
 from lmjax.tasks.regress import Regress
 
 
-def check_reranker(reranker: Model) -> None:
-    """Raises a `UserError` unless the model gives one number for a pair of texts."""
+def check_reranker(reranker: Model, field: str = "reranker") -> None:
+    """Raises a `UserError` that names the setting `field`, unless the model gives one number for a pair of texts."""
     head = reranker.description.head
     if head is None:
         fault = "it has no head that scores a pair of texts"
@@ -23,7 +23,7 @@ def check_reranker(reranker: Model) -> None:
         fault = None
     require(
         fault is None,
-        f"`reranker` is not a cross-encoder: {fault}. Give one such as cross-encoder/ms-marco-MiniLM-L6-v2, or train"
+        f"`{field}` is not a cross-encoder: {fault}. Give one such as cross-encoder/ms-marco-MiniLM-L6-v2, or train"
         " one with `lmjax finetune` and `task=rerank`.",
     )
 

@@ -20,10 +20,13 @@ from lmjax.finetuning.similarity.plan import SimilarityPlan
 from lmjax.finetuning.similarity.splits import SimilaritySplits, sample
 from lmjax.inference.model import Model
 from lmjax.metrics.retrieval import RECALL_DEPTH, retrieval_scores
-from lmjax.search.report import write_retrieval_report, write_sts_report
+from lmjax.search.report import write_retrieval_report
 from lmjax.search.reranking import score_pairs
 from lmjax.search.searcher import BM25, Searcher
 from lmjax.search.sts import correlations, pair_similarities
+from lmjax.search.sts_report import write_sts_report
+from lmjax.tasks.base.table_task import Example
+from lmjax.tasks.regress import Regress
 
 _BM25_DEPTH = 10
 _MIN_QUERIES = 100
@@ -82,7 +85,9 @@ class _ScoredPairs(HeldOut):
 
     def evaluate(self, model: Model, cache: bool = False) -> HeldOutEvaluation:
         similarities = pair_similarities(model, self._pairs)
-        write_report = partial(write_sts_report, pairs=self._pairs, targets=self._targets, similarities=similarities)
+        examples = list(map(Example, self._pairs, self._targets))
+        task = Regress("sts", text_pair="text_pair")
+        write_report = partial(write_sts_report, task=task, examples=examples, similarities=similarities.tolist())
         return HeldOutEvaluation(correlations(self._targets, similarities), write_report)
 
 
