@@ -40,7 +40,8 @@ def write(lines: dict[str, str], order: list[str]) -> None:
     ratios = {row.split("|")[2].strip(): float(found[0]) for row in ordered if (found := re.search(_NUMBER, row))}
     figure = Figure(figsize=(7, 1 + 0.32 * len(ratios)), layout="constrained")
     axes = figure.subplots()
-    axes.bar_label(axes.barh(list(ratios), list(ratios.values())), fmt="%.2fx", padding=3)
+    bars = axes.barh(list(ratios), list(ratios.values()))
+    axes.bar_label(bars, fmt="%.2fx", padding=3, bbox={"facecolor": "white", "edgecolor": "none", "pad": 1})
     axes.axvline(1, color="black", linewidth=1)
     axes.set(
         xlabel="lmjax's speed over that of the fastest peer tried", xlim=(0, 1.12 * max(ratios.values(), default=1))

@@ -155,7 +155,7 @@ def _hold_out(data: SimilarityData) -> tuple[SimilarityData, SimilarityData]:
         keys = _choose_held_out([hash_texts([text]) for text, _ in data.classes])
         dev = replace(data, classes=[(text, label) for text, label in data.classes if hash_texts([text]) in keys])
     elif data.kind == "scored_pairs":
-        keys = _choose_held_out([_pair_key(pair) for pair in data.pairs], _MIN_SCORED_PAIRS)
+        keys = {_pair_key(pair) for pair in _spread_over_scores(data.pairs)}
         dev = replace(data, pairs=[pair for pair in data.pairs if _pair_key(pair) in keys])
     else:
         keys = _choose_held_out([hash_texts([query]) for query in data.positives])
@@ -163,15 +163,26 @@ def _hold_out(data: SimilarityData) -> tuple[SimilarityData, SimilarityData]:
     return _without_held_out(data, dev, ReadingContext()), dev
 
 
-def _choose_held_out(keys: Sequence[Hashable], minimum: int = 1) -> set[Hashable]:
+def _held_out_count(total: int) -> int:
+    return min(max(round(total * _HELD_OUT_SHARE), 1), _MAX_HELD_OUT)
+
+
+def _choose_held_out(keys: Sequence[Hashable]) -> set[Hashable]:
     distinct_keys = list(dict.fromkeys(keys))
-    count = min(max(round(len(distinct_keys) * _HELD_OUT_SHARE), minimum), _MAX_HELD_OUT)
-    return set(sample(distinct_keys, count))
+    return set(sample(distinct_keys, _held_out_count(len(distinct_keys))))
+
+
+def _spread_over_scores(pairs: Sequence[Pair]) -> list[Pair]:
+    """Returns a tenth of the pairs, evenly spaced from the lowest score to the highest."""
+    shuffled = [pairs[index] for index in np.random.default_rng(0).permutation(len(pairs))]
+    by_score = sorted(shuffled, key=lambda pair: pair.score)
+    count = max(_held_out_count(len(pairs)), _MIN_SCORED_PAIRS)
+    return [by_score[round(rank)] for rank in np.linspace(0, len(pairs) - 1, count)]
 
 
 def _hold_out_documents(data: SimilarityData) -> tuple[SimilarityData, SimilarityData]:
     """Makes a query of one sentence of each held-out document, which should find the rest of that document."""
-    count = min(max(round(len(data.documents) * _HELD_OUT_SHARE), 1), _MAX_HELD_OUT_DOCUMENTS)
+    count = min(_held_out_count(len(data.documents)), _MAX_HELD_OUT_DOCUMENTS)
     held_out = sample(data.documents, count)
     held_out_hashes = {hash_texts([text]) for text in held_out}
     train_documents = [text for text in data.documents if hash_texts([text]) not in held_out_hashes]
