@@ -263,6 +263,20 @@ class Scores:
         for name, model in (("minilm", MINILM), ("mpnet", MPNET)):
             print_row(name, "STS-B test", self._evaluate("sts", "stsb_test", model=model), "spearman", "pearson")
 
+    def scifact_judgements(self) -> None:
+        model = self._finetune("judgements", MINILM, "embedding", "scifact")["model"]
+        for name, hybrid in (("tuned minilm", False), ("tuned minilm and BM25", True)):
+            result = self._evaluate("retrieval", "scifact", split="test", model=model, hybrid=hybrid)
+            print_row(name, "SciFact test", result, "ndcg_at_10")
+
+    def scifact_unpaired(self) -> None:
+        model = self._finetune("unpaired", MINILM, "embedding", self._file("scifact/corpus.*"), {"unpaired": True})[
+            "model"
+        ]
+        for split in ("train", "test"):
+            result = self._evaluate("retrieval", "scifact", split=split, model=model)
+            print_row("minilm tuned on the documents", f"SciFact {split}", result, "ndcg_at_10")
+
     def _starting_vectors(self, preset: str) -> list[tuple[str, str]]:
         """Returns the name and the starting model of a baseline's runs from random vectors and from skip-gram's."""
         return [(f"{preset}_random", ""), (f"{preset}_skipgram", self._pretrain_vectors("skipgram"))]

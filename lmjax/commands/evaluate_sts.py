@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy
 
 from lmjax.commands.evaluate_config import HEAD_SETTINGS, EvaluateConfig, refuse_settings
 from lmjax.commands.evaluate_files import find_split_files
@@ -19,11 +18,10 @@ from lmjax.data.tables.reader import column_names
 from lmjax.finetuning.examples import read_examples
 from lmjax.finetuning.splits import report_omissions
 from lmjax.inference.loading import load
-from lmjax.io.storage import atomic_folder_update, write_text
+from lmjax.io.storage import atomic_folder_update
 from lmjax.search.searcher import BM25
 from lmjax.search.sts import correlations, pair_similarities
-from lmjax.tasks.base.error_reports import ErrorRow, write_errors
-from lmjax.tasks.base.table_task import Example
+from lmjax.search.sts_report import write_sts_report
 from lmjax.tasks.regress import Regress
 
 _USUAL_COLUMNS = {
@@ -58,7 +56,7 @@ def evaluate_sts(config: EvaluateConfig, report_folder: Path | None) -> dict[str
 
     if report_folder:
         with atomic_folder_update(report_folder) as folder:
-            _write_report(folder, task, examples, similarities.tolist())
+            write_sts_report(folder, task, examples, similarities.tolist())
     return correlations(targets, similarities) | {"examples": len(examples)} | report_omissions(reading)
 
 
@@ -93,25 +91,3 @@ def _task_for_table(path: Path, config: EvaluateConfig) -> Regress:
 def _is_scored_pair(first_row: Sequence[str]) -> bool:
     """Returns whether a table's first row is two texts and a number, and so is no header."""
     return [bool(parse_number(cell)) for cell in first_row] == [False, False, True]
-
-
-def _write_report(folder: Path, task: Regress, examples: Sequence[Example], similarities: Sequence[float]) -> None:
-    """Writes every pair's similarity, and the pairs whose rank by similarity is furthest from their rank by score."""
-    answers = [{"value": similarity} for similarity in similarities]
-    write_text(folder / "predictions.csv", task.format_predictions(zip(examples, answers, strict=True)))
-
-    true_percentiles = _percentiles([example.label for example in examples])
-    predicted_percentiles = _percentiles(similarities)
-    errors = []
-    for index, example in enumerate(examples):
-        percentiles = [true_percentiles[index], predicted_percentiles[index]]
-        cells = [*example.texts, example.label, similarities[index], *percentiles, example.where]
-        errors.append(ErrorRow(abs(percentiles[0] - percentiles[1]), cells))
-    header = ["text", "text_pair", "true", "predicted", "true_percentile", "predicted_percentile", "source"]
-    write_errors(folder, header, errors)
-
-
-def _percentiles(values: Sequence[float]) -> list[float]:
-    """Returns each value's rank on a scale from 0 for the lowest to 100 for the highest. Ties share their mean rank."""
-    ranks = scipy.stats.rankdata(values) - 1
-    return np.round(100 * ranks / (len(values) - 1), 1).tolist()

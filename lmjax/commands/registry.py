@@ -54,8 +54,8 @@ COMMANDS = {
         summary="train an encoder on a task, and score it",
         example="--model=runs/mine --task=classify --data=tickets.csv --text=body --label=team",
         usual_flags="""
-            --model --task --data --eval_data --text --label --max_length --freeze --lora --config --train.epochs
-            --train.batch_size --train.learning_rate --workdir
+            --model --task --data --eval_data --text --text_pair --label --max_length --freeze --lora --config
+            --train.epochs --train.batch_size --train.learning_rate --workdir
         """,
     ),
     "sweep": Command(

@@ -55,7 +55,8 @@ def find_task(name: str) -> Task:
     require(
         key in TASKS,
         f"{problem}. Choose from: {', '.join(TASKS)}, glue; or give a Python file."
-        " `evaluate` also takes similarity and analogy, for word vectors.",
+        " `finetune` also takes embedding and rerank. `evaluate` also takes retrieval and sts, and for word vectors"
+        " similarity and analogy.",
     )
     return TASKS[key]
 

@@ -31,8 +31,7 @@ def articles():
     """Returns a title and paragraphs for each topic, in place of the demo's Wikipedia articles."""
     paragraph = "In the war over water number {0}, the {1} met the {2}. The {2} met {0}."
     return [
-        (topic, [paragraph.format(n, words[n % 6], words[n % 5]) for n in range(60)])
-        for topic, words in TOPICS.items()
+        (topic, [paragraph.format(n, words[n % 6], words[n % 5]) for n in range(60)]) for topic, words in TOPICS.items()
     ]
 
 
@@ -169,6 +168,7 @@ DATA = {
     "new.csv": partial(write_table, ["body"], [[text] for text in texts(2)]),
     "pairs.csv": partial(write_table, ["query", "passage"], [texts(2)]),
     "faq.csv": partial(write_table, ["question", "answer"], [[text, f"A {text[4:]}"] for text in texts(40)]),
+    "articles.jsonl": partial(write_records, records=[{"text": text} for text in texts(40)]),
     "facts.csv": partial(write_table, ["statement", "answer"], [["The goat met the [MASK].", "farmer"]]),
     **dict.fromkeys(["texts.txt", "news.txt"], partial(write_lines, texts(2))),
     "questions.txt": partial(write_lines, ["Who met the goat?\tThe farmer met the goat."]),
