@@ -7,7 +7,7 @@ from typing import Any, Literal, cast, get_args
 from lmjax.common.errors import UserError, require
 from lmjax.config.settings import settings
 from lmjax.data.files import uncompressed_suffix
-from lmjax.inference.hf_export import to_huggingface
+from lmjax.inference.hf_export import steps_not_exported, to_huggingface
 from lmjax.inference.loading import load
 from lmjax.inference.model import Matrix, Model
 from lmjax.inference.saved_model import DESCRIPTION_FILE
@@ -18,7 +18,7 @@ from lmjax.io.outputs import output_file, output_path, require_not_input
 from lmjax.io.storage import atomic_folder_update
 from lmjax.io.workdir_names import CHECKPOINTS, MODEL
 from lmjax.models.elmo import ElmoConfig
-from lmjax.models.transformer_config import TransformerConfig
+from lmjax.models.encoders import is_word_vectors
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class ExportConfig:
     output: str = ""
     """The file to write, compressed if it ends in .gz, .bz2 or .xz; for hf and elmo, the folder."""
     format: Format | None = None
-    """By default hf for a transformer, elmo for ELMo, and for word vectors by the suffix: .txt, .vec, .bin, .glove."""
+    """By default elmo for ELMo, for word vectors by the suffix (.txt, .vec, .bin, .glove), and else hf."""
     head: bool = True
     """Write the model's heads too, in the format hf."""
     matrix: Matrix = "words"
@@ -71,9 +71,9 @@ def _default_folder_format(model: Model, output: str) -> Format | None:
     """Returns the format for an encoder that is written as a folder, or None if a file of word vectors is meant."""
     if isinstance(model.config, ElmoConfig):
         return "elmo"
-    if isinstance(model.config, TransformerConfig) and uncompressed_suffix(Path(output)) not in _FORMAT_BY_SUFFIX:
-        return "hf"
-    return None
+    if is_word_vectors(model.config) or uncompressed_suffix(Path(output)) in _FORMAT_BY_SUFFIX:
+        return None
+    return "hf"
 
 
 def _export_huggingface(model: Model, config: ExportConfig) -> dict[str, Any]:
@@ -89,11 +89,10 @@ def _export_huggingface(model: Model, config: ExportConfig) -> dict[str, Any]:
         names = ", ".join(path.name for path in moved)
         logger.warning(f"Moved to {moved[0].parent}, since they would change how the new model is read: {names}.")
         result["moved_aside"] = [str(path) for path in moved]
-    head = model.description.head
-    if head and config.head and head.task.steps_not_exported:
-        steps = " and ".join(head.task.steps_not_exported)
+    if lost_steps := steps_not_exported(model, config.head):
+        steps = " and ".join(lost_steps)
         logger.warning(f"The format has no place for the model's {steps}, so its answers may differ there.")
-        result["not_exported"] = head.task.steps_not_exported
+        result["not_exported"] = lost_steps
     return result
 
 

@@ -8,22 +8,26 @@ from typing import Literal, get_args
 from weakref import WeakValueDictionary
 
 import flax.linen as nn
+import jax
 import numpy as np
 from jaxtyping import Float, UInt32
 
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
 from lmjax.data.batching.inference_batches import slots_in_row
-from lmjax.data.batching.packing import PackedBatch
+from lmjax.data.batching.packing import PackedBatch, next_power_of_two
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.prompts import prompt_length
 from lmjax.inference.saved_model import ModelDescription
+from lmjax.inference.static_pooling import mean_token_vectors
 from lmjax.inference.texts import tokenize_chunks
-from lmjax.models.encoders import Encoder
+from lmjax.models.encoders import Encoder, is_word_vectors
 from lmjax.models.pooling import encode_and_pool, mean_pool
 from lmjax.models.sentence_embedding import EMPTY_PROMPTS, EmbedderConfig, EmbeddingLayers, l2_normalize
+from lmjax.models.static_encoder import StaticEmbedderConfig
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
+from lmjax.tokenizers.static_tokenizer import StaticTokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 
@@ -51,10 +55,13 @@ class EmbeddingPlan:
 
 @dataclass
 class EmbeddingCounts:
-    """How many texts of a stream were truncated, and how many were empty."""
+    """How many texts a stream had, and how many of them were truncated or empty."""
 
+    texts: int = 0
     truncated: int = 0
     empty: int = 0
+    zeros: int = 0
+    """The texts whose vectors are zeros: the empty ones, and those without a token that a table of vectors knows."""
 
 
 def warn_if_not_embedder(description: ModelDescription) -> None:
@@ -105,7 +112,7 @@ class Embedder:
         )
         require(
             pooling in (None, "mean") or self._encoder.config.is_contextual,
-            "Word vectors are pooled by their mean. Use `pooling=mean`.",
+            "Word vectors and static embedders are pooled by their mean. Use `pooling=mean`.",
         )
         require(
             -num_layers <= layer < num_layers, f"`layer={layer}` is outside this model's layers, 0 to {num_layers - 1}."
@@ -151,19 +158,18 @@ class Embedder:
                 empty_flags.append(is_empty)
                 yield "" if is_empty else plan.prompt + text
 
-        def unpack(packed: PackedBatch, vectors: np.ndarray, chunk: TextChunk) -> np.ndarray:
-            return packed.per_text(vectors)
-
         encoder_limit = self._encoder.config.max_length
         max_length = min(plan.embedding.max_length or encoder_limit, encoder_limit)
-        chunks = tokenize_chunks(self._tokenizer, add_prompts(), max_length, needs_offsets=False)
-        used_weights: Params = {part: weights[part] for part in ("encoder", "embedding") if part in weights}
-        for chunk, rows in self._runner.stream(used_weights, chunks, unpack, plan):
-            vectors = np.array(rows, np.float32)
-            are_empty = [empty_flags.popleft() for _ in rows]
+        embed_chunks = self._embed_packed
+        if isinstance(self._encoder.config, StaticEmbedderConfig):
+            embed_chunks = self._embed_static
+        for vectors, num_truncated in embed_chunks(weights, add_prompts(), plan, max_length):
+            are_empty = [empty_flags.popleft() for _ in range(len(vectors))]
             vectors[are_empty] = 0
+            counts.texts += len(vectors)
+            counts.zeros += int((~vectors.any(axis=1)).sum())
             counts.empty += sum(are_empty)
-            counts.truncated += sum(text.truncated for text in chunk.texts)
+            counts.truncated += num_truncated
             yield vectors
 
     def embed_rows(
@@ -181,7 +187,7 @@ class Embedder:
         """
         embedding = plan.embedding
         max_segments = max_segments or slots_in_row(inputs.ids.shape[1])
-        if not self._encoder.config.is_contextual:  # Word vectors leave out special tokens and unknown words.
+        if is_word_vectors(self._encoder.config):  # Word vectors leave out special tokens and unknown words.
             known_words = inputs.segment_masks(max_segments) & (inputs.ids >= FIRST_WORD_ID)[:, None]
             pooled = mean_pool(weights["encoder"]["tokens"][inputs.ids], known_words)
         else:
@@ -190,12 +196,36 @@ class Embedder:
             pooled = run_encoder(
                 variables, inputs, max_segments, embedding.pooling, plan.layer, dropout_keys, plan.skipped_tokens
             )
-        vectors = EmbeddingLayers(embedding).apply({"params": weights.get("embedding", {})}, pooled)
-        assert isinstance(vectors, Array)
-        vectors = vectors[..., : embedding.truncate_dim]
-        if plan.normalize_truncated:
-            return l2_normalize(vectors)
-        return vectors
+        return _apply_layers(weights.get("embedding", {}), pooled, plan)
+
+    def _embed_packed(
+        self, weights: Params, texts: Iterable[str], plan: EmbeddingPlan, max_length: int
+    ) -> Iterator[tuple[np.ndarray, int]]:
+        """Runs `embed_rows` on the devices. It yields each chunk's vectors, and how many of its texts were cut."""
+
+        def unpack(packed: PackedBatch, vectors: np.ndarray, chunk: TextChunk) -> np.ndarray:
+            return packed.per_text(vectors)
+
+        chunks = tokenize_chunks(self._tokenizer, texts, max_length, needs_offsets=False)
+        used_weights: Params = {part: weights[part] for part in ("encoder", "embedding") if part in weights}
+        for chunk, rows in self._runner.stream(used_weights, chunks, unpack, plan):
+            yield np.array(rows, np.float32), sum(text.truncated for text in chunk.texts)
+
+    def _embed_static(
+        self, weights: Params, texts: Iterable[str], plan: EmbeddingPlan, max_length: int
+    ) -> Iterator[tuple[np.ndarray, int]]:
+        """Yields the same as `_embed_packed` for a static embedder, whose tokens are averaged on the host."""
+        config = self._encoder.config
+        assert isinstance(config, StaticEmbedderConfig) and isinstance(self._tokenizer, StaticTokenizer)
+        max_characters = None
+        if config.characters_per_token and plan.embedding.max_length:
+            max_characters = config.characters_per_token * max_length
+        table = np.asarray(weights["encoder"]["tokens"])
+        layer_weights = jax.device_get(weights.get("embedding", {}))
+        for means, num_truncated in mean_token_vectors(table, self._tokenizer, texts, max_length, max_characters):
+            padding = next_power_of_two(len(means)) - len(means)  # Each number of rows is compiled.
+            vectors = _apply_layers_compiled(layer_weights, np.pad(means, [(0, padding), (0, 0)]), plan)
+            yield np.array(vectors)[: len(means)], num_truncated
 
     def _prompt(self, name: str | None) -> str:
         if name is None:
@@ -203,3 +233,16 @@ class Embedder:
         prompts = dict.fromkeys(EMPTY_PROMPTS, "") | {prompt.name: prompt.text for prompt in self._config.prompts}
         require(name in prompts, f"`prompt_name` must be one of {', '.join(prompts)} for this model, not {name!r}.")
         return prompts[name]
+
+
+def _apply_layers(weights: Params, pooled: Float[Array, "*batch pooled"], plan: EmbeddingPlan) -> Array:
+    """Takes pooled vectors through the steps that remain: the model's layers, truncation and normalisation."""
+    vectors = EmbeddingLayers(plan.embedding).apply({"params": weights}, pooled)
+    assert isinstance(vectors, Array)
+    vectors = vectors[..., : plan.embedding.truncate_dim]
+    if plan.normalize_truncated:
+        return l2_normalize(vectors)
+    return vectors
+
+
+_apply_layers_compiled = jax.jit(_apply_layers, static_argnames="plan")

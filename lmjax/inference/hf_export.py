@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from lmjax.common.arrays import Params
-from lmjax.common.errors import UserError
+from lmjax.common.errors import UserError, require
 from lmjax.inference.model import Model
 from lmjax.inference.squad_settings import task_config_entries
 from lmjax.interop.hf.export import WITHOUT_HEAD_HINT, export_model
@@ -14,20 +14,25 @@ from lmjax.interop.hf.heads import TaskHead
 from lmjax.interop.hf.reading import Checkpoint
 from lmjax.interop.sentence_transformers.cross_encoder import activation_settings
 from lmjax.interop.sentence_transformers.pipeline import Pipeline, write_pipeline
-from lmjax.io.model_files import read_json
+from lmjax.interop.static_embedder import StaticCheckpoint, write_static_embedder
 from lmjax.io.storage import write_json
 from lmjax.models.pooling import Pooling
-from lmjax.models.sentence_embedding import Activation
+from lmjax.models.sentence_embedding import Activation, EmbedderConfig
+from lmjax.models.static_encoder import StaticEmbedderConfig
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Task
+from lmjax.tokenizers.static_tokenizer import StaticTokenizer
+from lmjax.tokenizers.tokenizer_settings import read_optional_json
 
 
 def to_huggingface(folder: Path, model: Model, with_head: bool) -> str:
     """Writes the model into a new folder, and returns the name of the class that loads it."""
     config = model.config
+    if isinstance(config, StaticEmbedderConfig):
+        return _export_static_embedder(folder, model, with_head)
     if not isinstance(config, TransformerConfig):
-        raise UserError(f"`format=hf` takes a transformer, and this model is {config.noun}.")
+        raise UserError(f"`format=hf` takes a transformer or a static embedder, and this model is {config.noun}.")
     checkpoint = Checkpoint(config, model.description.vocab_size, model.weights, model.tokenizer, head=None)
     head = model.description.head
     if not with_head:
@@ -44,6 +49,40 @@ def to_huggingface(folder: Path, model: Model, with_head: bool) -> str:
         pipeline = Pipeline(embedding, model.weights.get("embedding", {}), max_length=max_length)
         write_pipeline(folder, pipeline, config.width)
     return architecture
+
+
+def steps_not_exported(model: Model, with_head: bool) -> list[str]:
+    """Lists what lmjax does around the model's weights, and the library that loads the export does not."""
+    steps: list[str] = []
+    head = model.description.head
+    if head and with_head:
+        steps += head.task.steps_not_exported
+    if isinstance(model.config, StaticEmbedderConfig) and model.config.drops_unknown:
+        # An unknown token's vector is zeros, so it only shortens the mean, which normalising undoes.
+        embedding = model.description.embedding or EmbedderConfig()
+        if embedding.layers or not embedding.normalize:
+            steps.append("removal of unknown tokens")
+    return steps
+
+
+def _export_static_embedder(folder: Path, model: Model, with_head: bool) -> str:
+    """Writes a sentence-transformers folder whose first module is a StaticEmbedding, and whose last is any head."""
+    config = model.config
+    assert isinstance(config, StaticEmbedderConfig) and isinstance(model.tokenizer, StaticTokenizer)
+    embedding = model.description.embedding or EmbedderConfig()
+    pipeline = Pipeline(embedding, model.weights.get("embedding", {}), max_length=embedding.max_length)
+    head = model.description.head if with_head else None
+    if head:
+        require(head.embedding, f"sentence-transformers has no module for this model's head. {WITHOUT_HEAD_HINT}")
+        pipeline = _pipeline_with_head(head, model.weights, config.width)
+
+    table = model.params["tokens"]
+    normalize = embedding.normalize and not embedding.layers
+    write_static_embedder(folder, StaticCheckpoint(config, table, model.tokenizer, pipeline.max_length, normalize))
+    if head:
+        _add_to_config(folder, _hf_head(head).config_entries())
+    write_pipeline(folder, pipeline, config.width, is_static=True)
+    return "SentenceTransformer"
 
 
 def _without_heads(checkpoint: Checkpoint) -> Checkpoint:
@@ -71,22 +110,27 @@ def _export_with_task_class(folder: Path, checkpoint: Checkpoint, head: HeadConf
 
 def _export_with_dense_head(folder: Path, checkpoint: Checkpoint, head: HeadConfig) -> str:
     """Writes a sentence-transformers folder whose last module is the head, and names its outputs in config.json."""
-    assert head.embedding is not None
     width = checkpoint.config.width
-    layer = _unstandardize(checkpoint.weights["head"]["segment"], head.task)
-    layer["kernel"] = layer["kernel"] * head.embedding.head_scale(width)
-    pipeline = Pipeline(
+    pipeline = _pipeline_with_head(head, checkpoint.weights, width)
+    export_model(folder, _without_heads(checkpoint))
+    _add_to_config(folder, _hf_head(head).config_entries())
+    write_pipeline(folder, pipeline, width)
+    return "CrossEncoder" if pipeline.is_cross_encoder else "SentenceTransformer"
+
+
+def _pipeline_with_head(head: HeadConfig, weights: Params, encoder_width: int) -> Pipeline:
+    """Returns the modules of the embedder that a head reads, with that head as a last Dense module."""
+    assert head.embedding is not None
+    layer = _unstandardize(weights["head"]["segment"], head.task)
+    layer["kernel"] = layer["kernel"] * head.embedding.head_scale(encoder_width)
+    return Pipeline(
         head.embedding,
-        checkpoint.weights.get("embedding", {}),
+        weights.get("embedding", {}),
         head=layer,
         max_length=head.max_length,
         activation=_output_activation(head),
         is_cross_encoder=head.activation is not None,
     )
-    export_model(folder, _without_heads(checkpoint))
-    _add_to_config(folder, _hf_head(head).config_entries())
-    write_pipeline(folder, pipeline, width)
-    return "CrossEncoder" if pipeline.is_cross_encoder else "SentenceTransformer"
 
 
 def _hf_head(head: HeadConfig) -> TaskHead:
@@ -124,4 +168,4 @@ def _unstandardize(layer: Params, task: Task) -> Params:
 
 def _add_to_config(folder: Path, entries: dict[str, Any]) -> None:
     path = folder / "config.json"
-    write_json(path, read_json(path) | entries)
+    write_json(path, read_optional_json(path) | entries)

@@ -1,19 +1,23 @@
-"""Making a `Model` from a transformers or sentence-transformers folder."""
+"""Making a `Model` from a transformers, sentence-transformers or model2vec folder."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from lmjax.common.arrays import Params
 from lmjax.common.errors import require
 from lmjax.inference.model import Model
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.inference.squad_settings import read_squad_task
 from lmjax.interop.hf.heads import TaskHead
+from lmjax.interop.hf.pickled_weights import refuse_pickled_weights
 from lmjax.interop.hf.reading import config_file, import_model
 from lmjax.interop.sentence_transformers.cross_encoder import read_output_activation
 from lmjax.interop.sentence_transformers.listing import encoder_folder
 from lmjax.interop.sentence_transformers.pipeline import Pipeline, read_pipeline, read_pipeline_head
+from lmjax.interop.static_embedder import read_static_embedder
+from lmjax.models.sentence_embedding import EmbedderConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.classify import Classify
@@ -26,6 +30,7 @@ from lmjax.training.precision import DTypeName
 
 def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
     """Loads the folder's model. A task head becomes the head of the lmjax task that computes the same."""
+    refuse_pickled_weights(folder)
     pipeline = read_pipeline(folder)
     config, vocab_size, weights, tokenizer, hf_head = import_model(encoder_folder(folder))
     config_path = config_file(encoder_folder(folder))
@@ -39,12 +44,7 @@ def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
 
     head = None
     if pipeline.embedding and pipeline.head:
-        embedding = pipeline.embedding
-        task = _task_for(read_pipeline_head(config_path, len(pipeline.head["bias"])), config_path)
-        head = HeadConfig(task, embedding.pooling, max_length, embedding=embedding)
-        # lmjax's head multiplies its input by this scale, and a Dense module does not.
-        kernel = pipeline.head["kernel"] / np.float32(embedding.head_scale(config.width))
-        weights["head"] = {"segment": {"kernel": kernel, "bias": pipeline.head["bias"]}}
+        head, weights["head"] = _dense_head(pipeline.head, pipeline.embedding, config_path, config.width, max_length)
     elif hf_head:
         task = _task_for(hf_head, config_path)
         if hf_head.kind == "question_answering":
@@ -55,6 +55,37 @@ def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
     if head and head.pooling:
         head = _with_output_activation(head, config_path, pipeline)
     return Model(ModelDescription(config, vocab_size, head, pipeline.embedding), tokenizer, weights, dtype)
+
+
+def from_static_embedder(folder: Path, dtype: DTypeName) -> Model:
+    """Loads a model2vec folder, or a sentence-transformers folder whose first module is a StaticEmbedding."""
+    refuse_pickled_weights(folder)
+    pipeline = read_pipeline(folder)
+    config, table, tokenizer, max_length, normalize = read_static_embedder(encoder_folder(folder))
+    embedding = replace(pipeline.embedding or EmbedderConfig(), max_length=max_length)
+    if normalize is not None and not embedding.layers:  # model2vec follows its config.json, and reads no modules.
+        embedding = replace(embedding, normalize=normalize)
+    weights: Params = {"encoder": {"tokens": table}}
+    if pipeline.weights:
+        weights["embedding"] = pipeline.weights
+
+    head = None
+    if pipeline.head:
+        config_path = encoder_folder(folder) / "config.json"
+        head_length = max_length or config.max_length
+        head, weights["head"] = _dense_head(pipeline.head, embedding, config_path, config.width, head_length)
+    return Model(ModelDescription(config, len(table), head, embedding), tokenizer, weights, dtype)
+
+
+def _dense_head(
+    layer: Params, embedding: EmbedderConfig, config_path: Path, encoder_width: int, max_length: int
+) -> tuple[HeadConfig, Params]:
+    """Returns the head that computes the same as a last Dense module with the weights `layer`, and its weights."""
+    task = _task_for(read_pipeline_head(config_path, len(layer["bias"])), config_path)
+    head = HeadConfig(task, embedding.pooling, max_length, embedding=embedding)
+    # lmjax's head multiplies its input by this scale, and a Dense module does not.
+    kernel = layer["kernel"] / np.float32(embedding.head_scale(encoder_width))
+    return head, {"segment": {"kernel": kernel, "bias": layer["bias"]}}
 
 
 def _task_for(hf_head: TaskHead, config_path: Path) -> Task:

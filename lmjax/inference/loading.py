@@ -8,13 +8,14 @@ from lmjax.common.arrays import Inputs, Params
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import uncompressed_suffix
 from lmjax.inference.checkpoint_progress import log_checkpoint_use
-from lmjax.inference.hf_import import from_huggingface
+from lmjax.inference.hf_import import from_huggingface, from_static_embedder
 from lmjax.inference.make_predictor import make_predictor
 from lmjax.inference.model import Model
 from lmjax.inference.model_location import find_description_folder, find_weights_folder, local_model_path
 from lmjax.inference.saved_model import DESCRIPTION_FILE, ModelDescription, read_description
 from lmjax.inference.saved_weights import read_weights
 from lmjax.interop.allennlp import import_elmo
+from lmjax.interop.hf.hub_files import is_static_embedder
 from lmjax.interop.hf.reading import holds_model
 from lmjax.interop.hf.tokenizer import read_tokenizer
 from lmjax.interop.sentence_transformers.listing import encoder_folder
@@ -23,9 +24,10 @@ from lmjax.models.elmo import ElmoConfig
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.models.pretrained_shapes import embedding_shapes, pretrained_shapes
 from lmjax.models.sampled_softmax import WordSoftmax
-from lmjax.models.static_encoder import VectorsConfig
+from lmjax.models.static_encoder import StaticEmbedderConfig, VectorsConfig
 from lmjax.models.weights import ParameterSpec, check_shapes
 from lmjax.tokenizers.loading import load_tokenizer
+from lmjax.tokenizers.static_tokenizer import StaticTokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, WordTokenizer
 from lmjax.training.precision import DTypeName
@@ -55,6 +57,8 @@ def load_model(name: str, field: str, dtype: DTypeName = "float32") -> Model:
         config, params = elmo
         tokenizer = WordTokenizer([], lowercase=False, spelled=True, treebank=True)
         return Model(ModelDescription(config, FIRST_WORD_ID), tokenizer, {"encoder": params}, dtype)
+    elif is_static_embedder(path):
+        model = from_static_embedder(path, dtype)
     elif holds_model(encoder_folder(path)):
         model = from_huggingface(path, dtype)
     else:
@@ -73,6 +77,10 @@ def _from_saved_model(name: str, path: Path, description_folder: Path, dtype: DT
     description = read_description(description_folder)
     weights_folder = find_weights_folder(path, description_folder)
     tokenizer = load_tokenizer(description_folder)
+    if isinstance(description.config, StaticEmbedderConfig):
+        tokenizer = StaticTokenizer(tokenizer.as_pipeline(), description.config.drops_unknown).with_settings_of(
+            tokenizer
+        )
     weights = merge_trained_weights(read_weights(weights_folder))
     weights_parent = weights_folder.parent.resolve()
     is_checkpoint = weights_parent != description_folder.resolve() and weights_parent.name.isdecimal()

@@ -30,6 +30,7 @@ from lmjax.inference.stateful_elmo import StatefulElmo
 from lmjax.inference.texts import list_texts, tokenize_chunks, tokenize_texts
 from lmjax.io.outputs import output_path
 from lmjax.models.elmo import Elmo, ElmoConfig
+from lmjax.models.encoders import is_word_vectors
 from lmjax.models.weights import check_shapes
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
@@ -73,7 +74,7 @@ class Model:
         self._hidden_state_runner = BatchRunner(self._hidden_states, self.config.max_length)
 
     def __repr__(self) -> str:
-        shape = f"word vectors x {self.config.width}"
+        shape = f"{self.config.noun} x {self.config.width}"
         if self.config.is_contextual:
             shape = f"{self.config.layers} layers x {self.config.width}"
         return f"<lmjax.Model: {shape}, {self.description.vocab_size:,} tokens, parts {', '.join(self.weights)}>"
@@ -175,10 +176,13 @@ class Model:
     def vectors(self, matrix: Matrix = "words") -> WordVectors:
         """Returns a word-vector model's words with their input vectors, or with word2vec's output ("context") ones."""
         require(matrix in ("words", "contexts"), f"`matrix` must be words or contexts, not {matrix!r}.")
-        if self.config.is_contextual or not isinstance(self.tokenizer, WordTokenizer):
+        if not (is_word_vectors(self.config) and isinstance(self.tokenizer, WordTokenizer)):
+            reason = "its tokens are subwords"
+            if self.config.is_contextual:
+                reason = "a token's vector depends on the text around it"
             raise UserError(
-                "This model has no word vectors: a token's vector depends on the text around it. Give a model of word"
-                " vectors or a word2vec or GloVe file, or use `lmjax embed` for the vectors of texts."
+                f"This model has no word vectors: {reason}. Give a model of word vectors or a word2vec or GloVe file,"
+                " or use `lmjax embed` for the vectors of texts."
             )
         part = {"words": "encoder", "contexts": "contexts"}[matrix]
         require(part in self.weights, "This model has only one matrix, with no contexts. Use `matrix=words`.")

@@ -1,4 +1,4 @@
-"""Word vectors as an encoder: one layer, which is a look-up."""
+"""Word vectors, or a static embedder's subword vectors, as an encoder: one layer, which is a look-up."""
 
 from typing import ClassVar, Self
 
@@ -48,8 +48,26 @@ class VectorsConfig:
         return self
 
 
+@settings
+class StaticEmbedderConfig(VectorsConfig):
+    """The shape of a static embedder, such as model2vec's: subword vectors whose mean is trained to embed a text."""
+
+    drops_unknown: bool = False
+    """Whether the tokenizer leaves out the unknown token, as model2vec does."""
+    characters_per_token: int = 0
+    """If it is set, `embed` reads at most this many characters for each token of its limit, as model2vec does."""
+
+    max_length: ClassVar[int] = 65_536
+    noun: ClassVar[str] = "a static embedder"
+    reads_words: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.characters_per_token >= 0, f"`characters_per_token` cannot be {self.characters_per_token}.")
+
+
 class StaticEncoder(nn.Module):
-    """Looks up each word's vector, and returns them as a single layer. An unknown word's vector is zeros."""
+    """Looks up each token's vector, and returns them as a single layer. An unknown whole word's vector is zeros."""
 
     config: VectorsConfig
     dtype: DTypeLike = jnp.float32
@@ -71,4 +89,7 @@ class StaticEncoder(nn.Module):
         table = declare_param(
             self, "tokens", nn.initializers.normal(0.1), (self.vocab_size, self.config.width), Role.TABLE
         )
-        return [jnp.where(ids[..., None] == UNKNOWN_ID, 0, jnp.asarray(table)[ids])]
+        vectors = jnp.asarray(table)[ids]
+        if self.config.reads_words:
+            vectors = jnp.where(ids[..., None] == UNKNOWN_ID, 0, vectors)
+        return [vectors]

@@ -53,6 +53,18 @@ def write_embedder(path):
     (path / "1_Pooling" / "config.json").write_text(json.dumps(pooling))
 
 
+def write_static_embedder(path):
+    import model2vec
+    import numpy as np
+    import tokenizers
+
+    ids = {token: index for index, token in enumerate(_VOCABULARY)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token="[UNK]"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    table = np.random.default_rng(0).normal(size=(len(ids), 16)).astype(np.float32)
+    model2vec.StaticModel(table, tokenizer, normalize=True).save_pretrained(path)
+
+
 def copy_stored_model(name, path):
     shutil.copytree(ROOT / "tests" / "promises" / "v1" / name / "model", path)
 
@@ -90,6 +102,7 @@ MODELS = {
     "dslim/bert-base-NER": partial(write_bert, "BertForTokenClassification", labels=["B-PER", "I-PER"]),
     "cross-encoder/ms-marco-MiniLM-L6-v2": partial(write_bert, "BertForSequenceClassification", labels=["LABEL_0"]),
     "sentence-transformers/all-MiniLM-L6-v2": write_embedder,
+    "minishlab/potion-base-8M": write_static_embedder,
     "distilbert/distilgpt2": partial(copy_stored_model, "gpt"),
     "google-t5/t5-small": partial(copy_stored_model, "t5"),
     "runs/mine": write_encoder,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lmjax.common.errors import UserError, require
 from lmjax.interop.hf import hub_cache, hub_files
+from lmjax.interop.hf.hub_conversion import find_conversion
 from lmjax.interop.hf.hub_files import HubName
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ def locate_model(name: str, field: str, weights: bool = True) -> Path:
         raise UserError(f"{not_found}.")
     model = HubName(match["repo"], match["subfolder"].lstrip("/"), match["revision"])
 
-    snapshot = hub_cache.cached_snapshot(model)
+    snapshot = _cached_snapshot(model)
     if snapshot and hub_cache.missing_files(snapshot, model, weights) == []:
         return snapshot / model.subfolder
     is_mistyped_workdir = "/" in model.repo and Path(path.parts[0]).is_dir()
@@ -48,7 +49,7 @@ def locate_model(name: str, field: str, weights: bool = True) -> Path:
         raise UserError(f"{setting}: {error}") from None
     except Exception as error:  # The hub's client and its HTTP library share no base class.
         reason = _explain_failure(error, model)
-    snapshot = hub_cache.cached_snapshot(model)
+    snapshot = _cached_snapshot(model)
     if snapshot is None:
         raise UserError(f"{not_found}, and the Hugging Face hub did not give a model of that name ({reason}).")
     failure = f"{setting}: the Hugging Face hub did not give it ({reason})"
@@ -62,36 +63,64 @@ def download(repo: str, patterns: Sequence[str]) -> Path:
     return _download_files(HubName(repo), hub_files.filter_files(list_repo_files(repo), patterns))
 
 
+def _cached_snapshot(model: HubName) -> Path | None:
+    """Returns the cache's folder for the model's revision, or for the conversion that stands in for it."""
+    snapshot = hub_cache.cached_snapshot(model)
+    if snapshot is None:
+        return None
+    return hub_cache.recorded_conversion(snapshot, model) or snapshot
+
+
 def _download_model(model: HubName, weights: bool) -> Path:
-    """Downloads the settings and the tokenizer first, so that no weights are fetched for an unsupported model."""
+    """Downloads the settings and the tokenizer first, so that no weights are fetched for an unsupported model.
+
+    For a model whose weights are pickled, it returns the snapshot of the hub's conversion to safetensors.
+    """
     from huggingface_hub import HfApi
 
     api = HfApi()
     api.model_info(model.repo, revision=model.revision, timeout=_TIMEOUT_SECONDS)  # Listing files has no time limit.
     files = api.list_repo_files(model.repo, revision=model.revision)
+    snapshot = _download_small_files(model, files)
+    if not weights:
+        return snapshot
+    folder = snapshot / model.subfolder
+    if not hub_files.is_static_embedder(folder):
+        _check_small_files(folder / hub_files.transformer_folder(folder))
+    if not model.pickled_folders(files, hub_files.weight_folders(folder)):
+        _download_weights(model, files, snapshot)
+        return snapshot
+
+    conversion = find_conversion(model, snapshot.name, files, hub_files.weight_folders(folder))
+    logger.info(f"{model.repo} has pickled weights, so the hub's conversion in {conversion.pull_request} is read.")
+    converted = _download_small_files(model._replace(revision=conversion.commit), conversion.files)
+    _download_weights(model, conversion.files, converted)
+    hub_cache.record_conversion(snapshot, model, converted)
+    return converted
+
+
+def _download_small_files(model: HubName, files: list[str]) -> Path:
+    """Downloads all of a model but its weights, given the revision's list of files, and returns its snapshot."""
     snapshot = _download_files(model, model.select(files, [""], hub_files.SMALL_FILES))
     hub_cache.record_file_list(snapshot, files)
 
-    folder = snapshot / model.subfolder
-    subfolders = hub_files.model_folders(folder)
+    subfolders = hub_files.model_folders(snapshot / model.subfolder)
     pinned = model._replace(revision=snapshot.name)
     for file in model.select(files, subfolders, hub_files.SMALL_FILES):
         _download_files(pinned, [file])
-    if not weights:
-        return snapshot
+    return snapshot
 
+
+def _download_weights(model: HubName, files: list[str], snapshot: Path) -> None:
+    """Adds the weights to a snapshot that has the model's other files."""
+    folder = snapshot / model.subfolder
     encoder = hub_files.transformer_folder(folder)
-    _check_small_files(folder / encoder)
-    require(
-        model.select(files, [encoder], hub_files.WEIGHTS),
-        "it has no model.safetensors, and pickled weights are not read. If a pull request on the hub converts them,"
-        f" name it, as in {model.repo}@refs/pr/1.",
-    )
-    for file in model.select(files, subfolders, hub_files.WEIGHTS):
+    require(model.select(files, [encoder], hub_files.WEIGHTS), "it has no model.safetensors, nor PyTorch's weights.")
+    pinned = model._replace(revision=snapshot.name)
+    for file in model.select(files, hub_files.model_folders(folder), hub_files.WEIGHTS):
         if not (snapshot / file).exists():
             logger.info(f"Downloading {file} of {model.repo} from the Hugging Face hub.")
             _download_files(pinned, [file])
-    return snapshot
 
 
 def _download_files(model: HubName, files: Sequence[str]) -> Path:

@@ -6,13 +6,12 @@ A snapshot is the cache's folder for one commit of a repository.
 import json
 import logging
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from lmjax.common.errors import UserError, require
 from lmjax.interop.hf import hub_files
-from lmjax.interop.hf.hub_files import HubName
+from lmjax.interop.hf.hub_files import HubName, holds_any
 from lmjax.io.model_files import read_json
 from lmjax.io.storage import write_text
 
@@ -34,16 +33,33 @@ def record_file_list(snapshot: Path, files: list[str]) -> None:
         write_text(_file_list_path(snapshot), [json.dumps({"files": files})], shared=True)
 
 
+def record_conversion(snapshot: Path, model: HubName, converted: Path) -> None:
+    """Notes that the snapshot `converted` is the hub's conversion of the model's pickled weights in `snapshot`."""
+    with suppress(OSError):
+        write_text(_conversion_path(snapshot, model), [json.dumps({"commit": converted.name})], shared=True)
+
+
+def recorded_conversion(snapshot: Path, model: HubName) -> Path | None:
+    """Returns the snapshot that `record_conversion` has noted for this one, if the cache still has it."""
+    try:
+        commit = read_json(_conversion_path(snapshot, model))["commit"]
+    except (UserError, KeyError):
+        return None
+    return next((other for other in snapshot.parent.iterdir() if other.name == commit), None)
+
+
 def missing_files(snapshot: Path, model: HubName, weights: bool) -> list[str] | None:
     """Lists the model's files that the cache lacks, or returns None if `record_file_list` has recorded no model."""
     try:
         files = read_json(_file_list_path(snapshot))["files"]
     except (UserError, KeyError):
         return None
-    folders = hub_files.model_folders(snapshot / model.subfolder)
+    folder = snapshot / model.subfolder
+    folders = hub_files.model_folders(folder)
     names = hub_files.SMALL_FILES
     if weights:
-        if not model.select(files, folders, hub_files.WEIGHTS):
+        needs_conversion = model.pickled_folders(files, hub_files.weight_folders(folder))
+        if needs_conversion or not model.select(files, folders, hub_files.WEIGHTS):
             return None
         names = names + hub_files.WEIGHTS
     needed = model.select(files, folders, names)
@@ -81,6 +97,10 @@ def _file_list_path(snapshot: Path) -> Path:
     return snapshot.parents[1] / "lmjax" / f"{snapshot.name}.json"
 
 
+def _conversion_path(snapshot: Path, model: HubName) -> Path:
+    return snapshot.parents[1] / "lmjax" / snapshot.name / model.subfolder / "conversion.json"
+
+
 def _possibly_missing_files(snapshot: Path, model: HubName, weights: bool) -> list[str]:
     """Lists the files that matter, and that another library has neither downloaded nor found absent from the hub."""
     from huggingface_hub import try_to_load_from_cache
@@ -89,18 +109,21 @@ def _possibly_missing_files(snapshot: Path, model: HubName, weights: bool) -> li
     encoder = hub_files.transformer_folder(folder)
     required = []  # The folder must hold one file of each list.
     optional = []  # The repository need not have these, so the cache must only know whether it does.
+    is_static = hub_files.is_static_embedder(folder)
     if weights:
-        required += [hub_files.CONFIGS, hub_files.WEIGHTS]
+        required += [hub_files.WEIGHTS] if is_static else [hub_files.CONFIGS, hub_files.WEIGHTS]
+    if weights and not is_static:  # model2vec reads no modules, and so fetches none.
         optional.append("modules.json")
     if not (folder / encoder / "adapter_config.json").exists():  # An adapter may use its base's tokenizer.
         required.append(hub_files.VOCABULARIES)  # Whoever fetched a vocabulary fetched the tokenizer's settings too.
-    missing = [alternatives[0] for alternatives in required if not _holds_any(folder / encoder, alternatives)]
+    missing = [alternatives[0] for alternatives in required if not holds_any(folder / encoder, alternatives)]
 
     if weights and (folder / "modules.json").exists():
-        optional += ["config_sentence_transformers.json", hub_files.join_path(encoder, "sentence_bert_config.json")]
+        encoder_settings = "config.json" if is_static else "sentence_bert_config.json"
+        optional += ["config_sentence_transformers.json", hub_files.join_path(encoder, encoder_settings)]
         for class_name, path in hub_files.listed_modules(folder):
             config = hub_files.join_path(path, "config.json")
-            if class_name != "Normalize" and not (folder / config).exists():
+            if class_name not in ("Normalize", "StaticEmbedding") and not (folder / config).exists():
                 missing.append(config)
     if (snapshot / ".gitattributes").exists():  # Only a download of the whole repository brings this file.
         return missing
@@ -115,13 +138,9 @@ def _may_be_embedder(folder: Path, model: HubName) -> bool:
     """Returns whether the model is from sentence-transformers, has one of its files, or has a class without a head."""
     if model.repo.startswith("sentence-transformers/"):
         return True
-    if _holds_any(folder, [*hub_files.SENTENCE_SETTINGS, hub_files.MODULE_FOLDER]):
+    if holds_any(folder, [*hub_files.SENTENCE_SETTINGS, hub_files.MODULE_FOLDER]):
         return True
     hf_config = hub_files.json_or_none(folder / "config.json")
     if not isinstance(hf_config, dict) or not hf_config.get("architectures"):
         return False
     return not re.search("For[A-Z]|LMHead", str(hf_config["architectures"]))
-
-
-def _holds_any(folder: Path, patterns: Sequence[str]) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in patterns)

@@ -16,6 +16,7 @@ SENTENCE_SETTINGS = ["modules.json", "sentence_*_config.json", "config_sentence_
 _TOKENIZER_SETTINGS = ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"]
 SMALL_FILES = [*CONFIGS, "generation_config.json", CARD_FILE, *_TOKENIZER_SETTINGS, *VOCABULARIES, *SENTENCE_SETTINGS]
 WEIGHTS = ["model.safetensors", "model-*.safetensors", "adapter_model.safetensors"]
+PICKLED_WEIGHTS = ["pytorch_model.bin", "pytorch_model-*.bin", "adapter_model.bin"]
 MODULE_FOLDER = "[0-9]*_*"
 """The pattern of the folders of sentence-transformers' modules, such as 1_Pooling."""
 
@@ -32,6 +33,12 @@ class HubName(NamedTuple):
         patterns = [join_path(self.subfolder, folder, name) for folder in folders for name in names]
         return filter_files(files, patterns)
 
+    def pickled_folders(self, files: Sequence[str], folders: Sequence[str]) -> list[str]:
+        """Returns those of `folders` that have their weights only as a pickle, by their paths in the repository."""
+        pickled = {PurePosixPath(file).parent for file in self.select(files, folders, PICKLED_WEIGHTS)}
+        readable = {PurePosixPath(file).parent for file in self.select(files, folders, WEIGHTS)}
+        return sorted(map(str, pickled - readable))
+
 
 def filter_files(files: Iterable[str], patterns: Sequence[str]) -> list[str]:
     """Returns the files that match any of the patterns. A pattern's * stops at a slash."""
@@ -40,6 +47,11 @@ def filter_files(files: Iterable[str], patterns: Sequence[str]) -> list[str]:
         return fnmatchcase(file, pattern) and file.count("/") == pattern.count("/")
 
     return [file for file in files if any(matches(file, pattern) for pattern in patterns)]
+
+
+def holds_any(folder: Path, patterns: Sequence[str]) -> bool:
+    """Returns whether a local folder has a file that matches one of the patterns."""
+    return any(any(folder.glob(pattern)) for pattern in patterns)
 
 
 def join_path(*parts: str) -> str:
@@ -71,10 +83,24 @@ def model_folders(folder: Path) -> list[str]:
     return ["", MODULE_FOLDER, *(path for _, path in listed_modules(folder))]
 
 
+def weight_folders(folder: Path) -> list[str]:
+    """Returns the folders whose weights are read, if they have any: the listed modules', or else the model's own."""
+    return [path for _, path in listed_modules(folder)] or [""]
+
+
+def is_static_embedder(folder: Path) -> bool:
+    """Returns whether the folder is model2vec's, or sentence-transformers' with a StaticEmbedding as its encoder."""
+    if modules := listed_modules(folder):
+        class_name, _ = modules[0]
+        return class_name == "StaticEmbedding"
+    config = json_or_none(folder / "config.json")
+    return isinstance(config, dict) and config.get("model_type") == "model2vec"
+
+
 def transformer_folder(folder: Path) -> str:
     """Returns the folder of the encoder's files, relative to the model's."""
     for class_name, path in listed_modules(folder):
-        if class_name.endswith("Transformer"):
+        if class_name.endswith(("Transformer", "StaticEmbedding")):
             return path
     return ""
 

@@ -10,6 +10,7 @@ from lmjax.interop.hf import peft_adapters
 from lmjax.interop.hf.config import read_config
 from lmjax.interop.hf.generation_config import read_generation
 from lmjax.interop.hf.heads import TaskHead, read_head
+from lmjax.interop.hf.pickled_weights import refuse_pickled_weights
 from lmjax.interop.hf.tokenizer import read_model_tokenizer
 from lmjax.interop.hf.weights import convert_weights, read_tensors, resolve_tied_tensors
 from lmjax.models.transformer_config import TransformerConfig
@@ -60,6 +61,7 @@ def import_model(folder: Path) -> Checkpoint:
     if peft_adapters.is_adapter(folder):
         adapter = peft_adapters.read_adapter(folder)
         base_folder = peft_adapters.find_base(folder, adapter)
+        refuse_pickled_weights(base_folder)
     path = config_file(folder)
     model = read_config(path)
     tensors = read_tensors(base_folder, model.family)

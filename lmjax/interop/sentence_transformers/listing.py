@@ -11,9 +11,11 @@ from lmjax.io.model_files import load_json, read_small_file, referenced_path
 from lmjax.io.storage import write_text
 
 MODULES_FILE = "modules.json"
+STATIC_EMBEDDING = "StaticEmbedding"
+"""The module that averages a table's vectors. It stands in place of both a Transformer and its Pooling."""
 
 _AFTER_POOLING = ("Dense", "LayerNorm", "Normalize")
-_SUPPORTED = ("Transformer", "Pooling", *_AFTER_POOLING, "Dropout")
+_SUPPORTED = ("Transformer", "Pooling", STATIC_EMBEDDING, *_AFTER_POOLING, "Dropout")
 
 
 class ListedModule(NamedTuple):
@@ -36,18 +38,19 @@ def encoder_folder(folder: Path) -> Path:
 
 
 def read_listing(path: Path) -> list[ListedModule]:
-    """Returns the modules that act in inference: a Transformer alone, or with a Pooling and the modules after that."""
+    """Returns the modules that act in inference: a Transformer alone, or those that pool and those after them."""
     entries = load_json(read_small_file(path), path)
     require(isinstance(entries, list) and entries, f"{path} is no list of modules.")
     limits.check("layers", len(entries), path, "the number of modules")
     modules = [_read_entry(entry, path) for entry in entries]
     modules = [module for module in modules if module.class_name != "Dropout"]
     classes = [module.class_name for module in modules]
-    starts_well = classes[:2] in (["Transformer"], ["Transformer", "Pooling"])
+    start = classes[:1] if STATIC_EMBEDDING in classes else classes[:2]
+    starts_well = start in (["Transformer", "Pooling"], [STATIC_EMBEDDING]) or classes == ["Transformer"]
     require(
-        starts_well and all(name in _AFTER_POOLING for name in classes[2:]),
+        starts_well and all(name in _AFTER_POOLING for name in classes[len(start) :]),
         f"{path} lists {', '.join(classes)}, an order that is not supported."
-        " One Transformer must come first, and one Pooling second.",
+        f" It must start with one Transformer and one Pooling, or with one {STATIC_EMBEDDING}.",
     )
     return modules
 

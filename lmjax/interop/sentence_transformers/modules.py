@@ -148,11 +148,7 @@ def _read_tensors(config_path: Path, listing: Path, shapes: dict[str, tuple[int,
     """Returns the tensors beside a module's config.json in float32. They must be exactly those in `shapes`."""
     folder = config_path.parent
     path = referenced_path(listing, str(folder.relative_to(listing.parent) / "model.safetensors"))
-    require(
-        path.is_file(),
-        f"{folder} has no model.safetensors. Pickled weights (pytorch_model.bin) are not read:"
-        " load the model in sentence-transformers and save it again.",
-    )
+    require(path.is_file(), f"{folder} has no model.safetensors. Download or save the model again.")
     tensors = read_safetensors([path])
     for name in sorted(tensors.keys() | shapes.keys()):
         require(name in tensors, f"{path} lacks the tensor {name}.")

@@ -14,6 +14,7 @@ from lmjax.interop.hf.heads import TaskHead, default_labels
 from lmjax.interop.hf.reading import config_file
 from lmjax.interop.sentence_transformers.listing import (
     MODULES_FILE,
+    STATIC_EMBEDDING,
     ListedModule,
     encoder_folder,
     read_listing,
@@ -40,6 +41,7 @@ from lmjax.interop.sentence_transformers.settings_files import (
 )
 from lmjax.io.model_files import read_json
 from lmjax.models.sentence_embedding import Activation, EmbedderConfig, EmbeddingLayer
+from lmjax.tokenizers.tokenizer_settings import read_optional_json
 
 _READER_BY_CLASS = {"Dense": read_dense, "LayerNorm": read_layer_norm, "Normalize": read_normalize}
 _CLASS_BY_KIND = {"dense": "Dense", "layer_norm": "LayerNorm", "normalize": "Normalize"}
@@ -66,10 +68,13 @@ def read_pipeline(folder: Path) -> Pipeline:
     listing = folder / MODULES_FILE
     if not listing.exists():
         return Pipeline()
-    _, *after_encoder = read_listing(listing)
-    encoder = encoder_folder(folder)
-    max_length, lowercase, task = read_encoder_settings(encoder)
+    encoder_entry, *after_encoder = read_listing(listing)
     embedding, activation, is_cross_encoder = read_model_settings(folder)
+    if encoder_entry.class_name == STATIC_EMBEDDING:
+        require(not is_cross_encoder, f"{listing} lists a {STATIC_EMBEDDING}, which cannot be a CrossEncoder.")
+        return _with_modules(Pipeline(), embedding, after_encoder, listing)
+
+    max_length, lowercase, task = read_encoder_settings(encoder_folder(folder))
     pipeline = Pipeline(
         max_length=max_length, lowercase=lowercase, activation=activation, is_cross_encoder=is_cross_encoder
     )
@@ -83,10 +88,19 @@ def read_pipeline(folder: Path) -> Pipeline:
 
     pooling_entry, *after_pooling = after_encoder
     pooling, include_prompt = read_pooling(pooling_entry.config_path(listing))
-    modules = [_READER_BY_CLASS[entry.class_name](entry.config_path(listing), listing) for entry in after_pooling]
+    embedding = replace(embedding, pooling=pooling, include_prompt=include_prompt, max_length=max_length)
+    return _with_modules(pipeline, embedding, after_pooling, listing)
+
+
+def _with_modules(
+    pipeline: Pipeline, embedding: EmbedderConfig, entries: list[ListedModule], listing: Path
+) -> Pipeline:
+    """Reads the modules after the pooling, and returns the pipeline with them as its embedding's layers or its head."""
+    modules = [_READER_BY_CLASS[entry.class_name](entry.config_path(listing), listing) for entry in entries]
+    encoder = encoder_folder(listing.parent)
     head = None
-    if is_cross_encoder or (not embedding.truncate_dim and _ends_in_classifier(modules, encoder)):
-        head = _head_weights(modules, is_cross_encoder, listing)
+    if pipeline.is_cross_encoder or (not embedding.truncate_dim and _ends_in_classifier(modules, encoder)):
+        head = _head_weights(modules, pipeline.is_cross_encoder, listing)
         modules.pop()
     require(
         all(module.output_name == SENTENCE for module in modules),
@@ -95,14 +109,7 @@ def read_pipeline(folder: Path) -> Pipeline:
     normalize = bool(modules) and modules[-1].layer.kind == "normalize"
     if normalize:
         modules.pop()
-    embedding = replace(
-        embedding,
-        pooling=pooling,
-        include_prompt=include_prompt,
-        layers=tuple(module.layer for module in modules),
-        normalize=normalize,
-        max_length=max_length,
-    )
+    embedding = replace(embedding, layers=tuple(module.layer for module in modules), normalize=normalize)
     return replace(pipeline, embedding=embedding, weights=_layer_weights(modules), head=head)
 
 
@@ -124,8 +131,11 @@ def read_pipeline_head(config_path: Path, num_outputs: int) -> TaskHead:
     return TaskHead("single_label_classification", labels)
 
 
-def write_pipeline(folder: Path, pipeline: Pipeline, encoder_width: int) -> None:
-    """Adds the files to a transformers model's folder, in the layout that all versions since 2 read."""
+def write_pipeline(folder: Path, pipeline: Pipeline, encoder_width: int, is_static: bool = False) -> None:
+    """Adds the files to a transformers model's folder, in the layout that all versions since 2 read.
+
+    With `is_static`, the folder is that of a static embedder, which pools by itself.
+    """
     embedding = pipeline.embedding
     assert embedding is not None
     require(
@@ -145,15 +155,18 @@ def write_pipeline(folder: Path, pipeline: Pipeline, encoder_width: int) -> None
         modules.append(Module(layer, jax.device_get(pipeline.head), output_name=output_name))
         embedding = replace(embedding, truncate_dim=None)  # It would cut the head's outputs.
 
-    entries = [ListedModule("Transformer", ""), ListedModule("Pooling", "1_Pooling")]
-    write_pooling(folder / "1_Pooling", embedding, encoder_width)
+    if is_static:
+        entries = [ListedModule(STATIC_EMBEDDING, ".")]
+    else:
+        entries = [ListedModule("Transformer", ""), ListedModule("Pooling", "1_Pooling")]
+        write_encoder_settings(folder, pipeline.max_length)
+        write_pooling(folder / "1_Pooling", embedding, encoder_width)
     for module in modules:
         class_name = _CLASS_BY_KIND[module.layer.kind]
         subfolder = f"{len(entries)}_{class_name}"
         write_module(folder / subfolder, module)
         entries.append(ListedModule(class_name, subfolder))
     write_listing(folder, entries)
-    write_encoder_settings(folder, pipeline.max_length)
     write_model_settings(folder, ModelSettings(embedding, pipeline.activation, pipeline.is_cross_encoder))
 
 
@@ -172,7 +185,7 @@ def _ends_in_classifier(modules: list[Module], encoder: Path) -> bool:
     """Returns whether the last module is a linear layer whose outputs config.json names, as in an export."""
     if not _ends_in_linear_layer(modules):
         return False
-    hf_config = read_json(config_file(encoder))
+    hf_config = read_optional_json(config_file(encoder))  # A StaticEmbedding need not have one.
     labels = hf_config.get("id2label")
     return bool(hf_config.get("problem_type")) and isinstance(labels, dict) and len(labels) == modules[-1].layer.width
 

@@ -14,7 +14,7 @@ from lmjax.common.errors import UserError
 from lmjax.interop.hf.hub import locate_model
 from lmjax.interop.hf.reading import config_file
 
-MAIN, OLD = "a" * 40, "b" * 40
+MAIN, OLD, CONVERTED = "a" * 40, "b" * 40, "c" * 40
 MODULES = [("Transformer", "body"), ("Pooling", "1_Pooling"), ("Dense", "projection"), ("Normalize", "3_Normalize")]
 
 
@@ -31,6 +31,25 @@ def embedder_files():
     return model_files(folder="body/") | dict.fromkeys(names, "{}") | {"modules.json": json.dumps(modules)}
 
 
+def pickled(files, names):
+    """Returns the files with pytorch_model.bin in place of the named ones."""
+    pickles = {name.replace("model.safetensors", "pytorch_model.bin"): "pickle" for name in names}
+    return {name: content for name, content in files.items() if name not in names} | pickles
+
+
+def pull_request(number=2, author="SFconvertbot", history=(CONVERTED, MAIN), **changes):
+    return {
+        "num": number,
+        "title": "Adding `safetensors` variant of this model",
+        "author": {"name": author},
+        "status": "open",
+        "isPullRequest": True,
+        "createdAt": "2024-01-01T00:00:00.000Z",
+        "repo": {"name": "a/b", "type": "model"},
+        "history": history,
+    } | changes
+
+
 class Hub(BaseHTTPRequestHandler):
     """Has one repository, a/b, whose files the server's `commits` hold. Like some mirrors, it lists branches only."""
 
@@ -39,7 +58,17 @@ class Hub(BaseHTTPRequestHandler):
         self.server.asked.append(path)
         if path == "/api/models/a/b" or path.startswith("/api/models/a/b/revision/"):
             return 200, {}, json.dumps({"id": "a/b"})
-        for revision, commit in {"main": MAIN, MAIN: MAIN, "refs/pr/1": OLD, OLD: OLD}.items():
+        discussions = self.server.discussions
+        if path == "/api/models/a/b/discussions" and discussions is not None:
+            return 200, {}, json.dumps({"discussions": discussions, "start": 0, "count": len(discussions)})
+        revisions = {"main": MAIN, MAIN: MAIN, "refs/pr/1": OLD, OLD: OLD, CONVERTED: CONVERTED}
+        for discussion in discussions or []:
+            name = f"refs/pr/{discussion['num']}"
+            revisions[name] = discussion["history"][0]
+            if path == f"/api/models/a/b/commits/{name}":
+                details = {"authors": [], "date": discussion["createdAt"], "title": "", "message": ""}
+                return 200, {}, json.dumps([{"id": commit} | details for commit in discussion["history"]])
+        for revision, commit in revisions.items():
             files = self.server.commits.get(commit, {})
             if path == f"/api/models/a/b/tree/{revision}" and revision != commit:
                 return 200, {}, json.dumps([{"type": "file", "path": name, "size": 1, "oid": commit} for name in files])
@@ -73,6 +102,7 @@ class Hub(BaseHTTPRequestHandler):
 def server(monkeypatch, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.asked, server.commits, server.gated = [], {}, False
+        server.discussions = []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         endpoint = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(constants, "ENDPOINT", endpoint)
@@ -188,6 +218,76 @@ def test_a_model_that_cannot_load_is_refused_before_its_weights_are_downloaded(s
         with pytest.raises(UserError, match=message):
             locate_model("a/b", "model")
     assert not any(path.endswith((".safetensors", ".bin")) for path in server.asked)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["body/model.safetensors"],
+        ["projection/model.safetensors"],
+        ["body/model.safetensors", "projection/model.safetensors"],
+    ],
+)
+def test_pickled_weights_load_from_the_bots_conversion_and_then_offline(server, names):
+    server.commits[MAIN] = pickled(embedder_files(), names)
+    server.commits[CONVERTED] = server.commits[MAIN] | embedder_files()
+    server.commits[OLD] = dict.fromkeys(server.commits[CONVERTED], "a stranger's")
+    server.discussions = [pull_request(3, author="stranger", history=(OLD, MAIN)), pull_request()]
+    locate_model("a/b", "model", weights=False)
+    folder = locate_model("a/b", "model")
+    assert contents(folder) == embedder_files()
+    assert not any(path.endswith(".bin") for path in server.asked)
+    server.asked.clear()
+    assert locate_model("a/b", "model") == folder
+    assert not server.asked
+    server.go_offline()
+    assert locate_model("a/b", "model") == locate_model(f"a/b@{MAIN}", "model") == folder
+
+
+def test_a_conversion_serves_the_revision_and_subfolder_that_it_was_made_from(server):
+    server.commits[MAIN] = pickled(model_files(folder="best/"), ["best/model.safetensors"])
+    server.commits[OLD] = server.commits[MAIN] | model_files("BertForMaskedLM")
+    server.commits[CONVERTED] = server.commits[OLD] | model_files(folder="best/")
+    server.discussions = [pull_request(history=(CONVERTED, OLD))]
+    with pytest.raises(UserError, match="no conversion of this revision"):
+        locate_model("a/b/best", "model")
+    for _ in ("online", "offline"):
+        assert contents(locate_model("a/b/best@refs/pr/1", "model")) == model_files()
+        assert locate_model("a/b@refs/pr/1", "model").name == OLD
+        server.go_offline()
+
+
+@pytest.mark.parametrize(
+    "discussions",
+    [
+        [],
+        None,  # The server does not list discussions.
+        [pull_request(author="stranger")],
+        [pull_request(status="closed")],
+        [pull_request(title="Update config.json")],
+        [pull_request(history=(CONVERTED, OLD, MAIN))],  # Someone has added a commit.
+        [pull_request(history=(OLD, MAIN))],  # It leaves the Dense module pickled.
+    ],
+)
+def test_without_the_bots_whole_conversion_the_error_gives_the_command_that_converts(server, discussions):
+    server.commits[MAIN] = pickled(embedder_files(), ["body/model.safetensors", "projection/model.safetensors"])
+    server.commits[OLD] = pickled(embedder_files(), ["projection/model.safetensors"])
+    server.commits[CONVERTED] = embedder_files()
+    server.discussions = discussions
+    download = f"hf download a/b --revision {MAIN} --local-dir b-converted"
+    with pytest.raises(UserError, match=f"{download} && python -c .* b-converted/body b-converted/projection$"):
+        locate_model("a/b", "model")
+    assert not any(path.endswith((".safetensors", ".bin")) for path in server.asked)
+
+
+@pytest.mark.parametrize("folder", [".", "0_StaticEmbedding"])
+def test_a_static_embedder_needs_no_transformers_config(server, folder):
+    modules = json.dumps([{"type": "sentence_transformers.models.StaticEmbedding", "path": folder}])
+    own_files = {f"{folder}/{name}".removeprefix("./"): name for name in ("model.safetensors", "tokenizer.json")}
+    server.commits[MAIN] = own_files | {"modules.json": modules}
+    for _ in ("online", "offline"):
+        assert contents(locate_model("a/b", "model")) == server.commits[MAIN]
+        server.go_offline()
 
 
 @pytest.mark.parametrize(("name", "message"), [("a/b", "it is gated"), ("a/hidden", "it is private")])

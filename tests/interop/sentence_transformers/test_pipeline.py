@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ import lmjax
 from lmjax import UserError
 from lmjax.finetuning.run import load_and_plan
 from lmjax.inference.hf_export import to_huggingface
+from lmjax.models.sentence_embedding import EmbedderConfig
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.regress import Regress
@@ -137,6 +139,58 @@ def test_every_module_and_pooling_mode_is_followed_also_once_saved_and_exported(
         model.embed(TEXTS, prompt_name="title")
 
 
+def test_dimensions_keep_the_first_elements_and_normalise_them_if_the_model_does(full, encoder):
+    model = lmjax.load(full)
+    expected = reference(full).encode(TEXTS, truncate_dim=9, normalize_embeddings=True)
+    assert_near(model.embed(TEXTS, dimensions=9), expected)
+    assert_near(lmjax.load(encoder).embed(TEXTS, dimensions=5), reference(encoder).encode(TEXTS, truncate_dim=5))
+    for dimensions in (0, 11, 2.5):
+        with pytest.raises(UserError, match="must be a whole number from 1 to 10"):
+            model.embed(TEXTS, dimensions=dimensions)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"prompts": {"query": "w11 ", "document": "w12 ", "passage": "w13 "}, "similarity_fn_name": "manhattan"},
+        {"prompts": {"title": "w11 "}, "default_prompt_name": "title", "similarity_fn_name": "maxsim"},
+    ],
+    ids=str,
+)
+def test_queries_documents_and_similarity_are_treated_as_the_library_treats_them(folder, settings):
+    change(folder / MODEL_SETTINGS, **settings)
+    model = lmjax.load(folder)
+    theirs = reference(folder)
+    embedding = model.description.embedding
+    assert_near(model.embed(TEXTS, prompt_name=embedding.query_prompt_name), theirs.encode_query(TEXTS))
+    assert_near(model.embed(TEXTS, prompt_name=embedding.document_prompt_name), theirs.encode_document(TEXTS))
+    assert embedding.similarity_function == theirs.similarity_fn_name
+
+
+def test_a_prompt_named_passage_serves_documents(full):
+    assert lmjax.load(full).description.embedding.document_prompt_name == "passage"
+
+
+def test_an_encoder_that_was_given_a_pooling_exports_as_an_embedder(encoder, tmp_path):
+    model = lmjax.load(encoder)
+    description = replace(model.description, embedding=EmbedderConfig(pooling="mean", normalize=True, max_length=9))
+    embedder = lmjax.Model(description, model.tokenizer, {"encoder": model.params}, "float32")
+    folder = exported(embedder, tmp_path / "exported")
+    assert_near(reference(folder).encode(TEXTS), embedder.embed(TEXTS))
+    assert lmjax.load(folder).description.embedding == description.embedding
+
+
+def test_only_an_encoder_that_is_no_embedder_is_warned_about_and_only_once(encoder, plain, caplog):
+    model = lmjax.load(encoder)
+    model.embed([], pooling="mean")
+    model.embed([], layer=0)
+    lmjax.load(plain).embed([])
+    assert "not trained as an embedder" not in caplog.text
+    model.embed([])
+    model.embed([])
+    assert caplog.text.count("not trained as an embedder") == 1
+
+
 def test_another_pooling_gives_the_encoders_own_vectors(full):
     tokens = reference(full).encode(TEXTS, output_value="token_embeddings")
     expected = [text[3:].mean(0) for text in tokens]  # after [CLS] and the prompt
@@ -191,7 +245,9 @@ def test_a_setting_that_is_not_followed_is_refused_by_name(full, tmp_path, file,
     ("kinds", "message"),
     [
         (["Transformer", "WeightedLayerPooling", "Pooling"], "WeightedLayerPooling', which is not supported"),
-        (["StaticEmbedding"], "StaticEmbedding', which is not supported"),
+        (["Router"], "Router', which is not supported"),
+        (["StaticEmbedding", "Pooling"], "StaticEmbedding, Pooling, an order"),
+        (["Transformer", "StaticEmbedding"], "an order"),
         (["Transformer", "Normalize", "Pooling"], "Transformer, Normalize, Pooling, an order"),
         (["Transformer", "Pooling", "Pooling"], "an order"),
     ],
