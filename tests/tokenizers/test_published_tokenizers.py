@@ -144,6 +144,7 @@ def test_a_bare_vocabulary_with_added_tokens_gives_transformers_ids_also_once_sa
     size = assert_prepares_as_transformers(tmp_path).vocab_size
     if family == "deberta-v2":  # Its SentencePiece model lacks the mask, so that is the first added token.
         change(tmp_path / "added_tokens.json", **{"[MASK]": size - 1})
+        change(tmp_path / "special_tokens_map.json", mask_token="[MASK]")
     change(tmp_path / "added_tokens.json", **{"Covid": size, "<E1>": size + 1})
     change(tmp_path / "tokenizer_config.json", truncation_side="left", model_max_length=77)
     tokenizer = assert_prepares_as_transformers(tmp_path)
