@@ -87,7 +87,7 @@ def _choose_split(config: EvaluateConfig) -> str:
     return config.split
 
 
-def _search(config: EvaluateConfig, data: RetrievalData) -> Rankings:
+def _search(config: EvaluateConfig, data: RetrievalData) -> dict[str, dict[str, float]]:
     depth = RECALL_DEPTH
     if config.reranker:
         depth = min(depth, config.rerank_depth)

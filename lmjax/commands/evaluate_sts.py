@@ -12,7 +12,7 @@ from lmjax.common.errors import require
 from lmjax.data.files import find_files
 from lmjax.data.formats.retrieval.beir import single_file
 from lmjax.data.formats.retrieval.usual_columns import first_present
-from lmjax.data.reading import ReadingContext
+from lmjax.data.reading import EMPTY_TEXT, ReadingContext
 from lmjax.data.tables.cells import parse_number
 from lmjax.data.tables.reader import column_names
 from lmjax.finetuning.examples import read_examples
@@ -39,7 +39,7 @@ def evaluate_sts(config: EvaluateConfig, report_folder: Path | None) -> dict[str
     reading = ReadingContext()
     files = _find_files(config, reading)
     task = _task_for_table(files[0], config)
-    examples = list(read_examples(task, files, config, reading))
+    examples = _read_pairs(task, files, config, reading)
     targets = [example.label for example in examples]
     require(
         len(set(targets)) > 1,
@@ -86,6 +86,18 @@ def _task_for_table(path: Path, config: EvaluateConfig) -> Regress:
         )
     require(len(set(columns.values())) == 3, "`text`, `text_pair` and `label` must name three different columns.")
     return Regress("sts", **columns, skip_unlabelled=bool(config.skip_unlabelled))
+
+
+def _read_pairs(task: Regress, files: Sequence[Path], config: EvaluateConfig, reading: ReadingContext) -> list[Example]:
+    """Returns the pairs that have both of their texts."""
+    pairs = []
+    for example in read_examples(task, files, config, reading):
+        if all(example.texts):
+            pairs.append(example)
+        else:
+            reading.record_skip(EMPTY_TEXT, example.where)
+    require(pairs, f"No row in {files[0]} has two texts. Check `text` and `text_pair`.")
+    return pairs
 
 
 def _is_scored_pair(first_row: Sequence[str]) -> bool:

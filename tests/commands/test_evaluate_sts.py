@@ -39,10 +39,11 @@ def cosines(saved_embedder):
     ],
 )
 def test_a_table_is_read_by_its_columns_or_without_a_header(saved_embedder, cosines, tmp_path, header, columns):
-    write_rows(tmp_path / "pairs-test.csv", [*header, *ROWS])
+    write_rows(tmp_path / "pairs-test.csv", [*header, *ROWS, ["", "The goat.", 5]])
     result = evaluate(saved_embedder, tmp_path, task="sts", **columns)
     assert scores_of(result) == correlations(cosines)
     assert result["examples"] == len(ROWS)
+    assert result["left_out"] == {"empty_text": 1}
 
 
 def test_glues_folder_is_scored_on_dev_and_the_report_lists_the_worst_pairs(saved_embedder, cosines, tmp_path):

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -105,6 +106,7 @@ def read_retrieval_data(
         texts = {row.query: row.query for row in rows}
         _refuse_ids_as_texts(texts.values(), judgements_file)
     documents = list(read_collection(collection, options, reading, id_column))
+    rows = _match_accents(rows, (document.id for document in documents))
     _check_documents(rows, documents, judgements_file)
 
     grades = group_by_query(rows)
@@ -141,10 +143,10 @@ def _match_queries(
 ) -> list[Judgement]:
     """Returns the judgements whose query has a text, each with the query's id. They may name it by its text."""
     if not any(row.query in texts for row in rows):
-        id_by_text = {" ".join(text.split()): query_id for query_id, text in texts.items()}
-        if any(row.query in id_by_text for row in rows):
+        id_by_text = {_composed(" ".join(text.split())): query_id for query_id, text in texts.items()}
+        if any(_composed(row.query) in id_by_text for row in rows):
             _refuse_ids_as_texts(id_by_text, queries_file)
-        rows = [row._replace(query=id_by_text.get(row.query, row.query)) for row in rows]
+        rows = [row._replace(query=id_by_text.get(_composed(row.query), row.query)) for row in rows]
 
     unknown_ids = {row.query: row.where for row in reversed(rows) if row.query not in texts}
     refuse_respelled_ids(unknown_ids, texts, str(queries_file))
@@ -159,6 +161,25 @@ def _match_queries(
     for row in missing:
         reading.record_skip(MISSING_QUERY, row.where)
     return [row for row in rows if texts.get(row.query)]
+
+
+def _match_accents(rows: Sequence[Judgement], document_ids: Iterable[str]) -> list[Judgement]:
+    """Returns the judgements with their documents' ids in the collection's own form of Unicode.
+
+    In a file's name, macOS may store an accented letter as two characters, where a keyboard types one.
+    """
+    accented_ids = {document_id for document_id in document_ids if not document_id.isascii()}
+    id_by_composed = {_composed(document_id): document_id for document_id in sorted(accented_ids)}
+    matched = []
+    for row in rows:
+        if row.document_id not in accented_ids:
+            row = row._replace(document_id=id_by_composed.get(_composed(row.document_id), row.document_id))
+        matched.append(row)
+    return matched
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
 
 
 def _refuse_ids_as_texts(texts: Collection[str], path: Path) -> None:

@@ -19,6 +19,7 @@ from lmjax.data.text_files import peek_text, read_lines
 
 _REPEATED = SkipReason("repeated_judgements", "judgements that repeat an earlier one")
 _USUAL_NAMES = (*QUERY_ID, *QUERY_TEXT, *DOCUMENT_ID, *GRADE)
+_NOTE_NAMES = ("note", "notes", "comment", "comments", "remark", "remarks", "title", "answer")
 _HEADER_BY_WIDTH = {
     2: ("query", "document"),
     3: ("query", "document", "grade"),
@@ -128,7 +129,7 @@ def _header_by_position(path: Path, first_row: Sequence[str]) -> tuple[str, ...]
 
 def _refuse_unknown_columns(path: Path, names: Sequence[str]) -> None:
     """Refuses a table without known grades if another column may hold them, since a 0 would count as relevant."""
-    unknown = [name for name in names if not count_matching_columns(_USUAL_NAMES, [name])]
+    unknown = [name for name in names if not count_matching_columns([*_USUAL_NAMES, *_NOTE_NAMES], [name])]
     require(
         not unknown,
         f"{path} has no column 'relevance', but has {', '.join(map(repr, unknown)):.200}. Name the column of grades"

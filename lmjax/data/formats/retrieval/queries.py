@@ -36,6 +36,8 @@ def _read_rows(path: Path, options: TableOptions, reading: ReadingContext) -> It
     if not _is_table(path, options):
         return _read_numbered_lines(path, options)
 
+    if _starts_with_tabs(path, options):  # Otherwise the queries' own commas might be taken for the separator.
+        options = replace(options, separator="tab")
     names = column_names(path, options, likely=[*_ID_COLUMNS, *_TEXT_COLUMNS])
     id_column = first_present(_ID_COLUMNS, names)
     text_column = first_present(_TEXT_COLUMNS, names)
@@ -58,13 +60,19 @@ def _read_rows(path: Path, options: TableOptions, reading: ReadingContext) -> It
 
 def _is_table(path: Path, options: TableOptions) -> bool:
     """Returns whether the file is a table by its suffix, by a tab in its first line, or by a header there."""
-    if table_format(path, options) or is_json(path, options.encoding):
+    if table_format(path, options) or is_json(path, options.encoding) or _starts_with_tabs(path, options):
         return True
-    first_line, _, _ = peek_text(path, options.encoding).lstrip().partition("\n")
-    if "\t" in first_line.strip():
-        return True
-    names = [name.strip('" ') for name in first_line.replace(";", ",").split(",")]
+    names = [name.strip('" ') for name in _first_line(path, options).replace(";", ",").split(",")]
     return bool(first_present(_ID_COLUMNS, names) and first_present(_TEXT_COLUMNS, names))
+
+
+def _starts_with_tabs(path: Path, options: TableOptions) -> bool:
+    return "\t" in _first_line(path, options)
+
+
+def _first_line(path: Path, options: TableOptions) -> str:
+    first_line, _, _ = peek_text(path, options.encoding).lstrip().partition("\n")
+    return first_line.strip()
 
 
 def _read_numbered_lines(path: Path, options: TableOptions) -> Iterator[Row]:

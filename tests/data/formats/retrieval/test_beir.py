@@ -83,6 +83,12 @@ def test_a_folder_of_texts_is_judged_by_a_small_table(tmp_path, queries, judgeme
     assert data.judgements == {expected: {"farm/goats.txt": 1}}
 
 
+def test_a_typed_accent_matches_the_one_in_a_file_name_from_macos(tmp_path):
+    files = {"corpus/cafe\u0301.txt": "Coffee.", "judgements.csv": "query,file\nWhere to drink?,caf\u00e9.txt\n"}
+    data = read(save(tmp_path, files), "all")
+    assert data.judgements == {"Where to drink?": {data.documents[0].id: 1}}
+
+
 def test_queries_that_lie_among_the_documents_are_refused(tmp_path):
     folder = save(tmp_path, {"a.txt": "Hay.", "q.csv": "id,text\nq,Hay?\n", "j.csv": "qid,file\nq,a.txt\n"})
     with pytest.raises(UserError, match=r"q\.csv lies among the documents"):

@@ -42,6 +42,7 @@ def test_a_workbook_or_parquet_file_gives_the_same(tmp_path, name):
     "content",
     [
         "query,file\nq1,2020 report.txt\nq2,b.txt\n",
+        "query,file,Remarks\nq1,2020 report.txt,\nq2,b.txt,page 2\n",
         "q1\t2020 report.txt\nq2\tb.txt\n",
         "q1\t2020 report.txt\t1\nq2\tb.txt\t1\n",
         "qid,file,relevant\nq1,2020 report.txt,Yes\nq2,b.txt,TRUE\n",

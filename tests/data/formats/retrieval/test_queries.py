@@ -18,6 +18,7 @@ def read(path):
         ("queries.jsonl", [{"_id": key, "text": text, "metadata": {}} for key, text in QUERIES.items()]),
         ("queries", [{"qid": int(key), "query": text} for key, text in QUERIES.items()]),
         ("queries.tsv", '1\thay, or "grass"\n2\ttitle\n3\tgoats, sheep\n'),
+        ("queries.tsv", '1\thay, or "grass"\t\n2\ttitle\t\n3\tgoats, sheep\t\n'),
         ("topics.txt", '1\thay, or "grass"\r\n2\ttitle\r\n3\tgoats, sheep'),
         ("queries.csv", '1,"hay, or ""grass"""\n2,title\n3,"goats, sheep"\n'),
         ("queries.txt", 'Question;ID\n"hay, or ""grass""";1\ntitle;2\ngoats, sheep;3\n'),
