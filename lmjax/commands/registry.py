@@ -86,7 +86,8 @@ COMMANDS = {
     "embed": Command(
         summary="write a vector for each row of a file",
         example="--model=intfloat/e5-small-v2 --input=texts.txt --output=vectors.npy",
-        usual_flags="--model --input --text --output --overwrite --pooling --normalize --layer --prompt_name --dtype",
+        usual_flags="--model --input --text --id --output --overwrite --pooling --normalize --layer --prompt_name"
+        " --dimensions --quantize --dtype",
     ),
     "search": Command(
         summary="find the documents that best answer each query",
