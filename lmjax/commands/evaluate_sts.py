@@ -22,6 +22,7 @@ from lmjax.io.storage import atomic_folder_update
 from lmjax.search.searcher import BM25
 from lmjax.search.sts import correlations, pair_similarities
 from lmjax.search.sts_report import write_sts_report
+from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.regress import Regress
 
 _USUAL_COLUMNS = {
