@@ -77,7 +77,8 @@ def test_the_search_that_is_scored_is_the_one_that_its_flags_name(evaluate, save
 
 
 def test_a_folders_only_judgements_need_no_split_unless_they_are_train_or_test(evaluate):
-    assert "has no dev judgements. It has: test, train" in evaluate(f"{RETRIEVAL} --data=set --model=bm25", 2)
+    log = evaluate(f"{RETRIEVAL} --data=set --model=bm25", 2)
+    assert "has no dev judgements. It has: test, train. Choose one, as with --split=test" in log
     Path("set/qrels/train.tsv").unlink()
     assert "It has: test. Choose one, as with --split=test" in evaluate(f"{RETRIEVAL} --data=set --model=bm25", 2)
     Path("set/qrels/test.tsv").rename("set/qrels.txt")

@@ -62,10 +62,11 @@ class BeirLayout:
             " corpus.jsonl, queries.jsonl and qrels/test.tsv.",
         )
         matches = [file for file in self._judgement_files() if _split_of(file) == normalize_split(split)]
+        example = next((name for name in splits if name != "train"), "train")
         require(
             matches,
             f"{self._setting} has no {split} judgements. It has: {', '.join(splits)}."
-            f" Choose one, as with `split={splits[-1]}`.",
+            f" Choose one, as with `split={example}`.",
         )
         return self._only(matches, f"the {split} judgements")
 
