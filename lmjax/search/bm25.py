@@ -128,7 +128,7 @@ def _cached_index(passages: Passages) -> Any:
     parent = search_cache_folder() / "bm25"
 
     def build(folder: Path) -> None:
-        logger.info(f"Counting the words of {len(passages):,} passages.")
+        logger.info(f"Passages to index for BM25: {len(passages):,}.")
         _remove_least_recently_used(parent)
         _build_index(passages.texts).save(folder)
 

@@ -10,6 +10,7 @@ from lmjax.inference.embedding import Embedder
 from lmjax.inference.model import Model
 from lmjax.io.temporary_lists import VectorList
 from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.static_encoder import StaticEmbedderConfig
 from lmjax.search.nearest import normalize, queries_per_pass, similarities_in_blocks
 from lmjax.search.passages import Passages
 from lmjax.search.splitting import PassageSplitter
@@ -33,8 +34,13 @@ class RetrievalModel:
 
     def splitter(self, cache: bool) -> PassageSplitter:
         """Returns the splitter whose passages the model reads whole."""
-        max_length = min(self.config.max_length or _MAX_PASSAGE_TOKENS, self.model.config.max_length)
-        return PassageSplitter(self.model.tokenizer, min(max_length, _MAX_PASSAGE_TOKENS), self._plan.prompt, cache)
+        encoder = self.model.config
+        max_length = min(self.config.max_length or encoder.max_length, encoder.max_length)
+        max_characters = None
+        if isinstance(encoder, StaticEmbedderConfig):
+            max_characters = encoder.characters_per_token * max_length
+        max_length = min(max_length, _MAX_PASSAGE_TOKENS)
+        return PassageSplitter(self.model.tokenizer, max_length, self._plan.prompt, cache, max_characters)
 
     def embed_queries(self, queries: Sequence[str]) -> Float[np.ndarray, "query width"]:
         return self.model.embed(queries, prompt_name=self.config.query_prompt_name, dimensions=self._dimensions)

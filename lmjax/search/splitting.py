@@ -41,9 +41,18 @@ class PassageSplitter:
     With `cache`, the spans are kept on disk, so that no document is tokenized twice.
     """
 
-    def __init__(self, tokenizer: Tokenizer, max_length: int, prompt: str = "", cache: bool = True) -> None:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        max_length: int,
+        prompt: str = "",
+        cache: bool = True,
+        max_characters: int | None = None,
+    ) -> None:
+        """`max_characters` is for a model that also limits a text's characters, with those of the prompt."""
         self._tokenizer = tokenizer
         self._prompt = prompt
+        self._max_characters = min(max_characters or _SECTION_CHARACTERS, _SECTION_CHARACTERS) - len(prompt)
         self._max_tokens = tokenizer.max_text_tokens(max_length)
         (prompt_encoding,) = tokenizer.encode([prompt])
         self._size = self._max_tokens - len(prompt_encoding.ids)
@@ -51,7 +60,8 @@ class PassageSplitter:
             self._size >= _MIN_TOKENS,
             f"The model's {max_length} tokens leave no room for a passage after its prompt. Use another model.",
         )
-        self._cache = open_cache("passages", [_VERSION, tokenizer_key(tokenizer), max_length, prompt], cache)
+        key = [_VERSION, tokenizer_key(tokenizer), max_length, self._max_characters, prompt]
+        self._cache = open_cache("passages", key, cache)
 
     def fewest_passages(self, text: str) -> int:
         """Returns a lower bound on a text's passages without tokenizing it, since each word has at least one token."""
@@ -78,7 +88,7 @@ class PassageSplitter:
 
     def _surely_fits(self, text: str) -> bool:
         """No tokenizer makes more than one token of an ASCII character, but some put one more at the start."""
-        return len(text) < self._size and text.isascii()
+        return len(text) < min(self._size, self._max_characters) and text.isascii()
 
     def _split_anew(self, texts: Sequence[str]) -> list[list[Span]]:
         """Cuts the texts until all their parts fit.
@@ -92,7 +102,7 @@ class PassageSplitter:
         while pending:
             too_long = []
             for index, span, passage, fits in self._check_lengths(texts, pending):
-                if fits or size < 2:  # Only a single character can have too many tokens by then.
+                if fits or size < 2:  # What is left by then, such as one endless word, cannot be cut further.
                     finished[index].add(span)
                     continue
                 offset = span[0]
@@ -109,10 +119,10 @@ class PassageSplitter:
         for first in range(0, len(pending), _PASSAGES_PER_BATCH):
             batch = pending[first : first + _PASSAGES_PER_BATCH]
             passages = [texts[index][start:end] for index, (start, end) in batch]
-            prompted = [self._prompt + passage[:_SECTION_CHARACTERS] for passage in passages]
+            prompted = [self._prompt + passage[: self._max_characters] for passage in passages]
             encodings = self._tokenizer.encode_without_offsets(prompted)
             for (index, span), passage, encoding in zip(batch, passages, encodings, strict=True):
-                fits = len(encoding.ids) <= self._max_tokens and len(passage) <= _SECTION_CHARACTERS
+                fits = len(encoding.ids) <= self._max_tokens and len(passage) <= self._max_characters
                 yield index, span, passage, fits
 
     def _token_starts(self, text: str) -> Int[np.ndarray, " token"]:

@@ -69,7 +69,7 @@ class VectorCache:
     def _batches_with_progress(self, missing: Sequence[int], num_texts: int) -> Iterator[list[int]]:
         if not missing:
             return
-        logger.info(f"Embedding {len(missing):,} passages. The cache has {num_texts - len(missing):,} more.")
+        logger.info(f"Passages to embed: {len(missing):,}. Found in the cache: {num_texts - len(missing):,}.")
         batch_size = _CPU_TEXTS_PER_WRITE
         if is_accelerator(mesh_of(self._model.weights)):
             batch_size = _ACCELERATOR_TEXTS_PER_WRITE

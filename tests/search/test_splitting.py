@@ -87,6 +87,13 @@ def test_a_text_that_fits_is_one_passage_without_its_outer_white_space():
     assert passages_of("\n " + "goat " * 20) == [(2, 101)]
 
 
+def test_passages_keep_to_a_models_limit_on_characters():
+    text = " ".join(f"harvesting{number}" for number in range(40))
+    (spans,) = PassageSplitter(WORDS, 22, cache=False, max_characters=100).split([text])
+    assert max(end - start for start, end in spans) <= 100
+    assert {word for start, end in spans for word in text[start:end].split()} == set(text.split())
+
+
 def test_a_prompt_that_fills_the_model_is_refused():
     with pytest.raises(UserError, match="no room for a passage"):
         PassageSplitter(WORDS, 8, "one two three four five ")
