@@ -11,8 +11,8 @@ from lmjax.inference.model import Model
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.inference.squad_settings import read_squad_task
 from lmjax.interop.hf.heads import TaskHead
-from lmjax.interop.hf.pickled_weights import refuse_pickled_weights
-from lmjax.interop.hf.reading import config_file, import_model
+from lmjax.interop.hf.pickled_weights import pickled_folders, refuse_pickled_weights
+from lmjax.interop.hf.reading import check_small_files, config_file, import_model
 from lmjax.interop.sentence_transformers.cross_encoder import read_output_activation
 from lmjax.interop.sentence_transformers.listing import encoder_folder
 from lmjax.interop.sentence_transformers.pipeline import Pipeline, read_pipeline, read_pipeline_head
@@ -30,7 +30,9 @@ from lmjax.training.precision import DTypeName
 
 def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
     """Loads the folder's model. A task head becomes the head of the lmjax task that computes the same."""
-    refuse_pickled_weights(folder)
+    if pickled_folders(folder):
+        check_small_files(encoder_folder(folder))  # Nobody should convert a model only to learn that it cannot load.
+        refuse_pickled_weights(folder)
     pipeline = read_pipeline(folder)
     config, vocab_size, weights, tokenizer, hf_head = import_model(encoder_folder(folder))
     config_path = config_file(encoder_folder(folder))

@@ -21,15 +21,19 @@ def conversion_command(folders: Iterable[Path]) -> str:
     return f'python -c "{_CONVERTER}" {shlex.join(map(str, folders))}'
 
 
-def refuse_pickled_weights(folder: Path) -> None:
-    """Raises a `UserError` if a model, or one of its sentence-transformers modules, has only pickled weights."""
-    pickled = [
+def pickled_folders(folder: Path) -> list[Path]:
+    """Lists the folders of a model, or of its sentence-transformers modules, that have only pickled weights."""
+    return [
         folder / subfolder
         for subfolder in hub_files.weight_folders(folder)
         if hub_files.holds_any(folder / subfolder, hub_files.PICKLED_WEIGHTS)
         and not hub_files.holds_any(folder / subfolder, hub_files.WEIGHTS)
     ]
-    if pickled:
+
+
+def refuse_pickled_weights(folder: Path) -> None:
+    """Raises a `UserError` if any of a model's weights are only there as a pickle."""
+    if pickled := pickled_folders(folder):
         raise UserError(
             f"{pickled[0]} has no model.safetensors. Pickled weights are not read, since they can run code."
             f" Where PyTorch is installed, this converts them: {conversion_command(pickled)}"
