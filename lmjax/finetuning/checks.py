@@ -6,7 +6,7 @@ from lmjax.common.errors import require
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.summaries import ModelSummary
 from lmjax.models.baselines import ReadoutConfig
-from lmjax.models.encoders import EncoderConfig
+from lmjax.models.encoders import EncoderConfig, is_word_vectors
 from lmjax.models.pooling import POOLERS
 from lmjax.tasks.base.task import Task
 
@@ -25,18 +25,25 @@ def check_encoder_settings(config: FinetuneConfig, encoder: EncoderConfig) -> No
     if config.lora:
         require(encoder.supports_lora, f"`lora` is for a transformer, not {encoder.noun}.")
     if config.layers == "mix":
-        require(encoder.is_contextual, "Word vectors have no layers to mix. Leave out `layers`.")
+        require(
+            encoder.is_contextual, "Word vectors have no layers to mix, nor has a static embedder. Leave out `layers`."
+        )
 
 
 def check_no_readout_needed(readout: ReadoutConfig, encoder: EncoderConfig) -> None:
     """Raises an error if a run without a readout needs one, or has settings for one."""
-    require(encoder.is_contextual, "Word vectors need a readout. The simplest is `readout.kind=bag`.")
+    require(not is_word_vectors(encoder), "Word vectors need a readout. The simplest is `readout.kind=bag`.")
     require(replace(readout, kind=None) == ReadoutConfig(), "The `readout` settings need a `readout.kind`.")
 
 
 def check_head_settings(config: FinetuneConfig, model: ModelSummary, task: Task, readout: ReadoutConfig | None) -> None:
     """Raises an error for a setting of the head, the readout or the loss that has no meaning in this run."""
     encoder = model.description.config
+    require(
+        encoder.is_contextual or is_word_vectors(encoder) or not task.uses_token_outputs,
+        f"A static embedder gives a text one vector, and the task {task.name} needs one for each token."
+        " Give a transformer, ELMo or word vectors.",
+    )
     if config.label_smoothing:
         require(task.supports_label_smoothing, "`label_smoothing` has no meaning for this head.")
     if readout:
@@ -71,6 +78,8 @@ def check_pooling(pooling: str, readout: ReadoutConfig | None, encoder: EncoderC
     choices = ["mean", "cls", "last", *map(str, POOLERS)]
     if readout:
         choices = ["mean", "max", "sum"]
+    elif not encoder.is_contextual:
+        choices = ["mean"]
     require(pooling in choices, f"`pooling` must be one of {', '.join(choices)} for this model.")
     require(
         not (encoder.causal and pooling in first_token_poolings),

@@ -10,8 +10,8 @@ trained head is kept. Only `dtype` is left to the hardware, in `training/precisi
 
 A window is one input of the encoder: a whole example, or a piece of a long one. A readout is a network, such as a
 BiLSTM, that is trained from scratch between the encoder and the head. A neck is ModernBERT's dense layer and norm
-before the head. Of the encoders, only ELMo `is_feature_extractor`, only word vectors are not `is_contextual`, and both
-have `reads_words`.
+before the head. Of the encoders, only ELMo `is_feature_extractor`. Word vectors and static embedders are not
+`is_contextual`. Word vectors and ELMo have `reads_words`.
 """
 
 import math
@@ -26,7 +26,7 @@ from lmjax.inference.max_length import check_max_length
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.interop.hf.config import family_of
 from lmjax.models.baselines import ReadoutConfig
-from lmjax.models.encoders import EncoderConfig
+from lmjax.models.encoders import EncoderConfig, is_word_vectors
 from lmjax.models.pooling import POOLERS, Pooling
 from lmjax.models.sentence_embedding import EmbedderConfig
 from lmjax.tasks.base.head_config import HeadConfig
@@ -42,6 +42,7 @@ _MIN_RATE = 2e-5
 _MAX_RATE = 1e-3
 _MAX_LORA_RATE = 2e-3
 _FROZEN_ENCODER_RATE = 5e-3
+_STATIC_EMBEDDER_RATE = 3e-3
 
 
 class _ReadoutDefaults(NamedTuple):
@@ -244,7 +245,7 @@ def _word_vectors(config: FinetuneConfig, model: ModelSummary, readout: ReadoutC
     """Word vectors are the encoder itself, or join ELMo's vectors at the readout's input, as in ELMo's paper."""
     encoder = model.description.config
     trained_head = model.description.head
-    if not encoder.is_contextual:
+    if is_word_vectors(encoder):
         if config.scratch or not config.model:
             return WordVectorsPlan("random", encoder.width)
         # A frozen table could not learn a vector for a new word.
@@ -430,6 +431,8 @@ def _learning_rate(plan: Plan, steps_per_epoch: int) -> float:
         return _readout_defaults(plan.head.readout).learning_rate
     if config.freeze:
         return _FROZEN_ENCODER_RATE
+    if not plan.encoder.is_contextual:
+        return _STATIC_EMBEDDER_RATE
 
     task_scale = plan.head.task.finetune_defaults.learning_rate_scale
     return encoder_learning_rate(plan.encoder, _expected_steps(plan, steps_per_epoch), task_scale, bool(config.lora))
@@ -478,7 +481,7 @@ def _head_learning_rate(plan: Plan, learning_rate: float) -> float:
 
 def sweep_learning_rates(config: FinetuneConfig, encoder: EncoderConfig) -> tuple[float, ...]:
     """Returns the rates that a sweep tries: BERT's for a tuned transformer, and else a readout's far higher ones."""
-    if config.freeze or encoder.reads_words:
+    if config.freeze or encoder.reads_words or not encoder.is_contextual:
         return (4e-3, 2e-3, 1e-3)
     return (5e-5, 3e-5, 2e-5)
 

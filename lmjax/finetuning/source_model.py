@@ -10,6 +10,7 @@ from lmjax.finetuning.summaries import ModelSummary
 from lmjax.finetuning.vocabulary import empty_word_vectors
 from lmjax.inference.loading import load_model
 from lmjax.inference.model import Model
+from lmjax.models.encoders import is_word_vectors
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def load_source_model(config: FinetuneConfig) -> SourceModel:
         return SourceModel(model)
     vectors = load_model(config.vectors, "vectors")
     require(
-        not vectors.config.is_contextual, f"`vectors={config.vectors}` holds {vectors.config.noun}. Give word vectors."
+        is_word_vectors(vectors.config), f"`vectors={config.vectors}` holds {vectors.config.noun}. Give word vectors."
     )
     return SourceModel(model, vectors)
 

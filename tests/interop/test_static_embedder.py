@@ -15,6 +15,7 @@ from lmjax import UserError
 from lmjax.inference.embedding import Embedder
 from lmjax.nn.execution import DEFAULT_EXECUTION
 from tests.interop.references import assert_near, torch
+from tests.support import write_rows
 
 model2vec = pytest.importorskip("model2vec")
 st = pytest.importorskip("sentence_transformers")
@@ -173,6 +174,27 @@ def test_packed_rows_give_the_same_vectors_and_a_gradient_for_the_known_tokens_a
     assert_near(jax.jit(lambda weights: embed(weights, TEXTS))(model.weights)[:, 0], their_vectors(tmp_path, TEXTS))
     gradient = jax.jit(jax.grad(lambda weights: embed(weights, ["whale ж a"]).sum()))(model.weights)
     assert np.asarray(gradient["encoder"]["tokens"])[:, 0].tolist() == [0, 0.5, 0, 0.5] + [0] * 10
+
+
+@pytest.mark.slow
+def test_a_classifier_on_a_static_embedder_learns_at_the_default_rate_and_exports(tmp_path):
+    folder = save_model2vec(tmp_path / "model", normalize=True)
+    rows = [[text, "yes" if "goat" in text else "no"] for text in random_texts(extra_words=["ж"])]
+    table = write_rows(tmp_path / "table.csv", [["text", "label"], *rows])
+    paths = {"model": folder, "data": table, "eval_data": table, "workdir": tmp_path / "run"}
+    train = lmjax.TrainConfig(steps=600, batch_size=60)
+    assert lmjax.run(lmjax.FinetuneConfig(**paths, task="classify", train=train, dtype="float32"))["accuracy"] > 95
+
+    lmjax.run(lmjax.ExportConfig(model=str(tmp_path / "run"), output=str(tmp_path / "exported")))
+    chances = reference(tmp_path / "exported").encode(SHORT_TEXTS, convert_to_tensor=True).softmax(1)
+    expected = [
+        {"label": ["no", "yes"][row.argmax()], "score": pytest.approx(row.max().item(), abs=1e-5)} for row in chances
+    ]
+    assert lmjax.load(tmp_path / "run").predict(SHORT_TEXTS) == expected
+    assert lmjax.load(tmp_path / "exported").predict(SHORT_TEXTS) == expected
+    for settings, message in [({"pooling": "cls"}, "must be one of mean"), ({"layers": "mix"}, "no layers to mix")]:
+        with pytest.raises(UserError, match=message):
+            lmjax.run(lmjax.FinetuneConfig(**paths, task="classify", **settings))
 
 
 def test_many_texts_keep_their_order_and_those_cut_or_unknown_are_counted(tmp_path, monkeypatch):
