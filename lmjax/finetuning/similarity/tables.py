@@ -53,7 +53,7 @@ def read_similarity_table(files: Sequence[Path], config: FinetuneConfig, reading
     if columns.label:
         return _labelled_pairs(rows, config, reading)
 
-    pairs = [Pair(*row.cells[:2]) for row in rows]
+    pairs = [Pair(row.cells[0], row.cells[1]) for row in rows]
     if columns.negative:
         pairs += [Pair(row.cells[0], row.cells[2], 0.0) for row in rows if row.cells[2]]
     documents = distinct([pair.document for pair in pairs])
