@@ -126,16 +126,26 @@ def make_batcher(
     platform: str,
     piece_length: int = 0,
     examples: Sequence[Sequence[int]] | None = None,
+    versions: int = 1,
 ) -> EpochBatcher:
     """Returns the batcher that shuffles the examples in each epoch, and packs each batch's texts into rows.
 
-    `examples` has the indices of each example's texts. By default each text is an example.
+    `examples` has the indices of each example's texts. By default each text is an example. They may be several
+    `versions` of the data, end to end, of which each epoch takes the next.
     """
     row_multiple = 8
     if encoder.uses_attention:  # An accelerator's fused attention kernel wants rows of certain lengths.
         row_multiple = ROW_MULTIPLES.get(platform, row_multiple)
     batcher = EpochBatcher(
-        texts, train.batch, train.seed, encoder.width, piece_length, row_multiple, examples, row_groups=False
+        texts,
+        train.batch,
+        train.seed,
+        encoder.width,
+        piece_length,
+        row_multiple,
+        examples,
+        row_groups=False,
+        versions=versions,
     )
     if platform == "cpu":
         return batcher

@@ -13,7 +13,7 @@ from lmjax.models import lora, vocabulary_subset
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 
 _HEAD_PARTS = ("head", "readout", "mix", "words")
-"""The parts of the weights that learn at `head_learning_rate`."""
+"""These learn at `head_learning_rate`: the head, a BiLSTM under it, the mix of layers, and word vectors beside ELMo."""
 
 
 class TrainedWeights:
@@ -84,7 +84,8 @@ class TrainedWeights:
         table_path = vocabulary_subset.table_path(self.roles)
         if not table_path or flatten_dict(self.roles)[table_path] is Role.FROZEN:
             return
-        special_ids = np.arange(FIRST_WORD_ID)  # Word vectors know their special tokens by id, so those must not move.
+        # Word vectors know their special tokens by id. With all the lowest ids in the subset, those keep their numbers.
+        special_ids = np.arange(FIRST_WORD_ID)
         self._subset_ids = np.unique(np.concatenate([special_ids, *text_ids], dtype=np.int32))
         self.shapes = jax.eval_shape(partial(vocabulary_subset.extract_rows, rows=self._subset_ids), self.shapes)
         self.roles = vocabulary_subset.with_table(self.roles, Role.FROZEN)

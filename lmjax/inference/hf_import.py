@@ -36,7 +36,8 @@ def from_huggingface(folder: Path, dtype: DTypeName) -> Model:
     pipeline = read_pipeline(folder)
     config, vocab_size, weights, tokenizer, hf_head = import_model(encoder_folder(folder))
     config_path = config_file(encoder_folder(folder))
-    if pipeline.max_length and config.positions in ("relative", "rotary"):  # No table of positions limits these.
+    has_position_table = config.positions not in ("relative", "rotary", "disentangled")
+    if pipeline.max_length and not has_position_table:
         config = replace(config, max_length=max(config.max_length, pipeline.max_length))
     max_length = min(pipeline.max_length or config.max_length, config.max_length)
     if pipeline.lowercase:

@@ -148,7 +148,7 @@ def _sections(text: str) -> Iterator[Span]:
 
 
 def _cut(text: str, token_starts: Int[np.ndarray, " token"], size: int) -> list[Span]:
-    """Returns overlapping spans that cover the text. Each has at most `size` tokens, and all but the last half that."""
+    """Returns overlapping spans that cover the text. Each has `size / 2` to `size` tokens, or the last fewer."""
     spans = []
     start = 0
     first_token = 0

@@ -101,7 +101,8 @@ class ContrastiveObjective(Objective):
     """An objective that encodes each row by itself, and whose loss then compares all rows, as with in-batch negatives.
 
     The loss sees the whole batch, however it is split over devices and micro-batches. Beside the arrays `[row, ...]`,
-    a batch may have arrays of other lengths for the loss. Every array may be padded with zeros at its end.
+    a batch may have arrays of other lengths, which only `compare` may read. It gets them whole, but perhaps padded
+    with zeros at their end.
     """
 
     @abstractmethod

@@ -82,14 +82,24 @@ def describe_differences(
 
 def read_data_record(workdir: str | Path) -> dict[str, Any]:
     """Returns how the run in a workdir read and split its data, or the current rules if it has saved no weights."""
+    return _read_started_run(workdir).get("data") or {"rules_version": RULES_VERSION}
+
+
+def read_chosen_defaults(workdir: str | Path) -> dict[str, Any] | None:
+    """Returns the defaults that the run in a workdir began with, or None if it has saved no weights."""
+    return _read_started_run(workdir).get("chosen")
+
+
+def _read_started_run(workdir: str | Path) -> dict[str, Any]:
+    """Returns a workdir's record, without locking it. It is empty unless the run has saved weights."""
     directory = Directory(str(workdir).rstrip("/"))
     if RUN not in directory.names() or not _has_weights(directory):
-        return {"rules_version": RULES_VERSION}
+        return {}
     if not directory.is_remote:
-        return read_record(Path(directory.location, RUN))["data"]
+        return read_record(Path(directory.location, RUN))
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, RUN).write_bytes(directory.read_bytes(RUN))
-        return read_record(Path(scratch, RUN))["data"]
+        return read_record(Path(scratch, RUN))
 
 
 def _has_weights(workdir: Directory) -> bool:

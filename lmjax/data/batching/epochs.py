@@ -34,6 +34,7 @@ class EpochBatcher:
         row_multiple: int = 8,
         examples: Sequence[Example] | None = None,
         row_groups: bool = True,
+        versions: int = 1,
     ) -> None:
         """Chooses the batches' shape.
 
@@ -49,6 +50,8 @@ class EpochBatcher:
                 text is an example.
             row_groups: Whether each example's texts are packed into `rows_per_group` adjacent rows. Otherwise they
                 may lie in any rows of their batch, and a text that several of its examples share is packed once.
+            versions: The examples are this many versions of one data set, end to end, such as with other negatives
+                in each. Each epoch takes the next version.
         """
         if piece and examples:
             raise ValueError("Documents that are read in pieces cannot be packed into row groups.")
@@ -57,6 +60,8 @@ class EpochBatcher:
         self.seed = seed
         self.piece = piece
         self.examples = examples
+        self._versions = versions
+        self._examples_per_epoch = len(examples or texts) // versions
         self._text_lengths = np.array([len(text.ids) for text in texts])
         self._example_lengths = self._text_lengths
         self._has_row_groups = bool(examples) and row_groups
@@ -76,7 +81,7 @@ class EpochBatcher:
 
     def __len__(self) -> int:
         """Counts the steps of one epoch."""
-        return -(-len(self._example_lengths) // self.batch_size)
+        return -(-self._examples_per_epoch // self.batch_size)
 
     def example_numbers(self, step: int) -> np.ndarray:
         """Returns the numbers of the examples in a step's batch."""
@@ -113,7 +118,8 @@ class EpochBatcher:
     def _shuffle(self, epoch: int) -> list[np.ndarray]:
         """Returns the examples of each of an epoch's batches. The full batches are stratified by length."""
         random = np.random.default_rng([self.seed, epoch])
-        order = random.permutation(len(self._example_lengths))
+        first_example = epoch % self._versions * self._examples_per_epoch
+        order = first_example + random.permutation(self._examples_per_epoch)
         num_in_full_batches = len(order) // self.batch_size * self.batch_size
         in_full_batches, remainder = np.split(order, [num_in_full_batches])
         by_length = in_full_batches[np.argsort(self._example_lengths[in_full_batches], kind="stable")]

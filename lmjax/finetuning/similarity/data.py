@@ -11,7 +11,9 @@ from jaxtyping import Bool
 
 from lmjax.finetuning.duplicates import hash_texts
 
-DataKind = Literal["pairs", "triplets", "scored_pairs", "entailment", "classes", "judgements", "unpaired"]
+DataKind = Literal[
+    "pairs", "triplets", "labelled_pairs", "scored_pairs", "entailment", "classes", "judgements", "unpaired"
+]
 
 
 class Pair(NamedTuple):

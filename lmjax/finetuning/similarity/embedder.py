@@ -56,13 +56,13 @@ class EmbedderObjective(SimilarityObjective):
         embedding = start.description.embedding
         assert embedding is not None
         embedder = Embedder(start.module, start.tokenizer, embedding)
-        self._query_plan = embedder.plan()
-        self._document_plan = embedder.plan()
+        self._query_steps = embedder.plan()
+        self._document_steps = embedder.plan()
         if not plan.is_symmetric:
-            self._query_plan = embedder.plan(prompt_name=embedding.query_prompt_name)
-            self._document_plan = embedder.plan(prompt_name=embedding.document_prompt_name)
+            self._query_steps = embedder.plan(prompt_name=embedding.query_prompt_name)
+            self._document_steps = embedder.plan(prompt_name=embedding.document_prompt_name)
         require(
-            self._query_plan.skipped_tokens == self._document_plan.skipped_tokens,
+            self._query_steps.skipped_tokens == self._document_steps.skipped_tokens,
             "This model leaves its prompts out of its pooling, and those for queries and documents differ in length."
             " lmjax cannot train such a model on queries and documents.",
         )
@@ -73,21 +73,22 @@ class EmbedderObjective(SimilarityObjective):
         self._embedder = Embedder(start.module.clone(vocab_size=vocab_size), start.tokenizer, embedding)
 
     def inputs_of(self, example: Example) -> Iterator[Hashable]:
-        yield from (self._query_plan.prompt + query for query in example.queries)
-        yield from (self._document_plan.prompt + document for document in example.documents)
+        yield from (self._query_steps.prompt + query for query in example.queries)
+        yield from (self._document_steps.prompt + document for document in example.documents)
 
     def tokenize(self, inputs: Sequence[str]) -> list[TokenSequence]:
         return tokenize_texts(self.start.tokenizer, inputs, self._max_length)
 
-    def comparisons(self, examples: Sequence[Example], positions: Mapping[Any, int]) -> Batch:
+    def comparisons(self, examples: Sequence[Example], output_indices: Mapping[Any, int]) -> Batch:
         queries = [query for example in examples for query in example.queries]
         documents = distinct([document for example in examples for document in example.documents])
         max_documents = self.config.train.batch * self.documents_per_example
         targets = np.full((self.max_queries, max_documents), np.nan, np.float32)
-        if self.training.known_matches:
+        if self.training.known_matches:  # A 0 marks a negative, and a NaN a cell that the loss leaves out.
             is_match = self.training.known_matches.mask(queries, documents)
             targets[: len(queries), : len(documents)] = np.where(is_match, np.nan, 0)
 
+        # Each example's own documents get its targets, which include its positive.
         columns = {document: column for column, document in enumerate(documents)}
         first_row = 0
         for example in examples:
@@ -95,17 +96,18 @@ class EmbedderObjective(SimilarityObjective):
             targets[rows, [columns[document] for document in example.documents]] = example.targets
             first_row = rows.stop
 
-        query_positions = np.zeros(self.max_queries, np.int32)
-        query_positions[: len(queries)] = [positions[self._query_plan.prompt + query] for query in queries]
-        document_positions = np.zeros(max_documents, np.int32)
-        document_positions[: len(documents)] = [positions[self._document_plan.prompt + text] for text in documents]
-        return {"queries": query_positions, "documents": document_positions, "targets": targets}
+        query_indices = np.zeros(self.max_queries, np.int32)
+        query_indices[: len(queries)] = [output_indices[self._query_steps.prompt + query] for query in queries]
+        document_indices = np.zeros(max_documents, np.int32)
+        document_indices[: len(documents)] = [output_indices[self._document_steps.prompt + text] for text in documents]
+        return {"queries": query_indices, "documents": document_indices, "targets": targets}
 
     def encode(self, params: Params, batch: Batch, dropout_keys: Array | None, execution: ExecutionConfig) -> Array:
         weights = self.trained_weights.for_forward_pass(params)
         max_segments = batch["slots"].shape[1]
+        # The prompts are in the tokens already, so the steps that remain are the same for queries and documents.
         return self._embedder.embed_rows(
-            weights, batch["inputs"], execution, self._query_plan, dropout_keys, max_segments
+            weights, batch["inputs"], execution, self._query_steps, dropout_keys, max_segments
         )
 
     def logits(self, outputs: Array, batch: Batch) -> list[tuple[float, Scores]]:

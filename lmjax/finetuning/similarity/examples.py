@@ -27,14 +27,14 @@ class TrainingExamples(NamedTuple):
     loss: Literal["listwise", "cosent"]
     known_matches: KnownMatches | None = None
     """If it is given, a query also has all the other documents of its batch as negatives, except these."""
-    rounds: int = 1
-    """How many epochs the examples make. Each round draws other negatives, or other partners from a class."""
+    versions: int = 1
+    """`examples` is this many versions of the data, end to end, each with its own draws. An epoch takes one."""
 
 
 def make_examples(
-    data: SimilarityData, mined: Mapping[str, Sequence[str]], num_mined: int, max_rounds: int, seed: int
+    data: SimilarityData, mined: Mapping[str, Sequence[str]], num_mined: int, max_versions: int, seed: int
 ) -> TrainingExamples:
-    """Returns an example for each scored pair, or in each round for each positive pair or labelled text.
+    """Returns an example for each scored pair, or in each version for each positive pair or labelled text.
 
     A query gets one of the data's own negatives if it has any, and `num_mined` of those that `mined` has for it.
     """
@@ -43,21 +43,24 @@ def make_examples(
         return TrainingExamples(scored, "cosent")
 
     known_matches = KnownMatches(data)
-    positives = data.positives
-    given = {query: known_matches.others(query, texts) for query, texts in data.negatives.items()}
-    has_choices = data.classes or num_mined or any(len(texts) > 1 for texts in given.values())
-    rounds = max_rounds if has_choices else 1
+    given_negatives = {query: known_matches.others(query, texts) for query, texts in data.negatives.items()}
+    has_choices = data.classes or num_mined or any(len(texts) > 1 for texts in given_negatives.values())
+    versions = max_versions if has_choices else 1
     random = np.random.default_rng(seed)
     examples = []
-    for _ in range(rounds):
+    for _ in range(versions):
+        positives = data.positives
         if data.classes:
             positives = _draw_partners(data.classes, random)
         for query, documents in positives.items():
             for positive in documents:
-                negatives = [*_draw(given.get(query, []), 1, random), *_draw(mined.get(query, []), num_mined, random)]
+                negatives = [
+                    *_draw(given_negatives.get(query, []), 1, random),
+                    *_draw(mined.get(query, []), num_mined, random),
+                ]
                 examples.append(_contrastive_example(query, positive, distinct(negatives)))
     require(examples, "No class of `data` has two texts to train on.")
-    return TrainingExamples(examples, "listwise", known_matches, rounds)
+    return TrainingExamples(examples, "listwise", known_matches, versions)
 
 
 def _draw(texts: Sequence[str], count: int, random: np.random.Generator) -> list[str]:

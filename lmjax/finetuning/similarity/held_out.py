@@ -29,6 +29,7 @@ from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.regress import Regress
 
 _BM25_DEPTH = 10
+_MAX_BM25_DOCUMENTS = 200_000
 _MIN_QUERIES = 100
 _MIN_DOCUMENTS = 200
 _MAX_LABELLED_QUERIES = 500
@@ -54,6 +55,10 @@ class HeldOut(ABC):
     def evaluate(self, model: Model, cache: bool = False) -> HeldOutEvaluation:
         """Scores a model. With `cache` the documents' vectors are kept on disk, for a model that is met again."""
 
+    def seems_reversed(self, evaluation: HeldOutEvaluation) -> bool:
+        """Returns whether the model's scores run against the labels by more than chance would explain."""
+        return False
+
 
 def main_score_of(dev: SimilarityData) -> str:
     """Returns the name of the score by which models are compared on this data."""
@@ -67,9 +72,9 @@ def make_held_out(plan: SimilarityPlan, splits: SimilaritySplits) -> HeldOut:
     dev = splits.dev
     if dev.kind == "scored_pairs":
         return _ScoredPairs(dev.pairs)
-    size = max(plan.held_out_size, _MIN_DOCUMENTS)
+    size = max(plan.evaluation_size, _MIN_DOCUMENTS)
     if dev.kind == "classes":
-        dev = _classes_as_pairs(dev.classes, splits.train.classes or dev.classes, min(size, _MAX_LABELLED_DOCUMENTS))
+        dev = _classes_as_pairs(dev.classes, [*splits.train.classes, *dev.classes], min(size, _MAX_LABELLED_DOCUMENTS))
     if plan.config.task == "rerank":
         return _Reranking(dev, size)
     return _Search(dev, size)
@@ -89,6 +94,10 @@ class _ScoredPairs(HeldOut):
         task = Regress("sts", text_pair="text_pair")
         write_report = partial(write_sts_report, task=task, examples=examples, similarities=similarities.tolist())
         return HeldOutEvaluation(correlations(self._targets, similarities), write_report)
+
+    def seems_reversed(self, evaluation: HeldOutEvaluation) -> bool:
+        standard_error = 100 / len(self._pairs) ** 0.5
+        return evaluation.scores["spearman"] < -3 * standard_error
 
 
 class _Search(HeldOut):
@@ -173,15 +182,16 @@ def _judged_pairs(dev: SimilarityData, max_queries: int) -> list[Pair]:
 
 
 def _bm25_hits(queries: Sequence[str], documents: Sequence[str]) -> list[list[str]]:
+    documents = sample(documents, _MAX_BM25_DOCUMENTS)
     searcher = Searcher(BM25, documents, passages=False, cache=False)
-    return [[hit.text for hit in hits] for hits in searcher.search(queries, _BM25_DEPTH)]
+    return [[documents[int(hit.id)] for hit in hits] for hits in searcher.search(queries, _BM25_DEPTH)]
 
 
 def _retrieval_data(dev: SimilarityData, pairs: Sequence[Pair], documents: Sequence[str]) -> RetrievalData:
     """Returns the texts under their ids in the user's files. Those that have none are numbered."""
-    document_ids = {text: dev.document_ids.get(text, str(number)) for number, text in enumerate(documents, 1)}
+    document_ids = {text: dev.document_ids.get(text, f"#{number}") for number, text in enumerate(documents, 1)}
     queries = distinct([pair.query for pair in pairs])
-    query_ids = {text: dev.query_ids.get(text, str(number)) for number, text in enumerate(queries, 1)}
+    query_ids = {text: dev.query_ids.get(text, f"#{number}") for number, text in enumerate(queries, 1)}
     judgements: dict[str, dict[str, int]] = {query_id: {} for query_id in query_ids.values()}
     for query, document, grade in pairs:
         grades = judgements[query_ids[query]]

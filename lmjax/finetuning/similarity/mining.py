@@ -44,7 +44,7 @@ def mine_negatives(data: SimilarityData, model: Model | None, config: FinetuneCo
         ranks = np.where(is_doubtful, -np.inf, scores + 1e-9 * random.random(len(documents)))
         hardest = [documents[column] for column in top_k_indices(ranks, num_kept + _SEARCH_DEPTH)]
         candidates = known_matches.others(query, hardest)
-        if not candidates:  # The positive is the retriever's worst hit, so its scores say nothing here.
+        if not candidates:  # Every hit is a known match or too near the positive, so any others must do.
             drawn = [documents[column] for column in random.integers(len(documents), size=_SEARCH_DEPTH)]
             candidates = known_matches.others(query, distinct(drawn))
         negatives[query] = candidates[:num_kept]

@@ -25,14 +25,14 @@ _LOSSES = {"listwise": listwise_loss, "cosent": cosent_loss}
 class SimilarityObjective(ContrastiveObjective):
     """Packs all that a batch's examples give the encoder into rows, and compares queries with documents.
 
-    An input is what the encoder reads at once: a text for an embedder, and a query with a document for a reranker. Its
-    position is its index among the `[row, slot]` outputs of the whole batch, once those two axes are joined.
+    An input is what the encoder reads at once: a text for an embedder, and a query with a document for a reranker.
+    Several inputs are packed into each row. Input number `slot` of a row has the output index `row * num_slots + slot`.
     """
 
     def __init__(
         self, start: Model, roles: Params, training: TrainingExamples, held_out: HeldOut, config: FinetuneConfig
     ) -> None:
-        """`start` is the model at the first step, and `roles` are those of its weights."""
+        """`start` is the model at the first step, and `roles` tells the optimizer each weight's kind."""
         self.start = start
         self.training = training
         self.config = config
@@ -48,7 +48,12 @@ class SimilarityObjective(ContrastiveObjective):
         self._inputs = list(text_numbers)
         self.texts = self.tokenize(self._inputs)
         self._batcher = make_batcher(
-            self.texts, start.config, config.train, jax.default_backend(), examples=texts_by_example
+            self.texts,
+            start.config,
+            config.train,
+            jax.default_backend(),
+            examples=texts_by_example,
+            versions=training.versions,
         )
         self.max_queries = config.train.batch * max(len(example.queries) for example in training.examples)
         """The most queries in a batch."""
@@ -59,7 +64,7 @@ class SimilarityObjective(ContrastiveObjective):
         self.shapes = self.trained_weights.shapes
         self.roles = self.trained_weights.roles
         self.learning_rate_scales = self.trained_weights.learning_rate_scales
-        self.steps_per_epoch = len(self._batcher) / training.rounds
+        self.steps_per_epoch = len(self._batcher)
         self.supports_remat = start.config.uses_attention
         self.loss_weights = {"task": 1.0}
 
@@ -72,12 +77,12 @@ class SimilarityObjective(ContrastiveObjective):
         """Returns the tokens of each input."""
 
     @abstractmethod
-    def comparisons(self, examples: Sequence[Example], positions: Mapping[Any, int]) -> Batch:
+    def comparisons(self, examples: Sequence[Example], output_indices: Mapping[Any, int]) -> Batch:
         """Returns a batch's "targets" `[query, document]`, and what `logits` needs to score each of those cells."""
 
     @abstractmethod
     def logits(self, outputs: Array, batch: Batch) -> list[tuple[float, Scores]]:
-        """Scores the cells in one or more ways, each with its share of the loss. `outputs` is indexed by position."""
+        """Scores the cells in one or more ways, each with its share of the loss. `outputs` is `[output index, ...]`."""
 
     def examples_at(self, step: int) -> list[Example]:
         """Returns the examples of a step's batch."""
@@ -89,21 +94,22 @@ class SimilarityObjective(ContrastiveObjective):
     def batch(self, step: int, progress: float) -> Batch:
         packed = self._batcher.batch(step)
         num_rows, _, num_slots = packed.shape
-        positions = {self._inputs[text]: row * num_slots + slot for text, row, slot, _ in packed.text_locations()}
-        comparisons = self.comparisons(self.examples_at(step), positions)
+        output_indices = {self._inputs[text]: row * num_slots + slot for text, row, slot, _ in packed.text_locations()}
+        comparisons = self.comparisons(self.examples_at(step), output_indices)
         inputs = self.trained_weights.renumber_tokens(packed.inputs())
         return comparisons | {
             "mask": ~np.isnan(comparisons["targets"]),
             "targets": np.nan_to_num(comparisons["targets"]),
             "inputs": inputs,
-            "slots": np.zeros((num_rows, num_slots), bool),  # Its shape tells a compiled step how many texts a row has.
+            # Only this array's shape is read. It tells a compiled step how many inputs a row can hold.
+            "slots": np.zeros((num_rows, num_slots), bool),
             "tokens": (inputs.segments > 0).sum(axis=1, dtype=np.int32),
         }
 
     def compare(self, outputs: Array, batch: Batch) -> LossTerms:
-        outputs_by_position = outputs.reshape(-1, *outputs.shape[2:])
+        flat_outputs = outputs.reshape(-1, *outputs.shape[2:])
         total: Any = 0.0
-        for share, logits in self.logits(outputs_by_position, batch):
+        for share, logits in self.logits(flat_outputs, batch):
             loss, weight = _LOSSES[self.training.loss](logits, batch["targets"], batch["mask"])
             total += share * loss
         return {"task": (total, weight)}

@@ -14,17 +14,17 @@ class SimilarityOptions:
     negative: str | None = None
     """embedding, rerank: the column of texts that do not match `text`; by default "negative", if there is one."""
     label_kind: Literal["score", "entailment"] | None = None
-    """embedding, rerank: whether the labels 0, 1 and 2 are scores, or entailment, neutral and contradiction."""
+    """embedding, rerank: whether numeric labels are scores, or 0 is entailment, 1 neutral and 2 contradiction."""
     unpaired: bool = False
     """embedding, rerank: `data` is a collection of documents, from which the queries are made."""
     hard_negatives: int | None = None
-    """embedding, rerank: the negatives to mine for each query; by default 1, or 3 for rerank, if the data has none."""
+    """embedding, rerank: the negatives to mine for each query; by default 1 if the data has none, and 3 for rerank."""
     margin: float = 0.05
-    """embedding, rerank: a mined negative must score this share less than the query's positive, or it may be false."""
+    """embedding, rerank: a mined negative scores at most (1 - margin) times the query's best positive."""
     retriever: str | None = None
     """embedding, rerank: the embedder, or bm25, that finds negatives; by default the model if it is one, else bm25."""
     max_documents: int | None = None
-    """embedding, rerank: the most documents to mine or make queries from; by default some five minutes' worth."""
+    """embedding, rerank: the documents to mine or make queries from; by default what two cores embed in 5 minutes."""
     teacher: str | None = None
     """With `unpaired`: a cross-encoder that scores the made queries, in place of the retriever and BM25 together."""
     dimensions: tuple[int, ...] | None = None

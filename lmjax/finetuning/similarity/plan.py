@@ -2,7 +2,7 @@
 
 A setting that the user gives always wins. Work is estimated in FLOPs, from the encoder's size and the texts' lengths,
 so that a small model gets more documents than a large one in the same time. The estimates do not depend on the
-hardware, so a run is the same on any machine.
+hardware. Only a long `unpaired` run ends by the clock.
 """
 
 import math
@@ -30,9 +30,11 @@ _DEFAULT_LENGTH = 256
 _MAX_INHERITED_LENGTH = 512  # Some models read thousands of tokens, which is slow to train on.
 _MATRYOSHKA_SIZES = (256, 128, 64)
 _STATIC_RATE = 1e-2
+_MAX_BATCH_TOKENS = 8192
+_MIN_STEPS_PER_EPOCH = 8
 _MIN_STEPS = 100
 _MAX_EPOCHS = 10
-_MAX_ROUNDS = 4
+_MAX_VERSIONS = 4
 _NO_EVALUATION = 10**9  # An evaluation embeds a whole collection, so by default there is none until the end.
 
 _FLOPS_PER_MINUTE = 6e12  # Two cores of a laptop do about this many.
@@ -71,10 +73,10 @@ class SimilarityPlan:
     is_symmetric: bool
     starts_trained: bool
     """Whether the starting model is already an embedder, or for `rerank` a cross-encoder."""
-    max_rounds: int
+    max_versions: int
     """The most epochs that draw their own negatives. Later epochs repeat those."""
-    held_out_size: int
-    """How many documents an embedder's held-out queries search, or how many pairs a reranker's have it score."""
+    evaluation_size: int
+    """The number of documents to embed, or of pairs to rerank, in one evaluation."""
     head_plan: Plan | None = None
     """A reranker's head, which is that of a regression on pairs of texts."""
 
@@ -112,8 +114,8 @@ def make_similarity_plan(
         max_length=max_length,
         is_symmetric=data.is_symmetric,
         starts_trained=starts_trained,
-        max_rounds=min(math.ceil(config.train.epochs or _MAX_ROUNDS), _MAX_ROUNDS),
-        held_out_size=min(math.ceil(_EVALUATION_MINUTES * documents_per_minute), _MAX_HELD_OUT_DOCUMENTS),
+        max_versions=min(math.ceil(config.train.epochs or _MAX_VERSIONS), _MAX_VERSIONS),
+        evaluation_size=min(math.ceil(_EVALUATION_MINUTES * documents_per_minute), _MAX_HELD_OUT_DOCUMENTS),
         head_plan=head_plan,
     )
 
@@ -139,7 +141,7 @@ def _embedder(config: FinetuneConfig, source: ModelDescription, max_length: int)
     if config.dropout is not None:
         encoder = encoder.with_dropout(config.dropout)
     elif config.unpaired:
-        encoder = encoder.with_dropout(0.0)  # The targets are the model's own scores in part, which noise would blur.
+        encoder = encoder.with_dropout(0.0)  # The teacher includes the starting model, which scored without dropout.
 
     embedding = EmbedderConfig(max_length=max_length)
     if source.embedding and _is_embedder(config, source):
@@ -181,7 +183,8 @@ def _plan_cross_encoder(config: FinetuneConfig, model: ModelSummary) -> Plan:
     task = Regress("regress", text=config.text or "text", text_pair=config.text_pair or "text_pair")
     # An embedder's pooling and prompts are for single texts, and other libraries could not load them under this head.
     model = replace(model, description=replace(source, embedding=None))
-    plan = make_plan(replace(config, max_length=max_length, as_text=False), model, DataSummary(task, "unit_interval"))
+    data = DataSummary(task, target_range="unit_interval")  # With that range, a head that ends in a sigmoid keeps it.
+    plan = make_plan(replace(config, max_length=max_length, as_text=False), model, data)
     return replace(plan, head=replace(plan.head, activation=plan.head.activation or "identity"))
 
 
@@ -244,7 +247,8 @@ def _with_training(
         activations = batch_size * example_tokens * encoder.layers * encoder.width / num_devices
         train = replace(train, accumulation=max(math.ceil(activations / _MICRO_BATCH_ACTIVATIONS), 1))
     if not train.has_budget:
-        epoch_minutes = 3 * _forward_flops(encoder) * example_tokens * num_examples / _FLOPS_PER_MINUTE
+        training_flops = 3 * _forward_flops(encoder)  # The backward pass costs twice the forward one.
+        epoch_minutes = training_flops * example_tokens * num_examples / _FLOPS_PER_MINUTE
         if data.kind == "unpaired" and epoch_minutes > _UNPAIRED_MINUTES / 2:
             train = replace(train, minutes=_UNPAIRED_MINUTES)
         elif data.kind == "unpaired":
@@ -259,13 +263,11 @@ def _with_training(
 
 
 def _batch_size(data: SimilaritySummary, num_examples: int, example_tokens: float) -> int:
-    """A batch of short texts has 64 examples, for more negatives. One of long texts has fewer, for more steps."""
+    """Short texts come 64 to a batch, for more negatives, and long ones fewer. `unpaired` takes two clusters."""
     if data.kind == "unpaired":
         return 2
-    batch_size = 16
-    while batch_size < 64 and 2 * batch_size * example_tokens <= 8192 and 16 * batch_size <= num_examples:
-        batch_size *= 2
-    return batch_size
+    largest = min(_MAX_BATCH_TOKENS / example_tokens, num_examples / _MIN_STEPS_PER_EPOCH)
+    return max((size for size in (32, 64) if size <= largest), default=16)
 
 
 def _learning_rate(config: FinetuneConfig, encoder: EncoderConfig, num_steps: int, starts_trained: bool) -> float:

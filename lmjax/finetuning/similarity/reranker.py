@@ -24,10 +24,16 @@ from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.training.precision import DTypeName
 
 
-def initial_reranker(plan: SimilarityPlan, source: SourceModel, dtype: DTypeName) -> Model:
+def initial_reranker(plan: SimilarityPlan, source: SourceModel, training: TrainingExamples, dtype: DTypeName) -> Model:
     """Returns the planned cross-encoder. It keeps the source model's head if that gives one number for a pair."""
     assert plan.head_plan is not None
-    initial = build_initial_model(plan.head_plan, source, train_examples=[])
+    # Word vectors take new words from these.
+    pairs = (
+        table_task.Example(pair)
+        for example in training.examples
+        for pair in product(example.queries, example.documents)
+    )
+    initial = build_initial_model(plan.head_plan, source, pairs)
     weights = initial.predictor(dtype).parameter_spec.initialize(plan.config.train.seed, initial.weights)
     return Model(replace(initial.description, embedding=None), initial.tokenizer, weights, dtype)
 
@@ -51,18 +57,18 @@ class RerankerObjective(SimilarityObjective):
         chunks = self._predictor.featurize_chunks(map(table_task.Example, inputs))
         return [window.text for _, windows_by_pair in chunks for (window,) in windows_by_pair]
 
-    def comparisons(self, examples: Sequence[Example], positions: Mapping[Any, int]) -> Batch:
+    def comparisons(self, examples: Sequence[Example], output_indices: Mapping[Any, int]) -> Batch:
         shape = (self.max_queries, self.documents_per_example)
         targets = np.full(shape, np.nan, np.float32)
-        pair_positions = np.zeros(shape, np.int32)
+        pair_indices = np.zeros(shape, np.int32)
         row = 0
         for example in examples:
             num_documents = len(example.documents)
             for query, query_targets in zip(example.queries, example.targets, strict=True):
                 targets[row, :num_documents] = query_targets
-                pair_positions[row, :num_documents] = [positions.get((query, text), 0) for text in example.documents]
+                pair_indices[row, :num_documents] = [output_indices.get((query, text), 0) for text in example.documents]
                 row += 1
-        return {"pairs": pair_positions, "targets": targets}
+        return {"pairs": pair_indices, "targets": targets}
 
     def encode(self, params: Params, batch: Batch, dropout_keys: Array | None, execution: ExecutionConfig) -> Array:
         variables = {"params": self.trained_weights.for_forward_pass(params)}

@@ -40,6 +40,7 @@ from lmjax.tokenizers.truncation import leading_text
 from lmjax.training import hosts
 from lmjax.training.precision import fastest_dtype
 from lmjax.workdir.run_folder import REPORT, Workdir, open_workdir
+from lmjax.workdir.run_record import read_chosen_defaults
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ _STORED_DEFAULTS = (
     "train.minutes",
     "train.learning_rate",
 )
+_FEW_HELD_OUT = 30
 _MEASURED_TEXTS = 200
 _MAX_MEASURED_TOKENS = 8192
 
@@ -76,6 +78,8 @@ def finetune_similarity(config: FinetuneConfig) -> dict[str, Any]:
     """Starts or resumes the run, and returns its held-out scores, with those of the starting model under "before"."""
     hosts.initialize(config.train)
     source, splits, plan = load_and_plan_similarity(config)
+    defaults = read_chosen_defaults(config.workdir_name) or _chosen_defaults(config, plan)
+    plan = replace(plan, config=override(plan.config, defaults))  # A resumed run keeps those that it began with.
     prepared = None
     if hosts.is_multi_host():  # The hosts must compute this together, and they enter the workdir one after another.
         prepared = prepare_run(plan, source, splits)
@@ -89,7 +93,7 @@ def finetune_similarity(config: FinetuneConfig) -> dict[str, Any]:
         finished_result = workdir.result
         if finished_result:
             return finished_result
-        plan = _with_stored_defaults(plan, config, workdir)
+        workdir.record_defaults(defaults)
         return _train_and_report(workdir, plan, splits, prepared or prepare_run(plan, source, splits))
 
 
@@ -103,12 +107,11 @@ def load_and_plan_similarity(config: FinetuneConfig) -> tuple[SourceModel, Simil
     return source, splits, make_similarity_plan(config, source.summary, summary, jax.device_count())
 
 
-def _with_stored_defaults(plan: SimilarityPlan, config: FinetuneConfig, workdir: Workdir) -> SimilarityPlan:
-    """A new run stores the defaults that decide its batches and steps, and a resumed run gets them back."""
+def _chosen_defaults(config: FinetuneConfig, plan: SimilarityPlan) -> dict[str, Any]:
+    """Returns the settings that the plan has filled in, of those that decide a run's batches and steps."""
     given = flatten(config)
     planned = flatten(plan.config)
-    chosen = {name: planned[name] for name in _STORED_DEFAULTS if planned[name] != given[name]}
-    return replace(plan, config=override(plan.config, workdir.record_defaults(chosen)))
+    return {name: planned[name] for name in _STORED_DEFAULTS if planned[name] != given[name]}
 
 
 def _summarize(data: SimilarityData, tokenizer: Tokenizer) -> SimilaritySummary:
@@ -137,7 +140,7 @@ def prepare_run(plan: SimilarityPlan, source: SourceModel, splits: SimilaritySpl
     dtype = plan.config.dtype or fastest_dtype()
     objective: SimilarityObjective
     if plan.config.task == "rerank":
-        objective = RerankerObjective(plan, initial_reranker(plan, source, dtype), training, held_out)
+        objective = RerankerObjective(plan, initial_reranker(plan, source, training, dtype), training, held_out)
     else:
         objective = EmbedderObjective(plan, initial_embedder(plan, source.model, dtype), training, held_out)
 
@@ -145,6 +148,11 @@ def prepare_run(plan: SimilarityPlan, source: SourceModel, splits: SimilaritySpl
     start = source.model if plan.starts_trained else objective.start
     evaluation = held_out.evaluate(start, may_cache_vectors())
     logger.info(f"Before training, {held_out.main_score} is {evaluation.scores[held_out.main_score]:.1f}.")
+    require(
+        plan.config.label_kind or not (plan.starts_trained and held_out.seems_reversed(evaluation)),
+        "The starting model finds the pairs with higher labels less alike. If a low label means a match, as 0 does for"
+        " entailment, give `label_kind=entailment` or reverse the labels. If they are right, give `label_kind=score`.",
+    )
     return PreparedRun(objective, held_out, _Candidate("start", start, evaluation))
 
 
@@ -165,7 +173,7 @@ def _make_training_examples(plan: SimilarityPlan, source: Model, data: Similarit
     mined = {}
     if config.hard_negatives:
         mined = mine_negatives(data, retriever, config)
-    return make_examples(data, mined, config.hard_negatives or 0, plan.max_rounds, config.train.seed)
+    return make_examples(data, mined, config.hard_negatives or 0, plan.max_versions, config.train.seed)
 
 
 def _train_and_report(
@@ -198,7 +206,7 @@ def _train_and_report(
 def _choose_best(plan: SimilarityPlan, prepared: PreparedRun, trained_weights: Params) -> _Candidate:
     """Returns the trained model, its average with the starting one, or that one itself: whichever scores best.
 
-    The average of the weights keeps much of what training gained and of what it forgot (Wortsman et al. 2022).
+    The average of the weights keeps most of the gain, and recovers much that was forgotten (Wortsman et al. 2022).
     """
     objective, held_out, start = prepared
 
@@ -222,6 +230,11 @@ def _log_result(result: dict[str, Any], main_score: str, workdir: Workdir) -> No
         logger.warning(
             f"Training did not improve on the held-out {main_score}, so the starting model is saved."
             " Try more data, or another `train.learning_rate`."
+        )
+    if result["examples"] < _FEW_HELD_OUT:
+        logger.warning(
+            f"Only {result['examples']} held-out examples chose this model, so the choice may be chance."
+            " Give more data, or an `eval_data`."
         )
     if result["made_queries"]:
         logger.warning(

@@ -1,8 +1,10 @@
 """Reads what `data` and `eval_data` name, and holds out queries that training never sees."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +14,7 @@ from lmjax.data.files import find_files
 from lmjax.data.formats.retrieval.beir import is_beir_folder, judged_splits, read_retrieval_data
 from lmjax.data.formats.retrieval.collection import read_collection
 from lmjax.data.reading import ReadingContext, SkipReason
+from lmjax.data.tables.reader import has_column
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.duplicates import hash_texts
 from lmjax.finetuning.similarity.data import Pair, SimilarityData, distinct
@@ -29,7 +32,7 @@ _MAX_HELD_OUT_DOCUMENTS = 300
 _MAX_LISTED_FILES = 100
 _MIN_SCORED_PAIRS = 3  # A correlation of fewer pairs says nothing.
 _TABLE_TASK = Regress("embedding")
-"""A table's splits are found in a folder as they are for any task on a table."""
+"""A stand-in, used only to find a folder's train and dev files as they are found for any task on a table."""
 _ALSO_HELD_OUT = SkipReason("also_held_out", "training examples that the held-out data has too")
 
 
@@ -73,6 +76,7 @@ def read_similarity_splits(config: FinetuneConfig) -> SimilaritySplits:
         dev = _Split(dev_data, files=[])
     else:
         train_data = _without_held_out(train.data, dev.data, reading)
+        dev = dev._replace(data=_with_training_documents(dev.data, train.data))
 
     remedy = "Give more, or an `eval_data` that has other queries."
     require(train_data.num_examples > 1, f"`data` leaves too few matching texts to train on. {remedy}")
@@ -93,8 +97,8 @@ def sample(items: Sequence[T], count: int) -> list[T]:
 def _read_data(config: FinetuneConfig, reading: ReadingContext) -> tuple[_Split, _Split | None]:
     """Returns the training split of `data`, and its dev split if it has one."""
     if config.unpaired:
-        ids = {document.text: document.id for document in read_collection(config.data, config, reading)}
-        data = SimilarityData("unpaired", documents=[text for text in ids if text.strip()], document_ids=ids)
+        ids = {document.text.strip(): document.id for document in read_collection(config.data, config, reading)}
+        data = SimilarityData("unpaired", documents=list(ids), document_ids=ids)
         return _Split(data, find_files(config.data, "data")), None
 
     if is_beir_folder(config.data):
@@ -125,12 +129,15 @@ def _read_eval_data(name: str, config: FinetuneConfig, reading: ReadingContext) 
     files = DataFiles(name, _TABLE_TASK, "eval_data", data_format=config.data_format).split_or_all(
         "dev", "Give the file."
     )
+    if config.text and not config.text.isdecimal() and not has_column(files[0], config, [], config.text):
+        # The settings name the columns of `data`. This table has others, so it must have the usual names.
+        config = replace(config, text=None, text_pair=None, negative=None, label=None)
     return _Split(read_similarity_table(files, config, reading), files)
 
 
 def _read_judgements(folder: str, split: str, config: FinetuneConfig, reading: ReadingContext) -> _Split:
-    judged = read_retrieval_data(folder, split, config, reading)
-    texts = {document.id: document.text for document in judged.documents if document.text.strip()}
+    judged = read_retrieval_data(folder, split, config, reading, grade_column=config.label)
+    texts = {document.id: document.text.strip() for document in judged.documents}
     pairs = []
     for query_id, relevance_by_id in judged.judgements.items():
         query = judged.queries.get(query_id, "")
@@ -147,6 +154,15 @@ def _read_judgements(folder: str, split: str, config: FinetuneConfig, reading: R
     return _Split(data, judged.files)
 
 
+def _with_training_documents(dev: SimilarityData, train: SimilarityData) -> SimilarityData:
+    """Lets the queries of a dev table search the training documents too, since a few of its own would be too easy."""
+    if dev.kind == "judgements" or dev.is_symmetric:
+        return dev
+    dev_hashes = {hash_texts([text]) for text in dev.documents}
+    others = [text for text in train.documents if hash_texts([text]) not in dev_hashes]
+    return replace(dev, documents=[*dev.documents, *others], document_ids=train.document_ids)
+
+
 def _hold_out(data: SimilarityData) -> tuple[SimilarityData, SimilarityData]:
     """Splits the data into what is trained on and what is scored. A query and its duplicates stay on one side."""
     if data.kind == "unpaired":
@@ -155,8 +171,7 @@ def _hold_out(data: SimilarityData) -> tuple[SimilarityData, SimilarityData]:
         keys = _choose_held_out([hash_texts([text]) for text, _ in data.classes])
         dev = replace(data, classes=[(text, label) for text, label in data.classes if hash_texts([text]) in keys])
     elif data.kind == "scored_pairs":
-        keys = {_pair_key(pair) for pair in _spread_over_scores(data.pairs)}
-        dev = replace(data, pairs=[pair for pair in data.pairs if _pair_key(pair) in keys])
+        dev = replace(data, pairs=_spread_over_scores(data.pairs))
     else:
         keys = _choose_held_out([hash_texts([query]) for query in data.positives])
         dev = replace(data, pairs=[pair for pair in data.pairs if hash_texts([pair.query]) in keys])
@@ -173,11 +188,14 @@ def _choose_held_out(keys: Sequence[Hashable]) -> set[Hashable]:
 
 
 def _spread_over_scores(pairs: Sequence[Pair]) -> list[Pair]:
-    """Returns a tenth of the pairs, evenly spaced from the lowest score to the highest."""
-    shuffled = [pairs[index] for index in np.random.default_rng(0).permutation(len(pairs))]
-    by_score = sorted(shuffled, key=lambda pair: pair.score)
-    count = max(_held_out_count(len(pairs)), _MIN_SCORED_PAIRS)
-    return [by_score[round(rank)] for rank in np.linspace(0, len(pairs) - 1, count)]
+    """Returns the pairs of a tenth of the queries, evenly spaced from the lowest mean score to the highest."""
+    pairs_by_query = defaultdict(list)
+    for index in np.random.default_rng(0).permutation(len(pairs)):
+        pairs_by_query[hash_texts([pairs[index].query])].append(pairs[index])
+    groups = sorted(pairs_by_query.values(), key=lambda group: fmean(pair.score for pair in group))
+    count = max(_held_out_count(len(groups)), _MIN_SCORED_PAIRS)
+    ranks = np.unique(np.linspace(0, len(groups) - 1, count).round().astype(int))
+    return [pair for rank in ranks for pair in groups[rank]]
 
 
 def _hold_out_documents(data: SimilarityData) -> tuple[SimilarityData, SimilarityData]:
@@ -204,12 +222,14 @@ def _without_held_out(train: SimilarityData, dev: SimilarityData, reading: Readi
         return train
     held_out_pairs = {_pair_key(pair) for pair in dev.pairs}
     held_out_queries = {hash_texts([text]) for text, _ in dev.classes}
-    if dev.kind != "scored_pairs":
+    if (
+        dev.kind != "scored_pairs"
+    ):  # A sentence may be in several scored pairs, and only the pair's score is the answer.
         held_out_queries |= {hash_texts([query]) for query in dev.positives}
 
     pairs = []
     for pair in train.pairs:
-        if _pair_key(pair) in held_out_pairs or hash_texts([pair.query]) in held_out_queries:
+        if _pair_key(pair) in held_out_pairs or not held_out_queries.isdisjoint(_pair_key(pair)):
             reading.record_skip(_ALSO_HELD_OUT, f"{pair.query!r:.60} with {pair.document!r:.60}")
         else:
             pairs.append(pair)

@@ -51,7 +51,7 @@ def read_similarity_table(files: Sequence[Path], config: FinetuneConfig, reading
     if columns.text_pair is None:
         return _classes(rows, columns)
     if columns.label:
-        return _labelled_pairs(rows, config, reading)
+        return _labelled_pairs(rows, columns, config, reading)
 
     pairs = [Pair(row.cells[0], row.cells[1]) for row in rows]
     if columns.negative:
@@ -84,7 +84,7 @@ def _find_columns(path: Path, config: FinetuneConfig) -> Columns:
     negative = optional_column(config.negative, "negative")
     label = optional_column(config.label, "label")
     if config.label is None and not (label or negative) and text_pair and has("score"):
-        # Training on every row as a match would be wrong if these are similarities, and right if they are votes.
+        # The column may say how well the texts match, or be unrelated to that, as an answer's upvotes are.
         require(
             text == "sentence1",
             f"{path} has a column 'score'. Give `label=score` if it says how well the two texts match,"
@@ -140,8 +140,10 @@ def _classes(rows: Sequence[Row], columns: Columns) -> SimilarityData:
     return SimilarityData("classes", documents=distinct([text for text, _ in classes]), classes=classes)
 
 
-def _labelled_pairs(rows: Sequence[Row], config: FinetuneConfig, reading: ReadingContext) -> SimilarityData:
-    """Returns entailment pairs or scored pairs, as the labels show."""
+def _labelled_pairs(
+    rows: Sequence[Row], columns: Columns, config: FinetuneConfig, reading: ReadingContext
+) -> SimilarityData:
+    """Returns entailment pairs, queries with documents that are labelled as relevant or not, or scored pairs."""
     labels = {row.cells[-1].casefold() for row in rows}
     has_entailment_names = not labels.isdisjoint(_ENTAILMENT_SCORES)
     if config.label_kind == "entailment" or has_entailment_names:
@@ -149,16 +151,23 @@ def _labelled_pairs(rows: Sequence[Row], config: FinetuneConfig, reading: Readin
 
     pairs = [Pair(row.cells[0], row.cells[1], _score(row)) for row in rows]
     scores = {pair.score for pair in pairs}
+    classes = scores - {-1}
+    has_premises = columns.text.casefold() == "premise"
+    may_be_entailment = classes == {0, 1, 2} or (has_premises and classes == {0, 1})
     require(
-        config.label_kind or scores - {-1} != set(_ENTAILMENT_NUMBERS),
-        f"The labels 0, 1 and 2 of {rows[0].path} can be read in two ways. Give `label_kind=score` if 2 is the best"
-        " match, or `label_kind=entailment` if they stand for entailment, neutral and contradiction.",
+        config.label_kind or not may_be_entailment,
+        f"The labels of {rows[0].path} can be read in two ways. Give `label_kind=score` if a higher one is a better"
+        " match, or `label_kind=entailment` if 0 stands for entailment, 1 for neutral and 2 for contradiction.",
     )
     require(
         len(scores) > 1,
         f"Every pair of {rows[0].path} has the label {pairs[0].score:g}. If they all match, give `label=none`.",
     )
-    return SimilarityData("scored_pairs", pairs, distinct([pair.document for pair in pairs]))
+    documents = distinct([pair.document for pair in pairs])
+    has_several_to_a_query = 2 * len({pair.query for pair in pairs}) <= len(pairs)
+    if scores == {0, 1} and (has_several_to_a_query or columns.text.casefold() in ("query", "question")):
+        return SimilarityData("labelled_pairs", pairs, documents)
+    return SimilarityData("scored_pairs", pairs, documents)
 
 
 def _score(row: Row) -> float:

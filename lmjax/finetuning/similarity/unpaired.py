@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 _NEIGHBOURS = 4 * DOCUMENTS_PER_CLUSTER
 _READ_CHARACTERS = 2000
 _TEACHER_SCALE = 14.0
-"""An embedder's cosines for a query span about 0.7. Scaled scores times this are then as sharp as its own logits."""
+"""This is 0.7, the usual range of a query's cosines, times the 20 by which the model's loss multiplies a cosine."""
 
 Logits = Float[np.ndarray, "query document"]
 
@@ -64,7 +64,7 @@ def make_unpaired_examples(
     clusters = _make_clusters(documents, bm25, 1 if teacher else QUERIES_PER_DOCUMENT, random)
     require(clusters, "`unpaired` makes queries from a document's words, and no document has more than one.")
 
-    if teacher:  # It reads each document once for each query, so it gets as many pairs as there may be documents.
+    if teacher:  # A cluster costs it a pair for each query and document. It scores up to `max_documents` pairs.
         clusters = clusters[: max(max_documents // DOCUMENTS_PER_CLUSTER**2, 1)]
         logits_by_cluster = _cross_encoder_logits(teacher, documents, clusters)
     elif retriever:
@@ -74,7 +74,7 @@ def make_unpaired_examples(
 
     examples = []
     for cluster, logits in zip(clusters, logits_by_cluster, strict=True):
-        # A trained model already finds the document that holds the query's very words. Another must learn that first.
+        # A trained model already finds the query's own document, so that is masked. For any other it is the best hit.
         is_left_out = _is_source(cluster) & plan.starts_trained
         targets = softmax(np.where(is_left_out, -np.inf, logits), axis=1).astype(np.float32)
         targets[is_left_out] = np.nan

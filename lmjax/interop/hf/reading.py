@@ -105,7 +105,7 @@ def _gets_token_types(loaded: ModelTokenizer, head: TaskHead | None) -> bool:
 def _reconcile_max_lengths(config: TransformerConfig, tokenizer: Tokenizer) -> tuple[TransformerConfig, Tokenizer]:
     """Keeps the tokenizer's length limit only where it is usable and shorter than the model's."""
     tokenizer_limit = tokenizer.model_max_length or 0
-    if config.positions == "relative":  # Relative positions set no limit of their own.
+    if config.positions in ("relative", "disentangled"):  # Relative positions set no limit of their own.
         config = replace(config, max_length=max(config.max_length, tokenizer_limit))
     if not MIN_ROW_LENGTH <= tokenizer_limit < config.max_length:
         tokenizer = tokenizer.with_settings(model_max_length=None)

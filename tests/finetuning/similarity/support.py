@@ -23,7 +23,7 @@ def question_rows():
 def write_beir(folder, splits=("train",)):
     (folder / "qrels").mkdir(parents=True)
     rows = list(enumerate(question_rows()))
-    write_records(folder / "corpus.jsonl", [{"_id": f"d{n}", "title": "", "text": row[1]} for n, row in rows])
+    write_records(folder / "corpus.jsonl", [{"_id": f"d{n}", "title": "", "text": f"{row[1]}\n"} for n, row in rows])
     write_records(folder / "queries.jsonl", [{"_id": f"q{n}", "text": row[0]} for n, row in rows])
     for index, split in enumerate(splits):
         lines = [f"q{n}\td{n}\t1\n" for n, _ in rows[index :: len(splits)]]

@@ -86,6 +86,17 @@ def test_a_query_meets_none_of_its_other_positives_and_duplicates_as_a_negative(
     assert negatives["pilot"] == {"barn", "meadow", "BARN", "goat"}
 
 
+def test_each_epoch_has_every_pair_once_and_draws_its_own_negatives(embedder, questions):
+    objective = objective_for(config_for(embedder, questions, {"retriever": "bm25", "train.epochs": 2}))
+    epochs = []
+    for first_step in (0, objective.steps_per_epoch):
+        steps = range(first_step, first_step + objective.steps_per_epoch)
+        examples = [example for step in steps for example in objective.examples_at(step)]
+        epochs.append({example.queries[0]: example.documents for example in examples})
+        assert len(examples) == len(epochs[-1]) == 138
+    assert epochs[0] != epochs[1]
+
+
 @pytest.mark.slow
 def test_the_gradient_with_dropout_is_the_same_on_any_devices_and_micro_batches(embedder, questions):
     whole, split = result_of(start(Path(__file__).with_name("caching_journey.py"), embedder, questions, devices=3))

@@ -38,6 +38,14 @@ def test_a_run_that_only_does_harm_saves_the_model_that_it_began_with(embedder, 
     assert bad["ndcg_at_10"] == bad["before"]["ndcg_at_10"]
     assert_same_bits(lmjax.load(bad["model"]).weights, lmjax.load(good["model"]).weights)
 
+    reversed_rows = [row | {"label": 0.5} for row in right] + [row | {"label": 5} for row in shifted[:20]]
+    changes = {
+        "eval_data": str(write_records(tmp_path / "scores.jsonl", reversed_rows)),
+        "workdir": str(tmp_path / "x"),
+    }
+    with pytest.raises(UserError, match="higher labels less alike"):
+        lmjax.run(config_for(good["model"], questions, changes))
+
 
 def test_a_reranker_learns_to_find_shared_words_and_exports_as_a_cross_encoder(tmp_path):
     import sentence_transformers

@@ -26,6 +26,7 @@ def labelled(*labels):
         (["anchor", "positive", "negative"], labelled("no", ""), {}, "triplets", 30),
         (["sentence1", "sentence2", "score"], labelled("0,0", "2,5", "5,0"), {}, "scored_pairs", 20),
         (["text", "text_pair", "label"], labelled("TRUE", "false"), {}, "scored_pairs", 15),
+        (["query", "passage", "label"], labelled(1, 0), {}, "labelled_pairs", 15),
         (["text", "text_pair", "label"], labelled(0, 1, 2), {"label_kind": "score"}, "scored_pairs", 20),
         (["text", "text_pair", "label"], labelled(0, 1, 2), {"label_kind": "entailment"}, "entailment", 10),
         (["premise", "hypothesis", "label"], labelled("Entailment", "neutral", "-"), {}, "entailment", 10),
@@ -41,6 +42,7 @@ def test_the_columns_and_labels_decide_the_kind_of_data(tmp_path, header, rows, 
     ("header", "rows", "settings", "message"),
     [
         (["text", "text_pair", "label"], labelled(0, 1, 2), {}, "label_kind=entailment"),
+        (["premise", "hypothesis", "label"], labelled(0, 1), {}, "label_kind=entailment"),
         (["question", "answer", "score"], labelled(3, 9), {}, "`label=score`"),
         (["text", "text_pair", "label"], labelled("good", "bad"), {}, "line 2: the label 'good'"),
         (["text", "text_pair", "label"], labelled(1), {}, "label=none"),
@@ -58,21 +60,28 @@ def test_data_that_is_ambiguous_or_unusable_is_refused_with_the_remedy(tmp_path,
 
 
 @given(st.lists(st.tuples(st.integers(0, 25), st.integers(0, 25), st.booleans()), max_size=60))
-def test_no_held_out_query_and_no_reversed_pair_is_trained_on(tmp_path_factory, numbers):
+def test_no_pair_with_a_held_out_query_is_trained_on(tmp_path_factory, numbers):
     rows = [[f"{'TEXT' if is_upper else 'text'} {first}", f"text {second}"] for first, second, is_upper in numbers]
     splits = read(tmp_path_factory.mktemp("split"), ["text", "text_pair"], rows + ROWS[:8])
     held_out = {(pair.query.lower(), pair.document) for pair in splits.dev.pairs}
     assert held_out
     for query, document, _ in splits.train.pairs:
-        assert query.lower() not in {held_out_query for held_out_query, _ in held_out}
-        assert (document, query.lower()) not in held_out
+        assert {query.lower(), document}.isdisjoint(held_out_query for held_out_query, _ in held_out)
 
 
 def test_examples_that_eval_data_has_too_are_left_out_of_training_and_counted(tmp_path):
     dev = write_rows(tmp_path / "other.csv", [["question", "answer"], *ROWS[:4]])
-    splits = read(tmp_path, ["question", "answer"], ROWS, eval_data=str(dev))
+    splits = read(tmp_path, ["q", "a"], ROWS, text="q", text_pair="a", eval_data=str(dev))
+    assert len(splits.dev.documents) == 30
     assert [list(pair[:2]) for pair in splits.train.pairs] == ROWS[4:]
     assert splits.reading.counts() == {"also_held_out": 4}
+
+
+def test_all_the_scored_pairs_of_a_query_stay_on_one_side(tmp_path):
+    rows = [[f"query {number // 5}", f"passage {number}", number % 4 + 0.5] for number in range(200)]
+    splits = read(tmp_path, ["query", "passage", "label"], rows)
+    assert len(splits.dev.pairs) == 20
+    assert {pair.query for pair in splits.dev.pairs}.isdisjoint(pair.query for pair in splits.train.pairs)
 
 
 def test_a_beir_folder_gives_its_dev_judgements_and_never_its_test_ones(tmp_path):

@@ -1,5 +1,6 @@
 """Reads the documents that a search looks through: a table, a file of lines, a folder of texts, or BEIR's corpus."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +17,8 @@ from lmjax.data.tables.options import TableOptions
 from lmjax.data.tables.reader import column_names, has_column, read_table
 from lmjax.data.tables.registry import TABLE_FORMATS, detect_table_format, table_format
 from lmjax.data.text_files import peek_text, read_lines, read_whole_text
+
+logger = logging.getLogger(__name__)
 
 _ID_COLUMNS = ("_id", "id", "doc_id", "docid", "document_id")
 """The names that a column of ids may have, in the order in which they are tried."""
@@ -56,6 +59,7 @@ def read_collection(
     corpus = data
     if layout.has_parts():  # Its queries and judgements are no documents.
         corpus = str(layout.corpus())
+        logger.warning(f"{data} seems to hold queries or judgements too, so only {corpus} is read as documents.")
     files = find_files(corpus, "data")
     root = local_path(corpus, "data")
     reader = _FileReader(options, getattr(options, "text", None), id_column, reading)
