@@ -4,7 +4,6 @@ import hashlib
 import logging
 import re
 import unicodedata
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -17,6 +16,7 @@ import numpy as np
 from jaxtyping import Float
 
 from lmjax.io.cache import load_or_build, remove_entry
+from lmjax.io.temporary_lists import IdLists
 from lmjax.search.cache_keys import search_cache_folder, text_key
 from lmjax.search.passages import Passages
 from lmjax.search.splitting import PassageSplitter
@@ -107,16 +107,15 @@ class _Terms(dict[str, str]):
 
 
 def _build_index(texts: Iterable[str]) -> Any:
-    import bm25s
+    from lmjax.search.bm25_index import BlockwiseBM25  # It imports bm25s, which only this kind of search needs.
 
     terms = _Terms()
     id_by_term = {_NO_TERM: 0}  # bm25s needs one term, even where all passages are stop words.
-    term_ids = []
+    term_ids = IdLists()
     for text in texts:
-        term_ids.append(array("i", [id_by_term.setdefault(term, len(id_by_term)) for term in terms.of(text)]))
-    index = bm25s.BM25(csc_backend="scipy")  # The other backend needs nearly twice the memory.
-    with np.errstate(invalid="ignore"):  # The passages' mean length may be 0.
-        index.index(SimpleNamespace(ids=term_ids, vocab=id_by_term), show_progress=False)
+        term_ids.append(np.array([id_by_term.setdefault(term, len(id_by_term)) for term in terms.of(text)], np.int32))
+    index = BlockwiseBM25()
+    index.index(SimpleNamespace(ids=term_ids, vocab=id_by_term), show_progress=False)
     return index
 
 
