@@ -1,5 +1,6 @@
 """Builds bm25s's index a block of passages at a time. Its own builder holds about 25 bytes for each word in memory."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from scipy.sparse import csc_array
 
 from lmjax.common.arrays import batched
 from lmjax.io.temporary_lists import IdLists, temporary_array
+
+logging.getLogger("bm25s").setLevel(logging.WARNING)  # Importing bm25s turns on its debug messages.
 
 _PASSAGES_PER_BLOCK = 8192
 

@@ -41,7 +41,9 @@ def _describe_data(splits: SimilaritySplits) -> dict[str, Any]:
             [query[:_MAX_SHOWN_CHARACTERS], text[:_MAX_SHOWN_CHARACTERS], f"{score:g}"] for query, text, score in pairs
         ]
         log_table(["query", "document", "match"], rows)
-    num_held_out = len(dev.classes or dev.pairs)
+    num_held_out = len(dev.classes or dev.positives)
+    if dev.kind == "scored_pairs":
+        num_held_out = len(dev.pairs)
     logger.info(
         f"The data is read as {train.kind.replace('_', ' ')}: {train.num_examples:,} examples to train on, and"
         f" {num_held_out:,} to score."

@@ -79,7 +79,10 @@ def read_similarity_splits(config: FinetuneConfig) -> SimilaritySplits:
         dev = dev._replace(data=_with_training_documents(dev.data, train.data))
 
     remedy = "Give more, or an `eval_data` that has other queries."
-    require(train_data.num_examples > 1, f"`data` leaves too few matching texts to train on. {remedy}")
+    require(
+        train_data.num_examples > 1 and len(train_data.documents) > 1,
+        f"`data` has too few different documents to train on, once some are held out. {remedy}",
+    )
     if dev.data.kind == "scored_pairs":
         has_range = len({pair.score for pair in dev.data.pairs}) > 1
         require(has_range, f"The held-out pairs all have the same label, so they cannot score a model. {remedy}")

@@ -1,5 +1,8 @@
 """Reads pairs, triplets, scored pairs, entailment labels or class labels from a table, and tells which it holds."""
 
+import logging
+import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -7,10 +10,12 @@ from typing import NamedTuple
 from lmjax.common.errors import UserError, require
 from lmjax.data.reading import EMPTY_TEXT, ReadingContext, SkipReason
 from lmjax.data.tables.cells import parse_number
-from lmjax.data.tables.columns import MissingColumn
-from lmjax.data.tables.reader import Row, has_column, read_table
+from lmjax.data.tables.columns import MissingColumn, count_matching_columns, normalize_name
+from lmjax.data.tables.reader import Row, column_names, has_column, read_table
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.similarity.data import Pair, SimilarityData, distinct
+
+logger = logging.getLogger(__name__)
 
 _USUAL_TEXT_COLUMNS = [
     ("text", "text_pair"),
@@ -23,6 +28,11 @@ _USUAL_TEXT_COLUMNS = [
     ("premise", "hypothesis"),
     ("sentence1", "sentence2"),
 ]
+_NEGATIVE_NAME = re.compile(r"(hard[ _-]?)?negative([ _-]?1)?", re.IGNORECASE)
+_LABEL_NAME = re.compile(r"(gold[ _-]?)?label", re.IGNORECASE)
+_SCORE_NAME = re.compile(
+    r".*(score|similar|relevan|related|rating|grade|duplicate|match|correct|label).*", re.IGNORECASE
+)
 _NO_COLUMN = "none"
 _ENTAILMENT_SCORES = {"entailment": 1.0, "neutral": None, "contradiction": 0.0, "not_entailment": 0.0}
 """A hypothesis that follows from its premise is a positive. A neutral one is neither a positive nor a negative."""
@@ -62,47 +72,63 @@ def read_similarity_table(files: Sequence[Path], config: FinetuneConfig, reading
 
 def _find_columns(path: Path, config: FinetuneConfig) -> Columns:
     """Returns the columns that the settings name, or else those that have the usual names."""
+    text, text_pair = _find_text_columns(path, config)
+    names = column_names(path, config, likely=[text, text_pair or "label"])
+    texts = {normalize_name(name) for name in (text, text_pair) if name}
+    other_names = [name for name in names if normalize_name(name) not in texts]
 
-    def has(name: str) -> bool:
-        return has_column(path, config, [config.text or "text"], name)
-
-    def optional_column(setting: str | None, usual_name: str) -> str | None:
+    def optional_column(setting: str | None, pattern: re.Pattern[str]) -> str | None:
         if setting == _NO_COLUMN:
             return None
-        if setting is None and has(usual_name):
-            return usual_name
-        return setting
+        return setting or next((name for name in other_names if pattern.fullmatch(name)), None)
 
-    text = config.text or "text"
-    text_pair = optional_column(config.text_pair, "text_pair")
-    if not (config.text or config.text_pair):
-        for first, second in _USUAL_TEXT_COLUMNS:
-            if has_column(path, config, [second], first) and has_column(path, config, [first], second):
-                text = first
-                text_pair = second
-                break
-    negative = optional_column(config.negative, "negative")
-    label = optional_column(config.label, "label")
-    if config.label is None and not (label or negative) and text_pair and has("score"):
-        # The column may say how well the texts match, or be unrelated to that, as an answer's upvotes are.
+    negative = optional_column(config.negative, _NEGATIVE_NAME)
+    label = optional_column(config.label, _LABEL_NAME)
+    if text_pair and not (label or negative):
+        label = optional_column(config.label, _SCORE_NAME)
+        # Such a column may say how well the texts match, or be unrelated to that, as an answer's upvotes are.
         require(
-            text == "sentence1",
-            f"{path} has a column 'score'. Give `label=score` if it says how well the two texts match,"
+            label is None or text == "sentence1",
+            f"{path} has a column {label!r}. Give `label={label}` if it says how well the two texts match,"
             " or `label=none` if every row is a match.",
         )
-        label = "score"
-
     require(
         text_pair or (label and not negative),
-        f"{path} has no second text to match with the first. Name the two columns with `text` and `text_pair`,"
-        " or a column of classes with `label`. For texts alone, give `unpaired`.",
+        f"{path} has no second text to match with the first. Its columns are {', '.join(map(repr, names)):.300}."
+        " Name two with `text` and `text_pair`, by their numbers if there is no header, or a column of classes with"
+        " `label`. For texts alone, give `unpaired`.",
     )
     require(
         not (negative and label),
         f"{path} has both negatives and labels. Leave one out, with `negative=none` or `label=none`.",
     )
     require(text != text_pair, "`text` and `text_pair` name the same column. For texts alone, give `unpaired`.")
-    return Columns(text, text_pair, negative, label)
+
+    columns = Columns(text, text_pair, negative, label)
+    if not text.isdecimal():
+        used = [name for name in columns if name]
+        unused = [name for name in names if not count_matching_columns(used, [name])]
+        logger.info(
+            f"Of {path.name}, these columns are read: {', '.join(used)}. Not read: {', '.join(unused) or 'none'}."
+        )
+    return columns
+
+
+def _find_text_columns(path: Path, config: FinetuneConfig) -> tuple[str, str | None]:
+    """Returns the columns of the first and the second text. Class labels have no second one."""
+    text = config.text or "text"
+    if config.text_pair == _NO_COLUMN:
+        return text, None
+    if config.text_pair:
+        return text, config.text_pair
+    has_classes = config.text and config.label not in (None, _NO_COLUMN)
+    for first, second in _USUAL_TEXT_COLUMNS:
+        is_wanted = not config.text or normalize_name(config.text) == first
+        if has_classes and second != "text_pair":
+            continue
+        if is_wanted and has_column(path, config, [second], first) and has_column(path, config, [first], second):
+            return first, second
+    return text, None
 
 
 def _read_rows(path: Path, columns: Columns, config: FinetuneConfig, reading: ReadingContext) -> list[Row]:
@@ -135,8 +161,12 @@ def _read_rows(path: Path, columns: Columns, config: FinetuneConfig, reading: Re
 
 def _classes(rows: Sequence[Row], columns: Columns) -> SimilarityData:
     classes = list(dict.fromkeys((row.cells[0], row.cells[1]) for row in rows))
-    labels = {label for _, label in classes}
-    require(len(labels) > 1, f"The column {columns.label!r} holds only one class, so no text has a negative.")
+    class_sizes = Counter(label for _, label in classes)
+    require(
+        max(class_sizes.values()) > 1,
+        f"No two texts share a class in the column {columns.label!r}. If it holds texts, give it as `text_pair`.",
+    )
+    require(len(class_sizes) > 1, f"The column {columns.label!r} holds only one class, so no text has a negative.")
     return SimilarityData("classes", documents=distinct([text for text, _ in classes]), classes=classes)
 
 
@@ -177,7 +207,7 @@ def _score(row: Row) -> float:
     require(
         parse_number(row.cells[-1]),
         f"{row.where}: the label {row.cells[-1]!r:.60} is neither a number, true or false, nor one of"
-        f" {', '.join(_ENTAILMENT_SCORES)}. If every row is a match, give `label=none`.",
+        f" {', '.join(_ENTAILMENT_SCORES)}. Correct it, or name another column as `label`.",
     )
     return row.number(len(row.cells) - 1)
 

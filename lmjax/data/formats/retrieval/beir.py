@@ -105,7 +105,7 @@ def read_retrieval_data(
     else:
         texts = {row.query: row.query for row in rows}
         _refuse_ids_as_texts(texts.values(), judgements_file)
-    documents = list(read_collection(collection, options, reading, id_column))
+    documents = list(read_collection(collection, options, reading, id_column, is_judged=True))
     rows = _match_accents(rows, (document.id for document in documents))
     _check_documents(rows, documents, judgements_file)
 

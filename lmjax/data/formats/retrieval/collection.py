@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 _ID_COLUMNS = ("_id", "id", "doc_id", "docid", "document_id")
 """The names that a column of ids may have, in the order in which they are tried."""
+_ID_WORD = re.compile(r"(?i:(?<![a-z])id(?![a-z]))|[a-z]I[dD]$")
 _TITLE_COLUMN = "title"
 _DATA_FORMATS = (*TABLE_FORMATS, "lines", "text")
 _HEADER = re.compile(r'(?:[\w"][\w" -]*[\t;,|])*"?text"?(?:[\t;,|][\w"][\w" -]*)*', re.IGNORECASE)
@@ -44,13 +45,15 @@ _Entry = tuple[Document, str]
 
 
 def read_collection(
-    data: str, options: TableOptions, reading: ReadingContext, id_column: str | None = None
+    data: str, options: TableOptions, reading: ReadingContext, id_column: str | None = None, is_judged: bool = False
 ) -> Iterator[Document]:
     """Streams the documents in a file, a folder or a glob. Repeated ids and an empty collection are errors.
 
     A table has a document in each row, in the column `options.text` if the options have one. A text file that is
     named by itself has a document on each line, and one in a folder or a glob is one document. A text keeps its outer
     white space, so that offsets into it are also offsets into the user's own text.
+
+    `is_judged` says that judgements name the documents, so that row numbers must not stand in for ids of their own.
     """
     require(
         options.data_format in (None, *_DATA_FORMATS), f"`data_format` takes one of {', '.join(_DATA_FORMATS)} here."
@@ -62,7 +65,7 @@ def read_collection(
         logger.warning(f"{data} seems to hold queries or judgements too, so only {corpus} is read as documents.")
     files = find_files(corpus, "data")
     root = local_path(corpus, "data")
-    reader = _FileReader(options, getattr(options, "text", None), id_column, reading)
+    reader = _FileReader(options, getattr(options, "text", None), id_column, reading, is_judged)
     if root.is_dir() or not root.exists():
         entries = reader.read_folder(root, files)
     else:
@@ -92,6 +95,7 @@ class _FileReader(NamedTuple):
     text_column: str | None
     id_column: str | None
     reading: ReadingContext
+    is_judged: bool
 
     def read_file(self, path: Path) -> Iterator[_Entry]:
         """Streams the documents in a file that is the whole collection."""
@@ -166,6 +170,13 @@ class _FileReader(NamedTuple):
         for name in _ID_COLUMNS:
             if name in other_names:
                 column_by_role.setdefault("id", name)
+        if self.is_judged and "id" not in column_by_role:
+            for name in names:
+                require(
+                    not _ID_WORD.search(name),
+                    f"{path} has a column {name!r:.60}, and the judgements may mean its ids or the rows' numbers."
+                    " Name the column of ids with `id`, or rename this one.",
+                )
         # In JSON, a later record may have a title although the first has none.
         may_have_titles = _TITLE_COLUMN in other_names or isinstance(
             detect_table_format(path, self.options), JsonFormat

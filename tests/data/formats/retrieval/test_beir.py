@@ -132,3 +132,11 @@ def test_bad_data_is_refused_with_its_cause(tmp_path, changes, message):
 def test_ids_are_not_searched_for_in_place_of_the_queries(tmp_path, judgements):
     with pytest.raises(UserError, match="Give `queries`"):
         read(save(tmp_path, {"corpus.jsonl": CORPUS, "qrels/test.tsv": judgements}))
+
+
+def test_row_numbers_do_not_stand_in_for_a_column_that_may_hold_the_ids(tmp_path):
+    files = {"corpus.csv": "Article ID,text\n2,goats\n1,whales\n", "queries.jsonl": QUERIES, "qrels.txt": "1 0 2 1\n"}
+    data = save(tmp_path, files)
+    with pytest.raises(UserError, match=r"'Article ID'.*`id`"):
+        read(data, "all")
+    assert read(data, "all", id_column="Article ID").documents[0] == ("2", "goats")
