@@ -91,7 +91,7 @@ COMMANDS = {
     ),
     "search": Command(
         summary="find the documents that best answer each query",
-        example='--model=sentence-transformers/all-MiniLM-L6-v2 --data=notes/ --query="How do I get a refund?"',
+        example='--model=sentence-transformers/all-MiniLM-L6-v2 --data=notes/ --query="lost parcel"',
         usual_flags="--model --data --text --id --query --input --top_k --hybrid --reranker --dimensions --dtype",
     ),
     "generate": Command(
