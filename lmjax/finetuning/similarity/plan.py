@@ -271,10 +271,11 @@ def _batch_size(data: SimilaritySummary, num_examples: int, example_tokens: floa
 
 
 def _learning_rate(config: FinetuneConfig, encoder: EncoderConfig, num_steps: int, starts_trained: bool) -> float:
-    """The rate is that of any fine-tuning, or half of it for a model that has much to forget."""
+    """The rate is that of any fine-tuning, or half of it for a trained model that gets no labels."""
     if not encoder.is_contextual or config.freeze:
         return _STATIC_RATE
-    return encoder_learning_rate(encoder, num_steps, 0.5 if starts_trained else 1.0, bool(config.lora))
+    scale = 0.5 if starts_trained and config.unpaired else 1.0
+    return encoder_learning_rate(encoder, num_steps, scale, bool(config.lora))
 
 
 def _forward_flops(encoder: EncoderConfig) -> float:
