@@ -15,8 +15,12 @@ from tests.support import ROOT, absent, tiny_elmo, tiny_finetuning, tiny_pretrai
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # JAX_PLATFORMS=cuda runs the tests on a GPU
 # Tiny models mostly wait for the compiler. Its older emitters, which JAX 0.11 dropped, take half the time.
-OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" if version("jaxlib").startswith("0.10.") else ""
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + OLD_EMITTERS)
+QUICK_COMPILER = "--xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.10."):
+    QUICK_COMPILER += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    QUICK_COMPILER += " --xla_llvm_disable_expensive_passes=true"
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILER)
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # PyTorch's idle threads would spin, and slow the other worker.
 os.environ.update(
     XLA_PYTHON_CLIENT_PREALLOCATE="false", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", HF_HUB_DISABLE_TELEMETRY="1"
 )
@@ -33,6 +37,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(50_000)  # Tracing makes many objects, few of which are garbage.
         gc.enable()
 
 
