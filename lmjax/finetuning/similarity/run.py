@@ -186,11 +186,12 @@ def _train_and_report(
         f" {objective.training.loss} loss, in batches of {train.batch} at a rate of {train.learning_rate:g}."
     )
     params, result = workdir.train(objective, train, objective.start.description, objective.start.tokenizer)
-    kept = _choose_best(plan, prepared, merge_trained_weights(params))
+    has_made_queries = splits.dev.kind == "unpaired"
+    kept = _choose_best(plan, prepared, merge_trained_weights(params), has_made_queries)
 
     result |= kept.evaluation.scores | {"before": start.evaluation.scores, "kept": kept.name} | held_out.counts
     result |= {
-        "made_queries": splits.dev.kind == "unpaired",
+        "made_queries": has_made_queries,
         "data_kind": splits.train.kind,
         "train_examples": splits.train.num_examples,
         "cut": sum(text.truncated for text in objective.texts),
@@ -203,7 +204,9 @@ def _train_and_report(
     return result
 
 
-def _choose_best(plan: SimilarityPlan, prepared: PreparedRun, trained_weights: Params) -> _Candidate:
+def _choose_best(
+    plan: SimilarityPlan, prepared: PreparedRun, trained_weights: Params, has_made_queries: bool
+) -> _Candidate:
     """Returns the trained model, its average with the starting one, or that one itself: whichever scores best.
 
     The average of the weights keeps most of the gain, and recovers much that was forgotten (Wortsman et al. 2022).
@@ -216,6 +219,9 @@ def _choose_best(plan: SimilarityPlan, prepared: PreparedRun, trained_weights: P
     assert objective.evaluation is not None
     trained = _Candidate("trained", objective.start.with_weights(trained_weights), objective.evaluation)
     candidates = [trained]
+    if plan.starts_trained and has_made_queries:
+        # Made queries resemble those that were trained on, so they cannot show what the model forgot about real ones.
+        candidates = []
     if plan.starts_trained or score(trained) < score(start):
         mean_weights = jax.tree.map(lambda old, new: (old + new) / 2, objective.start.weights, trained.model.weights)
         average = objective.start.with_weights(mean_weights)

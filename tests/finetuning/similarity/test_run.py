@@ -78,6 +78,7 @@ def test_documents_alone_are_scored_on_made_queries_and_the_result_says_so(embed
         write_bert("BertForSequenceClassification", tmp_path / "teacher", labels=["LABEL_0"])
         changes["teacher"] = str(tmp_path / "teacher")
     result = lmjax.run(config_for(embedder, write_records(tmp_path / "documents.jsonl", records), changes))
+    assert result["kept"] != "trained"
     assert result["made_queries"] and (result["examples"], result["train_examples"]) == (5, 45)
     assert result["ndcg_at_10"] >= result["before"]["ndcg_at_10"]
 
