@@ -76,8 +76,10 @@ def other_value(key, value):
 
 
 def build(family, settings):
+    from transformers.initialization import no_init_weights
+
     config = getattr(transformers, f"{family}Config").from_dict(json.loads(json.dumps(settings)))
-    with transformers.initialization.no_init_weights():
+    with no_init_weights():
         model = getattr(transformers, family + CLASSES[family])(config).eval().requires_grad_(False)
     for parameter in model.parameters():
         parameter.zero_()

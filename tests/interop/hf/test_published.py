@@ -94,6 +94,7 @@ def test_all_mpnet_gives_transformers_tokens(hub):
     assert [sequence.ids.tolist() for sequence in tokenize_texts(tokenizer, AWKWARD, 512)] == expected
 
 
+@pytest.mark.score_run
 def test_t5_small_scores_88_on_sst2_without_fine_tuning(hub, shared):
     scores = evaluate(hub("google-t5/t5-small", weights=True), shared / "glue", task="sst2")
     assert scores["examples"] == 872 and scores["accuracy"] >= 88
