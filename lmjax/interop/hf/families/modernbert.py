@@ -104,6 +104,9 @@ class ModernBert(Family):
 
     def read_config(self, hf_config: HfConfig) -> dict[str, Any]:
         fields = super().read_config(hf_config)
+        if hf_config.get("head_dim"):  # transformers would size the rotary embedding by it, but not the heads.
+            is_own_size = fields["heads"] and hf_config["head_dim"] == fields["width"] / fields["heads"]
+            require(is_own_size, "its head_dim is not hidden_size over num_attention_heads, which is not supported")
         for key in _BIAS_KEYS:
             matches = hf_config.get(key, False) == fields["bias"]
             require(matches, f"{key} differs from norm_bias, which is not supported")
