@@ -1,11 +1,7 @@
 """The settings of `lmjax evaluate`, and which of its tasks each of them is for."""
 
-from collections.abc import Iterable
-from dataclasses import fields
-
 from lmjax.commands.model_options import TaskModelOptions
-from lmjax.common.errors import require
-from lmjax.config.settings import settings
+from lmjax.config.settings import refuse_settings, settings
 from lmjax.search.searcher import RERANK_DEPTH
 
 
@@ -74,10 +70,3 @@ def refuse_settings_of_other_tasks(config: EvaluateConfig, task_name: str) -> No
         if task_name not in task_names:
             tasks = " and ".join(f"`task={other}`" for other in task_names)
             refuse_settings(config, [name], f"is for {tasks}")
-
-
-def refuse_settings(config: EvaluateConfig, names: Iterable[str], reason: str) -> None:
-    """Raises an error if any of the settings is given. `reason` follows its name, such as "is for an embedder"."""
-    defaults = {field.name: field.default for field in fields(config)}
-    for name in names:
-        require(getattr(config, name) == defaults[name], f"`{name}` {reason}. Leave it out.")

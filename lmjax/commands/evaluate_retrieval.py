@@ -5,8 +5,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from lmjax.commands.evaluate_config import HEAD_SETTINGS, EvaluateConfig, refuse_settings
+from lmjax.commands.evaluate_config import HEAD_SETTINGS, EvaluateConfig
 from lmjax.common.errors import require
+from lmjax.config.settings import refuse_settings
 from lmjax.data.files import local_path
 from lmjax.data.formats.retrieval.beir import (
     RetrievalData,

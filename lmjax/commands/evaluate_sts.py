@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.commands.evaluate_config import HEAD_SETTINGS, EvaluateConfig, refuse_settings
+from lmjax.commands.evaluate_config import HEAD_SETTINGS, EvaluateConfig
 from lmjax.commands.evaluate_files import find_split_files
 from lmjax.common.errors import require
+from lmjax.config.settings import refuse_settings
 from lmjax.data.files import find_files
 from lmjax.data.formats.retrieval.beir import single_file
 from lmjax.data.formats.retrieval.usual_columns import first_present

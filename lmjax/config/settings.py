@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar, dataclass_transform, get_args, get_ori
 
 import numpy as np
 
-from lmjax.common.errors import UserError
+from lmjax.common.errors import UserError, require
 from lmjax.config.validation import has_type, union_members
 
 T = TypeVar("T", bound=type)
@@ -60,6 +60,13 @@ def unknown_setting_error(name: str, known: Collection[str], prefix: str) -> Use
     if nearest:
         message += f" Did you mean {prefix}{nearest[0]}?"
     return UserError(message)
+
+
+def refuse_settings(config: Any, names: Iterable[str], reason: str, remedy: str = "Leave it out.") -> None:
+    """Raises an error if any of the settings is given. `reason` follows its name, such as "is for an embedder"."""
+    defaults = type(config)()
+    for name in names:
+        require(getattr(config, name) == getattr(defaults, name), f"`{name}` {reason}. {remedy}")
 
 
 def convert_setting(name: str, value: Any, hint: Any, prefix: str) -> Any:

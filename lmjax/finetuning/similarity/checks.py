@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from lmjax.common.errors import require
+from lmjax.config.settings import refuse_settings
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.similarity.options import SimilarityOptions
 
@@ -45,7 +45,4 @@ def refuse_similarity_settings(config: FinetuneConfig) -> None:
 
 
 def _refuse(config: FinetuneConfig, names: Iterable[str], reason: str) -> None:
-    defaults = FinetuneConfig()
-    for name in names:
-        is_unset = getattr(config, name) == getattr(defaults, name)
-        require(is_unset, f"`{name}` has no meaning {reason}. Leave it out, or the `config` that sets it.")
+    refuse_settings(config, names, f"has no meaning {reason}", "Leave it out, or the `config` that sets it.")

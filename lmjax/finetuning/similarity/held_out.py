@@ -109,7 +109,8 @@ class _Search(HeldOut):
         if len(documents) > num_documents:
             hits_by_rank = zip_longest(*_bm25_hits(queries, documents))
             hits = filter(None, chain.from_iterable(hits_by_rank))
-            documents = distinct([*judged, *hits, *sample(documents, num_documents)])[: max(num_documents, len(judged))]
+            by_priority = distinct([*judged, *hits, *sample(documents, num_documents)])
+            documents = by_priority[: max(num_documents, len(judged))]
         self._data = _retrieval_data(dev, pairs, documents)
         self.counts = {"examples": len(queries), "documents": len(documents)}
 
@@ -137,9 +138,8 @@ class _Reranking(HeldOut):
         spare_documents = sample(documents, _BM25_DEPTH)
         self._pairs: list[tuple[str, str]] = []
         for query, hits in zip(judged.positives, _bm25_hits(list(judged.positives), documents), strict=True):
-            others = [
-                text for text in distinct([*judged.negatives.get(query, []), *hits, *spare_documents]) if text != query
-            ]
+            others = distinct([*judged.negatives.get(query, []), *hits, *spare_documents])
+            others = [text for text in others if text != query]
             candidates = distinct([*judged.positives[query][: _BM25_DEPTH // 2], *others[:_BM25_DEPTH]])
             self._pairs += [(query, document) for document in candidates]
 
