@@ -14,7 +14,7 @@ class EvaluateConfig(TaskModelOptions):
     """
 
     data: str = ""
-    """The task's folder, or a file, which is scored whole. For retrieval, a BEIR folder or the documents."""
+    """The task's folder, or a file, which is scored whole. For retrieval, a BEIR folder, the documents or pairs."""
     split: str = "dev"
     """The split to score in a folder: train, dev, test, or a file's name such as dev_mismatched."""
     predictions: str | None = None

@@ -1,14 +1,15 @@
 """`lmjax evaluate --task=retrieval`: the scores of a search, or of a TREC run file, on judged queries."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from lmjax.commands.evaluate_config import HEAD_SETTINGS, EvaluateConfig
 from lmjax.common.errors import require
 from lmjax.config.settings import refuse_settings
-from lmjax.data.files import local_path
+from lmjax.data.files import find_files, local_path
 from lmjax.data.formats.retrieval.beir import (
     RetrievalData,
     group_by_query,
@@ -19,17 +20,21 @@ from lmjax.data.formats.retrieval.beir import (
 )
 from lmjax.data.formats.retrieval.beir_layout import BeirLayout
 from lmjax.data.formats.retrieval.judgements import read_judgements
-from lmjax.data.formats.retrieval.respelled_ids import refuse_respelled_ids
-from lmjax.data.formats.retrieval.trec_run import read_run
 from lmjax.data.reading import ReadingContext
-from lmjax.inference.loading import load
+from lmjax.data.tables.registry import table_format
+from lmjax.finetuning.config import FinetuneConfig
+from lmjax.finetuning.duplicates import hash_texts, score_without_duplicates, unpack_hashes, warn_of_duplicates
+from lmjax.finetuning.similarity.tables import has_two_texts, read_similarity_table
+from lmjax.inference.loading import load, load_model
 from lmjax.inference.model import Model
 from lmjax.io.storage import atomic_folder_update
 from lmjax.metrics.retrieval import RECALL_DEPTH, Judgements, Rankings, relevant_grades, retrieval_scores
 from lmjax.search.evaluation import queries_in_collection, rank_documents, without_self_matches
+from lmjax.search.judged_run import read_judged_run
 from lmjax.search.report import write_retrieval_report
 from lmjax.search.searcher import BM25, Searcher
 from lmjax.search.sts import is_cross_encoder
+from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.regress import Regress
 
 logger = logging.getLogger(__name__)
@@ -39,7 +44,7 @@ _SEARCH_SETTINGS = ("model", "hybrid", "reranker", "rerank_depth", "passages", "
 
 def evaluate_retrieval(config: EvaluateConfig, report_folder: Path | None) -> dict[str, Any]:
     """Returns the scores of the model's search, or of the run in `predictions`."""
-    refuse_settings(config, [*HEAD_SETTINGS, "text_pair", "skip_unlabelled"], "is not for `task=retrieval`")
+    refuse_settings(config, HEAD_SETTINGS, "is not for `task=retrieval`")
     require(
         config.model or config.predictions,
         "`model` is missing. Give an embedder, or `model=bm25`; or give a TREC run as `predictions`.",
@@ -50,7 +55,32 @@ def evaluate_retrieval(config: EvaluateConfig, report_folder: Path | None) -> di
             return _evaluate_run_without_documents(config, config.predictions)
 
     reading = ReadingContext()
-    data = read_retrieval_data(
+    data = _read_data(config, reading)
+    reading.warn()  # Embedding the documents may take long, so the user hears of faults in the files first.
+    trained_hashes: set[bytes] = set()
+    if config.predictions:
+        document_ids = {document.id for document in data.documents}
+        run = read_judged_run(config.predictions, config.encoding, data.judgements, document_ids)
+        rankings = without_self_matches(run, data)
+    else:
+        rankings, trained_hashes = _search(config, data)
+
+    if report_folder:
+        with atomic_folder_update(report_folder) as folder:
+            write_retrieval_report(folder, data, rankings)
+    result = _score(data.judgements, rankings) | _count_documents(data) | {"left_out": reading.counts()}
+    if trained_hashes:
+        result |= _count_trained_queries(data, rankings, trained_hashes)
+        warn_of_duplicates(result, ["ndcg_at_10"], unit="queries")
+    return result
+
+
+def _read_data(config: EvaluateConfig, reading: ReadingContext) -> RetrievalData:
+    """Reads a collection with its queries and judgements, or a table that has a query and its document in each row."""
+    if _is_table_of_pairs(config):
+        return _read_table_of_pairs(config, reading)
+    refuse_settings(config, ["text_pair", "skip_unlabelled"], "is not for `task=retrieval`, except on a table of pairs")
+    return read_retrieval_data(
         config.data,
         _choose_split(config),
         config,
@@ -60,17 +90,32 @@ def evaluate_retrieval(config: EvaluateConfig, report_folder: Path | None) -> di
         id_column=config.id,
         grade_column=config.label,
     )
-    reading.warn()  # Embedding the documents may take long, so the user hears of faults in the files first.
-    if config.predictions:
-        document_ids = {document.id for document in data.documents}
-        rankings = without_self_matches(_read_run(config.predictions, config, data.judgements, document_ids), data)
-    else:
-        rankings = _search(config, data)
 
-    if report_folder:
-        with atomic_folder_update(report_folder) as folder:
-            write_retrieval_report(folder, data, rankings)
-    return _score(data.judgements, rankings) | _count_documents(data) | {"left_out": reading.counts()}
+
+def _is_table_of_pairs(config: EvaluateConfig) -> bool:
+    if not config.data or config.judgements or config.queries or is_beir_folder(config.data):
+        return False
+    first_file, *other_files = find_files(config.data, "data")
+    if other_files or not (config.data_format or table_format(first_file)):
+        return False
+    return has_two_texts(first_file, _as_training_config(config))
+
+
+def _read_table_of_pairs(config: EvaluateConfig, reading: ReadingContext) -> RetrievalData:
+    """Has each query of the table search all of the table's documents."""
+    refuse_settings(config, ["id"], "has no effect on a table of pairs, whose texts are numbered")
+    table = read_similarity_table(find_files(config.data, "data"), _as_training_config(config), reading)
+    require(
+        table.kind != "scored_pairs",
+        f"`data={config.data}` has a score for each pair, and does not say which documents answer a query."
+        " Give `task=sts`, or `label=none` if every row is a match.",
+    )
+    return table.as_retrieval_data()
+
+
+def _as_training_config(config: EvaluateConfig) -> FinetuneConfig:
+    """Returns the settings with which `lmjax finetune` would read the table, so that both commands read it alike."""
+    return FinetuneConfig(**{name: getattr(config, name) for name in vars(ReadOptions())})
 
 
 def _has_documents(config: EvaluateConfig) -> bool:
@@ -88,24 +133,32 @@ def _choose_split(config: EvaluateConfig) -> str:
     return config.split
 
 
-def _search(config: EvaluateConfig, data: RetrievalData) -> dict[str, dict[str, float]]:
+def _search(config: EvaluateConfig, data: RetrievalData) -> tuple[Rankings, set[bytes]]:
+    """Returns each query's hits, and the hashes of the texts that the search's models were trained on."""
     depth = RECALL_DEPTH
     if config.reranker:
         depth = min(depth, config.rerank_depth)
     else:
         refuse_settings(config, ["rerank_depth"], "has no effect without `reranker`")
+    first_stage = _load_first_stage(config)
+    reranker = None
+    if config.reranker:
+        reranker = load_model(config.reranker, "reranker", config.dtype)
     searcher = Searcher(
-        _load_first_stage(config),
+        first_stage,
         data.documents,
         hybrid=config.hybrid,
-        reranker=config.reranker or None,
+        reranker=reranker,
         rerank_depth=config.rerank_depth,
         dimensions=config.dimensions,
         passages=config.passages,
         cache=config.cache,
-        dtype=config.dtype,
     )
-    return rank_documents(searcher, data, depth)
+    trained_hashes: set[bytes] = set()
+    for model in (first_stage, reranker):
+        if isinstance(model, Model):
+            trained_hashes |= unpack_hashes(model.description.trained_texts)
+    return rank_documents(searcher, data, depth), trained_hashes
 
 
 def _load_first_stage(config: EvaluateConfig) -> Model | str:
@@ -134,51 +187,8 @@ def _evaluate_run_without_documents(config: EvaluateConfig, predictions: str) ->
     reading = ReadingContext()
     judgements = group_by_query(read_judgements(path, config, reading, config.label))
     reading.warn()
-    rankings = _read_run(predictions, config, judgements, document_ids=None)
+    rankings = read_judged_run(predictions, config.encoding, judgements, document_ids=None)
     return _score(judgements, rankings) | {"left_out": reading.counts()}
-
-
-def _read_run(
-    predictions: str, config: EvaluateConfig, judgements: Judgements, document_ids: Collection[str] | None
-) -> Rankings:
-    """Returns a run's hits for the judged queries, and refuses a run that was made on other data."""
-    path = single_file(predictions, "predictions")
-    run = read_run(path, config.encoding)
-    rankings = {query_id: scores for query_id, scores in run.items() if query_id in judgements}
-    refuse_respelled_ids(
-        dict.fromkeys(sorted(run.keys() - rankings.keys()), str(path)), judgements.keys() - run.keys(), "the judgements"
-    )
-    require(
-        rankings,
-        f"None of the queries in {path}, such as {next(iter(run))!r:.80}, is judged. The judged ones are like"
-        f" {next(iter(judgements))!r:.80}. Check `split`, and that the files belong together.",
-    )
-    if len(rankings) < len(run):
-        logger.info(f"{len(run) - len(rankings):,} of the run's {len(run):,} queries are not judged, and do not count.")
-
-    found_ids = set().union(*rankings.values())
-    if document_ids is not None:
-        _check_found_documents(path, found_ids, document_ids)
-        return rankings
-    judged_ids = set().union(*judgements.values())
-    if found_ids.isdisjoint(judged_ids):
-        refuse_respelled_ids(dict.fromkeys(sorted(found_ids), str(path)), judged_ids, "the judgements")
-        logger.warning(f"None of the documents in {path} is judged for any query. Do the files belong together?")
-    return rankings
-
-
-def _check_found_documents(path: Path, found_ids: set[str], document_ids: Collection[str]) -> None:
-    """Warns of a run's documents that the collection lacks, and refuses them if they are most."""
-    unknown_ids = sorted(found_ids.difference(document_ids))
-    if not unknown_ids:
-        return
-    refuse_respelled_ids(dict.fromkeys(unknown_ids, str(path)), document_ids, "the collection")
-    problem = (
-        f"{len(unknown_ids):,} of the {len(found_ids):,} documents in {path} are not in the collection, such as"
-        f" {unknown_ids[0]!r:.80}."
-    )
-    require(2 * len(unknown_ids) <= len(found_ids), f"{problem} Check that the files belong together.")
-    logger.warning(problem)
 
 
 def _score(judgements: Judgements, rankings: Rankings) -> dict[str, Any]:
@@ -193,6 +203,14 @@ def _score(judgements: Judgements, rankings: Rankings) -> dict[str, Any]:
         "no_hit": num_without_hits,
         "no_relevant": num_without_relevant,
     }
+
+
+def _count_trained_queries(data: RetrievalData, rankings: Rankings, trained_hashes: set[bytes]) -> dict[str, Any]:
+    def score(is_new: Sequence[bool]) -> dict[str, float]:
+        judgements = {query_id: data.judgements[query_id] for query_id in compress(data.queries, is_new)}
+        return retrieval_scores(judgements, rankings)
+
+    return score_without_duplicates([hash_texts([query]) in trained_hashes for query in data.queries.values()], score)
 
 
 def _count_documents(data: RetrievalData) -> dict[str, int]:

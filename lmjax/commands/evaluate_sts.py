@@ -1,6 +1,7 @@
 """`lmjax evaluate --task=sts`: how well a model's similarity of two texts follows people's scores for them."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ from lmjax.common.errors import require
 from lmjax.config.settings import refuse_settings
 from lmjax.data.files import find_files
 from lmjax.data.formats.retrieval.beir import single_file
-from lmjax.data.formats.retrieval.usual_columns import first_present
+from lmjax.data.formats.retrieval.usual_columns import SENTENCE_PAIRS, first_present
 from lmjax.data.reading import EMPTY_TEXT, ReadingContext
 from lmjax.data.tables.cells import parse_number
 from lmjax.data.tables.reader import column_names
+from lmjax.finetuning.duplicates import hash_texts, score_without_duplicates, unpack_hashes, warn_of_duplicates
 from lmjax.finetuning.examples import read_examples
 from lmjax.finetuning.splits import report_omissions
 from lmjax.inference.loading import load
@@ -27,8 +29,8 @@ from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.regress import Regress
 
 _USUAL_COLUMNS = {
-    "text": ("text", "sentence1", "sentence_1", "text1", "text_1", "sentence_a", "text_a"),
-    "text_pair": ("text_pair", "sentence2", "sentence_2", "text2", "text_2", "sentence_b", "text_b"),
+    "text": ("text", *(first for first, _ in SENTENCE_PAIRS)),
+    "text_pair": ("text_pair", *(second for _, second in SENTENCE_PAIRS)),
     "label": ("score", "label", "similarity", "similarity_score", "relatedness_score"),
 }
 """For each setting that names a column, the names that are looked for if it is not given."""
@@ -48,6 +50,7 @@ def evaluate_sts(config: EvaluateConfig, report_folder: Path | None) -> dict[str
         f"Every pair in {files[0]} has the score {targets[0]:g}, so there is no correlation. Check `label`.",
     )
 
+    trained_hashes: set[bytes] = set()
     if config.predictions:
         refuse_settings(config, ["model", "dimensions"], "has no effect on `predictions`")
         answers = task.read_predictions(single_file(config.predictions, "predictions"), examples, config)
@@ -55,11 +58,19 @@ def evaluate_sts(config: EvaluateConfig, report_folder: Path | None) -> dict[str
     else:
         model = load(config.model, config.dtype)
         similarities = pair_similarities(model, [example.texts for example in examples], config.dimensions)
+        trained_hashes = unpack_hashes(model.description.trained_texts)
 
     if report_folder:
         with atomic_folder_update(report_folder) as folder:
             write_sts_report(folder, task, examples, similarities.tolist())
-    return correlations(targets, similarities) | {"examples": len(examples)} | report_omissions(reading)
+    result = correlations(targets, similarities) | {"examples": len(examples)} | report_omissions(reading)
+    if trained_hashes:
+        is_duplicate = [hash_texts(example.texts) in trained_hashes for example in examples]
+        result |= score_without_duplicates(
+            is_duplicate, lambda is_new: correlations(list(compress(targets, is_new)), similarities[is_new])
+        )
+        warn_of_duplicates(result, ["spearman"])
+    return result
 
 
 def _find_files(config: EvaluateConfig, reading: ReadingContext) -> list[Path]:

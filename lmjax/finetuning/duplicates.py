@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from itertools import compress
 from typing import Any
 
@@ -48,26 +48,36 @@ def count_duplicates(
     task = evaluation.task
     is_duplicate = [text_hash in trained_hashes for text_hash in hashes]
     num_duplicates = sum(task.count_examples(example) for example in compress(evaluation.examples, is_duplicate))
-    if not num_duplicates:
+
+    def score(is_new: Sequence[bool]) -> dict[str, Any]:
+        examples = list(compress(evaluation.examples, is_new))
+        answers = list(compress(evaluation.answers, is_new))
+        scores = Evaluation.from_answers(task, examples, answers).scores
+        return {name: value for name, value in scores.items() if not isinstance(value, dict)}
+
+    return score_without_duplicates(is_duplicate, score) | {"duplicates": num_duplicates}
+
+
+def score_without_duplicates(
+    is_duplicate: Sequence[bool], score: Callable[[Sequence[bool]], dict[str, Any]]
+) -> dict[str, Any]:
+    """Counts the `duplicates` and, if there are any, has `score` score the other examples, which it gets as a mask."""
+    if not any(is_duplicate):
         return {"duplicates": 0}
-    if all(is_duplicate):
-        return {"duplicates": num_duplicates, "without_duplicates": None}
-
-    is_new = [not duplicate for duplicate in is_duplicate]
-    new_examples = list(compress(evaluation.examples, is_new))
-    new_answers = list(compress(evaluation.answers, is_new))
-    scores = Evaluation.from_answers(task, new_examples, new_answers).scores
-    scalar_scores = {name: value for name, value in scores.items() if not isinstance(value, dict)}
-    return {"duplicates": num_duplicates, "without_duplicates": scalar_scores}
+    scores = None
+    if not all(is_duplicate):
+        scores = score([not duplicate for duplicate in is_duplicate])
+    return {"duplicates": sum(is_duplicate), "without_duplicates": scores}
 
 
-def warn_of_duplicates(result: dict[str, Any], main_scores: Sequence[str]) -> None:
-    """Logs how many of the scored examples were trained on, and the main scores of the other examples."""
+def warn_of_duplicates(result: dict[str, Any], main_scores: Sequence[str], unit: str = "examples") -> None:
+    """Logs how many of the scored examples were trained on, and the main scores of the others.
+
+    `unit` is the name under which the result counts all that was scored.
+    """
     if not result.get("duplicates"):
         return
-    message = (
-        f"{result['duplicates']:,} of the {result['examples']:,} scored examples repeat a text that is trained on."
-    )
+    message = f"{result['duplicates']:,} of the {result[unit]:,} scored {unit} repeat a text that is trained on."
     scores = result["without_duplicates"]
     if scores:
         listed_scores = ", ".join(f"{name} {scores[name]:.1f}" for name in main_scores)

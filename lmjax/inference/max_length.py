@@ -1,7 +1,8 @@
 """The limit on a text's tokens: checks of the `max_length` setting, and counts of the texts that are cut at it."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lmjax.common.arrays import MIN_ROW_LENGTH
@@ -42,3 +43,17 @@ class TruncationCounter:
         logger.warning(
             f"{self.truncated:,} of {self.examples:,} texts are longer than {max_length} tokens, and were cut.{remedy}"
         )
+
+
+@contextmanager
+def without_truncation_warnings() -> Iterator[None]:
+    """Silences `warn_if_cut`, where documents are truncated by design and each batch would warn of that again."""
+
+    def refuse(record: logging.LogRecord) -> bool:
+        return False
+
+    logger.addFilter(refuse)
+    try:
+        yield
+    finally:
+        logger.removeFilter(refuse)

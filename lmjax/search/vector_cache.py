@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
@@ -11,9 +10,9 @@ import numpy as np
 from jaxtyping import Float
 
 from lmjax.common.arrays import batched
-from lmjax.inference import max_length
 from lmjax.inference.batching import is_accelerator
 from lmjax.inference.embedding import Embedder
+from lmjax.inference.max_length import without_truncation_warnings
 from lmjax.inference.model import Model
 from lmjax.models.sentence_embedding import EmbedderConfig
 from lmjax.models.weights import fingerprint_weights
@@ -59,7 +58,7 @@ class VectorCache:
             yield found, np.frombuffer(data, "<f4").reshape(len(found), self._width)
 
         for indices in self._batches_with_progress(missing, len(keys)):
-            with _without_truncation_warnings():
+            with without_truncation_warnings():
                 texts = [read_text(index) for index in indices]
                 vectors = self._model.embed(texts, prompt_name=self._prompt_name, dimensions=self._width)
             rows = [vector.astype("<f4").tobytes() for vector in vectors]
@@ -104,17 +103,3 @@ def _changed_fields(value: Any) -> Any:
         return value
     changed = [field.name for field in fields(value) if getattr(value, field.name) != field.default]
     return {name: _changed_fields(getattr(value, name)) for name in changed}
-
-
-@contextmanager
-def _without_truncation_warnings() -> Iterator[None]:
-    """A document is truncated only where the user has asked for that, and each batch would warn of it again."""
-
-    def refuse(record: logging.LogRecord) -> bool:
-        return False
-
-    max_length.logger.addFilter(refuse)
-    try:
-        yield
-    finally:
-        max_length.logger.removeFilter(refuse)

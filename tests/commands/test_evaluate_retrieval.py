@@ -123,3 +123,25 @@ def test_a_model_of_the_wrong_kind_is_told_what_to_give(evaluate, saved_embedder
     assert "--task=retrieval" in log
     assert "--task=sts" in log
     assert "Give it as --reranker" in evaluate(f"{TEST} --model={saved_cross_encoder}", 2)
+
+
+def test_a_table_of_pairs_scores_as_the_same_documents_queries_and_judgements_do(evaluate):
+    pairs = [("goat in the barn", "farm0"), ("goat in the barn", "farm3"), ("whale", "sea1"), ("comet", "sky2")]
+    write_rows(Path("documents.csv"), [["id", "text"], *((key, DOCUMENTS[key]) for _, key in pairs)])
+    write_rows(Path("judged.csv"), [["query", "doc_id"], *pairs])
+    evaluate(f"{RETRIEVAL} --model=bm25 --data=documents.csv --judgements=judged.csv --report=apart")
+
+    rows = [(query, DOCUMENTS[key]) for query, key in pairs]
+    write_rows(Path("usual.csv"), [["question", "answer"], *rows])
+    write_rows(Path("other.csv"), [["asked", "found"], *rows])
+    result = evaluate(f"{RETRIEVAL} --model=bm25 --data=usual.csv --report=together")
+    assert (result["queries"], result["documents"]) == (3, 4)
+    assert evaluate(f"{RETRIEVAL} --model=bm25 --data=other.csv --text=asked --text_pair=found") == result
+
+    def hit_scores(folder):
+        return [line.split()[-2] for line in Path(folder, "run.trec").read_text().splitlines()]
+
+    assert hit_scores("together") == hit_scores("apart") != []
+
+    write_rows(Path("scored.csv"), [["text_a", "text_b", "score"], *([*row, n + 0.5] for n, row in enumerate(rows))])
+    assert "Give --task=sts" in evaluate(f"{RETRIEVAL} --model=bm25 --data=scored.csv", 2)

@@ -35,7 +35,9 @@ def check_similarity_settings(config: FinetuneConfig) -> None:
         _refuse(config, ["dimensions"], "for a reranker, which has no vectors")
     if not config.unpaired:
         _refuse(config, ["teacher"], "without `unpaired`, since the data has its own labels")
-    elif not config.eval_data:
+        return
+    _refuse(config, ["queries", "judgements"], "with `unpaired`, which reads only texts")
+    if not config.eval_data:
         _refuse(config, _LABELLED_DATA_SETTINGS, "with `unpaired`, which reads only texts")
 
 

@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
+from lmjax.data.formats.retrieval.beir import RetrievalData
+from lmjax.data.formats.retrieval.collection import Document
 from lmjax.finetuning.duplicates import hash_texts
 
 DataKind = Literal[
@@ -63,6 +65,28 @@ class SimilarityData:
             return len(self.documents)
         return len(self.classes) or sum(map(len, self.positives.values()))
 
+    def as_retrieval_data(self) -> RetrievalData:
+        """Returns the pairs as a search's judgements. Texts that have no id in the user's files are numbered."""
+        document_ids = _with_numbers(self.document_ids, self.documents)
+        query_ids = _with_numbers(self.query_ids, distinct([pair.query for pair in self.pairs]))
+        judgements: dict[str, dict[str, int]] = {query_id: {} for query_id in query_ids.values()}
+        for query, document, grade in self.pairs:
+            grades = judgements[query_ids[query]]
+            grades[document_ids[document]] = max(int(grade), grades.get(document_ids[document], 0))
+        return RetrievalData(
+            documents=[Document(document_id, text) for text, document_id in document_ids.items()],
+            queries={query_id: text for text, query_id in query_ids.items()},
+            judgements=judgements,
+            files=[],
+        )
+
+    def answered_hashes(self) -> set[bytes]:
+        """Returns the hashes of all that this data gives the answer to: its queries, labelled texts or scored pairs."""
+        if self.kind == "scored_pairs":
+            in_order = {hash_texts([pair.query, pair.document]) for pair in self.pairs}
+            return in_order | {hash_texts([pair.document, pair.query]) for pair in self.pairs}
+        return {hash_texts([text]) for text in [*self.positives, *(text for text, _ in self.classes)]}
+
 
 class KnownMatches:
     """Tells which texts are known to match a query, and so must never be its negatives.
@@ -106,6 +130,11 @@ class KnownMatches:
 def distinct(texts: Sequence[str]) -> list[str]:
     """Returns the texts in their order, without repeats."""
     return list(dict.fromkeys(texts))
+
+
+def _with_numbers(ids: Mapping[str, str], texts: Sequence[str]) -> dict[str, str]:
+    """Returns each text's id, or its number if it has none."""
+    return {text: ids.get(text, f"#{number}") for number, text in enumerate(texts, 1)}
 
 
 def _documents_by_query(pairs: Sequence[Pair]) -> dict[str, list[str]]:

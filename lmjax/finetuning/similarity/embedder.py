@@ -68,7 +68,7 @@ class EmbedderObjective(SimilarityObjective):
         )
         self._max_length = plan.max_length
         roles = {part: spec.roles for part, spec in _parameter_specs(plan).items()}
-        super().__init__(start, roles, training, held_out, plan.config)
+        super().__init__(plan, start, roles, training, held_out)
         vocab_size = self.trained_weights.subset_size or start.description.vocab_size
         self._embedder = Embedder(start.module.clone(vocab_size=vocab_size), start.tokenizer, embedding)
 

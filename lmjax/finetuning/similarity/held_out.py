@@ -7,14 +7,13 @@ favours none of them. Its scores are higher than those on the whole collection.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lmjax.common.errors import require
-from lmjax.data.formats.retrieval.beir import RetrievalData
-from lmjax.data.formats.retrieval.collection import Document
 from lmjax.finetuning.similarity.data import Pair, SimilarityData, distinct
 from lmjax.finetuning.similarity.plan import SimilarityPlan
 from lmjax.finetuning.similarity.splits import SimilaritySplits, sample
@@ -111,7 +110,7 @@ class _Search(HeldOut):
             hits = filter(None, chain.from_iterable(hits_by_rank))
             by_priority = distinct([*judged, *hits, *sample(documents, num_documents)])
             documents = by_priority[: max(num_documents, len(judged))]
-        self._data = _retrieval_data(dev, pairs, documents)
+        self._data = replace(dev, pairs=pairs, documents=documents).as_retrieval_data()
         self.counts = {"examples": len(queries), "documents": len(documents)}
 
     def evaluate(self, model: Model, cache: bool = False) -> HeldOutEvaluation:
@@ -145,7 +144,8 @@ class _Reranking(HeldOut):
 
         scored = set(self._pairs)
         pairs = [pair for pair in pairs if (pair.query, pair.document) in scored]
-        self._data = _retrieval_data(dev, pairs, distinct([document for _, document in self._pairs]))
+        documents = distinct([document for _, document in self._pairs])
+        self._data = replace(dev, pairs=pairs, documents=documents).as_retrieval_data()
         self.counts = {"examples": len(self._data.queries), "documents": len(self._data.documents)}
 
     def evaluate(self, model: Model, cache: bool = False) -> HeldOutEvaluation:
@@ -185,20 +185,3 @@ def _bm25_hits(queries: Sequence[str], documents: Sequence[str]) -> list[list[st
     documents = sample(documents, _MAX_BM25_DOCUMENTS)
     searcher = Searcher(BM25, documents, passages=False, cache=False)
     return [[documents[int(hit.id)] for hit in hits] for hits in searcher.search(queries, _BM25_DEPTH)]
-
-
-def _retrieval_data(dev: SimilarityData, pairs: Sequence[Pair], documents: Sequence[str]) -> RetrievalData:
-    """Returns the texts under their ids in the user's files. Those that have none are numbered."""
-    document_ids = {text: dev.document_ids.get(text, f"#{number}") for number, text in enumerate(documents, 1)}
-    queries = distinct([pair.query for pair in pairs])
-    query_ids = {text: dev.query_ids.get(text, f"#{number}") for number, text in enumerate(queries, 1)}
-    judgements: dict[str, dict[str, int]] = {query_id: {} for query_id in query_ids.values()}
-    for query, document, grade in pairs:
-        grades = judgements[query_ids[query]]
-        grades[document_ids[document]] = max(int(grade), grades.get(document_ids[document], 0))
-    return RetrievalData(
-        documents=[Document(document_id, text) for text, document_id in document_ids.items()],
-        queries={query_id: text for text, query_id in query_ids.items()},
-        judgements=judgements,
-        files=[],
-    )

@@ -1,6 +1,7 @@
-"""Makes queries from the documents themselves, for a collection that has none."""
+"""Makes queries and passages from the documents themselves, for a collection that has no queries."""
 
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?![a-z0-9])|(?<=[。！？])\s*|\s*\n\s*")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\s\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+")
 """A run of characters between spaces, or one character of a script that has no spaces."""
-TYPICAL_QUERY_TOKENS = 35
+PASSAGE_WORDS = 90
+PHRASE_WORDS = range(6, 18)
 _MIN_QUERY_WORDS = 4
 _MAX_QUERY_WORDS = 50
 _READ_CHARACTERS = 3000  # A model reads only a document's start, so a query about its end could not be answered.
@@ -28,9 +30,24 @@ def make_queries(document: str, count: int, random: np.random.Generator) -> list
         spans = [span for span in spans if _has_query_length(document[span])]
     else:
         spans = []
-    spans = spans or _half_of_the_words(document[:_READ_CHARACTERS], random)
+    spans = spans or _random_words(document[:_READ_CHARACTERS], _MAX_QUERY_WORDS, random)
     chosen = [spans[index] for index in random.permutation(len(spans))[:count]]
     return [MadeQuery(document[span], _without(document, span)) for span in chosen]
+
+
+def split_into_passages(document: str) -> list[str]:
+    """Cuts a document into equal parts of about `PASSAGE_WORDS` words. One of a single word gives none."""
+    word_starts = [word.start() for word in _WORD.finditer(document)]
+    if len(word_starts) < 2:
+        return []
+    num_passages = max(round(len(word_starts) / PASSAGE_WORDS), 1)
+    starts = [word_starts[number * len(word_starts) // num_passages] for number in range(num_passages)]
+    return [document[start:stop].strip() for start, stop in pairwise([*starts, len(document)])]
+
+
+def make_phrases(passage: str, count: int, random: np.random.Generator) -> list[str]:
+    """Returns `count` random runs of a passage's words. None has more than half of them."""
+    return [passage[_random_words(passage, int(random.choice(PHRASE_WORDS)), random)[0]] for _ in range(count)]
 
 
 def _sentence_spans(text: str) -> list[slice]:
@@ -44,10 +61,10 @@ def _has_query_length(sentence: str) -> bool:
     return _MIN_QUERY_WORDS <= len(_WORD.findall(sentence)) <= _MAX_QUERY_WORDS
 
 
-def _half_of_the_words(text: str, random: np.random.Generator) -> list[slice]:
-    """Returns one span of adjacent words, or none for a text of a single word."""
+def _random_words(text: str, max_words: int, random: np.random.Generator) -> list[slice]:
+    """Returns one span of at most half of the text's words, or none for a text of a single word."""
     words = list(_WORD.finditer(text))
-    num_words = min(len(words) // 2, _MAX_QUERY_WORDS)
+    num_words = min(len(words) // 2, max_words)
     if not num_words:
         return []
     first = random.integers(len(words) - num_words + 1)

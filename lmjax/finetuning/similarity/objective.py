@@ -8,13 +8,14 @@ import jax
 import numpy as np
 
 from lmjax.common.arrays import Array, Batch, LossTerms, Params
-from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.objective import make_batcher
 from lmjax.finetuning.similarity.examples import Example, TrainingExamples
 from lmjax.finetuning.similarity.held_out import HeldOut, HeldOutEvaluation
 from lmjax.finetuning.similarity.losses import Scores, cosent_loss, listwise_loss
+from lmjax.finetuning.similarity.plan import SimilarityPlan
 from lmjax.finetuning.trained_weights import TrainedWeights
 from lmjax.inference.model import Model
+from lmjax.models import vocabulary_subset
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.training.objective import ContrastiveObjective
@@ -30,15 +31,17 @@ class SimilarityObjective(ContrastiveObjective):
     """
 
     def __init__(
-        self, start: Model, roles: Params, training: TrainingExamples, held_out: HeldOut, config: FinetuneConfig
+        self, plan: SimilarityPlan, start: Model, roles: Params, training: TrainingExamples, held_out: HeldOut
     ) -> None:
         """`start` is the model at the first step, and `roles` tells the optimizer each weight's kind."""
+        config = plan.config
         self.start = start
         self.training = training
         self.config = config
         self.evaluation: HeldOutEvaluation | None = None
         """The newest evaluation."""
         self._held_out = held_out
+        self._plan = plan
 
         text_numbers: dict[Hashable, int] = {}
         texts_by_example = []
@@ -63,7 +66,8 @@ class SimilarityObjective(ContrastiveObjective):
         self.trained_weights = TrainedWeights(shapes, roles, config, (text.ids for text in self.texts))
         self.shapes = self.trained_weights.shapes
         self.roles = self.trained_weights.roles
-        self.learning_rate_scales = self.trained_weights.learning_rate_scales
+        token_rate_scale = {vocabulary_subset.PART: plan.token_rate_scale}
+        self.learning_rate_scales = self.trained_weights.learning_rate_scales | token_rate_scale
         self.steps_per_epoch = len(self._batcher)
         self.supports_remat = start.config.uses_attention
         self.loss_weights = {"task": 1.0}
@@ -87,6 +91,20 @@ class SimilarityObjective(ContrastiveObjective):
     def examples_at(self, step: int) -> list[Example]:
         """Returns the examples of a step's batch."""
         return [self.training.examples[number] for number in self._batcher.example_numbers(step)]
+
+    def trained_model(self, params: Params) -> Model:
+        """Returns the model with the trainer's parameters."""
+        return self.start.with_weights(merge_trained_weights(params))
+
+    def averaged_model(self, params: Params) -> Model:
+        """Returns the model whose weights are a weighted average of the start's and the trainer's.
+
+        It keeps most of the gain, and recovers much that was forgotten (Wortsman et al. 2022).
+        """
+        share = self._plan.trained_share
+        trained_weights = self.trained_model(params).weights
+        mean_weights = jax.tree.map(lambda old, new: old + share * (new - old), self.start.weights, trained_weights)
+        return self.start.with_weights(mean_weights)
 
     def init(self) -> Params:
         return self.trained_weights.from_model(self.start.weights)
@@ -115,7 +133,10 @@ class SimilarityObjective(ContrastiveObjective):
         return {"task": (total, weight)}
 
     def evaluate(self, params: Params) -> dict[str, float]:
-        self.evaluation = self._held_out.evaluate(self.start.with_weights(merge_trained_weights(params)))
+        if self._plan.must_average:
+            self.evaluation = self._held_out.evaluate(self.averaged_model(params))
+        else:
+            self.evaluation = self._held_out.evaluate(self.trained_model(params))
         return self.evaluation.scores
 
     def selection_metric(self, scores: Mapping[str, float]) -> float:

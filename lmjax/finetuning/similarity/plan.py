@@ -2,16 +2,18 @@
 
 A setting that the user gives always wins. Work is estimated in FLOPs, from the encoder's size and the texts' lengths,
 so that a small model gets more documents than a large one in the same time. The estimates do not depend on the
-hardware. Only a long `unpaired` run ends by the clock.
+hardware, so no default run ends by the clock.
 """
 
 import math
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from lmjax.common.errors import require
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.plan import Plan, encoder_learning_rate, make_plan
 from lmjax.finetuning.similarity.data import DataKind
+from lmjax.finetuning.similarity.made_queries import PASSAGE_WORDS, PHRASE_WORDS
 from lmjax.finetuning.summaries import DataSummary, ModelSummary
 from lmjax.inference.max_length import check_max_length
 from lmjax.inference.saved_model import ModelDescription
@@ -22,14 +24,18 @@ from lmjax.tasks.regress import Regress
 
 COSINE_SCALE = 20.0
 """A cosine is multiplied by this before the softmax, as in sentence-transformers. It is a temperature of 0.05."""
-DOCUMENTS_PER_CLUSTER = 8
-QUERIES_PER_DOCUMENT = 3
-"""With `unpaired`, an example is a cluster of similar documents, and the queries that are made from each."""
+PASSAGES_PER_CLUSTER = 8
+QUERIES_PER_PASSAGE = 4
+"""With `unpaired`, an example is a cluster of similar passages, and the queries that are made from each."""
 
 _DEFAULT_LENGTH = 256
 _MAX_INHERITED_LENGTH = 512  # Some models read thousands of tokens, which is slow to train on.
 _MATRYOSHKA_SIZES = (256, 128, 64)
 _STATIC_RATE = 1e-2
+_UNPAIRED_TOKEN_RATE_SCALE = 20
+_UNPAIRED_TRAINED_SHARE = 0.25
+_CLUSTERS_PER_BATCH = 3
+_TOKENS_PER_WORD = 1.4
 _MAX_BATCH_TOKENS = 8192
 _MIN_STEPS_PER_EPOCH = 8
 _MIN_STEPS = 100
@@ -40,7 +46,8 @@ _NO_EVALUATION = 10**9  # An evaluation embeds a whole collection, so by default
 _FLOPS_PER_MINUTE = 6e12  # Two cores of a laptop do about this many.
 _MINING_MINUTES = 5
 _EVALUATION_MINUTES = 1.25
-_UNPAIRED_MINUTES = 5
+_UNPAIRED_MINUTES = 10
+_WHITENING_MINUTES = 2
 _MAX_DOCUMENTS = 50_000
 _MAX_HELD_OUT_DOCUMENTS = 5000
 _MICRO_BATCH_ACTIVATIONS = 2e7
@@ -58,7 +65,7 @@ class SimilaritySummary:
     has_negatives: bool
     query_tokens: float
     document_tokens: float
-    """The mean lengths of a query and of a document, before truncation."""
+    """The mean lengths of a query and of a document, before truncation. Documents alone have no queries, and so 0."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,14 @@ class SimilarityPlan:
     """The most epochs that draw their own negatives. Later epochs repeat those."""
     evaluation_size: int
     """The number of documents to embed, or of pairs to rerank, in one evaluation."""
+    whitening_size: int
+    """The number of documents to which an embedder's last layer is fitted after training. With 0 it gets none."""
+    token_rate_scale: float
+    """The token embeddings' learning rate, as a multiple of the rest's."""
+    trained_share: float
+    """The trained weights' share in their average with the starting ones."""
+    must_average: bool
+    """Whether the trained weights count only as their average with the starting ones."""
     head_plan: Plan | None = None
     """A reranker's head, which is that of a regression on pairs of texts."""
 
@@ -96,14 +111,25 @@ def make_similarity_plan(
     else:
         max_length = _embedder_length(config, source)
         description = _embedder(config, source, max_length)
-        config = replace(config, dimensions=_dimensions(config, description))
         starts_trained = _is_embedder(config, source)
+        config = replace(config, dimensions=_dimensions(config, description, starts_trained))
 
     encoder = description.config
     document_tokens = min(data.document_tokens, max_length)
     documents_per_minute = _FLOPS_PER_MINUTE / (_forward_flops(encoder) * document_tokens)
-    max_documents = config.max_documents or min(math.ceil(_MINING_MINUTES * documents_per_minute), _MAX_DOCUMENTS)
-    config = replace(config, max_documents=max_documents, retriever=_retriever(config, source))
+    max_documents = math.ceil(_MINING_MINUTES * documents_per_minute)
+    whitening_size = 0
+    token_rate_scale = 1
+    if config.unpaired:
+        data = _as_passages(data)
+        max_documents = _passages_in_budget(config, encoder, data, max_length)
+    if config.unpaired and config.task == "embedding":
+        whitening_size = min(math.ceil(_WHITENING_MINUTES * documents_per_minute), _MAX_HELD_OUT_DOCUMENTS)
+        if encoder.is_contextual:  # A rare term comes up in few steps, so its embedding must move far in each.
+            token_rate_scale = _UNPAIRED_TOKEN_RATE_SCALE
+
+    config = replace(config, max_documents=config.max_documents or min(max_documents, _MAX_DOCUMENTS))
+    config = replace(config, retriever=_retriever(config, source))
     config = replace(config, hard_negatives=_hard_negatives(config, data))
     config = _with_training(
         config, encoder, data, _example_tokens(config, data, max_length), starts_trained, num_devices
@@ -116,8 +142,35 @@ def make_similarity_plan(
         starts_trained=starts_trained,
         max_versions=min(math.ceil(config.train.epochs or _MAX_VERSIONS), _MAX_VERSIONS),
         evaluation_size=min(math.ceil(_EVALUATION_MINUTES * documents_per_minute), _MAX_HELD_OUT_DOCUMENTS),
+        whitening_size=whitening_size,
+        token_rate_scale=token_rate_scale,
+        trained_share=_UNPAIRED_TRAINED_SHARE if config.unpaired else 0.5,
+        # Made queries resemble those that are trained on, so they cannot show what a model forgets about real ones.
+        must_average=starts_trained and config.unpaired and not config.eval_data,
         head_plan=head_plan,
     )
+
+
+def _as_passages(data: SimilaritySummary) -> SimilaritySummary:
+    """Returns an estimate of the passages into which `unpaired` cuts the documents, and of the queries made of them."""
+    passages_per_document = max(round(data.document_tokens / (PASSAGE_WORDS * _TOKENS_PER_WORD)), 1)
+    passage_tokens = data.document_tokens / passages_per_document
+    return replace(
+        data,
+        num_examples=data.num_examples * passages_per_document,
+        query_tokens=min(fmean(PHRASE_WORDS) * _TOKENS_PER_WORD, passage_tokens / 2),
+        document_tokens=passage_tokens,
+    )
+
+
+def _passages_in_budget(
+    config: FinetuneConfig, encoder: EncoderConfig, data: SimilaritySummary, max_length: int
+) -> int:
+    """Returns how many passages two cores train on once in the run's minutes, by default ten."""
+    minutes = config.train.minutes or _UNPAIRED_MINUTES
+    # The backward pass costs twice the forward one.
+    cluster_flops = 3 * _forward_flops(encoder) * _example_tokens(config, data, max_length)
+    return PASSAGES_PER_CLUSTER * math.ceil(minutes * _FLOPS_PER_MINUTE / cluster_flops)
 
 
 def _is_embedder(config: FinetuneConfig, source: ModelDescription) -> bool:
@@ -141,7 +194,7 @@ def _embedder(config: FinetuneConfig, source: ModelDescription, max_length: int)
     if config.dropout is not None:
         encoder = encoder.with_dropout(config.dropout)
     elif config.unpaired:
-        encoder = encoder.with_dropout(0.0)  # The teacher includes the starting model, which scored without dropout.
+        encoder = encoder.with_dropout(0.0)  # A single pass over the passages cannot overfit.
 
     embedding = EmbedderConfig(max_length=max_length)
     if source.embedding and _is_embedder(config, source):
@@ -157,16 +210,21 @@ def _embedder(config: FinetuneConfig, source: ModelDescription, max_length: int)
         )
         embedding = replace(embedding, pooling=config.pooling, layers=(), truncate_dim=None)
     embedding = replace(embedding, normalize=True, similarity="cosine")
-    return ModelDescription(encoder, source.vocab_size, embedding=embedding)
+    description = ModelDescription(encoder, source.vocab_size, embedding=embedding)
+    if config.scratch:
+        return description
+    return replace(description, trained_texts=source.trained_texts)
 
 
-def _dimensions(config: FinetuneConfig, description: ModelDescription) -> tuple[int, ...]:
+def _dimensions(config: FinetuneConfig, description: ModelDescription, starts_trained: bool) -> tuple[int, ...]:
     """Returns the sizes under the whole vector's at which the loss is also taken."""
     embedding = description.embedding
     assert embedding is not None
     width = embedding.truncate_dim or embedding.widths(description.config.width)[-1]
     sizes = config.dimensions
-    if sizes is None:
+    if sizes is None and config.unpaired and starts_trained:
+        sizes = ()  # Without labels, a good embedder is changed as little as can be.
+    elif sizes is None:
         sizes = _MATRYOSHKA_SIZES
     else:
         require(all(0 < size <= width for size in sizes), f"`dimensions` must be from 1 to {width}, the model's width.")
@@ -191,7 +249,7 @@ def _plan_cross_encoder(config: FinetuneConfig, model: ModelSummary) -> Plan:
 def _retriever(config: FinetuneConfig, source: ModelDescription) -> str:
     if config.retriever:
         return config.retriever
-    if _is_embedder(config, source):
+    if _is_embedder(config, source) and not config.unpaired:
         return config.model
     return BM25
 
@@ -219,8 +277,8 @@ def _example_tokens(config: FinetuneConfig, data: SimilaritySummary, max_length:
     num_queries = 1
     num_documents = 1 + data.has_negatives + (config.hard_negatives or 0)
     if data.kind == "unpaired":
-        num_queries = DOCUMENTS_PER_CLUSTER * QUERIES_PER_DOCUMENT
-        num_documents = DOCUMENTS_PER_CLUSTER
+        num_queries = PASSAGES_PER_CLUSTER * QUERIES_PER_PASSAGE
+        num_documents = PASSAGES_PER_CLUSTER
     if config.task == "rerank":
         return num_queries * num_documents * min(data.query_tokens + data.document_tokens, max_length)
     return num_queries * min(data.query_tokens, max_length) + num_documents * min(data.document_tokens, max_length)
@@ -238,7 +296,7 @@ def _with_training(
     train = config.train
     num_examples = data.num_examples
     if data.kind == "unpaired":
-        num_examples = math.ceil(min(num_examples, config.max_documents or num_examples) / DOCUMENTS_PER_CLUSTER)
+        num_examples = math.ceil(min(num_examples, config.max_documents or num_examples) / PASSAGES_PER_CLUSTER)
     batch_size = train.batch_size or _batch_size(data, num_examples, example_tokens)
     steps_per_epoch = math.ceil(num_examples / batch_size)
     train = replace(train, batch_size=batch_size)
@@ -246,15 +304,10 @@ def _with_training(
     if train.accumulation == 1:  # Gradient caching leaves the run the same, and bounds its memory.
         activations = batch_size * example_tokens * encoder.layers * encoder.width / num_devices
         train = replace(train, accumulation=max(math.ceil(activations / _MICRO_BATCH_ACTIVATIONS), 1))
-    if not train.has_budget:
-        training_flops = 3 * _forward_flops(encoder)  # The backward pass costs twice the forward one.
-        epoch_minutes = training_flops * example_tokens * num_examples / _FLOPS_PER_MINUTE
-        if data.kind == "unpaired" and epoch_minutes > _UNPAIRED_MINUTES / 2:
-            train = replace(train, minutes=_UNPAIRED_MINUTES)
-        elif data.kind == "unpaired":
-            train = replace(train, epochs=1)
-        else:
-            train = replace(train, epochs=min(math.ceil(_MIN_STEPS / steps_per_epoch), _MAX_EPOCHS))
+    if not train.has_budget and data.kind == "unpaired":
+        train = replace(train, epochs=1)
+    elif not train.has_budget:
+        train = replace(train, epochs=min(math.ceil(_MIN_STEPS / steps_per_epoch), _MAX_EPOCHS))
     eval_every = train.eval_every or (steps_per_epoch if train.patience else _NO_EVALUATION)
     learning_rate = train.learning_rate or _learning_rate(
         config, encoder, train.total_steps(steps_per_epoch), starts_trained
@@ -263,9 +316,9 @@ def _with_training(
 
 
 def _batch_size(data: SimilaritySummary, num_examples: int, example_tokens: float) -> int:
-    """Short texts come 64 to a batch, for more negatives, and long ones fewer. `unpaired` takes two clusters."""
+    """Short texts come 64 to a batch, for more negatives, and long ones fewer. `unpaired` counts clusters."""
     if data.kind == "unpaired":
-        return 2
+        return max(min(_CLUSTERS_PER_BATCH, int(_MAX_BATCH_TOKENS / example_tokens)), 1)
     largest = min(_MAX_BATCH_TOKENS / example_tokens, num_examples / _MIN_STEPS_PER_EPOCH)
     return max((size for size in (32, 64) if size <= largest), default=16)
 

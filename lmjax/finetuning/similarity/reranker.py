@@ -43,7 +43,7 @@ class RerankerObjective(SimilarityObjective):
 
     def __init__(self, plan: SimilarityPlan, start: Model, training: TrainingExamples, held_out: HeldOut) -> None:
         self._predictor = HeadPredictor(start.description.task_head, start.module, start.tokenizer)
-        super().__init__(start, self._predictor.parameter_spec.roles, training, held_out, plan.config)
+        super().__init__(plan, start, self._predictor.parameter_spec.roles, training, held_out)
         self._module = self._predictor.module
         if self.trained_weights.subset_size:
             self._module = self._predictor.with_vocab_size(self.trained_weights.subset_size).module

@@ -13,12 +13,12 @@ from lmjax.config.presets import flatten, override
 from lmjax.data.files import fingerprint
 from lmjax.display.console import log_table
 from lmjax.finetuning.config import FinetuneConfig
+from lmjax.finetuning.duplicates import pack_hashes, unpack_hashes
 from lmjax.finetuning.similarity.checks import check_similarity_settings
 from lmjax.finetuning.similarity.data import SimilarityData
 from lmjax.finetuning.similarity.embedder import EmbedderObjective, initial_embedder
 from lmjax.finetuning.similarity.examples import TrainingExamples, make_examples
 from lmjax.finetuning.similarity.held_out import HeldOut, HeldOutEvaluation, make_held_out
-from lmjax.finetuning.similarity.made_queries import TYPICAL_QUERY_TOKENS
 from lmjax.finetuning.similarity.mining import mine_negatives
 from lmjax.finetuning.similarity.objective import SimilarityObjective
 from lmjax.finetuning.similarity.plan import SimilarityPlan, SimilaritySummary, make_similarity_plan
@@ -26,12 +26,12 @@ from lmjax.finetuning.similarity.reranker import RerankerObjective, initial_rera
 from lmjax.finetuning.similarity.retriever import may_cache_vectors
 from lmjax.finetuning.similarity.splits import SimilaritySplits, read_similarity_splits, sample
 from lmjax.finetuning.similarity.unpaired import make_unpaired_examples
+from lmjax.finetuning.similarity.whitening import whiten
 from lmjax.finetuning.source_model import SourceModel, load_source_model
 from lmjax.finetuning.splits import report_omissions
 from lmjax.inference.loading import load_model
 from lmjax.inference.model import Model
 from lmjax.io.storage import atomic_folder_update
-from lmjax.models.encoders import merge_trained_weights
 from lmjax.models.weights import fingerprint_weights
 from lmjax.search.reranking import check_reranker
 from lmjax.search.searcher import BM25
@@ -64,6 +64,7 @@ class _Candidate(NamedTuple):
     name: str
     model: Model
     evaluation: HeldOutEvaluation
+    is_whitened: bool = False
 
 
 class PreparedRun(NamedTuple):
@@ -119,7 +120,7 @@ def _summarize(data: SimilarityData, tokenizer: Tokenizer) -> SimilaritySummary:
         starts = [leading_text(text, tokenizer, _MAX_MEASURED_TOKENS) for text in sample(texts, _MEASURED_TEXTS)]
         return fmean(len(encoding.ids) + 2 for encoding in tokenizer.encode(starts))  # Two tokens are special ones.
 
-    query_tokens: float = TYPICAL_QUERY_TOKENS
+    query_tokens = 0.0
     if data.kind != "unpaired":
         query_tokens = mean_tokens([pair.query for pair in data.pairs] or data.documents)
     return SimilaritySummary(
@@ -169,7 +170,7 @@ def _make_training_examples(plan: SimilarityPlan, source: Model, data: Similarit
         if config.teacher:
             teacher = load_model(config.teacher, "teacher")
             check_reranker(teacher, "teacher")
-        return make_unpaired_examples(plan, data.documents, retriever, teacher)
+        return make_unpaired_examples(plan, data, retriever, teacher)
     mined = {}
     if config.hard_negatives:
         mined = mine_negatives(data, retriever, config)
@@ -185,13 +186,15 @@ def _train_and_report(
         f"Training on {splits.train.num_examples:,} examples ({splits.train.kind.replace('_', ' ')}) with the"
         f" {objective.training.loss} loss, in batches of {train.batch} at a rate of {train.learning_rate:g}."
     )
-    params, result = workdir.train(objective, train, objective.start.description, objective.start.tokenizer)
-    has_made_queries = splits.dev.kind == "unpaired"
-    kept = _choose_best(plan, prepared, merge_trained_weights(params), has_made_queries)
+    trained_hashes = unpack_hashes(objective.start.description.trained_texts) | splits.train.answered_hashes()
+    description = replace(objective.start.description, trained_texts=pack_hashes(trained_hashes))
+    params, result = workdir.train(objective, train, description, objective.start.tokenizer)
+    kept = _choose_best(plan, prepared, params, splits.train)
 
     result |= kept.evaluation.scores | {"before": start.evaluation.scores, "kept": kept.name} | held_out.counts
     result |= {
-        "made_queries": has_made_queries,
+        "whitened": kept.is_whitened,
+        "made_queries": splits.dev.kind == "unpaired",
         "data_kind": splits.train.kind,
         "train_examples": splits.train.num_examples,
         "cut": sum(text.truncated for text in objective.texts),
@@ -199,17 +202,18 @@ def _train_and_report(
     result |= report_omissions(splits.reading)
     with atomic_folder_update(workdir.path / REPORT) as folder:
         kept.evaluation.write_report(folder)
-    result = workdir.finish(result, kept.model.description, kept.model.tokenizer, kept.model.weights)
+    kept_description = kept.model.description
+    if kept.name != "start":
+        kept_description = replace(kept_description, trained_texts=description.trained_texts)
+    result = workdir.finish(result, kept_description, kept.model.tokenizer, kept.model.weights)
     _log_result(result, held_out.main_score, workdir)
     return result
 
 
-def _choose_best(
-    plan: SimilarityPlan, prepared: PreparedRun, trained_weights: Params, has_made_queries: bool
-) -> _Candidate:
+def _choose_best(plan: SimilarityPlan, prepared: PreparedRun, params: Params, data: SimilarityData) -> _Candidate:
     """Returns the trained model, its average with the starting one, or that one itself: whichever scores best.
 
-    The average of the weights keeps most of the gain, and recovers much that was forgotten (Wortsman et al. 2022).
+    If the plan has whitening, the best of those is then tried with it.
     """
     objective, held_out, start = prepared
 
@@ -217,22 +221,28 @@ def _choose_best(
         return candidate.evaluation.scores[held_out.main_score]
 
     assert objective.evaluation is not None
-    trained = _Candidate("trained", objective.start.with_weights(trained_weights), objective.evaluation)
-    candidates = [trained]
-    if plan.starts_trained and has_made_queries:
-        # Made queries resemble those that were trained on, so they cannot show what the model forgot about real ones.
-        candidates = []
-    if plan.starts_trained or score(trained) < score(start):
-        mean_weights = jax.tree.map(lambda old, new: (old + new) / 2, objective.start.weights, trained.model.weights)
-        average = objective.start.with_weights(mean_weights)
-        candidates.append(_Candidate("average", average, held_out.evaluate(average)))
-    candidates.append(start)
-    log_table(["weights", held_out.main_score], [[candidate.name, score(candidate)] for candidate in candidates])
+    candidates = [start]  # Of models that score the same, the first is kept.
+    if plan.must_average:
+        candidates.append(_Candidate("average", objective.averaged_model(params), objective.evaluation))
+    else:
+        trained = _Candidate("trained", objective.trained_model(params), objective.evaluation)
+        candidates.append(trained)
+        if plan.starts_trained or score(trained) < score(start):
+            average = objective.averaged_model(params)
+            candidates.append(_Candidate("average", average, held_out.evaluate(average)))
+
+    if plan.whitening_size:
+        best = max(candidates, key=score)
+        whitened = whiten(best.model, sample(data.documents, plan.whitening_size))
+        if whitened:
+            candidates.append(_Candidate(best.name, whitened, held_out.evaluate(whitened), is_whitened=True))
+    rows = [[f"{each.name}, whitened" if each.is_whitened else each.name, score(each)] for each in candidates]
+    log_table(["weights", held_out.main_score], rows)
     return max(candidates, key=score)
 
 
 def _log_result(result: dict[str, Any], main_score: str, workdir: Workdir) -> None:
-    if result["kept"] == "start":
+    if result["kept"] == "start" and not result["whitened"]:
         logger.warning(
             f"Training did not improve on the held-out {main_score}, so the starting model is saved."
             " Try more data, or another `train.learning_rate`."

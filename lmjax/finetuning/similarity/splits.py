@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from lmjax.common.errors import require
+from lmjax.config.settings import refuse_settings
 from lmjax.data.files import find_files
 from lmjax.data.formats.retrieval.beir import is_beir_folder, judged_splits, read_retrieval_data
 from lmjax.data.formats.retrieval.collection import read_collection
@@ -100,9 +101,13 @@ def sample(items: Sequence[T], count: int) -> list[T]:
 def _read_data(config: FinetuneConfig, reading: ReadingContext) -> tuple[_Split, _Split | None]:
     """Returns the training split of `data`, and its dev split if it has one."""
     if config.unpaired:
-        ids = {document.text.strip(): document.id for document in read_collection(config.data, config, reading)}
+        documents = read_collection(config.data, config, reading, config.id)
+        ids = {document.text.strip(): document.id for document in documents}
         data = SimilarityData("unpaired", documents=list(ids), document_ids=ids)
         return _Split(data, find_files(config.data, "data")), None
+
+    if config.judgements:
+        return _read_judgements(config.data, "train", config, reading), None
 
     if is_beir_folder(config.data):
         splits = judged_splits(config.data)
@@ -115,6 +120,7 @@ def _read_data(config: FinetuneConfig, reading: ReadingContext) -> tuple[_Split,
             return train, _read_judgements(config.data, "dev", config, reading)
         return train, None
 
+    refuse_settings(config, ["queries", "id"], "has no effect without `judgements`")
     train_files, dev_files = find_split_files(replace(config, eval_data=None), _TABLE_TASK, reading)
     train = _Split(read_similarity_table(train_files, config, reading), train_files)
     if dev_files and not config.eval_data:
@@ -128,7 +134,7 @@ def _read_eval_data(name: str, config: FinetuneConfig, reading: ReadingContext) 
             "dev" in judged_splits(name),
             f"`eval_data={name}` has no dev judgements. Those of its test split must not choose the model.",
         )
-        return _read_judgements(name, "dev", config, reading)
+        return _read_judgements(name, "dev", replace(config, queries=None, judgements=None), reading)
     files = DataFiles(name, _TABLE_TASK, "eval_data", data_format=config.data_format).split_or_all(
         "dev", "Give the file."
     )
@@ -138,8 +144,17 @@ def _read_eval_data(name: str, config: FinetuneConfig, reading: ReadingContext) 
     return _Split(read_similarity_table(files, config, reading), files)
 
 
-def _read_judgements(folder: str, split: str, config: FinetuneConfig, reading: ReadingContext) -> _Split:
-    judged = read_retrieval_data(folder, split, config, reading, grade_column=config.label)
+def _read_judgements(data: str, split: str, config: FinetuneConfig, reading: ReadingContext) -> _Split:
+    judged = read_retrieval_data(
+        data,
+        split,
+        config,
+        reading,
+        queries=config.queries,
+        judgements=config.judgements,
+        id_column=config.id,
+        grade_column=config.label,
+    )
     texts = {document.id: document.text.strip() for document in judged.documents}
     pairs = []
     for query_id, relevance_by_id in judged.judgements.items():
@@ -147,14 +162,14 @@ def _read_judgements(folder: str, split: str, config: FinetuneConfig, reading: R
         for document_id, relevance in relevance_by_id.items():
             if query.strip() and document_id in texts:
                 pairs.append(Pair(query, texts[document_id], relevance))
-    data = SimilarityData(
+    judgements = SimilarityData(
         "judgements",
         pairs,
         documents=distinct(list(texts.values())),
         query_ids={text: query_id for query_id, text in judged.queries.items()},
         document_ids={text: document_id for document_id, text in texts.items()},
     )
-    return _Split(data, judged.files)
+    return _Split(judgements, judged.files)
 
 
 def _with_training_documents(dev: SimilarityData, train: SimilarityData) -> SimilarityData:
@@ -225,9 +240,8 @@ def _without_held_out(train: SimilarityData, dev: SimilarityData, reading: Readi
         return train
     held_out_pairs = {_pair_key(pair) for pair in dev.pairs}
     held_out_queries = {hash_texts([text]) for text, _ in dev.classes}
-    if (
-        dev.kind != "scored_pairs"
-    ):  # A sentence may be in several scored pairs, and only the pair's score is the answer.
+    # A sentence may be in several scored pairs, and only the pair's score is the answer.
+    if dev.kind != "scored_pairs":
         held_out_queries |= {hash_texts([query]) for query in dev.positives}
 
     pairs = []

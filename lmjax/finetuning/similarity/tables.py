@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lmjax.common.errors import UserError, require
+from lmjax.data.formats.retrieval.usual_columns import SENTENCE_PAIRS
 from lmjax.data.reading import EMPTY_TEXT, ReadingContext, SkipReason
 from lmjax.data.tables.cells import parse_number
 from lmjax.data.tables.columns import MissingColumn, count_matching_columns, normalize_name
@@ -26,7 +27,7 @@ _USUAL_TEXT_COLUMNS = [
     ("query", "answer"),
     ("question", "answer"),
     ("premise", "hypothesis"),
-    ("sentence1", "sentence2"),
+    *SENTENCE_PAIRS,
 ]
 _NEGATIVE_NAME = re.compile(r"(hard[ _-]?)?negative([ _-]?1)?", re.IGNORECASE)
 _LABEL_NAME = re.compile(r"(gold[ _-]?)?label", re.IGNORECASE)
@@ -70,6 +71,12 @@ def read_similarity_table(files: Sequence[Path], config: FinetuneConfig, reading
     return SimilarityData("triplets" if columns.negative else "pairs", pairs, documents)
 
 
+def has_two_texts(path: Path, config: FinetuneConfig) -> bool:
+    """Returns whether the settings, or the usual names of columns, show a second text in a table's rows."""
+    _, text_pair = _find_text_columns(path, config)
+    return text_pair is not None
+
+
 def _find_columns(path: Path, config: FinetuneConfig) -> Columns:
     """Returns the columns that the settings name, or else those that have the usual names."""
     text, text_pair = _find_text_columns(path, config)
@@ -88,7 +95,7 @@ def _find_columns(path: Path, config: FinetuneConfig) -> Columns:
         label = optional_column(config.label, _SCORE_NAME)
         # Such a column may say how well the texts match, or be unrelated to that, as an answer's upvotes are.
         require(
-            label is None or text == "sentence1",
+            label is None or (text, text_pair) in SENTENCE_PAIRS,
             f"{path} has a column {label!r}. Give `label={label}` if it says how well the two texts match,"
             " or `label=none` if every row is a match.",
         )

@@ -1,16 +1,14 @@
 """Makes training examples from documents alone.
 
-Each document gives a few of its sentences as queries. Training a sentence to find only its own document teaches a
-model little but to copy words, and makes a good embedder worse. So a teacher ranks a cluster of similar documents for
-each query, and the model learns that ranking. By default the teacher is the hybrid of the retriever and BM25, which
-searches better than either and costs almost nothing. All queries of a cluster share its documents, so one pass over a
-long document serves many comparisons.
+A query is a few adjacent words of a passage, which it must find among the passages that are most like it. That takes
+attention to the collection's own names and terms, which is where a general embedder falls behind BM25. A similar
+passage may answer the query too, so half of the target comes from a teacher's ranking. All queries of a cluster share
+its passages, so one pass over a passage serves many comparisons.
 """
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
-from itertools import product
+from itertools import chain, product, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +16,10 @@ from jaxtyping import Float
 from scipy.special import logit, softmax
 
 from lmjax.common.errors import require
+from lmjax.finetuning.similarity.data import KnownMatches, SimilarityData, distinct
 from lmjax.finetuning.similarity.examples import Example, TrainingExamples
-from lmjax.finetuning.similarity.made_queries import make_queries
-from lmjax.finetuning.similarity.plan import DOCUMENTS_PER_CLUSTER, QUERIES_PER_DOCUMENT, SimilarityPlan
+from lmjax.finetuning.similarity.made_queries import make_phrases, split_into_passages
+from lmjax.finetuning.similarity.plan import PASSAGES_PER_CLUSTER, QUERIES_PER_PASSAGE, SimilarityPlan
 from lmjax.finetuning.similarity.retriever import Retriever
 from lmjax.finetuning.similarity.splits import sample
 from lmjax.inference.model import Model
@@ -29,116 +28,109 @@ from lmjax.search.reranking import score_pairs
 
 logger = logging.getLogger(__name__)
 
-_NEIGHBOURS = 4 * DOCUMENTS_PER_CLUSTER
-_READ_CHARACTERS = 2000
-_TEACHER_SCALE = 14.0
-"""This is 0.7, the usual range of a query's cosines, times the 20 by which the model's loss multiplies a cosine."""
+_TEACHER_SHARE = 0.5
+"""The share of a query's target that follows the teacher. The rest is on the passage that the query comes from."""
+_BM25_SCALE = 0.6
+"""BM25's scores times this are its logits. One more rare word in common then makes a passage ten times as likely."""
 
-Logits = Float[np.ndarray, "query document"]
-
-
-class _Query(NamedTuple):
-    text: str
-    source: int
-    """The number of the document that it was made from."""
+Logits = Float[np.ndarray, "query passage"]
 
 
 class _Cluster(NamedTuple):
-    """The numbers of some similar documents, and the queries that were made from them."""
+    """Some similar passages, and the queries that were made from them."""
 
-    documents: list[int]
-    queries: list[_Query]
+    passage_numbers: list[int]
+    queries: list[str]
+    source_columns: list[int]
+    """For each query, where in `passage_numbers` its own passage is."""
 
 
 def make_unpaired_examples(
-    plan: SimilarityPlan, all_documents: Sequence[str], retriever: Model | None, teacher: Model | None
+    plan: SimilarityPlan, data: SimilarityData, retriever: Model | None, teacher: Model | None
 ) -> TrainingExamples:
-    """Returns an example for each cluster. `retriever` is None for BM25 alone, and `teacher` is a cross-encoder."""
-    max_documents = plan.config.max_documents
-    assert max_documents is not None
-    documents = sample(all_documents, max_documents)
-    if len(documents) < len(all_documents):
-        logger.info(f"Training on {len(documents):,} of {len(all_documents):,} documents. `max_documents` sets that.")
-    bm25 = Retriever(None, documents)
+    """Returns an example for each cluster. The `retriever` and the cross-encoder `teacher` are None for BM25."""
+    max_passages = plan.config.max_documents
+    assert max_passages is not None
     random = np.random.default_rng(plan.config.train.seed)
-    clusters = _make_clusters(documents, bm25, 1 if teacher else QUERIES_PER_DOCUMENT, random)
-    require(clusters, "`unpaired` makes queries from a document's words, and no document has more than one.")
+    passages = _choose_passages(data.documents, max_passages, random)
+    require(len(passages) > 1, "`unpaired` makes queries from a document's words, and too few have more than one.")
+    bm25 = Retriever(None, passages)
+    groups = _group_similar(passages, Retriever(retriever, passages) if retriever else bm25, random)
 
-    if teacher:  # A cluster costs it a pair for each query and document. It scores up to `max_documents` pairs.
-        clusters = clusters[: max(max_documents // DOCUMENTS_PER_CLUSTER**2, 1)]
-        logits_by_cluster = _cross_encoder_logits(teacher, documents, clusters)
-    elif retriever:
-        logits_by_cluster = _hybrid_logits([Retriever(retriever, documents), bm25], clusters)
+    if teacher:  # It reads each query with each passage of its cluster, and gets `max_documents` such pairs in all.
+        versions = 1
+        groups = sample(groups, max(max_passages // PASSAGES_PER_CLUSTER**2, 1))
+        clusters = [_make_cluster(passages, group, 1, random) for group in groups]
+        logits_by_cluster = _cross_encoder_logits(teacher, passages, clusters)
     else:
-        logits_by_cluster = _hybrid_logits([bm25], clusters)
+        versions = plan.max_versions
+        clusters = [_make_cluster(passages, group, QUERIES_PER_PASSAGE, random) for group in groups * versions]
+        logits_by_cluster = _bm25_logits(bm25, clusters)
 
     examples = []
     for cluster, logits in zip(clusters, logits_by_cluster, strict=True):
-        # A trained model already finds the query's own document, so that is masked. For any other it is the best hit.
-        is_left_out = _is_source(cluster) & plan.starts_trained
-        targets = softmax(np.where(is_left_out, -np.inf, logits), axis=1).astype(np.float32)
-        targets[is_left_out] = np.nan
-        texts = [documents[number] for number in cluster.documents]
-        examples.append(Example([query.text for query in cluster.queries], texts, targets))
-    return TrainingExamples(examples, "listwise")
+        is_source = np.eye(len(cluster.passage_numbers))[cluster.source_columns]
+        targets = _TEACHER_SHARE * softmax(logits, axis=1) + (1 - _TEACHER_SHARE) * is_source
+        texts = [passages[number] for number in cluster.passage_numbers]
+        examples.append(Example(cluster.queries, texts, targets.astype(np.float32)))
+    return TrainingExamples(examples, "listwise", KnownMatches(data), versions)
 
 
-def _make_clusters(
-    documents: Sequence[str], bm25: Retriever, queries_per_document: int, random: np.random.Generator
-) -> list[_Cluster]:
-    """Puts each document in a cluster with those that share most words with it. Few are in more than one cluster."""
-    is_used = np.zeros(len(documents), bool)
-    clusters = []
-    for seed in random.permutation(len(documents)).tolist():
-        if is_used[seed]:
-            continue
-        (scores,) = bm25.scores([documents[seed][:_READ_CHARACTERS]])
-        nearest = top_k_indices(scores + 1e-9 * random.random(len(documents)), _NEIGHBOURS).tolist()
-        unused_first = sorted((number for number in nearest if number != seed), key=is_used.__getitem__)
-        members = [seed, *unused_first[: DOCUMENTS_PER_CLUSTER - 1]]
-        is_used[members] = True
-        queries = [
-            _Query(query.text, number)
-            for number in members
-            for query in make_queries(documents[number], queries_per_document, random)
-        ]
-        if queries:
-            clusters.append(_Cluster(members, queries))
-    return [clusters[index] for index in random.permutation(len(clusters))]
+def _choose_passages(documents: Sequence[str], max_passages: int, random: np.random.Generator) -> list[str]:
+    """Takes a random passage of each document, then a second one of each, and so on until there are enough."""
+    if len(documents) > max_passages:
+        logger.info(f"Training on {max_passages:,} of {len(documents):,} documents. `max_documents` sets that.")
+    passages_by_document = [split_into_passages(document) for document in sample(documents, max_passages)]
+    for passages in passages_by_document:
+        random.shuffle(passages)
+    in_turns = filter(None, chain.from_iterable(zip_longest(*passages_by_document)))
+    return distinct(list(in_turns))[:max_passages]
 
 
-def _hybrid_logits(retrievers: Sequence[Retriever], clusters: Sequence[_Cluster]) -> list[Logits]:
-    """Sums the retrievers' scores, each scaled so that the documents other than the query's source span 0 to 1."""
-    places = defaultdict(list)
-    for cluster_number, cluster in enumerate(clusters):
-        for row, query in enumerate(cluster.queries):
-            places[query].append((cluster_number, row))
-    logger.info(f"Ranking the documents for {len(places):,} queries that are made from their sentences.")
-
-    logits = [np.zeros((len(cluster.queries), len(cluster.documents))) for cluster in clusters]
-    for retriever in retrievers:
-        for query, scores in zip(places, retriever.scores([query.text for query in places]), strict=True):
-            scaled = _TEACHER_SCALE * scores / (np.ptp(np.delete(scores, query.source)) or 1)
-            for cluster_number, row in places[query]:
-                logits[cluster_number][row] += scaled[clusters[cluster_number].documents]
-    return logits
+def _group_similar(passages: Sequence[str], retriever: Retriever, random: np.random.Generator) -> list[list[int]]:
+    """Divides the passages' numbers into groups. Each has a random passage and its best hits among those left."""
+    is_left = np.ones(len(passages), bool)
+    groups = []
+    while is_left.any():
+        first = int(random.choice(np.flatnonzero(is_left)))
+        is_left[first] = False
+        (scores,) = retriever.scores([passages[first]])
+        others = top_k_indices(np.where(is_left, scores, -np.inf), PASSAGES_PER_CLUSTER - 1).tolist()
+        is_left[others] = False
+        groups.append([first, *others])
+    return groups
 
 
-def _cross_encoder_logits(teacher: Model, documents: Sequence[str], clusters: Sequence[_Cluster]) -> list[Logits]:
+def _make_cluster(
+    passages: Sequence[str], passage_numbers: list[int], queries_per_passage: int, random: np.random.Generator
+) -> _Cluster:
+    queries = []
+    source_columns = []
+    for column, number in enumerate(passage_numbers):
+        queries += make_phrases(passages[number], queries_per_passage, random)
+        source_columns += [column] * queries_per_passage
+    return _Cluster(passage_numbers, queries, source_columns)
+
+
+def _bm25_logits(bm25: Retriever, clusters: Sequence[_Cluster]) -> list[Logits]:
+    all_scores = bm25.scores([query for cluster in clusters for query in cluster.queries])
+    logits_by_cluster = []
+    for cluster in clusters:
+        scores = [next(all_scores)[cluster.passage_numbers] for _ in cluster.queries]
+        logits_by_cluster.append(_BM25_SCALE * np.array(scores))
+    return logits_by_cluster
+
+
+def _cross_encoder_logits(teacher: Model, passages: Sequence[str], clusters: Sequence[_Cluster]) -> list[Logits]:
     pairs = [
-        (query.text, documents[number])
+        (query, passages[number])
         for cluster in clusters
-        for query, number in product(cluster.queries, cluster.documents)
+        for query, number in product(cluster.queries, cluster.passage_numbers)
     ]
-    logger.info(f"The teacher is scoring {len(pairs):,} pairs of a document and a query that is made from a sentence.")
+    logger.info(f"The teacher is scoring {len(pairs):,} pairs of a passage and a query.")
     scores = score_pairs(teacher, pairs).astype(np.float64)
     if teacher.description.task_head.activation == "sigmoid":
         scores = logit(scores.clip(1e-7, 1 - 1e-7))
-    ends = np.cumsum([len(cluster.queries) * len(cluster.documents) for cluster in clusters])
+    ends = np.cumsum([len(cluster.queries) * len(cluster.passage_numbers) for cluster in clusters])
     blocks = np.split(scores, ends[:-1])
     return [block.reshape(len(cluster.queries), -1) for cluster, block in zip(clusters, blocks, strict=True)]
-
-
-def _is_source(cluster: _Cluster) -> np.ndarray:
-    """Returns, for each query and document, whether the query was made from that document."""
-    return np.equal.outer([query.source for query in cluster.queries], cluster.documents)

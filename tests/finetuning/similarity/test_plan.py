@@ -36,8 +36,12 @@ def test_a_large_batch_is_split_into_micro_batches_of_a_bounded_size():
     assert sizes[0] / splits[0] < 32
 
 
+@pytest.mark.parametrize("task", ["embedding", "rerank"])
 @pytest.mark.parametrize("num_documents", [5000, 10**7])
-def test_training_on_documents_alone_has_a_budget_in_minutes_and_a_bounded_collection(num_documents):
-    config = plan(EMBEDDER, replace(ABSTRACTS, kind="unpaired", num_examples=num_documents), {"unpaired": True}).config
-    assert config.train.minutes <= 5
+def test_training_on_documents_alone_is_one_pass_over_as_many_passages_as_fit_its_minutes(task, num_documents):
+    documents = replace(ABSTRACTS, kind="unpaired", num_examples=num_documents)
+    config = plan(EMBEDDER, documents, {"unpaired": True, "task": task}).config
+    assert config.train.epochs == 1
     assert config.max_documents < 10_000
+    longer = plan(EMBEDDER, documents, {"unpaired": True, "task": task, "train.minutes": 30}).config
+    assert longer.max_documents == pytest.approx(3 * config.max_documents, abs=24)

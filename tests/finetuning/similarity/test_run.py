@@ -5,7 +5,7 @@ import lmjax
 from lmjax.common.errors import UserError
 from tests.docs.stand_in_models import write_bert
 from tests.finetuning.similarity.support import config_for, question_rows, write_beir
-from tests.support import assert_same_bits, read_rows, report_of, write_records
+from tests.support import assert_same_bits, read_rows, report_of, write_records, write_rows
 
 LEARNS = {"train.steps": 150, "train.batch_size": 32, "train.learning_rate": 1e-2, "dropout": 0.0}
 QUESTIONS, ANSWERS = zip(*question_rows(), strict=True)
@@ -21,6 +21,11 @@ def test_an_embedder_learns_a_beir_folder_and_exports_with_the_same_vectors(embe
     assert not result["made_queries"]
     assert len(read_rows(report_of(result) / "scores.csv")) == 1 + 15
     assert lmjax.run(config) == result
+
+    # All queries are scored here, and only the held-out ones are new to the model.
+    scored = lmjax.run(lmjax.EvaluateConfig(model=result["model"], task="retrieval", data=config.data, split="train"))
+    assert (scored["queries"], scored["duplicates"]) == (153, 138)
+    assert scored["without_duplicates"]["ndcg_at_10"] == pytest.approx(result["ndcg_at_10"])
 
     lmjax.run(lmjax.ExportConfig(model=result["model"], output=str(tmp_path / "exported")))
     reference = sentence_transformers.SentenceTransformer(str(tmp_path / "exported"), device="cpu")
@@ -61,6 +66,20 @@ def test_a_reranker_learns_to_find_shared_words_and_exports_as_a_cross_encoder(t
     values = [answer["value"] for answer in lmjax.load(result["model"]).predict(pairs)]
     reference = sentence_transformers.CrossEncoder(str(tmp_path / "exported"), device="cpu")
     np.testing.assert_allclose(values, reference.predict(pairs), atol=1e-4)
+
+
+def test_scored_pairs_that_were_trained_on_are_counted_in_either_order(pretrained, tmp_path):
+    rows = [[first, second, 4 * ("goat" in first) + n / 200] for n, (first, second) in enumerate(question_rows())]
+    header = ["sentence1", "sentence2", "score"]
+    changes = {"eval_data": str(write_rows(tmp_path / "dev.csv", [header, *rows[::4]]))}
+    changes |= LEARNS | {"train.steps": 30, "workdir": str(tmp_path / "run")}
+    result = lmjax.run(config_for(pretrained, write_rows(tmp_path / "train.csv", [header, *rows]), changes))
+    assert result["spearman"] > result["before"]["spearman"]
+
+    reversed_pairs = write_rows(tmp_path / "all.csv", [header, *([b, a, score] for a, b, score in rows)])
+    scored = lmjax.run(lmjax.EvaluateConfig(model=result["model"], task="sts", data=str(reversed_pairs)))
+    assert scored["duplicates"] == len(rows) - len(rows[::4])
+    assert scored["without_duplicates"]["spearman"] == pytest.approx(result["spearman"], abs=0.1)
 
 
 def test_class_labels_train_an_encoder_that_was_no_embedder(pretrained, table, tmp_path):

@@ -106,3 +106,15 @@ def test_a_made_query_is_cut_out_of_its_document_which_is_not_trained_on(tmp_pat
     for query, rest, _ in splits.dev.pairs:
         assert rest.startswith("Title") and query not in rest
         assert not any(query in document for document in splits.train.documents)
+
+
+def test_documents_queries_and_judgements_as_three_files_are_read_as_their_folder_is(tmp_path):
+    folder = write_beir(tmp_path / "beir")
+    rows = [[f"d{number}", answer] for number, (_, answer) in enumerate(question_rows())]
+    files = {"queries": str(folder / "queries.jsonl"), "judgements": str(folder / "qrels/train.tsv")}
+    apart = read(tmp_path, ["key", "body"], rows, id="key", text="body", **files)
+    together = read_similarity_splits(config_for("", folder))
+    assert (apart.train, apart.dev) == (together.train, together.dev)
+
+    with pytest.raises(UserError, match="`queries` has no effect without `judgements`"):
+        read(tmp_path, ["question", "answer"], ROWS, queries=files["queries"])

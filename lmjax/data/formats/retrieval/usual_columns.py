@@ -1,4 +1,4 @@
-"""The names that the columns of queries and judgements usually have."""
+"""The names that the columns of queries, judgements and scored pairs usually have."""
 
 from collections.abc import Sequence
 
@@ -19,6 +19,15 @@ DOCUMENT_ID = (
     *_spellings("document", "doc", "relevant document", "file", "file name", "path", "id"),
 )
 GRADE = _spellings("relevance", "rel", "score", "grade", "label", "judgement", "judgment", "relevant", "rating")
+SENTENCE_PAIRS = (
+    ("sentence1", "sentence2"),
+    ("sentence_1", "sentence_2"),
+    ("text1", "text2"),
+    ("text_1", "text_2"),
+    ("sentence_a", "sentence_b"),
+    ("text_a", "text_b"),
+)
+"""The two texts of a pair that has a score for their similarity."""
 
 
 def first_present(choices: Sequence[str], names: Sequence[str]) -> str | None:
