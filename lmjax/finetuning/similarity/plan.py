@@ -46,7 +46,7 @@ _NO_EVALUATION = 10**9  # An evaluation embeds a whole collection, so by default
 _FLOPS_PER_MINUTE = 6e12  # Two cores of a laptop do about this many.
 _MINING_MINUTES = 5
 _EVALUATION_MINUTES = 1.25
-_UNPAIRED_MINUTES = 10
+_UNPAIRED_MINUTES = 5
 _WHITENING_MINUTES = 2
 _MAX_DOCUMENTS = 50_000
 _MAX_HELD_OUT_DOCUMENTS = 5000
@@ -166,7 +166,7 @@ def _as_passages(data: SimilaritySummary) -> SimilaritySummary:
 def _passages_in_budget(
     config: FinetuneConfig, encoder: EncoderConfig, data: SimilaritySummary, max_length: int
 ) -> int:
-    """Returns how many passages two cores train on once in the run's minutes, by default ten."""
+    """Returns how many passages two cores train on once in the run's minutes, by default five."""
     minutes = config.train.minutes or _UNPAIRED_MINUTES
     # The backward pass costs twice the forward one.
     cluster_flops = 3 * _forward_flops(encoder) * _example_tokens(config, data, max_length)

@@ -44,4 +44,4 @@ def test_training_on_documents_alone_is_one_pass_over_as_many_passages_as_fit_it
     assert config.train.epochs == 1
     assert config.max_documents < 10_000
     longer = plan(EMBEDDER, documents, {"unpaired": True, "task": task, "train.minutes": 30}).config
-    assert longer.max_documents == pytest.approx(3 * config.max_documents, abs=24)
+    assert longer.max_documents == pytest.approx(6 * config.max_documents, abs=48)
