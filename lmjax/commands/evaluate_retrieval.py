@@ -102,7 +102,7 @@ def _is_table_of_pairs(config: EvaluateConfig) -> bool:
 
 
 def _read_table_of_pairs(config: EvaluateConfig, reading: ReadingContext) -> RetrievalData:
-    """Has each query of the table search all of the table's documents."""
+    """Reads a table as queries, documents and judgements. Each query is to search all of the table's documents."""
     refuse_settings(config, ["id"], "has no effect on a table of pairs, whose texts are numbered")
     table = read_similarity_table(find_files(config.data, "data"), _as_training_config(config), reading)
     require(
@@ -115,7 +115,8 @@ def _read_table_of_pairs(config: EvaluateConfig, reading: ReadingContext) -> Ret
 
 def _as_training_config(config: EvaluateConfig) -> FinetuneConfig:
     """Returns the settings with which `lmjax finetune` would read the table, so that both commands read it alike."""
-    return FinetuneConfig(**{name: getattr(config, name) for name in vars(ReadOptions())})
+    read_options = {name: getattr(config, name) for name in vars(ReadOptions())}
+    return FinetuneConfig(**read_options, label_kind="score")  # `evaluate` has no such setting to ask the user for.
 
 
 def _has_documents(config: EvaluateConfig) -> bool:

@@ -74,7 +74,7 @@ class FinetuneConfig(SimilarityOptions, TaskData):
     def __post_init__(self) -> None:
         require(0 <= (self.dropout or 0) < 1, "`dropout` must be from 0 to under 1.")
         require(0 <= self.label_smoothing < 1, "`label_smoothing` must be from 0 to under 1.")
-        for name in ("lora", "head_learning_rate", "min_count", "max_documents"):
+        for name in ("lora", "head_learning_rate", "token_learning_rate", "min_count", "max_documents"):
             value = getattr(self, name)
             require(value is None or 0 < value < math.inf, f"`{name}` must be positive.")
         require((self.vector_width or 0) >= 0, "`vector_width` must be 0 or more.")

@@ -44,6 +44,8 @@ class TrainedWeights:
             self.roles[lora.PART] = jax.tree.map(lambda _: Role.TABLE, self.shapes[lora.PART])
         if text_ids is not None:
             self._train_only_used_embeddings(text_ids)
+        if config.token_learning_rate and config.train.learning_rate:
+            self.learning_rate_scales[vocabulary_subset.PART] = config.token_learning_rate / config.train.learning_rate
 
     @property
     def subset_size(self) -> int | None:

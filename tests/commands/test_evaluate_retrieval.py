@@ -145,3 +145,9 @@ def test_a_table_of_pairs_scores_as_the_same_documents_queries_and_judgements_do
 
     write_rows(Path("scored.csv"), [["text_a", "text_b", "score"], *([*row, n + 0.5] for n, row in enumerate(rows))])
     assert "Give --task=sts" in evaluate(f"{RETRIEVAL} --model=bm25 --data=scored.csv", 2)
+
+
+def test_a_query_that_is_also_an_answer_in_its_table_does_not_find_itself(evaluate):
+    write_rows(Path("pairs.csv"), [["text", "text_pair"], ["goat barn", "old goat"], ["barn", "goat barn"]])
+    result = evaluate(f"{RETRIEVAL} --model=bm25 --data=pairs.csv")
+    assert (result["queries_in_collection"], result["ndcg_at_10"]) == (1, 100)

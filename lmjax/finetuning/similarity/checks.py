@@ -33,6 +33,8 @@ def check_similarity_settings(config: FinetuneConfig) -> None:
         _refuse(config, _HEAD_SETTINGS, "for an embedder, which has no head")
     else:
         _refuse(config, ["dimensions"], "for a reranker, which has no vectors")
+    if config.lora or config.freeze:
+        _refuse(config, ["token_learning_rate"], "with `lora` or `freeze`, which keep the token embeddings")
     if not config.unpaired:
         _refuse(config, ["teacher"], "without `unpaired`, since the data has its own labels")
         return

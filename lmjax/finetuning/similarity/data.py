@@ -67,8 +67,10 @@ class SimilarityData:
 
     def as_retrieval_data(self) -> RetrievalData:
         """Returns the pairs as a search's judgements. Texts that have no id in the user's files are numbered."""
-        document_ids = _with_numbers(self.document_ids, self.documents)
-        query_ids = _with_numbers(self.query_ids, distinct([pair.query for pair in self.pairs]))
+        document_ids = _ids_or_numbers(self.documents, self.document_ids, prefix="#")
+        # A query that is also a document gets that document's id, by which a search knows to leave it out of its hits.
+        queries = distinct([pair.query for pair in self.pairs])
+        query_ids = _ids_or_numbers(queries, {**document_ids, **self.query_ids}, prefix="#q")
         judgements: dict[str, dict[str, int]] = {query_id: {} for query_id in query_ids.values()}
         for query, document, grade in self.pairs:
             grades = judgements[query_ids[query]]
@@ -81,11 +83,15 @@ class SimilarityData:
         )
 
     def answered_hashes(self) -> set[bytes]:
-        """Returns the hashes of all that this data gives the answer to: its queries, labelled texts or scored pairs."""
-        if self.kind == "scored_pairs":
-            in_order = {hash_texts([pair.query, pair.document]) for pair in self.pairs}
-            return in_order | {hash_texts([pair.document, pair.query]) for pair in self.pairs}
-        return {hash_texts([text]) for text in [*self.positives, *(text for text, _ in self.classes)]}
+        """Returns the hashes of what the data gives answers for: its pairs in both orders, queries and labelled texts.
+
+        A text of a scored pair is no query, since only the pair has an answer.
+        """
+        hashes = {hash_texts([pair.query, pair.document]) for pair in self.pairs}
+        hashes |= {hash_texts([pair.document, pair.query]) for pair in self.pairs}
+        if self.kind != "scored_pairs":
+            hashes |= {hash_texts([text]) for text in [*self.positives, *(text for text, _ in self.classes)]}
+        return hashes
 
 
 class KnownMatches:
@@ -132,9 +138,9 @@ def distinct(texts: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(texts))
 
 
-def _with_numbers(ids: Mapping[str, str], texts: Sequence[str]) -> dict[str, str]:
+def _ids_or_numbers(texts: Sequence[str], ids: Mapping[str, str], prefix: str) -> dict[str, str]:
     """Returns each text's id, or its number if it has none."""
-    return {text: ids.get(text, f"#{number}") for number, text in enumerate(texts, 1)}
+    return {text: ids.get(text, f"{prefix}{number}") for number, text in enumerate(texts, 1)}
 
 
 def _documents_by_query(pairs: Sequence[Pair]) -> dict[str, list[str]]:

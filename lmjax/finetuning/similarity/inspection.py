@@ -75,4 +75,5 @@ def _plan_to_json(plan: SimilarityPlan) -> dict[str, Any]:
         "steps": config.train.steps,
         "minutes": config.train.minutes,
         "learning_rate": config.train.learning_rate,
+        "token_learning_rate": config.token_learning_rate,
     }

@@ -9,7 +9,6 @@ import numpy as np
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?![a-z0-9])|(?<=[。！？])\s*|\s*\n\s*")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\s\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+")
 """A run of characters between spaces, or one character of a script that has no spaces."""
-PASSAGE_WORDS = 90
 PHRASE_WORDS = range(6, 18)
 _MIN_QUERY_WORDS = 4
 _MAX_QUERY_WORDS = 50
@@ -24,7 +23,10 @@ class MadeQuery(NamedTuple):
 
 
 def make_queries(document: str, count: int, random: np.random.Generator) -> list[MadeQuery]:
-    """Returns up to `count` of the document's sentences. A document of one sentence gives one half of its words."""
+    """Returns up to `count` of the document's sentences.
+
+    One without two sentences, or without any of a query's length, gives one span of up to half of its words.
+    """
     spans = _sentence_spans(document[:_READ_CHARACTERS])
     if len(spans) > 1:
         spans = [span for span in spans if _has_query_length(document[span])]
@@ -35,12 +37,12 @@ def make_queries(document: str, count: int, random: np.random.Generator) -> list
     return [MadeQuery(document[span], _without(document, span)) for span in chosen]
 
 
-def split_into_passages(document: str) -> list[str]:
-    """Cuts a document into equal parts of about `PASSAGE_WORDS` words. One of a single word gives none."""
+def split_into_passages(document: str, passage_words: int) -> list[str]:
+    """Cuts a document into equal parts of about that many words. One of a single word gives none."""
     word_starts = [word.start() for word in _WORD.finditer(document)]
     if len(word_starts) < 2:
         return []
-    num_passages = max(round(len(word_starts) / PASSAGE_WORDS), 1)
+    num_passages = max(round(len(word_starts) / passage_words), 1)
     starts = [word_starts[number * len(word_starts) // num_passages] for number in range(num_passages)]
     return [document[start:stop].strip() for start, stop in pairwise([*starts, len(document)])]
 

@@ -15,7 +15,6 @@ from lmjax.finetuning.similarity.losses import Scores, cosent_loss, listwise_los
 from lmjax.finetuning.similarity.plan import SimilarityPlan
 from lmjax.finetuning.trained_weights import TrainedWeights
 from lmjax.inference.model import Model
-from lmjax.models import vocabulary_subset
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.training.objective import ContrastiveObjective
@@ -66,8 +65,7 @@ class SimilarityObjective(ContrastiveObjective):
         self.trained_weights = TrainedWeights(shapes, roles, config, (text.ids for text in self.texts))
         self.shapes = self.trained_weights.shapes
         self.roles = self.trained_weights.roles
-        token_rate_scale = {vocabulary_subset.PART: plan.token_rate_scale}
-        self.learning_rate_scales = self.trained_weights.learning_rate_scales | token_rate_scale
+        self.learning_rate_scales = self.trained_weights.learning_rate_scales
         self.steps_per_epoch = len(self._batcher)
         self.supports_remat = start.config.uses_attention
         self.loss_weights = {"task": 1.0}

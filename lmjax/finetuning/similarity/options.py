@@ -28,10 +28,12 @@ class SimilarityOptions:
     margin: float = 0.05
     """embedding, rerank: a mined negative scores at most (1 - margin) times the query's best positive."""
     retriever: str | None = None
-    """embedding, rerank: the embedder, or bm25, that finds negatives; by default an embedder finds its own."""
+    """embedding, rerank: what finds negatives; by default the model if it is an embedder with labels, else bm25."""
     max_documents: int | None = None
     """embedding, rerank: the documents to mine, or passages to make queries from; by default a few minutes' worth."""
     teacher: str | None = None
     """With `unpaired`: a cross-encoder that ranks the passages for each made query, in place of BM25."""
+    token_learning_rate: float | None = None
+    """embedding, rerank: the token embeddings' own peak rate; by default the encoder's, or higher with `unpaired`."""
     dimensions: tuple[int, ...] | None = None
     """embedding: the sizes to which a vector may be cut (Matryoshka training); by default 256, 128 and 64."""

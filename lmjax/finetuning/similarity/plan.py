@@ -13,7 +13,7 @@ from lmjax.common.errors import require
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.plan import Plan, encoder_learning_rate, make_plan
 from lmjax.finetuning.similarity.data import DataKind
-from lmjax.finetuning.similarity.made_queries import PASSAGE_WORDS, PHRASE_WORDS
+from lmjax.finetuning.similarity.made_queries import PHRASE_WORDS
 from lmjax.finetuning.summaries import DataSummary, ModelSummary
 from lmjax.inference.max_length import check_max_length
 from lmjax.inference.saved_model import ModelDescription
@@ -33,9 +33,11 @@ _MAX_INHERITED_LENGTH = 512  # Some models read thousands of tokens, which is sl
 _MATRYOSHKA_SIZES = (256, 128, 64)
 _STATIC_RATE = 1e-2
 _UNPAIRED_TOKEN_RATE_SCALE = 20
-_UNPAIRED_TRAINED_SHARE = 0.25
+_UNPAIRED_TRAINED_SHARE = 0.2
 _CLUSTERS_PER_BATCH = 3
 _TOKENS_PER_WORD = 1.4
+_PASSAGE_WORDS = 90
+_MAX_TOKENS_PER_PASSAGE_WORD = 2  # A passage may have half as many words again as was aimed at, and must still fit.
 _MAX_BATCH_TOKENS = 8192
 _MIN_STEPS_PER_EPOCH = 8
 _MIN_STEPS = 100
@@ -46,10 +48,11 @@ _NO_EVALUATION = 10**9  # An evaluation embeds a whole collection, so by default
 _FLOPS_PER_MINUTE = 6e12  # Two cores of a laptop do about this many.
 _MINING_MINUTES = 5
 _EVALUATION_MINUTES = 1.25
-_UNPAIRED_MINUTES = 5
+_UNPAIRED_MINUTES = 10
 _WHITENING_MINUTES = 2
 _MAX_DOCUMENTS = 50_000
-_MAX_HELD_OUT_DOCUMENTS = 5000
+_MAX_EVALUATED_DOCUMENTS = 5000
+_MAX_WHITENING_DOCUMENTS = 5000
 _MICRO_BATCH_ACTIVATIONS = 2e7
 """The most tokens x layers x width that a device holds for a backward pass. That is about 4 GB in float32."""
 
@@ -81,17 +84,17 @@ class SimilarityPlan:
     starts_trained: bool
     """Whether the starting model is already an embedder, or for `rerank` a cross-encoder."""
     max_versions: int
-    """The most epochs that draw their own negatives. Later epochs repeat those."""
+    """The most epochs that draw their own negatives or made queries. Later epochs repeat those."""
     evaluation_size: int
     """The number of documents to embed, or of pairs to rerank, in one evaluation."""
+    passage_words: int
+    """With `unpaired`, documents are cut into passages of about this many words."""
     whitening_size: int
     """The number of documents to which an embedder's last layer is fitted after training. With 0 it gets none."""
-    token_rate_scale: float
-    """The token embeddings' learning rate, as a multiple of the rest's."""
     trained_share: float
     """The trained weights' share in their average with the starting ones."""
     must_average: bool
-    """Whether the trained weights count only as their average with the starting ones."""
+    """Whether only that average is evaluated and may be saved, and not the trained weights themselves."""
     head_plan: Plan | None = None
     """A reranker's head, which is that of a regression on pairs of texts."""
 
@@ -118,15 +121,14 @@ def make_similarity_plan(
     document_tokens = min(data.document_tokens, max_length)
     documents_per_minute = _FLOPS_PER_MINUTE / (_forward_flops(encoder) * document_tokens)
     max_documents = math.ceil(_MINING_MINUTES * documents_per_minute)
+    passage_words = min(_PASSAGE_WORDS, max_length // _MAX_TOKENS_PER_PASSAGE_WORD)
     whitening_size = 0
-    token_rate_scale = 1
     if config.unpaired:
-        data = _as_passages(data)
+        data = _as_passages(data, passage_words)
         max_documents = _passages_in_budget(config, encoder, data, max_length)
     if config.unpaired and config.task == "embedding":
-        whitening_size = min(math.ceil(_WHITENING_MINUTES * documents_per_minute), _MAX_HELD_OUT_DOCUMENTS)
-        if encoder.is_contextual:  # A rare term comes up in few steps, so its embedding must move far in each.
-            token_rate_scale = _UNPAIRED_TOKEN_RATE_SCALE
+        whitening_size = min(math.ceil(_WHITENING_MINUTES * documents_per_minute), _MAX_WHITENING_DOCUMENTS)
+        whitening_size = max(whitening_size, encoder.width)
 
     config = replace(config, max_documents=config.max_documents or min(max_documents, _MAX_DOCUMENTS))
     config = replace(config, retriever=_retriever(config, source))
@@ -134,6 +136,7 @@ def make_similarity_plan(
     config = _with_training(
         config, encoder, data, _example_tokens(config, data, max_length), starts_trained, num_devices
     )
+    config = replace(config, token_learning_rate=_token_learning_rate(config, encoder))
     return SimilarityPlan(
         config=config,
         description=description,
@@ -141,9 +144,9 @@ def make_similarity_plan(
         is_symmetric=data.is_symmetric,
         starts_trained=starts_trained,
         max_versions=min(math.ceil(config.train.epochs or _MAX_VERSIONS), _MAX_VERSIONS),
-        evaluation_size=min(math.ceil(_EVALUATION_MINUTES * documents_per_minute), _MAX_HELD_OUT_DOCUMENTS),
+        evaluation_size=min(math.ceil(_EVALUATION_MINUTES * documents_per_minute), _MAX_EVALUATED_DOCUMENTS),
+        passage_words=passage_words,
         whitening_size=whitening_size,
-        token_rate_scale=token_rate_scale,
         trained_share=_UNPAIRED_TRAINED_SHARE if config.unpaired else 0.5,
         # Made queries resemble those that are trained on, so they cannot show what a model forgets about real ones.
         must_average=starts_trained and config.unpaired and not config.eval_data,
@@ -151,9 +154,9 @@ def make_similarity_plan(
     )
 
 
-def _as_passages(data: SimilaritySummary) -> SimilaritySummary:
+def _as_passages(data: SimilaritySummary, passage_words: int) -> SimilaritySummary:
     """Returns an estimate of the passages into which `unpaired` cuts the documents, and of the queries made of them."""
-    passages_per_document = max(round(data.document_tokens / (PASSAGE_WORDS * _TOKENS_PER_WORD)), 1)
+    passages_per_document = max(round(data.document_tokens / (passage_words * _TOKENS_PER_WORD)), 1)
     passage_tokens = data.document_tokens / passages_per_document
     return replace(
         data,
@@ -166,11 +169,18 @@ def _as_passages(data: SimilaritySummary) -> SimilaritySummary:
 def _passages_in_budget(
     config: FinetuneConfig, encoder: EncoderConfig, data: SimilaritySummary, max_length: int
 ) -> int:
-    """Returns how many passages two cores train on once in the run's minutes, by default five."""
+    """Returns how many passages make an epoch that takes two cores `train.minutes`, or by default ten minutes."""
     minutes = config.train.minutes or _UNPAIRED_MINUTES
     # The backward pass costs twice the forward one.
     cluster_flops = 3 * _forward_flops(encoder) * _example_tokens(config, data, max_length)
     return PASSAGES_PER_CLUSTER * math.ceil(minutes * _FLOPS_PER_MINUTE / cluster_flops)
+
+
+def clusters_for_teacher(plan: SimilarityPlan, teacher: EncoderConfig) -> int:
+    """Returns how many clusters a cross-encoder scores in about five minutes, with one query for each passage."""
+    pair_tokens = (plan.passage_words + fmean(PHRASE_WORDS)) * _TOKENS_PER_WORD
+    cluster_flops = PASSAGES_PER_CLUSTER**2 * pair_tokens * _forward_flops(teacher)
+    return math.ceil(_MINING_MINUTES * _FLOPS_PER_MINUTE / cluster_flops)
 
 
 def _is_embedder(config: FinetuneConfig, source: ModelDescription) -> bool:
@@ -194,7 +204,7 @@ def _embedder(config: FinetuneConfig, source: ModelDescription, max_length: int)
     if config.dropout is not None:
         encoder = encoder.with_dropout(config.dropout)
     elif config.unpaired:
-        encoder = encoder.with_dropout(0.0)  # A single pass over the passages cannot overfit.
+        encoder = encoder.with_dropout(0.0)  # Each query is seen about once, so there is little to overfit.
 
     embedding = EmbedderConfig(max_length=max_length)
     if source.embedding and _is_embedder(config, source):
@@ -329,6 +339,15 @@ def _learning_rate(config: FinetuneConfig, encoder: EncoderConfig, num_steps: in
         return _STATIC_RATE
     scale = 0.5 if starts_trained and config.unpaired else 1.0
     return encoder_learning_rate(encoder, num_steps, scale, bool(config.lora))
+
+
+def _token_learning_rate(config: FinetuneConfig, encoder: EncoderConfig) -> float | None:
+    """An embedder without labels is to learn rare terms. Each comes up in few steps, and so must move far in those."""
+    learns_terms = config.unpaired and config.task == "embedding" and encoder.is_contextual and not config.lora
+    if config.token_learning_rate or not learns_terms:
+        return config.token_learning_rate
+    assert config.train.learning_rate is not None
+    return round(_UNPAIRED_TOKEN_RATE_SCALE * config.train.learning_rate, 9)
 
 
 def _forward_flops(encoder: EncoderConfig) -> float:

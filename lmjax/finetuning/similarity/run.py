@@ -52,6 +52,7 @@ _STORED_DEFAULTS = (
     "train.epochs",
     "train.minutes",
     "train.learning_rate",
+    "token_learning_rate",
 )
 _FEW_HELD_OUT = 30
 _MEASURED_TEXTS = 200
@@ -182,8 +183,9 @@ def _train_and_report(
 ) -> dict[str, Any]:
     objective, held_out, start = prepared
     train = objective.config.train
+    num_examples = len(objective.training.examples) // objective.training.versions
     logger.info(
-        f"Training on {splits.train.num_examples:,} examples ({splits.train.kind.replace('_', ' ')}) with the"
+        f"Training on {num_examples:,} examples ({splits.train.kind.replace('_', ' ')}) with the"
         f" {objective.training.loss} loss, in batches of {train.batch} at a rate of {train.learning_rate:g}."
     )
     trained_hashes = unpack_hashes(objective.start.description.trained_texts) | splits.train.answered_hashes()
@@ -221,7 +223,7 @@ def _choose_best(plan: SimilarityPlan, prepared: PreparedRun, params: Params, da
         return candidate.evaluation.scores[held_out.main_score]
 
     assert objective.evaluation is not None
-    candidates = [start]  # Of models that score the same, the first is kept.
+    candidates = []
     if plan.must_average:
         candidates.append(_Candidate("average", objective.averaged_model(params), objective.evaluation))
     else:
@@ -230,10 +232,13 @@ def _choose_best(plan: SimilarityPlan, prepared: PreparedRun, params: Params, da
         if plan.starts_trained or score(trained) < score(start):
             average = objective.averaged_model(params)
             candidates.append(_Candidate("average", average, held_out.evaluate(average)))
+    # Of models that score the same, the first is kept. Only a start that is trained already should win such a tie.
+    candidates.insert(0 if plan.starts_trained else len(candidates), start)
 
     if plan.whitening_size:
         best = max(candidates, key=score)
-        whitened = whiten(best.model, sample(data.documents, plan.whitening_size))
+        embedder = objective.start if best is start else best.model  # The user's model may also have a task's head.
+        whitened = whiten(embedder, sample(data.documents, plan.whitening_size))
         if whitened:
             candidates.append(_Candidate(best.name, whitened, held_out.evaluate(whitened), is_whitened=True))
     rows = [[f"{each.name}, whitened" if each.is_whitened else each.name, score(each)] for each in candidates]
@@ -242,9 +247,12 @@ def _choose_best(plan: SimilarityPlan, prepared: PreparedRun, params: Params, da
 
 
 def _log_result(result: dict[str, Any], main_score: str, workdir: Workdir) -> None:
-    if result["kept"] == "start" and not result["whitened"]:
+    if result["kept"] == "start":
+        saved = "the starting model is saved"
+        if result["whitened"]:
+            saved += " with only a whitening layer added"
         logger.warning(
-            f"Training did not improve on the held-out {main_score}, so the starting model is saved."
+            f"Training did not improve on the held-out {main_score}, so {saved}."
             " Try more data, or another `train.learning_rate`."
         )
     if result["examples"] < _FEW_HELD_OUT:

@@ -134,7 +134,7 @@ def _read_eval_data(name: str, config: FinetuneConfig, reading: ReadingContext) 
             "dev" in judged_splits(name),
             f"`eval_data={name}` has no dev judgements. Those of its test split must not choose the model.",
         )
-        return _read_judgements(name, "dev", replace(config, queries=None, judgements=None), reading)
+        return _read_judgements(name, "dev", replace(config, queries=None, judgements=None, id=None), reading)
     files = DataFiles(name, _TABLE_TASK, "eval_data", data_format=config.data_format).split_or_all(
         "dev", "Give the file."
     )

@@ -1,9 +1,9 @@
 """Makes training examples from documents alone.
 
-A query is a few adjacent words of a passage, which it must find among the passages that are most like it. That takes
-attention to the collection's own names and terms, which is where a general embedder falls behind BM25. A similar
-passage may answer the query too, so half of the target comes from a teacher's ranking. All queries of a cluster share
-its passages, so one pass over a passage serves many comparisons.
+A query is a span of a passage's words, and stays in the passage. The model must rank that passage above similar ones,
+and so learns the collection's own names and terms, on which a general embedder falls behind BM25. A similar passage may
+answer the query too, so half of the target comes from a teacher's ranking. All queries of a cluster of similar passages
+share those passages, so one pass over a passage serves many comparisons.
 """
 
 import logging
@@ -19,7 +19,12 @@ from lmjax.common.errors import require
 from lmjax.finetuning.similarity.data import KnownMatches, SimilarityData, distinct
 from lmjax.finetuning.similarity.examples import Example, TrainingExamples
 from lmjax.finetuning.similarity.made_queries import make_phrases, split_into_passages
-from lmjax.finetuning.similarity.plan import PASSAGES_PER_CLUSTER, QUERIES_PER_PASSAGE, SimilarityPlan
+from lmjax.finetuning.similarity.plan import (
+    PASSAGES_PER_CLUSTER,
+    QUERIES_PER_PASSAGE,
+    SimilarityPlan,
+    clusters_for_teacher,
+)
 from lmjax.finetuning.similarity.retriever import Retriever
 from lmjax.finetuning.similarity.splits import sample
 from lmjax.inference.model import Model
@@ -52,20 +57,23 @@ def make_unpaired_examples(
     max_passages = plan.config.max_documents
     assert max_passages is not None
     random = np.random.default_rng(plan.config.train.seed)
-    passages = _choose_passages(data.documents, max_passages, random)
+    passages = _choose_passages(data.documents, plan.passage_words, max_passages, random)
     require(len(passages) > 1, "`unpaired` makes queries from a document's words, and too few have more than one.")
     bm25 = Retriever(None, passages)
-    groups = _group_similar(passages, Retriever(retriever, passages) if retriever else bm25, random)
+    numbers_by_cluster = _cluster_passages(passages, Retriever(retriever, passages) if retriever else bm25, random)
 
-    if teacher:  # It reads each query with each passage of its cluster, and gets `max_documents` such pairs in all.
+    if teacher:
         versions = 1
-        groups = sample(groups, max(max_passages // PASSAGES_PER_CLUSTER**2, 1))
-        clusters = [_make_cluster(passages, group, 1, random) for group in groups]
+        numbers_by_cluster = sample(numbers_by_cluster, clusters_for_teacher(plan, teacher.config))
+        clusters = [_make_cluster(passages, numbers, 1, random) for numbers in numbers_by_cluster]
         logits_by_cluster = _cross_encoder_logits(teacher, passages, clusters)
     else:
         versions = plan.max_versions
-        clusters = [_make_cluster(passages, group, QUERIES_PER_PASSAGE, random) for group in groups * versions]
+        clusters = [
+            _make_cluster(passages, numbers, QUERIES_PER_PASSAGE, random) for numbers in numbers_by_cluster * versions
+        ]
         logits_by_cluster = _bm25_logits(bm25, clusters)
+    logger.info(f"An epoch has {len(numbers_by_cluster):,} clusters of up to {PASSAGES_PER_CLUSTER} similar passages.")
 
     examples = []
     for cluster, logits in zip(clusters, logits_by_cluster, strict=True):
@@ -73,32 +81,35 @@ def make_unpaired_examples(
         targets = _TEACHER_SHARE * softmax(logits, axis=1) + (1 - _TEACHER_SHARE) * is_source
         texts = [passages[number] for number in cluster.passage_numbers]
         examples.append(Example(cluster.queries, texts, targets.astype(np.float32)))
+    # No match is known, so the passages of a batch's other clusters are all negatives.
     return TrainingExamples(examples, "listwise", KnownMatches(data), versions)
 
 
-def _choose_passages(documents: Sequence[str], max_passages: int, random: np.random.Generator) -> list[str]:
+def _choose_passages(
+    documents: Sequence[str], passage_words: int, max_passages: int, random: np.random.Generator
+) -> list[str]:
     """Takes a random passage of each document, then a second one of each, and so on until there are enough."""
     if len(documents) > max_passages:
         logger.info(f"Training on {max_passages:,} of {len(documents):,} documents. `max_documents` sets that.")
-    passages_by_document = [split_into_passages(document) for document in sample(documents, max_passages)]
+    passages_by_document = [split_into_passages(text, passage_words) for text in sample(documents, max_passages)]
     for passages in passages_by_document:
         random.shuffle(passages)
     in_turns = filter(None, chain.from_iterable(zip_longest(*passages_by_document)))
     return distinct(list(in_turns))[:max_passages]
 
 
-def _group_similar(passages: Sequence[str], retriever: Retriever, random: np.random.Generator) -> list[list[int]]:
-    """Divides the passages' numbers into groups. Each has a random passage and its best hits among those left."""
+def _cluster_passages(passages: Sequence[str], retriever: Retriever, random: np.random.Generator) -> list[list[int]]:
+    """Returns the numbers of each cluster's passages: a random one, and its best hits among those that are left."""
     is_left = np.ones(len(passages), bool)
-    groups = []
+    numbers_by_cluster = []
     while is_left.any():
         first = int(random.choice(np.flatnonzero(is_left)))
         is_left[first] = False
         (scores,) = retriever.scores([passages[first]])
         others = top_k_indices(np.where(is_left, scores, -np.inf), PASSAGES_PER_CLUSTER - 1).tolist()
         is_left[others] = False
-        groups.append([first, *others])
-    return groups
+        numbers_by_cluster.append([first, *others])
+    return numbers_by_cluster
 
 
 def _make_cluster(

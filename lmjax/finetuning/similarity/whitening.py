@@ -6,6 +6,7 @@ subject. In speaker recognition this is called within-class covariance normalisa
 """
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -34,13 +35,17 @@ def whiten(model: Model, documents: Sequence[str]) -> Model | None:
     assert embedding is not None
     width = embedding.widths(model.config.width)[-1]
     random = np.random.default_rng(0)
+    min_sentences = _MIN_SENTENCES_PER_DIMENSION * width
+    # Few documents must each give more sentences, and some of them will have too few.
+    sentences_per_document = max(_SENTENCES_PER_DOCUMENT, math.ceil(1.5 * min_sentences / len(documents)))
     sentences = []
     sources = []
     for number, document in enumerate(documents):
-        for query in make_queries(document, _SENTENCES_PER_DOCUMENT, random):
+        for query in make_queries(document, sentences_per_document, random):
             sentences.append(query.text)
             sources.append(number)
-    if len(sentences) < _MIN_SENTENCES_PER_DIMENSION * width:
+    if len(sentences) < min_sentences:
+        logger.info(f"Whitening is left out. It needs {min_sentences:,} sentences, and has {len(sentences):,}.")
         return None
 
     logger.info(f"Fitting a last layer to {len(documents):,} documents and {len(sentences):,} of their sentences.")
@@ -50,11 +55,11 @@ def whiten(model: Model, documents: Sequence[str]) -> Model | None:
     differences = normalize(sentence_vectors) - normalize(document_vectors)[sources]
     if not differences.any():  # Word vectors may know none of the words.
         return None
-    return _with_last_layer(model, whitening_matrix(differences))
+    return _with_last_layer(model, _whitening_matrix(differences))
 
 
-def whitening_matrix(differences: Float[np.ndarray, "sentence width"]) -> Float[np.ndarray, "width width"]:
-    """Returns the symmetric matrix that shrinks the differences' main directions. It rotates nothing."""
+def _whitening_matrix(differences: Float[np.ndarray, "sentence width"]) -> Float[np.ndarray, "width width"]:
+    """Returns the matrix that shrinks the differences' main directions, which is a partial ZCA whitening."""
     variances, directions = np.linalg.eigh(differences.T.astype(np.float64) @ differences)
     scales = (variances / variances.mean() + _ADDED_VARIANCE) ** _POWER
     return ((directions * scales) @ directions.T).astype(np.float32)

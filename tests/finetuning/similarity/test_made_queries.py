@@ -27,7 +27,7 @@ def test_a_query_and_its_rest_are_not_empty_and_together_are_the_document(docume
 @given(st.integers(0, 700), st.sampled_from(["{} ", "{}\n\n", "山"]))
 def test_passages_hold_all_of_a_documents_words_in_order_and_each_gives_phrases(num_words, word):
     document = " " + "".join(word.format(number) for number in range(num_words))
-    passages = split_into_passages(document)
+    passages = split_into_passages(document, 90)
     assert bool(passages) == (num_words > 1)
     if passages:
         assert "".join("".join(passages).split()) == "".join(document.split())

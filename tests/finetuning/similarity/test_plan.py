@@ -44,4 +44,11 @@ def test_training_on_documents_alone_is_one_pass_over_as_many_passages_as_fit_it
     assert config.train.epochs == 1
     assert config.max_documents < 10_000
     longer = plan(EMBEDDER, documents, {"unpaired": True, "task": task, "train.minutes": 30}).config
-    assert longer.max_documents == pytest.approx(6 * config.max_documents, abs=48)
+    assert longer.max_documents == pytest.approx(3 * config.max_documents, abs=24)
+
+
+def test_a_wide_model_gets_documents_enough_to_whiten_and_a_short_one_gets_passages_that_it_reads_whole():
+    base = ModelDescription(lmjax.TransformerConfig(layers=12, width=768, heads=12, max_length=512), 30522)
+    documents = replace(ABSTRACTS, kind="unpaired", num_examples=5000)
+    assert plan(base, documents, {"unpaired": True}).whitening_size >= 768
+    assert plan(base, documents, {"unpaired": True, "max_length": 64}).passage_words <= 32

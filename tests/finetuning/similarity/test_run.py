@@ -82,6 +82,17 @@ def test_scored_pairs_that_were_trained_on_are_counted_in_either_order(pretraine
     assert scored["without_duplicates"]["spearman"] == pytest.approx(result["spearman"], abs=0.1)
 
 
+def test_the_token_embeddings_move_at_their_own_rate(embedder, questions, tmp_path):
+    changes = {"train.steps": 1, "train.warmup": 0.0, "train.weight_decay": 0.0, "hard_negatives": 0}
+    changes |= {"train.learning_rate": 1e-4, "token_learning_rate": 3e-3, "workdir": str(tmp_path / "run")}
+    lmjax.run(config_for(embedder, questions, changes))
+    before = lmjax.load(embedder).params["embeddings"]
+    after = lmjax.load(tmp_path / "run/checkpoints").params["embeddings"]
+    # Adam's first step moves each weight that has a gradient by its rate.
+    assert np.abs(after["tokens"] - before["tokens"]).max() == pytest.approx(3e-3, rel=0.01)
+    assert np.abs(after["positions"] - before["positions"]).max() == pytest.approx(1e-4, rel=0.01)
+
+
 def test_class_labels_train_an_encoder_that_was_no_embedder(pretrained, table, tmp_path):
     changes = LEARNS | {"text": "body", "label": "topic", "train.steps": 60, "workdir": str(tmp_path / "run")}
     result = lmjax.run(config_for(pretrained, table, changes))
@@ -107,6 +118,7 @@ def test_documents_alone_are_scored_on_made_queries_and_the_result_says_so(embed
     [
         ({"freeze": True}, "`freeze` has no meaning for an embedder"),
         ({"task": "rerank", "dimensions": (8,)}, "`dimensions` has no meaning for a reranker"),
+        ({"lora": 2, "token_learning_rate": 0.1}, "keep the token embeddings"),
         ({"teacher": "other"}, "without `unpaired`"),
         ({"dimensions": (32,)}, "from 1 to 16"),
         ({"task": "classify", "unpaired": True}, "`unpaired` has no meaning for the task classify"),
