@@ -2,15 +2,14 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
 import numpy as np
-import scipy
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from lmjax.common.arrays import Array, Inputs, NamedArrays, Params
 from lmjax.data.reading import ReadingContext, SkipReason
@@ -21,6 +20,7 @@ from lmjax.finetuning.splits import read_splits, report_omissions
 from lmjax.inference.batching import BatchRunner
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
+from lmjax.models.linear_probe import fit_logistic_regression
 from lmjax.models.task_model import encode_layers
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
@@ -38,7 +38,6 @@ L2_PENALTY = 10.0
 
 _DEFAULT_SAMPLE = 1000
 _MAX_LENGTH = 512
-_LBFGS_OPTIONS = {"maxiter": 200, "gtol": 1e-4}
 _ALSO_SCORED = SkipReason("also_scored", "training sentences that are also among those to score")
 
 
@@ -102,8 +101,8 @@ def layer_scores(model: Model, task: Tag, train: Sequence[Passage], dev: Sequenc
     scores = []
     for layer in with_progress(vectors, len(vectors), "layers"):
         train_vectors, dev_vectors = np.split(layer, [len(train_tags)])
-        classify = fit_logistic_regression(train_vectors, train_tags, num_tags)
-        scores.append(score(classify(dev_vectors)))
+        probe = fit_logistic_regression(train_vectors, train_tags, num_tags, l2_penalty=L2_PENALTY, standardize=True)
+        scores.append(score(probe.logits(dev_vectors)))
     return {
         "metric": metric,
         metric: max(scores),
@@ -113,35 +112,6 @@ def layer_scores(model: Model, task: Tag, train: Sequence[Passage], dev: Sequenc
         "examples": len(dev),
         "train_examples": len(train),
     }
-
-
-def fit_logistic_regression(
-    vectors: Float[np.ndarray, "word width"], labels: Int[np.ndarray, " word"], num_classes: int
-) -> Callable[[np.ndarray], np.ndarray]:
-    """Fits a classifier to the standardised vectors, and returns it as a function from vectors to logits."""
-    mean = vectors.mean(axis=0, dtype=float).astype(np.float32)
-    deviation = vectors.std(axis=0, dtype=float).astype(np.float32)
-    scale = np.where(deviation > 1e-6, deviation, 1)
-    features = (vectors - mean) / scale
-    num_examples, width = features.shape
-    at_labels = (np.arange(num_examples), labels)
-
-    def unflatten(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return parameters[:num_classes], parameters[num_classes:].reshape(width, num_classes)
-
-    def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        bias, weights = unflatten(parameters)
-        log_probs = scipy.special.log_softmax(features @ weights.astype(np.float32) + bias, axis=1)
-        loss = L2_PENALTY / 2 * np.square(weights).sum() - log_probs[at_labels].sum()
-        errors = np.exp(log_probs)
-        errors[at_labels] -= 1
-        gradient = np.append(errors.sum(axis=0), features.T @ errors.astype(np.float32) + L2_PENALTY * weights)
-        return loss / num_examples, gradient / num_examples
-
-    start = np.zeros((width + 1) * num_classes)
-    solution = scipy.optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=_LBFGS_OPTIONS)
-    bias, weights = unflatten(solution.x.astype(np.float32))
-    return lambda new_vectors: (new_vectors - mean) / scale @ weights + bias
 
 
 def _word_vectors(model: Model, windows: Sequence[Window]) -> Float[np.ndarray, "layer word width"]:

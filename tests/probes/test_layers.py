@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from lmjax.probes.layers import L2_PENALTY, fit_logistic_regression
+from lmjax.models.linear_probe import fit_logistic_regression
+from lmjax.probes.layers import L2_PENALTY
 from tests.interop.references import torch
 from tests.promises.interface import assert_has_pinned_keys
 
@@ -29,7 +30,18 @@ def test_the_classifier_is_scikit_learns_logistic_regression():
     tags = rng.integers(3, size=200)
     vectors = ((rng.normal(size=(200, 5)) + np.eye(5)[tags]) * [1, 100, 0.01, 1, 0] + 3).astype(np.float32)
     expected = reference_probe(vectors.astype(float), tags).predict_proba(vectors)
-    np.testing.assert_allclose(softmax(fit_logistic_regression(vectors, tags, 3)(vectors), axis=1), expected, atol=2e-3)
+    probe = fit_logistic_regression(vectors, tags, 3, l2_penalty=L2_PENALTY, standardize=True)
+    np.testing.assert_allclose(softmax(probe.logits(vectors), axis=1), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("size", [0.02, 1, 30])
+def test_without_standardizing_the_penalty_is_on_the_weights_of_the_vectors_as_they_are(size):
+    rng = np.random.default_rng(0)
+    tags = rng.integers(3, size=200)
+    vectors = size * ((rng.normal(size=(200, 5)) + np.eye(5)[tags]) * [1, 2, 0.5, 1, 0] + 3).astype(np.float32)
+    expected = linear_model.LogisticRegression(C=10, tol=1e-10, max_iter=5000).fit(vectors.astype(float), tags)
+    probe = fit_logistic_regression(vectors, tags, 3, l2_penalty=0.1, standardize=False)
+    np.testing.assert_allclose(softmax(probe.logits(vectors), axis=1), expected.predict_proba(vectors), atol=2e-3)
 
 
 def test_each_layer_scores_as_scikit_learn_does_on_transformers_first_tokens(cli, tiny, spell):
