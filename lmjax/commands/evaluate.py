@@ -16,6 +16,7 @@ from lmjax.finetuning.duplicates import count_duplicates, record_hashes, unpack_
 from lmjax.finetuning.examples import read_examples
 from lmjax.finetuning.report import log_label_scores, write_report
 from lmjax.finetuning.splits import report_omissions
+from lmjax.inference.answer_options import with_answer_options
 from lmjax.inference.evaluation import Evaluation
 from lmjax.inference.loading import load
 from lmjax.inference.max_length import TruncationCounter
@@ -105,6 +106,7 @@ def _evaluate_model(config: EvaluateConfig, reading: ReadingContext) -> tuple[Ev
     trained_task = head.task if head else task
     model_options, file_options = _assign_labels(config, trained_task, files)
     predictor = predictor_for_model(model, config.model, model_options, requested_task, config.max_length)
+    predictor = with_answer_options(predictor, config)
 
     examples = read_examples(predictor.task, files, file_options, reading)
     trained_hashes = unpack_hashes(model.description.trained_texts)

@@ -70,3 +70,5 @@ def refuse_settings_of_other_tasks(config: EvaluateConfig, task_name: str) -> No
         if task_name not in task_names:
             tasks = " and ".join(f"`task={other}`" for other in task_names)
             refuse_settings(config, [name], f"is for {tasks}")
+    if config.predictions or task_name in ("retrieval", "sts", "similarity", "analogy"):
+        refuse_settings(config, ["top_k", "precision"], "is only for scoring a `model` that is a classifier")

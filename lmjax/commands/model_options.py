@@ -1,7 +1,7 @@
 """The settings that are shared by the commands that apply a saved model."""
 
 from lmjax.config.settings import settings
-from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.options import AnswerOptions, ReadOptions
 from lmjax.training.precision import DTypeName
 
 
@@ -16,7 +16,7 @@ class ModelOptions:
 
 
 @settings
-class TaskModelOptions(ReadOptions, ModelOptions):
+class TaskModelOptions(AnswerOptions, ReadOptions, ModelOptions):
     """A fine-tuned model, and how the files that it is applied to are read."""
 
     task: str | None = None

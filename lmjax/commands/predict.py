@@ -10,6 +10,7 @@ from lmjax.data.corpus import tfds
 from lmjax.data.files import find_files
 from lmjax.data.reading import ReadingContext
 from lmjax.finetuning.split_files import DataFiles
+from lmjax.inference.answer_options import with_answer_options
 from lmjax.inference.loading import load
 from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.model_predictor import predict_files, predictor_for_model
@@ -49,6 +50,7 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
 
     model = load(config.model, config.dtype)
     predictor = predictor_for_model(model, config.model, config, task, config.max_length)
+    predictor = with_answer_options(predictor, config)
     if is_tfds:
         files = DataFiles(config.input, predictor.task, "input").split_or_all(
             "test", "Name a split, as in tfds:NAME@test."

@@ -81,7 +81,9 @@ COMMANDS = {
     "predict": Command(
         summary="answer each row of a file",
         example="--model=runs/tickets --input=new.csv --output=routed.csv",
-        usual_flags="--model --input --text --text_pair --output --overwrite --threshold --max_length --dtype",
+        usual_flags="""
+            --model --input --text --text_pair --output --overwrite --top_k --precision --threshold --max_length --dtype
+        """,
     ),
     "embed": Command(
         summary="write a vector for each row of a file",

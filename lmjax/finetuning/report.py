@@ -13,13 +13,14 @@ _MAX_LOGGED_LABELS = 50
 
 
 def log_label_scores(scores: Mapping[str, Any]) -> None:
-    """Logs a table of the commonest labels' scores, if the task scores each label."""
-    table = _label_table(scores)
-    if not table:
-        return
-    header, *rows = table
-    rows.sort(key=lambda row: row[-1], reverse=True)  # The last column is the label's support.
-    log_table(header, rows, max_rows=_MAX_LOGGED_LABELS)
+    """Logs a table of the commonest labels' scores, and one of the overall scores' intervals, if the task has them."""
+    if table := _label_table(scores):
+        header, *rows = table
+        rows.sort(key=lambda row: row[-1], reverse=True)  # The last column is the label's support.
+        log_table(header, rows, max_rows=_MAX_LOGGED_LABELS)
+    if "intervals" in scores:
+        rows = [[name, scores[name], f"{low:.1f} to {high:.1f}"] for name, (low, high) in scores["intervals"].items()]
+        log_table(["score", "value", "95% interval"], rows)
 
 
 def write_report(folder: Path, evaluation: Evaluation) -> None:
@@ -36,7 +37,8 @@ def write_report(folder: Path, evaluation: Evaluation) -> None:
 
 def _label_table(scores: Mapping[str, Any]) -> list[list[Any]]:
     """Returns a header and then a row of scores for each label. It is empty if the task has no such scores."""
-    by_label = next((value for value in scores.values() if isinstance(value, dict)), None)
+    tables = (value for name, value in scores.items() if isinstance(value, dict) and name != "intervals")
+    by_label = next(tables, None)
     if not by_label:
         return []
     score_names = next(iter(by_label.values())).keys()

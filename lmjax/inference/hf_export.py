@@ -96,7 +96,7 @@ def _export_with_task_class(folder: Path, checkpoint: Checkpoint, head: HeadConf
     weights = checkpoint.weights
     if head.pooling:
         hf_head = hf_head._replace(pooling=cast(Pooling, head.pooling), max_length=head.max_length)
-        weights = weights | {"head": {"segment": _unstandardize(weights["head"]["segment"], head.task)}}
+        weights = weights | {"head": {"segment": _output_layer(weights["head"]["segment"], head.task)}}
     architecture = export_model(folder, checkpoint._replace(weights=weights, head=hf_head))
 
     entries = task_config_entries(head.task)
@@ -121,7 +121,7 @@ def _export_with_dense_head(folder: Path, checkpoint: Checkpoint, head: HeadConf
 def _pipeline_with_head(head: HeadConfig, weights: Params, encoder_width: int) -> Pipeline:
     """Returns the modules of the embedder that a head reads, with that head as a last Dense module."""
     assert head.embedding is not None
-    layer = _unstandardize(weights["head"]["segment"], head.task)
+    layer = _output_layer(weights["head"]["segment"], head.task)
     layer["kernel"] = layer["kernel"] * head.embedding.head_scale(encoder_width)
     return Pipeline(
         head.embedding,
@@ -156,14 +156,12 @@ def _output_activation(head: HeadConfig) -> Activation | None:
     return head.activation
 
 
-def _unstandardize(layer: Params, task: Task) -> Params:
-    """Returns a head's last layer. That of a regressor is rescaled from standardised targets to the data's units."""
-    kernel = np.asarray(layer["kernel"])
-    bias = np.asarray(layer["bias"])
-    if task.target_scale is None:
-        return {"kernel": kernel, "bias": bias}
-    mean, std = task.target_scale
-    return {"kernel": kernel * std, "bias": bias * std + mean}
+def _output_layer(layer: Params, task: Task) -> Params:
+    """Returns a head's last layer, rescaled to give a classifier's calibrated logits or a regressor's own units."""
+    factor, offset = task.logit_scaling
+    if task.target_scale is not None:
+        offset, factor = task.target_scale
+    return {"kernel": np.asarray(layer["kernel"]) * factor, "bias": np.asarray(layer["bias"]) * factor + offset}
 
 
 def _add_to_config(folder: Path, entries: dict[str, Any]) -> None:

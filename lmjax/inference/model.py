@@ -16,6 +16,7 @@ from jaxtyping import Float, Int
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import UserError, require
 from lmjax.data.batching.packing import BatchShape, PackedBatch
+from lmjax.inference.answer_options import with_answer_options
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.data_frames import input_rows
 from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling, warn_if_not_embedder
@@ -34,6 +35,7 @@ from lmjax.models.encoders import is_word_vectors
 from lmjax.models.weights import check_shapes
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
+from lmjax.tasks.base.options import AnswerOptions
 from lmjax.tasks.base.task import Answer
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.tokenizer import Tokenizer
@@ -166,11 +168,16 @@ class Model:
         sequences = tokenize_texts(self.tokenizer, prompts, self.config.max_length)
         return self._text_generator(self.weights, sequences, max_tokens, temperature, seed)
 
-    def predict(self, inputs: Iterable[Any]) -> list[Answer]:
-        """Returns a fine-tuned model's answer for each input: a text, a tuple of texts, or a data frame's row."""
-        task = self.description.task_head.task
+    def predict(self, inputs: Iterable[Any], top_k: int | None = None, precision: float | None = None) -> list[Answer]:
+        """Returns a fine-tuned model's answer for each input: a text, a tuple of texts, or a data frame's row.
+
+        With `top_k`, a classifier also lists that many labels as "top", or all for 0. With `precision`, such as 95,
+        its "label" is None under the score at which that percentage of its held-out answers were right.
+        """
+        predictor = with_answer_options(self._predictor, AnswerOptions(top_k=top_k, precision=precision))
+        task = predictor.task
         examples = map(task.parse_input, input_rows(inputs, task.input_columns))
-        predict = partial(self._predictor.predict, self.weights, truncation=TruncationCounter())
+        predict = partial(predictor.predict, self.weights, truncation=TruncationCounter())
         return [answer for _, answer in answer_with_empty_inputs(task, examples, predict)]
 
     def vectors(self, matrix: Matrix = "words") -> WordVectors:

@@ -115,7 +115,7 @@ def _match_trained_task(task: Task | None, trained_task: Task, options: ReadOpti
         task = trained_task
     matched_task = task.with_options(options).with_head_of(trained_task)
     if matched_task is not None:
-        return matched_task.with_options(options)
+        return matched_task.with_options(options).with_calibration_of(trained_task)
 
     trained_for = trained_task.name
     labels = trained_task.output_labels

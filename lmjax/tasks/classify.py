@@ -5,21 +5,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
-import flax.linen as nn
 import numpy as np
 import scipy
 
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
 from lmjax.data.tables.reader import Row
-from lmjax.metrics import classification as metrics
-from lmjax.models.task_heads import LinearHead
+from lmjax.metrics.calibration import precision_curve
 from lmjax.nn.losses import cross_entropy, weighted_sum
+from lmjax.tasks.base import table_rows
 from lmjax.tasks.base.confusion import draw_confusions
 from lmjax.tasks.base.error_reports import ErrorRow, write_errors
+from lmjax.tasks.base.label_task import LabelTask
 from lmjax.tasks.base.labels import (
     distinct_labels,
     fold_case,
@@ -29,10 +28,14 @@ from lmjax.tasks.base.labels import (
     warn_of_lookalikes,
 )
 from lmjax.tasks.base.model_support import TransformersHead
-from lmjax.tasks.base.options import ReadOptions
-from lmjax.tasks.base.table_task import Example, TableTask, Target, mean_logits
-from lmjax.tasks.base.task import Answer, Loss, Task, Window
+from lmjax.tasks.base.options import AnswerOptions, ReadOptions
+from lmjax.tasks.base.table_task import Example, TableTask, Target
+from lmjax.tasks.base.task import Answer, Loss, Task
 from lmjax.tasks.base.text_to_text import ChoiceFormat
+from lmjax.tasks.confidence.abstention import threshold_for_precision
+from lmjax.tasks.confidence.plots import draw_confidence
+from lmjax.tasks.confidence.scores import scored_answers, single_label_scores
+from lmjax.tasks.confidence.temperature import fit_temperature, logits_of_choice, top_scores
 from lmjax.tasks.multilabel import MultiLabel, holds_lists
 
 logger = logging.getLogger(__name__)
@@ -41,11 +44,9 @@ _NO_SEPARATOR = "none"  # With this `label_separator`, each cell is one label.
 
 
 @dataclass(frozen=True)
-class Classify(TableTask):
+class Classify(LabelTask):
     """Chooses one of the labels by a softmax. It turns into `MultiLabel` if the data has several labels in a row."""
 
-    labels: tuple[str, ...] = ()
-    """The labels, in the order of the head's outputs."""
     meanings: tuple[str, ...] = ()
     """Another name for each label, such as "positive" for "1", by which a published head may know it."""
     positive: str | None = None
@@ -56,11 +57,14 @@ class Classify(TableTask):
     """Whether the loss weighs each label inversely to its frequency."""
     weights: tuple[float, ...] = ()
     """The weight of each label in the loss, which `fit` computes if `class_weights` is set."""
+    held_out_curve: tuple[tuple[float, int, int], ...] = ()
+    """For each of some falling scores: the score, how many held-out answers reached it, and how many were right."""
+    min_score: float | None = None
+    """The score under which the model abstains, which `precision` sets. With None, it always answers."""
 
     stored_name = "classify"
     answer_keys = ("label", "score")
     reads_class_folders = True
-    reads_sentence_embedding = True
 
     def target(self, example: Example) -> Target:
         index = self._true_index(example)
@@ -68,34 +72,13 @@ class Classify(TableTask):
             return Target(np.int32(index), self.weights[index])
         return Target(np.int32(index))
 
-    def head(self) -> nn.Module:
-        return LinearHead(per_segment=len(self.labels))
-
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         losses = cross_entropy(outputs.segment["logits"], features.segment["target"], smoothing)
         return weighted_sum(losses, features.segment["weight"])
 
-    @property
-    def supports_label_smoothing(self) -> bool:
-        return True
-
-    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
-        probabilities = scipy.special.softmax(mean_logits(outputs))
-        return self._make_answer(probabilities.argmax(), float(probabilities.max()))
-
     def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
-        true = self._true_labels(examples)
-        predicted = [answer["label"] for answer in answers]
-        classes = metrics.per_class([[label] for label in true], [[label] for label in predicted], self.labels)
-        occurring = {*true, *predicted}
-        macro_f1 = fmean(scores["f1"] for label, scores in classes.items() if label in occurring)
-        return {
-            "accuracy": metrics.accuracy(true, predicted),
-            "f1": classes[self.positive]["f1"] if self.positive in classes else macro_f1,
-            "macro_f1": macro_f1,
-            "matthews": metrics.matthews(true, predicted),
-            "classes": classes,
-        }
+        may_abstain = self.min_score is not None
+        return single_label_scores(self._true_labels(examples), answers, self.labels, self.positive, may_abstain)
 
     @property
     def main_scores(self) -> tuple[str, ...]:
@@ -105,14 +88,52 @@ class Classify(TableTask):
 
     def write_error_report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
         true = self._true_labels(examples)
-        predicted = [answer["label"] for answer in answers]
-        draw_confusions(folder, zip(true, predicted, strict=True), self.labels)
+        draw_confidence(folder, *scored_answers(true, answers), num_rows=len(examples))
+        pairs = []
         errors = []
         for example, label, answer in zip(examples, true, answers, strict=True):
+            if answer["label"] is None:
+                continue
+            pairs.append((label, answer["label"]))
             if label != answer["label"]:
                 cells = [*example.texts, label, *self.answer_cells(answer), example.where]
                 errors.append(ErrorRow(answer["score"], cells))
+        draw_confusions(folder, pairs, self.labels)
         write_errors(folder, [*self.input_columns, "true", "predicted", "score", "source"], errors)
+
+    # Calibrating and abstaining.
+
+    def tune_thresholds(self, examples: Sequence[Example], answers: Sequence[Answer]) -> Self:
+        """Fits the temperature, and records how precise the answers are at each calibrated score."""
+        if not examples:
+            return self
+        logits = np.array([answer["logits"] for answer in answers], np.float64)
+        is_right = logits.argmax(axis=1) == [self._true_index(example) for example in examples]
+        temperature = fit_temperature(logits, is_right)
+        curve = precision_curve(top_scores(logits, temperature), is_right)
+        return replace(self, temperature=temperature, held_out_curve=tuple(curve))
+
+    def apply_thresholds(self, answer: Answer) -> Answer:
+        probabilities = scipy.special.softmax(answer["logits"] / self.temperature)
+        best = answer["logits"].argmax()
+        final = {"label": self.labels[best], "score": float(probabilities[best])}
+        if self.min_score is not None and probabilities[best] < self.min_score:
+            final["label"] = None
+        return final | self.top_labels(probabilities)
+
+    def with_answer_options(self, options: AnswerOptions) -> Self:
+        min_score = None
+        if options.precision is not None:
+            min_score = threshold_for_precision(self.held_out_curve, options.precision)
+        return replace(self, top_k=options.top_k, min_score=min_score)
+
+    def with_calibration_of(self, trained: Task) -> Self:
+        assert isinstance(trained, Classify)
+        return replace(self, temperature=trained.temperature, held_out_curve=trained.held_out_curve)
+
+    @property
+    def logit_scaling(self) -> tuple[float, float]:
+        return (1 / self.temperature, 0.0)
 
     # Finding the labels.
 
@@ -180,8 +201,15 @@ class Classify(TableTask):
         return self._respell(super().parse_prediction(row))
 
     def read_predictions(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:
-        answers = super().read_predictions(path, examples, options)
-        unknown = [answer["label"] for answer in answers if answer["label"] not in self.labels]
+        score_column = table_rows.find_score_column(path, "label")
+        answers: list[Answer] = []
+        for row in table_rows.read_prediction_rows(self, path, examples, options, score_column):
+            if not (score_column and row.cells[-2]):
+                answers.append({"label": self.parse_prediction(row)})
+                continue
+            # An empty prediction beside a score is an abstention.
+            answers.append({"label": self._respell(row.cells[-1]) or None, "score": float(row.cells[-2])})
+        unknown = [answer["label"] for answer in answers if answer["label"] not in (*self.labels, None)]
         if unknown:
             logger.warning(
                 f"{path} has {len(unknown):,} labels that `data` lacks, such as {unknown[0]!r}. They count as errors."
@@ -191,16 +219,12 @@ class Classify(TableTask):
     # Other models' heads.
 
     @property
-    def output_labels(self) -> tuple[str, ...]:
-        return self.labels
-
-    @property
     def transformers_head(self) -> TransformersHead:
         return TransformersHead("single_label_classification", self.labels)
 
     @property
     def text_format(self) -> ChoiceFormat:
-        return ChoiceFormat(self.meanings or self.labels, self._true_index, self._make_answer, self.windows)
+        return ChoiceFormat(self.meanings or self.labels, self._true_index, self._choice_answer, self.windows)
 
     def with_head_of(self, trained: Task) -> Task | None:
         if trained.is_multi_label and not self.labels:
@@ -274,8 +298,8 @@ class Classify(TableTask):
     def _true_labels(self, examples: Sequence[Example]) -> list[str]:
         return [self.labels[self._true_index(example)] for example in examples]
 
-    def _make_answer(self, index: int, probability: float) -> Answer:
-        return {"label": self.labels[index], "score": probability}
+    def _choice_answer(self, index: int, probability: float) -> Answer:
+        return {"logits": logits_of_choice(index, probability, len(self.labels))}
 
     def _as_multi_label(self) -> MultiLabel:
         shared_fields = [field.name for field in fields(TableTask)] + ["labels", "class_weights"]

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import flax.linen as nn
 import jax
 import numpy as np
 import scipy
@@ -18,13 +17,14 @@ from lmjax.common.errors import require
 from lmjax.data.tables.cells import parse_list
 from lmjax.data.tables.reader import Row
 from lmjax.metrics import classification as metrics
-from lmjax.models.task_heads import LinearHead
 from lmjax.nn.losses import weighted_sum
 from lmjax.tasks.base.error_reports import ErrorRow, write_errors
+from lmjax.tasks.base.label_task import LabelTask
 from lmjax.tasks.base.labels import distinct_labels, fold_case, same_labels, unknown_label_error
 from lmjax.tasks.base.model_support import TransformersHead
-from lmjax.tasks.base.table_task import Example, TableTask, Target, mean_logits
-from lmjax.tasks.base.task import Answer, FinetuneDefaults, Loss, Task, Window
+from lmjax.tasks.base.options import AnswerOptions
+from lmjax.tasks.base.table_task import Example, TableTask, Target
+from lmjax.tasks.base.task import Answer, FinetuneDefaults, Loss, Task
 
 _YES = ("1", "1.0", "true", "yes", "x")
 _NO = ("0", "0.0", "false", "no", "")
@@ -38,11 +38,9 @@ def holds_lists(cells: Iterable[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class MultiLabel(TableTask):
+class MultiLabel(LabelTask):
     """Decides each label by a sigmoid of its own. The user reaches it as `task=classify` with such data."""
 
-    labels: tuple[str, ...] = ()
-    """The labels, in the order of the head's outputs."""
     label_separator: str | None = None
     """The text between the labels in a cell that is not written as a list."""
     label_columns: tuple[str, ...] = ()
@@ -55,7 +53,6 @@ class MultiLabel(TableTask):
     stored_name = "multilabel"
     answer_keys = ("labels", "scores")
     is_multi_label = True
-    reads_sentence_embedding = True
 
     def target(self, example: Example) -> Target:
         true_labels = self._split_labels(example.label)
@@ -63,9 +60,6 @@ class MultiLabel(TableTask):
             if label not in self.labels:
                 raise unknown_label_error(example.where, label, self.labels)
         return Target(np.array([label in true_labels for label in self.labels]))
-
-    def head(self) -> nn.Module:
-        return LinearHead(per_segment=len(self.labels))
 
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         """Returns the binary cross-entropy, as a mean over the labels."""
@@ -76,14 +70,19 @@ class MultiLabel(TableTask):
         negative_losses = (1 - targets) * jax.nn.softplus(logits)
         return weighted_sum((positive_losses + negative_losses).mean(-1), features.segment["weight"])
 
-    @property
-    def supports_label_smoothing(self) -> bool:
-        return True
-
-    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
-        probabilities = scipy.special.expit(mean_logits(outputs))
+    def apply_thresholds(self, answer: Answer) -> Answer:
+        probabilities = scipy.special.expit(answer["logits"])
         chosen = [index for index in np.argsort(-probabilities) if probabilities[index] > 0.5]
-        return {"labels": [self.labels[index] for index in chosen], "scores": probabilities[chosen].tolist()}
+        final = {"labels": [self.labels[index] for index in chosen], "scores": probabilities[chosen].tolist()}
+        return final | self.top_labels(probabilities)
+
+    def with_answer_options(self, options: AnswerOptions) -> Self:
+        require(
+            options.precision is None,
+            "`precision` is for a model that gives one label a row. This one gives several, each by a threshold of its"
+            " own. Leave it out; `top_k=0` gives every label's score.",
+        )
+        return replace(self, top_k=options.top_k)
 
     def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
         true = [self._split_labels(example.label) for example in examples]
@@ -121,7 +120,7 @@ class MultiLabel(TableTask):
 
     @property
     def empty_answer(self) -> Answer:
-        return {"labels": [], "scores": []}
+        return super().empty_answer | {"labels": [], "scores": []}
 
     def parse_label(self, row: Row) -> str:
         """Returns the labels as one unsplit cell, since the examples that `Classify` hands over have that form too."""
@@ -153,10 +152,6 @@ class MultiLabel(TableTask):
         write_errors(folder, [*self.input_columns, "missed", "wrongly added", "source"], errors)
 
     # Other models' heads.
-
-    @property
-    def output_labels(self) -> tuple[str, ...]:
-        return self.labels
 
     @property
     def transformers_head(self) -> TransformersHead:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, cast
 
 from lmjax.metrics.entities import Scheme
 
@@ -56,6 +56,11 @@ class ModelSupport:
         """The mean and standard deviation by which a regressor standardises its targets. Other tasks have None."""
         return None
 
+    @property
+    def logit_scaling(self) -> tuple[float, float]:
+        """The factor and the offset by which calibration changes the head's logits."""
+        return (1.0, 0.0)
+
     # Reusing a trained head.
 
     def with_head_of(self, trained: Task) -> Task | None:
@@ -63,6 +68,10 @@ class ModelSupport:
         if type(trained) is type(self):
             return self
         return None
+
+    def with_calibration_of(self, trained: Task) -> Self:
+        """Returns the task with what was tuned for the trained head, which holds only until that is trained again."""
+        return self
 
     def shared_labels(self, trained: Task) -> dict[int, int]:
         """Maps the index of each label that a trained task has too, to its index among the trained head's outputs."""

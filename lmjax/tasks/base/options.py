@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.tables.options import TableOptions
 
@@ -50,6 +51,29 @@ class TaskOptions(ReadOptions):
     """ner, tag: a CRF in place of a softmax for each word; by default on ELMo, or if the model has one."""
     scheme: Literal["iob1", "iob2", "bioes"] | None = None
     """ner, tag: the tags that the model learns, whichever the files use; by default its own, or iob2 (ELMo: bioes)."""
+
+
+@settings
+class AnswerOptions:
+    """The settings that say what a trained classifier's answers hold."""
+
+    top_k: int | None = None
+    """classify: also list this many of the likeliest labels with their scores, or all with 0."""
+    precision: float | None = None
+    """classify: abstain under the score at which this percentage of the held-out answers were right, such as 95."""
+
+    def __post_init__(self) -> None:
+        require((self.top_k or 0) >= 0, f"`top_k={self.top_k}` is negative. Give a number of labels, or 0 for all.")
+        if self.precision is None:
+            return
+        example = 95.0
+        if 0.01 < self.precision <= 1:  # Hardly anyone means 0.95%, so it is not taken at its word.
+            example = 100 * self.precision
+        require(
+            1 < self.precision <= 100,
+            f"`precision={self.precision:g}` must be a percentage, above 1 and up to 100."
+            f" For {example:g}%, give `precision={example:g}`.",
+        )
 
 
 def task_settings(options: ReadOptions) -> dict[str, Any]:

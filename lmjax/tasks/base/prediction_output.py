@@ -6,12 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
+from lmjax.common.errors import require
 from lmjax.data.tables.columns import MissingColumn
 from lmjax.data.tables.reader import Row, read_table
 from lmjax.tasks.base.inputs import is_table
-from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.options import AnswerOptions, ReadOptions
 
 if TYPE_CHECKING:
     from lmjax.tasks.base.task import Answer
@@ -59,6 +60,12 @@ class PredictionOutput(ABC):
     def target_columns(self) -> Sequence[str]:
         """The columns that hold the labels, if each labelled example is one row of a table. Otherwise it is empty."""
         return ()
+
+    def with_answer_options(self, options: AnswerOptions) -> Self:
+        """Returns the task that lists runners-up or abstains, as the options say. Only classifiers take them."""
+        for name in ("top_k", "precision"):
+            require(getattr(options, name) is None, f"`{name}` is only for classifiers. Leave it out.")
+        return self
 
     def write_error_report(self, folder: Path, examples: Sequence[Any], answers: Sequence[Answer]) -> None:  # noqa: B027
         """Writes files that show a person where the model fails, such as `errors.csv`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -61,8 +62,10 @@ def read_rows_with_every_column(task: TableTask, path: Path, options: ReadOption
         yield from _read_columns(task, path, task.input_columns, options, keep_empty=True, every_column=True)
 
 
-def read_prediction_rows(task: TableTask, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Row]:
-    """Returns a row for each example, with the prediction as its last cell.
+def read_prediction_rows(
+    task: TableTask, path: Path, examples: Sequence[Example], options: ReadOptions, score_column: str | None = None
+) -> list[Row]:
+    """Returns a row for each example, with the prediction as its last cell, and any score as the cell before it.
 
     Rows are matched to examples by their order, which is checked if the file has the texts too.
     """
@@ -77,18 +80,40 @@ def read_prediction_rows(task: TableTask, path: Path, examples: Sequence[Example
     if count_matching_columns(names, task.input_columns) == len(task.input_columns):
         text_columns = task.input_columns
     columns = [*text_columns, prediction_column or answer_key]
+    if score_column:
+        columns.insert(-1, score_column)
     rows = list(read_table(path, columns, TableOptions(decimal=options.decimal or "point")))
 
     if len(rows) != len(examples):
-        # An input without text is not an example. In a file without the texts, its empty prediction identifies it.
+        # An input without text is not an example. In a file without the texts, its empty answer identifies it.
         num_checked_cells = len(text_columns) or 1
         rows = [row for row in rows if has_text(row.cells[:num_checked_cells])]
     require_same_count(path, len(rows), len(examples), "rows")
     for row, example in zip(rows, examples, strict=True):
-        for cell, text in zip(row.cells[:-1], example.texts, strict=False):
+        for cell, text in zip(row.cells[: len(text_columns)], example.texts, strict=False):
             is_same = cell.lstrip("'") == text.lstrip("'")  # `predict` escapes a formula with an apostrophe.
             require(is_same, f"{row.where} has another text than {example.where}. Keep the rows in order.")
     return rows
+
+
+def find_score_column(path: Path, answer_key: str) -> str | None:
+    """Returns the name of the column of probabilities right after the predictions, if a file of them has one."""
+    names = column_names(path)
+    prediction_column = last_added_column(names, "prediction") or last_added_column(names, answer_key)
+    score_column = last_added_column(names, "score")
+    if not (prediction_column and score_column and (prediction_column, score_column) in pairwise(names)):
+        return None
+    for row in read_table(path, [score_column, prediction_column]):
+        if any(row.cells) and not _is_probability(row.cells[0]):
+            return None
+    return score_column
+
+
+def _is_probability(cell: str) -> bool:
+    try:
+        return 0 <= float(cell) <= 1
+    except ValueError:
+        return False
 
 
 def _plain_text_rows(task: TableTask, path: Path, options: ReadOptions) -> Iterator[Row] | None:

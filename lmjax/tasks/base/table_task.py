@@ -83,7 +83,7 @@ class TableTask(Task):
     # What a subclass defines.
 
     answer_keys: ClassVar[tuple[str, ...]]
-    """The keys of an answer from `decode`, with that of the prediction itself first, such as ("label", "score")."""
+    """The keys of a final answer, with that of the prediction itself first, such as ("label", "score")."""
 
     @abstractmethod
     def target(self, example: Example) -> Target:
@@ -103,6 +103,10 @@ class TableTask(Task):
     def answer_cells(self, answer: Answer) -> list[Any]:
         """Returns the cells that stand for an answer in a table, one for each of `answer_keys`."""
         return [answer[key] for key in self.answer_keys]
+
+    def prediction_columns(self, answer: Answer) -> Answer:
+        """Returns the cells that stand for an answer in a table, by column, with "prediction" first."""
+        return dict(zip(["prediction", *self.answer_keys[1:]], self.answer_cells(answer), strict=True))
 
     # Helpers for subclasses.
 
@@ -198,21 +202,16 @@ class TableTask(Task):
         return None
 
     def answer_columns(self, example: Example | EmptyInput, answer: Answer) -> Answer:
-        cells = [*self.answer_cells(answer), example.where]
-        return dict(zip(self._added_columns, cells, strict=True))
+        return self.prediction_columns(answer) | {"source": example.where}
 
     def format_predictions(self, answered: Iterable[tuple[Example, Answer]]) -> Iterator[str]:
-        header = [*self.input_columns, *self._added_columns]
-        rows = ([*example.texts, *self.answer_cells(answer), example.where] for example, answer in answered)
+        header = [*self.input_columns, *self.answer_columns(EmptyInput(), self.empty_answer)]
+        rows = ([*example.texts, *self.answer_columns(example, answer).values()] for example, answer in answered)
         return csv_lines(chain([header], rows))
 
     def read_predictions(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:
         rows = table_rows.read_prediction_rows(self, path, examples, options)
         return [{self.answer_keys[0]: self.parse_prediction(row)} for row in rows]
-
-    @property
-    def _added_columns(self) -> list[str]:
-        return ["prediction", *self.answer_keys[1:], "source"]
 
 
 def _unlabelled_example(texts: tuple[str, ...], where: str) -> Example | EmptyInput:

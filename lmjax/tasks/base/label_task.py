@@ -1,0 +1,73 @@
+"""`LabelTask`, the base class of the tasks on a table that give each of a fixed list of labels a probability."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import flax.linen as nn
+import numpy as np
+from jaxtyping import Float
+
+from lmjax.common.arrays import NamedArrays
+from lmjax.common.errors import require
+from lmjax.models.task_heads import LinearHead
+from lmjax.tasks.base.table_task import Example, TableTask, mean_logits
+from lmjax.tasks.base.task import Answer, Window
+
+
+@dataclass(frozen=True)
+class LabelTask(TableTask):
+    """`decode` gives only the "logits". `apply_thresholds` calibrates them, and makes the answer that users see."""
+
+    labels: tuple[str, ...] = ()
+    """The labels, in the order of the head's outputs."""
+    temperature: float = 1.0
+    """The number that divides the logits, so that the scores are calibrated."""
+    top_k: int | None = None
+    """How many of the likeliest labels an answer lists as "top". With 0 it lists all, and with None it has no list."""
+
+    reads_sentence_embedding = True
+
+    def __post_init__(self) -> None:
+        require(0 < self.temperature < np.inf, f"The temperature must be above 0, not {self.temperature}.")
+
+    def head(self) -> nn.Module:
+        return LinearHead(per_segment=len(self.labels))
+
+    @property
+    def supports_label_smoothing(self) -> bool:
+        return True
+
+    def decode(self, example: Example, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
+        return {"logits": mean_logits(outputs)}
+
+    def top_labels(self, probabilities: Float[np.ndarray, " label"]) -> Answer:
+        """Returns the part of an answer that `top_k` adds, which is empty without that setting."""
+        if self.top_k is None:
+            return {}
+        best_first = np.argsort(-probabilities, kind="stable")[: self._num_top_labels]
+        return {"top": [{"label": self.labels[index], "score": float(probabilities[index])} for index in best_first]}
+
+    @property
+    def empty_answer(self) -> Answer:
+        if self.top_k is None:
+            return super().empty_answer
+        return super().empty_answer | {"top": []}
+
+    def prediction_columns(self, answer: Answer) -> Answer:
+        """Gives each of the `top_k` labels two columns, such as "top2_label" and "top2_score"."""
+        columns = super().prediction_columns(answer)
+        for rank, entry in zip_longest(range(1, self._num_top_labels + 1), answer.get("top", [])):
+            for key in ("label", "score"):
+                columns[f"top{rank}_{key}"] = entry[key] if entry else None
+        return columns
+
+    @property
+    def output_labels(self) -> tuple[str, ...]:
+        return self.labels
+
+    @property
+    def _num_top_labels(self) -> int:
+        if self.top_k is None:
+            return 0
+        return min(self.top_k or len(self.labels), len(self.labels))
