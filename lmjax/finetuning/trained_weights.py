@@ -8,12 +8,16 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from lmjax.common.arrays import Inputs, Params, Role
+from lmjax.data.batching.packing import next_power_of_two, round_up
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.models import lora, vocabulary_subset
+from lmjax.models.weights import count_parameters
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 
 _HEAD_PARTS = ("head", "readout", "mix", "words")
 """These learn at `head_learning_rate`: the head, a BiLSTM under it, the mix of layers, and word vectors beside ELMo."""
+_NEGLIGIBLE_PARAMETERS = 1 << 17
+"""The optimizer updates this many in a fraction of a millisecond."""
 
 
 class TrainedWeights:
@@ -30,6 +34,8 @@ class TrainedWeights:
         self.roles = dict(roles)
         self.learning_rate_scales: dict[str, float] = dict.fromkeys(_HEAD_PARTS, _head_learning_rate_scale(config))
         self._subset_ids: np.ndarray | None = None
+        self.subset_size: int | None = None
+        """The size of the vocabulary that the model has in training, if only some token embeddings are trained."""
         self._init_adapters = None
         if config.freeze:
             self._freeze("encoder")
@@ -47,17 +53,10 @@ class TrainedWeights:
         if config.token_learning_rate and config.train.learning_rate:
             self.learning_rate_scales[vocabulary_subset.PART] = config.token_learning_rate / config.train.learning_rate
 
-    @property
-    def subset_size(self) -> int | None:
-        """The size of the vocabulary that the model has in training, if only some token embeddings are trained."""
-        if self._subset_ids is None:
-            return None
-        return len(self._subset_ids)
-
     def from_model(self, weights: Params) -> Params:
         """Returns the parameters at the first step, for a model that starts from these weights."""
         if self._subset_ids is not None:
-            weights = vocabulary_subset.extract_rows(weights, self._subset_ids)
+            weights = self._extract_subset(weights)
         if self._init_adapters:
             weights = weights | {lora.PART: jax.jit(self._init_adapters)()}
         return weights
@@ -89,11 +88,24 @@ class TrainedWeights:
         # Word vectors know their special tokens by id. With all the lowest ids in the subset, those keep their numbers.
         special_ids = np.arange(FIRST_WORD_ID)
         self._subset_ids = np.unique(np.concatenate([special_ids, *text_ids], dtype=np.int32))
-        self.shapes = jax.eval_shape(partial(vocabulary_subset.extract_rows, rows=self._subset_ids), self.shapes)
+        self.subset_size = _padded_subset_size(len(self._subset_ids), self.shapes, table_path)
+        self._extract_subset = partial(vocabulary_subset.extract_rows, rows=self._subset_ids, size=self.subset_size)
+        self.shapes = jax.eval_shape(self._extract_subset, self.shapes)
         self.roles = vocabulary_subset.with_table(self.roles, Role.FROZEN)
         self.roles[vocabulary_subset.PART] = {"rows": Role.FROZEN, "table": Role.TABLE}
         table_part = table_path[0]
         self.learning_rate_scales[vocabulary_subset.PART] = self.learning_rate_scales.get(table_part, 1.0)
+
+
+def _padded_subset_size(num_tokens: int, shapes: Params, table_path: tuple[str, ...]) -> int:
+    """Rounds up the number of trained embeddings, so that runs on similar texts share one compiled step.
+
+    The padding has at most a quarter as many parameters as the rest of the model, and costs only their updates.
+    """
+    vocab_size, width = flatten_dict(shapes)[table_path].shape
+    other_parameters = count_parameters(shapes) - vocab_size * width
+    multiple = next_power_of_two(max(other_parameters // 8, _NEGLIGIBLE_PARAMETERS, width) // width)
+    return min(round_up(num_tokens, multiple), vocab_size)
 
 
 def _head_learning_rate_scale(config: FinetuneConfig) -> float:

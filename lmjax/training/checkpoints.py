@@ -130,8 +130,10 @@ class Checkpoints:
         best_shapes = None if progress.best_metric is None else shapes.params
         # Orbax's manager would leave the other hosts waiting for one that fails, so its handler is called directly.
         handler = ocp.StandardCheckpointHandler()
+        # A subset of the token embeddings may have been saved with less padding, which Orbax then adds if it is not
+        # strict. Were it to cut off any weight, the checksum would tell.
         trees = {
-            name: handler.restore(folder / name, args=ocp.args.StandardRestore(tree))
+            name: handler.restore(folder / name, args=ocp.args.StandardRestore(tree, strict=False))
             for name, tree in _name_trees(shapes, best_shapes).items()
         }
         jax.block_until_ready(trees)

@@ -12,6 +12,7 @@ from lmjax.common.arrays import LossTerms, Params
 from lmjax.training.batch_layout import BatchLayout
 from lmjax.training.compiler import compiler_options, default_execution
 from lmjax.training.mesh import make_mesh
+from lmjax.training.programs import SharedJit
 from lmjax.training.sharding import replicated_sharding
 
 logger = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ class ShardedForward:
     def __init__(self, function: Callable[..., Any], rows_per_group: int = 1) -> None:
         self._function = function
         self._rows_per_group = rows_per_group
-        self._jitted_by_mesh: dict[Mesh, Any] = {}
+        self._jitted_by_setting: dict[tuple[Mesh, tuple], SharedJit] = {}
 
     def __call__(self, params: Params, batch: Any, *static: Any) -> Any:
         """Runs the function, and returns its result on the host."""
@@ -36,7 +37,7 @@ class ShardedForward:
     def dispatch(self, params: Params, batch: Any, *static: Any) -> Any:
         """Starts the function and the copy of its result to the host, and waits for neither."""
         layout = self._layout(params)
-        result = self._jitted(layout.mesh)(params, layout.put(batch), static)
+        result = self._jitted(layout.mesh, static)(params, layout.put(batch))
         for array in jax.tree.leaves(result):
             array.copy_to_host_async()
         return result
@@ -44,20 +45,20 @@ class ShardedForward:
     def trace(self, params: Params, batch: Any, *static: Any) -> jax.stages.Traced:
         """Returns the program that `dispatch` would run. Nothing is compiled, or put on a device."""
         layout = self._layout(params)
-        return self._jitted(layout.mesh).trace(params, layout.shapes(batch), static)
+        return self._jitted(layout.mesh, static).trace(params, layout.shapes(batch))
 
     def _layout(self, params: Params) -> BatchLayout:
         return BatchLayout(mesh_of(params), rows_per_group=self._rows_per_group)
 
-    def _jitted(self, mesh: Mesh) -> Any:
-        if mesh not in self._jitted_by_mesh:
-            self._jitted_by_mesh[mesh] = self._jit(mesh)
-        return self._jitted_by_mesh[mesh]
+    def _jitted(self, mesh: Mesh, static: tuple) -> SharedJit:
+        if (mesh, static) not in self._jitted_by_setting:
+            self._jitted_by_setting[mesh, static] = self._jit(mesh, static)
+        return self._jitted_by_setting[mesh, static]
 
-    def _jit(self, mesh: Mesh) -> Any:
+    def _jit(self, mesh: Mesh, static: tuple) -> SharedJit:
         execution = default_execution(mesh)
 
-        def run(params: Params, micro_batches: Any, static: tuple) -> Any:
+        def run(params: Params, micro_batches: Any) -> Any:
             batch = jax.tree.map(lambda x: x[0], micro_batches)
             earlier_kernel = execution.chosen_kernels.get("attention")
             result = self._function(params, batch, execution, *static)
@@ -68,7 +69,7 @@ class ShardedForward:
                 return jax.lax.with_sharding_constraint(result, replicated_sharding(mesh))
             return result
 
-        return jax.jit(run, static_argnums=2, compiler_options=compiler_options(execution))
+        return SharedJit(run, mesh, compiler_options=compiler_options(execution))
 
 
 def mesh_of(params: Params) -> Mesh:

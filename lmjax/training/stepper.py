@@ -26,6 +26,7 @@ from lmjax.training.flops import matmul_flops
 from lmjax.training.memory import bytes_in_use, bytes_on_device, program_bytes, usable_memory
 from lmjax.training.objective import BaseObjective
 from lmjax.training.optimizers import peak_learning_rates
+from lmjax.training.programs import SharedJit
 
 logger = logging.getLogger(__name__)
 
@@ -116,7 +117,9 @@ class DeviceStepper(ABC, Generic[ObjectiveT]):
 
     def init(self) -> TrainState:
         """Returns the state of a new run."""
-        initial_state = jax.jit(self._initial_state, donate_argnums=0, out_shardings=_shardings(self.shapes))
+        initial_state = SharedJit(
+            self._initial_state, self.mesh, donate_argnums=0, out_shardings=_shardings(self.shapes)
+        )
         return initial_state(self._initial_params())
 
     def to_checkpoint(self, state: TrainState) -> TrainState:
@@ -143,7 +146,7 @@ class DeviceStepper(ABC, Generic[ObjectiveT]):
                     pretrained[index] = leaf
             return fresh
 
-        leaves = jax.jit(draw_fresh)()
+        leaves = SharedJit(draw_fresh, self.mesh)()
         leaves |= {index: sharding.from_host(leaf, targets[index]) for index, leaf in pretrained.items()}
         return jax.tree.unflatten(structure, [leaves[index] for index in range(len(targets))])
 
@@ -202,26 +205,31 @@ class DeviceStepper(ABC, Generic[ObjectiveT]):
 
     def trace(self, batch: DeviceBatch, remat: bool = False) -> jax.stages.Traced:
         """Traces a step. Blocks are recomputed in the backward pass if `remat` or the config says so."""
+        return self._jit_step(remat).trace(self.shapes, batch, self._learning_rates(0.0))
+
+    def _compile_step(self, batch: DeviceBatch, remat: bool = False) -> jax.stages.Compiled:
+        return self._jit_step(remat).compile(self.shapes, batch, self._learning_rates(0.0))
+
+    def _jit_step(self, remat: bool) -> SharedJit:
         execution = replace(self.execution, remat=remat or self.execution.remat)
 
         def step(state: TrainState, batch: DeviceBatch, learning_rates: dict[str, Array]) -> Any:
             return self._step(state, batch, learning_rates, execution)
 
-        jitted = jax.jit(
+        return SharedJit(
             step,
+            self.mesh,
             donate_argnums=0,
             out_shardings=(_shardings(self.shapes), sharding.replicated_sharding(self.mesh)),
             compiler_options=compiler_options(execution),
         )
-        return jitted.trace(self.shapes, batch, self._learning_rates(0.0))
 
     def compile_within(self, batch: DeviceBatch, memory: int) -> CompiledStep:
         """Compiles a step. If `train.remat` is unset, remat is turned on when the step exceeds `memory` bytes."""
-        lowered = self.trace(batch).lower()
         if self.config.remat is not None or not self.objective.supports_remat:
-            return CompiledStep(lowered.compile(), self.execution.remat)
+            return CompiledStep(self._compile_step(batch), self.execution.remat)
         try:
-            program = lowered.compile()
+            program = self._compile_step(batch)
             fits = program_bytes(program) <= memory
         except jax.errors.JaxRuntimeError as error:  # A TPU's compiler refuses a step that is too large.
             if "RESOURCE_EXHAUSTED" not in str(error):
@@ -230,7 +238,7 @@ class DeviceStepper(ABC, Generic[ObjectiveT]):
         if all(hosts.all_gather(fits)):
             return CompiledStep(program, remat=False)
         logger.info(f"A step needs more than {memory / 2**30:.1f} GiB, so it is compiled with `train.remat`.")
-        return CompiledStep(self.trace(batch, remat=True).lower().compile(), remat=True)
+        return CompiledStep(self._compile_step(batch, remat=True), remat=True)
 
     def flops(self, batch: DeviceBatch, remat: bool = False) -> tuple[float, float]:
         """Counts the FLOPs of the gradient's matrix products: with all iterations of each loop, and with only one."""

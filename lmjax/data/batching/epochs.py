@@ -10,6 +10,7 @@ import numpy as np
 
 from lmjax.data.batching.packing import BatchShape, PackedBatch, one_per_row, pack, round_up
 from lmjax.data.batching.row_groups import Example, pack_examples
+from lmjax.data.batching.steady_shapes import even_out, steady_shapes
 from lmjax.tokenizers.encoding import TokenSequence
 
 _BATCHES_COMPARED = 64
@@ -61,6 +62,8 @@ class EpochBatcher:
         self.piece = piece
         self.examples = examples
         self._versions = versions
+        self._row_multiple = row_multiple
+        self._is_steady = False
         self._examples_per_epoch = len(examples or texts) // versions
         self._text_lengths = np.array([len(text.ids) for text in texts])
         self._example_lengths = self._text_lengths
@@ -98,6 +101,24 @@ class EpochBatcher:
         rows = self._pack(numbers, self.shape.length, self.shape.slots)
         return PackedBatch(self.texts, rows, self.shape._replace(rows=max(self.shape.rows, len(rows))))
 
+    def use_steady_shape(self, shape: BatchShape | None = None) -> None:
+        """Evens out the batches, and gives them a shape that similar data mostly gets too, to share one compiled step.
+
+        A fold that is given the `shape` of the whole data is sure to share it. Each example must be one short text.
+        """
+        if self.piece or self.examples:
+            raise ValueError("Only batches of single texts can have a steady shape.")
+        self._is_steady = True
+        first_epoch = self._shuffle(epoch=0)
+        self._cached_epoch = (0, first_epoch)
+
+        def fits(shape: BatchShape) -> bool:
+            return self._rows_needed(first_epoch, shape.length, shape.slots) <= shape.rows
+
+        if shape is None or shape.length < self._text_lengths.max():
+            shape = next(filter(fits, steady_shapes(self._text_lengths, self.batch_size, self._row_multiple)))
+        self.shape = shape
+
     def reserve_rows(self, steps: int | None) -> None:
         """Gives every batch as many rows as any of the first `steps` needs, so that one compiled step serves them all.
 
@@ -127,6 +148,8 @@ class EpochBatcher:
         batches = list(random.permuted(strata, axis=1).T)
         if len(remainder):
             batches.append(remainder)
+        if self._is_steady:
+            even_out(batches, self._text_lengths)
         return batches
 
     def _pack(self, numbers: np.ndarray, row_length: int, slots: int) -> list[list[int]]:

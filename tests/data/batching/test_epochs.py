@@ -43,3 +43,29 @@ def test_reserved_rows_give_one_shape_to_a_run_whose_later_epochs_need_more(mult
         assert reserved.batch(59).rows == plain.batch(59).rows
         grown += len(shapes(plain)) > 1
     assert grown
+
+
+@given(LENGTHS, st.integers(1, 40), st.integers(0, 2), st.sampled_from([8, 64, 128]))
+def test_an_epoch_in_a_steady_shape_still_holds_each_example_once(lengths, size, epoch, multiple):
+    epochs = EpochBatcher(texts_of(lengths), size, seed=0, width=128, row_multiple=multiple)
+    epochs.use_steady_shape()
+    batches = [epochs.batch(epoch * len(epochs) + step).layout.indices for step in range(len(epochs))]
+    assert sorted(np.concatenate(batches)) == list(range(len(lengths)))
+    assert all(len(batch) == size for batch in batches[:-1])
+    assert epochs.shape.length % multiple == 0
+
+
+def test_folds_share_a_steady_shape_with_little_padding():
+    lengths = np.minimum(np.random.default_rng(0).lognormal(2.5, 0.5, 800).astype(int) + 3, 90)
+    folds = [np.delete(lengths, np.s_[fold::5]) for fold in range(5)]
+    shapes = set()
+    for fold in [lengths, *folds]:
+        epochs = EpochBatcher(texts_of(fold), 32, seed=0, width=384)
+        epochs.use_steady_shape()
+        shapes |= {epochs.batch(step).shape for step in range(100)}
+    (shape,) = shapes
+    assert lengths.mean() * 32 / (shape.rows * shape.length) > 0.85
+
+    few = EpochBatcher(texts_of(lengths[:9]), 32, seed=0, width=384)
+    few.use_steady_shape(shape)
+    assert few.batch(0).shape == shape
