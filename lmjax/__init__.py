@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from lmjax.common import control_codes as _control_codes
 
 if TYPE_CHECKING:  # Editors and type checkers cannot read the table below.
+    from lmjax.commands.audit import AuditConfig as AuditConfig
     from lmjax.commands.demo import DemoConfig as DemoConfig
     from lmjax.commands.embed import EmbedConfig as EmbedConfig
     from lmjax.commands.evaluate import EvaluateConfig as EvaluateConfig
@@ -61,6 +62,7 @@ if TYPE_CHECKING:  # Editors and type checkers cannot read the table below.
 __version__ = "0.1.0"
 
 _MODULE_OF = {
+    "AuditConfig": "lmjax.commands.audit",
     "BidirectionalLMConfig": "lmjax.pretraining.objectives.bidirectional_lm",
     "CausalLMConfig": "lmjax.pretraining.objectives.causal_lm",
     "CorpusConfig": "lmjax.pretraining.data_config",

@@ -70,6 +70,11 @@ COMMANDS = {
         example="--task=classify --data=tickets.csv --text=body --label=team",
         usual_flags="--task --data --text --label --model --config --max_length --output",
     ),
+    "audit": Command(
+        summary="rank a table's rows by how likely their label is wrong",
+        example="--model=sentence-transformers/all-MiniLM-L6-v2 --data=tickets.csv --output=doubtful.csv",
+        usual_flags="--model --task --data --text --text_pair --label --skip_unlabelled --output --overwrite --dtype",
+    ),
     "evaluate": Command(
         summary="score a fine-tuned model, a search, word vectors or a file of predictions",
         example="--model=runs/tickets --data=march.csv --report=march-report",
