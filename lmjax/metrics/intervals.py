@@ -95,6 +95,24 @@ def resample_calibration_error(
     return 100 * np.abs(bin_gaps).sum(1) / len(scores)
 
 
+def resample_multilabel_f1(
+    gold: Bool[np.ndarray, "row label"], predicted: Bool[np.ndarray, "row label"], num_labels: int
+) -> tuple[Float[np.ndarray, " resample"], Float[np.ndarray, " resample"]]:
+    """Returns the micro F1, and the mean F1 of the first `num_labels` labels, on resampled rows."""
+    # A cell holds the rows that have the same gold labels and the same predicted ones.
+    packed_cells, counts = np.unique(np.packbits([gold, predicted], axis=2), axis=1, return_counts=True)
+    gold, predicted = np.unpackbits(packed_cells, axis=2, count=gold.shape[1]).astype(np.float32)
+    resampled = _resample(counts, imagined_shares=counts / counts.sum()).astype(np.float32)
+    observed, imagined = np.split(resampled, 2, axis=1)
+
+    num_correct = observed @ (gold * predicted)
+    # An imagined error misses all of its row's labels.
+    num_gold_and_predicted = observed @ (gold + predicted) + imagined @ gold
+    micro = 200 * num_correct.sum(1) / np.maximum(num_gold_and_predicted.sum(1), 1)
+    by_label = 200 * num_correct / np.maximum(num_gold_and_predicted, 1)
+    return micro, by_label[:, :num_labels].mean(1)
+
+
 def _resample(
     counts: Int[np.ndarray, " cell"], imagined_shares: Float[np.ndarray, " imagined"]
 ) -> Int[np.ndarray, "resample cell+imagined"]:

@@ -16,7 +16,6 @@ from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
 from lmjax.data.tables.cells import parse_list
 from lmjax.data.tables.reader import Row
-from lmjax.metrics import classification as metrics
 from lmjax.nn.losses import weighted_sum
 from lmjax.tasks.base.error_reports import ErrorRow, write_errors
 from lmjax.tasks.base.label_task import LabelTask
@@ -25,6 +24,8 @@ from lmjax.tasks.base.model_support import TransformersHead
 from lmjax.tasks.base.options import AnswerOptions
 from lmjax.tasks.base.table_task import Example, TableTask, Target
 from lmjax.tasks.base.task import Answer, FinetuneDefaults, Loss, Task
+from lmjax.tasks.confidence.label_thresholds import fit_sigmoid, fit_thresholds
+from lmjax.tasks.confidence.scores import multi_label_scores
 
 _YES = ("1", "1.0", "true", "yes", "x")
 _NO = ("0", "0.0", "false", "no", "")
@@ -49,10 +50,18 @@ class MultiLabel(LabelTask):
     """Whether the loss weighs the rows that have a label by how rare that label is."""
     weights: tuple[float, ...] = ()
     """For each label, how much more a row that has it counts than one that does not."""
+    offset: float = 0.0
+    """What is added to the logits after the temperature, so that the scores are calibrated."""
+    thresholds: tuple[float, ...] = ()
+    """For each label, the score above which it is given. Without them, that is one half for all."""
 
     stored_name = "multilabel"
     answer_keys = ("labels", "scores")
     is_multi_label = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(len(self.thresholds) in (0, len(self.labels)), "There must be one threshold for each label.")
 
     def target(self, example: Example) -> Target:
         true_labels = self._split_labels(example.label)
@@ -70,25 +79,8 @@ class MultiLabel(LabelTask):
         negative_losses = (1 - targets) * jax.nn.softplus(logits)
         return weighted_sum((positive_losses + negative_losses).mean(-1), features.segment["weight"])
 
-    def apply_thresholds(self, answer: Answer) -> Answer:
-        probabilities = scipy.special.expit(answer["logits"])
-        chosen = [index for index in np.argsort(-probabilities) if probabilities[index] > 0.5]
-        final = {"labels": [self.labels[index] for index in chosen], "scores": probabilities[chosen].tolist()}
-        return final | self.top_labels(probabilities)
-
-    def with_answer_options(self, options: AnswerOptions) -> Self:
-        require(
-            options.precision is None,
-            "`precision` is for a model that gives one label a row. This one gives several, each by a threshold of its"
-            " own. Leave it out; `top_k=0` gives every label's score.",
-        )
-        return replace(self, top_k=options.top_k)
-
     def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
-        true = [self._split_labels(example.label) for example in examples]
-        predicted = [answer["labels"] for answer in answers]
-        classes = metrics.per_class(true, predicted, self.labels)
-        return {**metrics.multilabel(true, predicted, self.labels), "classes": classes}
+        return multi_label_scores([self._split_labels(example.label) for example in examples], answers, self.labels)
 
     @property
     def finetune_defaults(self) -> FinetuneDefaults:
@@ -111,6 +103,41 @@ class MultiLabel(LabelTask):
 
     def fit_for_scoring(self, examples: Sequence[Example]) -> Task:
         return self.fit(examples)
+
+    # Calibrating and deciding.
+
+    def tune_thresholds(self, examples: Sequence[Example], answers: Sequence[Answer]) -> Self:
+        """Calibrates the scores, and chooses each label's threshold for the best F1."""
+        is_true = np.array([self.target(example).value for example in examples])
+        if not is_true.any():
+            return self
+        logits = np.array([answer["logits"] for answer in answers], np.float64)
+        temperature, offset = fit_sigmoid(logits, is_true)
+        thresholds = fit_thresholds(logits / temperature + offset, is_true)
+        return replace(self, temperature=temperature, offset=offset, thresholds=thresholds)
+
+    def apply_thresholds(self, answer: Answer) -> Answer:
+        probabilities = scipy.special.expit(answer["logits"] / self.temperature + self.offset)
+        is_given = probabilities > (self.thresholds or 0.5)
+        chosen = [index for index in np.argsort(-probabilities) if is_given[index]]
+        final = {"labels": [self.labels[index] for index in chosen], "scores": probabilities[chosen].tolist()}
+        return final | self.top_labels(probabilities)
+
+    def with_answer_options(self, options: AnswerOptions) -> Self:
+        require(
+            options.precision is None,
+            "`precision` is for a model that gives one label a row. This one gives several, each by a threshold of its"
+            " own. Leave it out; `top_k=0` gives every label's score.",
+        )
+        return replace(self, top_k=options.top_k)
+
+    def with_calibration_of(self, trained: Task) -> Self:
+        assert isinstance(trained, MultiLabel)
+        return replace(self, temperature=trained.temperature, offset=trained.offset, thresholds=trained.thresholds)
+
+    @property
+    def logit_scaling(self) -> tuple[float, float]:
+        return (1 / self.temperature, self.offset)
 
     # Labels and answers in tables.
 
@@ -156,6 +183,12 @@ class MultiLabel(LabelTask):
     @property
     def transformers_head(self) -> TransformersHead:
         return TransformersHead("multi_label_classification", self.labels)
+
+    @property
+    def steps_not_exported(self) -> list[str]:
+        if any(threshold != 0.5 for threshold in self.thresholds):
+            return [*super().steps_not_exported, "thresholds"]
+        return super().steps_not_exported
 
     def with_head_of(self, trained: Task) -> Task | None:
         if not isinstance(trained, MultiLabel) or not self.takes_texts_of(trained):

@@ -1,6 +1,7 @@
-"""The scores of a classifier that gives one label for a row, or abstains, each with its 95% interval."""
+"""The scores of a classifier on labelled rows, each with its 95% interval."""
 
 from collections.abc import Sequence
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -56,6 +57,24 @@ def single_label_scores(
     return sheet.scores | {"classes": classes, "intervals": sheet.intervals}
 
 
+def multi_label_scores(
+    true: Sequence[Sequence[str]], answers: Sequence[Answer], labels: Sequence[str]
+) -> dict[str, Any]:
+    """Returns the scores of a classifier that gives several labels, with the same tables as `single_label_scores`."""
+    predicted = [answer["labels"] for answer in answers]
+    scores = metrics.multilabel(true, predicted, labels)
+    all_labels = list(dict.fromkeys(chain(labels, *true, *predicted)))
+    is_true = _indicator_matrix(true, all_labels)
+    is_predicted = _indicator_matrix(predicted, all_labels)
+    micro_f1s, macro_f1s = intervals.resample_multilabel_f1(is_true, is_predicted, len(labels))
+
+    sheet = intervals.ScoreSheet()
+    sheet.add_share("accuracy", int((is_true == is_predicted).all(axis=1).sum()), len(true))
+    sheet.add_resampled("f1", scores["f1"], micro_f1s)
+    sheet.add_resampled("macro_f1", scores["macro_f1"], macro_f1s)
+    return sheet.scores | {"classes": metrics.per_class(true, predicted, labels), "intervals": sheet.intervals}
+
+
 def scored_answers(
     true: Sequence[str], answers: Sequence[Answer]
 ) -> tuple[Float[np.ndarray, " answer"], Bool[np.ndarray, " answer"]]:
@@ -67,3 +86,11 @@ def scored_answers(
             scores.append(answer["score"])
             is_right.append(answer["label"] == label)
     return np.array(scores, float), np.array(is_right, bool)
+
+
+def _indicator_matrix(label_sets: Sequence[Sequence[str]], labels: Sequence[str]) -> Bool[np.ndarray, "row label"]:
+    indices = {label: index for index, label in enumerate(labels)}
+    matrix = np.zeros((len(label_sets), len(labels)), bool)
+    for row, label_set in enumerate(label_sets):
+        matrix[row, [indices[label] for label in label_set]] = True
+    return matrix

@@ -115,9 +115,11 @@ class NaturalQuestions(QuestionTask):
     def decode(self, example: Page, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
         prediction = _best_prediction(example, windows, outputs)
         words = Words(example.text, example.offsets)
-        answer: Answer = {**_NO_SHORT_ANSWER, "long_answer": None, "guess": prediction._asdict()}
+        answer: Answer = {**_NO_SHORT_ANSWER, "score": float(np.exp(prediction.short_score))}
+        answer |= {"long_answer": None, "guess": prediction._asdict()}
         if prediction.long:
-            answer["long_answer"] = words.mention(*prediction.long)
+            long_probability = float(scipy.special.expit(prediction.long_score))
+            answer["long_answer"] = words.mention(*prediction.long) | {"score": long_probability}
         if prediction.shorts:
             mention = words.mention(*prediction.shorts[0])
             answer |= {"answer": mention["text"], "start": mention["start"], "end": mention["end"]}
@@ -173,7 +175,7 @@ class NaturalQuestions(QuestionTask):
 
     @property
     def empty_answer(self) -> Answer:
-        return {**_NO_SHORT_ANSWER, "long_answer": None, "guess": None}
+        return {**_NO_SHORT_ANSWER, "score": None, "long_answer": None, "guess": None}
 
     def format_predictions(self, answered: Iterable[tuple[Page, Answer]]) -> Iterator[str]:
         separator = ""

@@ -5,7 +5,7 @@ An `Entity` is a tuple of a start, an end and a type. Its start and end count ei
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lmjax.data.formats.tagging.tag_spelling import TagSet
 from lmjax.data.formats.tagging.tagged_file import Sentence
@@ -97,10 +97,10 @@ def entity_edges(entities: Iterable[Entity]) -> list[int]:
     return edges
 
 
-def make_answer(text: str, entities: Sequence[Entity]) -> Answer:
-    """Returns the answer that `predict` gives for entities in character offsets."""
-    records = [{"start": start, "end": end, "text": text[start:end], "label": label} for start, end, label in entities]
-    return {"entities": records}
+def entity_record(text: str, entity: Entity) -> dict[str, Any]:
+    """Returns an entity in character offsets as an answer lists it, but without a score."""
+    start, end, label = entity
+    return {"start": start, "end": end, "text": text[start:end], "label": label}
 
 
 def answer_entities(answer: Answer) -> list[Entity]:

@@ -31,7 +31,7 @@ from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
 from lmjax.tasks.tagging import passage_reading
 from lmjax.tasks.tagging.error_report import write_tagging_report
-from lmjax.tasks.tagging.passages import Passage, answer_entities, make_answer, raw_passage
+from lmjax.tasks.tagging.passages import Passage, answer_entities, entity_record, raw_passage
 from lmjax.tasks.tagging.prediction_formats import conll_lines, predicted_tags, span_line, tag_word_rows
 from lmjax.tasks.tagging.prediction_matching import read_predicted_entities
 from lmjax.tasks.tagging.tag_vocabulary import TagVocabulary
@@ -125,7 +125,9 @@ class Tag(Task):
         return crf_loss(logits, transitions, token["tag"], *masks).sum(), token["scored"].sum(dtype=jnp.float32)
 
     def decode(self, example: Passage, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
-        return make_answer(example.words.text, decode_entities(example, windows, outputs, self.vocabulary))
+        scored_entities = decode_entities(example, windows, outputs, self.vocabulary)
+        text = example.words.text
+        return {"entities": [entity_record(text, entity) | {"score": score} for entity, score in scored_entities]}
 
     def score(self, examples: Sequence[Passage], answers: Sequence[Answer]) -> dict[str, Any]:
         true = [self.vocabulary.true_entities(example) for example in examples]
@@ -256,8 +258,10 @@ class Tag(Task):
     def read_predictions(self, path: Path, examples: Sequence[Passage], options: ReadOptions) -> list[Answer]:
         file = TaggedFile(path, TableOptions(), ReadingContext(), self.text)
         predicted = read_predicted_entities(file, examples, options, self.vocabulary.marks_entities)
-        texts = [example.words.text for example in examples]
-        return [make_answer(text, entities) for text, entities in zip(texts, predicted, strict=True)]
+        answers = []
+        for example, entities in zip(examples, predicted, strict=True):
+            answers.append({"entities": [entity_record(example.words.text, entity) for entity in entities]})
+        return answers
 
     def write_error_report(self, folder: Path, examples: Sequence[Passage], answers: Sequence[Answer]) -> None:
         """Writes the worst errors and the confusions, and the predictions in the data's format if that is another."""

@@ -7,14 +7,17 @@ token has the most context.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from statistics import fmean
 
 import numpy as np
+import scipy
 
 from lmjax.common.arrays import NamedArrays
 from lmjax.metrics.entities import Entity
 from lmjax.nn.crf import viterbi
 from lmjax.tasks.base.task import Window
 from lmjax.tasks.tagging.passages import Passage
+from lmjax.tasks.tagging.tag_probabilities import crf_marginals
 from lmjax.tasks.tagging.tag_vocabulary import TagVocabulary
 from lmjax.tasks.tagging.units import Units
 from lmjax.tokenizers.tokenizer import Tokenizer
@@ -61,8 +64,11 @@ def add_targets(windows: Sequence[Window], passage: Passage, label_ids: np.ndarr
 
 def decode_entities(
     passage: Passage, windows: Sequence[Window], outputs: Sequence[NamedArrays], vocabulary: TagVocabulary
-) -> list[Entity]:
-    """Returns the entities, in characters, that the best allowed sequence of labels for each sentence marks."""
+) -> list[tuple[Entity, float]]:
+    """Returns the entities, in characters, that the best allowed sequence of labels for each sentence marks.
+
+    Each has a score, which is the mean over its units of the probability of the unit's label, as in transformers.
+    """
     window_logits = []
     unit_spans = []
     for window, output in zip(windows, outputs, strict=True):
@@ -72,13 +78,23 @@ def decode_entities(
     logits = np.concatenate(window_logits)
     transitions = np.where(vocabulary.may_follow, outputs[0].shared.get("transitions", 0.0), -np.inf)
 
-    entities = []
+    scored_entities = []
     for sentence_start, sentence_end in pairwise(_sentence_borders(passage, len(unit_spans))):
-        label_ids = viterbi(logits[sentence_start:sentence_end], transitions)
+        sentence_logits = logits[sentence_start:sentence_end]
+        label_ids = viterbi(sentence_logits, transitions)
+        entities = vocabulary.to_entities(label_ids)
+        if not entities:
+            continue
+        if "transitions" in outputs[0].shared:
+            probabilities = crf_marginals(sentence_logits, transitions)
+        else:
+            probabilities = scipy.special.softmax(sentence_logits.astype(np.float64), axis=1)
+        unit_scores = probabilities[np.arange(len(label_ids)), label_ids].tolist()
         spans = unit_spans[sentence_start:sentence_end]
-        for start, end, label in vocabulary.to_entities(label_ids):
-            entities.append((spans[start][0], spans[end - 1][1], label))
-    return entities
+        for start, end, label in entities:
+            entity = (spans[start][0], spans[end - 1][1], label)
+            scored_entities.append((entity, fmean(unit_scores[start:end])))
+    return scored_entities
 
 
 def _sentence_borders(passage: Passage, num_units: int) -> tuple[int, ...]:

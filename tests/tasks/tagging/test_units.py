@@ -20,7 +20,9 @@ def test_a_span_that_cuts_a_word_can_be_predicted(tmp_path, tokenizer, text, spa
     ((window,),) = task.featurize(passages, tokenizer, 16, training=True)
     assert (task.unit, tokenizer.pieces(window.text.ids[1:-1])) == (unit, trained_on.split())
     (answer,) = best_answers(task, passages, tokenizer)
-    assert answer == {"entities": [{"start": span[0], "end": span[1], "text": "Oslo", "label": "LOC"}]}
+    (entity,) = answer["entities"]
+    assert 0 < entity.pop("score") <= 1
+    assert entity == {"start": span[0], "end": span[1], "text": "Oslo", "label": "LOC"}
 
 
 @pytest.mark.parametrize("unit", ["word", "part", "token"])
