@@ -37,15 +37,15 @@ def _draw_reliability(scores: Float[np.ndarray, " answer"], is_right: Bool[np.nd
     num_right = np.rint(bins.accuracies * bins.counts)
     lows, highs = np.transpose(list(map(wilson_interval, num_right, bins.counts)))
     figure = Figure(figsize=(6, 5.5))
-    axes = figure.subplots()
+    axes = figure.subplots(gridspec_kw={"bottom": 0.15, "top": 0.93})
     axes.plot([0, 1], [0, 100], "--", color="grey", label="perfectly calibrated")
-    axes.vlines(bins.mean_scores, lows, highs, alpha=0.35, label="95% interval, under the number of answers")
-    axes.plot(bins.mean_scores, 100 * bins.accuracies, "o-", label="the model")
+    axes.vlines(bins.mean_scores, lows, highs, alpha=0.35, label="95% interval, and number of answers")
+    axes.plot(bins.mean_scores, 100 * bins.accuracies, "o", label="the model")
     for score, high, count in zip(bins.mean_scores, highs, bins.counts, strict=True):
-        axes.text(score, high + 1, f"{count:,}", ha="center", fontsize=8)
+        axes.text(score, high + 2, f"{count:,}", ha="center", fontsize=8)
     title = f"Calibration error {calibration_error(scores, is_right):.1f}"
-    axes.set(xlabel="score", ylabel="answers that are right (%)", xlim=(0, 1.04), ylim=(-2, 106), title=title)
-    axes.legend(loc="lower right", fontsize=8)
+    axes.set(xlabel="score", ylabel="answers that are right (%)", xlim=(0, 1.04), ylim=(-2, 107), title=title)
+    figure.legend(loc="lower center", ncols=3, fontsize=8, frameon=False)
     return figure
 
 
@@ -67,7 +67,7 @@ def _draw_precision_curve(
     axes.plot(coverages[marked], precisions[marked], "o", color="C0", label="the lowest score that is answered")
     for index in marked:
         position = (coverages[index], precisions[index])
-        axes.annotate(f"{thresholds[index]:.2f}", position, (-4, -12), textcoords="offset points", ha="right")
+        axes.annotate(f"{thresholds[index]:.3f}", position, (-4, -12), textcoords="offset points", ha="right")
     lowest = max(min(precisions.min(), lows[-1]) - 3, -2)
     axes.set(xlabel="coverage: rows that are answered (%)", ylabel="precision: answers that are right (%)")
     axes.set(xlim=(0, 102), ylim=(lowest, 100.5), title="Precision against coverage")
