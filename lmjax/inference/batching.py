@@ -19,6 +19,7 @@ from lmjax.data.batching.inference_batches import (
 )
 from lmjax.data.batching.packing import PackedBatch, next_power_of_two, round_up
 from lmjax.data.batching.prefetch import look_ahead, prefetch_on_thread
+from lmjax.display.progress_bar import TextCounter
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.training.forward import ShardedForward, mesh_of
 from lmjax.training.memory import free_bytes
@@ -114,7 +115,8 @@ class BatchRunner:
         min_tokens = min(_BATCHES_PER_CHUNK * self._shape_policy(mesh_of(params)).tokens, _MAX_CHUNK_TOKENS)
         if self._piece_length:  # Documents are not packed, so nothing is gained by joining them.
             min_tokens = 0
-        with closing(prefetch_on_thread(_join_small_chunks(chunks, min_tokens))) as upcoming:
+        upcoming = prefetch_on_thread(_join_small_chunks(chunks, min_tokens))
+        with closing(upcoming), closing(TextCounter()) as counter:
             result_by_text: dict[int, Any] = {}
             pending = self._dispatch(params, upcoming, make_batch, static)
             for chunk, packed, result in look_ahead(pending, _BATCHES_IN_FLIGHT):
@@ -123,6 +125,7 @@ class BatchRunner:
                 else:
                     parts = unpack(packed, jax.device_get(result), chunk)
                     result_by_text.update(zip(packed.layout.indices, parts, strict=True))
+                    counter.add(len(packed.layout.indices))
 
     def _shape_policy(self, mesh: Mesh) -> ShapePolicy:
         if is_accelerator(mesh):

@@ -7,9 +7,7 @@ from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
-import rich.progress
-
-from lmjax.display.console import console
+from lmjax.display.progress_bar import SECONDS_BETWEEN_UPDATES, ProgressBar
 from lmjax.io.storage import atomic_write, write_text
 from lmjax.training.progress import Progress
 from lmjax.training.tensorboard import EventFile
@@ -20,7 +18,6 @@ METRICS_FILE = "metrics.jsonl"
 TENSORBOARD_FOLDER = "tensorboard"
 LOSS_PLOT_FILE = "loss.png"
 
-_SECONDS_BETWEEN_BAR_UPDATES = 1
 _SECONDS_BETWEEN_LINES = 15
 _SECONDS_BETWEEN_PLOTS = 60  # A plot takes as long as many steps of a small model.
 
@@ -40,14 +37,11 @@ class Reporter:
         self._last_step = step
         self._shown_at = -float("inf")
         self._drawn_at = time.monotonic()
-        columns = [rich.progress.BarColumn(20), rich.progress.TextColumn("{task.description}")]
-        self._bar = rich.progress.Progress(*columns, console=console, disable=not console.is_terminal)
-        self._bar_task = self._bar.add_task("compiling", total=1.0)
-        self._bar.start()
+        self._bar = ProgressBar("compiling")
 
     def is_status_due(self) -> bool:
-        """Returns whether it is time to move the bar or, where standard error is no terminal, to log another line."""
-        interval = _SECONDS_BETWEEN_LINES if self._bar.disable else _SECONDS_BETWEEN_BAR_UPDATES
+        """Returns whether it is time to move the bar or, where no bar can be seen, to log another line."""
+        interval = SECONDS_BETWEEN_UPDATES if self._bar.is_visible else _SECONDS_BETWEEN_LINES
         return time.monotonic() - self._shown_at >= interval
 
     def show_status(self, progress: Progress, total_steps: float, loss: float) -> None:
@@ -65,10 +59,10 @@ class Reporter:
         parts.append(f"{timedelta(seconds=round(seconds_left))} left")
         status = "  ".join(parts)
         self._shown_at = time.monotonic()
-        if self._bar.disable:
-            logger.info(status)
+        if self._bar.is_visible:
+            self._bar.update(progress.step / total_steps, status)
         else:
-            self._bar.update(self._bar_task, completed=progress.step / total_steps, description=status)
+            logger.info(status)
 
     def has_recorded(self, step: int, metrics: Metrics) -> bool:
         """Returns whether these metrics were already recorded at this step, before the run was resumed from it."""
@@ -91,8 +85,7 @@ class Reporter:
 
     def close(self) -> None:
         """Stops the bar, and draws the final plot."""
-        with suppress(OSError):  # The terminal may have closed.
-            self._bar.stop()
+        self._bar.close()
         with suppress(OSError):  # A full disk has been reported already, or soon will be.
             self.draw(force=True)
 
