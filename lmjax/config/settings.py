@@ -13,13 +13,16 @@ import numpy as np
 
 from lmjax.common.errors import UserError, require
 from lmjax.config.validation import has_type, union_members
+from lmjax.io.memory_tables import MemoryTable
 
 T = TypeVar("T", bound=type)
 
 _COLUMN_FIELDS = ("text", "text_pair", "negative", "label", "label_columns", "labels", "relation", "sheet")
 """The fields that name a column, a sheet or a label. For them, the number 2 stands for the string "2"."""
-_DATA_FILE_FIELDS = ("input", "data", "eval_data", "train", "eval")
-"""The fields that name files, and might be given the data itself by mistake."""
+_TABLE_FIELDS = ("data", "eval_data", "input", "unlabelled", "queries", "judgements", "predictions")
+"""The fields that name files, and also take a table in memory."""
+_CORPUS_FIELDS = ("train", "eval")
+"""The fields that name a corpus's files, and might be given the data itself by mistake."""
 _TYPE_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "a string", NoneType: "None"}
 
 _TRANSFORMERS_NAMES = {
@@ -73,18 +76,17 @@ def convert_setting(name: str, value: Any, hint: Any, prefix: str) -> Any:
     """Returns the value as the type `hint`, or raises a `UserError` that names the field, after `prefix`.
 
     Only what can mean one thing is converted: a `Path` to a string, 1e5 to an int, a list or an array to a tuple.
+    A table in memory becomes a `MemoryTable`, which is a string too.
     """
+    if name in _TABLE_FIELDS and str in union_members(hint) and _is_data(value):
+        return MemoryTable.from_data(value, name)
     for member in union_members(hint):
         converted = _to_python_type(value, member, name)
         if has_type(converted, _without_length(member)):
             return converted
     message = f"{prefix}{name} takes {describe_type(hint)}, not {_describe_value(value)}."
-    takes_strings = has_type("any string", hint) or has_type(("any string",), hint)
-    if name in _DATA_FILE_FIELDS and takes_strings and isinstance(value, Iterable):
-        message += (
-            " It names a file, a folder or a glob. Save the data to a file first, or for texts in memory call"
-            " lmjax.load(MODEL).predict(texts) or .embed(texts)."
-        )
+    if name in _CORPUS_FIELDS and has_type(("any string",), hint) and _is_data(value):
+        message += " It names files, folders or globs. Save the texts to a file first, such as JSON Lines."
     raise UserError(message)
 
 
@@ -114,6 +116,13 @@ def choices(hint: Any) -> tuple[Any, ...]:
     if values and NoneType in get_args(hint):
         return (*values, None)
     return values
+
+
+def _is_data(value: Any) -> bool:
+    """Returns whether a value holds rows or columns. A set is left out, since its rows would have no order."""
+    is_collection = isinstance(value, Iterable) or hasattr(value, "__getitem__")
+    is_scalar = isinstance(value, str | bytes) or getattr(value, "shape", None) == ()
+    return is_collection and not is_scalar and not isinstance(value, set | frozenset | type)
 
 
 def _without_length(hint: Any) -> Any:

@@ -17,6 +17,7 @@ from lmjax.common.errors import UserError, require
 from lmjax.data.compression import decompress, open_compressing
 from lmjax.data.corpus import tfds
 from lmjax.io import buckets
+from lmjax.io.memory_tables import MemoryFile, MemoryTable
 from lmjax.io.storage import atomic_write
 
 File = Path | buckets.Blob
@@ -28,6 +29,8 @@ def find_files(patterns: str | Sequence[str], field: str) -> list[Path]:
 
     `field` is the config field that holds the patterns, such as "data.train". Error messages name it.
     """
+    if isinstance(patterns, MemoryTable):
+        return [MemoryFile.of(patterns)]
     if isinstance(patterns, str):
         patterns = [patterns]
     files: list[Path] = []
@@ -55,6 +58,8 @@ def find_corpus_files(patterns: Sequence[str], field: str) -> list[File]:
 
 def local_path(name: str | Path, field: str) -> Path:
     """Returns the path with `~` expanded. An object or a folder in a bucket is downloaded, and its copy is returned."""
+    if isinstance(name, MemoryTable):
+        return MemoryFile.of(name)
     if buckets.is_remote(name):
         url_before_glob = re.sub(r"/[^/]*[*?[].*", "", str(name))
         return buckets.fetch(url_before_glob, _list_objects(str(name), field))
@@ -70,6 +75,8 @@ def stored_size(file: File) -> int:
 
 def uncompressed_suffix(path: File) -> str:
     """Returns the lower-case suffix under any compression suffix: ".csv" for "a.CSV.gz"."""
+    if isinstance(path, MemoryFile):
+        return ".parquet"
     return Path(re.sub(r"\.(gz|bz2|xz)$", "", path.name.lower())).suffix
 
 
@@ -79,6 +86,9 @@ def fingerprint(paths: Sequence[File]) -> str:
     for path in paths:
         if isinstance(path, buckets.Blob):
             digest.update(f"{path.size} {path.checksum}".encode())
+            continue
+        if isinstance(path, MemoryFile):
+            digest.update(path.table.digest)
             continue
         try:
             with path.open("rb") as file:

@@ -10,6 +10,7 @@ from lmjax.data.corpus import tfds
 from lmjax.data.files import find_files, local_path
 from lmjax.data.formats.classification.class_folders import are_class_folders
 from lmjax.data.formats.tfds_tasks import glue_files, task_files
+from lmjax.data.tables.parquet_format import find_null
 from lmjax.finetuning import first_release
 from lmjax.finetuning.split_names import (
     ALL_USUAL_NAMES,
@@ -21,6 +22,7 @@ from lmjax.finetuning.split_names import (
     name_without_part,
     names_of_split,
 )
+from lmjax.io.memory_tables import MemoryFile
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.catalog import normalize_task_name
 
@@ -49,6 +51,8 @@ class DataFiles:
         if str(data).startswith(tfds.PREFIX):
             data = task_files(str(data), task.name, field)
         path = local_path(data, field)
+        if isinstance(path, MemoryFile):
+            _refuse_missing_texts(path, task)
         has_wildcard = re.search(r"[*?[]", str(data)) is not None
         self._is_glob = has_wildcard and not Path(data).expanduser().exists()
 
@@ -137,6 +141,13 @@ class DataFiles:
         if "train" in split_folders or split_folders == subfolders:
             return False
         return self._task.reads_class_folders and are_class_folders(self.files, None)
+
+
+def _refuse_missing_texts(table: MemoryFile, task: Task) -> None:
+    """A None or a NaN in a data frame is mostly the trace of a mistake, such as a failed join."""
+    for column in task.input_columns:
+        row = find_null(table, column)
+        require(row is None, f"{table}, row {row}: the text in {column!r} is missing. Drop the row, or fill it in.")
 
 
 def glue_folder(data: str) -> Path:

@@ -47,6 +47,7 @@ class Searcher:
 
     `model` is a `Model`, a name that `lmjax.load` takes, or "bm25". `documents` are strings, whose ids are their
     indices, or pairs of an id and a text, or a dict of texts by id, or the path of a table or a folder of texts.
+    They may also be a data frame, or dicts with a "text" and perhaps an "id".
 
     `reranker` is a cross-encoder that reorders the best `rerank_depth` hits. `dimensions` uses only each vector's first
     elements. With `passages=False`, a model reads only the start of a long document. With `cache=False`, nothing is
@@ -162,6 +163,8 @@ def _as_documents(documents: Any) -> Iterator[Document]:
         match document:
             case str(text):
                 yield Document(str(index), text)
+            case {"text": str(text)}:
+                yield Document(str(document.get("id", index)), text)
             case (document_id, str(text)):
                 yield Document(str(document_id), text)
             case _:

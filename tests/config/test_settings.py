@@ -9,6 +9,7 @@ import pytest
 import lmjax
 from lmjax import UserError
 
+TABLE_FIELDS = ("data", "eval_data", "input", "unlabelled", "queries", "judgements", "predictions")
 CONFIGS = [getattr(lmjax, name) for name in lmjax.__all__ if name.endswith("Config")]
 
 
@@ -44,7 +45,11 @@ def test_a_config_file_may_be_named_from_the_home_folder(tmp_path, monkeypatch):
 def test_every_setting_refuses_a_value_of_another_type_by_name(kind):
     for field in dataclasses.fields(kind):
         types = {field.type, *get_args(field.type)}
-        wrong = [object(), {"a": 1}, b"bytes", float("nan"), [[]], pd.DataFrame({"text": ["a"]})]
+        wrong = [object(), b"bytes", float("nan")]
+        if not (
+            str in types and field.name in TABLE_FIELDS
+        ):  # tests/io/test_memory_tables.py has those fields' errors.
+            wrong += [{"a": 1}, [[]], pd.DataFrame({"text": ["a"]})]
         if types & {bool, int, float}:
             wrong += ["false", "3"]
         if bool in types:
@@ -80,11 +85,9 @@ def test_a_mistake_in_python_is_named(make, message):
         make()
 
 
-@pytest.mark.parametrize("texts", [["One.", "Two."], pd.Series(["One."]), pd.DataFrame({"text": ["One."]})])
-def test_texts_in_place_of_a_file_are_pointed_to_the_models_methods(texts):
-    for kind, name in ((lmjax.PredictConfig, "input"), (lmjax.EmbedConfig, "input"), (lmjax.FinetuneConfig, "data")):
-        with pytest.raises(UserError, match=rf"{name} takes .*to a file.*lmjax\.load\(MODEL\)\.predict.*\.embed"):
-            kind(**{name: texts})
+def test_a_corpus_in_memory_is_pointed_to_a_file():
+    with pytest.raises(UserError, match=r"train takes .*Save the texts to a file"):
+        lmjax.DataConfig(train=pd.DataFrame({"text": ["One."]}))
 
 
 def test_values_that_can_mean_one_thing_only_become_the_declared_type():

@@ -1,6 +1,5 @@
 """Parquet files, read and written with pyarrow."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,9 +7,11 @@ from typing import IO, Any
 
 from lmjax.data.files import stored_size
 from lmjax.data.tables.cells import cell_text
-from lmjax.data.tables.columns import column_indices, distinct_names
+from lmjax.data.tables.columns import column_indices, distinct_names, find_column
 from lmjax.data.tables.table_format import RawRow, TableFormat, TableQuery, open_binary_table
 from lmjax.io import limits
+from lmjax.io.class_names import stored_class_names
+from lmjax.io.memory_tables import MemoryFile
 
 _MAX_BATCH_ROWS = 1024
 _MAX_BATCH_BYTES = 1 << 28
@@ -28,7 +29,10 @@ class ParquetFormat(TableFormat):
     def read_rows(self, path: Path, query: TableQuery) -> Iterator[RawRow]:
         with _open_parquet(path) as table:
             names = table.schema_arrow.names
-            keys = [names[index] for index in column_indices(path, names, query.columns)]
+            if isinstance(path, MemoryFile) and path.table.is_bare_texts and len(query.columns) == 1:
+                keys = names
+            else:
+                keys = [names[index] for index in column_indices(path, names, query.columns)]
             columns_to_load = None if query.keep_all_columns else list(dict.fromkeys(keys))
             for number, row in enumerate(_read_within_limits(path, table, columns_to_load), 1):
                 cells = [cell_text(row[key]) for key in keys]
@@ -41,12 +45,7 @@ class ParquetFormat(TableFormat):
     def read_class_names(self, path: Path, column: str) -> tuple[str, ...]:
         """Returns the class names that Hugging Face's `datasets` stores in the schema's metadata, if there are any."""
         with _open_parquet(path) as table:
-            metadata = table.schema_arrow.metadata or {}
-        try:
-            features = json.loads(metadata[b"huggingface"])["info"]["features"]
-            return _class_names(features[column])
-        except (KeyError, TypeError, ValueError, RecursionError):
-            return ()
+            return stored_class_names(table.schema_arrow, column)
 
     def write(self, file: IO[bytes], names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         import pyarrow.parquet
@@ -55,6 +54,19 @@ class ParquetFormat(TableFormat):
         columns = list(zip(*rows, strict=True)) or [()] * len(names)
         arrays = [_to_array(column) for column in columns]
         pyarrow.parquet.write_table(pyarrow.table(arrays, names=distinct_names(names)), file)
+
+
+def find_null(path: Path, column: str) -> int | None:
+    """Returns the index of the first row that has no value in a column, or None, as also if there is no such column."""
+    with _open_parquet(path) as table:
+        names = table.schema_arrow.names
+        index = find_column(path, names, column)
+        if index is None:
+            return None
+        values = table.read(columns=[names[index]])[names[index]]
+    if not values.null_count:
+        return None
+    return values.is_null().index(True).as_py()
 
 
 @contextmanager
@@ -92,16 +104,6 @@ def _safe_batch_size(chunks: Sequence[Any]) -> int:
             dictionary_bytes = compressed_bytes * chunk.total_uncompressed_size // max(chunk.total_compressed_size, 1)
             max_row_bytes = max(max_row_bytes, dictionary_bytes)
     return max(1, _MAX_BATCH_BYTES // max_row_bytes)
-
-
-def _class_names(feature: Any) -> tuple[str, ...]:
-    """Returns the names of a `ClassLabel` feature, which may be wrapped in sequences."""
-    match feature:
-        case {"names": list(names)}:
-            return tuple(map(str, names))
-        case {"feature": inner} | [inner]:
-            return _class_names(inner)
-    return ()
 
 
 def _to_array(values: Sequence[Any]) -> Any:

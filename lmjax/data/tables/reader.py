@@ -14,6 +14,7 @@ from lmjax.data.tables.options import DEFAULT_OPTIONS, TableOptions
 from lmjax.data.tables.registry import detect_table_format
 from lmjax.data.tables.table_format import TableFormat, TableQuery
 from lmjax.io import limits
+from lmjax.io.memory_tables import MemoryFile
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Row:
     @property
     def where(self) -> str:
         """The row's place, for messages."""
-        return f"{self.path}, line {self.line}"
+        return _place(self.path, self.line)
 
     def number(self, index: int) -> float:
         """Returns a cell as a finite number. It may be written with a decimal point or a decimal comma."""
@@ -81,7 +82,7 @@ def read_table(
     max_length = limits.current().field
     for line, cells, all_columns in file_format.read_rows(path, query):
         if any(len(cell) > max_length for cell in cells):
-            raise limits.limit_error("field", f"{path}, line {line}", "a cell's length")
+            raise limits.limit_error("field", _place(path, line), "a cell's length")
         if not keep_spaces:
             cells = [cell.strip() for cell in cells]
         yield Row(path, line, tuple(cells), decimal_mark, all_columns)
@@ -97,6 +98,12 @@ def has_column(path: Path, options: TableOptions, known: Sequence[str], name: st
     """Returns whether a table has an optional column. The `known` columns show which sheet and row hold its header."""
     names = column_names(path, options, likely=[name, *known])
     return count_matching_columns(names, [name]) > 0
+
+
+def _place(path: Path, line: int) -> str:
+    if isinstance(path, MemoryFile):  # Python counts rows from 0.
+        return f"{path}, row {line - 1}"
+    return f"{path}, line {line}"
 
 
 def _find_decimal_mark(path: Path, file_format: TableFormat, query: TableQuery, index: int) -> str | None:

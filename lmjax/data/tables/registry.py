@@ -11,6 +11,7 @@ from lmjax.data.tables.options import DEFAULT_OPTIONS, TableOptions
 from lmjax.data.tables.parquet_format import ParquetFormat
 from lmjax.data.tables.table_format import TableFormat
 from lmjax.data.tables.xlsx_format import XlsxFormat
+from lmjax.io.memory_tables import MemoryFile
 
 _FORMATS = (
     CsvFormat(),
@@ -34,6 +35,8 @@ def table_format(path: Path, options: TableOptions = DEFAULT_OPTIONS) -> str | N
 
     The file is not opened.
     """
+    if isinstance(path, MemoryFile):  # `data_format` is then meant for another setting's files.
+        return ParquetFormat.name
     if options.data_format in TABLE_FORMATS:
         return options.data_format
     if options.data_format:
@@ -46,6 +49,8 @@ def table_format(path: Path, options: TableOptions = DEFAULT_OPTIONS) -> str | N
 
 def detect_table_format(path: Path, options: TableOptions) -> TableFormat:
     """Returns the format in which to read a table: by `data_format`, or its content, or its suffix, or else CSV."""
+    if isinstance(path, MemoryFile):
+        return TABLE_FORMATS[ParquetFormat.name]
     start = _read_start(path)
     if start.startswith(_OLD_EXCEL_SIGNATURE):
         raise UserError(f"{path} is an Excel 97-2003 workbook, or has a password. Save it as XLSX or CSV.")
