@@ -96,7 +96,7 @@ class Classify(LabelTask):
                 continue
             pairs.append((label, answer["label"]))
             if label != answer["label"]:
-                cells = [*example.texts, label, *self.answer_cells(answer), example.where]
+                cells = [*example.texts, label, answer["label"], answer["score"], example.where]
                 errors.append(ErrorRow(answer["score"], cells))
         draw_confusions(folder, pairs, self.labels)
         write_errors(folder, [*self.input_columns, "true", "predicted", "score", "source"], errors)

@@ -165,7 +165,7 @@ class MultiLabel(LabelTask):
         return example.texts, self._split_labels(example.label)
 
     def answer_cells(self, answer: Answer) -> list[Any]:
-        return [answer["labels"], [round(score, 4) for score in answer["scores"]]]
+        return super().answer_cells(answer | {"scores": [round(score, 4) for score in answer["scores"]]})
 
     def write_error_report(self, folder: Path, examples: Sequence[Example], answers: Sequence[Answer]) -> None:
         errors = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from typing import Any
 
 import flax.linen as nn
 import numpy as np
@@ -54,13 +54,19 @@ class LabelTask(TableTask):
             return super().empty_answer
         return super().empty_answer | {"top": []}
 
-    def prediction_columns(self, answer: Answer) -> Answer:
-        """Gives each of the `top_k` labels two columns, such as "top2_label" and "top2_score"."""
-        columns = super().prediction_columns(answer)
-        for rank, entry in zip_longest(range(1, self._num_top_labels + 1), answer.get("top", [])):
-            for key in ("label", "score"):
-                columns[f"top{rank}_{key}"] = entry[key] if entry else None
-        return columns
+    @property
+    def answer_column_names(self) -> list[str]:
+        names = super().answer_column_names
+        for rank in range(1, self._num_top_labels + 1):
+            names += [f"top{rank}_label", f"top{rank}_score"]
+        return names
+
+    def answer_cells(self, answer: Answer) -> list[Any]:
+        cells = super().answer_cells(answer)
+        blank_entries = [{"label": None, "score": None}] * self._num_top_labels  # They are for an empty input.
+        for entry in answer.get("top") or blank_entries:
+            cells += [entry["label"], entry["score"]]
+        return cells
 
     @property
     def output_labels(self) -> tuple[str, ...]:

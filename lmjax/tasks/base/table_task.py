@@ -101,12 +101,13 @@ class TableTask(Task):
         return self.parse_label(row)
 
     def answer_cells(self, answer: Answer) -> list[Any]:
-        """Returns the cells that stand for an answer in a table, one for each of `answer_keys`."""
+        """Returns the cells that stand for an answer in a table, one for each of `answer_column_names`."""
         return [answer[key] for key in self.answer_keys]
 
-    def prediction_columns(self, answer: Answer) -> Answer:
-        """Returns the cells that stand for an answer in a table, by column, with "prediction" first."""
-        return dict(zip(["prediction", *self.answer_keys[1:]], self.answer_cells(answer), strict=True))
+    @property
+    def answer_column_names(self) -> list[str]:
+        """The names of the columns that hold the `answer_cells`."""
+        return ["prediction", *self.answer_keys[1:]]
 
     # Helpers for subclasses.
 
@@ -202,11 +203,11 @@ class TableTask(Task):
         return None
 
     def answer_columns(self, example: Example | EmptyInput, answer: Answer) -> Answer:
-        return self.prediction_columns(answer) | {"source": example.where}
+        return dict(zip(self.answer_column_names, self.answer_cells(answer), strict=True)) | {"source": example.where}
 
     def format_predictions(self, answered: Iterable[tuple[Example, Answer]]) -> Iterator[str]:
-        header = [*self.input_columns, *self.answer_columns(EmptyInput(), self.empty_answer)]
-        rows = ([*example.texts, *self.answer_columns(example, answer).values()] for example, answer in answered)
+        header = [*self.input_columns, *self.answer_column_names, "source"]
+        rows = ([*example.texts, *self.answer_cells(answer), example.where] for example, answer in answered)
         return csv_lines(chain([header], rows))
 
     def read_predictions(self, path: Path, examples: Sequence[Example], options: ReadOptions) -> list[Answer]:

@@ -144,6 +144,21 @@ def test_a_setting_that_means_nothing_is_refused_before_a_model_is_loaded(settin
         evaluate("no-model", "no-data", **settings)
 
 
+def test_an_empty_input_has_blank_runners_up(calibrated, tmp_path):
+    (tmp_path / "a.txt").write_text("\nw5\n")
+    predict(calibrated, tmp_path / "a.txt", output=str(tmp_path / "out.csv"), top_k=0)
+    header, empty, answered = read_rows(tmp_path / "out.csv")
+    assert header[-2:] == ["top3_score", "source"]
+    assert not any(empty[:-1])
+    assert all(answered)
+
+
+def test_a_model_that_writes_its_labels_has_no_runners_up(tmp_path):
+    (tmp_path / "a.txt").write_text("The goat.")
+    with pytest.raises(UserError, match="writes one answer"):
+        predict(ROOT / "tests/promises/v1/t5", tmp_path / "a.txt", task="classify", labels=("a", "the"), top_k=2)
+
+
 def test_a_tagger_refuses_the_settings_of_a_classifier():
     with pytest.raises(UserError, match="`top_k` is only for classifiers"):
         lmjax.load(ROOT / "tests/promises/v2/tagger").predict(TEXTS, top_k=2)
