@@ -30,6 +30,7 @@ if TYPE_CHECKING:  # Editors and type checkers cannot read the table below.
     from lmjax.inference.loading import load as load
     from lmjax.inference.model import Encoded as Encoded
     from lmjax.inference.model import Model as Model
+    from lmjax.inference.zero_shot.classifier import zero_shot as zero_shot
     from lmjax.io.limits import limited as limited
     from lmjax.models.baselines import ReadoutConfig as ReadoutConfig
     from lmjax.models.elmo import ElmoConfig as ElmoConfig
@@ -114,6 +115,7 @@ _MODULE_OF = {
     "preset": "lmjax.config.presets",
     "run": "lmjax.commands.registry",
     "setup": "lmjax.pretraining.own_loop",
+    "zero_shot": "lmjax.inference.zero_shot.classifier",
 }
 """The module that defines each public name."""
 

@@ -1,6 +1,7 @@
 """`lmjax evaluate`: the scores of a fine-tuned model, a search, an embedder, word vectors or a file of predictions."""
 
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ from lmjax.commands.evaluate_config import EvaluateConfig, refuse_settings_of_ot
 from lmjax.commands.evaluate_files import find_split_files, new_report_folder
 from lmjax.commands.evaluate_retrieval import evaluate_retrieval
 from lmjax.commands.evaluate_sts import evaluate_sts
-from lmjax.common.errors import require
+from lmjax.commands.zero_shot import load_zero_shot_model, read_candidates, refuse_zero_shot_settings, zero_shot_task
+from lmjax.common.errors import UserError, require
 from lmjax.data.files import find_files
 from lmjax.data.formats.retrieval.beir import is_beir_folder
 from lmjax.data.reading import ReadingContext
@@ -20,12 +22,14 @@ from lmjax.inference.answer_options import with_answer_options
 from lmjax.inference.evaluation import Evaluation
 from lmjax.inference.loading import load
 from lmjax.inference.max_length import TruncationCounter
+from lmjax.inference.model import Model
 from lmjax.inference.model_predictor import predictor_for_model
 from lmjax.io.storage import atomic_folder_update
 from lmjax.probes.word_scores import WORD_TASKS, evaluate_words
 from lmjax.search.searcher import BM25
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.catalog import find_task
+from lmjax.tasks.classify import Classify
 
 _EMBEDDER_TASKS = (
     "Give `task=retrieval` to score a search on judged queries, or `task=sts` for pairs of texts with scores."
@@ -91,11 +95,21 @@ def _evaluate_model(config: EvaluateConfig, reading: ReadingContext) -> tuple[Ev
     requested_task = None
     if config.task:
         requested_task = find_task(config.task)
-    model = load(config.model, config.dtype)
+    if config.zero_shot or config.candidates:
+        model = _load_zero_shot_model(config)
+        config = replace(config, labels=())  # They have been applied to the entailment model's own outputs.
+    else:
+        refuse_zero_shot_settings(config)
+        model = load(config.model, config.dtype)
     head = model.description.head
     require(
         head or requested_task or not model.description.embedding,
         f"`model={config.model}` is an embedder, so `task` must say what to score. {_EMBEDDER_TASKS}",
+    )
+    require(
+        head or not model.description.embedding,
+        f"`model={config.model}` is an embedder, and has no task head."
+        " Give `zero_shot` to classify by the labels' names, or give it a head with `lmjax finetune`.",
     )
     require(
         head or model.config.is_contextual,
@@ -121,6 +135,30 @@ def _evaluate_model(config: EvaluateConfig, reading: ReadingContext) -> tuple[Ev
     if trained_hashes:
         counts |= count_duplicates(evaluation, hashes, trained_hashes)
     return evaluation, counts
+
+
+def _load_zero_shot_model(config: EvaluateConfig) -> Model:
+    """Returns a classifier of the `candidates`, or by default of the labels that the data has."""
+    task = zero_shot_task(config)
+    reading = ReadingContext()  # What is left out is reported when the files are read again, to be scored.
+    examples = list(read_examples(task, find_split_files(task, config, reading), config, reading))
+    if config.candidates:
+        candidates = read_candidates(config.candidates)
+        candidates_task = replace(task, labels=tuple(candidates), meanings=())
+        for example in examples:
+            task.require_label(example.label, example.where)
+            require(
+                candidates_task.find_label(example.label) is not None,
+                f"{example.where}: the label {example.label!r} is none of the `candidates`. Add it to them.",
+            )
+        return load_zero_shot_model(config, task, candidates)
+
+    fitted_task = task.fit(examples)
+    if not isinstance(fitted_task, Classify):
+        raise UserError(f"`data={config.data}` has several labels to a row, and `zero_shot` gives only one.")
+    fitted_task.check_label_format(config)
+    meaning_by_label = dict(zip_longest(fitted_task.labels, fitted_task.meanings))
+    return load_zero_shot_model(config, task, meaning_by_label)
 
 
 def _assign_labels(

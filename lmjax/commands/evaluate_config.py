@@ -1,12 +1,12 @@
 """The settings of `lmjax evaluate`, and which of its tasks each of them is for."""
 
-from lmjax.commands.model_options import TaskModelOptions
+from lmjax.commands.zero_shot import ZeroShotOptions
 from lmjax.config.settings import refuse_settings, settings
 from lmjax.search.searcher import RERANK_DEPTH
 
 
 @settings
-class EvaluateConfig(TaskModelOptions):
+class EvaluateConfig(ZeroShotOptions):
     """Scores a fine-tuned model, or a file of predictions, on labelled examples.
 
     A search is scored with `task=retrieval`, and an embedder on scored pairs of texts with `task=sts`.
@@ -21,6 +21,8 @@ class EvaluateConfig(TaskModelOptions):
     """A file to score in place of a model, in the task's own format. For retrieval, a TREC run."""
     report: str | None = None
     """A new folder for the predictions, each class's scores, the confusion matrix and the worst errors."""
+    zero_shot: bool = False
+    """classify: score an embedder or an entailment model without fine-tuning, by the names of the data's labels."""
     restrict_vocab: int | None = None
     """similarity, analogy: use only this many of the commonest words; by default 300,000 and 30,000."""
     id: str | None = None
@@ -51,6 +53,8 @@ _TASKS_BY_SETTING = {
 }
 """The settings that only some tasks take."""
 
+_CLASSIFIER_SETTINGS = ("top_k", "precision", "zero_shot", "candidates", "template", "unlabelled")
+
 HEAD_SETTINGS = (
     "label_separator",
     "label_columns",
@@ -71,4 +75,4 @@ def refuse_settings_of_other_tasks(config: EvaluateConfig, task_name: str) -> No
             tasks = " and ".join(f"`task={other}`" for other in task_names)
             refuse_settings(config, [name], f"is for {tasks}")
     if config.predictions or task_name in ("retrieval", "sts", "similarity", "analogy"):
-        refuse_settings(config, ["top_k", "precision"], "is only for scoring a `model` that is a classifier")
+        refuse_settings(config, _CLASSIFIER_SETTINGS, "is only for scoring a `model` that is a classifier")

@@ -1,10 +1,18 @@
 """`lmjax predict`: a fine-tuned model's answer for each row of a file."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lmjax.commands.model_options import TaskModelOptions
+from lmjax.commands.zero_shot import (
+    ZeroShotOptions,
+    load_zero_shot_model,
+    read_candidates,
+    refuse_zero_shot_settings,
+    zero_shot_task,
+)
+from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.corpus import tfds
 from lmjax.data.files import find_files
@@ -21,8 +29,11 @@ from lmjax.tasks.catalog import find_task
 
 
 @settings
-class PredictConfig(TaskModelOptions):
-    """Prints a fine-tuned model's answer for each input row, as JSON."""
+class PredictConfig(ZeroShotOptions):
+    """Prints a fine-tuned model's answer for each input row, as JSON.
+
+    With `candidates`, an embedder or an entailment model classifies the rows without any fine-tuning.
+    """
 
     model: str = ""
     """A fine-tuned model: a workdir, a checkpoint, a saved model, or a Hugging Face folder or hub name."""
@@ -48,7 +59,17 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     if config.output:
         output = output_file(config.output, config.overwrite, inputs=files)
 
-    model = load(config.model, config.dtype)
+    if config.candidates:
+        model = load_zero_shot_model(config, zero_shot_task(config), read_candidates(config.candidates))
+        config = replace(config, labels=())  # They have been applied to the entailment model's own outputs.
+    else:
+        refuse_zero_shot_settings(config)
+        model = load(config.model, config.dtype)
+        require(
+            model.description.head or not model.description.embedding,
+            f"`model={config.model}` is an embedder, and has no task head."
+            " Name the labels to choose from with `candidates`, or give it a head with `lmjax finetune`.",
+        )
     predictor = predictor_for_model(model, config.model, config, task, config.max_length)
     predictor = with_answer_options(predictor, config)
     if is_tfds:

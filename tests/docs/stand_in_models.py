@@ -101,6 +101,9 @@ MODELS = {
     "distilbert/distilbert-base-cased-distilled-squad": partial(write_bert, "BertForQuestionAnswering"),
     "dslim/bert-base-NER": partial(write_bert, "BertForTokenClassification", labels=["B-PER", "I-PER"]),
     "cross-encoder/ms-marco-MiniLM-L6-v2": partial(write_bert, "BertForSequenceClassification", labels=["LABEL_0"]),
+    "cross-encoder/nli-MiniLM2-L6-H768": partial(
+        write_bert, "BertForSequenceClassification", labels=["contradiction", "entailment", "neutral"]
+    ),
     "sentence-transformers/all-MiniLM-L6-v2": write_embedder,
     "minishlab/potion-base-8M": write_static_embedder,
     "distilbert/distilgpt2": partial(copy_stored_model, "gpt"),

@@ -1,0 +1,1 @@
+"""Classification without examples, from the names or the descriptions of the labels."""
