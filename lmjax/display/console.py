@@ -24,7 +24,8 @@ def log_table(header: Sequence[str], rows: Iterable[Sequence[Any]], max_rows: in
         table.add_column(escape_control_codes(name), justify="right" if numeric else "left")
     for row in rows:
         table.add_row(*map(_cell_text, row))
-    plain = Console(width=max(console.width, 100), color_system=None, markup=False, emoji=False)
+    # In a notebook, rich would add an empty output to the cell for what it captures.
+    plain = Console(width=max(console.width, 100), color_system=None, markup=False, emoji=False, force_jupyter=False)
     with plain.capture() as capture:
         plain.print(table)
         if len(rows) < len(all_rows):

@@ -3,6 +3,7 @@
 import sys
 import time
 from contextlib import suppress
+from typing import ClassVar
 
 import rich.progress
 
@@ -23,6 +24,7 @@ class ProgressBar:
         self._bar = rich.progress.Progress(*columns, console=console, disable=not console.is_terminal)
         self._task = self._bar.add_task(status, total=1.0)
         self._bar.start()
+        self._notebook_line.take_over()
         self.update(0.0, status)
 
     def update(self, share_done: float, status: str) -> None:
@@ -68,19 +70,28 @@ class TextCounter:
 class _NotebookLine:
     """A line of a cell's output, which is rewritten after a carriage return. rich's own bar would need ipywidgets."""
 
+    _open_line: ClassVar["_NotebookLine | None"] = None
+    """While one line is open, no other is shown. So a run's evaluations do not write over its bar."""
+
     def __init__(self) -> None:
         self._length = 0
 
     @property
     def is_open(self) -> bool:
-        return self._length > 0
+        return _NotebookLine._open_line is self
+
+    def take_over(self) -> None:
+        """Ends any open line, such as that of a stream of answers which was left unread."""
+        if _NotebookLine._open_line:
+            _NotebookLine._open_line.close()
 
     def show(self, text: str) -> None:
-        if console.is_jupyter:
+        if console.is_jupyter and _NotebookLine._open_line in (None, self):
+            _NotebookLine._open_line = self
             self._length = max(self._length, len(text) + 1)
             print(f"\r{text:<{self._length}}", end="", file=sys.stderr, flush=True)
 
     def close(self) -> None:
         if self.is_open:
+            _NotebookLine._open_line = None
             print(file=sys.stderr, flush=True)
-        self._length = 0

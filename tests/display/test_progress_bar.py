@@ -13,8 +13,10 @@ def test_only_a_notebook_gets_a_line_that_is_rewritten(in_notebook, finetuned, t
     monkeypatch.setattr(progress_bar, "_SECONDS_BEFORE_COUNTING", 0)
     reporter = Reporter(tmp_path, step=0)
     reporter.show_status(Progress(step=5, tokens=100, seconds=1.0), total_steps=10, loss=0.5)
+    model = lmjax.load(finetuned)
+    model.predict(["The goat."] * 3)
     reporter.close()
-    lmjax.load(finetuned).predict(["The goat."] * 3)
+    model.predict(["The goat."] * 3)
 
     shown_lines = [line.rpartition("\r")[2] for line in capsys.readouterr().err.split("\n") if line]
     if not in_notebook:
