@@ -12,6 +12,7 @@ from lmjax.data.files import uncompressed_suffix
 from lmjax.data.tables.registry import table_format
 from lmjax.data.tables.writers import write_table
 from lmjax.display.console import log_table
+from lmjax.finetuning.classifier.start import make_start
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.data_statistics import SplitStatistics, measure_split, percentiles
 from lmjax.finetuning.features import featurize_splits
@@ -69,13 +70,15 @@ def _inspect_with_model(config: InspectConfig) -> tuple[Splits, dict[str, Any]]:
     """Takes the steps of a fine-tuning run up to its training, and reports what they find."""
     source, splits, plan = load_and_plan(config)
     model = build_initial_model(plan, source, splits.train)
-    features = featurize_splits(model.predictor("float32"), splits)
-    num_cut = features.train.truncation.truncated
-    if not splits.dev_files:
+    predictor = model.predictor("float32")
+    features = featurize_splits(predictor, splits)
+    num_cut = features.train.truncation.truncated + features.calibration.truncation.truncated
+    if splits.dev and not splits.dev_files:
         num_cut += features.dev[""].truncation.truncated
 
     result = _describe_data(splits, model.tokenizer, plan.head.max_length, num_cut)
-    result["plan"] = plan_to_json(plan, plan_schedule(plan, len(features.train.windows)))
+    start = make_start(predictor, model.weights, plan, features)
+    result["plan"] = plan_to_json(plan, plan_schedule(plan, start.count_windows(len(features.train.windows))))
     log_plan(result["plan"])
     return splits, result
 
@@ -93,10 +96,10 @@ def _describe_data(splits: Splits, tokenizer: Tokenizer | None, max_length: int,
     """Returns and logs the data's statistics. Without a tokenizer, lengths are in words and cuts are estimated."""
     task = splits.task
     train = measure_split(task, splits.train, tokenizer)
-    dev = measure_split(task, splits.dev[""], tokenizer)
-    training_files = train
+    dev = measure_split(task, splits.dev.get("", ()), tokenizer)
+    training_files = train + measure_split(task, splits.calibration_rows, tokenizer)
     if not splits.dev_files:
-        training_files = train + dev
+        training_files += dev
     if num_cut is None:
         num_cut = training_files.count_longer_than(max_length) if task.truncates_texts else 0
 
@@ -140,12 +143,15 @@ def _log_labels(train: SplitStatistics, dev: SplitStatistics) -> None:
 
 def _log_summary(result: dict[str, Any], dev_files: list[Path]) -> None:
     dev_source = ", ".join(file.name for file in dev_files[:3]) or "a held-out tenth"
+    scored = f"{result['dev_examples']:,} to score ({dev_source})"
+    if not result["dev_examples"]:
+        scored = "the same to score, out of fold"
     lengths = ", ".join(f"{name} {value:,g}" for name, value in result["lengths"].items())
     cuts = f"{result['cut']:,} will be cut at {result['max_length']} tokens"
     if result["unit"] == "words":
         cuts += ", or more; give `model` for an exact count"
     logger.info(
-        f"{result['train_examples']:,} examples to train on, and {result['dev_examples']:,} to score ({dev_source}).\n"
+        f"{result['train_examples']:,} examples to train on, and {scored}.\n"
         f"Lengths in {result['unit']}: {lengths}.\n"
         f"{cuts}.\n"
         f"{result['duplicates']:,} of those to score are also among those to train on.\n"

@@ -20,9 +20,9 @@ class _TaskFiles:
     task: str = ""
     """classify, regress, tag, embedding, rerank; ner, squad, nq, coref, gap, wsc; glue or its tasks; a .py file."""
     data: str = ""
-    """The task's folder; or one file, of which a seeded tenth is held out."""
+    """The task's folder; or one file, which is split to score the model."""
     eval_data: str | None = None
-    """A file to score on, in place of the dev split or the held-out tenth."""
+    """A file to score on, in place of the dev split or the held-out rows."""
     max_length: int | None = None
     """The most tokens that the encoder reads at once; by default a sentence embedder's own number, else the task's."""
 
@@ -38,6 +38,8 @@ class FinetuneConfig(SimilarityOptions, TaskData):
 
     model: str = ""
     """A workdir, a checkpoint, a saved model, a Hugging Face folder or hub name, ELMo's folder, or word vectors."""
+    unlabelled: str | None = None
+    """classify: texts without labels. The classifier also trains on those that it can label with confidence."""
     freeze: bool | None = None
     """Train only what sits on top of the encoder; by default only for ELMo."""
     lora: int | None = None
@@ -46,6 +48,8 @@ class FinetuneConfig(SimilarityOptions, TaskData):
     """The head's own peak rate; by default the encoder's, or higher where the head has much to learn."""
     label_smoothing: float = 0.0
     """The share of each class target that is spread over all labels."""
+    word_deletion: float | None = None
+    """classify: the share of words that each epoch deletes from the texts; by default 0.2 if labels have few rows."""
     scratch: bool = False
     """Keep the encoder's shape and tokenizer, and start from fresh weights."""
     pooling: Pooling | None = None
@@ -73,6 +77,7 @@ class FinetuneConfig(SimilarityOptions, TaskData):
 
     def __post_init__(self) -> None:
         require(0 <= (self.dropout or 0) < 1, "`dropout` must be from 0 to under 1.")
+        require(0 <= (self.word_deletion or 0) < 1, "`word_deletion` must be from 0 to under 1.")
         require(0 <= self.label_smoothing < 1, "`label_smoothing` must be from 0 to under 1.")
         for name in ("lora", "head_learning_rate", "token_learning_rate", "min_count", "max_documents"):
             value = getattr(self, name)

@@ -30,15 +30,26 @@ class Features:
 
     train: SplitFeatures
     dev: dict[str, SplitFeatures]
+    calibration: SplitFeatures
+    """The rows that are held out only to calibrate a classifier. Most runs have none."""
+
+    @property
+    def all_hashes(self) -> set[bytes]:
+        """The hashes of the texts of all splits."""
+        return {text_hash for split in self._splits for text_hash in split.hashes}
 
     @property
     def truncation(self) -> TruncationCounter:
         """The counts of all splits together."""
         total = TruncationCounter()
-        for split in [self.train, *self.dev.values()]:
+        for split in self._splits:
             total.examples += split.truncation.examples
             total.truncated += split.truncation.truncated
         return total
+
+    @property
+    def _splits(self) -> list[SplitFeatures]:
+        return [self.train, *self.dev.values(), self.calibration]
 
 
 def featurize_splits(predictor: Predictor, splits: Splits) -> Features:
@@ -46,7 +57,7 @@ def featurize_splits(predictor: Predictor, splits: Splits) -> Features:
     dev = {suffix: _featurize_split(predictor, examples, training=False) for suffix, examples in splits.dev.items()}
     train = _featurize_split(predictor, splits.train, training=True)
     require(train.windows, "`data` holds no text to train on.")
-    return Features(train, dev)
+    return Features(train, dev, _featurize_split(predictor, splits.calibration_rows, training=False))
 
 
 def _featurize_split(predictor: Predictor, examples: Iterable[Any], training: bool) -> SplitFeatures:

@@ -5,7 +5,7 @@ predictor (`inference/head_predictor.py`) turns packed texts into arrays, and ap
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ import numpy as np
 
 from lmjax.common.arrays import Array, Batch, LossTerms, Params
 from lmjax.data.batching.epochs import ROW_MULTIPLES, EpochBatcher
+from lmjax.finetuning.classifier.word_deletion import delete_words
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.main_score import main_score
 from lmjax.finetuning.trained_weights import TrainedWeights
@@ -21,10 +22,12 @@ from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.predictor import Predictor
 from lmjax.models.encoders import EncoderConfig, merge_trained_weights
 from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
-from lmjax.tasks.base.task import Window
+from lmjax.tasks.base.task import Task, Window
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.training.config import TrainConfig
 from lmjax.training.objective import Objective
+
+_MAX_TEXT_COPIES = 200_000
 
 
 class FinetuningObjective(Objective):
@@ -38,22 +41,43 @@ class FinetuningObjective(Objective):
         initial_weights: Params,
         config: FinetuneConfig,
         platform: str | None = None,
+        calibrate: Callable[[Params], Task] | None = None,
+        word_deletion: float = 0.0,
+        shape_like: Sequence[Window] = (),
     ) -> None:
         """Each key of `dev_splits` is appended to the names of that split's scores.
 
         Parts that `initial_weights` lacks start at random. The batches are shaped for `platform`, which by default is
-        that of JAX's devices.
+        that of JAX's devices. `calibrate` returns the task as it is calibrated for some weights. Without it, each dev
+        split tunes the task that scores it. `word_deletion` is the share of the texts' words that each epoch deletes.
+        Trainings that are given the same windows as `shape_like` get batches of one shape, and compile one step.
         """
         self.predictor = predictor
         self.initial_weights = initial_weights
         self.evaluations: dict[str, Evaluation] = {}
         """The newest evaluation of each dev split."""
+        self.tuned_task = predictor.task
+        """The task with the calibration and the thresholds of the newest evaluation."""
         self._dev_splits = dev_splits
+        self._calibrate = calibrate
         self._config = config
-        self._features = [window.features for window in train_windows]
-        texts = [window.text for window in train_windows]
         platform = platform or jax.default_backend()
-        self._batcher = make_batcher(texts, predictor.encoder.config, config.train, platform, predictor.piece_length)
+        texts = [window.text for window in train_windows]
+        num_versions = 1
+        if word_deletion:
+            num_versions = _count_versions(config.train, len(texts))
+            texts = delete_words(texts * num_versions, word_deletion, config.train.seed)
+        self._features = [window.features for window in train_windows] * num_versions
+        model_texts = delete_words([window.text for window in shape_like], word_deletion, config.train.seed)
+        self._batcher = make_batcher(
+            texts,
+            predictor.encoder.config,
+            config.train,
+            platform,
+            predictor.piece_length,
+            versions=num_versions,
+            shape_like=model_texts,
+        )
 
         self.steps_per_epoch = len(self._batcher)
         self.supports_remat = predictor.encoder.config.uses_attention
@@ -100,23 +124,37 @@ class FinetuningObjective(Objective):
     def evaluate(self, params: Params) -> dict[str, float]:
         """Scores every dev split, and returns the scores that are single numbers."""
         weights = merge_trained_weights(params)
+        if self._calibrate:
+            self.tuned_task = self._calibrate(weights)
         for suffix, examples in self._dev_splits.items():
-            self.evaluations[suffix] = self.predictor.score(
-                weights, examples, TruncationCounter(), tune_thresholds=True
-            )
-        return {name: value for name, value in self.scores.items() if not isinstance(value, dict)}
-
-    @property
-    def scores(self) -> dict[str, Any]:
-        """All scores of the newest evaluation, each with its dev split's suffix on its name."""
-        scores: dict[str, Any] = {}
-        for suffix, evaluation in self.evaluations.items():
-            scores |= {name + suffix: value for name, value in evaluation.scores.items()}
-        return scores
+            answers = self.predictor.raw_answers(weights, examples, TruncationCounter())
+            if self._calibrate:
+                self.evaluations[suffix] = answers.evaluate(self.tuned_task)
+            else:
+                self.evaluations[suffix] = answers.tune_and_evaluate(self.predictor.task)
+                self.tuned_task = self.evaluations[""].task
+        return {name: value for name, value in merged_scores(self.evaluations).items() if not isinstance(value, dict)}
 
     def selection_metric(self, scores: Mapping[str, float]) -> float:
         """Returns the number that early stopping maximises."""
         return main_score(self.predictor.task.main_scores, scores)
+
+
+def _count_versions(train: TrainConfig, num_texts: int) -> int:
+    """Returns how many copies of the texts lose different words: one for each epoch, as far as memory allows."""
+    most_versions = max(_MAX_TEXT_COPIES // num_texts, 1)
+    if train.minutes:
+        return min(most_versions, 20)
+    steps_per_epoch = math.ceil(num_texts / train.batch)
+    return min(most_versions, math.ceil(train.total_steps(steps_per_epoch) / steps_per_epoch))
+
+
+def merged_scores(evaluations: Mapping[str, Evaluation]) -> dict[str, Any]:
+    """Returns the scores of all dev splits, each with its split's suffix on its name."""
+    scores: dict[str, Any] = {}
+    for suffix, evaluation in evaluations.items():
+        scores |= {name + suffix: value for name, value in evaluation.scores.items()}
+    return scores
 
 
 def make_batcher(
@@ -127,11 +165,13 @@ def make_batcher(
     piece_length: int = 0,
     examples: Sequence[Sequence[int]] | None = None,
     versions: int = 1,
+    shape_like: Sequence[TokenSequence] = (),
 ) -> EpochBatcher:
     """Returns the batcher that shuffles the examples in each epoch, and packs each batch's texts into rows.
 
     `examples` has the indices of each example's texts. By default each text is an example. They may be several
-    `versions` of the data, end to end, of which each epoch takes the next.
+    `versions` of the data, end to end, of which each epoch takes the next. With `shape_like`, the batches get the shape
+    that suits those texts.
     """
     row_multiple = 8
     if encoder.uses_attention:  # An accelerator's fused attention kernel wants rows of certain lengths.
@@ -147,6 +187,10 @@ def make_batcher(
         row_groups=False,
         versions=versions,
     )
+    if shape_like:
+        model_batcher = EpochBatcher(shape_like, train.batch, train.seed, encoder.width, row_multiple=row_multiple)
+        model_batcher.use_steady_shape()
+        batcher.use_steady_shape(model_batcher.shape)
     if platform == "cpu":
         return batcher
 

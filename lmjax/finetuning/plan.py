@@ -6,7 +6,8 @@ comes later, since the steps in an epoch depend on how many windows the planned 
 
 A setting that the user gives always wins. The numbers that differ by task are in `Task.finetune_defaults`, and those
 that differ by transformer family are in that family's file under `interop/hf/families/`. `head_reuse.py` says when a
-trained head is kept. Only `dtype` is left to the hardware, in `training/precision.py`.
+trained head is kept, and `classifier/recipe.py` what a classifier's run adds. Only `dtype` is left to the
+hardware, in `training/precision.py`.
 
 A window is one input of the encoder: a whole example, or a piece of a long one. A readout is a network, such as a
 BiLSTM, that is trained from scratch between the encoder and the head. A neck is ModernBERT's dense layer and norm
@@ -15,10 +16,11 @@ before the head. Of the encoders, only ELMo `is_feature_extractor`. Word vectors
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from lmjax.finetuning import checks
+from lmjax.finetuning.classifier.recipe import ClassifierRecipe, plan_classifier
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.head_reuse import HeadReuse, find_head_reuse, has_same_layers
 from lmjax.finetuning.summaries import DataSummary, ModelSummary
@@ -86,6 +88,7 @@ class Plan:
     word_vectors: WordVectorsPlan | None = None
     embedding: EmbedderConfig | None = None
     """How the fine-tuned model embeds texts, if it started as a sentence embedder."""
+    classifier: ClassifierRecipe = field(default_factory=ClassifierRecipe)
 
 
 @dataclass(frozen=True)
@@ -126,7 +129,9 @@ def make_plan(config: FinetuneConfig, model: ModelSummary, data: DataSummary, nu
 
     if _writes_answers(config, model, task, readout):
         head = HeadConfig(task, pooling=None, max_length=_max_length(config, model, task), prompt=task.name)
-        return Plan(config, _encoder(config, model), head, _kept_parts(config, model, head))
+        kept_parts = _kept_parts(config, model, head)
+        classifier = plan_classifier(config, data, head, kept_parts)
+        return Plan(config, _encoder(config, model), head, kept_parts, classifier=classifier)
 
     encoder = _encoder(config, model).without_decoder()
     word_vectors = _word_vectors(config, model, readout)
@@ -142,7 +147,9 @@ def make_plan(config: FinetuneConfig, model: ModelSummary, data: DataSummary, nu
     if head_reuse and head_reuse.ends_in_sigmoid:
         head = replace(head, activation="sigmoid")
     kept_parts = _kept_parts(config, model, head, head_reuse)
-    return Plan(config, encoder, head, kept_parts, head_reuse, word_vectors, _saved_embedding(config, model, head))
+    embedding = _saved_embedding(config, model, head)
+    classifier = plan_classifier(config, data, head, kept_parts)
+    return Plan(config, encoder, head, kept_parts, head_reuse, word_vectors, embedding, classifier)
 
 
 def _freeze(config: FinetuneConfig, model: ModelSummary) -> bool:
@@ -415,11 +422,11 @@ def _epochs(plan: Plan, steps_per_epoch: int) -> float | None:
 
 
 def _encoder_epochs(plan: Plan, steps_per_epoch: int) -> int:
-    """The epochs are the task's, else BERT's 3, or 4 for a small encoder. A small set gets more, to reach 200 steps."""
+    """The epochs are the task's, else BERT's 3, or 4 for a small encoder. A small set gets more, for enough steps."""
     epochs = plan.head.task.finetune_defaults.epochs
     if epochs is None:
         epochs = 3 if _size_relative_to_bert_base(plan.encoder) > 0.2 else 4
-    return min(max(epochs, math.ceil(200 / steps_per_epoch)), 20)
+    return min(max(epochs, math.ceil(plan.classifier.min_steps / steps_per_epoch)), 20)
 
 
 def _learning_rate(plan: Plan, steps_per_epoch: int) -> float:

@@ -28,6 +28,8 @@ def plan_to_json(plan: Plan, schedule: Schedule) -> dict[str, Any]:
         "word_vectors": None,
         "freeze": config.freeze,
         "lora": config.lora,
+        "fits_head": plan.classifier.fits_head,
+        "word_deletion": plan.classifier.word_deletion,
         "kept_weights": list(plan.kept_parts),
         "batch_size": config.train.batch_size,
         "steps_per_epoch": schedule.steps_per_epoch,
@@ -57,7 +59,7 @@ def log_training_start(head: HeadConfig, features: Features, train: TrainConfig)
     """Logs one sentence on what is about to be trained, and at what rate."""
     num_examples = features.train.num_examples
     num_windows = len(features.train.windows)
-    num_held_out = sum(split.num_examples for split in features.dev.values())
+    num_held_out = sum(split.num_examples for split in [*features.dev.values(), features.calibration])
     message = f"Fine-tuning on {num_examples:,} examples"
     if num_windows != num_examples:
         message += f" in {num_windows:,} windows"

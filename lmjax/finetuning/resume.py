@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.config.presets import override
-from lmjax.data.files import fingerprint
+from lmjax.data.files import find_files, fingerprint
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.initial_model import InitialModel
 from lmjax.finetuning.plan import Schedule
@@ -38,6 +38,8 @@ def hash_inputs(
     }
     if config.vectors:
         hashes["vectors"] = fingerprint_weights(initial.weights["words"])
+    if config.unlabelled:
+        hashes["unlabelled"] = fingerprint(find_files(config.unlabelled, "unlabelled"))
     if splits.task.is_user_defined:
         hashes["task"] = fingerprint([Path(config.task).expanduser()])
     return hashes
@@ -59,15 +61,19 @@ def with_stored_description(initial: InitialModel, workdir: Workdir) -> InitialM
 
 
 def write_missing_report(workdir: Workdir, config: FinetuneConfig, splits: Splits) -> None:
-    """Writes the report of a finished run that was killed after it had saved its model."""
-    if hosts.is_multi_host() or Directory(f"{workdir.name}/{REPORT}").paths():
+    """Writes the report of a finished run that was killed after it had saved its model, if it has a dev split."""
+    if hosts.is_multi_host() or not splits.dev or Directory(f"{workdir.name}/{REPORT}").paths():
         return
     model = load(f"{workdir.name}/{MODEL}", config.dtype or fastest_dtype())
     head = _with_task_code(model.description, splits.task).task_head
     predictor = make_predictor(head, model.module, model.tokenizer)
     evaluations = {}
     for suffix, examples in splits.dev.items():
-        evaluations[suffix] = predictor.score(model.weights, examples, TruncationCounter(), tune_thresholds=True)
+        answers = predictor.raw_answers(model.weights, examples, TruncationCounter())
+        if splits.calibration in ("folds", "held_out"):
+            evaluations[suffix] = answers.evaluate(head.task)
+        else:
+            evaluations[suffix] = answers.tune_and_evaluate(head.task)
     write_run_report(workdir, evaluations)
 
 

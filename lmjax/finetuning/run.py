@@ -7,17 +7,20 @@ from typing import Any
 import jax
 
 from lmjax.finetuning import resume, run_report
+from lmjax.finetuning.classifier.folds import answer_out_of_fold
+from lmjax.finetuning.classifier.start import make_start
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.duplicates import pack_hashes, unpack_hashes
 from lmjax.finetuning.features import featurize_splits
 from lmjax.finetuning.frozen_layers import cache_frozen_layers
 from lmjax.finetuning.initial_model import InitialModel, build_initial_model
-from lmjax.finetuning.objective import FinetuningObjective
+from lmjax.finetuning.objective import merged_scores
 from lmjax.finetuning.plan import Plan, make_plan, plan_schedule, with_tagging_defaults
 from lmjax.finetuning.plan_report import log_training_start
 from lmjax.finetuning.similarity.checks import refuse_similarity_settings
 from lmjax.finetuning.source_model import SourceModel, load_source_model
 from lmjax.finetuning.splits import Splits, read_splits
+from lmjax.finetuning.trainings import Trainings
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.tasks.catalog import find_task
 from lmjax.training import hosts
@@ -58,26 +61,41 @@ def load_and_plan(
 
 
 def _train_and_report(workdir: Workdir, plan: Plan, model: InitialModel, splits: Splits) -> dict[str, Any]:
-    """Trains the model, saves it with its result, and writes the report on the dev split."""
+    """Trains the model, saves it with its result, and writes the report on the dev split or the folds."""
     predictor = model.predictor(plan.config.dtype or fastest_dtype())
     features = featurize_splits(predictor, splits)
+    labelled = features.train.windows
+    start = make_start(predictor, model.weights, plan, features)
     counts = run_report.example_counts(predictor.head, features, splits)
-    trained_hashes = unpack_hashes(model.description.trained_texts).union(features.train.hashes)
+    earlier_hashes = unpack_hashes(model.description.trained_texts)
+    trained_hashes = earlier_hashes.union(features.train.hashes, start.extra_hashes)
     description = replace(model.description, trained_texts=pack_hashes(trained_hashes))
 
-    schedule = plan_schedule(plan, len(features.train.windows))
+    schedule = plan_schedule(plan, start.count_windows(len(labelled)))
     config = resume.with_stored_schedule(plan.config, schedule, workdir)
     if config.freeze:
-        cache_frozen_layers(predictor, model, features.train.windows, splits, config.cache_gb)
-    objective = FinetuningObjective(predictor, features.train.windows, splits.dev, model.weights, config)
+        cache_frozen_layers(predictor, model, labelled + start.extra_windows, splits, config.cache_gb)
     log_training_start(predictor.head, features, config.train)
+    trainings = Trainings(predictor, start, plan, splits, labelled)
+    workdir.begin(description, model.tokenizer)
+    out_of_fold = None
+    if splits.calibration == "folds":
+        out_of_fold = answer_out_of_fold(predictor, trainings.fold_objective, list(splits.train), config)
+    objective = trainings.final_objective(config, out_of_fold)
     params, result = workdir.train(objective, config.train, description, model.tokenizer)
 
-    result |= objective.scores | counts | run_report.layer_mix(params)
-    result |= run_report.duplicate_scores(objective.evaluations, features, trained_hashes)
-    tuned_task = objective.evaluations[""].task  # It has the thresholds that suit the dev split.
-    description = replace(description, head=replace(predictor.head, task=tuned_task))
+    evaluations = objective.evaluations
+    hashes = {suffix: split.hashes for suffix, split in features.dev.items()}
+    seen_hashes = trained_hashes
+    if out_of_fold and not splits.dev:
+        evaluations = {"": out_of_fold.tune_and_evaluate(predictor.task)}
+        hashes = {"": features.train.hashes}
+        seen_hashes = earlier_hashes  # No fold was trained on the rows that it answered.
+        result["out_of_fold"] = True
+    result |= merged_scores(evaluations) | counts | run_report.layer_mix(params)
+    result |= run_report.duplicate_scores(evaluations, hashes, seen_hashes)
+    description = replace(description, head=replace(predictor.head, task=objective.tuned_task))
     result = workdir.finish(result, description, model.tokenizer, merge_trained_weights(params))
-    run_report.write_run_report(workdir, objective.evaluations)
-    run_report.log_run_result(workdir, objective.evaluations[""], result)
+    run_report.write_run_report(workdir, evaluations)
+    run_report.log_run_result(workdir, evaluations[""], result)
     return result

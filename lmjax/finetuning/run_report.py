@@ -1,7 +1,7 @@
 """What a fine-tuning run reports beside its scores: counts, duplicates, the mix of layers, and the report's files."""
 
 import logging
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -37,17 +37,24 @@ def write_run_report(workdir: Workdir, evaluations: Mapping[str, Evaluation]) ->
 def log_run_result(workdir: Workdir, evaluation: Evaluation, result: dict[str, Any]) -> None:
     """Logs each label's scores, any duplicates among the scored examples, and where the report is."""
     log_label_scores(evaluation.scores)
+    if result.get("out_of_fold"):
+        logger.info(
+            "These scores are of two models that saw half of the rows each. The saved one saw all: expect more."
+        )
     warn_of_duplicates(result, evaluation.task.main_scores)
     logger.info(f"The held-out predictions and their report are in {workdir.name}/{REPORT}.")
 
 
 def duplicate_scores(
-    evaluations: Mapping[str, Evaluation], features: Features, trained_hashes: Container[bytes]
+    evaluations: Mapping[str, Evaluation], hashes: Mapping[str, Sequence[bytes]], trained_hashes: Container[bytes]
 ) -> dict[str, Any]:
-    """Returns the result's keys on each dev split's examples that were also trained on."""
+    """Returns the result's keys on each dev split's examples that were also trained on.
+
+    `hashes` has the hashes of each split's examples, under the same keys as `evaluations`.
+    """
     result: dict[str, Any] = {}
     for suffix, evaluation in evaluations.items():
-        duplicates = count_duplicates(evaluation, features.dev[suffix].hashes, trained_hashes)
+        duplicates = count_duplicates(evaluation, hashes[suffix], trained_hashes)
         result |= {key + suffix: value for key, value in duplicates.items()}
     return result
 

@@ -4,22 +4,29 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lmjax.data.files import fingerprint
 from lmjax.data.reading import RULES_VERSION, ReadingContext
 from lmjax.data.tables.registry import is_binary_table
 from lmjax.data.text_encoding import detect_encoding, v1_encoding
 from lmjax.finetuning import first_release
-from lmjax.finetuning.config import TaskData
+from lmjax.finetuning.config import FinetuneConfig, TaskData
 from lmjax.finetuning.examples import UNUSED_FILE, collect_examples, read_examples
-from lmjax.finetuning.holdout import held_out_mask
+from lmjax.finetuning.holdout import HELD_OUT_SHARE, held_out_mask
 from lmjax.finetuning.split_files import DataFiles
 from lmjax.finetuning.summaries import DataSummary, TargetRange
+from lmjax.tasks.base.label_task import LabelTask
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.catalog import find_task
 
 _MAX_LISTED_FILES = 100
+_MIN_ROWS_TO_HOLD_OUT = 2000  # A tenth of fewer rows scores a classifier only to within several points.
+_MAX_CALIBRATION_ROWS = 500
+
+Calibration = Literal["dev", "folds", "held_out"]
+"""Which answers calibrate a classifier: the dev split's, the training rows' out of fold, or those to rows that are held
+out for that purpose alone."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,14 @@ class Splits:
     """The training files' examples in their order, including any that are held out."""
     train: Iterable[Any]
     dev: dict[str, Iterable[Any]]
-    """Each split to score. Its key is appended to its scores' names, and is "" except for MNLI's "_mismatched"."""
+    """Each split to score. Its key is appended to its scores' names, and is "" except for MNLI's "_mismatched".
+
+    There is none if the training rows are scored out of fold.
+    """
+    calibration: Calibration | None
+    """It is None for a task that is no classifier, whose thresholds, if it has any, are tuned on the dev split."""
+    calibration_rows: Iterable[Any]
+    """The rows that are held out only to calibrate. There are none unless `calibration` is "held_out"."""
     train_files: list[Path]
     dev_files: list[Path]
     """The list is empty if the dev split is held out from the training files."""
@@ -44,23 +58,32 @@ class Splits:
     @property
     def summary(self) -> DataSummary:
         """What the plan needs to know of the data."""
-        return DataSummary(self.task, target_range(self.task, self.train), self.reading.uses_v1_rules)
+        return DataSummary(
+            self.task,
+            target_range(self.task, self.train),
+            resumes_v1_run=self.reading.uses_v1_rules,
+            num_classified_rows=len(list(self.train)) if self.calibration else None,
+        )
 
     @property
     def record(self) -> dict[str, Any]:
         """How the data was read and split, as `run.json` holds it. Encodings are keyed by their files' hashes."""
+        held_out = None
+        if not self.dev_files:
+            held_out = "stratified_tenth" if self.dev else "two_folds"
         return {
             "rules_version": self.reading.rules_version,
             "train_files": [str(file) for file in self.train_files[:_MAX_LISTED_FILES]],
             "dev_files": [str(file) for file in self.dev_files[:_MAX_LISTED_FILES]],
-            "held_out": None if self.dev_files else "stratified_tenth",
+            "held_out": held_out,
+            "calibration": self.calibration,
             "encodings": {fingerprint([file]): encoding for file, encoding in self.encodings.items()},
             "left_out": self.reading.counts(),
         }
 
 
 def read_splits(config: TaskData, data_record: Mapping[str, Any] | None = None) -> Splits:
-    """Finds and reads the training and dev examples, and holds out a tenth if there is no dev split.
+    """Finds and reads the training and dev examples, and holds out the rows that scoring and calibration need.
 
     `data_record` is the `Splits.record` of a run that is resumed, which must get the examples that it began with.
     """
@@ -83,13 +106,20 @@ def read_splits(config: TaskData, data_record: Mapping[str, Any] | None = None) 
     dev = {}
     for suffix, files in files_by_dev_split.items():
         dev[suffix] = read_examples(task, files, config, reading, encodings)
-    if not dev:
-        train, dev[""] = _hold_out_tenth(task, trainable, reading)
+    calibration = _choose_calibration(config, task, trainable, bool(dev), data_record)
+    calibration_rows: Iterable[Any] = ()
+    if calibration == "held_out":
+        share = min(HELD_OUT_SHARE, _MAX_CALIBRATION_ROWS / len(list(trainable)))
+        train, calibration_rows = _hold_out(task, trainable, reading, share)
+    elif not dev and calibration != "folds":
+        train, dev[""] = _hold_out(task, trainable, reading, HELD_OUT_SHARE)
     return Splits(
         task=task,
         trainable=trainable,
         train=train,
         dev=dev,
+        calibration=calibration,
+        calibration_rows=calibration_rows,
         train_files=train_files,
         dev_files=dev_files,
         reading=reading,
@@ -174,14 +204,35 @@ def _skip_untrainable(task: Task, examples: Iterable[Any], reading: ReadingConte
             yield example
 
 
-def _hold_out_tenth(
-    task: Task, examples: Iterable[Any], reading: ReadingContext
+def _choose_calibration(
+    config: TaskData, task: Task, examples: Iterable[Any], has_dev_files: bool, data_record: Mapping[str, Any]
+) -> Calibration | None:
+    """A classifier is calibrated on its dev split, unless that is `eval_data` or would take rows that it cannot spare.
+
+    `eval_data` is often a test set, so nothing that is saved may be fitted to it.
+    """
+    is_resumed = "held_out" in data_record or data_record["rules_version"] == 1
+    if is_resumed:
+        return data_record.get("calibration")
+    if not isinstance(task, LabelTask):
+        return None
+    if has_dev_files and not config.eval_data:
+        return "dev"
+    # Early stopping needs a dev split to watch, and the folds would overrun a budget in minutes.
+    needs_one_run = isinstance(config, FinetuneConfig) and (config.train.patience or config.train.minutes)
+    if len(list(examples)) < _MIN_ROWS_TO_HOLD_OUT and not needs_one_run:
+        return "folds"
+    return "held_out" if config.eval_data else "dev"
+
+
+def _hold_out(
+    task: Task, examples: Iterable[Any], reading: ReadingContext, share: float
 ) -> tuple[Iterable[Any], Iterable[Any]]:
-    """Splits the examples into those to train on and a tenth to score."""
+    """Splits the examples into those to train on and a share that is held out."""
     if reading.uses_v1_rules:
         is_held_out = first_release.held_out_mask(task, examples)
     else:
-        is_held_out = held_out_mask(task, examples)
+        is_held_out = held_out_mask(task, examples, share)
     train = collect_examples(task, lambda: compress(examples, ~is_held_out))
     dev = collect_examples(task, lambda: compress(examples, is_held_out))
     return train, dev

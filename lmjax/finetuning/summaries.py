@@ -30,3 +30,5 @@ class DataSummary:
     target_range: TargetRange = "any"
     resumes_v1_run: bool = False
     """Whether the run resumes one that lmjax's first release began."""
+    num_classified_rows: int | None = None
+    """The rows that a classifier trains on. It is None for other tasks, and for a run that an earlier version began."""

@@ -26,18 +26,40 @@ class Evaluation(NamedTuple):
         return cls(task, examples, answers, scores)
 
 
-def apply_cross_validated_thresholds(task: Task, examples: Sequence[Any], answers: Sequence[Answer]) -> list[Answer]:
-    """Applies to each answer the thresholds that suit the examples outside its fold.
+class RawAnswers(NamedTuple):
+    """Labelled examples, the answer to each before any calibration or threshold, and their mean loss."""
 
-    Thresholds that were tuned on the very examples that they are scored on would flatter the model.
-    """
-    task_by_fold = []
-    for fold in range(_NUM_FOLDS):
-        other_indices = [index for index in range(len(examples)) if index % _NUM_FOLDS != fold]
-        fold_task = task
-        if other_indices:
-            other_examples = [examples[index] for index in other_indices]
-            other_answers = [answers[index] for index in other_indices]
-            fold_task = task.tune_thresholds(other_examples, other_answers)
-        task_by_fold.append(fold_task)
-    return [task_by_fold[index % _NUM_FOLDS].apply_thresholds(answer) for index, answer in enumerate(answers)]
+    examples: Sequence[Any]
+    answers: Sequence[Answer]
+    loss: float
+
+    def tune(self, task: Task) -> Task:
+        """Returns the task with the calibration and the thresholds that suit these examples best."""
+        return task.tune_thresholds(self.examples, self.answers)
+
+    def evaluate(self, task: Task) -> Evaluation:
+        """Scores the answers under the calibration and the thresholds that the task has."""
+        answers = [task.apply_thresholds(answer) for answer in self.answers]
+        return Evaluation.from_answers(task, self.examples, answers, eval_loss=self.loss)
+
+    def tune_and_evaluate(self, task: Task) -> Evaluation:
+        """Returns an evaluation whose task is tuned on all these examples.
+
+        Each example is scored by a task that was tuned without it, since its own label would flatter the model.
+        """
+        tuned_task = self.tune(task)
+        if tuned_task is task:  # Many tasks have nothing to tune.
+            return self.evaluate(task)
+        task_by_fold = [self._tune_without_fold(task, fold) for fold in range(_NUM_FOLDS)]
+        answers = [
+            task_by_fold[index % _NUM_FOLDS].apply_thresholds(answer) for index, answer in enumerate(self.answers)
+        ]
+        return Evaluation.from_answers(tuned_task, self.examples, answers, eval_loss=self.loss)
+
+    def _tune_without_fold(self, task: Task, fold: int) -> Task:
+        indices = [index for index in range(len(self.examples)) if index % _NUM_FOLDS != fold]
+        if not indices:
+            return task
+        examples = [self.examples[index] for index in indices]
+        answers = [self.answers[index] for index in indices]
+        return task.tune_thresholds(examples, answers)

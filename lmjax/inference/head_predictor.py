@@ -3,8 +3,10 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from lmjax.common.arrays import Array, Batch, Inputs, NamedArrays, Params
 from lmjax.data.batching.packing import PackedBatch
@@ -15,7 +17,7 @@ from lmjax.inference.prompts import featurize_with_prompt, prompt_length
 from lmjax.models.encoders import Encoder
 from lmjax.models.sentence_embedding import ACTIVATION_FUNCTIONS
 from lmjax.models.static_encoder import StaticEncoder, VectorsConfig
-from lmjax.models.task_model import TaskModel
+from lmjax.models.task_model import HeadInputs, TaskModel
 from lmjax.models.weights import ParameterSpec
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
@@ -23,6 +25,13 @@ from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Answer, Loss, Window
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.tokenizer import Tokenizer
+
+
+class _NoHead(nn.Module):
+    """Stands in for a head, and outputs the "vectors" that it is given."""
+
+    def __call__(self, inputs: HeadInputs) -> NamedArrays:
+        return NamedArrays(segment={"vectors": inputs.segments})
 
 
 class HeadPredictor(Predictor):
@@ -102,6 +111,25 @@ class HeadPredictor(Predictor):
     ) -> None:
         """Keeps the frozen encoder's layers on disk, if they fit. Every later batch must consist of these texts."""
         self._layer_cache = cache_layers(self.module, encoder_params, texts, max_gigabytes)
+
+    def pooled_vectors(self, params: Params, texts: Sequence[TokenSequence]) -> Float[np.ndarray, "text width"]:
+        """Returns the vector that the head reads for each text. `params` needs no head."""
+        module = self.module.clone(head=_NoHead())
+
+        def forward(params: Params, batch: Batch, execution: ExecutionConfig) -> Any:
+            max_segments = batch["slots"].shape[1]
+            return with_execution(module, execution).apply(
+                {"params": params}, batch["inputs"], max_segments, {}, cached_layers=batch["layers"]
+            )
+
+        no_features = [NamedArrays()] * len(texts)
+        vector_by_text = {}
+        runner = BatchRunner(forward, self.max_length)
+        for packed, outputs in runner.run(
+            params, texts, make_batch=lambda packed, _: self.make_batch(packed, no_features)
+        ):
+            vector_by_text.update(zip(packed.layout.indices, packed.per_text(outputs.segment["vectors"]), strict=True))
+        return np.array([vector_by_text[index] for index in range(len(texts))], np.float32)
 
     def _apply(
         self,

@@ -20,7 +20,7 @@ from typing import Any, ClassVar, Self
 from lmjax.common.arrays import Array, Batch, NamedArrays, Params, batched
 from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner, TextChunk
-from lmjax.inference.evaluation import Evaluation, apply_cross_validated_thresholds
+from lmjax.inference.evaluation import Evaluation, RawAnswers
 from lmjax.inference.max_length import TruncationCounter
 from lmjax.models.encoders import Encoder
 from lmjax.models.weights import ParameterSpec
@@ -125,29 +125,19 @@ class Predictor(ABC):
             yield example, self.task.apply_thresholds(answer)
         truncation.warn_if_cut(self.max_length, self.task)
 
-    def score(
-        self, params: Params, examples: Iterable[Any], truncation: TruncationCounter, tune_thresholds: bool = False
-    ) -> Evaluation:
-        """Answers labelled examples, and returns the task's scores with `eval_loss`.
+    def score(self, params: Params, examples: Iterable[Any], truncation: TruncationCounter) -> Evaluation:
+        """Answers labelled examples, and returns the task's scores with `eval_loss`."""
+        return self.raw_answers(params, examples, truncation).evaluate(self.task)
 
-        With `tune_thresholds`, the evaluation's task has the thresholds that suit these examples best, and each
-        example is scored with thresholds that were tuned without it.
-        """
+    def raw_answers(self, params: Params, examples: Iterable[Any], truncation: TruncationCounter) -> RawAnswers:
+        """Returns the answers to labelled examples, before any calibration or threshold."""
         loss = _RunningLoss()
         scored_examples = []
-        raw_answers = []
+        answers = []
         for example, answer in self._stream_answers(params, examples, truncation, loss):
             scored_examples.append(self.task.strip_for_scoring(example))
-            raw_answers.append(answer)
-
-        task = self.task
-        if tune_thresholds:
-            task = self.task.tune_thresholds(scored_examples, raw_answers)
-        if task is self.task:  # Nothing was tuned, since most tasks have no thresholds.
-            answers = [task.apply_thresholds(answer) for answer in raw_answers]
-        else:
-            answers = apply_cross_validated_thresholds(self.task, scored_examples, raw_answers)
-        return Evaluation.from_answers(task, scored_examples, answers, eval_loss=loss.mean)
+            answers.append(answer)
+        return RawAnswers(scored_examples, answers, loss.mean)
 
     def _stream_answers(
         self, params: Params, examples: Iterable[Any], truncation: TruncationCounter, loss: _RunningLoss | None = None

@@ -61,7 +61,7 @@ def fit(
     """
     checkpoint_folder = checkpoint_folder or str(workdir / "checkpoints")
     with ExitStack() as stack:
-        stack.enter_context(_explain_failures())
+        stack.enter_context(explain_failures())
         # Signals are caught until the last checkpoint is written, so that a second one cannot cut its save short.
         stop_signals = stack.enter_context(collect_stop_signals())
         checkpoints = stack.enter_context(closing(Checkpoints(checkpoint_folder, config.keep_checkpoints)))
@@ -278,7 +278,7 @@ class Trainer:
 
 
 @contextmanager
-def _explain_failures() -> Iterator[None]:
+def explain_failures() -> Iterator[None]:
     """Turns a full disk, a lack of device memory and a lost host into errors that say what to do."""
     try:
         yield

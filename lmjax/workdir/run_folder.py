@@ -52,6 +52,7 @@ class Workdir:
         self._record = record
         self._is_replacing = is_replacing
         self._before_training = before_training
+        self._has_begun = False
 
     def record_defaults(self, chosen: dict[str, Any]) -> dict[str, Any]:
         """Records the defaults that lmjax chose for a new run, and returns them.
@@ -80,12 +81,19 @@ class Workdir:
         self, objective: BaseObjective, config: TrainConfig, description: ModelDescription, tokenizer: Tokenizer
     ) -> FitResult:
         """Trains from the start or from the newest checkpoint, and returns the parameters and the result."""
+        self.begin(description, tokenizer)
+        return fit(objective, config, self.path, f"{self.name}/{CHECKPOINTS}", self._folder.publish)
+
+    def begin(self, description: ModelDescription, tokenizer: Tokenizer) -> None:
+        """Records the run and its model's description, and lets the other hosts in. Any training must come after it."""
+        if self._has_begun:
+            return
+        self._has_begun = True
         self.claim()
         if not (self.path / CHECKPOINTS / DESCRIPTION_FILE).exists():
             write_description(self.path / CHECKPOINTS, description, tokenizer)
         self._folder.publish()
         self._before_training()
-        return fit(objective, config, self.path, f"{self.name}/{CHECKPOINTS}", self._folder.publish)
 
     def claim(self) -> None:
         """Makes the folder this run's by writing run.json, and removes the partial files that a killed run left."""

@@ -1,0 +1,53 @@
+"""Two-fold cross-validation, for a classifier whose labelled rows are too few to hold any out.
+
+The run's own model trains on all the rows. Before that, the same recipe is trained on each half of them, and answers
+the other half. Those answers calibrate the model and, without a dev split, estimate its score. The estimate is on the
+low side, because each of the two models has seen only half of the rows.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import chain, compress
+
+from lmjax.finetuning.config import FinetuneConfig
+from lmjax.finetuning.holdout import first_fold_mask
+from lmjax.inference.evaluation import RawAnswers
+from lmjax.inference.max_length import TruncationCounter
+from lmjax.inference.predictor import Predictor
+from lmjax.models.encoders import merge_trained_weights
+from lmjax.tasks.base.table_task import Example
+from lmjax.tasks.base.task import Window
+from lmjax.training.objective import Objective
+from lmjax.training.trial import fit_without_saving
+
+logger = logging.getLogger(__name__)
+
+MakeObjective = Callable[[Sequence[Window], FinetuneConfig], Objective]
+"""Returns the run's objective for some of its labelled windows."""
+
+
+def answer_out_of_fold(
+    predictor: Predictor, make_objective: MakeObjective, examples: Sequence[Example], config: FinetuneConfig
+) -> RawAnswers:
+    """Returns each example's answer from a model that was trained on the other fold, in the examples' order."""
+    if config.train.steps:  # Half of the rows then get as many passes as all the rows will.
+        config = replace(config, train=replace(config.train, steps=math.ceil(config.train.steps / 2)))
+    in_first_fold = first_fold_mask(predictor.task, examples)
+    folds = []
+    for number, is_answered in enumerate([in_first_fold, ~in_first_fold], start=1):
+        trained = list(compress(examples, ~is_answered))
+        answered = list(compress(examples, is_answered))
+        logger.info(
+            f"Fold {number} of 2: training on {len(trained):,} examples, to answer the other {len(answered):,}."
+        )
+        windows = list(chain.from_iterable(predictor.featurize(trained, training=True)))
+        params = fit_without_saving(make_objective(windows, config), config.train)
+        folds.append(predictor.raw_answers(merge_trained_weights(params), answered, TruncationCounter()))
+
+    first_answers = iter(folds[0].answers)
+    second_answers = iter(folds[1].answers)
+    answers = [next(first_answers if is_first else second_answers) for is_first in in_first_fold]
+    mean_loss = sum(fold.loss * len(fold.answers) for fold in folds) / len(answers)
+    return RawAnswers(examples, answers, mean_loss)

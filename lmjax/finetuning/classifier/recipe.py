@@ -1,0 +1,69 @@
+"""Decides what a classifier's run does beyond any other task's. Like `finetuning/plan.py`, it reads no file."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from lmjax.common.errors import require
+from lmjax.finetuning.config import FinetuneConfig
+from lmjax.finetuning.summaries import DataSummary
+from lmjax.tasks.base.head_config import HeadConfig
+from lmjax.tasks.base.task import Task
+from lmjax.tasks.classify import Classify
+
+_WORD_DELETION = 0.2
+_FEW_ROWS_PER_LABEL = 150
+_BERT_MIN_STEPS = 200
+_EMBEDDER_MIN_STEPS = 150
+_STEPS_PER_LABEL = 7
+
+
+@dataclass(frozen=True)
+class ClassifierRecipe:
+    """By default nothing is added, as for any other task."""
+
+    fits_head: bool = False
+    """Whether the head is fitted to the frozen encoder before training, and the labels' names are examples too."""
+    word_deletion: float = 0.0
+    """The share of the texts' words that each epoch deletes."""
+    min_steps: int = _BERT_MIN_STEPS
+    """A small data set gets more epochs, so that its run has this many steps."""
+
+
+def plan_classifier(
+    config: FinetuneConfig, data: DataSummary, head: HeadConfig, kept_parts: Collection[str]
+) -> ClassifierRecipe:
+    """Returns the recipe for a new linear head on a pretrained encoder, for the user's own labels, one to a row.
+
+    GLUE's tasks keep BERT's recipe, so that their scores compare with published ones.
+    """
+    task = data.task
+    has_new_linear_head = "head" not in kept_parts and not (head.readout or head.prompt)
+    is_for_user_data = isinstance(task, Classify) and task.name == "classify"
+    if not (is_for_user_data and data.num_classified_rows and has_new_linear_head and "encoder" in kept_parts):
+        require(
+            not config.unlabelled,
+            "`unlabelled` is for `task=classify` with one label to a row, on a pretrained transformer or embedder"
+            " that has no head for these labels yet.",
+        )
+        require(not config.word_deletion, "`word_deletion` is for `task=classify` on a pretrained encoder's new head.")
+        return ClassifierRecipe()
+
+    num_labels = len(task.output_labels)
+    if head.embedding:  # Its vectors already keep like texts together.
+        min_steps = _EMBEDDER_MIN_STEPS
+    else:
+        min_steps = max(_BERT_MIN_STEPS, _STEPS_PER_LABEL * num_labels)
+    has_few_rows = data.num_classified_rows <= _FEW_ROWS_PER_LABEL * num_labels
+    return ClassifierRecipe(
+        fits_head=True, word_deletion=_word_deletion(config, task, has_few_rows), min_steps=min_steps
+    )
+
+
+def _word_deletion(config: FinetuneConfig, task: Task, has_few_rows: bool) -> float:
+    if config.word_deletion is not None:
+        require(not (config.word_deletion and config.freeze), "`word_deletion` trains the encoder. Leave out `freeze`.")
+        return config.word_deletion
+    is_pair = len(task.input_columns) > 1  # One word can decide how two texts relate.
+    if has_few_rows and not (config.freeze or is_pair):
+        return _WORD_DELETION
+    return 0.0

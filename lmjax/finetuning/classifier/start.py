@@ -1,0 +1,145 @@
+"""What a classifier's training starts from: a head that already classifies, and more examples than the labelled rows.
+
+A random head sends large, meaningless gradients into the encoder, and a few rows cannot repair the damage. So the head
+is first fitted to the frozen encoder's vectors. The same vectors choose the labels of any unlabelled texts.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from lmjax.common.arrays import Params
+from lmjax.finetuning.classifier.extra_examples import label_name_examples, read_unlabelled
+from lmjax.finetuning.classifier.initial_head import fit_initial_head
+from lmjax.finetuning.classifier.self_training import choose_pseudo_labels, count_pseudo_labels
+from lmjax.finetuning.duplicates import hash_texts
+from lmjax.finetuning.features import Features
+from lmjax.finetuning.plan import Plan
+from lmjax.inference.head_predictor import HeadPredictor
+from lmjax.inference.predictor import Predictor
+from lmjax.tasks.base.table_task import Example
+from lmjax.tasks.base.task import Window
+from lmjax.tasks.classify import Classify
+
+_MAX_PROBED_WINDOWS = 2000
+
+
+class Prepared(NamedTuple):
+    """The windows that one training reads, and the weights that it starts from."""
+
+    windows: Sequence[Window]
+    weights: Params
+
+
+class TrainingStart:
+    """Starts a training as it is given. Any run but that of a new classifier on a pretrained encoder starts so."""
+
+    def __init__(self, weights: Params) -> None:
+        self.weights = weights
+        self.extra_windows: list[Window] = []
+        """Every window that `prepare` may add to the labelled ones."""
+        self.extra_hashes: list[bytes] = []
+        """The hashes of the unlabelled texts that `prepare` may add."""
+
+    def count_windows(self, num_labelled: int) -> int:
+        """Returns about how many windows `prepare` makes of so many labelled ones, without running the model."""
+        return num_labelled
+
+    def prepare(self, labelled: Sequence[Window]) -> Prepared:
+        """Returns what a training on these labelled windows starts from. It uses no other row's label."""
+        return Prepared(labelled, self.weights)
+
+
+class ClassifierStart(TrainingStart):
+    """Adds the labels' names and any pseudo-labelled texts to the labelled rows, and fits the head to them."""
+
+    def __init__(
+        self, predictor: HeadPredictor, task: Classify, weights: Params, plan: Plan, features: Features
+    ) -> None:
+        super().__init__(weights)
+        self._predictor = predictor
+        self._task = task
+        self._seed = plan.config.train.seed
+        self._names = self._featurize(label_name_examples(task))
+        self._unlabelled = read_unlabelled(task, plan.config, features.all_hashes)
+        unlabelled_windows = predictor.featurize(self._unlabelled)
+        self._first_unlabelled_windows = [windows[0] for windows in unlabelled_windows]
+        self._vector_by_ids: dict[bytes, np.ndarray] = {}
+        self.extra_windows = [*self._names, *chain.from_iterable(unlabelled_windows)]
+        self.extra_hashes = [hash_texts(example.texts) for example in self._unlabelled]
+
+    def count_windows(self, num_labelled: int) -> int:
+        return num_labelled + len(self._names) + count_pseudo_labels(num_labelled, len(self._unlabelled))
+
+    def prepare(self, labelled: Sequence[Window]) -> Prepared:
+        if "head" not in self.weights:  # The head must be fitted to the very pooler that training starts with.
+            self.weights = self._predictor.parameter_spec.initialize(self._seed, self.weights)
+        windows = [*labelled, *self._names]
+        if self._unlabelled:
+            windows += self._pseudo_labelled_windows(windows, len(labelled))
+        probed = _sample_of_every_label(windows)
+        head = fit_initial_head(self._vectors(probed), _targets(probed), self._label_shares(windows))
+        return Prepared(windows, self.weights | {"head": {"segment": head._asdict()}})
+
+    def _pseudo_labelled_windows(self, known: Sequence[Window], num_labelled: int) -> list[Window]:
+        probed = _sample_of_every_label(known)
+        label_by_text = choose_pseudo_labels(
+            self._vectors(probed),
+            _targets(probed),
+            self._vectors(self._first_unlabelled_windows),
+            num_labels=len(self._task.labels),
+            num_chosen=count_pseudo_labels(num_labelled, len(self._unlabelled)),
+        )
+        labels = self._task.labels
+        return self._featurize(
+            [self._unlabelled[text]._replace(label=labels[label]) for text, label in label_by_text.items()]
+        )
+
+    def _label_shares(self, windows: Sequence[Window]) -> Float[np.ndarray, " label"]:
+        """Returns each label's share of the loss. A label without examples gets half of an example's."""
+        weights = np.array([window.features.segment["weight"] for window in windows])
+        totals = np.bincount(_targets(windows), weights, minlength=len(self._task.labels))
+        totals = np.maximum(totals, weights.min() / 2)
+        return totals / totals.sum()
+
+    def _featurize(self, examples: Sequence[Example]) -> list[Window]:
+        if not examples:
+            return []
+        return list(chain.from_iterable(self._predictor.featurize(examples, training=True)))
+
+    def _vectors(self, windows: Sequence[Window]) -> Float[np.ndarray, "window width"]:
+        """Returns what the head reads before any training. Each text's vector is computed once, for all folds."""
+        keys = [window.text.ids.tobytes() for window in windows]
+        new_texts = {
+            key: window.text for key, window in zip(keys, windows, strict=True) if key not in self._vector_by_ids
+        }
+        if new_texts:
+            vectors = self._predictor.pooled_vectors(self.weights, list(new_texts.values()))
+            self._vector_by_ids.update(zip(new_texts, vectors, strict=True))
+        return np.array([self._vector_by_ids[key] for key in keys])
+
+
+def make_start(predictor: Predictor, weights: Params, plan: Plan, features: Features) -> TrainingStart:
+    """Returns the start that the plan asks for. It reads `unlabelled`, and does not yet run the model."""
+    task = predictor.task
+    if plan.classifier.fits_head and isinstance(predictor, HeadPredictor) and isinstance(task, Classify):
+        return ClassifierStart(predictor, task, weights, plan, features)
+    return TrainingStart(weights)
+
+
+def _targets(windows: Sequence[Window]) -> Int[np.ndarray, " window"]:
+    return np.array([window.features.segment["target"] for window in windows])
+
+
+def _sample_of_every_label(windows: Sequence[Window]) -> Sequence[Window]:
+    """Returns all of a few windows. Of many, it returns a seeded sample in which no label is crowded out."""
+    if len(windows) <= _MAX_PROBED_WINDOWS:
+        return windows
+    targets = _targets(windows)
+    order = np.random.default_rng(0).permutation(len(windows))
+    labels = np.unique(targets)
+    per_label = max(_MAX_PROBED_WINDOWS // len(labels), 10)
+    return [windows[index] for label in labels for index in order[targets[order] == label][:per_label]]
