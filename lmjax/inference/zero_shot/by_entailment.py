@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -51,7 +52,7 @@ class ClassifyByEntailment(Classify):
             windows = []
             for label_index in range(len(self.hypotheses)):
                 pair_windows = next(windows_by_pair)
-                values = {"label_index": np.int32(label_index)}
+                values: dict[str, Any] = {"label_index": np.int32(label_index)}
                 if example.label is not None:
                     values["target"] = np.int32(self.target(example).value == label_index)
                     values["weight"] = np.float32(1 / len(pair_windows))
