@@ -151,14 +151,14 @@ def _load_zero_shot_model(config: EvaluateConfig) -> Model:
                 candidates_task.find_label(example.label) is not None,
                 f"{example.where}: the label {example.label!r} is none of the `candidates`. Add it to them.",
             )
-        return load_zero_shot_model(config, task, candidates)
+        return load_zero_shot_model(config, task, candidates, examples)
 
     fitted_task = task.fit(examples)
     if not isinstance(fitted_task, Classify):
         raise UserError(f"`data={config.data}` has several labels to a row, and `zero_shot` gives only one.")
     fitted_task.check_label_format(config)
     meaning_by_label = dict(zip_longest(fitted_task.labels, fitted_task.meanings))
-    return load_zero_shot_model(config, task, meaning_by_label)
+    return load_zero_shot_model(config, task, meaning_by_label, examples)
 
 
 def _assign_labels(

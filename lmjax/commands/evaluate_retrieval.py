@@ -58,6 +58,7 @@ def evaluate_retrieval(config: EvaluateConfig, report_folder: Path | None) -> di
     data = _read_data(config, reading)
     reading.warn()  # Embedding the documents may take long, so the user hears of faults in the files first.
     trained_hashes: set[bytes] = set()
+    rankings: Mapping[str, Mapping[str, float]]
     if config.predictions:
         document_ids = {document.id for document in data.documents}
         run = read_judged_run(config.predictions, config.encoding, data.judgements, document_ids)

@@ -21,6 +21,7 @@ from lmjax.finetuning.split_files import DataFiles
 from lmjax.inference.answer_options import with_answer_options
 from lmjax.inference.loading import load
 from lmjax.inference.max_length import TruncationCounter
+from lmjax.inference.model import Model
 from lmjax.inference.model_predictor import predict_files, predictor_for_model
 from lmjax.inference.prediction_files import PredictionFile
 from lmjax.io.outputs import output_file
@@ -60,7 +61,7 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
         output = output_file(config.output, config.overwrite, inputs=files)
 
     if config.candidates:
-        model = load_zero_shot_model(config, zero_shot_task(config), read_candidates(config.candidates))
+        model = _load_zero_shot_model(config, files)
         config = replace(config, labels=())  # They have been applied to the entailment model's own outputs.
     else:
         refuse_zero_shot_settings(config)
@@ -99,3 +100,10 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
         "left_out": reading.counts(),
         "output": str(output),
     }
+
+
+def _load_zero_shot_model(config: PredictConfig, files: list[Path]) -> Model:
+    task = zero_shot_task(config)
+    rereadable_files = [file for file in files if file.is_file()]  # A pipe can be read only once, to be answered.
+    inputs = (row for file in rereadable_files for row in task.read(file, config, ReadingContext(), labelled=False))
+    return load_zero_shot_model(config, task, read_candidates(config.candidates), inputs)

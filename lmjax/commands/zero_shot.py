@@ -1,11 +1,12 @@
 """What `predict` and `evaluate` share to classify without examples: the settings, and the files that they name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from lmjax.commands.model_options import TaskModelOptions
 from lmjax.common.errors import UserError, require
+from lmjax.common.randomness import sample_stream
 from lmjax.config.settings import refuse_settings, settings
 from lmjax.data.files import find_files
 from lmjax.data.reading import ReadingContext
@@ -16,13 +17,19 @@ from lmjax.data.text_files import read_lines
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
 from lmjax.inference.model_predictor import predictor_for_model
+from lmjax.inference.zero_shot.by_embedding import UnlabelledTexts
 from lmjax.inference.zero_shot.by_entailment import find_entailment_output
 from lmjax.inference.zero_shot.candidates import Candidates, check_template, describe_candidates, require_distinct
 from lmjax.inference.zero_shot.classifier import make_classifier
 from lmjax.tasks.base.inputs import is_table, read_inputs
 from lmjax.tasks.base.options import ReadOptions, TextOptions
+from lmjax.tasks.base.table_task import Example
+from lmjax.tasks.base.task import EmptyInput
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.classify import Classify
+
+_NO_ADAPTATION = "none"
+_MAX_SAMPLED_INPUTS = 5000
 
 
 @settings
@@ -34,7 +41,7 @@ class ZeroShotOptions(TaskModelOptions):
     template: str | None = None
     """Without examples: the sentence that each label is put in, such as 'This ticket is about {}.'"""
     unlabelled: str | None = None
-    """Without examples: a file of texts like those to come, to which an embedder's labels are adapted."""
+    """Without examples: the texts to which an embedder's labels are adapted, or "none"; by default a large input."""
 
 
 def refuse_zero_shot_settings(options: ZeroShotOptions) -> None:
@@ -71,12 +78,20 @@ def read_candidates(values: Sequence[str]) -> dict[str, str]:
     return dict(pairs)
 
 
-def load_zero_shot_model(options: ZeroShotOptions, task: Classify, candidates: Candidates) -> Model:
-    """Loads the model, and makes it a classifier of the candidates. `labels` renames an entailment model's outputs."""
+def load_zero_shot_model(
+    options: ZeroShotOptions, task: Classify, candidates: Candidates, inputs: Iterable[Example | EmptyInput]
+) -> Model:
+    """Loads the model, and makes it a classifier of the candidates. `labels` renames an entailment model's outputs.
+
+    `inputs` are the rows that will be classified. They are read only if the labels may be adapted to them.
+    """
     text_by_label = describe_candidates(candidates)
     unlabelled = None
-    if options.unlabelled:
-        unlabelled = _read_unlabelled(options.unlabelled, task.text, options)
+    if not options.unlabelled:
+        texts = (example.texts[0] for example in inputs if isinstance(example, Example))
+        unlabelled = UnlabelledTexts(sample_stream(texts, _MAX_SAMPLED_INPUTS), is_requested=False)
+    elif options.unlabelled != _NO_ADAPTATION:
+        unlabelled = UnlabelledTexts(_read_unlabelled(options.unlabelled, task.text, options), is_requested=True)
 
     model = load(options.model, options.dtype)
     if options.labels:

@@ -4,11 +4,15 @@ No generator state is kept, so any row of any step can be made alone, on any hos
 """
 
 import zlib
+from collections.abc import Iterable
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 _FEISTEL_ROUNDS = 4
+
+Item = TypeVar("Item")
 
 
 def bits(*key: ArrayLike | str) -> np.ndarray:
@@ -31,6 +35,18 @@ def bits(*key: ArrayLike | str) -> np.ndarray:
 def uniform(*key: ArrayLike | str) -> np.ndarray:
     """Returns a random float from 0 to under 1 for each element of the key's integers."""
     return (bits(*key) >> 11) * 2.0**-53
+
+
+def sample_stream(items: Iterable[Item], size: int) -> list[Item]:
+    """Returns all the items, or a uniform sample of `size` of them that is the same every time (reservoir sampling)."""
+    random = np.random.default_rng(0)
+    sample: list[Item] = []
+    for count, item in enumerate(items, start=1):
+        if count <= size:
+            sample.append(item)
+        elif (place := random.integers(count)) < size:
+            sample[place] = item
+    return sample
 
 
 def permute_indices(indices: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:

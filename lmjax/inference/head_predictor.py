@@ -123,7 +123,7 @@ class HeadPredictor(Predictor):
             )
 
         no_features = [NamedArrays()] * len(texts)
-        vector_by_text = {}
+        vector_by_text: dict[int, np.ndarray] = {}
         runner = BatchRunner(forward, self.max_length)
         for packed, outputs in runner.run(
             params, texts, make_batch=lambda packed, _: self.make_batch(packed, no_features)

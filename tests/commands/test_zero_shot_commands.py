@@ -67,6 +67,18 @@ def test_an_answer_depends_on_the_unlabelled_texts_and_on_no_other_input(cli, em
 
 
 @pytest.mark.parametrize(
+    ("texts", "is_adapted"), [(["A whale.", "A goat.", "A comet."], True), (["A whale."] * 3, False)]
+)
+def test_labels_are_adapted_to_a_large_input_in_which_they_all_occur(cli, embedder, tmp_path, texts, is_adapted):
+    (tmp_path / "in.txt").write_text("\n".join(texts * 40))
+    command = f"predict --model={embedder} --candidates farm sea sky --input=in.txt --top_k=0"
+    _, by_default, _ = cli(command)
+    _, adapted, _ = cli(f"{command} --unlabelled=in.txt")
+    _, as_named, _ = cli(f"{command} --unlabelled=none")
+    assert adapted != as_named and by_default == (adapted if is_adapted else as_named)
+
+
+@pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("predict --model={bert} --candidates farm sea", "all-MiniLM-L6-v2"),

@@ -1,11 +1,9 @@
 """The examples that a classifier trains on beside the labelled rows: the labels' names, and unlabelled texts."""
 
-import logging
 from collections.abc import Container, Iterator
 
-import numpy as np
-
 from lmjax.common.errors import require
+from lmjax.common.randomness import sample_stream
 from lmjax.data.files import find_files
 from lmjax.data.reading import ReadingContext
 from lmjax.finetuning.config import FinetuneConfig
@@ -14,9 +12,7 @@ from lmjax.tasks.base.label_names import label_as_text
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.classify import Classify
 
-logger = logging.getLogger(__name__)
-
-MAX_UNLABELLED = 10_000
+_MAX_UNLABELLED = 10_000
 
 
 def label_name_examples(task: Classify) -> list[Example]:
@@ -34,18 +30,8 @@ def read_unlabelled(task: Classify, config: FinetuneConfig, labelled_hashes: Con
     """
     if not config.unlabelled:
         return []
-    random = np.random.default_rng(0)
-    sample: list[Example] = []
-    num_texts = 0
-    for example in _new_texts(task, config, config.unlabelled, labelled_hashes):
-        num_texts += 1
-        if len(sample) < MAX_UNLABELLED:
-            sample.append(example)
-        elif (place := random.integers(num_texts)) < MAX_UNLABELLED:  # This is reservoir sampling.
-            sample[place] = example
+    sample = sample_stream(_new_texts(task, config, config.unlabelled, labelled_hashes), _MAX_UNLABELLED)
     require(sample, "`unlabelled` holds no text beside those that have labels. Give other texts, or leave it out.")
-    if num_texts > len(sample):
-        logger.info(f"Using a sample of {len(sample):,} of the {num_texts:,} unlabelled texts.")
     return sample
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -24,5 +25,7 @@ def _delete_from_text(text: TokenSequence, rate: float, random: np.random.Genera
     if len(kept_words) < _MIN_WORDS_LEFT:
         return text
     is_kept = is_special | np.isin(text.words, kept_words)
-    kept_fields = {name: value[is_kept] for name, value in vars(text).items() if isinstance(value, np.ndarray)}
+    kept_fields: dict[str, Any] = {
+        name: value[is_kept] for name, value in vars(text).items() if isinstance(value, np.ndarray)
+    }
     return replace(text, **kept_fields)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -46,9 +47,23 @@ _TEXTS_WEIGHT = 1.5
 _MIN_TEXTS = 5
 """A label that attracts this many texts moves half as far as one that attracts very many."""
 
+_MIN_INPUTS = 100
+_MIN_INPUTS_PER_LABEL = 10
+_MIN_OCCURRING_LABELS = 0.85
+_MIN_FAIR_SHARE = 0.1
+"""A label counts as occurring if it attracts this share of the texts that the average label does."""
+
+
+class UnlabelledTexts(NamedTuple):
+    """Texts like those that will be classified."""
+
+    texts: Sequence[str]
+    is_requested: bool
+    """Whether the user named them for this use. Otherwise they are the input, which is used only where that helps."""
+
 
 def embedding_classifier(
-    model: Model, task: Classify, label_texts: Sequence[str], template: str | None, unlabelled: Sequence[str] | None
+    model: Model, task: Classify, label_texts: Sequence[str], template: str | None, unlabelled: UnlabelledTexts | None
 ) -> Model:
     """Returns the embedder under a linear head, whose logits are a text's scaled cosines with the labels."""
     own_embedding = model.description.embedding
@@ -66,9 +81,12 @@ def embedding_classifier(
     for label, vector in zip(task.labels, label_vectors, strict=True):
         require(vector.any(), f"The model knows no word of the label {label!r}. Describe it in `candidates`.")
     scale = _logit_scale(_embed(model, text_embedding, _UNRELATED_TEXTS))
-    if unlabelled is not None:
-        logger.info(f"Adapting the labels to {len(unlabelled):,} unlabelled texts.")
-        label_vectors = adapt_label_vectors(label_vectors, _embed(model, text_embedding, unlabelled), scale)
+    min_inputs = max(_MIN_INPUTS, _MIN_INPUTS_PER_LABEL * len(label_texts))
+    if unlabelled and (unlabelled.is_requested or len(unlabelled.texts) >= min_inputs):
+        text_vectors = _embed(model, text_embedding, unlabelled.texts)
+        if unlabelled.is_requested or most_labels_occur(label_vectors, text_vectors):
+            logger.info(f"Adapting the labels to {len(text_vectors):,} texts.")
+            label_vectors = adapt_label_vectors(label_vectors, text_vectors, scale)
 
     # The head reads a text's unit vector times `head_scale`.
     kernel = label_vectors.T * scale / text_embedding.head_scale(model.config.width)
@@ -77,6 +95,12 @@ def embedding_classifier(
     assert text_embedding.max_length is not None
     head = HeadConfig(task, text_embedding.pooling, text_embedding.max_length, embedding=text_embedding)
     return Model(replace(model.description, head=head), model.tokenizer, weights | {"head": head_weights}, model.dtype)
+
+
+def most_labels_occur(label_vectors: Vectors, text_vectors: Vectors) -> bool:
+    """Returns whether nearly every label attracts some of the texts. Adapting would draw an absent one to another's."""
+    counts = np.bincount((text_vectors @ label_vectors.T).argmax(axis=1), minlength=len(label_vectors))
+    return bool(np.mean(counts >= _MIN_FAIR_SHARE * counts.mean()) >= _MIN_OCCURRING_LABELS)
 
 
 def adapt_label_vectors(label_vectors: Vectors, text_vectors: Vectors, scale: float) -> Vectors:

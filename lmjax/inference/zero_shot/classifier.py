@@ -1,6 +1,6 @@
 """`lmjax.zero_shot`, which makes a classifier of an embedder or of an entailment model, without any example."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from lmjax.common.errors import require
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
 from lmjax.inference.texts import list_texts
-from lmjax.inference.zero_shot.by_embedding import embedding_classifier
+from lmjax.inference.zero_shot.by_embedding import UnlabelledTexts, embedding_classifier
 from lmjax.inference.zero_shot.by_entailment import entailment_classifier, find_entailment_output
 from lmjax.inference.zero_shot.candidates import Candidates, check_template, describe_candidates
 from lmjax.tasks.base.inputs import has_text
@@ -34,7 +34,7 @@ def zero_shot(
         check_template(template)
     unlabelled_texts = None
     if unlabelled is not None:
-        unlabelled_texts = list_texts(unlabelled)
+        unlabelled_texts = UnlabelledTexts(list_texts(unlabelled), is_requested=True)
     if not isinstance(model, Model):
         model = load(model)
     return make_classifier(model, Classify("classify"), text_by_label, template, unlabelled_texts)
@@ -45,13 +45,14 @@ def make_classifier(
     task: Classify,
     text_by_label: Mapping[str, str],
     template: str | None,
-    unlabelled: Sequence[str] | None,
+    unlabelled: UnlabelledTexts | None,
 ) -> Model:
     """Returns a model that answers the task, which says how files are read, with the labels of `text_by_label`."""
     task = replace(task, labels=tuple(text_by_label), meanings=())
     label_texts = list(text_by_label.values())
     if find_entailment_output(model.description.head) is not None:
-        require(unlabelled is None, "`unlabelled` is for an embedder, and this is an entailment model. Leave it out.")
+        is_requested = unlabelled and unlabelled.is_requested
+        require(not is_requested, "`unlabelled` is for an embedder, and this is an entailment model. Leave it out.")
         return entailment_classifier(model, task, label_texts, template)
 
     embedding = model.description.embedding
@@ -61,7 +62,7 @@ def make_classifier(
         " sentence-transformers/all-MiniLM-L6-v2, or an entailment model, such as cross-encoder/nli-MiniLM2-L6-H768."
         " If it is an entailment model whose outputs have only numbers, name them with `labels`.",
     )
-    if unlabelled is not None:
-        unlabelled = [text for text in unlabelled if has_text([text])]
-        require(unlabelled, "`unlabelled` holds no texts.")
+    if unlabelled:
+        unlabelled = unlabelled._replace(texts=[text for text in unlabelled.texts if has_text([text])])
+        require(unlabelled.texts or not unlabelled.is_requested, "`unlabelled` holds no texts.")
     return embedding_classifier(model, task, label_texts, template, unlabelled)

@@ -1,0 +1,82 @@
+"""The first head, self-training, word deletion and the folds, without a model."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from lmjax.finetuning.classifier.initial_head import fit_initial_head, fit_lda
+from lmjax.finetuning.classifier.self_training import choose_pseudo_labels
+from lmjax.finetuning.classifier.word_deletion import delete_words
+from lmjax.finetuning.holdout import first_fold_mask
+from lmjax.tasks.base.table_task import Example
+from lmjax.tasks.classify import Classify
+from lmjax.tokenizers.encoding import TokenSequence
+
+
+def clusters(rng, centres, size, noise=1.0):
+    labels = np.arange(size) % len(centres)
+    return centres[labels] + noise * rng.normal(size=(size, centres.shape[1])), labels
+
+
+def test_lda_is_the_gaussian_classifier_of_the_shrunk_covariance():
+    from scipy.stats import multivariate_normal
+
+    rng = np.random.default_rng(0)
+    vectors, labels = clusters(rng, rng.normal(size=(3, 5)) + 7, 30)
+    means = [vectors[labels == label].mean(axis=0) for label in range(3)]
+    within = np.mean([np.cov(vectors[labels == label].T, bias=True) for label in range(3)], axis=0)
+    covariance = (within + vectors.var(axis=0).mean() * np.eye(5)) / 2
+    expected = np.array([multivariate_normal(mean, covariance).logpdf(vectors) for mean in means]).T
+    logits = fit_lda(vectors, labels, 3).logits(vectors)
+    np.testing.assert_allclose(logits - logits[:, :1], expected - expected[:, :1], atol=1e-8)
+
+
+@pytest.mark.parametrize("rows", [4, 40])
+def test_the_first_head_does_not_depend_on_the_vectors_scale_or_offset(rows):
+    rng = np.random.default_rng(rows)
+    vectors, labels = clusters(rng, 3 * rng.normal(size=(4, 20)), rows)
+    shares = np.full(4, 0.25)
+    logits = fit_initial_head(vectors, labels, shares).logits(vectors)
+    moved = vectors / 50 + 1
+    np.testing.assert_allclose(fit_initial_head(moved, labels, shares).logits(moved), logits, atol=1e-3)
+    assert (logits.argmax(axis=1) == labels).all()
+
+
+def test_vectors_that_say_nothing_give_the_labels_shares():
+    shares = np.array([0.9, 0.1])
+    odds = np.exp(fit_initial_head(np.ones((6, 3)), np.arange(6) % 2, shares).logits(np.ones((1, 3)))[0])
+    np.testing.assert_allclose(odds / odds.sum(), shares, atol=1e-6)
+
+
+def test_pseudo_labels_are_righter_than_the_first_guess_and_cover_the_hard_labels():
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(6, 30)) * np.array([[2], [2], [2], [0.5], [0.5], [0.5]])
+    labelled, labels = clusters(rng, centres, 18)
+    unlabelled, true = clusters(rng, centres, 600)
+    chosen = choose_pseudo_labels(labelled, labels, unlabelled, num_labels=6, num_chosen=300)
+    first_guess = fit_lda(labelled, labels, 6).logits(unlabelled).argmax(axis=1)
+    assert np.mean(true[list(chosen)] == list(chosen.values())) > np.mean(first_guess == true) + 0.05
+    assert len(chosen) == 300 and min(np.bincount(list(chosen.values()))) > 30
+
+
+def test_whole_words_are_deleted_at_the_rate_and_special_tokens_stay():
+    words = np.array([-1, *np.repeat(np.arange(10), 2), -1], np.int32)
+    text = TokenSequence(np.arange(22, dtype=np.int32), np.zeros(22, np.int32), np.zeros((22, 2)), words, False)
+    copies = delete_words([text] * 300, 0.2, seed=0)
+    assert np.mean([len(copy.ids) - 2 for copy in copies]) == pytest.approx(16, abs=0.5)
+    assert len({copy.ids.tobytes() for copy in copies}) > 50
+    for copy in copies:
+        assert (copy.ids[0], copy.ids[-1]) == (0, 21) and set(Counter(copy.words.tolist()).values()) == {2}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_folds_halve_each_label_and_keep_duplicates_together(seed):
+    labels = np.random.default_rng(seed).choice(list("abcdefg"), 60)
+    examples = [Example((f"text {number}",), str(label)) for number, label in enumerate(labels)]
+    in_first = first_fold_mask(Classify("classify"), examples)
+    assert all(abs(2 * in_first[labels == label].sum() - (labels == label).sum()) <= 1 for label in labels)
+    repeated = first_fold_mask(
+        Classify("classify"), examples + [each._replace(texts=(each.texts[0].upper(),)) for each in examples]
+    )
+    assert (repeated[:60] == repeated[60:]).all()
