@@ -13,6 +13,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from lmjax.common.arrays import Params, Role
 from lmjax.common.errors import require
+from lmjax.common.programs import SharedJit
 from lmjax.nn.layers import ROLES_COLLECTION, DeclaredRole
 
 logger = logging.getLogger(__name__)
@@ -62,8 +63,11 @@ class ParameterSpec:
             return {part: params[part] for part in fresh_parts}
 
         weights = dict(pretrained)
-        if fresh_parts:
-            weights |= jax.jit(init_fresh_parts)(jax.random.key(seed))
+        key = jax.random.key(seed)
+        if fresh_parts and isinstance(key, jax.core.Tracer):  # The caller compiles this into a program of its own.
+            weights |= init_fresh_parts(key)
+        elif fresh_parts:
+            weights |= SharedJit(init_fresh_parts)(key)
         return {part: weights[part] for part in self.shapes}
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from jax.sharding import Mesh
 
 from lmjax.common.arrays import LossTerms, Params
+from lmjax.common.programs import SharedJit
 from lmjax.training.batch_layout import BatchLayout
 from lmjax.training.compiler import compiler_options, default_execution
 from lmjax.training.mesh import make_mesh
-from lmjax.training.programs import SharedJit
 from lmjax.training.sharding import replicated_sharding
 
 logger = logging.getLogger(__name__)

@@ -16,6 +16,7 @@ from jax.sharding import Mesh
 
 from lmjax.common import randomness
 from lmjax.common.arrays import Array, Batch, LossTerms, Params
+from lmjax.common.programs import SharedJit
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.training import hosts, sharding
 from lmjax.training.batch_layout import BatchLayout, take_rows
@@ -26,7 +27,6 @@ from lmjax.training.flops import matmul_flops
 from lmjax.training.memory import bytes_in_use, bytes_on_device, program_bytes, usable_memory
 from lmjax.training.objective import BaseObjective
 from lmjax.training.optimizers import peak_learning_rates
-from lmjax.training.programs import SharedJit
 
 logger = logging.getLogger(__name__)
 

@@ -99,7 +99,8 @@ def test_bad_data_is_named(data, message):
 
 def test_a_frame_trains_as_its_file_does_and_resumes(pretrained, table, tmp_path):
     frame = pd.read_csv(table).assign(secret="a private note")
-    from_file = tiny_finetuning(pretrained, table, tmp_path / "file", {"train.steps": 2, "eval_data": table})
+    changes = {"train.steps": 2, "train.patience": 1, "eval_data": table}  # With patience, there are no folds.
+    from_file = tiny_finetuning(pretrained, table, tmp_path / "file", changes)
     config = lmjax.override(from_file, {"data": frame, "eval_data": frame, "workdir": tmp_path / "frame"})
     result = lmjax.run(config)
     assert result["eval_loss"] == lmjax.run(from_file)["eval_loss"]

@@ -27,8 +27,8 @@ _lock = threading.Lock()
 class SharedJit:
     """Like `jax.jit`, but it reuses a program that any equal function of this process has compiled."""
 
-    def __init__(self, function: Callable[..., Any], mesh: Mesh, **jit_options: Any) -> None:
-        """The function runs on the devices of `mesh`. It can have no static arguments."""
+    def __init__(self, function: Callable[..., Any], mesh: Mesh | None = None, **jit_options: Any) -> None:
+        """`mesh` is needed if the function itself shards arrays. There can be no static arguments."""
         # Without its unused arguments, a program's text would not tell which of the caller's arguments it reads.
         self._jitted = jax.jit(function, keep_unused=True, **jit_options)
         self._mesh = mesh

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 import lmjax
-from lmjax.training import programs
-from lmjax.training.mesh import make_mesh
-from lmjax.training.programs import SharedJit
+from lmjax.common import programs
+from lmjax.common.programs import SharedJit
 from tests.support import tiny_finetuning
 
 
@@ -29,13 +28,9 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(note)
 
 
-def shared(function):
-    return SharedJit(function, make_mesh())
-
-
 def test_equal_closures_share_a_program_and_others_do_not():
     def adding(offsets):
-        return shared(lambda x: x + offsets)
+        return SharedJit(lambda x: x + offsets)
 
     x = np.zeros(5000, np.float32)
     offsets = np.arange(5000, dtype=np.float32)
@@ -48,13 +43,13 @@ def test_equal_closures_share_a_program_and_others_do_not():
 
 def test_functions_that_differ_only_outside_of_their_programs_are_told_apart():
     first, second = np.float32([1, 2])
-    assert shared(lambda a, b: -a)(first, second) == -1
-    assert shared(lambda a, b: -b)(first, second) == -2
-    assert shared(lambda a: (-a,))(first) == (-1,)
-    assert shared(lambda a: [-a])(first) == [-1]
+    assert SharedJit(lambda a, b: -a)(first, second) == -1
+    assert SharedJit(lambda a, b: -b)(first, second) == -2
+    assert SharedJit(lambda a: (-a,))(first) == (-1,)
+    assert SharedJit(lambda a: [-a])(first) == [-1]
 
     def calling(value):
-        return shared(lambda a: jax.pure_callback(lambda _: value, a, a))
+        return SharedJit(lambda a: jax.pure_callback(lambda _: value, a, a))
 
     assert [calling(value)(first) for value in (first, second)] == [1, 2]
 
@@ -65,7 +60,7 @@ def test_the_cache_is_bounded_and_keeps_no_arrays(monkeypatch):
     references = []
     for size in range(1, 4):
         weights = jax.device_put(np.ones(size, np.float32))
-        shared(lambda x: x * 2)(weights)
+        SharedJit(lambda x: x * 2)(weights)
         references.append(weakref.ref(weights))
     del weights
     gc.collect()
