@@ -1,7 +1,7 @@
 """`lmjax evaluate --task=retrieval`: the scores of a search, or of a TREC run file, on judged queries."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress
 from pathlib import Path
 from typing import Any

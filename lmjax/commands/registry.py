@@ -72,7 +72,7 @@ COMMANDS = {
     ),
     "audit": Command(
         summary="rank a table's rows by how likely their label is wrong",
-        example="--model=sentence-transformers/all-MiniLM-L6-v2 --data=tickets.csv --output=doubtful.csv",
+        example="--model=sentence-transformers/all-MiniLM-L6-v2 --data=tickets.csv --output=doubts.csv",
         usual_flags="--model --task --data --text --text_pair --label --skip_unlabelled --output --overwrite --dtype",
     ),
     "evaluate": Command(
@@ -80,14 +80,15 @@ COMMANDS = {
         example="--model=runs/tickets --data=march.csv --report=march-report",
         usual_flags="""
             --model --data --task --split --text --text_pair --label --predictions --report --queries --judgements
-            --hybrid --reranker --dimensions
+            --hybrid --reranker --dimensions --zero_shot
         """,
     ),
     "predict": Command(
         summary="answer each row of a file",
         example="--model=runs/tickets --input=new.csv --output=routed.csv",
         usual_flags="""
-            --model --input --text --text_pair --output --overwrite --top_k --precision --threshold --max_length --dtype
+            --model --input --text --text_pair --output --overwrite --top_k --precision --candidates
+            --threshold --max_length
         """,
     ),
     "embed": Command(

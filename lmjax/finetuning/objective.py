@@ -13,6 +13,7 @@ import numpy as np
 
 from lmjax.common.arrays import Array, Batch, LossTerms, Params
 from lmjax.data.batching.epochs import ROW_MULTIPLES, EpochBatcher
+from lmjax.finetuning.classifier.recipe import PLAIN_RECIPE, ClassifierRecipe
 from lmjax.finetuning.classifier.word_deletion import delete_words
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.main_score import main_score
@@ -42,14 +43,14 @@ class FinetuningObjective(Objective):
         config: FinetuneConfig,
         platform: str | None = None,
         calibrate: Callable[[Params], Task] | None = None,
-        word_deletion: float = 0.0,
+        recipe: ClassifierRecipe = PLAIN_RECIPE,
         shape_like: Sequence[Window] = (),
     ) -> None:
         """Each key of `dev_splits` is appended to the names of that split's scores.
 
         Parts that `initial_weights` lacks start at random. The batches are shaped for `platform`, which by default is
         that of JAX's devices. `calibrate` returns the task as it is calibrated for some weights. Without it, each dev
-        split tunes the task that scores it. `word_deletion` is the share of the texts' words that each epoch deletes.
+        split tunes the task that scores it. `recipe` says whether words are deleted, and whether dropout is used.
         Trainings that are given the same windows as `shape_like` get batches of one shape, and compile one step.
         """
         self.predictor = predictor
@@ -61,14 +62,15 @@ class FinetuningObjective(Objective):
         self._dev_splits = dev_splits
         self._calibrate = calibrate
         self._config = config
+        self._uses_dropout = recipe.uses_dropout
         platform = platform or jax.default_backend()
         texts = [window.text for window in train_windows]
         num_versions = 1
-        if word_deletion:
+        if recipe.word_deletion:
             num_versions = _count_versions(config.train, len(texts))
-            texts = delete_words(texts * num_versions, word_deletion, config.train.seed)
+            texts = delete_words(texts * num_versions, recipe.word_deletion, config.train.seed)
         self._features = [window.features for window in train_windows] * num_versions
-        model_texts = delete_words([window.text for window in shape_like], word_deletion, config.train.seed)
+        model_texts = delete_words([window.text for window in shape_like], recipe.word_deletion, config.train.seed)
         self._batcher = make_batcher(
             texts,
             predictor.encoder.config,
@@ -114,7 +116,7 @@ class FinetuningObjective(Objective):
         task_loss = self._training_predictor.loss(
             self._weights.for_forward_pass(params),
             batch,
-            dropout_keys,
+            dropout_keys if self._uses_dropout else None,
             execution,
             label_smoothing=self._config.label_smoothing,
             frozen_encoder=bool(self._config.freeze),

@@ -16,11 +16,11 @@ before the head. Of the encoders, only ELMo `is_feature_extractor`. Word vectors
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from lmjax.finetuning import checks
-from lmjax.finetuning.classifier.recipe import ClassifierRecipe, plan_classifier
+from lmjax.finetuning.classifier.recipe import PLAIN_RECIPE, ClassifierRecipe, plan_classifier
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.head_reuse import HeadReuse, find_head_reuse, has_same_layers
 from lmjax.finetuning.summaries import DataSummary, ModelSummary
@@ -88,7 +88,7 @@ class Plan:
     word_vectors: WordVectorsPlan | None = None
     embedding: EmbedderConfig | None = None
     """How the fine-tuned model embeds texts, if it started as a sentence embedder."""
-    classifier: ClassifierRecipe = field(default_factory=ClassifierRecipe)
+    classifier: ClassifierRecipe = PLAIN_RECIPE
 
 
 @dataclass(frozen=True)

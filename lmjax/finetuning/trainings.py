@@ -50,7 +50,7 @@ class Trainings:
             weights,
             config,
             calibrate=calibrate,
-            word_deletion=self.plan.classifier.word_deletion,
+            recipe=self.plan.classifier,
             shape_like=self.labelled if self.splits.calibration == "folds" else (),
         )
 

@@ -25,8 +25,13 @@ class ClassifierRecipe:
     """Whether the head is fitted to the frozen encoder before training, and the labels' names are examples too."""
     word_deletion: float = 0.0
     """The share of the texts' words that each epoch deletes."""
+    uses_dropout: bool = True
+    """Without it, the model's own rates are still saved."""
     min_steps: int = _BERT_MIN_STEPS
     """A small data set gets more epochs, so that its run has this many steps."""
+
+
+PLAIN_RECIPE = ClassifierRecipe()
 
 
 def plan_classifier(
@@ -46,7 +51,7 @@ def plan_classifier(
             " that has no head for these labels yet.",
         )
         require(not config.word_deletion, "`word_deletion` is for `task=classify` on a pretrained encoder's new head.")
-        return ClassifierRecipe()
+        return PLAIN_RECIPE
 
     num_labels = len(task.output_labels)
     if head.embedding:  # Its vectors already keep like texts together.
@@ -54,8 +59,11 @@ def plan_classifier(
     else:
         min_steps = max(_BERT_MIN_STEPS, _STEPS_PER_LABEL * num_labels)
     has_few_rows = data.num_classified_rows <= _FEW_ROWS_PER_LABEL * num_labels
+    word_deletion = _word_deletion(config, task, has_few_rows)
+    # An embedder's short run learns less with both kinds of noise than with deletion alone.
+    replaces_dropout = bool(head.embedding and word_deletion) and config.dropout is None
     return ClassifierRecipe(
-        fits_head=True, word_deletion=_word_deletion(config, task, has_few_rows), min_steps=min_steps
+        fits_head=True, word_deletion=word_deletion, uses_dropout=not replaces_dropout, min_steps=min_steps
     )
 
 
