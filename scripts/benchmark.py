@@ -21,6 +21,7 @@ ROWS = {
     "ner": ("Fine-tuning BERT-Tiny on CoNLL-2003", "s", partial(commands.finetuning, "ner")),
     "mrpc": ("Fine-tuning MiniLM on MRPC", "s", partial(commands.finetuning, "mrpc")),
     "embedder": ("Training MiniLM into an embedder", "s", commands.embedder),
+    "few_shot": ("Training MiniLM on ten rows a label", "s", commands.few_shot),
     "embed": ("Embedding with BERT-base", "texts/s", embedding.embedding),
     "cbow": ("CBOW", "words/s", partial(vectors.word2vec, "cbow")),
     "skipgram": ("Skip-gram", "words/s", partial(vectors.word2vec, "skipgram")),

@@ -10,6 +10,7 @@ import json
 import resource
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from lmjax.data.tables.options import TableOptions
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MPNET = "sentence-transformers/all-mpnet-base-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 QA_RECIPE = {"max_length": 192, "overlap": 48, "dropout": 0.0}
 QA_RECIPE |= {"train.batch_size": 16, "train.epochs": 1, "train.learning_rate": 1.5e-4}
 ONE_EVALUATION = {"train.eval_every": 10**6}
@@ -58,11 +60,8 @@ class Scores:
         self._glue("fast_tiny", model, "sst2", "stsb", "mrpc")
 
     def fast_hour(self) -> None:
-        model = str(self._workdir / "fast_hour")
-        texts = (self._data / "wikipedia", self._data / "books")
-        result = run_python(
-            "-m", "lmjax.pretrain", "--data.train", *texts, flags={"config": "fast_hour", "workdir": model}
-        )
+        result = self._pretrain_fast_hour()
+        model = result["model"]
         print_row("fast_hour", "Wikipedia and books", result, "eval_loss")
         self._glue("fast_hour", model, "sst2", "mrpc", "stsb", "rte")
         print_row("fast_hour", "eng.testa", self._finetune("fast_hour", model, "ner", "conll2003"), "f1")
@@ -276,6 +275,55 @@ class Scores:
         for split in ("train", "test"):
             result = self._evaluate("retrieval", "scifact", split=split, model=model)
             print_row("minilm tuned on the documents", f"SciFact {split}", result, "ndcg_at_10")
+
+    def fast_hour_embedder(self) -> None:
+        dev = {"eval_data": self._file("glue/STS-B/dev.*")}
+        model = self._pretrain_fast_hour()["model"]
+        model = self._finetune("nli", model, "embedding", self._file("nli/train.*"), dev)["model"]
+        recipe = dev | {"train.epochs": 4, "token_learning_rate": 2e-3}
+        result = self._finetune("nli-stsb", model, "embedding", self._file("glue/STS-B/train.*"), recipe)
+        print_row("fast_hour as an embedder", "STS-B dev", result, "spearman")
+        result = self._evaluate("sts", "stsb_test", model=result["model"])
+        print_row("fast_hour as an embedder", "STS-B test", result, "spearman")
+
+    def few_shot(self) -> None:
+        for split in ("shots10", "shots5"):
+            self._banking77("minilm", MINILM, split)
+
+    def few_shot_mpnet(self) -> None:
+        self._banking77("mpnet", MPNET, "shots10")
+
+    def few_shot_others(self) -> None:
+        for name, model in (("multilingual", MULTILINGUAL), ("bert_tiny", TINY)):
+            self._banking77(name, model, "shots10")
+
+    def banking77(self) -> None:
+        self._banking77("minilm", MINILM, "train")
+
+    def self_training(self) -> None:
+        self._banking77("minilm_unlabelled", MINILM, "shots5", {"unlabelled": self._file("banking77/dev.*")})
+
+    def zero_shot(self) -> None:
+        for name, flags in (("minilm", {}), ("minilm, names alone", {"unlabelled": "none"})):
+            result = self._evaluate("classify", "banking77/test.*", model=MINILM, zero_shot=True, **flags)
+            print_row(name, "Banking77 test", result, "accuracy", "calibration_error")
+
+    def _banking77(self, name: str, model: str, split: str, flags: dict[str, Any] | None = None) -> None:
+        """Trains with the default settings on one file, and scores `test`, with and without abstaining."""
+        start = time.perf_counter()
+        trained = self._finetune(f"{name}-{split}", model, "classify", self._file(f"banking77/{split}.*"), flags)
+        seconds = time.perf_counter() - start
+        print_row(name, f"{split}, its own estimate", trained | {"seconds": seconds}, "accuracy", "seconds")
+        result = self._evaluate("classify", "banking77/test.*", model=trained["model"])
+        print_row(name, f"{split} to test", result, "accuracy", "calibration_error")
+        if split == "shots10" and model == MINILM:
+            result = self._evaluate("classify", "banking77/test.*", model=trained["model"], precision=95)
+            print_row(name, f"{split} to test, at a precision of 95", result, "precision", "coverage")
+
+    def _pretrain_fast_hour(self) -> dict[str, Any]:
+        texts = (self._data / "wikipedia", self._data / "books")
+        flags = {"config": "fast_hour", "workdir": self._workdir / "fast_hour"}
+        return run_python("-m", "lmjax.pretrain", "--data.train", *texts, flags=flags)
 
     def _starting_vectors(self, preset: str) -> list[tuple[str, str]]:
         """Returns the name and the starting model of a baseline's runs from random vectors and from skip-gram's."""

@@ -81,6 +81,29 @@ def embedder(options: argparse.Namespace) -> list[dict[str, Any]]:
         return _one_turn_each(sides, "spearman", options)
 
 
+def few_shot(options: argparse.Namespace) -> list[dict[str, Any]]:
+    """Trains MiniLM on ten rows of each of Banking77's intents about transfers, with each side's default settings.
+
+    SetFit trains on every pair of rows, which for all 77 intents would take it hours.
+    """
+    from lmjax.data.files import find_files
+    from lmjax.data.tables.reader import read_table
+    from lmjax.data.tables.writers import write_table
+
+    with tempfile.TemporaryDirectory() as folder:
+        files = {"data": Path(folder, "shots10.csv"), "eval_data": Path(folder, "test.csv")}
+        for file in files.values():
+            (source,) = find_files(f"{options.data}/banking77/{file.stem}*", "data")
+            rows = [row.cells for row in read_table(source, ["text", "label"]) if "transfer" in row.cells[1]]
+            write_table(file, "csv", ["text", "label"], rows)
+        shared = _flags({"model": MINILM, **files})
+        sides = {
+            "lmjax": ["-m", "lmjax.finetune", "--task=classify", *shared],
+            "SetFit, fp32": ["-m", "benchmarks.torch_setfit", f"--device={options.device}", *shared],
+        }
+        return _one_turn_each(sides, "accuracy", options)
+
+
 def _peers(library: str, arguments: list[str], options: argparse.Namespace) -> dict[str, list[str]]:
     """Returns the peer's command for each of PyTorch's settings."""
     commands = {}

@@ -7,12 +7,13 @@ import ast
 import json
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 import lmjax
 from tests.docs.pages import PAGES, read_examples
 from tests.promises.interface import assert_has_pinned_keys
-from tests.support import TOPICS, read_rows
+from tests.support import TOPICS
 
 pytestmark = pytest.mark.slow
 
@@ -45,20 +46,25 @@ def test_the_student_compares_three_encoders_and_looks_inside(follow):
         assert_has_pinned_keys("finetune", result)
 
 
-def test_the_engineer_gets_the_same_answers_from_transformers(follow):
-    _, _, inspected, _, _, predicted, exported, printed = follow(ENGINEER)
+def test_the_engineer_routes_a_spreadsheet_and_gets_the_same_scores_from_the_export(follow):
+    _, _, audited, trained, predicted, exported, printed = follow(ENGINEER)
 
-    assert json.loads(inspected)["labels"] == dict.fromkeys(TOPICS, 32)
-    _, *routed = read_rows(Path("routed.csv"))
-    assert len(routed) == 96 + 2  # The sheet has an empty row before each of its two parts.
-    assert [bool(row[3]) for row in routed] == [bool(row[1]) for row in routed]
+    assert json.loads(audited)["examples"] == json.loads(trained)["train_examples"] == 96 - 20
+    header, *routed = openpyxl.load_workbook("routed.xlsx").active.values
+    assert header[:5] == ("Id", "Body", "prediction", "score", "top1_label")
+    assert len(routed) == 20 and all(row[2] in (None, row[4]) and row[4] in TOPICS for row in routed)
     (ours,) = lmjax.load("runs/tickets").predict(["The crew landed on the Moon."])
-    (theirs,) = ast.literal_eval(printed)
-    assert theirs == pytest.approx(ours, abs=1e-4)
+    assert max(ast.literal_eval(printed)) == pytest.approx(ours["score"], abs=1e-4)
 
-    assert_has_pinned_keys("inspect", json.loads(inspected))
+    assert_has_pinned_keys("audit", json.loads(audited))
+    assert_has_pinned_keys("finetune classify", json.loads(trained))
     assert_has_pinned_keys("predict", json.loads(predicted))
     assert_has_pinned_keys("export", json.loads(exported))
+
+
+def test_inspect_keeps_its_keys(cli, table):
+    _, (inspected,), _ = cli(f"inspect --task=classify --data={table} --text=body --label=topic")
+    assert_has_pinned_keys("inspect", inspected)
 
 
 def test_the_researcher_adds_an_objective_and_a_task(follow):
