@@ -441,7 +441,7 @@ def _learning_rate(plan: Plan, steps_per_epoch: int) -> float:
     if not plan.encoder.is_contextual:
         return _STATIC_EMBEDDER_RATE
 
-    task_scale = plan.head.task.finetune_defaults.learning_rate_scale
+    task_scale = plan.head.task.finetune_defaults.learning_rate_scale * plan.classifier.learning_rate_scale
     return encoder_learning_rate(plan.encoder, _expected_steps(plan, steps_per_epoch), task_scale, bool(config.lora))
 
 

@@ -1,7 +1,7 @@
 """Decides what a classifier's run does beyond any other task's. Like `finetuning/plan.py`, it reads no file."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lmjax.common.errors import require
 from lmjax.finetuning.config import FinetuneConfig
@@ -15,6 +15,7 @@ _FEW_ROWS_PER_LABEL = 150
 _BERT_MIN_STEPS = 200
 _EMBEDDER_MIN_STEPS = 150
 _STEPS_PER_LABEL = 7
+_RATE_SCALE_WITH_DELETION = 1.5
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class ClassifierRecipe:
     """The share of the texts' words that each epoch deletes."""
     uses_dropout: bool = True
     """Without it, the model's own rates are still saved."""
+    learning_rate_scale: float = 1.0
+    """A factor on the default learning rate, which follows the encoder's size."""
     min_steps: int = _BERT_MIN_STEPS
     """A small data set gets more epochs, so that its run has this many steps."""
 
@@ -54,17 +57,15 @@ def plan_classifier(
         return PLAIN_RECIPE
 
     num_labels = len(task.output_labels)
-    if head.embedding:  # Its vectors already keep like texts together.
-        min_steps = _EMBEDDER_MIN_STEPS
-    else:
-        min_steps = max(_BERT_MIN_STEPS, _STEPS_PER_LABEL * num_labels)
     has_few_rows = data.num_classified_rows <= _FEW_ROWS_PER_LABEL * num_labels
-    word_deletion = _word_deletion(config, task, has_few_rows)
-    # An embedder's short run learns less with both kinds of noise than with deletion alone.
-    replaces_dropout = bool(head.embedding and word_deletion) and config.dropout is None
-    return ClassifierRecipe(
-        fits_head=True, word_deletion=word_deletion, uses_dropout=not replaces_dropout, min_steps=min_steps
-    )
+    recipe = ClassifierRecipe(fits_head=True, word_deletion=_word_deletion(config, task, has_few_rows))
+    if not head.embedding:  # Such an encoder must first learn to keep texts of one label together.
+        return replace(recipe, min_steps=max(_BERT_MIN_STEPS, _STEPS_PER_LABEL * num_labels))
+    recipe = replace(recipe, min_steps=_EMBEDDER_MIN_STEPS)
+    if not recipe.word_deletion:
+        return recipe
+    # An embedder's short run learns less with dropout beside the deletion, and without it can take larger steps.
+    return replace(recipe, uses_dropout=config.dropout is not None, learning_rate_scale=_RATE_SCALE_WITH_DELETION)
 
 
 def _word_deletion(config: FinetuneConfig, task: Task, has_few_rows: bool) -> float:
