@@ -41,7 +41,7 @@ class ZeroShotOptions(TaskModelOptions):
     template: str | None = None
     """Without examples: the sentence that each label is put in, such as 'This ticket is about {}.'"""
     unlabelled: str | None = None
-    """Without examples: the texts to which an embedder's labels are adapted, or "none"; by default a large input."""
+    """Without examples: texts to adapt an embedder's labels to, or "none"; by default the input, if it is large."""
 
 
 def refuse_zero_shot_settings(options: ZeroShotOptions) -> None:
@@ -83,7 +83,7 @@ def load_zero_shot_model(
 ) -> Model:
     """Loads the model, and makes it a classifier of the candidates. `labels` renames an entailment model's outputs.
 
-    `inputs` are the rows that will be classified. They are read only if the labels may be adapted to them.
+    `inputs` are the rows that will be classified. They are read unless `unlabelled` is given.
     """
     text_by_label = describe_candidates(candidates)
     unlabelled = None

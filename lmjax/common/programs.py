@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 _MAX_PROGRAMS = 32
 _MAX_TEXT_LENGTH = 8 << 20
 """A longer text has large arrays in it as constants, which the cache would keep alive."""
-_MARKS_OF_CLOSURES = ("callback", "jax.const")
+_UNCACHEABLE_MARKERS = ("callback", "jax.const")
 """A text with one of these refers to a Python function or to an array that it does not spell out."""
 
 _programs: OrderedDict[Hashable, jax.stages.Compiled] = OrderedDict()
@@ -49,7 +49,7 @@ class SharedJit:
         """Returns the program for arrays or their shapes. It is compiled unless the process still has it."""
         lowered = self.trace(*arguments).lower()
         text = lowered.as_text()
-        if len(text) > _MAX_TEXT_LENGTH or any(mark in text for mark in _MARKS_OF_CLOSURES):
+        if len(text) > _MAX_TEXT_LENGTH or any(mark in text for mark in _UNCACHEABLE_MARKERS):
             return lowered.compile()
 
         # The text names neither the devices nor the trees that hold the arrays.

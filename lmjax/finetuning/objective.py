@@ -5,7 +5,7 @@ predictor (`inference/head_predictor.py`) turns packed texts into arrays, and ap
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,17 +13,19 @@ import numpy as np
 
 from lmjax.common.arrays import Array, Batch, LossTerms, Params
 from lmjax.data.batching.epochs import ROW_MULTIPLES, EpochBatcher
+from lmjax.finetuning.classifier.calibration import Calibrator
 from lmjax.finetuning.classifier.recipe import PLAIN_RECIPE, ClassifierRecipe
-from lmjax.finetuning.classifier.word_deletion import delete_words
+from lmjax.finetuning.classifier.word_deletion import WordDeletion
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.main_score import main_score
 from lmjax.finetuning.trained_weights import TrainedWeights
 from lmjax.inference.evaluation import Evaluation
 from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.predictor import Predictor
+from lmjax.inference.prompts import prompt_length
 from lmjax.models.encoders import EncoderConfig, merge_trained_weights
 from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
-from lmjax.tasks.base.task import Task, Window
+from lmjax.tasks.base.task import Window
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.training.config import TrainConfig
 from lmjax.training.objective import Objective
@@ -42,15 +44,15 @@ class FinetuningObjective(Objective):
         initial_weights: Params,
         config: FinetuneConfig,
         platform: str | None = None,
-        calibrate: Callable[[Params], Task] | None = None,
+        calibrator: Calibrator | None = None,
         recipe: ClassifierRecipe = PLAIN_RECIPE,
         shape_like: Sequence[Window] = (),
     ) -> None:
         """Each key of `dev_splits` is appended to the names of that split's scores.
 
         Parts that `initial_weights` lacks start at random. The batches are shaped for `platform`, which by default is
-        that of JAX's devices. `calibrate` returns the task as it is calibrated for some weights. Without it, each dev
-        split tunes the task that scores it. `recipe` says whether words are deleted, and whether dropout is used.
+        that of JAX's devices. A classifier's `calibrator` does its scoring. Without one, each dev split tunes the
+        thresholds that score it. `recipe` says whether words are deleted, and whether dropout is used.
         Trainings that are given the same windows as `shape_like` get batches of one shape, and compile one step.
         """
         self.predictor = predictor
@@ -60,17 +62,19 @@ class FinetuningObjective(Objective):
         self.tuned_task = predictor.task
         """The task with the calibration and the thresholds of the newest evaluation."""
         self._dev_splits = dev_splits
-        self._calibrate = calibrate
+        self._calibrator = calibrator
         self._config = config
         self._uses_dropout = recipe.uses_dropout
         platform = platform or jax.default_backend()
         texts = [window.text for window in train_windows]
+        reference_texts = [window.text for window in shape_like]
         num_versions = 1
         if recipe.word_deletion:
             num_versions = _count_versions(config.train, len(texts))
-            texts = delete_words(texts * num_versions, recipe.word_deletion, config.train.seed)
+            deletion = WordDeletion(recipe.word_deletion, config.train.seed, _prompt_length(predictor))
+            texts = deletion.apply(texts * num_versions)
+            reference_texts = deletion.apply(reference_texts)
         self._features = [window.features for window in train_windows] * num_versions
-        model_texts = delete_words([window.text for window in shape_like], recipe.word_deletion, config.train.seed)
         self._batcher = make_batcher(
             texts,
             predictor.encoder.config,
@@ -78,7 +82,7 @@ class FinetuningObjective(Objective):
             platform,
             predictor.piece_length,
             versions=num_versions,
-            shape_like=model_texts,
+            shape_like=reference_texts,
         )
 
         self.steps_per_epoch = len(self._batcher)
@@ -126,13 +130,11 @@ class FinetuningObjective(Objective):
     def evaluate(self, params: Params) -> dict[str, float]:
         """Scores every dev split, and returns the scores that are single numbers."""
         weights = merge_trained_weights(params)
-        if self._calibrate:
-            self.tuned_task = self._calibrate(weights)
-        for suffix, examples in self._dev_splits.items():
-            answers = self.predictor.raw_answers(weights, examples, TruncationCounter())
-            if self._calibrate:
-                self.evaluations[suffix] = answers.evaluate(self.tuned_task)
-            else:
+        if self._calibrator:
+            self.tuned_task, self.evaluations = self._calibrator.evaluate(weights)
+        else:
+            for suffix, examples in self._dev_splits.items():
+                answers = self.predictor.raw_answers(weights, examples, TruncationCounter())
                 self.evaluations[suffix] = answers.tune_and_evaluate(self.predictor.task)
                 self.tuned_task = self.evaluations[""].task
         return {name: value for name, value in merged_scores(self.evaluations).items() if not isinstance(value, dict)}
@@ -140,6 +142,12 @@ class FinetuningObjective(Objective):
     def selection_metric(self, scores: Mapping[str, float]) -> float:
         """Returns the number that early stopping maximises."""
         return main_score(self.predictor.task.main_scores, scores)
+
+
+def _prompt_length(predictor: Predictor) -> int:
+    if not predictor.head.embedding:
+        return 0
+    return prompt_length(predictor.head.embedding.default_prompt.rstrip(), predictor.tokenizer)
 
 
 def _count_versions(train: TrainConfig, num_texts: int) -> int:
@@ -190,9 +198,9 @@ def make_batcher(
         versions=versions,
     )
     if shape_like:
-        model_batcher = EpochBatcher(shape_like, train.batch, train.seed, encoder.width, row_multiple=row_multiple)
-        model_batcher.use_steady_shape()
-        batcher.use_steady_shape(model_batcher.shape)
+        reference_batcher = EpochBatcher(shape_like, train.batch, train.seed, encoder.width, row_multiple=row_multiple)
+        reference_batcher.use_steady_shape()
+        batcher.use_steady_shape(reference_batcher.shape)
     if platform == "cpu":
         return batcher
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from lmjax.finetuning import resume, run_report
+from lmjax.finetuning.classifier.calibration import Calibrator, without_tuning_on_trained
 from lmjax.finetuning.classifier.folds import answer_out_of_fold
 from lmjax.finetuning.classifier.start import make_start
 from lmjax.finetuning.config import FinetuneConfig
@@ -22,6 +23,7 @@ from lmjax.finetuning.source_model import SourceModel, load_source_model
 from lmjax.finetuning.splits import Splits, read_splits
 from lmjax.finetuning.trainings import Trainings
 from lmjax.models.encoders import merge_trained_weights
+from lmjax.tasks.base.label_task import LabelTask
 from lmjax.tasks.catalog import find_task
 from lmjax.training import hosts
 from lmjax.training.batch_layout import check_batch_size
@@ -81,7 +83,11 @@ def _train_and_report(workdir: Workdir, plan: Plan, model: InitialModel, splits:
     out_of_fold = None
     if splits.calibration == "folds":
         out_of_fold = answer_out_of_fold(predictor, trainings.fold_objective, list(splits.train), config)
-    objective = trainings.final_objective(config, out_of_fold)
+        out_of_fold = without_tuning_on_trained(out_of_fold, earlier_hashes)
+    calibrator = None
+    if isinstance(predictor.task, LabelTask):
+        calibrator = Calibrator(predictor, splits, trained_hashes, out_of_fold)
+    objective = trainings.final_objective(config, calibrator)
     params, result = workdir.train(objective, config.train, description, model.tokenizer)
 
     evaluations = objective.evaluations

@@ -38,9 +38,7 @@ def log_run_result(workdir: Workdir, evaluation: Evaluation, result: dict[str, A
     """Logs each label's scores, any duplicates among the scored examples, and where the report is."""
     log_label_scores(evaluation.scores)
     if result.get("out_of_fold"):
-        logger.info(
-            "These scores are of two models that saw half of the rows each. The saved one saw all: expect more."
-        )
+        logger.info("These scores are of two models that saw half of the rows each. The saved one should be better.")
     warn_of_duplicates(result, evaluation.task.main_scores)
     logger.info(f"The held-out predictions and their report are in {workdir.name}/{REPORT}.")
 

@@ -25,8 +25,12 @@ _MIN_ROWS_TO_HOLD_OUT = 2000  # A tenth of fewer rows scores a classifier only t
 _MAX_CALIBRATION_ROWS = 500
 
 Calibration = Literal["dev", "folds", "held_out"]
-"""Which answers calibrate a classifier: the dev split's, the training rows' out of fold, or those to rows that are held
-out for that purpose alone."""
+"""The rows on which a classifier is calibrated.
+
+- "dev": those of the dev split.
+- "folds": all the training rows, as two folds answer them.
+- "held_out": rows of the training files that are held out for this alone.
+"""
 
 
 @dataclass(frozen=True)
@@ -209,7 +213,7 @@ def _choose_calibration(
 ) -> Calibration | None:
     """A classifier is calibrated on its dev split, unless that is `eval_data` or would take rows that it cannot spare.
 
-    `eval_data` is often a test set, so nothing that is saved may be fitted to it.
+    `eval_data` is often a test set, so it never calibrates.
     """
     is_resumed = "held_out" in data_record or data_record["rules_version"] == 1
     if is_resumed:

@@ -32,10 +32,12 @@ class RawAnswers(NamedTuple):
     examples: Sequence[Any]
     answers: Sequence[Answer]
     loss: float
+    untuned: frozenset[int] = frozenset()
+    """The indices of the examples that are scored, but would mislead a calibration."""
 
     def tune(self, task: Task) -> Task:
         """Returns the task with the calibration and the thresholds that suit these examples best."""
-        return task.tune_thresholds(self.examples, self.answers)
+        return self._tune_without_fold(task, fold=None)
 
     def evaluate(self, task: Task) -> Evaluation:
         """Scores the answers under the calibration and the thresholds that the task has."""
@@ -56,8 +58,9 @@ class RawAnswers(NamedTuple):
         ]
         return Evaluation.from_answers(tuned_task, self.examples, answers, eval_loss=self.loss)
 
-    def _tune_without_fold(self, task: Task, fold: int) -> Task:
+    def _tune_without_fold(self, task: Task, fold: int | None) -> Task:
         indices = [index for index in range(len(self.examples)) if index % _NUM_FOLDS != fold]
+        indices = [index for index in indices if index not in self.untuned]
         if not indices:
             return task
         examples = [self.examples[index] for index in indices]

@@ -91,6 +91,6 @@ class MemoryFile(PosixPath):
 
 
 def _without_footer(parquet: bytes) -> memoryview:
-    """Cuts off a Parquet file's footer, which names the version of pyarrow. Its length stands before the last mark."""
+    """Cuts off a Parquet file's footer, which names the version of pyarrow. Its length precedes the last PAR1."""
     footer_length = int.from_bytes(parquet[-8:-4], "little")
     return memoryview(parquet)[: -8 - footer_length]

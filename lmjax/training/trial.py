@@ -44,8 +44,6 @@ def fit_without_saving(objective: BaseObjective, config: TrainConfig) -> Params:
         trainer.train(reporter, stop_signals)
         signal_number = max(hosts.all_gather(max(stop_signals, default=0)))
         if signal_number:
-            raise Stopped(
-                "Stopped before the run's own model was trained further. The same command goes on.", signal_number
-            )
+            raise Stopped("Stopped during cross-validation. The same command starts the folds again.", signal_number)
         params, _ = trainer.conclude(reporter)
     return params

@@ -35,7 +35,7 @@ def steady_shapes(text_lengths: np.ndarray, batch_size: int, row_multiple: int) 
             length = round_up(shortest_row, row_multiple)
             rows = min(-(-tokens // length), batch_size)
         slots = max(length // _TOKENS_PER_SLOT, -(-batch_size // rows))
-        if rows * length >= needed_tokens:
+        if rows * length >= needed_tokens or rows == batch_size:  # A row for each text is always enough.
             yield BatchShape(rows, length, min(slots, batch_size))
 
 

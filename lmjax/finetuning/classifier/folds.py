@@ -18,7 +18,7 @@ from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.predictor import Predictor
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.tasks.base.table_task import Example
-from lmjax.tasks.base.task import Window
+from lmjax.tasks.base.task import Task, Window
 from lmjax.training.objective import Objective
 from lmjax.training.trial import fit_without_saving
 
@@ -50,4 +50,18 @@ def answer_out_of_fold(
     second_answers = iter(folds[1].answers)
     answers = [next(first_answers if is_first else second_answers) for is_first in in_first_fold]
     mean_loss = sum(fold.loss * len(fold.answers) for fold in folds) / len(answers)
-    return RawAnswers(examples, answers, mean_loss)
+    return RawAnswers(examples, answers, mean_loss, _with_unseen_labels(predictor.task, examples, list(in_first_fold)))
+
+
+def _with_unseen_labels(task: Task, examples: Sequence[Example], in_first_fold: Sequence[bool]) -> frozenset[int]:
+    """Returns the indices of the examples that have a label which the other fold lacks.
+
+    The fold's model had no row of that label, and the run's own model has. Such errors would make it too unsure.
+    """
+    labels_by_example = [set(task.texts_and_labels(example)[1]) for example in examples]
+    first_labels: set[str] = set()
+    second_labels: set[str] = set()
+    for labels, is_first in zip(labels_by_example, in_first_fold, strict=True):
+        (first_labels if is_first else second_labels).update(labels)
+    shared_labels = first_labels & second_labels
+    return frozenset(index for index, labels in enumerate(labels_by_example) if not labels <= shared_labels)

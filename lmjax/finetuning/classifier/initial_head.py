@@ -6,7 +6,7 @@ from jaxtyping import Float, Int
 from lmjax.models.linear_probe import LinearProbe
 
 _SHRINKAGE = 0.5
-"""The share of the covariance that is replaced by a sphere. At 1, a text simply gets the label of the nearest mean."""
+"""How far the covariance is shrunk towards a scaled identity. At 1, a text gets the label of the nearest mean."""
 _MARGIN = 1.5
 """On average, the log-odds of an example's own label at the start. It leaves the encoder much to learn."""
 
@@ -22,9 +22,9 @@ def fit_lda(
     means = is_label @ centred / np.maximum(is_label.sum(axis=1, keepdims=True), 1)
     residuals = centred - means[labels]
     covariance = residuals.T @ residuals / len(vectors)
-    # The sphere's size comes from all the variance, since labels with one example each have none within them.
-    sphere = max(np.square(centred).mean(), 1e-12) * np.eye(len(centre))
-    kernel = np.linalg.solve((1 - _SHRINKAGE) * covariance + _SHRINKAGE * sphere, means.T)
+    # The identity's scale comes from all the variance, since labels with one example each have none within them.
+    scaled_identity = max(np.square(centred).mean(), 1e-12) * np.eye(len(centre))
+    kernel = np.linalg.solve((1 - _SHRINKAGE) * covariance + _SHRINKAGE * scaled_identity, means.T)
     bias = -np.sum(means.T * kernel, axis=0) / 2 - centre @ kernel
     return LinearProbe(kernel, bias)
 

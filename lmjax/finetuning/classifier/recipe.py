@@ -27,7 +27,7 @@ class ClassifierRecipe:
     word_deletion: float = 0.0
     """The share of the texts' words that each epoch deletes."""
     uses_dropout: bool = True
-    """Without it, the model's own rates are still saved."""
+    """Whether training uses dropout. The saved config keeps its rates either way."""
     learning_rate_scale: float = 1.0
     """A factor on the default learning rate, which follows the encoder's size."""
     min_steps: int = _BERT_MIN_STEPS

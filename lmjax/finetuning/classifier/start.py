@@ -35,7 +35,7 @@ class Prepared(NamedTuple):
 
 
 class TrainingStart:
-    """Starts a training as it is given. Any run but that of a new classifier on a pretrained encoder starts so."""
+    """The default start, which adds no examples and keeps the weights."""
 
     def __init__(self, weights: Params) -> None:
         self.weights = weights

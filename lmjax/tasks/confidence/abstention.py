@@ -38,7 +38,7 @@ def threshold_for_precision(held_out_curve: Iterable[tuple[float, int, int]], pr
 def supports_precision(point: CurvePoint, precision: float) -> bool:
     """Returns whether the answers were that precise, and are too many for that to have been luck.
 
-    The low end of their 95% interval may be 2 points under the precision, or half its rate of errors if that is less.
+    The low end of their 95% interval may be 2 points under the precision, or half of `100 - precision` if that is less.
     """
     shortfall = min(_MAX_SHORTFALL, (100 - precision) / 2)
     lowest_plausible, _ = wilson_interval(point.num_right, point.num_answered)

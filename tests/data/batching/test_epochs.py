@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from lmjax.common.arrays import NamedArrays
 from lmjax.data.batching.epochs import EpochBatcher
+from lmjax.data.batching.steady_shapes import steady_shapes
 from tests.data.batching.test_packing import LENGTHS, texts_of
 
 
@@ -69,3 +70,8 @@ def test_folds_share_a_steady_shape_with_little_padding():
     few = EpochBatcher(texts_of(lengths[:9]), 32, seed=0, width=384)
     few.use_steady_shape(shape)
     assert few.batch(0).shape == shape
+
+
+def test_texts_that_all_fill_an_accelerators_rows_have_a_steady_shape():
+    shape = next(steady_shapes(np.full(100, 128), batch_size=32, row_multiple=64))
+    assert (shape.rows, shape.length) == (32, 128)

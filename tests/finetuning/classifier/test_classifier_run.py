@@ -46,6 +46,11 @@ def test_nothing_that_is_saved_depends_on_eval_data(pretrained, table, tmp_path)
     assert models[0].description.head.task.temperature != 1
 
 
+def test_rows_that_an_earlier_run_trained_on_do_not_calibrate(finetuned, table, tmp_path):
+    task = lmjax.load(lmjax.run(tiny_finetuning(finetuned, table, tmp_path, FEW_STEPS))["model"]).description.head.task
+    assert (task.temperature, task.held_out_curve) == (1, ())
+
+
 def test_out_of_fold_scores_show_no_skill_on_random_labels(pretrained, table, tmp_path):
     rng = random.Random(0)
     rows = [[sentence(rng, "sea"), rng.choice("012")] for _ in range(120)]
@@ -66,6 +71,7 @@ def test_one_example_a_label_trains_and_unlabelled_texts_are_added(pretrained, t
     assert (plan["fits_head"], plan["word_deletion"], plan["steps_per_epoch"]) == (True, 0.2, 2)  # 3 + 3 + 14 texts
     result = lmjax.run(config)
     assert [answer["label"] for answer in lmjax.load(result["model"]).predict([text for text, _ in rows])] == [*TOPICS]
+    assert lmjax.load(result["model"]).description.head.task.temperature == 1  # No fold has seen an answered label.
 
     with pytest.raises(UserError, match="holds no text beside"):
         lmjax.run(lmjax.override(config, {"unlabelled": str(data), "workdir": str(tmp_path / "other")}))

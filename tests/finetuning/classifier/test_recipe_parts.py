@@ -7,7 +7,7 @@ import pytest
 
 from lmjax.finetuning.classifier.initial_head import fit_initial_head, fit_lda
 from lmjax.finetuning.classifier.self_training import choose_pseudo_labels
-from lmjax.finetuning.classifier.word_deletion import delete_words
+from lmjax.finetuning.classifier.word_deletion import WordDeletion
 from lmjax.finetuning.holdout import first_fold_mask
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.classify import Classify
@@ -63,11 +63,13 @@ def test_pseudo_labels_are_righter_than_the_first_guess_and_cover_the_hard_label
 def test_whole_words_are_deleted_at_the_rate_and_special_tokens_stay():
     words = np.array([-1, *np.repeat(np.arange(10), 2), -1], np.int32)
     text = TokenSequence(np.arange(22, dtype=np.int32), np.zeros(22, np.int32), np.zeros((22, 2)), words, False)
-    copies = delete_words([text] * 300, 0.2, seed=0)
+    copies = WordDeletion(0.2, seed=0).apply([text] * 300)
     assert np.mean([len(copy.ids) - 2 for copy in copies]) == pytest.approx(16, abs=0.5)
     assert len({copy.ids.tobytes() for copy in copies}) > 50
     for copy in copies:
         assert (copy.ids[0], copy.ids[-1]) == (0, 21) and set(Counter(copy.words.tolist()).values()) == {2}
+    prompted = WordDeletion(0.5, seed=0, prompt_length=5).apply([text] * 20)
+    assert all(copy.ids[:5].tolist() == [0, 1, 2, 3, 4] for copy in prompted)
 
 
 @pytest.mark.parametrize("seed", range(5))
