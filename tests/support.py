@@ -81,7 +81,9 @@ def tiny_finetuning(model, table, workdir, changes=None):
     config = lmjax.FinetuneConfig(
         model=str(model), task="classify", data=str(table), text="body", label="topic", train=train, dtype="float32"
     )
-    return lmjax.override(config, {"pooling": "mean", "workdir": str(workdir), **(changes or {})})
+    return lmjax.override(
+        config, {"pooling": "mean", "cross_validate": False, "workdir": str(workdir), **(changes or {})}
+    )
 
 
 def flags(settings):

@@ -40,6 +40,8 @@ class FinetuneConfig(SimilarityOptions, TaskData):
     """A workdir, a checkpoint, a saved model, a Hugging Face folder or hub name, ELMo's folder, or word vectors."""
     unlabelled: str | None = None
     """classify: texts without labels. The classifier also trains on those that it can label with confidence."""
+    cross_validate: bool | None = None
+    """classify: train on all rows, and score and calibrate with two folds; by default with under 2,000 rows."""
     freeze: bool | None = None
     """Train only what sits on top of the encoder; by default only for ELMo."""
     lora: int | None = None
@@ -90,12 +92,22 @@ class FinetuneConfig(SimilarityOptions, TaskData):
             not self.vectors or self.vector_width is None,
             "`vector_width` is for random word vectors, and `vectors` has its own.",
         )
+        require(
+            not (self.cross_validate and self.needs_one_training),
+            "`cross_validate` trains three models, which `train.patience` and `train.minutes` cannot limit."
+            " Give `train.epochs` instead.",
+        )
         require(not (self.lora and self.freeze), "`lora` changes the encoder, and `freeze` keeps it. Give one of them.")
 
     @property
     def trains_similarity(self) -> bool:
         """Whether the run trains an embedder or a reranker, and not a head for a `Task`."""
         return self.task in SIMILARITY_TASKS
+
+    @property
+    def needs_one_training(self) -> bool:
+        """Whether folds are ruled out. Early stopping needs a dev split, and folds would overrun a time budget."""
+        return bool(self.train.patience or self.train.minutes)
 
     @property
     def workdir_name(self) -> str:

@@ -8,7 +8,7 @@ import jax
 
 from lmjax.finetuning import resume, run_report
 from lmjax.finetuning.classifier.calibration import Calibrator, without_tuning_on_trained
-from lmjax.finetuning.classifier.folds import answer_out_of_fold
+from lmjax.finetuning.classifier.folds import answer_out_of_fold, fold_config
 from lmjax.finetuning.classifier.start import make_start
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.duplicates import pack_hashes, unpack_hashes
@@ -82,7 +82,8 @@ def _train_and_report(workdir: Workdir, plan: Plan, model: InitialModel, splits:
     workdir.begin(description, model.tokenizer)
     out_of_fold = None
     if splits.calibration == "folds":
-        out_of_fold = answer_out_of_fold(predictor, trainings.fold_objective, list(splits.train), config)
+        for_folds = fold_config(config, plan.classifier.fits_head)
+        out_of_fold = answer_out_of_fold(predictor, trainings.fold_objective, list(splits.train), for_folds)
         out_of_fold = without_tuning_on_trained(out_of_fold, earlier_hashes)
     calibrator = None
     if isinstance(predictor.task, LabelTask):

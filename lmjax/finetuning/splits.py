@@ -6,6 +6,7 @@ from itertools import chain, compress
 from pathlib import Path
 from typing import Any, Literal
 
+from lmjax.common.errors import require
 from lmjax.data.files import fingerprint
 from lmjax.data.reading import RULES_VERSION, ReadingContext
 from lmjax.data.tables.registry import is_binary_table
@@ -218,13 +219,16 @@ def _choose_calibration(
     is_resumed = "held_out" in data_record or data_record["rules_version"] == 1
     if is_resumed:
         return data_record.get("calibration")
+    wants_folds = None
+    if isinstance(config, FinetuneConfig):
+        wants_folds = False if config.needs_one_training else config.cross_validate
     if not isinstance(task, LabelTask):
+        require(not wants_folds, f"`cross_validate` is for classifiers, and {task.name} is none. Leave it out.")
         return None
-    if has_dev_files and not config.eval_data:
-        return "dev"
-    # Early stopping needs a dev split to watch, and the folds would overrun a budget in minutes.
-    needs_one_run = isinstance(config, FinetuneConfig) and (config.train.patience or config.train.minutes)
-    if len(list(examples)) < _MIN_ROWS_TO_HOLD_OUT and not needs_one_run:
+    has_own_dev_split = has_dev_files and not config.eval_data
+    if wants_folds is None:
+        wants_folds = not has_own_dev_split and len(list(examples)) < _MIN_ROWS_TO_HOLD_OUT
+    if wants_folds:
         return "folds"
     return "held_out" if config.eval_data else "dev"
 

@@ -18,7 +18,7 @@ def test_the_plan_is_the_one_that_a_run_recorded(finetuned):
     assert (plan["pooling"], plan["max_length"]) == (head["pooling"], head["max_length"])
     assert (plan["freeze"], plan["layers"]) == (run["settings"]["freeze"], run["settings"]["layers"])
     assert plan["head_learning_rate"] == run["chosen"]["head_learning_rate"]
-    assert (plan["steps"], plan["steps_per_epoch"]) == (200, 12)  # 180 examples are trained on, in batches of 16.
+    assert (plan["steps"], plan["steps_per_epoch"]) == (200, 12)  # 180 rows and 3 labels' names, in batches of 16.
 
 
 def test_the_plan_follows_the_flags_and_is_logged_as_a_table(cli, pretrained, table, tmp_path):

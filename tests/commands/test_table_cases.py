@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+from unittest.mock import ANY
 
 import numpy as np
 import openpyxl
@@ -132,7 +133,8 @@ def test_dev_rows_that_are_trained_on_are_counted_and_left_out_of_a_second_score
     (answer,) = lmjax.load(tmp_path).predict(["The page will not load"])
     others = result["without_duplicates"]
     assert (others["examples"], others["accuracy"]) == (1, 100 * (answer["label"] == "bug"))
-    assert evaluate(result["model"], data)["without_duplicates"] == others
+    # `finetune` scores a row without that row's part in the calibration, and `evaluate` with the saved calibration.
+    assert evaluate(result["model"], data)["without_duplicates"] == others | {"calibration_error": ANY}
     assert evaluate(result["model"], data, split="train")["duplicates"] == 6
 
 

@@ -18,9 +18,9 @@ from tests.support import (
 )
 
 
-def test_a_classifier_learns_on_all_of_few_rows_and_predicts_by_name(finetuned):
+def test_a_classifier_learns_on_nine_tenths_and_predicts_by_name(finetuned):
     result = json.loads((finetuned / "result.json").read_text())
-    assert (result["train_examples"], result["examples"], result["accuracy"]) == (200, 200, 100)
+    assert (result["examples"], result["accuracy"]) == (20, 100)
     answers = lmjax.load(finetuned).predict(["The comet and the orbit.", "The goat and the barn.", ""])
     assert [answer["label"] for answer in answers[:2]] == ["sky", "farm"]
     assert answers[0]["score"] > 0.6 and answers[2].keys() == {"label", "score"}

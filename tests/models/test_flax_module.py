@@ -1,5 +1,7 @@
 """The encoders behave as any Flax module does."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -30,11 +32,11 @@ def test_dropout_follows_deterministic_and_the_dropout_stream(config):
     module, variables = build(config)
     assert list(variables) == ["params"]
 
-    def run(seed, deterministic):
+    def apply(variables, seed, deterministic):
         return module.apply(variables, INPUTS, deterministic=deterministic, rngs={"dropout": jax.random.key(seed)})[-1]
 
-    run = jax.jit(run, static_argnums=1)
-    plain = jax.jit(module.apply)(variables, INPUTS)[-1]
+    run = functools.partial(jax.jit(apply, static_argnums=2), variables)
+    plain = jax.jit(lambda variables: module.apply(variables, INPUTS)[-1])(variables)
     np.testing.assert_allclose(run(0, True), plain, atol=1e-6)
     np.testing.assert_array_equal(run(0, False), run(0, False))
     assert np.abs(run(0, False) - plain).max() > 1e-3

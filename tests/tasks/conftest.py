@@ -38,6 +38,6 @@ def train(encoder, tmp_path_factory):
         config = lmjax.FinetuneConfig(
             model=str(encoder), task=task, data=str(data), train=settings, dtype="float32", dropout=0.0, workdir=workdir
         )
-        return lmjax.run(lmjax.override(config, changes or {}))
+        return lmjax.run(lmjax.override(config, {"cross_validate": False, **(changes or {})}))
 
     return run

@@ -21,7 +21,7 @@ def test_class_weights_move_a_guess_from_the_labels_shares_to_even_odds(train, t
 
 
 def test_the_report_has_each_class_a_picture_and_the_worst_errors_as_text(finetuned, tmp_path):
-    rows = [("=comet orbit", "farm"), ("The whale.", "sea"), ("The goat.", "farm"), ('-anchor, "é"', "sky")]
+    rows = [("=comet orbit", "farm"), ("The whale.", "sea"), ("The goat.", "farm"), ('-anchor and whale, "é"', "sky")]
     data = write_rows(tmp_path / "a.csv", [("body", "topic"), *rows])
     scores = evaluate(finetuned, data, report=str(tmp_path / "report"))
     predicted = [answer["label"] for answer in predict(finetuned, data)]
@@ -47,7 +47,7 @@ def test_the_report_has_each_class_a_picture_and_the_worst_errors_as_text(finetu
 def test_lora_changes_only_the_matrices_by_its_rank_and_saves_a_plain_model(train, encoder, tmp_path):
     rng = random.Random(0)
     data = write_rows(tmp_path / "a.csv", [("text", "label"), *((sentence(rng, x), x) for x in list(TOPICS) * 50)])
-    result = train("classify", data, {"lora": 2, "train.checkpoint_every": 400}, steps=400)
+    result = train("classify", data, {"lora": 2, "word_deletion": 0.0, "train.checkpoint_every": 400}, steps=400)
     model = lmjax.load(result["model"])
     assert set(model.weights) == {"encoder", "pooler", "head"} and evaluate(result["model"], data)["accuracy"] == 100
     before, after = tensors(lmjax.load(encoder).params), tensors(model.params)
@@ -82,3 +82,9 @@ def test_all_labels_that_look_alike_are_named(tmp_path, caplog):
     )
     lmjax.run(lmjax.InspectConfig(task="classify", data=str(data)))
     assert "'1' and '1.0'; 'no go' and 'no-go' and 'no_go' count as different" in caplog.text
+
+
+def test_folds_calibrate_a_guess_to_the_labels_shares(train, tmp_path):
+    data = write_rows(tmp_path / "a.csv", [("text", "label"), *[("goat", "common")] * 80, *[("goat", "rare")] * 20])
+    result = train("classify", data, {"cross_validate": None, "train.batch_size": 100})
+    assert lmjax.load(result["model"]).predict(["goat"])[0]["score"] == pytest.approx(0.8, abs=0.02)

@@ -9,7 +9,6 @@ from lmjax import UserError
 from lmjax.data.formats.question_answering.natural_questions import Prediction
 from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import column_names
-from lmjax.finetuning.config import TaskData
 from lmjax.finetuning.splits import read_splits
 from lmjax.inference.prediction_files import PredictionFile
 from lmjax.tasks.base.options import ReadOptions
@@ -201,7 +200,8 @@ def test_a_table_of_predictions_keeps_the_users_rows_and_is_scored_by_its_own_co
 def test_no_text_is_both_trained_on_and_held_out(tmp_path, name, seed):
     rng = random.Random(seed)
     texts = rng.choices([" ".join(f"w{text}x{word}" for word in range(7)) + " Ann Sue she" for text in range(12)], k=40)
-    splits = read_splits(TaskData(task=name, data=str(write_labelled(name, tmp_path, texts, range(40)))))
+    data = write_labelled(name, tmp_path, texts, range(40))
+    splits = read_splits(lmjax.FinetuneConfig(task=name, data=str(data), cross_validate=False))
     trained, held = ({text for text in texts if text in repr(list(part))} for part in (splits.train, splits.dev[""]))
     assert held and trained == set(texts) - held
 

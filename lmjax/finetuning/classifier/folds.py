@@ -28,12 +28,23 @@ MakeObjective = Callable[[Sequence[Window], FinetuneConfig], Objective]
 """Returns the run's objective for some of its labelled windows."""
 
 
+def fold_config(config: FinetuneConfig, fits_head: bool) -> FinetuneConfig:
+    """Returns the settings of a fold, which has half of the rows.
+
+    With a fitted head it takes as many epochs as the run's own model. A random head needs as many steps to learn.
+    """
+    train = config.train
+    if fits_head and train.steps:
+        train = replace(train, steps=math.ceil(train.steps / 2))
+    elif not fits_head and train.epochs:
+        train = replace(train, epochs=2 * train.epochs)
+    return replace(config, train=train)
+
+
 def answer_out_of_fold(
     predictor: Predictor, make_objective: MakeObjective, examples: Sequence[Example], config: FinetuneConfig
 ) -> RawAnswers:
     """Returns each example's answer from a model that was trained on the other fold, in the examples' order."""
-    if config.train.steps:  # Half of the rows then get as many passes as all the rows will.
-        config = replace(config, train=replace(config.train, steps=math.ceil(config.train.steps / 2)))
     in_first_fold = first_fold_mask(predictor.task, examples)
     folds = []
     for number, is_answered in enumerate([in_first_fold, ~in_first_fold], start=1):

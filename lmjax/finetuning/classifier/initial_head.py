@@ -9,6 +9,8 @@ _SHRINKAGE = 0.5
 """How far the covariance is shrunk towards a scaled identity. At 1, a text gets the label of the nearest mean."""
 _MARGIN = 1.5
 """On average, the log-odds of an example's own label at the start. It leaves the encoder much to learn."""
+_MAX_WEIGHT_NORM = 4.0
+"""Vectors that hardly differ would get huge weights, under which any step of the encoder throws the logits about."""
 
 
 def fit_lda(
@@ -46,6 +48,8 @@ def fit_initial_head(
     lead = np.mean(own_logits - other_logits)
     wanted_lead = np.log(num_labels) + _MARGIN
     scale = wanted_lead / max(lead, wanted_lead)
+    weight_norm = np.linalg.norm(lda.kernel, axis=0).mean()
+    scale = min(scale, _MAX_WEIGHT_NORM / max(weight_norm, _MAX_WEIGHT_NORM))
     kernel = scale * lda.kernel
     bias = scale * lda.bias + np.log(label_shares * num_labels)
     return LinearProbe(kernel.astype(np.float32), bias.astype(np.float32))

@@ -9,7 +9,8 @@ from lmjax import UserError
 from lmjax.finetuning.splits import read_splits
 from tests.support import TOPICS, assert_same_bits, sentence, tiny_finetuning, write_rows, write_table
 
-FEW_STEPS = {"train.steps": 8}
+BY_DEFAULT = {"cross_validate": None}
+FEW_STEPS = BY_DEFAULT | {"train.steps": 8}
 
 
 @pytest.mark.parametrize(
@@ -20,6 +21,8 @@ FEW_STEPS = {"train.steps": 8}
         (100, {"data": "."}, ("dev", 100, 30, 0)),
         (100, {"train.patience": 2}, ("dev", 90, 10, 0)),
         (100, {"train.minutes": 1, "eval_data": "dev.csv"}, ("held_out", 90, 30, 10)),
+        (100, {"cross_validate": False}, ("dev", 90, 10, 0)),
+        (2000, {"cross_validate": True}, ("folds", 2000, None, 0)),
         (2000, {}, ("dev", 1800, 200, 0)),
         (8000, {"eval_data": "dev.csv"}, ("held_out", 7500, 30, 500)),
     ],
@@ -55,7 +58,7 @@ def test_out_of_fold_scores_show_no_skill_on_random_labels(pretrained, table, tm
     rng = random.Random(0)
     rows = [[sentence(rng, "sea"), rng.choice("012")] for _ in range(120)]
     data = write_rows(tmp_path / "noise.csv", [["body", "topic"], *rows])
-    result = lmjax.run(tiny_finetuning(pretrained, data, tmp_path / "run"))
+    result = lmjax.run(tiny_finetuning(pretrained, data, tmp_path / "run", BY_DEFAULT))
     low, high = result["intervals"]["accuracy"]
     assert result["out_of_fold"] and low < 100 / 3 < high
     assert max(answer["score"] for answer in lmjax.load(result["model"]).predict([row[0] for row in rows])) < 0.6

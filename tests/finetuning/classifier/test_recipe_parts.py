@@ -38,9 +38,16 @@ def test_the_first_head_does_not_depend_on_the_vectors_scale_or_offset(rows):
     vectors, labels = clusters(rng, 3 * rng.normal(size=(4, 20)), rows)
     shares = np.full(4, 0.25)
     logits = fit_initial_head(vectors, labels, shares).logits(vectors)
-    moved = vectors / 50 + 1
+    moved = vectors * 50 + 1
     np.testing.assert_allclose(fit_initial_head(moved, labels, shares).logits(moved), logits, atol=1e-3)
     assert (logits.argmax(axis=1) == labels).all()
+
+
+def test_vectors_that_hardly_differ_get_no_huge_weights():
+    rng = np.random.default_rng(0)
+    vectors, labels = clusters(rng, rng.normal(size=(2, 20)), 40)
+    head = fit_initial_head(vectors / 1000, labels, np.full(2, 0.5))
+    assert np.linalg.norm(head.kernel, axis=0) == pytest.approx([4, 4])
 
 
 def test_vectors_that_say_nothing_give_the_labels_shares():

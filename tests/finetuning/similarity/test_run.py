@@ -84,7 +84,13 @@ def test_scored_pairs_that_were_trained_on_are_counted_in_either_order(pretraine
 
 def test_the_token_embeddings_move_at_their_own_rate(embedder, questions, tmp_path):
     changes = {"train.steps": 1, "train.warmup": 0.0, "train.weight_decay": 0.0, "hard_negatives": 0}
-    changes |= {"train.learning_rate": 1e-4, "token_learning_rate": 3e-3, "workdir": str(tmp_path / "run")}
+    changes |= {"train.checkpoint_every": 1}
+    changes |= {
+        "train.learning_rate": 1e-4,
+        "token_learning_rate": 3e-3,
+        "train.checkpoint_every": 1,
+        "workdir": str(tmp_path / "run"),
+    }
     lmjax.run(config_for(embedder, questions, changes))
     before = lmjax.load(embedder).params["embeddings"]
     after = lmjax.load(tmp_path / "run/checkpoints").params["embeddings"]
