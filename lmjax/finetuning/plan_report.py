@@ -63,7 +63,9 @@ def log_training_start(head: HeadConfig, features: Features, train: TrainConfig)
     message = f"Fine-tuning on {num_examples:,} examples"
     if num_windows != num_examples:
         message += f" in {num_windows:,} windows"
-    message += f" ({num_held_out:,} held out) at a rate of {train.learning_rate:g}"
+    if num_held_out:
+        message += f" ({num_held_out:,} held out)"
+    message += f" at a rate of {train.learning_rate:g}"
     if head.readout:
         message += f", through the {head.readout.kind} readout"
     if head.pooling:

@@ -61,7 +61,14 @@ def answer_out_of_fold(
     second_answers = iter(folds[1].answers)
     answers = [next(first_answers if is_first else second_answers) for is_first in in_first_fold]
     mean_loss = sum(fold.loss * len(fold.answers) for fold in folds) / len(answers)
-    return RawAnswers(examples, answers, mean_loss, _with_unseen_labels(predictor.task, examples, list(in_first_fold)))
+    unseen = _with_unseen_labels(predictor.task, examples, list(in_first_fold))
+    if unseen:
+        logger.warning(
+            f"{len(unseen):,} rows are the only ones of their labels, such as {examples[min(unseen)].where}."
+            " The model trains on them, but out of fold they will mostly count as errors."
+        )
+    logger.info(f"Training the model itself, on all {len(examples):,} examples.")
+    return RawAnswers(examples, answers, mean_loss, unseen)
 
 
 def _with_unseen_labels(task: Task, examples: Sequence[Example], in_first_fold: Sequence[bool]) -> frozenset[int]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -75,14 +76,20 @@ class ClassifierStart(TrainingStart):
         return num_labelled + len(self._names) + count_pseudo_labels(num_labelled, len(self._unlabelled))
 
     def prepare(self, labelled: Sequence[Window]) -> Prepared:
-        if "head" not in self.weights:  # The head must be fitted to the very pooler that training starts with.
-            self.weights = self._predictor.parameter_spec.initialize(self._seed, self.weights)
+        if "head" not in self.weights:
+            self.weights = self._with_every_part(self.weights)
         windows = [*labelled, *self._names]
         if self._unlabelled:
             windows += self._pseudo_labelled_windows(windows, len(labelled))
         probed = _sample_of_every_label(windows)
         head = fit_initial_head(self._vectors(probed), _targets(probed), self._label_shares(windows))
         return Prepared(windows, self.weights | {"head": {"segment": head._asdict()}})
+
+    def _with_every_part(self, weights: Params) -> Params:
+        """Adds a blank head, and draws any other new part, such as a pooler, to whose vectors the head is fitted."""
+        spec = self._predictor.parameter_spec
+        blank_head = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), spec.shapes["head"])
+        return spec.initialize(self._seed, weights | {"head": blank_head})
 
     def _pseudo_labelled_windows(self, known: Sequence[Window], num_labelled: int) -> list[Window]:
         probed = _sample_of_every_label(known)
