@@ -51,7 +51,7 @@ class FinetuneConfig(SimilarityOptions, TaskData):
     label_smoothing: float = 0.0
     """The share of each class target that is spread over all labels."""
     word_deletion: float | None = None
-    """classify: the share of words that each epoch deletes from the texts; by default 0.2 if labels have few rows."""
+    """classify: the share of words that each epoch deletes from the texts; by default 0.15 if labels have few rows."""
     scratch: bool = False
     """Keep the encoder's shape and tokenizer, and start from fresh weights."""
     pooling: Pooling | None = None

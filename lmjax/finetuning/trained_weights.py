@@ -53,6 +53,17 @@ class TrainedWeights:
         if config.token_learning_rate and config.train.learning_rate:
             self.learning_rate_scales[vocabulary_subset.PART] = config.token_learning_rate / config.train.learning_rate
 
+    def slow_lower_layers(self, lowest_scale: float) -> None:
+        """Lowers the learning rate by one factor from block to block, down to this share at the embeddings."""
+        blocks = [name for name in self.shapes["encoder"] if name.startswith("layer_")]
+        if not blocks:
+            return
+        for depth in range(len(blocks)):
+            blocks_above = len(blocks) - 1 - depth
+            self.learning_rate_scales[f"encoder/layer_{depth}"] = lowest_scale ** (blocks_above / len(blocks))
+        self.learning_rate_scales["encoder/embeddings"] = lowest_scale
+        self.learning_rate_scales[vocabulary_subset.PART] = lowest_scale
+
     def from_model(self, weights: Params) -> Params:
         """Returns the parameters at the first step, for a model that starts from these weights."""
         if self._subset_ids is not None:

@@ -65,7 +65,7 @@ class GradientObjective(BaseObjective):
     roles: Params
     """The `Role` of each parameter, which decides whether it is trained, decayed, or given to Muon."""
     learning_rate_scales: Mapping[str, float] = MappingProxyType({})
-    """A multiple of the learning rate for some of the parameters' top-level keys, such as "head"."""
+    """A multiple of the learning rate for some parameters, by their first key or two, as in "encoder/layer_0"."""
     couples_rows: bool = False
     """Whether a row's loss depends on rows outside its group. It forbids accumulation; see `ContrastiveObjective`."""
 

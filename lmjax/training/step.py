@@ -48,7 +48,9 @@ class GradientStepper(DeviceStepper[GradientObjective]):
         def apply_update(path: tuple[Any, ...], param: Array, update: Array | None, role: Role) -> Array:
             if update is None:  # The parameter is frozen.
                 return param
-            scale = self.objective.learning_rate_scales.get(path[0].key, 1.0)
+            scales = self.objective.learning_rate_scales
+            part_scale = scales.get(path[0].key, 1.0)
+            scale = scales.get(jax.tree_util.keystr(path[:2], simple=True, separator="/"), part_scale)
             return param - scale * learning_rates[role.value] * update
 
         params = jax.tree.map_with_path(apply_update, state.params, updates, roles)

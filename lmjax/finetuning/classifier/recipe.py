@@ -10,12 +10,13 @@ from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.classify import Classify
 
-_WORD_DELETION = 0.2
+_WORD_DELETION = 0.15
 _FEW_ROWS_PER_LABEL = 150
 _BERT_MIN_STEPS = 200
 _EMBEDDER_MIN_STEPS = 150
 _STEPS_PER_LABEL = 7
-_RATE_SCALE_WITH_DELETION = 1.5
+_TOP_LAYER_RATE_SCALE = 2.75
+_LOWEST_LAYER_RATE_SCALE = 0.12
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class ClassifierRecipe:
     """Whether training uses dropout. The saved config keeps its rates either way."""
     learning_rate_scale: float = 1.0
     """A factor on the default learning rate, which follows the encoder's size."""
+    lowest_layer_rate_scale: float = 1.0
+    """The embeddings' share of the learning rate. Each block above them gets more, up to all of it at the top."""
     min_steps: int = _BERT_MIN_STEPS
     """A small data set gets more epochs, so that its run has this many steps."""
 
@@ -64,8 +67,13 @@ def plan_classifier(
     recipe = replace(recipe, min_steps=_EMBEDDER_MIN_STEPS)
     if not recipe.word_deletion:
         return recipe
-    # An embedder's short run learns less with dropout beside the deletion, and without it can take larger steps.
-    return replace(recipe, uses_dropout=config.dropout is not None, learning_rate_scale=_RATE_SCALE_WITH_DELETION)
+    # An embedder's short run learns less with dropout beside the deletion. Its lower layers have little to learn.
+    return replace(
+        recipe,
+        uses_dropout=config.dropout is not None,
+        learning_rate_scale=_TOP_LAYER_RATE_SCALE,
+        lowest_layer_rate_scale=_LOWEST_LAYER_RATE_SCALE,
+    )
 
 
 def _word_deletion(config: FinetuneConfig, task: Task, has_few_rows: bool) -> float:

@@ -71,7 +71,7 @@ def test_one_example_a_label_trains_and_unlabelled_texts_are_added(pretrained, t
     unlabelled = write_table(tmp_path / "unlabelled.csv", rows=20)
     config = tiny_finetuning(pretrained, data, tmp_path / "run", FEW_STEPS | {"unlabelled": str(unlabelled)})
     plan = lmjax.run(lmjax.InspectConfig(**vars(config)))["plan"]
-    assert (plan["fits_head"], plan["word_deletion"], plan["steps_per_epoch"]) == (True, 0.2, 2)  # 3 + 3 + 14 texts
+    assert (plan["fits_head"], plan["word_deletion"], plan["steps_per_epoch"]) == (True, 0.15, 2)  # 3 + 3 + 14 texts
     result = lmjax.run(config)
     assert [answer["label"] for answer in lmjax.load(result["model"]).predict([text for text, _ in rows])] == [*TOPICS]
     assert lmjax.load(result["model"]).description.head.task.temperature == 1  # No fold has seen an answered label.

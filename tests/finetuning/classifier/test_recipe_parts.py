@@ -8,7 +8,9 @@ import pytest
 from lmjax.finetuning.classifier.initial_head import fit_initial_head, fit_lda
 from lmjax.finetuning.classifier.self_training import choose_pseudo_labels
 from lmjax.finetuning.classifier.word_deletion import WordDeletion
+from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.holdout import first_fold_mask
+from lmjax.finetuning.trained_weights import TrainedWeights
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.classify import Classify
 from lmjax.tokenizers.encoding import TokenSequence
@@ -89,3 +91,10 @@ def test_the_folds_halve_each_label_and_keep_duplicates_together(seed):
         Classify("classify"), examples + [each._replace(texts=(each.texts[0].upper(),)) for each in examples]
     )
     assert (repeated[:60] == repeated[60:]).all()
+
+
+def test_the_rate_falls_by_one_factor_from_the_top_block_to_the_embeddings():
+    encoder = {name: {"kernel": None} for name in ("embeddings", "layer_0", "layer_1", "layer_2")}
+    weights = TrainedWeights({"encoder": encoder}, {"encoder": encoder}, FinetuneConfig())
+    weights.slow_lower_layers(0.125)
+    assert [weights.learning_rate_scales[f"encoder/{name}"] for name in encoder] == pytest.approx([0.125, 0.25, 0.5, 1])
