@@ -8,6 +8,7 @@ docs/results.md lists what the folder holds. Finished runs are not repeated, and
 import argparse
 import json
 import resource
+import shutil
 import subprocess
 import sys
 import time
@@ -290,12 +291,21 @@ class Scores:
         for split in ("shots10", "shots5"):
             self._banking77("minilm", MINILM, split)
 
-    def few_shot_mpnet(self) -> None:
-        self._banking77("mpnet", MPNET, "shots10")
-
-    def few_shot_others(self) -> None:
-        for name, model in (("multilingual", MULTILINGUAL), ("bert_tiny", TINY)):
-            self._banking77(name, model, "shots10")
+    def starting_models(self) -> None:
+        """A dev split beside `shots10` spares the folds, so each time is that of one training."""
+        folder = self._workdir / "shots10"
+        folder.mkdir(exist_ok=True)
+        for source, target in (("shots10", "train"), ("dev", "dev")):
+            file = self._file(f"banking77/{source}.*")
+            shutil.copy(file, folder / file.name.replace(source, target))
+        for name, model in (("bert_tiny", TINY), ("minilm", MINILM), ("mpnet", MPNET), ("multilingual", MULTILINGUAL)):
+            start = time.perf_counter()
+            trained = self._finetune(f"{name}-folder", model, "classify", folder.resolve())
+            seconds = time.perf_counter() - start
+            result = self._evaluate("classify", "banking77/test.*", model=trained["model"])
+            print_row(
+                name, "shots10 to test", result | {"seconds": seconds}, "accuracy", "calibration_error", "seconds"
+            )
 
     def banking77(self) -> None:
         self._banking77("minilm", MINILM, "train")
@@ -316,7 +326,7 @@ class Scores:
         print_row(name, f"{split}, its own estimate", trained | {"seconds": seconds}, "accuracy", "seconds")
         result = self._evaluate("classify", "banking77/test.*", model=trained["model"])
         print_row(name, f"{split} to test", result, "accuracy", "calibration_error")
-        if split == "shots10" and model == MINILM:
+        if split == "shots10":
             result = self._evaluate("classify", "banking77/test.*", model=trained["model"], precision=95)
             print_row(name, f"{split} to test, at a precision of 95", result, "precision", "coverage")
 

@@ -1,17 +1,24 @@
-"""The trainings of one fine-tuning run: that of its own model, and those of a small classifier's two folds."""
+"""The trainings of one fine-tuning run: that of its own model, and those of a classifier's folds and teachers."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from lmjax.finetuning.classifier.calibration import Calibrator
+from lmjax.finetuning.classifier.self_training import count_pseudo_labels, pseudo_label
 from lmjax.finetuning.classifier.start import TrainingStart
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.objective import FinetuningObjective
-from lmjax.finetuning.plan import Plan
+from lmjax.finetuning.plan import Plan, plan_schedule
 from lmjax.finetuning.splits import Splits
 from lmjax.inference.predictor import Predictor
+from lmjax.models.encoders import merge_trained_weights
 from lmjax.tasks.base.task import Window
+from lmjax.training.trial import fit_without_saving
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -27,11 +34,30 @@ class Trainings:
 
     def fold_objective(self, labelled: Sequence[Window], config: FinetuneConfig) -> FinetuningObjective:
         """Returns the objective of a model that trains on some of the rows, and is not scored as it trains."""
-        return self._objective(labelled, {}, config, calibrator=None)
+        return self._objective(self._with_pseudo_labels(labelled, config), {}, config, calibrator=None)
 
     def final_objective(self, config: FinetuneConfig, calibrator: Calibrator | None) -> FinetuningObjective:
         """Returns the objective of the model that is saved."""
-        return self._objective(self.labelled, self.splits.dev, config, calibrator)
+        return self._objective(self._with_pseudo_labels(self.labelled, config), self.splits.dev, config, calibrator)
+
+    def _with_pseudo_labels(self, labelled: Sequence[Window], config: FinetuneConfig) -> Sequence[Window]:
+        """If there are unlabelled texts, trains a teacher on the labelled windows, and adds those that it labels."""
+        unlabelled = self.start.unlabelled
+        if not unlabelled:
+            return labelled
+        logger.info(f"Training a teacher, to label {len(unlabelled):,} texts.")
+        train = replace(config.train, patience=None)
+        if not self.plan.config.train.has_budget:  # The run's default epochs suit the larger set.
+            without_patience = replace(self.plan, config=replace(self.plan.config, train=replace(train, epochs=None)))
+            train = replace(train, epochs=plan_schedule(without_patience, len(self.labelled)).epochs)
+        objective = self._objective(labelled, {}, replace(config, train=train), calibrator=None)
+        teacher = merge_trained_weights(fit_without_saving(objective, train))
+        examples = pseudo_label(
+            self.predictor, teacher, unlabelled, count_pseudo_labels(len(labelled), len(unlabelled))
+        )
+        if not examples:
+            return labelled
+        return [*labelled, *chain.from_iterable(self.predictor.featurize(examples, training=True))]
 
     def _objective(
         self,

@@ -44,6 +44,8 @@ def fit_without_saving(objective: BaseObjective, config: TrainConfig) -> Params:
         trainer.train(reporter, stop_signals)
         signal_number = max(hosts.all_gather(max(stop_signals, default=0)))
         if signal_number:
-            raise Stopped("Stopped during cross-validation. The same command starts the folds again.", signal_number)
+            raise Stopped(
+                "Stopped in a fold or a teacher, which is not saved. The same command starts it again.", signal_number
+            )
         params, _ = trainer.conclude(reporter)
     return params

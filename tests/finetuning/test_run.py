@@ -78,7 +78,7 @@ def test_a_head_that_fits_is_trained_further_and_a_new_one_is_announced(finetune
     assert lmjax.run(tiny_finetuning(finetuned, table, tmp_path / "same", still))["accuracy"] == 100
     with caplog.at_level("INFO", "lmjax"):
         lmjax.run(tiny_finetuning(finetuned, table, tmp_path / "other", still | {"label": "price"}))
-    assert "starting at random: head" in caplog.text
+    assert "The head is new" in caplog.text
 
 
 def test_regression_on_pairs_predicts_in_the_columns_own_units(pretrained, table, tmp_path):

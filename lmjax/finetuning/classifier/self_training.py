@@ -1,14 +1,22 @@
-"""Self-training: gives labels to the unlabelled texts that a classifier of their frozen vectors is surest of."""
+"""Self-training: a teacher, trained on the labelled rows alone, labels the unlabelled texts that it is surest of.
+
+The teacher must be fine-tuned. A classifier of the frozen vectors passes on so many errors that the student is worse
+than a model without unlabelled texts.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
-from lmjax.finetuning.classifier.initial_head import fit_lda
+from lmjax.common.arrays import Params
+from lmjax.inference.max_length import TruncationCounter
+from lmjax.inference.predictor import Predictor
+from lmjax.tasks.base.table_task import Example
 
 _CHOSEN_SHARE = 0.7
 _MAX_PER_LABELLED_ROW = 8
-_ROUNDS = 5
 
 
 def count_pseudo_labels(num_labelled: int, num_unlabelled: int) -> int:
@@ -16,25 +24,20 @@ def count_pseudo_labels(num_labelled: int, num_unlabelled: int) -> int:
     return min(round(_CHOSEN_SHARE * num_unlabelled), _MAX_PER_LABELLED_ROW * num_labelled)
 
 
-def choose_pseudo_labels(
-    labelled: Float[np.ndarray, "example width"],
-    labels: Int[np.ndarray, " example"],
-    unlabelled: Float[np.ndarray, "text width"],
-    num_labels: int,
-    num_chosen: int,
-) -> dict[int, int]:
-    """Maps the index of each chosen text to its label. Each round learns from the last one's texts, and takes more."""
-    chosen = np.zeros(0, int)
-    predicted = np.zeros(len(unlabelled), int)
-    for round_number in range(1, _ROUNDS + 1):
-        lda = fit_lda(np.concatenate([labelled, unlabelled[chosen]]), np.append(labels, predicted[chosen]), num_labels)
-        logits = lda.logits(unlabelled)
-        predicted = logits.argmax(axis=1)
-        chosen = _surest_of_each_label(logits)[: num_chosen * round_number // _ROUNDS]
-    return {int(text): int(predicted[text]) for text in np.sort(chosen)}
+def pseudo_label(
+    predictor: Predictor, teacher: Params, unlabelled: Sequence[Example], num_chosen: int
+) -> list[Example]:
+    """Returns the chosen texts, each with the teacher's label."""
+    labels = predictor.task.output_labels
+    # `raw_answers` also computes a loss, which is not used here, and needs some label for it.
+    with_any_label = [example._replace(label=labels[0]) for example in unlabelled]
+    answers = predictor.raw_answers(teacher, with_any_label, TruncationCounter()).answers
+    logits = np.array([answer["logits"] for answer in answers])
+    chosen = np.sort(surest_of_each_label(logits)[:num_chosen])
+    return [unlabelled[index]._replace(label=labels[logits[index].argmax()]) for index in chosen]
 
 
-def _surest_of_each_label(logits: Float[np.ndarray, "text label"]) -> Int[np.ndarray, " text"]:
+def surest_of_each_label(logits: Float[np.ndarray, "text label"]) -> Int[np.ndarray, " text"]:
     """Orders the texts so that any first part has the same share of each label's texts, the surest ones.
 
     Ordered by confidence alone, the easy labels would take all the places.

@@ -1,9 +1,10 @@
 """What a classifier's training starts from: a head that already classifies, and more examples than the labelled rows.
 
 A random head sends large, meaningless gradients into the encoder, and a few rows cannot repair the damage. So the head
-is first fitted to the frozen encoder's vectors. The same vectors choose the labels of any unlabelled texts.
+is first fitted to the frozen encoder's vectors.
 """
 
+import logging
 from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from jaxtyping import Float, Int
 from lmjax.common.arrays import Params
 from lmjax.finetuning.classifier.extra_examples import label_name_examples, read_unlabelled
 from lmjax.finetuning.classifier.initial_head import fit_initial_head
-from lmjax.finetuning.classifier.self_training import choose_pseudo_labels, count_pseudo_labels
+from lmjax.finetuning.classifier.self_training import count_pseudo_labels
 from lmjax.finetuning.duplicates import hash_texts
 from lmjax.finetuning.features import Features
 from lmjax.finetuning.plan import Plan
@@ -24,6 +25,8 @@ from lmjax.inference.predictor import Predictor
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.base.task import Window
 from lmjax.tasks.classify import Classify
+
+logger = logging.getLogger(__name__)
 
 _MAX_PROBED_WINDOWS = 2000
 
@@ -40,13 +43,15 @@ class TrainingStart:
 
     def __init__(self, weights: Params) -> None:
         self.weights = weights
+        self.unlabelled: list[Example] = []
+        """The texts for self-training."""
         self.extra_windows: list[Window] = []
-        """Every window that `prepare` may add to the labelled ones."""
+        """Every window that a training may read beside the labelled ones."""
         self.extra_hashes: list[bytes] = []
-        """The hashes of the unlabelled texts that `prepare` may add."""
+        """The hashes of the unlabelled texts."""
 
     def count_windows(self, num_labelled: int) -> int:
-        """Returns about how many windows `prepare` makes of so many labelled ones, without running the model."""
+        """Returns about how many windows a training on so many labelled ones reads, without running the model."""
         return num_labelled
 
     def prepare(self, labelled: Sequence[Window]) -> Prepared:
@@ -55,7 +60,7 @@ class TrainingStart:
 
 
 class ClassifierStart(TrainingStart):
-    """Adds the labels' names and any pseudo-labelled texts to the labelled rows, and fits the head to them."""
+    """Adds the labels' names to the labelled rows, and fits the head to them."""
 
     def __init__(
         self, predictor: HeadPredictor, task: Classify, weights: Params, plan: Plan, features: Features
@@ -65,22 +70,19 @@ class ClassifierStart(TrainingStart):
         self._task = task
         self._seed = plan.config.train.seed
         self._names = self._featurize(label_name_examples(task))
-        self._unlabelled = read_unlabelled(task, plan.config, features.all_hashes)
-        unlabelled_windows = predictor.featurize(self._unlabelled)
-        self._first_unlabelled_windows = [windows[0] for windows in unlabelled_windows]
+        self.unlabelled = read_unlabelled(task, plan.config, features.all_hashes)
         self._vector_by_ids: dict[bytes, np.ndarray] = {}
-        self.extra_windows = [*self._names, *chain.from_iterable(unlabelled_windows)]
-        self.extra_hashes = [hash_texts(example.texts) for example in self._unlabelled]
+        self.extra_windows = [*self._names, *self._featurize(self.unlabelled)]
+        self.extra_hashes = [hash_texts(example.texts) for example in self.unlabelled]
 
     def count_windows(self, num_labelled: int) -> int:
-        return num_labelled + len(self._names) + count_pseudo_labels(num_labelled, len(self._unlabelled))
+        return num_labelled + len(self._names) + count_pseudo_labels(num_labelled, len(self.unlabelled))
 
     def prepare(self, labelled: Sequence[Window]) -> Prepared:
         if "head" not in self.weights:
+            logger.info("The head is new, and is fitted to the frozen encoder.")
             self.weights = self._with_every_part(self.weights)
         windows = [*labelled, *self._names]
-        if self._unlabelled:
-            windows += self._pseudo_labelled_windows(windows, len(labelled))
         probed = _sample_of_every_label(windows)
         head = fit_initial_head(self._vectors(probed), _targets(probed), self._label_shares(windows))
         return Prepared(windows, self.weights | {"head": {"segment": head._asdict()}})
@@ -90,20 +92,6 @@ class ClassifierStart(TrainingStart):
         spec = self._predictor.parameter_spec
         blank_head = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), spec.shapes["head"])
         return spec.initialize(self._seed, weights | {"head": blank_head})
-
-    def _pseudo_labelled_windows(self, known: Sequence[Window], num_labelled: int) -> list[Window]:
-        probed = _sample_of_every_label(known)
-        label_by_text = choose_pseudo_labels(
-            self._vectors(probed),
-            _targets(probed),
-            self._vectors(self._first_unlabelled_windows),
-            num_labels=len(self._task.labels),
-            num_chosen=count_pseudo_labels(num_labelled, len(self._unlabelled)),
-        )
-        labels = self._task.labels
-        return self._featurize(
-            [self._unlabelled[text]._replace(label=labels[label]) for text, label in label_by_text.items()]
-        )
 
     def _label_shares(self, windows: Sequence[Window]) -> Float[np.ndarray, " label"]:
         """Returns each label's share of the loss. A label without examples gets half of an example's."""

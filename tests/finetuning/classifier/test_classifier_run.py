@@ -51,7 +51,8 @@ def test_nothing_that_is_saved_depends_on_eval_data(pretrained, table, tmp_path)
 
 def test_rows_that_an_earlier_run_trained_on_do_not_calibrate(finetuned, table, tmp_path):
     task = lmjax.load(lmjax.run(tiny_finetuning(finetuned, table, tmp_path, FEW_STEPS))["model"]).description.head.task
-    assert (task.temperature, task.held_out_curve) == (1, ())
+    _, num_answers, _ = task.held_out_curve[-1]
+    assert num_answers == 20  # The earlier run held out these, and trained on the other 180.
 
 
 def test_out_of_fold_scores_show_no_skill_on_random_labels(pretrained, table, tmp_path):

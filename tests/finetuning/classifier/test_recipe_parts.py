@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lmjax.finetuning.classifier.initial_head import fit_initial_head, fit_lda
-from lmjax.finetuning.classifier.self_training import choose_pseudo_labels
+from lmjax.finetuning.classifier.self_training import surest_of_each_label
 from lmjax.finetuning.classifier.word_deletion import WordDeletion
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.holdout import first_fold_mask
@@ -58,15 +58,9 @@ def test_vectors_that_say_nothing_give_the_labels_shares():
     np.testing.assert_allclose(odds / odds.sum(), shares, atol=1e-6)
 
 
-def test_pseudo_labels_are_righter_than_the_first_guess_and_cover_the_hard_labels():
-    rng = np.random.default_rng(0)
-    centres = rng.normal(size=(6, 30)) * np.array([[2], [2], [2], [0.5], [0.5], [0.5]])
-    labelled, labels = clusters(rng, centres, 18)
-    unlabelled, true = clusters(rng, centres, 600)
-    chosen = choose_pseudo_labels(labelled, labels, unlabelled, num_labels=6, num_chosen=300)
-    first_guess = fit_lda(labelled, labels, 6).logits(unlabelled).argmax(axis=1)
-    assert np.mean(true[list(chosen)] == list(chosen.values())) > np.mean(first_guess == true) + 0.05
-    assert len(chosen) == 300 and min(np.bincount(list(chosen.values()))) > 30
+def test_the_surest_texts_are_taken_from_every_label_alike():
+    logits = np.array([[9, 0], [7, 0], [8, 0], [6, 0], [0, 1], [0, 2]], float)
+    assert set(surest_of_each_label(logits)[:3]) == {0, 2, 5}
 
 
 def test_whole_words_are_deleted_at_the_rate_and_special_tokens_stay():
