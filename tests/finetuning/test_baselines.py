@@ -30,6 +30,7 @@ def vectors(tmp_path_factory):
 
 def run(preset, data, workdir, changes, steps=100):
     small = {"readout.hidden": 12, "train.steps": steps, "train.learning_rate": 0.02, "dtype": "float32"}
+    small |= {"cross_validate": False}
     return lmjax.run(lmjax.preset(preset, {"data": str(data), "workdir": str(workdir), **small, **changes}))
 
 

@@ -52,7 +52,7 @@ def test_872_examples_on_8_devices_are_each_scored_once_and_training_is_the_same
         "dtype": "float32",
     }
     many = result_of(start("-m", "lmjax.finetune", *flags(settings), f"--workdir={tmp_path / 'many'}", devices=8))
-    changes = {"eval_data": str(dev), "train.steps": 6, "train.batch_size": 32}
+    changes = {"eval_data": str(dev), "train.steps": 6, "train.batch_size": 32, "cross_validate": None}
     one = lmjax.run(tiny_finetuning(pretrained, table, tmp_path / "one", changes))
     assert many["examples"] == one["examples"] == 872
     assert many["eval_loss"] == pytest.approx(one["eval_loss"], abs=1e-5)

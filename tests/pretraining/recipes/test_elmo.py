@@ -103,6 +103,7 @@ def finetune(model, data, workdir, changes, steps=60):
         "dtype": "float32",
         "readout.hidden": 12,
         "vector_width": 8,
+        "cross_validate": False,
     }
     config = lmjax.FinetuneConfig(model=str(model), data=str(data), workdir=str(workdir))
     return lmjax.run(lmjax.override(config, small | changes))
