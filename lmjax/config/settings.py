@@ -22,7 +22,7 @@ _COLUMN_FIELDS = ("text", "text_pair", "negative", "label", "label_columns", "la
 _TABLE_FIELDS = ("data", "eval_data", "input", "unlabelled", "queries", "judgements", "predictions")
 """The fields that name files, and also take a table in memory."""
 _CORPUS_FIELDS = ("train", "eval")
-"""The fields that name a corpus's files, and might be given the data itself by mistake."""
+"""The fields that list a corpus's files, and also take a table in memory. A list of strings names files."""
 _TYPE_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "a string", NoneType: "None"}
 
 _TRANSFORMERS_NAMES = {
@@ -84,10 +84,11 @@ def convert_setting(name: str, value: Any, hint: Any, prefix: str) -> Any:
         converted = _to_python_type(value, member, name)
         if has_type(converted, _without_length(member)):
             return converted
-    message = f"{prefix}{name} takes {describe_type(hint)}, not {_describe_value(value)}."
     if name in _CORPUS_FIELDS and has_type(("any string",), hint) and _is_data(value):
-        message += " It names files, folders or globs. Save the texts to a file first, such as JSON Lines."
-    raise UserError(message)
+        table = MemoryTable.from_data(value, f"data.{name}")
+        if not table.is_bare_texts:
+            return (table,)
+    raise UserError(f"{prefix}{name} takes {describe_type(hint)}, not {_describe_value(value)}.")
 
 
 def describe_type(hint: Any) -> str:

@@ -43,11 +43,13 @@ def find_files(patterns: str | Sequence[str], field: str) -> list[Path]:
 
 
 def find_corpus_files(patterns: Sequence[str], field: str) -> list[File]:
-    """Returns a corpus's local files, then its bucket objects and TensorFlow Datasets shards, without downloading."""
+    """Returns a corpus's local files, then its tables in memory, bucket objects and TFDS shards, unread."""
     local_patterns = []
     streamed: list[File] = []
     for pattern in patterns:
-        if pattern.startswith(tfds.PREFIX):
+        if isinstance(pattern, MemoryTable):
+            streamed.append(MemoryFile.of(pattern))
+        elif pattern.startswith(tfds.PREFIX):
             streamed += tfds.split_files(pattern, field)
         elif buckets.is_remote(pattern):
             streamed += _list_objects(pattern, field)

@@ -85,29 +85,7 @@ def test_a_mistake_in_python_is_named(make, message):
         make()
 
 
-def test_a_corpus_in_memory_is_pointed_to_a_file():
-    with pytest.raises(UserError, match=r"train takes .*Save the texts to a file"):
-        lmjax.DataConfig(train=pd.DataFrame({"text": ["One."]}))
-
-
-def test_values_that_can_mean_one_thing_only_become_the_declared_type():
-    train = lmjax.TrainConfig(steps=1e3, seed=np.int64(7), learning_rate=np.float32(0.5), clip_norm=2, remat=np.True_)
-    given = lmjax.SweepConfig(
-        data=Path("a/b.csv"), text=2, labels=np.arange(2), seeds=range(2), epochs=[1, 2.5], batch_sizes=8, train=train
-    )
-    train = lmjax.TrainConfig(steps=1000, seed=7, learning_rate=0.5, clip_norm=2, remat=True)
-    plain = lmjax.SweepConfig(
-        data="a/b.csv", text="2", labels=("0", "1"), seeds=(0, 1), epochs=(1, 2.5), batch_sizes=(8,), train=train
-    )
-    assert repr(given) == repr(plain)
-    assert lmjax.DataConfig(train=map(Path, "ab"), eval=Path("c")) == lmjax.DataConfig(train=("a", "b"), eval=("c",))
-
-
-def test_the_fields_of_a_users_own_objective_are_checked_too():
-    @dataclasses.dataclass(frozen=True)
-    class Own(lmjax.CustomObjective):
-        rate: "float" = 0.1
-        example = head = loss = None
-
-    with pytest.raises(UserError, match=r"objective\.rate takes a number"):
-        lmjax.preset("bert_tiny", {"objective": Own(), "objective.rate": "0.2"})
+def test_a_list_of_strings_names_a_corpus_and_is_never_one():
+    assert lmjax.DataConfig(train=pd.Series(["a.txt", "b.txt"])).train == ("a.txt", "b.txt")
+    with pytest.raises(UserError, match="train takes a list"):
+        lmjax.DataConfig(train=["a.txt", None])

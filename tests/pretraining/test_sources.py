@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,6 +40,19 @@ def write_lines(path, numbers):
     path.parent.mkdir(exist_ok=True)
     path.write_text("".join(f"w{number} " * 10 + "\n\n" for number in numbers))
     return path
+
+
+def test_a_frame_gives_the_tokens_of_its_json_lines(read, tmp_path):
+    frame = pd.DataFrame({"id": range(41), "body": [f"w{number} w1 w2\nw3 w{number}" for number in range(40)] + [None]})
+    file = tmp_path / "corpus.jsonl"
+    frame.to_json(file, orient="records", lines=True)
+    changes = {"data.text_field": "body", "data.eval": frame[:10]}
+    expected = read(file, changes)
+    tokens = read(file, changes | {"data.train": frame})
+    np.testing.assert_array_equal(tokens.train[0].ids, expected.train[0].ids)
+    np.testing.assert_array_equal(tokens.train[0].documents, expected.train[0].documents)
+    np.testing.assert_array_equal(tokens.held_out[0].ids, expected.train[0].ids[:50])
+    assert tokens.report["left_out"] == {"empty_text": 1}
 
 
 def begin_run(workdir, record):

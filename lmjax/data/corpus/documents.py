@@ -18,8 +18,10 @@ from lmjax.data.corpus.plain_text import MAX_PARAGRAPH_CHARACTERS, read_plain
 from lmjax.data.corpus.wikipedia import NON_ARTICLES, Page, read_pages
 from lmjax.data.files import File, uncompressed_suffix
 from lmjax.data.reading import SkipReason
+from lmjax.data.tables.reader import read_table
 from lmjax.data.text_encoding import detect_encoding, v1_encoding
 from lmjax.data.text_files import read_text_blocks
+from lmjax.io.memory_tables import MemoryFile
 
 EMPTY_FILES = SkipReason("empty_files", "files that hold no text")
 EMPTY_RECORDS = SkipReason("empty_text", "records whose text is empty")
@@ -42,7 +44,7 @@ class CorpusOptions:
     format: Literal["auto", "text", "lines", "jsonl", "wikiextractor", "mediawiki"] = "auto"
     """The files' format; auto tells it from each file's content, and lines makes each line a document."""
     text_field: str = "text"
-    """The field of a JSON Lines record that holds its text."""
+    """The field of a JSON Lines record that holds its text, or the column of a data frame."""
     encoding: str | None = None
     """The files' encoding, such as cp1251; by default each file's is detected."""
 
@@ -108,6 +110,9 @@ def detect_encodings(paths: Sequence[File]) -> dict[int, str]:
 def _read_file(path: File, options: CorpusOptions, rules: CorpusRules) -> Iterator[Passage]:
     if tfds.is_record_file(path):
         return _split_records(enumerate(tfds_records.read_texts(path, options.text_field)))
+    if isinstance(path, MemoryFile):
+        rows = read_table(path, [options.text_field], keep_empty=True)
+        return _split_records((row.line, row.cells[0]) for row in rows)
     require(
         uncompressed_suffix(path) not in BINARY_SUFFIXES,
         f"{path} is not a text file. Save its text as plain text or JSON Lines, or leave it out of the corpus.",
