@@ -17,9 +17,9 @@ from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.data_statistics import SplitStatistics, measure_split, percentiles
 from lmjax.finetuning.features import featurize_splits
 from lmjax.finetuning.initial_model import build_initial_model
-from lmjax.finetuning.plan import plan_schedule
 from lmjax.finetuning.plan_report import log_plan, plan_to_json
 from lmjax.finetuning.run import load_and_plan
+from lmjax.finetuning.schedule import plan_schedule
 from lmjax.finetuning.similarity.inspection import inspect_similarity
 from lmjax.finetuning.splits import Splits, read_splits, report_omissions
 from lmjax.inference.max_length import check_max_length

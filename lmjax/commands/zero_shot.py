@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lmjax.commands.model_options import TaskModelOptions
 from lmjax.common.errors import UserError, require
-from lmjax.common.randomness import sample_stream
+from lmjax.common.randomness import reservoir_sample
 from lmjax.config.settings import refuse_settings, settings
 from lmjax.data.files import find_files
 from lmjax.data.reading import ReadingContext
@@ -89,7 +89,7 @@ def load_zero_shot_model(
     unlabelled = None
     if not options.unlabelled:
         texts = (example.texts[0] for example in inputs if isinstance(example, Example))
-        unlabelled = UnlabelledTexts(sample_stream(texts, _MAX_SAMPLED_INPUTS), is_requested=False)
+        unlabelled = UnlabelledTexts(reservoir_sample(texts, _MAX_SAMPLED_INPUTS), is_requested=False)
     elif options.unlabelled != _NO_ADAPTATION:
         unlabelled = UnlabelledTexts(_read_unlabelled(options.unlabelled, task.text, options), is_requested=True)
 

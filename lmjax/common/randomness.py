@@ -37,8 +37,8 @@ def uniform(*key: ArrayLike | str) -> np.ndarray:
     return (bits(*key) >> 11) * 2.0**-53
 
 
-def sample_stream(items: Iterable[Item], size: int) -> list[Item]:
-    """Returns all the items, or a uniform sample of `size` of them that is the same every time (reservoir sampling)."""
+def reservoir_sample(items: Iterable[Item], size: int) -> list[Item]:
+    """Returns all the items, or a uniform sample of `size` of them that is the same every time."""
     random = np.random.default_rng(0)
     sample: list[Item] = []
     for count, item in enumerate(items, start=1):

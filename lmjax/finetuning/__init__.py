@@ -1,1 +1,1 @@
-"""Fine-tuning an encoder on labelled examples. `run.py` has the steps of a run, and `plan.py` has every default."""
+"""Fine-tuning an encoder on labelled examples. `run.py` has the steps, `plan.py` and `schedule.py` the defaults."""

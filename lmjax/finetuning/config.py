@@ -1,4 +1,4 @@
-"""The settings of a fine-tuning run. `plan.py` chooses the value of each one that is left at None."""
+"""The settings of a fine-tuning run. `plan.py` and `schedule.py` choose each one that is left at None."""
 
 import math
 from dataclasses import field

@@ -93,8 +93,8 @@ class FinetuningObjective(Objective):
             text_ids = (window.text.ids for window in train_windows)
         spec = predictor.parameter_spec
         self._weights = TrainedWeights(spec.shapes, spec.roles, config, text_ids)
-        if recipe.lowest_layer_rate_scale != 1:
-            self._weights.slow_lower_layers(recipe.lowest_layer_rate_scale)
+        if recipe.layerwise_decay_floor != 1:
+            self._weights.decay_rate_by_layer(recipe.layerwise_decay_floor)
         self.shapes = self._weights.shapes
         self.roles = self._weights.roles
         self.learning_rate_scales = self._weights.learning_rate_scales

@@ -6,7 +6,8 @@ from typing import Any
 
 from lmjax.display.console import log_table
 from lmjax.finetuning.features import Features
-from lmjax.finetuning.plan import Plan, Schedule
+from lmjax.finetuning.plan import Plan
+from lmjax.finetuning.schedule import Schedule
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.training.config import TrainConfig
 

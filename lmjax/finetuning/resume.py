@@ -7,10 +7,12 @@ from typing import Any
 
 from lmjax.config.presets import override
 from lmjax.data.files import find_files, fingerprint
+from lmjax.finetuning.classifier.calibration import without_tuning_on_trained
 from lmjax.finetuning.config import FinetuneConfig
+from lmjax.finetuning.duplicates import unpack_hashes
 from lmjax.finetuning.initial_model import InitialModel
-from lmjax.finetuning.plan import Schedule
 from lmjax.finetuning.run_report import write_run_report
+from lmjax.finetuning.schedule import Schedule
 from lmjax.finetuning.splits import Splits
 from lmjax.inference.loading import load
 from lmjax.inference.make_predictor import make_predictor
@@ -70,6 +72,8 @@ def write_missing_report(workdir: Workdir, config: FinetuneConfig, splits: Split
     evaluations = {}
     for suffix, examples in splits.dev.items():
         answers = predictor.raw_answers(model.weights, examples, TruncationCounter())
+        if splits.calibration == "dev":
+            answers = without_tuning_on_trained(answers, unpack_hashes(model.description.trained_texts))
         if splits.calibration in ("folds", "held_out"):
             evaluations[suffix] = answers.evaluate(head.task)
         else:

@@ -1,6 +1,6 @@
 """One fine-tuning run: read the data, make the plan, build the model, train it, and report its scores."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,17 +11,19 @@ from lmjax.finetuning.classifier.calibration import Calibrator, without_tuning_o
 from lmjax.finetuning.classifier.folds import answer_out_of_fold, fold_config
 from lmjax.finetuning.classifier.start import make_start
 from lmjax.finetuning.config import FinetuneConfig
-from lmjax.finetuning.duplicates import pack_hashes, unpack_hashes
+from lmjax.finetuning.duplicates import hash_texts, pack_hashes, unpack_hashes
 from lmjax.finetuning.features import featurize_splits
 from lmjax.finetuning.frozen_layers import cache_frozen_layers
 from lmjax.finetuning.initial_model import InitialModel, build_initial_model
 from lmjax.finetuning.objective import merged_scores
-from lmjax.finetuning.plan import Plan, make_plan, plan_schedule, with_tagging_defaults
+from lmjax.finetuning.plan import Plan, make_plan, with_tagging_defaults
 from lmjax.finetuning.plan_report import log_training_start
+from lmjax.finetuning.schedule import plan_schedule
 from lmjax.finetuning.similarity.checks import refuse_similarity_settings
 from lmjax.finetuning.source_model import SourceModel, load_source_model
 from lmjax.finetuning.splits import Splits, read_splits
 from lmjax.finetuning.trainings import Trainings
+from lmjax.inference.evaluation import RawAnswers
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.tasks.base.label_task import LabelTask
 from lmjax.tasks.catalog import find_task
@@ -70,7 +72,8 @@ def _train_and_report(workdir: Workdir, plan: Plan, model: InitialModel, splits:
     start = make_start(predictor, model.weights, plan, features)
     counts = run_report.example_counts(predictor.head, features, splits)
     earlier_hashes = unpack_hashes(model.description.trained_texts)
-    trained_hashes = earlier_hashes.union(features.train.hashes, start.extra_hashes)
+    unlabelled_hashes = [hash_texts(example.texts) for example in start.unlabelled]
+    trained_hashes = earlier_hashes.union(features.train.hashes, unlabelled_hashes)
     description = replace(model.description, trained_texts=pack_hashes(trained_hashes))
 
     schedule = plan_schedule(plan, start.count_windows(len(labelled)))
@@ -80,29 +83,34 @@ def _train_and_report(workdir: Workdir, plan: Plan, model: InitialModel, splits:
     log_training_start(predictor.head, features, config.train)
     trainings = Trainings(predictor, start, plan, splits, labelled)
     workdir.begin(description, model.tokenizer)
-    out_of_fold = None
-    if splits.calibration == "folds":
-        for_folds = fold_config(config, plan.classifier.fits_head)
-        out_of_fold = answer_out_of_fold(predictor, trainings.fold_objective, list(splits.train), for_folds)
-        out_of_fold = without_tuning_on_trained(out_of_fold, earlier_hashes)
+    out_of_fold = _train_folds(trainings, config, earlier_hashes)
     calibrator = None
     if isinstance(predictor.task, LabelTask):
         calibrator = Calibrator(predictor, splits, trained_hashes, out_of_fold)
     objective = trainings.final_objective(config, calibrator)
     params, result = workdir.train(objective, config.train, description, model.tokenizer)
 
-    evaluations = objective.evaluations
-    hashes = {suffix: split.hashes for suffix, split in features.dev.items()}
-    seen_hashes = trained_hashes
     if out_of_fold and not splits.dev:
         evaluations = {"": out_of_fold.tune_and_evaluate(predictor.task)}
-        hashes = {"": features.train.hashes}
-        seen_hashes = earlier_hashes  # No fold was trained on the rows that it answered.
+        # No fold was trained on the rows that it answered, so only an earlier run can have seen them.
+        duplicates = run_report.duplicate_scores(evaluations, {"": features.train}, earlier_hashes)
         result["out_of_fold"] = True
-    result |= merged_scores(evaluations) | counts | run_report.layer_mix(params)
-    result |= run_report.duplicate_scores(evaluations, hashes, seen_hashes)
+    else:
+        evaluations = objective.evaluations
+        duplicates = run_report.duplicate_scores(evaluations, features.dev, trained_hashes)
+    result |= merged_scores(evaluations) | counts | run_report.layer_mix(params) | duplicates
     description = replace(description, head=replace(predictor.head, task=objective.tuned_task))
     result = workdir.finish(result, description, model.tokenizer, merge_trained_weights(params))
     run_report.write_run_report(workdir, evaluations)
     run_report.log_run_result(workdir, evaluations[""], result)
     return result
+
+
+def _train_folds(trainings: Trainings, config: FinetuneConfig, earlier_hashes: Container[bytes]) -> RawAnswers | None:
+    """Returns the folds' answers to the training rows, or None if the run has no folds."""
+    if trainings.splits.calibration != "folds":
+        return None
+    config = fold_config(config, trainings.plan.classifier.fits_head)
+    examples = list(trainings.splits.train)
+    answers = answer_out_of_fold(trainings.predictor, trainings.fold_objective, examples, config)
+    return without_tuning_on_trained(answers, earlier_hashes)

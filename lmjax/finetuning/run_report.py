@@ -1,14 +1,14 @@
 """What a fine-tuning run reports beside its scores: counts, duplicates, the mix of layers, and the report's files."""
 
 import logging
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Mapping
 from typing import Any
 
 import jax
 
 from lmjax.common.arrays import Params
 from lmjax.finetuning.duplicates import count_duplicates, warn_of_duplicates
-from lmjax.finetuning.features import Features
+from lmjax.finetuning.features import Features, SplitFeatures
 from lmjax.finetuning.report import log_label_scores, write_report
 from lmjax.finetuning.splits import Splits, report_omissions
 from lmjax.inference.evaluation import Evaluation
@@ -44,15 +44,15 @@ def log_run_result(workdir: Workdir, evaluation: Evaluation, result: dict[str, A
 
 
 def duplicate_scores(
-    evaluations: Mapping[str, Evaluation], hashes: Mapping[str, Sequence[bytes]], trained_hashes: Container[bytes]
+    evaluations: Mapping[str, Evaluation], splits: Mapping[str, SplitFeatures], trained_hashes: Container[bytes]
 ) -> dict[str, Any]:
     """Returns the result's keys on each dev split's examples that were also trained on.
 
-    `hashes` has the hashes of each split's examples, under the same keys as `evaluations`.
+    `splits` has the same keys as `evaluations`.
     """
     result: dict[str, Any] = {}
     for suffix, evaluation in evaluations.items():
-        duplicates = count_duplicates(evaluation, hashes[suffix], trained_hashes)
+        duplicates = count_duplicates(evaluation, splits[suffix].hashes, trained_hashes)
         result |= {key + suffix: value for key, value in duplicates.items()}
     return result
 

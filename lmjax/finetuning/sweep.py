@@ -15,7 +15,7 @@ from lmjax.config.presets import override
 from lmjax.display.console import log_table
 from lmjax.finetuning.config import FinetuneConfig, SweepConfig
 from lmjax.finetuning.main_score import main_score, main_scores
-from lmjax.finetuning.plan import sweep_learning_rates
+from lmjax.finetuning.schedule import sweep_learning_rates
 from lmjax.finetuning.similarity.held_out import main_score_of
 from lmjax.finetuning.similarity.splits import read_similarity_splits
 from lmjax.finetuning.source_model import load_source_model

@@ -53,7 +53,7 @@ class TrainedWeights:
         if config.token_learning_rate and config.train.learning_rate:
             self.learning_rate_scales[vocabulary_subset.PART] = config.token_learning_rate / config.train.learning_rate
 
-    def slow_lower_layers(self, lowest_scale: float) -> None:
+    def decay_rate_by_layer(self, lowest_scale: float) -> None:
         """Lowers the learning rate by one factor from block to block, down to this share at the embeddings."""
         blocks = [name for name in self.shapes["encoder"] if name.startswith("layer_")]
         if not blocks:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any
 
 from lmjax.finetuning.classifier.calibration import Calibrator
@@ -11,12 +10,13 @@ from lmjax.finetuning.classifier.self_training import count_pseudo_labels, pseud
 from lmjax.finetuning.classifier.start import TrainingStart
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.objective import FinetuningObjective
-from lmjax.finetuning.plan import Plan, plan_schedule
+from lmjax.finetuning.plan import Plan
+from lmjax.finetuning.schedule import plan_schedule
 from lmjax.finetuning.splits import Splits
 from lmjax.inference.predictor import Predictor
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.tasks.base.task import Window
-from lmjax.training.trial import fit_without_saving
+from lmjax.training.unsaved import fit_without_saving
 
 logger = logging.getLogger(__name__)
 
@@ -55,9 +55,7 @@ class Trainings:
         examples = pseudo_label(
             self.predictor, teacher, unlabelled, count_pseudo_labels(len(labelled), len(unlabelled))
         )
-        if not examples:
-            return labelled
-        return [*labelled, *chain.from_iterable(self.predictor.featurize(examples, training=True))]
+        return [*labelled, *self.predictor.training_windows(examples)]
 
     def _objective(
         self,

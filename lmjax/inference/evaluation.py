@@ -32,7 +32,7 @@ class RawAnswers(NamedTuple):
     examples: Sequence[Any]
     answers: Sequence[Answer]
     loss: float
-    untuned: frozenset[int] = frozenset()
+    only_scored: frozenset[int] = frozenset()
     """The indices of the examples that are scored, but would mislead a calibration."""
 
     def tune(self, task: Task) -> Task:
@@ -60,9 +60,9 @@ class RawAnswers(NamedTuple):
 
     def _tune_without_fold(self, task: Task, fold: int | None) -> Task:
         indices = [index for index in range(len(self.examples)) if index % _NUM_FOLDS != fold]
-        indices = [index for index in indices if index not in self.untuned]
+        indices = [index for index in indices if index not in self.only_scored]
         if not indices:
             return task
         examples = [self.examples[index] for index in indices]
         answers = [self.answers[index] for index in indices]
-        return task.tune_thresholds(examples, answers)
+        return task.calibrate(examples, answers)

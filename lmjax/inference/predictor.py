@@ -110,6 +110,12 @@ class Predictor(ABC):
         """Returns a predictor for the same model with another number of token embeddings."""
         return type(self)(self.head, self.encoder.clone(vocab_size=vocab_size), self.tokenizer)
 
+    def training_windows(self, examples: Sequence[Any]) -> list[Window]:
+        """Returns the windows that a training on these examples reads, end to end."""
+        if not examples:
+            return []
+        return list(chain.from_iterable(self.featurize(examples, training=True)))
+
     def featurize_chunks(
         self, examples: Iterable[Any], training: bool = False
     ) -> Iterator[tuple[list[Any], list[list[Window]]]]:

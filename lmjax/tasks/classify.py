@@ -103,7 +103,7 @@ class Classify(LabelTask):
 
     # Calibrating and abstaining.
 
-    def tune_thresholds(self, examples: Sequence[Example], answers: Sequence[Answer]) -> Self:
+    def calibrate(self, examples: Sequence[Example], answers: Sequence[Answer]) -> Self:
         """Fits the temperature, and records how precise the answers are at each calibrated score."""
         if not examples:
             return self

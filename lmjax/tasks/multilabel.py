@@ -106,7 +106,7 @@ class MultiLabel(LabelTask):
 
     # Calibrating and deciding.
 
-    def tune_thresholds(self, examples: Sequence[Example], answers: Sequence[Answer]) -> Self:
+    def calibrate(self, examples: Sequence[Example], answers: Sequence[Answer]) -> Self:
         """Calibrates the scores, and chooses each label's threshold for the best F1."""
         is_true = np.array([self.target(example).value for example in examples])
         if not is_true.any():

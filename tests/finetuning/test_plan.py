@@ -6,8 +6,9 @@ import pytest
 
 import lmjax
 from lmjax import ElmoConfig, ReadoutConfig, TransformerConfig, UserError, VectorsConfig
-from lmjax.finetuning.plan import make_plan, plan_schedule, sweep_learning_rates, with_tagging_defaults
+from lmjax.finetuning.plan import make_plan, with_tagging_defaults
 from lmjax.finetuning.plan_report import plan_to_json
+from lmjax.finetuning.schedule import plan_schedule, sweep_learning_rates
 from lmjax.finetuning.summaries import DataSummary, ModelSummary
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.models.sentence_embedding import EmbedderConfig, EmbeddingLayer

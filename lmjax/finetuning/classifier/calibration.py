@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from lmjax.common.arrays import Params
 from lmjax.finetuning.duplicates import hash_texts
@@ -31,12 +32,18 @@ class Calibrator:
         if self.splits.calibration == "dev":
             evaluations = {suffix: answers.tune_and_evaluate(task) for suffix, answers in dev_answers.items()}
             return evaluations[""].task, evaluations
-        if self.out_of_fold:
-            task = self.out_of_fold.tune(task)
+        if self._tuned_out_of_fold:
+            task = self._tuned_out_of_fold
         elif self.splits.calibration == "held_out":
             task = self._answer(weights, self.splits.calibration_rows).tune(task)
         # Otherwise the run began before lmjax calibrated its classifiers, and stays uncalibrated.
         return task, {suffix: answers.evaluate(task) for suffix, answers in dev_answers.items()}
+
+    @cached_property
+    def _tuned_out_of_fold(self) -> Task | None:
+        if not self.out_of_fold:
+            return None
+        return self.out_of_fold.tune(self.predictor.task)
 
     def _answer(self, weights: Params, examples: Iterable[Example]) -> RawAnswers:
         answers = self.predictor.raw_answers(weights, examples, TruncationCounter())
@@ -45,5 +52,6 @@ class Calibrator:
 
 def without_tuning_on_trained(answers: RawAnswers, trained_hashes: Container[bytes]) -> RawAnswers:
     """Keeps the rows that the model was trained on out of its calibration, since they would make it too sure."""
-    is_trained = [hash_texts(example.texts) in trained_hashes for example in answers.examples]
-    return answers._replace(untuned=answers.untuned | {index for index, trained in enumerate(is_trained) if trained})
+    examples = answers.examples
+    trained = {index for index, example in enumerate(examples) if hash_texts(example.texts) in trained_hashes}
+    return answers._replace(only_scored=answers.only_scored | trained)

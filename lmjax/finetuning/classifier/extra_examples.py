@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 
 from lmjax.common.errors import require
-from lmjax.common.randomness import sample_stream
+from lmjax.common.randomness import reservoir_sample
 from lmjax.data.files import find_files
 from lmjax.data.reading import ReadingContext
 from lmjax.finetuning.config import FinetuneConfig
@@ -30,7 +30,7 @@ def read_unlabelled(task: Classify, config: FinetuneConfig, labelled_hashes: Con
     """
     if not config.unlabelled:
         return []
-    sample = sample_stream(_new_texts(task, config, config.unlabelled, labelled_hashes), _MAX_UNLABELLED)
+    sample = reservoir_sample(_new_texts(task, config, config.unlabelled, labelled_hashes), _MAX_UNLABELLED)
     require(sample, "`unlabelled` holds no text beside those that have labels. Give other texts, or leave it out.")
     return sample
 

@@ -9,7 +9,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import chain, compress
+from itertools import compress
 
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.holdout import first_fold_mask
@@ -20,7 +20,7 @@ from lmjax.models.encoders import merge_trained_weights
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.base.task import Task, Window
 from lmjax.training.objective import Objective
-from lmjax.training.trial import fit_without_saving
+from lmjax.training.unsaved import fit_without_saving
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def answer_out_of_fold(
         logger.info(
             f"Fold {number} of 2: training on {len(trained):,} examples, to answer the other {len(answered):,}."
         )
-        windows = list(chain.from_iterable(predictor.featurize(trained, training=True)))
+        windows = predictor.training_windows(trained)
         params = fit_without_saving(make_objective(windows, config), config.train)
         folds.append(predictor.raw_answers(merge_trained_weights(params), answered, TruncationCounter()))
 

@@ -16,7 +16,7 @@ _BERT_MIN_STEPS = 200
 _EMBEDDER_MIN_STEPS = 150
 _STEPS_PER_LABEL = 7
 _TOP_LAYER_RATE_SCALE = 2.75
-_LOWEST_LAYER_RATE_SCALE = 0.12
+_LAYERWISE_DECAY_FLOOR = 0.12
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class ClassifierRecipe:
     """Whether training uses dropout. The saved config keeps its rates either way."""
     learning_rate_scale: float = 1.0
     """A factor on the default learning rate, which follows the encoder's size."""
-    lowest_layer_rate_scale: float = 1.0
-    """The embeddings' share of the learning rate. Each block above them gets more, up to all of it at the top."""
+    layerwise_decay_floor: float = 1.0
+    """Layer-wise learning-rate decay: the embeddings get this share of the rate, and the top block all of it."""
     min_steps: int = _BERT_MIN_STEPS
     """A small data set gets more epochs, so that its run has this many steps."""
 
@@ -72,7 +72,7 @@ def plan_classifier(
         recipe,
         uses_dropout=config.dropout is not None,
         learning_rate_scale=_TOP_LAYER_RATE_SCALE,
-        lowest_layer_rate_scale=_LOWEST_LAYER_RATE_SCALE,
+        layerwise_decay_floor=_LAYERWISE_DECAY_FLOOR,
     )
 
 

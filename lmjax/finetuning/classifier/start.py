@@ -6,7 +6,6 @@ is first fitted to the frozen encoder's vectors.
 
 import logging
 from collections.abc import Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import jax
@@ -17,7 +16,6 @@ from lmjax.common.arrays import Params
 from lmjax.finetuning.classifier.extra_examples import label_name_examples, read_unlabelled
 from lmjax.finetuning.classifier.initial_head import fit_initial_head
 from lmjax.finetuning.classifier.self_training import count_pseudo_labels
-from lmjax.finetuning.duplicates import hash_texts
 from lmjax.finetuning.features import Features
 from lmjax.finetuning.plan import Plan
 from lmjax.inference.head_predictor import HeadPredictor
@@ -47,8 +45,6 @@ class TrainingStart:
         """The texts for self-training."""
         self.extra_windows: list[Window] = []
         """Every window that a training may read beside the labelled ones."""
-        self.extra_hashes: list[bytes] = []
-        """The hashes of the unlabelled texts."""
 
     def count_windows(self, num_labelled: int) -> int:
         """Returns about how many windows a training on so many labelled ones reads, without running the model."""
@@ -69,11 +65,10 @@ class ClassifierStart(TrainingStart):
         self._predictor = predictor
         self._task = task
         self._seed = plan.config.train.seed
-        self._names = self._featurize(label_name_examples(task))
+        self._names = predictor.training_windows(label_name_examples(task))
         self.unlabelled = read_unlabelled(task, plan.config, features.all_hashes)
         self._vector_by_ids: dict[bytes, np.ndarray] = {}
-        self.extra_windows = [*self._names, *self._featurize(self.unlabelled)]
-        self.extra_hashes = [hash_texts(example.texts) for example in self.unlabelled]
+        self.extra_windows = [*self._names, *predictor.training_windows(self.unlabelled)]
 
     def count_windows(self, num_labelled: int) -> int:
         return num_labelled + len(self._names) + count_pseudo_labels(num_labelled, len(self.unlabelled))
@@ -99,11 +94,6 @@ class ClassifierStart(TrainingStart):
         totals = np.bincount(_targets(windows), weights, minlength=len(self._task.labels))
         totals = np.maximum(totals, weights.min() / 2)
         return totals / totals.sum()
-
-    def _featurize(self, examples: Sequence[Example]) -> list[Window]:
-        if not examples:
-            return []
-        return list(chain.from_iterable(self._predictor.featurize(examples, training=True)))
 
     def _vectors(self, windows: Sequence[Window]) -> Float[np.ndarray, "window width"]:
         """Returns what the head reads before any training. Each text's vector is computed once, for all folds."""

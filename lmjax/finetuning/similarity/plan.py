@@ -11,7 +11,8 @@ from statistics import fmean
 
 from lmjax.common.errors import require
 from lmjax.finetuning.config import FinetuneConfig
-from lmjax.finetuning.plan import Plan, encoder_learning_rate, make_plan
+from lmjax.finetuning.plan import Plan, make_plan
+from lmjax.finetuning.schedule import encoder_learning_rate
 from lmjax.finetuning.similarity.data import DataKind
 from lmjax.finetuning.similarity.made_queries import PHRASE_WORDS
 from lmjax.finetuning.summaries import DataSummary, ModelSummary

@@ -155,8 +155,8 @@ class Task(PredictionOutput, ModelSupport):
         """Returns a copy of the task that can score a file of predictions for the examples, without a model."""
         return self
 
-    def tune_thresholds(self, examples: Sequence[Any], answers: Sequence[Answer]) -> Self:
-        """Returns a copy of the task with the decision thresholds that score best on the held-out examples."""
+    def calibrate(self, examples: Sequence[Any], answers: Sequence[Answer]) -> Self:
+        """Returns a copy of the task with the temperature or decision thresholds that suit the held-out examples."""
         return self
 
     def apply_thresholds(self, answer: Answer) -> Answer:

@@ -155,7 +155,7 @@ class NaturalQuestions(QuestionTask):
                 lengths.append(int(page.offsets[end - 1, 1] - page.offsets[start, 0]))
         return replace(self, max_question_tokens=None, max_answer_characters=answer_character_limit(lengths))
 
-    def tune_thresholds(self, examples: Sequence[Page], answers: Sequence[Answer]) -> Self:
+    def calibrate(self, examples: Sequence[Page], answers: Sequence[Answer]) -> Self:
         scores = self.score(examples, answers)
         thresholds = {}
         if scores["long_f1"]:

@@ -153,7 +153,7 @@ class Squad(QuestionTask):
             return task
         return replace(task, threshold=0.0)
 
-    def tune_thresholds(self, examples: Sequence[Question], answers: Sequence[Answer]) -> Self:
+    def calibrate(self, examples: Sequence[Question], answers: Sequence[Answer]) -> Self:
         if self.keeps_threshold or all(example.answers for example in examples):
             return self
         true = [example.answers or () for example in examples]

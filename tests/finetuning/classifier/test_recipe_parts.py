@@ -90,5 +90,5 @@ def test_the_folds_halve_each_label_and_keep_duplicates_together(seed):
 def test_the_rate_falls_by_one_factor_from_the_top_block_to_the_embeddings():
     encoder = {name: {"kernel": None} for name in ("embeddings", "layer_0", "layer_1", "layer_2")}
     weights = TrainedWeights({"encoder": encoder}, {"encoder": encoder}, FinetuneConfig())
-    weights.slow_lower_layers(0.125)
+    weights.decay_rate_by_layer(0.125)
     assert [weights.learning_rate_scales[f"encoder/{name}"] for name in encoder] == pytest.approx([0.125, 0.25, 0.5, 1])

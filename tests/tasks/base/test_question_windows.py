@@ -69,5 +69,5 @@ def test_an_answer_that_is_not_in_the_passage_adds_nothing_to_the_loss(tokenizer
 def test_a_threshold_that_the_user_gives_is_kept():
     examples = [question(1, 2, 1, 2), question(1, 2, 1, 2)._replace(answers=(), span=None)]
     answers = [{"answer": "w7", "no_answer_score": 1.0}, {"answer": "w7", "no_answer_score": 3.0}]
-    assert Squad("squad").fit(examples).tune_thresholds(examples, answers).threshold == 2
-    assert Squad("squad", threshold=9.0).fit(examples).tune_thresholds(examples, answers).threshold == 9
+    assert Squad("squad").fit(examples).calibrate(examples, answers).threshold == 2
+    assert Squad("squad", threshold=9.0).fit(examples).calibrate(examples, answers).threshold == 9

@@ -25,7 +25,7 @@ def draw(rng, rows):
 
 def tune(logits, gold, task=TASK):
     examples = [Example(("text",), task.labels[index]) for index in gold]
-    return task.tune_thresholds(examples, [{"logits": row} for row in logits])
+    return task.calibrate(examples, [{"logits": row} for row in logits])
 
 
 @pytest.mark.parametrize("temperature", [0.05, 1, 4])
@@ -126,7 +126,7 @@ def test_each_of_several_labels_is_given_by_its_own_threshold():
     logits = np.tile(np.linspace(-4, 4, 401)[:, None], 2)
     examples = [Example(("text",), json.dumps(["a"] * int(x > -2) + ["b"] * int(x > 2))) for x in logits[:, 0]]
     untuned = MultiLabel("classify", labels=("a", "b"))
-    task = untuned.tune_thresholds(examples, [{"logits": row} for row in logits])
+    task = untuned.calibrate(examples, [{"logits": row} for row in logits])
     raw_answer = {"logits": np.array([-1.0, 1.0])}
     assert untuned.apply_thresholds(raw_answer)["labels"] == ["b"]
     assert task.apply_thresholds(raw_answer)["labels"] == ["a"]
