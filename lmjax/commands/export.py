@@ -22,7 +22,7 @@ from lmjax.models.encoders import is_word_vectors
 
 logger = logging.getLogger(__name__)
 
-Format = Literal[VectorFormat, "hf", "elmo"]
+Format = Literal[VectorFormat, "hf", "onnx", "elmo"]
 
 _FORMAT_BY_SUFFIX: dict[str, VectorFormat] = {
     ".txt": "word2vec",
@@ -44,6 +44,8 @@ class ExportConfig:
     """By default elmo for ELMo, for word vectors by the suffix (.txt, .vec, .bin, .glove), and else hf."""
     head: bool = True
     """Write the model's heads too, in the format hf."""
+    int8: bool = False
+    """onnx: quantise the encoder, which makes it faster on a CPU and a quarter of the size."""
     matrix: Matrix = "words"
     """Which word vectors to write: the words' own, or those that they have as contexts."""
     overwrite: bool = False
@@ -62,6 +64,8 @@ def export(config: ExportConfig) -> dict[str, Any]:
     match config.format or _default_folder_format(model, config.output):
         case "hf":
             return _export_huggingface(model, config)
+        case "onnx":
+            return _export_onnx(model, config)
         case "elmo":
             return _export_elmo(model, config)
     return _export_word_vectors(model, config)
@@ -94,6 +98,15 @@ def _export_huggingface(model: Model, config: ExportConfig) -> dict[str, Any]:
         logger.warning(f"The format has no place for the model's {steps}, so its answers may differ there.")
         result["not_exported"] = lost_steps
     return result
+
+
+def _export_onnx(model: Model, config: ExportConfig) -> dict[str, Any]:
+    from lmjax.inference.onnx_export import to_onnx
+
+    folder = _output_folder(config)
+    with atomic_folder_update(folder) as draft:
+        architecture = to_onnx(draft, model, config.head, config.int8)
+    return {"format": "onnx", "architecture": architecture, "output": str(folder)}
 
 
 def _export_elmo(model: Model, config: ExportConfig) -> dict[str, Any]:

@@ -164,7 +164,7 @@ class Readout(Module):
         x = self.relu_layer("merge", x.shape[-1], [x, from_other_text, x * from_other_text, x * best_matched])
 
         states = self.dropout(self.bilstm("second", x, text_numbers), dropout_keys, "second")
-        is_other_token = in_same_text & ~np.eye(in_same_text.shape[1], dtype=bool)
+        is_other_token = in_same_text & ~jnp.eye(in_same_text.shape[1], dtype=bool)
         scores = self.trilinear_scores("within", states, is_other_token)
         from_same_text = self.attend(scores, is_other_token, states)
         x += self.relu_layer("residual", x.shape[-1], [states, from_same_text, states * from_same_text])

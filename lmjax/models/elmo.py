@@ -169,7 +169,7 @@ class CharacterCNN(Module):
         windows = jnp.concatenate([table[ids][:, shift : shift + num_windows] for shift in range(max_width)], axis=-1)
         window_size = windows.shape[-1]
         scores = matmul(windows.reshape(-1, window_size), kernel.reshape(window_size, -1), self.dtype, self.execution)
-        scores = scores.reshape(len(ids), num_windows, -1)
+        scores = scores.reshape(ids.shape[0], num_windows, -1)
         if num_characters > config.characters:
             window_ends = jnp.arange(num_windows)[:, None] + np.repeat(config.filter_widths, config.filters)
             scores = jnp.where(window_ends <= config.characters, scores, -jnp.inf)
@@ -225,7 +225,7 @@ class Elmo(Module):
     ) -> list[Float[Array, "row token width"]]:
         """Takes the same arguments as the transformer. Each text, and each half of a pair, starts from zero states."""
         assert inputs.spellings is not None
-        num_rows = len(inputs.ids)
+        num_rows = inputs.ids.shape[0]
         dropout_keys = row_dropout_keys(self, num_rows, dropout_keys, deterministic)
         # The LSTMs take their inputs time-major: [token, row, ...].
         ids = jnp.asarray(inputs.ids).T

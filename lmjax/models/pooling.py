@@ -35,25 +35,25 @@ def encode_and_pool(
     pooling: str,
     layer: int = -1,
     dropout_keys: UInt32[Array, " row"] | None = None,
-    skipped_tokens: int = 0,
+    skipped_tokens: int | Array = 0,
 ) -> Float[Array, "row segment width"]:
     """Runs a bound encoder and pools one of its layers. It computes no more of the last layer than pooling reads."""
     segment_masks = inputs.segment_masks(max_segments)
     reads_one_token = pooling in ("cls", "last", *POOLERS)
-    if layer == -1 and reads_one_token and not skipped_tokens:
+    if layer == -1 and reads_one_token and not _may_skip(skipped_tokens):
         return encoder(inputs, dropout_keys, output_columns=_pooled_columns(segment_masks, pooling))[-1]
     return pool_tokens(encoder(inputs, dropout_keys)[layer], segment_masks, pooling, skipped_tokens)
 
 
 def pool_tokens(
-    tokens: Float[Array, "row token width"], segment_masks: SegmentMasks, pooling: str, skipped_tokens: int = 0
+    tokens: Float[Array, "row token width"], segment_masks: SegmentMasks, pooling: str, skipped_tokens: int | Array = 0
 ) -> Float[Array, "row segment width"]:
     """Returns one vector for each segment, which is zeros where a row has fewer segments.
 
     Modes that are joined by "+" are concatenated. The first `skipped_tokens` of each segment, its prompt, are left out.
     """
     ranks = jnp.cumsum(segment_masks, axis=-1)
-    if skipped_tokens:
+    if _may_skip(skipped_tokens):
         segment_masks = segment_masks & (ranks > skipped_tokens)
     vectors = [_pool_by_mode(tokens, segment_masks, ranks, mode) for mode in pooling.split("+")]
     return jnp.concatenate(vectors, axis=-1)
@@ -64,6 +64,11 @@ def mean_pool(
 ) -> Float[Array, "row segment width"]:
     """Returns the weighted mean of the tokens for each segment. The weights may be a boolean mask."""
     return matmul(weights, tokens, jnp.float32) / jnp.maximum(weights.sum(-1, keepdims=True), 1)
+
+
+def _may_skip(skipped_tokens: int | Array) -> bool:
+    """An exported model gets the number as an input, so it is not known while the model is traced."""
+    return isinstance(skipped_tokens, jax.Array) or skipped_tokens > 0
 
 
 def _pool_by_mode(

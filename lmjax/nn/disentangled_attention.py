@@ -1,6 +1,7 @@
 """DeBERTa's disentangled attention (He et al. 2021), in which queries and keys also meet the distance between them."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
@@ -55,7 +56,7 @@ class DisentangledAttention(SelfAttention):
     ) -> Float[Array, "row head token other"]:
         """Returns the dot product of each token's content with the vector of its distance to each other token."""
         distances = self.split_heads(distances[None])
-        distances = jnp.broadcast_to(distances, (len(contents), *distances.shape[1:]))
+        distances = jnp.broadcast_to(distances, (contents.shape[0], *distances.shape[1:]))
         scores = matmul(
             contents.swapaxes(1, 2), distances.swapaxes(1, 2), self.dtype, self.execution, transpose_rhs=True
         )
@@ -78,8 +79,12 @@ def distance_table_size(buckets_per_side: int, max_distance: int) -> int:
     return 2 * (buckets_per_side or max_distance)
 
 
-def distance_table_rows(length: int, buckets_per_side: int, max_distance: int) -> Int[np.ndarray, " distance"]:
+def distance_table_rows(length: int, buckets_per_side: int, max_distance: int) -> Int[AnyArray, " distance"]:
     """Returns the row of DeBERTa's table for each distance of a key after its query, from `-length` to `length`."""
+    if jax.export.is_symbolic_dim(length):  # An export looks them up. Far distances all have the last row.
+        reach = 2 * max_distance
+        rows = distance_table_rows(reach, buckets_per_side, max_distance)
+        return jnp.asarray(rows)[jnp.clip(jnp.arange(2 * length + 1) - length, -reach, reach) + reach]
     offsets = np.arange(length, -length - 1, -1)  # DeBERTa counts from the key to the query.
     if buckets_per_side:
         offsets = np.sign(offsets) * _log_buckets(abs(offsets), buckets_per_side, max_distance)

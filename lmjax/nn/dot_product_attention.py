@@ -11,8 +11,9 @@ from lmjax.common.arrays import AnyArray, Array
 from lmjax.nn.dropout import dropout, split_keys
 from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.nn.matmul import activation_dtype, matmul
+from lmjax.nn.operators import operator
 
-_MASKED_LOGIT = -1e30
+MASKED_LOGIT = -1e30
 
 
 class AttentionPattern(NamedTuple):
@@ -36,6 +37,7 @@ class AttentionPattern(NamedTuple):
         return mask
 
 
+@operator
 def dot_product_attention(
     query: Float[Array, "row query head dim"],
     key: Float[Array, "row key head dim"],
@@ -70,7 +72,7 @@ def attention_logits(
     """Returns the scores whose softmax is the attention weights."""
     query = query * query.shape[-1] ** -0.5
     logits = matmul(query.swapaxes(1, 2), key.swapaxes(1, 2), dtype, execution, transpose_rhs=True)
-    logits += jnp.where(mask[:, None], 0.0, _MASKED_LOGIT)
+    logits += jnp.where(mask[:, None], 0.0, MASKED_LOGIT)
     if bias is not None:
         logits += bias
     return logits

@@ -6,7 +6,6 @@ A `MATRIX` is a hidden layer's kernel, and a `TABLE` an embedding table or a hea
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import flax.linen as nn
 import jax
@@ -16,12 +15,25 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, Int
 
 from lmjax.common.arrays import AnyArray, Array, Role
+from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.matmul import activation_dtype, matmul
 from lmjax.nn.module import Module
+from lmjax.nn.operators import operator
+
+
+@operator
+def gelu(x: Array) -> Array:
+    return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
+
+
+@operator
+def gelu_tanh(x: Array) -> Array:
+    return jax.nn.gelu(x, approximate=True)
+
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
-    "gelu_tanh": partial(jax.nn.gelu, approximate=True),
+    "gelu": gelu,
+    "gelu_tanh": gelu_tanh,
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
 }
@@ -81,9 +93,17 @@ class Dense(Module):
         output_dtype: DTypeLike = jnp.float32
         if self.role is Role.MATRIX:
             output_dtype = activation_dtype(self.dtype, self.execution)
-        vectors = x.reshape(-1, x.shape[-1])
-        output = matmul(vectors, kernel, self.dtype, self.execution, bias=bias, output_dtype=output_dtype)
-        return output.reshape(*x.shape[:-1], kernel.shape[1])
+        return linear(x, kernel, bias, self.dtype, output_dtype, self.execution)
+
+
+@operator
+def linear(
+    x: Array, kernel: Array, bias: Array | None, dtype: DTypeLike, output_dtype: DTypeLike, execution: ExecutionConfig
+) -> Array:
+    """Returns `x @ kernel + bias`, for an `x` with any number of leading axes."""
+    vectors = x.reshape(-1, x.shape[-1])
+    output = matmul(vectors, kernel, dtype, execution, bias=bias, output_dtype=output_dtype)
+    return output.reshape(*x.shape[:-1], kernel.shape[1])
 
 
 def joint_projection(layers: Sequence[Dense], x: Array) -> Array:
@@ -108,14 +128,24 @@ class Norm(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        if x.dtype == jnp.bfloat16:
-            output = _normalize_bf16(x, self.epsilon, self.rms)
-        else:
-            output = _normalize(x, self.epsilon, self.rms)
-        output *= declare_param(self, "scale", ones, x.shape[-1:], Role.OFFSET)
+        scale = declare_param(self, "scale", ones, x.shape[-1:], Role.OFFSET)
+        bias = None
         if self.use_bias:
-            output += declare_param(self, "bias", zeros, x.shape[-1:], Role.OFFSET)
-        return output.astype(x.dtype)
+            bias = declare_param(self, "bias", zeros, x.shape[-1:], Role.OFFSET)
+        return normalize(x, scale, bias, self.epsilon, self.rms)
+
+
+@operator
+def normalize(x: Array, scale: Array, bias: Array | None, epsilon: float, rms: bool) -> Array:
+    """Computes what `Norm` does, given its parameters."""
+    if x.dtype == jnp.bfloat16:
+        output = _normalize_bf16(x, epsilon, rms)
+    else:
+        output = _normalize(x, epsilon, rms)
+    output *= scale
+    if bias is not None:
+        output += bias
+    return output.astype(x.dtype)
 
 
 def _normalize(x: Array, epsilon: float, rms: bool) -> Array:

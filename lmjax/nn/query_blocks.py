@@ -16,7 +16,9 @@ _BLOCK_SIZE = 256
 
 
 def needs_query_blocks(num_heads: int, num_queries: int, num_keys: int) -> bool:
-    """Tells whether one row's logits are too many to hold at once."""
+    """Tells whether one row's logits are too many to hold at once. Those of an exported model are always held whole."""
+    if jax.export.is_symbolic_dim(num_keys):
+        return False
     return num_heads * num_queries * num_keys > _MAX_LOGITS_PER_ROW
 
 
