@@ -32,9 +32,9 @@ if TYPE_CHECKING:  # Editors and type checkers cannot read the table below.
     from lmjax.inference.model import Model as Model
     from lmjax.inference.zero_shot.classifier import zero_shot as zero_shot
     from lmjax.io.limits import limited as limited
-    from lmjax.models.baselines import ReadoutConfig as ReadoutConfig
-    from lmjax.models.elmo import ElmoConfig as ElmoConfig
-    from lmjax.models.static_encoder import VectorsConfig as VectorsConfig
+    from lmjax.models.elmo_config import ElmoConfig as ElmoConfig
+    from lmjax.models.readout_config import ReadoutConfig as ReadoutConfig
+    from lmjax.models.static_config import VectorsConfig as VectorsConfig
     from lmjax.models.transformer_config import TransformerConfig as TransformerConfig
     from lmjax.pretraining.config import PretrainConfig as PretrainConfig
     from lmjax.pretraining.data_config import CorpusConfig as CorpusConfig
@@ -71,7 +71,7 @@ _MODULE_OF = {
     "CustomTask": "lmjax.tasks.custom",
     "DataConfig": "lmjax.pretraining.data_config",
     "DemoConfig": "lmjax.commands.demo",
-    "ElmoConfig": "lmjax.models.elmo",
+    "ElmoConfig": "lmjax.models.elmo_config",
     "EmbedConfig": "lmjax.commands.embed",
     "Encoded": "lmjax.inference.model",
     "EvaluateConfig": "lmjax.commands.evaluate",
@@ -90,7 +90,7 @@ _MODULE_OF = {
     "PrepareConfig": "lmjax.commands.prepare",
     "PretrainConfig": "lmjax.pretraining.config",
     "ProbeConfig": "lmjax.probes.config",
-    "ReadoutConfig": "lmjax.models.baselines",
+    "ReadoutConfig": "lmjax.models.readout_config",
     "ReplacedTokenConfig": "lmjax.pretraining.objectives.replaced_token",
     "RunError": "lmjax.common.errors",
     "SearchConfig": "lmjax.commands.search",
@@ -104,7 +104,7 @@ _MODULE_OF = {
     "TrainConfig": "lmjax.training.config",
     "TransformerConfig": "lmjax.models.transformer_config",
     "UserError": "lmjax.common.errors",
-    "VectorsConfig": "lmjax.models.static_encoder",
+    "VectorsConfig": "lmjax.models.static_config",
     "VocabularyConfig": "lmjax.tokenizers.word_tokenizer",
     "Word2VecConfig": "lmjax.pretraining.objectives.word2vec",
     "WordVectors": "lmjax.word_vectors.search",

@@ -20,7 +20,7 @@ from accelerator_parts.sizes import pretraining_config
 from benchmarks.steps import random_batches
 
 import lmjax
-from lmjax.inference.embedding import Embedder
+from lmjax.inference.jax_embedder import JaxEmbedder
 from lmjax.training.forward import ShardedForward
 from lmjax.training.memory import program_bytes
 from lmjax.training.mesh import make_mesh
@@ -55,7 +55,7 @@ def embedding(gpu: Topology) -> Program:
     sharding = replicated_sharding(make_mesh(1, gpu.devices))
     params = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), model.params)
     inputs = lmjax.Inputs.blank(rows=64, length=512)
-    embedder = Embedder(model.module, model.tokenizer)
+    embedder = JaxEmbedder(model.module, model.tokenizer)
     traced = ShardedForward(embedder.embed_rows).trace({"encoder": params}, inputs, embedder.plan())
     return traced.lower().compile(), inputs.ids.size
 

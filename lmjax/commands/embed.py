@@ -14,13 +14,13 @@ from lmjax.config.settings import settings
 from lmjax.data.files import find_files
 from lmjax.data.formats.retrieval.collection import read_collection
 from lmjax.data.reading import ReadingContext
-from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling, warn_if_not_embedder
+from lmjax.inference.embedding import EmbeddingCounts, TextPooling, warn_if_not_embedder
 from lmjax.inference.embedding_files import write_npy, write_parquet
 from lmjax.inference.loading import load
 from lmjax.inference.quantization import Quantization, quantize
 from lmjax.io.outputs import output_file
 from lmjax.io.storage import atomic_write
-from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.embedder_config import EmbedderConfig
 from lmjax.tasks.base.inputs import read_inputs
 from lmjax.tasks.base.options import TextOptions
 
@@ -64,7 +64,7 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
     )
     require(not config.id or suffix == ".parquet", "A NumPy file holds no ids. Leave out `id`, or write a .parquet.")
     model = load(config.model, config.dtype)
-    embedder = Embedder(model.module, model.tokenizer, model.description.embedding)
+    embedder = model.backend.embedder(model.description.embedding)
     normalize = config.normalize
     if config.quantize == "int8":
         _check_may_normalize(config, model.description.embedding or EmbedderConfig())
@@ -77,7 +77,7 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
     counts = EmbeddingCounts()
 
     def embed_texts(texts: Iterable[str]) -> Iterator[np.ndarray]:
-        for vectors in embedder.stream(model.weights, texts, plan, counts):
+        for vectors in embedder.stream(model.backend.weights, texts, plan, counts):
             yield quantize(vectors, config.quantize) if config.quantize else vectors
         require(counts.texts, f"`input={config.input}` holds no texts.")
 

@@ -128,7 +128,7 @@ def _evaluate_model(config: EvaluateConfig, reading: ReadingContext) -> tuple[Ev
     if trained_hashes:
         examples = record_hashes(predictor.task, examples, hashes)
     truncation = TruncationCounter()
-    evaluation = predictor.score(model.weights, examples, truncation)
+    evaluation = predictor.score(model.backend.weights, examples, truncation)
     truncation.warn_if_cut(predictor.max_length, predictor.task)
 
     counts: dict[str, Any] = {"cut": truncation.truncated}

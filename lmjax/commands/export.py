@@ -17,8 +17,8 @@ from lmjax.interop.vector_files.writing import VectorFormat, write_vectors
 from lmjax.io.outputs import output_file, output_path, require_not_input
 from lmjax.io.storage import atomic_folder_update
 from lmjax.io.workdir_names import CHECKPOINTS, MODEL
-from lmjax.models.elmo import ElmoConfig
-from lmjax.models.encoders import is_word_vectors
+from lmjax.models.elmo_config import ElmoConfig
+from lmjax.models.encoder_config import is_word_vectors
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from lmjax.common.arrays import batched
+from lmjax.common.arrays import DTypeName, batched
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.files import find_files
@@ -15,7 +15,6 @@ from lmjax.inference.model import Model
 from lmjax.tasks.base.inputs import read_inputs
 from lmjax.tasks.base.options import TextOptions
 from lmjax.tokenizers.tokenizer import Tokenizer
-from lmjax.training.precision import DTypeName
 
 logger = logging.getLogger(__name__)
 

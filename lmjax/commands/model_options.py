@@ -1,8 +1,8 @@
 """The settings that are shared by the commands that apply a saved model."""
 
+from lmjax.common.arrays import DTypeName
 from lmjax.config.settings import settings
 from lmjax.tasks.base.options import AnswerOptions, ReadOptions
-from lmjax.training.precision import DTypeName
 
 
 @settings

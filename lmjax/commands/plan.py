@@ -5,12 +5,13 @@ import math
 from typing import Any
 
 from lmjax.commands.plan_report import show_plan
+from lmjax.common.arrays import DTypeName
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.pretraining.config import PretrainConfig
 from lmjax.pretraining.planning import Phase, RunPlan, find_settings_that_fit, plan_run
 from lmjax.training.planning.topologies import find_topology
-from lmjax.training.precision import DTypeName, fastest_dtype
+from lmjax.training.precision import fastest_dtype
 
 logger = logging.getLogger(__name__)
 

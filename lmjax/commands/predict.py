@@ -79,7 +79,7 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
         )
     reading = ReadingContext()
     truncation = TruncationCounter()
-    predictions = predict_files(predictor, model.weights, files, config, reading, truncation)
+    predictions = predict_files(predictor, model.backend.weights, files, config, reading, truncation)
     if output is None:
         return (answer for _, answer in predictions)
 

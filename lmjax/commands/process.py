@@ -9,13 +9,9 @@ import traceback
 import warnings
 from typing import Any
 
-import jax
-
 from lmjax.common.control_codes import escape_control_codes
 from lmjax.io.cache import cache_folder
 from lmjax.io.workers import core_count
-from lmjax.training.hosts import has_tpu
-from lmjax.training.planning.gpu_topologies import allow_missing_gpu
 
 # The numbers of two of mallopt's parameters, from glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
@@ -31,13 +27,24 @@ def keep_freed_memory() -> None:
 
 
 def set_up() -> None:
-    """Sets up the allocator, JAX and the reporting of errors. It must run before JAX first touches a device."""
+    """Sets up the allocator, the reporting of errors and JAX. It must run before JAX first touches a device."""
+    set_up_without_jax()
+    set_up_jax()
+
+
+def set_up_without_jax() -> None:
+    """Sets up the allocator and the reporting of errors, which is all that an ONNX model needs."""
     keep_freed_memory()
-    _set_up_jax()
     _set_up_error_output()
 
 
-def _set_up_jax() -> None:
+def set_up_jax() -> None:
+    """Imports JAX and sets it up. It must run before JAX first touches a device."""
+    import jax
+
+    from lmjax.training.hosts import has_tpu
+    from lmjax.training.planning.gpu_topologies import allow_missing_gpu
+
     if not has_tpu():  # libtpu may be installed for `plan`, and would ask a cloud's metadata server where it is.
         os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
     allow_missing_gpu()  # The cuda extra may be installed for `plan` too.

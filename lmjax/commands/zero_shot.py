@@ -109,7 +109,7 @@ def _with_entailment_labels(model: Model, options: ZeroShotOptions) -> Model:
         "Without examples, `labels` only names the outputs of an entailment model, one of them as entailment."
         " Give the labels to choose from as `candidates`.",
     )
-    return Model(replace(model.description, head=head), model.tokenizer, model.weights, model.dtype)
+    return Model(replace(model.description, head=head), model.tokenizer, model.backend.weights, model.dtype)
 
 
 def _split_candidate(value: str) -> tuple[str, str]:

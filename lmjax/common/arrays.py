@@ -7,13 +7,17 @@ This is called packing, and each text in a row is a segment.
 import enum
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-import jax
 import numpy as np
 
-Array = jax.Array
-AnyArray = jax.Array | np.ndarray
+if TYPE_CHECKING:
+    from jax import Array as Array
+else:
+    Array = Any  # It serves only in annotations, which must not import JAX for an ONNX model.
+
+AnyArray = Array | np.ndarray
+DTypeName = Literal["float32", "bfloat16"]
 Params = dict[str, Any]
 """A nested dict of arrays, as Flax keeps parameters."""
 Batch = dict[str, Any]

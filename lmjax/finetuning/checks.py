@@ -5,9 +5,9 @@ from dataclasses import replace
 from lmjax.common.errors import require
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.summaries import ModelSummary
-from lmjax.models.baselines import ReadoutConfig
-from lmjax.models.encoders import EncoderConfig, is_word_vectors
+from lmjax.models.encoder_config import EncoderConfig, is_word_vectors
 from lmjax.models.pooling import POOLERS
+from lmjax.models.readout_config import ReadoutConfig
 from lmjax.tasks.base.task import Task
 
 

@@ -4,15 +4,15 @@ import math
 from dataclasses import field
 from typing import Literal
 
+from lmjax.common.arrays import DTypeName
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.finetuning.similarity.options import SIMILARITY_TASKS, SimilarityOptions
-from lmjax.models.baselines import ReadoutConfig
-from lmjax.models.pooling import Pooling
+from lmjax.models.encoder_config import Pooling
+from lmjax.models.readout_config import ReadoutConfig
 from lmjax.tasks.base.options import TaskOptions
 from lmjax.tasks.catalog import find_task
 from lmjax.training.config import TrainConfig
-from lmjax.training.precision import DTypeName
 
 
 @settings

@@ -8,7 +8,7 @@ from lmjax.common.errors import require
 from lmjax.finetuning.duplicates import record_hashes
 from lmjax.finetuning.splits import Splits
 from lmjax.inference.max_length import TruncationCounter
-from lmjax.inference.predictor import Predictor
+from lmjax.inference.trainable_predictor import TrainablePredictor
 from lmjax.tasks.base.task import Window
 
 
@@ -52,7 +52,7 @@ class Features:
         return [self.train, *self.dev.values(), self.calibration]
 
 
-def featurize_splits(predictor: Predictor, splits: Splits) -> Features:
+def featurize_splits(predictor: TrainablePredictor, splits: Splits) -> Features:
     """Featurizes the dev splits and the training split. It refuses a label that the head cannot give."""
     dev = {suffix: _featurize_split(predictor, examples, training=False) for suffix, examples in splits.dev.items()}
     train = _featurize_split(predictor, splits.train, training=True)
@@ -60,7 +60,7 @@ def featurize_splits(predictor: Predictor, splits: Splits) -> Features:
     return Features(train, dev, _featurize_split(predictor, splits.calibration_rows, training=False))
 
 
-def _featurize_split(predictor: Predictor, examples: Iterable[Any], training: bool) -> SplitFeatures:
+def _featurize_split(predictor: TrainablePredictor, examples: Iterable[Any], training: bool) -> SplitFeatures:
     split = SplitFeatures()
     examples = record_hashes(predictor.task, examples, split.hashes)
     for chunk, windows_by_example in predictor.featurize_chunks(examples, training):

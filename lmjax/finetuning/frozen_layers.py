@@ -2,13 +2,17 @@
 
 from lmjax.finetuning.initial_model import InitialModel
 from lmjax.finetuning.splits import Splits
-from lmjax.inference.predictor import Predictor
+from lmjax.inference.trainable_predictor import TrainablePredictor
 from lmjax.tasks.base.task import Window
 from lmjax.training import hosts
 
 
 def cache_frozen_layers(
-    predictor: Predictor, model: InitialModel, train_windows: list[Window], splits: Splits, max_gigabytes: float
+    predictor: TrainablePredictor,
+    model: InitialModel,
+    train_windows: list[Window],
+    splits: Splits,
+    max_gigabytes: float,
 ) -> None:
     """Has the predictor keep the encoder's layers for all the run's texts on disk, where that saves time."""
     has_pretrained_layers = model.description.config.is_contextual and "encoder" in model.weights

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.common.arrays import Params
+from lmjax.common.arrays import DTypeName, Params
 from lmjax.finetuning.plan import Plan, WordVectorsPlan
 from lmjax.finetuning.source_model import SourceModel
 from lmjax.finetuning.vocabulary import WordTable, add_task_words, empty_word_table
 from lmjax.inference.make_predictor import make_predictor
-from lmjax.inference.predictor import Predictor
 from lmjax.inference.saved_model import ModelDescription
+from lmjax.inference.trainable_predictor import TrainablePredictor
 from lmjax.tasks.base.task import Task
 from lmjax.tokenizers.tokenizer import Tokenizer
-from lmjax.training.precision import DTypeName
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ class InitialModel:
     weights: Params
     """The parts of the weights that have starting values. The trainer initialises the other parts at random."""
 
-    def predictor(self, dtype: DTypeName) -> Predictor:
+    def predictor(self, dtype: DTypeName) -> TrainablePredictor:
         """Returns the predictor that trains and applies this model, with matrix products of the given type."""
         return make_predictor(self.description.task_head, self.description.build_encoder(dtype), self.tokenizer)
 

@@ -21,9 +21,10 @@ from lmjax.finetuning.main_score import main_score
 from lmjax.finetuning.trained_weights import TrainedWeights
 from lmjax.inference.evaluation import Evaluation
 from lmjax.inference.max_length import TruncationCounter
-from lmjax.inference.predictor import Predictor
 from lmjax.inference.prompts import prompt_length
-from lmjax.models.encoders import EncoderConfig, merge_trained_weights
+from lmjax.inference.trainable_predictor import TrainablePredictor
+from lmjax.models.encoder_config import EncoderConfig
+from lmjax.models.encoders import merge_trained_weights
 from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.tasks.base.task import Window
 from lmjax.tokenizers.encoding import TokenSequence
@@ -38,7 +39,7 @@ class FinetuningObjective(Objective):
 
     def __init__(
         self,
-        predictor: Predictor,
+        predictor: TrainablePredictor,
         train_windows: Sequence[Window],
         dev_splits: Mapping[str, Iterable[Any]],
         initial_weights: Params,
@@ -146,7 +147,7 @@ class FinetuningObjective(Objective):
         return main_score(self.predictor.task.main_scores, scores)
 
 
-def _prompt_length(predictor: Predictor) -> int:
+def _prompt_length(predictor: TrainablePredictor) -> int:
     if not predictor.head.embedding:
         return 0
     return prompt_length(predictor.head.embedding.default_prompt.rstrip(), predictor.tokenizer)

@@ -26,10 +26,10 @@ from lmjax.finetuning.summaries import DataSummary, ModelSummary
 from lmjax.inference.max_length import check_max_length
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.interop.hf.config import family_of
-from lmjax.models.baselines import ReadoutConfig
-from lmjax.models.encoders import EncoderConfig, is_word_vectors
-from lmjax.models.pooling import POOLERS, Pooling
-from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.embedder_config import EmbedderConfig
+from lmjax.models.encoder_config import EncoderConfig, Pooling, is_word_vectors
+from lmjax.models.pooling import POOLERS
+from lmjax.models.readout_config import ReadoutConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.model_support import Tagging
 from lmjax.tasks.base.task import Task

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.plan import Plan, readout_defaults
 from lmjax.interop.hf.config import family_of
-from lmjax.models.encoders import EncoderConfig
+from lmjax.models.encoder_config import EncoderConfig
 
 _BERT_BASE_RATE = 4e-5
 _RATE_SIZE_EXPONENT = -0.6  # The rate is then 9e-5 for 6 layers of width 384, and 3e-4 for 2 layers of width 128.

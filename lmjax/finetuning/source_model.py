@@ -10,7 +10,7 @@ from lmjax.finetuning.summaries import ModelSummary
 from lmjax.finetuning.vocabulary import empty_word_vectors
 from lmjax.inference.loading import load_model
 from lmjax.inference.model import Model
-from lmjax.models.encoders import is_word_vectors
+from lmjax.models.encoder_config import is_word_vectors
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from lmjax.finetuning.objective import FinetuningObjective
 from lmjax.finetuning.plan import Plan
 from lmjax.finetuning.schedule import plan_schedule
 from lmjax.finetuning.splits import Splits
-from lmjax.inference.predictor import Predictor
+from lmjax.inference.trainable_predictor import TrainablePredictor
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.tasks.base.task import Window
 from lmjax.training.unsaved import fit_without_saving
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 class Trainings:
     """Makes the objective of each training. They all follow one recipe, and share one compiled step."""
 
-    predictor: Predictor
+    predictor: TrainablePredictor
     start: TrainingStart
     plan: Plan
     splits: Splits

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from lmjax.common.arrays import AnyArray
 from lmjax.inference.model import Model
 from lmjax.inference.saved_model import ModelDescription
-from lmjax.models.static_encoder import VectorsConfig
+from lmjax.models.static_config import VectorsConfig
 from lmjax.tasks.base.task import Task
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, WordTokenizer, count_words
 

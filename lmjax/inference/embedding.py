@@ -7,29 +7,20 @@ from dataclasses import dataclass, replace
 from typing import Literal, get_args
 from weakref import WeakValueDictionary
 
-import flax.linen as nn
-import jax
 import numpy as np
-from jaxtyping import Float, UInt32
+from jaxtyping import Float
 
-from lmjax.common.arrays import Array, Inputs, Params
+from lmjax.common.arrays import Params
 from lmjax.common.errors import require
-from lmjax.data.batching.inference_batches import slots_in_row
-from lmjax.data.batching.packing import PackedBatch, next_power_of_two
+from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.prompts import prompt_length
 from lmjax.inference.saved_model import ModelDescription
-from lmjax.inference.static_pooling import mean_token_vectors
 from lmjax.inference.texts import tokenize_chunks
-from lmjax.models.encoders import Encoder, is_word_vectors
-from lmjax.models.pooling import encode_and_pool, mean_pool
-from lmjax.models.sentence_embedding import EMPTY_PROMPTS, EmbedderConfig, EmbeddingLayers, l2_normalize
-from lmjax.models.static_encoder import StaticEmbedderConfig
-from lmjax.nn.execution import ExecutionConfig
-from lmjax.nn.module import with_execution
-from lmjax.tokenizers.static_tokenizer import StaticTokenizer
+from lmjax.models.embedder_config import EMPTY_PROMPTS, EmbedderConfig
+from lmjax.models.encoder_config import EncoderConfig
+from lmjax.models.static_config import StaticEmbedderConfig
 from lmjax.tokenizers.tokenizer import Tokenizer
-from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 
 logger = logging.getLogger(__name__)
 
@@ -80,13 +71,15 @@ def warn_if_not_embedder(description: ModelDescription) -> None:
 
 
 class Embedder:
-    """Runs an encoder over texts and pools its vectors. `config` is given for a sentence embedder."""
+    """Turns texts into vectors. `JaxEmbedder` or `OnnxEmbedder` computes them. A sentence embedder has a `config`."""
 
-    def __init__(self, encoder: Encoder, tokenizer: Tokenizer, config: EmbedderConfig | None = None) -> None:
-        self._encoder = encoder
+    _runner: BatchRunner
+    """Given the plan as its static argument, it returns a batch's finished vectors, as `[row, slot, width]`."""
+
+    def __init__(self, encoder_config: EncoderConfig, tokenizer: Tokenizer, config: EmbedderConfig | None) -> None:
+        self._encoder_config = encoder_config
         self._tokenizer = tokenizer
         self._config = config or EmbedderConfig(max_length=tokenizer.model_max_length)
-        self._runner = BatchRunner(self.embed_rows, encoder.config.max_length)
 
     def plan(
         self,
@@ -102,7 +95,7 @@ class Embedder:
         `dimensions` keeps a vector's first elements, and scales them to length 1 again if the whole vector was.
         """
         embedding = self._config
-        num_layers = self._encoder.config.layers + 1  # The embeddings count as layer 0.
+        num_layers = self._encoder_config.layers + 1  # The embeddings count as layer 0.
         choices = ", ".join(get_args(TextPooling))
         require(pooling in (None, *get_args(TextPooling)), f"`pooling` must be one of {choices}, not {pooling!r}.")
         require(
@@ -111,7 +104,7 @@ class Embedder:
             f" Load the original folder, or give `pooling`, one of {choices}.",
         )
         require(
-            pooling in (None, "mean") or self._encoder.config.is_contextual,
+            pooling in (None, "mean") or self._encoder_config.is_contextual,
             "Word vectors and static embedders are pooled by their mean. Use `pooling=mean`.",
         )
         require(
@@ -129,7 +122,7 @@ class Embedder:
             skipped_tokens = prompt_length(prompt, self._tokenizer)
         normalize_truncated = bool(normalize and embedding.truncate_dim)
         if dimensions is not None:
-            full_width = embedding.widths(self._encoder.config.width)[-1]
+            full_width = embedding.widths(self._encoder_config.width)[-1]
             require(
                 isinstance(dimensions, int | np.integer) and 0 < dimensions <= full_width,
                 f"`dimensions={dimensions!r}` must be a whole number from 1 to {full_width}, this model's width.",
@@ -140,7 +133,7 @@ class Embedder:
 
     def width(self, plan: EmbeddingPlan) -> int:
         """Returns the size of the vectors."""
-        full_width = plan.embedding.widths(self._encoder.config.width)[-1]
+        full_width = plan.embedding.widths(self._encoder_config.width)[-1]
         return min(full_width, plan.embedding.truncate_dim or full_width)
 
     def stream(
@@ -158,12 +151,7 @@ class Embedder:
                 empty_flags.append(is_empty)
                 yield "" if is_empty else plan.prompt + text
 
-        encoder_limit = self._encoder.config.max_length
-        max_length = min(plan.embedding.max_length or encoder_limit, encoder_limit)
-        embed_chunks = self._embed_packed
-        if isinstance(self._encoder.config, StaticEmbedderConfig):
-            embed_chunks = self._embed_static
-        for vectors, num_truncated in embed_chunks(weights, add_prompts(), plan, max_length):
+        for vectors, num_truncated in self._embed_chunks(weights, add_prompts(), plan):
             are_empty = [empty_flags.popleft() for _ in range(len(vectors))]
             vectors[are_empty] = 0
             counts.texts += len(vectors)
@@ -172,60 +160,30 @@ class Embedder:
             counts.truncated += num_truncated
             yield vectors
 
-    def embed_rows(
-        self,
-        weights: Params,
-        inputs: Inputs,
-        execution: ExecutionConfig,
-        plan: EmbeddingPlan,
-        dropout_keys: UInt32[Array, " row"] | None = None,
-        max_segments: int | None = None,
-    ) -> Float[Array, "row segment width"]:
-        """Returns the vector of each text in a batch of packed rows. It is pure, and can be differentiated.
-
-        `dropout_keys` turn on the encoder's dropout. `max_segments` is the most texts in a row, by default inference's.
-        """
-        embedding = plan.embedding
-        max_segments = max_segments or slots_in_row(inputs.ids.shape[1])
-        if is_word_vectors(self._encoder.config):  # Word vectors leave out special tokens and unknown words.
-            known_words = inputs.segment_masks(max_segments) & (inputs.ids >= FIRST_WORD_ID)[:, None]
-            pooled = mean_pool(weights["encoder"]["tokens"][inputs.ids], known_words)
-        else:
-            run_encoder = nn.apply(encode_and_pool, with_execution(self._encoder, execution))
-            variables = {"params": weights["encoder"]}
-            pooled = run_encoder(
-                variables, inputs, max_segments, embedding.pooling, plan.layer, dropout_keys, plan.skipped_tokens
-            )
-        return _apply_layers(weights.get("embedding", {}), pooled, plan)
-
-    def _embed_packed(
-        self, weights: Params, texts: Iterable[str], plan: EmbeddingPlan, max_length: int
+    def _embed_chunks(
+        self, weights: Params, texts: Iterable[str], plan: EmbeddingPlan
     ) -> Iterator[tuple[np.ndarray, int]]:
-        """Runs `embed_rows` on the devices. It yields each chunk's vectors, and how many of its texts were cut."""
+        """Yields each chunk's vectors, and how many of its texts were cut."""
 
         def unpack(packed: PackedBatch, vectors: np.ndarray, chunk: TextChunk) -> np.ndarray:
             return packed.per_text(vectors)
 
-        chunks = tokenize_chunks(self._tokenizer, texts, max_length, needs_offsets=False)
-        used_weights: Params = {part: weights[part] for part in ("encoder", "embedding") if part in weights}
-        for chunk, rows in self._runner.stream(used_weights, chunks, unpack, plan):
+        chunks = tokenize_chunks(
+            self._tokenizer, texts, self._max_length(plan), self._max_characters(plan), needs_offsets=False
+        )
+        for chunk, rows in self._runner.stream(weights, chunks, unpack, plan):
             yield np.array(rows, np.float32), sum(text.truncated for text in chunk.texts)
 
-    def _embed_static(
-        self, weights: Params, texts: Iterable[str], plan: EmbeddingPlan, max_length: int
-    ) -> Iterator[tuple[np.ndarray, int]]:
-        """Yields the same as `_embed_packed` for a static embedder, whose tokens are averaged on the host."""
-        config = self._encoder.config
-        assert isinstance(config, StaticEmbedderConfig) and isinstance(self._tokenizer, StaticTokenizer)
-        max_characters = None
-        if config.characters_per_token and plan.embedding.max_length:
-            max_characters = config.characters_per_token * max_length
-        table = np.asarray(weights["encoder"]["tokens"])
-        layer_weights = jax.device_get(weights.get("embedding", {}))
-        for means, num_truncated in mean_token_vectors(table, self._tokenizer, texts, max_length, max_characters):
-            padding = next_power_of_two(len(means)) - len(means)  # Each number of rows is compiled.
-            vectors = _apply_layers_compiled(layer_weights, np.pad(means, [(0, padding), (0, 0)]), plan)
-            yield np.array(vectors)[: len(means)], num_truncated
+    def _max_length(self, plan: EmbeddingPlan) -> int:
+        encoder_limit = self._encoder_config.max_length
+        return min(plan.embedding.max_length or encoder_limit, encoder_limit)
+
+    def _max_characters(self, plan: EmbeddingPlan) -> int | None:
+        """Returns the most characters that are read of a text. Only model2vec's static embedders have such a limit."""
+        config = self._encoder_config
+        if isinstance(config, StaticEmbedderConfig) and config.characters_per_token and plan.embedding.max_length:
+            return config.characters_per_token * self._max_length(plan)
+        return None
 
     def _prompt(self, name: str | None) -> str:
         if name is None:
@@ -233,16 +191,3 @@ class Embedder:
         prompts = dict.fromkeys(EMPTY_PROMPTS, "") | {prompt.name: prompt.text for prompt in self._config.prompts}
         require(name in prompts, f"`prompt_name` must be one of {', '.join(prompts)} for this model, not {name!r}.")
         return prompts[name]
-
-
-def _apply_layers(weights: Params, pooled: Float[Array, "*batch pooled"], plan: EmbeddingPlan) -> Array:
-    """Takes pooled vectors through the steps that remain: the model's layers, truncation and normalisation."""
-    vectors = EmbeddingLayers(plan.embedding).apply({"params": weights}, pooled)
-    assert isinstance(vectors, Array)
-    vectors = vectors[..., : plan.embedding.truncate_dim]
-    if plan.normalize_truncated:
-        return l2_normalize(vectors)
-    return vectors
-
-
-_apply_layers_compiled = jax.jit(_apply_layers, static_argnames="plan")

@@ -12,8 +12,9 @@ from jaxtyping import Float, Int
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
 from lmjax.data.batching.packing import PackedBatch
-from lmjax.inference.batching import BatchRunner, TextChunk
+from lmjax.inference.batching import TextChunk
 from lmjax.inference.generation import can_generate
+from lmjax.inference.jax_runner import JaxRunner
 from lmjax.inference.texts import list_texts, tokenize_texts
 from lmjax.models.encoders import Encoder
 from lmjax.models.language_model import GenerativeLM
@@ -53,7 +54,7 @@ class MaskFiller:
         self.tokenizer = tokenizer
         self.config = encoder.config
         self._encoder = encoder
-        self._runner = BatchRunner(self._log_probs, encoder.config.max_length)
+        self._runner = JaxRunner(self._log_probs, encoder.config.max_length)
 
     def tokenize_with_masks(self, texts: Iterable[str]) -> list[TokenSequence]:
         """Tokenizes the texts. Each [MASK], with any space before it, becomes the model's own mask token."""

@@ -11,8 +11,10 @@ from lmjax.common import randomness
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
 from lmjax.data.batching.packing import PackedBatch
-from lmjax.inference.batching import BatchRunner, TextChunk
-from lmjax.models.encoders import Encoder, EncoderConfig
+from lmjax.inference.batching import TextChunk
+from lmjax.inference.jax_runner import JaxRunner
+from lmjax.models.encoder_config import EncoderConfig
+from lmjax.models.encoders import Encoder
 from lmjax.models.generation import DecodingConfig, generate
 from lmjax.models.language_model import GenerativeLM
 from lmjax.models.transformer import Transformer
@@ -41,7 +43,7 @@ class TextGenerator:
         assert isinstance(encoder, Transformer)
         self._model = GenerativeLM(encoder.config, encoder.dtype, encoder.vocab_size)
         self._tokenizer = tokenizer
-        self._runner = BatchRunner(self._generate_batch, encoder.config.max_length, pack=False)
+        self._runner = JaxRunner(self._generate_batch, encoder.config.max_length, pack=False)
 
     def __call__(
         self, weights: Params, prompts: Sequence[TokenSequence], max_tokens: int, temperature: float, seed: int

@@ -10,19 +10,19 @@ from jaxtyping import Float
 
 from lmjax.common.arrays import Array, Batch, Inputs, NamedArrays, Params
 from lmjax.data.batching.packing import PackedBatch
-from lmjax.inference.batching import BatchRunner
+from lmjax.inference.jax_runner import JaxRunner
 from lmjax.inference.layer_cache import LayerCache, cache_layers
-from lmjax.inference.predictor import Predictor
-from lmjax.inference.prompts import featurize_with_prompt, prompt_length
+from lmjax.inference.trainable_predictor import TrainablePredictor
 from lmjax.models.encoders import Encoder
 from lmjax.models.sentence_embedding import ACTIVATION_FUNCTIONS
-from lmjax.models.static_encoder import StaticEncoder, VectorsConfig
+from lmjax.models.static_config import VectorsConfig
+from lmjax.models.static_encoder import StaticEncoder
 from lmjax.models.task_model import HeadInputs, TaskModel
 from lmjax.models.weights import ParameterSpec
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
 from lmjax.tasks.base.head_config import HeadConfig
-from lmjax.tasks.base.task import Answer, Loss, Window
+from lmjax.tasks.base.task import Loss
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.tokenizer import Tokenizer
 
@@ -34,21 +34,13 @@ class _NoHead(nn.Module):
         return NamedArrays(segment={"vectors": inputs.segments})
 
 
-class HeadPredictor(Predictor):
+class HeadPredictor(TrainablePredictor):
     """Runs a `TaskModel`, which is an encoder, its pooling and the task's head. The task gives the loss."""
 
     supports_vocabulary_subset = True
 
     def __init__(self, head: HeadConfig, encoder: Encoder, tokenizer: Tokenizer) -> None:
         super().__init__(head, encoder, tokenizer)
-        if head.task.reads_documents:
-            self.piece_length = head.max_length
-        self._prompt = ""
-        unpooled_tokens = 0
-        if head.embedding:
-            self._prompt = head.embedding.default_prompt
-            if not head.embedding.include_prompt:
-                unpooled_tokens = prompt_length(self._prompt, tokenizer)
         word_vectors = None
         if head.words:
             word_vectors = StaticEncoder(VectorsConfig(width=head.words), encoder.dtype, encoder.vocab_size)
@@ -64,19 +56,13 @@ class HeadPredictor(Predictor):
             words=word_vectors,
             has_head_transform=head.neck,
             embedder=head.embedding,
-            skipped_tokens=unpooled_tokens,
+            skipped_tokens=self._skipped_tokens,
         )
         dummy_inputs = Inputs.blank(length=self.piece_length or 4)
         dummy_head_inputs = dict.fromkeys(head.task.head_inputs, dummy_inputs.ids)
         self.parameter_spec = ParameterSpec(self.module, dummy_inputs, 1, dummy_head_inputs)
-        self._runner = BatchRunner(self._outputs_and_loss, head.max_length, piece_length=self.piece_length)
+        self._runner = JaxRunner(self._outputs_and_loss, head.max_length, piece_length=self.piece_length)
         self._layer_cache: LayerCache | None = None
-
-    def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
-        """Returns each example's windows, after a sentence embedder's prompt if the model has one."""
-        if self._prompt:
-            return featurize_with_prompt(self.task, examples, self._prompt, self.tokenizer, self.max_length, training)
-        return self.task.featurize(examples, self.tokenizer, self.max_length, training)
 
     def make_batch(
         self, packed: PackedBatch, features: Sequence[NamedArrays], feature_names: Collection[str] | None = None
@@ -85,13 +71,7 @@ class HeadPredictor(Predictor):
         layers = None
         if self._layer_cache:
             layers = self._layer_cache.batch_layers(packed)
-        return {
-            "inputs": packed.inputs(),
-            "features": packed.pack_values(features, feature_names),
-            "layers": layers,
-            # Only this array's shape is read. It tells a compiled step how many texts a row can hold.
-            "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool),
-        }
+        return super().make_batch(packed, features, feature_names) | {"layers": layers}
 
     def loss(
         self,
@@ -124,7 +104,7 @@ class HeadPredictor(Predictor):
 
         no_features = [NamedArrays()] * len(texts)
         vector_by_text: dict[int, np.ndarray] = {}
-        runner = BatchRunner(forward, self.max_length)
+        runner = JaxRunner(forward, self.max_length)
         for packed, outputs in runner.run(
             params, texts, make_batch=lambda packed, _: self.make_batch(packed, no_features)
         ):
@@ -164,9 +144,3 @@ class HeadPredictor(Predictor):
         if not labelled:
             return outputs, np.zeros(2)  # The zeros stand for a loss's sum and its weight.
         return outputs, self.task.loss(outputs, batch["features"], batch["inputs"])
-
-    def _split_outputs(self, packed: PackedBatch, outputs: NamedArrays) -> Iterable[NamedArrays]:
-        return packed.unpack(outputs)
-
-    def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:
-        return self.task.decode(example, windows, outputs)

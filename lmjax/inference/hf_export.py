@@ -16,9 +16,9 @@ from lmjax.interop.sentence_transformers.cross_encoder import activation_setting
 from lmjax.interop.sentence_transformers.pipeline import Pipeline, write_pipeline
 from lmjax.interop.static_embedder import StaticCheckpoint, write_static_embedder
 from lmjax.io.storage import write_json
-from lmjax.models.pooling import Pooling
-from lmjax.models.sentence_embedding import Activation, EmbedderConfig
-from lmjax.models.static_encoder import StaticEmbedderConfig
+from lmjax.models.embedder_config import Activation, EmbedderConfig
+from lmjax.models.encoder_config import Pooling
+from lmjax.models.static_config import StaticEmbedderConfig
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Task

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lmjax.common.arrays import Params
+from lmjax.common.arrays import DTypeName, Params
 from lmjax.common.errors import require
 from lmjax.inference.model import Model
 from lmjax.inference.saved_model import ModelDescription
@@ -17,7 +17,7 @@ from lmjax.interop.sentence_transformers.cross_encoder import read_output_activa
 from lmjax.interop.sentence_transformers.listing import encoder_folder
 from lmjax.interop.sentence_transformers.pipeline import Pipeline, read_pipeline, read_pipeline_head
 from lmjax.interop.static_embedder import read_static_embedder
-from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.embedder_config import EmbedderConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.classify import Classify
@@ -25,7 +25,6 @@ from lmjax.tasks.multilabel import MultiLabel
 from lmjax.tasks.regress import Regress
 from lmjax.tasks.tagging.tag import Tag
 from lmjax.tokenizers.lowercasing import with_lowercasing
-from lmjax.training.precision import DTypeName
 
 
 def from_huggingface(folder: Path, dtype: DTypeName) -> Model:

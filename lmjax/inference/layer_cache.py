@@ -16,7 +16,7 @@ from jaxtyping import Float
 
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.data.batching.packing import PackedBatch
-from lmjax.inference.batching import BatchRunner
+from lmjax.inference.jax_runner import JaxRunner
 from lmjax.io.cache import cache_folder, digest, load_or_build, remove_entry
 from lmjax.models.task_model import TaskModel, encode_layers
 from lmjax.models.weights import fingerprint_weights
@@ -104,7 +104,7 @@ def _write_layers(
         apply = nn.apply(encode_layers, with_execution(model.encoder, execution))
         return apply({"params": params}, inputs, model.piece_length, model.mixes_layers)
 
-    runner = BatchRunner(encode, model.encoder.config.max_length, piece_length=model.piece_length)
+    runner = JaxRunner(encode, model.encoder.config.max_length, piece_length=model.piece_length)
     with path.open("wb") as file:
         for packed, layers in runner.run(encoder_params, texts):
             for index, row, _, columns in packed.text_locations():

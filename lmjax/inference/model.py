@@ -1,49 +1,39 @@
 """The object that `lmjax.load` returns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from flax.core import FrozenDict
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Float, Int
 
-from lmjax.common.arrays import Array, Inputs, Params
+from lmjax.common.arrays import DTypeName, Inputs, Params
 from lmjax.common.errors import UserError, require
 from lmjax.data.batching.packing import BatchShape, PackedBatch
 from lmjax.inference.answer_options import with_answer_options
-from lmjax.inference.batching import BatchRunner, TextChunk
+from lmjax.inference.backend import Backend
 from lmjax.inference.data_frames import input_rows
 from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling, warn_if_not_embedder
 from lmjax.inference.empty_inputs import answer_with_empty_inputs
-from lmjax.inference.fill_mask import MaskFiller
-from lmjax.inference.generation import TextGenerator
-from lmjax.inference.make_predictor import make_predictor
 from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.predictor import Predictor
 from lmjax.inference.saved_model import ModelDescription, save_model
-from lmjax.inference.stateful_elmo import StatefulElmo
 from lmjax.inference.texts import list_texts, tokenize_chunks, tokenize_texts
 from lmjax.io.outputs import output_path
-from lmjax.models.elmo import Elmo, ElmoConfig
-from lmjax.models.encoders import is_word_vectors
-from lmjax.models.weights import check_shapes
-from lmjax.nn.execution import ExecutionConfig
-from lmjax.nn.module import with_execution
+from lmjax.models.elmo_config import ElmoConfig
+from lmjax.models.encoder_config import is_word_vectors
 from lmjax.tasks.base.options import AnswerOptions
 from lmjax.tasks.base.task import Answer
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, WordTokenizer
-from lmjax.training.mesh import make_mesh
-from lmjax.training.precision import DTypeName
-from lmjax.training.sharding import copy_to_devices
 from lmjax.word_vectors.search import WordVectors
+
+if TYPE_CHECKING:
+    from lmjax.inference.jax_backend import JaxBackend
+    from lmjax.models.encoders import Encoder
 
 Matrix = Literal["words", "contexts"]
 
@@ -68,22 +58,29 @@ class Model:
         self.config = description.config
         self.tokenizer = tokenizer
         self.dtype = dtype
-        self.module = description.build_encoder(dtype)
-        """The encoder as a Flax module."""
-        self.weights = copy_to_devices(weights, make_mesh())
-        """All the parameters, under keys such as "encoder", "masked_lm" and "head"."""
-        self._embedder = Embedder(self.module, tokenizer, description.embedding)
-        self._hidden_state_runner = BatchRunner(self._hidden_states, self.config.max_length)
+        self.backend = _make_backend(description, tokenizer, weights, dtype)
+        """What computes for the model. It is not part of the public interface."""
 
     def __repr__(self) -> str:
         shape = f"{self.config.noun} x {self.config.width}"
         if self.config.is_contextual:
             shape = f"{self.config.layers} layers x {self.config.width}"
-        return f"<lmjax.Model: {shape}, {self.description.vocab_size:,} tokens, parts {', '.join(self.weights)}>"
+        parts = ", ".join(self.backend.weights)
+        return f"<lmjax.Model: {shape}, {self.description.vocab_size:,} tokens, parts {parts}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Lets `pickle` and `copy.deepcopy` take the weights as NumPy arrays, without the compiled programs."""
-        return Model, (self.description, self.tokenizer, jax.device_get(self.weights), self.dtype)
+        return Model, (self.description, self.tokenizer, self.backend.host_weights(), self.dtype)
+
+    @property
+    def module(self) -> "Encoder":
+        """The encoder as a Flax module."""
+        return self.jax_backend.module
+
+    @property
+    def weights(self) -> Params:
+        """All the parameters, under keys such as "encoder", "masked_lm" and "head"."""
+        return self.jax_backend.weights
 
     @property
     def params(self) -> Params:
@@ -118,7 +115,7 @@ class Model:
             warn_if_not_embedder(self.description)
         vectors = np.empty((len(texts), self._embedder.width(plan)), np.float32)
         start = 0
-        for chunk in self._embedder.stream(self.weights, texts, plan, EmbeddingCounts()):
+        for chunk in self._embedder.stream(self.backend.weights, texts, plan, EmbeddingCounts()):
             vectors[start : start + len(chunk)] = chunk
             start += len(chunk)
         return vectors
@@ -129,17 +126,8 @@ class Model:
         With `stateful`, ELMo's LSTMs carry their state from each text to the next. Otherwise each starts from zeros.
         """
         texts = list_texts(texts, allow_word_lists=True)
-        require(not stateful or isinstance(self.module, Elmo), "Only ELMo has a state to carry. Leave out stateful.")
         chunks = tokenize_chunks(self.tokenizer, texts, self.config.max_length)
-        sequences: list[TokenSequence] = []
-        hidden_states = []
-        if stateful:
-            sequences = [sequence for chunk in chunks for sequence in chunk.texts]
-            hidden_states = self._stateful_elmo(self.params, sequences)
-        else:
-            for chunk, results in self._hidden_state_runner.stream(self.params, chunks, _split_by_text):
-                sequences += chunk.texts
-                hidden_states += results
+        sequences, hidden_states = self.jax_backend.hidden_states(chunks, stateful)
         return [
             Encoded(self._token_strings(text, sequence), sequence.offsets, layers.swapaxes(0, 1))
             for text, sequence, layers in zip(texts, sequences, hidden_states, strict=True)
@@ -147,16 +135,7 @@ class Model:
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[dict[str, Any]]:
         """Returns the likeliest tokens for each [MASK], best first, as dicts of "mask", "token" and "score"."""
-        require(top_k > 0, f"top_k must be positive, not {top_k}.")
-        predictions = list(self._mask_filler(self.weights, self._mask_filler.tokenize_with_masks([text])))
-        require(predictions, f"The text holds no [MASK] within the model's {self.config.max_length} tokens.")
-        candidates = []
-        for mask_index, prediction in enumerate(predictions):
-            for token_id in np.argsort(-prediction.log_probs)[:top_k].tolist():
-                token = self.tokenizer.decode([token_id]).strip()
-                score = float(np.exp(prediction.log_probs[token_id]))
-                candidates.append({"mask": mask_index, "token": token, "score": score})
-        return candidates
+        return self.jax_backend.fill_mask(text, top_k)
 
     def generate(
         self, prompts: Iterable[str], max_tokens: int = 32, temperature: float = 0.0, seed: int = 0
@@ -166,7 +145,7 @@ class Model:
         At temperature 0 the likeliest token is taken each time. Above that, tokens are sampled.
         """
         sequences = tokenize_texts(self.tokenizer, prompts, self.config.max_length)
-        return self._text_generator(self.weights, sequences, max_tokens, temperature, seed)
+        return self.jax_backend.text_generator(self.weights, sequences, max_tokens, temperature, seed)
 
     def predict(self, inputs: Iterable[Any], top_k: int | None = None, precision: float | None = None) -> list[Answer]:
         """Returns a fine-tuned model's answer for each input: a text, a tuple of texts, or a data frame's row.
@@ -177,7 +156,7 @@ class Model:
         predictor = with_answer_options(self._predictor, AnswerOptions(top_k=top_k, precision=precision))
         task = predictor.task
         examples = map(task.parse_input, input_rows(inputs, task.input_columns))
-        predict = partial(predictor.predict, self.weights, truncation=TruncationCounter())
+        predict = partial(predictor.predict, self.backend.weights, truncation=TruncationCounter())
         return [answer for _, answer in answer_with_empty_inputs(task, examples, predict)]
 
     def vectors(self, matrix: Matrix = "words") -> WordVectors:
@@ -199,48 +178,25 @@ class Model:
 
     def with_weights(self, weights: Params) -> "Model":
         """Returns a copy of the model with new values for some of the parts of `weights`, such as "encoder"."""
-        parts = ", ".join(self.weights)
-        require(isinstance(weights, Mapping), f"with_weights takes a dict with some of the keys {parts}.")
-        for part, tree in weights.items():
-            require(
-                part in self.weights,
-                f"The model has no part {part!r}. The keys of its weights are {parts};"
-                " give the module's parameters as {'encoder': params}.",
-            )
-            require(
-                isinstance(tree, dict | FrozenDict),
-                f"The part {part!r} must be a nested dict of arrays. Convert an NNX state with nnx.to_pure_dict.",
-            )
-        old_tensors = flatten_dict(self.weights, sep="/")
-        new_tensors = flatten_dict(weights, sep="/")
-        for name in new_tensors:
-            require(name in old_tensors, f"The model has no tensor {name}. Are the weights from another architecture?")
-        check_shapes(weights, {part: self.weights[part] for part in weights}, "The dict of new weights")
-        tensors = old_tensors | {name: tensor.astype(old_tensors[name].dtype) for name, tensor in new_tensors.items()}
-        return Model(self.description, self.tokenizer, unflatten_dict(tensors, sep="/"), self.dtype)
+        return Model(self.description, self.tokenizer, self.jax_backend.updated_weights(weights), self.dtype)
 
     def save(self, folder: str | Path) -> None:
         """Writes a new folder that `lmjax.load` reads."""
         save_model(output_path(folder, "folder"), self.description, self.tokenizer, self.weights)
 
+    @property
+    def jax_backend(self) -> "JaxBackend":
+        return cast("JaxBackend", self.backend)
+
     # Each of these keeps its compiled programs between calls.
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return make_predictor(self.description.task_head, self.module, self.tokenizer)
+        return self.backend.predictor(self.description.task_head)
 
     @cached_property
-    def _mask_filler(self) -> MaskFiller:
-        return MaskFiller(self.module, self.tokenizer, self.weights)
-
-    @cached_property
-    def _text_generator(self) -> TextGenerator:
-        return TextGenerator(self.module, self.tokenizer, self.weights)
-
-    @cached_property
-    def _stateful_elmo(self) -> StatefulElmo:
-        assert isinstance(self.module, Elmo)
-        return StatefulElmo(self.module)
+    def _embedder(self) -> Embedder:
+        return self.backend.embedder(self.description.embedding)
 
     def _text_column(self) -> str:
         """Returns the column of a data frame that `embed` reads: the first text column of a task on a table."""
@@ -257,12 +213,8 @@ class Model:
             tokens[1:-1] = [text[start:end] for start, end in sequence.offsets[1:-1].tolist()]
         return tokens
 
-    def _hidden_states(
-        self, params: Params, inputs: Inputs, execution: ExecutionConfig
-    ) -> Float[Array, "row token layer width"]:
-        layers: Any = with_execution(self.module, execution).apply({"params": params}, inputs)
-        return jnp.stack(layers, axis=2)
 
+def _make_backend(description: ModelDescription, tokenizer: Tokenizer, weights: Params, dtype: DTypeName) -> Backend:
+    from lmjax.inference.jax_backend import JaxBackend  # It imports JAX.
 
-def _split_by_text(batch: PackedBatch, hidden_states: np.ndarray, chunk: TextChunk) -> Iterable[np.ndarray]:
-    return batch.per_token(hidden_states)
+    return JaxBackend(description, tokenizer, weights, dtype)

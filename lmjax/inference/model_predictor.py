@@ -10,12 +10,10 @@ from lmjax.common.arrays import Params
 from lmjax.common.errors import UserError, require
 from lmjax.data.reading import ReadingContext
 from lmjax.inference.empty_inputs import answer_with_empty_inputs
-from lmjax.inference.make_predictor import make_predictor
 from lmjax.inference.max_length import TruncationCounter, check_max_length
 from lmjax.inference.model import Model
 from lmjax.inference.predictor import Predictor
 from lmjax.inference.winograd_cloze import WinogradClozePredictor
-from lmjax.models.weights import check_shapes
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.task import Answer, Task
@@ -52,9 +50,9 @@ def predictor_for_model(
 
     max_length = max_length or head.max_length
     check_max_length(max_length, model.config.max_length)
-    predictor = make_predictor(replace(head, task=task, max_length=max_length), model.module, model.tokenizer)
+    predictor = model.backend.predictor(replace(head, task=task, max_length=max_length))
     if task.is_user_defined:  # The task's file may have changed since the model was trained.
-        check_shapes(model.weights, predictor.parameter_spec.shapes, f"{model_name}, under the head that `task` gives")
+        model.backend.check_head(predictor.head, f"{model_name}, under the head that `task` gives")
     return predictor
 
 
@@ -88,7 +86,7 @@ def _zero_shot_predictor(
     """
     if task.can_be_cloze:
         return WinogradClozePredictor(model, cast(Winograd, task))
-    if "decoder" not in model.weights:
+    if "decoder" not in model.backend.weights:
         return None
     task = task.with_options(options)
     if not task.can_be_text:
@@ -96,7 +94,7 @@ def _zero_shot_predictor(
     max_length = max_length or model.config.max_length
     check_max_length(max_length, model.config.max_length)
     head = HeadConfig(task, pooling=None, max_length=max_length, prompt=task.name)
-    return make_predictor(head, model.module, model.tokenizer)
+    return model.backend.predictor(head)
 
 
 def _rename_labels(task: Task, labels: tuple[str, ...]) -> Task:

@@ -1,33 +1,31 @@
-"""The base class of the objects that join a task to a model, to train it and to answer examples.
+"""The base class of the objects that join a task to a model, to answer examples and to train it.
 
 An example passes through these steps:
 
 1. `featurize` tokenizes it into one or more windows. A window is as much of the example as the encoder reads at once,
    with its features, such as its labels.
 2. The caller packs many windows into the rows of a batch, and `make_batch` turns those into arrays.
-3. For training, `loss` applies the model to the batch. For `predict` and `score`, the model's outputs are split up
-   by window again, and decoded into one answer for each example.
+3. The model's outputs are split up by window again, and decoded into one answer for each example.
 
-`HeadPredictor` puts an output layer on an encoder, and `TextPredictor` has an encoder-decoder write the answer.
+`HeadPredictor` puts the task's head on a Flax encoder, and `OnnxPredictor` runs an exported graph of the two.
+`TextPredictor` has an encoder-decoder write the answer, and so replaces all three steps.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, starmap
-from typing import Any, ClassVar, Self
+from typing import Any
 
-from lmjax.common.arrays import Array, Batch, NamedArrays, Params, batched
+import numpy as np
+
+from lmjax.common.arrays import Batch, NamedArrays, Params, batched
 from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner, TextChunk
 from lmjax.inference.evaluation import Evaluation, RawAnswers
 from lmjax.inference.max_length import TruncationCounter
-from lmjax.models.encoders import Encoder
-from lmjax.models.weights import ParameterSpec
-from lmjax.nn.execution import ExecutionConfig
+from lmjax.inference.prompts import featurize_with_prompt, prompt_length
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Answer, Loss, Window
-from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.tokenizer import Tokenizer
 
 
@@ -48,73 +46,47 @@ class _RunningLoss:
         return self.total / max(self.weight, 1e-9)
 
 
-class Predictor(ABC):
+class Predictor:
     """A task on a model. It holds no weights: each method that needs them takes them as `params`."""
 
-    supports_vocabulary_subset: ClassVar[bool] = False
-    """Whether the token embeddings are only looked up, so that training needs only the rows of the tokens in use."""
-    parameter_spec: ParameterSpec
-    """The shapes and roles of the model's parameters."""
-    piece_length = 0
-    """If it is not 0, each text is a whole document, which the encoder reads in pieces of this many tokens."""
     _runner: BatchRunner
-    """Runs `(params, batch, execution, labelled) -> (outputs, loss)` on the devices."""
+    """Given `labelled` as its static argument, it returns a batch's outputs and its loss."""
 
-    def __init__(self, head: HeadConfig, encoder: Encoder, tokenizer: Tokenizer) -> None:
+    def __init__(self, head: HeadConfig, tokenizer: Tokenizer) -> None:
         self.head = head
         self.task = head.task
         self.max_length = head.max_length
-        self.encoder = encoder
         self.tokenizer = tokenizer
+        self.piece_length = head.max_length if head.task.reads_documents else 0
+        """If it is not 0, each text is a whole document, which the encoder reads in pieces of this many tokens."""
+        self._prompt = ""
+        self._skipped_tokens = 0
+        """The tokens at each text's start that the pooling leaves out."""
+        if head.embedding:
+            self._prompt = head.embedding.default_prompt
+            if not head.embedding.include_prompt:
+                self._skipped_tokens = prompt_length(self._prompt, tokenizer)
 
-    @abstractmethod
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
-        """Tokenizes the examples, and returns the windows of each."""
+        """Returns each example's windows, after a sentence embedder's prompt if the model has one."""
+        if self._prompt:
+            return featurize_with_prompt(self.task, examples, self._prompt, self.tokenizer, self.max_length, training)
+        return self.task.featurize(examples, self.tokenizer, self.max_length, training)
 
-    @abstractmethod
     def make_batch(
         self, packed: PackedBatch, features: Sequence[NamedArrays], feature_names: Collection[str] | None = None
     ) -> Batch:
-        """Returns the arrays of a batch of packed windows, whose token ids are under "inputs".
+        """Returns the arrays of a batch of packed windows: the encoder's "inputs", and the task's "features".
 
         `features` holds the features of all the windows that `packed` draws from. With `feature_names`, only the
         named ones are needed.
         """
-
-    @abstractmethod
-    def loss(
-        self,
-        params: Params,
-        batch: Batch,
-        dropout_keys: Array | None,
-        execution: ExecutionConfig,
-        label_smoothing: float = 0.0,
-        frozen_encoder: bool = False,
-    ) -> Loss:
-        """Returns the batch's summed loss and the weight that divides it. A frozen encoder runs without dropout."""
-
-    @abstractmethod
-    def _split_outputs(self, packed: PackedBatch, outputs: Any) -> Iterable[Any]:
-        """Returns each window's part of a batch's outputs, row by row."""
-
-    @abstractmethod
-    def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[Any]) -> Answer:
-        """Returns an example's answer, before any threshold, from the outputs for each of its windows."""
-
-    def cache_encoder_layers(  # noqa: B027
-        self, encoder_params: Params, texts: Iterable[TokenSequence], max_gigabytes: float
-    ) -> None:
-        """Computes a frozen encoder's layers once for all texts to come, if this kind of predictor can reuse them."""
-
-    def with_vocab_size(self, vocab_size: int) -> Self:
-        """Returns a predictor for the same model with another number of token embeddings."""
-        return type(self)(self.head, self.encoder.clone(vocab_size=vocab_size), self.tokenizer)
-
-    def training_windows(self, examples: Sequence[Any]) -> list[Window]:
-        """Returns the windows that a training on these examples reads, end to end."""
-        if not examples:
-            return []
-        return list(chain.from_iterable(self.featurize(examples, training=True)))
+        return {
+            "inputs": packed.inputs(),
+            "features": packed.pack_values(features, feature_names),
+            # Only this array's shape is read. It tells a compiled step how many texts a row can hold.
+            "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool),
+        }
 
     def featurize_chunks(
         self, examples: Iterable[Any], training: bool = False
@@ -170,6 +142,14 @@ class Predictor(ABC):
                 truncation.add(window.text for window in windows)
                 yield example, self._decode(example, windows, outputs[start:end])
                 start = end
+
+    def _split_outputs(self, packed: PackedBatch, outputs: Any) -> Iterable[Any]:
+        """Returns each window's part of a batch's outputs, row by row."""
+        return packed.unpack(outputs)
+
+    def _decode(self, example: Any, windows: Sequence[Window], outputs: Sequence[Any]) -> Answer:
+        """Returns an example's answer, before any threshold, from the outputs for each of its windows."""
+        return self.task.decode(example, windows, outputs)
 
 
 def _to_text_chunk(examples: Sequence[Any], windows_by_example: Sequence[list[Window]]) -> TextChunk:

@@ -2,25 +2,29 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, get_args
-
-from jax.typing import DTypeLike
+from typing import TYPE_CHECKING, Any, get_args
 
 from lmjax.common.arrays import Params
 from lmjax.common.errors import UserError, require
 from lmjax.config.validation import dataclass_from_json
-from lmjax.inference.saved_weights import write_weights
 from lmjax.interop.checks import check_sizes
 from lmjax.interop.hf.families import get_family
 from lmjax.io import limits
 from lmjax.io.model_files import read_json, read_small_file
 from lmjax.io.storage import atomic_write, write_json
-from lmjax.models.encoders import ENCODER_CONFIGS, Encoder, EncoderConfig, make_encoder
-from lmjax.models.pooling import Pooling
-from lmjax.models.sentence_embedding import POOLING_MODES, EmbedderConfig
+from lmjax.models.embedder_config import POOLING_MODES, EmbedderConfig
+from lmjax.models.encoder_config import ENCODER_CONFIGS, EncoderConfig, Pooling
+from lmjax.models.static_config import StaticEmbedderConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.catalog import task_from_json, task_to_json
+from lmjax.tokenizers.loading import load_tokenizer
+from lmjax.tokenizers.static_tokenizer import StaticTokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from jax.typing import DTypeLike
+
+    from lmjax.models.encoders import Encoder
 
 VERSION = 1
 DESCRIPTION_FILE = "lmjax.json"
@@ -52,13 +56,17 @@ class ModelDescription:
             raise UserError("This model has no task head. Give it one with `lmjax finetune`.")
         return self.head
 
-    def build_encoder(self, dtype: DTypeLike) -> Encoder:
+    def build_encoder(self, dtype: "DTypeLike") -> "Encoder":
         """Returns the encoder's Flax module, which computes its matrix products in `dtype`."""
+        from lmjax.models.encoders import make_encoder  # It imports JAX.
+
         return make_encoder(self.config, dtype, self.vocab_size)
 
 
 def save_model(folder: Path, description: ModelDescription, tokenizer: Tokenizer, weights: Params) -> None:
     """Writes a new folder that `lmjax.load` reads. The folder appears only once it is complete."""
+    from lmjax.inference.saved_weights import write_weights  # It imports JAX.
+
     require(not folder.exists(), f"{folder} exists. Remove it or choose another folder.")
     with atomic_write(folder) as draft:
         write_description(draft, description, tokenizer)
@@ -107,6 +115,23 @@ def read_description(folder: Path) -> ModelDescription:
     if (folder / TRAINED_TEXTS_FILE).exists():
         description = replace(description, trained_texts=read_small_file(folder / TRAINED_TEXTS_FILE))
     return description
+
+
+def read_model_tokenizer(folder: Path, description: ModelDescription) -> Tokenizer:
+    """Reads the tokenizer that `write_description` wrote."""
+    tokenizer = load_tokenizer(folder)
+    if isinstance(description.config, StaticEmbedderConfig):
+        return StaticTokenizer(tokenizer.as_pipeline(), description.config.drops_unknown).with_settings_of(tokenizer)
+    return tokenizer
+
+
+def check_vocabulary(tokenizer: Tokenizer, description: ModelDescription, source: str) -> None:
+    """Refuses a tokenizer that has more tokens than the model has embeddings."""
+    require(
+        tokenizer.vocab_size <= description.vocab_size,
+        f"{source}: the tokenizer has {tokenizer.vocab_size:,} tokens,"
+        f" and the model has embeddings for {description.vocab_size:,}.",
+    )
 
 
 def _read_encoder_config(stored: dict[str, Any]) -> EncoderConfig:

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from lmjax.common.arrays import Array, Params
-from lmjax.models.elmo import Carry, Elmo
+from lmjax.models.elmo import Elmo
+from lmjax.models.elmo_config import Carry
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.word_tokenizer import BOS_BYTE, EOS_BYTE
 

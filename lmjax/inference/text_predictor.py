@@ -9,8 +9,8 @@ import numpy as np
 
 from lmjax.common.arrays import Array, Batch, Inputs, NamedArrays, Params
 from lmjax.data.batching.packing import PackedBatch, next_power_of_two
-from lmjax.inference.batching import BatchRunner
-from lmjax.inference.predictor import Predictor
+from lmjax.inference.jax_runner import JaxRunner
+from lmjax.inference.trainable_predictor import TrainablePredictor
 from lmjax.models.encoders import Encoder
 from lmjax.models.generation import DecodingConfig, generate
 from lmjax.models.language_model import GenerativeLM
@@ -25,7 +25,7 @@ from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.tokenizer import Tokenizer
 
 
-class TextPredictor(Predictor):
+class TextPredictor(TrainablePredictor):
     """Gives the encoder a prompt with the example's texts, and trains the decoder to write the answer."""
 
     def __init__(self, head: HeadConfig, encoder: Encoder, tokenizer: Tokenizer) -> None:
@@ -33,7 +33,7 @@ class TextPredictor(Predictor):
         assert isinstance(encoder, Transformer)
         self.module = GenerativeLM(encoder.config, encoder.dtype, encoder.vocab_size)
         self.parameter_spec = ParameterSpec(self.module, Inputs.blank(), Inputs.blank())
-        self._runner = BatchRunner(self._outputs_and_loss, head.max_length, pack=False)
+        self._runner = JaxRunner(self._outputs_and_loss, head.max_length, pack=False)
 
         assert head.prompt and head.task.text_format
         self._prompt_name = head.prompt

@@ -38,22 +38,30 @@ def tokenize_texts(tokenizer: Tokenizer, texts: Iterable[Any], max_length: int) 
 
 
 def tokenize_chunks(
-    tokenizer: Tokenizer, texts: Iterable[Text], max_length: int, needs_offsets: bool = True
+    tokenizer: Tokenizer,
+    texts: Iterable[Text],
+    max_length: int,
+    max_characters: int | None = None,
+    needs_offsets: bool = True,
 ) -> Iterator[TextChunk]:
     """Tokenizes a stream of texts, some thousands at a time. At the end it warns if any were truncated."""
     truncation = TruncationCounter()
     for chunk in batched(texts, _CHUNK):
-        sequences = _tokenize(tokenizer, chunk, max_length, needs_offsets)
+        sequences = _tokenize(tokenizer, chunk, max_length, max_characters, needs_offsets)
         truncation.examples += len(sequences)
         truncation.truncated += sum(sequence.truncated for sequence in sequences)
         yield TextChunk(sequences)
     truncation.warn_if_cut(max_length)
 
 
-def _tokenize(tokenizer: Tokenizer, texts: Sequence[Text], max_length: int, needs_offsets: bool) -> list[TokenSequence]:
+def _tokenize(
+    tokenizer: Tokenizer, texts: Sequence[Text], max_length: int, max_characters: int | None, needs_offsets: bool
+) -> list[TokenSequence]:
     # Of a long string, only as much is tokenized as can fit.
     prefixes = {
-        index: leading_text(text, tokenizer, max_length) for index, text in enumerate(texts) if isinstance(text, str)
+        index: leading_text(text[:max_characters], tokenizer, max_length)
+        for index, text in enumerate(texts)
+        if isinstance(text, str)
     }
     encode = tokenizer.encode if needs_offsets else tokenizer.encode_without_offsets
     prefix_encodings = iter(encode(list(prefixes.values())))

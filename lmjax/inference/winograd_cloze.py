@@ -12,7 +12,6 @@ from lmjax.common.errors import require
 from lmjax.data.formats import Span
 from lmjax.data.formats.coreference.winograd import Schema
 from lmjax.inference.evaluation import Evaluation
-from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.model import Model
 from lmjax.tasks.base.answer_spans import tokens_in_span
@@ -42,7 +41,7 @@ class WinogradClozePredictor:
         self.task = task
         self.max_length = model.config.max_length
         self._tokenizer = model.tokenizer
-        self._mask_filler = MaskFiller(model.module, model.tokenizer, model.weights)
+        self._mask_filler = model.jax_backend.mask_filler
 
     def predict(
         self, params: Params, examples: Iterable[Schema], truncation: TruncationCounter

@@ -22,7 +22,8 @@ from lmjax.interop.checks import check_finite, check_sizes
 from lmjax.io import limits
 from lmjax.io.json_text import parse_json
 from lmjax.io.storage import write_json
-from lmjax.models.elmo import CHARACTERS, DIRECTIONS, Elmo, ElmoConfig
+from lmjax.models.elmo import CHARACTERS, Elmo
+from lmjax.models.elmo_config import DIRECTIONS, ElmoConfig
 from lmjax.models.weights import ParameterSpec
 
 OPTIONS_FILE = "options.json"

@@ -19,7 +19,7 @@ from lmjax.interop.hf.tensor_layout import Tensors
 from lmjax.interop.hf.weights import read_safetensors
 from lmjax.io import limits
 from lmjax.io.storage import write_json
-from lmjax.models.static_encoder import StaticEmbedderConfig
+from lmjax.models.static_config import StaticEmbedderConfig
 from lmjax.tokenizers.single_files import report_errors_for
 from lmjax.tokenizers.static_tokenizer import StaticTokenizer
 from lmjax.tokenizers.tokenizer_settings import read_optional_json

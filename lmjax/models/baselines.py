@@ -4,7 +4,6 @@ They are a bag of words, a mean of vectors, a BiLSTM, and a reader with attentio
 """
 
 from collections.abc import Callable
-from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -14,8 +13,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, Int, UInt8, UInt32
 
 from lmjax.common.arrays import AnyArray, Array, Inputs, Role
-from lmjax.common.errors import require
-from lmjax.config.settings import settings
+from lmjax.models.readout_config import ReadoutConfig
 from lmjax.nn.dropout import dropout, fold_in, split_keys
 from lmjax.nn.layers import Dense, declare_param
 from lmjax.nn.lstm import BiLSTM
@@ -26,33 +24,6 @@ _STEM_BYTES = 5  # Two forms of a word are taken to share this many bytes at the
 _EDGE_BYTES = 10  # Of a long word, this many bytes are read at its start, and as many at its end.
 _HASH_BASE = 0x01000193  # A spelling is hashed as a polynomial in this number.
 _MASKED_SCORE = -1e9
-
-
-@settings
-class ReadoutConfig:
-    """The network between the encoder and the task's head."""
-
-    kind: Literal["bag", "mean", "bilstm", "reader", "none"] | None = None
-    """By default none on a transformer; on ELMo and word vectors `reader` for questions, and else `bilstm`."""
-    hidden: int | None = None
-    """Size of the hidden layer, and of each direction of an LSTM; by default 100."""
-    characters: int | None = None
-    """Size of each direction of a BiLSTM over a word's bytes; 0 for none. By default 25 for `bilstm` on words' tags."""
-    dropout: float | None = None
-    """Dropout on each layer's input; by default the kind's own."""
-    word_dropout: float | None = None
-    """The share of word vectors that training drops, as if unknown; by default 0.1, or 0.35 for a tagger on ELMo."""
-
-    def __post_init__(self) -> None:
-        require(self.hidden is None or self.hidden > 0, f"`readout.hidden` must be positive, not {self.hidden}.")
-        require((self.characters or 0) >= 0, "`readout.characters` must be 0 or more.")
-        for name in ("dropout", "word_dropout"):
-            require(0 <= (getattr(self, name) or 0) < 1, f"`readout.{name}` must be from 0 to under 1.")
-
-    @property
-    def spells(self) -> bool:
-        """Whether the network reads the bytes of each word."""
-        return bool(self.characters) or self.kind == "reader"
 
 
 class CharacterBiLSTM(Module):

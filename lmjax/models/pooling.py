@@ -4,7 +4,6 @@ A row may hold several texts, called segments. `segment_masks[row, segment, toke
 """
 
 from collections.abc import Callable
-from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +13,6 @@ from lmjax.common.arrays import AnyArray, Array, Inputs
 from lmjax.models.encoders import Encoder
 from lmjax.nn.layers import ACTIVATIONS, take_columns
 from lmjax.nn.matmul import matmul
-
-Pooling = Literal["mean", "cls", "last", "pooler", "relu_pooler", "gelu_pooler", "max", "sum"]
-"""The mean of a text's tokens, its first or its last token, a pooler over the first, or their maximum or sum."""
 
 POOLERS: dict[str | None, Callable[[Array], Array]] = {
     "pooler": jnp.tanh,

@@ -3,9 +3,10 @@
 import numpy as np
 
 from lmjax.common.arrays import Inputs, Params
+from lmjax.models.embedder_config import EmbedderConfig
 from lmjax.models.language_model import GenerativeLM
 from lmjax.models.pretraining_heads import Discriminator, MaskedLanguageModel, PredictionHeadTransform
-from lmjax.models.sentence_embedding import EmbedderConfig, EmbeddingLayers
+from lmjax.models.sentence_embedding import EmbeddingLayers
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.weights import ParameterSpec
 

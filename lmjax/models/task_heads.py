@@ -41,6 +41,16 @@ class LinearHead(Module):
         return NamedArrays(token, segment, shared)
 
 
+class UserHead(nn.Module):
+    """Applies the module of a user's own task to the pooled vectors."""
+
+    own: nn.Module
+    """The user's module. The field's name is a part of its weights' stored paths."""
+
+    def __call__(self, head_inputs: HeadInputs) -> NamedArrays:
+        return NamedArrays(segment={"logits": self.own(head_inputs.segments)})
+
+
 class PassageHead(nn.Module):
     """The head for question answering. Its "logits" are each token's start and end, and each text's answer type.
 

@@ -10,11 +10,13 @@ import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int, UInt32
 
 from lmjax.common.arrays import AnyArray, Array, Inputs, NamedArrays, Role
-from lmjax.models.baselines import Readout, ReadoutConfig
+from lmjax.models.baselines import Readout
+from lmjax.models.embedder_config import EmbedderConfig
 from lmjax.models.encoders import Encoder
 from lmjax.models.pooling import POOLERS, encode_and_pool, pool_tokens
 from lmjax.models.pretraining_heads import PredictionHeadTransform
-from lmjax.models.sentence_embedding import EmbedderConfig, EmbeddingLayers
+from lmjax.models.readout_config import ReadoutConfig
+from lmjax.models.sentence_embedding import EmbeddingLayers
 from lmjax.models.static_encoder import StaticEncoder
 from lmjax.nn.dropout import dropout, fold_in, split_keys
 from lmjax.nn.layers import Dense, declare_param

@@ -5,7 +5,6 @@ Its transitions are a matrix of scores `[from, to]`, whose last row and column s
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from lmjax.common.arrays import AnyArray, Array
@@ -54,31 +53,6 @@ def crf_loss(
     time_major = tuple(jnp.swapaxes(array, 0, 1) for array in (token_scores, is_tagged, starts_chain))
     _, path_scores = jax.lax.scan(forward_step, jnp.zeros_like(token_scores[:, 0]), time_major)
     return jnp.where(is_tagged & ends_chain, jax.nn.logsumexp(path_scores, axis=-1).T, 0).sum(-1)
-
-
-def viterbi(emissions: Float[np.ndarray, "word tag"], transitions: Float[np.ndarray, "tag+1 tag+1"]) -> list[int]:
-    """Returns the best tags for one whole sentence. A transition of minus infinity is forbidden."""
-    if not len(emissions):
-        return []
-    transitions = np.asarray(transitions, np.float64)
-
-    # Where transitions are only allowed or forbidden, each word's best tag usually forms the best path already.
-    greedy_tags = emissions.argmax(1).tolist()
-    greedy_transitions = transitions[[-1, *greedy_tags], [*greedy_tags, -1]]
-    if greedy_transitions.min() == transitions.max():
-        return greedy_tags
-
-    best_scores = transitions[-1, :-1] + emissions[0]
-    backpointers = []
-    for word_scores in emissions[1:]:
-        candidates = best_scores[:, None] + transitions[:-1, :-1]
-        backpointers.append(candidates.argmax(0))
-        best_scores = candidates.max(0) + word_scores
-
-    tags = [int(np.argmax(best_scores + transitions[:-1, -1]))]
-    for previous_tags in reversed(backpointers):
-        tags.append(int(previous_tags[tags[-1]]))
-    return tags[::-1]
 
 
 def _previous_tags(tags: Array, is_tagged: AnyArray) -> Array:

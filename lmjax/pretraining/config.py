@@ -2,10 +2,11 @@
 
 from dataclasses import field
 
+from lmjax.common.arrays import DTypeName
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
-from lmjax.models.elmo import ElmoConfig
-from lmjax.models.static_encoder import VectorsConfig
+from lmjax.models.elmo_config import ElmoConfig
+from lmjax.models.static_config import VectorsConfig
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.pretraining.data_config import CorpusConfig, DataConfig
 from lmjax.pretraining.objectives.bidirectional_lm import BidirectionalLMConfig
@@ -20,7 +21,6 @@ from lmjax.pretraining.objectives.word2vec import Word2VecConfig
 from lmjax.tokenizers.training import TokenizerConfig
 from lmjax.tokenizers.word_tokenizer import VocabularyConfig
 from lmjax.training.config import TrainConfig
-from lmjax.training.precision import DTypeName
 
 AnyObjectiveConfig = (
     MaskedLMConfig

@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 
-from lmjax.common.arrays import Array, Batch, Inputs, Params
+from lmjax.common.arrays import Array, Batch, DTypeName, Inputs, Params
 from lmjax.common.errors import require
 from lmjax.inference.loading import find_tokenizer
 from lmjax.inference.model import Model
@@ -24,7 +24,6 @@ from lmjax.pretraining.recipes.transformer import TransformerRecipe, adapt_token
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.training.config import TrainConfig
 from lmjax.training.mesh import make_mesh
-from lmjax.training.precision import DTypeName
 from lmjax.training.step import total_loss
 
 logger = logging.getLogger(__name__)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from lmjax.common.arrays import DTypeName
 from lmjax.config.presets import override
 from lmjax.pretraining.config import PretrainConfig
 from lmjax.pretraining.recipes.catalog import abstract_objective
 from lmjax.training.planning.step_cost import StepCost, estimate_step_cost
 from lmjax.training.planning.topologies import Topology
-from lmjax.training.precision import DTypeName
 
 logger = logging.getLogger(__name__)
 

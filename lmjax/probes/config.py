@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from lmjax.common.arrays import DTypeName
 from lmjax.config.settings import settings
 from lmjax.data.tables.options import TableOptions
 from lmjax.display.figures import PICTURE_SUFFIXES
-from lmjax.training.precision import DTypeName
 
 TABLE_FIELDS = ("data_format", "text", "label", "separator", "quoted", "decimal", "sheet")
 """The fields that say how a table is read."""

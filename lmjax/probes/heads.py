@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
 from lmjax.data.formats.probing.trees import ROOT, Tree
-from lmjax.inference.batching import BatchRunner
+from lmjax.inference.jax_runner import JaxRunner
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
 from lmjax.models.transformer import Transformer
@@ -75,7 +75,7 @@ def attention_weights(
             layers += blocks[f"layer_{number}"]["self_attention"]["weights"]
         return [weights.astype(jnp.float32) for weights in layers]
 
-    for packed, layers in BatchRunner(forward, model.config.max_length).run(model.params, texts):
+    for packed, layers in JaxRunner(forward, model.config.max_length).run(model.params, texts):
         for index, row, _, tokens in packed.text_locations():
             yield index, np.stack([weights[row, :, tokens, tokens] for weights in layers])
 

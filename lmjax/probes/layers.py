@@ -17,7 +17,7 @@ from lmjax.data.tables.registry import TABLE_FORMATS
 from lmjax.display.console import log_table
 from lmjax.finetuning.config import TaskData
 from lmjax.finetuning.splits import read_splits, report_omissions
-from lmjax.inference.batching import BatchRunner
+from lmjax.inference.jax_runner import JaxRunner
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
 from lmjax.models.linear_probe import fit_logistic_regression
@@ -125,7 +125,7 @@ def _word_vectors(model: Model, windows: Sequence[Window]) -> Float[np.ndarray, 
         return nn.apply(encode_layers, with_execution(model.module, execution))({"params": params}, inputs, 0, True)
 
     def layers_by_window() -> Iterator[tuple[int, Float[np.ndarray, "token layer width"]]]:
-        runner = BatchRunner(forward, model.config.max_length)
+        runner = JaxRunner(forward, model.config.max_length)
         for packed, layers in runner.run(model.params, [window.text for window in windows]):
             for index, row, _, tokens in packed.text_locations():
                 yield index, layers[row, tokens]

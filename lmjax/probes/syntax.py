@@ -14,7 +14,8 @@ from lmjax.common.errors import require
 from lmjax.data.batching.packing import PackedBatch
 from lmjax.data.formats.probing.trees import ROOT, Tree
 from lmjax.display.console import log_table
-from lmjax.inference.batching import BatchRunner, TextChunk
+from lmjax.inference.batching import TextChunk
+from lmjax.inference.jax_runner import JaxRunner
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
 from lmjax.models.transformer_config import TransformerConfig
@@ -174,5 +175,5 @@ def _masked_word_vectors(
             yield [vectors[row, tokens][word_of_token == word] for word in chunk.features[index]]
 
     chunks = map(make_chunk, batched(copies, _COPIES_PER_CHUNK))
-    for _, results in BatchRunner(forward, model.config.max_length).stream(model.params, chunks, unpack):
+    for _, results in JaxRunner(forward, model.config.max_length).stream(model.params, chunks, unpack):
         yield from results

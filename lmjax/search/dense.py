@@ -6,11 +6,10 @@ import numpy as np
 from jaxtyping import Float
 
 from lmjax.common.arrays import batched
-from lmjax.inference.embedding import Embedder
 from lmjax.inference.model import Model
 from lmjax.io.temporary_lists import VectorList
-from lmjax.models.sentence_embedding import EmbedderConfig
-from lmjax.models.static_encoder import StaticEmbedderConfig
+from lmjax.models.embedder_config import EmbedderConfig
+from lmjax.models.static_config import StaticEmbedderConfig
 from lmjax.search.nearest import normalize, queries_per_pass, similarities_in_blocks
 from lmjax.search.passages import Passages
 from lmjax.search.splitting import PassageSplitter
@@ -27,7 +26,7 @@ class RetrievalModel:
     def __init__(self, model: Model, dimensions: int | None) -> None:
         self.model = model
         self.config = model.description.embedding or EmbedderConfig(max_length=model.tokenizer.model_max_length)
-        embedder = Embedder(model.module, model.tokenizer, self.config)
+        embedder = model.backend.embedder(self.config)
         self._plan = embedder.plan(prompt_name=self.config.document_prompt_name, dimensions=dimensions)
         self._dimensions = dimensions
         self.width = embedder.width(self._plan)

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial.distance import cdist
 
-from lmjax.models.sentence_embedding import Similarity
+from lmjax.models.embedder_config import Similarity
 
 _MAX_SCORES = 1 << 25
 """The most scores to hold at once, which take 128 MB."""

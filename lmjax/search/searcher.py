@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from lmjax.common.arrays import batched
+from lmjax.common.arrays import DTypeName, batched
 from lmjax.common.errors import UserError, require
 from lmjax.data.formats.retrieval.collection import Document, read_collection
 from lmjax.data.reading import ReadingContext
@@ -23,7 +23,6 @@ from lmjax.search.dense import DenseScorer, RetrievalModel
 from lmjax.search.nearest import top_k_indices
 from lmjax.search.passages import Passages
 from lmjax.search.reranking import check_reranker, score_pairs
-from lmjax.training.precision import DTypeName
 
 BM25 = "bm25"
 """The name that stands for a search by words alone, in place of a model's."""

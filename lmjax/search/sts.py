@@ -8,7 +8,7 @@ from jaxtyping import Float
 from lmjax.common.errors import require
 from lmjax.inference.model import Model
 from lmjax.metrics.classification import pearson, spearman
-from lmjax.models.sentence_embedding import EmbedderConfig, Similarity
+from lmjax.models.embedder_config import EmbedderConfig, Similarity
 from lmjax.search.reranking import score_pairs
 from lmjax.tasks.base.table_task import TableTask
 from lmjax.tasks.regress import Regress

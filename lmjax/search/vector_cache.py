@@ -10,14 +10,10 @@ import numpy as np
 from jaxtyping import Float
 
 from lmjax.common.arrays import batched
-from lmjax.inference.batching import is_accelerator
-from lmjax.inference.embedding import Embedder
 from lmjax.inference.max_length import without_truncation_warnings
 from lmjax.inference.model import Model
-from lmjax.models.sentence_embedding import EmbedderConfig
-from lmjax.models.weights import fingerprint_weights
+from lmjax.models.embedder_config import EmbedderConfig
 from lmjax.search.cache_keys import open_cache, tokenizer_key
-from lmjax.training.forward import mesh_of
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +66,7 @@ class VectorCache:
             return
         logger.info(f"Passages to embed: {len(missing):,}. Found in the cache: {num_texts - len(missing):,}.")
         batch_size = _CPU_TEXTS_PER_WRITE
-        if is_accelerator(mesh_of(self._model.weights)):
+        if self._model.backend.is_on_accelerator:
             batch_size = _ACCELERATOR_TEXTS_PER_WRITE
         last_log = time.monotonic()
         for start in range(0, len(missing), batch_size):
@@ -82,11 +78,10 @@ class VectorCache:
 
 def _model_key(model: Model, prompt_name: str | None) -> list:
     """Returns all that a text's full vector depends on, besides the text."""
-    plan = Embedder(model.module, model.tokenizer, model.description.embedding).plan(prompt_name=prompt_name)
+    plan = model.backend.embedder(model.description.embedding).plan(prompt_name=prompt_name)
     steps = replace(plan.embedding, prompts=(), default_prompt_name=None, similarity=None, truncate_dim=None)
-    weights = {part: model.weights[part] for part in ("encoder", "embedding") if part in model.weights}
     return [
-        fingerprint_weights(weights),
+        model.backend.embedder_fingerprint(),
         _changed_fields(model.config),
         _changed_fields(steps),
         tokenizer_key(model.tokenizer),

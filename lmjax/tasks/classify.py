@@ -14,7 +14,6 @@ from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
 from lmjax.data.tables.reader import Row
 from lmjax.metrics.calibration import precision_curve
-from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.tasks.base import table_rows
 from lmjax.tasks.base.confusion import draw_confusions
 from lmjax.tasks.base.error_reports import ErrorRow, write_errors
@@ -73,6 +72,8 @@ class Classify(LabelTask):
         return Target(np.int32(index))
 
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        from lmjax.nn.losses import cross_entropy, weighted_sum
+
         losses = cross_entropy(outputs.segment["logits"], features.segment["target"], smoothing)
         return weighted_sum(losses, features.segment["weight"])
 

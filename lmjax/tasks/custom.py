@@ -7,19 +7,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
-import jax
 import numpy as np
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from lmjax.common.arrays import Array, Inputs, NamedArrays
 from lmjax.common.errors import UserError, require
 from lmjax.config.user_code import call_in_file
-from lmjax.models.task_model import HeadInputs
-from lmjax.nn.losses import mask_by_weight, weighted_sum
 from lmjax.tasks.base.error_reports import ErrorRow, write_errors
 from lmjax.tasks.base.table_task import Example, TableTask, Target, mean_logits
-from lmjax.tasks.base.task import Answer, Loss, Task, Window
+from lmjax.tasks.base.task import Answer, Head, Loss, Task, Window
 
 
 class CustomTask(ABC):
@@ -33,7 +29,7 @@ class CustomTask(ABC):
         """Returns a number, or an array of a fixed shape, for a label's cell. A ValueError refuses the row."""
 
     @abstractmethod
-    def head(self) -> nn.Module:
+    def head(self) -> Head:
         """Returns a module that maps the texts' vectors, of shape `[..., width]`, to an array of outputs for each."""
 
     @abstractmethod
@@ -47,16 +43,6 @@ class CustomTask(ABC):
     def score(self, labels: Sequence[str], answers: Sequence[str]) -> Mapping[str, float]:
         """Returns the metrics of a whole split, by name."""
         return {"accuracy": 100 * float(np.mean(np.array(labels) == np.array(answers)))}
-
-
-class _UserHead(nn.Module):
-    """Applies the user's module to the pooled vectors."""
-
-    own: nn.Module
-    """The user's module. The field's name is a part of its weights' stored paths."""
-
-    def __call__(self, head_inputs: HeadInputs) -> NamedArrays:
-        return NamedArrays(segment={"logits": self.own(head_inputs.segments)})
 
 
 @dataclass(frozen=True)
@@ -76,10 +62,16 @@ class FileTask(TableTask):
         except ValueError as error:
             raise UserError(f"{example.where}: the task refuses the label {example.label!r} ({error}).") from None
 
-    def head(self) -> nn.Module:
-        return _UserHead(self._user_task.head())
+    def head(self) -> Head:
+        from lmjax.models.task_heads import UserHead
+
+        return UserHead(self._user_task.head())
 
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        import jax
+
+        from lmjax.nn.losses import mask_by_weight, weighted_sum
+
         # Padding has targets of zero, on which the user's loss may be NaN. The masks stop that and its gradient.
         weights = features.segment["weight"]
         logits = mask_by_weight(outputs.segment["logits"], weights)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
 import numpy as np
 import scipy
 
@@ -16,8 +15,6 @@ from lmjax.data.formats.coreference.gap import COLUMNS, GapExample, read_gap_exa
 from lmjax.data.formats.ids import distinct_keys
 from lmjax.data.reading import ReadingContext
 from lmjax.metrics.coreference import GapPrediction, gap_scores
-from lmjax.models.task_heads import ReferentHead
-from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.tasks.base.answer_spans import tokens_in_span
 from lmjax.tasks.base.inputs import is_table
 from lmjax.tasks.base.options import ReadOptions
@@ -29,7 +26,7 @@ from lmjax.tasks.base.pronouns import (
     pronoun_clusters,
     read_pronoun_lines,
 )
-from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
+from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Head, Loss, Task, Window
 from lmjax.tokenizers.encoding import Encoding
 from lmjax.tokenizers.tokenizer import Tokenizer
 
@@ -79,10 +76,14 @@ class Gap(Task):
             windows.append([_make_window(example, encoding, tokenizer, max_length)])
         return windows
 
-    def head(self) -> nn.Module:
+    def head(self) -> Head:
+        from lmjax.models.task_heads import ReferentHead
+
         return ReferentHead()
 
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        from lmjax.nn.losses import cross_entropy, weighted_sum
+
         losses = cross_entropy(outputs.segment["logits"], features.segment["target"], smoothing)
         return weighted_sum(losses, features.segment["weight"])
 

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import jax
 import numpy as np
 import scipy
 
@@ -16,7 +15,6 @@ from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
 from lmjax.data.tables.cells import parse_list
 from lmjax.data.tables.reader import Row
-from lmjax.nn.losses import weighted_sum
 from lmjax.tasks.base.error_reports import ErrorRow, write_errors
 from lmjax.tasks.base.label_task import LabelTask
 from lmjax.tasks.base.labels import distinct_labels, fold_case, same_labels, unknown_label_error
@@ -72,6 +70,10 @@ class MultiLabel(LabelTask):
 
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         """Returns the binary cross-entropy, as a mean over the labels."""
+        import jax
+
+        from lmjax.nn.losses import weighted_sum
+
         logits = outputs.segment["logits"]
         targets = features.segment["target"] * (1 - smoothing) + smoothing / 2
         positive_weights = np.array(self.weights or 1, np.float32)

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
-import jax.numpy as jnp
 import numpy as np
 
 from lmjax.common.arrays import Inputs, NamedArrays
@@ -15,13 +13,11 @@ from lmjax.common.errors import require
 from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.data.tables.reader import Row
 from lmjax.metrics import classification as metrics
-from lmjax.models.task_heads import LinearHead
-from lmjax.nn.losses import weighted_sum
 from lmjax.tasks.base.error_reports import ErrorRow, write_errors
 from lmjax.tasks.base.model_support import TransformersHead
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.table_task import Example, TableTask, Target, mean_logits
-from lmjax.tasks.base.task import Answer, EmptyInput, Loss, Task, Window
+from lmjax.tasks.base.task import Answer, EmptyInput, Head, Loss, Task, Window
 from lmjax.tasks.base.text_to_text import ChoiceFormat
 
 _TOTAL_ROW = SkipReason("total_rows", "last rows that hold the sum of the others")
@@ -47,10 +43,16 @@ class Regress(TableTask):
     def target(self, example: Example) -> Target:
         return Target(np.float32((example.label - self.mean) / self.std))
 
-    def head(self) -> nn.Module:
+    def head(self) -> Head:
+        from lmjax.models.task_heads import LinearHead
+
         return LinearHead(per_segment=1)
 
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        import jax.numpy as jnp
+
+        from lmjax.nn.losses import weighted_sum
+
         errors = outputs.segment["logits"][..., 0] - features.segment["target"]
         return weighted_sum(jnp.square(errors), features.segment["weight"])
 

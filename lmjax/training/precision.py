@@ -1,11 +1,10 @@
 """The floating-point types that a model can compute in, and the faster of them on this machine."""
 
 from pathlib import Path
-from typing import Literal
 
 import jax
 
-DTypeName = Literal["float32", "bfloat16"]
+from lmjax.common.arrays import DTypeName
 
 
 def fastest_dtype() -> DTypeName:

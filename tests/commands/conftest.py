@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 import lmjax
-from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.embedder_config import EmbedderConfig
 from tests.support import tiny_finetuning
 
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 import lmjax
-from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.embedder_config import EmbedderConfig
 from tests.support import flags, write_rows
 
 TOPICS = {"task": "classify", "text": "body", "label": "topic"}

@@ -13,7 +13,7 @@ from lmjax.common.arrays import Inputs
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
 from lmjax.inference.saved_model import ModelDescription
-from lmjax.models.static_encoder import VectorsConfig
+from lmjax.models.static_config import VectorsConfig
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, WordTokenizer
 from tests.promises.interface import assert_has_pinned_keys

@@ -11,7 +11,7 @@ from lmjax.finetuning.plan_report import plan_to_json
 from lmjax.finetuning.schedule import plan_schedule, sweep_learning_rates
 from lmjax.finetuning.summaries import DataSummary, ModelSummary
 from lmjax.inference.saved_model import ModelDescription
-from lmjax.models.sentence_embedding import EmbedderConfig, EmbeddingLayer
+from lmjax.models.embedder_config import EmbedderConfig, EmbeddingLayer
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.catalog import find_task
 from lmjax.tasks.multilabel import MultiLabel

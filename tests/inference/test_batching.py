@@ -11,8 +11,9 @@ import lmjax
 from lmjax.common.arrays import Inputs
 from lmjax.data.batching.packing import BatchShape, PackedBatch
 from lmjax.finetuning.objective import FinetuningObjective
-from lmjax.inference import batching
-from lmjax.inference.batching import BatchRunner, TextChunk
+from lmjax.inference import jax_runner
+from lmjax.inference.batching import TextChunk
+from lmjax.inference.jax_runner import JaxRunner
 from lmjax.models.transformer import Transformer
 from lmjax.nn.module import with_execution
 from lmjax.tokenizers.encoding import TokenSequence
@@ -26,8 +27,8 @@ PARAMS = {"scale": np.float32(2)}
 @pytest.fixture
 def accelerator(monkeypatch):
     def pretend(gigabytes):
-        monkeypatch.setattr(batching, "is_accelerator", lambda mesh: True)
-        monkeypatch.setattr(batching, "free_bytes", lambda mesh: int(gigabytes * 1e9))
+        monkeypatch.setattr(jax_runner, "is_accelerator", lambda mesh: True)
+        monkeypatch.setattr(jax_runner, "free_bytes", lambda mesh: int(gigabytes * 1e9))
 
     return pretend
 
@@ -62,7 +63,7 @@ def test_a_stream_keeps_its_order_in_batches_that_fit(accelerator, dispatched, g
     lengths = np.random.default_rng(0).integers(1, 100, 400)
     texts = [TokenSequence.from_ids([number] * length) for number, length in enumerate(lengths)]
     chunks = [TextChunk(texts[start : start + 30], examples=[start]) for start in range(0, 400, 30)]
-    found = list(BatchRunner(doubled, 128).stream(PARAMS, [*chunks, TextChunk([], examples=["empty"])], per_token))
+    found = list(JaxRunner(doubled, 128).stream(PARAMS, [*chunks, TextChunk([], examples=["empty"])], per_token))
     assert [example for chunk, _ in found for example in chunk.examples] == [*range(0, 400, 30), "empty"]
     assert [part.tolist() for _, parts in found for part in parts] == [(2 * text.ids).tolist() for text in texts]
     assert set(dispatched) == {(rows, 128)}
@@ -76,7 +77,7 @@ def test_batches_of_the_next_chunk_are_in_flight_but_an_endless_stream_is_read_o
             read.append(TextChunk([TokenSequence.from_ids([1] * 128)] * 80))  # ten batches
             yield read[-1]
 
-    stream = BatchRunner(doubled, 128).stream(PARAMS, chunks(), per_token)
+    stream = JaxRunner(doubled, 128).stream(PARAMS, chunks(), per_token)
     next(stream)
     stream.close()
     assert len(dispatched) == 10 + 4 and len(read) == 3
@@ -90,7 +91,7 @@ def test_a_bad_row_is_reported_after_the_answers_before_it():
 
     found = []
     with pytest.raises(lmjax.UserError, match="line 3"):
-        for _, parts in BatchRunner(doubled, 128).stream(PARAMS, chunks(), per_token):
+        for _, parts in JaxRunner(doubled, 128).stream(PARAMS, chunks(), per_token):
             found += [part.tolist() for part in parts]
     assert found == [[2, 4], [6]]
 
@@ -118,7 +119,7 @@ def test_a_batch_shrinks_with_the_memory_and_for_long_rows_and_wide_outputs(acce
 
     def tokens(gigabytes, length, output=lambda layers: layers[-1][:, 0]):
         accelerator(gigabytes)
-        runner = BatchRunner(
+        runner = JaxRunner(
             lambda params, inputs, execution: output(with_execution(encoder, execution).apply(params, inputs)), 4096
         )
         packed, _ = next(runner.run(params, [TokenSequence.from_ids([1] * length)] * (40_000 // length)))

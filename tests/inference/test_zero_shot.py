@@ -8,7 +8,7 @@ from scipy.special import softmax
 import lmjax
 from lmjax.inference.zero_shot.by_embedding import TEMPLATES, adapt_label_vectors
 from lmjax.inference.zero_shot.candidates import describe_candidates
-from lmjax.models.sentence_embedding import EmbedderConfig, Prompt
+from lmjax.models.embedder_config import EmbedderConfig, Prompt
 from tests.interop.references import saved, transformers
 from tests.support import ROOT, evaluate, write_rows
 

@@ -15,8 +15,9 @@ from lmjax.data.corpus.tfds import split_files
 from lmjax.interop.allennlp import export_elmo, import_elmo
 from lmjax.interop.sentence_transformers.pipeline import Pipeline, read_pipeline, write_pipeline
 from lmjax.io import buckets
-from lmjax.models.elmo import Elmo, ElmoConfig
-from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.elmo import Elmo
+from lmjax.models.elmo_config import ElmoConfig
+from lmjax.models.embedder_config import EmbedderConfig
 from lmjax.models.weights import ParameterSpec
 from lmjax.tokenizers.loading import load_tokenizer
 from tests.support import assert_same_bits

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 import lmjax
 from lmjax import UserError
-from lmjax.inference.embedding import Embedder
+from lmjax.inference.jax_embedder import JaxEmbedder
 from lmjax.nn.execution import DEFAULT_EXECUTION
 from tests.interop.references import assert_near, torch
 from tests.support import write_rows
@@ -166,7 +166,7 @@ def test_a_new_length_and_normalisation_are_exported(tmp_path):
 
 def test_packed_rows_give_the_same_vectors_and_a_gradient_for_the_known_tokens_alone(tmp_path):
     model = lmjax.load(save_model2vec(tmp_path))
-    embedder = Embedder(model.module, model.tokenizer, model.description.embedding)
+    embedder = JaxEmbedder(model.module, model.tokenizer, model.description.embedding)
 
     def embed(weights, texts):
         return embedder.embed_rows(weights, model.inputs(texts), DEFAULT_EXECUTION, embedder.plan(), max_segments=1)

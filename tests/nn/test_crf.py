@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
-from lmjax.nn.crf import crf_loss, viterbi
+from lmjax.nn.crf import crf_loss
+from lmjax.tasks.tagging.viterbi import viterbi
 
 ROWS, TOKENS, TAGS = 2, 16, 3
 seeds = st.integers(0, 2**32 - 1)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.embedder_config import EmbedderConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.catalog import task_classes
 

@@ -4,7 +4,7 @@ import pytest
 
 import lmjax
 from lmjax.io import temporary_lists
-from lmjax.models.sentence_embedding import Prompt
+from lmjax.models.embedder_config import Prompt
 from lmjax.search import nearest, passages
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.regress import Regress

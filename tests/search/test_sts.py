@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.spatial import distance
 
 import lmjax
-from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.embedder_config import EmbedderConfig
 from lmjax.search.sts import pair_similarities, sts_scores
 
 PAIRS = [("The goat.", "The barn."), ("The whale.", "The goat."), ("The comet.", "The sailor and the storm.")]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lmjax
-from lmjax.models.sentence_embedding import Prompt
+from lmjax.models.embedder_config import Prompt
 from lmjax.search import vector_cache
 from tests.search.tiny_models import TABLE, WORDS, random_texts, spy_on_embedding, word_model
 

@@ -7,7 +7,7 @@ import numpy as np
 import lmjax
 from lmjax.inference.make_predictor import make_predictor
 from lmjax.inference.saved_model import ModelDescription
-from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.embedder_config import EmbedderConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.regress import Regress
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, WordTokenizer

@@ -9,7 +9,7 @@ from lmjax.finetuning.duplicates import hash_texts
 from lmjax.finetuning.splits import Splits
 from lmjax.inference.evaluation import Evaluation, RawAnswers
 from lmjax.inference.max_length import TruncationCounter
-from lmjax.inference.predictor import Predictor
+from lmjax.inference.trainable_predictor import TrainablePredictor
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.base.task import Task
 
@@ -18,7 +18,7 @@ from lmjax.tasks.base.task import Task
 class Calibrator:
     """Takes the place of the usual tuning of thresholds on the dev split."""
 
-    predictor: Predictor
+    predictor: TrainablePredictor
     splits: Splits
     trained_hashes: Container[bytes]
     """The hashes of the texts that the model trains on, in this run or an earlier one."""

@@ -15,7 +15,7 @@ from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.holdout import first_fold_mask
 from lmjax.inference.evaluation import RawAnswers
 from lmjax.inference.max_length import TruncationCounter
-from lmjax.inference.predictor import Predictor
+from lmjax.inference.trainable_predictor import TrainablePredictor
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.base.task import Task, Window
@@ -42,7 +42,7 @@ def fold_config(config: FinetuneConfig, fits_head: bool) -> FinetuneConfig:
 
 
 def answer_out_of_fold(
-    predictor: Predictor, make_objective: MakeObjective, examples: Sequence[Example], config: FinetuneConfig
+    predictor: TrainablePredictor, make_objective: MakeObjective, examples: Sequence[Example], config: FinetuneConfig
 ) -> RawAnswers:
     """Returns each example's answer from a model that was trained on the other fold, in the examples' order."""
     in_first_fold = first_fold_mask(predictor.task, examples)

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 
 from lmjax.common.arrays import Params
 from lmjax.inference.max_length import TruncationCounter
-from lmjax.inference.predictor import Predictor
+from lmjax.inference.trainable_predictor import TrainablePredictor
 from lmjax.tasks.base.table_task import Example
 
 _CHOSEN_SHARE = 0.7
@@ -25,7 +25,7 @@ def count_pseudo_labels(num_labelled: int, num_unlabelled: int) -> int:
 
 
 def pseudo_label(
-    predictor: Predictor, teacher: Params, unlabelled: Sequence[Example], num_chosen: int
+    predictor: TrainablePredictor, teacher: Params, unlabelled: Sequence[Example], num_chosen: int
 ) -> list[Example]:
     """Returns the chosen texts, each with the teacher's label."""
     labels = predictor.task.output_labels

@@ -19,7 +19,7 @@ from lmjax.finetuning.classifier.self_training import count_pseudo_labels
 from lmjax.finetuning.features import Features
 from lmjax.finetuning.plan import Plan
 from lmjax.inference.head_predictor import HeadPredictor
-from lmjax.inference.predictor import Predictor
+from lmjax.inference.trainable_predictor import TrainablePredictor
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.base.task import Window
 from lmjax.tasks.classify import Classify
@@ -107,7 +107,7 @@ class ClassifierStart(TrainingStart):
         return np.array([self._vector_by_ids[key] for key in keys])
 
 
-def make_start(predictor: Predictor, weights: Params, plan: Plan, features: Features) -> TrainingStart:
+def make_start(predictor: TrainablePredictor, weights: Params, plan: Plan, features: Features) -> TrainingStart:
     """Returns the start that the plan asks for. It reads `unlabelled`, and does not yet run the model."""
     task = predictor.task
     if plan.classifier.fits_head and isinstance(predictor, HeadPredictor) and isinstance(task, Classify):

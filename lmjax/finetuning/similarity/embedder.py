@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from lmjax.common.arrays import Array, Batch, Inputs, Params
+from lmjax.common.arrays import Array, Batch, DTypeName, Inputs, Params
 from lmjax.common.errors import require
 from lmjax.finetuning.similarity.data import distinct
 from lmjax.finetuning.similarity.examples import Example, TrainingExamples
@@ -14,14 +14,13 @@ from lmjax.finetuning.similarity.held_out import HeldOut
 from lmjax.finetuning.similarity.losses import Scores
 from lmjax.finetuning.similarity.objective import SimilarityObjective
 from lmjax.finetuning.similarity.plan import COSINE_SCALE, SimilarityPlan
-from lmjax.inference.embedding import Embedder
+from lmjax.inference.jax_embedder import JaxEmbedder
 from lmjax.inference.model import Model
 from lmjax.inference.texts import tokenize_texts
 from lmjax.models.sentence_embedding import EmbeddingLayers, l2_normalize
 from lmjax.models.weights import ParameterSpec
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.tokenizers.encoding import TokenSequence
-from lmjax.training.precision import DTypeName
 
 _MATRYOSHKA_SHARE = 0.25
 """The share of the loss that the shortened vectors have together."""
@@ -55,7 +54,7 @@ class EmbedderObjective(SimilarityObjective):
     def __init__(self, plan: SimilarityPlan, start: Model, training: TrainingExamples, held_out: HeldOut) -> None:
         embedding = start.description.embedding
         assert embedding is not None
-        embedder = Embedder(start.module, start.tokenizer, embedding)
+        embedder = JaxEmbedder(start.module, start.tokenizer, embedding)
         self._query_steps = embedder.plan()
         self._document_steps = embedder.plan()
         if not plan.is_symmetric:
@@ -70,7 +69,7 @@ class EmbedderObjective(SimilarityObjective):
         roles = {part: spec.roles for part, spec in _parameter_specs(plan).items()}
         super().__init__(plan, start, roles, training, held_out)
         vocab_size = self.trained_weights.subset_size or start.description.vocab_size
-        self._embedder = Embedder(start.module.clone(vocab_size=vocab_size), start.tokenizer, embedding)
+        self._embedder = JaxEmbedder(start.module.clone(vocab_size=vocab_size), start.tokenizer, embedding)
 
     def inputs_of(self, example: Example) -> Iterator[Hashable]:
         yield from (self._query_steps.prompt + query for query in example.queries)

@@ -18,8 +18,8 @@ from lmjax.finetuning.similarity.made_queries import PHRASE_WORDS
 from lmjax.finetuning.summaries import DataSummary, ModelSummary
 from lmjax.inference.max_length import check_max_length
 from lmjax.inference.saved_model import ModelDescription
-from lmjax.models.encoders import EncoderConfig
-from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.embedder_config import EmbedderConfig
+from lmjax.models.encoder_config import EncoderConfig
 from lmjax.search.searcher import BM25
 from lmjax.tasks.regress import Regress
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lmjax.common.arrays import Array, Batch, Params
+from lmjax.common.arrays import Array, Batch, DTypeName, Params
 from lmjax.finetuning.initial_model import build_initial_model
 from lmjax.finetuning.similarity.examples import Example, TrainingExamples
 from lmjax.finetuning.similarity.held_out import HeldOut
@@ -21,7 +21,6 @@ from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
 from lmjax.tasks.base import table_task
 from lmjax.tokenizers.encoding import TokenSequence
-from lmjax.training.precision import DTypeName
 
 
 def initial_reranker(plan: SimilarityPlan, source: SourceModel, training: TrainingExamples, dtype: DTypeName) -> Model:

@@ -16,7 +16,7 @@ from jaxtyping import Float
 from lmjax.finetuning.similarity.made_queries import make_queries
 from lmjax.inference.max_length import without_truncation_warnings
 from lmjax.inference.model import Model
-from lmjax.models.sentence_embedding import EmbeddingLayer
+from lmjax.models.embedder_config import EmbeddingLayer
 from lmjax.search.nearest import normalize
 
 logger = logging.getLogger(__name__)

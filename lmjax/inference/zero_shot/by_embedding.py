@@ -10,11 +10,11 @@ import scipy
 from jaxtyping import Float
 
 from lmjax.common.errors import require
-from lmjax.inference.embedding import Embedder, EmbeddingCounts
+from lmjax.inference.embedding import EmbeddingCounts
 from lmjax.inference.model import Model
 from lmjax.inference.saved_model import EMBEDDING_PARTS
 from lmjax.inference.zero_shot.candidates import fill_template
-from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.embedder_config import EmbedderConfig
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.classify import Classify
 
@@ -136,8 +136,8 @@ def _logit_scale(unrelated_vectors: Vectors) -> float:
 
 
 def _embed(model: Model, embedding: EmbedderConfig, texts: Sequence[str]) -> Vectors:
-    embedder = Embedder(model.module, model.tokenizer, embedding)
-    return np.concatenate(list(embedder.stream(model.weights, texts, embedder.plan(), EmbeddingCounts())))
+    embedder = model.backend.embedder(embedding)
+    return np.concatenate(list(embedder.stream(model.backend.weights, texts, embedder.plan(), EmbeddingCounts())))
 
 
 def _normalize(vectors: Vectors) -> Vectors:

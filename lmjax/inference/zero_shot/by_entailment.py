@@ -5,20 +5,16 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
-import jax.numpy as jnp
 import numpy as np
 
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import UserError
 from lmjax.inference.model import Model
 from lmjax.inference.zero_shot.candidates import fill_template
-from lmjax.models.task_heads import LinearHead
-from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.labels import normalize_label
 from lmjax.tasks.base.table_task import Example, mean_logits
-from lmjax.tasks.base.task import Answer, Loss, Window
+from lmjax.tasks.base.task import Answer, Head, Loss, Window
 from lmjax.tasks.classify import Classify
 from lmjax.tokenizers.tokenizer import Tokenizer
 
@@ -39,7 +35,9 @@ class ClassifyByEntailment(Classify):
 
     chunk_size = 64  # An example has a window for each label.
 
-    def head(self) -> nn.Module:
+    def head(self) -> Head:
+        from lmjax.models.task_heads import LinearHead
+
         return LinearHead(per_segment=self.num_outputs)
 
     def featurize(
@@ -62,6 +60,11 @@ class ClassifyByEntailment(Classify):
 
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         """Returns the loss of each pair's own decision, whether or not the text entails the hypothesis."""
+        import flax.linen as nn
+        import jax.numpy as jnp
+
+        from lmjax.nn.losses import cross_entropy, weighted_sum
+
         logits = outputs.segment["logits"]
         other_logits = nn.logsumexp(jnp.delete(logits, self.entailment_output, axis=-1), axis=-1)
         binary_logits = jnp.stack([other_logits, logits[..., self.entailment_output]], axis=-1)
@@ -112,4 +115,4 @@ def entailment_classifier(model: Model, task: Classify, label_texts: Sequence[st
     )
     entailment_task = replace(entailment_task, temperature=head.task.temperature)
     description = replace(model.description, head=replace(head, task=entailment_task, activation=None))
-    return _EntailmentClassifier(description, model.tokenizer, model.weights, model.dtype)
+    return _EntailmentClassifier(description, model.tokenizer, model.backend.weights, model.dtype)

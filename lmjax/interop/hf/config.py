@@ -13,7 +13,7 @@ from lmjax.interop.hf.families.bert import Bert
 from lmjax.interop.hf.known_keys import check_config_keys
 from lmjax.io import limits
 from lmjax.io.model_files import read_json
-from lmjax.models.encoders import EncoderConfig
+from lmjax.models.encoder_config import EncoderConfig
 from lmjax.models.transformer_config import TransformerConfig
 
 _FALLBACK_FIELDS = {

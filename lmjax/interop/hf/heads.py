@@ -11,7 +11,8 @@ from lmjax.interop.hf.architectures import HeadType, HfConfig, architecture_of, 
 from lmjax.interop.hf.families.base import Family
 from lmjax.interop.hf.tensor_layout import Tensors
 from lmjax.io import limits
-from lmjax.models.pooling import POOLERS, Pooling
+from lmjax.models.encoder_config import Pooling
+from lmjax.models.pooling import POOLERS
 
 HeadKind = Literal[
     "single_label_classification",

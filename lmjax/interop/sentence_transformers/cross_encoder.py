@@ -7,7 +7,7 @@ from lmjax.interop.sentence_transformers.modules import TORCH_ACTIVATIONS, read_
 from lmjax.interop.sentence_transformers.pipeline import Pipeline
 from lmjax.interop.strict_settings import StrictSettings
 from lmjax.io.model_files import read_json
-from lmjax.models.sentence_embedding import Activation
+from lmjax.models.embedder_config import Activation
 
 _OLD_KEY = "sbert_ce_default_activation_function"
 _NEW_KEY = "sentence_transformers"

@@ -15,7 +15,7 @@ from lmjax.interop.hf.weights import read_safetensors
 from lmjax.interop.strict_settings import StrictSettings
 from lmjax.io.model_files import referenced_path
 from lmjax.io.storage import write_json
-from lmjax.models.sentence_embedding import Activation, EmbedderConfig, EmbeddingLayer
+from lmjax.models.embedder_config import Activation, EmbedderConfig, EmbeddingLayer
 
 SENTENCE = "sentence_embedding"
 """The name under which a module passes on a text's vector."""

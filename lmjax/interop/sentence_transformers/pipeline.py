@@ -40,7 +40,7 @@ from lmjax.interop.sentence_transformers.settings_files import (
     write_model_settings,
 )
 from lmjax.io.model_files import read_json
-from lmjax.models.sentence_embedding import Activation, EmbedderConfig, EmbeddingLayer
+from lmjax.models.embedder_config import Activation, EmbedderConfig, EmbeddingLayer
 from lmjax.tokenizers.tokenizer_settings import read_optional_json
 
 _READER_BY_CLASS = {"Dense": read_dense, "LayerNorm": read_layer_norm, "Normalize": read_normalize}

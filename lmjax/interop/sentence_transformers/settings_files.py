@@ -9,7 +9,7 @@ from lmjax.interop.strict_settings import StrictSettings
 from lmjax.io import limits
 from lmjax.io.model_files import read_json
 from lmjax.io.storage import write_json
-from lmjax.models.sentence_embedding import EMPTY_PROMPTS, Activation, EmbedderConfig, Prompt
+from lmjax.models.embedder_config import EMPTY_PROMPTS, Activation, EmbedderConfig, Prompt
 from lmjax.tokenizers.tokenizer import SETTINGS_FILE
 
 MODEL_SETTINGS_FILE = "config_sentence_transformers.json"

@@ -17,7 +17,8 @@ from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.batching.elmo_batches import ElmoBatcher, SpelledText
 from lmjax.data.corpus.token_stream import sample_counts
-from lmjax.models.elmo import DIRECTIONS, Carry, Elmo, ElmoConfig
+from lmjax.models.elmo import Elmo
+from lmjax.models.elmo_config import DIRECTIONS, Carry, ElmoConfig
 from lmjax.models.sampled_softmax import WordSoftmax
 from lmjax.models.weights import ParameterSpec
 from lmjax.nn.dropout import dropout, fold_in, split_keys

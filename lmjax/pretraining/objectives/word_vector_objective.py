@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from lmjax.common.arrays import Params
 from lmjax.common.errors import require
-from lmjax.models.static_encoder import VectorsConfig
+from lmjax.models.static_config import VectorsConfig
 from lmjax.pretraining.data_config import CorpusConfig
 from lmjax.pretraining.objectives.objective_config import ObjectiveConfig
 from lmjax.tokenizers.word_tokenizer import VocabularyConfig

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from lmjax.models.elmo import ElmoConfig
-from lmjax.models.static_encoder import VectorsConfig
+from lmjax.common.arrays import DTypeName
+from lmjax.models.elmo_config import ElmoConfig
+from lmjax.models.static_config import VectorsConfig
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.pretraining.config import PretrainConfig
 from lmjax.pretraining.recipes.elmo import ElmoRecipe
 from lmjax.pretraining.recipes.recipe import Recipe
 from lmjax.pretraining.recipes.transformer import TransformerRecipe
 from lmjax.pretraining.recipes.word_vectors import WordVectorsRecipe
-from lmjax.training.precision import DTypeName
 
 _RECIPES: dict[type, type[Recipe]] = {
     TransformerConfig: TransformerRecipe,

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from lmjax.common.arrays import DTypeName
 from lmjax.common.errors import require
 from lmjax.data.batching.elmo_batches import SpelledText
 from lmjax.data.corpus.random_text import assumed_vocab_size, random_spelled_text
 from lmjax.data.corpus.token_cache import cached_tokenizer
 from lmjax.inference.saved_model import ModelDescription
-from lmjax.models.elmo import Elmo, ElmoConfig
+from lmjax.models.elmo import Elmo
+from lmjax.models.elmo_config import ElmoConfig
 from lmjax.models.weights import count_parameters
 from lmjax.pretraining.objectives.bidirectional_lm import BidirectionalLM
 from lmjax.pretraining.recipes.recipe import PreparedRun, Recipe
@@ -21,7 +23,7 @@ from lmjax.pretraining.text_corpus import TextCorpus
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID, VocabularyConfig, WordTokenizer
 from lmjax.training.batch_layout import check_batch_size
-from lmjax.training.precision import DTypeName, fastest_dtype
+from lmjax.training.precision import fastest_dtype
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
-from lmjax.common.arrays import Params
+from lmjax.common.arrays import DTypeName, Params
 from lmjax.common.errors import require
 from lmjax.inference.loading import load_model
 from lmjax.inference.model import Model
@@ -15,7 +15,6 @@ from lmjax.models.weights import fingerprint_weights
 from lmjax.pretraining.sources import Sources, find_sources
 from lmjax.pretraining.text_corpus import TextCorpus
 from lmjax.tokenizers.tokenizer import Tokenizer
-from lmjax.training.precision import DTypeName
 from lmjax.workdir.run_folder import Workdir, open_workdir
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 
+from lmjax.common.arrays import DTypeName
 from lmjax.common.errors import require
 from lmjax.data.batching.mixture import sampling_probabilities
 from lmjax.data.corpus.random_text import numbered_tokenizer, random_stream
@@ -22,7 +23,7 @@ from lmjax.pretraining.text_corpus import sample_mixture
 from lmjax.tokenizers.special_tokens import Template
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.training.batch_layout import check_batch_size
-from lmjax.training.precision import DTypeName, fastest_dtype
+from lmjax.training.precision import fastest_dtype
 
 logger = logging.getLogger(__name__)
 

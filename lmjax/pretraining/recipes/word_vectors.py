@@ -5,20 +5,19 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from lmjax.common.arrays import Params
+from lmjax.common.arrays import DTypeName, Params
 from lmjax.common.errors import require
 from lmjax.data.corpus.random_text import assumed_vocab_size, random_stream
 from lmjax.data.corpus.token_cache import cached_tokenizer
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.io.cache import cache_folder, digest
-from lmjax.models.encoders import EncoderConfig
+from lmjax.models.encoder_config import EncoderConfig
 from lmjax.pretraining.recipes.recipe import PreparedRun, Recipe
 from lmjax.pretraining.sources import Tokens
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.word_tokenizer import FIRST_WORD_ID
 from lmjax.training import hosts
 from lmjax.training.config import TrainConfig
-from lmjax.training.precision import DTypeName
 from lmjax.word_vectors.word_corpus import WordCorpus
 from lmjax.workdir.run_folder import Workdir
 

@@ -1,4 +1,4 @@
-"""The loss and the search for an answer that is a span of a passage, from each token's start and end logits.
+"""The search for an answer that is a span of a passage, from each token's start and end logits.
 
 A window is one encoder input: the question and a part of the passage. Its features for each token are "passage"
 (whether the token is in the passage), "owned" (whether it has more context here than in any other window) and "edges"
@@ -7,12 +7,10 @@ A window is one encoder input: the question and a part of the passage. Its featu
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
-from lmjax.common.arrays import Array, Inputs, NamedArrays
+from lmjax.common.arrays import NamedArrays
 from lmjax.data.formats import Span
 from lmjax.tasks.base.task import Window
 
@@ -37,20 +35,6 @@ def tokens_in_span(offsets: Int[np.ndarray, "token 2"], span: Span | None) -> Sp
     if not len(inside):
         return None
     return int(inside[0]), int(inside[-1]) + 1
-
-
-def span_losses(outputs: NamedArrays, features: NamedArrays, inputs: Inputs) -> Float[Array, "row window"]:
-    """Returns each window's mean cross-entropy of the start and the end, over its passage and its first token."""
-    windows_per_row = features.segment["weight"].shape[1]
-    # Each row of a batch packs several windows, so these arrays are [row, window, token, start or end].
-    logits = outputs.token["logits"][:, None]
-    is_in_window = inputs.segment_masks(windows_per_row)[..., None]
-    is_candidate = (features.token["passage"] | (inputs.positions == 0))[:, None, :, None]
-    is_target = features.token["edges"][:, None]
-
-    log_normalizer = jax.nn.logsumexp(jnp.where(is_in_window & is_candidate, logits, -1e9), axis=2)
-    target_logits = jnp.where(is_in_window & is_target, logits, 0).sum(axis=2)
-    return (log_normalizer - target_logits).mean(axis=-1)
 
 
 def best_span(window: Window, output: NamedArrays) -> PredictedSpan | None:

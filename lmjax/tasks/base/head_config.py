@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from lmjax.models.baselines import ReadoutConfig
-from lmjax.models.sentence_embedding import Activation, EmbedderConfig
+from lmjax.models.embedder_config import Activation, EmbedderConfig
+from lmjax.models.readout_config import ReadoutConfig
 from lmjax.tasks.base.task import Task
 
 

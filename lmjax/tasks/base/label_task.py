@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import flax.linen as nn
 import numpy as np
 from jaxtyping import Float
 
 from lmjax.common.arrays import NamedArrays
 from lmjax.common.errors import require
-from lmjax.models.task_heads import LinearHead
 from lmjax.tasks.base.table_task import Example, TableTask, mean_logits
-from lmjax.tasks.base.task import Answer, Window
+from lmjax.tasks.base.task import Answer, Head, Window
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,9 @@ class LabelTask(TableTask):
     def __post_init__(self) -> None:
         require(0 < self.temperature < np.inf, f"The temperature must be above 0, not {self.temperature}.")
 
-    def head(self) -> nn.Module:
+    def head(self) -> Head:
+        from lmjax.models.task_heads import LinearHead
+
         return LinearHead(per_segment=len(self.labels))
 
     @property

@@ -1,15 +1,16 @@
 """The `Task` protocol: how files become examples, examples become a loss, and a head's outputs become answers.
 
 A task knows nothing of the encoder beneath its head, so every task runs on every encoder.
+
+An ONNX model answers a task without JAX. So the two methods that need JAX, `head` and `loss`, import what they use
+themselves, and the top of a task's file imports none of it.
 """
 
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Self
-
-import flax.linen as nn
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 from lmjax.common.arrays import Array, Inputs, NamedArrays
 from lmjax.common.errors import require
@@ -21,6 +22,11 @@ from lmjax.tasks.base.prediction_output import PredictionOutput
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.tokenizer import Tokenizer
 
+if TYPE_CHECKING:
+    import flax.linen as nn
+
+Head: TypeAlias = "nn.Module"
+"""The Flax module that a task puts on top of an encoder."""
 Answer = dict[str, Any]
 """What `predict` returns for one example, such as `{"label": "spam", "score": 0.98}`."""
 Loss = tuple[Array, Array]
@@ -102,7 +108,7 @@ class Task(PredictionOutput, ModelSupport):
         """Tokenizes the examples, and returns the windows of each. A label that the head cannot give is an error."""
 
     @abstractmethod
-    def head(self) -> nn.Module:
+    def head(self) -> Head:
         """Returns the Flax module that turns the encoder's vectors into named outputs.
 
         It is called with the `HeadInputs` of models/task_model.py. For example, `LinearHead(per_segment=n)` gives

@@ -8,8 +8,6 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import flax.linen as nn
-
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import UserError, require
 from lmjax.data.formats import Span
@@ -20,12 +18,11 @@ from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.data.tables.reader import Row
 from lmjax.io.json_text import parse_json
 from lmjax.metrics.coreference import coreference_scores
-from lmjax.models.task_heads import AntecedentHead
 from lmjax.tasks.base.inputs import parse_texts, read_inputs
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.prediction_reading import match_by_id, read_answer_rows
-from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
-from lmjax.tasks.coreference.span_ranking import Clusters, decode_clusters, document_windows, span_ranking_loss
+from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Head, Loss, Task, Window
+from lmjax.tasks.coreference.span_ranking import Clusters, decode_clusters, document_windows
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.words import Words
 
@@ -90,10 +87,14 @@ class Coreference(Task):
             all_windows.append(list(windows))
         return all_windows
 
-    def head(self) -> nn.Module:
+    def head(self) -> Head:
+        from lmjax.models.task_heads import AntecedentHead
+
         return AntecedentHead(self.widest)
 
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        from lmjax.tasks.coreference.span_ranking_loss import span_ranking_loss
+
         return span_ranking_loss(outputs, features)
 
     def decode(self, example: DocumentExample, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:

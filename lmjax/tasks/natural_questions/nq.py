@@ -9,7 +9,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import flax.linen as nn
 import numpy as np
 import scipy
 
@@ -30,14 +29,12 @@ from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import Row
 from lmjax.io.json_text import parse_json
 from lmjax.metrics.natural_questions import nq_scores
-from lmjax.models.task_heads import PassageHead
-from lmjax.nn.losses import cross_entropy, weighted_sum
-from lmjax.tasks.base.answer_spans import best_span, span_losses, span_probability
+from lmjax.tasks.base.answer_spans import best_span, span_probability
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.prediction_reading import match_by_id, read_answer_rows
 from lmjax.tasks.base.question_task import QuestionTask, parse_question, read_unlabelled_questions
 from lmjax.tasks.base.question_windows import answer_character_limit
-from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
+from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Head, Loss, Task, Window
 from lmjax.tasks.natural_questions.page_windows import (
     ANSWER_TYPES,
     answer_type,
@@ -97,10 +94,15 @@ class NaturalQuestions(QuestionTask):
         limits = self.window_limits(max_length)
         return [list(page_windows(page, tokenizer, limits, training)) for page in examples]
 
-    def head(self) -> nn.Module:
+    def head(self) -> Head:
+        from lmjax.models.task_heads import PassageHead
+
         return PassageHead(len(ANSWER_TYPES))
 
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        from lmjax.nn.losses import cross_entropy, weighted_sum
+        from lmjax.tasks.base.span_losses import span_losses
+
         # The answer type says whether there is a span, so the start and the end are trained only where there is one.
         true_types = features.segment["kind"]
         has_span = true_types == ANSWER_TYPES.index("short")

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-import flax.linen as nn
 import numpy as np
 
 from lmjax.common.arrays import Inputs, NamedArrays
@@ -15,16 +14,14 @@ from lmjax.data.formats.ids import DistinctKeys, distinct_keys
 from lmjax.data.formats.question_answering.squad import Question, read_answers, read_questions
 from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.metrics.squad import answer_f1, answer_scores, best_threshold
-from lmjax.models.task_heads import LinearHead
-from lmjax.nn.losses import weighted_sum
-from lmjax.tasks.base.answer_spans import best_span, span_losses, span_probability, tokens_in_span
+from lmjax.tasks.base.answer_spans import best_span, span_probability, tokens_in_span
 from lmjax.tasks.base.error_reports import ErrorRow, write_errors
 from lmjax.tasks.base.model_support import TransformersHead
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.prediction_reading import match_by_id, read_answer_rows
 from lmjax.tasks.base.question_task import QuestionTask, parse_question, read_unlabelled_questions
 from lmjax.tasks.base.question_windows import answer_character_limit, question_windows
-from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
+from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Head, Loss, Task, Window
 from lmjax.tasks.squad.generated_answers import QuestionFormat
 from lmjax.tokenizers.tokenizer import Tokenizer
 
@@ -80,10 +77,15 @@ class Squad(QuestionTask):
             all_windows.append(windows)
         return all_windows
 
-    def head(self) -> nn.Module:
+    def head(self) -> Head:
+        from lmjax.models.task_heads import LinearHead
+
         return LinearHead(per_token=2)
 
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        from lmjax.nn.losses import weighted_sum
+        from lmjax.tasks.base.span_losses import span_losses
+
         return weighted_sum(span_losses(outputs, features, inputs), features.segment["weight"])
 
     def decode(self, example: Question, windows: Sequence[Window], outputs: Sequence[NamedArrays]) -> Answer:

@@ -8,9 +8,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
-import jax.numpy as jnp
-
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
 from lmjax.data.formats.tagging.registry import TAGGED_FORMAT_NAMES
@@ -21,14 +18,11 @@ from lmjax.data.tables.options import TableOptions
 from lmjax.data.tables.reader import Row
 from lmjax.io.storage import write_text
 from lmjax.metrics.entities import Scheme, entity_scores, is_chunked, scheme_labels
-from lmjax.models.task_heads import LinearHead
-from lmjax.nn.crf import crf_loss
-from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.tasks.base.inputs import parse_texts
 from lmjax.tasks.base.labels import same_labels
 from lmjax.tasks.base.model_support import Tagging, TransformersHead
 from lmjax.tasks.base.options import ReadOptions
-from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
+from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Head, Loss, Task, Window
 from lmjax.tasks.tagging import passage_reading
 from lmjax.tasks.tagging.error_report import write_tagging_report
 from lmjax.tasks.tagging.passages import Passage, answer_entities, entity_record, raw_passage
@@ -110,10 +104,17 @@ class Tag(Task):
             all_windows.append(windows)
         return all_windows
 
-    def head(self) -> nn.Module:
+    def head(self) -> Head:
+        from lmjax.models.task_heads import LinearHead
+
         return LinearHead(per_token=len(self.labels), crf=self.crf)
 
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
+        import jax.numpy as jnp
+
+        from lmjax.nn.crf import crf_loss
+        from lmjax.nn.losses import cross_entropy, weighted_sum
+
         logits = outputs.token["logits"]
         token = features.token
         if not self.crf:

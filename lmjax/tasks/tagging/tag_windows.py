@@ -14,12 +14,12 @@ import scipy
 
 from lmjax.common.arrays import NamedArrays
 from lmjax.metrics.entities import Entity
-from lmjax.nn.crf import viterbi
 from lmjax.tasks.base.task import Window
 from lmjax.tasks.tagging.passages import Passage
 from lmjax.tasks.tagging.tag_probabilities import crf_marginals
 from lmjax.tasks.tagging.tag_vocabulary import TagVocabulary
 from lmjax.tasks.tagging.units import Units
+from lmjax.tasks.tagging.viterbi import viterbi
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.tokenizers.windows import sliding_windows
 

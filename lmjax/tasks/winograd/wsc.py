@@ -8,8 +8,6 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-import flax.linen as nn
-import jax.numpy as jnp
 import numpy as np
 import scipy
 
@@ -22,8 +20,6 @@ from lmjax.data.formats.json_records import BOOLEAN_SPELLINGS
 from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.reader import Row, has_column, read_table
 from lmjax.metrics.classification import accuracy
-from lmjax.models.task_heads import LinearHead
-from lmjax.nn.losses import cross_entropy, weighted_sum
 from lmjax.tasks.base.inputs import is_table
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.prediction_reading import read_answer_rows, require_same_count
@@ -35,7 +31,7 @@ from lmjax.tasks.base.pronouns import (
     pronoun_clusters,
     read_pronoun_lines,
 )
-from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Loss, Task, Window
+from lmjax.tasks.base.task import Answer, EmptyInput, FinetuneDefaults, Head, Loss, Task, Window
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.winograd.schemas import group_twins, read_numbered_schemas, twin_key
 from lmjax.tokenizers.tokenizer import Tokenizer
@@ -101,11 +97,18 @@ class Winograd(Task):
             all_windows.append(windows)
         return all_windows
 
-    def head(self) -> nn.Module:
+    def head(self) -> Head:
+        from lmjax.models.task_heads import LinearHead
+
         return LinearHead(per_segment=self.outputs)
 
     def loss(self, outputs: NamedArrays, features: NamedArrays, inputs: Inputs, smoothing: float = 0.0) -> Loss:
         """Returns the cross-entropy of entailment against all other outputs together."""
+        import flax.linen as nn
+        import jax.numpy as jnp
+
+        from lmjax.nn.losses import cross_entropy, weighted_sum
+
         logits = outputs.segment["logits"]
         is_other_output = np.arange(self.outputs) != self.entails
         other_logit = nn.logsumexp(logits, axis=-1, where=is_other_output, keepdims=True)

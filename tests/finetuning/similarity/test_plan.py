@@ -6,7 +6,7 @@ import lmjax
 from lmjax.finetuning.similarity.plan import SimilaritySummary, make_similarity_plan
 from lmjax.finetuning.summaries import ModelSummary
 from lmjax.inference.saved_model import ModelDescription
-from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.embedder_config import EmbedderConfig
 
 ENCODER = ModelDescription(lmjax.TransformerConfig(layers=6, width=384, heads=12, max_length=512), 30522)
 EMBEDDER = replace(ENCODER, embedding=EmbedderConfig("cls", max_length=300, similarity="dot"))

@@ -12,7 +12,7 @@ import lmjax
 from lmjax import UserError
 from lmjax.finetuning.run import load_and_plan
 from lmjax.inference.hf_export import to_huggingface
-from lmjax.models.sentence_embedding import EmbedderConfig
+from lmjax.models.embedder_config import EmbedderConfig
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.regress import Regress

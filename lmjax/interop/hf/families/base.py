@@ -14,7 +14,7 @@ from lmjax.common.arrays import Params
 from lmjax.interop.hf.activations import activation_from_hf, activation_to_hf
 from lmjax.interop.hf.architectures import HeadType, HfConfig
 from lmjax.interop.hf.tensor_layout import TensorLayout, Tensors
-from lmjax.models.pooling import Pooling
+from lmjax.models.encoder_config import Pooling
 from lmjax.models.transformer_config import Activation, TransformerConfig
 from lmjax.tokenizers.published import ModelTokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer

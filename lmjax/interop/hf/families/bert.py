@@ -5,7 +5,7 @@ from typing import Any
 
 from lmjax.interop.hf.architectures import HeadType
 from lmjax.interop.hf.families.base import ConfigKey, Family, HfClass, block_names
-from lmjax.models.pooling import Pooling
+from lmjax.models.encoder_config import Pooling
 
 EMBEDDING_NAMES = {
     "encoder/embeddings/tokens": "embeddings.word_embeddings.weight",

@@ -10,7 +10,7 @@ from lmjax.common.errors import require
 from lmjax.interop.hf.architectures import HfConfig, head_type_of
 from lmjax.interop.hf.families.base import ConfigKey, Fused, HfClass, block_names
 from lmjax.interop.hf.families.causal import CausalFamily
-from lmjax.models.pooling import Pooling
+from lmjax.models.encoder_config import Pooling
 from lmjax.tokenizers.published import ModelTokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
 

@@ -6,7 +6,7 @@ from lmjax.interop.hf.architectures import HfConfig
 from lmjax.interop.hf.families.base import block_names
 from lmjax.interop.hf.families.bert import EMBEDDING_NAMES
 from lmjax.interop.hf.families.roberta import Roberta
-from lmjax.models.pooling import Pooling
+from lmjax.models.encoder_config import Pooling
 from lmjax.tokenizers.tokenizer import Tokenizer
 
 _PADDING_ID = 1

@@ -8,7 +8,7 @@ from lmjax.interop.hf.architectures import HfConfig
 from lmjax.interop.hf.families.base import ConfigKey, HfClass, block_names
 from lmjax.interop.hf.families.causal import CausalFamily
 from lmjax.interop.hf.rope_parameters import read_rotary_base
-from lmjax.models.pooling import Pooling
+from lmjax.models.encoder_config import Pooling
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tokenizers.tokenizer import Tokenizer
 
