@@ -116,7 +116,7 @@ class ExportedModel:
 
 
 def _transformers_outputs(task: Task, outputs: NamedArrays) -> dict[str, Array]:
-    """Returns a head's outputs as transformers names them. A text's logits are calibrated, or in a regressor's units."""
+    """Names a head's outputs as transformers does. A text's logits are calibrated, or in a regressor's units."""
     if task.transformers_head and task.transformers_head.kind == "question_answering":
         logits = outputs.token["logits"]
         return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}

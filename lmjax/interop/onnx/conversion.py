@@ -18,8 +18,8 @@ from lmjax.interop.onnx.primitives import RULES
 from lmjax.interop.onnx.weights_file import WeightsFile
 from lmjax.nn.operators import OPERATOR, keep_operators_whole
 
-_OPSET = 20  # This is the first with Gelu. ONNX Runtime has read it since version 1.17.
-_IR_VERSION = 9
+_PORTABLE_OPSET = 20  # This is the first with Gelu.
+_NEWER_OPSET = 23  # This is the first with Attention.
 _CALL_PRIMITIVES = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 """The primitives that only call a jaxpr, with the name of the parameter that holds it."""
 
@@ -69,13 +69,14 @@ def convert(
     ]
     outputs = [_declare_like(name, aval) for name, aval in zip(output_names, jaxpr.out_avals, strict=True)]
     constants = [weights_file.store(name, array) for name, array in graph.constants.items() if name in used_names]
-    opsets = [helper.make_opsetid("", _OPSET)]
+    opsets = [helper.make_opsetid("", _PORTABLE_OPSET if portable else _NEWER_OPSET)]
+    ir_version = helper.find_min_ir_version_for(opsets)
     if not portable:
         opsets.append(helper.make_opsetid(RUNTIME_DOMAIN, 1))
     return helper.make_model(
         helper.make_graph(nodes, "lmjax", inputs, outputs, constants),
         opset_imports=opsets,
-        ir_version=_IR_VERSION,
+        ir_version=ir_version,
         producer_name="lmjax",
         producer_version=__version__,
     )

@@ -39,12 +39,13 @@ class Graph:
         self.int8 = int8
         """Whether the encoder's weights are quantised."""
         self.portable = portable
-        """Whether the graph keeps to ONNX's standard operators."""
+        """Whether the graph keeps to ONNX's standard operators, and to those that older runtimes have."""
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
         self.axes: dict[str, tuple[str, int]] = {}
         """For the name of each dynamic size, an input and the axis of it which has that size."""
         self._outputs_by_node: ChainMap[tuple, list[str]] = ChainMap()
+        self._original_by_reshaped: dict[str, str] = {}
         self._num_names = 0
 
     def op(self, op_type: str, *inputs: Value | None, domain: str = "", **attributes: Any) -> str:
@@ -82,7 +83,12 @@ class Graph:
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def reshape(self, x: Value, shape: Sequence[Size]) -> str:
-        return self.op("Reshape", x, self.sizes(shape), allowzero=1)
+        """Reshapes a value. Several reshapes in a row become one."""
+        name = self.name_of(x)
+        original = self._original_by_reshaped.get(name, name)
+        reshaped = self.op("Reshape", original, self.sizes(shape), allowzero=1)
+        self._original_by_reshaped[reshaped] = original
+        return reshaped
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         if list(order) == sorted(order):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmjax.interop.onnx.graph import RUNTIME_DOMAIN, Graph, Size, Value
+from lmjax.interop.onnx.graph import Graph, Size, Value
 from lmjax.interop.onnx.quantization import is_quantized_matrix, multiply_quantized
 from lmjax.nn import layers
 from lmjax.nn.dot_product_attention import MASKED_LOGIT, dot_product_attention
@@ -22,29 +22,37 @@ class Operand(NamedTuple):
     shape: tuple[Size, ...]
 
 
+def _as_vectors(graph: Graph, x: Operand) -> str:
+    """Returns `x` as `[token, width]`.
+
+    That also keeps ONNX Runtime from fusing a bias with a GELU, or a sum with a norm, which is slower on a CPU.
+    """
+    return graph.reshape(x.value, [-1, x.shape[-1]])
+
+
 def _linear(graph: Graph, x: Operand, kernel: Operand, bias: Operand | None, *unused: Any) -> str:
+    vectors = _as_vectors(graph, x)
     if is_quantized_matrix(graph, kernel.value):
-        tokens = graph.reshape(x.value, [prod(x.shape[:-1]), x.shape[-1]])
-        product = multiply_quantized(graph, tokens, kernel.value)
-        product = graph.reshape(product, [*x.shape[:-1], kernel.shape[1]])
+        output = multiply_quantized(graph, vectors, prod(x.shape[:-1]), kernel.value)
     else:
-        product = graph.op("MatMul", x.value, kernel.value)
-    if bias is None:
-        return product
-    return graph.op("Add", product, bias.value)
+        output = graph.op("MatMul", vectors, kernel.value)
+    if bias is not None:
+        output = graph.op("Add", output, bias.value)
+    return graph.reshape(output, [*x.shape[:-1], kernel.shape[1]])
 
 
 def _norm(graph: Graph, x: Operand, scale: Operand, bias: Operand | None, epsilon: float, rms: bool) -> str:
-    offsets = [bias.value] if bias else []
+    vectors = _as_vectors(graph, x)
     if not rms:
-        return graph.op("LayerNormalization", x.value, scale.value, *offsets, axis=-1, epsilon=float(epsilon))
-    # ONNX Runtime fuses this sequence into one operator.
-    mean_square = graph.op("ReduceMean", graph.op("Pow", x.value, np.float32(2)), graph.sizes([-1]))
+        offsets = [bias.value] if bias else []
+        output = graph.op("LayerNormalization", vectors, scale.value, *offsets, axis=-1, epsilon=float(epsilon))
+        return graph.reshape(output, x.shape)
+    mean_square = graph.op("ReduceMean", graph.op("Pow", vectors, np.float32(2)), graph.sizes([-1]))
     root = graph.op("Sqrt", graph.op("Add", mean_square, np.float32(epsilon)))
-    output = graph.op("Mul", graph.op("Div", x.value, root), scale.value)
-    if bias is None:
-        return output
-    return graph.op("Add", output, bias.value)
+    output = graph.op("Mul", graph.op("Div", vectors, root), scale.value)
+    if bias is not None:
+        output = graph.op("Add", output, bias.value)
+    return graph.reshape(output, x.shape)
 
 
 def _attention(
@@ -72,7 +80,7 @@ def _attention(
         return graph.op("Transpose", heads, perm=[0, 2, 1, 3])
 
     merged = [graph.reshape(x.value, [*x.shape[:2], num_heads * head_dim]) for x in (query, key, value)]
-    output = graph.op("MultiHeadAttention", *merged, None, None, logit_bias, domain=RUNTIME_DOMAIN, num_heads=num_heads)
+    output = graph.op("Attention", *merged, logit_bias, q_num_heads=num_heads, kv_num_heads=num_heads)
     return graph.reshape(output, query.shape)
 
 

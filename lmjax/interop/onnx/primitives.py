@@ -75,7 +75,7 @@ def _integer_pow(graph: Graph, equation: Equation, x: Value) -> Value:
 
 
 def _select(graph: Graph, equation: Equation, condition: Value, if_false: Value, if_true: Value) -> Value:
-    if _output_dtype(equation) != bool:
+    if _output_dtype(equation) != np.bool_:
         return graph.op("Where", condition, if_true, if_false)
     # ONNX Runtime's Where takes no booleans.
     return graph.cast(graph.op("Where", condition, graph.cast(if_true, np.int32), graph.cast(if_false, np.int32)), bool)
@@ -83,7 +83,7 @@ def _select(graph: Graph, equation: Equation, condition: Value, if_false: Value,
 
 def _reduce(op_type: str, graph: Graph, equation: Equation, x: Value) -> Value:
     axes = graph.sizes(equation.params["axes"])
-    if _output_dtype(equation) != bool:
+    if _output_dtype(equation) != np.bool_:
         return graph.op(op_type, x, axes, keepdims=0, noop_with_empty_axes=1)
     return graph.cast(graph.op(op_type, graph.cast(x, np.int32), axes, keepdims=0, noop_with_empty_axes=1), bool)
 

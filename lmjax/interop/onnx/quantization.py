@@ -9,7 +9,7 @@ from typing import TypeGuard
 import numpy as np
 from jaxtyping import Float, Int8
 
-from lmjax.interop.onnx.graph import RUNTIME_DOMAIN, Graph, Value, Weight
+from lmjax.interop.onnx.graph import RUNTIME_DOMAIN, Graph, Size, Value, Weight
 
 _LARGEST = 127
 _ZERO_POINT = np.uint8(128)
@@ -38,20 +38,17 @@ def quantize_matrix(kernel: Float[np.ndarray, "input output"]) -> tuple[Int8[np.
     return np.rint(kernel / scales).astype(np.int8), scales
 
 
-def multiply_quantized(graph: Graph, x: Value, kernel: Weight) -> str:
+def multiply_quantized(graph: Graph, x: Value, num_tokens: Size, kernel: Weight) -> str:
     """Returns `x @ kernel` for an `x` of `[token, input]`, by a product of integers."""
     integers, scales = quantize_matrix(kernel.array)
     weights = Weight(f"{kernel.name}/int8", integers)
     weight_scales = Weight(f"{kernel.name}/scales", scales)
 
-    last_axis = graph.sizes([1])
-    highest = graph.op("ReduceMax", x, last_axis)
-    lowest = graph.op("ReduceMin", x, last_axis)
-    largest = graph.op("Max", highest, graph.op("Neg", lowest), _SMALLEST_SCALE)
+    # A token of zeros is divided by a scale of 0. Whatever integers that gives, its product is multiplied by 0 again.
+    largest = graph.op("ReduceMax", graph.op("Abs", x), graph.sizes([1]))
     token_scales = graph.op("Div", largest, np.float32(_LARGEST))
-    flat_scales = graph.op("Squeeze", token_scales, last_axis)
-    zero_points = graph.op("Expand", _ZERO_POINT, graph.op("Shape", flat_scales))
-    tokens = graph.op("QuantizeLinear", x, flat_scales, zero_points, axis=0)
+    zero_points = graph.op("Expand", _ZERO_POINT, graph.sizes([num_tokens]))
+    tokens = graph.op("QuantizeLinear", x, graph.reshape(token_scales, [-1]), zero_points, axis=0)
 
     if graph.portable:
         product = graph.cast(graph.op("MatMulInteger", tokens, weights, _ZERO_POINT), np.float32)

@@ -71,7 +71,7 @@ def test_padded_and_packed_rows_give_the_vectors_of_transformers(tmp_path, famil
 )
 def test_a_head_has_the_inputs_outputs_and_files_of_its_class(tmp_path, suffix, names):
     labels = None if suffix == "ForQuestionAnswering" else ["O", "B-PER", "I-PER"]
-    reference, model, folder = exported(tmp_path, "Bert", suffix, labels=labels)
+    reference, _, folder = exported(tmp_path, "Bert", suffix, labels=labels)
     transformers = pytest.importorskip("transformers")
     assert transformers.AutoConfig.from_pretrained(folder).architectures == [f"Bert{suffix}"]
     assert not list(folder.glob("*.safetensors"))
