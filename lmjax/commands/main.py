@@ -5,12 +5,14 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from importlib.metadata import version
+from importlib import import_module
+from pathlib import Path
 from typing import Any, NoReturn
 
+from lmjax import __version__
 from lmjax.commands.flag_names import spell_flags
 from lmjax.commands.registry import COMMANDS, find_command
 from lmjax.common.control_codes import escape_control_codes
@@ -40,14 +42,14 @@ def run(arguments: Sequence[str], own_process: bool = False) -> int:
         print(_usage())
         return 0
     if command == "--version":
-        print(version("lmjax"))
+        print(__version__)
         return 0
 
     respell: Callable[[str], str] = str
     try:
         function, config_class = _import_command(command, own_process)
         respell = partial(spell_flags, config_class=config_class)
-        _run_command(command, function, config_class, flags)
+        _run_command(command, function, config_class, flags, own_process)
     except Stopped as stop:
         with suppress(OSError):  # After SIGHUP the terminal may be gone.
             print(respell(str(stop)), file=sys.stderr)
@@ -76,24 +78,49 @@ def _import_command(command: str, own_process: bool) -> tuple[Callable[[Any], An
         raise UserError(f"{command!r} is not a command. Choose from: {', '.join(COMMANDS)}.")
     if not own_process:
         return find_command(command)
-    gc.disable()  # The objects that imports create are never freed, so the collector need not search them.
-    from lmjax.commands import process
+    with _importing():
+        from lmjax.commands import process
 
-    process.set_up()
-    function_and_config_class = find_command(command)
+        process.set_up_without_jax()
+        if not COMMANDS[command].runs_onnx:
+            process.set_up_jax()
+        return find_command(command)
+
+
+def _set_up_jax_unless_onnx(config: Any) -> None:
+    """Sets up JAX for a command that runs ONNX models too, unless its models are all local ONNX folders."""
+    from lmjax.commands import process
+    from lmjax.inference.onnx_loading import is_onnx_folder
+
+    names = [config.model, getattr(config, "reranker", None)]
+    if not all(is_onnx_folder(Path(name).expanduser()) for name in names if name and name.lower() != "bm25"):
+        with _importing():
+            process.set_up_jax()
+            import_module("lmjax.inference.jax_backend")
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Spares the garbage collector the objects that imports create, which are never freed."""
+    gc.disable()
+    yield
     gc.freeze()
     gc.enable()
-    return function_and_config_class
 
 
-def _run_command(command: str, function: Callable[[Any], Any], config_class: type, flags: Sequence[str]) -> None:
+def _run_command(
+    command: str, function: Callable[[Any], Any], config_class: type, flags: Sequence[str], own_process: bool
+) -> None:
     from lmjax.commands.flags import parse, take_limits
     from lmjax.display.console import show_log
 
     show_log(partial(spell_flags, config_class=config_class))
     limits, flags = take_limits(flags)
     with limited(**limits):
-        records = function(parse(command, config_class, flags))
+        config = parse(command, config_class, flags)
+        if own_process and COMMANDS[command].runs_onnx:
+            _set_up_jax_unless_onnx(config)
+        records = function(config)
         if isinstance(records, dict):
             records = [records]
         for record in records:

@@ -21,6 +21,8 @@ class Command(NamedTuple):
     """The flags that a plain `--help` shows, separated by spaces."""
     positional: str | None = None
     """The field that takes the arguments that belong to no flag."""
+    runs_onnx: bool = False
+    """Whether it runs ONNX models too. Its module then imports no JAX, which waits until a model needs it."""
 
     @property
     def takes_preset(self) -> bool:
@@ -82,6 +84,7 @@ COMMANDS = {
             --model --data --task --split --text --text_pair --label --predictions --report --queries --judgements
             --hybrid --reranker --dimensions --zero_shot
         """,
+        runs_onnx=True,
     ),
     "predict": Command(
         summary="answer each row of a file",
@@ -90,17 +93,20 @@ COMMANDS = {
             --model --input --text --text_pair --output --overwrite --top_k --precision --candidates
             --threshold --max_length
         """,
+        runs_onnx=True,
     ),
     "embed": Command(
         summary="write a vector for each row of a file",
         example="--model=intfloat/e5-small-v2 --input=texts.txt --output=vectors.npy",
         usual_flags="--model --input --text --id --output --overwrite --pooling --normalize --layer --prompt_name"
         " --dimensions --quantize --dtype",
+        runs_onnx=True,
     ),
     "search": Command(
         summary="find the documents that best answer each query",
         example='--model=sentence-transformers/all-MiniLM-L6-v2 --data=notes/ --query="lost parcel"',
         usual_flags="--model --data --text --id --query --input --top_k --hybrid --reranker --dimensions --dtype",
+        runs_onnx=True,
     ),
     "generate": Command(
         summary="write text after each prompt",

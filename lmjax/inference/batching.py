@@ -93,7 +93,10 @@ class BatchRunner(ABC):
         min_tokens = min(_BATCHES_PER_CHUNK * self._shape_policy(params).tokens, _MAX_CHUNK_TOKENS)
         if self._piece_length:  # Documents are not packed, so nothing is gained by joining them.
             min_tokens = 0
-        upcoming = prefetch_on_thread(_join_small_chunks(chunks, min_tokens))
+        # A chunk that is too small is the last, so a small input starts no thread.
+        upcoming = prefetch_on_thread(
+            _join_small_chunks(chunks, min_tokens), is_last=lambda chunk: _size(chunk) < min_tokens
+        )
         with closing(upcoming), closing(TextCounter()) as counter:
             result_by_text: dict[int, Any] = {}
             pending = self._dispatch(params, upcoming, make_batch, static)
@@ -146,7 +149,7 @@ def _join_small_chunks(chunks: Iterable[TextChunk], min_tokens: int) -> Iterator
     try:
         for chunk in chunks:
             waiting.append(chunk)
-            count += len(chunk.examples) + sum(len(text.ids) for text in chunk.texts)  # An example may have no text.
+            count += _size(chunk)
             if count >= min_tokens:
                 yield _concatenate(waiting)
                 waiting = []
@@ -157,6 +160,11 @@ def _join_small_chunks(chunks: Iterable[TextChunk], min_tokens: int) -> Iterator
         raise
     if waiting:
         yield _concatenate(waiting)
+
+
+def _size(chunk: TextChunk) -> int:
+    """Counts a chunk's tokens, and one more for each example, since an example may have no text."""
+    return len(chunk.examples) + sum(len(text.ids) for text in chunk.texts)
 
 
 def _concatenate(chunks: Sequence[TextChunk]) -> TextChunk:

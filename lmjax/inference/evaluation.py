@@ -31,7 +31,8 @@ class RawAnswers(NamedTuple):
 
     examples: Sequence[Any]
     answers: Sequence[Answer]
-    loss: float
+    loss: float | None
+    """It is None for an ONNX model, which computes none."""
     only_scored: frozenset[int] = frozenset()
     """The indices of the examples that are scored, but would mislead a calibration."""
 
@@ -42,7 +43,7 @@ class RawAnswers(NamedTuple):
     def evaluate(self, task: Task) -> Evaluation:
         """Scores the answers under the calibration and the thresholds that the task has."""
         answers = [task.apply_thresholds(answer) for answer in self.answers]
-        return Evaluation.from_answers(task, self.examples, answers, eval_loss=self.loss)
+        return Evaluation.from_answers(task, self.examples, answers, **self._loss_score)
 
     def tune_and_evaluate(self, task: Task) -> Evaluation:
         """Returns an evaluation whose task is tuned on all these examples.
@@ -56,7 +57,11 @@ class RawAnswers(NamedTuple):
         answers = [
             task_by_fold[index % _NUM_FOLDS].apply_thresholds(answer) for index, answer in enumerate(self.answers)
         ]
-        return Evaluation.from_answers(tuned_task, self.examples, answers, eval_loss=self.loss)
+        return Evaluation.from_answers(tuned_task, self.examples, answers, **self._loss_score)
+
+    @property
+    def _loss_score(self) -> dict[str, float]:
+        return {} if self.loss is None else {"eval_loss": self.loss}
 
     def _tune_without_fold(self, task: Task, fold: int | None) -> Task:
         indices = [index for index in range(len(self.examples)) if index % _NUM_FOLDS != fold]

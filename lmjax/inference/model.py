@@ -18,6 +18,8 @@ from lmjax.inference.data_frames import input_rows
 from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling, warn_if_not_embedder
 from lmjax.inference.empty_inputs import answer_with_empty_inputs
 from lmjax.inference.max_length import TruncationCounter
+from lmjax.inference.onnx_backend import OnnxBackend
+from lmjax.inference.onnx_runner import GRAPH
 from lmjax.inference.predictor import Predictor
 from lmjax.inference.saved_model import ModelDescription, save_model
 from lmjax.inference.texts import list_texts, tokenize_chunks, tokenize_texts
@@ -186,6 +188,12 @@ class Model:
 
     @property
     def jax_backend(self) -> "JaxBackend":
+        """The backend, for all that only JAX can do. It is not part of the public interface."""
+        require(
+            not isinstance(self.backend, OnnxBackend),
+            "This is an ONNX model, which serves only to predict, evaluate, embed and search. For anything else, such"
+            " as training, exporting or a token's vectors, use the model that it was exported from.",
+        )
         return cast("JaxBackend", self.backend)
 
     # Each of these keeps its compiled programs between calls.
@@ -215,6 +223,9 @@ class Model:
 
 
 def _make_backend(description: ModelDescription, tokenizer: Tokenizer, weights: Params, dtype: DTypeName) -> Backend:
-    from lmjax.inference.jax_backend import JaxBackend  # It imports JAX.
+    if GRAPH in weights:
+        return OnnxBackend(description, tokenizer, weights)
+
+    from lmjax.inference.jax_backend import JaxBackend  # It imports JAX, which an ONNX model does without.
 
     return JaxBackend(description, tokenizer, weights, dtype)

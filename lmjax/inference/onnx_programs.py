@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from lmjax.common.arrays import AnyArray, Array, Inputs, NamedArrays, Params
-from lmjax.inference.embedding import Embedder, EmbeddingPlan
+from lmjax.inference.embedding import EmbeddingPlan
 from lmjax.inference.head_predictor import HeadPredictor
+from lmjax.inference.jax_embedder import JaxEmbedder
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.interop.onnx.conversion import GraphInput, Program
 from lmjax.models.sentence_embedding import ACTIVATION_FUNCTIONS
@@ -37,7 +38,7 @@ class ExportedModel:
         self._tokenizer = tokenizer
         self._encoder = description.build_encoder("float32")
         self._has_token_types = description.config.token_types > 1
-        self._embedder = Embedder(self._encoder, tokenizer, description.embedding)
+        self._embedder = JaxEmbedder(self._encoder, tokenizer, description.embedding)
 
     def packed_program(self) -> Program:
         """Returns what lmjax runs: the head's outputs before calibration, or else each text's vector."""

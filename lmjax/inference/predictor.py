@@ -35,14 +35,20 @@ class _RunningLoss:
 
     total: float = 0.0
     weight: float = 0.0
+    is_known: bool = True
 
-    def add(self, loss: Loss) -> None:
+    def add(self, loss: Loss | None) -> None:
+        if loss is None:
+            self.is_known = False
+            return
         total, weight = loss
         self.total += float(total)
         self.weight += float(weight)
 
     @property
-    def mean(self) -> float:
+    def mean(self) -> float | None:
+        if not self.is_known:
+            return None
         return self.total / max(self.weight, 1e-9)
 
 
@@ -50,7 +56,7 @@ class Predictor:
     """A task on a model. It holds no weights: each method that needs them takes them as `params`."""
 
     _runner: BatchRunner
-    """Given `labelled` as its static argument, it returns a batch's outputs and its loss."""
+    """Given `labelled` as its static argument, it returns a batch's outputs, and its loss or None."""
 
     def __init__(self, head: HeadConfig, tokenizer: Tokenizer) -> None:
         self.head = head
@@ -104,7 +110,7 @@ class Predictor:
         truncation.warn_if_cut(self.max_length, self.task)
 
     def score(self, params: Params, examples: Iterable[Any], truncation: TruncationCounter) -> Evaluation:
-        """Answers labelled examples, and returns the task's scores with `eval_loss`."""
+        """Answers labelled examples, and returns the task's scores, with `eval_loss` if the model computes one."""
         return self.raw_answers(params, examples, truncation).evaluate(self.task)
 
     def raw_answers(self, params: Params, examples: Iterable[Any], truncation: TruncationCounter) -> RawAnswers:
@@ -128,7 +134,7 @@ class Predictor:
                 return self.make_batch(packed, chunk.features)
             return self.make_batch(packed, chunk.features, self.task.head_inputs)
 
-        def split_result(packed: PackedBatch, result: tuple[Any, Loss], chunk: TextChunk) -> Iterable[Any]:
+        def split_result(packed: PackedBatch, result: tuple[Any, Loss | None], chunk: TextChunk) -> Iterable[Any]:
             outputs, batch_loss = result
             if loss is not None:
                 loss.add(batch_loss)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 import numpy as np
+import scipy  # It imports `scipy.spatial`, which is slow, only on first use.
 from jaxtyping import Float, Int
-from scipy.spatial.distance import cdist
 
 from lmjax.models.embedder_config import Similarity
 
@@ -33,7 +33,7 @@ def similarities(
             squares = _squared_lengths(queries)[:, None] + _squared_lengths(vectors) - 2 * queries @ vectors.T
             return -np.sqrt(np.maximum(squares, 0))
         case "manhattan":
-            return -cdist(queries, vectors, "cityblock")
+            return -scipy.spatial.distance.cdist(queries, vectors, "cityblock")
 
 
 def similarities_in_blocks(

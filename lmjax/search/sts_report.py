@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import scipy.stats
+import scipy
 
 from lmjax.io.storage import write_text
 from lmjax.tasks.base.error_reports import ErrorRow, write_errors

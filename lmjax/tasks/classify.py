@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import scipy
 
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
+from lmjax.common.probabilities import softmax
 from lmjax.data.tables.reader import Row
 from lmjax.metrics.calibration import precision_curve
 from lmjax.tasks.base import table_rows
@@ -115,7 +115,7 @@ class Classify(LabelTask):
         return replace(self, temperature=temperature, held_out_curve=tuple(curve))
 
     def apply_thresholds(self, answer: Answer) -> Answer:
-        probabilities = scipy.special.softmax(answer["logits"] / self.temperature)
+        probabilities = softmax(answer["logits"] / self.temperature)
         best = answer["logits"].argmax()
         final = {"label": self.labels[best], "score": float(probabilities[best])}
         if self.min_score is not None and probabilities[best] < self.min_score:

@@ -62,6 +62,10 @@ class FileTask(TableTask):
         except ValueError as error:
             raise UserError(f"{example.where}: the task refuses the label {example.label!r} ({error}).") from None
 
+    @property
+    def output_sizes(self) -> NamedArrays:
+        return NamedArrays(segment={"logits": None})
+
     def head(self) -> Head:
         from lmjax.models.task_heads import UserHead
 

@@ -76,6 +76,10 @@ class Gap(Task):
             windows.append([_make_window(example, encoding, tokenizer, max_length)])
         return windows
 
+    @property
+    def output_sizes(self) -> NamedArrays:
+        return NamedArrays(segment={"logits": 3})
+
     def head(self) -> Head:
         from lmjax.models.task_heads import ReferentHead
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import scipy
 
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import require
+from lmjax.common.probabilities import sigmoid
 from lmjax.data.tables.cells import parse_list
 from lmjax.data.tables.reader import Row
 from lmjax.tasks.base.error_reports import ErrorRow, write_errors
@@ -119,7 +119,7 @@ class MultiLabel(LabelTask):
         return replace(self, temperature=temperature, offset=offset, thresholds=thresholds)
 
     def apply_thresholds(self, answer: Answer) -> Answer:
-        probabilities = scipy.special.expit(answer["logits"] / self.temperature + self.offset)
+        probabilities = sigmoid(answer["logits"] / self.temperature + self.offset)
         is_given = probabilities > (self.thresholds or 0.5)
         chosen = [index for index in np.argsort(-probabilities) if is_given[index]]
         final = {"labels": [self.labels[index] for index in chosen], "scores": probabilities[chosen].tolist()}

@@ -43,6 +43,10 @@ class Regress(TableTask):
     def target(self, example: Example) -> Target:
         return Target(np.float32((example.label - self.mean) / self.std))
 
+    @property
+    def output_sizes(self) -> NamedArrays:
+        return NamedArrays(segment={"logits": 1})
+
     def head(self) -> Head:
         from lmjax.models.task_heads import LinearHead
 

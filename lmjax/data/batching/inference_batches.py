@@ -1,4 +1,4 @@
-"""Divides texts into batches for inference. The batches have few shapes, since each shape is compiled."""
+"""Divides texts into batches for inference. Under JAX they have few shapes, since each shape is compiled."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from lmjax.tokenizers.encoding import TokenSequence
 _CPU_TOKENS = 1024  # A CPU is no faster with more, and the last batch would have more padding.
 _CPU_PROMPT_TOKENS = 2048
 _ACCELERATOR_TOKENS = (512, 4096, 32_768)  # These are for each device. The smaller ones serve small inputs.
+_DYNAMIC_TOKENS = 512
+_SHORTEST_DYNAMIC_ROW = 32
 _KERNEL_ROW_MULTIPLE = 128  # The fused attention kernels of GPUs and TPUs take rows of any multiple of this.
 
 
@@ -87,7 +89,32 @@ class AcceleratorShapePolicy:
         return BatchShape(self.rows(length, count), length, 1)
 
 
-ShapePolicy = CpuShapePolicy | AcceleratorShapePolicy
+@dataclass(frozen=True)
+class DynamicShapePolicy:
+    """Chooses the shapes for ONNX Runtime, where a new one costs nothing. Each core may compute a batch of its own.
+
+    Rows are as short as their texts allow, since attention's cost per token grows with the row's length. The members
+    mean the same as those of `CpuShapePolicy`.
+    """
+
+    devices: int = 1
+    always_full_size: bool = False
+
+    @property
+    def tokens(self) -> int:
+        return _DYNAMIC_TOKENS * self.devices
+
+    def length(self, longest: int, total: int) -> int:
+        return max(longest, _SHORTEST_DYNAMIC_ROW)
+
+    def rows(self, length: int, needed: int) -> int:
+        return max(_DYNAMIC_TOKENS // length, 1)
+
+    def prompt_shape(self, longest: int, count: int) -> BatchShape:
+        return BatchShape(self.rows(longest, count), longest, 1)
+
+
+ShapePolicy = CpuShapePolicy | AcceleratorShapePolicy | DynamicShapePolicy
 
 
 def packed_batches(texts: Sequence[TokenSequence], shapes: ShapePolicy) -> Iterator[PackedBatch]:

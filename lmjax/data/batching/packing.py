@@ -147,6 +147,12 @@ class PackedBatch:
         for start in range(0, len(self.rows), rows):
             yield PackedBatch(self.texts, self.rows[start : start + rows], self.shape._replace(rows=rows))
 
+    def trimmed(self) -> "PackedBatch":
+        """Returns the same rows in the smallest shape that holds them."""
+        longest_row = max(sum(len(self.texts[index].ids) for index in row) for row in self.rows)
+        shape = BatchShape(len(self.rows), max(longest_row, 1), max(map(len, self.rows)))
+        return PackedBatch(self.texts, self.rows, shape)
+
     @cached_property
     def _is_token(self) -> np.ndarray:
         """`[row, token]`: false in the padding, which comes after all of a row's texts."""

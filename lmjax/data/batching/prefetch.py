@@ -4,7 +4,7 @@ import contextvars
 import queue
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -13,10 +13,11 @@ _END = object()
 _JOIN_SECONDS = 5  # A thread that is blocked, such as on a pipe, is abandoned after this long.
 
 
-def prefetch_on_thread(items: Iterable[T]) -> Generator[T, None, None]:
+def prefetch_on_thread(items: Iterable[T], is_last: Callable[[T], bool] | None = None) -> Generator[T, None, None]:
     """Yields the items, and makes each next one on a thread while the caller works on the one before.
 
     The thread sees the caller's context variables. If the caller stops early, it waits a few seconds for the thread.
+    No thread is started after an item of which `is_last` is true.
     """
     iterator = iter(items)
     context = contextvars.copy_context()
@@ -31,6 +32,10 @@ def prefetch_on_thread(items: Iterable[T]) -> Generator[T, None, None]:
     # Nothing can overlap with the first item, and on this thread Ctrl-C interrupts it.
     item: Any = context.run(next, iterator, _END)
     while item is not _END:
+        if is_last and is_last(item):
+            yield item
+            item = context.run(next, iterator, _END)  # An error may still follow.
+            continue
         thread = threading.Thread(target=make_next, name="lmjax-prefetch", daemon=True)
         thread.start()
         try:

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from lmjax.common.errors import require
 from lmjax.inference.embedding import EmbeddingCounts
 from lmjax.inference.model import Model
+from lmjax.inference.onnx_runner import GRAPH
 from lmjax.inference.saved_model import EMBEDDING_PARTS
 from lmjax.inference.zero_shot.candidates import fill_template
 from lmjax.models.embedder_config import EmbedderConfig
@@ -91,7 +92,8 @@ def embedding_classifier(
     # The head reads a text's unit vector times `head_scale`.
     kernel = label_vectors.T * scale / text_embedding.head_scale(model.config.width)
     head_weights = {"segment": {"kernel": kernel.astype(np.float32), "bias": np.zeros(len(label_texts), np.float32)}}
-    weights = {part: model.weights[part] for part in ("encoder", *EMBEDDING_PARTS) if part in model.weights}
+    all_weights = model.backend.weights
+    weights = {part: all_weights[part] for part in ("encoder", *EMBEDDING_PARTS, GRAPH) if part in all_weights}
     assert text_embedding.max_length is not None
     head = HeadConfig(task, text_embedding.pooling, text_embedding.max_length, embedding=text_embedding)
     return Model(replace(model.description, head=head), model.tokenizer, weights | {"head": head_weights}, model.dtype)

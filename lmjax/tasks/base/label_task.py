@@ -29,6 +29,10 @@ class LabelTask(TableTask):
     def __post_init__(self) -> None:
         require(0 < self.temperature < np.inf, f"The temperature must be above 0, not {self.temperature}.")
 
+    @property
+    def output_sizes(self) -> NamedArrays:
+        return NamedArrays(segment={"logits": len(self.labels)})
+
     def head(self) -> Head:
         from lmjax.models.task_heads import LinearHead
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, cast
 
+from lmjax.common.arrays import NamedArrays
 from lmjax.metrics.entities import Scheme
 
 if TYPE_CHECKING:
@@ -45,6 +46,11 @@ class ModelSupport:
     def tagging(self) -> Tagging | None:
         """A tagger's settings. It is None for any other task."""
         return None
+
+    @property
+    def output_sizes(self) -> NamedArrays:
+        """The size of the last axis of the head's outputs, or None for any size. An ONNX graph is checked by them."""
+        return NamedArrays()
 
     @property
     def output_labels(self) -> tuple[str, ...]:

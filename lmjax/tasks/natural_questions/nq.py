@@ -94,6 +94,10 @@ class NaturalQuestions(QuestionTask):
         limits = self.window_limits(max_length)
         return [list(page_windows(page, tokenizer, limits, training)) for page in examples]
 
+    @property
+    def output_sizes(self) -> NamedArrays:
+        return NamedArrays(token={"logits": 2}, segment={"logits": len(ANSWER_TYPES)})
+
     def head(self) -> Head:
         from lmjax.models.task_heads import PassageHead
 

@@ -77,6 +77,10 @@ class Squad(QuestionTask):
             all_windows.append(windows)
         return all_windows
 
+    @property
+    def output_sizes(self) -> NamedArrays:
+        return NamedArrays(token={"logits": 2})
+
     def head(self) -> Head:
         from lmjax.models.task_heads import LinearHead
 

@@ -104,6 +104,11 @@ class Tag(Task):
             all_windows.append(windows)
         return all_windows
 
+    @property
+    def output_sizes(self) -> NamedArrays:
+        shared = {"transitions": len(self.labels) + 1} if self.crf else {}
+        return NamedArrays(token={"logits": len(self.labels)}, shared=shared)
+
     def head(self) -> Head:
         from lmjax.models.task_heads import LinearHead
 

@@ -1,8 +1,9 @@
 """The probability of each tag for each word of a sentence, under a CRF."""
 
 import numpy as np
-import scipy
 from jaxtyping import Float
+
+from lmjax.common.probabilities import softmax
 
 
 def crf_marginals(
@@ -23,4 +24,4 @@ def crf_marginals(
     backward[-1] = transitions[:-1, -1]
     for word in reversed(range(len(emissions) - 1)):
         backward[word] = np.logaddexp.reduce(between_tags + emissions[word + 1] + backward[word + 1], axis=1)
-    return scipy.special.softmax(forward + backward, axis=1)
+    return softmax(forward + backward, axis=1)

@@ -10,9 +10,9 @@ from itertools import pairwise
 from statistics import fmean
 
 import numpy as np
-import scipy
 
 from lmjax.common.arrays import NamedArrays
+from lmjax.common.probabilities import softmax
 from lmjax.metrics.entities import Entity
 from lmjax.tasks.base.task import Window
 from lmjax.tasks.tagging.passages import Passage
@@ -88,7 +88,7 @@ def decode_entities(
         if "transitions" in outputs[0].shared:
             probabilities = crf_marginals(sentence_logits, transitions)
         else:
-            probabilities = scipy.special.softmax(sentence_logits.astype(np.float64), axis=1)
+            probabilities = softmax(sentence_logits.astype(np.float64), axis=1)
         unit_scores = probabilities[np.arange(len(label_ids)), label_ids].tolist()
         spans = unit_spans[sentence_start:sentence_end]
         for start, end, label in entities:

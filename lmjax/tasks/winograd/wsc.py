@@ -97,6 +97,10 @@ class Winograd(Task):
             all_windows.append(windows)
         return all_windows
 
+    @property
+    def output_sizes(self) -> NamedArrays:
+        return NamedArrays(segment={"logits": self.outputs})
+
     def head(self) -> Head:
         from lmjax.models.task_heads import LinearHead
 
