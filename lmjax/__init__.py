@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # Editors and type checkers cannot read the table below.
     from lmjax.config.presets import preset as preset
     from lmjax.finetuning.config import FinetuneConfig as FinetuneConfig
     from lmjax.finetuning.config import SweepConfig as SweepConfig
+    from lmjax.finetuning.distillation.config import DistillConfig as DistillConfig
     from lmjax.inference.loading import load as load
     from lmjax.inference.model import Encoded as Encoded
     from lmjax.inference.model import Model as Model
@@ -71,6 +72,7 @@ _MODULE_OF = {
     "CustomTask": "lmjax.tasks.custom",
     "DataConfig": "lmjax.pretraining.data_config",
     "DemoConfig": "lmjax.commands.demo",
+    "DistillConfig": "lmjax.finetuning.distillation.config",
     "ElmoConfig": "lmjax.models.elmo_config",
     "EmbedConfig": "lmjax.commands.embed",
     "Encoded": "lmjax.inference.model",

@@ -125,6 +125,12 @@ COMMANDS = {
         usual_flags="--kind --model --data --sentence --sample --layer --output --overwrite",
         positional="kind",
     ),
+    "distill": Command(
+        summary="train the fastest student that scores nearly as well as a model",
+        example="--model=runs/tickets --data=unlabelled.txt --eval_data=dev.csv --workdir=runs/small",
+        usual_flags="--model --data --eval_data --max_loss --student --text --text_pair --label --train.minutes"
+        " --workdir",
+    ),
     "export": Command(
         summary="write a model in another library's format",
         example="--model=runs/tickets --format=hf --output=tickets-hf",

@@ -90,7 +90,10 @@ class Trainer:
         config: TrainConfig,
         checkpoints: Checkpoints,
         upload_metrics: Callable[[], None],
+        max_steps: float = math.inf,
     ) -> None:
+        """A run whose budget is in minutes ends after `max_steps`, if those come first."""
+        self.max_steps = max_steps
         self.objective = objective
         self.config = config
         self.checkpoints = checkpoints
@@ -214,8 +217,8 @@ class Trainer:
         if self.progress.out_of_time:
             return self.progress.step
         if not self.status.seconds_per_step:
-            return _ASSUMED_STEPS
-        return config.minutes * 60 / self.status.seconds_per_step
+            return min(_ASSUMED_STEPS, self.max_steps)
+        return min(config.minutes * 60 / self.status.seconds_per_step, self.max_steps)
 
     def _params(self) -> Params:
         return self.stepper.to_checkpoint(self.state).params

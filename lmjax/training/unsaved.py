@@ -1,5 +1,6 @@
 """Trains a model that is only a means to another, such as that of a cross-validation fold. Nothing of it is saved."""
 
+import math
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -33,14 +34,17 @@ class _NoCheckpoints(Checkpoints):
         pass
 
 
-def fit_without_saving(objective: BaseObjective, config: TrainConfig) -> Params:
-    """Trains as `fit` does, and returns the weights. It shows its progress, and leaves no file."""
+def fit_without_saving(objective: BaseObjective, config: TrainConfig, max_steps: float = math.inf) -> Params:
+    """Trains as `fit` does, and returns the weights. It shows its progress, and leaves no file.
+
+    A budget in minutes is cut short at `max_steps`.
+    """
     with ExitStack() as stack:
         stack.enter_context(explain_failures())
         stop_signals = stack.enter_context(collect_stop_signals())
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         reporter = stack.enter_context(closing(Reporter(scratch, step=0)))
-        trainer = Trainer(objective, config, _NoCheckpoints(), upload_metrics=lambda: None)
+        trainer = Trainer(objective, config, _NoCheckpoints(), upload_metrics=lambda: None, max_steps=max_steps)
         trainer.train(reporter, stop_signals)
         signal_number = max(hosts.all_gather(max(stop_signals, default=0)))
         if signal_number:

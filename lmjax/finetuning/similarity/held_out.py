@@ -69,14 +69,19 @@ def main_score_of(dev: SimilarityData) -> str:
 def make_held_out(plan: SimilarityPlan, splits: SimilaritySplits) -> HeldOut:
     """Returns scored pairs to correlate with, queries to search for, or for a reranker each query's hits to reorder."""
     dev = splits.dev
-    if dev.kind == "scored_pairs":
-        return _ScoredPairs(dev.pairs)
     size = max(plan.evaluation_size, _MIN_DOCUMENTS)
     if dev.kind == "classes":
         dev = _classes_as_pairs(dev.classes, [*splits.train.classes, *dev.classes], min(size, _MAX_LABELLED_DOCUMENTS))
-    if plan.config.task == "rerank":
+    if plan.config.task == "rerank" and dev.kind != "scored_pairs":
         return _Reranking(dev, size)
-    return _Search(dev, size)
+    return held_out_pairs(dev, size)
+
+
+def held_out_pairs(dev: SimilarityData, num_documents: int) -> HeldOut:
+    """Returns scored pairs to correlate with, or else queries that search about so many of the documents."""
+    if dev.kind == "scored_pairs":
+        return _ScoredPairs(dev.pairs)
+    return _Search(dev, num_documents)
 
 
 class _ScoredPairs(HeldOut):

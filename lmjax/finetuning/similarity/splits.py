@@ -71,7 +71,7 @@ def read_similarity_splits(config: FinetuneConfig) -> SimilaritySplits:
     reading = ReadingContext()
     train, dev = _read_data(config, reading)
     if config.eval_data:
-        dev = _read_eval_data(config.eval_data, config, reading)
+        dev = read_eval_data(config.eval_data, config, reading)
     if dev is None:
         train_data, dev_data = _hold_out(train.data)
         dev = _Split(dev_data, files=[])
@@ -128,7 +128,8 @@ def _read_data(config: FinetuneConfig, reading: ReadingContext) -> tuple[_Split,
     return train, None
 
 
-def _read_eval_data(name: str, config: FinetuneConfig, reading: ReadingContext) -> _Split:
+def read_eval_data(name: str, config: FinetuneConfig, reading: ReadingContext) -> _Split:
+    """Returns what `eval_data` holds, a table or a BEIR folder's dev judgements, with its files."""
     if is_beir_folder(name):
         require(
             "dev" in judged_splits(name),

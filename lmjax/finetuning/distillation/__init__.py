@@ -1,0 +1,5 @@
+"""Distillation: trains small students on a teacher's outputs, and keeps the fastest one that is good enough.
+
+A student is an encoder and a linear projection, which together learn to give the vectors that the teacher's head
+reads, or an embedder's own vectors. The student then takes over the teacher's head. `run.py` has the steps of a run.
+"""

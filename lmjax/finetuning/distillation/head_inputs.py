@@ -1,0 +1,56 @@
+"""Computes the vectors that a model's head reads: one for each text, or for a tagger one for each word."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import flax.linen as nn
+import numpy as np
+from jaxtyping import Float
+
+from lmjax.common.arrays import Array, Batch, Params
+from lmjax.data.batching.packing import PackedBatch
+from lmjax.inference.batching import TextChunk
+from lmjax.inference.jax_runner import JaxRunner
+from lmjax.models.task_model import HeadInputs, TaskModel
+from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.module import with_execution
+from lmjax.tasks.base.task import Window
+
+
+class _NoHead(nn.Module):
+    """Stands in for a head, and outputs what it is given."""
+
+    reads_tokens: bool
+
+    def __call__(self, inputs: HeadInputs) -> Array:
+        return inputs.tokens if self.reads_tokens else inputs.segments
+
+
+class HeadInputReader:
+    """Runs a `TaskModel` up to its head."""
+
+    def __init__(self, module: TaskModel, max_length: int) -> None:
+        self._module = module.clone(head=_NoHead(module.reads_tokens))
+        self._runner = JaxRunner(self._forward, max_length)
+
+    def __call__(self, weights: Params, windows: Sequence[Window]) -> list[Float[np.ndarray, "unit width"]]:
+        """Returns each window's pooled vector as one row, or a row for each of its tokens that a tagger scores."""
+        by_window = {}
+        for packed, outputs in self._runner.run(weights, [window.text for window in windows], make_batch=_make_batch):
+            by_window.update(zip(packed.layout.indices, self._unpack(packed, outputs, windows), strict=True))
+        return [by_window[index] for index in range(len(windows))]
+
+    def _forward(self, weights: Params, batch: Batch, execution: ExecutionConfig) -> Any:
+        max_segments = batch["slots"].shape[1]
+        return with_execution(self._module, execution).apply({"params": weights}, batch["inputs"], max_segments, {})
+
+    def _unpack(self, packed: PackedBatch, outputs: np.ndarray, windows: Sequence[Window]) -> Iterable[np.ndarray]:
+        if not self._module.reads_tokens:
+            return packed.per_text(outputs)[:, None]
+        masks = (windows[index].features.token["scored"] for index in packed.layout.indices)
+        return [vectors[mask] for vectors, mask in zip(packed.per_token(outputs), masks, strict=True)]
+
+
+def _make_batch(packed: PackedBatch, chunk: TextChunk) -> Batch:
+    # Only the shape of "slots" is read. It tells a compiled program how many texts a row can hold.
+    return {"inputs": packed.inputs(), "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool)}

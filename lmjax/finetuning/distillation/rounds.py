@@ -1,0 +1,170 @@
+"""Spends a run's budget on rounds. Each trains one student, scores it and times it.
+
+A static table comes first, since nothing is faster. The transformers follow, in the order that `ladder.py` chooses.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from lmjax.common.errors import Stopped
+from lmjax.finetuning.distillation.config import DistillConfig
+from lmjax.finetuning.distillation.journal import Journal, Record, Round, best_of_each_shape
+from lmjax.finetuning.distillation.ladder import Attempt, first_rung, next_rung
+from lmjax.finetuning.distillation.objective import make_objective, train_student
+from lmjax.finetuning.distillation.scoring import Scorer
+from lmjax.finetuning.distillation.shrinking import shrink
+from lmjax.finetuning.distillation.speed import texts_per_second
+from lmjax.finetuning.distillation.static_table import static_student, weigh_by_frequency
+from lmjax.finetuning.distillation.student import Student
+from lmjax.finetuning.distillation.targets import Targets
+from lmjax.finetuning.distillation.teachers import Teacher
+from lmjax.models.transformer_config import TransformerConfig
+from lmjax.models.weights import count_parameters
+from lmjax.tasks.base.task import Window
+from lmjax.training.precision import fastest_dtype
+
+logger = logging.getLogger(__name__)
+
+_ROUNDS = 4
+"""The time is shared out among so many rounds of transformers. Up to twice as many follow if they end early."""
+_STATIC_SHARE = 0.05
+_MIN_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """The students that a run may train."""
+
+    base: Student
+    """The model that they are cut from."""
+    has_static: bool
+    ladder: Sequence[TransformerConfig]
+
+
+@dataclass
+class Rounds:
+    """Trains students until the fastest good one is known, or the budget is spent."""
+
+    config: DistillConfig
+    teacher: Teacher
+    lineup: Lineup
+    targets: Targets
+    scorer: Scorer
+    timing_sample: Sequence[Any]
+    trained_texts: bytes
+    journal: Journal
+    record: Record
+
+    def run(self) -> None:
+        """Adds rounds to the record and the journal. There is at least one, however short the budget."""
+        if self.lineup.has_static and not self.record.rounds:
+            self._train_static()
+        static_has_passed = any(each.rung is None and self._shortfall(each) <= 0 for each in self.record.rounds)
+        if static_has_passed or not self.lineup.ladder:
+            return
+        while plan := self._plan_round():
+            self._train_transformer(*plan)
+
+    def _train_static(self) -> None:
+        started_at = time.monotonic()
+        student = static_student(self.lineup.base)
+        windows = self.targets.windows(self.teacher, student)
+        if not self.lineup.base.is_static:
+            student = weigh_by_frequency(student, [window.text for window in windows])
+        seconds = _STATIC_SHARE * self.config.seconds
+        if not self.lineup.ladder:
+            seconds = self._seconds_left - self.record.overhead
+        self._train(student, windows, "static table", None, seconds, started_at)
+
+    def _plan_round(self) -> tuple[int, float] | None:
+        """Returns the next transformer's rung and its seconds of training, or None if the run is over."""
+        done = [each for each in self.record.rounds if each.rung is not None]
+        rounds_left = _ROUNDS - len(done)
+        seconds = math.inf
+        if self.config.seconds < math.inf:
+            overhead = max((each.overhead for each in done), default=self.record.overhead)
+            # A round is worth its overhead only if it trains for twice as long, or for as long if it is the last.
+            rounds_left = max(min(rounds_left, int(self._seconds_left / (3 * overhead))), 1)
+            seconds = self._seconds_left / rounds_left - overhead
+            if self.record.rounds and (seconds < overhead or len(done) == 2 * _ROUNDS):
+                return None
+        if not rounds_left:
+            return None
+
+        if not done:
+            base: Any = self.lineup.base.config
+            teacher: Any = self.teacher.model.config
+            return first_rung(self.lineup.ladder, base, teacher), seconds
+        attempts = [Attempt(each.rung, self._shortfall(each)) for each in done if each.rung is not None]
+        rung = next_rung(attempts, len(self.lineup.ladder), rounds_left)
+        if rung is None:
+            return None
+        return rung, seconds
+
+    def _train_transformer(self, rung: int, seconds: float) -> None:
+        """Trains the rung's student further, or cuts it from the smallest one above it, which has learned the most."""
+        started_at = time.monotonic()
+        candidates = {each.rung: each for each in best_of_each_shape(self.record.rounds)}
+        source = next((candidates[above] for above in range(rung, -1, -1) if above in candidates), None)
+        student = self.journal.student(source) if source else self.lineup.base
+        shape = self.lineup.ladder[rung]
+        student = shrink(student, shape, [window.text for window in self._transformer_windows])
+        name = f"{shape.layers} x {shape.width}, MLP {shape.feed_forward}"
+        self._train(student, self._transformer_windows, name, rung, seconds, started_at)
+
+    def _train(
+        self,
+        student: Student,
+        windows: Sequence[Window],
+        name: str,
+        rung: int | None,
+        seconds: float,
+        started_at: float,
+    ) -> None:
+        number = len(self.record.rounds) + 1
+        logger.info(f"Round {number}: {name}.")
+        train = replace(self.config.train, seed=(self.config.train.seed + number) % 2**32)
+        if seconds < math.inf:
+            train = replace(train, minutes=max(seconds, _MIN_SECONDS) / 60)
+        dtype = self.config.dtype or fastest_dtype()
+        objective, train = make_objective(self.teacher, student, self.targets, windows, train, dtype)
+        training_started_at = time.monotonic()
+        try:
+            student = train_student(objective, train)
+        except Stopped as stop:
+            raise Stopped(
+                f"Stopped in round {number}. The same command starts that round again.", stop.signal
+            ) from None
+        training_seconds = min(time.monotonic() - training_started_at, max(seconds, _MIN_SECONDS))
+
+        model, score = self.scorer.calibrate_and_score(self.teacher.finish(student, self.trained_texts))
+        speed = texts_per_second(self.teacher.answerer(model), self.timing_sample)
+        overhead = time.monotonic() - started_at - training_seconds
+        new = Round(number, name, rung, count_parameters(model.weights), score, speed, overhead)
+        self.journal.add_round(self.record, new, model, student)
+        logger.info(
+            f"It scores {score:.1f} to the teacher's {self.record.choosing_score:.1f},"
+            f" and is {speed / self.record.texts_per_second:.1f} times as fast."
+        )
+
+    @cached_property
+    def _transformer_windows(self) -> list[Window]:
+        return self.targets.windows(self.teacher, self.lineup.base)
+
+    @property
+    def _seconds_left(self) -> float:
+        """The time for rounds. Some is kept back to score and save the chosen student."""
+        return 0.98 * self.config.seconds - self.journal.seconds - self.record.overhead / 2
+
+    def _shortfall(self, scored: Round) -> float:
+        return shortfall(scored.score, self.record.choosing_score, self.config.max_loss)
+
+
+def shortfall(score: float, teacher_score: float, max_loss: float) -> float:
+    """Returns the points that a student lacks, which are 0 or fewer if it is good enough."""
+    return round(teacher_score - max_loss - score, 6)  # A loss of exactly `max_loss` is allowed.

@@ -1,0 +1,107 @@
+"""The teacher's vectors for the training texts. They are computed once, and every student learns from them."""
+
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from lmjax.common.arrays import NamedArrays, batched
+from lmjax.common.errors import require
+from lmjax.display.progress_bar import TextCounter
+from lmjax.finetuning.distillation.student import Student
+from lmjax.finetuning.distillation.teachers import Teacher
+from lmjax.io.storage import atomic_write
+from lmjax.tasks.base.task import Window
+
+_MAX_BYTES = 1 << 30
+_MEASURED_UNITS = 10_000
+_MAX_CHUNK = 2048
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Examples, and the teacher's vector for each of their units."""
+
+    examples: Sequence[Any]
+    vectors: Float[np.ndarray, "unit width"]
+    """They are float16, to save memory."""
+    starts: Int[np.ndarray, " unit"]
+    """The character of its example at which each unit starts."""
+    borders: Int[np.ndarray, " example+1"]
+    """The index of each example's first unit, and then the number of units."""
+
+    @cached_property
+    def scale(self) -> float:
+        """The root mean square of the vectors' elements."""
+        return float(np.sqrt(np.square(self.vectors[:_MEASURED_UNITS], dtype=np.float32).mean())) or 1.0
+
+    @cached_property
+    def variance(self) -> float:
+        """The mean squared error of always giving the mean vector."""
+        return float(self.vectors[:_MEASURED_UNITS].astype(np.float32).var(axis=0).mean()) or 1.0
+
+    def windows(self, teacher: Teacher, student: Student) -> list[Window]:
+        """Tokenizes the examples for a student. The feature "unit" indexes `vectors`, wherever "scored" is true."""
+        windows_by_example = (
+            windows
+            for chunk in batched(self.examples, _MAX_CHUNK)
+            for windows in teacher.student_windows(student, chunk)
+        )
+        return [
+            Window(window.text, self._features(window, index, teacher.reads_tokens))
+            for index, windows in enumerate(windows_by_example)
+            for window in windows
+        ]
+
+    def save(self, path: Path) -> None:
+        """Writes the arrays, without the examples."""
+        with atomic_write(path) as draft, draft.open("wb") as file:
+            np.savez(file, vectors=self.vectors, starts=self.starts, borders=self.borders)
+
+    @classmethod
+    def load(cls, path: Path, examples: Iterable[Any]) -> "Targets":
+        """Reads the arrays that were computed for the first of these examples."""
+        with np.load(path) as arrays:
+            borders = arrays["borders"]
+            return cls(list(islice(examples, len(borders) - 1)), arrays["vectors"], arrays["starts"], borders)
+
+    def _features(self, window: Window, example_index: int, reads_tokens: bool) -> NamedArrays:
+        first_unit, end = self.borders[example_index : example_index + 2]
+        if not reads_tokens:
+            return NamedArrays(segment={"unit": first_unit, "scored": np.True_})
+        # The two tokenizers may differ, so a student's word gets the teacher's unit in which it starts.
+        units = self.starts[first_unit:end].searchsorted(window.text.offsets[:, 0], side="right") - 1
+        return NamedArrays(token={"unit": first_unit + np.maximum(units, 0), "scored": window.features.token["scored"]})
+
+
+def compute_targets(teacher: Teacher, examples: Iterable[Any], chunk_size: int, seconds: float) -> Targets:
+    """Runs the teacher on chunks of the examples, until they, the seconds or the memory for its vectors run out."""
+    deadline = time.monotonic() + seconds
+    # The system gives this array memory only as it is filled.
+    vectors = np.empty((_MAX_BYTES // (2 * teacher.width), teacher.width), np.float16)
+    answered: list[Any] = []
+    starts = []
+    borders = [0]
+    with closing(TextCounter()) as counter:
+        for chunk in batched(examples, min(chunk_size, _MAX_CHUNK)):
+            is_full = False
+            for example, units in zip(chunk, teacher.units(chunk), strict=True):
+                end = borders[-1] + len(units.vectors)
+                if is_full := end > len(vectors):
+                    break
+                vectors[borders[-1] : end] = units.vectors
+                answered.append(example)
+                starts.append(units.starts)
+                borders.append(end)
+            counter.add(len(chunk))
+            if is_full or time.monotonic() > deadline:
+                break
+    require(answered, "A text of `data` has too many words to keep in memory. Split it into paragraphs.")
+    return Targets(answered, vectors[: borders[-1]], np.concatenate(starts), np.array(borders))
