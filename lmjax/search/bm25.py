@@ -1,4 +1,4 @@
-"""Scores passages by the words that they share with a query, with bm25s's BM25 on English stems."""
+"""Scores passages by the words that they share with a query, by BM25 on English stems."""
 
 import hashlib
 import logging
@@ -9,14 +9,13 @@ from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from lmjax.io.cache import load_or_build, remove_entry
 from lmjax.io.temporary_lists import IdLists
+from lmjax.search.bm25_index import Bm25Index, build_index
 from lmjax.search.cache_keys import search_cache_folder, text_key
 from lmjax.search.passages import Passages
 from lmjax.search.splitting import PassageSplitter
@@ -24,12 +23,17 @@ from lmjax.tokenizers.word_tokenizer import WordTokenizer
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 1
+_VERSION = 2
 """Part of the cache's key. Raise it when a text would have other terms."""
 _PASSAGE_WORDS = 400
 """The words and punctuation marks in a passage, which then about fits a reranker's 512 tokens."""
 _KEPT_INDEXES = 8
-_NO_TERM = ""
+_NO_TERM = 0
+_STOP_WORDS = (
+    "a an and are as at be but by for if in into is it no not of on or such that the their then there these they this"
+    " to was will with"
+).split()
+"""Lucene's English stop words."""
 
 _HAN = "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _KANA_AND_HANGUL = "\u3041-\u30fa\u30fc-\u30ff\uff66-\uff9f\uac00-\ud7a3"
@@ -63,64 +67,53 @@ def words_of(text: str) -> list[str]:
 
 
 class Bm25Scorer:
-    """Holds bm25s's index of the passages. With `cache`, the indexes of the last few collections are kept on disk."""
+    """Holds an index of the passages. With `cache`, the indexes of the last few collections are kept on disk."""
 
     def __init__(self, passages: Passages, cache: bool) -> None:
         self._num_passages = len(passages)
-        self._index: Any = None
+        index = None
         if cache:
             try:
-                self._index = _cached_index(passages)
+                index = _cached_index(passages)
             except OSError as error:
                 logger.warning(f"The cache {search_cache_folder()} cannot be used ({error}), so BM25's is not kept.")
-        if self._index is None:
-            self._index = _build_index(passages.texts)
+        self._index = index or _build_index(passages.texts)
 
     def scores(self, queries: Sequence[str]) -> Iterator[Float[np.ndarray, " passage"]]:
         """Streams each query's scores. A passage that shares no term with the query gets 0, and any other more."""
         terms = _Terms()
         for query in queries:
-            query_terms = terms.of(query)
-            if query_terms:
-                yield self._index.get_scores(query_terms)
-            else:
-                yield np.zeros(self._num_passages, np.float32)
+            yield self._index.passage_scores(terms.of(query), self._num_passages)
 
 
-class _Terms(dict[str, str]):
+class _Terms(dict[str, int]):
     """Maps a word to its term, which is a hash of its stem, so that a cached index holds none of the user's words."""
 
     def __init__(self) -> None:
         import Stemmer
-        from bm25s.stopwords import STOPWORDS_EN
 
-        super().__init__(dict.fromkeys(STOPWORDS_EN, _NO_TERM))
+        super().__init__(dict.fromkeys(_STOP_WORDS, _NO_TERM))
         self._stemmer = Stemmer.Stemmer("english")
 
-    def __missing__(self, word: str) -> str:
-        self[word] = text_key(self._stemmer.stemWord(word))[:8].hex()
+    def __missing__(self, word: str) -> int:
+        self[word] = int.from_bytes(text_key(self._stemmer.stemWord(word))[:8], signed=True)
         return self[word]
 
-    def of(self, text: str) -> list[str]:
+    def of(self, text: str) -> list[int]:
         """Returns the terms of a text's words, without those of stop words."""
         return [term for word in words_of(text) if (term := self[word]) != _NO_TERM]
 
 
-def _build_index(texts: Iterable[str]) -> Any:
-    from lmjax.search.bm25_index import BlockwiseBM25  # It imports bm25s, which only this kind of search needs.
-
+def _build_index(texts: Iterable[str]) -> Bm25Index:
     terms = _Terms()
-    id_by_term = {_NO_TERM: 0}  # bm25s needs one term, even where all passages are stop words.
+    id_by_term = {_NO_TERM: 0}  # The matrix needs one column, even where all passages are stop words.
     term_ids = IdLists()
     for text in texts:
         term_ids.append(np.array([id_by_term.setdefault(term, len(id_by_term)) for term in terms.of(text)], np.int32))
-    index = BlockwiseBM25()
-    index.index(SimpleNamespace(ids=term_ids, vocab=id_by_term), show_progress=False)
-    return index
+    return build_index(list(id_by_term), term_ids)
 
 
-def _cached_index(passages: Passages) -> Any:
-    import bm25s
+def _cached_index(passages: Passages) -> Bm25Index:
     import Stemmer
 
     search_cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -131,11 +124,11 @@ def _cached_index(passages: Passages) -> Any:
         _remove_least_recently_used(parent)
         _build_index(passages.texts).save(folder)
 
-    def load(folder: Path) -> Any:
+    def load(folder: Path) -> Bm25Index:
         folder.touch()  # The folder's time says when it was last used.
-        return bm25s.BM25.load(folder, mmap=True)
+        return Bm25Index.load(folder)
 
-    key = [_VERSION, bm25s.__version__, Stemmer.version(), hashlib.sha256(passages.keys.tobytes()).hexdigest()]
+    key = [_VERSION, Stemmer.version(), hashlib.sha256(passages.keys.tobytes()).hexdigest()]
     return load_or_build(parent, key, build, load)
 
 

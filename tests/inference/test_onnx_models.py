@@ -140,7 +140,7 @@ def test_the_commands_never_import_jax(exported, tmp_path):
     commands = [
         "evaluate --model=classifier --data=rows.csv",
         "embed --model=embedder --input=rows.csv --output=vectors.npy",
-        "search --model=embedder --reranker=reranker --data=rows.csv --query=w7 --top_k=3",
+        "search --model=embedder --hybrid --reranker=reranker --data=rows.csv --query=w7 --top_k=3",
         "predict --model=tagger --input=rows.csv --output=tagged.jsonl",
         "predict --model=embedder --input=rows.csv --output=guessed.csv --candidates first=w7 second=w8",
         "predict --model=classifier --input=rows.csv",

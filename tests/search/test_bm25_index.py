@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmjax.io.temporary_lists import IdLists
-from lmjax.search import bm25_index
+from lmjax.search import bm25, bm25_index
 
 PASSAGES = st.lists(st.lists(st.integers(0, 6), max_size=9), max_size=12)
 
@@ -22,9 +22,14 @@ def test_an_index_that_is_built_in_blocks_equals_that_of_bm25s(passages):
     term_ids = IdLists()
     for ids in passages:
         term_ids.append(np.array(ids))
-    index = bm25_index.BlockwiseBM25()
+    hashes = [5, -3, 8, 0, 2, -9, 7, 1]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bm25_index, "_PASSAGES_PER_BLOCK", 3)
-        index.index(SimpleNamespace(ids=term_ids, vocab=dict(vocabulary)))
-    for term in vocabulary:
-        np.testing.assert_allclose(index.get_scores([term]), expected.get_scores([term]), rtol=1e-5)
+        index = bm25_index.build_index(hashes, term_ids)
+    for term, term_hash in zip(vocabulary, hashes, strict=True):
+        found = index.passage_scores([term_hash, 4, 99], len(passages))  # No passage has the last two.
+        np.testing.assert_allclose(found, expected.get_scores([term]), rtol=1e-5)
+
+
+def test_the_stop_words_are_those_of_bm25s():
+    assert sorted(bm25._STOP_WORDS) == sorted(bm25s.stopwords.STOPWORDS_EN)
