@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lmjax.commands.model_options import ModelOptions
+from lmjax.commands.progress import progress_over
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.files import find_files
@@ -81,7 +82,12 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
             yield quantize(vectors, config.quantize) if config.quantize else vectors
         require(counts.texts, f"`input={config.input}` holds no texts.")
 
-    with atomic_write(output) as draft:
+    def read_again(reading: ReadingContext) -> Iterator[Any]:
+        if suffix == ".npy":
+            return _row_texts(config, files, reading)
+        return read_collection(str(config.input), config, reading, id_column=config.id)
+
+    with atomic_write(output) as draft, progress_over(files, read_again):
         if suffix == ".npy":
             write_npy(draft, embed_texts(_row_texts(config, files, reading)))
         else:

@@ -1,6 +1,7 @@
 """`lmjax evaluate`: the scores of a fine-tuned model, a search, an embedder, word vectors or a file of predictions."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from lmjax.commands.evaluate_config import EvaluateConfig, refuse_settings_of_ot
 from lmjax.commands.evaluate_files import find_split_files, new_report_folder
 from lmjax.commands.evaluate_retrieval import evaluate_retrieval
 from lmjax.commands.evaluate_sts import evaluate_sts
+from lmjax.commands.progress import progress_over
 from lmjax.commands.zero_shot import load_zero_shot_model, read_candidates, refuse_zero_shot_settings, zero_shot_task
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import find_files
@@ -128,7 +130,8 @@ def _evaluate_model(config: EvaluateConfig, reading: ReadingContext) -> tuple[Ev
     if trained_hashes:
         examples = record_hashes(predictor.task, examples, hashes)
     truncation = TruncationCounter()
-    evaluation = predictor.score(model.backend.weights, examples, truncation)
+    with progress_over(files, partial(read_examples, predictor.task, files, file_options)):
+        evaluation = predictor.score(model.backend.weights, examples, truncation)
     truncation.warn_if_cut(predictor.max_length, predictor.task)
 
     counts: dict[str, Any] = {"cut": truncation.truncated}

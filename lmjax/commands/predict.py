@@ -1,10 +1,14 @@
 """`lmjax predict`: a fine-tuned model's answer for each row of a file."""
 
+import sys
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lmjax.commands.progress import progress_over
 from lmjax.commands.zero_shot import (
     ZeroShotOptions,
     load_zero_shot_model,
@@ -22,7 +26,7 @@ from lmjax.inference.answer_options import with_answer_options
 from lmjax.inference.loading import load
 from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.model import Model
-from lmjax.inference.model_predictor import predict_files, predictor_for_model
+from lmjax.inference.model_predictor import predict_files, predictor_for_model, read_task_inputs
 from lmjax.inference.prediction_files import PredictionFile
 from lmjax.io.outputs import output_file
 from lmjax.tasks.base.task import Answer, EmptyInput
@@ -80,8 +84,9 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
     reading = ReadingContext()
     truncation = TruncationCounter()
     predictions = predict_files(predictor, model.backend.weights, files, config, reading, truncation)
+    progress = progress_over(files, partial(read_task_inputs, predictor.task, files, config))
     if output is None:
-        return (answer for _, answer in predictions)
+        return _answers(predictions, progress)
 
     num_empty = 0
 
@@ -92,7 +97,8 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
                 num_empty += 1
             yield example, answer
 
-    PredictionFile(output, predictor.task, files, config).write(count_empty_inputs())
+    with progress:
+        PredictionFile(output, predictor.task, files, config).write(count_empty_inputs())
     return {
         "examples": truncation.examples + num_empty,
         "empty": num_empty,
@@ -100,6 +106,13 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
         "left_out": reading.counts(),
         "output": str(output),
     }
+
+
+def _answers(predictions: Iterator[tuple[Any, Answer]], progress: AbstractContextManager) -> Iterator[Answer]:
+    if sys.stdout.isatty():  # The answers show the progress themselves, and would break up a bar.
+        progress = nullcontext()
+    with progress:
+        yield from (answer for _, answer in predictions)
 
 
 def _load_zero_shot_model(config: PredictConfig, files: list[Path]) -> Model:

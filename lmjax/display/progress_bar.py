@@ -1,12 +1,15 @@
 """A line that shows how far some work has come, in a terminal or in a notebook."""
 
 import sys
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import ClassVar
 
 import rich.progress
 
+from lmjax.common.errors import UserError
 from lmjax.display.console import console
 
 _BAR_WIDTH = 20
@@ -41,30 +44,84 @@ class ProgressBar:
 
 
 class TextCounter:
-    """Counts the texts that a model has read, in a notebook, once it has been at work for some seconds."""
+    """Counts the texts that a model has read, once it has been at work for some seconds.
+
+    The count is shown in a notebook, and under `texts_progress_bar` also in a terminal.
+    """
+
+    count_all: ClassVar[Callable[[], int | None] | None] = None
+    """It is set while a command wants a bar in the terminal."""
 
     def __init__(self) -> None:
         self._line = _NotebookLine()
-        self._count = 0
+        self._bar: _TextsBar | None = None
+        self._count = 0.0
         self._started_at = time.monotonic()
         self._next_update = self._started_at + _SECONDS_BEFORE_COUNTING
 
-    def add(self, num_texts: int) -> None:
-        """Counts more texts as done."""
+    def add(self, num_texts: float) -> None:
+        """Counts more texts as done. A text of several windows may be done in part."""
         self._count += num_texts
-        if time.monotonic() >= self._next_update:
-            self._next_update = time.monotonic() + SECONDS_BETWEEN_UPDATES
-            self._show()
+        if time.monotonic() < self._next_update:
+            return
+        self._next_update = time.monotonic() + SECONDS_BETWEEN_UPDATES
+        if TextCounter.count_all and console.is_terminal and not self._bar:
+            self._bar = _TextsBar(TextCounter.count_all)
+        self._show()
 
     def close(self) -> None:
         """Leaves the final count, if any was shown."""
-        if self._line.is_open:
+        if self._line.is_open or self._bar:
             self._show()
         self._line.close()
+        if self._bar:
+            self._bar.close()
 
     def _show(self) -> None:
         seconds = time.monotonic() - self._started_at
-        self._line.show(f"{self._count:,} texts done  {self._count / seconds:,.0f} texts/s")
+        status = f"{self._count:,.0f} texts done  {self._count / seconds:,.0f} texts/s"
+        self._line.show(status)
+        if self._bar:
+            self._bar.update(round(self._count), status)
+
+
+@contextmanager
+def texts_progress_bar(count_all: Callable[[], int | None]) -> Iterator[None]:
+    """Shows a bar in the terminal while a model reads texts. `count_all` gives their number, or None if it cannot."""
+    TextCounter.count_all = count_all
+    try:
+        yield
+    finally:
+        TextCounter.count_all = None
+
+
+class _TextsBar:
+    """A terminal's bar with the time that is left. It pulses until a thread has counted all the texts."""
+
+    def __init__(self, count_all: Callable[[], int | None]) -> None:
+        self._bar = rich.progress.Progress(
+            rich.progress.BarColumn(_BAR_WIDTH),
+            rich.progress.TaskProgressColumn(),
+            rich.progress.TextColumn("{task.description}"),
+            rich.progress.TimeRemainingColumn(),
+            console=console,
+            refresh_per_second=2,
+            redirect_stdout=False,  # It would send the answers to standard error.
+        )
+        self._task = self._bar.add_task("", total=None)
+        self._bar.start()
+        threading.Thread(target=self._set_total, args=[count_all], name="lmjax-count", daemon=True).start()
+
+    def update(self, num_done: int, status: str) -> None:
+        self._bar.update(self._task, completed=num_done, description=status)
+
+    def close(self) -> None:
+        with suppress(OSError):  # The terminal may have closed.
+            self._bar.stop()
+
+    def _set_total(self, count_all: Callable[[], int | None]) -> None:
+        with suppress(UserError, OSError):  # The command reports a bad row when it comes to it.
+            self._bar.update(self._task, total=count_all())
 
 
 class _NotebookLine:

@@ -106,7 +106,8 @@ class BatchRunner(ABC):
                 else:
                     parts = unpack(packed, self._wait_for(result), chunk)
                     result_by_text.update(zip(packed.layout.indices, parts, strict=True))
-                    counter.add(len(packed.layout.indices))
+                    share_of_chunk = len(packed.layout.indices) / len(chunk.texts)
+                    counter.add(share_of_chunk * len(chunk.examples or chunk.texts))
 
     @abstractmethod
     def _shape_policy(self, params: Params) -> ShapePolicy:

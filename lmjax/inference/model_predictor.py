@@ -66,15 +66,15 @@ def predict_files(
 ) -> Iterator[tuple[Any, Answer]]:
     """Streams each input in the files with its answer, in order. An input without text gets an empty answer."""
     task = predictor.task
-
-    def read_inputs() -> Iterator[Any]:
-        for file in files:
-            yield from task.read(file, options, reading, labelled=False)
-
-    yield from answer_with_empty_inputs(
-        task, read_inputs(), lambda examples: predictor.predict(weights, examples, truncation)
-    )
+    inputs = read_task_inputs(task, files, options, reading)
+    yield from answer_with_empty_inputs(task, inputs, lambda examples: predictor.predict(weights, examples, truncation))
     reading.warn()
+
+
+def read_task_inputs(task: Task, files: Iterable[Path], options: ReadOptions, reading: ReadingContext) -> Iterator[Any]:
+    """Streams the files' unlabelled examples, with an `EmptyInput` for each row without text."""
+    for file in files:
+        yield from task.read(file, options, reading, labelled=False)
 
 
 def _zero_shot_predictor(
