@@ -67,7 +67,7 @@ def test_a_second_search_counts_no_words_and_a_damaged_index_is_built_again(cach
         patch.setattr(bm25, "_build_index", None)
         assert lmjax.Searcher("bm25", DOCUMENTS).search(["goat"]) == expected
 
-    (scores,) = cache.rglob("data.*.npy")
+    (scores,) = cache.rglob("scores.npy")
     scores.write_bytes(scores.read_bytes()[:-40] + bytes(40))
     assert lmjax.Searcher("bm25", DOCUMENTS).search(["goat"]) == expected
 
@@ -76,4 +76,4 @@ def test_only_the_last_few_collections_keep_their_index(cache, monkeypatch):
     monkeypatch.setattr(bm25, "_KEPT_INDEXES", 2)
     for document in DOCUMENTS:
         lmjax.Searcher("bm25", [document])
-    assert len(list(cache.rglob("data.*.npy"))) == 2
+    assert len(list(cache.rglob("scores.npy"))) == 2
