@@ -10,7 +10,7 @@ if TYPE_CHECKING:  # Editors and type checkers cannot read the table below.
     from lmjax.commands.demo import DemoConfig as DemoConfig
     from lmjax.commands.embed import EmbedConfig as EmbedConfig
     from lmjax.commands.evaluate import EvaluateConfig as EvaluateConfig
-    from lmjax.commands.export import ExportConfig as ExportConfig
+    from lmjax.commands.export_config import ExportConfig as ExportConfig
     from lmjax.commands.generate import GenerateConfig as GenerateConfig
     from lmjax.commands.inspect import InspectConfig as InspectConfig
     from lmjax.commands.neighbors import NeighborsConfig as NeighborsConfig
@@ -77,7 +77,7 @@ _MODULE_OF = {
     "EmbedConfig": "lmjax.commands.embed",
     "Encoded": "lmjax.inference.model",
     "EvaluateConfig": "lmjax.commands.evaluate",
-    "ExportConfig": "lmjax.commands.export",
+    "ExportConfig": "lmjax.commands.export_config",
     "FinetuneConfig": "lmjax.finetuning.config",
     "GenerateConfig": "lmjax.commands.generate",
     "GloveConfig": "lmjax.pretraining.objectives.glove",

@@ -41,14 +41,8 @@ def evaluate_sts(config: EvaluateConfig, report_folder: Path | None) -> dict[str
     refuse_settings(config, HEAD_SETTINGS, "is not for `task=sts`")
     require(config.model.lower() != BM25, "`model=bm25` is for `task=retrieval`. Give an embedder or a cross-encoder.")
     reading = ReadingContext()
-    files = _find_files(config, reading)
-    task = _task_for_table(files[0], config)
-    examples = _read_pairs(task, files, config, reading)
+    task, examples = read_scored_pairs(config, reading)
     targets = [example.label for example in examples]
-    require(
-        len(set(targets)) > 1,
-        f"Every pair in {files[0]} has the score {targets[0]:g}, so there is no correlation. Check `label`.",
-    )
 
     trained_hashes: set[bytes] = set()
     if config.predictions:
@@ -71,6 +65,19 @@ def evaluate_sts(config: EvaluateConfig, report_folder: Path | None) -> dict[str
         )
         warn_of_duplicates(result, ["spearman"])
     return result
+
+
+def read_scored_pairs(config: EvaluateConfig, reading: ReadingContext) -> tuple[Regress, list[Example]]:
+    """Returns the task that reads the table, and its pairs of texts with their scores."""
+    files = _find_files(config, reading)
+    task = _task_for_table(files[0], config)
+    examples = _read_pairs(task, files, config, reading)
+    targets = [example.label for example in examples]
+    require(
+        len(set(targets)) > 1,
+        f"Every pair in {files[0]} has the score {targets[0]:g}, so there is no correlation. Check `label`.",
+    )
+    return task, examples
 
 
 def _find_files(config: EvaluateConfig, reading: ReadingContext) -> list[Path]:

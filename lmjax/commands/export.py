@@ -1,28 +1,34 @@
 """`lmjax export`: writes a model in another library's format."""
 
 import logging
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, cast, get_args
+from typing import Any, cast, get_args
 
+from lmjax.commands.export_check import check_export
+from lmjax.commands.export_config import READING_SETTINGS, ExportConfig, Format
+from lmjax.commands.export_examples import read_check_data
 from lmjax.common.errors import UserError, require
-from lmjax.config.settings import settings
+from lmjax.config.settings import refuse_settings
 from lmjax.data.files import uncompressed_suffix
 from lmjax.inference.hf_export import steps_not_exported, to_huggingface
 from lmjax.inference.loading import load
-from lmjax.inference.model import Matrix, Model
+from lmjax.inference.model import Model
 from lmjax.inference.saved_model import DESCRIPTION_FILE
 from lmjax.interop.allennlp import OPTIONS_FILE, WEIGHTS_FILE, export_elmo
 from lmjax.interop.hf.outdated_files import move_outdated_files
+from lmjax.interop.onnx.folder import PACKED_FILE
 from lmjax.interop.vector_files.writing import VectorFormat, write_vectors
 from lmjax.io.outputs import output_file, output_path, require_not_input
 from lmjax.io.storage import atomic_folder_update
 from lmjax.io.workdir_names import CHECKPOINTS, MODEL
 from lmjax.models.elmo_config import ElmoConfig
 from lmjax.models.encoder_config import is_word_vectors
+from lmjax.tasks.catalog import find_task
 
 logger = logging.getLogger(__name__)
-
-Format = Literal[VectorFormat, "hf", "onnx", "elmo"]
 
 _FORMAT_BY_SUFFIX: dict[str, VectorFormat] = {
     ".txt": "word2vec",
@@ -32,34 +38,10 @@ _FORMAT_BY_SUFFIX: dict[str, VectorFormat] = {
 }
 
 
-@settings
-class ExportConfig:
-    """Writes a model in a format that other libraries read."""
-
-    model: str = ""
-    """A workdir, a checkpoint, a saved model, a Hugging Face folder or hub name, ELMo's folder, or word vectors."""
-    output: str = ""
-    """The file to write, compressed if it ends in .gz, .bz2 or .xz; for hf and elmo, the folder."""
-    format: Format | None = None
-    """By default elmo for ELMo, for word vectors by the suffix (.txt, .vec, .bin, .glove), and else hf."""
-    head: bool = True
-    """Write the model's heads too, in the format hf."""
-    int8: bool = False
-    """onnx: quantise the encoder, which makes it faster on a CPU and a quarter of the size."""
-    matrix: Matrix = "words"
-    """Which word vectors to write: the words' own, or those that they have as contexts."""
-    overwrite: bool = False
-    """Replace the output if it exists."""
-
-    def __post_init__(self) -> None:
-        if self.format is not None:
-            object.__setattr__(self, "format", self.format.replace("-", "_"))
-            require(self.format in get_args(Format), f"`format` takes one of {', '.join(get_args(Format))}.")
-
-
 def export(config: ExportConfig) -> dict[str, Any]:
     """Exports the model, and returns what was written. The output appears only once it is complete."""
     require(config.output, "`output` is missing. Give the file or folder to write.")
+    _check_onnx_settings(config)
     model = load(config.model)
     match config.format or _default_folder_format(model, config.output):
         case "hf":
@@ -80,19 +62,24 @@ def _default_folder_format(model: Model, output: str) -> Format | None:
     return "hf"
 
 
+def _check_onnx_settings(config: ExportConfig) -> None:
+    if config.format != "onnx":
+        names = ["int8", "data", "max_loss", "task", *READING_SETTINGS]
+        refuse_settings(config, names, "is for `format=onnx`", "Give that, or leave it out.")
+        return
+    has_extra = find_spec("onnx") and find_spec("onnxruntime")
+    require(has_extra, "`format=onnx` needs the onnx extra: pip install 'lmjax[onnx]'")
+    if not config.data:
+        refuse_settings(config, ["max_loss", *READING_SETTINGS], "is for `data`", "Give that, or leave it out.")
+
+
 def _export_huggingface(model: Model, config: ExportConfig) -> dict[str, Any]:
-    """Writes a transformers folder. With `overwrite`, it replaces an earlier model's files or moves them aside."""
-    folder = _output_folder(config)
-    is_empty = not (folder.exists() and any(folder.iterdir()))
-    require(is_empty or config.overwrite, f"{folder} is not empty. Give another `output`, or `overwrite`.")
-    with atomic_folder_update(folder) as draft:
-        architecture = to_huggingface(draft, model, config.head)
-        moved = move_outdated_files(folder, draft)
-    result: dict[str, Any] = {"format": "hf", "architecture": architecture, "output": str(folder)}
-    if moved:
-        names = ", ".join(path.name for path in moved)
-        logger.warning(f"Moved to {moved[0].parent}, since they would change how the new model is read: {names}.")
-        result["moved_aside"] = [str(path) for path in moved]
+    """Writes a transformers folder."""
+
+    def write(draft: Path) -> dict[str, Any]:
+        return {"format": "hf", "architecture": to_huggingface(draft, model, config.head)}
+
+    result = _write_model_folder(config, write)
     if lost_steps := steps_not_exported(model, config.head):
         steps = " and ".join(lost_steps)
         logger.warning(f"The format has no place for the model's {steps}, so its answers may differ there.")
@@ -101,12 +88,42 @@ def _export_huggingface(model: Model, config: ExportConfig) -> dict[str, Any]:
 
 
 def _export_onnx(model: Model, config: ExportConfig) -> dict[str, Any]:
-    from lmjax.inference.onnx_export import to_onnx
+    """Writes a folder of ONNX graphs, if they answer as the model does."""
+    from lmjax.inference.onnx_export import exported_description, to_onnx  # It needs the onnx extra.
 
+    description = exported_description(model, config.head)
+    head = description.head
+    if head and config.task:
+        head = replace(head, task=head.task.with_code_of(find_task(config.task)))
+    model = Model(replace(description, head=head), model.tokenizer, model.jax_backend.weights, model.dtype)
+    data = read_check_data(model, config)
+
+    def write(draft: Path) -> dict[str, Any]:
+        architecture = to_onnx(draft, model, int8=config.int8)
+        differences = check_export(model, draft, data, config)
+        return {"format": "onnx", "int8": config.int8, "architecture": architecture, **differences}
+
+    result = _write_model_folder(config, write)
+    if head and head.task.steps_not_exported:
+        steps = " and ".join(head.task.steps_not_exported)
+        logger.info(f"lmjax applies the model's {steps} to this folder too. Other libraries do not.")
+        result["not_exported"] = head.task.steps_not_exported
+    return result
+
+
+def _write_model_folder(config: ExportConfig, write: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
+    """Has `write` fill a new folder. With `overwrite`, it replaces an earlier model's files or moves them aside."""
     folder = _output_folder(config)
+    is_empty = not (folder.exists() and any(folder.iterdir()))
+    require(is_empty or config.overwrite, f"{folder} is not empty. Give another `output`, or `overwrite`.")
     with atomic_folder_update(folder) as draft:
-        architecture = to_onnx(draft, model, config.head, config.int8)
-    return {"format": "onnx", "architecture": architecture, "output": str(folder)}
+        result = write(draft) | {"output": str(folder)}
+        moved = move_outdated_files(folder, draft)
+    if moved:
+        names = ", ".join(path.name for path in moved)
+        logger.warning(f"Moved to {moved[0].parent}, since they would change how the new model is read: {names}.")
+        result["moved_aside"] = [str(path) for path in moved]
+    return result
 
 
 def _export_elmo(model: Model, config: ExportConfig) -> dict[str, Any]:
@@ -143,7 +160,8 @@ def _output_folder(config: ExportConfig) -> Path:
     folder = output_path(config.output)
     require(folder.is_dir() or not folder.exists(), f"`output={folder}` is a file. Give a folder.")
     holds_saved_model = any((folder / subfolder / DESCRIPTION_FILE).exists() for subfolder in ("", MODEL, CHECKPOINTS))
-    require(not holds_saved_model, f"`output={folder}` holds a saved model. Give another folder.")
+    replaces_onnx = config.format == "onnx" and (folder / PACKED_FILE).exists()
+    require(replaces_onnx or not holds_saved_model, f"`output={folder}` holds a saved model. Give another folder.")
     require_not_input(folder, _local_source(config))
     return folder
 

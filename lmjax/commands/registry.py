@@ -134,7 +134,7 @@ COMMANDS = {
     "export": Command(
         summary="write a model in another library's format",
         example="--model=runs/tickets --format=hf --output=tickets-hf",
-        usual_flags="--model --output --format --head --matrix --overwrite",
+        usual_flags="--model --output --format --int8 --data --max_loss --head --matrix --overwrite",
     ),
     "demo": Command(
         summary="pretrain, fill masks and fine-tune, in about five minutes",

@@ -13,14 +13,12 @@ from lmjax.inference.saved_model import ModelDescription, write_description
 from lmjax.interop.hf.export import WITHOUT_HEAD_HINT
 from lmjax.interop.hf.tokenizer import write_tokenizer
 from lmjax.interop.onnx.conversion import convert
+from lmjax.interop.onnx.folder import PACKED_FILE, PADDED_FILE, write_checksums
 from lmjax.interop.onnx.weights_file import WEIGHTS_FILE, WeightsFile
 from lmjax.io.storage import remove, write_json
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tokenizers.tokenizer import SETTINGS_FILE, Tokenizer
 from lmjax.tokenizers.tokenizer_settings import read_optional_json
-
-PACKED_FILE = "packed.onnx"
-PADDED_FILE = "model.onnx"
 
 
 def to_onnx(folder: Path, model: Model, with_head: bool = True, int8: bool = False) -> str | None:
@@ -39,6 +37,7 @@ def to_onnx(folder: Path, model: Model, with_head: bool = True, int8: bool = Fal
             raise UserError(f"`format=onnx` cannot write this model, which uses {error}. {WITHOUT_HEAD_HINT}") from None
     (folder / PACKED_FILE).write_bytes(packed.SerializeToString())
     (folder / PADDED_FILE).write_bytes(padded.SerializeToString())
+    write_checksums(folder)
     return architecture
 
 

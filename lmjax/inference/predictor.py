@@ -127,6 +127,14 @@ class Predictor:
         self, params: Params, examples: Iterable[Any], truncation: TruncationCounter, loss: _RunningLoss | None = None
     ) -> Iterator[tuple[Any, Answer]]:
         """Streams each example with its answer, before any threshold. Labelled examples add their loss to `loss`."""
+        for example, windows, outputs in self.stream_outputs(params, examples, loss):
+            truncation.add(window.text for window in windows)
+            yield example, self._decode(example, windows, outputs)
+
+    def stream_outputs(
+        self, params: Params, examples: Iterable[Any], loss: _RunningLoss | None = None
+    ) -> Iterator[tuple[Any, list[Window], list[Any]]]:
+        """Streams each example with its windows, and the model's outputs for each of those."""
         labelled = loss is not None
 
         def make_batch(packed: PackedBatch, chunk: TextChunk) -> Batch:
@@ -145,8 +153,7 @@ class Predictor:
             start = 0
             for example, windows in chunk.examples:
                 end = start + len(windows)
-                truncation.add(window.text for window in windows)
-                yield example, self._decode(example, windows, outputs[start:end])
+                yield example, windows, outputs[start:end]
                 start = end
 
     def _split_outputs(self, packed: PackedBatch, outputs: Any) -> Iterable[Any]:

@@ -22,6 +22,7 @@ _WEIGHTS = (
     "adapter_model.*",
 )
 _TOKENIZER = (
+    "tokenizer.json",
     "added_tokens.json",
     "special_tokens_map.json",
     "vocab.txt",
@@ -36,7 +37,13 @@ _TOKENIZER = (
     "processor_config.json",
     "preprocessor_config.json",
 )
-_SETTINGS = ("generation_config.json", "modules.json", "config_sentence_transformers.json", "sentence_*_config.json")
+_SETTINGS = (
+    "config.json",
+    "generation_config.json",
+    "modules.json",
+    "config_sentence_transformers.json",
+    "sentence_*_config.json",
+)
 _PATTERNS = (*_WEIGHTS, *_TOKENIZER, *_SETTINGS, *ELMO_FILES)
 """The names that some library would read in place of the new model's files, or on top of them."""
 

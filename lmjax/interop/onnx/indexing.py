@@ -15,13 +15,14 @@ def gather(graph: Graph, equation: Any, operand: Value, indices: Value) -> Value
     shape = equation.invars[0].aval.shape
     index_shape = equation.invars[1].aval.shape
     indexed_axes = list(numbers.start_index_map)
-    if not numbers.collapsed_slice_dims and len(index_shape) == 1:
-        return _gather_one_slice(graph, equation, operand, indices)
     batch_axes = list(numbers.operand_batching_dims)
     whole_axes = [axis for axis in range(len(shape)) if axis not in indexed_axes + batch_axes]
-    is_plain = sorted(indexed_axes) == list(numbers.collapsed_slice_dims)
-    if not is_plain or any(slice_sizes[axis] != shape[axis] for axis in whole_axes):
+    if any(slice_sizes[axis] != shape[axis] for axis in whole_axes):
         raise NotImplementedError("a gather of partial slices")
+    if len(index_shape) == 1:
+        return _gather_one_slice(graph, equation, operand, indices)
+    if sorted(indexed_axes) != list(numbers.collapsed_slice_dims):
+        raise NotImplementedError("a gather of slices")
 
     last_indices = graph.sizes([shape[axis] - 1 for axis in indexed_axes])
     indices = graph.op("Max", graph.op("Min", graph.cast(indices, np.int64), last_indices), np.int64(0))
@@ -46,11 +47,12 @@ def gather(graph: Graph, equation: Any, operand: Value, indices: Value) -> Value
 
 
 def _gather_one_slice(graph: Graph, equation: Any, operand: Value, starts: Value) -> Value:
-    """Slicing an axis whose size is dynamic can give such a gather."""
+    """Slicing an array whose shape is dynamic can give such a gather."""
     axes = equation.params["dimension_numbers"].start_index_map
     sizes = graph.sizes([equation.params["slice_sizes"][axis] for axis in axes])
     starts = graph.cast(starts, np.int64)
-    return graph.op("Slice", operand, starts, graph.op("Add", starts, sizes), graph.sizes(axes))
+    sliced = graph.op("Slice", operand, starts, graph.op("Add", starts, sizes), graph.sizes(axes))
+    return graph.reshape(sliced, equation.outvars[0].aval.shape)
 
 
 def scatter(reduction: str, graph: Graph, equation: Any, operand: Value, indices: Value, updates: Value) -> Value:

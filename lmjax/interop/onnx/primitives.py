@@ -74,18 +74,28 @@ def _integer_pow(graph: Graph, equation: Equation, x: Value) -> Value:
     return graph.op("Pow", x, np.array(equation.params["y"], _output_dtype(equation)))
 
 
-def _select(graph: Graph, equation: Equation, condition: Value, if_false: Value, if_true: Value) -> Value:
-    if _output_dtype(equation) != np.bool_:
-        return graph.op("Where", condition, if_true, if_false)
-    # ONNX Runtime's Where takes no booleans.
-    return graph.cast(graph.op("Where", condition, graph.cast(if_true, np.int32), graph.cast(if_false, np.int32)), bool)
+def _select(graph: Graph, equation: Equation, choice: Value, *cases: Value) -> Value:
+    """Picks among the cases by a number, or between two by a boolean. ONNX Runtime's Where picks no booleans."""
+    picks_booleans = _output_dtype(equation) == np.bool_
+    if picks_booleans:
+        cases = tuple(graph.cast(case, np.int32) for case in cases)
+    picked = cases[0]
+    for number, case in enumerate(cases[1:], 1):
+        is_chosen = choice
+        if equation.invars[0].aval.dtype != np.bool_:
+            is_chosen = graph.op("Equal", choice, np.int32(number))
+        picked = graph.op("Where", is_chosen, case, picked)
+    return graph.cast(picked, bool) if picks_booleans else picked
 
 
 def _reduce(op_type: str, graph: Graph, equation: Equation, x: Value) -> Value:
     axes = graph.sizes(equation.params["axes"])
-    if _output_dtype(equation) != np.bool_:
+    dtype = _output_dtype(equation)
+    if dtype == np.float32:
         return graph.op(op_type, x, axes, keepdims=0, noop_with_empty_axes=1)
-    return graph.cast(graph.op(op_type, graph.cast(x, np.int32), axes, keepdims=0, noop_with_empty_axes=1), bool)
+    # ONNX Runtime reduces no booleans, and its sum of int32 saturates where JAX's wraps around.
+    wide_dtype = np.int64 if op_type == "ReduceSum" else np.int32
+    return graph.cast(graph.op(op_type, graph.cast(x, wide_dtype), axes, keepdims=0, noop_with_empty_axes=1), dtype)
 
 
 def _argmax(graph: Graph, equation: Equation, x: Value) -> Value:

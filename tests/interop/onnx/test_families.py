@@ -2,13 +2,13 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import lmjax
 from lmjax.data.batching.packing import BatchShape, PackedBatch
 from lmjax.inference.onnx_export import to_onnx
 from lmjax.inference.texts import tokenize_texts
+from tests.interop.onnx.graphs import padded_inputs, run
 from tests.interop.references import SHAPES, assert_near, ids_of, saved, torch
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
@@ -16,21 +16,6 @@ pytestmark = pytest.mark.usefixtures("one_torch_thread")
 TEXTS = [" ".join(f"w{5 + index}" for index in range(count)) for count in (27, 1, 6)]
 QUICK_FAMILIES = ("Albert", "DebertaV2", "ModernBert", "Qwen3", "T5")
 FAMILIES = [name if name in QUICK_FAMILIES else pytest.param(name, marks=pytest.mark.slow) for name in SHAPES]
-
-
-def run(path, **arrays):
-    """Gives a graph those of the arrays that it declares, and returns its outputs by name."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, options)
-    outputs = session.run(None, {value.name: arrays[value.name] for value in session.get_inputs()})
-    return dict(zip([value.name for value in session.get_outputs()], outputs, strict=True))
-
-
-def padded_inputs(model, texts):
-    inputs = model.inputs(texts)
-    fields = {"input_ids": inputs.ids, "attention_mask": inputs.segments, "token_type_ids": inputs.token_types}
-    return {name: array.astype(np.int64) for name, array in fields.items()}
 
 
 def exported(tmp_path, family, suffix, **settings):

@@ -1,0 +1,136 @@
+"""Compares an ONNX export with the model that it was made from, and refuses one that is damaged."""
+
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lmjax.commands.export_config import ExportConfig
+from lmjax.commands.export_examples import CheckData
+from lmjax.common.errors import RunError, require
+from lmjax.finetuning.main_score import main_score
+from lmjax.inference.embedding import EmbeddingCounts
+from lmjax.inference.evaluation import Evaluation
+from lmjax.inference.loading import load
+from lmjax.inference.model import Model
+from lmjax.search.sts import sts_scores
+
+logger = logging.getLogger(__name__)
+
+_MAX_FLOAT32_ERROR = 0.01
+_MAX_INT8_ERROR = 0.2
+"""The limit on the outputs' relative error. Unit vectors that differ by this much have a cosine of 0.98."""
+_MIN_EXAMPLES_TO_TRUST = 200
+"""A score on this many examples outweighs the error in the outputs."""
+_CHANGES_BY_CHANCE = 2
+"""Any rounding changes some answers that were nearly ties. On little data, this many may cost more than `max_loss`."""
+
+
+class _Run(NamedTuple):
+    """What one of the two models gives on the data."""
+
+    outputs: np.ndarray
+    """Each text's vector, or all of a head's outputs end to end."""
+    score: float | None
+
+
+def check_export(source: Model, folder: Path, data: CheckData, config: ExportConfig) -> dict[str, Any]:
+    """Returns how the outputs and the scores of the two models differ."""
+    run = _run_head if data.head else _run_embedder
+    expected = run(source, data)
+    found = run(load(folder), data)
+
+    differences = found.outputs - expected.outputs
+    result: dict[str, Any] = {"examples": len(data.examples), "largest_difference": float(abs(differences).max())}
+    if data.head:  # Logits that are all nearly equal would make any error look large, so their spread counts as 1.
+        result["relative_error"] = float(np.sqrt(np.square(differences).mean()) / max(expected.outputs.std(), 1))
+    else:
+        result |= _compare_vectors(found.outputs, expected.outputs)
+    if expected.score is not None and found.score is not None:
+        result |= {"source_score": expected.score, "score": found.score, "score_loss": expected.score - found.score}
+    _refuse_if_damaged(result, config)
+    _log_differences(result, config)
+    return result
+
+
+def _run_head(model: Model, data: CheckData) -> _Run:
+    assert data.head is not None
+    predictor = model.backend.predictor(data.head)
+    task = predictor.task
+    calibration, _ = task.logit_scaling
+    all_outputs = []
+    answers = []
+    for example, windows, outputs in predictor.stream_outputs(model.backend.weights, data.examples):
+        for window_outputs in outputs:
+            all_outputs += [array.ravel() * calibration for _, array in sorted(window_outputs.segment.items())]
+            all_outputs += [array.ravel() for _, array in sorted(window_outputs.token.items())]
+        answers.append(task.apply_thresholds(task.decode(example, windows, outputs)))
+    score = None
+    if data.is_labelled:
+        score = main_score(task.main_scores, Evaluation.from_answers(task, data.examples, answers).scores)
+    return _Run(np.concatenate(all_outputs), score)
+
+
+def _run_embedder(model: Model, data: CheckData) -> _Run:
+    """Embeds each example's first text. Labelled examples are pairs with a score, as for `evaluate --task=sts`."""
+    embedder = model.backend.embedder(model.description.embedding)
+    texts = [example.texts[0] for example in data.examples]
+    vectors = np.concatenate(list(embedder.stream(model.backend.weights, texts, embedder.plan(), EmbeddingCounts())))
+    score = None
+    if data.is_labelled:
+        pairs = [example.texts for example in data.examples]
+        score = sts_scores(model, pairs, [example.label for example in data.examples])["spearman"]
+    return _Run(vectors, score)
+
+
+def _compare_vectors(found: np.ndarray, expected: np.ndarray) -> dict[str, float]:
+    lengths = np.linalg.norm(expected, axis=1)
+    is_compared = lengths > 0  # A text without a known word has zeros in both.
+    if not is_compared.any():
+        return {"relative_error": 0.0}
+    found = found[is_compared]
+    expected = expected[is_compared]
+    lengths = lengths[is_compared]
+    cosines = (found * expected).sum(1) / np.maximum(np.linalg.norm(found, axis=1) * lengths, 1e-30)
+    return {
+        "relative_error": float((np.linalg.norm(found - expected, axis=1) / lengths).mean()),
+        "mean_cosine": float(cosines.mean()),
+        "lowest_cosine": float(cosines.min()),
+    }
+
+
+def _refuse_if_damaged(result: dict[str, Any], config: ExportConfig) -> None:
+    error = result["relative_error"]
+    if not config.int8:
+        if not error <= _MAX_FLOAT32_ERROR:
+            raise RunError(f"The export's outputs differ from the model's by {error:.1%}, so nothing was written.")
+        return
+
+    num_examples = result["examples"]
+    if "score" in result:
+        loss = result["score_loss"]
+        require(
+            loss <= max(config.max_loss, 100 * _CHANGES_BY_CHANCE / num_examples) + 1e-6,
+            f"Quantising damages this model: its score falls from {result['source_score']:.2f} to"
+            f" {result['score']:.2f}, so nothing was written. Leave out `int8`, or accept that with"
+            f" `max_loss={np.ceil(loss):g}`.",
+        )
+    require(
+        error <= _MAX_INT8_ERROR or ("score" in result and num_examples >= _MIN_EXAMPLES_TO_TRUST),
+        f"Quantising damages this model: its outputs change by {error:.0%}, so nothing was written. Leave out `int8`,"
+        f" or give at least {_MIN_EXAMPLES_TO_TRUST} labelled examples as `data`, so that its score decides.",
+    )
+
+
+def _log_differences(result: dict[str, Any], config: ExportConfig) -> None:
+    examples = "of your examples" if config.data else "built-in examples"
+    message = (
+        f"On {result['examples']:,} {examples}, the export's outputs differ from the model's by"
+        f" {result['relative_error']:.2%}."
+    )
+    if "score" in result:
+        message += f" It scores {result['score']:.2f}, and the model {result['source_score']:.2f}."
+    elif config.int8:
+        message += " Give labelled `data` to compare their scores too."
+    logger.info(message)
