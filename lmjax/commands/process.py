@@ -10,7 +10,6 @@ import warnings
 from typing import Any
 
 from lmjax.common.control_codes import escape_control_codes
-from lmjax.io.cache import cache_folder
 from lmjax.io.workers import core_count
 
 # The numbers of two of mallopt's parameters, from glibc's malloc.h.
@@ -42,6 +41,7 @@ def set_up_jax() -> None:
     """Imports JAX and sets it up. It must run before JAX first touches a device."""
     import jax
 
+    from lmjax.inference.compilation_cache import keep_compiled_programs
     from lmjax.training.hosts import has_tpu
     from lmjax.training.planning.gpu_topologies import allow_missing_gpu
 
@@ -54,9 +54,7 @@ def set_up_jax() -> None:
         os.environ.setdefault("PJRT_NPROC", str(max(8 * num_simulated_devices, core_count())))
     # glibc reuses large buffers only in the main thread's malloc arena, so a CPU's steps must run on that thread.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    keep_compiled_programs()
 
 
 def _set_up_error_output() -> None:

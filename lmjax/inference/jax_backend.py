@@ -15,6 +15,7 @@ from lmjax.common.arrays import Array, DTypeName, Inputs, Params
 from lmjax.common.errors import require
 from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import TextChunk
+from lmjax.inference.compilation_cache import keep_compiled_programs
 from lmjax.inference.fill_mask import MaskFiller
 from lmjax.inference.generation import TextGenerator
 from lmjax.inference.jax_embedder import JaxEmbedder
@@ -32,6 +33,7 @@ from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.training.forward import mesh_of
+from lmjax.training.hosts import is_multi_host
 from lmjax.training.mesh import make_mesh
 from lmjax.training.sharding import copy_to_devices
 
@@ -40,6 +42,8 @@ class JaxBackend:
     """A `Backend` that runs a Flax module. It also does all that an ONNX model cannot, such as generating text."""
 
     def __init__(self, description: ModelDescription, tokenizer: Tokenizer, weights: Params, dtype: DTypeName) -> None:
+        if not is_multi_host():  # A host that finds a program in its cache can hang one that does not.
+            keep_compiled_programs()
         self.tokenizer = tokenizer
         self.module = description.build_encoder(dtype)
         self.weights = copy_to_devices(weights, make_mesh())

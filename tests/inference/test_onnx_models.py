@@ -17,7 +17,7 @@ import lmjax
 from lmjax.inference.onnx_export import to_onnx
 from lmjax.interop.onnx import runtime
 from lmjax.interop.onnx.external_data import external_files
-from lmjax.interop.onnx.folder import CHECKSUMS_FILE, write_checksums
+from lmjax.interop.onnx.folder import CHECKSUMS_FILE
 from lmjax.interop.onnx.weights_file import WEIGHTS_FILE
 from lmjax.models.embedder_config import EmbedderConfig, Prompt
 from lmjax.tasks.base.head_config import HeadConfig
@@ -62,7 +62,6 @@ def exported(tmp_path_factory):
             weights = jax.tree.map(lambda like: rng.normal(0, 0.4, like.shape).astype(np.float32), shapes)
             model = lmjax.Model(description, start.tokenizer, weights, "float32")
             to_onnx(root / kind, model)
-            write_checksums(root / kind)
             made[kind] = model, root / kind
         return made[kind]
 
@@ -97,6 +96,12 @@ def test_vectors_are_those_of_jax_for_one_text_and_for_a_stream(exported, monkey
     np.testing.assert_allclose(model.embed(many[1:2]), expected[1:2], atol=1e-5)
     options = {"prompt_name": "query", "dimensions": 5}
     np.testing.assert_allclose(model.embed(many[:9], **options), source.embed(many[:9], **options), atol=1e-5)
+
+
+def test_one_text_starts_no_thread(exported, monkeypatch):
+    model = lmjax.load(exported("embedder")[1])
+    monkeypatch.setattr("threading.Thread.start", lambda thread: pytest.fail(f"{thread.name} was started"))
+    assert model.embed(["w5 w6"]).shape == (1, 32)
 
 
 @pytest.mark.parametrize("kind", TASKS)

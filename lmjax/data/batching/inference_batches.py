@@ -11,8 +11,9 @@ from lmjax.tokenizers.encoding import TokenSequence
 _CPU_TOKENS = 1024  # A CPU is no faster with more, and the last batch would have more padding.
 _CPU_PROMPT_TOKENS = 2048
 _ACCELERATOR_TOKENS = (512, 4096, 32_768)  # These are for each device. The smaller ones serve small inputs.
-_DYNAMIC_TOKENS = 512
-_SHORTEST_DYNAMIC_ROW = 32
+_DYNAMIC_TOKENS = 384  # A core's activations then stay in its cache.
+_DYNAMIC_ROW_TOKENS = 56  # Shorter rows have more padding, and longer ones more attention.
+_DYNAMIC_ROW_SLACK = 8  # Whole texts never fill their rows exactly.
 _KERNEL_ROW_MULTIPLE = 128  # The fused attention kernels of GPUs and TPUs take rows of any multiple of this.
 
 
@@ -38,7 +39,7 @@ class CpuShapePolicy:
         """Returns the length of packed rows, given the tokens in the longest text and in all texts."""
         shortest_row = 128
         if not self.always_full_size:
-            shortest_row = max(min(total, 128), 32)
+            shortest_row = max(min(total, 128), 16)
         needed = max(longest, shortest_row)
         return min(next_power_of_two(needed), round_up(needed, 128))
 
@@ -105,7 +106,8 @@ class DynamicShapePolicy:
         return _DYNAMIC_TOKENS * self.devices
 
     def length(self, longest: int, total: int) -> int:
-        return max(longest, _SHORTEST_DYNAMIC_ROW)
+        num_rows = max(total // _DYNAMIC_ROW_TOKENS, 1)  # A few texts are spread evenly over their rows.
+        return max(longest, total // num_rows + _DYNAMIC_ROW_SLACK)
 
     def rows(self, length: int, needed: int) -> int:
         return max(_DYNAMIC_TOKENS // length, 1)
@@ -123,6 +125,11 @@ def packed_batches(texts: Sequence[TokenSequence], shapes: ShapePolicy) -> Itera
     Attention's cost per token grows with the row's length. So once the long texts are done, the rest are packed again
     into shorter rows, unless they are too few to be worth another shape.
     """
+    if len(texts) == 1:  # This only saves time, which counts for one short text.
+        length = shapes.length(len(texts[0].ids), len(texts[0].ids))
+        yield PackedBatch(texts, [[0]], BatchShape(shapes.rows(length, 1), length, slots_in_row(length)))
+        return
+
     lengths = np.array([len(text.ids) for text in texts], int)
     total = int(lengths.sum())
     remaining = np.arange(len(texts))

@@ -90,6 +90,8 @@ class PackedBatch:
         """Returns the encoder's inputs, each `[row, token]`. Positions start again at 0 in each text."""
         if not self.rows:
             return Inputs(*np.zeros((4, self.shape.rows, self.shape.length), np.int32))
+        if len(self.rows) == len(self.rows[0]) == 1:  # This only saves time, which counts for one short text.
+            return self._inputs_of_one_text(self.texts[self.rows[0][0]])
         texts = [self.texts[index] for index in self.layout.indices]
         lengths = self.layout.lengths
         positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
@@ -152,6 +154,20 @@ class PackedBatch:
         longest_row = max(sum(len(self.texts[index].ids) for index in row) for row in self.rows)
         shape = BatchShape(len(self.rows), max(longest_row, 1), max(map(len, self.rows)))
         return PackedBatch(self.texts, self.rows, shape)
+
+    def _inputs_of_one_text(self, text: TokenSequence) -> Inputs:
+        length = len(text.ids)
+        ids, segments, positions, token_types = np.zeros((4, self.shape.rows, self.shape.length), np.int32)
+        ids[0, :length] = text.ids
+        segments[0, :length] = 1
+        positions[0, :length] = range(length)
+        token_types[0, :length] = text.token_types
+        optional = {
+            name: self._pack_tokens(getattr(text, name), np.uint8)
+            for name in OPTIONAL_FIELDS
+            if getattr(text, name) is not None
+        }
+        return Inputs(ids, segments, positions, token_types, **optional)
 
     @cached_property
     def _is_token(self) -> np.ndarray:

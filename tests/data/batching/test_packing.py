@@ -3,7 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmjax.common.arrays import NamedArrays
-from lmjax.data.batching.inference_batches import AcceleratorShapePolicy, CpuShapePolicy, packed_batches
+from lmjax.data.batching.inference_batches import (
+    AcceleratorShapePolicy,
+    CpuShapePolicy,
+    DynamicShapePolicy,
+    packed_batches,
+)
 from lmjax.data.batching.packing import pack
 from lmjax.tokenizers.encoding import TokenSequence
 
@@ -27,11 +32,21 @@ def test_packing_places_each_text_once_within_the_limits(lengths, slots):
 
 @given(
     LENGTHS,
-    st.sampled_from([CpuShapePolicy(), CpuShapePolicy(3), AcceleratorShapePolicy(90), AcceleratorShapePolicy(512, 2)]),
+    st.sampled_from(
+        [
+            CpuShapePolicy(),
+            CpuShapePolicy(3),
+            AcceleratorShapePolicy(90),
+            AcceleratorShapePolicy(512, 2),
+            DynamicShapePolicy(),
+        ]
+    ),
 )
 def test_each_text_gets_its_own_part_of_the_result(lengths, shapes):
     found = {}
     for packed in packed_batches(texts_of(lengths), shapes):
+        if isinstance(shapes, DynamicShapePolicy):
+            packed = packed.trimmed()
         inputs = packed.inputs()
         assert np.count_nonzero(inputs.ids) == np.count_nonzero(inputs.segments) == packed.layout.lengths.sum()
         sums = (inputs.segment_masks(packed.shape.slots) * inputs.ids[:, None]).sum(-1)
