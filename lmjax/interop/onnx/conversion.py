@@ -98,8 +98,11 @@ def _trace(program: Program, flat_weights: Params) -> tuple[Any, list[str]]:
         jax.ShapeDtypeStruct(jax.export.symbolic_shape(",".join(map(str, axes)), scope=scope), stored_dtype(dtype))
         for dtype, axes, _ in program.inputs.values()
     ]
-    with keep_operators_whole():
-        return jax.make_jaxpr(run)(weight_types, input_types), output_names
+    try:
+        with keep_operators_whole():
+            return jax.make_jaxpr(run)(weight_types, input_types), output_names
+    except jax.errors.InconclusiveDimensionOperation as error:
+        raise NotImplementedError("a step that needs a fixed batch size or length") from error
 
 
 def _convert_jaxpr(graph: Graph, closed_jaxpr: Any, arguments: Sequence[Value]) -> list[Value]:

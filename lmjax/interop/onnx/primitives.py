@@ -219,6 +219,7 @@ RULES: dict[str, Rule] = {
     "integer_pow": _integer_pow,
     "iota": _iota,
     "log1p": lambda graph, equation, x: graph.op("Log", graph.op("Add", x, _ONE)),
+    "log2": lambda graph, equation, x: graph.op("Div", graph.op("Log", x), np.float32(np.log(2))),
     "ne": lambda graph, equation, x, y: graph.op("Not", graph.op("Equal", x, y)),
     "pad": _pad,
     "reduce_and": partial(_reduce, "ReduceMin"),

@@ -14,7 +14,7 @@ from tests.interop.references import SHAPES, assert_near, ids_of, saved, torch
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
 TEXTS = [" ".join(f"w{5 + index}" for index in range(count)) for count in (27, 1, 6)]
-QUICK_FAMILIES = ("Albert", "DebertaV2", "ModernBert", "Qwen3", "T5")
+QUICK_FAMILIES = ("DebertaV2", "ModernBert", "Qwen3", "T5")
 FAMILIES = [name if name in QUICK_FAMILIES else pytest.param(name, marks=pytest.mark.slow) for name in SHAPES]
 
 

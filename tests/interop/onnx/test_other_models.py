@@ -46,10 +46,12 @@ MODELS = {
     "reader": (VectorsConfig(width=6), HeadConfig(Squad("squad"), "mean", 128, readout("reader"))),
     "on_embedder": (SMALL, HeadConfig(CLASSIFY, EMBEDDING.pooling, 64, embedding=EMBEDDING)),
     "gap": (replace(SMALL, positions="sinusoidal"), HeadConfig(Gap("gap"), None, 64)),
+    "disentangled": (replace(SMALL, positions="disentangled", relative_buckets=4, convolution_size=3), None),
+    "relative": (replace(SMALL, positions="relative", rms_norm=True, key_value_heads=1, causal=True), None),
     "bare_elmo": (ELMO, None),
     "bare_vectors": (VectorsConfig(width=6), None),
 }
-QUICK_MODELS = ("fast", "vectors", "elmo")
+QUICK_MODELS = ("vectors", "elmo")
 
 
 def random_model(folder, config, head):
