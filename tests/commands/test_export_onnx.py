@@ -13,7 +13,7 @@ from lmjax.commands import export_examples
 from lmjax.inference.onnx_export import to_onnx
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.coreference.coref import Coreference
-from tests.support import evaluate, read_rows, write_rows
+from tests.support import evaluate, read_rows, tiny_finetuning, write_rows
 
 
 def test_a_classifier_is_scored_before_and_after_and_can_be_replaced(cli, finetuned, pretrained, table):
@@ -85,3 +85,40 @@ def test_the_sample_of_a_large_table_comes_from_all_of_it():
     sample = export_examples._sample(range(20_000))
     assert len(set(sample)) == 2000
     assert np.histogram(sample, bins=4, range=(0, 20_000))[0] == pytest.approx([500] * 4, rel=0.15)
+
+
+OWN_TASK = """
+import flax.linen as nn
+import lmjax
+
+class Length(lmjax.CustomTask):
+    main_score = "longer"
+
+    def target(self, label):
+        return float(len(label))
+
+    def head(self):
+        return nn.Sequential([nn.Dense(4), nn.LayerNorm(), nn.gelu, nn.Dense(1)])
+
+    def loss(self, output, target):
+        return (output[0] - target) ** 2
+
+    def answer(self, output):
+        return str(round(float(output[0])))
+
+    def score(self, labels, answers):
+        return {"longer": 0.0}
+
+def get_task():
+    return Length()
+"""
+
+
+@pytest.mark.slow
+def test_a_task_of_the_users_own_needs_its_file(cli, pretrained, table):
+    Path("length.py").write_text(OWN_TASK)
+    lmjax.run(tiny_finetuning(pretrained, table, "run", {"task": "length.py", "train.steps": 2}))
+    status, _, error = cli("export --model=run --format=onnx --output=out")
+    assert status == 2 and "--task=length.py" in error
+    status, results, error = cli("export --model=run --format=onnx --output=out --task=length.py")
+    assert status == 0 and results[0]["largest_difference"] < 1e-4, error

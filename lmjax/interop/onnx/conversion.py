@@ -10,7 +10,6 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.extend.core import Literal
 from onnx import helper
 
-from lmjax import __version__
 from lmjax.common.arrays import Array, Params
 from lmjax.interop.onnx.graph import RUNTIME_DOMAIN, Graph, Size, Value, Weight, needed_nodes, stored_dtype
 from lmjax.interop.onnx.layers import LAYER_RULES, Operand
@@ -78,7 +77,6 @@ def convert(
         opset_imports=opsets,
         ir_version=ir_version,
         producer_name="lmjax",
-        producer_version=__version__,
     )
 
 
@@ -110,17 +108,21 @@ def _convert_jaxpr(graph: Graph, closed_jaxpr: Any, arguments: Sequence[Value]) 
     jaxpr = closed_jaxpr.jaxpr
     values: dict[Any, Value] = dict(zip(jaxpr.invars, arguments, strict=True))
     for variable, constant in zip(jaxpr.constvars, closed_jaxpr.consts, strict=True):
-        values[variable] = np.asarray(constant).astype(stored_dtype(variable.aval.dtype))
+        values[variable] = _constant(constant, variable.aval)
 
     def read(variable: Any) -> Value:
         if isinstance(variable, Literal):
-            return np.asarray(variable.val).astype(stored_dtype(variable.aval.dtype))
+            return _constant(variable.val, variable.aval)
         return values[variable]
 
     for equation in jaxpr.eqns:
         results = _convert_equation(graph, equation, [read(variable) for variable in equation.invars])
         values.update(zip(equation.outvars, results, strict=True))
     return [read(variable) for variable in jaxpr.outvars]
+
+
+def _constant(value: Any, aval: Any) -> np.ndarray:
+    return np.asarray(value).astype(stored_dtype(aval.dtype))
 
 
 def _convert_equation(graph: Graph, equation: Any, inputs: list[Value]) -> Sequence[Value]:

@@ -30,7 +30,7 @@ def gather(graph: Graph, equation: Any, operand: Value, indices: Value) -> Value
     index_order = index_batch_axes + [axis for axis in range(len(index_shape) - 1) if axis not in index_batch_axes]
     if indexed_axes == [0] and not batch_axes:
         rows = graph.op("Squeeze", indices, graph.sizes([-1]))
-        if is_quantized_table(graph, operand):
+        if is_quantized_table(operand, graph):
             picked = look_up_quantized(graph, operand, rows)
         else:
             picked = graph.op("Gather", operand, rows)

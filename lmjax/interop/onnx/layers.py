@@ -32,7 +32,7 @@ def _as_vectors(graph: Graph, x: Operand) -> str:
 
 def _linear(graph: Graph, x: Operand, kernel: Operand, bias: Operand | None, *unused: Any) -> str:
     vectors = _as_vectors(graph, x)
-    if is_quantized_matrix(graph, kernel.value):
+    if is_quantized_matrix(kernel.value, graph):
         output = multiply_quantized(graph, vectors, prod(x.shape[:-1]), kernel.value)
     else:
         output = graph.op("MatMul", vectors, kernel.value)

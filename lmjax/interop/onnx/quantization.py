@@ -16,12 +16,12 @@ _ZERO_POINT = np.uint8(128)
 _SMALLEST_SCALE = np.float32(1e-20)  # A vector of zeros must not be divided by 0.
 
 
-def is_quantized_matrix(graph: Graph, kernel: Value) -> TypeGuard[Weight]:
+def is_quantized_matrix(kernel: Value, graph: Graph) -> TypeGuard[Weight]:
     """Tells whether a dense layer is quantised. Those after the encoder take little time, and stay as they are."""
     return graph.int8 and isinstance(kernel, Weight) and kernel.name.startswith("encoder/")
 
 
-def is_quantized_table(graph: Graph, table: Value) -> TypeGuard[Weight]:
+def is_quantized_table(table: Value, graph: Graph) -> TypeGuard[Weight]:
     """Tells whether a table of embeddings is quantised, which only those of tokens are large enough to be worth."""
     return graph.int8 and isinstance(table, Weight) and table.name.endswith("/tokens")
 

@@ -32,7 +32,7 @@ def converted(folder, function, weights=None, int8=False, portable=True, width=4
 FUNCTIONS = {
     "take_along_axis": lambda xp, x, columns: xp.take_along_axis(x, columns[..., None], axis=1),
     "index_of_inner_axis": lambda xp, x, columns: x[:, columns],
-    "slices": lambda xp, x, columns: x[:, 1:, ::-1][..., 1:] + x[:, -1, 1:][:, None],
+    "slices": lambda xp, x, columns: x[:, ::-1][:, 1:, 1:] + x[:, -1, 1:][:, None],
     "einsum": lambda xp, x, columns: xp.einsum("rtw,suw->urts", x, x),
     "select": lambda xp, x, columns: xp.select([x > 1, x < 0], [x, x**3], 7.0),
     "size_as_value": lambda xp, x, columns: x.mean((0, 1)) + xp.arange(2 * x.shape[1] - 1).sum(),

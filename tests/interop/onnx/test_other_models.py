@@ -5,6 +5,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+import tokenizers
 
 import lmjax
 from lmjax.inference.onnx_export import to_onnx
@@ -21,6 +22,7 @@ from lmjax.tasks.regress import Regress
 from lmjax.tasks.squad.squad_task import Squad
 from lmjax.tasks.tagging.tag import Tag
 from lmjax.tokenizers.word_tokenizer import WordTokenizer
+from tests.docs.stand_in_models import write_static_embedder
 from tests.interop.onnx.graphs import padded_inputs, run
 from tests.support import numbered_tokenizer
 
@@ -96,3 +98,17 @@ def test_plain_onnx_runtime_gives_the_final_answers(tmp_path, task):
         np.testing.assert_allclose(scores, [answer["score"] for answer in answers], atol=1e-4)
     else:
         np.testing.assert_allclose(logits[:, 0], [answer["value"] for answer in answers], atol=1e-3)
+
+
+def test_a_static_embedder_leaves_out_unknown_tokens_in_the_graph(tmp_path):
+    write_static_embedder(tmp_path / "source")
+    model = lmjax.load(tmp_path / "source")
+    to_onnx(tmp_path / "onnx", model)
+    texts = ["the goat met the whale", "farmer ☃ goat", "☃"]
+    tokenizer = tokenizers.Tokenizer.from_file(str(tmp_path / "onnx" / "tokenizer.json"))
+    tokenizer.enable_padding()
+    ids, mask = np.array([(tokens.ids, tokens.attention_mask) for tokens in tokenizer.encode_batch(texts)]).swapaxes(
+        0, 1
+    )
+    outputs = run(tmp_path / "onnx" / "model.onnx", input_ids=ids, attention_mask=mask)
+    np.testing.assert_allclose(outputs["sentence_embedding"], model.embed(texts), atol=1e-5)
