@@ -1,7 +1,7 @@
 """The encoder's matrices and token embeddings as 8-bit integers, and the nodes that compute with them.
 
 A matrix has one scale for each of its outputs. Its input is quantised as the model runs, with one scale for each token.
-So no data is needed for calibration, and a text's answer does not depend on the other texts of its batch.
+So no data is needed for calibration, and the other texts of a batch have no effect on a text's scales.
 """
 
 from typing import TypeGuard
