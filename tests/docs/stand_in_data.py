@@ -164,6 +164,8 @@ DATA = {
     **dict.fromkeys(["swahili", "thai"], partial(write_corpus_folder, 100)),
     "data/enwiki-latest-pages-articles.xml.bz2": write_wikipedia_dump,
     "tickets.csv": partial(write_table, ["body", "team"], labelled_texts(40)),
+    "dev.csv": partial(write_table, ["body", "team"], labelled_texts(41)),
+    "unlabelled.txt": partial(write_lines, texts(300)),
     "march.csv": partial(write_table, ["body", "team"], labelled_texts(6)),
     "new.csv": partial(write_table, ["body"], [[text] for text in texts(2)]),
     "pairs.csv": partial(write_table, ["query", "passage"], [texts(2)]),

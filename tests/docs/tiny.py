@@ -23,7 +23,7 @@ def tiny_settings(config):
     """Returns the changes, by dotted name, that make the config's command quick."""
     if isinstance(config, lmjax.SweepConfig):
         return _ONE_POINT_GRID
-    if isinstance(config, lmjax.FinetuneConfig):
+    if isinstance(config, lmjax.FinetuneConfig | lmjax.DistillConfig):
         return _TWO_STEPS
     if isinstance(config, lmjax.DemoConfig):
         return {"steps": 2}

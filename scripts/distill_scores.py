@@ -1,0 +1,108 @@
+"""Reproduces the scores of distillation in docs/results.md, and prints them as rows of a table.
+
+    python scripts/distill_scores.py --data=FOLDER [banking77] [ner] [static]
+
+docs/results.md lists what the folder holds. Each student is chosen on a dev split, and scored here on the test split.
+Finished runs are not repeated, and interrupted ones go on.
+"""
+
+import argparse
+import random
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from scores import MINILM, MPNET, run_python
+
+from lmjax.data.files import find_files
+from lmjax.data.tables.reader import read_table
+from lmjax.data.text_files import read_lines
+from lmjax.finetuning.duplicates import hash_texts
+from lmjax.tokenizers.words import split_sentences
+
+TAGGER = "dslim/bert-base-NER"
+GROUPS = ("banking77", "ner", "static")
+
+
+class DistillScores:
+    """The runs behind the table. Each of `GROUPS` is a method."""
+
+    def __init__(self, data: Path, workdir: Path, banking77_teacher: str | None) -> None:
+        self._data = data
+        self._workdir = workdir
+        self._banking77_teacher = banking77_teacher
+
+    def banking77(self) -> None:
+        dev = self._file("banking77/dev.csv")
+        teacher = self._banking77_teacher
+        if not teacher:
+            flags = {"model": MPNET, "task": "classify", "data": self._file("banking77/shots10.csv"), "eval_data": dev}
+            flags |= {"cross_validate": "false", "workdir": self._workdir / "banking77-teacher"}
+            teacher = run_python("-m", "lmjax", "finetune", flags=flags)["model"]
+        flags = {"student": MINILM, "data": self._file("banking77/train.csv"), "eval_data": dev, "train.minutes": 20}
+        self._distill("banking77", teacher, flags, {"data": self._file("banking77/test.csv")}, "accuracy")
+
+    def ner(self) -> None:
+        """The tagger reads CoNLL's training text, and as many sentences of Wikipedia."""
+        folder = self._workdir / "ner-texts"
+        write_lines(folder / "news.conll", (line.rstrip("\n") for line in read_lines(self._file("conll2003/eng.train"))))
+        write_lines(folder / "wikipedia.txt", self._wikipedia_sentences(14_000))
+        flags = {"data": folder, "eval_data": self._file("conll2003/eng.testa"), "max_loss": 2, "train.minutes": 60}
+        self._distill("ner", TAGGER, flags, {"data": self._file("conll2003/eng.testb")}, "f1")
+
+    def static(self) -> None:
+        """STS-B took captions from other sets, so any text that its test split has too is left out."""
+        test = self._file("stsb_test/stsb-en-test.csv")
+        test_hashes = {hash_texts([text]) for row in read_table(test, ["1", "2"]) for text in row.cells}
+        texts = [text for row in read_table(self._file("nli/train.csv"), ["premise", "hypothesis"]) for text in row.cells]
+        texts += read_lines(self._file("multi30k/train.en"))
+        texts += self._wikipedia_sentences(150_000)
+        path = self._workdir / "static-texts.txt"
+        write_lines(path, (" ".join(text.split()) for text in texts if hash_texts([text]) not in test_hashes))
+        flags = {"student": "static", "data": path, "eval_data": self._file("glue/STS-B/dev.tsv"), "max_loss": 8}
+        self._distill("static", MINILM, flags, {"task": "sts", "data": test}, "spearman")
+
+    def _distill(self, name: str, teacher: str, flags: dict[str, Any], test_flags: dict[str, Any], score: str) -> None:
+        result = run_python("-m", "lmjax", "distill", flags=flags | {"model": teacher, "workdir": self._workdir / name})
+        cells = [name, result["student"], f"{result['minutes']:.1f}", f"{result['speedup']:.1f}x"]
+        for model in (teacher, result["model"]):
+            scores = run_python("-m", "lmjax", "evaluate", flags=test_flags | {"model": model})
+            cells.append(f"{score} {scores[score]:.2f}")
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+    def _wikipedia_sentences(self, count: int) -> list[str]:
+        sentences = []
+        for path in find_files(str(self._data / "wikipedia"), "data"):
+            for line in read_lines(path):
+                if not line.startswith("<"):
+                    sentences += [text.strip() for text in split_sentences(line) if 30 < len(text) < 200]
+        return random.Random(0).sample(sentences, min(count, len(sentences)))
+
+    def _file(self, name: str) -> Path:
+        """Returns the data folder's file of this name, which may be compressed."""
+        (path,) = find_files(f"{self._data / name}*", "data")
+        return path
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("groups", nargs="*", help=f"some of {', '.join(GROUPS)}; by default all")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--workdir", type=Path, default=Path("runs/distill_scores"))
+    parser.add_argument("--banking77_teacher", help="a classifier to use, in place of training one on shots10")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"there is no group {unknown.pop()}")
+    scores = DistillScores(arguments.data, arguments.workdir, arguments.banking77_teacher)
+    print("| Group | Student | Minutes | Speed-up | Teacher on test | Student on test |\n|---|---|---|---|---|---|")
+    for group in arguments.groups or GROUPS:
+        getattr(scores, group)()
+
+
+if __name__ == "__main__":
+    main()
