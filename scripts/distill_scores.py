@@ -45,7 +45,9 @@ class DistillScores:
     def ner(self) -> None:
         """The tagger reads CoNLL's training text, and as many sentences of Wikipedia."""
         folder = self._workdir / "ner-texts"
-        write_lines(folder / "news.conll", (line.rstrip("\n") for line in read_lines(self._file("conll2003/eng.train"))))
+        write_lines(
+            folder / "news.conll", (line.rstrip("\n") for line in read_lines(self._file("conll2003/eng.train")))
+        )
         write_lines(folder / "wikipedia.txt", self._wikipedia_sentences(14_000))
         flags = {"data": folder, "eval_data": self._file("conll2003/eng.testa"), "max_loss": 2, "train.minutes": 60}
         self._distill("ner", TAGGER, flags, {"data": self._file("conll2003/eng.testb")}, "f1")
@@ -54,7 +56,9 @@ class DistillScores:
         """STS-B took captions from other sets, so any text that its test split has too is left out."""
         test = self._file("stsb_test/stsb-en-test.csv")
         test_hashes = {hash_texts([text]) for row in read_table(test, ["1", "2"]) for text in row.cells}
-        texts = [text for row in read_table(self._file("nli/train.csv"), ["premise", "hypothesis"]) for text in row.cells]
+        texts = [
+            text for row in read_table(self._file("nli/train.csv"), ["premise", "hypothesis"]) for text in row.cells
+        ]
         texts += read_lines(self._file("multi30k/train.en"))
         texts += self._wikipedia_sentences(150_000)
         path = self._workdir / "static-texts.txt"

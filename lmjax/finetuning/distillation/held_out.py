@@ -18,6 +18,7 @@ from lmjax.finetuning.similarity.data import Pair
 from lmjax.finetuning.similarity.splits import read_eval_data
 from lmjax.finetuning.split_files import DataFiles
 from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.table_task import Example
 
 _MIN_EXAMPLES = 20
 _HELD_OUT_SHARE = 0.15
@@ -33,6 +34,8 @@ class HeldOutData:
     groups: Sequence[Sequence[Any]]
     hashes: set[bytes]
     """The hashes of the texts that must not be trained on."""
+    characters_per_text: float
+    """The mean length of what a model reads for each group, or for each document that is searched."""
     make_scorer: Callable[[list[Any], int], Scorer]
     """It takes some of the examples, and about how many texts a model may read to be scored on them."""
     files: Sequence[Path] = ()
@@ -72,7 +75,9 @@ def hold_out_texts(teacher: Teacher, examples: Sequence[Any]) -> HeldOutData:
     held_out = sorted(examples, key=lambda example: hash_texts(teacher.texts(example)) in known)[:count]
     hashes = {hash_texts(teacher.texts(example)) for example in held_out}
     groups = [[example] for example in held_out]
-    return HeldOutData(groups, hashes, lambda half, _: scoring.agreement_scorer(teacher, half))
+    return HeldOutData(
+        groups, hashes, _mean_characters(teacher, held_out), lambda half, _: scoring.agreement_scorer(teacher, half)
+    )
 
 
 def _read_labelled(teacher: HeadTeacher, name: str, options: ReadOptions, reading: ReadingContext) -> HeldOutData:
@@ -89,7 +94,8 @@ def _read_labelled(teacher: HeadTeacher, name: str, options: ReadOptions, readin
     # This refuses a label that the model lacks.
     teacher.task.featurize(examples[:_MAX_CHECKED], teacher.model.tokenizer, teacher.max_length)
     groups = _group(examples, lambda example: hash_texts(teacher.texts(example)))
-    return HeldOutData(groups, hashes, lambda half, _: scoring.LabelScorer(teacher, half), files)
+    characters = _mean_characters(teacher, examples)
+    return HeldOutData(groups, hashes, characters, lambda half, _: scoring.LabelScorer(teacher, half), files)
 
 
 def _read_pairs(teacher: Teacher, name: str, options: ReadOptions, reading: ReadingContext) -> HeldOutData:
@@ -111,7 +117,12 @@ def _read_pairs(teacher: Teacher, name: str, options: ReadOptions, reading: Read
     def make_scorer(half: list[Pair], max_texts: int) -> Scorer:
         return scoring.SimilarityScorer(replace(data, pairs=half), max_texts)
 
-    return HeldOutData(_group(pairs, lambda pair: hash_texts([pair.query])), hashes, make_scorer, files)
+    characters = _mean_characters(teacher, [Example((pair.query, pair.document)) for pair in pairs])
+    return HeldOutData(_group(pairs, lambda pair: hash_texts([pair.query])), hashes, characters, make_scorer, files)
+
+
+def _mean_characters(teacher: Teacher, examples: Sequence[Any]) -> float:
+    return sum(map(teacher.count_characters, examples)) / max(len(examples), 1)
 
 
 def _group(examples: Sequence[Any], hash_of: Callable[[Any], bytes]) -> list[list[Any]]:

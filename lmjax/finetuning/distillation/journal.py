@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from lmjax.finetuning.distillation.ladder import shortfall
 from lmjax.finetuning.distillation.student import Student
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
@@ -56,6 +57,11 @@ class Record:
     seconds: float = 0.0
     """The wall time that has been spent, by this process and by earlier ones."""
     rounds: list[Round] = field(default_factory=list)
+
+    def good_rounds(self, max_loss: float) -> list[Round]:
+        """Returns the candidates that are faster than the teacher, and lose no more than so many points."""
+        faster = [each for each in best_of_each_shape(self.rounds) if each.texts_per_second > self.texts_per_second]
+        return [each for each in faster if shortfall(each.score, self.choosing_score, max_loss) <= 0]
 
 
 class Journal:

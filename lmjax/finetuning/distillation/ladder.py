@@ -33,6 +33,11 @@ class Attempt(NamedTuple):
     """The points by which the student is under the score that it needs. At 0 or less, it has passed."""
 
 
+def shortfall(score: float, teacher_score: float, max_loss: float) -> float:
+    """Returns the points that a student lacks, which are 0 or fewer if it is good enough."""
+    return round(teacher_score - max_loss - score, 6)  # A loss of exactly `max_loss` is allowed.
+
+
 def cost(config: TransformerConfig) -> int:
     """Counts the multiplications for each token in the blocks' dense layers."""
     attention = 2 * (config.heads + config.num_key_value_heads) * config.head_dim
@@ -67,12 +72,12 @@ def next_rung(attempts: Sequence[Attempt], num_rungs: int, rounds_left: int) -> 
         smaller = max(passed) + 1
         return smaller if smaller < num_rungs else None
 
-    rung, shortfall = attempts[-1]
+    rung, gap = attempts[-1]
     earlier = [attempt.shortfall for attempt in attempts[:-1] if attempt.rung == rung]
     if not earlier:
-        return rung if shortfall <= _HOPELESS_POINTS else max(rung - 2, 0)
+        return rung if gap <= _HOPELESS_POINTS else max(rung - 2, 0)
     # Each round is taken to gain half as much as the one before.
-    expected_gain = (earlier[-1] - shortfall) * (1 - 0.5**rounds_left)
-    if expected_gain >= shortfall or rounds_left == 1:  # One round seldom takes a new shape as far as several did.
+    expected_gain = (earlier[-1] - gap) * (1 - 0.5**rounds_left)
+    if expected_gain >= gap or rounds_left == 1:  # One round seldom takes a new shape as far as several did.
         return rung
     return max(rung - 1, 0)

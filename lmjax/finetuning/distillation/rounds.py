@@ -14,7 +14,7 @@ from typing import Any
 from lmjax.common.errors import Stopped
 from lmjax.finetuning.distillation.config import DistillConfig
 from lmjax.finetuning.distillation.journal import Journal, Record, Round, best_of_each_shape
-from lmjax.finetuning.distillation.ladder import Attempt, first_rung, next_rung
+from lmjax.finetuning.distillation.ladder import Attempt, first_rung, next_rung, shortfall
 from lmjax.finetuning.distillation.objective import make_objective, train_student
 from lmjax.finetuning.distillation.scoring import Scorer
 from lmjax.finetuning.distillation.shrinking import shrink
@@ -64,8 +64,8 @@ class Rounds:
         """Adds rounds to the record and the journal. There is at least one, however short the budget."""
         if self.lineup.has_static and not self.record.rounds:
             self._train_static()
-        static_has_passed = any(each.rung is None and self._shortfall(each) <= 0 for each in self.record.rounds)
-        if static_has_passed or not self.lineup.ladder:
+        good_rungs = [each.rung for each in self.record.good_rounds(self.config.max_loss)]
+        if None in good_rungs or not self.lineup.ladder:
             return
         while plan := self._plan_round():
             self._train_transformer(*plan)
@@ -100,7 +100,11 @@ class Rounds:
             base: Any = self.lineup.base.config
             teacher: Any = self.teacher.model.config
             return first_rung(self.lineup.ladder, base, teacher), seconds
-        attempts = [Attempt(each.rung, self._shortfall(each)) for each in done if each.rung is not None]
+        attempts = [
+            Attempt(each.rung, shortfall(each.score, self.record.choosing_score, self.config.max_loss))
+            for each in done
+            if each.rung is not None
+        ]
         rung = next_rung(attempts, len(self.lineup.ladder), rounds_left)
         if rung is None:
             return None
@@ -160,11 +164,3 @@ class Rounds:
     def _seconds_left(self) -> float:
         """The time for rounds. Some is kept back to score and save the chosen student."""
         return 0.98 * self.config.seconds - self.journal.seconds - self.record.overhead / 2
-
-    def _shortfall(self, scored: Round) -> float:
-        return shortfall(scored.score, self.record.choosing_score, self.config.max_loss)
-
-
-def shortfall(score: float, teacher_score: float, max_loss: float) -> float:
-    """Returns the points that a student lacks, which are 0 or fewer if it is good enough."""
-    return round(teacher_score - max_loss - score, 6)  # A loss of exactly `max_loss` is allowed.

@@ -18,7 +18,7 @@ from lmjax.inference.max_length import TruncationCounter
 from lmjax.inference.model import Model
 from lmjax.metrics.entities import Entity, entity_scores
 from lmjax.search.sts import pair_similarities
-from lmjax.tasks.base.table_task import Example
+from lmjax.tasks.base.table_task import Example, TableTask
 from lmjax.tasks.base.task import Answer, Task
 from lmjax.tasks.classify import Classify
 from lmjax.tasks.multilabel import MultiLabel
@@ -72,11 +72,12 @@ class _TableAgreement(LabelScorer):
 
     def __init__(self, teacher: HeadTeacher, examples: Sequence[Example]) -> None:
         task = teacher.model.description.task_head.task
+        assert isinstance(task, TableTask)
         model = teacher.model
         if isinstance(task, Classify):
             model = _with_task(model, replace(task, top_k=0))
         answers = _predict(teacher, model, examples)
-        labels = [answer[task.answer_keys[0]] for answer in answers]  # type: ignore[attr-defined]
+        labels = [answer[task.answer_keys[0]] for answer in answers]
         if isinstance(task, MultiLabel):
             require(
                 any(labels), "The teacher gives no held-out text a label. Give `data` like its own, or `eval_data`."

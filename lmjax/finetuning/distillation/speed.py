@@ -9,7 +9,6 @@ from lmjax.finetuning.distillation.teachers import Teacher
 
 _SAMPLE_CHARACTERS = 30_000
 """These fill enough batches that the last one's padding hardly counts."""
-_CHARACTERS_PER_TOKEN = 5
 _MIN_SECONDS = 0.2
 _MAX_COPIES = 32
 _ENOUGH_SECONDS = 1.5
@@ -18,12 +17,9 @@ _MAX_RUNS = 3
 
 def timing_sample(teacher: Teacher, examples: Sequence[Any]) -> Sequence[Any]:
     """Returns the first examples, on which all models are timed."""
-    max_characters = math.inf  # Of a text that is truncated, only so much costs any time.
-    if teacher.task is None or teacher.task.truncates_texts:
-        max_characters = _CHARACTERS_PER_TOKEN * teacher.max_length
-    characters = 0.0
+    characters = 0
     for count, example in enumerate(examples, 1):
-        characters += min(sum(map(len, teacher.texts(example))), max_characters)
+        characters += teacher.count_characters(example)
         if characters >= _SAMPLE_CHARACTERS:
             return examples[:count]
     return examples

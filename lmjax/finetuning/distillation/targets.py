@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 
 from lmjax.common.arrays import NamedArrays, batched
 from lmjax.common.errors import require
-from lmjax.display.progress_bar import TextCounter
+from lmjax.display.progress_bar import ProgressBar
 from lmjax.finetuning.distillation.student import Student
 from lmjax.finetuning.distillation.teachers import Teacher
 from lmjax.io.storage import atomic_write
@@ -81,16 +81,16 @@ class Targets:
         return NamedArrays(token={"unit": first_unit + np.maximum(units, 0), "scored": window.features.token["scored"]})
 
 
-def compute_targets(teacher: Teacher, examples: Iterable[Any], chunk_size: int, seconds: float) -> Targets:
-    """Runs the teacher on chunks of the examples, until they, the seconds or the memory for its vectors run out."""
-    deadline = time.monotonic() + seconds
+def compute_targets(teacher: Teacher, examples: Iterable[Any], count: int, chunk_size: int, seconds: float) -> Targets:
+    """Runs the teacher on up to `count` examples, until the seconds or the memory for its vectors run out."""
+    started_at = time.monotonic()
     # The system gives this array memory only as it is filled.
     vectors = np.empty((_MAX_BYTES // (2 * teacher.width), teacher.width), np.float16)
     answered: list[Any] = []
     starts = []
     borders = [0]
-    with closing(TextCounter()) as counter:
-        for chunk in batched(examples, min(chunk_size, _MAX_CHUNK)):
+    with closing(ProgressBar("0 texts")) as bar:
+        for chunk in batched(islice(examples, count), min(chunk_size, _MAX_CHUNK)):
             is_full = False
             for example, units in zip(chunk, teacher.units(chunk), strict=True):
                 end = borders[-1] + len(units.vectors)
@@ -100,8 +100,10 @@ def compute_targets(teacher: Teacher, examples: Iterable[Any], chunk_size: int, 
                 answered.append(example)
                 starts.append(units.starts)
                 borders.append(end)
-            counter.add(len(chunk))
-            if is_full or time.monotonic() > deadline:
+            share_of_time = (time.monotonic() - started_at) / max(seconds, 1e-9)
+            share_done = max(share_of_time, len(answered) / count, borders[-1] / len(vectors))
+            bar.update(min(share_done, 1.0), f"{len(answered):,} texts")
+            if is_full or share_of_time >= 1:
                 break
     require(answered, "A text of `data` has too many words to keep in memory. Split it into paragraphs.")
     return Targets(answered, vectors[: borders[-1]], np.concatenate(starts), np.array(borders))

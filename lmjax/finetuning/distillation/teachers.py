@@ -40,6 +40,7 @@ from lmjax.tasks.regress import Regress
 from lmjax.tasks.tagging.passages import Passage
 from lmjax.tasks.tagging.tag import Tag
 
+_CHARACTERS_PER_TOKEN = 5
 _TEMPERATURE = 2.0
 """Logits are compared at this temperature, at which the less likely labels count too (Hinton et al. 2015)."""
 
@@ -76,6 +77,13 @@ class Teacher(ABC):
     def texts(self, example: Any) -> Sequence[str]:
         """Returns an example's text, or its two texts."""
         return example.texts
+
+    def count_characters(self, example: Any) -> int:
+        """Returns about how much of an example the teacher reads, which decides how long that takes."""
+        characters = sum(map(len, self.texts(example)))
+        if self.task is None or self.task.truncates_texts:
+            return min(characters, _CHARACTERS_PER_TOKEN * self.max_length)
+        return characters
 
     def hashes(self, example: Any) -> set[bytes]:
         """Returns the hashes by which an example is known to repeat a held-out one."""

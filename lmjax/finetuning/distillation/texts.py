@@ -15,6 +15,7 @@ from lmjax.finetuning.distillation.teachers import Teacher
 from lmjax.finetuning.duplicates import hash_texts
 from lmjax.tasks.base.inputs import is_table
 from lmjax.tasks.base.options import ReadOptions
+from lmjax.tasks.base.task import EmptyInput
 
 logger = logging.getLogger(__name__)
 
@@ -114,4 +115,6 @@ def variants(teacher: Teacher, examples: Sequence[Any], held_out: Container[byte
             new_hash = hash_texts(new_texts)
             if all(new_texts) and new_hash not in seen and new_hash not in held_out:
                 seen.add(new_hash)
-                yield teacher.example_of(new_texts)
+                example = teacher.example_of(new_texts)
+                if not isinstance(example, EmptyInput):
+                    yield example

@@ -134,9 +134,9 @@ def test_a_students_words_get_the_teachers_vectors_whatever_its_tokens(tmp_path)
 
 def test_the_teachers_pass_stops_at_its_time_and_at_its_memory(monkeypatch):
     teacher = SimpleNamespace(width=4, units=lambda chunk: [Units(np.full((2, 4), n), np.arange(2)) for n in chunk])
-    assert compute_targets(teacher, count(), chunk_size=10, seconds=0).examples == list(range(10))
+    assert compute_targets(teacher, count(), 1000, chunk_size=10, seconds=0).examples == list(range(10))
     monkeypatch.setattr(targets, "_MAX_BYTES", 25 * 2 * 4 * 2)
-    bounded = compute_targets(teacher, count(), chunk_size=10, seconds=np.inf)
+    bounded = compute_targets(teacher, count(), 1000, chunk_size=10, seconds=np.inf)
     assert bounded.vectors[:, 0].tolist() == np.repeat(range(25), 2).tolist()
 
 
