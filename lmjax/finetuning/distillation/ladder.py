@@ -9,18 +9,25 @@ from lmjax.models.transformer_config import TransformerConfig
 
 _SHARES = (
     (1, 1),
-    (2 / 3, 1),
-    (1 / 2, 1),
-    (1 / 2, 1 / 2),
-    (1 / 3, 1 / 2),
-    (1 / 3, 1 / 4),
-    (1 / 4, 1 / 4),
-    (1 / 6, 1 / 4),
-    (1 / 12, 1 / 4),
+    (1, 1 / 2),
+    (2 / 3, 1 / 2),
+    (2 / 3, 1 / 4),
+    (1 / 2, 1 / 4),
+    (1 / 2, 1 / 8),
+    (5 / 12, 1 / 8),
+    (1 / 3, 1 / 8),
+    (1 / 4, 1 / 8),
+    (1 / 6, 1 / 8),
+    (1 / 12, 1 / 8),
 )
-"""Each rung's share of the layers and of each MLP's neurons. Neither grows, so a rung can be cut from any above it."""
+"""Each rung's share of the layers and of each MLP's neurons. Neither grows, so a rung can be cut from any above it.
+
+Neurons go before layers, since the neurons that stay can make up for much of what the others did.
+"""
 _MIN_SAVING = 1.2
 """A student must need this many times fewer products than the teacher."""
+_EASY_POINTS = 1.0
+"""After a shape that passes by this much, the next one is skipped."""
 _HOPELESS_POINTS = 5.0
 """A shape that misses by more than this after one round gets no second one, unless a larger shape has passed."""
 
@@ -57,22 +64,25 @@ def make_ladder(base: TransformerConfig, teacher: TransformerConfig) -> list[Tra
 
 def first_rung(ladder: Sequence[TransformerConfig], base: TransformerConfig, teacher: TransformerConfig) -> int:
     """Returns the rung to begin at. Larger shapes train slowly and gain little speed, so they are only a fallback."""
-    limit = min(cost(base) / 2, cost(teacher) / 3)
+    limit = min(cost(base) / 2, cost(teacher) / 4)
     return next((rung for rung, shape in enumerate(ladder) if cost(shape) <= limit), len(ladder) - 1)
 
 
 def next_rung(attempts: Sequence[Attempt], num_rungs: int, rounds_left: int) -> int | None:
     """Returns the rung on which the next round is best spent, or None once the smallest shape has passed.
 
-    Once a shape has passed, only the next smaller one can win. Until then, a shape is trained further for as long as
+    Once a shape has passed, only smaller ones can win. Until then, a shape is trained further for as long as
     its gains promise to close the gap, and otherwise a larger one takes its place.
     """
     passed = [attempt.rung for attempt in attempts if attempt.shortfall <= 0]
+    rung, gap = attempts[-1]
+    is_smallest_so_far = all(attempt.rung <= rung for attempt in attempts)
+    if gap <= -_EASY_POINTS and is_smallest_so_far and rung + 2 < num_rungs:
+        return rung + 2
     if passed:
         smaller = max(passed) + 1
         return smaller if smaller < num_rungs else None
 
-    rung, gap = attempts[-1]
     earlier = [attempt.shortfall for attempt in attempts[:-1] if attempt.rung == rung]
     if not earlier:
         return rung if gap <= _HOPELESS_POINTS else max(rung - 2, 0)

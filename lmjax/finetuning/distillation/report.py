@@ -33,7 +33,7 @@ def draw_candidates(folder: Path, result: dict[str, Any]) -> None:
             style = {"marker": "*", "markersize": 15}
         axes.plot(candidate["speedup"], candidate["score"], linestyle="", label=label, **style)
     axes.set(xscale="log", xlabel="speed, as a multiple of the teacher's", ylabel=result["score_name"])
-    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5)), minor_formatter=NullFormatter())
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}x"))
     axes.margins(0.08)
     axes.grid(alpha=0.25)

@@ -45,7 +45,7 @@ def test_each_rung_is_cheaper_than_the_teacher_and_can_be_cut_from_the_one_above
 
 def test_the_search_starts_well_below_the_teacher():
     assert cost(BERT) == 12 * 12 * 768**2
-    for base, expected in [(BERT, (6, 1536)), (MINILM, (3, 1536))]:
+    for base, expected in [(BERT, (6, 768)), (MINILM, (4, 768))]:
         ladder = make_ladder(base, BERT)
         first = ladder[first_rung(ladder, base, BERT)]
         assert (first.layers, first.feed_forward) == expected
@@ -57,7 +57,10 @@ def test_the_search_starts_well_below_the_teacher():
     ("attempts", "expected"),
     [
         ([(3, 0.0)], 4),  # A student that passes is cut further.
-        ([(3, -1.0), (4, 9.0)], 4),  # No larger shape could win any more.
+        ([(3, -2.0)], 5),
+        ([(3, -2.0), (5, 1.0)], 4),
+        ([(3, 20.0), (1, -2.0)], 2),
+        ([(3, -0.5), (4, 9.0)], 4),  # No larger shape could win any more.
         ([(5, -1.0)], None),
         ([(3, 2.0)], 3),
         ([(3, 20.0)], 1),
