@@ -19,7 +19,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from lmjax.finetuning import checks
-from lmjax.finetuning.classifier.recipe import PLAIN_RECIPE, ClassifierRecipe, plan_classifier
+from lmjax.finetuning.classifier.recipe import PLAIN_RECIPE, ClassifierRecipe, has_too_few_rows_to_tune, plan_classifier
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.head_reuse import HeadReuse, find_head_reuse, has_same_layers
 from lmjax.finetuning.summaries import DataSummary, ModelSummary
@@ -101,7 +101,7 @@ def with_tagging_defaults(config: FinetuneConfig, model: ModelDescription, task:
 def make_plan(config: FinetuneConfig, model: ModelSummary, data: DataSummary, num_devices: int = 1) -> Plan:
     """Decides what is trained on top of the encoder, how texts are read, what is frozen and which weights are kept."""
     task = data.task
-    config = replace(config, freeze=_freeze(config, model))
+    config = replace(config, freeze=_freeze(config, model, data))
     config = replace(config, layers=_layers(config, model, data))
     config = replace(config, train=replace(config.train, batch_size=_batch_size(config, task, num_devices)))
     readout = _readout(config, model, task)
@@ -132,10 +132,14 @@ def make_plan(config: FinetuneConfig, model: ModelSummary, data: DataSummary, nu
     return Plan(config, encoder, head, kept_parts, head_reuse, word_vectors, embedding, classifier)
 
 
-def _freeze(config: FinetuneConfig, model: ModelSummary) -> bool:
-    """By default only pretrained ELMo is frozen, as in its paper."""
+def _freeze(config: FinetuneConfig, model: ModelSummary, data: DataSummary) -> bool:
+    """By default pretrained ELMo is frozen, as in its paper, and so is an embedder that classifies very few rows."""
     if config.freeze is not None:
         return config.freeze
+    is_plain_embedder = _sentence_embedding(config, model, data.task) and not model.description.head
+    has_linear_head = config.readout.kind in (None, "none") and config.layers != "mix" and not config.as_text
+    if is_plain_embedder and has_linear_head and has_too_few_rows_to_tune(config, data):
+        return True
     return model.description.config.is_feature_extractor and not config.scratch
 
 

@@ -1,5 +1,6 @@
 """One fine-tuning run: read the data, make the plan, build the model, train it, and report its scores."""
 
+import logging
 from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Any
@@ -32,6 +33,8 @@ from lmjax.training.batch_layout import check_batch_size
 from lmjax.training.precision import fastest_dtype
 from lmjax.workdir.run_folder import Workdir, open_workdir
 from lmjax.workdir.run_record import read_data_record
+
+logger = logging.getLogger(__name__)
 
 
 def finetune_task(config: FinetuneConfig) -> dict[str, Any]:
@@ -81,6 +84,8 @@ def _train_and_report(workdir: Workdir, plan: Plan, model: InitialModel, splits:
     if config.freeze:
         cache_frozen_layers(predictor, model, labelled + start.extra_windows, splits, config.cache_gb)
     log_training_start(predictor.head, features, config.train)
+    if plan.classifier.is_probe:
+        logger.info("With so few rows the encoder stays frozen. `freeze=false` trains it.")
     trainings = Trainings(predictor, start, plan, splits, labelled)
     workdir.begin(description, model.tokenizer)
     out_of_fold = _train_folds(trainings, config, earlier_hashes)

@@ -79,7 +79,7 @@ def _learning_rate(plan: Plan, steps_per_epoch: int) -> float:
     if plan.head.readout and (config.freeze or not plan.encoder.is_contextual):
         return readout_defaults(plan.head.readout).learning_rate
     if config.freeze:
-        return _FROZEN_ENCODER_RATE
+        return _FROZEN_ENCODER_RATE * plan.classifier.learning_rate_scale
     if not plan.encoder.is_contextual:
         return _STATIC_EMBEDDER_RATE
 

@@ -1,8 +1,6 @@
 import dataclasses
-from pathlib import Path
 from typing import get_args
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -46,9 +44,9 @@ def test_every_setting_refuses_a_value_of_another_type_by_name(kind):
     for field in dataclasses.fields(kind):
         types = {field.type, *get_args(field.type)}
         wrong = [object(), b"bytes", float("nan")]
-        if not (
-            str in types and field.name in TABLE_FIELDS
-        ):  # tests/io/test_memory_tables.py has those fields' errors.
+        takes_table = str in types and field.name in TABLE_FIELDS
+        takes_corpus = issubclass(kind, lmjax.CorpusConfig) and field.name in ("train", "eval")
+        if not (takes_table or takes_corpus):  # tests/io/test_memory_tables.py has those fields' errors.
             wrong += [{"a": 1}, [[]], pd.DataFrame({"text": ["a"]})]
         if types & {bool, int, float}:
             wrong += ["false", "3"]

@@ -233,3 +233,22 @@ def test_a_sweep_tries_berts_rates_only_on_a_tuned_transformer():
 def test_a_setting_that_does_not_suit_the_model_or_the_task_is_refused(model_name, settings, message):
     with pytest.raises(UserError, match=message):
         plan_for(MODELS[model_name], **settings)
+
+
+@pytest.mark.parametrize(
+    ("model_name", "rows", "settings", "is_frozen"),
+    [
+        ("embedder", 63, {}, True),
+        ("embedder", 64, {}, False),
+        ("embedder", 8, {"freeze": False}, False),
+        ("embedder", 8, {"train.epochs": 3}, False),
+        ("embedder", 8, {"lora": 4}, False),
+        ("embedder", 8, {"unlabelled": "more.txt"}, False),
+        ("embedder", 8, {"pooling": "mean"}, False),
+        ("bert", 8, {}, False),
+    ],
+)
+def test_very_few_rows_only_probe_an_embedder(model_name, rows, settings, is_frozen):
+    config = lmjax.override(lmjax.FinetuneConfig(model="given", task="classify"), settings)
+    plan = make_plan(config, MODELS[model_name], DataSummary(CLASSES, num_classified_rows=rows))
+    assert (plan.config.freeze, plan.classifier.is_probe, plan.config.layers) == (is_frozen, is_frozen, "top")

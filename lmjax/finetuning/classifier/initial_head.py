@@ -1,9 +1,9 @@
-"""Fits a classifier's first head to frozen vectors, by linear discriminant analysis (LDA)."""
+"""Fits a classifier's first head to frozen vectors, by linear discriminant analysis (LDA) or logistic regression."""
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from lmjax.models.linear_probe import LinearProbe
+from lmjax.models.linear_probe import LinearProbe, fit_logistic_regression
 
 _SHRINKAGE = 0.5
 """How far the covariance is shrunk towards a scaled identity. At 1, a text gets the label of the nearest mean."""
@@ -11,6 +11,8 @@ _MARGIN = 1.5
 """On average, the log-odds of an example's own label at the start. It leaves the encoder much to learn."""
 _MAX_WEIGHT_NORM = 4.0
 """Vectors that hardly differ would get huge weights, under which any step of the encoder throws the logits about."""
+_PROBE_PENALTY = 0.01
+"""The L2 penalty of logistic regression on vectors of length 1. It is scikit-learn's `C=100`."""
 
 
 def fit_lda(
@@ -53,3 +55,17 @@ def fit_initial_head(
     kernel = scale * lda.kernel
     bias = scale * lda.bias + np.log(label_shares * num_labels)
     return LinearProbe(kernel.astype(np.float32), bias.astype(np.float32))
+
+
+def fit_probe_head(
+    vectors: Float[np.ndarray, "example width"],
+    labels: Int[np.ndarray, " example"],
+    label_shares: Float[np.ndarray, " label"],
+) -> LinearProbe:
+    """Returns logistic regression's classifier, with its bias moved from the examples' shares to the given ones."""
+    num_labels = len(label_shares)
+    penalty = _PROBE_PENALTY * float(np.square(vectors).sum(axis=1).mean())
+    probe = fit_logistic_regression(vectors, labels, num_labels, l2_penalty=penalty, standardize=False)
+    counts = np.maximum(np.bincount(labels, minlength=num_labels), 0.5)
+    bias = probe.bias + np.log(label_shares * counts.sum() / counts)
+    return LinearProbe(probe.kernel.astype(np.float32), bias.astype(np.float32))

@@ -12,6 +12,8 @@ from lmjax.tasks.classify import Classify
 
 _WORD_DELETION = 0.15
 _FEW_ROWS_PER_LABEL = 150
+_MIN_ROWS_TO_TUNE = 64
+_PROBE_RATE_SCALE = 0.02
 _BERT_MIN_STEPS = 200
 _EMBEDDER_MIN_STEPS = 150
 _STEPS_PER_LABEL = 7
@@ -25,6 +27,8 @@ class ClassifierRecipe:
 
     fits_head: bool = False
     """Whether the head is fitted to the frozen encoder before training, and the labels' names are examples too."""
+    is_probe: bool = False
+    """Whether that head is logistic regression, which training then hardly changes. Otherwise it is LDA."""
     word_deletion: float = 0.0
     """The share of the texts' words that each epoch deletes."""
     uses_dropout: bool = True
@@ -40,6 +44,19 @@ class ClassifierRecipe:
 PLAIN_RECIPE = ClassifierRecipe()
 
 
+def has_too_few_rows_to_tune(config: FinetuneConfig, data: DataSummary) -> bool:
+    """Returns whether an embedder should stay frozen. Any setting of the encoder's training rules that out.
+
+    Tuned on a few dozen rows, it gains a point where its vectors already tell the labels apart, and else loses five.
+    """
+    if not data.num_classified_rows or not _is_users_classifier(data.task) or len(data.task.input_columns) > 1:
+        return False
+    train = config.train
+    sets_training = train.learning_rate or train.has_budget or train.patience or config.head_learning_rate
+    needs_training = config.lora or config.word_deletion or config.unlabelled or config.dropout
+    return data.num_classified_rows < _MIN_ROWS_TO_TUNE and not (sets_training or needs_training)
+
+
 def plan_classifier(
     config: FinetuneConfig, data: DataSummary, head: HeadConfig, kept_parts: Collection[str]
 ) -> ClassifierRecipe:
@@ -49,8 +66,9 @@ def plan_classifier(
     """
     task = data.task
     has_new_linear_head = "head" not in kept_parts and not (head.readout or head.prompt)
-    is_for_user_data = isinstance(task, Classify) and task.name == "classify"
-    if not (is_for_user_data and data.num_classified_rows and has_new_linear_head and "encoder" in kept_parts):
+    if not (
+        _is_users_classifier(task) and data.num_classified_rows and has_new_linear_head and "encoder" in kept_parts
+    ):
         require(
             not config.unlabelled,
             "`unlabelled` is for `task=classify` with one label to a row, on a pretrained transformer or embedder"
@@ -58,6 +76,9 @@ def plan_classifier(
         )
         require(not config.word_deletion, "`word_deletion` is for `task=classify` on a pretrained encoder's new head.")
         return PLAIN_RECIPE
+
+    if head.embedding and config.freeze and has_too_few_rows_to_tune(config, data):
+        return ClassifierRecipe(fits_head=True, is_probe=True, learning_rate_scale=_PROBE_RATE_SCALE, min_steps=1)
 
     num_labels = len(task.output_labels)
     has_few_rows = data.num_classified_rows <= _FEW_ROWS_PER_LABEL * num_labels
@@ -74,6 +95,10 @@ def plan_classifier(
         learning_rate_scale=_TOP_LAYER_RATE_SCALE,
         layerwise_decay_floor=_LAYERWISE_DECAY_FLOOR,
     )
+
+
+def _is_users_classifier(task: Task) -> bool:
+    return isinstance(task, Classify) and task.name == "classify"
 
 
 def _word_deletion(config: FinetuneConfig, task: Task, has_few_rows: bool) -> float:

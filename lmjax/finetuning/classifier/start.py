@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 
 from lmjax.common.arrays import Params
 from lmjax.finetuning.classifier.extra_examples import label_name_examples, read_unlabelled
-from lmjax.finetuning.classifier.initial_head import fit_initial_head
+from lmjax.finetuning.classifier.initial_head import fit_initial_head, fit_probe_head
 from lmjax.finetuning.classifier.self_training import count_pseudo_labels
 from lmjax.finetuning.features import Features
 from lmjax.finetuning.plan import Plan
@@ -64,6 +64,7 @@ class ClassifierStart(TrainingStart):
         super().__init__(weights)
         self._predictor = predictor
         self._task = task
+        self._fit_head = fit_probe_head if plan.classifier.is_probe else fit_initial_head
         self._seed = plan.config.train.seed
         self._names = predictor.training_windows(label_name_examples(task))
         self.unlabelled = read_unlabelled(task, plan.config, features.all_hashes)
@@ -79,7 +80,7 @@ class ClassifierStart(TrainingStart):
             self.weights = self._with_every_part(self.weights)
         windows = [*labelled, *self._names]
         probed = _sample_of_every_label(windows)
-        head = fit_initial_head(self._vectors(probed), _targets(probed), self._label_shares(windows))
+        head = self._fit_head(self._vectors(probed), _targets(probed), self._label_shares(windows))
         return Prepared(windows, self.weights | {"head": {"segment": head._asdict()}})
 
     def _with_every_part(self, weights: Params) -> Params:

@@ -4,8 +4,10 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
 
-from lmjax.finetuning.classifier.initial_head import fit_initial_head, fit_lda
+from lmjax.finetuning.classifier.initial_head import fit_initial_head, fit_lda, fit_probe_head
 from lmjax.finetuning.classifier.self_training import surest_of_each_label
 from lmjax.finetuning.classifier.word_deletion import WordDeletion
 from lmjax.finetuning.config import FinetuneConfig
@@ -92,3 +94,13 @@ def test_the_rate_falls_by_one_factor_from_the_top_block_to_the_embeddings():
     weights = TrainedWeights({"encoder": encoder}, {"encoder": encoder}, FinetuneConfig())
     weights.decay_rate_by_layer(0.125)
     assert [weights.learning_rate_scales[f"encoder/{name}"] for name in encoder] == pytest.approx([0.125, 0.25, 0.5, 1])
+
+
+def test_the_probes_head_is_scikit_learns_logistic_regression_at_any_scale():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=30)
+    vectors = rng.normal(size=(30, 8)) + np.eye(8)[labels]
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    head = fit_probe_head(20 * vectors, labels, np.bincount(labels) / 30)
+    expected = LogisticRegression(C=100, tol=1e-8, max_iter=1000).fit(vectors, labels).predict_proba(vectors)
+    np.testing.assert_allclose(softmax(head.logits(20 * vectors), axis=1), expected, atol=0.01)
