@@ -16,7 +16,9 @@ from lmjax.data.files import uncompressed_suffix
 from lmjax.inference.hf_export import steps_not_exported, to_huggingface
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
-from lmjax.inference.saved_model import DESCRIPTION_FILE
+from lmjax.inference.model_card import write_model_card
+from lmjax.inference.saved_model import DESCRIPTION_FILE, ModelDescription
+from lmjax.inference.training_record import find_record
 from lmjax.interop.allennlp import OPTIONS_FILE, WEIGHTS_FILE, export_elmo
 from lmjax.interop.hf.outdated_files import move_outdated_files
 from lmjax.interop.onnx.folder import PACKED_FILE
@@ -79,7 +81,10 @@ def _export_huggingface(model: Model, config: ExportConfig) -> dict[str, Any]:
     def write(draft: Path) -> dict[str, Any]:
         return {"format": "hf", "architecture": to_huggingface(draft, model, config.head)}
 
-    result = _write_model_folder(config, write)
+    description = model.description
+    if not config.head:
+        description = replace(description, head=None)
+    result = _write_model_folder(config, description, write)
     if lost_steps := steps_not_exported(model, config.head):
         steps = " and ".join(lost_steps)
         logger.warning(f"The format has no place for the model's {steps}, so its answers may differ there.")
@@ -103,7 +108,7 @@ def _export_onnx(model: Model, config: ExportConfig) -> dict[str, Any]:
         differences = check_export(model, draft, data, config)
         return {"format": "onnx", "int8": config.int8, "architecture": architecture, **differences}
 
-    result = _write_model_folder(config, write)
+    result = _write_model_folder(config, description, write)
     if head and head.task.steps_not_exported:
         steps = " and ".join(head.task.steps_not_exported)
         logger.info(f"lmjax applies the model's {steps} to this folder too. Other libraries do not.")
@@ -111,17 +116,26 @@ def _export_onnx(model: Model, config: ExportConfig) -> dict[str, Any]:
     return result
 
 
-def _write_model_folder(config: ExportConfig, write: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
-    """Has `write` fill a new folder. With `overwrite`, it replaces an earlier model's files or moves them aside."""
+def _write_model_folder(
+    config: ExportConfig, description: ModelDescription, write: Callable[[Path], dict[str, Any]]
+) -> dict[str, Any]:
+    """Has `write` fill a new folder, and adds the card.
+
+    With `overwrite`, it replaces an earlier model's files or moves them aside.
+    """
+    record = find_record(config.model)
+    if not config.head:
+        record = replace(record, scores=())  # They are the head's.
     folder = _output_folder(config)
     is_empty = not (folder.exists() and any(folder.iterdir()))
     require(is_empty or config.overwrite, f"{folder} is not empty. Give another `output`, or `overwrite`.")
     with atomic_folder_update(folder) as draft:
         result = write(draft) | {"output": str(folder)}
+        write_model_card(draft, description, record, result)
         moved = move_outdated_files(folder, draft)
     if moved:
         names = ", ".join(path.name for path in moved)
-        logger.warning(f"Moved to {moved[0].parent}, since they would change how the new model is read: {names}.")
+        logger.warning(f"Moved to {moved[0].parent}, since they belong to the earlier model: {names}.")
         result["moved_aside"] = [str(path) for path in moved]
     return result
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 DESCRIPTION_FILE = "lmjax.json"
+RECORD_FILE = "training.json"
 TRAINED_TEXTS_FILE = "trained_texts.bin"
 EMBEDDING_PARTS = ("embedding",)
 """The top-level keys of the weights that come from a sentence embedder's modules. The first release had none."""
@@ -63,14 +64,25 @@ class ModelDescription:
         return make_encoder(self.config, dtype, self.vocab_size)
 
 
-def save_model(folder: Path, description: ModelDescription, tokenizer: Tokenizer, weights: Params) -> None:
-    """Writes a new folder that `lmjax.load` reads. The folder appears only once it is complete."""
+def save_model(
+    folder: Path,
+    description: ModelDescription,
+    tokenizer: Tokenizer,
+    weights: Params,
+    record: dict[str, Any] | None = None,
+) -> None:
+    """Writes a new folder that `lmjax.load` reads. The folder appears only once it is complete.
+
+    `record` is the content of training.json, which a run leaves for the model's card.
+    """
     from lmjax.inference.saved_weights import write_weights  # It imports JAX.
 
     require(not folder.exists(), f"{folder} exists. Remove it or choose another folder.")
     with atomic_write(folder) as draft:
         write_description(draft, description, tokenizer)
         write_weights(draft / "params", weights)
+        if record:
+            write_json(draft / RECORD_FILE, record)
 
 
 def write_description(folder: Path, description: ModelDescription, tokenizer: Tokenizer) -> None:

@@ -15,6 +15,7 @@ from lmjax.inference.saved_model import (
     save_model,
     write_description,
 )
+from lmjax.inference.training_record import record_of_run
 from lmjax.io.buckets import Directory
 from lmjax.io.model_files import read_json
 from lmjax.io.signals import collect_stop_signals
@@ -124,7 +125,8 @@ class Workdir:
         self._clear_model_folder()
         # A run counts as finished once it has both. The model goes last, because its folder appears atomically.
         write_json(self.path / RESULT, result)
-        save_model(self.path / MODEL, description, tokenizer, weights)
+        record = record_of_run(self._record["settings"], result)
+        save_model(self.path / MODEL, description, tokenizer, weights, record.to_json())
         self._folder.publish()
         return result
 

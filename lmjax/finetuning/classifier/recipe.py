@@ -66,9 +66,8 @@ def plan_classifier(
     """
     task = data.task
     has_new_linear_head = "head" not in kept_parts and not (head.readout or head.prompt)
-    if not (
-        _is_users_classifier(task) and data.num_classified_rows and has_new_linear_head and "encoder" in kept_parts
-    ):
+    is_pretrained = "encoder" in kept_parts
+    if not (_is_users_classifier(task) and data.num_classified_rows and has_new_linear_head and is_pretrained):
         require(
             not config.unlabelled,
             "`unlabelled` is for `task=classify` with one label to a row, on a pretrained transformer or embedder"

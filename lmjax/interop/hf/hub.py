@@ -19,6 +19,17 @@ _VECTOR_FILE_SUFFIX = re.compile(r"\.(txt|vec|bin|glove|gz|bz2|xz)$")
 _TIMEOUT_SECONDS = 8
 
 
+def hub_repository(name: str) -> str | None:
+    """Returns the repository of a model that was loaded from the hub by this name, and None for any other name."""
+    match = _HUB_NAME.fullmatch(name)
+    if not match or Path(name).exists():
+        return None
+    model = HubName(match["repo"], match["subfolder"].lstrip("/"), match["revision"])
+    if not _cached_snapshot(model):  # A local folder that has been removed may have a name of the same form.
+        return None
+    return model.repo
+
+
 def locate_model(name: str, field: str, weights: bool = True) -> Path:
     """Returns a local path as it is, and for a hub name the model's folder in the hub's cache.
 

@@ -1,9 +1,11 @@
 """Moving aside what is left of an earlier model, in a folder into which another is exported."""
 
+import filecmp
 from itertools import count
 from pathlib import Path
 
 from lmjax.interop.allennlp import ELMO_FILES
+from lmjax.interop.hf.model_card import CARD_FILE
 
 _WEIGHTS = (
     "model*.safetensors",
@@ -49,9 +51,12 @@ _PATTERNS = (*_WEIGHTS, *_TOKENIZER, *_SETTINGS, *ELMO_FILES)
 
 
 def move_outdated_files(folder: Path, new_model: Path) -> list[Path]:
-    """Moves the earlier model's files that `new_model` lacks into a new subfolder, and returns their new paths."""
+    """Moves the earlier model's card, and its files that `new_model` lacks, aside. It returns their new paths."""
     matches = {path for pattern in _PATTERNS for path in folder.glob(pattern)}
     outdated = sorted(path for path in matches if not (new_model / path.name).exists())
+    card = folder / CARD_FILE
+    if card.is_file() and not filecmp.cmp(card, new_model / CARD_FILE, shallow=False):  # The user may have written it.
+        outdated.insert(0, card)
     if not outdated:
         return []
     candidates = (folder / f"replaced-{number}" for number in count(1))
