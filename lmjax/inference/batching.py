@@ -105,8 +105,8 @@ class BatchRunner(ABC):
                     yield chunk, [result_by_text.pop(index) for index in range(len(chunk.texts))]
                 else:
                     parts = unpack(packed, self._wait_for(result), chunk)
-                    result_by_text.update(zip(packed.layout.indices, parts, strict=True))
-                    share_of_chunk = len(packed.layout.indices) / len(chunk.texts)
+                    result_by_text.update(zip(packed.indices, parts, strict=True))
+                    share_of_chunk = len(packed.indices) / len(chunk.texts)
                     counter.add(share_of_chunk * len(chunk.examples or chunk.texts))
 
     @abstractmethod

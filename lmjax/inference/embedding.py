@@ -25,6 +25,7 @@ from lmjax.tokenizers.tokenizer import Tokenizer
 logger = logging.getLogger(__name__)
 
 TextPooling = Literal["mean", "cls", "last", "max"]
+_TEXT_POOLINGS = get_args(TextPooling)
 
 _warned_about: WeakValueDictionary[int, ModelDescription] = WeakValueDictionary()
 """The loaded models that `warn_if_not_embedder` has warned about, by their descriptions' ids."""
@@ -96,8 +97,8 @@ class Embedder:
         """
         embedding = self._config
         num_layers = self._encoder_config.layers + 1  # The embeddings count as layer 0.
-        choices = ", ".join(get_args(TextPooling))
-        require(pooling in (None, *get_args(TextPooling)), f"`pooling` must be one of {choices}, not {pooling!r}.")
+        choices = ", ".join(_TEXT_POOLINGS)
+        require(pooling in (None, *_TEXT_POOLINGS), f"`pooling` must be one of {choices}, not {pooling!r}.")
         require(
             pooling or embedding.is_supported,
             f"The model was saved without its own pooling ({embedding.pooling})."
@@ -153,9 +154,10 @@ class Embedder:
 
         for vectors, num_truncated in self._embed_chunks(weights, add_prompts(), plan):
             are_empty = [empty_flags.popleft() for _ in range(len(vectors))]
-            vectors[are_empty] = 0
+            if any(are_empty):
+                vectors[are_empty] = 0
             counts.texts += len(vectors)
-            counts.zeros += int((~vectors.any(axis=1)).sum())
+            counts.zeros += vectors.any(axis=1).tolist().count(False)
             counts.empty += sum(are_empty)
             counts.truncated += num_truncated
             yield vectors

@@ -108,4 +108,5 @@ def _embed_rows(
 
 def _l2_normalize(vectors: np.ndarray) -> np.ndarray:
     """Scales each vector to length 1. A vector of zeros stays as it is."""
-    return vectors / np.maximum(np.sqrt(np.square(vectors).sum(-1, keepdims=True)), 1e-12)
+    lengths = np.sqrt(np.vecdot(vectors, vectors))
+    return vectors / np.maximum(lengths, 1e-12)[..., None]

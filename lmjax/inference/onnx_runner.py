@@ -41,7 +41,7 @@ class OnnxRunner(BatchRunner):
         graph: OnnxGraph = params[GRAPH]
         packed = packed.trimmed()
         batch = make_batch(packed, chunk)
-        num_batches = len(chunk.texts) / len(packed.layout.indices)  # This is an estimate.
+        num_batches = len(chunk.texts) / len(packed.indices)  # This is an estimate.
         if graph.num_cores > 1 and num_batches >= _MIN_BATCHES_PER_CORE * graph.num_cores:
             run_graph = partial(_run_graph, graph.single_thread_session, packed.shape)
             yield packed, graph.pool.submit(self._function, params, batch, run_graph, *static)

@@ -67,10 +67,15 @@ class PackedBatch:
     """The indices of each row's texts. If `shape` has more rows, the rest are padding."""
     shape: BatchShape
 
+    @property
+    def indices(self) -> list[int]:
+        """Each text's index in `texts`, row by row."""
+        return [index for row in self.rows for index in row]
+
     @cached_property
     def layout(self) -> Layout:
         """Each text's row, slot and columns."""
-        indices = [index for row in self.rows for index in row]
+        indices = self.indices
         lengths = np.array([len(self.texts[index].ids) for index in indices], int)
         texts_per_row = np.array([len(row) for row in self.rows], int)
         rows = np.repeat(np.arange(len(self.rows)), texts_per_row)
@@ -90,7 +95,7 @@ class PackedBatch:
         """Returns the encoder's inputs, each `[row, token]`. Positions start again at 0 in each text."""
         if not self.rows:
             return Inputs(*np.zeros((4, self.shape.rows, self.shape.length), np.int32))
-        if len(self.rows) == len(self.rows[0]) == 1:  # This only saves time, which counts for one short text.
+        if self._has_one_text:
             return self._inputs_of_one_text(self.texts[self.rows[0][0]])
         texts = [self.texts[index] for index in self.layout.indices]
         lengths = self.layout.lengths
@@ -129,6 +134,8 @@ class PackedBatch:
 
     def per_text(self, array: np.ndarray) -> np.ndarray:
         """Turns `[row, slot, ...]` into `[text, ...]`, in the order of `layout`."""
+        if self._has_one_text:
+            return array[0, :1].copy()
         return array[self.layout.rows, self.layout.slots]
 
     def per_token(self, array: np.ndarray) -> list[np.ndarray]:
@@ -154,6 +161,11 @@ class PackedBatch:
         longest_row = max(sum(len(self.texts[index].ids) for index in row) for row in self.rows)
         shape = BatchShape(len(self.rows), max(longest_row, 1), max(map(len, self.rows)))
         return PackedBatch(self.texts, self.rows, shape)
+
+    @property
+    def _has_one_text(self) -> bool:
+        """One text needs no `layout`, which would be a noticeable part of the time that a short one takes."""
+        return len(self.rows) == 1 and len(self.rows[0]) == 1
 
     def _inputs_of_one_text(self, text: TokenSequence) -> Inputs:
         length = len(text.ids)

@@ -60,7 +60,7 @@ def answer_out_of_fold(
     first_answers = iter(folds[0].answers)
     second_answers = iter(folds[1].answers)
     answers = [next(first_answers if is_first else second_answers) for is_first in in_first_fold]
-    mean_loss = sum(fold.loss * len(fold.answers) for fold in folds) / len(answers)
+    mean_loss = sum((fold.loss or 0.0) * len(fold.answers) for fold in folds) / len(answers)
     unseen = _with_unseen_labels(predictor.task, examples, list(in_first_fold))
     if unseen:
         logger.warning(

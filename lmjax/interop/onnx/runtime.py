@@ -1,10 +1,10 @@
 """Runs an exported graph in ONNX Runtime, on the CPU."""
 
 import hashlib
+import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cached_property
 from types import ModuleType
 from typing import Any
@@ -39,10 +39,9 @@ class Session:
         options = runtime.SessionOptions()
         options.intra_op_num_threads = num_threads
         options.log_severity_level = _ONLY_FATAL_LOGS
-        options.enable_mem_pattern = False  # It would plan the memory anew for each shape.
         options.add_session_config_entry("session.load_model_format", "ONNX")
         options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
-        with self._reporting_errors():
+        try:
             if files.data:
                 buffers = list(files.data.values())
                 lengths = [len(buffer) for buffer in buffers]
@@ -50,25 +49,25 @@ class Session:
             self._session = runtime.InferenceSession(
                 files.graph, options, ["CPUExecutionProvider"], enable_fallback=False
             )
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            raise self._explain(error) from None
         self.input_names = [value.name for value in self._session.get_inputs()]
         self.output_shapes: dict[str, list] = {value.name: value.shape for value in self._session.get_outputs()}
 
     def run(self, arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Returns the graph's outputs by name. Of `arrays`, it reads those that the graph declares."""
         inputs = {name: arrays[name] for name in self.input_names}
-        with self._reporting_errors():
+        try:
             outputs = self._session.run(None, inputs)
-        if not all(np.isfinite(output).all() for output in outputs):
+        except Exception as error:
+            raise self._explain(error) from None
+        if not all(math.isfinite(output.sum()) for output in outputs):
             raise UserError(f"{self._source} gives NaN or infinity, so its weights are damaged. {REMEDY}")
         return dict(zip(self.output_shapes, outputs, strict=True))
 
-    @contextmanager
-    def _reporting_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # ONNX Runtime's errors share no base class.
-            cause = " ".join(str(error).split())[-300:]
-            raise UserError(f"{self._source} is damaged, or ONNX Runtime cannot run it ({cause}). {REMEDY}") from None
+    def _explain(self, error: Exception) -> UserError:
+        cause = " ".join(str(error).split())[-300:]
+        return UserError(f"{self._source} is damaged, or ONNX Runtime cannot run it ({cause}). {REMEDY}")
 
 
 class OnnxGraph:
