@@ -19,7 +19,7 @@ from lmjax.finetuning.examples import UNUSED_FILE, read_examples
 from lmjax.finetuning.split_files import DataFiles
 from lmjax.inference.embedding import EmbeddingCounts, warn_if_not_embedder
 from lmjax.inference.loading import load
-from lmjax.inference.model import Model
+from lmjax.inference.model import Model, backend_of
 from lmjax.io.outputs import output_file
 from lmjax.probes.label_audit import Verdicts, assign_folds, judge_labels, learnable_labels, probe_features
 from lmjax.tasks.base.options import ReadOptions, TextOptions
@@ -139,13 +139,13 @@ def _find_trained_rows(model: Model, model_name: str, hashes: Sequence[bytes]) -
 
 def _embed(model: Model, examples: Sequence[Example], counts: EmbeddingCounts) -> Float[np.ndarray, "row feature"]:
     """Returns the probe's features for each example."""
-    embedder = model.backend.embedder(model.description.embedding)
+    embedder = backend_of(model).embedder(model.description.embedding)
     plan = embedder.plan()
     warn_if_not_embedder(model.description)
     logger.info(f"Embedding {len(examples):,} rows.")
     vectors = []
     for column in zip(*(example.texts for example in examples), strict=True):
-        vectors.append(np.concatenate(list(embedder.stream(model.backend.weights, column, plan, counts))))
+        vectors.append(np.concatenate(list(embedder.stream(backend_of(model).weights, column, plan, counts))))
     if counts.truncated:
         logger.warning(f"{counts.truncated:,} of {counts.texts:,} texts are too long for the model, and were cut.")
     return probe_features(vectors)

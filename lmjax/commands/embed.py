@@ -18,6 +18,7 @@ from lmjax.data.reading import ReadingContext
 from lmjax.inference.embedding import EmbeddingCounts, TextPooling, warn_if_not_embedder
 from lmjax.inference.embedding_files import write_npy, write_parquet
 from lmjax.inference.loading import load
+from lmjax.inference.model import backend_of
 from lmjax.inference.quantization import Quantization, quantize
 from lmjax.io.outputs import output_file
 from lmjax.io.storage import atomic_write
@@ -65,7 +66,7 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
     )
     require(not config.id or suffix == ".parquet", "A NumPy file holds no ids. Leave out `id`, or write a .parquet.")
     model = load(config.model, config.dtype)
-    embedder = model.backend.embedder(model.description.embedding)
+    embedder = backend_of(model).embedder(model.description.embedding)
     normalize = config.normalize
     if config.quantize == "int8":
         _check_may_normalize(config, model.description.embedding or EmbedderConfig())
@@ -78,7 +79,7 @@ def embed(config: EmbedConfig) -> dict[str, Any]:
     counts = EmbeddingCounts()
 
     def embed_texts(texts: Iterable[str]) -> Iterator[np.ndarray]:
-        for vectors in embedder.stream(model.backend.weights, texts, plan, counts):
+        for vectors in embedder.stream(backend_of(model).weights, texts, plan, counts):
             yield quantize(vectors, config.quantize) if config.quantize else vectors
         require(counts.texts, f"`input={config.input}` holds no texts.")
 

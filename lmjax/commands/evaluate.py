@@ -24,7 +24,7 @@ from lmjax.inference.answer_options import with_answer_options
 from lmjax.inference.evaluation import Evaluation
 from lmjax.inference.loading import load
 from lmjax.inference.max_length import TruncationCounter
-from lmjax.inference.model import Model
+from lmjax.inference.model import Model, backend_of
 from lmjax.inference.model_predictor import predictor_for_model
 from lmjax.io.storage import atomic_folder_update
 from lmjax.probes.word_scores import WORD_TASKS, evaluate_words
@@ -131,7 +131,7 @@ def _evaluate_model(config: EvaluateConfig, reading: ReadingContext) -> tuple[Ev
         examples = record_hashes(predictor.task, examples, hashes)
     truncation = TruncationCounter()
     with progress_over(files, partial(read_examples, predictor.task, files, file_options)):
-        evaluation = predictor.score(model.backend.weights, examples, truncation)
+        evaluation = predictor.score(backend_of(model).weights, examples, truncation)
     truncation.warn_if_cut(predictor.max_length, predictor.task)
 
     counts: dict[str, Any] = {"cut": truncation.truncated}

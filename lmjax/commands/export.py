@@ -100,7 +100,7 @@ def _export_onnx(model: Model, config: ExportConfig) -> dict[str, Any]:
     head = description.head
     if head and config.task:
         head = replace(head, task=head.task.with_code_of(find_task(config.task)))
-    model = Model(replace(description, head=head), model.tokenizer, model.jax_backend.weights, model.dtype)
+    model = Model(replace(description, head=head), model.tokenizer, model.weights, model.dtype)
     data = read_check_data(model, config)
 
     def write(draft: Path) -> dict[str, Any]:

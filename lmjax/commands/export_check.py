@@ -13,7 +13,7 @@ from lmjax.finetuning.main_score import main_score
 from lmjax.inference.embedding import EmbeddingCounts
 from lmjax.inference.evaluation import Evaluation
 from lmjax.inference.loading import load
-from lmjax.inference.model import Model
+from lmjax.inference.model import Model, backend_of
 from lmjax.search.sts import sts_scores
 
 logger = logging.getLogger(__name__)
@@ -56,12 +56,12 @@ def check_export(source: Model, folder: Path, data: CheckData, config: ExportCon
 
 def _run_head(model: Model, data: CheckData) -> _Run:
     assert data.head is not None
-    predictor = model.backend.predictor(data.head)
+    predictor = backend_of(model).predictor(data.head)
     task = predictor.task
     calibration, _ = task.logit_scaling
     all_outputs = []
     answers = []
-    for example, windows, outputs in predictor.stream_outputs(model.backend.weights, data.examples):
+    for example, windows, outputs in predictor.stream_outputs(backend_of(model).weights, data.examples):
         for window_outputs in outputs:
             all_outputs += [array.ravel() * calibration for _, array in sorted(window_outputs.segment.items())]
             all_outputs += [array.ravel() for _, array in sorted(window_outputs.token.items())]
@@ -74,9 +74,11 @@ def _run_head(model: Model, data: CheckData) -> _Run:
 
 def _run_embedder(model: Model, data: CheckData) -> _Run:
     """Embeds each example's first text. Labelled examples are pairs with a score, as for `evaluate --task=sts`."""
-    embedder = model.backend.embedder(model.description.embedding)
+    embedder = backend_of(model).embedder(model.description.embedding)
     texts = [example.texts[0] for example in data.examples]
-    vectors = np.concatenate(list(embedder.stream(model.backend.weights, texts, embedder.plan(), EmbeddingCounts())))
+    vectors = np.concatenate(
+        list(embedder.stream(backend_of(model).weights, texts, embedder.plan(), EmbeddingCounts()))
+    )
     score = None
     if data.is_labelled:
         pairs = [example.texts for example in data.examples]

@@ -25,7 +25,7 @@ from lmjax.finetuning.split_files import DataFiles
 from lmjax.inference.answer_options import with_answer_options
 from lmjax.inference.loading import load
 from lmjax.inference.max_length import TruncationCounter
-from lmjax.inference.model import Model
+from lmjax.inference.model import Model, backend_of
 from lmjax.inference.model_predictor import predict_files, predictor_for_model, read_task_inputs
 from lmjax.inference.prediction_files import PredictionFile
 from lmjax.io.outputs import output_file
@@ -83,7 +83,7 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
         )
     reading = ReadingContext()
     truncation = TruncationCounter()
-    predictions = predict_files(predictor, model.backend.weights, files, config, reading, truncation)
+    predictions = predict_files(predictor, backend_of(model).weights, files, config, reading, truncation)
     progress = progress_over(files, partial(read_task_inputs, predictor.task, files, config))
     if output is None:
         return _answers(predictions, progress)

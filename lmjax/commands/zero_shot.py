@@ -15,7 +15,7 @@ from lmjax.data.tables.reader import has_column, read_table
 from lmjax.data.tables.registry import table_format
 from lmjax.data.text_files import read_lines
 from lmjax.inference.loading import load
-from lmjax.inference.model import Model
+from lmjax.inference.model import Model, backend_of
 from lmjax.inference.model_predictor import predictor_for_model
 from lmjax.inference.zero_shot.by_embedding import UnlabelledTexts
 from lmjax.inference.zero_shot.by_entailment import find_entailment_output
@@ -109,7 +109,7 @@ def _with_entailment_labels(model: Model, options: ZeroShotOptions) -> Model:
         "Without examples, `labels` only names the outputs of an entailment model, one of them as entailment."
         " Give the labels to choose from as `candidates`.",
     )
-    return Model(replace(model.description, head=head), model.tokenizer, model.backend.weights, model.dtype)
+    return Model(replace(model.description, head=head), model.tokenizer, backend_of(model).weights, model.dtype)
 
 
 def _split_candidate(value: str) -> tuple[str, str]:

@@ -157,7 +157,7 @@ class Embedder:
             if any(are_empty):
                 vectors[are_empty] = 0
             counts.texts += len(vectors)
-            counts.zeros += vectors.any(axis=1).tolist().count(False)
+            counts.zeros += len(vectors) - int(np.count_nonzero(vectors.any(axis=1)))
             counts.empty += sum(are_empty)
             counts.truncated += num_truncated
             yield vectors

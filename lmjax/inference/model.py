@@ -60,29 +60,28 @@ class Model:
         self.config = description.config
         self.tokenizer = tokenizer
         self.dtype = dtype
-        self.backend = _make_backend(description, tokenizer, weights, dtype)
-        """What computes for the model. It is not part of the public interface."""
+        self._backend = _make_backend(description, tokenizer, weights, dtype)
 
     def __repr__(self) -> str:
         shape = f"{self.config.noun} x {self.config.width}"
         if self.config.is_contextual:
             shape = f"{self.config.layers} layers x {self.config.width}"
-        parts = ", ".join(self.backend.weights)
+        parts = ", ".join(self._backend.weights)
         return f"<lmjax.Model: {shape}, {self.description.vocab_size:,} tokens, parts {parts}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Lets `pickle` and `copy.deepcopy` take the weights as NumPy arrays, without the compiled programs."""
-        return Model, (self.description, self.tokenizer, self.backend.host_weights(), self.dtype)
+        return Model, (self.description, self.tokenizer, self._backend.host_weights(), self.dtype)
 
     @property
     def module(self) -> "Encoder":
         """The encoder as a Flax module."""
-        return self.jax_backend.module
+        return jax_backend_of(self).module
 
     @property
     def weights(self) -> Params:
         """All the parameters, under keys such as "encoder", "masked_lm" and "head"."""
-        return self.jax_backend.weights
+        return jax_backend_of(self).weights
 
     @property
     def params(self) -> Params:
@@ -117,7 +116,7 @@ class Model:
             warn_if_not_embedder(self.description)
         vectors = np.empty((len(texts), self._embedder.width(plan)), np.float32)
         start = 0
-        for chunk in self._embedder.stream(self.backend.weights, texts, plan, EmbeddingCounts()):
+        for chunk in self._embedder.stream(self._backend.weights, texts, plan, EmbeddingCounts()):
             vectors[start : start + len(chunk)] = chunk
             start += len(chunk)
         return vectors
@@ -129,7 +128,7 @@ class Model:
         """
         texts = list_texts(texts, allow_word_lists=True)
         chunks = tokenize_chunks(self.tokenizer, texts, self.config.max_length)
-        sequences, hidden_states = self.jax_backend.hidden_states(chunks, stateful)
+        sequences, hidden_states = jax_backend_of(self).hidden_states(chunks, stateful)
         return [
             Encoded(self._token_strings(text, sequence), sequence.offsets, layers.swapaxes(0, 1))
             for text, sequence, layers in zip(texts, sequences, hidden_states, strict=True)
@@ -137,7 +136,7 @@ class Model:
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[dict[str, Any]]:
         """Returns the likeliest tokens for each [MASK], best first, as dicts of "mask", "token" and "score"."""
-        return self.jax_backend.fill_mask(text, top_k)
+        return jax_backend_of(self).fill_mask(text, top_k)
 
     def generate(
         self, prompts: Iterable[str], max_tokens: int = 32, temperature: float = 0.0, seed: int = 0
@@ -147,7 +146,7 @@ class Model:
         At temperature 0 the likeliest token is taken each time. Above that, tokens are sampled.
         """
         sequences = tokenize_texts(self.tokenizer, prompts, self.config.max_length)
-        return self.jax_backend.text_generator(self.weights, sequences, max_tokens, temperature, seed)
+        return jax_backend_of(self).text_generator(self.weights, sequences, max_tokens, temperature, seed)
 
     def predict(self, inputs: Iterable[Any], top_k: int | None = None, precision: float | None = None) -> list[Answer]:
         """Returns a fine-tuned model's answer for each input: a text, a tuple of texts, or a data frame's row.
@@ -158,7 +157,7 @@ class Model:
         predictor = with_answer_options(self._predictor, AnswerOptions(top_k=top_k, precision=precision))
         task = predictor.task
         examples = map(task.parse_input, input_rows(inputs, task.input_columns))
-        predict = partial(predictor.predict, self.backend.weights, truncation=TruncationCounter())
+        predict = partial(predictor.predict, self._backend.weights, truncation=TruncationCounter())
         return [answer for _, answer in answer_with_empty_inputs(task, examples, predict)]
 
     def vectors(self, matrix: Matrix = "words") -> WordVectors:
@@ -180,31 +179,21 @@ class Model:
 
     def with_weights(self, weights: Params) -> "Model":
         """Returns a copy of the model with new values for some of the parts of `weights`, such as "encoder"."""
-        return Model(self.description, self.tokenizer, self.jax_backend.updated_weights(weights), self.dtype)
+        return Model(self.description, self.tokenizer, jax_backend_of(self).updated_weights(weights), self.dtype)
 
     def save(self, folder: str | Path) -> None:
         """Writes a new folder that `lmjax.load` reads."""
         save_model(output_path(folder, "folder"), self.description, self.tokenizer, self.weights)
 
-    @property
-    def jax_backend(self) -> "JaxBackend":
-        """The backend, for all that only JAX can do. It is not part of the public interface."""
-        require(
-            not isinstance(self.backend, OnnxBackend),
-            "This is an ONNX model, which serves only to predict, evaluate, embed and search. For anything else, such"
-            " as training, exporting or a token's vectors, use the model that it was exported from.",
-        )
-        return cast("JaxBackend", self.backend)
-
     # Each of these keeps its compiled programs between calls.
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return self.backend.predictor(self.description.task_head)
+        return self._backend.predictor(self.description.task_head)
 
     @cached_property
     def _embedder(self) -> Embedder:
-        return self.backend.embedder(self.description.embedding)
+        return self._backend.embedder(self.description.embedding)
 
     def _text_column(self) -> str:
         """Returns the column of a data frame that `embed` reads: the first text column of a task on a table."""
@@ -220,6 +209,21 @@ class Model:
                 text = " ".join(text)
             tokens[1:-1] = [text[start:end] for start, end in sequence.offsets[1:-1].tolist()]
         return tokens
+
+
+def backend_of(model: Model) -> Backend:
+    """Returns what computes for the model. This is a function, since it is no part of `Model`'s public interface."""
+    return model._backend
+
+
+def jax_backend_of(model: Model) -> "JaxBackend":
+    """Returns the model's backend, for all that only JAX can do. An ONNX model raises a `UserError`."""
+    require(
+        not isinstance(model._backend, OnnxBackend),
+        "This is an ONNX model, which serves only to predict, evaluate, embed and search. For anything else, such as"
+        " training, exporting or a token's vectors, use the model that it was exported from.",
+    )
+    return cast("JaxBackend", model._backend)
 
 
 def _make_backend(description: ModelDescription, tokenizer: Tokenizer, weights: Params, dtype: DTypeName) -> Backend:

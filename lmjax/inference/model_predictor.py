@@ -11,7 +11,7 @@ from lmjax.common.errors import UserError, require
 from lmjax.data.reading import ReadingContext
 from lmjax.inference.empty_inputs import answer_with_empty_inputs
 from lmjax.inference.max_length import TruncationCounter, check_max_length
-from lmjax.inference.model import Model
+from lmjax.inference.model import Model, backend_of
 from lmjax.inference.predictor import Predictor
 from lmjax.inference.winograd_cloze import WinogradClozePredictor
 from lmjax.tasks.base.head_config import HeadConfig
@@ -50,9 +50,9 @@ def predictor_for_model(
 
     max_length = max_length or head.max_length
     check_max_length(max_length, model.config.max_length)
-    predictor = model.backend.predictor(replace(head, task=task, max_length=max_length))
+    predictor = backend_of(model).predictor(replace(head, task=task, max_length=max_length))
     if task.is_user_defined:  # The task's file may have changed since the model was trained.
-        model.backend.check_head(predictor.head, f"{model_name}, under the head that `task` gives")
+        backend_of(model).check_head(predictor.head, f"{model_name}, under the head that `task` gives")
     return predictor
 
 
@@ -86,7 +86,7 @@ def _zero_shot_predictor(
     """
     if task.can_be_cloze:
         return WinogradClozePredictor(model, cast(Winograd, task))
-    if "decoder" not in model.backend.weights:
+    if "decoder" not in backend_of(model).weights:
         return None
     task = task.with_options(options)
     if not task.can_be_text:
@@ -94,7 +94,7 @@ def _zero_shot_predictor(
     max_length = max_length or model.config.max_length
     check_max_length(max_length, model.config.max_length)
     head = HeadConfig(task, pooling=None, max_length=max_length, prompt=task.name)
-    return model.backend.predictor(head)
+    return backend_of(model).predictor(head)
 
 
 def _rename_labels(task: Task, labels: tuple[str, ...]) -> Task:

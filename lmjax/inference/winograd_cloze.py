@@ -13,7 +13,7 @@ from lmjax.data.formats import Span
 from lmjax.data.formats.coreference.winograd import Schema
 from lmjax.inference.evaluation import Evaluation
 from lmjax.inference.max_length import TruncationCounter
-from lmjax.inference.model import Model
+from lmjax.inference.model import Model, jax_backend_of
 from lmjax.tasks.base.answer_spans import tokens_in_span
 from lmjax.tasks.base.task import Answer
 from lmjax.tasks.winograd.wsc import Winograd
@@ -41,7 +41,7 @@ class WinogradClozePredictor:
         self.task = task
         self.max_length = model.config.max_length
         self._tokenizer = model.tokenizer
-        self._mask_filler = model.jax_backend.mask_filler
+        self._mask_filler = jax_backend_of(model).mask_filler
 
     def predict(
         self, params: Params, examples: Iterable[Schema], truncation: TruncationCounter

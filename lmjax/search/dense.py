@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from lmjax.common.arrays import batched
-from lmjax.inference.model import Model
+from lmjax.inference.model import Model, backend_of
 from lmjax.io.temporary_lists import VectorList
 from lmjax.models.embedder_config import EmbedderConfig
 from lmjax.models.static_config import StaticEmbedderConfig
@@ -26,7 +26,7 @@ class RetrievalModel:
     def __init__(self, model: Model, dimensions: int | None) -> None:
         self.model = model
         self.config = model.description.embedding or EmbedderConfig(max_length=model.tokenizer.model_max_length)
-        embedder = model.backend.embedder(self.config)
+        embedder = backend_of(model).embedder(self.config)
         self._plan = embedder.plan(prompt_name=self.config.document_prompt_name, dimensions=dimensions)
         self._dimensions = dimensions
         self.width = embedder.width(self._plan)

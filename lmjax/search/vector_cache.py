@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from lmjax.common.arrays import batched
 from lmjax.inference.max_length import without_truncation_warnings
-from lmjax.inference.model import Model
+from lmjax.inference.model import Model, backend_of
 from lmjax.models.embedder_config import EmbedderConfig
 from lmjax.search.cache_keys import open_cache, tokenizer_key
 
@@ -66,7 +66,7 @@ class VectorCache:
             return
         logger.info(f"Passages to embed: {len(missing):,}. Found in the cache: {num_texts - len(missing):,}.")
         batch_size = _CPU_TEXTS_PER_WRITE
-        if self._model.backend.is_on_accelerator:
+        if backend_of(self._model).is_on_accelerator:
             batch_size = _ACCELERATOR_TEXTS_PER_WRITE
         last_log = time.monotonic()
         for start in range(0, len(missing), batch_size):
@@ -78,10 +78,10 @@ class VectorCache:
 
 def _model_key(model: Model, prompt_name: str | None) -> list:
     """Returns all that a text's full vector depends on, besides the text."""
-    plan = model.backend.embedder(model.description.embedding).plan(prompt_name=prompt_name)
+    plan = backend_of(model).embedder(model.description.embedding).plan(prompt_name=prompt_name)
     steps = replace(plan.embedding, prompts=(), default_prompt_name=None, similarity=None, truncate_dim=None)
     return [
-        model.backend.embedder_fingerprint(),
+        backend_of(model).embedder_fingerprint(),
         _changed_fields(model.config),
         _changed_fields(steps),
         tokenizer_key(model.tokenizer),

@@ -14,6 +14,7 @@ import onnx
 import pytest
 
 import lmjax
+from lmjax.inference.model import backend_of
 from lmjax.inference.onnx_export import to_onnx
 from lmjax.interop.onnx import runtime
 from lmjax.interop.onnx.external_data import external_files
@@ -57,7 +58,7 @@ def exported(tmp_path_factory):
             if kind in TASKS:
                 head = HeadConfig(TASKS[kind], "mean" if TASKS[kind].uses_pooled_output else None, 32)
                 description = replace(start.description, head=head)
-                shapes = start.backend.predictor(head).parameter_spec.shapes
+                shapes = backend_of(start).predictor(head).parameter_spec.shapes
             rng = np.random.default_rng(0)
             weights = jax.tree.map(lambda like: rng.normal(0, 0.4, like.shape).astype(np.float32), shapes)
             model = lmjax.Model(description, start.tokenizer, weights, "float32")

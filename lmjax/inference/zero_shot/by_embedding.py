@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from lmjax.common.errors import require
 from lmjax.inference.embedding import EmbeddingCounts
-from lmjax.inference.model import Model
+from lmjax.inference.model import Model, backend_of
 from lmjax.inference.onnx_runner import GRAPH
 from lmjax.inference.saved_model import EMBEDDING_PARTS
 from lmjax.inference.zero_shot.candidates import fill_template
@@ -92,7 +92,7 @@ def embedding_classifier(
     # The head reads a text's unit vector times `head_scale`.
     kernel = label_vectors.T * scale / text_embedding.head_scale(model.config.width)
     head_weights = {"segment": {"kernel": kernel.astype(np.float32), "bias": np.zeros(len(label_texts), np.float32)}}
-    all_weights = model.backend.weights
+    all_weights = backend_of(model).weights
     weights = {part: all_weights[part] for part in ("encoder", *EMBEDDING_PARTS, GRAPH) if part in all_weights}
     assert text_embedding.max_length is not None
     head = HeadConfig(task, text_embedding.pooling, text_embedding.max_length, embedding=text_embedding)
@@ -138,8 +138,8 @@ def _logit_scale(unrelated_vectors: Vectors) -> float:
 
 
 def _embed(model: Model, embedding: EmbedderConfig, texts: Sequence[str]) -> Vectors:
-    embedder = model.backend.embedder(embedding)
-    return np.concatenate(list(embedder.stream(model.backend.weights, texts, embedder.plan(), EmbeddingCounts())))
+    embedder = backend_of(model).embedder(embedding)
+    return np.concatenate(list(embedder.stream(backend_of(model).weights, texts, embedder.plan(), EmbeddingCounts())))
 
 
 def _normalize(vectors: Vectors) -> Vectors:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lmjax.common.arrays import Inputs, NamedArrays
 from lmjax.common.errors import UserError
-from lmjax.inference.model import Model
+from lmjax.inference.model import Model, backend_of
 from lmjax.inference.zero_shot.candidates import fill_template
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.labels import normalize_label
@@ -115,4 +115,4 @@ def entailment_classifier(model: Model, task: Classify, label_texts: Sequence[st
     )
     entailment_task = replace(entailment_task, temperature=head.task.temperature)
     description = replace(model.description, head=replace(head, task=entailment_task, activation=None))
-    return _EntailmentClassifier(description, model.tokenizer, model.backend.weights, model.dtype)
+    return _EntailmentClassifier(description, model.tokenizer, backend_of(model).weights, model.dtype)

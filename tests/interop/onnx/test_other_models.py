@@ -8,6 +8,7 @@ import pytest
 import tokenizers
 
 import lmjax
+from lmjax.inference.model import backend_of
 from lmjax.inference.onnx_export import to_onnx
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.models.elmo_config import ElmoConfig
@@ -64,7 +65,7 @@ def random_model(folder, config, head):
     description = ModelDescription(config, tokenizer.vocab_size, head)
     without_weights = lmjax.Model(description, tokenizer, {"encoder": {}}, "float32")
     if head:
-        shapes = without_weights.backend.predictor(head).parameter_spec.shapes
+        shapes = backend_of(without_weights).predictor(head).parameter_spec.shapes
     else:
         shapes = {"encoder": ParameterSpec(without_weights.module, lmjax.Inputs.blank()).shapes}
     rng = np.random.default_rng(0)
