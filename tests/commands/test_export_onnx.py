@@ -28,7 +28,7 @@ def test_a_classifier_is_scored_before_and_after_and_can_be_replaced(cli, finetu
     assert status == 2 and "not empty" in error
     Path("out/modules.json").write_text("[]")
     status, (result,), _ = cli(f"export --model={pretrained} --format=onnx --output=out --overwrite")
-    assert result["moved_aside"] == [str(Path(result["output"]) / "replaced-1" / "modules.json")]
+    assert result["moved_aside"] == [f"{result['output']}/replaced-1/{name}" for name in ("README.md", "modules.json")]
     assert result["largest_difference"] < 1e-4 and lmjax.load("out").description.head is None
 
 

@@ -43,9 +43,8 @@ def write_lines(path, numbers):
 
 
 def test_a_frame_gives_the_tokens_of_its_json_lines(read, tmp_path):
-    frame = pd.DataFrame(
-        {"id": range(41), "body": [f"w{number} w7 w8\nw9 w{number}" for number in range(10, 50)] + [None]}
-    )
+    texts = [f"w{number} w7 w8\nw9 w{number}" for number in range(10, 50)]
+    frame = pd.DataFrame({"id": range(41), "body": [*texts, None]})
     file = tmp_path / "corpus.jsonl"
     frame.to_json(file, orient="records", lines=True)
     changes = {"data.text_field": "body", "data.eval": frame[:10]}
