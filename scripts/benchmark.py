@@ -10,7 +10,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import commands, embedding, report, steps, vectors
+from benchmarks import commands, default_recipes, embedding, report, serving, steps, vectors
 from benchmarks.settings import PEERS
 
 ROWS = {
@@ -20,14 +20,24 @@ ROWS = {
     "sst2": ("Fine-tuning BERT-Tiny on SST-2", "s", partial(commands.finetuning, "sst2")),
     "ner": ("Fine-tuning BERT-Tiny on CoNLL-2003", "s", partial(commands.finetuning, "ner")),
     "mrpc": ("Fine-tuning MiniLM on MRPC", "s", partial(commands.finetuning, "mrpc")),
+    "sst2_score": ("To the usual score on SST-2", "s", partial(default_recipes.time_to_score, "sst2")),
+    "ner_score": ("To the usual score on CoNLL-2003", "s", partial(default_recipes.time_to_score, "ner")),
+    "mrpc_score": ("To the usual score on MRPC", "s", partial(default_recipes.time_to_score, "mrpc")),
     "embedder": ("Training MiniLM into an embedder", "s", commands.embedder),
     "few_shot": ("Training MiniLM on ten rows a label", "s", commands.few_shot),
     "embed": ("Embedding with BERT-base", "texts/s", embedding.embedding),
+    "int8_short": ("MiniLM as int8, short texts", "texts/s", partial(serving.serving, "onnx", "short")),
+    "int8_long": ("MiniLM as int8, abstracts", "texts/s", partial(serving.serving, "onnx", "long")),
+    "int8_one": ("MiniLM as int8, one text at a time", "texts/s", partial(serving.serving, "onnx", "one")),
+    "jax_short": ("MiniLM in fp32, short texts", "texts/s", partial(serving.serving, "jax", "short")),
+    "jax_long": ("MiniLM in fp32, abstracts", "texts/s", partial(serving.serving, "jax", "long")),
+    "jax_one": ("MiniLM in fp32, one text at a time", "texts/s", partial(serving.serving, "jax", "one")),
     "cbow": ("CBOW", "words/s", partial(vectors.word2vec, "cbow")),
     "skipgram": ("Skip-gram", "words/s", partial(vectors.word2vec, "skipgram")),
     "elmo": ("Pretraining ELMo", "tokens/s", partial(steps.pretraining, "elmo")),
     "elmo_small": ("Pretraining the small ELMo", "tokens/s", partial(steps.pretraining, "elmo_small")),
     "help": ("lmjax --help", "s", commands.usage),
+    "first_answer": ("A new process's first answer, from ONNX", "s", serving.first_answer),
     "first_step": ("A second run's first step", "s", commands.first_step),
 }
 
@@ -50,6 +60,7 @@ def main() -> None:
     os.environ.update(
         GLIBC_TUNABLES="glibc.malloc.hugetlb=1", JAX_PLATFORMS="cpu", XLA_PYTHON_CLIENT_PREALLOCATE="false"
     )
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
     for name in options.rows or ROWS:
         title, unit, run = ROWS[name]

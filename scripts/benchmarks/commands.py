@@ -26,7 +26,7 @@ RUNS = {
 }
 
 
-def _flags(settings: dict[str, Any]) -> list[str]:
+def as_flags(settings: dict[str, Any]) -> list[str]:
     return [f"--{name}={value}" for name, value in settings.items()]
 
 
@@ -46,13 +46,13 @@ def finetuning(task: str, options: argparse.Namespace) -> list[dict[str, Any]]:
 
     name, data, score, epochs, rate = RUNS[task]
     model = str(download(name, ["*.json", "vocab.txt", "model.safetensors"]))
-    shared = _flags({"model": model, "task": task, "data": Path(options.data, data)})
+    shared = as_flags({"model": model, "task": task, "data": Path(options.data, data)})
     epochs = options.epochs or epochs
     ours = {"train.epochs": epochs, "train.learning_rate": rate, "train.eval_every": 10**6}
-    sides = {"lmjax": ["-m", "lmjax.finetune", *shared, *_flags(ours)]}
+    sides = {"lmjax": ["-m", "lmjax.finetune", *shared, *as_flags(ours)]}
     recipe = {"epochs": epochs, "learning_rate": rate}
-    sides |= _peers("transformers", ["-m", "benchmarks.torch_finetune", *shared, *_flags(recipe)], options)
-    return _one_turn_each(sides, score, options)
+    sides |= peer_commands("transformers", ["-m", "benchmarks.torch_finetune", *shared, *as_flags(recipe)], options)
+    return one_turn_each(sides, score, options)
 
 
 def embedder(options: argparse.Namespace) -> list[dict[str, Any]]:
@@ -72,13 +72,15 @@ def embedder(options: argparse.Namespace) -> list[dict[str, Any]]:
         files = {"data": Path(folder, "pairs.csv"), "eval_data": Path(folder, "scored.csv")}
         write_table(files["data"], "csv", ["anchor", "positive"], pairs)
         write_table(files["eval_data"], "csv", sts_columns, [row.cells for row in read_table(sts_file, sts_columns)])
-        shared = _flags({"model": model, **files})
+        shared = as_flags({"model": model, **files})
         recipe = {"epochs": options.epochs or 1, "batch_size": 64, "learning_rate": 1e-4}
         ours = {f"train.{name}": value for name, value in recipe.items()}
         ours |= {"task": "embedding", "hard_negatives": 0, "dimensions": 384}
-        sides = {"lmjax": ["-m", "lmjax.finetune", *shared, *_flags(ours)]}
-        sides |= _peers("sentence-transformers", ["-m", "benchmarks.torch_embedder", *shared, *_flags(recipe)], options)
-        return _one_turn_each(sides, "spearman", options)
+        sides = {"lmjax": ["-m", "lmjax.finetune", *shared, *as_flags(ours)]}
+        sides |= peer_commands(
+            "sentence-transformers", ["-m", "benchmarks.torch_embedder", *shared, *as_flags(recipe)], options
+        )
+        return one_turn_each(sides, "spearman", options)
 
 
 def few_shot(options: argparse.Namespace) -> list[dict[str, Any]]:
@@ -96,26 +98,26 @@ def few_shot(options: argparse.Namespace) -> list[dict[str, Any]]:
             (source,) = find_files(f"{options.data}/banking77/{file.stem}*", "data")
             rows = [row.cells for row in read_table(source, ["text", "label"]) if "transfer" in row.cells[1]]
             write_table(file, "csv", ["text", "label"], rows)
-        shared = _flags({"model": MINILM, **files})
+        shared = as_flags({"model": MINILM, **files})
         sides = {
             "lmjax": ["-m", "lmjax.finetune", "--task=classify", *shared],
             "SetFit, fp32": ["-m", "benchmarks.torch_setfit", f"--device={options.device}", *shared],
         }
-        return _one_turn_each(sides, "accuracy", options)
+        return one_turn_each(sides, "accuracy", options)
 
 
-def _peers(library: str, arguments: list[str], options: argparse.Namespace) -> dict[str, list[str]]:
+def peer_commands(library: str, arguments: list[str], options: argparse.Namespace) -> dict[str, list[str]]:
     """Returns the peer's command for each of PyTorch's settings."""
     commands = {}
     for how in torch_settings(options):
         if how.compiled and not options.peers:  # A run of a few minutes does not earn back torch.compile's time.
             continue
         peer = next(name for name, settings in PEERS.items() if settings == how[1:])
-        commands[f"{library}, {how}"] = [*arguments, *_flags({"device": how.device, "peer": peer})]
+        commands[f"{library}, {how}"] = [*arguments, *as_flags({"device": how.device, "peer": peer})]
     return commands
 
 
-def _one_turn_each(commands: dict[str, list[str]], score: str, options: argparse.Namespace) -> list[dict[str, Any]]:
+def one_turn_each(commands: dict[str, list[str]], score: str, options: argparse.Namespace) -> list[dict[str, Any]]:
     makers = {side: partial(_finetuner, arguments, score, options.device) for side, arguments in commands.items()}
     return contest(makers, turns=1, untimed=0)
 
@@ -133,7 +135,7 @@ def _starter(corpus: Path) -> Turn:
     def turn() -> dict[str, float]:
         with tempfile.TemporaryDirectory() as workdir:
             flags, start = {"config": "bert_tiny", "data.train": corpus, "workdir": workdir}, time.perf_counter()
-            process = subprocess.Popen([sys.executable, "-m", "lmjax.pretrain", *_flags(flags)], stderr=-1, text=True)
+            process = subprocess.Popen([sys.executable, "-m", "lmjax.pretrain", *as_flags(flags)], stderr=-1, text=True)
             next(line for line in process.stderr or () if line.startswith("step 1/"))
             seconds = time.perf_counter() - start
             process.kill()

@@ -15,6 +15,7 @@ def _cell(side: dict[str, Any], unit: str) -> str:
     median, low, high = (f"{float(f'{x:.3g}'):,.{0 if x >= 100 else 1 if x >= 10 else 2}f}" for x in values)
     parts = [f"{median} {unit}" + (f" ({low} to {high})" if side["turns"] > 1 else " (one turn)")]
     parts += [f"score {side['score']:.1f}"] if "score" in side else []
+    parts += [f"cosine {side['cosine']:.3f}"] if side.get("cosine", 1) < 0.9995 else []
     parts += [f"{side['compile_seconds']:.0f} s to compile"] if side["compile_seconds"] >= 1 else []
     if "matmul_rate" in side:
         parts.append(f"{side['speed'] * side['flops_per_token'] / side['matmul_rate']:.0%} of the matmul rate")
@@ -25,6 +26,10 @@ def line(name: str, title: str, unit: str, sides: list[dict[str, Any]]) -> str:
     ours, *peers = sides
     ratio = f"{ours['speed'] / peers[0]['speed']:.2f}x" if peers else ""
     peer = f"{peers[0]['name']}: {_cell(peers[0], unit)}" if peers else ""
+    usual = [side for side in peers if "tuned" not in side["name"]]
+    if usual and usual[0] is not peers[0]:
+        ratio += f" ({ours['speed'] / usual[0]['speed']:.2f}x untuned)"
+        peer += f". Untuned, {usual[0]['name']}: {_cell(usual[0], unit)}"
     return f"| `{name}` | {title} | {ratio} | {_cell(ours, unit)} | {peer} |"
 
 

@@ -98,6 +98,8 @@ def _transformers_step(config: Any, how: Torch) -> Callable[[Any], None]:
     import torch
     import transformers
 
+    from benchmarks.torch_encoder import IGNORED, gather
+
     shape = config.model
     settings = transformers.BertConfig(
         vocab_size=config.tokenizer.vocab_size,
@@ -110,19 +112,26 @@ def _transformers_step(config: Any, how: Torch) -> Callable[[Any], None]:
         attn_implementation="sdpa",
     )
     model = transformers.BertForPreTraining(settings).train().to(how.device)
-    forward = how.forward(model)
+
+    def loss_of(inputs: dict[str, Any], columns: Any, labels: Any, pair_labels: Any) -> Any:
+        """The stock model's loss, but with logits only at the masked positions, as in lmjax."""
+        outputs = model.bert(**inputs)
+        logits, pair_logits = model.cls(gather(outputs.last_hidden_state, columns), outputs.pooler_output)
+        cross_entropy = torch.nn.functional.cross_entropy
+        return cross_entropy(logits.flatten(0, 1), labels.flatten()) + cross_entropy(pair_logits, pair_labels)
+
+    def to_device(array: np.ndarray) -> Any:
+        return torch.tensor(array, dtype=torch.long).to(how.device, non_blocking=True)
+
+    forward = how.forward(loss_of)
     optimizer = torch.optim.AdamW(model.parameters(), config.train.learning_rate * RATE_SHARE, eps=1e-6, fused=True)
 
     def step(batch: Any) -> None:
         """The rows have no padding, so they need no mask, and SDPA may take its fastest kernel."""
-        inputs = batch["inputs"]
-        labels = np.full(inputs.ids.shape, -100)
-        np.put_along_axis(labels, batch["columns"], np.where(batch["weights"] > 0, batch["targets"], -100), axis=1)
-        arrays = {"input_ids": inputs.ids, "token_type_ids": inputs.token_types}
-        arrays |= {"labels": labels, "next_sentence_label": batch["pair_targets"][:, 0]}
-        tensors = {x: torch.tensor(y, dtype=torch.long).to(how.device, non_blocking=True) for x, y in arrays.items()}
+        inputs = {"input_ids": to_device(batch["inputs"].ids), "token_type_ids": to_device(batch["inputs"].token_types)}
+        labels = np.where(batch["weights"] > 0, batch["targets"], IGNORED)
         with how.autocast():
-            loss = forward(**tensors).loss
+            loss = forward(inputs, *map(to_device, [batch["columns"], labels, batch["pair_targets"][:, 0]]))
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), config.train.clip_norm)
         optimizer.step()
