@@ -24,6 +24,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # PyTorch's idle threads wo
 os.environ.update(
     XLA_PYTHON_CLIENT_PREALLOCATE="false", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", HF_HUB_DISABLE_TELEMETRY="1"
 )
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

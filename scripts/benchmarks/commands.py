@@ -77,9 +77,8 @@ def embedder(options: argparse.Namespace) -> list[dict[str, Any]]:
         ours = {f"train.{name}": value for name, value in recipe.items()}
         ours |= {"task": "embedding", "hard_negatives": 0, "dimensions": 384}
         sides = {"lmjax": ["-m", "lmjax.finetune", *shared, *as_flags(ours)]}
-        sides |= peer_commands(
-            "sentence-transformers", ["-m", "benchmarks.torch_embedder", *shared, *as_flags(recipe)], options
-        )
+        peer = ["-m", "benchmarks.torch_embedder", *shared, *as_flags(recipe)]
+        sides |= peer_commands("sentence-transformers", peer, options)
         return one_turn_each(sides, "spearman", options)
 
 

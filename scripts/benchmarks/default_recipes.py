@@ -48,9 +48,8 @@ def time_to_score(task: str, options: argparse.Namespace) -> list[dict[str, Any]
     name, data, score, _, _ = RUNS[task]
     model = download(name, ["*.json", "vocab.txt", "model.safetensors"])
     shared = as_flags({"model": model, "task": task, "data": Path(options.data, data)})
-    peers = peer_commands(
-        "transformers", ["-m", "benchmarks.torch_finetune", *shared, *as_flags(USUAL_RECIPE)], options
-    )
+    peer = ["-m", "benchmarks.torch_finetune", *shared, *as_flags(USUAL_RECIPE)]
+    peers = peer_commands("transformers", peer, options)
     theirs = sorted(one_turn_each(peers, score, options), key=lambda side: -side["speed"])
     ours = summarize([_first_score_of(theirs[0]["score"], shared, score)])
     return [{"name": "lmjax", "compile_seconds": 0, **ours}, *theirs]

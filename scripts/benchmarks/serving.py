@@ -75,9 +75,11 @@ def _peer_sides(
         "ONNX Runtime, fp32": partial(peers.in_onnx_runtime, folder / "plain.onnx"),
         "OpenVINO, fp32": partial(peers.in_openvino, folder / "plain.onnx", fp32=True),
     }
-    precision, fused = "fp32", folder / "fused.onnx"
+    precision = "fp32"
+    fused = folder / "fused.onnx"
     if not only_fp32:
-        precision, fused = "int8", folder / "fused-int8.onnx"
+        precision = "int8"
+        fused = folder / "fused-int8.onnx"
         usual["ONNX Runtime, int8"] = partial(peers.in_onnx_runtime, folder / "plain-int8.onnx")
         usual["OpenVINO, int8"] = partial(peers.in_openvino, folder / "plain-int8.onnx", fp32=False)
         if any(how.bf16 for how in torch_settings(options)):

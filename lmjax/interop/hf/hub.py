@@ -96,7 +96,8 @@ def _download_model(model: HubName, weights: bool) -> Path:
     if not weights:
         return snapshot
     folder = snapshot / model.subfolder
-    if not hub_files.is_static_embedder(folder):
+    is_onnx_export = model.weight_patterns(files) == hub_files.ONNX_EXPORT
+    if not (is_onnx_export or hub_files.is_static_embedder(folder)):
         _check_small_files(folder / hub_files.transformer_folder(folder))
     if not model.pickled_folders(files, hub_files.weight_folders(folder)):
         _download_weights(model, files, snapshot)
@@ -126,9 +127,10 @@ def _download_weights(model: HubName, files: list[str], snapshot: Path) -> None:
     """Adds the weights to a snapshot that has the model's other files."""
     folder = snapshot / model.subfolder
     encoder = hub_files.transformer_folder(folder)
-    require(model.select(files, [encoder], hub_files.WEIGHTS), "it has no model.safetensors, nor PyTorch's weights.")
+    patterns = model.weight_patterns(files)
+    require(model.select(files, [encoder], patterns), "it has no model.safetensors, nor PyTorch's weights.")
     pinned = model._replace(revision=snapshot.name)
-    for file in model.select(files, hub_files.model_folders(folder), hub_files.WEIGHTS):
+    for file in model.select(files, hub_files.model_folders(folder), patterns):
         if not (snapshot / file).exists():
             logger.info(f"Downloading {file} of {model.repo} from the Hugging Face hub.")
             _download_files(pinned, [file])

@@ -59,9 +59,9 @@ def missing_files(snapshot: Path, model: HubName, weights: bool) -> list[str] | 
     names = hub_files.SMALL_FILES
     if weights:
         needs_conversion = model.pickled_folders(files, hub_files.weight_folders(folder))
-        if needs_conversion or not model.select(files, folders, hub_files.WEIGHTS):
+        if needs_conversion or not model.select(files, folders, model.weight_patterns(files)):
             return None
-        names = names + hub_files.WEIGHTS
+        names = names + model.weight_patterns(files)
     needed = model.select(files, folders, names)
     if not needed:
         return None

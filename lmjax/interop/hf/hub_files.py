@@ -16,6 +16,8 @@ SENTENCE_SETTINGS = ["modules.json", "sentence_*_config.json", "config_sentence_
 _TOKENIZER_SETTINGS = ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"]
 SMALL_FILES = [*CONFIGS, "generation_config.json", CARD_FILE, *_TOKENIZER_SETTINGS, *VOCABULARIES, *SENTENCE_SETTINGS]
 WEIGHTS = ["model.safetensors", "model-*.safetensors", "adapter_model.safetensors"]
+ONNX_EXPORT = ["packed.onnx", "model.onnx_data", "lmjax.json", "lmjax_*", "words.json"]
+"""What lmjax reads of one of its ONNX exports, beside the small files. Only such an export has the first."""
 PICKLED_WEIGHTS = ["pytorch_model.bin", "pytorch_model-*.bin", "adapter_model.bin"]
 MODULE_FOLDER = "[0-9]*_*"
 """The pattern of the folders of sentence-transformers' modules, such as 1_Pooling."""
@@ -32,6 +34,12 @@ class HubName(NamedTuple):
         """Returns the repository's files that match one of `names`, in one of `folders` under the subfolder."""
         patterns = [join_path(self.subfolder, folder, name) for folder in folders for name in names]
         return filter_files(files, patterns)
+
+    def weight_patterns(self, files: Sequence[str]) -> list[str]:
+        """Returns the names of the files that hold the repository's weights."""
+        if self.select(files, [""], ONNX_EXPORT[:1]):
+            return ONNX_EXPORT
+        return WEIGHTS
 
     def pickled_folders(self, files: Sequence[str], folders: Sequence[str]) -> list[str]:
         """Returns those of `folders` that have their weights only as a pickle, by their paths in the repository."""

@@ -10,6 +10,7 @@ import huggingface_hub
 import pytest
 from huggingface_hub import constants
 
+import lmjax
 from lmjax.common.errors import UserError
 from lmjax.interop.hf.hub import locate_model
 from lmjax.interop.hf.reading import config_file
@@ -83,7 +84,7 @@ class Hub(BaseHTTPRequestHandler):
 
     def do_HEAD(self):
         status, headers, text = self.answer()
-        self.body = text.encode()
+        self.body = text if isinstance(text, bytes) else text.encode()
         self.send_response(status)
         headers |= {"Content-Length": len(self.body), "ETag": hashlib.sha1(self.body).hexdigest()}
         for name, value in headers.items():
@@ -139,6 +140,16 @@ def test_only_a_models_own_files_are_downloaded_and_only_once(server, tmp_path):
     server.asked.clear()
     assert locate_model("a/b", "model") == folder
     assert not server.asked
+
+
+def test_an_uploaded_onnx_export_loads_by_name_and_again_offline(server, pretrained, tmp_path):
+    export = tmp_path / "export"
+    lmjax.run(lmjax.ExportConfig(model=pretrained, format="onnx", output=export))
+    server.commits[MAIN] = {file.name: file.read_bytes() for file in export.iterdir()}
+    expected = lmjax.load(export).embed(["The goat."])
+    assert (lmjax.load("a/b").embed(["The goat."]) == expected).all()
+    server.go_offline()
+    assert (lmjax.load("a/b").embed(["The goat."]) == expected).all()
 
 
 def test_every_module_of_an_embedder_is_downloaded_and_found_again_offline(server, monkeypatch, tmp_path):
