@@ -147,7 +147,8 @@ class Rounds:
         training_seconds = min(time.monotonic() - training_started_at, max(seconds, _MIN_SECONDS))
 
         model, score = self.scorer.calibrate_and_score(self.teacher.finish(student, self.trained_texts))
-        speed = texts_per_second(self.teacher.answerer(model), self.timing_sample)
+        known_speeds = {each.rung: each.texts_per_second for each in self.record.rounds}
+        speed = known_speeds.get(rung) or texts_per_second(self.teacher.answerer(model), self.timing_sample)
         overhead = time.monotonic() - started_at - training_seconds
         new = Round(number, name, rung, count_parameters(model.weights), score, speed, overhead)
         self.journal.add_round(self.record, new, model, student)

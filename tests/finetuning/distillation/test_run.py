@@ -18,7 +18,7 @@ from lmjax.tasks.multilabel import MultiLabel
 from lmjax.tasks.regress import Regress
 from lmjax.tasks.tagging.tag import Tag
 from tests.search.tiny_models import random_texts
-from tests.support import TOPICS, numbered_tokenizer, read_rows, sentence, write_rows, write_table
+from tests.support import TOPICS, numbered_tokenizer, read_rows, sentence, write_records, write_rows, write_table
 
 TAGGER = Tag("tag", labels=("O", "B-PER", "I-PER"))
 
@@ -180,3 +180,29 @@ def test_mistakes_are_refused_before_any_work(pretrained, finetuned, table, tmp_
         with pytest.raises(lmjax.UserError, match=message):
             distill(model, data, tmp_path / "run", **settings)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_an_embedder_is_scored_on_a_beir_folder_whose_judged_documents_are_not_trained_on(tmp_path):
+    teacher = random_model(tmp_path / "teacher", embedding=EmbedderConfig(normalize=True))
+    documents = random_texts(200)
+    folder = tmp_path / "beir"
+    (folder / "qrels").mkdir(parents=True)
+    write_records(folder / "corpus.jsonl", [{"_id": f"d{n}", "text": text} for n, text in enumerate(documents)])
+    write_records(folder / "queries.jsonl", [{"_id": f"q{n}", "text": f"{documents[n]} w5"} for n in range(40)])
+    judgements = "".join(f"q{n}\td{n}\t1\n" for n in range(40))
+    (folder / "qrels/dev.tsv").write_text(f"query-id\tcorpus-id\tscore\n{judgements}")
+    result = distill(teacher, folder, tmp_path / "run", eval_data=folder, student="static", max_loss=20)
+
+    assert result["score_name"] == "ndcg_at_10" and result["examples"] == 20 and result["student_score"] > 70
+    assert result["train_examples"] == 160 and result["left_out"]["also_held_out"] == 40
+
+
+@pytest.mark.slow
+def test_without_labels_a_classifier_is_calibrated_on_the_teachers_probabilities(finetuned, tmp_path):
+    result = distill(finetuned, topic_texts(600), tmp_path / "run", student="static")
+
+    assert result["score_name"] == "agreement" and result["student_score"] > 95
+    task = lmjax.load(tmp_path / "run").description.head.task
+    assert task.held_out_curve[-1][1] == pytest.approx(result["examples"], abs=1)
+    assert task.top_k is None
