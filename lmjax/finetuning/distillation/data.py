@@ -49,7 +49,7 @@ def read_data(config: DistillConfig, teacher: Teacher, options: ReadOptions) -> 
         if teacher.hashes(example).isdisjoint(held_out.hashes):
             examples.append(example)
         elif config.eval_data:
-            reading.record_skip(_ALSO_HELD_OUT, example.where or config.data)
+            reading.record_skip(_ALSO_HELD_OUT, example.where)
     require(
         len(examples) >= _MIN_TEXTS,
         f"`data` has {len(examples)} different texts that are not held out. Give at least {_MIN_TEXTS}, and better"

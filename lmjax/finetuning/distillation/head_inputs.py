@@ -35,7 +35,7 @@ class HeadInputReader:
 
     def __call__(self, weights: Params, windows: Sequence[Window]) -> list[Float[np.ndarray, "unit width"]]:
         """Returns each window's pooled vector as one row, or a row for each of its tokens that a tagger scores."""
-        by_window = {}
+        by_window: dict[int, np.ndarray] = {}
         for packed, outputs in self._runner.run(weights, [window.text for window in windows], make_batch=_make_batch):
             by_window.update(zip(packed.layout.indices, self._unpack(packed, outputs, windows), strict=True))
         return [by_window[index] for index in range(len(windows))]

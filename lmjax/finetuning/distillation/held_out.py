@@ -108,9 +108,9 @@ def _read_pairs(teacher: Teacher, name: str, options: ReadOptions, reading: Read
     known = unpack_hashes(teacher.model.description.trained_texts)
     hashes = {hash_texts([text]) for pair in data.pairs for text in (pair.query, pair.document)}
     pairs = []
-    for pair in data.pairs:
+    for number, pair in enumerate(data.pairs, 1):
         if hash_texts([pair.query, pair.document]) in known:
-            reading.record_skip(_KNOWN_TO_TEACHER, str(files[0]))
+            reading.record_skip(_KNOWN_TO_TEACHER, f"{name}, pair {number}")
         elif data.kind == "scored_pairs" or pair.query in data.positives:
             pairs.append(pair)
 

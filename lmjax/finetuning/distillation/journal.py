@@ -124,7 +124,8 @@ class Journal:
             return None
         stored = read_json(self._state / _RECORD_FILE, _VERSION)
         del stored["version"]
-        return Record(**stored | {"rounds": [Round(**fields) for fields in stored["rounds"]]})
+        stored["rounds"] = [Round(**fields) for fields in stored["rounds"]]
+        return Record(**stored)
 
 
 def best_of_each_shape(rounds: list[Round]) -> list[Round]:

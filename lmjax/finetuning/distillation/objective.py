@@ -34,7 +34,7 @@ _CPU_BATCH_TOKENS = 512
 _LARGE_BATCH_TOKENS = 4096
 """This is for an accelerator, and for a table, whose update costs the same however few tokens a batch has."""
 _RATE_TIMES_WIDTH = 0.2
-_STATIC_RATE = 0.03
+_STATIC_RATE = 0.05
 _PROJECTION_RATE = 1e-3
 _MAX_EPOCHS = 12
 """A training whose budget is in minutes ends after so many passes, since more would teach it little."""

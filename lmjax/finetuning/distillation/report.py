@@ -27,7 +27,7 @@ def draw_candidates(folder: Path, result: dict[str, Any]) -> None:
     axes.plot(1, teacher_score, "s", color="black", label="teacher")
     for candidate in sorted(result["candidates"], key=lambda candidate: candidate["speedup"]):
         label = f"{candidate['name']}: {candidate['speedup']:.1f}x, {candidate['score']:.1f}"
-        style = {"marker": "o", "markersize": 7}
+        style: dict[str, Any] = {"marker": "o", "markersize": 7}
         if candidate["name"] == result["student"]:
             label += " (chosen)"
             style = {"marker": "*", "markersize": 15}

@@ -76,8 +76,8 @@ def _mlp_activations(
         return by_block
 
     total_tokens = np.cumsum([len(text.ids) for text in texts[:_MEASURED_TOKENS]])
-    sample = texts[: total_tokens.searchsorted(_MEASURED_TOKENS) + 1]
-    activations = defaultdict(list)
+    sample = texts[: int(total_tokens.searchsorted(_MEASURED_TOKENS)) + 1]
+    activations: dict[str, list[np.ndarray]] = defaultdict(list)
     for packed, by_block in JaxRunner(forward, module.config.max_length).run(jax.device_put(encoder), sample):
         for name, hidden in by_block.items():
             activations[name] += packed.per_token(hidden)

@@ -150,7 +150,7 @@ class EmbedderTeacher(Teacher):
     def read(self, path: Path, options: ReadOptions, reading: ReadingContext) -> Iterator[Example]:
         for row in read_inputs(path, [options.text or "text"], options, reading):
             if has_text(row.cells):
-                yield Example(row.cells)
+                yield Example(row.cells, where=row.where)
 
     def answerer(self, model: Model) -> Callable[[Sequence[Example]], Any]:
         return lambda examples: model.embed([example.texts[0] for example in examples])
@@ -268,7 +268,7 @@ class TaggerTeacher(HeadTeacher):
             if not passage.document:
                 yield passage._replace(tags=None)
             elif passage.first_word == 0:  # With `context`, a document is one example, and not one for each sentence.
-                yield Passage(passage.document, (0, len(passage.document.spans)))
+                yield Passage(passage.document, (0, len(passage.document.spans)), where=passage.where)
 
     def texts(self, example: Passage) -> Sequence[str]:
         return [example.words.text]
