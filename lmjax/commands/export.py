@@ -119,13 +119,13 @@ def _export_onnx(model: Model, config: ExportConfig) -> dict[str, Any]:
 def _write_model_folder(
     config: ExportConfig, description: ModelDescription, write: Callable[[Path], dict[str, Any]]
 ) -> dict[str, Any]:
-    """Has `write` fill a new folder, and adds the card.
+    """Calls `write` to fill a draft folder, adds the model card, and moves the files to `output`.
 
     With `overwrite`, it replaces an earlier model's files or moves them aside.
     """
     record = find_record(config.model)
     if not config.head:
-        record = replace(record, scores=())  # They are the head's.
+        record = replace(record, scores=())  # The scores were measured with the head.
     folder = _output_folder(config)
     is_empty = not (folder.exists() and any(folder.iterdir()))
     require(is_empty or config.overwrite, f"{folder} is not empty. Give another `output`, or `overwrite`.")

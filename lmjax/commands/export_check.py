@@ -1,4 +1,7 @@
-"""Compares an ONNX export with the model that it was made from, and refuses one that is damaged."""
+"""Compares an ONNX export with the model that it was made from, and refuses one that is damaged.
+
+The export is run as `load` runs it, by its packed graph.
+"""
 
 import logging
 from pathlib import Path
@@ -20,18 +23,18 @@ logger = logging.getLogger(__name__)
 
 _MAX_FLOAT32_ERROR = 0.01
 _MAX_INT8_ERROR = 0.2
-"""The limit on the outputs' relative error. Unit vectors that differ by this much have a cosine of 0.98."""
+"""These two limit the outputs' relative error. Unit vectors that differ by 0.2 have a cosine of 0.98."""
 _MIN_EXAMPLES_TO_TRUST = 200
-"""A score on this many examples outweighs the error in the outputs."""
+"""With this many labelled examples, the score alone decides, and `_MAX_INT8_ERROR` does not apply."""
 _CHANGES_BY_CHANCE = 2
-"""Any rounding changes some answers that were nearly ties. On little data, this many may cost more than `max_loss`."""
+"""Rounding flips answers that were nearly ties, so this many are accepted even if they cost more than `max_loss`."""
 
 
-class _Run(NamedTuple):
+class _Outcome(NamedTuple):
     """What one of the two models gives on the data."""
 
     outputs: np.ndarray
-    """Each text's vector, or all of a head's outputs end to end."""
+    """Each text's vector, or all of a head's outputs in one flat array."""
     score: float | None
 
 
@@ -43,8 +46,10 @@ def check_export(source: Model, folder: Path, data: CheckData, config: ExportCon
 
     differences = found.outputs - expected.outputs
     result: dict[str, Any] = {"examples": len(data.examples), "largest_difference": float(abs(differences).max())}
-    if data.head:  # Logits that are all nearly equal would make any error look large, so their spread counts as 1.
-        result["relative_error"] = float(np.sqrt(np.square(differences).mean()) / max(expected.outputs.std(), 1))
+    if data.head:
+        # Logits that are all nearly equal would make any error look large, so their spread counts as at least 1.
+        spread = max(expected.outputs.std(), 1)
+        result["relative_error"] = float(np.sqrt(np.square(differences).mean()) / spread)
     else:
         result |= _compare_vectors(found.outputs, expected.outputs)
     if expected.score is not None and found.score is not None:
@@ -54,36 +59,35 @@ def check_export(source: Model, folder: Path, data: CheckData, config: ExportCon
     return result
 
 
-def _run_head(model: Model, data: CheckData) -> _Run:
+def _run_head(model: Model, data: CheckData) -> _Outcome:
     assert data.head is not None
     predictor = backend_of(model).predictor(data.head)
     task = predictor.task
-    calibration, _ = task.logit_scaling
+    calibration_factor, _ = task.logit_scaling
     all_outputs = []
     answers = []
     for example, windows, outputs in predictor.stream_outputs(backend_of(model).weights, data.examples):
         for window_outputs in outputs:
-            all_outputs += [array.ravel() * calibration for _, array in sorted(window_outputs.segment.items())]
+            all_outputs += [array.ravel() * calibration_factor for _, array in sorted(window_outputs.segment.items())]
             all_outputs += [array.ravel() for _, array in sorted(window_outputs.token.items())]
         answers.append(task.apply_thresholds(task.decode(example, windows, outputs)))
     score = None
     if data.is_labelled:
         score = main_score(task.main_scores, Evaluation.from_answers(task, data.examples, answers).scores)
-    return _Run(np.concatenate(all_outputs), score)
+    return _Outcome(np.concatenate(all_outputs), score)
 
 
-def _run_embedder(model: Model, data: CheckData) -> _Run:
+def _run_embedder(model: Model, data: CheckData) -> _Outcome:
     """Embeds each example's first text. Labelled examples are pairs with a score, as for `evaluate --task=sts`."""
     embedder = backend_of(model).embedder(model.description.embedding)
     texts = [example.texts[0] for example in data.examples]
-    vectors = np.concatenate(
-        list(embedder.stream(backend_of(model).weights, texts, embedder.plan(), EmbeddingCounts()))
-    )
+    chunks = embedder.stream(backend_of(model).weights, texts, embedder.plan(), EmbeddingCounts())
+    vectors = np.concatenate(list(chunks))
     score = None
     if data.is_labelled:
         pairs = [example.texts for example in data.examples]
         score = sts_scores(model, pairs, [example.label for example in data.examples])["spearman"]
-    return _Run(vectors, score)
+    return _Outcome(vectors, score)
 
 
 def _compare_vectors(found: np.ndarray, expected: np.ndarray) -> dict[str, float]:
@@ -105,15 +109,16 @@ def _compare_vectors(found: np.ndarray, expected: np.ndarray) -> dict[str, float
 def _refuse_if_damaged(result: dict[str, Any], config: ExportConfig) -> None:
     error = result["relative_error"]
     if not config.int8:
-        if not error <= _MAX_FLOAT32_ERROR:
+        if not error <= _MAX_FLOAT32_ERROR:  # NaN fails this too.
             raise RunError(f"The export's outputs differ from the model's by {error:.1%}, so nothing was written.")
         return
 
     num_examples = result["examples"]
     if "score" in result:
         loss = result["score_loss"]
+        loss_by_chance = 100 * _CHANGES_BY_CHANCE / num_examples
         require(
-            loss <= max(config.max_loss, 100 * _CHANGES_BY_CHANCE / num_examples) + 1e-6,
+            loss <= max(config.max_loss, loss_by_chance) + 1e-6,
             f"Quantising damages this model: its score falls from {result['source_score']:.2f} to"
             f" {result['score']:.2f}, so nothing was written. Leave out `int8`, or accept that with"
             f" `max_loss={np.ceil(loss):g}`.",

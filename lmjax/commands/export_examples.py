@@ -54,7 +54,7 @@ class CheckData(NamedTuple):
 
 
 def read_check_data(model: Model, config: ExportConfig) -> CheckData:
-    """Returns the examples for a model that has only the head which is exported."""
+    """Returns the examples to check. With `head=false`, the caller has already removed the model's head."""
     if model.description.head is None:
         require(config.task in (None, "sts"), f"`task={config.task}` needs a model with a head. Leave it out.")
         if config.data:
@@ -105,7 +105,7 @@ def _evaluate_config(config: ExportConfig) -> EvaluateConfig:
 
 
 def _sample(examples: Iterable[Any]) -> list[Any]:
-    """Returns all of a few examples, and of many a random sample, for which it holds no more than that in memory."""
+    """Returns at most `_MAX_EXAMPLES` examples, by reservoir sampling, which never holds more than that many."""
     rng = random.Random(0)
     sample: list[Any] = []
     for index, example in enumerate(examples):
@@ -132,5 +132,6 @@ def _built_in_inputs(task: Task) -> list[Any]:
         return _built_in_texts()
     if isinstance(task, TableTask) and len(task.input_columns) == 1 and not task.any_texts:
         return _built_in_texts()
+    # Each question comes once with its own passage, and once with another.
     questions, passages = zip(*_QUESTIONS_AND_PASSAGES, strict=True)
     return [*_QUESTIONS_AND_PASSAGES, *zip(questions, reversed(passages), strict=True)]

@@ -1,7 +1,8 @@
 """The default budget, learning rates and evaluation cadence of fine-tuning.
 
-They are decided after the plan, since the steps in an epoch depend on how many windows its length cuts the texts into.
-A setting that the user gives always wins. `plan.py` says what a window and a readout are.
+A window is one input of the encoder: a whole example, or a piece of a long one. The plan's maximum length decides the
+number of windows, and so the steps in an epoch, which is why the schedule comes after the plan. A readout is a network,
+such as a BiLSTM, between the encoder and the head. A setting that the user gives always wins.
 """
 
 import math
@@ -52,7 +53,7 @@ def plan_schedule(plan: Plan, num_windows: int) -> Schedule:
 
 
 def _epochs(plan: Plan, steps_per_epoch: int) -> float | None:
-    """A readout starts from nothing, so it gets about 6,000 steps. Early stopping gets up to 20 epochs."""
+    """A readout is trained from scratch, so it gets about 6,000 steps. Early stopping gets up to 20 epochs."""
     train = plan.config.train
     if train.has_budget:
         return train.epochs
@@ -64,7 +65,10 @@ def _epochs(plan: Plan, steps_per_epoch: int) -> float | None:
 
 
 def _encoder_epochs(plan: Plan, steps_per_epoch: int) -> int:
-    """The epochs are the task's, else BERT's 3, or 4 for a small encoder. A small set gets more, for enough steps."""
+    """Returns the task's own epochs, or else BERT's 3, or 4 for a small encoder.
+
+    A small data set gets more epochs, up to 20, so that its run has at least `min_steps` steps.
+    """
     epochs = plan.head.task.finetune_defaults.epochs
     if epochs is None:
         epochs = 3 if _size_relative_to_bert_base(plan.encoder) > 0.2 else 4
@@ -90,14 +94,14 @@ def _learning_rate(plan: Plan, steps_per_epoch: int) -> float:
 def encoder_learning_rate(encoder: EncoderConfig, num_steps: float, task_scale: float, has_lora: bool) -> float:
     """Returns the rate for an encoder of this size and family, in a run of about this many steps."""
     rate = _BERT_BASE_RATE * _size_relative_to_bert_base(encoder) ** _RATE_SIZE_EXPONENT
-    # A long run at a short run's rate overfits, so beyond 1,000 steps the rate falls with the root of their number.
+    # A long run at a short run's rate overfits, so beyond 1,000 steps the rate falls as 1 / sqrt(steps).
     rate *= min(1000 / num_steps, 1) ** 0.5
     rate = max(rate, _MIN_RATE)
-    if has_lora:  # Low-rank changes start at zero, and need a far higher rate than whole matrices.
+    if has_lora:  # LoRA's adapters start at zero, and need a far higher rate than full fine-tuning.
         lora_rate = min(_round_to_one_digit(rate) * 10, _MAX_LORA_RATE)
         return round(lora_rate, 9)
     family = family_of(encoder)
-    if family and encoder.family:  # A model that only has the family's shape does not get its factor.
+    if family and encoder.family:  # The factor is for a published model, not for one of the same architecture.
         rate *= family.learning_rate_scale
     rate = _round_to_one_digit(rate) * task_scale
     return round(min(rate, _MAX_RATE), 9)  # This drops the noise of floating point, which run.json would show.
@@ -117,7 +121,7 @@ def _expected_steps(plan: Plan, steps_per_epoch: int) -> float:
 
 
 def _head_learning_rate(plan: Plan, learning_rate: float) -> float:
-    """On an encoder that learns slowly, a readout or a head with much to learn gets a higher rate of its own."""
+    """Returns the encoder's rate, or a higher one for a readout, or for a task that sets a rate for its head."""
     readout = plan.head.readout
     if plan.config.head_learning_rate:
         return plan.config.head_learning_rate

@@ -20,13 +20,13 @@ class Backend(Protocol):
         """Whether the model runs on GPUs or TPUs."""
 
     def predictor(self, head: HeadConfig) -> Predictor:
-        """Returns a predictor for the model's own head, which may be given another task or length."""
+        """Returns a predictor for the model's head. `head` may differ from the saved one in its task or length."""
 
     def check_head(self, head: HeadConfig, source: str) -> None:
         """Raises a `UserError` that names `source`, unless the weights fit the head of a user's own task."""
 
     def embedder(self, config: EmbedderConfig | None) -> Embedder:
-        """Returns an embedder that takes the given steps, or by default the mean of the tokens."""
+        """Returns an embedder with the config's pooling and layers. Without a config, it averages the tokens."""
 
     def embedder_fingerprint(self) -> str:
         """Returns a hash of the weights that a text's vector depends on."""

@@ -42,7 +42,7 @@ class JaxBackend:
     """A `Backend` that runs a Flax module. It also does all that an ONNX model cannot, such as generating text."""
 
     def __init__(self, description: ModelDescription, tokenizer: Tokenizer, weights: Params, dtype: DTypeName) -> None:
-        if not is_multi_host():  # A host that finds a program in its cache can hang one that does not.
+        if not is_multi_host():  # If only some hosts find a program in their caches, the others can hang.
             keep_compiled_programs()
         self.tokenizer = tokenizer
         self.module = description.build_encoder(dtype)
@@ -87,7 +87,7 @@ class JaxBackend:
         return sequences, hidden_states
 
     def fill_mask(self, text: str, top_k: int) -> list[dict[str, Any]]:
-        """Returns what `Model.fill_mask` does."""
+        """Returns the `top_k` likeliest tokens for each [MASK] in the text, with their probabilities."""
         require(top_k > 0, f"top_k must be positive, not {top_k}.")
         predictions = list(self.mask_filler(self.weights, self.mask_filler.tokenize_with_masks([text])))
         require(predictions, f"The text holds no [MASK] within the model's {self._max_length} tokens.")

@@ -45,7 +45,8 @@ class JaxEmbedder(Embedder):
     ) -> Float[Array, "row segment width"]:
         """Returns the vector of each text in a batch of packed rows. It is pure, and can be differentiated.
 
-        `dropout_keys` turn on the encoder's dropout. `max_segments` is the most texts in a row, by default inference's.
+        `dropout_keys` turn on the encoder's dropout. `max_segments` is the most texts in a row. By default it is the
+        number that inference packs into a row of this length.
         """
         embedding = plan.embedding
         max_segments = max_segments or slots_in_row(inputs.ids.shape[1])
@@ -78,7 +79,7 @@ class JaxEmbedder(Embedder):
         table = np.asarray(weights["encoder"]["tokens"])
         layer_weights = jax.device_get(weights.get("embedding", {}))
         for means, num_truncated in mean_token_vectors(table, self._tokenizer, texts, max_length, max_characters):
-            padding = next_power_of_two(len(means)) - len(means)  # Each number of rows is compiled.
+            padding = next_power_of_two(len(means)) - len(means)  # Each new number of rows costs a compilation.
             vectors = _apply_layers_compiled(layer_weights, np.pad(means, [(0, padding), (0, 0)]), plan)
             yield np.array(vectors)[: len(means)], num_truncated
 

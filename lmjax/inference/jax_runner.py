@@ -44,7 +44,7 @@ class JaxRunner(BatchRunner):
         self._fitting_rows: dict[Any, int] = {}
         """For each shape of batch that has been estimated, how many of its rows fit in memory."""
         self._row_limits: dict[Any, int] = {}
-        """For each row length at which a batch has had to be split, the rows to split the next one into."""
+        """For each row length at which a batch has had to be split, the most rows in a part of the next batch."""
 
     def _shape_policy(self, params: Params) -> ShapePolicy:
         mesh = mesh_of(params)
@@ -72,9 +72,9 @@ class JaxRunner(BatchRunner):
         return jax.device_get(pending_result)
 
     def _rows_that_fit(self, params: Params, batch: Any, static: tuple, mesh: Mesh) -> int:
-        """Returns the batch's number of rows if they fit, or else a half, a quarter or fewer, down to one a device.
+        """Returns the batch's number of rows if they fit, or else that number halved until they do.
 
-        The need is estimated from the traced program, so it follows the model, its attention and its outputs.
+        Each device gets at least one row. The memory that a batch needs is estimated from its traced program.
         """
         arrays = jax.tree.leaves(batch)
         rows = len(arrays[0])

@@ -21,7 +21,11 @@ _NO_FEATURES = NamedArrays()
 
 
 class OnnxBackend:
-    """A `Backend` whose weights are a graph, and for a zero-shot classifier also a linear "head" on its vectors."""
+    """A `Backend` that runs an ONNX graph.
+
+    Its `weights` hold the graph under the key `GRAPH`. A zero-shot classifier adds "head", a linear layer on the
+    graph's vectors.
+    """
 
     is_on_accelerator = False
 
@@ -34,7 +38,7 @@ class OnnxBackend:
         return OnnxPredictor(head, self._tokenizer)
 
     def check_head(self, head: HeadConfig, source: str) -> None:
-        """Accepts any head, since the graph holds the one that was trained, and the task's own is never built."""
+        """Accepts any head, since the graph holds the trained head, and the user's Flax module is never built."""
 
     def embedder(self, config: EmbedderConfig | None) -> Embedder:
         require(
@@ -62,7 +66,8 @@ class OnnxPredictor(Predictor):
         self, params: Params, batch: Batch, run_graph: RunGraph, labelled: bool
     ) -> tuple[NamedArrays, None]:
         outputs = run_graph(batch["inputs"], batch["features"], self._skipped_tokens)
-        if "head" in params:  # A zero-shot classifier's head reads unit vectors, scaled as `head_scale` does.
+        if "head" in params:
+            # A zero-shot classifier's head reads unit vectors times `EmbedderConfig.head_scale`, the width's root.
             vectors = outputs.segment["vectors"]
             scaled_vectors = _l2_normalize(vectors) * vectors.shape[-1] ** 0.5
             linear = params["head"]["segment"]
@@ -71,7 +76,7 @@ class OnnxPredictor(Predictor):
 
 
 class OnnxEmbedder(Embedder):
-    """Embeds with a graph that has the model's pooling and dense layers. It normalises and truncates on the host."""
+    """Embeds with a graph that has the model's pooling and dense layers. It normalises and truncates in NumPy."""
 
     def __init__(self, encoder_config: EncoderConfig, tokenizer: Tokenizer, config: EmbedderConfig | None) -> None:
         super().__init__(encoder_config, tokenizer, config)

@@ -22,7 +22,10 @@ from lmjax.tokenizers.tokenizer_settings import read_optional_json
 
 
 def to_onnx(folder: Path, model: Model, with_head: bool = True, int8: bool = False) -> str | None:
-    """Writes the model into a new folder. It returns transformers' or sentence-transformers' class for it, if any."""
+    """Writes the model into a new folder.
+
+    It returns the name of the model's class in transformers or sentence-transformers, or None if they have none.
+    """
     description = exported_description(model, with_head)
     architecture = _write_files_of_transformers(folder, model, description)
     _write_files_of_lmjax(folder, description, model.tokenizer)
@@ -42,7 +45,7 @@ def to_onnx(folder: Path, model: Model, with_head: bool = True, int8: bool = Fal
 
 
 def exported_description(model: Model, with_head: bool) -> ModelDescription:
-    """Returns the export's lmjax.json, which holds nothing of the training texts. Some heads are refused."""
+    """Returns the export's description, without the training texts' hashes. It refuses a head that has no graph."""
     head = model.description.head if with_head else None
     if head:
         require(not head.prompt, f"`format=onnx` has no decoder, by which this model answers. {WITHOUT_HEAD_HINT}")
@@ -54,7 +57,10 @@ def exported_description(model: Model, with_head: bool) -> ModelDescription:
 
 
 def _write_files_of_transformers(folder: Path, model: Model, description: ModelDescription) -> str | None:
-    """Writes what `format=hf` does, but for the weights. If it would refuse the model, this writes only a tokenizer."""
+    """Writes the files of `format=hf` except the weights, and returns the name of the model's class.
+
+    For a model that transformers cannot express, it empties the folder, writes only a tokenizer, and returns None.
+    """
     config = description.config
     if isinstance(config, TransformerConfig):
         with suppress(UserError):
@@ -80,7 +86,7 @@ def _write_files_of_lmjax(folder: Path, description: ModelDescription, tokenizer
         write_description(scratch, description, tokenizer)
         settings = read_optional_json(scratch / SETTINGS_FILE) | read_optional_json(folder / SETTINGS_FILE)
         vocabulary = scratch / settings["lmjax_file"]
-        if (folder / vocabulary.name).exists():  # That of transformers also adds the special tokens.
+        if (folder / vocabulary.name).exists():  # transformers' file of that name also adds the special tokens.
             settings["lmjax_file"] = vocabulary.rename(scratch / f"lmjax_{vocabulary.name}").name
         write_json(scratch / SETTINGS_FILE, settings)
         for file in scratch.iterdir():

@@ -38,12 +38,12 @@ def load_onnx_model(folder: Path, dtype: DTypeName) -> Model:
     tokenizer = read_model_tokenizer(folder, description)
     check_vocabulary(tokenizer, description, str(folder))
     graph = OnnxGraph(files, str(folder / PACKED_FILE))
-    fault = _input_fault(graph.session, description, tokenizer) or _output_fault(graph.session, description)
-    require(not fault, f"{folder / PACKED_FILE} does not fit the folder's {DESCRIPTION_FILE}: {fault}. {REMEDY}")
+    mismatch = _input_mismatch(graph.session, description, tokenizer) or _output_mismatch(graph.session, description)
+    require(not mismatch, f"{folder / PACKED_FILE} does not fit the folder's {DESCRIPTION_FILE}: {mismatch}. {REMEDY}")
     return Model(description, tokenizer, {GRAPH: graph}, dtype)
 
 
-def _input_fault(session: Session, description: ModelDescription, tokenizer: Tokenizer) -> str | None:
+def _input_mismatch(session: Session, description: ModelDescription, tokenizer: Tokenizer) -> str | None:
     """Names an input of the graph that the tokenizer and the task do not give, if it has one."""
     given = ["ids", "segments", "positions", "token_types", "slots", "skipped_tokens"]
     if tokenizer.has_case_feature:
@@ -58,7 +58,7 @@ def _input_fault(session: Session, description: ModelDescription, tokenizer: Tok
     return None
 
 
-def _output_fault(session: Session, description: ModelDescription) -> str | None:
+def _output_mismatch(session: Session, description: ModelDescription) -> str | None:
     """Says how the graph's outputs differ from those of the described model, if they do."""
     head = description.head
     if head and (head.prompt or head.task.reads_documents):

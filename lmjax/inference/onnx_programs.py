@@ -1,4 +1,7 @@
-"""The two functions that an ONNX export traces: one of lmjax's packed rows, and one of transformers' padded texts."""
+"""The two functions that an ONNX export traces: one for lmjax's packed rows, and one for transformers' padded texts.
+
+A packed row holds several texts, each of which is a segment. A slot is the place of one text's result in its row.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -24,7 +27,7 @@ _PADDED_AXES = ("batch_size", "sequence_length")  # optimum finds the shapes of 
 
 
 class _TracedInputs(Inputs):
-    """Inputs whose number of segments may be symbolic, which NumPy cannot count up to."""
+    """Inputs whose `max_segments` may be a symbolic size, which `jnp.arange` takes and `np.arange` does not."""
 
     def segment_masks(self, max_segments: int) -> AnyArray:
         return self.segments[:, None, :] == jnp.arange(max_segments)[:, None] + 1
@@ -43,9 +46,9 @@ class ExportedModel:
     def packed_program(self) -> Program:
         """Returns what lmjax runs: the head's outputs before calibration, or else each text's vector."""
         inputs = {name: GraphInput(np.int32, _PACKED_AXES) for name in ("segments", "ids", "positions", "token_types")}
-        inputs |= self._further_inputs(np.int32, _PACKED_AXES)
-        inputs["slots"] = GraphInput(bool, ("row", "slot"))
-        inputs["skipped_tokens"] = GraphInput(np.int32, ())
+        inputs |= self._optional_inputs(np.int32, _PACKED_AXES)
+        inputs["slots"] = GraphInput(bool, ("row", "slot"))  # Only its shape is read.
+        inputs["skipped_tokens"] = GraphInput(np.int32, ())  # Pooling leaves out so many tokens of a prompt.
         return Program(self._run_packed, inputs)
 
     def padded_program(self) -> Program:
@@ -56,9 +59,9 @@ class ExportedModel:
         }
         if self._has_token_types or (self._head and self._head.readout):
             inputs["token_type_ids"] = GraphInput(np.int64, _PADDED_AXES)
-        return Program(self._run_padded, inputs | self._further_inputs(np.int64, _PADDED_AXES))
+        return Program(self._run_padded, inputs | self._optional_inputs(np.int64, _PADDED_AXES))
 
-    def _further_inputs(self, dtype: type, axes: tuple[str, ...]) -> dict[str, GraphInput]:
+    def _optional_inputs(self, dtype: type, axes: tuple[str, ...]) -> dict[str, GraphInput]:
         """Returns the inputs that only some tokenizers and some tasks give."""
         inputs = {}
         if self._tokenizer.has_case_feature:
@@ -85,7 +88,7 @@ class ExportedModel:
         return {f"{kind}/{name}": x for kind, named in outputs._asdict().items() for name, x in named.items()}
 
     def _run_padded(self, weights: Params, arrays: dict[str, Any]) -> dict[str, Array]:
-        inputs = self._one_text_a_row(arrays)
+        inputs = self._inputs_from_padded(arrays)
         outputs = {}
         # sentence-transformers runs the encoder alone, and then its own modules for the pooling and the head.
         if self._encoder.config.is_contextual and (self._head is None or self._head.embedding):
@@ -95,7 +98,7 @@ class ExportedModel:
             return outputs | {"sentence_embedding": self._embed(weights, inputs, 1, self._embedder.plan())[:, 0]}
         return outputs | _transformers_outputs(self._head.task, self._apply_head(weights, inputs, 1, arrays))
 
-    def _one_text_a_row(self, arrays: dict[str, Any]) -> Inputs:
+    def _inputs_from_padded(self, arrays: dict[str, Any]) -> Inputs:
         """Returns the encoder's inputs for texts that are padded on either side."""
         ids = arrays["input_ids"]
         is_text = arrays["attention_mask"] > 0

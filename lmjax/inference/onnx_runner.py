@@ -21,7 +21,7 @@ RunGraph = Callable[[Inputs, NamedArrays, int], NamedArrays]
 """Returns the graph's outputs for a batch's inputs, its features, and the number of tokens that pooling skips."""
 
 _MIN_BATCHES_PER_CORE = 3
-"""With fewer batches in a chunk, each is spread over all cores, since some would otherwise be idle at the end."""
+"""From this many on, each core runs batches of its own. With fewer, cores would be idle, so they share each batch."""
 
 
 class OnnxRunner(BatchRunner):
@@ -61,7 +61,7 @@ def _run_graph(
     arrays = inputs._asdict()
     if inputs.cases is not None:
         arrays["cases"] = inputs.cases.astype(np.int32)
-    arrays["slots"] = np.zeros((shape.rows, shape.slots), bool)
+    arrays["slots"] = np.zeros((shape.rows, shape.slots), bool)  # Its shape tells the graph the most texts in a row.
     arrays["skipped_tokens"] = np.array(skipped_tokens, np.int32)
     for name, feature in features.token.items():
         arrays[f"features/{name}"] = feature.astype(np.int32)

@@ -50,7 +50,7 @@ class TrainablePredictor(Predictor, ABC):
         return type(self)(self.head, self.encoder.clone(vocab_size=vocab_size), self.tokenizer)
 
     def training_windows(self, examples: Sequence[Any]) -> list[Window]:
-        """Returns the windows that a training on these examples reads, end to end."""
+        """Returns all the examples' windows in one list. A window is a whole example, or a piece of a long one."""
         if not examples:
             return []
         return list(chain.from_iterable(self.featurize(examples, training=True)))

@@ -21,10 +21,10 @@ Arguments = ParamSpec("Arguments")
 _are_kept_whole = ContextVar("operators_are_kept_whole", default=False)
 
 OPERATOR = Primitive("lmjax_operator")
-"""Its parameters are the marked `function`, the `result`'s type, and `arguments`.
+"""The primitive that stands for one call of a marked function. Its inputs are the call's arrays.
 
-That last one is a function which takes one value for each of the equation's inputs, and returns the call's positional
-and keyword arguments with those values in the places of its arrays.
+Its parameters are the marked `function`, the shape and dtype of the `result`, and `arguments`. The last is a function
+that takes one value for each input, and returns the call's args and kwargs with those values in place of the arrays.
 """
 OPERATOR.def_abstract_eval(lambda *inputs, function, arguments, result: result)
 
@@ -40,7 +40,7 @@ def keep_operators_whole() -> Iterator[None]:
 
 
 def operator(function: Callable[Arguments, Array]) -> Callable[Arguments, Array]:
-    """Marks a function. Its result is float32 when it is exported, and the exporter needs a rule for it."""
+    """Marks a function. It needs a rule in `interop/onnx/layers.py`, where its result is taken to be float32."""
 
     @wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Array:
@@ -62,7 +62,7 @@ def operator(function: Callable[Arguments, Array]) -> Callable[Arguments, Array]
 
 
 _ARRAY = object()
-"""It holds the place of an array among a call's arguments."""
+"""The placeholder for an array among a call's arguments."""
 
 
 def _is_array(value: Any) -> bool:

@@ -17,8 +17,8 @@ from lmjax.interop.onnx.primitives import RULES
 from lmjax.interop.onnx.weights_file import WeightsFile
 from lmjax.nn.operators import OPERATOR, keep_operators_whole
 
-_PORTABLE_OPSET = 20  # This is the first with Gelu.
-_NEWER_OPSET = 23  # This is the first with Attention.
+_PORTABLE_OPSET = 20  # This is the first opset with Gelu.
+_ATTENTION_OPSET = 23  # This is the first opset with Attention.
 _CALL_PRIMITIVES = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 """The primitives that only call a jaxpr, with the name of the parameter that holds it."""
 
@@ -45,7 +45,8 @@ def convert(
 ) -> onnx.ModelProto:
     """Returns the model, whose large constants are written to `weights_file`.
 
-    A `portable` one has only ONNX's standard operators. A `NotImplementedError` names a step that has no rule.
+    A `portable` model has only ONNX's standard operators. If an equation has no rule that translates it, the
+    `NotImplementedError` has a phrase that completes "this model uses ...".
     """
     flat_weights = flatten_dict(jax.device_get(weights), sep="/")
     jaxpr, output_names = _trace(program, flat_weights)
@@ -54,7 +55,7 @@ def convert(
     arguments: list[Value] = [Weight(path, np.asarray(array, np.float32)) for path, array in flat_weights.items()]
     for name, (dtype, axes, _) in program.inputs.items():
         for axis, size in enumerate(axes):
-            graph.axes.setdefault(str(size), (name, axis))
+            graph.input_axis_by_size.setdefault(str(size), (name, axis))
         arguments.append(graph.cast(name, stored_dtype(dtype)))
     results = _convert_jaxpr(graph, jaxpr, arguments)
     for name, result in zip(output_names, results, strict=True):
@@ -68,7 +69,7 @@ def convert(
     ]
     outputs = [_declare_like(name, aval) for name, aval in zip(output_names, jaxpr.out_avals, strict=True)]
     constants = [weights_file.store(name, array) for name, array in graph.constants.items() if name in used_names]
-    opsets = [helper.make_opsetid("", _PORTABLE_OPSET if portable else _NEWER_OPSET)]
+    opsets = [helper.make_opsetid("", _PORTABLE_OPSET if portable else _ATTENTION_OPSET)]
     ir_version = helper.find_min_ir_version_for(opsets)
     if not portable:
         opsets.append(helper.make_opsetid(RUNTIME_DOMAIN, 1))
@@ -142,11 +143,12 @@ def _convert_equation(graph: Graph, equation: Any, inputs: list[Value]) -> Seque
 
 
 def _convert_scan(graph: Graph, equation: Any, inputs: list[Value]) -> list[str]:
-    """Converts a loop such as an LSTM's. Its inputs are the constants, the first state, and then the sequences."""
+    """Converts a loop such as an LSTM's. Its inputs are the constants, the initial carry, and then the sequences."""
     step = equation.params["jaxpr"]
     num_sequences = _count_sequences(equation.invars, step.in_avals)
     num_stacked = _count_sequences(equation.outvars, step.out_avals)
-    num_constants = len(inputs) - num_sequences - (len(equation.outvars) - num_stacked)
+    num_carried = len(equation.outvars) - num_stacked
+    num_constants = len(inputs) - num_sequences - num_carried
 
     with graph.subgraph() as nodes:
         step_inputs = [_declare_like(graph.new_name("step_input"), aval) for aval in step.in_avals[num_constants:]]
@@ -164,7 +166,7 @@ def _convert_scan(graph: Graph, equation: Any, inputs: list[Value]) -> list[str]
 
 
 def _count_sequences(variables: Sequence[Any], step_types: Sequence[Any]) -> int:
-    """Counts a scan's inputs or outputs of which each step has one element."""
+    """Counts a scan's inputs or outputs that have a time axis, and so one axis more than a step sees."""
     return sum(variable.aval.ndim > aval.ndim for variable, aval in zip(variables, step_types, strict=True))
 
 

@@ -15,8 +15,9 @@ _NESTED_MESSAGES = {
     "sparse_tensor": {1: "tensor", 2: "tensor"},
     "tensor": {13: "external_data"},
 }
-"""For each message of onnx.proto that can hold a tensor, the messages in it by their fields' numbers."""
+"""For each kind of message in onnx.proto that can hold a tensor, the kind of its children by field number."""
 _PATH_OF_WEIGHTS = ("model", "graph", "tensor", "external_data")
+"""The nesting of messages that leads to the external data of the main graph's initializers."""
 _KEY_FIELD = 1
 _VALUE_FIELD = 2
 
@@ -51,7 +52,7 @@ def _locations(message: memoryview, path: tuple[str, ...]) -> Iterator[str]:
 
 
 def _byte_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """Yields the number and the content of each field that is a string or a message, and skips those of numbers."""
+    """Yields the field number and the content of each string or nested message. It skips numeric fields."""
     position = 0
     while position < len(message):
         tag, position = _read_varint(message, position)

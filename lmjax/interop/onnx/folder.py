@@ -1,4 +1,7 @@
-"""The files of an exported folder that lmjax runs: the graph of packed rows, its weights, and their checksums."""
+"""The files of an exported folder that lmjax runs: the packed graph, its weights, and their checksums.
+
+The packed graph takes several texts in each row of a batch. The padded one, for other libraries, takes one.
+"""
 
 import mmap
 import zlib
@@ -71,6 +74,6 @@ def _checksum(path: Path) -> int:
 
 
 def _map_file(path: Path) -> mmap.mmap:
-    """Maps a file into memory, where only the pages that are read take room. A table of tokens has many others."""
+    """Maps a file into memory, so that the embeddings of tokens that never occur take no room there."""
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)

@@ -39,10 +39,10 @@ class Graph:
         self.int8 = int8
         """Whether the encoder's weights are quantised."""
         self.portable = portable
-        """Whether the graph keeps to ONNX's standard operators, and to those that older runtimes have."""
+        """Whether the graph avoids ONNX Runtime's own operators, and Attention, which older runtimes lack."""
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
-        self.axes: dict[str, tuple[str, int]] = {}
+        self.input_axis_by_size: dict[str, tuple[str, int]] = {}
         """For the name of each dynamic size, an input and the axis of it which has that size."""
         self._outputs_by_node: ChainMap[tuple, list[str]] = ChainMap()
         self._original_by_reshaped: dict[str, str] = {}
@@ -65,11 +65,15 @@ class Graph:
         return self._outputs_by_node[key]
 
     def new_name(self, prefix: str) -> str:
+        """Returns a name that no other value has."""
         self._num_names += 1
         return f"{prefix}_{self._num_names}"
 
     def name_of(self, value: Value) -> str:
-        """Returns the name by which nodes read a value. Equal constants get the same name, in every graph."""
+        """Returns the name by which nodes read a value, and adds an array to the graph's constants.
+
+        A constant is named by its content, so that two graphs can share its bytes in the weights file.
+        """
         if isinstance(value, str):
             return value
         if not isinstance(value, Weight):
@@ -116,7 +120,7 @@ class Graph:
     def _compute_size(self, formula: ast.expr) -> Value:
         match formula:
             case ast.Name(name):
-                source, axis = self.axes[name]
+                source, axis = self.input_axis_by_size[name]
                 return self.op("Shape", source, start=axis, end=axis + 1)
             case ast.UnaryOp(ast.USub(), operand):
                 return self.op("Neg", self._compute_size(operand))
@@ -144,7 +148,7 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> tup
 def stored_dtype(dtype: Any) -> np.dtype:
     """Returns the type in which the graph holds such values: bool, int32 or float32.
 
-    Runtimes lack most operators for the other integers. The sums and products of uint32 wrap around as int32's do.
+    Runtimes lack most operators for other integer types. The sums and products of uint32 wrap around as int32's do.
     """
     if np.dtype(dtype) == bool:
         return np.dtype(bool)

@@ -39,7 +39,7 @@ def gather(graph: Graph, equation: Any, operand: Value, indices: Value) -> Value
         indices = graph.transpose(indices, [*index_order, len(index_order)])
         picked = graph.op("GatherND", operand, indices, batch_dims=len(batch_axes))
 
-    # `picked` has the axes of the indices first, and then the whole ones. JAX puts the latter at `offset_dims`.
+    # `picked` has the axes of the indices first, and then `whole_axes`. JAX puts the latter at `offset_dims`.
     output_rank = len(index_order) + len(whole_axes)
     index_places = [axis for axis in range(output_rank) if axis not in numbers.offset_dims]
     places = [index_places[axis] for axis in index_order] + list(numbers.offset_dims)
@@ -47,7 +47,7 @@ def gather(graph: Graph, equation: Any, operand: Value, indices: Value) -> Value
 
 
 def _gather_one_slice(graph: Graph, equation: Any, operand: Value, starts: Value) -> Value:
-    """Slicing an array whose shape is dynamic can give such a gather."""
+    """Converts a gather with one vector of start indices, which JAX emits to slice an array of dynamic shape."""
     axes = equation.params["dimension_numbers"].start_index_map
     sizes = graph.sizes([equation.params["slice_sizes"][axis] for axis in axes])
     starts = graph.cast(starts, np.int64)
@@ -60,11 +60,10 @@ def scatter(reduction: str, graph: Graph, equation: Any, operand: Value, indices
     numbers = equation.params["dimension_numbers"]
     update_shape = equation.invars[2].aval.shape
     is_by_row = numbers.operand_batching_dims == numbers.scatter_indices_batching_dims == (0,)
-    is_by_token = numbers.inserted_window_dims == (1,) and numbers.update_window_dims == tuple(
-        range(2, len(update_shape))
-    )
+    feature_axes = tuple(range(2, len(update_shape)))
+    is_by_token = numbers.inserted_window_dims == (1,) and numbers.update_window_dims == feature_axes
     if not (is_by_row and is_by_token):
         raise NotImplementedError("a scatter")
-    groups = graph.reshape(indices, [*update_shape[:2], *[1] * len(update_shape[2:])])
+    groups = graph.reshape(indices, [*update_shape[:2], *[1] * len(feature_axes)])
     groups = graph.op("Expand", groups, graph.sizes(update_shape))
     return graph.op("ScatterElements", operand, groups, updates, axis=1, reduction=reduction)

@@ -25,7 +25,8 @@ class Operand(NamedTuple):
 def _as_vectors(graph: Graph, x: Operand) -> str:
     """Returns `x` as `[token, width]`.
 
-    That also keeps ONNX Runtime from fusing a bias with a GELU, or a sum with a norm, which is slower on a CPU.
+    With two axes, ONNX Runtime does not fuse a bias with a GELU, or a residual sum with a norm. On a CPU, those fused
+    operators are the slower ones.
     """
     return graph.reshape(x.value, [-1, x.shape[-1]])
 

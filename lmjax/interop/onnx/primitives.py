@@ -45,6 +45,7 @@ _SAME_OPERATOR = {
     "sub": "Sub",
     "tanh": "Tanh",
 }
+"""The ONNX operator for each elementwise primitive that has an exact counterpart."""
 _ONE = np.float32(1)
 
 
@@ -75,9 +76,9 @@ def _integer_pow(graph: Graph, equation: Equation, x: Value) -> Value:
 
 
 def _select(graph: Graph, equation: Equation, choice: Value, *cases: Value) -> Value:
-    """Picks among the cases by a number, or between two by a boolean. ONNX Runtime's Where picks no booleans."""
+    """Picks among the cases by a number, or between two by a boolean."""
     picks_booleans = _output_dtype(equation) == np.bool_
-    if picks_booleans:
+    if picks_booleans:  # ONNX Runtime's Where has no kernel for boolean cases.
         cases = tuple(graph.cast(case, np.int32) for case in cases)
     picked = cases[0]
     for number, case in enumerate(cases[1:], 1):
@@ -93,9 +94,10 @@ def _reduce(op_type: str, graph: Graph, equation: Equation, x: Value) -> Value:
     dtype = _output_dtype(equation)
     if dtype == np.float32:
         return graph.op(op_type, x, axes, keepdims=0, noop_with_empty_axes=1)
-    # ONNX Runtime reduces no booleans, and its sum of int32 saturates where JAX's wraps around.
+    # ONNX Runtime cannot reduce booleans, and its sum of int32 saturates where JAX's wraps around.
     wide_dtype = np.int64 if op_type == "ReduceSum" else np.int32
-    return graph.cast(graph.op(op_type, graph.cast(x, wide_dtype), axes, keepdims=0, noop_with_empty_axes=1), dtype)
+    reduced = graph.op(op_type, graph.cast(x, wide_dtype), axes, keepdims=0, noop_with_empty_axes=1)
+    return graph.cast(reduced, dtype)
 
 
 def _argmax(graph: Graph, equation: Equation, x: Value) -> Value:
@@ -159,7 +161,8 @@ def _reverse(graph: Graph, equation: Equation, x: Value) -> Value:
     axes = equation.params["dimensions"]
     from_last = np.full(len(axes), -1, np.int64)
     past_first = np.full(len(axes), np.iinfo(np.int64).min)
-    return graph.op("Slice", x, from_last, past_first, graph.sizes(axes), from_last)
+    steps = np.full(len(axes), -1, np.int64)
+    return graph.op("Slice", x, from_last, past_first, graph.sizes(axes), steps)
 
 
 def _pad(graph: Graph, equation: Equation, x: Value, fill: Value) -> Value:

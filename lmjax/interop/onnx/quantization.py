@@ -11,18 +11,18 @@ from jaxtyping import Float, Int8
 
 from lmjax.interop.onnx.graph import RUNTIME_DOMAIN, Graph, Size, Value, Weight
 
-_LARGEST = 127
+_INT8_MAX = 127
 _ZERO_POINT = np.uint8(128)
 _SMALLEST_SCALE = np.float32(1e-20)  # A vector of zeros must not be divided by 0.
 
 
 def is_quantized_matrix(kernel: Value, graph: Graph) -> TypeGuard[Weight]:
-    """Tells whether a dense layer is quantised. Those after the encoder take little time, and stay as they are."""
+    """Tells whether a dense layer is quantised. Layers after the encoder take little time, and stay float32."""
     return graph.int8 and isinstance(kernel, Weight) and kernel.name.startswith("encoder/")
 
 
 def is_quantized_table(table: Value, graph: Graph) -> TypeGuard[Weight]:
-    """Tells whether a table of embeddings is quantised, which only those of tokens are large enough to be worth."""
+    """Tells whether an embedding table is quantised. Only the token embeddings are large enough to be worth it."""
     return graph.int8 and isinstance(table, Weight) and table.name.endswith("/tokens")
 
 
@@ -34,7 +34,7 @@ def quantize_matrix(kernel: Float[np.ndarray, "input output"]) -> tuple[Int8[np.
     """
     pair_sums = kernel[0:-1:2] + kernel[1::2]
     largest = np.maximum(abs(kernel).max(0), abs(pair_sums).max(0, initial=0))
-    scales = np.maximum(largest / _LARGEST, _SMALLEST_SCALE)
+    scales = np.maximum(largest / _INT8_MAX, _SMALLEST_SCALE)
     return np.rint(kernel / scales).astype(np.int8), scales
 
 
@@ -46,7 +46,7 @@ def multiply_quantized(graph: Graph, x: Value, num_tokens: Size, kernel: Weight)
 
     # A token of zeros is divided by a scale of 0. Whatever integers that gives, its product is multiplied by 0 again.
     largest = graph.op("ReduceMax", graph.op("Abs", x), graph.sizes([1]))
-    token_scales = graph.op("Div", largest, np.float32(_LARGEST))
+    token_scales = graph.op("Div", largest, np.float32(_INT8_MAX))
     zero_points = graph.op("Expand", _ZERO_POINT, graph.sizes([num_tokens]))
     tokens = graph.op("QuantizeLinear", x, graph.reshape(token_scales, [-1]), zero_points, axis=0)
 
@@ -59,7 +59,7 @@ def multiply_quantized(graph: Graph, x: Value, num_tokens: Size, kernel: Weight)
 
 def look_up_quantized(graph: Graph, table: Weight, rows: Value) -> str:
     """Returns `table[rows]`, from integers with one scale for each row."""
-    scales = np.maximum(abs(table.array).max(1, keepdims=True) / _LARGEST, _SMALLEST_SCALE)
+    scales = np.maximum(abs(table.array).max(1, keepdims=True) / _INT8_MAX, _SMALLEST_SCALE)
     integers = np.rint(table.array / scales).astype(np.int8)
     vectors = graph.op("Gather", Weight(f"{table.name}/int8", integers), rows)
     row_scales = graph.op("Gather", Weight(f"{table.name}/scales", scales), rows)

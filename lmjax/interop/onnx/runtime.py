@@ -15,11 +15,11 @@ from lmjax.common.errors import UserError
 from lmjax.interop.onnx.folder import REMEDY, GraphFiles
 from lmjax.io.workers import core_count
 
-_ONLY_FATAL_LOGS = 4  # ONNX Runtime logs each error that it then raises.
+_ONLY_FATAL_LOGS = 4  # Otherwise ONNX Runtime also logs each error that it raises.
 
 
 def import_runtime() -> ModuleType:
-    """Imports ONNX Runtime with its telemetry off, unless the user has asked for that."""
+    """Imports ONNX Runtime with its telemetry off, unless the user has set ORT_DISABLE_TELEMETRY."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime
@@ -78,7 +78,7 @@ class OnnxGraph:
         self._source = source
         self.num_cores = core_count()
         self.session = Session(files, source, self.num_cores)
-        """It spreads each operator over all cores, which gives a few texts their answers soonest."""
+        """This session spreads each operator over all cores, which is fastest for a few texts."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Lets `pickle` take the files' content, so that the copy needs no folder."""
@@ -87,7 +87,7 @@ class OnnxGraph:
 
     @cached_property
     def single_thread_session(self) -> Session:
-        """The session for `pool`. With a batch each, no core waits for another between two operators."""
+        """The session for `pool`. Each core runs a batch of its own, and so never waits for another core."""
         return Session(self._files, self._source, num_threads=1)
 
     @cached_property

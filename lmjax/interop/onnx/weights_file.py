@@ -20,7 +20,7 @@ class WeightsFile:
         self._offsets: dict[str, int] = {}
 
     def store(self, name: str, array: np.ndarray) -> onnx.TensorProto:
-        """Returns the tensor for a graph. One whose name was stored before refers to the same bytes."""
+        """Returns the tensor for a graph. If the name was stored before, the tensor refers to those bytes."""
         if array.nbytes < _PAGE_BYTES:
             return numpy_helper.from_array(array, name)
         if name not in self._offsets:
