@@ -1,6 +1,6 @@
 """Compares an ONNX export with the model that it was made from, and refuses one that is damaged.
 
-The export is run as `load` runs it, by its packed graph.
+The export is run as `load` runs it, by its packed graph. A few of the examples then go through model.onnx too.
 """
 
 import logging
@@ -40,6 +40,10 @@ class _Outcome(NamedTuple):
 
 def check_export(source: Model, folder: Path, data: CheckData, config: ExportConfig) -> dict[str, Any]:
     """Returns how the outputs and the scores of the two models differ."""
+    require(
+        data.is_labelled or config.max_loss == ExportConfig().max_loss,
+        "`max_loss` limits the loss in a score, and `data` has no labels to score. Name their column with `label`.",
+    )
     run = _run_head if data.head else _run_embedder
     expected = run(source, data)
     found = run(load(folder), data)
@@ -55,6 +59,7 @@ def check_export(source: Model, folder: Path, data: CheckData, config: ExportCon
     if expected.score is not None and found.score is not None:
         result |= {"source_score": expected.score, "score": found.score, "score_loss": expected.score - found.score}
     _refuse_if_damaged(result, config)
+    _check_padded_graph(source, folder, data, result["relative_error"], config)
     _log_differences(result, config)
     return result
 
@@ -128,6 +133,20 @@ def _refuse_if_damaged(result: dict[str, Any], config: ExportConfig) -> None:
         f"Quantising damages this model: its outputs change by {error:.0%}, so nothing was written. Leave out `int8`,"
         f" or give at least {_MIN_EXAMPLES_TO_TRUST} labelled examples as `data`, so that its score decides.",
     )
+
+
+def _check_padded_graph(
+    source: Model, folder: Path, data: CheckData, packed_error: float, config: ExportConfig
+) -> None:
+    """Both graphs have the same weights, so this one may not be much further from the model than the other."""
+    from lmjax.commands.export_padded_check import padded_graph_error  # It needs the onnx extra.
+
+    limit = _MAX_FLOAT32_ERROR
+    if config.int8:
+        limit = max(_MAX_INT8_ERROR, 2 * packed_error)
+    error = padded_graph_error(source, folder, data)
+    if not error <= limit:
+        raise RunError(f"The outputs of model.onnx differ from the model's by {error:.1%}, so nothing was written.")
 
 
 def _log_differences(result: dict[str, Any], config: ExportConfig) -> None:

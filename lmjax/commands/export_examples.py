@@ -1,9 +1,9 @@
 """The examples on which an ONNX export is checked: a sample of the user's, or else some that are built in."""
 
 import logging
-import random
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 from lmjax.commands.evaluate_config import EvaluateConfig
@@ -11,6 +11,7 @@ from lmjax.commands.evaluate_files import find_split_files
 from lmjax.commands.evaluate_sts import read_scored_pairs
 from lmjax.commands.export_config import READING_SETTINGS, ExportConfig
 from lmjax.common.errors import UserError, require
+from lmjax.common.randomness import reservoir_sample
 from lmjax.data.formats.retrieval.collection import read_collection
 from lmjax.data.reading import ReadingContext
 from lmjax.finetuning.examples import read_examples
@@ -42,6 +43,8 @@ _QUESTIONS_AND_PASSAGES = (
     ("What is the man doing?", "A man in a red coat is playing the guitar while two children dance."),
     ("Can I get a refund?", "The parcel arrived a week late and the screen was cracked, so I want my money back."),
 )
+_LONG_PASSAGE = " ".join(passage for _, passage in _QUESTIONS_AND_PASSAGES)
+"""It reaches far positions, and beyond the window of a local attention."""
 
 
 class CheckData(NamedTuple):
@@ -105,15 +108,7 @@ def _evaluate_config(config: ExportConfig) -> EvaluateConfig:
 
 
 def _sample(examples: Iterable[Any]) -> list[Any]:
-    """Returns at most `_MAX_EXAMPLES` examples, by reservoir sampling, which never holds more than that many."""
-    rng = random.Random(0)
-    sample: list[Any] = []
-    for index, example in enumerate(examples):
-        if index < _MAX_EXAMPLES:
-            sample.append(example)
-        elif (place := rng.randint(0, index)) < _MAX_EXAMPLES:
-            sample[place] = example
-    return sample
+    return reservoir_sample(examples, _MAX_EXAMPLES)
 
 
 def _text_example(text: str) -> Example:
@@ -121,7 +116,7 @@ def _text_example(text: str) -> Example:
 
 
 def _built_in_texts() -> list[str]:
-    return [text for pair in _QUESTIONS_AND_PASSAGES for text in pair]
+    return [*chain.from_iterable(_QUESTIONS_AND_PASSAGES), _LONG_PASSAGE]
 
 
 def _built_in_inputs(task: Task) -> list[Any]:
@@ -134,4 +129,4 @@ def _built_in_inputs(task: Task) -> list[Any]:
         return _built_in_texts()
     # Each question comes once with its own passage, and once with another.
     questions, passages = zip(*_QUESTIONS_AND_PASSAGES, strict=True)
-    return [*_QUESTIONS_AND_PASSAGES, *zip(questions, reversed(passages), strict=True)]
+    return [*_QUESTIONS_AND_PASSAGES, *zip(questions, reversed(passages), strict=True), (questions[0], _LONG_PASSAGE)]

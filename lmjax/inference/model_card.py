@@ -77,8 +77,8 @@ def _origin(record: TrainingRecord) -> str:
     sentences = ["This model was exported by lmjax."]
     if record.base_model:
         sentences.append(f"Its base model is `{record.base_model}`.")
-    if record.teacher:
-        sentences.append(f"It was distilled from a model whose base is `{record.teacher}`.")
+    if record.teacher_base_model:
+        sentences.append(f"It was distilled from a model whose base is `{record.teacher_base_model}`.")
     if record.train_examples:
         sentences.append(f"Its last run trained on {record.train_examples:,} examples.")
     elif record.steps:
@@ -113,7 +113,7 @@ def _check(export: Mapping[str, Any]) -> list[str]:
         return []
     precision = "int8" if export["int8"] else "float32"
     figures = {key: export[key] for key in _CHECK_KEYS if key in export}
-    return ["## ONNX", f"`model.onnx` is in {precision}. The export compared it with its source:", _table(figures)]
+    return ["## ONNX", f"The graphs are in {precision}. The export compared them with their source:", _table(figures)]
 
 
 def _table(figures: Mapping[str, float]) -> str:

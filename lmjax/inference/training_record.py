@@ -39,7 +39,7 @@ class TrainingRecord:
 
     base_model: str | None = None
     """The hub's repository whose weights the first of the model's runs started from, if any."""
-    teacher: str | None = None
+    teacher_base_model: str | None = None
     """The base model of the model that this one was distilled from."""
     train_examples: int | None = None
     steps: int | None = None
@@ -48,6 +48,7 @@ class TrainingRecord:
     """After distillation, what `teacher_score` and `student_score` measure."""
     scored_examples: int | None = None
     is_out_of_fold: bool = False
+    """Whether the scores are from cross-validation, and not of this very model."""
 
     def to_json(self) -> dict[str, Any]:
         """Returns the content of training.json."""
@@ -67,7 +68,7 @@ def record_of_run(settings: Mapping[str, Any], result: Mapping[str, Any]) -> Tra
     names = [name for name, value in result.items() if isinstance(value, float) and name not in _NOT_SCORES]
     return TrainingRecord(
         base_model=_base_model(start),
-        teacher=teacher,
+        teacher_base_model=teacher,
         train_examples=result.get("train_examples"),
         steps=result.get("step"),
         scores=tuple(Score(name, result[name]) for name in names if math.isfinite(result[name])),

@@ -10,6 +10,7 @@ from scipy.stats import spearmanr
 
 import lmjax
 from lmjax.commands import export_examples
+from lmjax.inference import onnx_export
 from lmjax.inference.onnx_export import to_onnx
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.coreference.coref import Coreference
@@ -72,6 +73,24 @@ def test_a_model_that_quantizing_damages_is_refused(cli, finetuned, table):
 def test_mistakes_are_refused(cli, finetuned, table, flags, message):
     status, _, error = cli(f"export --model={finetuned} --output=out {flags.format(table=table)}")
     assert status == 2 and message in error and not Path("out").exists()
+
+
+def test_a_wrong_padded_graph_is_refused(cli, finetuned, monkeypatch):
+    def convert_with_a_fault(program, weights, *arguments, portable):
+        if portable:
+            weights = weights | {"head": jax.tree.map(np.negative, weights["head"])}
+        return convert(program, weights, *arguments, portable=portable)
+
+    convert = onnx_export.convert
+    monkeypatch.setattr(onnx_export, "convert", convert_with_a_fault)
+    status, _, error = cli(f"export --model={finetuned} --format=onnx --output=out")
+    assert status == 1 and "model.onnx differ" in error and not Path("out").exists()
+
+
+def test_a_limit_on_the_score_needs_labels(cli, finetuned):
+    Path("texts.txt").write_text("The goat.\nThe comet.\n")
+    status, _, error = cli(f"export --model={finetuned} --format=onnx --data=texts.txt --max_loss=0 --output=out")
+    assert status == 2 and "no labels" in error
 
 
 def test_a_head_that_no_graph_holds_is_refused(pretrained, tmp_path):

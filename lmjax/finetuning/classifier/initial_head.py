@@ -10,7 +10,7 @@ _SHRINKAGE = 0.5
 _MARGIN = 1.5
 """On average, the log-odds of an example's own label at the start. It leaves the encoder much to learn."""
 _MAX_WEIGHT_NORM = 4.0
-"""Vectors that hardly differ would get huge weights, under which any step of the encoder throws the logits about."""
+"""Vectors that hardly differ would get huge weights, which magnify each step of the encoder."""
 _PROBE_PENALTY = 0.01
 """The L2 penalty of logistic regression on vectors of length 1. It is scikit-learn's `C=100`."""
 
@@ -47,9 +47,9 @@ def fit_initial_head(
     logits = lda.logits(vectors)
     own_logits = logits[np.arange(len(labels)), labels]
     other_logits = (logits.sum(axis=1) - own_logits) / (num_labels - 1)
-    lead = np.mean(own_logits - other_logits)
-    wanted_lead = np.log(num_labels) + _MARGIN
-    scale = wanted_lead / max(lead, wanted_lead)
+    mean_margin = np.mean(own_logits - other_logits)
+    wanted_margin = np.log(num_labels) + _MARGIN
+    scale = wanted_margin / max(mean_margin, wanted_margin)
     weight_norm = np.linalg.norm(lda.kernel, axis=0).mean()
     scale = min(scale, _MAX_WEIGHT_NORM / max(weight_norm, _MAX_WEIGHT_NORM))
     kernel = scale * lda.kernel

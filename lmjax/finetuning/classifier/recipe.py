@@ -1,4 +1,4 @@
-"""Decides what a classifier's run does beyond any other task's. Like `finetuning/plan.py`, it reads no file."""
+"""Decides the extra steps of a classifier's training. Like `finetuning/plan.py`, it reads no file."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.base.task import Task
 from lmjax.tasks.classify import Classify
 
+# docs/classification.md explains these numbers, under "The recipe".
 _WORD_DELETION = 0.15
 _FEW_ROWS_PER_LABEL = 150
 _MIN_ROWS_TO_TUNE = 64
@@ -47,7 +48,7 @@ PLAIN_RECIPE = ClassifierRecipe()
 def has_too_few_rows_to_tune(config: FinetuneConfig, data: DataSummary) -> bool:
     """Returns whether an embedder should stay frozen. Any setting of the encoder's training rules that out.
 
-    Tuned on a few dozen rows, it gains a point where its vectors already tell the labels apart, and else loses five.
+    Tuning on a few dozen rows gains about a point of accuracy on intents, and loses about five on sentiment.
     """
     if not data.num_classified_rows or not _is_users_classifier(data.task) or len(data.task.input_columns) > 1:
         return False
@@ -82,7 +83,7 @@ def plan_classifier(
     num_labels = len(task.output_labels)
     has_few_rows = data.num_classified_rows <= _FEW_ROWS_PER_LABEL * num_labels
     recipe = ClassifierRecipe(fits_head=True, word_deletion=_word_deletion(config, task, has_few_rows))
-    if not head.embedding:  # Such an encoder must first learn to keep texts of one label together.
+    if not head.embedding:  # An encoder that is no embedder must first learn to keep texts of one label together.
         return replace(recipe, min_steps=max(_BERT_MIN_STEPS, _STEPS_PER_LABEL * num_labels))
     recipe = replace(recipe, min_steps=_EMBEDDER_MIN_STEPS)
     if not recipe.word_deletion:

@@ -46,6 +46,12 @@ def read_graph_files(folder: Path) -> GraphFiles:
     return GraphFiles(graph, {name: _map_file(path) for name, path in data_paths.items()})
 
 
+def read_graph(graph_path: Path) -> GraphFiles:
+    """Reads a graph that has just been written, and maps its weights into memory."""
+    graph = graph_path.read_bytes()
+    return GraphFiles(graph, {name: _map_file(path) for name, path in _data_paths(graph_path, graph).items()})
+
+
 def write_checksums(folder: Path) -> None:
     """Records the checksums of the packed graph and its weights. Garbled weights would otherwise still give answers."""
     graph_path = folder / PACKED_FILE
