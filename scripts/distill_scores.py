@@ -36,6 +36,7 @@ class DistillScores:
         dev = self._file("banking77/dev.csv")
         teacher = self._banking77_teacher
         if not teacher:
+            # The teacher is fine-tuned on ten examples of each class.
             flags = {"model": MPNET, "task": "classify", "data": self._file("banking77/shots10.csv"), "eval_data": dev}
             flags |= {"cross_validate": "false", "workdir": self._workdir / "banking77-teacher"}
             teacher = run_python("-m", "lmjax", "finetune", flags=flags)["model"]
@@ -43,7 +44,7 @@ class DistillScores:
         self._distill("banking77", teacher, flags, {"data": self._file("banking77/test.csv")}, "accuracy")
 
     def ner(self) -> None:
-        """The tagger reads CoNLL's training text, and as many sentences of Wikipedia."""
+        """The student trains on CoNLL's training text, and on about as many sentences of Wikipedia."""
         folder = self._workdir / "ner-texts"
         write_lines(
             folder / "news.conll", (line.rstrip("\n") for line in read_lines(self._file("conll2003/eng.train")))
@@ -53,7 +54,7 @@ class DistillScores:
         self._distill("ner", TAGGER, flags, {"data": self._file("conll2003/eng.testb")}, "f1")
 
     def static(self) -> None:
-        """STS-B took captions from other sets, so any text that its test split has too is left out."""
+        """STS-B shares image captions with NLI and Multi30k, so the texts of its test split are not trained on."""
         test = self._file("stsb_test/stsb-en-test.csv")
         test_hashes = {hash_texts([text]) for row in read_table(test, ["1", "2"]) for text in row.cells}
         texts = [

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
 from jaxtyping import Float
 
 from lmjax.common.arrays import Array, Batch, Inputs, NamedArrays, Params
 from lmjax.data.batching.packing import PackedBatch
+from lmjax.inference.head_inputs import HeadInputReader
 from lmjax.inference.jax_runner import JaxRunner
 from lmjax.inference.layer_cache import LayerCache, cache_layers
 from lmjax.inference.trainable_predictor import TrainablePredictor
@@ -17,21 +17,14 @@ from lmjax.models.encoders import Encoder
 from lmjax.models.sentence_embedding import ACTIVATION_FUNCTIONS
 from lmjax.models.static_config import VectorsConfig
 from lmjax.models.static_encoder import StaticEncoder
-from lmjax.models.task_model import HeadInputs, TaskModel
+from lmjax.models.task_model import TaskModel
 from lmjax.models.weights import ParameterSpec
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
 from lmjax.tasks.base.head_config import HeadConfig
-from lmjax.tasks.base.task import Loss
+from lmjax.tasks.base.task import Loss, Window
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.tokenizer import Tokenizer
-
-
-class _NoHead(nn.Module):
-    """Stands in for a head, and outputs the "vectors" that it is given."""
-
-    def __call__(self, inputs: HeadInputs) -> NamedArrays:
-        return NamedArrays(segment={"vectors": inputs.segments})
 
 
 class HeadPredictor(TrainablePredictor):
@@ -94,22 +87,8 @@ class HeadPredictor(TrainablePredictor):
 
     def pooled_vectors(self, params: Params, texts: Sequence[TokenSequence]) -> Float[np.ndarray, "text width"]:
         """Returns the vector that the head reads for each text. `params` needs no head."""
-        module = self.module.clone(head=_NoHead())
-
-        def forward(params: Params, batch: Batch, execution: ExecutionConfig) -> Any:
-            max_segments = batch["slots"].shape[1]
-            return with_execution(module, execution).apply(
-                {"params": params}, batch["inputs"], max_segments, {}, cached_layers=batch["layers"]
-            )
-
-        no_features = [NamedArrays()] * len(texts)
-        vector_by_text: dict[int, np.ndarray] = {}
-        runner = JaxRunner(forward, self.max_length)
-        for packed, outputs in runner.run(
-            params, texts, make_batch=lambda packed, _: self.make_batch(packed, no_features)
-        ):
-            vector_by_text.update(zip(packed.layout.indices, packed.per_text(outputs.segment["vectors"]), strict=True))
-        return np.array([vector_by_text[index] for index in range(len(texts))], np.float32)
+        reader = HeadInputReader(self.module, self.max_length, self._layer_cache)
+        return np.concatenate(reader(params, [Window(text, NamedArrays()) for text in texts]), dtype=np.float32)
 
     def _apply(
         self,

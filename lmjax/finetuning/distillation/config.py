@@ -27,7 +27,7 @@ class DistillConfig(TextOptions):
     max_loss: float = 1.0
     """The most points, out of 100, by which the student may score under the teacher."""
     student: str | None = None
-    """A smaller model to cut the students from, in place of the teacher; or `static` for a table of token vectors."""
+    """A smaller model to prune the students from, in place of the teacher; or `static` for a table of token vectors."""
     text_pair: str | None = None
     """The column that holds a second text: for a model of pairs, or in an embedder's `eval_data`."""
     label: str | None = None

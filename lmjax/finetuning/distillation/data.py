@@ -10,8 +10,8 @@ from lmjax.data.formats.retrieval.beir import is_beir_folder
 from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.finetuning.distillation.config import DistillConfig
 from lmjax.finetuning.distillation.held_out import HeldOutData, hold_out_texts, read_held_out
-from lmjax.finetuning.distillation.teachers import Teacher
-from lmjax.finetuning.distillation.texts import read_sample
+from lmjax.finetuning.distillation.sampling import read_sample
+from lmjax.finetuning.distillation.teachers.base import Teacher
 from lmjax.finetuning.split_files import DataFiles
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.regress import Regress
@@ -31,18 +31,19 @@ class DistillationData(NamedTuple):
 
 
 def read_data(config: DistillConfig, teacher: Teacher, options: ReadOptions) -> DistillationData:
-    """Reads both settings' files, and leaves every held-out text out of those to train on."""
+    """Reads `data` and `eval_data`, and leaves every held-out text out of those to train on."""
     reading = ReadingContext()
     if is_beir_folder(config.data):
         files = find_files(f"{config.data}/corpus*", "data")
     else:
-        task = teacher.task or Regress("embedding")  # It serves only to find a folder's files.
+        task = teacher.task or Regress("embedding")  # An embedder has no task, and any table task finds the files.
         files = DataFiles(config.data, task, data_format=config.data_format).split_or_all("train", "Give the file.")
     held_out = None
     if config.eval_data:
         held_out = read_held_out(teacher, config.eval_data, replace(options, data_format=None), reading)
     sample = read_sample(teacher, files, options, reading, config.seconds, config.train.seed)
-    held_out = held_out or hold_out_texts(teacher, sample)
+    if held_out is None:
+        held_out = hold_out_texts(teacher, sample)
 
     examples = []
     for example in sample:

@@ -11,7 +11,8 @@ from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.distillation import scoring
 from lmjax.finetuning.distillation.scoring import Scorer
-from lmjax.finetuning.distillation.teachers import HeadTeacher, Teacher
+from lmjax.finetuning.distillation.teachers.base import Teacher
+from lmjax.finetuning.distillation.teachers.head import HeadTeacher
 from lmjax.finetuning.duplicates import hash_texts, unpack_hashes
 from lmjax.finetuning.examples import read_examples
 from lmjax.finetuning.similarity.data import Pair
@@ -29,7 +30,7 @@ _KNOWN_TO_TEACHER = SkipReason("known_to_teacher", "held-out examples that the t
 
 @dataclass(frozen=True)
 class HeldOutData:
-    """Held-out examples in a random order. Those that share a text or a query are one group."""
+    """Held-out examples in a random order. Those that share a text or a query form a group, in one half."""
 
     groups: Sequence[Sequence[Any]]
     hashes: set[bytes]
@@ -73,7 +74,7 @@ def hold_out_texts(teacher: Teacher, examples: Sequence[Any]) -> HeldOutData:
     # The teacher is surer of the texts that it was trained on than of new ones, so those come last.
     known = unpack_hashes(teacher.model.description.trained_texts)
     held_out = sorted(examples, key=lambda example: hash_texts(teacher.texts(example)) in known)[:count]
-    hashes = {hash_texts(teacher.texts(example)) for example in held_out}
+    hashes = {text_hash for example in held_out for text_hash in teacher.hashes(example)}
     groups = [[example] for example in held_out]
     return HeldOutData(
         groups, hashes, _mean_characters(teacher, held_out), lambda half, _: scoring.agreement_scorer(teacher, half)
@@ -126,4 +127,5 @@ def _mean_characters(teacher: Teacher, examples: Sequence[Any]) -> float:
 
 
 def _group(examples: Sequence[Any], hash_of: Callable[[Any], bytes]) -> list[list[Any]]:
+    """Groups the examples with equal hashes. Sorting by hash also shuffles the groups."""
     return [list(group) for _, group in groupby(sorted(examples, key=hash_of), hash_of)]

@@ -12,12 +12,12 @@ import numpy as np
 from lmjax.common.arrays import Array, Batch, DTypeName, Inputs, LossTerms, Params
 from lmjax.data.batching.packing import round_up
 from lmjax.finetuning.config import FinetuneConfig
-from lmjax.finetuning.distillation.head_inputs import HeadInputReader
 from lmjax.finetuning.distillation.student import Student, fit_linear
 from lmjax.finetuning.distillation.targets import Targets
-from lmjax.finetuning.distillation.teachers import Teacher
+from lmjax.finetuning.distillation.teachers.base import Teacher
 from lmjax.finetuning.objective import make_batcher
 from lmjax.finetuning.trained_weights import TrainedWeights
+from lmjax.inference.head_inputs import HeadInputReader
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.models.sentence_embedding import l2_normalize
 from lmjax.models.weights import ParameterSpec
@@ -34,12 +34,14 @@ _CPU_BATCH_TOKENS = 512
 _LARGE_BATCH_TOKENS = 4096
 """This is for an accelerator, and for a table, whose update costs the same however few tokens a batch has."""
 _RATE_TIMES_WIDTH = 0.2
+"""A transformer's default learning rate is this divided by its width."""
 _STATIC_RATE = 0.05
 _PROJECTION_RATE = 1e-3
 _MAX_EPOCHS = 12
-"""A training whose budget is in minutes ends after so many passes, since more would teach it little."""
+"""A training whose budget is in minutes ends after so many epochs, since more would teach it little."""
 _FITTED_TOKENS = 32_768
-_FITTED_UNITS_PER_FEATURE = 8
+_FITTED_VECTORS_PER_DIMENSION = 8
+"""The least-squares fit reads so many vectors for each of the student's dimensions, or `_FITTED_TOKENS` tokens."""
 _PRIOR_SAMPLES = 20
 
 
@@ -58,7 +60,7 @@ class DistillationObjective(Objective):
         train: TrainConfig,
         dtype: DTypeName,
     ) -> None:
-        """`windows` are the targets' for this student, whose projection must have been fitted."""
+        """`windows` come from `targets.windows` for this student, whose projection must have been fitted."""
         self._teacher = teacher
         self._student = student
         self._targets = targets
@@ -96,7 +98,7 @@ class DistillationObjective(Objective):
         inputs = self._weights.renumber_tokens(packed.inputs())
         return {
             "inputs": inputs,
-            "targets": self._targets.vectors[features["unit"]],
+            "targets": self._targets.vectors[features["target"]],
             "scored": features["scored"],
             # Only this array's shape is read. It tells a compiled step how many texts a row can hold.
             "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool),
@@ -149,7 +151,7 @@ def train_student(objective: DistillationObjective, train: TrainConfig) -> Stude
 
 
 def _batch_size(student: Student, windows: Sequence[Window], accumulation: int) -> int:
-    """A batch has several rows' worth of tokens, since a row is as long as the longest text."""
+    """Returns the texts in a batch. They fill at least four packed rows, each as long as the longest text."""
     lengths = np.array([len(window.text.ids) for window in windows])
     tokens = _LARGE_BATCH_TOKENS
     if jax.default_backend() == "cpu" and not student.is_static:
@@ -170,21 +172,22 @@ def _learning_rate(student: Student, train: TrainConfig) -> float:
 def _with_fitted_projection(
     teacher: Teacher, student: Student, targets: Targets, windows: Sequence[Window], dtype: DTypeName
 ) -> Student:
-    """Regresses the teacher's vectors on the student's, for the first windows. An earlier projection is the prior."""
+    """Regresses the teacher's vectors on the student's, on the first windows. Any earlier fit is the prior."""
     sample = []
-    units: list[int] = []
+    target_indices: list[int] = []
     num_tokens = 0
+    max_vectors = _FITTED_VECTORS_PER_DIMENSION * student.config.width
     for window in windows:
         features = window.features.token or window.features.segment
         sample.append(window)
-        units += np.extract(features["scored"], features["unit"]).tolist()
+        target_indices += np.extract(features["scored"], features["target"]).tolist()
         num_tokens += len(window.text.ids)
-        if num_tokens >= _FITTED_TOKENS or len(units) >= _FITTED_UNITS_PER_FEATURE * student.config.width:
+        if num_tokens >= _FITTED_TOKENS or len(target_indices) >= max_vectors:
             break
     reader = HeadInputReader(student.module(teacher.width, teacher.reads_tokens, dtype), teacher.max_length)
     inputs = np.concatenate(reader({"encoder": jax.device_put(student.encoder)}, sample))
     prior = np.zeros((student.config.width, teacher.width), np.float32)
     if student.projection:
         prior = student.projection["kernel"]
-    projection = fit_linear(inputs, targets.vectors[units].astype(np.float32), prior, _PRIOR_SAMPLES)
+    projection = fit_linear(inputs, targets.vectors[target_indices].astype(np.float32), prior, _PRIOR_SAMPLES)
     return replace(student, projection=projection)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lmjax.display.console import log_table
-from lmjax.finetuning.distillation.ladder import shortfall
+from lmjax.finetuning.distillation.shape_search import shortfall
 from lmjax.io.storage import atomic_write
 
 logger = logging.getLogger(__name__)

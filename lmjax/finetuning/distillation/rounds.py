@@ -1,6 +1,6 @@
 """Spends a run's budget on rounds. Each trains one student, scores it and times it.
 
-A static table comes first, since nothing is faster. The transformers follow, in the order that `ladder.py` chooses.
+A static table comes first, since nothing is faster. The transformers follow, as `shape_search.py` chooses them.
 """
 
 import logging
@@ -13,16 +13,16 @@ from typing import Any
 
 from lmjax.common.errors import Stopped
 from lmjax.finetuning.distillation.config import DistillConfig
-from lmjax.finetuning.distillation.journal import Journal, Record, Round, best_of_each_shape
-from lmjax.finetuning.distillation.ladder import Attempt, first_rung, next_rung, shortfall
 from lmjax.finetuning.distillation.objective import make_objective, train_student
+from lmjax.finetuning.distillation.pruning import prune
+from lmjax.finetuning.distillation.run_state import Round, RunRecord, RunState, best_of_each_shape
 from lmjax.finetuning.distillation.scoring import Scorer
-from lmjax.finetuning.distillation.shrinking import shrink
+from lmjax.finetuning.distillation.shape_search import Attempt, first_shape, next_shape, shortfall
 from lmjax.finetuning.distillation.speed import texts_per_second
 from lmjax.finetuning.distillation.static_table import static_student, weigh_by_frequency
 from lmjax.finetuning.distillation.student import Student
 from lmjax.finetuning.distillation.targets import Targets
-from lmjax.finetuning.distillation.teachers import Teacher
+from lmjax.finetuning.distillation.teachers.base import Teacher
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.weights import count_parameters
 from lmjax.tasks.base.task import Window
@@ -33,17 +33,18 @@ logger = logging.getLogger(__name__)
 _ROUNDS = 4
 """The time is shared out among so many rounds of transformers. Up to twice as many follow if they end early."""
 _STATIC_SHARE = 0.05
+"""The share of the budget that the static table trains for, if transformers may follow."""
 _MIN_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Lineup:
+class SearchSpace:
     """The students that a run may train."""
 
     base: Student
-    """The model that they are cut from."""
+    """The model that they are pruned from."""
     has_static: bool
-    ladder: Sequence[TransformerConfig]
+    shapes: Sequence[TransformerConfig]
 
 
 @dataclass
@@ -52,38 +53,40 @@ class Rounds:
 
     config: DistillConfig
     teacher: Teacher
-    lineup: Lineup
+    space: SearchSpace
     targets: Targets
     scorer: Scorer
+    """The half of the held-out data that chooses."""
     timing_sample: Sequence[Any]
     trained_texts: bytes
-    journal: Journal
-    record: Record
+    """The packed hashes of the training texts, which every saved model stores."""
+    state: RunState
+    record: RunRecord
 
     def run(self) -> None:
-        """Adds rounds to the record and the journal. There is at least one, however short the budget."""
-        if self.lineup.has_static and not self.record.rounds:
+        """Trains and saves the students. There is at least one round, however short the budget."""
+        if self.space.has_static and not self.record.rounds:
             self._train_static()
-        good_rungs = [each.rung for each in self.record.good_rounds(self.config.max_loss)]
-        if None in good_rungs or not self.lineup.ladder:
+        is_table_good = any(each.shape_index is None for each in self.record.good_rounds(self.config.max_loss))
+        if is_table_good or not self.space.shapes:
             return
         while plan := self._plan_round():
             self._train_transformer(*plan)
 
     def _train_static(self) -> None:
         started_at = time.monotonic()
-        student = static_student(self.lineup.base)
+        student = static_student(self.space.base)
         windows = self.targets.windows(self.teacher, student)
-        if not self.lineup.base.is_static:
+        if not self.space.base.is_static:
             student = weigh_by_frequency(student, [window.text for window in windows])
         seconds = _STATIC_SHARE * self.config.seconds
-        if not self.lineup.ladder:
+        if not self.space.shapes:
             seconds = self._seconds_left - self.record.overhead
         self._train(student, windows, "static table", None, seconds, started_at)
 
     def _plan_round(self) -> tuple[int, float] | None:
-        """Returns the next transformer's rung and its seconds of training, or None if the run is over."""
-        done = [each for each in self.record.rounds if each.rung is not None]
+        """Returns the index of the next transformer's shape and its seconds of training, or None if the run is over."""
+        done = [each for each in self.record.rounds if each.shape_index is not None]
         rounds_left = _ROUNDS - len(done)
         seconds = math.inf
         if self.config.seconds < math.inf:
@@ -97,36 +100,36 @@ class Rounds:
             return None
 
         if not done:
-            base: Any = self.lineup.base.config
+            base: Any = self.space.base.config
             teacher: Any = self.teacher.model.config
-            return first_rung(self.lineup.ladder, base, teacher), seconds
+            return first_shape(self.space.shapes, base, teacher), seconds
         attempts = [
-            Attempt(each.rung, shortfall(each.score, self.record.choosing_score, self.config.max_loss))
+            Attempt(each.shape_index, shortfall(each.score, self.record.choosing_score, self.config.max_loss))
             for each in done
-            if each.rung is not None
+            if each.shape_index is not None
         ]
-        rung = next_rung(attempts, len(self.lineup.ladder), rounds_left)
-        if rung is None:
+        shape_index = next_shape(attempts, len(self.space.shapes), rounds_left)
+        if shape_index is None:
             return None
-        return rung, seconds
+        return shape_index, seconds
 
-    def _train_transformer(self, rung: int, seconds: float) -> None:
-        """Trains the rung's student further, or cuts it from the smallest one above it, which has learned the most."""
+    def _train_transformer(self, shape_index: int, seconds: float) -> None:
+        """Trains this shape's student further. A new one is pruned from the nearest larger student, or the base."""
         started_at = time.monotonic()
-        candidates = {each.rung: each for each in best_of_each_shape(self.record.rounds)}
-        source = next((candidates[above] for above in range(rung, -1, -1) if above in candidates), None)
-        student = self.journal.student(source) if source else self.lineup.base
-        shape = self.lineup.ladder[rung]
-        student = shrink(student, shape, [window.text for window in self._transformer_windows])
+        candidates = {each.shape_index: each for each in best_of_each_shape(self.record.rounds)}
+        source = next((candidates[index] for index in range(shape_index, -1, -1) if index in candidates), None)
+        student = self.state.student(source) if source else self.space.base
+        shape = self.space.shapes[shape_index]
+        student = prune(student, shape, [window.text for window in self._transformer_windows])
         name = f"{shape.layers} x {shape.width}, MLP {shape.feed_forward}"
-        self._train(student, self._transformer_windows, name, rung, seconds, started_at)
+        self._train(student, self._transformer_windows, name, shape_index, seconds, started_at)
 
     def _train(
         self,
         student: Student,
         windows: Sequence[Window],
         name: str,
-        rung: int | None,
+        shape_index: int | None,
         seconds: float,
         started_at: float,
     ) -> None:
@@ -146,12 +149,14 @@ class Rounds:
             ) from None
         training_seconds = min(time.monotonic() - training_started_at, max(seconds, _MIN_SECONDS))
 
-        model, score = self.scorer.calibrate_and_score(self.teacher.finish(student, self.trained_texts))
-        known_speeds = {each.rung: each.texts_per_second for each in self.record.rounds}
-        speed = known_speeds.get(rung) or texts_per_second(self.teacher.answerer(model), self.timing_sample)
+        model, score = self.scorer.calibrate_and_score(self.teacher.to_model(student, self.trained_texts))
+        known_speeds = {each.shape_index: each.texts_per_second for each in self.record.rounds}
+        speed = known_speeds.get(shape_index) or texts_per_second(
+            self.teacher.inference_function(model), self.timing_sample
+        )
         overhead = time.monotonic() - started_at - training_seconds
-        new = Round(number, name, rung, count_parameters(model.weights), score, speed, overhead)
-        self.journal.add_round(self.record, new, model, student)
+        new = Round(number, name, shape_index, count_parameters(model.weights), score, speed, overhead)
+        self.state.add_round(self.record, new, model, student)
         logger.info(
             f"It scores {score:.1f} to the teacher's {self.record.choosing_score:.1f},"
             f" and is {speed / self.record.texts_per_second:.1f} times as fast."
@@ -159,9 +164,9 @@ class Rounds:
 
     @cached_property
     def _transformer_windows(self) -> list[Window]:
-        return self.targets.windows(self.teacher, self.lineup.base)
+        return self.targets.windows(self.teacher, self.space.base)
 
     @property
     def _seconds_left(self) -> float:
         """The time for rounds. Some is kept back to score and save the chosen student."""
-        return 0.98 * self.config.seconds - self.journal.seconds - self.record.overhead / 2
+        return 0.98 * self.config.seconds - self.state.seconds - self.record.overhead / 2

@@ -10,18 +10,20 @@ from typing import Any
 
 from lmjax.common.errors import require
 from lmjax.data.files import fingerprint
+from lmjax.finetuning.distillation.augmentation import variants
 from lmjax.finetuning.distillation.config import DistillConfig
 from lmjax.finetuning.distillation.data import DistillationData, read_data
 from lmjax.finetuning.distillation.held_out import HeldOutData
-from lmjax.finetuning.distillation.journal import Journal, Record, best_of_each_shape, student_of
-from lmjax.finetuning.distillation.ladder import make_ladder
 from lmjax.finetuning.distillation.report import draw_candidates, log_result
-from lmjax.finetuning.distillation.rounds import Lineup, Rounds
+from lmjax.finetuning.distillation.rounds import Rounds, SearchSpace
+from lmjax.finetuning.distillation.run_state import RunRecord, RunState, best_of_each_shape
 from lmjax.finetuning.distillation.scoring import Scorer
+from lmjax.finetuning.distillation.shape_search import student_shapes
 from lmjax.finetuning.distillation.speed import texts_per_second, timing_sample
+from lmjax.finetuning.distillation.student import student_of
 from lmjax.finetuning.distillation.targets import Targets, compute_targets
-from lmjax.finetuning.distillation.teachers import Teacher, make_teacher
-from lmjax.finetuning.distillation.texts import variants
+from lmjax.finetuning.distillation.teachers.base import Teacher
+from lmjax.finetuning.distillation.teachers.make_teacher import make_teacher
 from lmjax.finetuning.duplicates import hash_texts, pack_hashes, unpack_hashes
 from lmjax.finetuning.splits import report_omissions
 from lmjax.inference.loading import load_model
@@ -38,12 +40,14 @@ from lmjax.workdir.run_folder import REPORT, Workdir, open_workdir
 logger = logging.getLogger(__name__)
 
 _HELD_OUT_TIME_SHARE = 0.05
-_HELD_OUT_TEXTS = (200, 6000)
-"""The fewest and the most held-out texts that are scored, of those that there are."""
+"""The share of the budget in which the teacher is scored. It sets how many held-out texts are used."""
+_MIN_HELD_OUT_TEXTS = 200
+_MAX_HELD_OUT_TEXTS = 6000
 _TEACHER_TIME_SHARE = 0.35
 _TEACHER_TIME_SHARE_FOR_TABLE = 0.75
 """A static table trains quickly, and gains most from more texts."""
 _CHUNKS_IN_BUDGET = 100
+"""The teacher checks the time after each chunk of texts, so a chunk takes about 1% of the budget."""
 _MIN_CHUNK = 50
 _ENOUGH_TEXTS = 50_000
 """With fewer texts than this, variants of them are added."""
@@ -64,7 +68,7 @@ def run_distillation(config: DistillConfig) -> dict[str, Any]:
     base = teacher.model
     if config.student and not config.is_static_only:
         base = load_model(config.student, "student")
-    lineup = _make_lineup(config, teacher, base, data.examples[0])
+    space = _make_search_space(config, teacher, base, data.examples[0])
 
     hashes = {
         "model": fingerprint_weights(teacher.model.weights),
@@ -77,15 +81,16 @@ def run_distillation(config: DistillConfig) -> dict[str, Any]:
             return finished_result
         workdir.claim()
         earlier_texts = teacher.model.description.trained_texts + base.description.trained_texts
-        return _distill(config, teacher, lineup, data, earlier_texts, workdir, Journal(workdir.path, started_at))
+        return _distill(config, teacher, space, data, earlier_texts, workdir, RunState(workdir.path, started_at))
 
 
-def _make_lineup(config: DistillConfig, teacher: Teacher, base: Model, example: Any) -> Lineup:
-    """A table cannot tag a word by its context, nor compare the two texts of a pair."""
+def _make_search_space(config: DistillConfig, teacher: Teacher, base: Model, example: Any) -> SearchSpace:
+    """Returns the students that suit this teacher and the `student` setting."""
+    # A static table cannot tag a word by its context, nor compare the two texts of a pair.
     suits_static = not teacher.reads_tokens and len(teacher.texts(example)) == 1
     if config.is_static_only or isinstance(base.config, StaticEmbedderConfig):
         require(suits_static, f"`student={config.student}` is a table, which cannot tag words or compare two texts.")
-        return Lineup(student_of(base), has_static=True, ladder=[])
+        return SearchSpace(student_of(base), has_static=True, shapes=[])
     assert isinstance(teacher.model.config, TransformerConfig)
     require(
         isinstance(base.config, TransformerConfig),
@@ -93,90 +98,99 @@ def _make_lineup(config: DistillConfig, teacher: Teacher, base: Model, example: 
     )
     student = student_of(base)
     assert isinstance(student.config, TransformerConfig)
-    ladder = make_ladder(student.config, teacher.model.config)
-    require(ladder, f"No part of `student={config.student}` would be faster than the teacher. Give a smaller model.")
-    return Lineup(student, suits_static, ladder)
+    shapes = student_shapes(student.config, teacher.model.config)
+    require(shapes, f"No part of `student={config.student}` would be faster than the teacher. Give a smaller model.")
+    return SearchSpace(student, suits_static, shapes)
 
 
 def _distill(
     config: DistillConfig,
     teacher: Teacher,
-    lineup: Lineup,
+    space: SearchSpace,
     data: DistillationData,
     earlier_texts: bytes,
     workdir: Workdir,
-    journal: Journal,
+    state: RunState,
 ) -> dict[str, Any]:
     sample = timing_sample(teacher, data.examples)
-    record = journal.stored_record
+    record = state.stored_record
     if record:
         logger.info(f"Resuming after {len(record.rounds)} rounds.")
         choosing, reporting = data.held_out.scorers(record.held_out_texts)
     else:
         record, choosing, reporting = _measure_teacher(config, teacher, data.held_out, sample)
-        journal.write(record)
+        state.write(record)
 
-    targets = _teacher_targets(config, teacher, lineup, data, journal, record)
+    targets = _teacher_targets(config, teacher, space, data, state, record)
     num_texts = min(len(targets.examples), len(data.examples))
     hashes = [hash_texts(teacher.texts(example)) for example in data.examples[:num_texts]]
     trained_texts = pack_hashes(unpack_hashes(earlier_texts).union(hashes))
-    Rounds(config, teacher, lineup, targets, choosing, sample, trained_texts, journal, record).run()
+    Rounds(config, teacher, space, targets, choosing, sample, trained_texts, state, record).run()
 
-    model, result = _choose(config, record, reporting, journal, workdir)
+    model, result = _choose(config, record, reporting, state, workdir)
     result |= {"train_examples": num_texts, "variants": len(targets.examples) - num_texts}
     result |= report_omissions(data.reading)
     draw_candidates(workdir.path / REPORT, result)
-    result["minutes"] = round(journal.seconds / 60, 2)
+    result["minutes"] = round(state.seconds / 60, 2)
     result = workdir.finish(result, model.description, model.tokenizer, model.weights)
-    journal.discard_training_state()
+    state.discard_training_state()
     log_result(result)
-    if journal.seconds > config.seconds:
-        logger.warning(f"The run took {journal.seconds / 60:.1f} minutes, which is more than its budget.")
+    if state.seconds > config.seconds:
+        logger.warning(f"The run took {state.seconds / 60:.1f} minutes, which is more than its budget.")
     return result
 
 
 def _measure_teacher(
     config: DistillConfig, teacher: Teacher, held_out: HeldOutData, sample: Sequence[Any]
-) -> tuple[Record, Scorer, Scorer]:
+) -> tuple[RunRecord, Scorer, Scorer]:
     """Times the teacher, and scores it on as much of the held-out data as its speed allows."""
     started_at = time.monotonic()
-    speed = texts_per_second(teacher.answerer(teacher.model), sample)
-    fewest, most = _HELD_OUT_TEXTS
+    speed = texts_per_second(teacher.inference_function(teacher.model), sample)
     held_out_speed = speed * fmean(map(teacher.count_characters, sample)) / held_out.characters_per_text
-    num_texts = int(min(max(_HELD_OUT_TIME_SHARE * config.seconds * held_out_speed, fewest), most))
+    affordable_texts = _HELD_OUT_TIME_SHARE * config.seconds * held_out_speed
+    num_texts = int(min(max(affordable_texts, _MIN_HELD_OUT_TEXTS), _MAX_HELD_OUT_TEXTS))
     choosing, reporting = held_out.scorers(num_texts)
     choosing_score = choosing.score(teacher.model)
     reporting_score = reporting.score(teacher.model)
     logger.info(f"The teacher answers {speed:,.0f} texts a second, and its {choosing.name} is {choosing_score:.1f}.")
-    return Record(speed, num_texts, choosing_score, reporting_score, time.monotonic() - started_at), choosing, reporting
+    return (
+        RunRecord(speed, num_texts, choosing_score, reporting_score, time.monotonic() - started_at),
+        choosing,
+        reporting,
+    )
 
 
 def _teacher_targets(
-    config: DistillConfig, teacher: Teacher, lineup: Lineup, data: DistillationData, journal: Journal, record: Record
+    config: DistillConfig,
+    teacher: Teacher,
+    space: SearchSpace,
+    data: DistillationData,
+    state: RunState,
+    record: RunRecord,
 ) -> Targets:
-    """Has the teacher answer the texts, and then variants of them, for its share of the time."""
+    """Runs the teacher on the texts, and then on augmented variants of them, for its share of the time."""
     examples = chain(data.examples, variants(teacher, data.examples, data.held_out.hashes, config.train.seed))
-    if journal.targets_file.exists():
-        return Targets.load(journal.targets_file, examples)
+    if state.targets_file.exists():
+        return Targets.load(state.targets_file, examples)
 
     wanted = _ENOUGH_TEXTS
     if config.train.steps:  # More variants than a round can read would go unused.
         wanted = min(wanted, config.train.steps * config.train.batch)
     count = max(wanted, len(data.examples))
-    share = _TEACHER_TIME_SHARE if lineup.ladder else _TEACHER_TIME_SHARE_FOR_TABLE
+    share = _TEACHER_TIME_SHARE if space.shapes else _TEACHER_TIME_SHARE_FOR_TABLE
     chunk_size = math.ceil(min(record.texts_per_second * config.seconds / _CHUNKS_IN_BUDGET, len(data.examples)))
     logger.info(f"The teacher reads the texts, of which there are {len(data.examples):,}.")
-    seconds = share * config.seconds - journal.seconds
+    seconds = share * config.seconds - state.seconds
     targets = compute_targets(teacher, examples, count, max(chunk_size, _MIN_CHUNK), seconds)
     if len(targets.examples) < len(data.examples):
         logger.info(f"Its time or its memory sufficed for {len(targets.examples):,} of them, chosen at random.")
-    targets.save(journal.targets_file)
-    journal.write(record)
+    targets.save(state.targets_file)
+    state.write(record)
     return targets
 
 
 def _choose(
-    config: DistillConfig, record: Record, reporting: Scorer, journal: Journal, workdir: Workdir
+    config: DistillConfig, record: RunRecord, reporting: Scorer, state: RunState, workdir: Workdir
 ) -> tuple[Model, dict[str, Any]]:
     """Returns the fastest student that is good enough, or else the best, with its score on the other half."""
     candidates = best_of_each_shape(record.rounds)
@@ -186,7 +200,7 @@ def _choose(
     else:
         faster = [each for each in candidates if each.texts_per_second > record.texts_per_second]
         chosen = max(faster or candidates, key=lambda each: (each.score, each.texts_per_second))
-    model = journal.model(chosen)
+    model = state.model(chosen)
     return model, {
         "student": chosen.name,
         "speedup": chosen.texts_per_second / record.texts_per_second,

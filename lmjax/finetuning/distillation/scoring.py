@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from lmjax.common.errors import require
-from lmjax.finetuning.distillation.teachers import HeadTeacher, TaggerTeacher, Teacher
+from lmjax.finetuning.distillation.teachers.base import Teacher
+from lmjax.finetuning.distillation.teachers.head import HeadTeacher
+from lmjax.finetuning.distillation.teachers.tagger import TaggerTeacher
 from lmjax.finetuning.main_score import main_score
 from lmjax.finetuning.similarity.data import Pair, SimilarityData
 from lmjax.finetuning.similarity.held_out import held_out_pairs
@@ -26,11 +28,11 @@ from lmjax.tasks.tagging.passages import Passage, answer_entities
 
 AGREEMENT = "agreement"
 _NEIGHBOUR_RANKS = (1, 3, 10, 30)
-"""Without labels, an embedder's texts are paired with the teacher's neighbours of these ranks, and with any other."""
+"""Without labels, each text is paired with its neighbours of these ranks under the teacher, and with a random text."""
 
 
 class Scorer(ABC):
-    """Half of the held-out data."""
+    """Scores models on one half of the held-out data."""
 
     name: str
     """What the score is called."""
@@ -67,7 +69,7 @@ class LabelScorer(Scorer):
         return self._teacher.predictor(model).raw_answers(model.weights, self._examples, TruncationCounter())
 
 
-class _TableAgreement(LabelScorer):
+class _LabelAgreement(LabelScorer):
     """Takes the teacher's answers as the labels."""
 
     def __init__(self, teacher: HeadTeacher, examples: Sequence[Example]) -> None:
@@ -89,12 +91,12 @@ class _TableAgreement(LabelScorer):
         if isinstance(task, Classify):
             self._score_names = ("accuracy",)
             if task.held_out_curve:
-                self._calibration_examples = _with_labels(examples, _draw_labels(answers))
+                self._calibration_examples = _with_labels(examples, _sample_labels(answers))
 
     def calibrate_and_score(self, student: Model) -> tuple[Model, float]:
-        """A classifier is calibrated on labels that are drawn from the teacher's own calibrated probabilities.
+        """A classifier is calibrated on labels that are sampled from the teacher's own calibrated probabilities.
 
-        The teacher's best labels would make the student as sure as if the teacher were never wrong. Any other student
+        The teacher's argmax labels would make the student as sure as if the teacher were never wrong. Any other student
         keeps the teacher's calibration, which suits the logits that it has learned.
         """
         answers = self._answers(student)
@@ -150,7 +152,7 @@ def agreement_scorer(teacher: Teacher, examples: Sequence[Any]) -> Scorer:
     if isinstance(teacher, TaggerTeacher):
         return _EntityAgreement(teacher, examples)
     if isinstance(teacher, HeadTeacher):
-        return _TableAgreement(teacher, examples)
+        return _LabelAgreement(teacher, examples)
     texts = [example.texts[0] for example in examples]
     scorer = SimilarityScorer(SimilarityData("scored_pairs", _neighbour_pairs(teacher.model, texts)), len(texts))
     scorer.name = AGREEMENT
@@ -174,7 +176,7 @@ def _predict(teacher: HeadTeacher, model: Model, examples: Sequence[Any]) -> lis
     return [answer for _, answer in teacher.predictor(model).predict(model.weights, examples, TruncationCounter())]
 
 
-def _draw_labels(answers: Sequence[Answer]) -> list[str]:
+def _sample_labels(answers: Sequence[Answer]) -> list[str]:
     random = np.random.default_rng(0)
     labels = []
     for answer in answers:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lmjax.finetuning.distillation.teachers import Teacher
+from lmjax.finetuning.distillation.teachers.base import Teacher
 
 _SAMPLE_CHARACTERS = 30_000
 """These fill enough batches that the last one's padding hardly counts."""

@@ -12,13 +12,14 @@ from lmjax.tokenizers.static_tokenizer import StaticTokenizer
 
 _MAX_WIDTH = 384
 _FREQUENT_SHARE = 1e-3
-"""A token that makes up this share of the text starts at half its weight (Arora et al. 2017)."""
+"""The constant of SIF weighting (Arora et al. 2017): a token with this share of the text gets half the weight."""
 
 
 def static_student(base: Student) -> Student:
-    """Returns a student whose table is the model's token embeddings, cut to their main components if they are wide."""
+    """Returns a student whose table is the model's token embeddings, reduced by PCA if they are wide."""
     tokenizer = base.tokenizer
     if base.is_static:
+        config = base.config
         table = base.encoder["tokens"]
     else:
         tokenizer = StaticTokenizer(tokenizer.as_pipeline(), drops_unknown=False)
@@ -29,8 +30,7 @@ def static_student(base: Student) -> Student:
             _, components = np.linalg.eigh(embeddings.T @ embeddings)
             embeddings = embeddings @ components[:, -_MAX_WIDTH:]
         table = np.pad(embeddings, [(0, tokenizer.vocab_size - len(embeddings)), (0, 0)])
-
-    config = base.config if base.is_static else StaticEmbedderConfig(width=table.shape[1])
+        config = StaticEmbedderConfig(width=table.shape[1])
     return Student(config, len(table), tokenizer, {"tokens": table / table.std()})
 
 

@@ -1,11 +1,14 @@
 """A student as it is trained: an encoder under a linear projection to the teacher's vectors."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
 from lmjax.common.arrays import DTypeName, Params
+from lmjax.inference.model import Model
 from lmjax.models.encoders import make_encoder
 from lmjax.models.static_config import StaticEmbedderConfig
 from lmjax.models.task_heads import LinearHead
@@ -16,7 +19,7 @@ from lmjax.tokenizers.tokenizer import Tokenizer
 
 @dataclass(frozen=True)
 class Student:
-    """The encoder's weights are on the host. A text's vector is the mean of its tokens'."""
+    """An encoder with mean pooling, and its projection. The weights are NumPy arrays."""
 
     config: TransformerConfig | StaticEmbedderConfig
     vocab_size: int
@@ -38,13 +41,22 @@ class Student:
         return TaskModel(encoder, LinearHead(per_segment=width), pooling="mean")
 
 
+def student_of(model: Model, projection: dict[str, np.ndarray] | None = None) -> Student:
+    """Returns a transformer's encoder, or a static embedder's table, as a student."""
+    config: Any = model.config.without_decoder()
+    return Student(config, model.description.vocab_size, model.tokenizer, jax.device_get(model.params), projection)
+
+
 def fit_linear(
     inputs: Float[np.ndarray, "sample input"],
     outputs: Float[np.ndarray, "sample output"],
     prior: Float[np.ndarray, "input output"],
     prior_samples: float,
 ) -> Params:
-    """Returns the "kernel" and "bias" of a ridge regression. The `prior` kernel counts as much as so many samples."""
+    """Returns the "kernel" and "bias" of a ridge regression that shrinks the kernel towards `prior`.
+
+    The penalty weighs about as much as `prior_samples` samples do.
+    """
     input_mean = inputs.mean(axis=0)
     output_mean = outputs.mean(axis=0)
     centred = inputs - input_mean

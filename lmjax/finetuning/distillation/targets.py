@@ -16,39 +16,39 @@ from lmjax.common.arrays import NamedArrays, batched
 from lmjax.common.errors import require
 from lmjax.display.progress_bar import ProgressBar
 from lmjax.finetuning.distillation.student import Student
-from lmjax.finetuning.distillation.teachers import Teacher
+from lmjax.finetuning.distillation.teachers.base import Teacher
 from lmjax.io.storage import atomic_write
 from lmjax.tasks.base.task import Window
 
 _MAX_BYTES = 1 << 30
-_MEASURED_UNITS = 10_000
+_MEASURED_VECTORS = 10_000
 _MAX_CHUNK = 2048
 
 
 @dataclass(frozen=True)
 class Targets:
-    """Examples, and the teacher's vector for each of their units."""
+    """Examples, and the teacher's vector for each of them, or for each of their words if it is a tagger."""
 
     examples: Sequence[Any]
-    vectors: Float[np.ndarray, "unit width"]
+    vectors: Float[np.ndarray, "vector width"]
     """They are float16, to save memory."""
-    starts: Int[np.ndarray, " unit"]
-    """The character of its example at which each unit starts."""
+    starts: Int[np.ndarray, " vector"]
+    """The character offset, within its example, at which each vector's text or word starts."""
     borders: Int[np.ndarray, " example+1"]
-    """The index of each example's first unit, and then the number of units."""
+    """The index of each example's first vector, and then the number of vectors."""
 
     @cached_property
     def scale(self) -> float:
         """The root mean square of the vectors' elements."""
-        return float(np.sqrt(np.square(self.vectors[:_MEASURED_UNITS], dtype=np.float32).mean())) or 1.0
+        return float(np.sqrt(np.square(self.vectors[:_MEASURED_VECTORS], dtype=np.float32).mean())) or 1.0
 
     @cached_property
     def variance(self) -> float:
         """The mean squared error of always giving the mean vector."""
-        return float(self.vectors[:_MEASURED_UNITS].astype(np.float32).var(axis=0).mean()) or 1.0
+        return float(self.vectors[:_MEASURED_VECTORS].astype(np.float32).var(axis=0).mean()) or 1.0
 
     def windows(self, teacher: Teacher, student: Student) -> list[Window]:
-        """Tokenizes the examples for a student. The feature "unit" indexes `vectors`, wherever "scored" is true."""
+        """Tokenizes the examples for a student. Where "scored" is true, the feature "target" indexes `vectors`."""
         windows_by_example = (
             windows
             for chunk in batched(self.examples, _MAX_CHUNK)
@@ -73,12 +73,12 @@ class Targets:
             return cls(list(islice(examples, len(borders) - 1)), arrays["vectors"], arrays["starts"], borders)
 
     def _features(self, window: Window, example_index: int, reads_tokens: bool) -> NamedArrays:
-        first_unit, end = self.borders[example_index : example_index + 2]
+        first, end = self.borders[example_index : example_index + 2]
         if not reads_tokens:
-            return NamedArrays(segment={"unit": first_unit, "scored": np.True_})
-        # The two tokenizers may differ, so a student's word gets the teacher's unit in which it starts.
-        units = self.starts[first_unit:end].searchsorted(window.text.offsets[:, 0], side="right") - 1
-        return NamedArrays(token={"unit": first_unit + np.maximum(units, 0), "scored": window.features.token["scored"]})
+            return NamedArrays(segment={"target": first, "scored": np.True_})
+        # The tokenizers may differ, so a student's word gets the vector of the teacher's word in which it starts.
+        words = self.starts[first:end].searchsorted(window.text.offsets[:, 0], side="right") - 1
+        return NamedArrays(token={"target": first + np.maximum(words, 0), "scored": window.features.token["scored"]})
 
 
 def compute_targets(teacher: Teacher, examples: Iterable[Any], count: int, chunk_size: int, seconds: float) -> Targets:
@@ -92,13 +92,14 @@ def compute_targets(teacher: Teacher, examples: Iterable[Any], count: int, chunk
     with closing(ProgressBar("0 texts")) as bar:
         for chunk in batched(islice(examples, count), min(chunk_size, _MAX_CHUNK)):
             is_full = False
-            for example, units in zip(chunk, teacher.units(chunk), strict=True):
-                end = borders[-1] + len(units.vectors)
-                if is_full := end > len(vectors):
+            for example, computed in zip(chunk, teacher.compute_vectors(chunk), strict=True):
+                end = borders[-1] + len(computed.vectors)
+                is_full = end > len(vectors)
+                if is_full:
                     break
-                vectors[borders[-1] : end] = units.vectors
+                vectors[borders[-1] : end] = computed.vectors
                 answered.append(example)
-                starts.append(units.starts)
+                starts.append(computed.starts)
                 borders.append(end)
             share_of_time = (time.monotonic() - started_at) / max(seconds, 1e-9)
             share_done = max(share_of_time, len(answered) / count, borders[-1] / len(vectors))

@@ -12,14 +12,17 @@ from sklearn.linear_model import Ridge
 
 import lmjax
 from lmjax.data.reading import ReadingContext
-from lmjax.finetuning.distillation import targets, texts
-from lmjax.finetuning.distillation.journal import student_of
-from lmjax.finetuning.distillation.ladder import Attempt, cost, first_rung, make_ladder, next_rung
-from lmjax.finetuning.distillation.scoring import _draw_labels
-from lmjax.finetuning.distillation.shrinking import narrow_mlp, shrink
-from lmjax.finetuning.distillation.student import fit_linear
+from lmjax.finetuning.distillation import sampling, targets
+from lmjax.finetuning.distillation.augmentation import variants
+from lmjax.finetuning.distillation.held_out import hold_out_texts
+from lmjax.finetuning.distillation.pruning import narrow_mlp, prune
+from lmjax.finetuning.distillation.scoring import _sample_labels
+from lmjax.finetuning.distillation.shape_search import Attempt, cost, first_shape, next_shape, student_shapes
+from lmjax.finetuning.distillation.student import fit_linear, student_of
 from lmjax.finetuning.distillation.targets import Targets, compute_targets
-from lmjax.finetuning.distillation.teachers import EmbedderTeacher, Units
+from lmjax.finetuning.distillation.teachers.base import ExampleVectors
+from lmjax.finetuning.distillation.teachers.embedder import EmbedderTeacher
+from lmjax.finetuning.distillation.teachers.tagger import TaggerTeacher
 from lmjax.finetuning.duplicates import hash_texts
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.inference.texts import tokenize_texts
@@ -36,9 +39,9 @@ MINILM = lmjax.TransformerConfig(layers=6, width=384, feed_forward=1536)
 
 
 @given(st.integers(1, 48), st.integers(4, 4096))
-def test_each_rung_is_cheaper_than_the_teacher_and_can_be_cut_from_the_one_above(layers, feed_forward):
+def test_each_shape_is_cheaper_than_the_teacher_and_can_be_cut_from_the_one_above(layers, feed_forward):
     base = replace(BERT, layers=layers, feed_forward=feed_forward)
-    for larger, smaller in pairwise([base, *make_ladder(base, base)]):
+    for larger, smaller in pairwise([base, *student_shapes(base, base)]):
         assert smaller.layers <= larger.layers and smaller.feed_forward <= larger.feed_forward
         assert cost(smaller) < cost(larger)
 
@@ -46,11 +49,11 @@ def test_each_rung_is_cheaper_than_the_teacher_and_can_be_cut_from_the_one_above
 def test_the_search_starts_well_below_the_teacher():
     assert cost(BERT) == 12 * 12 * 768**2
     for base, expected in [(BERT, (6, 768)), (MINILM, (4, 768))]:
-        ladder = make_ladder(base, BERT)
-        first = ladder[first_rung(ladder, base, BERT)]
+        shapes = student_shapes(base, BERT)
+        first = shapes[first_shape(shapes, base, BERT)]
         assert (first.layers, first.feed_forward) == expected
-    assert make_ladder(MINILM, BERT)[0] == MINILM
-    assert make_ladder(BERT, replace(MINILM, layers=1)) == []
+    assert student_shapes(MINILM, BERT)[0] == MINILM
+    assert student_shapes(BERT, replace(MINILM, layers=1)) == []
 
 
 @pytest.mark.parametrize(
@@ -70,7 +73,7 @@ def test_the_search_starts_well_below_the_teacher():
     ],
 )
 def test_the_next_round_goes_to_a_shape_that_can_still_win(attempts, expected):
-    assert next_rung([Attempt(*attempt) for attempt in attempts], num_rungs=6, rounds_left=2) == expected
+    assert next_shape([Attempt(*attempt) for attempt in attempts], num_shapes=6, rounds_left=2) == expected
 
 
 def test_fit_linear_is_ridge_regression():
@@ -103,21 +106,21 @@ def test_a_narrowed_mlp_makes_up_for_the_neurons_that_it_loses():
         pytest.param({"shared": True, "embedding_width": 8}, marks=pytest.mark.slow),
     ],
 )
-def test_shrinking_drops_the_top_layers_and_the_neurons_that_do_nothing(tmp_path, changes):
+def test_pruning_drops_the_top_layers_and_the_neurons_that_do_nothing(tmp_path, changes):
     shape = lmjax.TransformerConfig(layers=1, width=16, heads=2, feed_forward=4, max_length=32, init_std=0.3, **changes)
     model = lmjax.new_model(replace(shape, layers=2, feed_forward=8), numbered_tokenizer(tmp_path, 45))
     student = student_of(model)
     down = student.encoder["layer_0"]["down"]
     down["kernel"] = down["kernel"] * np.float32([[0], [1], [1], [0], [0], [1], [0], [1]])
     inputs = model.inputs(random_texts(2))
-    shrunk = shrink(student, shape, tokenize_texts(model.tokenizer, random_texts(4), 32))
+    pruned = prune(student, shape, tokenize_texts(model.tokenizer, random_texts(4), 32))
 
     def last_layer(config, encoder):
         return ModelDescription(config, 45).build_encoder("float32").apply({"params": encoder}, inputs)[-1]
 
-    assert "layer_1" not in shrunk.encoder
+    assert "layer_1" not in pruned.encoder
     expected = last_layer(replace(shape, feed_forward=8), student.encoder)
-    np.testing.assert_allclose(last_layer(shape, shrunk.encoder), expected, atol=1e-4)
+    np.testing.assert_allclose(last_layer(shape, pruned.encoder), expected, atol=1e-4)
 
 
 def test_a_students_words_get_the_teachers_vectors_whatever_its_tokens(tmp_path):
@@ -128,15 +131,17 @@ def test_a_students_words_get_the_teachers_vectors_whatever_its_tokens(tmp_path)
     teacher = SimpleNamespace(
         reads_tokens=True, student_windows=lambda _, examples: task.featurize(examples, tokenizer, 8, training=True)
     )
-    starts = np.array([0, 0, 4, 8, 10, 13, 17])  # This teacher has two units in "oslo".
+    starts = np.array([0, 0, 4, 8, 10, 13, 17])  # This teacher has two words in "oslo".
     windows = Targets(passages, np.zeros((7, 1)), starts, np.array([0, 1, 7])).windows(teacher, None)
 
-    units = [window.features.token["unit"][window.features.token["scored"]].tolist() for window in windows]
-    assert units == [[0], [1, 2, 3], [5, 6]]
+    indices = [window.features.token["target"][window.features.token["scored"]].tolist() for window in windows]
+    assert indices == [[0], [1, 2, 3], [5, 6]]
 
 
 def test_the_teachers_pass_stops_at_its_time_and_at_its_memory(monkeypatch):
-    teacher = SimpleNamespace(width=4, units=lambda chunk: [Units(np.full((2, 4), n), np.arange(2)) for n in chunk])
+    teacher = SimpleNamespace(
+        width=4, compute_vectors=lambda chunk: [ExampleVectors(np.full((2, 4), n), np.arange(2)) for n in chunk]
+    )
     assert compute_targets(teacher, count(), 1000, chunk_size=10, seconds=0).examples == list(range(10))
     monkeypatch.setattr(targets, "_MAX_BYTES", 25 * 2 * 4 * 2)
     bounded = compute_targets(teacher, count(), 1000, chunk_size=10, seconds=np.inf)
@@ -144,28 +149,57 @@ def test_the_teachers_pass_stops_at_its_time_and_at_its_memory(monkeypatch):
 
 
 def test_a_large_sorted_file_gives_a_sample_from_all_of_it(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(texts, "_MAX_EXAMPLES", 100)
+    monkeypatch.setattr(sampling, "_MAX_EXAMPLES", 100)
     path = tmp_path / "sorted.txt"
     path.write_text("".join(f"text {number}\nTEXT {number}\n\n" for number in range(2000)))
     arguments = (EmbedderTeacher(word_model()), [path], ReadOptions(), ReadingContext())
 
-    numbers = [int(example.texts[0].split()[1]) for example in texts.read_sample(*arguments, seconds=60, seed=0)]
+    numbers = [int(example.texts[0].split()[1]) for example in sampling.read_sample(*arguments, seconds=60, seed=0)]
     assert len(set(numbers)) == 100 and 800 < np.mean(numbers) < 1200 and numbers != sorted(numbers)
     assert not caplog.text
-    assert len(texts.read_sample(*arguments, seconds=0.001, seed=0)) < 10
+    assert len(sampling.read_sample(*arguments, seconds=0.001, seed=0)) < 10
     assert "only the start" in caplog.text
 
 
 def test_variants_are_new_repeatable_and_never_held_out():
     teacher = EmbedderTeacher(word_model())
     examples = [Example((text,)) for text in random_texts(30, length=3)]
-    first = list(texts.variants(teacher, examples, set(), seed=0))
+    first = list(variants(teacher, examples, set(), seed=0))
     held_out = {hash_texts(example.texts) for example in first[::2]}
 
     assert len(first) > 60 and len({*first, *examples}) == len(first) + len(examples)
-    assert list(texts.variants(teacher, examples, held_out, seed=0)) == first[1::2]
+    assert list(variants(teacher, examples, held_out, seed=0)) == first[1::2]
+
+
+def bare_tagger():
+    """Returns a tagger's teacher that can hash and parse texts, and has no weights."""
+    teacher = object.__new__(TaggerTeacher)
+    teacher.task = Tag("tag", labels=("O", "B-X"))
+    teacher.max_length = 32
+    teacher.model = SimpleNamespace(description=SimpleNamespace(trained_texts=b""))
+    return teacher
+
+
+def test_a_taggers_held_out_texts_are_recognised_however_they_are_spaced():
+    teacher = bare_tagger()
+    held_out = hold_out_texts(teacher, [raw_passage(f"Ann saw {number}.") for number in range(200)])
+
+    assert len(held_out.groups) == 30
+    respaced = [raw_passage(f"Ann saw {number} .") for number in range(200)]
+    is_held_out = [not teacher.hashes(example).isdisjoint(held_out.hashes) for example in respaced]
+    assert is_held_out == [True] * 30 + [False] * 170
+
+
+def test_a_taggers_variants_do_not_respace_a_held_out_text():
+    teacher = bare_tagger()
+    examples = [raw_passage("Ann saw Oslo today ."), raw_passage("Bob left Oslo today .")] * 30
+
+    def variant_texts(held_out):
+        return {example.words.text for example in variants(teacher, examples, held_out, seed=0)}
+
+    assert variant_texts(set()) - variant_texts(teacher.hashes(raw_passage("Ann saw Oslo."))) == {"Ann saw Oslo ."}
 
 
 def test_labels_for_calibrating_are_as_often_wrong_as_the_teacher_expects():
-    labels = _draw_labels([{"top": [{"label": "a", "score": 0.7}, {"label": "b", "score": 0.3}]}] * 2000)
+    labels = _sample_labels([{"top": [{"label": "a", "score": 0.7}, {"label": "b", "score": 0.3}]}] * 2000)
     assert labels.count("a") / 2000 == pytest.approx(0.7, abs=0.03)

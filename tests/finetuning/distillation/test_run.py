@@ -107,7 +107,7 @@ def test_a_stopped_tagger_carries_on_and_the_nearest_student_is_offered(tmp_path
         return train_student(*arguments)
 
     monkeypatch.setattr(rounds, "train_student", stop_once)
-    monkeypatch.setattr(rounds, "next_rung", lambda attempts, *_: attempts[-1].rung)
+    monkeypatch.setattr(rounds, "next_shape", lambda attempts, *_: attempts[-1].shape_index)
     with pytest.raises(lmjax.Stopped, match="round 2"):
         distill(teacher, texts, tmp_path / "run", student=small)
     monkeypatch.setattr(run, "compute_targets", None)  # The teacher's vectors were kept.

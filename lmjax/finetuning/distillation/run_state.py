@@ -3,21 +3,19 @@
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 
-from lmjax.finetuning.distillation.ladder import shortfall
-from lmjax.finetuning.distillation.student import Student
+from lmjax.finetuning.distillation.shape_search import shortfall
+from lmjax.finetuning.distillation.student import Student, student_of
 from lmjax.inference.loading import load
 from lmjax.inference.model import Model
 from lmjax.io.model_files import read_json
 from lmjax.io.storage import atomic_write, remove, write_json
 from lmjax.io.workdir_names import CHECKPOINTS
 
-_STATE = "0"
-"""A workdir is known to have saved work by a numbered folder in its checkpoints."""
+_STATE_FOLDER = "0"
+"""The state's folder is named like a checkpoint's step, because that is how `Workdir` sees that work was saved."""
 _RECORD_FILE = "rounds.json"
 _VERSION = 1
 
@@ -28,14 +26,14 @@ class Round:
 
     number: int
     name: str
-    rung: int | None
-    """The index of the student's shape in the ladder, or None for a static table."""
+    shape_index: int | None
+    """The index of the student's shape in `SearchSpace.shapes`, or None for a static table."""
     parameters: int
     score: float
     """The score on the half of the held-out data that chooses."""
     texts_per_second: float
     overhead: float
-    """The seconds that went to anything but the training steps: shrinking, compiling, scoring and timing."""
+    """The seconds that went to anything but the training steps: pruning, compiling, scoring and timing."""
 
     @property
     def folder(self) -> str:
@@ -44,10 +42,11 @@ class Round:
 
 
 @dataclass
-class Record:
+class RunRecord:
     """The teacher's measurements, and the rounds."""
 
     texts_per_second: float
+    """The teacher's speed."""
     held_out_texts: int
     """The most texts that scoring may read."""
     choosing_score: float
@@ -59,19 +58,19 @@ class Record:
     rounds: list[Round] = field(default_factory=list)
 
     def good_rounds(self, max_loss: float) -> list[Round]:
-        """Returns the candidates that are faster than the teacher, and lose no more than so many points."""
+        """Returns the candidates that are faster than the teacher, and lose no more than `max_loss` points."""
         faster = [each for each in best_of_each_shape(self.rounds) if each.texts_per_second > self.texts_per_second]
         return [each for each in faster if shortfall(each.score, self.choosing_score, max_loss) <= 0]
 
 
-class Journal:
-    """Keeps a run's clock, its record, the teacher's vectors and the students."""
+class RunState:
+    """Keeps a run's clock, and stores its record, the teacher's vectors and the students in the workdir."""
 
     def __init__(self, workdir: Path, started_at: float) -> None:
         """`started_at` is the `time.monotonic` at which this process began the run."""
         self._workdir = workdir
-        self._state = workdir / CHECKPOINTS / _STATE
-        self.targets_file = self._state / "targets.npz"
+        self._folder = workdir / CHECKPOINTS / _STATE_FOLDER
+        self.targets_file = self._folder / "targets.npz"
         self.stored_record = self._read_record()
         """The record of a resumed run, or None."""
         self._started_at = started_at
@@ -83,13 +82,13 @@ class Journal:
         """The wall time so far, without that of a round which was interrupted."""
         return time.monotonic() - self._started_at
 
-    def write(self, record: Record) -> None:
+    def write(self, record: RunRecord) -> None:
         """Stores the record with the time so far."""
         record.seconds = self.seconds
-        write_json(self._state / _RECORD_FILE, {"version": _VERSION} | asdict(record))
+        write_json(self._folder / _RECORD_FILE, {"version": _VERSION} | asdict(record))
 
-    def add_round(self, record: Record, new: Round, model: Model, student: Student) -> None:
-        """Saves a round's student, which replaces any earlier one of its shape."""
+    def add_round(self, record: RunRecord, new: Round, model: Model, student: Student) -> None:
+        """Saves a round's student. Of each shape, only the student that scored best is kept."""
         assert student.projection is not None
         remove(self._workdir / new.folder)  # A run that was killed may have saved it, and not recorded it.
         model.save(self._workdir / new.folder)
@@ -113,31 +112,25 @@ class Journal:
 
     def discard_training_state(self) -> None:
         """Removes the teacher's vectors and the projections, which only further rounds would need."""
-        for file in self._state.glob("*.npz"):
+        for file in self._folder.glob("*.npz"):
             remove(file)
 
     def _projection_file(self, saved: Round) -> Path:
-        return self._state / f"projection_{saved.number}.npz"
+        return self._folder / f"projection_{saved.number}.npz"
 
-    def _read_record(self) -> Record | None:
-        if not (self._state / _RECORD_FILE).exists():
+    def _read_record(self) -> RunRecord | None:
+        if not (self._folder / _RECORD_FILE).exists():
             return None
-        stored = read_json(self._state / _RECORD_FILE, _VERSION)
+        stored = read_json(self._folder / _RECORD_FILE, _VERSION)
         del stored["version"]
         stored["rounds"] = [Round(**fields) for fields in stored["rounds"]]
-        return Record(**stored)
+        return RunRecord(**stored)
 
 
 def best_of_each_shape(rounds: list[Round]) -> list[Round]:
     """Returns the candidates: for each shape, the round that scored best, or the latest of those."""
     best: dict[int | None, Round] = {}
     for each in rounds:
-        if each.rung not in best or each.score >= best[each.rung].score:
-            best[each.rung] = each
+        if each.shape_index not in best or each.score >= best[each.shape_index].score:
+            best[each.shape_index] = each
     return list(best.values())
-
-
-def student_of(model: Model, projection: dict[str, np.ndarray] | None = None) -> Student:
-    """Returns a transformer's encoder, or a static embedder's table, as a student."""
-    config: Any = model.config.without_decoder()
-    return Student(config, model.description.vocab_size, model.tokenizer, jax.device_get(model.params), projection)

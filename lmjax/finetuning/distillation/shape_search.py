@@ -1,4 +1,8 @@
-"""The shapes that a transformer is cut down to, and which of them to train next. Nothing here reads any weights."""
+"""The shapes that a transformer is pruned to, and which of them to train next.
+
+A shape is a config with fewer layers or narrower MLPs. They are listed from the largest down, so a higher index
+means a smaller shape. Nothing here reads any weights.
+"""
 
 import math
 from collections.abc import Sequence
@@ -20,12 +24,12 @@ _SHARES = (
     (1 / 6, 1 / 8),
     (1 / 12, 1 / 8),
 )
-"""Each rung's share of the layers and of each MLP's neurons. Neither grows, so a rung can be cut from any above it.
+"""Each shape's share of the layers and of the MLP neurons. Neither grows, so any earlier shape can be pruned to it.
 
 Neurons go before layers, since the neurons that stay can make up for much of what the others did.
 """
 _MIN_SAVING = 1.2
-"""A student must need this many times fewer products than the teacher."""
+"""A student must need this many times fewer multiplications than the teacher."""
 _EASY_POINTS = 1.0
 """After a shape that passes by this much, the next one is skipped."""
 _HOPELESS_POINTS = 5.0
@@ -35,7 +39,7 @@ _HOPELESS_POINTS = 5.0
 class Attempt(NamedTuple):
     """A round of training, and its outcome."""
 
-    rung: int
+    shape_index: int
     shortfall: float
     """The points by which the student is under the score that it needs. At 0 or less, it has passed."""
 
@@ -52,8 +56,8 @@ def cost(config: TransformerConfig) -> int:
     return config.layers * config.width * (attention + mlp)
 
 
-def make_ladder(base: TransformerConfig, teacher: TransformerConfig) -> list[TransformerConfig]:
-    """Returns the shapes that can be cut from `base` and are cheaper than the teacher, from the largest down."""
+def student_shapes(base: TransformerConfig, teacher: TransformerConfig) -> list[TransformerConfig]:
+    """Returns the prunings of `base` that are cheaper than the teacher, from the largest down."""
     shapes = []
     for layer_share, neuron_share in _SHARES:
         layers = max(round(layer_share * base.layers), 1)
@@ -62,32 +66,33 @@ def make_ladder(base: TransformerConfig, teacher: TransformerConfig) -> list[Tra
     return [shape for shape in dict.fromkeys(shapes) if _MIN_SAVING * cost(shape) <= cost(teacher)]
 
 
-def first_rung(ladder: Sequence[TransformerConfig], base: TransformerConfig, teacher: TransformerConfig) -> int:
-    """Returns the rung to begin at. Larger shapes train slowly and gain little speed, so they are only a fallback."""
+def first_shape(shapes: Sequence[TransformerConfig], base: TransformerConfig, teacher: TransformerConfig) -> int:
+    """Returns the shape to begin at. Larger shapes train slowly and gain little speed, so they are only a fallback."""
     limit = min(cost(base) / 2, cost(teacher) / 4)
-    return next((rung for rung, shape in enumerate(ladder) if cost(shape) <= limit), len(ladder) - 1)
+    return next((shape_index for shape_index, shape in enumerate(shapes) if cost(shape) <= limit), len(shapes) - 1)
 
 
-def next_rung(attempts: Sequence[Attempt], num_rungs: int, rounds_left: int) -> int | None:
-    """Returns the rung on which the next round is best spent, or None once the smallest shape has passed.
+def next_shape(attempts: Sequence[Attempt], num_shapes: int, rounds_left: int) -> int | None:
+    """Returns the shape on which the next round is best spent, or None once the smallest shape has passed.
 
     Once a shape has passed, only smaller ones can win. Until then, a shape is trained further for as long as
     its gains promise to close the gap, and otherwise a larger one takes its place.
     """
-    passed = [attempt.rung for attempt in attempts if attempt.shortfall <= 0]
-    rung, gap = attempts[-1]
-    is_smallest_so_far = all(attempt.rung <= rung for attempt in attempts)
-    if gap <= -_EASY_POINTS and is_smallest_so_far and rung + 2 < num_rungs:
-        return rung + 2
+    passed = [attempt.shape_index for attempt in attempts if attempt.shortfall <= 0]
+    shape_index = attempts[-1].shape_index
+    gap = attempts[-1].shortfall
+    is_smallest_so_far = all(attempt.shape_index <= shape_index for attempt in attempts)
+    if gap <= -_EASY_POINTS and is_smallest_so_far and shape_index + 2 < num_shapes:
+        return shape_index + 2
     if passed:
         smaller = max(passed) + 1
-        return smaller if smaller < num_rungs else None
+        return smaller if smaller < num_shapes else None
 
-    earlier = [attempt.shortfall for attempt in attempts[:-1] if attempt.rung == rung]
+    earlier = [attempt.shortfall for attempt in attempts[:-1] if attempt.shape_index == shape_index]
     if not earlier:
-        return rung if gap <= _HOPELESS_POINTS else max(rung - 2, 0)
+        return shape_index if gap <= _HOPELESS_POINTS else max(shape_index - 2, 0)
     # Each round is taken to gain half as much as the one before.
     expected_gain = (earlier[-1] - gap) * (1 - 0.5**rounds_left)
     if expected_gain >= gap or rounds_left == 1:  # One round seldom takes a new shape as far as several did.
-        return rung
-    return max(rung - 1, 0)
+        return shape_index
+    return max(shape_index - 1, 0)

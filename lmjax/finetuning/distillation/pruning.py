@@ -1,4 +1,4 @@
-"""Cuts a transformer down to its lowest layers, and to the most useful neurons of each MLP."""
+"""Prunes a transformer down to its lowest layers, and to the most useful neurons of each MLP."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,8 +24,8 @@ _MEASURED_TOKENS = 6000
 _PRIOR_SAMPLES = 100
 
 
-def shrink(student: Student, shape: TransformerConfig, texts: Sequence[TokenSequence]) -> Student:
-    """Returns the student in a shape that is no larger. The first of the `texts` show what each neuron does."""
+def prune(student: Student, shape: TransformerConfig, texts: Sequence[TokenSequence]) -> Student:
+    """Prunes the student to the shape. The neurons are ranked by their activations on the first of the `texts`."""
     config = student.config
     assert isinstance(config, TransformerConfig)
     dropped = {f"layer_{index}" for index in range(shape.layers, config.layers)}
@@ -38,9 +38,9 @@ def shrink(student: Student, shape: TransformerConfig, texts: Sequence[TokenSequ
 
 
 def narrow_mlp(block: Params, activations: Float[np.ndarray, "token neuron"], size: int) -> Params:
-    """Returns a block with the neurons that move its output most, which also stand in for the others as best they can.
+    """Returns a block whose MLP keeps only the `size` neurons that move its output most.
 
-    That is done by fitting the MLP's second layer to the whole MLP's outputs.
+    The MLP's second layer is then refitted to the outputs of the whole MLP, to make up for the dropped neurons.
     """
     down = block["down"]["kernel"]
     importance = activations.std(axis=0) * np.linalg.norm(down, axis=1)
