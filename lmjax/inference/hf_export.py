@@ -158,9 +158,7 @@ def _output_activation(head: HeadConfig) -> Activation | None:
 
 def _output_layer(layer: Params, task: Task) -> Params:
     """Returns a head's last layer, rescaled to give a classifier's calibrated logits or a regressor's own units."""
-    factor, offset = task.logit_scaling
-    if task.target_scale is not None:
-        offset, factor = task.target_scale
+    factor, offset = task.exported_scaling
     return {"kernel": np.asarray(layer["kernel"]) * factor, "bias": np.asarray(layer["bias"]) * factor + offset}
 
 

@@ -127,9 +127,7 @@ def _transformers_outputs(task: Task, outputs: NamedArrays) -> dict[str, Array]:
 
     named = {name: x[:, 0] for name, x in outputs.segment.items()}
     if "logits" in named:
-        factor, offset = task.logit_scaling
-        if task.target_scale is not None:
-            offset, factor = task.target_scale
+        factor, offset = task.exported_scaling
         named["logits"] = named["logits"] * factor + offset
     for name, x in outputs.token.items():
         named[f"token_{name}" if name in named else name] = x

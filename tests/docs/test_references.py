@@ -9,8 +9,8 @@ from tests.promises.interface import flags_by_command
 from tests.support import ROOT
 
 ALL_PAGES = [*PAGES, "CHANGELOG.md", "CONTRIBUTING.md"]
-OTHER_PROGRAMS_FLAGS = {"json", "force", "zone", "reserved", "gpus-per-task", "gpu-bind"}
-"""Flags of WikiExtractor, gcloud and Slurm that the prose mentions."""
+OTHER_PROGRAMS_FLAGS = {"json", "force", "zone", "reserved", "gpus-per-task", "gpu-bind", "private", "exclude"}
+"""Flags of WikiExtractor, gcloud, Slurm and the hub's `hf` that the prose mentions."""
 
 _FLAG = re.compile(r"(?<![\w-])--([a-z][\w.-]*)")
 

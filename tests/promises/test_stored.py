@@ -68,7 +68,7 @@ def test_a_model_with_a_newer_setting_asks_for_an_upgrade(tmp_path):
 
 
 def test_a_run_keeps_its_rate_when_the_default_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr("lmjax.finetuning.plan._learning_rate", lambda *_: 0.5)
+    monkeypatch.setattr("lmjax.finetuning.schedule._learning_rate", lambda *_: 0.5)
     result = lmjax.run(resumed(RELEASES[0], "finetuning", tmp_path, monkeypatch))
     assert_as_stored(lmjax.load(result["model"]), RELEASES[0], "finetuning", 1e-3)
 

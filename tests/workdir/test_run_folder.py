@@ -100,7 +100,7 @@ def test_a_run_by_minutes_that_is_killed_while_it_saves_ends_with_the_same_model
     train = config(minutes=0.001, patience=patience, eval_every=5)
     unsaved = []
 
-    def kill(folder, description, tokenizer, weights):
+    def kill(folder, description, tokenizer, weights, training_record):
         unsaved.append(weights)
         raise Killed
 

@@ -67,6 +67,14 @@ class ModelSupport:
         """The factor and the offset by which calibration changes the head's logits."""
         return (1.0, 0.0)
 
+    @property
+    def exported_scaling(self) -> tuple[float, float]:
+        """The factor and the offset that give an export a classifier's calibrated logits, or a regressor's units."""
+        if self.target_scale is None:
+            return self.logit_scaling
+        mean, std = self.target_scale
+        return (std, mean)
+
     # Reusing a trained head.
 
     def with_head_of(self, trained: Task) -> Task | None:
