@@ -3,15 +3,20 @@
     python scripts/distill_scores.py --data=FOLDER [banking77] [ner] [static]
 
 docs/results.md lists what the folder holds. Each student is chosen on a dev split, and scored here on the test split.
-Finished runs are not repeated, and interrupted ones go on.
+It is then timed beside its teacher's fastest peer, which needs the extras `dev` and `benchmark`. Finished runs are not
+repeated, and interrupted ones go on.
 """
 
 import argparse
+import os
 import random
+import shutil
 from collections.abc import Iterable
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from benchmarks.students import beside_teacher
 from scores import MINILM, MPNET, run_python
 
 from lmjax.data.files import find_files
@@ -27,21 +32,25 @@ GROUPS = ("banking77", "ner", "static")
 class DistillScores:
     """The runs behind the table. Each of `GROUPS` is a method."""
 
-    def __init__(self, data: Path, workdir: Path, banking77_teacher: str | None) -> None:
+    def __init__(self, data: Path, workdir: Path) -> None:
         self._data = data
         self._workdir = workdir
-        self._banking77_teacher = banking77_teacher
 
     def banking77(self) -> None:
+        """The teacher is fine-tuned on ten examples of each class. The student reads the training split's texts."""
         dev = self._file("banking77/dev.csv")
-        teacher = self._banking77_teacher
-        if not teacher:
-            # The teacher is fine-tuned on ten examples of each class.
-            flags = {"model": MPNET, "task": "classify", "data": self._file("banking77/shots10.csv"), "eval_data": dev}
-            flags |= {"cross_validate": "false", "workdir": self._workdir / "banking77-teacher"}
-            teacher = run_python("-m", "lmjax", "finetune", flags=flags)["model"]
+        folder = self._workdir / "shots10"
+        folder.mkdir(parents=True, exist_ok=True)
+        shots = self._file("banking77/shots10.csv")
+        shutil.copy(shots, folder / shots.name.replace("shots10", "train"))
+        shutil.copy(dev, folder)
+        flags = {"model": MPNET, "task": "classify", "data": folder, "train.seed": 1}
+        teacher = run_python("-m", "lmjax", "finetune", flags=flags | {"workdir": self._workdir / "banking77-teacher"})
+
         flags = {"student": MINILM, "data": self._file("banking77/train.csv"), "eval_data": dev, "train.minutes": 20}
-        self._distill("banking77", teacher, flags, {"data": self._file("banking77/test.csv")}, "accuracy")
+        texts = [row.cells[0] for row in read_table(dev, ["text"])]
+        test_flags = {"data": self._file("banking77/test.csv")}
+        self._distill("banking77", teacher["model"], flags, test_flags, "accuracy", texts)
 
     def ner(self) -> None:
         """The student trains on CoNLL's training text, and on about as many sentences of Wikipedia."""
@@ -50,8 +59,11 @@ class DistillScores:
             folder / "news.conll", (line.rstrip("\n") for line in read_lines(self._file("conll2003/eng.train")))
         )
         write_lines(folder / "wikipedia.txt", self._wikipedia_sentences(14_000))
-        flags = {"data": folder, "eval_data": self._file("conll2003/eng.testa"), "max_loss": 2, "train.minutes": 60}
-        self._distill("ner", TAGGER, flags, {"data": self._file("conll2003/eng.testb")}, "f1")
+        dev = self._file("conll2003/eng.testa")
+        flags = {"data": folder, "eval_data": dev, "max_loss": 2, "train.minutes": 60}
+        rows = (line.split() for line in read_lines(dev) if not line.startswith("-DOCSTART-"))
+        texts = [" ".join(row[0] for row in sentence) for is_filled, sentence in groupby(rows, bool) if is_filled]
+        self._distill("ner", TAGGER, flags, {"data": self._file("conll2003/eng.testb")}, "f1", texts[::2])
 
     def static(self) -> None:
         """STS-B shares image captions with NLI and Multi30k, so the texts of its test split are not trained on."""
@@ -64,15 +76,28 @@ class DistillScores:
         texts += self._wikipedia_sentences(150_000)
         path = self._workdir / "static-texts.txt"
         write_lines(path, (" ".join(text.split()) for text in texts if hash_texts([text]) not in test_hashes))
-        flags = {"student": "static", "data": path, "eval_data": self._file("glue/STS-B/dev.tsv"), "max_loss": 8}
-        self._distill("static", MINILM, flags, {"task": "sts", "data": test}, "spearman")
+        dev = self._file("glue/STS-B/dev.tsv")
+        flags = {"student": "static", "data": path, "eval_data": dev, "max_loss": 8, "train.minutes": 8}
+        timed_texts = [text for row in read_table(dev, ["sentence1", "sentence2"]) for text in row.cells]
+        self._distill("static", MINILM, flags, {"task": "sts", "data": test}, "spearman", timed_texts)
 
-    def _distill(self, name: str, teacher: str, flags: dict[str, Any], test_flags: dict[str, Any], score: str) -> None:
+    def _distill(
+        self, name: str, teacher: str, flags: dict[str, Any], test_flags: dict[str, Any], score: str, texts: list[str]
+    ) -> None:
+        """Prints the row of one student. A transformer is scored and timed as int8, and a static table as it is."""
         result = run_python("-m", "lmjax", "distill", flags=flags | {"model": teacher, "workdir": self._workdir / name})
-        cells = [name, result["student"], f"{result['minutes']:.1f}", f"{result['speedup']:.1f}x"]
-        for model in (teacher, result["model"]):
+        student = result["model"]
+        if result["student"] != "static table":
+            export = {"model": student, "format": "onnx", "output": self._workdir / f"{name}-int8"}
+            student = run_python("-m", "lmjax", "export", "--int8", "--overwrite", flags=export)["output"]
+
+        cells = [name, result["student"], f"{result['minutes']:.1f}"]
+        for model in (teacher, student):
             scores = run_python("-m", "lmjax", "evaluate", flags=test_flags | {"model": model})
             cells.append(f"{score} {scores[score]:.2f}")
+        ours, best_peer, *_ = beside_teacher(student, teacher, texts)
+        cells.append(f"{ours['speed'] / best_peer['speed']:.1f}x")
+        cells.append(f"{ours['speed']:,.0f}, to {best_peer['speed']:,.1f} in {best_peer['name']}")
         print(f"| {' | '.join(cells)} |", flush=True)
 
     def _wikipedia_sentences(self, count: int) -> list[str]:
@@ -99,12 +124,13 @@ def main() -> None:
     parser.add_argument("groups", nargs="*", help=f"some of {', '.join(GROUPS)}; by default all")
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--workdir", type=Path, default=Path("runs/distill_scores"))
-    parser.add_argument("--banking77_teacher", help="a classifier to use, in place of training one on shots10")
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"there is no group {unknown.pop()}")
-    scores = DistillScores(arguments.data, arguments.workdir, arguments.banking77_teacher)
-    print("| Group | Student | Minutes | Speed-up | Teacher on test | Student on test |\n|---|---|---|---|---|---|")
+    os.environ.update(JAX_PLATFORMS="cpu", ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
+    scores = DistillScores(arguments.data, arguments.workdir)
+    print("| Group | Student | Minutes | Teacher on test | Student on test | Speed-up | Texts a second |")
+    print("|---" * 7 + "|")
     for group in arguments.groups or GROUPS:
         getattr(scores, group)()
 

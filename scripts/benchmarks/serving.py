@@ -1,6 +1,7 @@
 """Embedding with all-MiniLM-L6-v2 as a deployed model does: in bulk, one text at a time, and in a new process."""
 
 import argparse
+import shutil
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -10,16 +11,20 @@ from typing import Any, Literal
 import numpy as np
 
 import lmjax
-from benchmarks import minilm_peers as peers
-from benchmarks.minilm_peers import MINILM, Embed
+from benchmarks import serving_peers as peers
+from benchmarks.commands import MINILM
+from benchmarks.serving_peers import Embed
 from benchmarks.settings import start_jax, torch_settings
 from benchmarks.turns import Turn, command, contest
 from lmjax.data.files import find_files
 from lmjax.data.tables.reader import read_table
+from lmjax.interop.hf.hub import download
 
 Work = Literal["short", "long", "one"]
 """Banking77's queries in bulk, SciFact's abstracts in bulk, or the queries one at a time."""
 
+_PLAIN_EXPORT = "Xenova/all-MiniLM-L6-v2"
+"""MiniLM's weights, as optimum exports them."""
 _TUNED_BATCH_TOKENS = (256, 1024)
 _FIRST_ANSWER = """
 import re, sys, lmjax
@@ -49,7 +54,8 @@ def _turn(make: Callable[[], Embed], work: Work, texts: list[str], reference: np
 
 
 def _peer(make_encode: Callable[[], peers.Encode], batch_tokens: int | None = None) -> Embed:
-    return peers.embedder(make_encode(), batch_tokens)
+    tokenizer_file = download(MINILM, ["tokenizer.json"]) / "tokenizer.json"
+    return peers.embedder(make_encode, tokenizer_file, batch_tokens)
 
 
 def _from_onnx(folder: Path) -> Embed:
@@ -67,24 +73,16 @@ def _export(folder: Path) -> Path:
 
 
 def _peer_sides(
-    folder: Path, work: Work, only_fp32: bool, options: argparse.Namespace
+    graph: Path, work: Work, only_fp32: bool, options: argparse.Namespace
 ) -> dict[str, Callable[[], Embed]]:
     """Returns the peers as they are usually deployed, and those that are tuned, which say so in their names."""
-    usual = {
-        "PyTorch, fp32": partial(peers.in_torch, bf16=False),
-        "ONNX Runtime, fp32": partial(peers.in_onnx_runtime, folder / "plain.onnx"),
-        "OpenVINO, fp32": partial(peers.in_openvino, folder / "plain.onnx", fp32=True),
-    }
+    has_bf16 = any(how.bf16 for how in torch_settings(options))
+    usual = peers.usual_peers(MINILM, graph, only_fp32, has_bf16)
     precision = "fp32"
-    fused = folder / "fused.onnx"
+    fused = peers.fuse(graph)
     if not only_fp32:
         precision = "int8"
-        fused = folder / "fused-int8.onnx"
-        usual["ONNX Runtime, int8"] = partial(peers.in_onnx_runtime, folder / "plain-int8.onnx")
-        usual["OpenVINO, int8"] = partial(peers.in_openvino, folder / "plain-int8.onnx", fp32=False)
-        if any(how.bf16 for how in torch_settings(options)):
-            usual["PyTorch, bf16"] = partial(peers.in_torch, bf16=True)
-            usual["OpenVINO, bf16"] = partial(peers.in_openvino, folder / "plain.onnx", fp32=False)
+        fused = peers.quantize(fused)
     sides: dict[str, Callable[[], Embed]] = {name: partial(_peer, make) for name, make in usual.items()}
     for tokens in _TUNED_BATCH_TOKENS[: 1 if work == "one" else None]:
         name = f"ONNX Runtime, {precision}, tuned" + f" ({tokens} tokens a batch)" * (work != "one")
@@ -97,11 +95,12 @@ def serving(backend: Literal["onnx", "jax"], work: Work, options: argparse.Names
     texts = _texts(work, options.data)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        peers.write_graphs(folder)
-        reference = _peer(partial(peers.in_onnx_runtime, folder / "plain.onnx"), 256)(texts)
+        graph = folder / "plain.onnx"
+        shutil.copy(download(_PLAIN_EXPORT, ["onnx/model.onnx"]) / "onnx/model.onnx", graph)
+        reference = _peer(partial(peers.in_onnx_runtime, graph), 256)(texts)
         ours = partial(_from_onnx, _export(folder)) if backend == "onnx" else _under_jax
         only_fp32 = backend == "jax" and work != "one"
-        sides = {"lmjax": ours, **_peer_sides(folder, work, only_fp32, options)}
+        sides = {"lmjax": ours, **_peer_sides(graph, work, only_fp32, options)}
         turns = {side: partial(_turn, make, work, texts, reference) for side, make in sides.items()}
         return contest(turns, options.turns)
 
