@@ -111,7 +111,7 @@ def _evaluate_model(config: EvaluateConfig, reading: ReadingContext) -> tuple[Ev
     require(
         head or not model.description.embedding,
         f"`model={config.model}` is an embedder, and has no task head."
-        " Give `zero_shot` to classify by the labels' names, or give it a head with `lmjax finetune`.",
+        " Give `zero_shot` to classify by the labels' names, or train a classifier with `lmjax finetune`.",
     )
     require(
         head or model.config.is_contextual,

@@ -155,6 +155,8 @@ def _log_differences(result: dict[str, Any], config: ExportConfig) -> None:
         f"On {result['examples']:,} {examples}, the export's outputs differ from the model's by"
         f" {result['relative_error']:.2%}."
     )
+    if "mean_cosine" in result:
+        message += f" The two models' vectors have a mean cosine of {result['mean_cosine']:.4f}."
     if "score" in result:
         message += f" It scores {result['score']:.2f}, and the model {result['source_score']:.2f}."
     elif config.int8:

@@ -73,7 +73,7 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
         require(
             model.description.head or not model.description.embedding,
             f"`model={config.model}` is an embedder, and has no task head."
-            " Name the labels to choose from with `candidates`, or give it a head with `lmjax finetune`.",
+            " Name the labels to choose from with `candidates`, or train a classifier with `lmjax finetune`.",
         )
     predictor = predictor_for_model(model, config.model, config, task, config.max_length)
     predictor = with_answer_options(predictor, config)

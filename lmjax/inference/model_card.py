@@ -31,13 +31,14 @@ def write_model_card(
     sections = [
         _metadata(record, tag, library, export),
         f"# {_title(description, tag)}",
-        _origin(record),
+        _origin(description, record),
         *_labels(description),
         *_scores(record),
         *_check(export),
         "## Load it",
         "`NAME` stands for this folder, or for its name on the hub.",
         f"```python\n{program}\n```",
+        *_onnx_requirements(library, export),
     ]
     write_text(folder / CARD_FILE, ["\n\n".join(sections), "\n"])
 
@@ -73,8 +74,8 @@ def _metadata(record: TrainingRecord, tag: str | None, library: str, export: Map
     return "\n".join(["---", *lines, "---"])
 
 
-def _origin(record: TrainingRecord) -> str:
-    sentences = ["This model was exported by lmjax."]
+def _origin(description: ModelDescription, record: TrainingRecord) -> str:
+    sentences = [f"This model was exported by lmjax, and its encoder is {description.config.noun}."]
     if record.base_model:
         sentences.append(f"Its base model is `{record.base_model}`.")
     if record.teacher_base_model:
@@ -97,14 +98,18 @@ def _labels(description: ModelDescription) -> list[str]:
 def _scores(record: TrainingRecord) -> list[str]:
     if not record.scores:
         return []
-    data = "held-out data"
+    examples = "examples"
     if record.scored_examples:
-        data = f"{record.scored_examples:,} held-out examples"
-    sentence = f"The run measured these on {data}."
+        examples = f"{record.scored_examples:,} examples"
+    sentence = f"The run measured these on {examples} that it held out."
     if record.is_out_of_fold:
-        sentence += " They are from two models that each saw half of the rows, so this one should score higher."
+        sentence = (
+            f"The run measured these on its {examples}, out of fold. They are from two models that each saw half of"
+            " the rows, so this one should score higher."
+        )
     if record.score_name:
         sentence += f" The teacher's and the student's score is `{record.score_name}`."
+        sentence += " `speedup` compares the two under JAX, in float32."
     return ["## Scores", sentence, _table({score.name: score.value for score in record.scores})]
 
 
@@ -113,7 +118,19 @@ def _check(export: Mapping[str, Any]) -> list[str]:
         return []
     precision = "int8" if export["int8"] else "float32"
     figures = {key: export[key] for key in _CHECK_KEYS if key in export}
-    return ["## ONNX", f"The graphs are in {precision}. The export compared them with their source:", _table(figures)]
+    sentence = f"The graphs are in {precision}. The export compared them with their source."
+    if "score" in figures:
+        sentence += " `source_score` and `score` are the task's main score before and after."
+    return ["## ONNX", sentence, _table(figures)]
+
+
+def _onnx_requirements(library: str, export: Mapping[str, Any]) -> list[str]:
+    if export["format"] != "onnx":
+        return []
+    in_lmjax = "With its extra `onnx`, lmjax runs the folder without JAX, as `--model=NAME` or by `lmjax.load`."
+    if library == "lmjax":
+        return [in_lmjax]
+    return [f"That program needs `optimum-onnx[onnxruntime]`. {in_lmjax}"]
 
 
 def _table(figures: Mapping[str, float]) -> str:

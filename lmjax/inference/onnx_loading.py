@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from lmjax.common.arrays import DTypeName, NamedArrays
-from lmjax.common.errors import require
+from lmjax.common.errors import UserError, require
 from lmjax.inference.model import Model
 from lmjax.inference.onnx_backend import VECTORS_OUTPUT
 from lmjax.inference.onnx_runner import GRAPH
@@ -33,9 +33,12 @@ def load_onnx_model(folder: Path, dtype: DTypeName) -> Model:
     require(dtype == "float32", f"An ONNX model computes as it was exported. Leave out `dtype={dtype}`.")
     import_runtime()
     require((folder / DESCRIPTION_FILE).exists(), f"{folder} is damaged: it has no {DESCRIPTION_FILE}. {REMEDY}")
-    description = read_description(folder)
     files = read_graph_files(folder)
-    tokenizer = read_model_tokenizer(folder, description)
+    try:
+        description = read_description(folder)
+        tokenizer = read_model_tokenizer(folder, description)
+    except UserError as error:
+        raise UserError(f"{str(error).rstrip('.')}. {REMEDY}") from None
     check_vocabulary(tokenizer, description, str(folder))
     graph = OnnxGraph(files, str(folder / PACKED_FILE))
     mismatch = _input_mismatch(graph.session, description, tokenizer) or _output_mismatch(graph.session, description)

@@ -16,14 +16,17 @@ def referenced_path(source: Path, name: object) -> Path:
     Neither the name nor a symbolic link may lead out of the model's folder. The exceptions are a folder that is all
     links to another, and the links of the Hugging Face cache.
     """
-    message = f"{source} names {name!r:.80}, which is not inside the model's folder."
     if not isinstance(name, str) or not name.isprintable() or not stays_in_folder(name):
-        raise UserError(message)
+        raise UserError(f"{source} names {name!r:.80}, which is not inside the model's folder.")
     folder = source.parent.resolve()
     beside_real_source = Path(os.path.realpath(source)).parent / name
     allowed = [folder, beside_real_source, *_hub_blob_folders(folder)]
     target = Path(os.path.realpath(source.parent / name))
-    require(any(target.is_relative_to(place) for place in allowed), message)
+    require(
+        any(target.is_relative_to(place) for place in allowed),
+        f"{source} names {name!r:.80}, which is a link to a file that is not inside the model's folder."
+        " If you trust that file, copy it there in the link's place.",
+    )
     return source.parent / name
 
 

@@ -1,13 +1,13 @@
 """Contenders that take turns, each in a process of its own, so that a busy moment slows them alike."""
 
 import os
-import resource
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from benchmarks.workers import Worker, WorkerError
@@ -43,7 +43,9 @@ def _peak_mb() -> float:
         return torch.cuda.max_memory_allocated() / 2**20
     if os.environ["JAX_PLATFORMS"].startswith("cuda"):
         return sys.modules["jax"].devices()[0].memory_stats()["peak_bytes_in_use"] / 2**20
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
+    # `getrusage` would give the peak of the process that started this one, if that is higher.
+    kilobytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return int(kilobytes) / 2**10
 
 
 def command(*arguments: Any) -> tuple[str, dict[str, float]]:

@@ -14,12 +14,14 @@ from lmjax.inference import onnx_export
 from lmjax.inference.onnx_export import to_onnx
 from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.coreference.coref import Coreference
+from tests.promises.interface import assert_has_pinned_keys
 from tests.support import evaluate, read_rows, tiny_finetuning, write_rows
 
 
 def test_a_classifier_is_scored_before_and_after_and_can_be_replaced(cli, finetuned, pretrained, table):
     status, (result,), _ = cli(f"export --model={finetuned} --format=onnx --int8 --data={table} --output=out")
     assert status == 0 and result["examples"] == 200
+    assert_has_pinned_keys("export onnx", result)
     assert result["source_score"] == evaluate(finetuned, table)["accuracy"]
     assert result["score"] == evaluate("out", table)["accuracy"]
     assert 0 < result["relative_error"] < 0.05

@@ -231,7 +231,7 @@ def test_a_damaged_file_is_named(folder, name, damage, has_checksums):
     if not has_checksums:
         (folder / CHECKSUMS_FILE).unlink()
     DAMAGES[damage](folder / name)
-    with pytest.raises(lmjax.UserError, match=r"damaged|missing|cannot be read"):
+    with pytest.raises(lmjax.UserError, match=r"(damaged|missing|cannot be read).*export the folder again"):
         lmjax.load(folder).predict(["w5"])
 
 

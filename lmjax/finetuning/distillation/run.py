@@ -198,8 +198,7 @@ def _choose(
     if good:
         chosen = max(good, key=lambda each: each.texts_per_second)
     else:
-        faster = [each for each in candidates if each.texts_per_second > record.texts_per_second]
-        chosen = max(faster or candidates, key=lambda each: (each.score, each.texts_per_second))
+        chosen = max(record.faster_rounds() or candidates, key=lambda each: (each.score, each.texts_per_second))
     model = state.model(chosen)
     return model, {
         "student": chosen.name,

@@ -14,6 +14,7 @@ from lmjax.io.model_files import read_json
 from lmjax.io.storage import atomic_write, remove, write_json
 from lmjax.io.workdir_names import CHECKPOINTS
 
+_MIN_SPEEDUP = 1.1
 _STATE_FOLDER = "0"
 """The state's folder is named like a checkpoint's step, because that is how `Workdir` sees that work was saved."""
 _RECORD_FILE = "rounds.json"
@@ -57,10 +58,14 @@ class RunRecord:
     """The wall time that has been spent, by this process and by earlier ones."""
     rounds: list[Round] = field(default_factory=list)
 
+    def faster_rounds(self) -> list[Round]:
+        """Returns the candidates that are faster than the teacher by more than a timing's noise."""
+        needed = _MIN_SPEEDUP * self.texts_per_second
+        return [each for each in best_of_each_shape(self.rounds) if each.texts_per_second > needed]
+
     def good_rounds(self, max_loss: float) -> list[Round]:
         """Returns the candidates that are faster than the teacher, and lose no more than `max_loss` points."""
-        faster = [each for each in best_of_each_shape(self.rounds) if each.texts_per_second > self.texts_per_second]
-        return [each for each in faster if shortfall(each.score, self.choosing_score, max_loss) <= 0]
+        return [each for each in self.faster_rounds() if shortfall(each.score, self.choosing_score, max_loss) <= 0]
 
 
 class RunState:

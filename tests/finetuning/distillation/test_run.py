@@ -17,6 +17,7 @@ from lmjax.tasks.base.head_config import HeadConfig
 from lmjax.tasks.multilabel import MultiLabel
 from lmjax.tasks.regress import Regress
 from lmjax.tasks.tagging.tag import Tag
+from tests.promises.interface import assert_has_pinned_keys
 from tests.search.tiny_models import random_texts
 from tests.support import TOPICS, numbered_tokenizer, read_rows, sentence, write_records, write_rows, write_table
 
@@ -72,6 +73,7 @@ def test_a_classifier_gets_a_calibrated_student_that_saw_no_held_out_text(finetu
 
     monkeypatch.setattr(run, "compute_targets", spy)
     result = distill(finetuned, texts, tmp_path / "run", eval_data=dev, max_loss=5)
+    assert_has_pinned_keys("distill", result)
 
     assert result["student"] == "static table" and result["good_enough"] and result["variants"] > 0
     assert result["student_score"] >= result["teacher_score"] - 5 > 85
