@@ -58,6 +58,7 @@ def test_frozen_vectors_stay_bit_identical_and_carry_over_to_unseen_words(vector
 @pytest.mark.slow
 def test_tuning_adds_the_tasks_words_and_moves_only_those_that_it_reads(vectors, table, tmp_path):
     config = lmjax.FinetuneConfig(model=str(vectors), data=str(table), workdir=str(tmp_path / "a"), **TOPIC)
+    config = lmjax.override(config, {"cross_validate": False})  # Folds would give the losses of other models.
     result = lmjax.run(lmjax.override(config, {"train.steps": 60, "train.checkpoint_every": 60}))
     before, model = lmjax.load(vectors).vectors(), lmjax.load(result["model"])
     after = model.vectors()
@@ -72,7 +73,7 @@ def test_tuning_adds_the_tasks_words_and_moves_only_those_that_it_reads(vectors,
         "train.learning_rate": 1e-9,
         "readout.dropout": 0.1,
     }
-    assert lmjax.run(lmjax.override(config, again))["eval_loss"] == pytest.approx(result["eval_loss"], abs=1e-4)
+    assert lmjax.run(lmjax.override(config, again))["eval_loss"] == pytest.approx(result["eval_loss"], abs=1e-5)
 
 
 def test_a_bilstm_tells_order_and_compares_a_pair_whatever_shares_its_batch(tmp_path):
