@@ -48,6 +48,7 @@ class DistillScores:
         teacher = run_python("-m", "lmjax", "finetune", flags=flags | {"workdir": self._workdir / "banking77-teacher"})
 
         flags = {"student": MINILM, "data": self._file("banking77/train.csv"), "eval_data": dev, "train.minutes": 20}
+        flags["max_loss"] = 0.5  # The aim is one point on `test`, and the half of `dev` that chooses is noisy.
         texts = [row.cells[0] for row in read_table(dev, ["text"])]
         test_flags = {"data": self._file("banking77/test.csv")}
         self._distill("banking77", teacher["model"], flags, test_flags, "accuracy", texts)
