@@ -21,6 +21,7 @@ if version("jaxlib").startswith("0.10."):
     QUICK_COMPILER += " --xla_llvm_disable_expensive_passes=true"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILER)
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # PyTorch's idle threads would spin, and slow the other worker.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # So would NumPy's, in each process that a test starts.
 os.environ.update(
     XLA_PYTHON_CLIENT_PREALLOCATE="false", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", HF_HUB_DISABLE_TELEMETRY="1"
 )

@@ -183,7 +183,8 @@ def test_a_classifier_on_a_static_embedder_learns_at_the_default_rate_and_export
     table = write_rows(tmp_path / "table.csv", [["text", "label"], *rows])
     paths = {"model": folder, "data": table, "eval_data": table, "workdir": tmp_path / "run"}
     train = lmjax.TrainConfig(steps=600, batch_size=60)
-    assert lmjax.run(lmjax.FinetuneConfig(**paths, task="classify", train=train, dtype="float32"))["accuracy"] > 95
+    config = lmjax.FinetuneConfig(**paths, task="classify", cross_validate=False, train=train, dtype="float32")
+    assert lmjax.run(config)["accuracy"] > 95
 
     lmjax.run(lmjax.ExportConfig(model=str(tmp_path / "run"), output=str(tmp_path / "exported")))
     chances = reference(tmp_path / "exported").encode(SHORT_TEXTS, convert_to_tensor=True).softmax(1)

@@ -52,6 +52,7 @@ def test_an_answer_is_spelled_with_the_space_before_its_mask(hub):
 
 
 @pytest.mark.slow
+@pytest.mark.outside_ci
 def test_bert_completes_39_of_lamas_305_squad_facts(cli, hub, shared):
     folder = hub("google-bert/bert-base-cased", weights=True)
     _, (result,), _ = cli(f"probe cloze --model={folder} --data={shared}/lama/Squad")

@@ -114,7 +114,7 @@ def test_labels_in_another_order_are_matched_by_name(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.score_run
+@pytest.mark.outside_ci
 def test_the_published_distilbert_gets_794_of_872_on_sst2(hub, shared):
     folder = hub("distilbert/distilbert-base-uncased-finetuned-sst-2-english", weights=True)
     scores = evaluate(folder, shared / "glue" / "SST-2", task="sst2")

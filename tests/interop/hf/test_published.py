@@ -36,7 +36,7 @@ def same_tokens(model, folder, pairs=True):
     ("name", "required"),
     [
         ("google-bert/bert-base-uncased", True),
-        ("google-bert/bert-base-multilingual-cased", True),
+        pytest.param("google-bert/bert-base-multilingual-cased", True, marks=pytest.mark.outside_ci),
         ("FacebookAI/roberta-base", True),
         ("FacebookAI/xlm-roberta-base", True),
         ("albert/albert-base-v2", False),
@@ -57,7 +57,13 @@ def test_a_masked_lm_gives_transformers_tokens_layers_and_guesses(hub, name, req
 
 
 @pytest.mark.parametrize(
-    "name", ["distilbert/distilgpt2", "openai-community/gpt2", "google-t5/t5-small", "google/flan-t5-small"]
+    "name",
+    [
+        "distilbert/distilgpt2",
+        pytest.param("openai-community/gpt2", marks=pytest.mark.outside_ci),
+        "google-t5/t5-small",
+        "google/flan-t5-small",
+    ],
 )
 def test_a_writer_gives_transformers_tokens_layers_and_greedy_text_also_once_exported(hub, name, tmp_path):
     folder, causal = hub(name, weights=True), "gpt2" in name
@@ -94,7 +100,7 @@ def test_all_mpnet_gives_transformers_tokens(hub):
     assert [sequence.ids.tolist() for sequence in tokenize_texts(tokenizer, AWKWARD, 512)] == expected
 
 
-@pytest.mark.score_run
+@pytest.mark.outside_ci
 def test_t5_small_scores_88_on_sst2_without_fine_tuning(hub, shared):
     scores = evaluate(hub("google-t5/t5-small", weights=True), shared / "glue", task="sst2")
     assert scores["examples"] == 872 and scores["accuracy"] >= 88
