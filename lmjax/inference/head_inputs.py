@@ -47,8 +47,7 @@ class HeadInputReader:
     def _make_batch(self, packed: PackedBatch, chunk: TextChunk) -> Batch:
         return {
             "inputs": packed.inputs(),
-            # Only this array's shape is read. It tells a compiled program how many texts a row can hold.
-            "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool),
+            "slots": packed.shape.blank_slots(),
             "layers": self._layer_cache.batch_layers(packed) if self._layer_cache else None,
         }
 

@@ -61,7 +61,7 @@ def _run_graph(
     arrays = inputs._asdict()
     if inputs.cases is not None:
         arrays["cases"] = inputs.cases.astype(np.int32)
-    arrays["slots"] = np.zeros((shape.rows, shape.slots), bool)  # Its shape tells the graph the most texts in a row.
+    arrays["slots"] = shape.blank_slots()
     arrays["skipped_tokens"] = np.array(skipped_tokens, np.int32)
     for name, feature in features.token.items():
         arrays[f"features/{name}"] = feature.astype(np.int32)

@@ -16,8 +16,6 @@ from dataclasses import dataclass
 from itertools import chain, starmap
 from typing import Any
 
-import numpy as np
-
 from lmjax.common.arrays import Batch, NamedArrays, Params, batched
 from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import BatchRunner, TextChunk
@@ -90,8 +88,7 @@ class Predictor:
         return {
             "inputs": packed.inputs(),
             "features": packed.pack_values(features, feature_names),
-            # Only this array's shape is read. It tells a compiled step how many texts a row can hold.
-            "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool),
+            "slots": packed.shape.blank_slots(),
         }
 
     def featurize_chunks(

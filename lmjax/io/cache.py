@@ -76,10 +76,11 @@ def _checksums(folder: Path) -> dict[str, int]:
     Links are skipped, because they lead to other entries, which have checksums of their own.
     """
     files = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
-    return {path.relative_to(folder).as_posix(): _crc32(path) for path in files}
+    return {path.relative_to(folder).as_posix(): file_crc32(path) for path in files}
 
 
-def _crc32(path: Path) -> int:
+def file_crc32(path: Path) -> int:
+    """Returns the CRC-32 of a file's content."""
     checksum = 0
     with path.open("rb") as file:
         while block := file.read(_BLOCK_BYTES):

@@ -26,6 +26,10 @@ class BatchShape(NamedTuple):
     slots: int
     """The most texts in a row."""
 
+    def blank_slots(self) -> np.ndarray:
+        """Returns an array of `[row, slot]`, whose shape alone tells a compiled program the most texts in a row."""
+        return np.zeros((self.rows, self.slots), bool)
+
 
 class Layout(NamedTuple):
     """Where the texts of a batch lie. Each field has one entry for each text, row by row."""

@@ -100,8 +100,7 @@ class DistillationObjective(Objective):
             "inputs": inputs,
             "targets": self._targets.vectors[features["target"]],
             "scored": features["scored"],
-            # Only this array's shape is read. It tells a compiled step how many texts a row can hold.
-            "slots": np.zeros((packed.shape.rows, packed.shape.slots), bool),
+            "slots": packed.shape.blank_slots(),
             "tokens": (inputs.segments > 0).sum(axis=1, dtype=np.int32),
         }
 

@@ -4,12 +4,12 @@ The packed graph takes several texts in each row of a batch. The padded one, for
 """
 
 import mmap
-import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 from lmjax.common.errors import UserError, require
 from lmjax.interop.onnx.external_data import external_files
+from lmjax.io.cache import file_crc32
 from lmjax.io.model_files import read_json, read_small_file, referenced_path
 from lmjax.io.storage import write_json
 
@@ -17,8 +17,6 @@ PACKED_FILE = "packed.onnx"
 PADDED_FILE = "model.onnx"
 CHECKSUMS_FILE = "lmjax_checksums.json"
 REMEDY = "Copy or export the folder again."
-
-_BLOCK_BYTES = 1 << 20
 
 
 class GraphFiles(NamedTuple):
@@ -39,7 +37,7 @@ def read_graph_files(folder: Path) -> GraphFiles:
         checksums = read_json(folder / CHECKSUMS_FILE)
         for name, path in {PACKED_FILE: graph_path, **data_paths}.items():
             require(
-                checksums.get(name) == _checksum(path),
+                checksums.get(name) == file_crc32(path),
                 f"{path} is damaged: it is not the file that was exported. {REMEDY}"
                 f" If you changed it on purpose, remove {CHECKSUMS_FILE}.",
             )
@@ -56,7 +54,7 @@ def write_checksums(folder: Path) -> None:
     """Records the checksums of the packed graph and its weights. Garbled weights would otherwise still give answers."""
     graph_path = folder / PACKED_FILE
     paths = {PACKED_FILE: graph_path, **_data_paths(graph_path, graph_path.read_bytes())}
-    write_json(folder / CHECKSUMS_FILE, {name: _checksum(path) for name, path in paths.items()})
+    write_json(folder / CHECKSUMS_FILE, {name: file_crc32(path) for name, path in paths.items()})
 
 
 def _data_paths(graph_path: Path, graph: bytes) -> dict[str, Path]:
@@ -69,14 +67,6 @@ def _data_paths(graph_path: Path, graph: bytes) -> dict[str, Path]:
     for path in paths.values():
         require(path.is_file() and path.stat().st_size, f"The model's weights, {path}, are missing or empty. {REMEDY}")
     return paths
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(_BLOCK_BYTES):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
 
 
 def _map_file(path: Path) -> mmap.mmap:
