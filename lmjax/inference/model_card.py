@@ -127,7 +127,7 @@ def _check(export: Mapping[str, Any]) -> list[str]:
 def _onnx_requirements(library: str, export: Mapping[str, Any]) -> list[str]:
     if export["format"] != "onnx":
         return []
-    in_lmjax = "With its extra `onnx`, lmjax runs the folder without JAX, as `--model=NAME` or by `lmjax.load`."
+    in_lmjax = "With its extra `onnx`, lmjax runs the folder without JAX, in its commands or by `lmjax.load`."
     if library == "lmjax":
         return [in_lmjax]
     return [f"That program needs `optimum-onnx[onnxruntime]`. {in_lmjax}"]
