@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from lmjax.inference.max_length import TruncationCounter
-from lmjax.tokenizers.static_tokenizer import StaticTokenizer
+from lmjax.tokenizers.static_tokenizer import FlatIds, StaticTokenizer
 from lmjax.tokenizers.truncation import leading_text
 
 _CHUNK_TEXTS = 4096
@@ -26,16 +26,19 @@ def mean_token_vectors(
     """
     truncation = TruncationCounter()
     for chunk in _chunks(texts):
-        starts = [leading_text(text[:max_characters], tokenizer, max_length) for text in chunk]
-        kept_tokens = slice(-max_length, None) if tokenizer.truncation_side == "left" else slice(max_length)
-        ids_by_text = []
-        num_truncated = 0
-        for text, start, encoding in zip(chunk, starts, tokenizer.encode_without_offsets(starts), strict=True):
-            ids_by_text.append(encoding.ids[kept_tokens])
-            num_truncated += len(encoding.ids) > max_length or len(start) < len(text)
+        prefixes = [leading_text(text[:max_characters], tokenizer, max_length) for text in chunk]
+        tokens = tokenizer.encode_flat(prefixes)
+        excess = np.maximum(tokens.lengths - max_length, 0)
+        kept_starts = tokens.starts
+        if tokenizer.truncation_side == "left":
+            kept_starts += excess
+        kept_tokens = tokens.select(kept_starts, tokens.lengths - excess)
+
+        lost_characters = np.array([len(prefix) < len(text) for prefix, text in zip(prefixes, chunk, strict=True)])
+        num_truncated = int(np.count_nonzero(lost_characters | (excess > 0)))
         truncation.examples += len(chunk)
         truncation.truncated += num_truncated
-        yield _mean_rows(table, ids_by_text, tokenizer.dropped_id), num_truncated
+        yield _mean_rows(table, kept_tokens, tokenizer.dropped_id), num_truncated
     truncation.warn_if_cut(max_length)
 
 
@@ -53,16 +56,13 @@ def _chunks(texts: Iterable[str]) -> Iterator[list[str]]:
         yield chunk
 
 
-def _mean_rows(
-    table: np.ndarray, ids_by_text: list[np.ndarray], dropped_id: int | None
-) -> Float[np.ndarray, "text width"]:
+def _mean_rows(table: np.ndarray, tokens: FlatIds, dropped_id: int | None) -> Float[np.ndarray, "text width"]:
     """Multiplies the table by a sparse matrix of each text's tokens, so that no token's vector is ever copied."""
     from scipy.sparse import csr_array
 
-    all_ids = np.concatenate(ids_by_text)
-    boundaries = np.cumsum([0, *map(len, ids_by_text)])
-    is_counted = np.ones(len(all_ids), np.float32)
+    boundaries = np.append(tokens.starts, len(tokens.ids))
+    is_counted = np.ones(len(tokens.ids), np.float32)
     if dropped_id is not None:
-        is_counted[all_ids == dropped_id] = 0
-    token_counts = csr_array((is_counted, all_ids, boundaries), shape=(len(ids_by_text), len(table)))
+        is_counted[tokens.ids == dropped_id] = 0
+    token_counts = csr_array((is_counted, tokens.ids, boundaries), shape=(len(tokens.lengths), len(table)))
     return token_counts @ table / np.maximum(token_counts.sum(axis=1), 1)[:, None]

@@ -1,12 +1,20 @@
 """The tokenizer of a static embedder, which adds no special tokens and may leave out unknown ones."""
 
 import json
+import re
 import statistics
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
 
+import numpy as np
 import tokenizers
+from jaxtyping import Int
 
+from lmjax.common.arrays import batched
 from lmjax.tokenizers.encoding import Encoding, TokenSequence
+from lmjax.tokenizers.offsets import without_surrogates
 from lmjax.tokenizers.pipeline_tokenizer import PipelineTokenizer
 from lmjax.tokenizers.special_tokens import SPECIAL_NAMES, Template
 
@@ -15,6 +23,26 @@ NO_TOKEN = "<|lmjax:no_token|>"
 
 A static embedder's own vocabulary need not have a special token, and marking one would change how texts are split.
 """
+_ASCII_WITHOUT_SPACES = re.compile("[!-~]+")
+_JOINED_WORDS = 256  # The tokenizer's threads share out whole texts, so there must be several.
+
+
+class FlatIds(NamedTuple):
+    """The token ids of several texts, end to end, and the number of tokens in each text."""
+
+    ids: Int[np.ndarray, " token"]
+    lengths: Int[np.ndarray, " text"]
+
+    @property
+    def starts(self) -> Int[np.ndarray, " text"]:
+        """The index in `ids` of each text's first token."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    def select(self, starts: Int[np.ndarray, " span"], lengths: Int[np.ndarray, " span"]) -> "FlatIds":
+        """Returns these spans of `ids`, each as a text."""
+        new_starts = np.cumsum(lengths) - lengths
+        indices = np.arange(lengths.sum()) + np.repeat(starts - new_starts, lengths)
+        return FlatIds(self.ids[indices], lengths)
 
 
 class StaticTokenizer(PipelineTokenizer):
@@ -28,6 +56,25 @@ class StaticTokenizer(PipelineTokenizer):
         """The id of the token that is left out, if any is."""
         if drops_unknown:
             self.dropped_id = _unknown_id(pipeline, json.loads(self._json)["model"])
+        self._tokenizes_words_apart = _tokenizes_words_apart(pipeline)
+
+    def encode_flat(self, texts: Sequence[str]) -> FlatIds:
+        """Returns the ids that `encode` gives. Where that changes nothing, each distinct word is tokenized only once.
+
+        Tokenizing takes most of a static embedder's time, and most words of a few thousand texts are repeats.
+        """
+        joined = " ".join(texts)
+        if not self._tokenizes_words_apart or NO_TOKEN in joined:
+            return self._encode_each(texts)
+        words = joined.split(" ")
+        index_by_word = {word: index for index, word in enumerate(dict.fromkeys(words))}
+        distinct_words = self._encode_joined(index_by_word)
+        indices = np.fromiter(map(index_by_word.__getitem__, words), int, len(words))
+        all_words = distinct_words.select(distinct_words.starts[indices], distinct_words.lengths[indices])
+
+        words_per_text = np.array([text.count(" ") + 1 for text in texts])
+        first_words = np.cumsum(words_per_text) - words_per_text
+        return FlatIds(all_words.ids, np.add.reduceat(all_words.lengths, first_words))
 
     def prepare_for_model(self, first: Encoding, second: Encoding | None, max_length: int) -> TokenSequence:
         """Truncates a text or a pair, and only then leaves out its unknown tokens, as model2vec does."""
@@ -49,6 +96,30 @@ class StaticTokenizer(PipelineTokenizer):
     def median_token_length(self) -> int:
         """Returns the median number of characters in the vocabulary's entries, rounded down."""
         return int(statistics.median(len(token) for token in self._pipeline.get_vocab() if token != NO_TOKEN))
+
+    def _encode_each(self, texts: Sequence[str]) -> FlatIds:
+        batch = self._pipeline.encode_batch_fast(list(map(without_surrogates, texts)), add_special_tokens=False)
+        ids_by_text = [tokens.ids for tokens in batch]
+        return FlatIds(np.fromiter(chain.from_iterable(ids_by_text), np.int32), np.fromiter(map(len, ids_by_text), int))
+
+    def _encode_joined(self, words: Iterable[str]) -> FlatIds:
+        """Tokenizes many words as one text, with `NO_TOKEN` after each, since a text has a fixed cost."""
+        separator = f" {NO_TOKEN} "
+        texts = [separator.join(group) + separator for group in batched(words, _JOINED_WORDS)]
+        ids = self._encode_each(texts).ids
+        is_separator = ids == self.specials.pad
+        lengths = np.diff(np.flatnonzero(is_separator), prepend=-1) - 1
+        return FlatIds(ids[~is_separator], lengths)
+
+
+def _tokenizes_words_apart(pipeline: tokenizers.Tokenizer) -> bool:
+    """Returns whether a text's tokens are surely those of its parts between spaces, as they are with BERT's steps."""
+    added_tokens = pipeline.get_added_tokens_decoder().values()
+    return (
+        isinstance(pipeline.normalizer, tokenizers.normalizers.BertNormalizer)
+        and isinstance(pipeline.pre_tokenizer, tokenizers.pre_tokenizers.BertPreTokenizer)
+        and all(_ASCII_WITHOUT_SPACES.fullmatch(token.content) for token in added_tokens)
+    )
 
 
 def _unknown_id(pipeline: tokenizers.Tokenizer, model: dict) -> int | None:
