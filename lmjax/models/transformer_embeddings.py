@@ -10,7 +10,7 @@ from lmjax.nn.dropout import dropout
 from lmjax.nn.matmul import activation_dtype
 from lmjax.nn.positions import sinusoids
 
-_NUM_CASES = 3  # lower case, capitalised, and all capitals
+NUM_CASES = 3  # lower case, capitalised, and all capitals
 
 
 class Embeddings(TransformerModule):
@@ -39,7 +39,7 @@ class Embeddings(TransformerModule):
             x += self.embedding_table("token_types", config.token_types, width)[token_types]
         if config.case_feature:
             cases = 0 if inputs.cases is None else inputs.cases
-            x += self.embedding_table("cases", _NUM_CASES, width)[cases]
+            x += self.embedding_table("cases", NUM_CASES, width)[cases]
         if config.match_feature:
             x += self.embedding_table("matches", 2, width)[_occurs_in_other_text(inputs).astype(jnp.int32)]
         if config.has_learned_positions:

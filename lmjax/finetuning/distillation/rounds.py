@@ -102,7 +102,7 @@ class Rounds:
         if not done:
             base: Any = self.space.base.config
             teacher: Any = self.teacher.model.config
-            return first_shape(self.space.shapes, base, teacher), seconds
+            return first_shape(self.space.shapes, base, teacher, is_tagger=self.teacher.reads_tokens), seconds
         attempts = [
             Attempt(each.shape_index, shortfall(each.score, self.record.choosing_score, self.config.max_loss))
             for each in done

@@ -20,7 +20,7 @@ from lmjax.finetuning.distillation.run_state import RunRecord, RunState, best_of
 from lmjax.finetuning.distillation.scoring import Scorer
 from lmjax.finetuning.distillation.shape_search import student_shapes
 from lmjax.finetuning.distillation.speed import texts_per_second, timing_sample
-from lmjax.finetuning.distillation.student import student_of
+from lmjax.finetuning.distillation.student import sees_capitals, student_of, with_case_embedding
 from lmjax.finetuning.distillation.targets import Targets, compute_targets
 from lmjax.finetuning.distillation.teachers.base import Teacher
 from lmjax.finetuning.distillation.teachers.make_teacher import make_teacher
@@ -97,6 +97,9 @@ def _make_search_space(config: DistillConfig, teacher: Teacher, base: Model, exa
         f"`student={config.student}` is {base.config.noun}. Give a transformer, a static embedder, or `static`.",
     )
     student = student_of(base)
+    # A tagger knows a new name mostly by its capitals, and the usual small models lower-case their input.
+    if teacher.reads_tokens and sees_capitals(teacher.model.tokenizer) and not sees_capitals(base.tokenizer):
+        student = with_case_embedding(student)
     assert isinstance(student.config, TransformerConfig)
     shapes = student_shapes(student.config, teacher.model.config)
     require(shapes, f"No part of `student={config.student}` would be faster than the teacher. Give a smaller model.")

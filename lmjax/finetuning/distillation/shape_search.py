@@ -66,9 +66,16 @@ def student_shapes(base: TransformerConfig, teacher: TransformerConfig) -> list[
     return [shape for shape in dict.fromkeys(shapes) if _MIN_SAVING * cost(shape) <= cost(teacher)]
 
 
-def first_shape(shapes: Sequence[TransformerConfig], base: TransformerConfig, teacher: TransformerConfig) -> int:
-    """Returns the shape to begin at. Larger shapes train slowly and gain little speed, so they are only a fallback."""
-    limit = min(cost(base) / 2, cost(teacher) / 4)
+def first_shape(
+    shapes: Sequence[TransformerConfig], base: TransformerConfig, teacher: TransformerConfig, is_tagger: bool = False
+) -> int:
+    """Returns the shape to begin at. Larger shapes train slowly and gain little speed, so they are only a fallback.
+
+    A tagger loses more by pruning than other models do, so its `base` begins whole if that is cheap enough.
+    """
+    limit = cost(teacher) / 4
+    if not is_tagger:
+        limit = min(limit, cost(base) / 2)
     return next((shape_index for shape_index, shape in enumerate(shapes) if cost(shape) <= limit), len(shapes) - 1)
 
 

@@ -1,6 +1,6 @@
 """A student as it is trained: an encoder under a linear projection to the teacher's vectors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from lmjax.models.static_config import StaticEmbedderConfig
 from lmjax.models.task_heads import LinearHead
 from lmjax.models.task_model import TaskModel
 from lmjax.models.transformer_config import TransformerConfig
+from lmjax.models.transformer_embeddings import NUM_CASES
 from lmjax.tokenizers.tokenizer import Tokenizer
 
 
@@ -45,6 +46,24 @@ def student_of(model: Model, projection: dict[str, np.ndarray] | None = None) ->
     """Returns a transformer's encoder, or a static embedder's table, as a student."""
     config: Any = model.config.without_decoder()
     return Student(config, model.description.vocab_size, model.tokenizer, jax.device_get(model.params), projection)
+
+
+def sees_capitals(tokenizer: Tokenizer) -> bool:
+    """Returns whether a model with this tokenizer can tell "Bill" from "bill"."""
+    capitalised, lower_case = tokenizer.encode(["Bill", "bill"])
+    return tokenizer.has_case_feature or not np.array_equal(capitalised.ids, lower_case.ids)
+
+
+def with_case_embedding(student: Student) -> Student:
+    """Adds an embedding of each token's capitals to a transformer. It starts at zero, and so changes no output yet."""
+    assert isinstance(student.config, TransformerConfig)
+    case_table = np.zeros((NUM_CASES, student.config.embedding_dim), np.float32)
+    return replace(
+        student,
+        config=replace(student.config, case_feature=True),
+        tokenizer=student.tokenizer.with_case_feature(True),
+        encoder=student.encoder | {"embeddings": student.encoder["embeddings"] | {"cases": case_table}},
+    )
 
 
 def fit_linear(

@@ -53,6 +53,7 @@ def test_the_search_starts_well_below_the_teacher():
         first = shapes[first_shape(shapes, base, BERT)]
         assert (first.layers, first.feed_forward) == expected
     assert student_shapes(MINILM, BERT)[0] == MINILM
+    assert first_shape(student_shapes(MINILM, BERT), MINILM, BERT, is_tagger=True) == 0
     assert student_shapes(BERT, replace(MINILM, layers=1)) == []
 
 

@@ -5,11 +5,13 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score
 
 import lmjax
 from lmjax.finetuning.distillation import rounds, run, speed
+from lmjax.finetuning.distillation.student import student_of, with_case_embedding
 from lmjax.finetuning.duplicates import hash_texts, unpack_hashes
 from lmjax.inference.make_predictor import make_predictor
 from lmjax.models.embedder_config import EmbedderConfig, Prompt
@@ -123,6 +125,27 @@ def test_a_stopped_tagger_carries_on_and_the_nearest_student_is_offered(tmp_path
     student = lmjax.load(candidate["model"])
     assert (student.config.layers, student.config.feed_forward, student.tokenizer.vocab_size) == (1, 4, 25)
     assert any(answer["entities"] for answer in student.predict(texts[:20]))
+
+
+def test_a_lower_casing_student_learns_the_capitals_that_its_tagger_sees(tmp_path):
+    plain = lmjax.load(random_model(tmp_path / "plain", TAGGER, layers=2))
+    cased = with_case_embedding(student_of(plain))
+    cased.encoder["embeddings"]["cases"][:] = np.random.default_rng(0).normal(size=(3, 16))
+    weights = plain.weights | {"encoder": cased.encoder}
+    teacher = lmjax.Model(replace(plain.description, config=cased.config), cased.tokenizer, weights, "float32")
+    teacher.save(tmp_path / "teacher")
+    small = lmjax.new_model(replace(plain.config, layers=1, family="bert"), plain.tokenizer)
+    small.save(tmp_path / "small")
+    rng = random.Random(0)
+    texts = [" ".join(rng.choice([word, word.upper()]) for word in text.split()) for text in random_texts(200)]
+
+    result = distill(str(tmp_path / "teacher"), texts, tmp_path / "run", student=str(tmp_path / "small"))
+
+    lower_case, capitals = lmjax.load(result["model"]).embed(["w7 w8", "W7 W8"], pooling="mean")
+    assert np.array_equal(*small.embed(["w7 w8", "W7 W8"], pooling="mean"))
+    assert not np.allclose(lower_case, capitals, atol=0.01)
+    with pytest.raises(lmjax.UserError, match="case_feature"):
+        lmjax.run(lmjax.ExportConfig(model=result["model"], output=str(tmp_path / "hf")))
 
 
 def test_an_embedders_student_keeps_its_vector_space_and_its_prompts(tmp_path, cli):
