@@ -19,7 +19,13 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from lmjax.finetuning import checks
-from lmjax.finetuning.classifier.recipe import PLAIN_RECIPE, ClassifierRecipe, has_too_few_rows_to_tune, plan_classifier
+from lmjax.finetuning.classifier.recipe import (
+    PLAIN_RECIPE,
+    ClassifierRecipe,
+    has_too_few_rows_to_tune,
+    plan_classifier,
+    with_pair_defaults,
+)
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.head_reuse import HeadReuse, find_head_reuse, has_same_layers
 from lmjax.finetuning.summaries import DataSummary, ModelSummary
@@ -100,10 +106,16 @@ def with_tagging_defaults(config: FinetuneConfig, model: ModelDescription, task:
 
 def make_plan(config: FinetuneConfig, model: ModelSummary, data: DataSummary, num_devices: int = 1) -> Plan:
     """Decides what is trained on top of the encoder, how texts are read, what is frozen and which weights are kept."""
+    plan = _plan_model(config, model, data)
+    train = replace(plan.config.train, batch_size=_batch_size(plan, num_devices))
+    return replace(plan, config=replace(plan.config, train=train))
+
+
+def _plan_model(config: FinetuneConfig, model: ModelSummary, data: DataSummary) -> Plan:
+    """Returns the plan without its batch size, which depends on the rest."""
     task = data.task
     config = replace(config, freeze=_freeze(config, model, data))
     config = replace(config, layers=_layers(config, model, data))
-    config = replace(config, train=replace(config.train, batch_size=_batch_size(config, task, num_devices)))
     readout = _readout(config, model, task)
     checks.check_head_settings(config, model, task, readout)
 
@@ -129,6 +141,8 @@ def make_plan(config: FinetuneConfig, model: ModelSummary, data: DataSummary, nu
     kept_parts = _kept_parts(config, model, head, head_reuse)
     embedding = _saved_embedding(config, model, head)
     classifier = plan_classifier(config, data, head, kept_parts)
+    if encoder.is_contextual:
+        classifier = with_pair_defaults(classifier, config, data, head)
     return Plan(config, encoder, head, kept_parts, head_reuse, word_vectors, embedding, classifier)
 
 
@@ -161,12 +175,14 @@ def _layers(config: FinetuneConfig, model: ModelSummary, data: DataSummary) -> L
     return "mix"
 
 
-def _batch_size(config: FinetuneConfig, task: Task, num_devices: int) -> int:
-    """The batch size is the task's, rounded up so that all devices and micro-batches get equal shares."""
-    if config.train.batch_size:
-        return config.train.batch_size
-    num_shares = num_devices * config.train.accumulation
-    return math.ceil(task.finetune_defaults.batch_size / num_shares) * num_shares
+def _batch_size(plan: Plan, num_devices: int) -> int:
+    """The batch size is the recipe's or the task's, rounded up so that devices and micro-batches get equal shares."""
+    train = plan.config.train
+    if train.batch_size:
+        return train.batch_size
+    default = plan.classifier.batch_size or plan.head.task.finetune_defaults.batch_size
+    num_shares = num_devices * train.accumulation
+    return math.ceil(default / num_shares) * num_shares
 
 
 def _readout(config: FinetuneConfig, model: ModelSummary, task: Task) -> ReadoutConfig | None:

@@ -65,11 +65,11 @@ def _epochs(plan: Plan, steps_per_epoch: int) -> float | None:
 
 
 def _encoder_epochs(plan: Plan, steps_per_epoch: int) -> int:
-    """Returns the task's own epochs, or else BERT's 3, or 4 for a small encoder.
+    """Returns the recipe's or the task's own epochs, or else BERT's 3, or 4 for a small encoder.
 
     A small data set gets more epochs, up to 20, so that its run has at least `min_steps` steps.
     """
-    epochs = plan.head.task.finetune_defaults.epochs
+    epochs = plan.classifier.epochs or plan.head.task.finetune_defaults.epochs
     if epochs is None:
         epochs = 3 if _size_relative_to_bert_base(plan.encoder) > 0.2 else 4
     return min(max(epochs, math.ceil(plan.classifier.min_steps / steps_per_epoch)), 20)

@@ -72,6 +72,12 @@ def case(model_name, settings, **expected):
 CASES = [
     # Each task's length, batch, epochs and rates.
     case("bert", {}, max_length=128, batch_size=32, epochs=3, learning_rate=4e-5, head_learning_rate=4e-5),
+    case("embedder", {"task": "mrpc"}, batch_size=16, epochs=2, learning_rate=1.1e-4),
+    case("embedder", {"task": "stsb", "train.batch_size": 32}, batch_size=32, epochs=2, learning_rate=1.1e-4),
+    case("embedder", {"task": "mrpc", "train.learning_rate": 3e-5}, batch_size=32, epochs=3, learning_rate=3e-5),
+    case("embedder", {"task": "mrpc", "lora": 4}, batch_size=32, epochs=3, learning_rate=4e-4),
+    case("embedder", {"task": "sst2"}, batch_size=32, epochs=3, learning_rate=4e-5),
+    case("bert", {"task": "mrpc"}, batch_size=32, epochs=3, learning_rate=4e-5),
     case("bert", {"task": MultiLabel("classify")}, learning_rate=4e-5, head_learning_rate=2e-3),
     case("bert", {"task": "ner"}, learning_rate=8e-5, head_learning_rate=8e-5, crf=False, scheme="iob2", pooling=None),
     case("bert", {"task": "ner", "crf": True}, learning_rate=8e-5, head_learning_rate=5e-3),
@@ -252,3 +258,9 @@ def test_very_few_rows_only_probe_an_embedder(model_name, rows, settings, is_fro
     config = lmjax.override(lmjax.FinetuneConfig(model="given", task="classify"), settings)
     plan = make_plan(config, MODELS[model_name], DataSummary(CLASSES, num_classified_rows=rows))
     assert (plan.config.freeze, plan.classifier.is_probe, plan.config.layers) == (is_frozen, is_frozen, "top")
+
+
+def test_a_run_on_pairs_that_the_first_release_began_keeps_its_batches_and_dropout():
+    config = lmjax.FinetuneConfig(model="given", task="mrpc")
+    plan = make_plan(config, MODELS["embedder"], DataSummary(find_task("mrpc"), resumes_v1_run=True))
+    assert (plan.config.train.batch_size, plan.classifier.uses_dropout) == (32, True)

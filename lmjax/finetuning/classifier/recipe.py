@@ -1,4 +1,7 @@
-"""Decides the extra steps of a classifier's training. Like `finetuning/plan.py`, it reads no file."""
+"""Decides how the training of a classifier, or of an embedder on pairs, departs from BERT's recipe.
+
+Like `finetuning/plan.py`, it reads no file.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -20,6 +23,8 @@ _EMBEDDER_MIN_STEPS = 150
 _STEPS_PER_LABEL = 7
 _TOP_LAYER_RATE_SCALE = 2.75
 _LAYERWISE_DECAY_FLOOR = 0.12
+_PAIR_BATCH_SIZE = 16
+_PAIR_EPOCHS = 2
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,10 @@ class ClassifierRecipe:
     """Layer-wise learning-rate decay: the embeddings get this share of the rate, and the top block all of it."""
     min_steps: int = _BERT_MIN_STEPS
     """A small data set gets more epochs, so that its run has this many steps."""
+    batch_size: int | None = None
+    """With None, it is the task's."""
+    epochs: int | None = None
+    """With None, they are the task's, or follow the encoder's size."""
 
 
 PLAIN_RECIPE = ClassifierRecipe()
@@ -63,7 +72,7 @@ def plan_classifier(
 ) -> ClassifierRecipe:
     """Returns the recipe for a new linear head on a pretrained encoder, for the user's own labels, one to a row.
 
-    GLUE's tasks keep BERT's recipe, so that their scores compare with published ones.
+    GLUE's tasks get none of this, so that their scores compare with published ones.
     """
     task = data.task
     has_new_linear_head = "head" not in kept_parts and not (head.readout or head.prompt)
@@ -89,6 +98,25 @@ def plan_classifier(
     if not recipe.word_deletion:
         return recipe
     # An embedder's short run learns less with dropout beside the deletion. Its lower layers have little to learn.
+    return _with_fast_upper_layers(recipe, config)
+
+
+def with_pair_defaults(
+    recipe: ClassifierRecipe, config: FinetuneConfig, data: DataSummary, head: HeadConfig
+) -> ClassifierRecipe:
+    """An embedder has never read two texts together. It learns to in fewer epochs, by small batches at a high rate.
+
+    A learning rate that the user gives is meant for all layers, and so comes with the plain recipe.
+    """
+    if not (head.embedding and len(data.task.input_columns) > 1):
+        return recipe
+    if config.freeze or config.lora or config.train.learning_rate or data.resumes_v1_run:
+        return recipe
+    return replace(_with_fast_upper_layers(recipe, config), batch_size=_PAIR_BATCH_SIZE, epochs=_PAIR_EPOCHS)
+
+
+def _with_fast_upper_layers(recipe: ClassifierRecipe, config: FinetuneConfig) -> ClassifierRecipe:
+    """Raises the top block's learning rate, lowers that of the lowest layers, and turns dropout off."""
     return replace(
         recipe,
         uses_dropout=config.dropout is not None,
