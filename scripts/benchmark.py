@@ -40,11 +40,13 @@ ROWS = {
     "first_answer": ("A new process's first answer, from ONNX", "s", serving.first_answer),
     "first_step": ("A second run's first step", "s", commands.first_step),
 }
+ONLY_BY_NAME = ("few_shot",)
+"""These rows are no part of a whole run. Their figures are in docs/results.md."""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(ROWS)}")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}; by default all but few_shot")
     parser.add_argument("--data", type=Path, default=Path("data"), help="pretraining's rows need none")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--turns", type=int, default=3, help="timed turns of each side; fine-tuning takes one")
@@ -54,7 +56,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.rows and (unknown := set(options.rows) - set(ROWS)):
         parser.error(f"there is no row {unknown.pop()}")
-    reading = [name for name in options.rows or ROWS if not name.startswith(("bert", "elmo", "help"))]
+    rows = options.rows or [name for name in ROWS if name not in ONLY_BY_NAME]
+    reading = [name for name in rows if not name.startswith(("bert", "elmo", "help"))]
     if reading and not options.data.is_dir():
         parser.error(f"the row {reading[0]} needs --data, and there is no folder {options.data}")
     os.environ.update(
@@ -62,7 +65,7 @@ def main() -> None:
     )
     os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
-    for name in options.rows or ROWS:
+    for name in rows:
         title, unit, run = ROWS[name]
         with tempfile.TemporaryDirectory() as cache:
             os.environ.update(LMJAX_CACHE=cache, TORCHINDUCTOR_CACHE_DIR=f"{cache}/torch")
@@ -73,7 +76,7 @@ def main() -> None:
             sep="\n",
             flush=True,
         )
-        if options.write and options.device == "cpu":
+        if options.write and options.device == "cpu" and name not in ONLY_BY_NAME:
             report.write({name: line}, list(ROWS))
 
 

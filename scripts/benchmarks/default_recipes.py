@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +16,33 @@ from lmjax.interop.hf.hub import download
 
 USUAL_RECIPE = {"epochs": 3, "learning_rate": 5e-5}
 """The defaults of transformers' `Trainer`. The batches have 32 examples, as in its GLUE example."""
+_EVAL_EVERY = {"sst2": 800, "ner": 160, "mrpc": 40}
+"""About a tenth of each run. Evaluations change no weight. The loss is logged at these steps too, just before them."""
 
 
 def _first_score_of(target: float, arguments: list[str], score: str) -> dict[str, float]:
-    """Runs lmjax until one of its own evaluations reaches the target, or else to its end."""
+    """Runs lmjax until one of its own evaluations reaches the target, or else to its end.
+
+    The peer evaluates once, so only lmjax's first evaluation is timed. It is the slowest, since it compiles.
+    """
+    best = 0.0
+    evaluation_seconds = []
     with tempfile.TemporaryDirectory() as workdir:
-        start = time.perf_counter()
+        previous_record_at = start = time.perf_counter()
         command = [sys.executable, "-m", "lmjax.finetune", *arguments, f"--workdir={workdir}"]
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        best = 0.0
-        is_running = True
-        while is_running and best < target:
-            time.sleep(0.1)
-            is_running = process.poll() is None
-            best = max(_logged_scores(Path(workdir, "metrics.jsonl"), score), default=0.0)
-        seconds = time.perf_counter() - start
+        previous_step = 0
+        for record in _follow(Path(workdir, "metrics.jsonl"), process):
+            now = time.perf_counter()
+            if score in record:
+                best = max(best, record[score])
+                if record["step"] == previous_step:  # Otherwise the time since that record includes training.
+                    evaluation_seconds.append(now - previous_record_at)
+            if best >= target:
+                break
+            previous_record_at = now
+            previous_step = record["step"]
+        seconds = time.perf_counter() - start - sum(evaluation_seconds[1:])
         process.kill()
         process.wait()
     if best < target:
@@ -37,11 +50,17 @@ def _first_score_of(target: float, arguments: list[str], score: str) -> dict[str
     return {"amount": 1, "seconds": seconds, "score": best, "peak_mb": 0}
 
 
-def _logged_scores(metrics: Path, score: str) -> list[float]:
-    if not metrics.exists():
-        return []
-    *whole_lines, _ = metrics.read_text().split("\n")
-    return [record[score] for record in map(json.loads, whole_lines) if score in record]
+def _follow(metrics: Path, process: subprocess.Popen) -> Iterator[dict[str, Any]]:
+    """Yields each record as soon as the process has written it."""
+    num_read = 0
+    is_running = True
+    while is_running:
+        time.sleep(0.1)
+        is_running = process.poll() is None
+        if metrics.exists():
+            *whole_lines, _ = metrics.read_text().split("\n")
+            yield from map(json.loads, whole_lines[num_read:])
+            num_read = len(whole_lines)
 
 
 def time_to_score(task: str, options: argparse.Namespace) -> list[dict[str, Any]]:
@@ -51,5 +70,6 @@ def time_to_score(task: str, options: argparse.Namespace) -> list[dict[str, Any]
     peer = ["-m", "benchmarks.torch_finetune", *shared, *as_flags(USUAL_RECIPE)]
     peers = peer_commands("transformers", peer, options)
     theirs = sorted(one_turn_each(peers, score, options), key=lambda side: -side["speed"])
-    ours = summarize([_first_score_of(theirs[0]["score"], shared, score)])
+    arguments = [*shared, f"--train.eval_every={_EVAL_EVERY[task]}"]
+    ours = summarize([_first_score_of(theirs[0]["score"], arguments, score)])
     return [{"name": "lmjax", "compile_seconds": 0, **ours}, *theirs]
