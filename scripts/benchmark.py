@@ -46,7 +46,9 @@ ONLY_BY_NAME = ("few_shot",)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}; by default all but few_shot")
+    parser.add_argument(
+        "rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; by default all but {', '.join(ONLY_BY_NAME)}"
+    )
     parser.add_argument("--data", type=Path, default=Path("data"), help="pretraining's rows need none")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--turns", type=int, default=3, help="timed turns of each side; fine-tuning takes one")

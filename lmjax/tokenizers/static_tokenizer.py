@@ -24,7 +24,7 @@ NO_TOKEN = "<|lmjax:no_token|>"
 A static embedder's own vocabulary need not have a special token, and marking one would change how texts are split.
 """
 _ASCII_WITHOUT_SPACES = re.compile("[!-~]+")
-_JOINED_WORDS = 256  # The tokenizer's threads share out whole texts, so there must be several.
+_WORDS_PER_JOINED_TEXT = 256  # Threads work on separate texts, so the words are joined into many texts, not one.
 
 
 class FlatIds(NamedTuple):
@@ -59,7 +59,7 @@ class StaticTokenizer(PipelineTokenizer):
         self._tokenizes_words_apart = _tokenizes_words_apart(pipeline)
 
     def encode_flat(self, texts: Sequence[str]) -> FlatIds:
-        """Returns the ids that `encode` gives. Where that changes nothing, each distinct word is tokenized only once.
+        """Returns the ids that `encode` gives. Each distinct word is tokenized only once, if that gives the same ids.
 
         Tokenizing takes most of a static embedder's time, and most words of a few thousand texts are repeats.
         """
@@ -103,17 +103,21 @@ class StaticTokenizer(PipelineTokenizer):
         return FlatIds(np.fromiter(chain.from_iterable(ids_by_text), np.int32), np.fromiter(map(len, ids_by_text), int))
 
     def _encode_joined(self, words: Iterable[str]) -> FlatIds:
-        """Tokenizes many words as one text, with `NO_TOKEN` after each, since a text has a fixed cost."""
+        """Returns each word's ids. The words are joined, with `NO_TOKEN` after each, to save the overhead per text."""
         separator = f" {NO_TOKEN} "
-        texts = [separator.join(group) + separator for group in batched(words, _JOINED_WORDS)]
+        texts = [separator.join(group) + separator for group in batched(words, _WORDS_PER_JOINED_TEXT)]
         ids = self._encode_each(texts).ids
-        is_separator = ids == self.specials.pad
+        is_separator = ids == self.specials.pad  # That is the id of `NO_TOKEN`.
         lengths = np.diff(np.flatnonzero(is_separator), prepend=-1) - 1
         return FlatIds(ids[~is_separator], lengths)
 
 
 def _tokenizes_words_apart(pipeline: tokenizers.Tokenizer) -> bool:
-    """Returns whether a text's tokens are surely those of its parts between spaces, as they are with BERT's steps."""
+    """Returns whether tokenizing each space-separated word alone surely gives the whole text's ids.
+
+    It does with BERT's normalizer and pre-tokenizer, unless an added token spans a space. The normalizer puts spaces
+    around Chinese characters, so only an added token in ASCII is sure not to.
+    """
     added_tokens = pipeline.get_added_tokens_decoder().values()
     return (
         isinstance(pipeline.normalizer, tokenizers.normalizers.BertNormalizer)

@@ -17,13 +17,16 @@ from lmjax.interop.hf.hub import download
 USUAL_RECIPE = {"epochs": 3, "learning_rate": 5e-5}
 """The defaults of transformers' `Trainer`. The batches have 32 examples, as in its GLUE example."""
 _EVAL_EVERY = {"sst2": 800, "ner": 160, "mrpc": 40}
-"""About a tenth of each run. Evaluations change no weight. The loss is logged at these steps too, just before them."""
+"""The steps between evaluations, which are about a tenth of each run.
+
+Each is a multiple of `train.log_every`, so that a record of the loss marks the start of every evaluation.
+"""
 
 
 def _first_score_of(target: float, arguments: list[str], score: str) -> dict[str, float]:
     """Runs lmjax until one of its own evaluations reaches the target, or else to its end.
 
-    The peer evaluates once, so only lmjax's first evaluation is timed. It is the slowest, since it compiles.
+    The peer evaluates once, so the time of lmjax's evaluations is subtracted, except that of the first, which compiles.
     """
     best = 0.0
     evaluation_seconds = []
@@ -36,7 +39,7 @@ def _first_score_of(target: float, arguments: list[str], score: str) -> dict[str
             now = time.perf_counter()
             if score in record:
                 best = max(best, record[score])
-                if record["step"] == previous_step:  # Otherwise the time since that record includes training.
+                if record["step"] == previous_step:  # That record of the loss marks the evaluation's start.
                     evaluation_seconds.append(now - previous_record_at)
             if best >= target:
                 break

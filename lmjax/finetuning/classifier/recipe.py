@@ -23,6 +23,7 @@ _EMBEDDER_MIN_STEPS = 150
 _STEPS_PER_LABEL = 7
 _TOP_LAYER_RATE_SCALE = 2.75
 _LAYERWISE_DECAY_FLOOR = 0.12
+# docs/finetuning.md has these, under "Defaults".
 _PAIR_BATCH_SIZE = 16
 _PAIR_EPOCHS = 2
 
@@ -46,9 +47,9 @@ class ClassifierRecipe:
     min_steps: int = _BERT_MIN_STEPS
     """A small data set gets more epochs, so that its run has this many steps."""
     batch_size: int | None = None
-    """With None, it is the task's."""
+    """The default batch size. None leaves the task's."""
     epochs: int | None = None
-    """With None, they are the task's, or follow the encoder's size."""
+    """The default number of epochs. None leaves the task's, or the one that suits the encoder's size."""
 
 
 PLAIN_RECIPE = ClassifierRecipe()
@@ -72,7 +73,7 @@ def plan_classifier(
 ) -> ClassifierRecipe:
     """Returns the recipe for a new linear head on a pretrained encoder, for the user's own labels, one to a row.
 
-    GLUE's tasks get none of this, so that their scores compare with published ones.
+    GLUE's tasks get the plain recipe here, so that BERT's scores on them compare with published ones.
     """
     task = data.task
     has_new_linear_head = "head" not in kept_parts and not (head.readout or head.prompt)
@@ -104,9 +105,10 @@ def plan_classifier(
 def with_pair_defaults(
     recipe: ClassifierRecipe, config: FinetuneConfig, data: DataSummary, head: HeadConfig
 ) -> ClassifierRecipe:
-    """An embedder has never read two texts together. It learns to in fewer epochs, by small batches at a high rate.
+    """Returns the recipe for a sentence embedder on pairs: two epochs, small batches, and fast upper layers.
 
-    A learning rate that the user gives is meant for all layers, and so comes with the plain recipe.
+    An embedder has never read two texts together, so it has much to learn. A learning rate that the user gives is
+    meant for all layers, so it turns these defaults off.
     """
     if not (head.embedding and len(data.task.input_columns) > 1):
         return recipe

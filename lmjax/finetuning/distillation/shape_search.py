@@ -71,7 +71,7 @@ def first_shape(
 ) -> int:
     """Returns the shape to begin at. Larger shapes train slowly and gain little speed, so they are only a fallback.
 
-    A tagger loses more by pruning than other models do, so its `base` begins whole if that is cheap enough.
+    A tagger loses more by pruning than other models do, so it starts from the unpruned `base` if that is cheap enough.
     """
     limit = cost(teacher) / 4
     if not is_tagger:
