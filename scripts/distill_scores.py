@@ -54,14 +54,15 @@ class DistillScores:
         self._distill("banking77", teacher["model"], flags, test_flags, "accuracy", texts)
 
     def ner(self) -> None:
-        """The student trains on CoNLL's training text, and on about as many sentences of Wikipedia."""
+        """The student trains on CoNLL's training text, and on some thousands of Wikipedia's sentences."""
         folder = self._workdir / "ner-texts"
         write_lines(
             folder / "news.conll", (line.rstrip("\n") for line in read_lines(self._file("conll2003/eng.train")))
         )
-        write_lines(folder / "wikipedia.txt", self._wikipedia_sentences(14_000))
+        write_lines(folder / "wikipedia.txt", self._wikipedia_sentences(8_000))
         dev = self._file("conll2003/eng.testa")
-        flags = {"data": folder, "eval_data": dev, "max_loss": 2, "train.minutes": 60}
+        flags = {"student": MINILM, "data": folder, "eval_data": dev, "train.minutes": 45}
+        flags["max_loss"] = 1  # The aim is two points on `eng.testb`, whose names are newer than those of `eng.testa`.
         rows = (line.split() for line in read_lines(dev) if not line.startswith("-DOCSTART-"))
         texts = [" ".join(row[0] for row in sentence) for is_filled, sentence in groupby(rows, bool) if is_filled]
         self._distill("ner", TAGGER, flags, {"data": self._file("conll2003/eng.testb")}, "f1", texts[::2])
