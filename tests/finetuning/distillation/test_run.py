@@ -123,7 +123,8 @@ def test_a_stopped_tagger_carries_on_and_the_nearest_student_is_offered(tmp_path
     assert "nearest is saved" in caplog.text
     (candidate,) = result["candidates"]
     student = lmjax.load(candidate["model"])
-    assert (student.config.layers, student.config.feed_forward, student.tokenizer.vocab_size) == (1, 4, 25)
+    # With 16 neurons, the student has a quarter of the teacher's multiplications.
+    assert (student.config.layers, student.config.feed_forward, student.tokenizer.vocab_size) == (1, 16, 25)
     assert any(answer["entities"] for answer in student.predict(texts[:20]))
 
 
