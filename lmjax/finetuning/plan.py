@@ -14,10 +14,10 @@ before the head. Of the encoders, only ELMo `is_feature_extractor`. Word vectors
 `is_contextual`. Word vectors and ELMo have `reads_words`.
 """
 
-import math
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from lmjax.data.batching.packing import round_up
 from lmjax.finetuning import checks
 from lmjax.finetuning.classifier.recipe import (
     PLAIN_RECIPE,
@@ -181,8 +181,7 @@ def _batch_size(plan: Plan, num_devices: int) -> int:
     if train.batch_size:
         return train.batch_size
     default = plan.classifier.batch_size or plan.head.task.finetune_defaults.batch_size
-    num_shares = num_devices * train.accumulation
-    return math.ceil(default / num_shares) * num_shares
+    return round_up(default, num_devices * train.accumulation)
 
 
 def _readout(config: FinetuneConfig, model: ModelSummary, task: Task) -> ReadoutConfig | None:

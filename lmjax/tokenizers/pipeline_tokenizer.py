@@ -50,8 +50,7 @@ class PipelineTokenizer(Tokenizer):
     def encode_without_offsets(self, texts: Iterable[str]) -> list[Encoding]:
         if self.has_case_feature:  # A token's case is read from the text at its offsets.
             return self.encode(texts)
-        batch = self._pipeline.encode_batch_fast(list(map(without_surrogates, texts)), add_special_tokens=False)
-        all_ids = [np.array(tokens.ids, np.int32) for tokens in batch]
+        all_ids = [np.array(ids, np.int32) for ids in self._token_ids(texts)]
         longest = max(map(len, all_ids), default=0)
         offsets = np.zeros((longest, 2), np.int32)
         words = np.zeros(longest, np.int32)
@@ -79,6 +78,10 @@ class PipelineTokenizer(Tokenizer):
     def _encode_texts(self, texts: Sequence[str]) -> list[Encoding]:
         batch = self._pipeline.encode_batch([without_surrogates(text) for text in texts], add_special_tokens=False)
         return [self._convert_encoding(text, tokens) for text, tokens in zip(texts, batch, strict=True)]
+
+    def _token_ids(self, texts: Iterable[str]) -> list[list[int]]:
+        batch = self._pipeline.encode_batch_fast(list(map(without_surrogates, texts)), add_special_tokens=False)
+        return [tokens.ids for tokens in batch]
 
     def _model_file(self) -> tuple[str, bytes]:
         return "tokenizer.json", self._json.encode()

@@ -14,7 +14,6 @@ from jaxtyping import Int
 
 from lmjax.common.arrays import batched
 from lmjax.tokenizers.encoding import Encoding, TokenSequence
-from lmjax.tokenizers.offsets import without_surrogates
 from lmjax.tokenizers.pipeline_tokenizer import PipelineTokenizer
 from lmjax.tokenizers.special_tokens import SPECIAL_NAMES, Template
 
@@ -98,9 +97,10 @@ class StaticTokenizer(PipelineTokenizer):
         return int(statistics.median(len(token) for token in self._pipeline.get_vocab() if token != NO_TOKEN))
 
     def _encode_each(self, texts: Sequence[str]) -> FlatIds:
-        batch = self._pipeline.encode_batch_fast(list(map(without_surrogates, texts)), add_special_tokens=False)
-        ids_by_text = [tokens.ids for tokens in batch]
-        return FlatIds(np.fromiter(chain.from_iterable(ids_by_text), np.int32), np.fromiter(map(len, ids_by_text), int))
+        ids_by_text = self._token_ids(texts)
+        ids = np.fromiter(chain.from_iterable(ids_by_text), np.int32)
+        lengths = np.fromiter(map(len, ids_by_text), int)
+        return FlatIds(ids, lengths)
 
     def _encode_joined(self, words: Iterable[str]) -> FlatIds:
         """Returns each word's ids. The words are joined, with `NO_TOKEN` after each, to save the overhead per text."""
