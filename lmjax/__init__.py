@@ -33,6 +33,7 @@ if TYPE_CHECKING:  # Editors and type checkers cannot read the table below.
     from lmjax.inference.model import Model as Model
     from lmjax.inference.zero_shot.classifier import zero_shot as zero_shot
     from lmjax.io.limits import limited as limited
+    from lmjax.models.cove_config import CoveConfig as CoveConfig
     from lmjax.models.elmo_config import ElmoConfig as ElmoConfig
     from lmjax.models.readout_config import ReadoutConfig as ReadoutConfig
     from lmjax.models.static_config import VectorsConfig as VectorsConfig
@@ -40,14 +41,17 @@ if TYPE_CHECKING:  # Editors and type checkers cannot read the table below.
     from lmjax.pretraining.config import PretrainConfig as PretrainConfig
     from lmjax.pretraining.data_config import CorpusConfig as CorpusConfig
     from lmjax.pretraining.data_config import DataConfig as DataConfig
+    from lmjax.pretraining.data_config import ParallelDataConfig as ParallelDataConfig
     from lmjax.pretraining.objectives.bidirectional_lm import BidirectionalLMConfig as BidirectionalLMConfig
     from lmjax.pretraining.objectives.causal_lm import CausalLMConfig as CausalLMConfig
+    from lmjax.pretraining.objectives.cove import CoveTranslationConfig as CoveTranslationConfig
     from lmjax.pretraining.objectives.custom import CustomObjective as CustomObjective
     from lmjax.pretraining.objectives.glove import GloveConfig as GloveConfig
     from lmjax.pretraining.objectives.masked_lm import MaskedLMConfig as MaskedLMConfig
     from lmjax.pretraining.objectives.replaced_token import ReplacedTokenConfig as ReplacedTokenConfig
     from lmjax.pretraining.objectives.span_corruption import SpanCorruptionConfig as SpanCorruptionConfig
     from lmjax.pretraining.objectives.spectral import SpectralConfig as SpectralConfig
+    from lmjax.pretraining.objectives.translation import TranslationConfig as TranslationConfig
     from lmjax.pretraining.objectives.word2vec import Word2VecConfig as Word2VecConfig
     from lmjax.pretraining.own_loop import Setup as Setup
     from lmjax.pretraining.own_loop import new_model as new_model
@@ -68,6 +72,8 @@ _MODULE_OF = {
     "BidirectionalLMConfig": "lmjax.pretraining.objectives.bidirectional_lm",
     "CausalLMConfig": "lmjax.pretraining.objectives.causal_lm",
     "CorpusConfig": "lmjax.pretraining.data_config",
+    "CoveConfig": "lmjax.models.cove_config",
+    "CoveTranslationConfig": "lmjax.pretraining.objectives.cove",
     "CustomObjective": "lmjax.pretraining.objectives.custom",
     "CustomTask": "lmjax.tasks.custom",
     "DataConfig": "lmjax.pretraining.data_config",
@@ -87,6 +93,7 @@ _MODULE_OF = {
     "MaskedLMConfig": "lmjax.pretraining.objectives.masked_lm",
     "Model": "lmjax.inference.model",
     "NeighborsConfig": "lmjax.commands.neighbors",
+    "ParallelDataConfig": "lmjax.pretraining.data_config",
     "PlanConfig": "lmjax.commands.plan",
     "PredictConfig": "lmjax.commands.predict",
     "PrepareConfig": "lmjax.commands.prepare",
@@ -105,6 +112,7 @@ _MODULE_OF = {
     "TokenizerConfig": "lmjax.tokenizers.training",
     "TrainConfig": "lmjax.training.config",
     "TransformerConfig": "lmjax.models.transformer_config",
+    "TranslationConfig": "lmjax.pretraining.objectives.translation",
     "UserError": "lmjax.common.errors",
     "VectorsConfig": "lmjax.models.static_config",
     "VocabularyConfig": "lmjax.tokenizers.word_tokenizer",

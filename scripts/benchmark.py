@@ -10,7 +10,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import commands, default_recipes, embedding, report, serving, steps, vectors
+from benchmarks import beam_search, commands, default_recipes, embedding, report, serving, steps, vectors
 from benchmarks.settings import PEERS
 
 ROWS = {
@@ -32,6 +32,7 @@ ROWS = {
     "jax_short": ("MiniLM in fp32, short texts", "texts/s", partial(serving.serving, "jax", "short")),
     "jax_long": ("MiniLM in fp32, abstracts", "texts/s", partial(serving.serving, "jax", "long")),
     "jax_one": ("MiniLM in fp32, one text at a time", "texts/s", partial(serving.serving, "jax", "one")),
+    "beams": ("t5-small's beam search", "texts/s", beam_search.translate),
     "cbow": ("CBOW", "words/s", partial(vectors.word2vec, "cbow")),
     "skipgram": ("Skip-gram", "words/s", partial(vectors.word2vec, "skipgram")),
     "elmo": ("Pretraining ELMo", "tokens/s", partial(steps.pretraining, "elmo")),

@@ -2,7 +2,7 @@
 
     python scripts/encoders_table.py --data=FOLDER [--workdir=runs/scores] [--write]
 
-The workdir must hold the models that `scores.py word2vec elmo_tiny fast_tiny` pretrains. Finished cells are kept.
+The workdir must hold the models that `scores.py word2vec cove elmo_tiny fast_tiny` pretrains. Finished cells are kept.
 """
 
 import argparse
@@ -19,6 +19,7 @@ ENCODERS = {
     "Bag of words": {"config": "bow"},
     "Skip-gram, frozen": {"model": "skipgram", "freeze": "true"},
     "Skip-gram, tuned": {"model": "skipgram"},
+    "`cove`, frozen": {"model": "cove"},
     "`elmo_tiny`, frozen": {"model": "elmo_tiny"},
     "`elmo_tiny`, tuned": {"model": "elmo_tiny", "freeze": "false"},
     "`fast_tiny`, tuned": {"model": "fast_tiny"},

@@ -25,6 +25,9 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 QA_RECIPE = {"max_length": 192, "overlap": 48, "dropout": 0.0}
 QA_RECIPE |= {"train.batch_size": 16, "train.epochs": 1, "train.learning_rate": 1.5e-4}
 ONE_EVALUATION = {"train.eval_every": 10**6}
+UNTRAINED = {"train.steps": 1, "train.learning_rate": 1e-12, "train.muon_learning_rate": 1e-12}
+COVE_CLASSIFIER = {"freeze": True, "train.epochs": 1}
+COVE_TAGGER = {"freeze": True, "crf": True, "scheme": "bioes", "readout.word_dropout": 0.1, "train.epochs": 3}
 
 
 def run_python(*command: Any, flags: dict[str, Any]) -> dict[str, Any]:
@@ -218,6 +221,27 @@ class Scores:
             "Without ELMo", "eng.testa", self._finetune("without_elmo", "", "ner", "conll2003", same_readout), "f1"
         )
 
+    def translation_tiny(self) -> None:
+        flags = {"config": "translation_tiny", "workdir": self._workdir / "translation_tiny", **self._multi30k()}
+        result = run_python("-m", "lmjax.pretrain", flags=flags)
+        print_row("translation_tiny", "Multi30k val", result, "bleu", "chrf", "eval_loss")
+        self._translate("translation_tiny", result["model"])
+
+    def t5_translation(self) -> None:
+        self._translate("t5-small", "google-t5/t5-small")
+
+    def cove(self) -> None:
+        """The three encoders have the same frozen vectors, and get the same network and budget on top."""
+        vectors = self._pretrain_vectors("skipgram")
+        flags = {"config": "cove", "init": vectors, **self._multi30k()}
+        trained = run_python("-m", "lmjax.pretrain", flags=flags | {"workdir": self._workdir / "cove"})
+        print_row("cove", "Multi30k val", trained, "eval_loss")
+        flags |= UNTRAINED | {"workdir": self._workdir / "cove_untrained"}
+        untrained = run_python("-m", "lmjax.pretrain", flags=flags)
+        for name, model in (("vectors", vectors), ("cove_untrained", untrained["model"]), ("cove", trained["model"])):
+            print_row(name, "sst2", self._finetune(name, model, "sst2", "glue", COVE_CLASSIFIER), "accuracy")
+            print_row(name, "eng.testa", self._finetune(name, model, "ner", "conll2003", COVE_TAGGER), "f1")
+
     def families(self) -> None:
         text = self._data / "wikipedia"
         for family in ("roberta", "albert", "electra", "ernie", "multilingual", "modernbert", "gpt", "t5"):
@@ -251,6 +275,11 @@ class Scores:
         print_row("bert_base", "EWT", probe("syntax", bert, dev, sample=60, max_words=15), "uas", *chains)
         result = probe("layers", MINILM, "ud_ewt/en_ewt-ud-test.conllu*", eval_data=self._file(dev), sample=500)
         print_row("minilm", "EWT parts of speech", result, "accuracy", "best_layer", "commonest_tag")
+
+    def grammar(self) -> None:
+        for model in (TINY, "distilbert/distilgpt2", "openai-community/gpt2"):
+            flags = {"model": model, "data": self._data / "blimp", "output": self._workdir / "probes"}
+            print_row(model, "BLiMP", run_python("-m", "lmjax", "probe", "grammar", flags=flags), "accuracy")
 
     def search(self) -> None:
         for name, flags in (
@@ -329,6 +358,16 @@ class Scores:
         if split == "shots10":
             result = self._evaluate("classify", "banking77/test.*", model=trained["model"], precision=95)
             print_row(name, f"{split} to test, at a precision of 95", result, "precision", "coverage")
+
+    def _multi30k(self) -> dict[str, Path]:
+        """Returns the flags that name Multi30k's English and German files, for training and for evaluation."""
+        names = {"train": "train.en", "train_target": "train.de", "eval": "val.en", "eval_target": "val.de"}
+        return {f"data.{field}": self._file(f"multi30k/{name}*") for field, name in names.items()}
+
+    def _translate(self, name: str, model: str) -> None:
+        files = {"data": self._file("multi30k/test.en*"), "target": self._file("multi30k/test.de*")}
+        result = self._evaluate("translate", model=model, beams=4, **files)
+        print_row(name, f"Multi30k test, {result['signature'].replace('|', ' ')}", result, "bleu", "chrf")
 
     def _pretrain_fast_hour(self) -> dict[str, Any]:
         texts = (self._data / "wikipedia", self._data / "books")

@@ -213,3 +213,14 @@ def read_rows(path):
 def write_records(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return path
+
+
+def write_parallel(folder, name, pairs=300, seed=0):
+    """Writes NAME.en and NAME.de, in a made-up language that has each word in capitals, and returns their paths."""
+    rng = random.Random(seed)
+    words = [word for topic in TOPICS.values() for word in topic[:3]]
+    sources = [" ".join(rng.sample(words, rng.randint(4, 5))) for _ in range(pairs)]
+    paths = folder / f"{name}.en", folder / f"{name}.de"
+    paths[0].write_text("".join(f"{source}\n" for source in sources))
+    paths[1].write_text("".join(f"{source.upper()}\n" for source in sources))
+    return paths

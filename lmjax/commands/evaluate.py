@@ -10,6 +10,7 @@ from lmjax.commands.evaluate_config import EvaluateConfig, refuse_settings_of_ot
 from lmjax.commands.evaluate_files import find_split_files, new_report_folder
 from lmjax.commands.evaluate_retrieval import evaluate_retrieval
 from lmjax.commands.evaluate_sts import evaluate_sts
+from lmjax.commands.evaluate_translation import evaluate_translation
 from lmjax.commands.progress import progress_over
 from lmjax.commands.zero_shot import load_zero_shot_model, read_candidates, refuse_zero_shot_settings, zero_shot_task
 from lmjax.common.errors import UserError, require
@@ -41,6 +42,8 @@ _EMBEDDER_TASKS = (
 def evaluate(config: EvaluateConfig) -> dict[str, Any]:
     """Returns the task's scores. The data's labels are matched to the model's by name."""
     task_name = (config.task or "").lower()
+    if config.target and not task_name:
+        task_name = "translate"
     refuse_settings_of_other_tasks(config, task_name)
     if task_name in WORD_TASKS:
         require(
@@ -52,6 +55,8 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
         return evaluate_retrieval(config, report_folder)
     if task_name == "sts":
         return evaluate_sts(config, report_folder)
+    if task_name == "translate":
+        return evaluate_translation(config, report_folder)
     _refuse_search_without_its_task(config, task_name)
 
     reading = ReadingContext()

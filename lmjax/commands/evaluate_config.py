@@ -1,16 +1,17 @@
 """The settings of `lmjax evaluate`, and which of its tasks each of them is for."""
 
 from lmjax.commands.zero_shot import ZeroShotOptions
+from lmjax.config.generation_settings import SearchOptions
 from lmjax.config.settings import refuse_settings, settings
 from lmjax.search.searcher import RERANK_DEPTH
 
 
 @settings
-class EvaluateConfig(ZeroShotOptions):
+class EvaluateConfig(SearchOptions, ZeroShotOptions):
     """Scores a fine-tuned model, or a file of predictions, on labelled examples.
 
     A search is scored with `task=retrieval`, and an embedder on scored pairs of texts with `task=sts`.
-    Word vectors are scored with `task=similarity` or `task=analogy`.
+    Translations are scored with `task=translate`. Word vectors are scored with `task=similarity` or `task=analogy`.
     """
 
     data: str = ""
@@ -43,13 +44,21 @@ class EvaluateConfig(ZeroShotOptions):
     """retrieval, sts: use only this many of each vector's first elements."""
     cache: bool = True
     """retrieval: keep the vectors and the index of the documents, for later calls and for `lmjax search`."""
+    target: str | None = None
+    """translate: the file with the reference translation of each line of `data`. A table has `text` and `label`."""
+    languages: tuple[str, ...] = ()
+    """translate: the two languages that T5 is told, such as en de; by default the files' suffixes."""
 
+
+SEARCH_SETTINGS = ("beams", "length_penalty", "max_tokens", "languages")
+"""The settings that say how a model writes its translations."""
 
 _TASKS_BY_SETTING = {
     "restrict_vocab": ("similarity", "analogy"),
     "dimensions": ("retrieval", "sts"),
     **dict.fromkeys(["id", "queries", "judgements"], ("retrieval",)),
     **dict.fromkeys(["hybrid", "reranker", "rerank_depth", "passages", "cache"], ("retrieval",)),
+    **dict.fromkeys(["target", *SEARCH_SETTINGS], ("translate",)),
 }
 """The settings that only some tasks take."""
 
@@ -74,5 +83,5 @@ def refuse_settings_of_other_tasks(config: EvaluateConfig, task_name: str) -> No
         if task_name not in task_names:
             tasks = " and ".join(f"`task={other}`" for other in task_names)
             refuse_settings(config, [name], f"is for {tasks}")
-    if config.predictions or task_name in ("retrieval", "sts", "similarity", "analogy"):
+    if config.predictions or task_name in ("retrieval", "sts", "translate", "similarity", "analogy"):
         refuse_settings(config, _CLASSIFIER_SETTINGS, "is only for scoring a `model` that is a classifier")

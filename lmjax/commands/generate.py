@@ -1,28 +1,32 @@
 """`lmjax generate`: generates text with a causal model or an encoder-decoder."""
 
-import logging
+import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lmjax.common.arrays import DTypeName, batched
+from lmjax.commands.progress import progress_over
+from lmjax.common.arrays import DTypeName
 from lmjax.common.errors import require
+from lmjax.config.generation_settings import DecodingOptions
 from lmjax.config.settings import settings
 from lmjax.data.files import find_files
 from lmjax.data.reading import ReadingContext
+from lmjax.data.tables.registry import table_format
+from lmjax.data.text_files import write_text_parts
 from lmjax.inference.loading import load
-from lmjax.inference.model import Model
+from lmjax.inference.prompt_stream import Completion, complete_prompts
+from lmjax.inference.translation_prompts import translation_prefix
+from lmjax.io.outputs import output_file
 from lmjax.tasks.base.inputs import read_inputs
 from lmjax.tasks.base.options import TextOptions
-from lmjax.tokenizers.tokenizer import Tokenizer
-
-logger = logging.getLogger(__name__)
-
-_PROMPTS_PER_CHUNK = 256
 
 
 @settings
-class GenerateConfig(TextOptions):
+class GenerateConfig(DecodingOptions, TextOptions):
     """Prints, as JSON, what a model writes for each prompt."""
 
     model: str = ""
@@ -31,77 +35,72 @@ class GenerateConfig(TextOptions):
     """The one text to continue or answer."""
     input: str | None = None
     """A text file with one prompt a line, or a table, in place of `prompt`."""
-    max_tokens: int = 32
-    """The most tokens to generate for a prompt."""
-    temperature: float = 0.0
-    """The sampling temperature; at 0 the likeliest token is taken each time."""
-    seed: int = 0
-    """The random seed for sampling."""
+    languages: tuple[str, ...] = ()
+    """Ask T5 to translate each prompt from the first of these languages to the second, such as en de."""
+    output: str | None = None
+    """A text file to write instead, with one line for each prompt."""
+    overwrite: bool = False
+    """Replace the output if it exists."""
     dtype: DTypeName = "float32"
     """The type of the matrix products."""
 
 
-def generate(config: GenerateConfig) -> Iterator[dict[str, Any]]:
-    """Yields one object for each prompt, in order. A truncated prompt's object has "cut" set to true."""
+def generate(config: GenerateConfig) -> Iterator[dict[str, Any]] | dict[str, Any]:
+    """Yields one object for each prompt, in order. With `output`, writes the texts and returns their counts."""
     require((config.prompt is None) != (config.input is None), "Give either `prompt` or `input`.")
-    if config.prompt is not None:
-        return _generate_all(load(config.model, config.dtype), [config.prompt], config)
-    files = find_files(str(config.input), "input")
-    return _generate_all(load(config.model, config.dtype), _read_prompts(files, config), config)
+    files = [] if config.input is None else find_files(config.input, "input")
+    output = None
+    if config.output:
+        output = output_file(config.output, config.overwrite, inputs=files)
+        require(
+            not table_format(output),
+            f"`output={output}` is named as a table, and `generate` writes lines of text. Give another name."
+            " For a translator's or a fine-tuned model's texts beside your own columns, use `lmjax predict`.",
+        )
 
-
-def _read_prompts(files: Sequence[Path], config: GenerateConfig) -> Iterator[str]:
+    model = load(config.model, config.dtype)
+    prefix = translation_prefix(model, config.languages) if config.languages else ""
     reading = ReadingContext()
+    read_prompts = partial(_read_prompts, files, config)
+    if config.prompt is None:
+        completions = complete_prompts(model, read_prompts(reading), config, prefix)
+    else:  # An empty `prompt` asks for free text, whereas an empty line of a file asks for nothing.
+        completions = complete_prompts(model, [config.prompt], config, prefix, skips_empty=False)
+    progress = progress_over(files, read_prompts) if files else nullcontext()
+    if output is None:
+        return _as_objects(completions, progress, reading)
+    with progress:
+        counts = _write_lines(output, completions)
+    reading.warn()
+    return counts | {"output": str(output)}
+
+
+def _read_prompts(files: Sequence[Path], config: GenerateConfig, reading: ReadingContext) -> Iterator[str]:
     for path in files:
-        for row in read_inputs(path, [config.text or "text"], config, reading):
+        for row in read_inputs(path, [config.text or "text"], config, reading, stray_cr_is_space=True):
             yield row.cells[0]
+
+
+def _as_objects(
+    completions: Iterable[Completion], progress: AbstractContextManager, reading: ReadingContext
+) -> Iterator[dict[str, Any]]:
+    if sys.stdout.isatty():  # The texts show the progress themselves, and would break up a bar.
+        progress = nullcontext()
+    with progress:
+        for completion in completions:
+            cut = {"cut": True} if completion.is_cut else {}
+            yield {"prompt": completion.prompt, "text": completion.text} | cut
     reading.warn()
 
 
-def _generate_all(model: Model, prompts: Iterable[str], config: GenerateConfig) -> Iterator[dict[str, Any]]:
-    is_causal = model.config.causal
-    length = model.config.max_length
-    if is_causal:  # The prompt and what is written after it share the model's length.
-        length -= config.max_tokens
-    token_limit = model.tokenizer.max_text_tokens(length)
-    require(
-        token_limit > 0,
-        f"`max_tokens={config.max_tokens}` exceeds the model's {model.config.max_length}. Lower it.",
-    )
+def _write_lines(path: Path, completions: Iterable[Completion]) -> dict[str, Any]:
+    """Writes each text as one line, with spaces for its own line breaks, and returns the counts for the result."""
+    counts = Counter(examples=0, cut=0)
 
-    num_truncated = 0
-    for chunk_index, chunk in enumerate(batched(prompts, _PROMPTS_PER_CHUNK)):
-        # An empty `prompt` asks for free text, but an empty line of a file asks for nothing.
-        model_prompts = {
-            index: _truncate(model.tokenizer, prompt, token_limit, keep_end=is_causal)
-            for index, prompt in enumerate(chunk)
-            if prompt.strip() or config.input is None
-        }
-        seed = config.seed + (chunk_index << 32)  # Each chunk numbers its prompts from 0, and so needs its own seed.
-        texts = model.generate(list(model_prompts.values()), config.max_tokens, config.temperature, seed)
-        text_by_index = dict(zip(model_prompts, texts, strict=True))
-        for index, prompt in enumerate(chunk):
-            output: dict[str, Any] = {"prompt": prompt, "text": text_by_index.get(index, "")}
-            if model_prompts.get(index, prompt) != prompt:
-                output["cut"] = True
-                num_truncated += 1
-            yield output
-    if num_truncated:
-        kept = "last" if is_causal else "first"
-        logger.warning(
-            f'Prompts cut to their {kept} {token_limit} tokens: {num_truncated:,}. Their outputs have "cut": true.'
-        )
+    def lines() -> Iterator[str]:
+        for completion in completions:
+            counts.update(examples=1, cut=completion.is_cut)
+            yield " ".join(completion.text.splitlines()) + "\n"
 
-
-def _truncate(tokenizer: Tokenizer, prompt: str, token_limit: int, keep_end: bool) -> str:
-    """Cuts a prompt to `token_limit` tokens. A causal model continues from the prompt's end, and so keeps the end."""
-    while True:  # What remains may be tokenized otherwise, so it is counted again.
-        offsets = tokenizer.encode([prompt])[0].offsets
-        if len(offsets) <= token_limit:
-            return prompt
-        if keep_end:
-            end_of_dropped = offsets[-token_limit - 1, 1]
-            prompt = prompt[max(end_of_dropped, 1) :]
-        else:
-            start_of_dropped = offsets[token_limit, 0]
-            prompt = prompt[: min(start_of_dropped, len(prompt) - 1)]
+    write_text_parts(path, lines())
+    return dict(counts)

@@ -5,7 +5,6 @@ from typing import Any
 
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
-from lmjax.io.buckets import is_remote
 from lmjax.pretraining.config import PretrainConfig
 from lmjax.pretraining.recipes.catalog import recipe_for
 
@@ -29,15 +28,6 @@ def prepare(config: PrepareConfig) -> dict[str, Any]:
     """
     require(0 <= config.part < config.parts, "`part` must be from 0 to under `parts`.")
     config.check()
-    corpora = recipe_for(config).corpus_tokenizers()
-    done = [corpus.tokenize_part(tokenizer, config.part, config.parts) for corpus, tokenizer in corpora]
-
-    num_tokens = None
-    if all(done):
-        if not is_remote(config.data.cache):
-            num_tokens = sum(len(corpus.tokenize(tokenizer).stream) for corpus, tokenizer in corpora)
-        logger.info("The corpus is ready.")
-    else:
-        logger.info("This part is done, and others are not yet.")
-    first_corpus, _ = corpora[0]
-    return {"complete": all(done), "tokens": num_tokens, "cache": first_corpus.cache.shared}
+    corpus = recipe_for(config).cache_corpus(config.part, config.parts)
+    logger.info("The corpus is ready." if corpus.is_complete else "This part is done, and others are not yet.")
+    return {"complete": corpus.is_complete, "tokens": corpus.num_tokens, "cache": corpus.cache}

@@ -8,13 +8,19 @@ from typing import Any
 from lmjax.common.errors import require
 from lmjax.display.figures import PICTURE_SUFFIXES
 from lmjax.io.outputs import output_file, output_path
-from lmjax.probes import cloze, heads, layers, syntax
+from lmjax.probes import cloze, grammar, heads, layers, syntax
 from lmjax.probes.config import SAMPLE_FIELDS, Probe, ProbeConfig
 from lmjax.tokenizers.words import split_words
 
 logger = logging.getLogger(__name__)
 
-_PROBES = {"cloze": cloze.PROBE, "syntax": syntax.PROBE, "heads": heads.PROBE, "layers": layers.PROBE}
+_PROBES = {
+    "cloze": cloze.PROBE,
+    "grammar": grammar.PROBE,
+    "syntax": syntax.PROBE,
+    "heads": heads.PROBE,
+    "layers": layers.PROBE,
+}
 
 
 def probe(config: ProbeConfig) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "pretrain": Command(
-        summary="train an encoder on raw text",
+        summary="train an encoder on raw text, or a translator on parallel text",
         example="--config=fast_tiny --data.train=corpus/ --workdir=runs/mine",
         usual_flags="""
             --config --data.train --data.eval --data.length --init --tokenizer.vocab_size --train.steps --train.epochs
@@ -78,11 +78,11 @@ COMMANDS = {
         usual_flags="--model --task --data --text --text_pair --label --skip_unlabelled --output --overwrite --dtype",
     ),
     "evaluate": Command(
-        summary="score a fine-tuned model, a search, word vectors or a file of predictions",
+        summary="score a fine-tuned model, translations, a search, word vectors or predictions",
         example="--model=runs/tickets --data=march.csv --report=march-report",
         usual_flags="""
             --model --data --task --split --text --text_pair --label --predictions --report --queries --judgements
-            --hybrid --reranker --dimensions --zero_shot
+            --hybrid --reranker --dimensions --zero_shot --target --beams
         """,
         runs_onnx=True,
     ),
@@ -109,9 +109,10 @@ COMMANDS = {
         runs_onnx=True,
     ),
     "generate": Command(
-        summary="write text after each prompt",
+        summary="write text after each prompt, or translate it",
         example='--model=openai-community/gpt2 --prompt="The ship sailed" --max_tokens=20',
-        usual_flags="--model --prompt --input --text --max_tokens --temperature --seed --dtype",
+        usual_flags="--model --prompt --input --text --output --max_tokens --beams --languages --temperature --seed"
+        " --dtype",
     ),
     "neighbors": Command(
         summary="list the words nearest to a word, or answer an analogy",
@@ -120,7 +121,7 @@ COMMANDS = {
         positional="words",
     ),
     "probe": Command(
-        summary="ask what a model knows: cloze, syntax, heads or layers",
+        summary="ask what a model knows: cloze, grammar, syntax, heads or layers",
         example='heads --model=google-bert/bert-base-uncased --sentence="The dog chased its tail."',
         usual_flags="--kind --model --data --sentence --sample --layer --output --overwrite",
         positional="kind",

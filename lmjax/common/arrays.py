@@ -50,6 +50,14 @@ class Inputs(NamedTuple):
         zeros = np.zeros((rows, length), np.int32)
         return cls(zeros, zeros, zeros, zeros, np.zeros((rows, length, 1), np.uint8))
 
+    @classmethod
+    def from_segments(cls, ids: np.ndarray, segments: np.ndarray) -> "Inputs":
+        """Returns the inputs of rows of single texts, whose positions follow from where each segment starts."""
+        columns = np.arange(ids.shape[1], dtype=np.int32)
+        starts_segment = np.diff(segments, prepend=0) != 0
+        segment_starts = np.maximum.accumulate(np.where(starts_segment, columns, 0), axis=1)
+        return cls(ids, segments, positions=columns - segment_starts, token_types=np.zeros_like(ids))
+
     def shift_right(self, start_id: int) -> "Inputs":
         """Returns a decoder's inputs for these labels: each text moved by one token, with `start_id` in front."""
         ids = np.where(self.positions == 0, start_id, np.roll(self.ids, 1, axis=1))

@@ -11,12 +11,15 @@ from lmjax.data.text_encoding import ENCODING_FIELDS, binary_file_error, decode_
 from lmjax.io import limits
 
 
-def read_lines(path: File, encoding: str | None = None) -> Iterator[str]:
-    """Streams a file's lines. LF, CRLF and CR all become "\\n", and the last line may have no ending."""
+def read_lines(path: File, encoding: str | None = None, stray_cr_is_space: bool = False) -> Iterator[str]:
+    """Streams a file's lines. LF, CRLF and CR all become "\\n", and the last line may have no ending.
+
+    With `stray_cr_is_space`, a lone CR ends no line in a file that has LF, so that lines count as `wc -l` counts them.
+    """
     max_length = limits.current().line
     line_number = 1
     unfinished: list[str] = []  # the parts of a line that earlier blocks began
-    for block in read_text_blocks(path, encoding):
+    for block in read_text_blocks(path, encoding, stray_cr_is_space):
         parts = block.split("\n")
         unfinished_length = sum(map(len, unfinished))
         if unfinished_length + len(block) > max_length:
@@ -43,7 +46,7 @@ def read_whole_text(path: File, encoding: str | None = None) -> str:
     return "".join(blocks)
 
 
-def read_text_blocks(path: File, encoding: str | None = None) -> Iterator[str]:
+def read_text_blocks(path: File, encoding: str | None = None, stray_cr_is_space: bool = False) -> Iterator[str]:
     """Streams a file's text in blocks of bounded size. Without an `encoding`, it is detected."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     line_number = 1
@@ -53,7 +56,11 @@ def read_text_blocks(path: File, encoding: str | None = None) -> Iterator[str]:
                 text = text.removeprefix("\ufeff")
                 if is_binary(text.encode(errors="ignore")):
                     raise binary_file_error(path)
+                if stray_cr_is_space and "\n" in text:
+                    newlines = io.IncrementalNewlineDecoder(None, translate=False)
             block = newlines.decode(text)
+            if stray_cr_is_space:
+                block = block.replace("\r\n", "\n").replace("\r", " ")
             line_number += block.count("\n")
             yield block
     except UnicodeDecodeError as error:

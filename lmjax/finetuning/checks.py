@@ -9,11 +9,12 @@ from lmjax.models.encoder_config import EncoderConfig, is_word_vectors
 from lmjax.models.pooling import POOLERS
 from lmjax.models.readout_config import ReadoutConfig
 from lmjax.tasks.base.task import Task
+from lmjax.tasks.text_to_text import NEEDS_DECODER
 
 
 def check_encoder_settings(config: FinetuneConfig, encoder: EncoderConfig) -> None:
     """Raises an error for a setting that this kind of encoder cannot follow."""
-    if not encoder.is_feature_extractor:
+    if not encoder.is_feature_extractor or encoder.word_width:
         require(
             not config.model or config.vector_width is None,
             "`vector_width` is for random word vectors, and `model` has its own.",
@@ -51,6 +52,13 @@ def check_head_settings(config: FinetuneConfig, model: ModelSummary, task: Task,
     elif encoder.is_feature_extractor:
         require(
             not (config.vectors or config.vector_width), "Word vectors join ELMo in a readout. Give `readout.kind`."
+        )
+    if task.needs_decoder:
+        require("decoder" in model.parts, NEEDS_DECODER)
+        require(
+            config.as_text is not False and not needs_head(config, readout),
+            f"The task {task.name} trains the whole model, and takes none of `as_text=false`, `freeze`, `lora`,"
+            " `pooling`, `layers=mix`, `windows` and a readout.",
         )
     if config.as_text:
         require("decoder" in model.parts, "`as_text` needs an encoder-decoder, such as T5.")

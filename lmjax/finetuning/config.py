@@ -18,7 +18,7 @@ from lmjax.training.config import TrainConfig
 @settings
 class _TaskFiles:
     task: str = ""
-    """classify, regress, tag, embedding, rerank; ner, squad, nq, coref, gap, wsc; glue or its tasks; a .py file."""
+    """classify, regress, tag, text_to_text, embedding, rerank; ner, squad, nq, coref, gap, wsc; GLUE's; a .py file."""
     data: str = ""
     """The task's folder; or one file, which is split to score the model."""
     eval_data: str | None = None

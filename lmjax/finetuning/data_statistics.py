@@ -44,7 +44,8 @@ def measure_split(task: Task, examples: Iterable[Any], tokenizer: Tokenizer | No
     for example in examples:
         texts, labels = task.texts_and_labels(example)
         statistics.num_examples += task.count_examples(example)
-        statistics.labels.update(label for label in labels if isinstance(label, str))
+        if task.has_class_labels:
+            statistics.labels.update(label for label in labels if isinstance(label, str))
         statistics.targets += [label for label in labels if not isinstance(label, str)]
         statistics.lengths.append(_total_length(texts, tokenizer))
         statistics.num_texts.append(len(texts))

@@ -99,7 +99,8 @@ def _group_examples(task: Task, examples: Iterable[Any], join_duplicates: bool) 
             key = index
         group = groups.setdefault(key, _Group())
         group.indices.append(index)
-        group.labels.update(labels)
+        if task.has_class_labels:
+            group.labels.update(labels)
     return list(groups.values())
 
 

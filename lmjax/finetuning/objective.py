@@ -140,7 +140,8 @@ class FinetuningObjective(Objective):
                 answers = self.predictor.raw_answers(weights, examples, TruncationCounter())
                 self.evaluations[suffix] = answers.tune_and_evaluate(self.predictor.task)
                 self.tuned_task = self.evaluations[""].task
-        return {name: value for name, value in merged_scores(self.evaluations).items() if not isinstance(value, dict)}
+        scores = merged_scores(self.evaluations)
+        return {name: value for name, value in scores.items() if not isinstance(value, dict | str)}
 
     def selection_metric(self, scores: Mapping[str, float]) -> float:
         """Returns the number that early stopping maximises."""

@@ -10,8 +10,8 @@ hardware, in `training/precision.py`.
 
 A window is one input of the encoder: a whole example, or a piece of a long one. A readout is a network, such as a
 BiLSTM, that is trained from scratch between the encoder and the head. A neck is ModernBERT's dense layer and norm
-before the head. Of the encoders, only ELMo `is_feature_extractor`. Word vectors and static embedders are not
-`is_contextual`. Word vectors and ELMo have `reads_words`.
+before the head. Of the encoders, ELMo and CoVe have `is_feature_extractor`, and what is said of ELMo here holds for
+both. Word vectors and static embedders are not `is_contextual`. Word vectors, ELMo and CoVe have `reads_words`.
 """
 
 from dataclasses import dataclass, replace
@@ -248,7 +248,10 @@ def _max_length(config: FinetuneConfig, model: ModelSummary, task: Task) -> int:
 
 
 def _word_vectors(config: FinetuneConfig, model: ModelSummary, readout: ReadoutConfig | None) -> WordVectorsPlan | None:
-    """Word vectors are the encoder itself, or join ELMo's vectors at the readout's input, as in ELMo's paper."""
+    """Word vectors are the encoder itself, or join ELMo's vectors at the readout's input, as in ELMo's paper.
+
+    CoVe's output has its own word vectors already.
+    """
     encoder = model.description.config
     trained_head = model.description.head
     if is_word_vectors(encoder):
@@ -257,7 +260,7 @@ def _word_vectors(config: FinetuneConfig, model: ModelSummary, readout: ReadoutC
         # A frozen table could not learn a vector for a new word.
         return WordVectorsPlan("model", encoder.width, adds_task_words=not config.freeze)
 
-    if not (encoder.is_feature_extractor and readout) or config.vector_width == 0:
+    if not (encoder.is_feature_extractor and readout) or encoder.word_width or config.vector_width == 0:
         return None
     if model.vectors_width:
         return WordVectorsPlan("vectors", model.vectors_width)

@@ -1,8 +1,7 @@
 """Generating text for many prompts. The decoding loop itself is in models/generation.py."""
 
-import math
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Int
@@ -10,6 +9,7 @@ from jaxtyping import Int
 from lmjax.common import randomness
 from lmjax.common.arrays import Array, Inputs, Params
 from lmjax.common.errors import require
+from lmjax.config.generation_settings import DEFAULT_MAX_TOKENS, DecodingOptions
 from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import TextChunk
 from lmjax.inference.jax_runner import JaxRunner
@@ -24,12 +24,33 @@ from lmjax.nn.module import with_execution
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.tokenizer import Tokenizer
 
-_SPACE_BEFORE_PUNCTUATION = re.compile(r" (?=[.?!,]|n't|'m|'s|'ve|'re)")
-
 
 def can_generate(config: EncoderConfig, weights: Params) -> bool:
     """Returns whether the model is causal or has a decoder, and has the weights that score the vocabulary."""
     return isinstance(config, TransformerConfig) and config.is_generative and (config.tied or "output" in weights)
+
+
+def choose_decoding(
+    tokenizer: Tokenizer, config: EncoderConfig, options: DecodingOptions, usual_max_tokens: int = DEFAULT_MAX_TOKENS
+) -> DecodingConfig:
+    """Returns the model's own way of choosing tokens, with the user's changes.
+
+    Without a `max_tokens`, the limit is `usual_max_tokens`. An encoder-decoder's then grows with its prompt.
+    """
+    settings = tokenizer.generation
+    if options.beams is not None:
+        settings = replace(settings, num_beams=options.beams)
+    if options.length_penalty is not None:
+        require(settings.num_beams > 1, "`length_penalty` ranks the texts of beam search. Give `beams` above 1.")
+        settings = replace(settings, length_penalty=options.length_penalty)
+    return DecodingConfig(
+        start=tokenizer.decoder_start_id,
+        end=tokenizer.specials.sep,
+        max_tokens=options.max_tokens or usual_max_tokens,
+        temperature=options.temperature,
+        settings=settings,
+        limit_follows_source=options.max_tokens is None and not config.causal,
+    )
 
 
 class TextGenerator:
@@ -46,32 +67,27 @@ class TextGenerator:
         self._runner = JaxRunner(self._generate_batch, encoder.config.max_length, pack=False)
 
     def __call__(
-        self, weights: Params, prompts: Sequence[TokenSequence], max_tokens: int, temperature: float, seed: int
-    ) -> list[str]:
-        """Returns the text for each prompt. What is sampled depends on the seed and on the prompt's index alone."""
-        require(0 <= temperature < math.inf, f"`temperature` must be 0 or more, not {temperature}.")
-        self._check_max_tokens(max_tokens, prompts)
-        decoding = DecodingConfig(
-            start=self._tokenizer.decoder_start_id,
-            end=self._tokenizer.specials.sep,
-            max_tokens=max_tokens,
-            temperature=temperature,
-            settings=self._tokenizer.generation,
-        )
+        self, weights: Params, chunks: Iterable[TextChunk], decoding: DecodingConfig, seed: int = 0
+    ) -> Iterator[tuple[TextChunk, list[str]]]:
+        """Yields each chunk of prompts with their texts.
+
+        A chunk's features are its prompts' numbers. What is sampled depends on the seed and on that number alone.
+        """
 
         def make_batch(batch: PackedBatch, chunk: TextChunk) -> tuple[Inputs, np.ndarray]:
-            prompt_indices = np.resize(batch.layout.indices, batch.shape.rows)  # Rows of padding repeat them.
-            sampling_keys = randomness.bits(seed, "generate", prompt_indices).astype(np.uint32)
-            return batch.inputs(), sampling_keys
+            if not decoding.limit_follows_source:
+                self._check_max_tokens(decoding.max_tokens, [chunk.texts[index] for index in batch.indices])
+            numbers = [chunk.features[index] for index in batch.indices]
+            sampling_keys = randomness.bits(seed, "generate", np.resize(numbers, batch.shape.rows))
+            return batch.inputs(), sampling_keys.astype(np.uint32)
 
-        texts = [""] * len(prompts)
-        for batch, token_ids in self._runner.run(weights, prompts, decoding, make_batch=make_batch):
+        def decode_batch(batch: PackedBatch, token_ids: np.ndarray, chunk: TextChunk) -> Iterator[str]:
             for index, row, _, _ in batch.text_locations():
-                texts[index] = self._decode(prompts[index], decoding.until_end(token_ids[row].tolist()))
-        return texts
+                yield self._decode(chunk.texts[index], decoding.until_end(token_ids[row].tolist()))
+
+        return self._runner.stream(weights, chunks, decode_batch, decoding, make_batch=make_batch)
 
     def _check_max_tokens(self, max_tokens: int, prompts: Sequence[TokenSequence]) -> None:
-        require(max_tokens > 0, f"`max_tokens` must be positive, not {max_tokens}.")
         config = self._model.config
         length = max_tokens
         request = f"`max_tokens={max_tokens}`"
@@ -89,9 +105,7 @@ class TextGenerator:
             full_text = self._tokenizer.decode(prompt.ids.tolist() + token_ids)
             if full_text.startswith(prompt_text):
                 text = full_text.removeprefix(prompt_text)
-        if self._tokenizer.generation.clean_up_tokenization_spaces:
-            text = _SPACE_BEFORE_PUNCTUATION.sub("", text.replace(" ' ", "'"))
-        return text
+        return self._tokenizer.generation.clean_up(text)
 
     def _generate_batch(
         self, weights: Params, batch: tuple[Inputs, Array], execution: ExecutionConfig, decoding: DecodingConfig

@@ -1,6 +1,6 @@
 """The part of a `Model` that needs JAX: its Flax module, its weights on the devices, and its compiled programs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -13,11 +13,12 @@ from jaxtyping import Float
 
 from lmjax.common.arrays import Array, DTypeName, Inputs, Params
 from lmjax.common.errors import require
+from lmjax.config.generation_settings import DEFAULT_MAX_TOKENS, DecodingOptions
 from lmjax.data.batching.packing import PackedBatch
 from lmjax.inference.batching import TextChunk
 from lmjax.inference.compilation_cache import keep_compiled_programs
 from lmjax.inference.fill_mask import MaskFiller
-from lmjax.inference.generation import TextGenerator
+from lmjax.inference.generation import TextGenerator, choose_decoding
 from lmjax.inference.jax_embedder import JaxEmbedder
 from lmjax.inference.jax_runner import JaxRunner, is_accelerator
 from lmjax.inference.make_predictor import make_predictor
@@ -30,6 +31,7 @@ from lmjax.models.weights import check_shapes, fingerprint_weights
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
 from lmjax.tasks.base.head_config import HeadConfig
+from lmjax.tasks.text_to_text import TextToText
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.training.forward import mesh_of
@@ -47,6 +49,7 @@ class JaxBackend:
         self.tokenizer = tokenizer
         self.module = description.build_encoder(dtype)
         self.weights = copy_to_devices(weights, make_mesh())
+        self._head = description.head
         self._max_length = description.config.max_length
         self._hidden_state_runner = JaxRunner(self._hidden_states, self._max_length)
 
@@ -99,6 +102,14 @@ class JaxBackend:
                 candidates.append({"mask": mask_index, "token": token, "score": score})
         return candidates
 
+    def generate(self, chunks: Iterable[TextChunk], options: DecodingOptions) -> Iterator[tuple[TextChunk, list[str]]]:
+        """Yields each chunk of prompts with their texts. A model that learned long outputs may write long ones."""
+        usual_max_tokens = DEFAULT_MAX_TOKENS
+        if self._head and isinstance(self._head.task, TextToText):
+            usual_max_tokens = self._head.task.max_answer_tokens
+        decoding = choose_decoding(self.tokenizer, self.module.config, options, usual_max_tokens)
+        return self._text_generator(self.weights, chunks, decoding, options.seed)
+
     def updated_weights(self, weights: Params) -> Params:
         """Returns all the weights, with new values for the parts that are given."""
         parts = ", ".join(self.weights)
@@ -128,7 +139,7 @@ class JaxBackend:
         return MaskFiller(self.module, self.tokenizer, self.weights)
 
     @cached_property
-    def text_generator(self) -> TextGenerator:
+    def _text_generator(self) -> TextGenerator:
         return TextGenerator(self.module, self.tokenizer, self.weights)
 
     @cached_property

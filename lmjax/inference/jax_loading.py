@@ -25,6 +25,7 @@ from lmjax.interop.hf.hub_files import is_static_embedder
 from lmjax.interop.hf.reading import holds_model
 from lmjax.interop.sentence_transformers.listing import encoder_folder
 from lmjax.interop.vector_files.reading import read_vectors
+from lmjax.models.cove_config import CoveConfig
 from lmjax.models.elmo_config import ElmoConfig
 from lmjax.models.encoders import merge_trained_weights
 from lmjax.models.pretrained_shapes import embedding_shapes, pretrained_shapes
@@ -102,6 +103,8 @@ def _shapes_without_head(model: Model) -> Params:
         shapes = {"encoder": ParameterSpec(model.module, Inputs.blank()).shapes}
         softmax = WordSoftmax(vocab_size, model.config.projection)
         shapes["softmax"] = ParameterSpec(softmax, np.zeros((1, softmax.width)), np.zeros(1, int)).shapes
+    elif isinstance(model.config, CoveConfig):
+        shapes = {"encoder": ParameterSpec(model.module, Inputs.blank()).shapes}
     else:
         shapes = pretrained_shapes(model.config, vocab_size)
     return {part: shapes[part] for part in shapes if part in ("encoder", "decoder", *model.weights)}

@@ -11,9 +11,11 @@ from jaxtyping import Float, Int
 
 from lmjax.common.arrays import DTypeName, Inputs, Params
 from lmjax.common.errors import UserError, require
+from lmjax.config.generation_settings import DecodingOptions
 from lmjax.data.batching.packing import BatchShape, PackedBatch
 from lmjax.inference.answer_options import with_answer_options
 from lmjax.inference.backend import Backend
+from lmjax.inference.batching import TextChunk
 from lmjax.inference.data_frames import input_rows
 from lmjax.inference.embedding import Embedder, EmbeddingCounts, TextPooling, warn_if_not_embedder
 from lmjax.inference.empty_inputs import answer_with_empty_inputs
@@ -139,14 +141,25 @@ class Model:
         return jax_backend_of(self).fill_mask(text, top_k)
 
     def generate(
-        self, prompts: Iterable[str], max_tokens: int = 32, temperature: float = 0.0, seed: int = 0
+        self,
+        prompts: Iterable[str],
+        max_tokens: int | None = None,
+        temperature: float = 0.0,
+        seed: int = 0,
+        beams: int | None = None,
+        length_penalty: float | None = None,
     ) -> list[str]:
         """Returns the text that a causal model or an encoder-decoder generates for each prompt.
 
-        At temperature 0 the likeliest token is taken each time. Above that, tokens are sampled.
+        Above temperature 0, tokens are sampled. Otherwise they come from a search with `beams`, by default as many as
+        the model's own settings say. `max_tokens` is by default 32, and more for an encoder-decoder's long prompts.
         """
+        options = DecodingOptions(
+            max_tokens=max_tokens, temperature=temperature, seed=seed, beams=beams, length_penalty=length_penalty
+        )
         sequences = tokenize_texts(self.tokenizer, prompts, self.config.max_length)
-        return jax_backend_of(self).text_generator(self.weights, sequences, max_tokens, temperature, seed)
+        chunk = TextChunk(sequences, features=range(len(sequences)))
+        return [text for _, texts in jax_backend_of(self).generate([chunk], options) for text in texts]
 
     def predict(self, inputs: Iterable[Any], top_k: int | None = None, precision: float | None = None) -> list[Answer]:
         """Returns a fine-tuned model's answer for each input: a text, a tuple of texts, or a data frame's row.

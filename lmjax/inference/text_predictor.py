@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from lmjax.common.arrays import Array, Batch, Inputs, NamedArrays, Params
+from lmjax.config.generation_settings import DecodingOptions
 from lmjax.data.batching.packing import PackedBatch, next_power_of_two
+from lmjax.inference.generation import choose_decoding
 from lmjax.inference.jax_runner import JaxRunner
 from lmjax.inference.trainable_predictor import TrainablePredictor
 from lmjax.models.encoders import Encoder
@@ -44,6 +46,8 @@ class TextPredictor(TrainablePredictor):
         end_id = tokenizer.specials.sep
         padded_answers = tuple((*ids, *[end_id] * (max_tokens - len(ids))) for ids in self._allowed_answers)
         self._decoding = DecodingConfig(tokenizer.decoder_start_id, end_id, max_tokens, choices=padded_answers)
+        if self._text_format.is_free_text:
+            self._decoding = choose_decoding(tokenizer, encoder.config, DecodingOptions(), max_tokens)
 
     def featurize(self, examples: Sequence[Any], training: bool = False) -> list[list[Window]]:
         """Returns each example's prompts. Those of a labelled example have its answer's ids among their features."""

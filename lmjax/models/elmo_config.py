@@ -57,6 +57,7 @@ class ElmoConfig:
     is_contextual: ClassVar[bool] = True
     reads_words: ClassVar[bool] = True
     is_feature_extractor: ClassVar[bool] = True
+    word_width: ClassVar[int] = 0
     supports_lora: ClassVar[bool] = False
     uses_attention: ClassVar[bool] = False
 

@@ -4,6 +4,8 @@ from jax.typing import DTypeLike
 
 from lmjax.common.arrays import Params
 from lmjax.models import lora
+from lmjax.models.cove import Cove
+from lmjax.models.cove_config import CoveConfig
 from lmjax.models.elmo import Elmo
 from lmjax.models.elmo_config import ElmoConfig
 from lmjax.models.encoder_config import EncoderConfig
@@ -12,7 +14,7 @@ from lmjax.models.static_encoder import StaticEncoder
 from lmjax.models.transformer import Transformer
 from lmjax.models.vocabulary_subset import merge_rows
 
-Encoder = Transformer | StaticEncoder | Elmo
+Encoder = Transformer | StaticEncoder | Elmo | Cove
 
 
 def make_encoder(config: EncoderConfig, dtype: DTypeLike, vocab_size: int) -> Encoder:
@@ -21,6 +23,8 @@ def make_encoder(config: EncoderConfig, dtype: DTypeLike, vocab_size: int) -> En
         return StaticEncoder(config, dtype, vocab_size)
     if isinstance(config, ElmoConfig):
         return Elmo(config, dtype, vocab_size)
+    if isinstance(config, CoveConfig):
+        return Cove(config, dtype, vocab_size)
     return Transformer(config, dtype, vocab_size)
 
 

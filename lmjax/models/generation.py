@@ -1,20 +1,22 @@
-"""Choosing the tokens that a model generates: greedily, by sampling or by beam search."""
+"""The loop that generates a batch of texts: greedily, by sampling or by beam search."""
 
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Bool, Float, Int, UInt32
+from jaxtyping import Float, Int, UInt32
 
 from lmjax.common.arrays import AnyArray, Array, Inputs, Params
 from lmjax.config.generation_settings import GenerationSettings
 from lmjax.models import logit_rules
+from lmjax.models.beam_search import Beams, FinishedTexts, extend_beams
 from lmjax.models.language_model import GenerativeLM
-from lmjax.nn.attention import KV_CACHE
+from lmjax.nn.attention import EncoderOutput
 from lmjax.nn.dropout import gumbel
+from lmjax.nn.generation_cache import KV_CACHE, CacheAccess, read_sizes
 
-_EXCLUDED = -1e9  # added to the score of a beam that may not be chosen
+_TOKENS_PER_SOURCE_TOKEN = 2
 
 
 class DecodingConfig(NamedTuple):
@@ -25,15 +27,22 @@ class DecodingConfig(NamedTuple):
     end: int
     """The token that ends a text, unless the settings name others. It also pads a finished one."""
     max_tokens: int
-    """How many tokens may be generated for each row."""
+    """How many tokens may be generated for each prompt."""
     temperature: float = 0.0
     choices: tuple[tuple[int, ...], ...] = ()
     """If given, the only texts that may be generated, each of `max_tokens` tokens and padded with `end`."""
     settings: GenerationSettings = GenerationSettings()
+    limit_follows_source: bool = False
+    """Whether each token of a prompt allows two beyond `max_tokens`, up to the model's maximum length."""
 
     @property
     def end_tokens(self) -> tuple[int, ...]:
         return (self.end,) if self.settings.eos_token_id is None else self.settings.eos_token_id
+
+    @property
+    def num_beams(self) -> int:
+        """The number of texts that are written at once for each prompt. Sampling writes one."""
+        return 1 if self.temperature else self.settings.num_beams
 
     def until_end(self, tokens: list[int]) -> list[int]:
         """Gives the tokens before the first that ends the text."""
@@ -41,33 +50,22 @@ class DecodingConfig(NamedTuple):
 
 
 class _Context(NamedTuple):
-    """What stays the same for each row while it is generated."""
+    """What stays the same for each prompt while its text is generated."""
 
-    prefix: Int[Array, "row token"]
+    prefix: Int[Array, "prompt token"]
     """The tokens before the first generated one: a causal model's prompt, or a decoder's start token."""
-    lengths: Int[Array, " row"]
-    """The number of tokens in each prefix."""
-    encoder_output: Any
-    """The encoder's output, if the model has a decoder."""
+    prefix_lengths: Int[Array, " prompt"]
+    limits: Int[Array, " prompt"]
+    """The most tokens to generate. They do not depend on the other prompts of the batch."""
+    encoder_output: EncoderOutput | None
 
 
 class _State(NamedTuple):
-    """The state of the decoding loop. `logits` are those of the next token, and `scores` the sums so far."""
+    """The state of the decoding loop. Only beam search uses `finished`."""
 
-    step: Array
-    logits: Float[Array, "row vocab"]
+    beams: Beams
+    finished: FinishedTexts
     cache: Params
-    tokens: Int[Array, "row max_tokens"]
-    scores: Float[Array, " row"]
-    done: Bool[Array, " row"]
-
-
-class _Beams(NamedTuple):
-    """The best finished texts of each prompt, best first."""
-
-    tokens: Int[Array, "prompt beam max_tokens"]
-    scores: Float[Array, "prompt beam"]
-    filled: Bool[Array, "prompt beam"]
 
 
 def generate(
@@ -75,177 +73,155 @@ def generate(
     params: Params,
     prompts: Inputs,
     decoding: DecodingConfig,
-    sampling_keys: UInt32[Array, " row"] | None = None,
-) -> tuple[Int[Array, "row max_tokens"], Float[Array, " row"]]:
-    """Generates the tokens that follow each row's prompt, and gives them with their log-probability.
+    sampling_keys: UInt32[Array, " prompt"] | None = None,
+) -> tuple[Int[Array, "prompt max_tokens"], Float[Array, " prompt"]]:
+    """Generates the tokens that follow each prompt, and gives them with their log-probability.
 
-    A row holds one prompt. `sampling_keys` has a random seed for each row, and is needed only for sampling.
+    A row holds one prompt. `sampling_keys` has a random seed for each row, and is needed only for sampling. Beam search
+    divides the log-probability by the length to the power of `length_penalty`.
     """
-    rows, length = prompts.ids.shape
+    num_prompts, row_length = prompts.ids.shape
     lengths = (prompts.segments > 0).sum(1)
-    if model.config.causal:
-        model = model.clone(cache_length=decoding.max_tokens + length)
-        context = _Context(jnp.asarray(prompts.ids), lengths, None)
-    else:
-        model = model.clone(cache_length=decoding.max_tokens)
-        encoder_output = model.apply({"params": params}, prompts, method="encode")
-        context = _Context(jnp.full((rows, 1), decoding.start), jnp.ones(rows, int), encoder_output)
+    max_tokens = decoding.max_tokens
+    limits = jnp.full(num_prompts, max_tokens)
+    if decoding.limit_follows_source:
+        max_tokens = min(max_tokens + _TOKENS_PER_SOURCE_TOKEN * row_length, model.config.max_length)
+        limits = jnp.minimum(limits + _TOKENS_PER_SOURCE_TOKEN * lengths, max_tokens)
 
-    # A prompt's padding enters the cache too, but each such entry is overwritten before any token attends to it.
-    last_columns = jnp.maximum(context.lengths - 1, 0)[:, None] if model.config.causal else None
-    logits, cache = _run_decoder(
-        model, params, {}, context.encoder_output, context.prefix, jnp.arange(context.prefix.shape[1]), last_columns
-    )
-    tokens = jnp.full((rows, decoding.max_tokens), decoding.end)
-    start = _State(jnp.zeros((), int), logits, cache, tokens, jnp.zeros(rows), done=lengths == 0)
-    if decoding.settings.num_beams > 1 and not decoding.temperature:
-        return _search_beams(model, params, context, start, decoding)
+    if model.config.causal:
+        context = _Context(jnp.asarray(prompts.ids), lengths, limits, encoder_output=None)
+    else:
+        encoder_output: Any = model.apply({"params": params}, prompts, method="encode")
+        start_tokens = jnp.full((num_prompts, 1), decoding.start)
+        context = _Context(start_tokens, jnp.ones(num_prompts, int), limits, encoder_output)
+
+    def add_token(state: _State, logits: Float[Array, "prompt beam vocab"]) -> _State:
+        if decoding.num_beams == 1:
+            return state._replace(beams=_add_chosen_token(state.beams, logits, context, decoding, sampling_keys))
+        log_probs = _constrain(jax.nn.log_softmax(logits.astype(jnp.float32)), state.beams, context, decoding)
+        beams, finished = extend_beams(
+            state.beams, state.finished, log_probs, limits, decoding.end_tokens, decoding.settings
+        )
+        return _State(beams, finished, state.cache)
 
     def advance(state: _State) -> _State:
-        return _choose(_feed_last_token(model, params, context, state), context, decoding, sampling_keys)
+        logits, cache = _feed_newest_tokens(model, params, context, state)
+        return add_token(state._replace(cache=cache), logits)
 
-    final = jax.lax.while_loop(
-        lambda state: _is_unfinished(state, decoding), advance, _choose(start, context, decoding, sampling_keys)
+    beams = Beams.empty(lengths == 0, decoding.num_beams, max_tokens, decoding.end)
+    logits, cache = _feed_prefix(model, params, context, beams)
+    first = add_token(_State(beams, FinishedTexts.none_yet(beams), cache), logits.repeat(decoding.num_beams, axis=1))
+    final = jax.lax.while_loop(lambda state: ~state.beams.done.all(), advance, first)
+    texts = final.beams if decoding.num_beams == 1 else final.finished
+    return texts.tokens[:, 0], texts.scores[:, 0]
+
+
+def _feed_prefix(
+    model: GenerativeLM, params: Params, context: _Context, beams: Beams
+) -> tuple[Float[Array, "prompt 1 vocab"], Params]:
+    """Starts the cache with each prompt's prefix, and gives the logits of the first token to generate."""
+    last_columns = jnp.maximum(context.prefix_lengths - 1, 0)[:, None] if model.config.causal else None
+    inputs = _decoder_inputs(context.prefix, jnp.arange(context.prefix.shape[1]))
+    access = CacheAccess(_entry_positions(context, beams))
+    return _run_decoder(model, {"params": params}, inputs, context, access, last_columns)
+
+
+def _feed_newest_tokens(
+    model: GenerativeLM, params: Params, context: _Context, state: _State
+) -> tuple[Float[Array, "prompt beam vocab"], Params]:
+    """Adds each beam's newest token to the cache, and gives the logits of the token after it."""
+    beams = state.beams
+    num_prompts, num_beams, max_tokens = beams.tokens.shape
+    prefix_length = context.prefix.shape[1]
+    newest = beams.step - 1
+
+    sees_prefix = jnp.arange(prefix_length) < context.prefix_lengths[:, None, None]
+    sees_generated = (beams.ancestors[..., None] == jnp.arange(num_beams)).reshape(num_prompts, num_beams, -1)
+    access = CacheAccess(
+        positions=_entry_positions(context, beams),
+        first_entry=prefix_length + newest * num_beams,
+        is_visible=jnp.concatenate([sees_prefix.repeat(num_beams, axis=1), sees_generated], axis=-1),
+        read_sizes=read_sizes(prefix_length, max_tokens, num_beams),
     )
-    return final.tokens, final.scores
+    inputs = _decoder_inputs(beams.tokens[:, :, newest], context.prefix_lengths[:, None] + newest)
+    return _run_decoder(model, {"params": params, **state.cache}, inputs, context, access)
 
 
-def _is_unfinished(state: _State, decoding: DecodingConfig) -> Array:
-    return (state.step < decoding.max_tokens) & ~state.done.all()
+def _entry_positions(context: _Context, beams: Beams) -> Int[Array, "prompt entry"]:
+    """Returns the position in its text of the token that each entry of the cache is for."""
+    _, num_beams, max_tokens = beams.tokens.shape
+    of_prefix = jnp.broadcast_to(jnp.arange(context.prefix.shape[1]), context.prefix.shape)
+    of_generated = context.prefix_lengths[:, None] + jnp.arange(max_tokens).repeat(num_beams)
+    return jnp.concatenate([of_prefix, of_generated], axis=1)
+
+
+def _decoder_inputs(ids: AnyArray, positions: Array) -> Inputs:
+    return Inputs(ids, jnp.ones_like(ids), jnp.broadcast_to(positions, ids.shape), jnp.zeros_like(ids))
 
 
 def _run_decoder(
     model: GenerativeLM,
-    params: Params,
-    cache: Params,
-    encoder_output: Any,
-    ids: AnyArray,
-    positions: Array,
+    variables: Params,
+    inputs: Inputs,
+    context: _Context,
+    access: CacheAccess,
     output_columns: Array | None = None,
-) -> tuple[Float[Array, "row vocab"], Params]:
-    """Adds tokens to the cache, and gives the logits of the token after them."""
-    inputs = Inputs(ids, jnp.ones_like(ids), jnp.broadcast_to(positions, ids.shape), jnp.zeros_like(ids))
-    variables = {"params": params, **cache}
-    logits, updated = model.apply(
-        variables, inputs, encoder_output, None, output_columns, method="decode", mutable=KV_CACHE
+) -> tuple[Float[Array, "prompt token vocab"], Params]:
+    logits, cache = model.apply(
+        variables,
+        inputs,
+        context.encoder_output,
+        output_columns=output_columns,
+        cache_access=access,
+        method="decode",
+        mutable=KV_CACHE,
     )
-    return logits[:, 0], dict(updated)
+    return logits, dict(cache)
 
 
-def _feed_last_token(model: GenerativeLM, params: Params, context: _Context, state: _State) -> _State:
-    ids = state.tokens[:, state.step - 1, None]
-    positions = context.lengths[:, None] - 1 + state.step
-    logits, cache = _run_decoder(model, params, state.cache, context.encoder_output, ids, positions)
-    return state._replace(logits=logits, cache=cache)
-
-
-def _constrain(scores: Array, state: _State, context: _Context, decoding: DecodingConfig) -> Float[Array, "row vocab"]:
+def _constrain(
+    scores: Float[Array, "prompt beam vocab"], beams: Beams, context: _Context, decoding: DecodingConfig
+) -> Float[Array, "prompt beam vocab"]:
     """Rules out the tokens that continue none of the choices or, without choices, applies the settings' rules."""
     if decoding.choices:
         choices = jnp.asarray(decoding.choices)
-        is_future = jnp.arange(decoding.max_tokens) >= state.step
-        matches_so_far = ((choices == state.tokens[:, None]) | is_future).all(-1)  # [row, choice]
-        allowed = jnp.zeros(scores.shape, bool).at[:, choices[:, state.step]].max(matches_so_far)
+        is_future = jnp.arange(decoding.max_tokens) >= beams.step
+        matches_so_far = ((choices == beams.tokens[:, :, None]) | is_future).all(-1)  # [prompt, beam, choice]
+        allowed = jnp.zeros(scores.shape, bool).at[:, :, choices[:, beams.step]].max(matches_so_far)
         return jnp.where(allowed, scores, -jnp.inf)
-    history = logit_rules.History(context.prefix, context.lengths, state.tokens, state.step)
-    return logit_rules.apply_rules(scores, history, decoding.settings, decoding.end_tokens)
+
+    _, num_beams, max_tokens = beams.tokens.shape
+    history = logit_rules.History(
+        prefix=context.prefix.repeat(num_beams, axis=0),
+        prefix_lengths=context.prefix_lengths.repeat(num_beams),
+        generated=beams.tokens.reshape(-1, max_tokens),
+        step=beams.step,
+        limits=context.limits.repeat(num_beams),
+    )
+    rows = scores.reshape(-1, scores.shape[-1])
+    return logit_rules.apply_rules(rows, history, decoding.settings, decoding.end_tokens).reshape(scores.shape)
 
 
-def _choose(state: _State, context: _Context, decoding: DecodingConfig, sampling_keys: Array | None) -> _State:
-    """Adds each row's likeliest token, or one that is drawn."""
-    logits = _constrain(state.logits, state, context, decoding)
+def _add_chosen_token(
+    beams: Beams,
+    logits: Float[Array, "prompt 1 vocab"],
+    context: _Context,
+    decoding: DecodingConfig,
+    sampling_keys: Array | None,
+) -> Beams:
+    """Adds the likeliest token to each prompt's one beam, or a token that is drawn."""
+    logits = _constrain(logits, beams, context, decoding)[:, 0]
     ranking = logits
     if decoding.temperature and sampling_keys is not None:
         ranking = logit_rules.keep_likeliest(logits / decoding.temperature, decoding.settings)
-        ranking += gumbel(sampling_keys + state.step.astype(jnp.uint32), logits.shape[1])
-    token = jnp.where(state.done, decoding.end, ranking.argmax(-1))
-    score = jnp.where(state.done, 0, jax.nn.log_softmax(logits)[jnp.arange(len(token)), token])
-    return state._replace(
-        step=state.step + 1,
-        tokens=state.tokens.at[:, state.step].set(token),
-        scores=state.scores + score,
-        done=state.done | logit_rules.is_among(token, decoding.end_tokens),
-    )
-
-
-def _search_beams(
-    model: GenerativeLM, params: Params, context: _Context, start: _State, decoding: DecodingConfig
-) -> tuple[Int[Array, "prompt max_tokens"], Float[Array, " prompt"]]:
-    """Returns each prompt's best text and its score, which is `log_probability / length**length_penalty`."""
-    prompts = len(start.tokens)
-    num_beams = decoding.settings.num_beams
-    context, start = jax.tree.map(lambda x: jnp.repeat(x, num_beams, axis=0) if x.ndim else x, (context, start))
-    is_first_beam = jnp.arange(prompts * num_beams) % num_beams == 0  # The others would only repeat it.
-    start = start._replace(scores=jnp.where(is_first_beam, 0.0, _EXCLUDED))
-    none_finished = _Beams(
-        start.tokens.reshape(prompts, num_beams, -1),
-        jnp.full((prompts, num_beams), _EXCLUDED),
-        jnp.zeros((prompts, num_beams), bool),
-    )
-
-    def advance(carry: tuple[_State, _Beams]) -> tuple[_State, _Beams]:
-        state, finished = carry
-        return _extend_beams(_feed_last_token(model, params, context, state), finished, context, decoding)
-
-    first = _extend_beams(start, none_finished, context, decoding)
-    _, finished = jax.lax.while_loop(lambda carry: _is_unfinished(carry[0], decoding), advance, first)
-    return finished.tokens[:, 0], finished.scores[:, 0]
-
-
-def _extend_beams(
-    state: _State, finished: _Beams, context: _Context, decoding: DecodingConfig
-) -> tuple[_State, _Beams]:
-    """Takes one step of beam search, with transformers' rules for ranking texts and for stopping."""
-    prompts, num_beams = finished.scores.shape
-    vocab_size = state.logits.shape[1]
-    length = state.step + 1
-    done = state.done.reshape(prompts, num_beams)[:, 0]
-
-    log_probs = _constrain(jax.nn.log_softmax(state.logits.astype(jnp.float32)), state, context, decoding)
-    totals = (state.scores[:, None] + log_probs).reshape(prompts, -1)
-    # Enough candidates are kept that `num_beams` of them continue, even if they include every end token of every beam.
-    candidates_per_beam = min(max(2, 1 + len(decoding.end_tokens)), vocab_size)
-    scores, best = jax.lax.top_k(totals, candidates_per_beam * num_beams)
-    parents = jnp.arange(prompts)[:, None] * num_beams + best // vocab_size
-    tokens = state.tokens[parents].at[:, :, state.step].set(best % vocab_size)
-    ends = logit_rules.is_among(best % vocab_size, decoding.end_tokens) | (length == decoding.max_tokens)
-
-    just_finished = ends & (jnp.arange(ends.shape[1]) < num_beams) & ~done[:, None]
-    final_scores = jnp.where(just_finished, scores / _length_norm(length, decoding), _EXCLUDED)
-    joined = jax.tree.map(
-        lambda old, new: jnp.concatenate([old, new], axis=1), finished, _Beams(tokens, final_scores, just_finished)
-    )
-    kept = jax.lax.top_k(joined.scores, num_beams)[1]
-    finished = jax.tree.map(lambda field: _take(field, kept), joined)
-
-    running_scores, running = jax.lax.top_k(scores + ends * _EXCLUDED, num_beams)
-    parents = _take(parents, running).reshape(-1)
-    done |= _cannot_improve(finished, running_scores[:, 0], length, decoding)
-    state = state._replace(
+        ranking += gumbel(sampling_keys + beams.step.astype(jnp.uint32), logits.shape[1])
+    token = jnp.where(beams.done, decoding.end, ranking.argmax(-1))
+    score = jnp.where(beams.done, 0, jax.nn.log_softmax(logits)[jnp.arange(len(token)), token])
+    length = beams.step + 1
+    return Beams(
         step=length,
-        cache=jax.tree.map(lambda field: field[parents], state.cache),
-        tokens=_take(tokens, running).reshape(state.tokens.shape),
-        scores=running_scores.reshape(-1),
-        done=jnp.repeat(done, num_beams),
+        tokens=beams.tokens.at[:, 0, beams.step].set(token),
+        ancestors=beams.ancestors.at[:, 0, beams.step].set(0),
+        scores=beams.scores + score[:, None],
+        done=beams.done | logit_rules.is_among(token, decoding.end_tokens) | (length >= context.limits),
     )
-    return state, finished
-
-
-def _cannot_improve(
-    finished: _Beams, best_running: Array, length: Array, decoding: DecodingConfig
-) -> Bool[Array, " prompt"]:
-    """Tells for each prompt whether its search may stop, by the rule that `early_stopping` names."""
-    is_full = finished.filled.all(1)
-    if decoding.settings.early_stopping is True:
-        return is_full
-    if decoding.settings.early_stopping == "never" and decoding.settings.length_penalty > 0:
-        length = jnp.asarray(decoding.max_tokens)
-    return is_full & (best_running / _length_norm(length, decoding) <= finished.scores.min(1))
-
-
-def _length_norm(length: Array, decoding: DecodingConfig) -> Array:
-    return length.astype(jnp.float32) ** decoding.settings.length_penalty
-
-
-def _take(field: Array, chosen: Int[Array, "prompt beam"]) -> Array:
-    return field[jnp.arange(len(chosen))[:, None], chosen]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from jax.typing import DTypeLike
 from jaxtyping import Float, Int, UInt32
 
 from lmjax.common.arrays import AnyArray, Array, Inputs
@@ -9,6 +10,8 @@ from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_layers import TransformerModule
 from lmjax.nn.attention import EncoderOutput
 from lmjax.nn.dropout import fold_in
+from lmjax.nn.execution import ExecutionConfig
+from lmjax.nn.generation_cache import CacheAccess
 from lmjax.nn.layers import Dense
 from lmjax.nn.matmul import matmul
 
@@ -17,18 +20,14 @@ class GenerativeLM(TransformerModule):
     """Gives the logits of each next token. A causal model's only transformer is stored under the name `encoder`."""
 
     vocab_size: int = 0
-    cache_length: int = 0
-    """The number of positions in the key-value cache during generation, and otherwise 0."""
 
     def setup(self) -> None:
         config = self.config
         execution = self.execution
+        self.encoder = Transformer(config, self.dtype, self.vocab_size, execution=execution)
         if config.decoder_layers:
             decoder_config = replace(config, layers=config.decoder_layers, decoder_layers=0, causal=True, token_types=0)
-            self.encoder = Transformer(config, self.dtype, self.vocab_size, execution=execution)
-            self.decoder = Transformer(decoder_config, self.dtype, cache_length=self.cache_length, execution=execution)
-        else:
-            self.encoder = Transformer(config, self.dtype, self.vocab_size, self.cache_length, execution=execution)
+            self.decoder = Transformer(decoder_config, self.dtype, execution=execution)
         if not config.tied:
             self.output = Dense(
                 self.vocab_size, self.dtype, use_bias=False, init_std=config.init_std, execution=execution
@@ -56,6 +55,7 @@ class GenerativeLM(TransformerModule):
         encoder_output: EncoderOutput | None = None,
         dropout_keys: UInt32[Array, " row"] | None = None,
         output_columns: Int[AnyArray, "row chosen"] | None = None,
+        cache_access: CacheAccess | None = None,
     ) -> Float[Array, "row token vocab"]:
         """Returns the logits of the token after each input token, or only after those in `output_columns`."""
         config = self.config
@@ -63,15 +63,30 @@ class GenerativeLM(TransformerModule):
         if config.decoder_layers:
             decoder_keys = fold_in(dropout_keys, "decoder")
             hidden_states = self.decoder(
-                inputs, decoder_keys, output_columns, token_table=token_table, encoder_output=encoder_output
+                inputs,
+                decoder_keys,
+                output_columns,
+                token_table=token_table,
+                encoder_output=encoder_output,
+                cache_access=cache_access,
             )
         else:
-            hidden_states = self.encoder(inputs, dropout_keys, output_columns)
+            hidden_states = self.encoder(inputs, dropout_keys, output_columns, cache_access=cache_access)
         x = hidden_states[-1]
 
         if not config.tied:
             return self.output(x)
-        if config.decoder_layers:
+        if config.decoder_layers and not config.scaled_embeddings:
             x *= config.width**-0.5
-        logits = matmul(x.reshape(-1, config.width), token_table, self.dtype, self.execution, transpose_rhs=True)
-        return logits.reshape(*x.shape[:2], -1)
+        return tied_logits(x, token_table, self.dtype, self.execution)
+
+
+def tied_logits(
+    x: Float[Array, "row token width"],
+    token_table: Float[Array, "vocab width"],
+    dtype: DTypeLike,
+    execution: ExecutionConfig,
+) -> Float[Array, "row token vocab"]:
+    """Scores each token of the vocabulary by the product of a hidden state and that token's embedding."""
+    logits = matmul(x.reshape(-1, x.shape[-1]), token_table, dtype, execution, transpose_rhs=True)
+    return logits.reshape(*x.shape[:2], -1)

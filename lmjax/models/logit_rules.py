@@ -17,6 +17,8 @@ class History(NamedTuple):
     prefix_lengths: Int[Array, " row"]
     generated: Int[Array, "row max_tokens"]
     step: Array
+    limits: Int[Array, " row"]
+    """The most tokens that may be generated."""
 
     def lengths(self) -> Int[Array, "row 1"]:
         """Returns the number of tokens that each row has so far."""
@@ -46,7 +48,7 @@ def apply_rules(
     if settings.forced_bos_token_id is not None:
         scores = jnp.where(history.lengths() == 1, _force(vocabulary, (settings.forced_bos_token_id,)), scores)
     if settings.forced_eos_token_id:
-        is_last = history.step == history.generated.shape[1] - 1
+        is_last = history.step == history.limits[:, None] - 1
         scores = jnp.where(is_last, _force(vocabulary, settings.forced_eos_token_id), scores)
     if settings.suppress_tokens:
         scores = jnp.where(is_among(vocabulary, settings.suppress_tokens), -jnp.inf, scores)

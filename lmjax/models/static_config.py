@@ -31,6 +31,11 @@ class VectorsConfig:
     def __post_init__(self) -> None:
         require(self.width > 0, f"The vectors' width must be positive, not {self.width}.")
 
+    @property
+    def word_width(self) -> int:
+        """The size of the part of a token's vector that does not depend on its context, which is all of it."""
+        return self.width
+
     def with_dropout(self, rate: float) -> Self:
         """Returns the config unchanged, since a look-up has no dropout."""
         return self

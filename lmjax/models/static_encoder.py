@@ -31,10 +31,15 @@ class StaticEncoder(nn.Module):
         ids = inputs.ids
         if output_columns is not None:
             ids = take_columns(ids, output_columns)
-        table = declare_param(
-            self, "tokens", nn.initializers.normal(0.1), (self.vocab_size, self.config.width), Role.TABLE
-        )
-        vectors = jnp.asarray(table)[ids]
-        if self.config.reads_words:
-            vectors = jnp.where(ids[..., None] == UNKNOWN_ID, 0, vectors)
-        return [vectors]
+        return [look_up_vectors(self, ids, self.vocab_size, self.config.width, self.config.reads_words)]
+
+
+def look_up_vectors(
+    module: nn.Module, ids: AnyArray, vocab_size: int, width: int, unknown_is_zeros: bool
+) -> Float[Array, "row token width"]:
+    """Returns the tokens' vectors from the module's table "tokens", which this declares."""
+    table = declare_param(module, "tokens", nn.initializers.normal(0.1), (vocab_size, width), Role.TABLE)
+    vectors = jnp.asarray(table)[ids]
+    if unknown_is_zeros:
+        return jnp.where(ids[..., None] == UNKNOWN_ID, 0, vectors)
+    return vectors

@@ -143,7 +143,7 @@ class TaskModel(Module):
         if self.words:
             tokens = jnp.concatenate([tokens, self.words(inputs)[-1]], axis=-1)
         config = self.encoder.config
-        contextual_width = config.width if config.layers else 0
+        contextual_width = config.width - config.word_width
         readout = Readout(
             self.readout_config, self.encoder.dtype, contextual_width, execution=self.execution, name="readout"
         )

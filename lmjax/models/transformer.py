@@ -18,6 +18,7 @@ from lmjax.models.transformer_layers import TransformerModule
 from lmjax.nn.attention import EncoderOutput, Tokens
 from lmjax.nn.disentangled_attention import distance_table_rows, distance_table_size
 from lmjax.nn.dropout import fold_in, hash_name, row_dropout_keys, split_keys
+from lmjax.nn.generation_cache import CacheAccess
 from lmjax.nn.layer_stack import run_layer_stack
 from lmjax.nn.matmul import activation_dtype
 from lmjax.nn.positions import RelativePositionBias
@@ -27,8 +28,6 @@ class Transformer(TransformerModule):
     """Embeddings and a stack of blocks. Each row of its input may hold several texts, which do not see each other."""
 
     vocab_size: int = 0
-    cache_length: int = 0
-    """The number of positions in the key-value cache during generation, and otherwise 0."""
 
     @nn.compact
     def __call__(
@@ -40,6 +39,7 @@ class Transformer(TransformerModule):
         deterministic: bool | None = None,
         token_table: Float[Array, "vocab width"] | None = None,
         encoder_output: EncoderOutput | None = None,
+        cache_access: CacheAccess | None = None,
     ) -> list[Float[Array, "row token width"]]:
         """Returns the hidden states: the embeddings, and then the output of each block.
 
@@ -51,6 +51,7 @@ class Transformer(TransformerModule):
             deterministic: False turns dropout on, with `rngs={"dropout": key}` as in any Flax module.
             token_table: Token embeddings that are shared with another transformer, in place of its own.
             encoder_output: If it is given, this transformer is a decoder that attends to it.
+            cache_access: During generation, where in the key-value cache the inputs go, and what they attend to.
         """
         require(isinstance(inputs, Inputs), "An encoder takes lmjax.Inputs. A model's inputs(texts) makes them.")
         config = self.config
@@ -66,7 +67,9 @@ class Transformer(TransformerModule):
         def run_block(block: Callable[..., Array], index: int, layer_seed: Any, x: Array) -> Array:
             tokens = Tokens(inputs.segments, inputs.positions, fold_in(token_keys, layer_seed))
             columns = output_columns if index == config.layers - 1 else None
-            context = BlockContext(index, tokens, position_bias, distance_embeddings, encoder_output, columns)
+            context = BlockContext(
+                index, tokens, position_bias, distance_embeddings, encoder_output, columns, cache_access
+            )
             x = self.execution.shard_batch(x)
             return self.execution.shard_batch(block(x, context))
 
@@ -115,7 +118,7 @@ class Transformer(TransformerModule):
         """Returns the block of each layer. With `config.shared`, as in ALBERT, they are all one module."""
 
         def make_block(index: int) -> Block:
-            return Block(self.config, self.dtype, self.cache_length, execution=self.execution, name=f"layer_{index}")
+            return Block(self.config, self.dtype, execution=self.execution, name=f"layer_{index}")
 
         if self.config.shared:
             return [make_block(0)] * self.config.layers

@@ -13,6 +13,7 @@ from lmjax.nn.convolution import TokenConvolution
 from lmjax.nn.disentangled_attention import DisentangledAttention
 from lmjax.nn.dot_product_attention import AttentionPattern
 from lmjax.nn.dropout import dropout, fold_in
+from lmjax.nn.generation_cache import CacheAccess
 from lmjax.nn.grouped_query_attention import GroupedQueryAttention
 from lmjax.nn.layers import ACTIVATIONS, take_columns
 from lmjax.nn.mlp import MLP
@@ -31,6 +32,8 @@ class BlockContext(NamedTuple):
     """If it is given, the block belongs to a decoder."""
     output_columns: Int[AnyArray, "row chosen"] | None
     """If they are given, the block computes its output only for these tokens of each row."""
+    cache_access: CacheAccess | None
+    """It is given during generation."""
 
 
 class Block(TransformerModule):
@@ -40,8 +43,6 @@ class Block(TransformerModule):
     parameters directly under the block: `layer_0/query`, `layer_0/up` and so on.
     """
 
-    cache_length: int = 0
-
     @nn.compact
     def __call__(self, x: Float[Array, "row token width"], context: BlockContext) -> Float[Array, "row token width"]:
         output_tokens = context.tokens
@@ -50,12 +51,12 @@ class Block(TransformerModule):
 
         def self_attention(x: Array) -> Array:
             attention = self.make_self_attention(context)
-            return attention(x, context.tokens, context.output_columns, context.position_bias)
+            return attention(x, context.tokens, context.output_columns, context.position_bias, context.cache_access)
 
         def cross_attention(x: Array) -> Array:
             assert context.encoder_output is not None
             attention = self.make_cross_attention(context)
-            return attention(x, output_tokens, context.encoder_output)
+            return attention(x, output_tokens, context.encoder_output, uses_cache=context.cache_access is not None)
 
         block_input = x
         is_normalized = context.layer_index == 0 and self.config.embedding_norm and not self.config.shared
@@ -148,7 +149,6 @@ class Block(TransformerModule):
             "pattern": AttentionPattern(config.causal, config.window_of(context.layer_index), dropout_rate),
             "rotary": rotary,
             "dtype": self.dtype,
-            "cache_length": self.cache_length,
             "layer_index": context.layer_index,
             "execution": self.execution,
             "name": "self_attention",
@@ -165,7 +165,6 @@ class Block(TransformerModule):
             num_heads=config.heads,
             dropout_rate=config.attention_dropout,
             dtype=self.dtype,
-            cache_length=self.cache_length,
             layer_index=context.layer_index,
             execution=self.execution,
             name="cross_attention",

@@ -115,12 +115,15 @@ class TransformerConfig:
     """With disentangled positions, project distances by layers of their own, and not by the queries' and the keys'."""
     convolution_size: int = 0
     """Tokens in a convolution of the embeddings that is added to the first block's output; 0 for none."""
+    scaled_embeddings: bool = False
+    """Multiply the token embeddings by the root of their width, and add sinusoids whole, as Vaswani et al. do."""
 
     # Every encoder's config has these members, so that no caller needs to test which config it holds.
     noun: ClassVar[str] = "a transformer"
     is_contextual: ClassVar[bool] = True
     reads_words: ClassVar[bool] = False
     is_feature_extractor: ClassVar[bool] = False
+    word_width: ClassVar[int] = 0
     supports_lora: ClassVar[bool] = True
     uses_attention: ClassVar[bool] = True
 

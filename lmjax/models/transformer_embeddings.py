@@ -29,11 +29,11 @@ class Embeddings(TransformerModule):
         config = self.config
         width = config.embedding_dim
         if token_table is None:
-            # T5 divides its logits by sqrt(width), and initialises its embeddings larger by that factor.
-            init_scale = width**0.5 if config.decoder_layers and config.tied else 1.0
-            token_table = self.embedding_table("tokens", self.vocab_size, width, init_scale)
+            token_table = self.embedding_table("tokens", self.vocab_size, width, self.token_init_scale())
 
         x = token_table[inputs.ids]
+        if config.scaled_embeddings:
+            x *= width**0.5
         if config.token_types:
             token_types = jnp.minimum(inputs.token_types, config.token_types - 1)
             x += self.embedding_table("token_types", config.token_types, width)[token_types]
@@ -45,8 +45,9 @@ class Embeddings(TransformerModule):
         if config.has_learned_positions:
             x += self.embedding_table("positions", config.max_length, width)[inputs.positions]
         elif config.positions == "sinusoidal":
-            # Sinusoids are scaled to the token embeddings' initial size, or they would dominate the sum.
-            x += sinusoids(inputs.positions, width, config.max_length) * (config.init_std * 2**0.5)
+            # Beside small token embeddings, sinusoids are scaled to their initial size, or they would dominate the sum.
+            amplitude = 1.0 if config.scaled_embeddings else config.init_std * 2**0.5
+            x += sinusoids(inputs.positions, width, config.max_length) * amplitude
 
         x = x.astype(activation_dtype(self.dtype, self.execution))
         if config.embedding_norm:
@@ -55,6 +56,16 @@ class Embeddings(TransformerModule):
         if config.embedding_width:
             x = self.dense("projection", config.width, Role.TABLE)(x).astype(x.dtype)
         return x
+
+    @nn.nowrap
+    def token_init_scale(self) -> float:
+        """Returns the initial size of the token embeddings, as a multiple of `init_std`."""
+        config = self.config
+        if config.scaled_embeddings:  # Once they are scaled up, their variance is 1.
+            return config.embedding_dim**-0.5 / config.init_std
+        if config.decoder_layers and config.tied:  # T5 divides its logits by this factor.
+            return config.embedding_dim**0.5
+        return 1.0
 
 
 def _occurs_in_other_text(inputs: Inputs) -> Bool[Array, "row token"]:

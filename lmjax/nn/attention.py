@@ -1,5 +1,6 @@
 """Multi-head attention (Vaswani et al. 2017) over rows that each hold one or more packed texts."""
 
+from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -9,16 +10,15 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, Int, UInt32
 
 from lmjax.common.arrays import AnyArray, Array
-from lmjax.nn.dot_product_attention import AttentionPattern, attention_logits, dot_product_attention
+from lmjax.nn.dot_product_attention import MASKED_LOGIT, AttentionPattern, attention_logits, dot_product_attention
 from lmjax.nn.dropout import fold_in
 from lmjax.nn.fused_attention import FusedAttention, choose_kernel
+from lmjax.nn.generation_cache import KV_CACHE, CacheAccess, write_entries
 from lmjax.nn.layers import Dense, joint_projection, take_columns
 from lmjax.nn.module import Module
 from lmjax.nn.positions import RelativePositionBias, RotaryEmbedding
 from lmjax.nn.query_blocks import map_query_blocks, needs_query_blocks
 
-KV_CACHE = "cache"
-"""The Flax collection in which attention keeps its keys and values during generation."""
 ATTENTION_WEIGHTS = "attention"
 """If this Flax collection is mutable, self-attention stores its weights there."""
 
@@ -56,8 +56,6 @@ class _MultiHeadAttention(Module):
     output: Dense
     num_heads: int
     dtype: DTypeLike
-    cache_length: int
-    """The number of positions in the key-value cache, or 0 for no cache."""
     layer_index: int
     """The key of this layer's entry in the cache. Layers that share their weights are one module, with one path."""
 
@@ -87,18 +85,26 @@ class SelfAttention(_MultiHeadAttention):
         tokens: Tokens,
         query_columns: Int[AnyArray, "row query"] | None = None,
         position_bias: RelativePositionBias | None = None,
+        cache_access: CacheAccess | None = None,
     ) -> Float[Array, "row query width"]:
         """With `query_columns`, the output is computed only for the tokens at those indices of each row."""
-        kernel = self.choose_fused_kernel(x.shape[1], has_bias=position_bias is not None)
+        kernel = None
+        if cache_access is None:
+            kernel = self.choose_fused_kernel(x.shape[1], has_bias=position_bias is not None)
         if kernel is None:
-            heads = self.plain_attention(x, tokens, query_columns, position_bias)
+            heads = self.plain_attention(x, tokens, query_columns, position_bias, cache_access)
         else:
             heads = self.fused_attention(kernel, x, tokens, query_columns)
         return self.output(self.merge_heads(heads))
 
     @nn.nowrap
     def plain_attention(
-        self, x: Array, tokens: Tokens, query_columns: AnyArray | None, position_bias: RelativePositionBias | None
+        self,
+        x: Array,
+        tokens: Tokens,
+        query_columns: AnyArray | None,
+        position_bias: RelativePositionBias | None,
+        cache_access: CacheAccess | None,
     ) -> Float[Array, "row query head dim"]:
         query_inputs = x
         query_tokens = tokens
@@ -110,8 +116,11 @@ class SelfAttention(_MultiHeadAttention):
         if self.rotary is not None:
             query = self.rotary.rotate(query, query_tokens.positions)
             key = self.rotary.rotate(key, tokens.positions)
-        if self.cache_length:
-            key, value, tokens = self.update_kv_cache(key, value, tokens)
+        if cache_access is not None:
+            cached_keys = write_entries(self, f"keys_{self.layer_index}", key, cache_access)
+            cached_values = write_entries(self, f"values_{self.layer_index}", value, cache_access)
+            if cache_access.is_visible is not None:
+                return self.attend_to_cache(query, cached_keys, cached_values, tokens, position_bias, cache_access)
 
         def attend(queries: tuple[Array, Tokens]) -> Array:
             query, query_tokens = queries
@@ -156,21 +165,31 @@ class SelfAttention(_MultiHeadAttention):
         )
 
     @nn.nowrap
-    def update_kv_cache(self, key: Array, value: Array, tokens: Tokens) -> tuple[Array, Array, Tokens]:
-        """Writes the new keys and values at their positions, and returns the whole cache. A row holds one text."""
-        num_rows = len(key)
-        shape = (num_rows, self.cache_length)
-        empty = jnp.zeros(shape + key.shape[2:], key.dtype)
-        cache = self.variable(KV_CACHE, f"layer_{self.layer_index}", lambda: (empty, empty))
-        cached_keys, cached_values = cache.value
+    def attend_to_cache(
+        self,
+        query: Float[Array, "row beam head dim"],
+        keys: Float[Array, "row head entry dim"],
+        values: Float[Array, "row head entry dim"],
+        query_tokens: Tokens,
+        position_bias: RelativePositionBias | None,
+        access: CacheAccess,
+    ) -> Float[Array, "row beam head dim"]:
+        """Has the newest token of each beam attend to the entries of its own text."""
 
-        new_entries = (jnp.arange(num_rows)[:, None], tokens.positions)
-        cached_keys = cached_keys.at[new_entries].set(key)
-        cached_values = cached_values.at[new_entries].set(value)
-        cache.value = (cached_keys, cached_values)
+        def attend_to_first(size: int) -> Array:
+            assert access.is_visible is not None
+            positions = access.positions[:, :size]
+            key_tokens = Tokens(jnp.ones_like(positions), positions, dropout_keys=None)
+            bias = jnp.where(access.is_visible[:, None, :, :size], 0.0, MASKED_LOGIT)
+            if position_bias is not None:
+                bias += position_bias.at(query_tokens.distances_to(key_tokens), self.execution)
+            key = keys[:, :, :size].swapaxes(1, 2)
+            value = values[:, :, :size].swapaxes(1, 2)
+            return self.attend(query, key, value, query_tokens, key_tokens, bias)
 
-        positions = jnp.broadcast_to(jnp.arange(self.cache_length), shape)
-        return cached_keys, cached_values, Tokens(jnp.ones(shape, int), positions, dropout_keys=None)
+        num_written = access.first_entry + query.shape[1]
+        num_too_small = (jnp.asarray(access.read_sizes) < num_written).sum()
+        return jax.lax.switch(num_too_small, [partial(attend_to_first, size) for size in access.read_sizes])
 
     @nn.nowrap
     def fused_attention(
@@ -193,7 +212,7 @@ class SelfAttention(_MultiHeadAttention):
 
     @nn.nowrap
     def choose_fused_kernel(self, length: int, has_bias: bool) -> FusedAttention | None:
-        if self.is_initializing() or self.cache_length or self.stores_weights():
+        if self.is_initializing() or self.stores_weights():
             return None
         return choose_kernel(self.pattern, length, self.head_dim, self.dtype, self.execution, has_bias=has_bias)
 
@@ -209,17 +228,18 @@ class CrossAttention(_MultiHeadAttention):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "row token width"], tokens: Tokens, encoder_output: EncoderOutput
+        self, x: Float[Array, "row token width"], tokens: Tokens, encoder_output: EncoderOutput, uses_cache: bool
     ) -> Float[Array, "row token width"]:
-        def keys_and_values() -> tuple[Array, Array]:
-            key = self.split_heads(self.key(encoder_output.hidden_states))
-            value = self.split_heads(self.value(encoder_output.hidden_states))
-            return key, value
+        def project(layer: Dense) -> Float[Array, "row key head dim"]:
+            return self.split_heads(layer(encoder_output.hidden_states))
 
-        if self.cache_length:
-            key, value = self.variable(KV_CACHE, f"layer_{self.layer_index}", keys_and_values).value
-        else:
-            key, value = keys_and_values()
+        def project_once(name: str, layer: Dense) -> Float[Array, "row key head dim"]:
+            # The cache has the heads before the tokens, as the matmuls do, so that no step has to transpose it.
+            cache = self.variable(KV_CACHE, f"{name}_{self.layer_index}", lambda: project(layer).swapaxes(1, 2))
+            return cache.value.swapaxes(1, 2)
+
+        key = project_once("keys", self.key) if uses_cache else project(self.key)
+        value = project_once("values", self.value) if uses_cache else project(self.value)
         query = self.split_heads(self.query(x))
 
         query_segments = tokens.segments[:, :, None]

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from lmjax.common.arrays import AnyArray, Array
 from lmjax.nn.attention import SelfAttention, Tokens
 from lmjax.nn.fused_attention import FusedAttention
+from lmjax.nn.generation_cache import CacheAccess
 from lmjax.nn.layers import Dense, take_columns
 from lmjax.nn.matmul import matmul
 from lmjax.nn.positions import RelativePositionBias
@@ -34,7 +35,12 @@ class DisentangledAttention(SelfAttention):
 
     @nn.nowrap
     def plain_attention(
-        self, x: Array, tokens: Tokens, query_columns: AnyArray | None, position_bias: RelativePositionBias | None
+        self,
+        x: Array,
+        tokens: Tokens,
+        query_columns: AnyArray | None,
+        position_bias: RelativePositionBias | None,
+        cache_access: CacheAccess | None,
     ) -> Float[Array, "row query head dim"]:
         query, key, value = self.project(x, x)
         to_keys = self.distance_embeddings[1:]

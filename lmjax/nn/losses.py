@@ -1,5 +1,7 @@
 """Cross-entropy, and helpers for losses that are kept as `(sum, weight)`, whose quotient is the mean loss."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Float, Int
@@ -22,35 +24,36 @@ def cross_entropy(
     logits: Float[Array, "*batch classes"], labels: Int[AnyArray, "*batch"], smoothing: float = 0.0
 ) -> Float[Array, "*batch"]:
     """Returns each label's loss in fp32. With `smoothing`, that share of the label is spread over all classes."""
-    losses = _cross_entropy(logits, jnp.asarray(labels))
-    if not smoothing:
-        return losses
-    logits = logits.astype(jnp.float32)
-    uniform_losses = jax.nn.logsumexp(logits, -1) - logits.mean(-1)
-    return (1 - smoothing) * losses + smoothing * uniform_losses
+    return _cross_entropy(smoothing, logits, jnp.asarray(labels))
 
 
-@jax.custom_vjp
-def _cross_entropy(logits: Array, labels: Array) -> Array:
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _cross_entropy(smoothing: float, logits: Array, labels: Array) -> Array:
     """Computes the loss with a custom VJP, since JAX's autodiff takes two more passes over the logits."""
-    losses, _ = _forward(logits, labels)
+    losses, _ = _forward(smoothing, logits, labels)
     return losses
 
 
-def _forward(logits: Array, labels: Array) -> tuple[Array, tuple[Array, ...]]:
+def _forward(smoothing: float, logits: Array, labels: Array) -> tuple[Array, tuple[Array, ...]]:
     max_logit = logits.max(-1, keepdims=True).astype(jnp.float32)
     normalizer = jnp.exp(logits - max_logit).sum(-1, keepdims=True)
-    label_logit = jnp.take_along_axis(logits, labels[..., None], -1, mode="clip")
-    losses = jnp.log(normalizer) + max_logit - label_logit
+    target_logit = jnp.take_along_axis(logits, labels[..., None], -1, mode="clip")
+    if smoothing:
+        mean_logit = logits.mean(-1, keepdims=True, dtype=jnp.float32)
+        target_logit = (1 - smoothing) * target_logit.astype(jnp.float32) + smoothing * mean_logit
+    losses = jnp.log(normalizer) + max_logit - target_logit
     return losses[..., 0], (logits, max_logit, normalizer, labels)
 
 
-def _backward(residuals: tuple[Array, ...], gradient: Array) -> tuple[Array, None]:
+def _backward(smoothing: float, residuals: tuple[Array, ...], gradient: Array) -> tuple[Array, None]:
     logits, max_logit, normalizer, labels = residuals
     gradient = gradient[..., None]
     is_label = jnp.arange(logits.shape[-1]) == labels[..., None]
+    target_gradient = jnp.where(is_label, gradient, 0)
+    if smoothing:
+        target_gradient = (1 - smoothing) * target_gradient + smoothing / logits.shape[-1] * gradient
     # XLA sees that these exponentials are those of the forward pass, and keeps them or not as suits the device.
-    logits_gradient = jnp.exp(logits - max_logit) * (gradient / normalizer) - jnp.where(is_label, gradient, 0)
+    logits_gradient = jnp.exp(logits - max_logit) * (gradient / normalizer) - target_gradient
     return logits_gradient.astype(logits.dtype), None
 
 

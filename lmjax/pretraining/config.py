@@ -1,22 +1,25 @@
-"""The settings of a pretraining run, for a transformer, ELMo or word vectors."""
+"""The settings of a pretraining run, for a transformer, ELMo, CoVe or word vectors."""
 
 from dataclasses import field
 
 from lmjax.common.arrays import DTypeName
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
+from lmjax.models.cove_config import CoveConfig
 from lmjax.models.elmo_config import ElmoConfig
 from lmjax.models.static_config import VectorsConfig
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.pretraining.data_config import CorpusConfig, DataConfig
 from lmjax.pretraining.objectives.bidirectional_lm import BidirectionalLMConfig
 from lmjax.pretraining.objectives.causal_lm import CausalLMConfig
+from lmjax.pretraining.objectives.cove import CoveTranslationConfig
 from lmjax.pretraining.objectives.custom import CustomObjective
 from lmjax.pretraining.objectives.glove import GloveConfig
 from lmjax.pretraining.objectives.masked_lm import MaskedLMConfig
 from lmjax.pretraining.objectives.replaced_token import ReplacedTokenConfig
 from lmjax.pretraining.objectives.span_corruption import SpanCorruptionConfig
 from lmjax.pretraining.objectives.spectral import SpectralConfig
+from lmjax.pretraining.objectives.translation import TranslationConfig
 from lmjax.pretraining.objectives.word2vec import Word2VecConfig
 from lmjax.tokenizers.training import TokenizerConfig
 from lmjax.tokenizers.word_tokenizer import VocabularyConfig
@@ -27,8 +30,10 @@ AnyObjectiveConfig = (
     | ReplacedTokenConfig
     | CausalLMConfig
     | SpanCorruptionConfig
+    | TranslationConfig
     | CustomObjective
     | BidirectionalLMConfig
+    | CoveTranslationConfig
     | Word2VecConfig
     | GloveConfig
     | SpectralConfig
@@ -38,11 +43,11 @@ AnyObjectiveConfig = (
 
 @settings
 class PretrainConfig:
-    """Pretrains an encoder on raw text."""
+    """Pretrains an encoder on raw text, or trains a translator on parallel text."""
 
     data: DataConfig | CorpusConfig = field(default_factory=DataConfig)
     tokenizer: TokenizerConfig | VocabularyConfig = field(default_factory=TokenizerConfig)
-    model: TransformerConfig | ElmoConfig | VectorsConfig = field(default_factory=TransformerConfig)
+    model: TransformerConfig | ElmoConfig | CoveConfig | VectorsConfig = field(default_factory=TransformerConfig)
     objective: AnyObjectiveConfig = field(default_factory=MaskedLMConfig)
     train: TrainConfig = field(default_factory=lambda: TrainConfig(epochs=1, learning_rate=1e-4))
     init: str | None = None

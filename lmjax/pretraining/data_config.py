@@ -20,7 +20,11 @@ class CorpusConfig(CorpusOptions):
     """Where tokenized text is kept, on a disk or under gs://; by default $LMJAX_CACHE, else ~/.cache/lmjax."""
 
     def __post_init__(self) -> None:
-        for name in ("train", "eval"):
+        self._list_patterns("train", "eval")
+
+    def _list_patterns(self, *names: str) -> None:
+        """Makes each of these fields a tuple of strings, also where one path was given."""
+        for name in names:
             patterns = getattr(self, name)
             if isinstance(patterns, str | Path):
                 patterns = [patterns]
@@ -74,3 +78,33 @@ class DataConfig(CorpusConfig):
         if self.final_length is not None and progress >= 1 - self.final_share:
             return self.final_length
         return self.length
+
+
+@settings
+class ParallelDataConfig(DataConfig):
+    """The pairs to train on: files with a sentence on each line beside files of their translations, or tables."""
+
+    text_field: str = "text"
+    """In a table, the column of the sources."""
+    train: tuple[str, ...] = ()
+    """Files or globs with a source on each line; or tables with both languages."""
+    eval: tuple[str, ...] = ()
+    """Held-out sources, or tables. By default 2% of the pairs, from all over the corpus, up to `data.eval_rows`."""
+    length: int = 128
+    """Tokens in a row. A pair with a longer text is left out, and counted."""
+    eval_rows: int = 1024
+    """The most held-out pairs to score."""
+    train_target: tuple[str, ...] = ()
+    """For each file of `data.train`, the file with the translation of each of its lines."""
+    eval_target: tuple[str, ...] = ()
+    """For each file of `data.eval`, the file with the translation of each of its lines."""
+    target_field: str | None = None
+    """In a table, the column of the translations; by default "target"."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._list_patterns("train_target", "eval_target")
+        require(self.eval or not self.eval_target, "`data.eval_target` needs its sources. Give `data.eval` too.")
+        require(self.format in ("auto", "lines", "jsonl"), "For parallel text, `data.format` is auto, lines or jsonl.")
+        for name in ("final_length", "temperature"):
+            require(getattr(self, name) is None, f"`data.{name}` has no meaning for parallel text. Leave it out.")

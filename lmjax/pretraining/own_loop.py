@@ -19,11 +19,13 @@ from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.weights import ParameterSpec
 from lmjax.nn.execution import ExecutionConfig
 from lmjax.pretraining.config import PretrainConfig
-from lmjax.pretraining.objectives.transformer_objective import TransformerObjective
-from lmjax.pretraining.recipes.transformer import TransformerRecipe, adapt_tokenizer
+from lmjax.pretraining.recipes.catalog import recipe_for
+from lmjax.pretraining.recipes.transformer import adapt_tokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.training.config import TrainConfig
 from lmjax.training.mesh import make_mesh
+from lmjax.training.objective import Objective
+from lmjax.training.precision import fastest_dtype
 from lmjax.training.step import total_loss
 
 logger = logging.getLogger(__name__)
@@ -32,7 +34,7 @@ logger = logging.getLogger(__name__)
 class Setup:
     """The model, the batches and the loss that `lmjax pretrain` would train with. `lmjax.setup` makes one."""
 
-    def __init__(self, model: Model, objective: TransformerObjective, train: TrainConfig) -> None:
+    def __init__(self, model: Model, objective: Objective, train: TrainConfig) -> None:
         self.model = model
         """The model at the start of the run. Its `weights` hold the encoder and the objective's heads."""
         self._objective = objective
@@ -77,10 +79,10 @@ def setup(config: PretrainConfig) -> Setup:
         isinstance(config.model, TransformerConfig),
         f"lmjax.setup is for a transformer, and this config trains {config.model.noun}. Train that with lmjax.run.",
     )
-    recipe = TransformerRecipe(config)
+    recipe = recipe_for(config)
     recipe.check_config()
     run = recipe.prepare_run(recipe.make_tokenizer())
-    model = Model(run.description, run.tokenizer, run.objective.init(), run.objective.encoder.dtype)
+    model = Model(run.description, run.tokenizer, run.objective.init(), config.dtype or fastest_dtype())
     return Setup(model, run.objective, config.train)
 
 

@@ -10,8 +10,10 @@ from lmjax.config.settings import settings
 from lmjax.data.tables.options import TableOptions
 from lmjax.display.figures import PICTURE_SUFFIXES
 
-TABLE_FIELDS = ("data_format", "text", "label", "separator", "quoted", "decimal", "sheet")
-"""The fields that say how a table is read."""
+FILE_FORMAT_FIELDS = ("data_format", "separator", "quoted", "decimal", "sheet")
+"""The fields that say how a table's file is written."""
+TABLE_FIELDS = ("text", "label", *FILE_FORMAT_FIELDS)
+"""The fields that say how a table of texts and labels is read."""
 SAMPLE_FIELDS = ("sample", "max_words", "seed")
 """The fields that choose sentences from a treebank."""
 
@@ -20,20 +22,20 @@ SAMPLE_FIELDS = ("sample", "max_words", "seed")
 class _ProbeFields:
     """The fields of `ProbeConfig` that come before the table options, in its help too."""
 
-    kind: Literal["cloze", "syntax", "heads", "layers"] | None = None
+    kind: Literal["cloze", "grammar", "syntax", "heads", "layers"] | None = None
     """The probe. On the command line it is the first word, as in `lmjax probe cloze`."""
     model: str = ""
     """A workdir, a checkpoint, a saved model, a Hugging Face folder or hub name, ELMo's folder, or word vectors."""
     data: str = ""
-    """cloze: LAMA's files, or statements with answers. syntax, heads: CoNLL-U. layers: a tagging task's files."""
+    """cloze: LAMA or a table of facts. grammar: BLiMP or a table of pairs. syntax, heads: CoNLL-U. layers: tags."""
     sentence: str | None = None
-    """syntax, heads: one sentence to draw, in place of `data`."""
+    """grammar, syntax, heads: one sentence to draw, in place of `data`."""
     output: str | None = None
     """The picture (.png, .svg or .pdf; .html for attention), or a folder for it; by default in runs/probe-KIND."""
     overwrite: bool = False
     """Replace the picture if it exists."""
     sample: int | None = None
-    """The most sentences, drawn at random; by default 100 for syntax, all for heads, and 1,000 a split for layers."""
+    """The most sentences or pairs, drawn at random; by default 100 for syntax, 1,000 a split for layers, else all."""
     max_words: int | None = None
     """syntax, heads: leave out longer sentences; by default 20 for syntax."""
     seed: int = 0
@@ -43,11 +45,15 @@ class _ProbeFields:
     eval_data: str | None = None
     """layers: a file to score on, in place of the dev split or the held-out tenth."""
     text: str | None = None
-    """cloze, layers: the column that holds the statements, or a table's words."""
+    """cloze, layers: the column that holds the statements, or a table's words. grammar: the good sentences."""
+    text_pair: str | None = None
+    """grammar: the column that holds the ungrammatical sentences."""
     label: str | None = None
     """cloze, layers: the column that holds the answers, or the tags. In a CoNLL file, its number or CoNLL-U name."""
     relation: str | None = None
-    """cloze: the column by which the facts are grouped."""
+    """cloze, grammar: the column by which the facts or the pairs are grouped."""
+    scores: str | None = None
+    """grammar: a table to write, with the scores of each pair's two sentences."""
     dtype: DTypeName = "float32"
     """The type of the matrix products."""
 
@@ -56,8 +62,8 @@ class _ProbeFields:
 class ProbeConfig(TableOptions, _ProbeFields):
     """Scores and draws what a model knows, as in `lmjax probe cloze --model=MODEL --data=PATH`.
 
-    cloze: completing facts. syntax: trees from perturbed masking. heads: attention that follows dependency relations.
-    layers: a linear probe of each layer.
+    cloze: completing facts. grammar: preferring the grammatical sentence of a pair. syntax: trees from perturbed
+    masking. heads: attention that follows dependency relations. layers: a linear probe of each layer.
     """
 
 

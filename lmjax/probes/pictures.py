@@ -23,7 +23,9 @@ _GREY = "#777777"
 _DPI = 120
 _MAX_CLOZE_RELATIONS = 45
 _MAX_DEPENDENCY_RELATIONS = 25
+_MAX_PHENOMENA = 70
 _MAX_LABEL_LENGTH = 24
+_MAX_PHENOMENON_LENGTH = 40
 
 
 def draw_cloze(path: Path, result: Mapping[str, Any]) -> None:
@@ -40,6 +42,38 @@ def draw_cloze(path: Path, result: Mapping[str, Any]) -> None:
             axes.barh(range(len(rows)), precisions, height=0.7, color=colour, label=f"at {k}")
         axes.set(xlabel="precision", title="Facts completed, by relation (facts scored)")
         figure.legend(loc="outside lower right", ncols=2, frameon=False, reverse=True)
+
+
+def draw_grammar(path: Path, result: Mapping[str, Any]) -> None:
+    """Draws a bar for the accuracy on each of the commonest phenomena, and a line at chance."""
+    commonest = sorted(result["phenomena"].items(), key=lambda row: -row[1]["examples"])[:_MAX_PHENOMENA]
+    rows = sorted(commonest, key=lambda row: -row[1]["accuracy"])
+    colours = [_PALE_BLUE] * len(rows)
+    if len(rows) > 1:
+        rows.insert(0, ("all", result))
+        colours.insert(0, _BLUE)
+    labels = [f"{_shorten(name.replace('_', ' '), _MAX_PHENOMENON_LENGTH)} ({row['examples']:,})" for name, row in rows]
+    with _saved_figure(path, width=8, height=1.5 + 0.3 * len(rows)) as figure:
+        axes = _bar_axes(figure, labels)
+        bars = axes.barh(range(len(rows)), [scores["accuracy"] for _, scores in rows], height=0.7, color=colours)
+        axes.bar_label(bars, fmt="%.1f", padding=3, fontsize=8)
+        axes.axvline(50, color=_GREY, linestyle="--", label="chance")
+        axes.set(xlabel=f"accuracy, by {result['method'].replace('_', ' ')}")
+        figure.suptitle("The grammatical sentence is preferred, by phenomenon (pairs)")
+        figure.legend(loc="outside lower right", frameon=False)
+
+
+def draw_surprisal(path: Path, tokens: Sequence[str], surprisals: np.ndarray) -> None:
+    """Draws a bar for each token's negative log-probability."""
+    with _saved_figure(path, width=3 + 0.3 * len(tokens), height=4) as figure:
+        axes = figure.subplots()
+        axes.bar(range(len(tokens)), surprisals, color=_BLUE)
+        axes.set_xticks(
+            range(len(tokens)), list(map(_shorten, tokens)), rotation=60, ha="right", rotation_mode="anchor"
+        )
+        axes.set(ylabel="surprisal, in nats", title=f"Score {-surprisals.sum():.2f}", axisbelow=True)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", alpha=0.3)
 
 
 def draw_heads(path: Path, result: Mapping[str, Any]) -> None:
@@ -130,9 +164,9 @@ def _bar_axes(figure: Figure, labels: Sequence[str]) -> Axes:
     return axes
 
 
-def _shorten(label: str) -> str:
-    if len(label) > _MAX_LABEL_LENGTH:
-        label = label[: _MAX_LABEL_LENGTH - 1] + "…"
+def _shorten(label: str, max_length: int = _MAX_LABEL_LENGTH) -> str:
+    if len(label) > max_length:
+        label = label[: max_length - 1] + "…"
     return without_surrogates(label)
 
 

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_MAX_SENTENCE_TOKENS = 128
+MAX_SENTENCE_TOKENS = 128
 _TOO_MANY_WORDS = SkipReason("over_max_words", "sentences of more words than `max_words`")
 _TOO_MANY_TOKENS = SkipReason("too_long", "sentences of more tokens than the model reads")
 
@@ -81,7 +81,7 @@ def sample_in_order(items: Sequence[T], size: int | None, seed: int) -> list[T]:
 
 def prepare_sentence(model: Model, encoding: Encoding) -> TokenSequence:
     """Adds the special tokens to the config's `sentence`, or raises a `UserError` if it is too long to draw."""
-    max_length = min(model.config.max_length, _MAX_SENTENCE_TOKENS)
+    max_length = min(model.config.max_length, MAX_SENTENCE_TOKENS)
     text = model.tokenizer.prepare_for_model(encoding, None, max_length)
     require(not text.truncated, f"`sentence` has more than {max_length} tokens. Give a shorter one.")
     return text

@@ -18,6 +18,7 @@ from lmjax.tasks.natural_questions.nq import NaturalQuestions
 from lmjax.tasks.regress import Regress
 from lmjax.tasks.squad.squad_task import Squad
 from lmjax.tasks.tagging.tag import Tag
+from lmjax.tasks.text_to_text import TextToText
 from lmjax.tasks.winograd.wsc import Winograd
 
 # A new task needs one line here.
@@ -32,16 +33,17 @@ _TASK_LIST: list[Task] = [
     Coreference("coref"),
     Gap("gap"),
     Winograd("wsc"),
+    TextToText("text_to_text"),
 ]
 TASKS = {task.name: task for task in _TASK_LIST}
-"""The tasks by name. A name is in lower case and has no "-" or "_", since `find_task` ignores those."""
+"""The tasks by name. `find_task` ignores their letter case, and any "-" or "_"."""
 
 _UNLISTED_CLASSES: list[type[Task]] = [MultiLabel, FileTask]
 """The classes that have no name in `TASKS`, since the user's data or a Python file chooses them."""
 
 
 def normalize_task_name(name: str) -> str:
-    """Returns a task's name as `TASKS` spells it, such as "sst2" for "SST-2"."""
+    """Returns a task's name in lower case and without "-" or "_", such as "sst2" for "SST-2"."""
     return re.sub(r"[-_]", "", name.lower())
 
 
@@ -51,14 +53,15 @@ def find_task(name: str) -> Task:
         return load_task_file(Path(name).expanduser())
     key = normalize_task_name(name)
     require(key != "glue", "`task=glue` is for `finetune` and `sweep`. Name one of its tasks here.")
+    task_by_key = {normalize_task_name(task_name): task for task_name, task in TASKS.items()}
     problem = f"`task={name}` is unknown" if name else "`task` is missing"
     require(
-        key in TASKS,
+        key in task_by_key,
         f"{problem}. Choose from: {', '.join(TASKS)}, glue; or give a Python file."
-        " `finetune` also takes embedding and rerank. `evaluate` also takes retrieval and sts, and for word vectors"
-        " similarity and analogy.",
+        " `finetune` also takes embedding and rerank. `evaluate` also takes retrieval, sts and translate, and for word"
+        " vectors similarity and analogy.",
     )
-    return TASKS[key]
+    return task_by_key[key]
 
 
 def task_classes() -> dict[str, type[Task]]:

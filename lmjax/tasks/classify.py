@@ -30,7 +30,7 @@ from lmjax.tasks.base.model_support import TransformersHead
 from lmjax.tasks.base.options import AnswerOptions, ReadOptions
 from lmjax.tasks.base.table_task import Example, TableTask, Target
 from lmjax.tasks.base.task import Answer, Loss, Task
-from lmjax.tasks.base.text_to_text import ChoiceFormat
+from lmjax.tasks.base.text_format import ChoiceFormat
 from lmjax.tasks.confidence.abstention import threshold_for_precision
 from lmjax.tasks.confidence.plots import draw_confidence
 from lmjax.tasks.confidence.scores import scored_answers, single_label_scores

@@ -18,7 +18,7 @@ from lmjax.tasks.base.model_support import TransformersHead
 from lmjax.tasks.base.options import ReadOptions
 from lmjax.tasks.base.table_task import Example, TableTask, Target, mean_logits
 from lmjax.tasks.base.task import Answer, EmptyInput, Head, Loss, Task, Window
-from lmjax.tasks.base.text_to_text import ChoiceFormat
+from lmjax.tasks.base.text_format import ChoiceFormat
 
 _TOTAL_ROW = SkipReason("total_rows", "last rows that hold the sum of the others")
 _RATINGS_PER_POINT = 5  # T5 rounds STS-B's similarities to steps of 0.2.

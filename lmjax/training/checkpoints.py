@@ -1,7 +1,8 @@
 """Saves and restores checkpoints, which Orbax writes in the background.
 
 A checkpoint is the folders `STEP/params`, `STEP/optimizer` and `STEP/progress`. With early stopping, `STEP/best` holds
-the best weights so far. A recurrent model's hidden state is in `STEP/carry`.
+the best weights so far, and with checkpoint averaging `STEP/average` their mean. A recurrent model's hidden state is in
+`STEP/carry`.
 """
 
 import errno
@@ -38,6 +39,7 @@ class Restored(NamedTuple):
     state: TrainState
     progress: Progress
     best_params: Params | None
+    mean_params: Params | None
 
 
 class _DamagedCheckpointError(Exception):
@@ -64,10 +66,16 @@ class Checkpoints:
         """The step of the newest checkpoint, or None if there is none."""
         return self.manager.latest_step()
 
-    def save(self, state: TrainState, progress: Progress, best_params: Params | None = None) -> None:
+    def save(
+        self,
+        state: TrainState,
+        progress: Progress,
+        best_params: Params | None = None,
+        mean_params: Params | None = None,
+    ) -> None:
         """Starts a save. It returns once the state is copied, so that training may go on and overwrite it."""
         self.raise_if_save_failed()
-        trees = _name_trees(state, best_params)
+        trees = _name_trees(state, best_params, mean_params)
         checksum = sum(hosts.all_gather(_local_checksum(trees))) % _CHECKSUM_MODULUS
         items: dict[str, Any] = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         items["progress"] = ocp.args.JsonSave(progress.to_json() | {"checksum": checksum})
@@ -107,7 +115,7 @@ class Checkpoints:
         for _ in range(_READ_ATTEMPTS):
             try:
                 restored, saved_checksum = self._read(step, shapes)
-                report = {"checksum": _local_checksum([restored.state, restored.best_params])}
+                report = {"checksum": _local_checksum([restored.state, restored.best_params, restored.mean_params])}
                 break
             except Exception as error:  # Orbax and TensorStore raise many kinds.
                 if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
@@ -128,17 +136,19 @@ class Checkpoints:
         checksum = stored.pop("checksum", None)
         progress = Progress.from_json(stored)
         best_shapes = None if progress.best_metric is None else shapes.params
+        mean_shapes = shapes.params if progress.num_averaged else None
         # Orbax's manager would leave the other hosts waiting for one that fails, so its handler is called directly.
         handler = ocp.StandardCheckpointHandler()
         # A subset of the token embeddings may have been saved with less padding, which Orbax then adds if it is not
         # strict. Were it to cut off any weight, the checksum would tell.
         trees = {
             name: handler.restore(folder / name, args=ocp.args.StandardRestore(tree, strict=False))
-            for name, tree in _name_trees(shapes, best_shapes).items()
+            for name, tree in _name_trees(shapes, best_shapes, mean_shapes).items()
         }
         jax.block_until_ready(trees)
         best_params = trees.pop("best", None)
-        return Restored(shapes._replace(**trees), progress, best_params), checksum
+        mean_params = trees.pop("average", None)
+        return Restored(shapes._replace(**trees), progress, best_params, mean_params), checksum
 
     def _move_aside(self, damage_by_step: dict[int, str], intact_step: int) -> None:
         if not damage_by_step:
@@ -164,9 +174,9 @@ class Checkpoints:
             ) from error
 
 
-def _name_trees(state: TrainState, best_params: Params | None) -> dict[str, Any]:
+def _name_trees(state: TrainState, best_params: Params | None, mean_params: Params | None) -> dict[str, Any]:
     """Returns each tree of arrays that is not empty, by the name of its folder in a checkpoint."""
-    trees = {**state._asdict(), "best": best_params}
+    trees = {**state._asdict(), "best": best_params, "average": mean_params}
     return {name: tree for name, tree in trees.items() if tree}
 
 

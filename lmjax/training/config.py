@@ -31,6 +31,8 @@ OPTIMIZER_FIELDS = (
     "accumulation",
     "remat",
     "scan",
+    "average",
+    "average_every",
 )
 """The fields that word vectors do not read, since those are trained by plain gradient descent."""
 
@@ -100,15 +102,27 @@ class TrainConfig:
     """Steps between evaluations. By default a fifth of the budget, within 200 and 10,000."""
     patience: int | None = None
     """Early stopping: end after this many evaluations without a better score, and keep the best weights."""
+    average: int = 1
+    """Checkpoint averaging: save the mean of the weights at this many points, of which the last is the run's end."""
+    average_every: float = 0.015
+    """The share of the budget between two of those points."""
 
     def __post_init__(self) -> None:
         budgets = [f"`train.{name}`" for name in BUDGET_FIELDS if getattr(self, name) is not None]
         require(len(budgets) <= 1, f"Give one budget, not {' and '.join(budgets)}.")
         self._check_ranges()
         self._check_hosts()
+        require(
+            0 < self.average_every * max(self.average - 1, 1) < 1,
+            "`train.average_every` must be positive, and leave room in the run for the points of `train.average`.",
+        )
+        require(
+            self.average == 1 or not self.patience,
+            "`train.patience` keeps the best weights, and `train.average` a mean of the last. Give `train.average=1`.",
+        )
 
     def _check_ranges(self) -> None:
-        sizes = ("batch_size", "accumulation", "learning_rate", "muon_learning_rate", "epsilon", "patience")
+        sizes = ("batch_size", "accumulation", "learning_rate", "muon_learning_rate", "epsilon", "patience", "average")
         for name in (*BUDGET_FIELDS, *_COUNT_FIELDS, *sizes):
             value = getattr(self, name)
             require(value is None or 0 < value < math.inf, f"`train.{name}` must be positive, not {value}.")

@@ -23,7 +23,7 @@ import jax.numpy as jnp
 from lmjax.common.arrays import LossTerms, Params
 from lmjax.common.errors import RunError, Stopped
 from lmjax.io.signals import collect_stop_signals
-from lmjax.training import hosts
+from lmjax.training import averaging, hosts
 from lmjax.training.checkpoints import Checkpoints
 from lmjax.training.config import TrainConfig
 from lmjax.training.forward import mean_losses
@@ -100,11 +100,13 @@ class Trainer:
         self.upload_metrics = upload_metrics
         self.stepper = make_stepper(objective, config)
         self.best_params: Params | None = None
+        self.mean_params: Params | None = None
         if checkpoints.newest is None:
             self.state = self.stepper.init()
             self.progress = Progress()
         else:
-            state, self.progress, self.best_params = checkpoints.restore(self.stepper.checkpoint_shapes)
+            restored = checkpoints.restore(self.stepper.checkpoint_shapes)
+            state, self.progress, self.best_params, self.mean_params = restored
             self.state = self.stepper.from_checkpoint(state)
             logger.info(f"Resuming from step {self.progress.step:,}.")
         self.status = HostStatus(0, 0, seconds_per_step=self.progress.seconds / max(self.progress.step, 1))
@@ -134,6 +136,9 @@ class Trainer:
             self.status = status_sync.update(local_status)
             is_last = progress.step >= self._total_steps()
             progress.out_of_time = is_last and config.minutes is not None
+            if averaging.is_snapshot_due(config, progress, self._total_steps()):
+                self.mean_params = averaging.add_to_mean(self.mean_params, self._params(), progress.num_averaged)
+                progress.num_averaged += 1
             should_stop = bool(self.status.stop_signal)
             should_save = self._is_save_due()
             should_evaluate = self._is_evaluation_due()
@@ -169,6 +174,10 @@ class Trainer:
         scores = {}
         if not self._is_out_of_patience():
             scores = self._evaluate(reporter)
+        if self.mean_params is not None:
+            logger.info(f"Keeping the mean of the weights at {progress.num_averaged + 1} points of the run.")
+            mean_params = averaging.add_to_mean(self.mean_params, self._params(), progress.num_averaged)
+            return jax.tree.map(to_host, mean_params), self.objective.evaluate(mean_params)
         if self.best_params is None:
             return jax.tree.map(to_host, self._params()), scores
         if progress.best_step < progress.step:
@@ -184,7 +193,8 @@ class Trainer:
             except OSError as error:
                 logger.warning(f"The metrics are not uploaded yet: {error}")
             self.progress.total_steps = math.ceil(self._total_steps())
-            self.checkpoints.save(self.stepper.to_checkpoint(self.state), self.progress, self.best_params)
+            state = self.stepper.to_checkpoint(self.state)
+            self.checkpoints.save(state, self.progress, self.best_params, self.mean_params)
         self._seconds_at_last_save = self.status.elapsed_seconds
 
     def stop_if_signalled(self, stop_signals: list[int]) -> None:

@@ -8,7 +8,7 @@ from lmjax.common.errors import require
 # These fields have other names in a checkpoint's JSON.
 _STORED_NAMES = {"last_eval_step": "evaluated", "best_metric": "best_merit", "evals_since_best": "waited"}
 # Not every checkpoint of the first release has these.
-_OPTIONAL_KEYS = {"peak_seconds": None, "out_of_time": False, "total_steps": None}
+_OPTIONAL_KEYS = {"peak_seconds": None, "out_of_time": False, "total_steps": None, "num_averaged": 0}
 
 
 @dataclass
@@ -31,6 +31,8 @@ class Progress:
     """Whether a run with a budget in minutes has taken its last step."""
     total_steps: int | None = None
     """The length of the run, for messages about an unfinished one. With a budget in minutes it is an estimate."""
+    num_averaged: int = 0
+    """With checkpoint averaging, the number of weights in the mean so far."""
 
     def to_json(self) -> dict[str, Any]:
         """Returns the counters as a checkpoint stores them."""

@@ -278,7 +278,7 @@ class DeviceStepper(ABC, Generic[ObjectiveT]):
         state_bytes = bytes_on_device(self.shapes)
         # Other arrays, such as the pretrained weights, may lie on the device too.
         reserved = max(bytes_in_use(device) - state_bytes, 0)
-        if self.config.patience:  # Early stopping keeps a copy of the best weights.
+        if self.config.patience or self.config.average > 1:  # Each keeps a copy of the weights.
             reserved += bytes_on_device(self.shapes.params)
         if device.platform == "cpu":  # A checkpoint's copy of the state is written while the steps go on.
             reserved += state_bytes

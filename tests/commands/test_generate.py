@@ -3,6 +3,7 @@
 import pytest
 
 import lmjax
+from lmjax.inference.jax_backend import JaxBackend
 from tests.support import ROOT
 
 STORED = ROOT / "tests/promises/v1"
@@ -14,11 +15,13 @@ def asked(monkeypatch):
     """The prompts that reach the model, which writes each in capitals."""
     prompts = []
 
-    def write(model, given, *_):
-        prompts.extend(given)
-        return [prompt.upper() for prompt in given]
+    def write(backend, chunks, _):
+        for chunk in chunks:
+            given = [backend.tokenizer.decode(text.ids[text.words >= 0]) for text in chunk.texts]
+            prompts.extend(given)
+            yield chunk, [prompt.upper() for prompt in given]
 
-    monkeypatch.setattr(lmjax.Model, "generate", write)
+    monkeypatch.setattr(JaxBackend, "generate", write)
     return prompts
 
 
@@ -31,7 +34,7 @@ def generate(model, path):
     [("prompts.txt", "one\n\ntwo\n\n\nthree\n"), ("prompts.csv", "text,n\none,1\n,\ntwo,3\n,4\n,\nthree,6\n")],
 )
 def test_each_line_gets_one_output_and_an_empty_one_gets_no_text(tmp_path, monkeypatch, asked, name, content):
-    monkeypatch.setattr("lmjax.commands.generate._PROMPTS_PER_CHUNK", 2)
+    monkeypatch.setattr("lmjax.inference.prompt_stream._PROMPTS_PER_CHUNK", 2)
     (tmp_path / name).write_text(content)
     expected = [{"prompt": prompt, "text": prompt.upper()} for prompt in ("one", "", "two", "", "", "three")]
     assert generate("gpt", tmp_path / name) == expected and asked == ["one", "two", "three"]

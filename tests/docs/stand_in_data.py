@@ -151,6 +151,12 @@ def write_handbook(path):
         write_lines([f"The {' and the '.join(words)}."], path / f"{topic}.txt")
 
 
+def write_blimp(path):
+    path.mkdir()
+    pair = {"sentence_good": "The goat met the whale.", "sentence_bad": "Goat the met the whale."}
+    write_records(path / "anaphor.jsonl", [pair | {"linguistics_term": "anaphor_agreement"}])
+
+
 def write_scored_pairs(path):
     write_rows(
         path, [[first, second, n % 6] for n, (first, second) in enumerate(zip(texts(8), texts(9), strict=False))]
@@ -175,6 +181,9 @@ DATA = {
     **dict.fromkeys(["texts.txt", "news.txt"], partial(write_lines, texts(2))),
     "questions.txt": partial(write_lines, ["Who met the goat?\tThe farmer met the goat."]),
     "pronouns.txt": partial(write_lines, ["Ann met Sue and she met the goat.\tshe\tAnn\tSue"]),
+    **dict.fromkeys(["train.en", "train.de", "train.en.gz", "train.de.gz"], partial(write_lines, texts(100))),
+    **dict.fromkeys(["val.en", "val.de", "test.en", "test.de"], partial(write_lines, texts(2))),
+    "blimp": write_blimp,
     "scifact": write_beir,
     "handbook": write_handbook,
     "handbook-queries.csv": partial(write_table, ["id", "text"], [["q1", "goat"], ["q2", "whale"]]),

@@ -28,11 +28,11 @@ def test_the_examples_run_and_print_the_keys_that_the_page_shows(follow, page):
     follow(page)
 
 
-def test_the_student_compares_three_encoders_and_looks_inside(follow):
+def test_the_student_compares_four_encoders_and_looks_inside(follow):
     *outputs, printed = follow(STUDENT)
-    data, words, neighbors, elmo, bert, *classifiers, probe = map(json.loads, outputs)
+    data, words, neighbors, cove, elmo, bert, *classifiers, probe = map(json.loads, outputs)
 
-    assert [result["examples"] for result in classifiers] == [36] * 4
+    assert [result["examples"] for result in classifiers] == [36] * 5
     assert "<html" in Path("attention.html").read_text()
     (tokens,) = lmjax.load("runs/bert").tokenizer.encode(["The river bank."])
     assert printed.endswith(f"(2, {len(tokens.ids) + 2}, 16)\n")
@@ -40,7 +40,7 @@ def test_the_student_compares_three_encoders_and_looks_inside(follow):
     assert_has_pinned_keys("demo --data_only", data)
     assert_has_pinned_keys("neighbors", neighbors)
     assert_has_pinned_keys("probe", probe)
-    for result in (words, elmo, bert):
+    for result in (words, cove, elmo, bert):
         assert_has_pinned_keys("pretrain", result)
     for result in classifiers:
         assert_has_pinned_keys("finetune", result)

@@ -15,6 +15,8 @@ _TRANSFORMER = {
     "tokenizer.vocab_size": 100,  # Every stand-in corpus fills it, so the embeddings always have one shape.
 }
 _ELMO = {"model.filters": 8, "model.filter_widths": 2, "model.projection": 8, "model.cells": 8, "model.layers": 1}
+_COVE = {"model.hidden": 4, "model.layers": 1, "objective.decoder_layers": 1, "objective.decoder_width": 32}
+_TRANSLATOR = {"model.decoder_layers": 1, "tokenizer.vocab_size": 300}  # Byte-level BPE starts from 256 entries.
 _ONE_POINT_GRID = {"batch_sizes": 8, "learning_rates": 1e-4, "epochs": 1, "seeds": 0}
 _BUDGET_FLAGS = ("--train.steps=", "--train.epochs=", "--train.minutes=")
 
@@ -33,6 +35,10 @@ def tiny_settings(config):
         return {"train.epochs": 1}
     if isinstance(config.model, lmjax.ElmoConfig):
         return _TWO_STEPS | _ELMO
+    if isinstance(config.model, lmjax.CoveConfig):
+        return _TWO_STEPS | _COVE
+    if isinstance(config.objective, lmjax.TranslationConfig):
+        return _TWO_STEPS | _ROWS | _TRANSFORMER | _TRANSLATOR
     if config.init:
         return _TWO_STEPS | _ROWS
     return _TWO_STEPS | _ROWS | _TRANSFORMER

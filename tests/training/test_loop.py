@@ -156,6 +156,23 @@ def test_early_stopping_keeps_the_best_weights_also_across_a_restart(tmp_path, s
     assert (again["step"], again["best_step"]) == (result["step"], result["best_step"])
 
 
+@pytest.mark.parametrize("stop_at", [None, 16])
+def test_averaging_keeps_the_mean_of_evenly_spaced_weights_also_across_a_restart(tmp_path, stop_at):
+    constant = {"schedule": "constant", "warmup": 0.0}  # A shorter run is then the start of a longer one.
+    expected = np.mean(
+        [fit(Regression(), config(steps=n, **constant), tmp_path / str(n))[0]["w"] for n in (10, 15, 20)], 0
+    )
+    settings = config(steps=20, average=3, average_every=0.25, **constant)
+    if stop_at:
+        with pytest.raises(Stopped):
+            fit(
+                Regression(lambda step, _: step == stop_at and os.kill(os.getpid(), signal.SIGTERM)), settings, tmp_path
+            )
+    params, result = fit(Regression(), settings, tmp_path)
+    np.testing.assert_allclose(params["w"], expected, rtol=1e-6)
+    assert result["eval_loss"] == pytest.approx(Regression().evaluate({"w": expected})["eval_loss"], rel=1e-4)
+
+
 def test_each_progress_line_has_the_loss_of_the_step_that_it_names(tmp_path, monkeypatch, caplog):
     fit(Regression(), config(steps=9, log_every=1), tmp_path / "every")
     monkeypatch.setattr("lmjax.training.reporting._SECONDS_BETWEEN_LINES", 0)

@@ -5,6 +5,7 @@ import logging
 import numpy as np
 
 from lmjax.data.batching.elmo_batches import SpelledText
+from lmjax.data.batching.pair_rows import PairRows
 from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.tokenizers.pipeline_tokenizer import PipelineTokenizer
 from lmjax.tokenizers.pipelines import wordpiece_pipeline
@@ -16,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 _NUM_TOKENS = 1_000_000
 _DEFAULT_NUM_WORDS = 1_000_000
+_NUM_PAIR_ROWS = 256
+_PAIR_ROW_FILL = 0.9
 _ZIPF_EXPONENT = 1.1
 _SENTENCE_START_RATE = 0.04
 
@@ -43,6 +46,15 @@ def random_stream(vocab_size: int) -> TokenStream:
     ids = FIRST_WORD_ID + random.choice(len(weights), _NUM_TOKENS, p=weights / weights.sum()).astype(np.int32)
     starts = np.where(random.random(_NUM_TOKENS) < _SENTENCE_START_RATE, SENTENCE_START, WORD_START).astype(np.uint8)
     return TokenStream(ids, starts, documents=np.zeros(1, int))
+
+
+def random_pair_rows(vocab_size: int, length: int) -> PairRows:
+    """Returns rows of parallel text, with sentences of 25 tokens on average and a little padding."""
+    random = np.random.default_rng(0)
+    ids = random.integers(FIRST_WORD_ID, vocab_size, (_NUM_PAIR_ROWS, 2, length), np.int32)
+    segments = 1 + (random.random((_NUM_PAIR_ROWS, 1, length)) < _SENTENCE_START_RATE).cumsum(axis=-1)
+    is_token = np.arange(length) < _PAIR_ROW_FILL * length
+    return PairRows(ids * is_token, segments.repeat(2, axis=1) * is_token)
 
 
 def random_spelled_text(vocab_size: int) -> SpelledText:

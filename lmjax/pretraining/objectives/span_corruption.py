@@ -150,8 +150,4 @@ def _compact(ids: np.ndarray, segments: np.ndarray, keep: np.ndarray, length: in
     order = np.argsort(~keep, axis=1, kind="stable")[:, :length]
     ids = np.take_along_axis(np.where(keep, ids, 0), order, axis=1).astype(np.int32)
     segments = np.take_along_axis(np.where(keep, segments, 0), order, axis=1).astype(np.int32)
-
-    columns = np.arange(ids.shape[1], dtype=np.int32)
-    starts_segment = np.diff(segments, prepend=0) != 0
-    segment_starts = np.maximum.accumulate(np.where(starts_segment, columns, 0), axis=1)
-    return Inputs(ids, segments, positions=columns - segment_starts, token_types=np.zeros_like(ids))
+    return Inputs.from_segments(ids, segments)

@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from lmjax.common.arrays import DTypeName, Params
 from lmjax.common.errors import require
 from lmjax.inference.loading import load_model
 from lmjax.inference.model import Model
 from lmjax.inference.saved_model import ModelDescription
+from lmjax.io.buckets import is_remote
 from lmjax.models.weights import fingerprint_weights
 from lmjax.pretraining.sources import Sources, find_sources
 from lmjax.pretraining.text_corpus import TextCorpus
@@ -28,6 +29,15 @@ class PreparedRun:
     tokenizer: Tokenizer
     data_report: dict[str, Any]
     """What the run's result says of its text."""
+
+
+class CachedCorpus(NamedTuple):
+    """What the cache holds of a run's text, once a machine has tokenized its part."""
+
+    is_complete: bool
+    num_tokens: int | None
+    """It is known once every part is done, unless the cache is in a bucket."""
+    cache: str
 
 
 class Recipe(ABC):
@@ -72,6 +82,16 @@ class Recipe(ABC):
         params, metrics = workdir.train(run.objective, self.config.train, run.description, run.tokenizer)
         return run.objective.final_weights(params), metrics
 
+    def cache_corpus(self, part: int, parts: int) -> CachedCorpus:
+        """Tokenizes one machine's part of the corpora into the cache."""
+        corpora = self.corpus_tokenizers()
+        done = [corpus.tokenize_part(tokenizer, part, parts) for corpus, tokenizer in corpora]
+        num_tokens = None
+        if all(done) and not is_remote(self.config.data.cache):
+            num_tokens = sum(len(corpus.tokenize(tokenizer).stream) for corpus, tokenizer in corpora)
+        first_corpus, _ = corpora[0]
+        return CachedCorpus(all(done), num_tokens, first_corpus.cache.shared)
+
     def corpus_tokenizers(self) -> list[tuple[TextCorpus, Tokenizer]]:
         """Returns each corpus that the run reads, with the tokenizer by which it is cached."""
         tokenizer = self.make_tokenizer()
@@ -81,15 +101,23 @@ class Recipe(ABC):
         """Opens the run's folder, or raises a `UserError` if that holds a run with other settings or inputs."""
         hashes = self.content_hashes()
         return open_workdir(
-            self.config.run_folder, self.config, hashes, may_change=["data.cache"], data=self.sources.data_record
+            self.config.run_folder, self.config, hashes, may_change=["data.cache"], data=self.data_record()
         )
 
     def content_hashes(self) -> dict[str, str | None]:
         """Returns a hash of what each setting names, by which a resumed run notices that its inputs have changed."""
-        hashes = self.sources.content_hashes | {"init": None}
+        hashes = self.data_hashes() | {"init": None}
         if self.init_model:
             hashes["init"] = fingerprint_weights(self.init_model.weights)
         return hashes | self.config.objective.content_hashes()
+
+    def data_hashes(self) -> dict[str, str | None]:
+        """Returns a hash of the files of each setting in the `data` section."""
+        return self.sources.content_hashes
+
+    def data_record(self) -> dict[str, Any]:
+        """Returns the "data" entry of run.json, which says how the text was read and split."""
+        return self.sources.data_record
 
     @cached_property
     def sources(self) -> Sources:
@@ -102,12 +130,16 @@ class Recipe(ABC):
         if not self.config.init:
             return None
         model = load_model(self.config.init, "init")
+        self.check_init(model)
+        return model
+
+    def check_init(self, model: Model) -> None:
+        """Raises a `UserError` if the run cannot go on from this model."""
         expected = self.config.objective.SECTION_TYPES["model"]
         require(
             isinstance(model.config, expected),
             f"`init={self.config.init}` holds {model.config.noun}. This config takes {expected.noun}.",
         )
-        return model
 
     @property
     def init_weights(self) -> Params:

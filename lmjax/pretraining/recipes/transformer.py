@@ -23,6 +23,7 @@ from lmjax.pretraining.text_corpus import sample_mixture
 from lmjax.tokenizers.special_tokens import Template
 from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.training.batch_layout import check_batch_size
+from lmjax.training.objective import Objective
 from lmjax.training.precision import fastest_dtype
 
 logger = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ class TransformerRecipe(Recipe):
         self._log_summary(objective)
         return PreparedRun(objective, ModelDescription(encoder.config, encoder.vocab_size), tokenizer, tokens.report)
 
-    def abstract_objective(self, dtype: DTypeName, devices: int) -> TransformerObjective:
+    def abstract_objective(self, dtype: DTypeName, devices: int) -> Objective:
         config = self.config
         check_batch_size(config.train, devices)
         tokenizer = self._choose_tokenizer(partial(numbered_tokenizer, config.tokenizer.vocab_size))

@@ -23,7 +23,9 @@ _MAX_HEADER_LENGTH = 1 << 16
 _MAX_COLUMN_NAME_LENGTH = 50
 
 
-def read_inputs(path: Path, columns: Sequence[str], options: TextOptions, reading: ReadingContext) -> Iterator[Row]:
+def read_inputs(
+    path: Path, columns: Sequence[str], options: TextOptions, reading: ReadingContext, stray_cr_is_space: bool = False
+) -> Iterator[Row]:
     """Streams the `columns` of a table's rows, or else a file's lines. Empty ones are kept."""
     formats = [*TABLE_FORMATS, "lines", *PLAIN_TEXT_FORMATS]
     require(options.data_format in (None, *formats), f"`data_format` takes one of {', '.join(formats)} here.")
@@ -31,7 +33,7 @@ def read_inputs(path: Path, columns: Sequence[str], options: TextOptions, readin
         yield from (replace(row, cells=row.cells[:1]) for row in rows)
         return
     if not is_table(path, options, columns):
-        yield from read_input_lines(path, columns, options)
+        yield from read_input_lines(path, columns, options, stray_cr_is_space)
         return
     try:
         yield from read_table(path, columns, options, reading=reading, keep_empty=True)
@@ -40,9 +42,11 @@ def read_inputs(path: Path, columns: Sequence[str], options: TextOptions, readin
         raise UserError(f"{error} {remedy}") from None
 
 
-def read_input_lines(path: Path, columns: Sequence[str], options: TextOptions) -> Iterator[Row]:
+def read_input_lines(
+    path: Path, columns: Sequence[str], options: TextOptions, stray_cr_is_space: bool = False
+) -> Iterator[Row]:
     """Streams a file with one input a line, whose parts are between tabs if there are several `columns`."""
-    for number, line in enumerate(read_lines(path, options.encoding), 1):
+    for number, line in enumerate(read_lines(path, options.encoding, stray_cr_is_space), 1):
         line = line.removesuffix("\n")
         if len(columns) == 1:
             parts = [line]

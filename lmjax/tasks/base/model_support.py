@@ -9,7 +9,7 @@ from lmjax.metrics.entities import Scheme
 
 if TYPE_CHECKING:
     from lmjax.tasks.base.task import Task
-    from lmjax.tasks.base.text_to_text import TextFormat
+    from lmjax.tasks.base.text_format import TextFormat
 
 
 class Tagging(NamedTuple):
@@ -37,6 +37,8 @@ class ModelSupport:
 
     # What the head predicts.
 
+    has_class_labels: ClassVar[bool] = True
+    """Whether labels that are strings name classes, which are worth counting. They may instead be free texts."""
     is_tagger: ClassVar[bool] = False
     """Whether the head gives each word a tag."""
     is_multi_label: ClassVar[bool] = False
@@ -114,6 +116,8 @@ class ModelSupport:
     """Whether the head may read a sentence embedding model's own vector, in place of a pooling of the tokens."""
     can_be_cloze: ClassVar[bool] = False
     """Whether a masked language model can fill in the answer. The task then has `cloze_texts` and `answer_by_cloze`."""
+    needs_decoder: ClassVar[bool] = False
+    """Whether the task has no head, so that only an encoder-decoder can do it, through its `text_format`."""
 
     @property
     def text_format(self) -> TextFormat | None:

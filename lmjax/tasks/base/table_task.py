@@ -111,6 +111,11 @@ class TableTask(Task):
 
     # Helpers for subclasses.
 
+    @property
+    def place_column(self) -> str:
+        """The name of a report's column that has each row's file and line. The user's texts may have the usual one."""
+        return "source_2" if "source" in self.input_columns else "source"
+
     def require_label(self, cell: str, where: str) -> None:
         """Raises an error that names the file and line `where`, if a label's cell is empty."""
         require(cell, f"{where}: the column {self.label!r} is empty. Fill it in, or give `skip_unlabelled`.")
@@ -206,7 +211,7 @@ class TableTask(Task):
         return dict(zip(self.answer_column_names, self.answer_cells(answer), strict=True)) | {"source": example.where}
 
     def format_predictions(self, answered: Iterable[tuple[Example, Answer]]) -> Iterator[str]:
-        header = [*self.input_columns, *self.answer_column_names, "source"]
+        header = [*self.input_columns, *self.answer_column_names, self.place_column]
         rows = ([*example.texts, *self.answer_cells(answer), example.where] for example, answer in answered)
         return csv_lines(chain([header], rows))
 

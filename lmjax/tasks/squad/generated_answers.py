@@ -13,7 +13,7 @@ from lmjax.tasks.base.answer_spans import tokens_in_span
 from lmjax.tasks.base.question_task import QuestionTask
 from lmjax.tasks.base.question_windows import holds_answer, question_token_limit, question_windows
 from lmjax.tasks.base.task import Answer, Window
-from lmjax.tasks.base.text_to_text import MAX_ANSWER_TOKENS, Generated, TextFormat, prompt_tokenizer
+from lmjax.tasks.base.text_format import MAX_ANSWER_TOKENS, Generated, TextFormat, prompt_tokenizer
 from lmjax.tokenizers.tokenizer import Tokenizer
 
 _UNANSWERABLE = "unanswerable"

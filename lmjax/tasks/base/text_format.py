@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from lmjax.common.arrays import NamedArrays
 from lmjax.common.errors import require
@@ -32,6 +32,10 @@ _TEXT_NAMES = {
 
 class TextFormat(ABC):
     """How a task's examples become prompts and answers, and how the text that a decoder writes becomes an answer."""
+
+    is_free_text: ClassVar[bool] = False
+    """Whether answers are written as `generate` writes them, with the model's own search and a limit that follows the
+    prompt's length. Otherwise they are decoded greedily."""
 
     @property
     def max_answer_tokens(self) -> int:
