@@ -41,7 +41,7 @@ ROWS = {
     "first_answer": ("A new process's first answer, from ONNX", "s", serving.first_answer),
     "first_step": ("A second run's first step", "s", commands.first_step),
 }
-ONLY_BY_NAME = ("few_shot",)
+ONLY_BY_NAME = ("few_shot", "beams")
 """These rows are no part of a whole run. Their figures are in docs/results.md."""
 
 

@@ -12,11 +12,13 @@ from lmjax.config.generation_settings import GenerationSettings
 from lmjax.models import logit_rules
 from lmjax.models.beam_search import Beams, FinishedTexts, extend_beams
 from lmjax.models.language_model import GenerativeLM
+from lmjax.models.prompt_encoding import encode_packed, gains_from_packing
 from lmjax.nn.attention import EncoderOutput
 from lmjax.nn.dropout import gumbel
 from lmjax.nn.generation_cache import KV_CACHE, CacheAccess, read_sizes
 
 _TOKENS_PER_SOURCE_TOKEN = 2
+_MIN_SHRUNK_BEAMS = 64  # With fewer, a CPU mostly waits for the weights, and another loop is not worth compiling.
 
 
 class DecodingConfig(NamedTuple):
@@ -58,6 +60,7 @@ class _Context(NamedTuple):
     limits: Int[Array, " prompt"]
     """The most tokens to generate. They do not depend on the other prompts of the batch."""
     encoder_output: EncoderOutput | None
+    sampling_keys: UInt32[Array, " prompt"] | None
 
 
 class _State(NamedTuple):
@@ -89,31 +92,69 @@ def generate(
         limits = jnp.minimum(limits + _TOKENS_PER_SOURCE_TOKEN * lengths, max_tokens)
 
     if model.config.causal:
-        context = _Context(jnp.asarray(prompts.ids), lengths, limits, encoder_output=None)
+        context = _Context(jnp.asarray(prompts.ids), lengths, limits, None, sampling_keys)
     else:
-        encoder_output: Any = model.apply({"params": params}, prompts, method="encode")
         start_tokens = jnp.full((num_prompts, 1), decoding.start)
-        context = _Context(start_tokens, jnp.ones(num_prompts, int), limits, encoder_output)
-
-    def add_token(state: _State, logits: Float[Array, "prompt beam vocab"]) -> _State:
-        if decoding.num_beams == 1:
-            return state._replace(beams=_add_chosen_token(state.beams, logits, context, decoding, sampling_keys))
-        log_probs = _constrain(jax.nn.log_softmax(logits.astype(jnp.float32)), state.beams, context, decoding)
-        beams, finished = extend_beams(
-            state.beams, state.finished, log_probs, limits, decoding.end_tokens, decoding.settings
+        context = _Context(
+            start_tokens, jnp.ones(num_prompts, int), limits, _encode(model, params, prompts), sampling_keys
         )
-        return _State(beams, finished, state.cache)
-
-    def advance(state: _State) -> _State:
-        logits, cache = _feed_newest_tokens(model, params, context, state)
-        return add_token(state._replace(cache=cache), logits)
 
     beams = Beams.empty(lengths == 0, decoding.num_beams, max_tokens, decoding.end)
     logits, cache = _feed_prefix(model, params, context, beams)
-    first = add_token(_State(beams, FinishedTexts.none_yet(beams), cache), logits.repeat(decoding.num_beams, axis=1))
-    final = jax.lax.while_loop(lambda state: ~state.beams.done.all(), advance, first)
-    texts = final.beams if decoding.num_beams == 1 else final.finished
-    return texts.tokens[:, 0], texts.scores[:, 0]
+    state = _State(beams, FinishedTexts.none_yet(beams), cache)
+    state = _add_token(state, logits.repeat(decoding.num_beams, axis=1), context, decoding)
+    return _finish(model, params, state, context, decoding)
+
+
+def _encode(model: GenerativeLM, params: Params, prompts: Inputs) -> EncoderOutput:
+    def encode(inputs: Inputs) -> Array:
+        output: Any = model.apply({"params": params}, inputs, method="encode")
+        return output.hidden_states
+
+    if model.execution.is_one_cpu and gains_from_packing(prompts):
+        return EncoderOutput(encode_packed(encode, prompts, model.config.width), prompts.segments)
+    return EncoderOutput(encode(prompts), prompts.segments)
+
+
+def _finish(
+    model: GenerativeLM, params: Params, state: _State, context: _Context, decoding: DecodingConfig
+) -> tuple[Int[Array, "prompt max_tokens"], Float[Array, " prompt"]]:
+    """Adds tokens until every prompt is done, and returns each one's best text and its score.
+
+    Some texts take much longer than others. So on a CPU, once half are done, the rest go on as a smaller batch.
+    """
+    num_stragglers = len(state.beams.done) // 2
+    if not model.execution.is_one_cpu or num_stragglers * decoding.num_beams < _MIN_SHRUNK_BEAMS:
+        num_stragglers = 0
+
+    def advance(state: _State) -> _State:
+        logits, cache = _feed_newest_tokens(model, params, context, state)
+        return _add_token(state._replace(cache=cache), logits, context, decoding)
+
+    state = jax.lax.while_loop(lambda state: (~state.beams.done).sum() > num_stragglers, advance, state)
+    texts = state.beams if decoding.num_beams == 1 else state.finished
+    tokens = texts.tokens[:, 0]
+    scores = texts.scores[:, 0]
+    if num_stragglers == 0:
+        return tokens, scores
+
+    stragglers = jnp.argsort(state.beams.done)[:num_stragglers]
+    # Every array but the step's number has an entry for each prompt.
+    small_state, small_context = jax.tree.map(lambda x: x[stragglers] if x.ndim else x, (state, context))
+    their_tokens, their_scores = _finish(model, params, small_state, small_context, decoding)
+    return tokens.at[stragglers].set(their_tokens), scores.at[stragglers].set(their_scores)
+
+
+def _add_token(
+    state: _State, logits: Float[Array, "prompt beam vocab"], context: _Context, decoding: DecodingConfig
+) -> _State:
+    if decoding.num_beams == 1:
+        return state._replace(beams=_add_chosen_token(state.beams, logits, context, decoding))
+    log_probs = _constrain(jax.nn.log_softmax(logits.astype(jnp.float32)), state.beams, context, decoding)
+    beams, finished = extend_beams(
+        state.beams, state.finished, log_probs, context.limits, decoding.end_tokens, decoding.settings
+    )
+    return _State(beams, finished, state.cache)
 
 
 def _feed_prefix(
@@ -203,18 +244,14 @@ def _constrain(
 
 
 def _add_chosen_token(
-    beams: Beams,
-    logits: Float[Array, "prompt 1 vocab"],
-    context: _Context,
-    decoding: DecodingConfig,
-    sampling_keys: Array | None,
+    beams: Beams, logits: Float[Array, "prompt 1 vocab"], context: _Context, decoding: DecodingConfig
 ) -> Beams:
     """Adds the likeliest token to each prompt's one beam, or a token that is drawn."""
     logits = _constrain(logits, beams, context, decoding)[:, 0]
     ranking = logits
-    if decoding.temperature and sampling_keys is not None:
+    if decoding.temperature and context.sampling_keys is not None:
         ranking = logit_rules.keep_likeliest(logits / decoding.temperature, decoding.settings)
-        ranking += gumbel(sampling_keys + beams.step.astype(jnp.uint32), logits.shape[1])
+        ranking += gumbel(context.sampling_keys + beams.step.astype(jnp.uint32), logits.shape[1])
     token = jnp.where(beams.done, decoding.end, ranking.argmax(-1))
     score = jnp.where(beams.done, 0, jax.nn.log_softmax(logits)[jnp.arange(len(token)), token])
     length = beams.step + 1

@@ -49,6 +49,11 @@ class ExecutionConfig:
         return self.simulated_platform or self.device.platform
 
     @property
+    def is_one_cpu(self) -> bool:
+        """Whether the program runs on a single CPU device, where skipping work pays and no rows are sharded."""
+        return self.platform == "cpu" and (self.mesh is None or self.mesh.size == 1)
+
+    @property
     def has_real_devices(self) -> bool:
         """Whether the program can run, which it cannot on simulated or compile-only devices."""
         return not self.simulated_platform and self.device.client is jax.devices()[0].client

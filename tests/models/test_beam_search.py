@@ -1,5 +1,7 @@
 """Beam search and its limits, against transformers' `generate`."""
 
+from itertools import takewhile
+
 import jax
 import numpy as np
 import pytest
@@ -50,6 +52,30 @@ def test_a_batch_gets_what_transformers_writes_for_each_prompt_alone(tmp_path, f
             ids, attention_mask=torch.ones_like(ids), max_new_tokens=limit, num_beams=3, length_penalty=0.7
         )
         assert model.tokenizer.encode([written])[0].ids.tolist() == expected[0, -limit:].tolist()
+
+
+@pytest.mark.slow
+def test_a_large_batch_that_is_packed_and_then_shrinks_gets_transformers_texts_too(tmp_path):
+    reference = saved(tmp_path, "T5", "ForConditionalGeneration")
+    ends = list(range(30, 36))
+    reference.generation_config = transformers.GenerationConfig(
+        pad_token_id=0,
+        eos_token_id=ends,
+        decoder_start_token_id=0,
+        suppress_tokens=[1, 2, 3, 4],
+        no_repeat_ngram_size=1,
+    )
+    reference.generation_config.save_pretrained(tmp_path)
+    model = lmjax.load(tmp_path)
+    rng = np.random.default_rng(0)
+    prompts = [" ".join(f"w{token}" for token in rng.integers(5, 40, rng.integers(1, 19))) for _ in range(60)]
+    inputs = model.inputs(prompts)
+    ids, mask = (torch.tensor(field).long() for field in (inputs.ids, inputs.segments))
+    rows = reference.generate(ids, attention_mask=mask, max_new_tokens=20, num_beams=4).tolist()
+    expected = [list(takewhile(lambda token: token not in ends, row[1:])) for row in rows]
+    written = model.generate(prompts, max_tokens=20, beams=4)
+    assert [encoding.ids.tolist() for encoding in model.tokenizer.encode(written)] == expected
+    assert len(set(map(len, expected))) > 3
 
 
 @pytest.mark.slow
