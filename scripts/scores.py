@@ -27,7 +27,7 @@ QA_RECIPE |= {"train.batch_size": 16, "train.epochs": 1, "train.learning_rate": 
 ONE_EVALUATION = {"train.eval_every": 10**6}
 UNTRAINED = {"train.steps": 1, "train.learning_rate": 1e-12, "train.muon_learning_rate": 1e-12}
 COVE_CLASSIFIER = {"freeze": True, "train.epochs": 1}
-COVE_TAGGER = {"freeze": True, "crf": True, "scheme": "bioes", "readout.word_dropout": 0.1, "train.epochs": 3}
+COVE_TAGGER = {"freeze": True, "crf": True, "scheme": "bioes", "train.epochs": 3}
 
 
 def run_python(*command: Any, flags: dict[str, Any]) -> dict[str, Any]:

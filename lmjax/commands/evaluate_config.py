@@ -47,7 +47,7 @@ class EvaluateConfig(SearchOptions, ZeroShotOptions):
     target: str | None = None
     """translate: the file with the reference translation of each line of `data`. A table has `text` and `label`."""
     languages: tuple[str, ...] = ()
-    """translate: the two languages that T5 is told, such as en de; by default the files' suffixes."""
+    """translate: the two languages that T5 is told, such as en de, or none; by default the files' suffixes."""
 
 
 SEARCH_SETTINGS = ("beams", "length_penalty", "max_tokens", "languages")

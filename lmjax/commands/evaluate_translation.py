@@ -9,18 +9,14 @@ from lmjax.common.errors import require
 from lmjax.config.generation_settings import DecodingOptions
 from lmjax.config.settings import refuse_settings
 from lmjax.data.formats.parallel_text import (
-    Pair,
     ParallelText,
     SettingNames,
     find_parallel_text,
-    read_aligned_lines,
     split_language_suffix,
 )
 from lmjax.data.formats.retrieval.beir import single_file
+from lmjax.data.formats.translations import read_translations
 from lmjax.data.reading import ReadingContext, SkipReason
-from lmjax.data.tables.reader import column_names, read_table
-from lmjax.data.tables.registry import table_format
-from lmjax.data.text_files import read_lines
 from lmjax.display.progress_bar import texts_progress_bar
 from lmjax.finetuning.duplicates import count_duplicates, hash_texts, unpack_hashes, warn_of_duplicates
 from lmjax.finetuning.report import write_report
@@ -29,7 +25,6 @@ from lmjax.inference.loading import load
 from lmjax.inference.prompt_stream import complete_prompts
 from lmjax.inference.translation_prompts import translation_prefix
 from lmjax.io.storage import atomic_folder_update
-from lmjax.tasks.base.prediction_reading import last_added_column, require_same_count
 from lmjax.tasks.base.table_task import Example
 from lmjax.tasks.text_to_text import TextToText
 
@@ -44,8 +39,8 @@ def evaluate_translation(config: EvaluateConfig, report_folder: Path | None) -> 
     sources = [config.data] if config.data else []
     targets = [config.target] if config.target else []
     text = find_parallel_text(sources, targets, config.text or "text", config.label, config, _SETTING_NAMES)
-    all_pairs = list(text.read())
     reading = ReadingContext()
+    all_pairs = list(text.read(reading))
     for pair in all_pairs:
         if not pair.is_complete:
             reading.record_skip(_EMPTY_PAIR, pair.where)
@@ -56,7 +51,8 @@ def evaluate_translation(config: EvaluateConfig, report_folder: Path | None) -> 
     counts: dict[str, Any] = {}
     if config.predictions:
         refuse_settings(config, ["model", *SEARCH_SETTINGS], "has no effect on `predictions`")
-        evaluation = _score(examples, _read_hypotheses(config, text, all_pairs))
+        path = single_file(config.predictions, "predictions")
+        evaluation = _score(examples, read_translations(path, text, all_pairs))
     else:
         evaluation, counts = _evaluate_model(config, text, examples)
     if report_folder:
@@ -93,21 +89,3 @@ def _guess_languages(text: ParallelText) -> Sequence[str]:
     if not text.target_files:
         return text.columns
     return [split_language_suffix(files[0])[1] for files in (text.source_files, text.target_files)]
-
-
-def _read_hypotheses(config: EvaluateConfig, text: ParallelText, all_pairs: Sequence[Pair]) -> list[str]:
-    """Returns the translation of each complete pair, from a file that has a line or a row for every pair."""
-    path = single_file(config.predictions or "", "predictions")
-    if table_format(path):
-        column = last_added_column(column_names(path), "prediction") or "text"  # as `predict` or `generate` names it
-        hypotheses = [row.cells[0] for row in read_table(path, [column], keep_empty=True)]
-    elif len(text.target_files) == 1:
-        hypotheses = [pair.source for pair in read_aligned_lines(path, text.target_files[0], config.encoding)]
-    else:
-        hypotheses = list(read_lines(path, config.encoding, stray_cr_is_space=True))
-
-    # Empty lines at the end of either file need no partner.
-    num_needed = 1 + max(index for index, pair in enumerate(all_pairs) if pair.is_complete)
-    if len(hypotheses) < num_needed or any(hypothesis.strip() for hypothesis in hypotheses[len(all_pairs) :]):
-        require_same_count(path, len(hypotheses), len(all_pairs), "translations")
-    return [hypothesis for hypothesis, pair in zip(hypotheses, all_pairs, strict=False) if pair.is_complete]

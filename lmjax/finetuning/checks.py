@@ -5,7 +5,7 @@ from dataclasses import replace
 from lmjax.common.errors import require
 from lmjax.finetuning.config import FinetuneConfig
 from lmjax.finetuning.summaries import ModelSummary
-from lmjax.models.encoder_config import EncoderConfig, is_word_vectors
+from lmjax.models.encoder_config import EncoderConfig, is_word_vectors, takes_word_vectors
 from lmjax.models.pooling import POOLERS
 from lmjax.models.readout_config import ReadoutConfig
 from lmjax.tasks.base.task import Task
@@ -14,7 +14,7 @@ from lmjax.tasks.text_to_text import NEEDS_DECODER
 
 def check_encoder_settings(config: FinetuneConfig, encoder: EncoderConfig) -> None:
     """Raises an error for a setting that this kind of encoder cannot follow."""
-    if not encoder.is_feature_extractor or encoder.word_width:
+    if not takes_word_vectors(encoder):
         require(
             not config.model or config.vector_width is None,
             "`vector_width` is for random word vectors, and `model` has its own.",

@@ -43,7 +43,7 @@ class FinetuneConfig(SimilarityOptions, TaskData):
     cross_validate: bool | None = None
     """classify: train on all rows, and score and calibrate with two folds; by default with under 2,000 rows."""
     freeze: bool | None = None
-    """Train only what sits on top of the encoder; by default for ELMo, and to classify under 64 rows."""
+    """Train only what sits on top of the encoder; by default for ELMo and CoVe, and to classify under 64 rows."""
     lora: int | None = None
     """Train LoRA adapters of this rank in place of the encoder's matrices. They are merged on saving."""
     head_learning_rate: float | None = None

@@ -39,7 +39,8 @@ class InitialModel:
 def build_initial_model(plan: Plan, source: SourceModel, train_examples: Iterable[Any]) -> InitialModel:
     """Returns the planned model with the weights that it keeps. Word vectors take new words from the examples."""
     model = source.model
-    description = ModelDescription(plan.encoder, model.description.vocab_size, plan.head, plan.embedding)
+    head = replace(plan.head, task=plan.head.task.fit_to_tokenizer(train_examples, model.tokenizer))
+    description = ModelDescription(plan.encoder, model.description.vocab_size, head, plan.embedding)
     if not plan.config.scratch:  # The kept weights have also seen the texts of any earlier fine-tuning.
         description = replace(description, trained_texts=model.description.trained_texts)
     weights = {part: _kept_weights(part, plan, model.weights) for part in plan.kept_parts}

@@ -10,8 +10,8 @@ hardware, in `training/precision.py`.
 
 A window is one input of the encoder: a whole example, or a piece of a long one. A readout is a network, such as a
 BiLSTM, that is trained from scratch between the encoder and the head. A neck is ModernBERT's dense layer and norm
-before the head. Of the encoders, ELMo and CoVe have `is_feature_extractor`, and what is said of ELMo here holds for
-both. Word vectors and static embedders are not `is_contextual`. Word vectors, ELMo and CoVe have `reads_words`.
+before the head. Of the encoders, ELMo and CoVe have `is_feature_extractor`. Word vectors and static embedders are
+not `is_contextual`. Word vectors, ELMo and CoVe have `reads_words`.
 """
 
 from dataclasses import dataclass, replace
@@ -32,8 +32,9 @@ from lmjax.finetuning.summaries import DataSummary, ModelSummary
 from lmjax.inference.max_length import check_max_length
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.interop.hf.config import family_of
+from lmjax.models.cove_config import CoveConfig
 from lmjax.models.embedder_config import EmbedderConfig
-from lmjax.models.encoder_config import EncoderConfig, Pooling, is_word_vectors
+from lmjax.models.encoder_config import EncoderConfig, Pooling, is_word_vectors, takes_word_vectors
 from lmjax.models.pooling import POOLERS
 from lmjax.models.readout_config import ReadoutConfig
 from lmjax.tasks.base.head_config import HeadConfig
@@ -147,7 +148,7 @@ def _plan_model(config: FinetuneConfig, model: ModelSummary, data: DataSummary) 
 
 
 def _freeze(config: FinetuneConfig, model: ModelSummary, data: DataSummary) -> bool:
-    """By default pretrained ELMo is frozen, as in its paper, and so is an embedder that classifies very few rows."""
+    """By default ELMo and CoVe are frozen, as in their papers, and so is an embedder that classifies very few rows."""
     if config.freeze is not None:
         return config.freeze
     is_plain_embedder = _sentence_embedding(config, model, data.task) and not model.description.head
@@ -165,6 +166,8 @@ def _layers(config: FinetuneConfig, model: ModelSummary, data: DataSummary) -> L
         return config.layers
     if trained_head:
         return "mix" if trained_head.mix else "top"
+    if isinstance(encoder, CoveConfig):  # Its paper reads the top layer, which has the word vectors too.
+        return "top"
     is_elmo_or_frozen = encoder.is_feature_extractor or config.freeze
     if not (encoder.is_contextual and is_elmo_or_frozen):
         return "top"
@@ -185,7 +188,7 @@ def _batch_size(plan: Plan, num_devices: int) -> int:
 
 
 def _readout(config: FinetuneConfig, model: ModelSummary, task: Task) -> ReadoutConfig | None:
-    """Word vectors and ELMo get the task's readout, such as a BiLSTM, under the head. A transformer needs none."""
+    """An encoder of words gets the task's readout, such as a BiLSTM, under the head. A transformer needs none."""
     encoder = model.description.config
     trained_head = model.description.head
     readout = _with_trained_readout(config.readout, trained_head, task)
@@ -199,7 +202,7 @@ def _readout(config: FinetuneConfig, model: ModelSummary, task: Task) -> Readout
     defaults = ReadoutConfig(hidden=100, characters=0, dropout=_READOUT_DEFAULTS[kind].dropout, word_dropout=0.1)
     if task.is_tagger and encoder.reads_words and kind == "bilstm":
         defaults = replace(defaults, characters=25)  # A tagger knows a new name by its spelling (Lample et al. 2016).
-    if task.is_tagger and encoder.is_feature_extractor:
+    if task.is_tagger and takes_word_vectors(encoder):
         # With little dropout, a tagger memorises names by their word vectors and ignores ELMo, which new names need.
         defaults = replace(defaults, word_dropout=0.35)
     if config.dropout is not None:
@@ -248,10 +251,7 @@ def _max_length(config: FinetuneConfig, model: ModelSummary, task: Task) -> int:
 
 
 def _word_vectors(config: FinetuneConfig, model: ModelSummary, readout: ReadoutConfig | None) -> WordVectorsPlan | None:
-    """Word vectors are the encoder itself, or join ELMo's vectors at the readout's input, as in ELMo's paper.
-
-    CoVe's output has its own word vectors already.
-    """
+    """Word vectors are the encoder itself, or join ELMo's vectors at the readout's input, as in ELMo's paper."""
     encoder = model.description.config
     trained_head = model.description.head
     if is_word_vectors(encoder):
@@ -260,7 +260,7 @@ def _word_vectors(config: FinetuneConfig, model: ModelSummary, readout: ReadoutC
         # A frozen table could not learn a vector for a new word.
         return WordVectorsPlan("model", encoder.width, adds_task_words=not config.freeze)
 
-    if not (encoder.is_feature_extractor and readout) or encoder.word_width or config.vector_width == 0:
+    if not (takes_word_vectors(encoder) and readout) or config.vector_width == 0:
         return None
     if model.vectors_width:
         return WordVectorsPlan("vectors", model.vectors_width)

@@ -60,8 +60,7 @@ class DataFiles:
         """The task's folder. It is None if the setting names a file or a glob."""
         if path.is_dir():
             self.folder = task_folder(path, task.name) or path
-        all_files = find_files(str(self.folder or data), field)
-        self.files = [file for file in all_files if not _NOT_DATA.fullmatch(file.name)] or all_files
+        self.files = without_notes(find_files(str(self.folder or data), field))
         root = self.folder or Path(os.path.commonpath(self.files))
         self._root_depth = len(root.parts)
 
@@ -157,9 +156,14 @@ def glue_folder(data: str) -> Path:
     return local_path(data, "data")
 
 
+def without_notes(files: list[Path]) -> list[Path]:
+    """Drops a data set's README, its licence and the like, unless there is nothing else."""
+    return [file for file in files if not _NOT_DATA.fullmatch(file.name)] or files
+
+
 def task_folder(parent: Path, task_name: str) -> Path | None:
     """Returns the subfolder that is named after the task, as SST-2 is after sst2, or None."""
     for folder in sorted(parent.iterdir()):
-        if folder.is_dir() and normalize_task_name(folder.name) == task_name:
+        if folder.is_dir() and normalize_task_name(folder.name) == normalize_task_name(task_name):
             return folder
     return None

@@ -26,6 +26,8 @@ from lmjax.tasks.base.task import Answer, Loss, Window
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.tokenizer import Tokenizer
 
+_LEAST_FREE_TEXT_LENGTH = 32
+
 
 class TextPredictor(TrainablePredictor):
     """Gives the encoder a prompt with the example's texts, and trains the decoder to write the answer."""
@@ -63,8 +65,9 @@ class TextPredictor(TrainablePredictor):
         longest_row = 0
         for row in packed.rows:
             longest_row = max(longest_row, sum(len(answers[index].ids) for index in row))
-        # Rows of few different lengths need few compiled programs.
-        length = next_power_of_two(max(longest_row, self._decoding.max_tokens, 2))
+        # Rows of few different lengths need few compiled programs. Most free texts are far shorter than their limit.
+        least_length = _LEAST_FREE_TEXT_LENGTH if self._text_format.is_free_text else self._decoding.max_tokens
+        length = next_power_of_two(max(longest_row, least_length, 2))
         packed_answers = replace(packed, texts=answers, shape=packed.shape._replace(length=length))
         targets = packed_answers.inputs()
         decoder_inputs = targets.shift_right(self._decoding.start)

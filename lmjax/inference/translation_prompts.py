@@ -9,6 +9,7 @@ from lmjax.tasks.text_to_text import TextToText
 
 logger = logging.getLogger(__name__)
 
+_NO_LANGUAGES = "none"
 _T5_END_TOKEN = "</s>"
 _LANGUAGE_NAMES = {
     "cs": "Czech",
@@ -39,8 +40,10 @@ def translation_prefix(model: Model, languages: Sequence[str], guessed_languages
         "Translating needs a model with an encoder and a decoder, such as google-t5/t5-small or a run of"
         " `config=translation_tiny`.",
     )
+    if list(languages) == [_NO_LANGUAGES]:
+        return ""
     require(len(languages) in (0, 2), "`languages` takes the source's and the target's, such as en de.")
-    if not _is_asked_by_prefix(model):
+    if not _needs_t5_prefix(model):
         if languages:
             logger.info("This model translates in the one direction that it was trained in, whatever `languages` says.")
         return ""
@@ -60,8 +63,8 @@ def translation_prefix(model: Model, languages: Sequence[str], guessed_languages
     return prefix
 
 
-def _is_asked_by_prefix(model: Model) -> bool:
-    """A translator that was exported and loaded again has lost its task, but has no tokenizer of T5's either."""
+def _needs_t5_prefix(model: Model) -> bool:
+    """A model that lmjax trained on pairs needs none. An export stores no task, so T5 is known by its end token."""
     head = model.description.head
     if head and isinstance(head.task, TextToText):
         return False

@@ -37,3 +37,8 @@ ENCODER_CONFIGS: dict[str, type[EncoderConfig]] = {
 def is_word_vectors(config: EncoderConfig) -> bool:
     """Returns whether the encoder is a table of whole words' vectors, and so neither contextual nor of subwords."""
     return config.reads_words and not config.is_contextual
+
+
+def takes_word_vectors(config: EncoderConfig) -> bool:
+    """Returns whether fine-tuning sets a table of word vectors beside the encoder: ELMo, but not CoVe with its own."""
+    return config.is_feature_extractor and not config.word_width

@@ -18,7 +18,7 @@ from lmjax.nn.dropout import gumbel
 from lmjax.nn.generation_cache import KV_CACHE, CacheAccess, read_sizes
 
 _TOKENS_PER_SOURCE_TOKEN = 2
-_MIN_SHRUNK_BEAMS = 64  # With fewer, a CPU mostly waits for the weights, and another loop is not worth compiling.
+_MIN_BEAMS_IN_SMALLER_BATCH = 64  # With fewer, a CPU mostly waits for the weights, and so gains little.
 
 
 class DecodingConfig(NamedTuple):
@@ -35,7 +35,7 @@ class DecodingConfig(NamedTuple):
     """If given, the only texts that may be generated, each of `max_tokens` tokens and padded with `end`."""
     settings: GenerationSettings = GenerationSettings()
     limit_follows_source: bool = False
-    """Whether each token of a prompt allows two beyond `max_tokens`, up to the model's maximum length."""
+    """Whether the limit is instead `max_tokens` plus twice the prompt's length, up to the model's maximum length."""
 
     @property
     def end_tokens(self) -> tuple[int, ...]:
@@ -124,7 +124,7 @@ def _finish(
     Some texts take much longer than others. So on a CPU, once half are done, the rest go on as a smaller batch.
     """
     num_stragglers = len(state.beams.done) // 2
-    if not model.execution.is_one_cpu or num_stragglers * decoding.num_beams < _MIN_SHRUNK_BEAMS:
+    if not model.execution.is_one_cpu or num_stragglers * decoding.num_beams < _MIN_BEAMS_IN_SMALLER_BATCH:
         num_stragglers = 0
 
     def advance(state: _State) -> _State:

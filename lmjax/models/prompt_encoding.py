@@ -25,7 +25,7 @@ def gains_from_packing(prompts: Inputs) -> bool:
 def encode_packed(
     encode: Callable[[Inputs], Float[Array, "row token width"]], prompts: Inputs, width: int
 ) -> Float[Array, "prompt token width"]:
-    """Returns the same as `encode(prompts)` at the prompts' tokens. Each takes as many columns as the longest has."""
+    """Returns the same as `encode(prompts)` at the prompts' tokens. Each prompt is padded only to the longest."""
     prompts = jax.tree.map(jnp.asarray, prompts)
     lengths = (prompts.segments > 0).sum(axis=1)
     longest = jnp.maximum(lengths.max(), 1)

@@ -116,7 +116,7 @@ class TransformerConfig:
     convolution_size: int = 0
     """Tokens in a convolution of the embeddings that is added to the first block's output; 0 for none."""
     scaled_embeddings: bool = False
-    """Multiply the token embeddings by the root of their width, and add sinusoids whole, as Vaswani et al. do."""
+    """Multiply the token embeddings by the square root of their width, and leave sinusoids unscaled."""
 
     # Every encoder's config has these members, so that no caller needs to test which config it holds.
     noun: ClassVar[str] = "a transformer"

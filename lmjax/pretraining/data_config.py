@@ -6,6 +6,7 @@ from lmjax.common.arrays import MIN_ROW_LENGTH
 from lmjax.common.errors import require
 from lmjax.config.settings import settings
 from lmjax.data.corpus.documents import CorpusOptions
+from lmjax.data.tables.options import TableOptions
 
 
 @settings
@@ -100,6 +101,12 @@ class ParallelDataConfig(DataConfig):
     """For each file of `data.eval`, the file with the translation of each of its lines."""
     target_field: str | None = None
     """In a table, the column of the translations; by default "target"."""
+    separator: str | None = None
+    """In a table, the character between cells, or 'tab'; detected by default."""
+    quoted: bool | None = None
+    """In a table, whether double quotes wrap cells (True) or are ordinary characters (False); detected by default."""
+    sheet: str | None = None
+    """In a workbook, the sheet to read."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,3 +115,16 @@ class ParallelDataConfig(DataConfig):
         require(self.format in ("auto", "lines", "jsonl"), "For parallel text, `data.format` is auto, lines or jsonl.")
         for name in ("final_length", "temperature"):
             require(getattr(self, name) is None, f"`data.{name}` has no meaning for parallel text. Leave it out.")
+        has_table = not self.train_target or (self.eval and not self.eval_target)
+        require(has_table or not self.target_field, "`data.target_field` is for a table, and not for two files.")
+
+    @property
+    def table_options(self) -> TableOptions:
+        """How the files are read."""
+        return TableOptions(
+            data_format=None if self.format == "auto" else self.format,
+            separator=self.separator,
+            encoding=self.encoding,
+            quoted=self.quoted,
+            sheet=self.sheet,
+        )

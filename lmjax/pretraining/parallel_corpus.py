@@ -5,7 +5,7 @@ import logging
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from lmjax.data.batching.pair_rows import PairRows, pack_pairs
 from lmjax.data.corpus.token_cache import CorpusCache, cached_tokenizer
 from lmjax.data.files import fingerprint
 from lmjax.data.formats.parallel_text import Pair, ParallelText, SettingNames, find_parallel_text
-from lmjax.data.tables.options import TableOptions
+from lmjax.data.reading import ReadingContext
 from lmjax.io.cache import digest, load_or_build
 from lmjax.io.model_files import read_json
 from lmjax.io.storage import write_json
@@ -37,6 +37,7 @@ _NOTABLE_OVERLAP_PERCENT = 5
 _LEFT_OUT_REASONS = {
     "empty_text": "pairs in which a text is empty",
     "too_long": "pairs in which a text has more tokens than `data.length`",
+    "eval_too_long": "held-out pairs that are longer than `data.length`, from `eval_loss` only",
     "repeats_held_out": "pairs whose source is held out too",
 }
 
@@ -102,14 +103,15 @@ class ParallelCorpus:
         pairs = load_or_build(self.cache.local / "pairs", key, build, partial(self._open, tokenizers))
 
         for reason, count in pairs.report["left_out"].items():
-            logger.warning(f"Left out: {_LEFT_OUT_REASONS[reason]} ({count:,}).")
+            description = _LEFT_OUT_REASONS.get(reason, reason.replace("_", " "))
+            logger.warning(f"Left out: {description} ({count:,}).")
         if pairs.report["eval_overlap"] >= _NOTABLE_OVERLAP_PERCENT:
             logger.warning(f"{pairs.report['eval_overlap']:.0f}% of the held-out sources are trained on too.")
         return pairs
 
     @property
-    def _reading_settings(self) -> list[str | None]:
-        return [self._data.text_field, self._data.target_field, self._data.encoding, self._data.format]
+    def _reading_settings(self) -> list[Any]:
+        return [self._data.text_field, self._data.target_field, asdict(self._data.table_options)]
 
     def _build(self, tokenizers: PairTokenizers, folder: Path) -> None:
         """Writes the training rows into the folder, block by block, and index.json with all else."""
@@ -144,6 +146,7 @@ class ParallelCorpus:
         require(not left_out["too_long"] or num_pairs, "Every pair of `data.train` is too long. Raise `data.length`.")
         require(num_pairs, "`data.train` holds too few different pairs to hold any out. Give more.")
 
+        _, left_out["eval_too_long"] = _tokenize_and_pack(held_out, tokenizers, self._data.length)
         if not self._eval:
             left_out["repeats_held_out"] -= len(held_out)  # The held-out pairs themselves are not left out.
         report = {
@@ -181,24 +184,23 @@ class ParallelCorpus:
 
 def _find_text(data: ParallelDataConfig, split: str) -> ParallelText:
     names = SettingNames(f"data.{split}", f"data.{split}_target", "data.text_field", "data.target_field")
-    options = TableOptions(encoding=data.encoding, data_format=None if data.format == "auto" else data.format)
     sources = getattr(data, split)
     targets = getattr(data, f"{split}_target")
-    # One split may be a table while the other is aligned files, and `data.target_field` is then for the table.
-    has_table = not data.train_target or (data.eval and not data.eval_target)
-    target_column = None if targets and has_table else data.target_field
-    return find_parallel_text(sources, targets, data.text_field, target_column, options, names)
+    target_column = None if targets else data.target_field  # Only the other split may be a table.
+    return find_parallel_text(sources, targets, data.text_field, target_column, data.table_options, names)
 
 
 def _without_empty(text: ParallelText, left_out: Counter[str]) -> Iterator[Pair]:
     """Streams the pairs that have both texts, of which there must be one, and counts the others."""
     has_pairs = False
-    for pair in text.read():
+    reading = ReadingContext()  # It notes the rows that a table's reader passes over, such as a repeated header.
+    for pair in text.read(reading):
         if pair.is_complete:
             has_pairs = True
             yield pair
         else:
             left_out["empty_text"] += 1
+    left_out.update(reading.counts())
     require(has_pairs, f"`{text.names.source_files}` holds no pair with both of its texts.")
 
 

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lmjax.common.errors import require
+from lmjax.data.files import find_files
 from lmjax.data.formats.probing.minimal_pairs import MinimalPair, read_minimal_pairs
 from lmjax.data.reading import ReadingContext, SkipReason
 from lmjax.data.tables.registry import TABLE_FORMATS, table_format
 from lmjax.data.tables.writers import write_table
 from lmjax.display.console import log_table
-from lmjax.finetuning.split_files import DataFiles
+from lmjax.finetuning.split_files import without_notes
 from lmjax.finetuning.splits import report_omissions
 from lmjax.inference.likelihood import TokenScorer
 from lmjax.inference.loading import load
@@ -23,7 +24,6 @@ from lmjax.io.outputs import output_file
 from lmjax.probes.config import FILE_FORMAT_FIELDS, Probe, ProbeConfig
 from lmjax.probes.logs import log_scores, with_progress
 from lmjax.probes.sentences import MAX_SENTENCE_TOKENS, sample_in_order
-from lmjax.tasks.tagging.tag import Tag
 from lmjax.tokenizers.encoding import TokenSequence
 
 logger = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def probe_pairs(config: ProbeConfig, picture: Path) -> dict[str, Any]:
     """Scores the minimal pairs in the config's `data`, and draws the accuracy for each phenomenon."""
     from lmjax.probes.pictures import draw_grammar
 
-    files = DataFiles(config.data, Tag("tag")).files
+    files = without_notes(find_files(config.data, "data"))
     scores_file = _scores_file(config, files)
     reading = ReadingContext()
     columns = {"good_column": config.text, "bad_column": config.text_pair, "phenomenon_column": config.relation}
@@ -161,5 +161,5 @@ def _accuracy(pairs: Sequence[_ScoredPair]) -> dict[str, Any]:
 
 
 def _has_token(item: _TokenizedPair, token_id: int) -> bool:
-    """Returns whether either sentence has the token. The added ones do not count, since GPT-2's is its unknown too."""
+    """Looks for the token among the sentences' own, since GPT-2's start token is also its unknown token."""
     return any(token_id in text.ids[text.words >= 0] for text in (item.good, item.bad))

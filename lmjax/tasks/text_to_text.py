@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NoReturn
 
-from lmjax.common.arrays import Inputs, NamedArrays
+from lmjax.common.arrays import Inputs, NamedArrays, batched
 from lmjax.common.errors import UserError, require
 from lmjax.config.generation_settings import DEFAULT_MAX_TOKENS
 from lmjax.data.tables.reader import Row
@@ -25,8 +25,7 @@ from lmjax.tokenizers.unspaced import has_unspaced_script
 logger = logging.getLogger(__name__)
 
 NEEDS_DECODER = "The task text_to_text needs a model with an encoder and a decoder, such as google-t5/t5-small."
-_MIN_CHARACTERS_PER_TOKEN = 2
-_MAX_ANSWER_TOKENS = 512
+_MAX_ANSWER_TOKENS = 4096
 _MAX_SHOWN_UNKNOWNS = 8
 _HAN = re.compile("[\u4e00-\u9fff]")
 _KANA = re.compile("[\u3040-\u30ff]")
@@ -37,7 +36,7 @@ class TextToText(TableTask):
     """Writes a free text for each input, such as its translation, its summary or a correction."""
 
     max_answer_tokens: int = DEFAULT_MAX_TOKENS
-    """Enough tokens for the longest output in the training data."""
+    """The tokens in the longest output of the training data, or more. A long input allows more again."""
 
     stored_name = "text_to_text"
     answer_keys = ("prediction",)
@@ -64,9 +63,12 @@ class TextToText(TableTask):
     def parse_prediction(self, row: Row) -> str:
         return row.cells[-1]  # A model may write nothing.
 
-    def fit(self, examples: Iterable[Example]) -> Task:
-        most_tokens = max(len(example.label) for example in examples) // _MIN_CHARACTERS_PER_TOKEN
-        return replace(self, max_answer_tokens=min(max(most_tokens, DEFAULT_MAX_TOKENS), _MAX_ANSWER_TOKENS))
+    def fit_to_tokenizer(self, examples: Iterable[Example], tokenizer: Tokenizer) -> Task:
+        most_tokens = DEFAULT_MAX_TOKENS
+        for chunk in batched(examples, self.chunk_size):
+            answers = tokenize_with_truncation([(example.label,) for example in chunk], tokenizer, _MAX_ANSWER_TOKENS)
+            most_tokens = max(most_tokens, *(len(answer.ids) for answer in answers))
+        return replace(self, max_answer_tokens=most_tokens)
 
     def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> dict[str, Any]:
         references = [example.label for example in examples]

@@ -12,7 +12,7 @@ from lmjax.training.progress import Progress
 
 
 def is_snapshot_due(config: TrainConfig, progress: Progress, total_steps: float) -> bool:
-    """Returns whether the weights join the mean after this step. Those of the last step always do, and are not due."""
+    """Returns whether the weights join the mean after this step. The last step's are added by `Trainer.conclude`."""
     num_left_before_last = config.average - 1 - progress.num_averaged
     steps_left = total_steps - progress.step
     return 0 < steps_left <= num_left_before_last * max(config.average_every * total_steps, 1)

@@ -25,12 +25,12 @@ def write(**lines_by_name):
 def test_the_scores_and_signatures_are_sacrebleus_from_lines_tables_and_generates_output(cli):
     generated = [json.dumps({"prompt": source, "text": text}) for source, text in zip(SOURCES, HYPOTHESES, strict=True)]
     table = ["en\tde", *(f"{source}\t{reference}" for source, reference in zip(SOURCES, REFERENCES, strict=True))]
-    write(test_en=SOURCES, test_de=REFERENCES, hyp_de=HYPOTHESES, hyp_jsonl=generated, test_tsv=table)
+    write(test_en=SOURCES, test_de=REFERENCES, hyp_de=HYPOTHESES, hyp_out=generated, test_tsv=table)
     command = [sys.executable, "-m", "sacrebleu", "test.de", "-i", "hyp.de", "-m", "bleu", "chrf", "-w", "6"]
     bleu, chrf = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
     for data in ("--data=test.en --target=test.de", "--data=test.tsv --text=en --label=de"):
-        for predictions in ("hyp.de", "hyp.jsonl"):
+        for predictions in ("hyp.de", "hyp.out"):
             _, (result,), _ = cli(f"evaluate --task=translate {data} --predictions={predictions}")
             assert (result["bleu"], result["chrf"]) == pytest.approx((bleu["score"], chrf["score"]), abs=1e-5)
             assert (result["signature"], result["chrf_signature"]) == (bleu["signature"], chrf["signature"])
@@ -42,6 +42,19 @@ def test_too_few_translations_are_refused_with_both_counts(cli, data):
     write(test_en="abc", test_de="ABC", test_csv=["a,A", "b,B", "c,C"], hyp_txt="AC")
     status, _, error = cli(f"evaluate --task=translate {data} --predictions=hyp.txt")
     assert status == 2 and " 2 " in error and " 3." in error
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (["text,translation", "a,A", "b,B"], "no column 'prediction'"),
+        (["text,prediction", "b,B", "a,A"], "another source"),
+    ],
+)
+def test_a_table_that_would_be_misread_is_refused(cli, table, message):
+    write(test_en="ab", test_de="AB", hyp_csv=table)
+    status, _, error = cli("evaluate --data=test.en --target=test.de --predictions=hyp.csv")
+    assert status == 2 and message in error
 
 
 @pytest.mark.parametrize(

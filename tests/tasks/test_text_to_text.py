@@ -34,8 +34,9 @@ def test_t5_learns_to_write_a_column_and_predict_adds_it_to_the_table(cli, tmp_p
 
 def test_long_outputs_are_counted_as_cut_and_characters_that_cannot_be_written_are_named(tmp_path, caplog):
     examples = [Example(("w5",), "w6 { w7", "a.csv, line 2"), Example(("w5",), "w8 " * 50, "a.csv, line 3")]
-    task = find_task("text-to-text").fit(examples)
-    (short,), (long,) = task.text_format.featurize(examples, numbered_tokenizer(tmp_path, 9), "", 8, training=True)
+    tokenizer = numbered_tokenizer(tmp_path, 9)
+    task = find_task("text-to-text").fit_to_tokenizer(examples, tokenizer)
+    (short,), (long,) = task.text_format.featurize(examples, tokenizer, "", 8, training=True)
     assert (short.text.ids.tolist(), short.features.segment["answer"]) == ([5, 3], [6, 1, 7, 3])
     assert (short.text.truncated, long.text.truncated) == (False, True) and task.max_answer_tokens > 50
     assert "lacks '{'" in caplog.text and "a.csv, line 2" in caplog.text

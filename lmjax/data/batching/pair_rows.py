@@ -1,4 +1,4 @@
-"""Rows of parallel text. A row holds several sources, and the row beside it their targets, in the same order."""
+"""Rows of parallel text. Each has a source side and a target side, which hold several pairs in the same order."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class PairRows(NamedTuple):
         return Inputs.from_segments(ids[:, 0], segments[:, 0]), Inputs.from_segments(ids[:, 1], segments[:, 1])
 
     def shuffled(self, row_numbers: np.ndarray, seed: int) -> tuple[Inputs, Inputs]:
-        """Returns the rows at these places of a run, which reads all rows in each epoch, in a new order."""
+        """Returns the rows with these numbers, counted from a run's start. Each epoch has all rows, in a new order."""
         epochs, places = np.divmod(row_numbers, self.num_rows)
         return self.take(randomness.permute_indices(places, self.num_rows, randomness.bits(seed, "pairs", epochs)))
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lmjax.common.errors import UserError, require
 from lmjax.data.files import find_files
+from lmjax.data.reading import ReadingContext
 from lmjax.data.tables.columns import MissingColumn
 from lmjax.data.tables.options import TableOptions
 from lmjax.data.tables.reader import read_table
@@ -50,7 +51,7 @@ class ParallelText:
     options: TableOptions
     names: SettingNames
 
-    def read(self) -> Iterator[Pair]:
+    def read(self, reading: ReadingContext | None = None) -> Iterator[Pair]:
         """Streams the pairs, with the empty ones. Files of unequal length are refused once the shorter has ended."""
         if self.target_files:
             for source_file, target_file in zip(self.source_files, self.target_files, strict=True):
@@ -58,7 +59,7 @@ class ParallelText:
             return
         for file in self.source_files:
             try:
-                for row in read_table(file, self.columns, self.options, keep_empty=True):
+                for row in read_table(file, self.columns, self.options, reading=reading, keep_empty=True):
                     yield Pair(row.cells[0], row.cells[1], row.where)
             except MissingColumn as error:
                 source, target = self.names.source_column, self.names.target_column
@@ -117,23 +118,27 @@ def find_parallel_text(
 
 
 def read_aligned_lines(source_file: Path, target_file: Path, encoding: str | None) -> Iterator[Pair]:
-    """Streams the lines of two files side by side. Empty lines after the end of the other file are ignored."""
+    """Streams the lines of two files side by side.
+
+    One may have more empty lines at its end than the other, if the text of both ends on the same line.
+    """
     source_lines = read_lines(source_file, encoding, stray_cr_is_space=True)
     target_lines = read_lines(target_file, encoding, stray_cr_is_space=True)
     num_sources = 0
     num_targets = 0
-    has_unpaired_text = False
+    texts_end_together = True
     for source, target in zip_longest(source_lines, target_lines):
         num_sources += source is not None
         num_targets += target is not None
+        pair = Pair((source or "").strip(), (target or "").strip(), f"{source_file}, line {num_sources}")
+        if pair.source or pair.target:
+            texts_end_together = pair.is_complete
         if source is not None and target is not None:
-            yield Pair(source.strip(), target.strip(), f"{source_file}, line {num_sources}")
-        elif (source or target).strip():
-            has_unpaired_text = True
+            yield pair
     require(
-        not has_unpaired_text,
+        num_sources == num_targets or texts_end_together,
         f"{source_file} has {num_sources:,} lines, and {target_file} has {num_targets:,}. Each line must be the"
-        " translation of the same line in the other file, so find where they part.",
+        " translation of the same line in the other file. Find the first that is not.",
     )
 
 
@@ -145,5 +150,5 @@ def split_language_suffix(path: Path) -> tuple[str, str]:
 
 
 def _find_sorted_files(pattern: str, field: str) -> list[Path]:
-    """Sorts a glob's files without regard to their language, so that both languages get the same order."""
+    """Sorts a glob's files by the name before the language suffix, so that both languages get the same order."""
     return sorted(find_files(pattern, field), key=lambda file: (str(file.parent), split_language_suffix(file)))

@@ -108,9 +108,8 @@ class CoveTranslator(Module):
         self, decoder_inputs: Inputs, encoder_inputs: Inputs, dropout_keys: UInt32[Array, " row"] | None = None
     ) -> Float[Array, "row token vocab"]:
         top_layer = self.encoder(encoder_inputs, dropout_keys)[-1]
-        states = top_layer[
-            ..., : -self.encoder.config.word_width
-        ]  # The decoder learns of words only through the LSTMs.
+        # The word vectors are left off, so that the decoder learns of the source only through the LSTMs.
+        states = top_layer[..., : -self.encoder.config.word_width]
         encoder_output = EncoderOutput(states, encoder_inputs.segments)
         return self.translator(decoder_inputs, encoder_output, fold_in(dropout_keys, "decoder"))
 

@@ -42,6 +42,8 @@ class CoveRecipe(ParallelRecipe):
     def make_tokenizer(self) -> WordTokenizer:
         """Returns the source language's words. They keep their spellings, which a tagger's readout reads."""
         if self.init_model:
+            supplied = "shape and vocabulary" if self.init_model.config.is_contextual else "vocabulary and its vectors"
+            logger.info(f"The {supplied} are those of {self.config.init}.")
             tokenizer = self.init_model.tokenizer
         else:
             logger.info("The word vectors are learned from these pairs alone. `init` takes those of a larger corpus.")
@@ -62,7 +64,8 @@ class CoveRecipe(ParallelRecipe):
         objective = self._build_objective(encoder, tokenizers.target.vocab_size, pairs.train, pairs.held_out)
         self.log_summary(objective, pairs, encoder.dtype)
 
-        held_out_ids = np.concatenate([text.ids for text in tokenizer.encode(p.source for p in pairs.held_out_pairs)])
+        encodings = tokenizer.encode(pair.source for pair in pairs.held_out_pairs)
+        held_out_ids = np.concatenate([encoding.ids for encoding in encodings])
         unknown_share = float(np.mean(held_out_ids == tokenizer.specials.unk))
         logger.info(f"{unknown_share:.0%} of the held-out sources' words and punctuation marks have no vector.")
         report = pairs.report | {"unknown_share": unknown_share}

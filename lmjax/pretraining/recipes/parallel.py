@@ -7,6 +7,7 @@ from typing import Any
 
 from lmjax.common.errors import require
 from lmjax.data.reading import RULES_VERSION
+from lmjax.io.buckets import is_remote
 from lmjax.models.weights import count_parameters
 from lmjax.pretraining.objectives.translation import Translation
 from lmjax.pretraining.parallel_corpus import PairTokenizers, ParallelCorpus, TokenizedPairs
@@ -36,8 +37,12 @@ class ParallelRecipe(Recipe):
 
     def cache_corpus(self, part: int, parts: int) -> CachedCorpus:
         require(parts == 1, "Parallel text is tokenized by one machine. Leave out `parts`.")
+        require(
+            not is_remote(self.config.data.cache),
+            "Each host tokenizes parallel text onto its own disk, so `prepare` has nothing to put in a bucket.",
+        )
         pairs = self.corpus.tokenize(self.pair_tokenizers(self.make_tokenizer()))
-        return CachedCorpus(is_complete=True, num_tokens=pairs.num_tokens, cache=self.corpus.cache.shared)
+        return CachedCorpus(is_complete=True, num_tokens=pairs.num_tokens, cache=str(self.corpus.cache.local))
 
     def log_summary(self, objective: Translation, pairs: TokenizedPairs, dtype: Any) -> None:
         """Logs the sizes of the model and of the data."""

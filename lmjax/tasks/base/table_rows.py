@@ -53,7 +53,8 @@ def read_unlabelled_rows(task: TableTask, path: Path, options: ReadOptions, read
         return rows
     if is_table(path, options, task.input_columns):
         return _read_columns(task, path, task.input_columns, options, reading, keep_empty=True)
-    return read_input_lines(path, task.input_columns, options)
+    # Written texts are laid beside a file of references, so their lines are counted as those of parallel text are.
+    return read_input_lines(path, task.input_columns, options, stray_cr_is_space=task.needs_decoder)
 
 
 def read_rows_with_every_column(task: TableTask, path: Path, options: ReadOptions) -> Iterator[Row]:

@@ -157,6 +157,10 @@ class Task(PredictionOutput, ModelSupport):
         """Returns a copy of the task with what it learns from the examples before training, such as their labels."""
         return self
 
+    def fit_to_tokenizer(self, examples: Iterable[Any], tokenizer: Tokenizer) -> "Task":
+        """Returns a copy of the task with what it learns from the examples' tokens, such as its answers' length."""
+        return self
+
     def fit_for_scoring(self, examples: Sequence[Any]) -> "Task":
         """Returns a copy of the task that can score a file of predictions for the examples, without a model."""
         return self

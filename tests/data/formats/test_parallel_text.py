@@ -61,6 +61,11 @@ def test_files_of_unequal_length_are_refused_with_both_counts(tmp_path, extra, c
         read(tmp_path, files)
 
 
+def test_an_empty_last_line_does_not_stand_in_for_a_lost_one(tmp_path):
+    with pytest.raises(UserError, match=r"4 lines, and .* has 3"):
+        read(tmp_path, {"a.en": "a\nb\nc\n\n", "a.de": "A\nC\n\n"})
+
+
 def test_files_are_paired_in_the_order_given_and_within_a_glob_by_their_names(tmp_path):
     files = {"a.en": "1\n", "a.de": "I\n", "a.dev.en": "2\n", "a.dev.de": "II\n", "z.src": "3\n", "b.tgt": "III\n"}
     assert read(tmp_path, files, ["z.src", "*.en"], ["b.tgt", "*.de"]) == [("3", "III"), ("1", "I"), ("2", "II")]
