@@ -1,4 +1,4 @@
-"""The recipe of `fast_tiny` at BERT-base's size, for an accelerator. Its rates are scaled down, not tuned."""
+"""The recipe of `fast_tiny` at BERT-base's size, for an accelerator. Its rates follow from its shape and batch."""
 
 import lmjax
 
@@ -18,7 +18,7 @@ def get_config():
             "model.rotary_base": 10_000.0,
             "train.steps": 100_000,
             "train.batch_size": 256,
-            "train.muon_learning_rate": 0.005,
-            "train.learning_rate": 1e-3,
+            "train.muon_learning_rate": None,
+            "train.learning_rate": None,
         },
     )

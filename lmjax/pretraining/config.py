@@ -62,6 +62,12 @@ class PretrainConfig:
         """The `workdir`, or its default for a config that came from no file."""
         return self.workdir or "runs/pretrain"
 
+    @property
+    def has_rate_rule(self) -> bool:
+        """Whether unset learning rates follow from the model's shape. The rule is for a transformer with Muon."""
+        is_muon_recipe = self.train.optimizer == "muon" or self.train.muon_learning_rate is None
+        return isinstance(self.model, TransformerConfig) and is_muon_recipe
+
     def check(self) -> None:
         """Raises a `UserError` if the sections do not go together, or if the run has no budget."""
         for name, section_type in self.objective.SECTION_TYPES.items():
@@ -71,4 +77,4 @@ class PretrainConfig:
             )
         if self.objective.USES_TRAINER:
             require(self.train.has_budget, "Give a budget: `train.steps`, `train.epochs` or `train.minutes`.")
-            require(self.train.learning_rate, "`train.learning_rate` is missing.")
+            require(self.train.learning_rate or self.has_rate_rule, "`train.learning_rate` is missing.")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from lmjax.common.arrays import DTypeName
 from lmjax.config.presets import override
 from lmjax.pretraining.config import PretrainConfig
+from lmjax.pretraining.learning_rates import fill_learning_rates
 from lmjax.pretraining.recipes.catalog import abstract_objective
 from lmjax.training.planning.step_cost import StepCost, estimate_step_cost
 from lmjax.training.planning.topologies import Topology
@@ -101,7 +102,7 @@ def find_settings_that_fit(plan: RunPlan) -> dict[str, Any] | None:
 
 def _step_cost(config: PretrainConfig, topology: Topology, dtype: DTypeName, progress: float) -> StepCost:
     objective = abstract_objective(config, dtype, len(topology.devices))
-    return estimate_step_cost(objective, config.train, topology, progress)
+    return estimate_step_cost(objective, fill_learning_rates(config).train, topology, progress)
 
 
 def _memory_savings(plan: RunPlan) -> Iterator[dict[str, Any]]:

@@ -80,8 +80,8 @@ class TrainConfig:
     """A fixed length of warm-up, in place of the share. 4,000 for `noam`."""
     optimizer: Literal["adamw", "muon", "adagrad"] = "adamw"
     """`muon` trains the blocks' matrices with Muon, and the rest with AdamW."""
-    muon_learning_rate: float = 0.02
-    """Muon's peak rate."""
+    muon_learning_rate: float | None = 0.02
+    """Muon's peak rate. In pretraining, `None` makes it follow from a transformer's width, depth and batch."""
     beta1: float = 0.9
     """Adam's first-moment decay."""
     beta2: float | None = None

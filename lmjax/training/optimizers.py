@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from lmjax.common.arrays import Params, Role
+from lmjax.common.errors import UserError
 from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.training.config import TrainConfig
 from lmjax.training.muon import muon
@@ -38,6 +39,8 @@ def peak_learning_rates(config: TrainConfig) -> dict[str, float]:
     assert config.learning_rate is not None
     rates = {role.value: config.learning_rate for role in Role}
     if config.optimizer == "muon":
+        if config.muon_learning_rate is None:
+            raise UserError("Give `train.muon_learning_rate`. Only a transformer's pretraining can leave it unset.")
         rates[Role.MATRIX.value] = config.muon_learning_rate
     return rates
 

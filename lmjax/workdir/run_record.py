@@ -90,6 +90,11 @@ def read_chosen_defaults(workdir: str | Path) -> dict[str, Any] | None:
     return _read_started_run(workdir).get("chosen")
 
 
+def read_stored_settings(workdir: str | Path) -> dict[str, Any]:
+    """Returns the settings of the run in a workdir by dotted name, or none if it has saved no weights."""
+    return _read_started_run(workdir).get("settings", {})
+
+
 def _read_started_run(workdir: str | Path) -> dict[str, Any]:
     """Returns a workdir's record, without locking it. It is empty unless the run has saved weights."""
     directory = Directory(str(workdir).rstrip("/"))

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import lmjax
+from lmjax.pretraining.learning_rates import fill_learning_rates
 
 
 class Sizes(NamedTuple):
@@ -31,7 +32,7 @@ _TINY = {"model.layers": 1, "model.width": 16, "model.heads": 1, "model.feed_for
 def sized_preset(name: str, device: str, changes: dict[str, Any] | None = None) -> Any:
     """Returns a transformer's preset, shrunk if the device is a CPU."""
     shrunk = _TINY if device == "cpu" else {}
-    return lmjax.preset(name, {"workdir": None, **shrunk, **(changes or {})})
+    return fill_learning_rates(lmjax.preset(name, {"workdir": None, **shrunk, **(changes or {})}))
 
 
 def pretraining_config(preset: str, length: int, device: str) -> Any:

@@ -26,6 +26,7 @@ def test_bert_base_moves_under_1_9_megabytes_a_token_and_the_bound_follows():
 
 
 def test_a_step_on_two_machines_has_no_array_of_all_queries_by_all_keys():
+    from lmjax.pretraining.learning_rates import fill_learning_rates
     from lmjax.pretraining.recipes.catalog import abstract_objective
     from lmjax.training.planning.hlo import parse_hlo
     from lmjax.training.planning.topologies import find_topology
@@ -37,7 +38,7 @@ def test_a_step_on_two_machines_has_no_array_of_all_queries_by_all_keys():
     config = lmjax.preset("fast_base", shape | sizes | {"model.attention_dropout": 0.1, "train.fsdp": 8})
     topology = find_topology("a100-16")
     objective = abstract_objective(config, "bfloat16", 16)
-    stepper = make_stepper(objective, config.train, topology.devices)
+    stepper = make_stepper(objective, fill_learning_rates(config).train, topology.devices)
     text = stepper.compile_within(stepper.batch_shapes(objective.batch(0, 0)), topology.usable_memory).program.as_text()
     written = [array.shape for kernel in list_kernels(parse_hlo(text)) for array in kernel.instruction.results]
     assert (3, 160, 2, 64) in written and not [shape for shape in written if shape.count(160) > 1]

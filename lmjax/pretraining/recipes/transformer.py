@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 from lmjax.common.arrays import DTypeName
 from lmjax.common.errors import require
@@ -17,6 +18,7 @@ from lmjax.io.cache import digest
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.weights import count_parameters
+from lmjax.pretraining.learning_rates import fill_learning_rates
 from lmjax.pretraining.objectives.transformer_objective import TokenizedCorpus, TransformerObjective
 from lmjax.pretraining.recipes.recipe import PreparedRun, Recipe
 from lmjax.pretraining.text_corpus import sample_mixture
@@ -25,12 +27,19 @@ from lmjax.tokenizers.tokenizer import Tokenizer
 from lmjax.training.batch_layout import check_batch_size
 from lmjax.training.objective import Objective
 from lmjax.training.precision import fastest_dtype
+from lmjax.workdir.run_record import read_stored_settings
 
 logger = logging.getLogger(__name__)
 
 
 class TransformerRecipe(Recipe):
     """Pretrains a transformer by whichever objective the config names."""
+
+    def pretrain(self) -> dict[str, Any]:
+        if self.config.has_rate_rule:
+            stored_settings = read_stored_settings(self.config.run_folder)
+            self.config = fill_learning_rates(self.config, self._model_config, stored_settings)
+        return super().pretrain()
 
     def check_config(self) -> None:
         check_batch_size(self.config.train)

@@ -45,6 +45,7 @@ def readout(kind, characters=0):
 MODELS = {
     "fast": (FAST, HeadConfig(PAIRS, "mean", 64)),
     "elmo": (ELMO, HeadConfig(TAG, None, 64, readout("bilstm", characters=3), mix=True, words=4)),
+    "cove": (lmjax.CoveConfig(word_width=3, hidden=4), HeadConfig(TAG, None, 64, readout("bilstm"))),
     "vectors": (VectorsConfig(width=6), HeadConfig(PAIRS, "max", 64, readout("mean"))),
     "reader": (VectorsConfig(width=6), HeadConfig(Squad("squad"), "mean", 128, readout("reader"))),
     "on_embedder": (SMALL, HeadConfig(CLASSIFY, EMBEDDING.pooling, 64, embedding=EMBEDDING)),
@@ -52,6 +53,7 @@ MODELS = {
     "disentangled": (replace(SMALL, positions="disentangled", relative_buckets=4, convolution_size=3), None),
     "relative": (replace(SMALL, positions="relative", rms_norm=True, key_value_heads=1, causal=True), None),
     "bare_elmo": (ELMO, None),
+    "bare_cove": (lmjax.CoveConfig(word_width=3, hidden=4), None),
     "bare_vectors": (VectorsConfig(width=6), None),
 }
 QUICK_MODELS = ("vectors", "elmo")
