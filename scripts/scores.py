@@ -49,10 +49,11 @@ def print_row(model: str, data: str, result: dict[str, Any], *names: str) -> Non
 class Scores:
     """The runs behind the table. Each public method is a group of rows, which the command line can name."""
 
-    def __init__(self, data: Path, workdir: Path, seed: int) -> None:
+    def __init__(self, data: Path, workdir: Path, seed: int, minutes: float | None) -> None:
         self._data = data
         self._workdir = workdir
         self._seed = seed
+        self._minutes = minutes
 
     def fast_tiny(self) -> None:
         model = str(self._workdir / "fast_tiny")
@@ -64,11 +65,16 @@ class Scores:
         self._glue("fast_tiny", model, "sst2", "stsb", "mrpc")
 
     def fast_hour(self) -> None:
-        result = self._pretrain_fast_hour()
-        model = result["model"]
-        print_row("fast_hour", "Wikipedia and books", result, "eval_loss")
-        self._glue("fast_hour", model, "sst2", "mrpc", "stsb", "rte")
-        print_row("fast_hour", "eng.testa", self._finetune("fast_hour", model, "ner", "conll2003"), "f1")
+        self._dev_sets("fast_hour")
+
+    def portable_hour(self) -> None:
+        self._dev_sets("portable_hour")
+
+    def fresh_tasks(self) -> None:
+        """These tasks are only for reporting. No recipe may be chosen on them."""
+        self._fresh_tasks("bert_tiny", TINY)
+        for preset in ("fast_hour", "portable_hour"):
+            self._fresh_tasks(preset, self._pretrain_hour(preset)["model"])
 
     def bert_tiny(self) -> None:
         self._glue("bert_tiny", TINY, "sst2", "mrpc", "stsb", "rte")
@@ -277,9 +283,7 @@ class Scores:
         print_row("minilm", "EWT parts of speech", result, "accuracy", "best_layer", "commonest_tag")
 
     def grammar(self) -> None:
-        for model in (TINY, "distilbert/distilgpt2", "openai-community/gpt2"):
-            flags = {"model": model, "data": self._data / "blimp", "output": self._workdir / "probes"}
-            print_row(model, "BLiMP", run_python("-m", "lmjax", "probe", "grammar", flags=flags), "accuracy")
+        self._blimp("distilgpt2", "distilbert/distilgpt2")
 
     def search(self) -> None:
         for name, flags in (
@@ -308,7 +312,7 @@ class Scores:
 
     def fast_hour_embedder(self) -> None:
         dev = {"eval_data": self._file("glue/STS-B/dev.*")}
-        model = self._pretrain_fast_hour()["model"]
+        model = self._pretrain_hour("fast_hour")["model"]
         model = self._finetune("nli", model, "embedding", self._file("nli/train.*"), dev)["model"]
         recipe = dev | {"train.epochs": 4, "token_learning_rate": 2e-3}
         result = self._finetune("nli-stsb", model, "embedding", self._file("glue/STS-B/train.*"), recipe)
@@ -369,10 +373,40 @@ class Scores:
         result = self._evaluate("translate", model=model, beams=4, **files)
         print_row(name, f"Multi30k test, {result['signature'].replace('|', ' ')}", result, "bleu", "chrf")
 
-    def _pretrain_fast_hour(self) -> dict[str, Any]:
+    def _pretrain_hour(self, preset: str) -> dict[str, Any]:
         texts = (self._data / "wikipedia", self._data / "books")
-        flags = {"config": "fast_hour", "workdir": self._workdir / "fast_hour"}
+        flags = {"config": preset, "workdir": self._workdir / preset}
+        if self._minutes:
+            flags["train.minutes"] = self._minutes
         return run_python("-m", "lmjax.pretrain", "--data.train", *texts, flags=flags)
+
+    def _dev_sets(self, preset: str) -> None:
+        """Scores an hour's recipe on the five dev sets that it was chosen on."""
+        result = self._pretrain_hour(preset)
+        model = result["model"]
+        print_row(preset, "Wikipedia and books", result, "eval_loss")
+        self._glue(preset, model, "sst2", "mrpc", "stsb", "rte")
+        print_row(preset, "eng.testa", self._finetune(preset, model, "ner", "conll2003"), "f1")
+
+    def _fresh_tasks(self, name: str, model: str) -> None:
+        pairs = {"text": "premise", "text_pair": "hypothesis", "label": "label"}
+        trained = self._finetune(f"{name}-nli", model, "classify", "nli", pairs)["model"]
+        print_row(name, "SNLI test", self._evaluate("classify", "snli/test.*", model=trained), "accuracy")
+
+        trained = self._finetune(f"{name}-banking77", model, "classify", "banking77")["model"]
+        print_row(name, "Banking77 test", self._evaluate("classify", "banking77/test.*", model=trained), "accuracy")
+
+        print_row(name, "CoLA dev", self._finetune(name, model, "cola", "glue"), "matthews")
+
+        dev = {"eval_data": self._file("wnut17/emerging.dev.*")}
+        trained = self._finetune(f"{name}-wnut17", model, "ner", "wnut17/wnut17train.*", dev)["model"]
+        print_row(name, "WNUT-17 test", self._evaluate("ner", "wnut17/emerging.test.*", model=trained), "f1")
+
+        self._blimp(name, model)
+
+    def _blimp(self, name: str, model: str) -> None:
+        flags = {"model": model, "data": self._data / "blimp", "output": self._workdir / "probes" / name}
+        print_row(name, "BLiMP", run_python("-m", "lmjax", "probe", "grammar", flags=flags), "accuracy")
 
     def _starting_vectors(self, preset: str) -> list[tuple[str, str]]:
         """Returns the name and the starting model of a baseline's runs from random vectors and from skip-gram's."""
@@ -429,6 +463,7 @@ def main() -> None:
     parser.add_argument("groups", nargs="*", default=groups, help=f"of {', '.join(groups)}; by default all")
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--seed", type=int, default=0, help="the fine-tuning seed")
+    parser.add_argument("--minutes", type=float, help="a shorter budget for `fast_hour` and `portable_hour`")
     parser.add_argument("--workdir", type=Path, default=Path("runs/scores"))
     options = parser.parse_args()
     unknown = set(options.groups) - set(groups)
@@ -437,7 +472,7 @@ def main() -> None:
     options.workdir.mkdir(parents=True, exist_ok=True)
     print("| Model | Data | Scores |\n|---|---|---|", flush=True)
     for group in options.groups:
-        getattr(Scores(options.data, options.workdir, options.seed), group)()
+        getattr(Scores(options.data, options.workdir, options.seed, options.minutes), group)()
 
 
 if __name__ == "__main__":

@@ -62,8 +62,8 @@ class MaskedLanguageModel(TransformerModule):
     """BERT with its pretraining heads."""
 
     vocab_size: int = 0
-    detects_repeats: bool = False
-    """Whether a further head tells for each token if the same token occurs elsewhere in its text."""
+    token_heads: tuple[str, ...] = ()
+    """The names of further heads, each of which gives one logit for every token."""
 
     @nn.compact
     def __call__(
@@ -77,7 +77,7 @@ class MaskedLanguageModel(TransformerModule):
         """Returns each head's logits by its name.
 
         "masked_lm" is computed at the `masked_columns`, "next_sentence" at the `pair_columns`, which hold the [CLS]
-        tokens of sentence pairs, and "repeats" at every token.
+        tokens of sentence pairs, and the `token_heads` at every token.
         """
         config = self.config
         execution = self.execution
@@ -87,9 +87,10 @@ class MaskedLanguageModel(TransformerModule):
             columns = jnp.concatenate([masked_columns, pair_columns], axis=1)
 
         logits = {}
-        if self.detects_repeats:
+        if self.token_heads:
             hidden_states = encoder(inputs, dropout_keys)[-1]
-            logits["repeats"] = Dense(1, self.dtype, execution=execution, name="repeats")(hidden_states)[..., 0]
+            for name in self.token_heads:
+                logits[name] = Dense(1, self.dtype, execution=execution, name=name)(hidden_states)[..., 0]
             vectors = take_columns(hidden_states, columns)
         else:
             vectors = encoder(inputs, dropout_keys, output_columns=columns)[-1]

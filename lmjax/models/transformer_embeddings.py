@@ -41,7 +41,7 @@ class Embeddings(TransformerModule):
             cases = 0 if inputs.cases is None else inputs.cases
             x += self.embedding_table("cases", NUM_CASES, width)[cases]
         if config.match_feature:
-            x += self.embedding_table("matches", 2, width)[_occurs_in_other_text(inputs).astype(jnp.int32)]
+            x += self.embedding_table("matches", 2, width)[occurs_in_other_text(inputs).astype(jnp.int32)]
         if config.has_learned_positions:
             x += self.embedding_table("positions", config.max_length, width)[inputs.positions]
         elif config.positions == "sinusoidal":
@@ -68,7 +68,7 @@ class Embeddings(TransformerModule):
         return 1.0
 
 
-def _occurs_in_other_text(inputs: Inputs) -> Bool[Array, "row token"]:
+def occurs_in_other_text(inputs: Inputs) -> Bool[Array, "row token"]:
     """Tells for each token of a pair of texts whether the other text has the same token."""
     ids = jnp.asarray(inputs.ids)[:, :, None]
     segments = jnp.asarray(inputs.segments)[:, :, None]

@@ -1,4 +1,4 @@
-"""BERT's objective: masked language modelling, with next-sentence prediction and two other optional losses.
+"""BERT's objective: masked language modelling, with next-sentence prediction and three other optional losses.
 
 A batch goes from text to gradient like this:
 
@@ -29,6 +29,7 @@ from lmjax.io.cache import digest
 from lmjax.models.pretraining_heads import MaskedLanguageModel
 from lmjax.models.sampled_softmax import SampledSoftmax
 from lmjax.models.transformer import Transformer
+from lmjax.models.transformer_embeddings import occurs_in_other_text
 from lmjax.models.weights import ParameterSpec
 from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
 from lmjax.nn.losses import cross_entropy, weighted_sum
@@ -66,6 +67,8 @@ class MaskedLMConfig(TransformerObjectiveConfig):
     """The weight of telling whether two neighbouring texts were swapped."""
     repeats: float = 0.0
     """The weight of telling whether each token occurs again in its text."""
+    matches: float = 0.0
+    """The weight of telling whether each token of a pair of texts occurs in the other text too."""
     label_smoothing: float = 0.0
     """The share of each masked target that is spread over the vocabulary."""
     unigram_bias: bool = False
@@ -77,13 +80,17 @@ class MaskedLMConfig(TransformerObjectiveConfig):
         require(0 < self.mask_rate < 1, "`objective.mask_rate` must be between 0 and 1.")
         require(1 <= self.span < math.inf, "`objective.span` must be 1 or more.")
         require(0 <= self.label_smoothing < 1, "`objective.label_smoothing` must be from 0 to under 1.")
-        for name in ("next_sentence", "sentence_order", "repeats", "samples"):
+        for name in ("next_sentence", "sentence_order", "repeats", "matches", "samples"):
             require(0 <= getattr(self, name) < math.inf, f"`objective.{name}` must be 0 or more.")
         require(self.samples != 1, "`objective.samples` must be 2 or more, or 0 for the whole vocabulary.")
         require(not (self.samples and self.label_smoothing), "`objective.label_smoothing` needs `objective.samples=0`.")
         require(
             not (self.next_sentence and self.sentence_order),
             "`objective.next_sentence` and `objective.sentence_order` share one head. Set one of them to 0.",
+        )
+        require(
+            self.next_sentence or self.sentence_order or not self.matches,
+            "`objective.matches` needs pairs of texts. Give `objective.next_sentence` a weight too.",
         )
 
     def build_objective(
@@ -114,7 +121,7 @@ class MaskedLMConfig(TransformerObjectiveConfig):
 class MaskedLM(TransformerObjective):
     """Trains an encoder to predict the tokens that were masked in its input (Devlin et al. 2019)."""
 
-    training_only_parts = ("repeats",)
+    training_only_parts = ("repeats", "matches")
 
     def __init__(
         self, config: MaskedLMConfig, encoder: Transformer, corpus: TokenizedCorpus, seed: int, init_weights: Params
@@ -131,9 +138,12 @@ class MaskedLM(TransformerObjective):
             self.loss_weights["sentence_order"] = config.sentence_order
         if config.repeats:
             self.loss_weights["repeats"] = config.repeats
+        if config.matches:
+            self.loss_weights["matches"] = config.matches
 
+        self._token_heads = tuple(name for name in _TOKEN_TARGETS if name in self.loss_weights)
         self.module = MaskedLanguageModel(
-            encoder.config, encoder.dtype, encoder.vocab_size, detects_repeats=config.repeats > 0
+            encoder.config, encoder.dtype, encoder.vocab_size, token_heads=self._token_heads
         )
         dummy_columns = np.zeros((1, 1), np.int32)
         dummy_pair_columns = dummy_columns if self.pair_task else None
@@ -201,9 +211,10 @@ class MaskedLM(TransformerObjective):
             name = {"next": "next_sentence", "order": "sentence_order"}[self.pair_task]
             losses = cross_entropy(logits["next_sentence"], batch["pair_targets"])  # One head serves either task.
             terms[name] = weighted_sum(losses, batch["pair_weights"])
-        if self.config.repeats:
-            losses = optax.sigmoid_binary_cross_entropy(logits["repeats"], is_repeated(inputs))
-            terms["repeats"] = weighted_sum(losses, inputs.segments > 0)
+        for name in self._token_heads:
+            token_targets = _TOKEN_TARGETS[name](inputs)
+            losses = optax.sigmoid_binary_cross_entropy(logits[name], token_targets)
+            terms[name] = weighted_sum(losses, inputs.segments > 0)
         return terms
 
     def eval_losses(self, params: Params, batch: Batch, execution: ExecutionConfig) -> LossTerms:
@@ -240,3 +251,7 @@ def is_repeated(inputs: Inputs) -> Bool[Array, "row token"]:
     same_id = ids[:, :, None] == ids[:, None, :]
     same_segment = segments[:, :, None] == segments[:, None, :]
     return (same_id & same_segment).sum(axis=-1) > 1
+
+
+_TOKEN_TARGETS = {"repeats": is_repeated, "matches": occurs_in_other_text}
+"""For each loss that asks a question of every token, the function that gives the true answers."""

@@ -30,6 +30,26 @@ def test_a_repeat_counts_only_within_its_segment():
     assert is_repeated(Inputs(ids, segments, ids, ids)).tolist() == [[True, False, True, False, False, True, True]]
 
 
+def test_the_match_loss_asks_whether_the_other_text_has_each_token(tmp_path):
+    matching = objective(tmp_path, matches=1.0)
+    params, batch = matching.init(), matching.batch(0, 0.0)
+    params["matches"] = {"kernel": np.zeros((8, 1), np.float32), "bias": np.array([2.0], np.float32)}
+    inputs = batch["inputs"]
+    answers = []
+    for row in zip(inputs.ids, inputs.segments, inputs.token_types, strict=True):
+        tokens = [token for token in zip(*row, strict=True) if token[1]]
+        answers += [(token_id, segment, 1 - side) in tokens for token_id, segment, side in tokens]
+    total, count = jax.jit(matching.loss)(params, batch, None)["matches"]
+    assert 0 < sum(answers) < count == len(answers)
+    assert total == pytest.approx(np.log1p(np.exp(np.where(answers, -2.0, 2.0))).sum(), rel=1e-5)
+    assert "matches" not in matching.final_weights(params)
+
+
+def test_the_match_loss_needs_pairs():
+    with pytest.raises(lmjax.UserError, match="needs pairs"):
+        lmjax.MaskedLMConfig(next_sentence=0.0, matches=1.0)
+
+
 def test_the_unigram_bias_starts_at_the_corpus_frequencies(tmp_path):
     bias, counts = objective(tmp_path, unigram_bias=True).init()["masked_lm"]["bias"], Counter(IDS)
     assert np.exp(bias) == pytest.approx([counts[token] / len(IDS) for token in range(10)], abs=2e-3)
