@@ -15,6 +15,11 @@ def rates(preset, changes=None):
     return train.muon_learning_rate, train.learning_rate
 
 
+def run_fast_base(corpus, workdir, **rates):
+    changes = {"data.final_length": None} | {f"train.{name}": rate for name, rate in rates.items()}
+    return lmjax.run(tiny_pretraining(corpus, workdir, changes, "fast_base"))
+
+
 def stored_rates(workdir):
     settings = json.loads((workdir / "run.json").read_text())["settings"]
     return settings["train.muon_learning_rate"], settings["train.learning_rate"]
@@ -49,21 +54,19 @@ def test_adamw_alone_needs_its_rate():
 
 
 def test_a_run_records_the_rates_that_it_trains_with(corpus, tmp_path):
-    by_rule = lmjax.run(tiny_pretraining(corpus, tmp_path / "rule", preset="fast_base"))
+    by_rule = run_fast_base(corpus, tmp_path / "rule")
     muon_rate, adam_rate = stored_rates(tmp_path / "rule")
     assert muon_rate == pytest.approx(0.02)  # The model and the batch are both a sixteenth of fast_tiny's.
 
-    given = {"train.muon_learning_rate": muon_rate, "train.learning_rate": adam_rate}
-    by_hand = lmjax.run(tiny_pretraining(corpus, tmp_path / "given", given, "fast_base"))
-    assert by_hand["eval_loss"] == by_rule["eval_loss"]
+    given = run_fast_base(corpus, tmp_path / "given", muon_learning_rate=muon_rate, learning_rate=adam_rate)
+    assert given["eval_loss"] == by_rule["eval_loss"]
 
 
 def test_a_run_that_began_with_other_rates_resumes_with_them(corpus, tmp_path):
     workdir = tmp_path / "run"
-    released = {"train.muon_learning_rate": 0.005, "train.learning_rate": 1e-3}
-    first = lmjax.run(tiny_pretraining(corpus, workdir, released, "fast_base"))
+    first = run_fast_base(corpus, workdir, muon_learning_rate=0.005, learning_rate=1e-3)
     (workdir / "result.json").unlink()
-    resumed = lmjax.run(tiny_pretraining(corpus, workdir, preset="fast_base"))
+    resumed = run_fast_base(corpus, workdir)
     assert resumed["resumed_from"] > 0 and resumed["eval_loss"] == first["eval_loss"]
     assert stored_rates(workdir) == (0.005, 1e-3)
 
