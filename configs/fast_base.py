@@ -1,4 +1,4 @@
-"""The recipe of `fast_tiny` at BERT-base's size, for an accelerator. Its rates follow from its shape and batch."""
+"""The recipe of `fast_tiny` at BERT-base's size, for an accelerator. Its rates are scaled from `fast_tiny`'s."""
 
 import lmjax
 

@@ -23,5 +23,6 @@ def get_config():
             "train.optimizer": "adamw",
             "train.batch_size": 4608,
             "train.learning_rate": 0.0008,
+            "train.muon_learning_rate": 0.005,  # Only `train.optimizer=muon` uses it.
         },
     )

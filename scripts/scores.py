@@ -65,16 +65,16 @@ class Scores:
         self._glue("fast_tiny", model, "sst2", "stsb", "mrpc")
 
     def fast_hour(self) -> None:
-        self._dev_sets("fast_hour")
+        self._score_dev_sets("fast_hour")
 
     def portable_hour(self) -> None:
-        self._dev_sets("portable_hour")
+        self._score_dev_sets("portable_hour")
 
-    def fresh_tasks(self) -> None:
-        """These tasks are only for reporting. No recipe may be chosen on them."""
-        self._fresh_tasks("bert_tiny", TINY)
+    def held_out_tasks(self) -> None:
+        """These tasks are only for reporting. Do not use them to tune a pretraining recipe."""
+        self._score_held_out_tasks("bert_tiny", TINY)
         for preset in ("fast_hour", "portable_hour"):
-            self._fresh_tasks(preset, self._pretrain_hour(preset)["model"])
+            self._score_held_out_tasks(preset, self._pretrain_on_all_text(preset)["model"])
 
     def bert_tiny(self) -> None:
         self._glue("bert_tiny", TINY, "sst2", "mrpc", "stsb", "rte")
@@ -312,7 +312,7 @@ class Scores:
 
     def fast_hour_embedder(self) -> None:
         dev = {"eval_data": self._file("glue/STS-B/dev.*")}
-        model = self._pretrain_hour("fast_hour")["model"]
+        model = self._pretrain_on_all_text("fast_hour")["model"]
         model = self._finetune("nli", model, "embedding", self._file("nli/train.*"), dev)["model"]
         recipe = dev | {"train.epochs": 4, "token_learning_rate": 2e-3}
         result = self._finetune("nli-stsb", model, "embedding", self._file("glue/STS-B/train.*"), recipe)
@@ -373,22 +373,22 @@ class Scores:
         result = self._evaluate("translate", model=model, beams=4, **files)
         print_row(name, f"Multi30k test, {result['signature'].replace('|', ' ')}", result, "bleu", "chrf")
 
-    def _pretrain_hour(self, preset: str) -> dict[str, Any]:
+    def _pretrain_on_all_text(self, preset: str) -> dict[str, Any]:
         texts = (self._data / "wikipedia", self._data / "books")
         flags = {"config": preset, "workdir": self._workdir / preset}
         if self._minutes:
             flags["train.minutes"] = self._minutes
         return run_python("-m", "lmjax.pretrain", "--data.train", *texts, flags=flags)
 
-    def _dev_sets(self, preset: str) -> None:
-        """Scores an hour's recipe on the five dev sets that it was chosen on."""
-        result = self._pretrain_hour(preset)
+    def _score_dev_sets(self, preset: str) -> None:
+        """Pretrains the preset, and scores it on the five dev sets that were used to tune it."""
+        result = self._pretrain_on_all_text(preset)
         model = result["model"]
-        print_row(preset, "Wikipedia and books", result, "eval_loss")
+        print_row(preset, f"Wikipedia and books, {result['step']:,} steps", result, "eval_loss")
         self._glue(preset, model, "sst2", "mrpc", "stsb", "rte")
         print_row(preset, "eng.testa", self._finetune(preset, model, "ner", "conll2003"), "f1")
 
-    def _fresh_tasks(self, name: str, model: str) -> None:
+    def _score_held_out_tasks(self, name: str, model: str) -> None:
         pairs = {"text": "premise", "text_pair": "hypothesis", "label": "label"}
         trained = self._finetune(f"{name}-nli", model, "classify", "nli", pairs)["model"]
         print_row(name, "SNLI test", self._evaluate("classify", "snli/test.*", model=trained), "accuracy")
@@ -463,7 +463,7 @@ def main() -> None:
     parser.add_argument("groups", nargs="*", default=groups, help=f"of {', '.join(groups)}; by default all")
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--seed", type=int, default=0, help="the fine-tuning seed")
-    parser.add_argument("--minutes", type=float, help="a shorter budget for `fast_hour` and `portable_hour`")
+    parser.add_argument("--minutes", type=float, help="a shorter budget for the hour's presets, in its own --workdir")
     parser.add_argument("--workdir", type=Path, default=Path("runs/scores"))
     options = parser.parse_args()
     unknown = set(options.groups) - set(groups)

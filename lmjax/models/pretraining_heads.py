@@ -63,7 +63,7 @@ class MaskedLanguageModel(TransformerModule):
 
     vocab_size: int = 0
     token_heads: tuple[str, ...] = ()
-    """The names of further heads, each of which gives one logit for every token."""
+    """The names of the auxiliary heads for binary token classification."""
 
     @nn.compact
     def __call__(

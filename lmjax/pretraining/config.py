@@ -63,8 +63,9 @@ class PretrainConfig:
         return self.workdir or "runs/pretrain"
 
     @property
-    def has_rate_rule(self) -> bool:
-        """Whether unset learning rates follow from the model's shape. The rule is for a transformer with Muon."""
+    def can_scale_learning_rates(self) -> bool:
+        """Whether unset learning rates are scaled from `fast_tiny`'s, which suit a transformer with Muon."""
+        # A preset that leaves Muon's rate unset, such as `fast_base`, must also run with another optimizer.
         is_muon_recipe = self.train.optimizer == "muon" or self.train.muon_learning_rate is None
         return isinstance(self.model, TransformerConfig) and is_muon_recipe
 
@@ -77,4 +78,4 @@ class PretrainConfig:
             )
         if self.objective.USES_TRAINER:
             require(self.train.has_budget, "Give a budget: `train.steps`, `train.epochs` or `train.minutes`.")
-            require(self.train.learning_rate or self.has_rate_rule, "`train.learning_rate` is missing.")
+            require(self.train.learning_rate or self.can_scale_learning_rates, "`train.learning_rate` is missing.")

@@ -1,6 +1,7 @@
-"""The rule that gives a transformer's learning rates from its width, its depth and its batch, if they are unset.
+"""Scales `fast_tiny`'s learning rates to another transformer, whose config leaves them unset.
 
-It scales the rates that were tuned for `fast_tiny`. `scripts/learning_rates.py` compares it with other rates.
+They grow with the square root of the tokens in a batch, and shrink with the square root of the width times the depth.
+`scripts/learning_rates.py` compares the result with other rates.
 """
 
 import math
@@ -18,26 +19,29 @@ _TUNED_LAYERS = 2
 _TUNED_BATCH_TOKENS = 4096
 
 
-def rates_by_rule(shape: TransformerConfig, batch_tokens: int) -> dict[str, float]:
+def scaled_learning_rates(model_config: TransformerConfig, batch_tokens: int) -> dict[str, float]:
     """Returns Muon's and AdamW's peak rates, by the names of their fields in `TrainConfig`."""
     batch_ratio = batch_tokens / _TUNED_BATCH_TOKENS
-    width_ratio = shape.width / _TUNED_WIDTH
-    depth_ratio = (shape.layers + shape.decoder_layers) / _TUNED_LAYERS
+    width_ratio = model_config.width / _TUNED_WIDTH
+    depth_ratio = (model_config.layers + model_config.decoder_layers) / _TUNED_LAYERS
     factor = math.sqrt(batch_ratio / (width_ratio * depth_ratio))
     return {name: factor * rate for name, rate in _TUNED_RATES.items()}
 
 
 def fill_learning_rates(
-    config: PretrainConfig, shape: TransformerConfig | None = None, stored_settings: Mapping[str, Any] | None = None
+    config: PretrainConfig,
+    model_config: TransformerConfig | None = None,
+    stored_settings: Mapping[str, Any] | None = None,
 ) -> PretrainConfig:
-    """Returns the config with a value for each unset rate of a transformer. By default `shape` is the config's own.
+    """Returns the config with a value for each unset learning rate of a transformer.
 
-    `stored_settings` are those of a run that is being resumed. It keeps its rates, whichever rule gave them.
+    Pass `model_config` if `init` supplies the architecture. A resumed run takes each unset learning rate from its
+    `stored_settings`.
     """
-    if not config.has_rate_rule:
+    if not config.can_scale_learning_rates:
         return config
     assert isinstance(config.model, TransformerConfig) and isinstance(config.data, DataConfig)
-    rates = rates_by_rule(shape or config.model, config.train.batch * config.data.length)
+    rates = scaled_learning_rates(model_config or config.model, config.train.batch * config.data.length)
     filled = {}
     for name, rate in rates.items():
         if getattr(config.train, name) is None:

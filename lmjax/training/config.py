@@ -81,7 +81,7 @@ class TrainConfig:
     optimizer: Literal["adamw", "muon", "adagrad"] = "adamw"
     """`muon` trains the blocks' matrices with Muon, and the rest with AdamW."""
     muon_learning_rate: float | None = 0.02
-    """Muon's peak rate. In pretraining, `None` makes it follow from a transformer's width, depth and batch."""
+    """Muon's peak rate. In pretraining, `None` scales `fast_tiny`'s to a transformer's width, depth and batch."""
     beta1: float = 0.9
     """Adam's first-moment decay."""
     beta2: float | None = None

@@ -40,7 +40,7 @@ def peak_learning_rates(config: TrainConfig) -> dict[str, float]:
     rates = {role.value: config.learning_rate for role in Role}
     if config.optimizer == "muon":
         if config.muon_learning_rate is None:
-            raise UserError("Give `train.muon_learning_rate`. Only a transformer's pretraining can leave it unset.")
+            raise UserError("Give `train.muon_learning_rate`. It may be None only when you pretrain a transformer.")
         rates[Role.MATRIX.value] = config.muon_learning_rate
     return rates
 

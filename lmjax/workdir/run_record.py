@@ -91,7 +91,7 @@ def read_chosen_defaults(workdir: str | Path) -> dict[str, Any] | None:
 
 
 def read_stored_settings(workdir: str | Path) -> dict[str, Any]:
-    """Returns the settings of the run in a workdir by dotted name, or none if it has saved no weights."""
+    """Returns the settings of the run in a workdir by dotted name, or an empty dict if it has saved no weights."""
     return _read_started_run(workdir).get("settings", {})
 
 

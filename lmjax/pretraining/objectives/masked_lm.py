@@ -29,6 +29,7 @@ from lmjax.io.cache import digest
 from lmjax.models.pretraining_heads import MaskedLanguageModel
 from lmjax.models.sampled_softmax import SampledSoftmax
 from lmjax.models.transformer import Transformer
+from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.transformer_embeddings import occurs_in_other_text
 from lmjax.models.weights import ParameterSpec
 from lmjax.nn.execution import DEFAULT_EXECUTION, ExecutionConfig
@@ -68,7 +69,7 @@ class MaskedLMConfig(TransformerObjectiveConfig):
     repeats: float = 0.0
     """The weight of telling whether each token occurs again in its text."""
     matches: float = 0.0
-    """The weight of telling whether each token of a pair of texts occurs in the other text too."""
+    """The weight of predicting, for each token of a masked pair of texts, whether the other text has it too."""
     label_smoothing: float = 0.0
     """The share of each masked target that is spread over the vocabulary."""
     unigram_bias: bool = False
@@ -90,7 +91,14 @@ class MaskedLMConfig(TransformerObjectiveConfig):
         )
         require(
             self.next_sentence or self.sentence_order or not self.matches,
-            "`objective.matches` needs pairs of texts. Give `objective.next_sentence` a weight too.",
+            "`objective.matches` needs pairs of texts. Give `objective.next_sentence` or `objective.sentence_order`.",
+        )
+
+    def check_model(self, model: TransformerConfig, model_name: str) -> None:
+        super().check_model(model, model_name)
+        require(
+            not (self.matches and model.match_feature),
+            "`model.match_feature` gives the model the answers of `objective.matches`. Use only one of them.",
         )
 
     def build_objective(
@@ -141,7 +149,7 @@ class MaskedLM(TransformerObjective):
         if config.matches:
             self.loss_weights["matches"] = config.matches
 
-        self._token_heads = tuple(name for name in _TOKEN_TARGETS if name in self.loss_weights)
+        self._token_heads = tuple(name for name in _TOKEN_LABEL_FUNCTIONS if name in self.loss_weights)
         self.module = MaskedLanguageModel(
             encoder.config, encoder.dtype, encoder.vocab_size, token_heads=self._token_heads
         )
@@ -212,8 +220,8 @@ class MaskedLM(TransformerObjective):
             losses = cross_entropy(logits["next_sentence"], batch["pair_targets"])  # One head serves either task.
             terms[name] = weighted_sum(losses, batch["pair_weights"])
         for name in self._token_heads:
-            token_targets = _TOKEN_TARGETS[name](inputs)
-            losses = optax.sigmoid_binary_cross_entropy(logits[name], token_targets)
+            labels = _TOKEN_LABEL_FUNCTIONS[name](inputs)
+            losses = optax.sigmoid_binary_cross_entropy(logits[name], labels)
             terms[name] = weighted_sum(losses, inputs.segments > 0)
         return terms
 
@@ -253,5 +261,5 @@ def is_repeated(inputs: Inputs) -> Bool[Array, "row token"]:
     return (same_id & same_segment).sum(axis=-1) > 1
 
 
-_TOKEN_TARGETS = {"repeats": is_repeated, "matches": occurs_in_other_text}
-"""For each loss that asks a question of every token, the function that gives the true answers."""
+_TOKEN_LABEL_FUNCTIONS = {"repeats": is_repeated, "matches": occurs_in_other_text}
+"""Maps each binary loss on tokens to the function that computes its labels."""

@@ -36,7 +36,7 @@ class TransformerRecipe(Recipe):
     """Pretrains a transformer by whichever objective the config names."""
 
     def pretrain(self) -> dict[str, Any]:
-        if self.config.has_rate_rule:
+        if self.config.can_scale_learning_rates:
             stored_settings = read_stored_settings(self.config.run_folder)
             self.config = fill_learning_rates(self.config, self._model_config, stored_settings)
         return super().pretrain()

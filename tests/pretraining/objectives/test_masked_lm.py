@@ -45,7 +45,9 @@ def test_the_match_loss_asks_whether_the_other_text_has_each_token(tmp_path):
     assert "matches" not in matching.final_weights(params)
 
 
-def test_the_match_loss_needs_pairs():
+def test_the_match_loss_needs_pairs_and_a_model_that_is_not_told_the_answers():
+    with pytest.raises(lmjax.UserError, match="match_feature"):
+        lmjax.MaskedLMConfig(matches=1.0).check_model(lmjax.TransformerConfig(match_feature=True), "its model")
     with pytest.raises(lmjax.UserError, match="needs pairs"):
         lmjax.MaskedLMConfig(next_sentence=0.0, matches=1.0)
 
