@@ -42,7 +42,7 @@ _EMBEDDER_TASKS = (
 def evaluate(config: EvaluateConfig) -> dict[str, Any]:
     """Returns the task's scores. The data's labels are matched to the model's by name."""
     task_name = (config.task or "").lower()
-    if config.target and not task_name:
+    if task_name == "translation" or (config.target and not task_name):
         task_name = "translate"
     refuse_settings_of_other_tasks(config, task_name)
     if task_name in WORD_TASKS:

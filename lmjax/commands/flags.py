@@ -227,6 +227,8 @@ def _describe_flag_type(hint: Any) -> str:
 
 
 def _unknown_flag_error(command: str, name: str, known: Collection[str]) -> UserError:
+    if name in ("data.train_target", "data.eval_target", "data.target_field"):
+        return UserError(f"--{name} is for a preset that trains on parallel text, such as translation_tiny or cove.")
     # These suggest --train.steps for --steps, and --data.train for --data.
     nearest = [other for other in known if other.endswith(f".{name}") or other == f"{name}.train"]
     nearest = nearest or difflib.get_close_matches(name, known)

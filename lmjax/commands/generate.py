@@ -55,7 +55,7 @@ def generate(config: GenerateConfig) -> Iterator[dict[str, Any]] | dict[str, Any
         require(
             not table_format(output),
             f"`output={output}` is named as a table, and `generate` writes lines of text. Give another name."
-            " For a translator's or a fine-tuned model's texts beside your own columns, use `lmjax predict`.",
+            " If lmjax trained the model on your pairs, `lmjax predict` writes its texts beside your own columns.",
         )
 
     model = load(config.model, config.dtype)

@@ -29,6 +29,7 @@ from lmjax.inference.model import Model, backend_of
 from lmjax.inference.model_predictor import predict_files, predictor_for_model, read_task_inputs
 from lmjax.inference.prediction_files import PredictionFile
 from lmjax.io.outputs import output_file
+from lmjax.models.transformer_config import TransformerConfig
 from lmjax.tasks.base.task import Answer, EmptyInput
 from lmjax.tasks.catalog import find_task
 
@@ -74,6 +75,12 @@ def predict(config: PredictConfig) -> Iterator[Answer] | dict[str, Any]:
             model.description.head or not model.description.embedding,
             f"`model={config.model}` is an embedder, and has no task head."
             " Name the labels to choose from with `candidates`, or train a classifier with `lmjax finetune`.",
+        )
+        is_generative = isinstance(model.config, TransformerConfig) and model.config.is_generative
+        require(
+            model.description.head or task or not is_generative,
+            f"`model={config.model}` has no task head. To translate or write text with it, use `lmjax generate`."
+            " For another task, give it a head with `lmjax finetune`.",
         )
     predictor = predictor_for_model(model, config.model, config, task, config.max_length)
     predictor = with_answer_options(predictor, config)

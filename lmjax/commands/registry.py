@@ -35,8 +35,9 @@ COMMANDS = {
         summary="train an encoder on raw text, or a translator on parallel text",
         example="--config=fast_tiny --data.train=corpus/ --workdir=runs/mine",
         usual_flags="""
-            --config --data.train --data.eval --data.length --init --tokenizer.vocab_size --train.steps --train.epochs
-            --train.minutes --train.batch_size --train.learning_rate --train.seed --dtype --workdir
+            --config --data.train --data.train_target --data.eval --data.eval_target --data.length --init
+            --tokenizer.vocab_size --train.steps --train.epochs --train.minutes --train.batch_size
+            --train.learning_rate --train.seed --dtype --workdir
         """,
     ),
     "prepare": Command(
@@ -82,7 +83,7 @@ COMMANDS = {
         example="--model=runs/tickets --data=march.csv --report=march-report",
         usual_flags="""
             --model --data --task --split --text --text_pair --label --predictions --report --queries --judgements
-            --hybrid --reranker --dimensions --zero_shot --target --beams
+            --hybrid --reranker --dimensions --zero_shot --target
         """,
         runs_onnx=True,
     ),

@@ -53,6 +53,11 @@ def find_task(name: str) -> Task:
         return load_task_file(Path(name).expanduser())
     key = normalize_task_name(name)
     require(key != "glue", "`task=glue` is for `finetune` and `sweep`. Name one of its tasks here.")
+    require(
+        key not in ("translate", "translation"),
+        "`lmjax evaluate` scores translations with `task=translate`. To train on them, give `lmjax finetune`"
+        " `task=text_to_text`, or give `lmjax pretrain` the preset translation_tiny.",
+    )
     task_by_key = {normalize_task_name(task_name): task for task_name, task in TASKS.items()}
     problem = f"`task={name}` is unknown" if name else "`task` is missing"
     require(

@@ -52,7 +52,10 @@ def test_the_spellings_of_a_value(arguments, changes, preset):
         ("finetune --config=bert_tiny", "not a config for `lmjax finetune`, but for `lmjax pretrain`."),
         ("sweep --seeds 1 two", "--seeds takes a list (each a whole number), and was given '1' 'two'."),
         ("generate --prompt The ship", "'ship' belongs to no flag."),
-        ("probe cloze heads", "--kind takes one of cloze, syntax, heads, layers, and was given 'cloze' 'heads'."),
+        (
+            "probe cloze heads",
+            "--kind takes one of cloze, grammar, syntax, heads, layers, and was given 'cloze' 'heads'.",
+        ),
         ("embed --config=bert_tiny", "`lmjax embed` has no flag --config."),
         ("embed --zzz", "`lmjax embed --help=all` lists the flags."),
     ],

@@ -24,12 +24,21 @@ def listed_flags(text):
     return re.findall(r"^  (--[\w.]+)", text, re.MULTILINE)
 
 
+TARGET_FLAGS = {"--data.train_target", "--data.eval_target"}
+
+
+def test_a_preset_for_parallel_text_also_shows_the_flags_of_its_targets(show_help):
+    text = show_help("pretrain --config=translation_tiny --help")
+    assert listed_flags(text) == COMMANDS["pretrain"].usual_flags.split()
+    assert set(listed_flags(text)) >= TARGET_FLAGS
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_usual_flags_fit_on_one_screen_with_an_example_that_parses(show_help, command):
     text = show_help(f"{command} --help")
     assert len(text.splitlines()) <= 40
     assert max(map(len, text.splitlines())) <= 100
-    assert listed_flags(text) == COMMANDS[command].usual_flags.split()
+    assert listed_flags(text) == [flag for flag in COMMANDS[command].usual_flags.split() if flag not in TARGET_FLAGS]
 
     (example,) = re.findall(rf"^  lmjax {command} (.*)", text, re.MULTILINE)
     parse(command, find_command(command)[1], shlex.split(example))

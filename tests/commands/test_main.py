@@ -39,6 +39,8 @@ from tests.support import ROOT, files_of, start
         ("embed --model={pretrained} --input=empty.txt --layer=9", "--layer=9"),
         ("predict --model={pretrained} --input=sst.tsv --output=./sst.tsv --overwrite", "also what is read"),
         ("pretrain --config=bert_tiny --data=short.txt", r"Did you mean --data.train\?"),
+        ("pretrain --config=bert_tiny --data.train_target=short.txt", "such as translation_tiny"),
+        ("finetune --model={pretrained} --task=translate --data={table}", "--task=text_to_text"),
         ("train", "not a command"),
     ],
 )
