@@ -117,6 +117,8 @@ class TransformerConfig:
     """Tokens in a convolution of the embeddings that is added to the first block's output; 0 for none."""
     scaled_embeddings: bool = False
     """Multiply the token embeddings by the square root of their width, and leave sinusoids unscaled."""
+    match_start: bool = False
+    """Initialise one of the first layer's heads to look for each token in the other text of a pair."""
 
     # Every encoder's config has these members, so that no caller needs to test which config it holds.
     noun: ClassVar[str] = "a transformer"
@@ -137,6 +139,16 @@ class TransformerConfig:
         for name in ("token_types", "decoder_layers", "local_window", "vector_start", "convolution_size"):
             require(getattr(self, name) >= 0, f"`model.{name}` must be 0 or more.")
         require(self.positions == "learned" or not self.local_start, "`model.local_start` needs learned positions.")
+        if self.match_start:
+            require(
+                self.token_types >= 2 and self.embedding_norm and not self.is_generative,
+                "`model.match_start` is for an encoder with two `model.token_types` and `model.embedding_norm`.",
+            )
+            require(
+                not (self.has_learned_positions or self.embedding_width or self.key_value_heads),
+                "`model.match_start` does not go with learned positions, `model.embedding_width` or"
+                " `model.key_value_heads`.",
+            )
         require(not (self.causal and self.decoder_layers), "`model.causal` is for a model without a decoder.")
         require(
             not (self.is_generative and self.tied and self.embedding_width),

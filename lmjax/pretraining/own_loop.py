@@ -14,6 +14,7 @@ from lmjax.inference.model import Model
 from lmjax.inference.saved_model import ModelDescription
 from lmjax.models.language_model import GenerativeLM
 from lmjax.models.local_attention_init import init_local_attention
+from lmjax.models.match_attention_init import init_match_attention
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.weights import ParameterSpec
@@ -107,6 +108,8 @@ def new_model(
     weights = _random_weights(config, tokenizer.vocab_size, seed)
     if config.local_start:
         weights["encoder"] = init_local_attention(weights["encoder"], config)
+    if config.match_start:
+        weights["encoder"] = init_match_attention(weights["encoder"], config)
     if config.vector_start:
         logger.warning("`vector_start` needs a corpus, so the embeddings start at random. lmjax.setup applies it.")
     return Model(description, tokenizer, weights, dtype)

@@ -66,7 +66,7 @@ def test_each_row_gets_one_answer_beside_its_own_columns_in_every_format(name, t
     options = ReadOptions()
     columns = list(task.input_columns)
     key = next(key for key in task.empty_answer if key != "id")
-    names = ["code", *columns, "prediction", key]
+    names = ["code", *columns, "prediction", "note" if key == "prediction" else key]
     rows = []
     for number in range(12):
         text = f"Ann met Sue before she left {number}."

@@ -9,8 +9,8 @@ from tests.support import files_of
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("--model={bert}", "Name the probe.*cloze, syntax, heads, layers"),
-        ("grammar --model={bert}", "one of cloze, syntax, heads, layers.*'grammar'"),
+        ("--model={bert}", "Name the probe.*cloze, grammar, syntax, heads, layers"),
+        ("logic --model={bert}", "one of cloze, grammar, syntax, heads, layers.*'logic'"),
         ("cloze --model={bert}", "--data is missing"),
         ("cloze --model={bert} --sentence=w5", "--sentence has no meaning for `probe cloze`"),
         ("cloze --model={bert} --data=facts.tsv --output=mine.png", "mine.png exists.*--overwrite"),

@@ -31,6 +31,7 @@ _TRAINING_FIELDS = (
     "head_dropout",
     "init_std",
     "local_start",
+    "match_start",
     "vector_start",
 )
 """These fields affect only initialisation and training, and not a trained model's outputs."""

@@ -27,6 +27,7 @@ from lmjax.data.batching.mixture import Mixture
 from lmjax.data.batching.pretraining_rows import Rows, RowSampler
 from lmjax.data.corpus.token_stream import TokenStream, sample_counts
 from lmjax.models.local_attention_init import init_local_attention
+from lmjax.models.match_attention_init import init_match_attention
 from lmjax.models.transformer import Transformer
 from lmjax.models.transformer_config import TransformerConfig
 from lmjax.models.weights import ParameterSpec
@@ -227,6 +228,8 @@ class TransformerObjective(Objective):
         if config.vector_start:
             embeddings = init_token_embeddings(self.corpus.train, config, self.encoder.vocab_size, self.seed)
             params["encoder"]["embeddings"]["tokens"] = embeddings
+        if config.match_start:
+            params["encoder"] = init_match_attention(params["encoder"], config)
         return params
 
     def final_weights(self, params: Params) -> Params:
