@@ -25,6 +25,7 @@ def scaled_learning_rates(model_config: TransformerConfig, batch_tokens: int) ->
     width_ratio = model_config.width / _TUNED_WIDTH
     depth_ratio = (model_config.layers + model_config.decoder_layers) / _TUNED_LAYERS
     factor = math.sqrt(batch_ratio / (width_ratio * depth_ratio))
+    factor = min(factor, 1.0)  # Beyond some size, a larger batch allows no higher rate.
     return {name: factor * rate for name, rate in _TUNED_RATES.items()}
 
 

@@ -37,6 +37,7 @@ def test_the_rule_gives_fast_tiny_its_own_rates():
         ({"train.batch_size": 8}, 0.5),
         ({"data.length": 32}, 0.5),
         ({"train.batch_size": 8, "model.width": 32}, 1.0),
+        ({"train.batch_size": 4096}, 1.0),
     ],
 )
 def test_rates_follow_from_width_depth_and_batch(changes, factor):
