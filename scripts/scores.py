@@ -233,9 +233,6 @@ class Scores:
         print_row("translation_tiny", "Multi30k val", result, "bleu", "chrf", "eval_loss")
         self._translate("translation_tiny", result["model"])
 
-    def t5_translation(self) -> None:
-        self._translate("t5-small", "google-t5/t5-small")
-
     def cove(self) -> None:
         """The three encoders have the same frozen vectors, and get the same network and budget on top."""
         vectors = self._pretrain_vectors("skipgram")

@@ -12,7 +12,7 @@ from lmjax.data.corpus.token_stream import TokenStream
 from lmjax.pretraining.objectives.masking import Masker
 from lmjax.pretraining.spectral_init import token_vectors
 from lmjax.tokenizers.offsets import letter_cases
-from tests.support import numbered_tokenizer, tiny_finetuning, tiny_pretraining, write_rows
+from tests.support import numbered_tokenizer, tiny_finetuning, tiny_pretraining, write_rows, write_table
 
 
 @given(st.text(max_size=12), st.data())
@@ -47,6 +47,21 @@ def test_a_saved_model_tells_capitals_and_shared_words(corpus, tmp_path):
     assert [answer["label"] for answer in answers] == ["True title", "False lower"]
     with pytest.raises(UserError, match="case_feature"):
         lmjax.run(lmjax.ExportConfig(model=result["model"], output=str(tmp_path / "hf")))
+
+
+@pytest.mark.slow
+def test_transformers_reads_pairs_as_an_exported_portable_hour_does(corpus, tmp_path):
+    import transformers
+
+    lmjax.run(tiny_pretraining(corpus, tmp_path / "run", {"data.final_length": None}, "portable_hour"))
+    changes = {"text_pair": "other", "pooling": None, "train.steps": 30}
+    tuned = lmjax.run(tiny_finetuning(tmp_path / "run", write_table(tmp_path / "a.csv"), tmp_path / "tuned", changes))
+    lmjax.run(lmjax.ExportConfig(model=tuned["model"], output=str(tmp_path / "hf")))
+
+    pair = ("The goat and the barn.", "The whale and the goat.")
+    (ours,) = lmjax.load(tuned["model"]).predict([pair])
+    theirs = transformers.pipeline("text-classification", str(tmp_path / "hf"))({"text": pair[0], "text_pair": pair[1]})
+    assert (theirs["label"], theirs["score"]) == (ours["label"], pytest.approx(ours["score"], abs=1e-4))
 
 
 def test_other_objectives_refuse_the_features(corpus, tmp_path):
