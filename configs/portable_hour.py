@@ -1,4 +1,4 @@
-"""An encoder for an hour on two cores that transformers can load: `fast_hour`'s recipe with DeBERTa-v2's block."""
+"""An encoder that trains in an hour on two cores, as `fast_hour` does, and exports to transformers as DeBERTa-v2."""
 
 import lmjax
 
@@ -13,12 +13,12 @@ def get_config():
             "model.norm": "post",
             "model.gated": False,
             "model.bias": True,
-            "model.feed_forward": 576,
-            "model.vector_start": 0.4,
+            "model.feed_forward": 576,  # This has as many weights as a gated layer of 384.
+            "model.vector_start": 0.4,  # Longer spectral vectors would make related words look like matches.
             # A cased vocabulary takes the place of the case feature.
             "model.case_feature": False,
             "tokenizer.lowercase": False,
-            # An attention head learns to compute the match feature.
+            # A specially initialised attention head and an auxiliary loss take the place of the match feature.
             "model.match_feature": False,
             "model.match_start": True,
             "objective.matches": 0.3,

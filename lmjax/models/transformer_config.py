@@ -140,15 +140,7 @@ class TransformerConfig:
             require(getattr(self, name) >= 0, f"`model.{name}` must be 0 or more.")
         require(self.positions == "learned" or not self.local_start, "`model.local_start` needs learned positions.")
         if self.match_start:
-            require(
-                self.token_types >= 2 and self.embedding_norm and not self.is_generative,
-                "`model.match_start` is for an encoder with two `model.token_types` and `model.embedding_norm`.",
-            )
-            require(
-                not (self.has_learned_positions or self.embedding_width or self.key_value_heads),
-                "`model.match_start` does not go with learned positions, `model.embedding_width` or"
-                " `model.key_value_heads`.",
-            )
+            self._check_match_start()
         require(not (self.causal and self.decoder_layers), "`model.causal` is for a model without a decoder.")
         require(
             not (self.is_generative and self.tied and self.embedding_width),
@@ -177,6 +169,18 @@ class TransformerConfig:
         if self.positions in ("rotary", "sinusoidal"):  # Both fill a vector with pairs of a sine and a cosine.
             size = self.head_dim if self.positions == "rotary" else self.embedding_dim
             require(size % 2 == 0, f"{self.positions} positions need an even size, not {size}. Change `model.width`.")
+
+    def _check_match_start(self) -> None:
+        require(
+            self.token_types >= 2 and self.embedding_norm and not self.is_generative,
+            "`model.match_start` needs an encoder with `model.embedding_norm`, and 2 or more `model.token_types`.",
+        )
+        require(
+            self.positions in ("relative", "disentangled") and self.head_dim > 1,
+            "`model.match_start` needs relative or disentangled positions, and heads of size 2 or more.",
+        )
+        for name in ("embedding_width", "key_value_heads", "query_key_norm"):
+            require(not getattr(self, name), f"`model.match_start` does not go with `model.{name}`.")
 
     def _check_disentangled(self) -> None:
         require(self.relative_distance > 0, "`model.relative_distance` must be positive.")

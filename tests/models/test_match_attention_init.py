@@ -21,7 +21,9 @@ def test_a_token_attends_to_its_copy_in_the_other_text_and_otherwise_to_itself(t
     assert weights[0, -1].argmax(-1).tolist() == [7, 1, 5, 3, 4, 2, 6, 0]
 
 
-@pytest.mark.parametrize("changes", [{"positions": "learned"}, {"positions": "relative", "token_types": 0}])
-def test_a_model_that_could_not_start_so_is_refused(changes):
+@pytest.mark.parametrize(
+    "changes", [{"positions": "learned"}, {"positions": "rotary"}, {"positions": "relative", "token_types": 0}]
+)
+def test_unsupported_configs_are_refused(changes):
     with pytest.raises(lmjax.UserError, match="match_start"):
         lmjax.TransformerConfig(match_start=True, **changes)
