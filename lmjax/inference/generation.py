@@ -1,5 +1,6 @@
 """Generating text for many prompts. The decoding loop itself is in models/generation.py."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -23,6 +24,8 @@ from lmjax.nn.execution import ExecutionConfig
 from lmjax.nn.module import with_execution
 from lmjax.tokenizers.encoding import TokenSequence
 from lmjax.tokenizers.tokenizer import Tokenizer
+
+logger = logging.getLogger(__name__)
 
 
 def can_generate(config: EncoderConfig, weights: Params) -> bool:
@@ -72,7 +75,10 @@ class TextGenerator:
         """Yields each chunk of prompts with their texts.
 
         A chunk's features are its prompts' numbers. What is sampled depends on the seed and on that number alone.
+        A warning counts an encoder-decoder's texts that the limit ended. A causal model's usually end that way.
         """
+        config = self._model.config
+        num_unfinished = 0
 
         def make_batch(batch: PackedBatch, chunk: TextChunk) -> tuple[Inputs, np.ndarray]:
             if not decoding.limit_follows_source:
@@ -82,10 +88,16 @@ class TextGenerator:
             return batch.inputs(), sampling_keys.astype(np.uint32)
 
         def decode_batch(batch: PackedBatch, token_ids: np.ndarray, chunk: TextChunk) -> Iterator[str]:
+            nonlocal num_unfinished
             for index, row, _, _ in batch.text_locations():
-                yield self._decode(chunk.texts[index], decoding.until_end(token_ids[row].tolist()))
+                prompt = chunk.texts[index]
+                generated_ids = decoding.until_end(token_ids[row].tolist())
+                num_unfinished += len(generated_ids) >= decoding.token_limit(len(prompt.ids), config.max_length)
+                yield self._decode(prompt, generated_ids)
 
-        return self._runner.stream(weights, chunks, decode_batch, decoding, make_batch=make_batch)
+        yield from self._runner.stream(weights, chunks, decode_batch, decoding, make_batch=make_batch)
+        if num_unfinished and not config.causal:
+            logger.warning(f"Texts that reached the limit of `max_tokens` before their end: {num_unfinished:,}.")
 
     def _check_max_tokens(self, max_tokens: int, prompts: Sequence[TokenSequence]) -> None:
         config = self._model.config

@@ -46,6 +46,12 @@ class DecodingConfig(NamedTuple):
         """The number of texts that are written at once for each prompt. Sampling writes one."""
         return 1 if self.temperature else self.settings.num_beams
 
+    def token_limit(self, prompt_length: int, model_max_length: int) -> int:
+        """Returns the most tokens to generate for a prompt of this length."""
+        if not self.limit_follows_source:
+            return self.max_tokens
+        return min(self.max_tokens + _TOKENS_PER_SOURCE_TOKEN * prompt_length, model_max_length)
+
     def until_end(self, tokens: list[int]) -> list[int]:
         """Gives the tokens before the first that ends the text."""
         return list(takewhile(lambda token: token not in self.end_tokens, tokens))
@@ -85,11 +91,9 @@ def generate(
     """
     num_prompts, row_length = prompts.ids.shape
     lengths = (prompts.segments > 0).sum(1)
-    max_tokens = decoding.max_tokens
-    limits = jnp.full(num_prompts, max_tokens)
-    if decoding.limit_follows_source:
-        max_tokens = min(max_tokens + _TOKENS_PER_SOURCE_TOKEN * row_length, model.config.max_length)
-        limits = jnp.minimum(limits + _TOKENS_PER_SOURCE_TOKEN * lengths, max_tokens)
+    limit_by_length = [decoding.token_limit(length, model.config.max_length) for length in range(row_length + 1)]
+    limits = jnp.asarray(limit_by_length)[lengths]
+    max_tokens = max(limit_by_length)
 
     if model.config.causal:
         context = _Context(jnp.asarray(prompts.ids), lengths, limits, None, sampling_keys)

@@ -37,7 +37,7 @@ def test_top_k_by_blocks_equals_a_stable_sort_also_with_ties_and_excluded_column
         pytest.param("Qwen3", "ForCausalLM", marks=pytest.mark.slow),
     ],
 )
-def test_a_batch_gets_what_transformers_writes_for_each_prompt_alone(tmp_path, family, suffix):
+def test_a_batch_gets_what_transformers_writes_for_each_prompt_alone(tmp_path, caplog, family, suffix):
     reference = saved(tmp_path, family, suffix)
     # No text can end, so each runs through every size of the cache, up to its own limit.
     reference.generation_config = transformers.GenerationConfig(
@@ -52,6 +52,7 @@ def test_a_batch_gets_what_transformers_writes_for_each_prompt_alone(tmp_path, f
             ids, attention_mask=torch.ones_like(ids), max_new_tokens=limit, num_beams=3, length_penalty=0.7
         )
         assert model.tokenizer.encode([written])[0].ids.tolist() == expected[0, -limit:].tolist()
+    assert (f"before their end: {len(PROMPTS)}." in caplog.text) == (family == "T5")
 
 
 @pytest.mark.slow

@@ -60,6 +60,16 @@ def test_a_translator_learns_and_every_command_gives_the_same_translations(train
 
 
 @pytest.mark.slow
+def test_a_warning_counts_the_translations_that_the_limit_ends(trained, files, caplog):
+    model = lmjax.load(trained["model"])
+    sources = files["test"][0].read_text().splitlines()
+    model.generate(sources)
+    assert "before their end" not in caplog.text
+    model.generate(sources, max_tokens=1)
+    assert f"before their end: {len(sources)}." in caplog.text
+
+
+@pytest.mark.slow
 def test_a_run_that_is_stopped_while_it_averages_ends_with_the_same_weights(trained, files, tmp_path, monkeypatch):
     config = lmjax.preset("translation_tiny", settings(files, tmp_path))
     make_batch = Translation.batch
