@@ -43,7 +43,7 @@ def fill_learning_rates(
         return config
     assert isinstance(config.model, TransformerConfig) and isinstance(config.data, DataConfig)
     rates = scaled_learning_rates(model_config or config.model, config.train.batch * config.data.length)
-    filled = {}
+    filled: dict[str, Any] = {}
     for name, rate in rates.items():
         if getattr(config.train, name) is None:
             filled[name] = (stored_settings or {}).get(f"train.{name}") or rate
