@@ -29,6 +29,7 @@ _KERNEL_CASES: dict[str, dict[str, dict[str, Any]]] = {
 }
 _PRECISION_PRESETS = {"cuda": ["bert_tiny", "fast_tiny"], "cpu": ["bert_tiny"]}
 _FAMILIES = ["bert", "fast", "modernbert", "roberta", "albert", "electra", "ernie", "multilingual", "gpt", "t5", "elmo"]
+_FAMILY_PRESETS = [*(f"{family}_tiny" for family in _FAMILIES), "translation_tiny", "cbow", "skipgram"]
 
 
 def _call(name: str, **keywords: Any) -> Call:
@@ -42,7 +43,7 @@ def checks(parts: Collection[str], device: str) -> list[Job]:
         jobs.append(Job("kernels", name, _call("kernels:check", device=device, **case)))
     for preset in _PRECISION_PRESETS[device]:
         jobs.append(Job("precision", preset, _call("precision:check", device=device, preset=preset)))
-    for preset in [*(f"{family}_tiny" for family in _FAMILIES), "cbow", "skipgram"]:
+    for preset in _FAMILY_PRESETS:
         jobs.append(Job("families", preset, _call("families:check", device=device, preset=preset)))
     machine = Job("machine", device, _call("machine:describe", device=device))
     return [machine, *(job for job in jobs if job.part in parts)]

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 import tempfile
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -38,9 +39,11 @@ def short_run(preset: str, device: str, folder: Path) -> Any:
     if preset == "elmo_tiny":
         changes |= {"objective.samples": 16}
         return lmjax.preset(preset, changes | (_TINY_ELMO if device == "cpu" else {}))
+    if preset == "translation_tiny":  # It learns to copy each line.
+        changes |= {"data.train_target": str(shutil.copy(changes["data.train"], folder / "target.txt"))}
     if device == "cpu":
         changes |= {"data.length": 32, "train.learning_rate": 0.02}
-        if preset == "t5_tiny":
+        if preset in ("t5_tiny", "translation_tiny"):
             changes |= {"model.decoder_layers": 1}
     if isinstance(lmjax.preset(preset).objective, lmjax.MaskedLMConfig):
         changes |= {"objective.unigram_bias": False}  # it would leave nothing that can be learned in so few steps
