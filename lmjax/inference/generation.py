@@ -75,7 +75,8 @@ class TextGenerator:
         """Yields each chunk of prompts with their texts.
 
         A chunk's features are its prompts' numbers. What is sampled depends on the seed and on that number alone.
-        A warning counts an encoder-decoder's texts that the limit ended. A causal model's usually end that way.
+        At the end, a warning says how many texts the token limit cut short. A causal model gets no such warning,
+        since it usually writes until the limit.
         """
         config = self._model.config
         num_unfinished = 0
